@@ -1,0 +1,1 @@
+"""Agents' definitions and versions, their stored policies, and the catalogue of tools."""

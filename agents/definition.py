@@ -1,0 +1,64 @@
+"""The one schema of an agent, for REST, the editor and the engine."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from handrail.wire import TOOL_NAME
+from tenants.strict import Name, Strict, suggest
+
+SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
+"""Other names under which a key is read."""
+
+_GROUPS = ("@read_only", "@side_effect")
+
+
+def _tool_pattern(pattern: str) -> str:
+    if pattern.startswith("@") and pattern not in _GROUPS:
+        raise ValueError(f"unknown group. {suggest(pattern, _GROUPS)}")
+    if not re.fullmatch(r"@?[A-Za-z0-9_*?-]{1,100}", pattern):
+        raise ValueError("must be a tool's name, in which * and ? stand for any characters and any one")
+    return pattern
+
+
+class ModelSettings(Strict):
+    max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    stop_sequences: list[str] | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    parallel_tool_calls: bool | None = None
+    thinking: Literal[True, False, "minimal", "low", "medium", "high"] | None = None
+    timeout: Annotated[float, Field(gt=0, le=3600)] | None = None
+    """Seconds for one whole attempt."""
+
+
+class Retry(Strict):
+    max_retries: Annotated[int, Field(ge=0, le=100)] = 3
+    initial_delay: Annotated[float, Field(ge=0, le=86_400)] = 1
+    multiplier: Annotated[float, Field(ge=1, le=100)] = 2
+    max_delay: Annotated[float, Field(ge=0, le=86_400)] = 30
+    jitter: bool = True
+    on_status: list[Annotated[int, Field(ge=400, le=599)]] | None = None
+    """The HTTP statuses to retry, in place of 408, 429 and 5xx."""
+
+
+class Definition(Strict):
+    name: Name
+    description: Annotated[str, Field(max_length=2000)] = ""
+    system_prompt: str = ""
+    model: Name | None = None
+    model_settings: ModelSettings = ModelSettings()
+    max_steps: Annotated[int, Field(ge=1, le=10_000)] = 50
+    tools: list[Annotated[str, AfterValidator(_tool_pattern)]] = ["*"]
+    tool_descriptions: dict[Annotated[str, Field(pattern=f"^{TOOL_NAME}$")], str] = {}
+    retry: Retry = Retry()
+    extra: dict[str, Any] = {}
+
+    def wants_tool(self, name: str, *, side_effect: bool) -> bool:
+        group = "@side_effect" if side_effect else "@read_only"
+        return any(pattern == group or fnmatchcase(name, pattern) for pattern in self.tools)

@@ -1,0 +1,47 @@
+from django.db import models
+
+from tenants.fields import JSONText
+from tenants.models import Stamped, Tenant
+
+
+class Agent(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="agents")
+    name = models.CharField(max_length=100)
+    version = models.PositiveIntegerField(default=1)
+    definition = JSONText()
+    """The latest version's, as `agents.definition.Definition`."""
+    policy = JSONText(default=dict)
+    """As `policies.schema.Policy`."""
+    removed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "name"], condition=models.Q(removed_at=None), name="agent_name")
+        ]
+
+
+class AgentVersion(models.Model):
+    """Never changed once written: a run keeps the version that it began with."""
+
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="versions", db_index=False)
+    number = models.PositiveIntegerField()
+    definition = JSONText()
+    saved_by = models.TextField()
+    inserted_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["agent", "number"], name="version_number")]
+
+
+class CatalogueTool(Stamped):
+    """A tool as the latest worker to join declared it. It is still offered after that worker leaves."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    name = models.CharField(max_length=64)
+    description = models.TextField()
+    input_schema = JSONText()
+    side_effect = models.BooleanField()
+    idempotent = models.BooleanField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="tool_name")]

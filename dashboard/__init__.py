@@ -1,0 +1,1 @@
+"""The outside of Handrail: settings, the server, the command, pages and REST."""

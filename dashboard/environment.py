@@ -1,0 +1,118 @@
+"""Reading the HANDRAIL_* variables, and the secrets that are generated when none are given."""
+
+import dataclasses
+import os
+import secrets
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+from cryptography.fernet import Fernet
+from django.core.exceptions import ImproperlyConfigured
+
+from tenants.limits import Limits
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def data_dir() -> Path:
+    return Path(variable("HANDRAIL_DATA_DIR") or "handrail-data").expanduser().resolve()
+
+
+def secret_key() -> str:
+    return variable("HANDRAIL_SECRET_KEY") or _kept("secret-key", lambda: secrets.token_urlsafe(50))
+
+
+def vault_keys() -> list[str]:
+    text = variable("HANDRAIL_VAULT_KEYS") or _kept("vault-keys", lambda: Fernet.generate_key().decode())
+    keys = text.replace(",", " ").split()
+    try:
+        for key in keys or [""]:
+            Fernet(key)
+    except ValueError:
+        raise ImproperlyConfigured(
+            "HANDRAIL_VAULT_KEYS must be keys of 32 bytes in URL-safe base64, newest first, with commas between them"
+        ) from None
+    return keys
+
+
+def database() -> dict[str, Any]:
+    if not (url := variable("HANDRAIL_DATABASE_URL")):
+        path = _private_dir() / "handrail.sqlite3"
+        if not path.exists():  # Never opened otherwise: closing a file drops this process's SQLite locks on it.
+            path.touch(mode=0o600)
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options, "CONN_MAX_AGE": None}
+    try:
+        if urlsplit(url).scheme not in ("postgres", "postgresql"):
+            raise ValueError
+        config = dict(dj_database_url.parse(url))
+    except ValueError:
+        raise ImproperlyConfigured(
+            "HANDRAIL_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME. Leave it unset for SQLite."
+        ) from None
+    # A node that freezes inside a transaction loses its locks, and so stalls no other.
+    timeouts = "-c lock_timeout=5s -c idle_in_transaction_session_timeout=10s"
+    given: Any = config.get("OPTIONS") or {}
+    config["OPTIONS"] = {
+        "connect_timeout": 5,
+        **given,
+        "options": f"{timeouts} {given.get('options', '')}",
+        "pool": {"min_size": 2, "max_size": 16, "timeout": 10},
+    }
+    return {**config, "CONN_HEALTH_CHECKS": True}
+
+
+def public_url() -> str:
+    url = variable("HANDRAIL_PUBLIC_URL").rstrip("/")
+    try:
+        parts = urlsplit(url)
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname or parts.path or parts.port == 0):
+            raise ValueError
+    except ValueError:
+        raise ImproperlyConfigured(
+            "HANDRAIL_PUBLIC_URL must look like https://agents.example.com, with no path"
+        ) from None
+    return url
+
+
+def limits() -> Limits:
+    fields = dataclasses.fields(Limits)
+    return Limits(**{field.name: whole_number(Limits.setting(field.name), field.default) for field in fields})
+
+
+def whole_number(name: str, default: Any) -> int:
+    text = variable(name) or str(default)
+    if not text.isdecimal() or int(text) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _private_dir() -> Path:
+    folder = data_dir()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ImproperlyConfigured(f"HANDRAIL_DATA_DIR: can't use {folder}: {error.strerror}") from None
+    return folder
+
+
+def _kept(name: str, make: Callable[[], str]) -> str:
+    path = _private_dir() / name
+    if not path.exists():
+        # Linked into place whole, so that processes starting together end up with the same secret.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+            draft.write(make())
+            draft.flush()
+            os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, path)
+            except FileExistsError:
+                return path.read_text().strip()
+    return path.read_text().strip()

@@ -1,0 +1,1 @@
+"""The socket that keeps open pages current."""

@@ -1,0 +1,11 @@
+#!/usr/bin/env python
+"""Django's own commands. Everyday work goes through `handrail`."""
+
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+    execute_from_command_line(sys.argv)

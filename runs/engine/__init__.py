@@ -1,0 +1,1 @@
+"""The pure core: `decide` turns an input into events and effects, and `apply` folds events into state."""

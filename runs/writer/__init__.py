@@ -1,0 +1,1 @@
+"""Group commit: one thread takes the inputs now waiting and stores their outcome in one transaction."""

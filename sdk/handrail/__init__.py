@@ -1,0 +1,1 @@
+"""The library with which workers and clients talk to a Handrail server."""

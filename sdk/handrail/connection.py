@@ -1,0 +1,222 @@
+"""A worker's connection loop: join, serve tasks, keep each result until it is acknowledged, and reconnect."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from handrail import wire
+from handrail.message_cache import MessageCache
+from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolReply, ToolTask, frame
+
+logger = logging.getLogger("handrail.worker")
+
+OnText = Callable[[str], None]
+ServeModel = Callable[[ModelTask, OnText], Awaitable[ModelReply | Failure]]
+ServeTool = Callable[[ToolTask], Awaitable[ToolReply | Failure]]
+
+HEARTBEAT_SECONDS = 30
+TEXT_SECONDS = 0.05
+MAX_BACKOFF_SECONDS = 2
+"""Well under the ten seconds for which a node keeps an absent worker's tasks."""
+
+_read_frame = msgspec.json.Decoder(tuple[Any, Any, str, str, msgspec.Raw]).decode
+_read_model_task = msgspec.json.Decoder(ModelTask).decode
+_read_tool_task = msgspec.json.Decoder(ToolTask).decode
+
+
+class Refused(Exception):
+    """The server will not have this worker, and trying again won't change that."""
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        worker_id: str,
+        tools: Sequence[Tool] = (),
+        serve_tool: ServeTool | None = None,
+        serve_model: ServeModel | None = None,
+        concurrency: int = 64,
+        max_frame: int = 16 * wire.MIB,
+    ) -> None:
+        base = urlsplit(url)
+        if base.scheme not in ("http", "https") or not base.netloc:
+            raise ValueError(f"{url!r} is not a server's URL; it should look like http://127.0.0.1:8000")
+        query = urlencode({"token": key, "vsn": "2.0.0"})
+        self._url = (
+            f"{base.scheme.replace('http', 'ws')}://{base.netloc}{base.path.rstrip('/')}/worker/websocket?{query}"
+        )
+        self._join = wire.Join(
+            worker_id=worker_id,
+            tools=tuple(tools),
+            capabilities=tuple(name for name, serves in (("llm", serve_model), ("tools", serve_tool)) if serves),
+            features=(wire.MESSAGE_CACHE,),
+            instance_id=secrets.token_hex(12),
+            concurrency=concurrency,
+            max_frame=max_frame,
+        )
+        self._serve_tool = serve_tool
+        self._serve_model = serve_model
+        self._cache = MessageCache()
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._unacknowledged: dict[str, str] = {}
+        self._outbox: asyncio.Queue[str] = asyncio.Queue()
+        self._frame_limit = wire.MIB
+        self._draining = False
+        self.joined = asyncio.Event()
+
+    async def run(self) -> None:
+        """Serve until `drain` has finished. Raises Refused for a bad key or join."""
+        backoff = 0.1
+        try:
+            while not self._drained:
+                try:
+                    await self._serve_one_socket()
+                except (OSError, TimeoutError, WebSocketException) as error:
+                    if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                        raise Refused("the server refused the key: it needs a worker or admin key") from None
+                    if self.joined.is_set() or backoff == 0.1:
+                        logger.warning("No connection to Handrail (%s); trying again", error)
+                backoff = 0.2 if self.joined.is_set() else min(backoff * 2, MAX_BACKOFF_SECONDS)
+                self.joined.clear()
+                if not self._drained:
+                    await asyncio.sleep(random.uniform(backoff / 2, backoff))
+        finally:
+            for task in self._running.values():
+                task.cancel()
+
+    def drain(self) -> None:
+        """Take no new tasks; `run` returns once the results of those in hand are acknowledged."""
+        self._draining = True
+        self._outbox.put_nowait(frame("drain", {}, ref="drain"))
+
+    @property
+    def _drained(self) -> bool:
+        return self._draining and not self._running and not self._unacknowledged
+
+    async def _serve_one_socket(self) -> None:
+        async with connect(self._url, max_size=self._join.max_frame, compression=None, close_timeout=1) as socket:
+            await self._enter(socket)
+            chores = [asyncio.create_task(self._write(socket)), asyncio.create_task(self._beat())]
+            try:
+                async for text in socket:
+                    self._receive(text)
+                    if self._drained:
+                        await socket.send(frame("phx_leave", {}, ref="leave"))
+                        return
+            finally:
+                for chore in chores:
+                    chore.cancel()
+
+    async def _enter(self, socket: ClientConnection) -> None:
+        join = msgspec.structs.replace(self._join, tasks=(*self._running, *self._unacknowledged))
+        await socket.send(frame("phx_join", join, ref="join"))
+        reply = msgspec.json.decode(await asyncio.wait_for(socket.recv(), 30))[4]
+        if reply["status"] != "ok":
+            raise Refused(reply["response"]["reason"])
+        self._frame_limit = reply["response"].get("max_frame", wire.MIB)
+        self._outbox = asyncio.Queue()
+        if self._draining:
+            self.drain()
+        for result in self._unacknowledged.values():
+            self._outbox.put_nowait(result)
+        self.joined.set()
+
+    async def _write(self, socket: ClientConnection) -> None:
+        with contextlib.suppress(WebSocketException):  # The reader sees the same closing, and reconnects.
+            while True:
+                await socket.send(await self._outbox.get())
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._outbox.put_nowait(frame("heartbeat", {}, ref="heartbeat", topic="phoenix"))
+
+    def _receive(self, text: str | bytes) -> None:
+        _, ref, _, event, payload = _read_frame(text)
+        if event == "phx_reply":
+            if self._unacknowledged.pop(ref, None) and (reply := msgspec.json.decode(payload))["status"] != "ok":
+                logger.warning("The result of task %s was refused: %s", ref, reply["response"]["reason"])
+        elif event == "tool_task":
+            call = _read_tool_task(payload)
+            self._start(call.task_id, lambda: self._call_tool(call))
+        elif event == "llm_task":
+            sent = _read_model_task(payload)
+            if whole := self._cache.complete(sent, len(text)):
+                self._start(whole.task_id, lambda: self._call_model(whole))
+            else:
+                self._outbox.put_nowait(self._result_frame(sent.task_id, Failure(wire.CACHE_MISS), ref="miss"))
+        elif event == "cancel":
+            self._cancel(msgspec.json.decode(payload)["task_id"])
+        elif event == "phx_close":
+            raise Refused(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
+
+    def _start(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:
+        if task_id not in self._running and task_id not in self._unacknowledged:
+            self._running[task_id] = asyncio.create_task(self._finish(task_id, work))
+
+    def _cancel(self, task_id: str) -> None:
+        def report(_: object) -> None:
+            if self._running.pop(task_id, None):  # Otherwise it finished anyway, and has sent its result.
+                self._keep(task_id, frame("tool_result", {"task_id": task_id, "status": "cancelled"}, ref=task_id))
+
+        if task := self._running.get(task_id):
+            task.cancel()
+            task.add_done_callback(report)
+
+    async def _finish(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:
+        try:
+            text = self._result_frame(task_id, await work(), ref=task_id)
+        except Exception as error:
+            logger.exception("Task %s failed", task_id)
+            text = self._result_frame(task_id, Failure(f"{type(error).__name__}: {error}"), ref=task_id)
+        # A frame that the node can't take would close the socket, and be sent again for ever.
+        if len(text) * 4 > self._frame_limit and (size := len(text.encode())) > self._frame_limit:
+            cause = f"the result is {size} bytes, and the server takes frames of up to {self._frame_limit}"
+            text = self._result_frame(task_id, Failure(cause, "refused"), ref=task_id)
+        del self._running[task_id]
+        self._keep(task_id, text)
+
+    def _keep(self, task_id: str, result: str) -> None:
+        self._unacknowledged[task_id] = result
+        self._outbox.put_nowait(result)
+
+    @staticmethod
+    def _result_frame(task_id: str, result: Result, ref: str) -> str:
+        status = "error" if isinstance(result, Failure) else "ok"
+        return frame("tool_result", {"task_id": task_id, "status": status, **msgspec.to_builtins(result)}, ref=ref)
+
+    async def _call_tool(self, task: ToolTask) -> Result:
+        assert self._serve_tool, "the node sends only what the join offered"
+        return await self._serve_tool(task)
+
+    async def _call_model(self, task: ModelTask) -> Result:
+        assert self._serve_model, "the node sends only what the join offered"
+        pieces: list[str] = []
+        offset = 0
+
+        def send_text() -> None:
+            nonlocal offset
+            text = "".join(pieces)
+            pieces.clear()
+            if self.joined.is_set() and task.task_id in self._running:
+                self._outbox.put_nowait(frame("text_delta", {"task_id": task.task_id, "offset": offset, "text": text}))
+            offset += len(text)
+
+        def on_text(piece: str) -> None:
+            if not pieces:  # Tokens are gathered, because a frame each would cost the node more than the turn does.
+                asyncio.get_running_loop().call_later(TEXT_SECONDS, send_text)
+            pieces.append(piece)
+
+        return await self._serve_model(task, on_text)

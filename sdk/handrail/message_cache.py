@@ -1,0 +1,33 @@
+"""A worker's memory of recent histories, so that a model task need carry only what is new."""
+
+from collections import OrderedDict
+
+from msgspec.structs import replace
+
+from handrail.wire import MIB, Message, ModelTask
+
+
+class MessageCache:
+    def __init__(self, max_bytes: int = 64 * MIB) -> None:
+        self._histories: OrderedDict[int, tuple[list[Message], int]] = OrderedDict()
+        self._max_bytes = max_bytes
+        self._bytes = 0
+
+    def complete(self, task: ModelTask, frame_bytes: int) -> ModelTask | None:
+        """The task with its whole history, or None if it builds on one that is no longer here."""
+        if task.run_id is None:
+            return task
+        known, size = self._histories.pop(task.run_id, ([], 0))
+        self._bytes -= size
+        if (delta := task.messages_delta) is None:
+            size = frame_bytes
+        elif delta.base_count == len(known):
+            task = replace(task, messages=known[delta.drop :] + delta.append, messages_delta=None)
+            size += frame_bytes
+        else:
+            return None
+        self._histories[task.run_id] = (task.messages, size)
+        self._bytes += size
+        while self._bytes > self._max_bytes:
+            self._bytes -= self._histories.popitem(last=False)[1][1]
+        return task

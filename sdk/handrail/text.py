@@ -1,0 +1,60 @@
+"""Reading JSON from outside, so that every database and provider can take what comes out."""
+
+import json
+import math
+import re
+from typing import Any
+
+import msgspec
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_decode = msgspec.json.Decoder().decode
+
+
+def clean_text(text: str) -> str:
+    """Replace NUL, which PostgreSQL refuses, and lone surrogates, which UTF-8 can't hold."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def clean(value: Any) -> Any:
+    """Clean every string in a JSON value. NaN and the infinities, which JSON lacks, become null."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, dict):
+        return {clean(key): clean(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+def read_json(text: str, *, allow_nan: bool = False) -> Any:
+    """Parse and clean. Raises ValueError, with the cause, for anything that isn't JSON."""
+    try:
+        if "\\u0000" not in text:
+            try:
+                return _decode(text)
+            except ValueError:
+                pass  # The slower parser below takes lone surrogates, and words its errors with line and column.
+        number = float if allow_nan else _finite
+        return clean(json.loads(text, parse_constant=number, parse_float=number))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def deeper_than(value: Any, limit: int) -> bool:
+    """Whether a JSON value has more than `limit` levels of arrays and objects."""
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    return True
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal[:40]} is not a finite number")
+    return number

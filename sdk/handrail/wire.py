@@ -1,0 +1,185 @@
+"""The values that cross the worker socket. docs/workers.md describes the protocol."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from handrail.text import clean
+
+LOBBY = "worker:lobby"
+MESSAGE_CACHE = "message_cache"
+CACHE_MISS = "message_cache_miss"
+TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+MIB = 1024 * 1024
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Label = Annotated[str, Meta(min_length=1, max_length=200)]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """Unknown keys are ignored, so that either side can be newer than the other."""
+
+
+class ToolCall(Value, frozen=True):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class UserMessage(Value, frozen=True, tag_field="role", tag="user"):
+    content: str
+
+
+class AssistantMessage(Value, frozen=True, tag_field="role", tag="assistant"):
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    provider_part: Any = None
+    """What the provider wants back unread, such as thinking signatures."""
+    provider_model: str | None = None
+    """The model that made `provider_part`. No other is shown it."""
+
+
+class ToolMessage(Value, frozen=True, tag_field="role", tag="tool"):
+    tool_call_id: str
+    name: str
+    content: str
+    is_error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolMessage
+
+
+class Tool(Value, frozen=True):
+    """A tool as its worker declares it."""
+
+    name: str
+    description: str = ""
+    input_schema: dict[str, Any] = {}
+    side_effect: bool = False
+    idempotent: bool = False
+
+
+class OfferedTool(Value, frozen=True):
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Join(Value, frozen=True):
+    worker_id: Label
+    tools: tuple[Tool, ...] = ()
+    capabilities: tuple[str, ...] = ("tools",)
+    features: tuple[str, ...] = ()
+    instance_id: Label | None = None
+    """Names the process. A worker that gives one keeps its tasks through a dropped socket."""
+    tasks: tuple[str, ...] = ()
+    """The tasks that this process has received and whose results were not yet acknowledged."""
+    concurrency: Annotated[int, Meta(ge=1, le=100_000)] = 64
+    max_frame: Annotated[int, Meta(ge=1024)] = MIB
+
+
+class Endpoint(Value, frozen=True):
+    """A vault model with its secret. Only the hosted worker is sent one."""
+
+    provider: str
+    model_id: str
+    base_url: str | None = None
+    api_key: str | None = None
+    output_tokens: int | None = None
+    script: list[dict[str, Any]] | None = None
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.provider}, {self.model_id})"
+
+
+class MessagesDelta(Value, frozen=True):
+    base_count: int
+    drop: int
+    append: list[Message]
+
+
+class ModelTask(Value, frozen=True):
+    task_id: str
+    model: str
+    system_prompt: str
+    tools: tuple[OfferedTool, ...]
+    messages: list[Message] = []
+    messages_delta: MessagesDelta | None = None
+    agent_id: int | None = None
+    agent: str = ""
+    run_id: int | None = None
+    step: int = 1
+    tenant: str = ""
+    max_tokens: int | None = None
+    settings: dict[str, Any] = {}
+    endpoint: Endpoint | None = None
+
+
+class ToolTask(Value, frozen=True):
+    task_id: str
+    tool_name: str
+    input: dict[str, Any]
+    agent_id: int
+    run_id: int
+    idempotency_key: str
+    tenant: str
+    conversation_key: str
+    metadata: dict[str, Any]
+
+
+class Usage(Value, frozen=True):
+    input_tokens: Count = 0
+    """Includes the cached ones."""
+    output_tokens: Count = 0
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+
+
+class ProposedCall(Value, frozen=True):
+    """A call as the model wrote it. Text that isn't a JSON object goes back to the model as an error."""
+
+    name: str
+    arguments: Any = None
+
+
+class ModelReply(Value, frozen=True):
+    content: str | None = None
+    tool_calls: tuple[ProposedCall, ...] | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    response_id: str | None = None
+    provider_part: Any = None
+
+
+class ToolReply(Value, frozen=True):
+    result: Any = None
+
+
+ErrorType = Literal["transport", "timeout", "http", "empty", "quota", "overflow", "refused"]
+
+
+class Failure(Value, frozen=True):
+    error: str
+    error_type: ErrorType | None = None
+    """For model calls. `empty` is a 200 with no usable reply, and `refused` a call that can never work as it is."""
+    http_status: int | None = None
+    retry_after: Annotated[float, Meta(ge=0)] | None = None
+
+
+Result = ModelReply | ToolReply | Failure
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:
+        return _encode(clean(msgspec.to_builtins(value))).decode()
+
+
+def frame(event: str, payload: Any, *, ref: Any = None, join_ref: Any = None, topic: str = LOBBY) -> str:
+    return to_json((join_ref, ref, topic, event, payload))

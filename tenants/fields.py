@@ -1,0 +1,21 @@
+"""A column of JSON that keeps its keys in order. PostgreSQL's `jsonb` sorts them, and models notice."""
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from django.db import models
+
+from handrail.wire import to_json
+
+_Field = models.Field[Any, Any] if TYPE_CHECKING else models.Field
+
+
+class JSONText(_Field):  # type: ignore[valid-type,misc]
+    def get_internal_type(self) -> str:
+        return "TextField"
+
+    def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:
+        return None if value is None else msgspec.json.decode(value)
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None else to_json(value)

@@ -1,0 +1,76 @@
+"""Word that something changed, sent after the commit. Listeners also poll, so a lost hint only costs time."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Literal
+
+from django.db import transaction
+from django.db.models import F
+from msgspec import Struct
+
+from tenants.models import Tenant
+
+logger = logging.getLogger(__name__)
+
+Topic = Literal["runs", "asks", "tasks", "timers", "config"]
+
+
+class Changed(Struct, frozen=True, tag=True):
+    tenant_id: int
+    topics: frozenset[Topic]
+    trees: frozenset[int] = frozenset()
+    """The root runs of the trees that changed."""
+
+
+class Text(Struct, frozen=True, tag=True):
+    """A piece of a reply that a model is still writing. It is never stored."""
+
+    tenant_id: int
+    run_id: int
+    step: int
+    attempt: int
+    offset: int
+    text: str
+
+
+Hint = Changed | Text
+Listener = Callable[[Hint], None]
+
+_lock = threading.Lock()
+_listeners: dict[int | None, tuple[Listener, ...]] = {}
+
+
+def listen(tenant_id: int | None, listener: Listener) -> Callable[[], None]:
+    """Hear one tenant's hints, or everyone's. Listeners run on the sender's thread and must not block.
+
+    Returns the function that stops listening.
+    """
+
+    def stop() -> None:
+        with _lock:
+            if rest := tuple(other for other in _listeners.pop(tenant_id, ()) if other is not listener):
+                _listeners[tenant_id] = rest
+
+    with _lock:
+        _listeners[tenant_id] = (*_listeners.get(tenant_id, ()), listener)
+    return stop
+
+
+def send(hint: Hint) -> None:
+    with _lock:
+        listeners = (*_listeners.get(hint.tenant_id, ()), *_listeners.get(None, ()))
+    for listener in listeners:
+        try:
+            listener(hint)
+        except Exception:
+            logger.exception("A listener failed on a hint")
+
+
+def config_changed(tenant_id: int) -> None:
+    """Call inside the transaction that changes a tenant's agents, policies, vault, tools, keys or members.
+
+    Called first, it also makes such changes take turns, because it locks the tenant's row.
+    """
+    Tenant.objects.filter(id=tenant_id).update(config_version=F("config_version") + 1)
+    transaction.on_commit(lambda: send(Changed(tenant_id, frozenset({"config"}))))

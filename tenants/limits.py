@@ -1,0 +1,24 @@
+"""The installation's limits. Each is a setting, and a refusal gives its name and value."""
+
+from dataclasses import dataclass
+
+from handrail.wire import MIB
+
+
+@dataclass(frozen=True)
+class Limits:
+    body_bytes: int = 16 * MIB
+    message_bytes: int = 4 * MIB
+    result_bytes: int = MIB
+    metadata_bytes: int = 16 * 1024
+    json_depth: int = 64
+    calls_per_turn: int = 256
+    live_runs_per_tree: int = 1000
+    queued_inputs: int = 10_000
+
+    @staticmethod
+    def setting(limit: str) -> str:
+        return f"HANDRAIL_MAX_{limit.upper()}"
+
+    def named(self, limit: str) -> str:
+        return f"{self.setting(limit)}={getattr(self, limit)}"

@@ -1,0 +1,125 @@
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+from django.utils import timezone
+
+from tenants.fields import JSONText
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+    CLIENT = "client"
+    WORKER = "worker"
+
+
+MEMBER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
+"""The others are for keys alone."""
+
+
+class Provider(models.TextChoices):
+    OPENAI = "openai", "OpenAI"
+    OPENAI_COMPATIBLE = "openai-compatible", "OpenAI-compatible"
+    ANTHROPIC = "anthropic", "Anthropic"
+    GOOGLE = "google", "Google"
+    SCRIPTED = "scripted", "Scripted"
+
+
+class Stamped(models.Model):
+    inserted_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        abstract = True
+
+
+class Tenant(Stamped):
+    slug = models.CharField(max_length=63, unique=True)
+    config_version = models.BigIntegerField(default=1)
+    """Raised by every change to agents, policies, vault, tools, keys or members, so that nodes drop their copies."""
+
+
+class User(AbstractBaseUser):
+    email = models.EmailField(unique=True)
+    is_owner = models.BooleanField(default=False)
+
+    objects = BaseUserManager["User"]()
+    USERNAME_FIELD = "email"
+
+
+class Member(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="members")
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=16)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "user"], name="member_once")]
+
+
+class SignInLink(models.Model):
+    """Works once. It signs `user` in or, with none, creates the installation's first admin."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    user = models.ForeignKey(User, models.CASCADE, null=True)
+    expires_at = models.DateTimeField()
+
+
+class ApiKey(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="keys")
+    name = models.CharField(max_length=100)
+    role = models.CharField(max_length=16)
+    digest = models.CharField(max_length=64, unique=True)
+    last_four = models.CharField(max_length=4)
+    revoked_at = models.DateTimeField(null=True)
+
+
+class Credential(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="credentials")
+    name = models.CharField(max_length=100)
+    sealed_secret = models.TextField()
+    last_four = models.CharField(max_length=4, blank=True)
+    origin = models.CharField(max_length=300, blank=True)
+    """Where it was first used. It goes nowhere else until it is entered again."""
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="credential_name")]
+
+
+class VaultModel(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="vault_models")
+    name = models.CharField(max_length=100)
+    provider = models.CharField(max_length=32, choices=Provider)
+    model_id = models.CharField(max_length=200)
+    base_url = models.CharField(max_length=2000, null=True)
+    credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="vault_models")
+    output_tokens = models.PositiveIntegerField(null=True)
+    script = JSONText(null=True)
+    is_default = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "name"], name="model_name"),
+            models.UniqueConstraint(fields=["tenant"], condition=models.Q(is_default=True), name="one_default_model"),
+        ]
+
+
+class AuditEntry(models.Model):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    actor = models.TextField()
+    action = models.CharField(max_length=64)
+    target = models.TextField()
+    details = JSONText(default=dict)
+    inserted_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["tenant", "-id"], name="audit_newest")]
+
+
+class Receipt(models.Model):
+    """The reply to a request, stored with what the request did, so that a repeat does nothing twice."""
+
+    id = models.CharField(primary_key=True, max_length=64)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    fingerprint = models.CharField(max_length=64)
+    reply = models.TextField()
+    inserted_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -1,0 +1,79 @@
+"""The base of every schema that people write by hand: exact types, and a suggestion for each mistyped word."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from handrail.text import clean
+from tenants.refusals import Invalid
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = [
+            InitErrorDetails(
+                type=PydanticCustomError("unknown_key", "unknown key. {hint}", {"hint": suggest(str(key), known)}),
+                loc=(str(key)[:100],),
+                input=None,
+            )
+            for key in data
+            if key not in known
+        ]
+        if unknown:
+            raise ValidationError.from_exception_data(cls.__name__, unknown[:20])
+        return data
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(schema: type[S], data: Any) -> S:
+    try:
+        return schema.model_validate(clean(data))
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+def invalid(errors: Iterable[Mapping[str, Any]]) -> Invalid:
+    """Pydantic's errors by dotted field. The input is left out, since it may be a secret."""
+    fields: dict[str, list[str]] = {}
+    for error in errors:
+        text = error["msg"].removeprefix("Value error, ")
+        if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
+            text = "Input should be an object"
+        elif error["type"] == "literal_error" and isinstance(error.get("input"), str):
+            close = difflib.get_close_matches(error["input"][:100], re.findall(r"'([^']*)'", text), n=1)
+            text += f". Did you mean '{close[0]}'?" if close else ""
+        fields.setdefault(".".join(map(str, error["loc"])) or "body", []).append(text)
+    return Invalid(fields)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """One sentence that points from a wrong word to the right ones."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word[:100], choices, n=1):
+        return f"Did you mean '{close[0]}'?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else '.'}"
+
+
+def _name(text: str) -> str:
+    text = text.strip()
+    if not 1 <= len(text) <= 100 or not text.isprintable():
+        raise ValueError("must be 1 to 100 printable characters")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]

@@ -1,0 +1,1 @@
+"""The node's side of workers: their socket, the dispatcher, and the hosted worker."""
