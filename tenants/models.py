@@ -2,6 +2,7 @@ from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils import timezone
 
+from handrail.text import clean_text
 from tenants.fields import JSONText
 
 
@@ -39,11 +40,17 @@ class Tenant(Stamped):
     """Raised by every change to agents, policies, vault, tools, keys or members, so that nodes drop their copies."""
 
 
+class UserManager(BaseUserManager["User"]):
+    def get_by_natural_key(self, username: str | None) -> "User":
+        return self.get(email=clean_text(username or "").strip().lower())
+
+
 class User(AbstractBaseUser):
     email = models.EmailField(unique=True)
+    """In lower case."""
     is_owner = models.BooleanField(default=False)
 
-    objects = BaseUserManager["User"]()
+    objects = UserManager()
     USERNAME_FIELD = "email"
 
 
@@ -80,6 +87,8 @@ class Credential(Stamped):
     last_four = models.CharField(max_length=4, blank=True)
     origin = models.CharField(max_length=300, blank=True)
     """Where it was first used. It goes nowhere else until it is entered again."""
+    movable_until = models.DateTimeField(null=True)
+    """Entering it again allows one move, and only soon after, so that a routine rotation leaves it bound."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="credential_name")]

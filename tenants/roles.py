@@ -13,6 +13,7 @@ class Permission(Enum):
     ANSWER = "answer questions"
     OPERATE = "cancel runs or decide calls"
     ADMINISTER = "change agents, policies, the vault, members or keys"
+    INSPECT = "see credentials, members, keys or the audit log"
     SERVE = "connect a worker"
 
 

@@ -1,9 +1,11 @@
 """The base of every schema that people write by hand: exact types, and a suggestion for each mistyped word."""
 
 import difflib
+import itertools
+import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -42,21 +44,57 @@ def parse(schema: type[S], data: Any) -> S:
     try:
         return schema.model_validate(clean(data))
     except ValidationError as error:
-        raise invalid(error.errors()) from None
+        raise invalid(error.errors(), schema) from None
 
 
-def invalid(errors: Iterable[Mapping[str, Any]]) -> Invalid:
+def overlay(current: BaseModel, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The data of `current` with only the given keys changed, also inside its groups of settings.
+
+    Lists and free-form maps are replaced whole. The result is still to be parsed.
+    """
+    data = current.model_dump(mode="json")
+    for key, value in changes.items():
+        group = getattr(current, key) if key in data else None
+        data[key] = overlay(group, value) if isinstance(group, BaseModel) and isinstance(value, dict) else value
+    return data
+
+
+def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Compared as JSON, in which `true` is not `1`."""
+    return [key for key in after if _canonical(before.get(key)) != _canonical(after[key])]
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def invalid(errors: Iterable[Mapping[str, Any]], schema: type[BaseModel] | None = None) -> Invalid:
     """Pydantic's errors by dotted field. The input is left out, since it may be a secret."""
     fields: dict[str, list[str]] = {}
-    for error in errors:
+    for error in itertools.islice(errors, 50):
         text = error["msg"].removeprefix("Value error, ")
         if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
             text = "Input should be an object"
         elif error["type"] == "literal_error" and isinstance(error.get("input"), str):
             close = difflib.get_close_matches(error["input"][:100], re.findall(r"'([^']*)'", text), n=1)
             text += f". Did you mean '{close[0]}'?" if close else ""
-        fields.setdefault(".".join(map(str, error["loc"])) or "body", []).append(text)
+        elif error["type"] == "extra_forbidden" and schema:  # From the SDK's schemas, which can't extend Strict.
+            text = f"unknown key. {suggest(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"
+        fields.setdefault(".".join(str(part)[:100] for part in error["loc"]) or "body", []).append(text)
     return Invalid(fields)
+
+
+def _keys_at(schema: type[BaseModel], path: Iterable[str | int]) -> Iterable[str]:
+    for part in path:
+        if part in schema.model_fields:
+            schema = _schema_in(schema.model_fields[str(part)].annotation) or schema
+    return schema.model_fields
+
+
+def _schema_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_schema_in, get_args(annotation))), None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

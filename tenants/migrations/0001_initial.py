@@ -77,6 +77,7 @@ class Migration(migrations.Migration):
                 ("sealed_secret", models.TextField()),
                 ("last_four", models.CharField(blank=True, max_length=4)),
                 ("origin", models.CharField(blank=True, max_length=300)),
+                ("movable_until", models.DateTimeField(null=True)),
                 (
                     "tenant",
                     models.ForeignKey(

@@ -1,0 +1,75 @@
+"""API keys. Each has a tenant and a role, and is shown once."""
+
+from typing import Literal
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from tenants import audit, hints
+from tenants.lookup import find
+from tenants.models import ApiKey, Role, Tenant
+from tenants.refusals import Unauthorized
+from tenants.roles import Actor, Permission
+from tenants.strict import Name, Strict, parse
+from tenants.tokens import digest, new_token
+
+PREFIX = "hr_"
+"""Lets people and secret scanners tell a key when they see one."""
+
+
+class NewKey(Strict):
+    name: Name | None = None
+    role: Literal["viewer", "operator", "admin", "client", "worker"]
+
+
+def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
+    """The row and the secret. A key without a name gets one like `client-3f9a`, to tell it apart in the audit log."""
+    actor.require(Permission.ADMINISTER)
+    new = parse(NewKey, {"name": name, "role": str(role)})
+    secret = PREFIX + new_token()
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        key = ApiKey.objects.create(
+            tenant=actor.tenant,
+            name=new.name or f"{new.role}-{digest(secret)[:4]}",
+            role=new.role,
+            digest=digest(secret),
+            last_four=secret[-4:],
+        )
+        audit.record(actor, "key.create", f"key:{key.id}", name=key.name, role=key.role)
+    return key, secret
+
+
+def revoke_key(actor: Actor, id: int) -> ApiKey:
+    """Revoking it again changes nothing."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        key = get_key(actor.tenant, id)
+        if key.revoked_at is None:
+            key.revoked_at = timezone.now()
+            key.save()
+            audit.record(actor, "key.revoke", f"key:{id}", name=key.name, role=key.role)
+    return key
+
+
+def get_key(tenant: Tenant, id: int) -> ApiKey:
+    return find(ApiKey.objects.all(), tenant, id, "key")
+
+
+def list_keys(actor: Actor) -> QuerySet[ApiKey]:
+    """Revoked ones too, since the audit log names them."""
+    actor.require(Permission.INSPECT)
+    return ApiKey.objects.filter(tenant=actor.tenant).order_by("id")
+
+
+def authenticate(secret: str) -> Actor:
+    """One indexed read and no write. It is never cached, so that revoking works at once on every node."""
+    try:
+        key = ApiKey.objects.select_related("tenant").get(digest=digest(secret))
+    except ApiKey.DoesNotExist:
+        raise Unauthorized("That API key is unknown. Create one with `handrail key create`.") from None
+    if key.revoked_at:
+        raise Unauthorized("That API key was revoked. Ask an admin for a new one.")
+    return Actor(key.tenant, Role(key.role), f"key:{key.name}", key_id=key.id)

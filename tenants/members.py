@@ -1,0 +1,132 @@
+"""People and their roles. One user, with one password, can be a member of many tenants."""
+
+from typing import Annotated, Literal
+
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.db import transaction
+from django.db.models import QuerySet
+from pydantic import AfterValidator, Field
+
+from tenants import audit, hints
+from tenants.lookup import find
+from tenants.models import Member, Role, SignInLink, Tenant, User
+from tenants.refusals import Conflict, Invalid, NotFound
+from tenants.roles import Actor, Permission
+from tenants.strict import Strict, parse
+
+
+def _email(text: str) -> str:
+    email = text.strip().lower()
+    try:
+        validate_email(email)
+    except ValidationError:
+        raise ValueError("must be an e-mail address") from None
+    if len(email) > 254 or not email.isprintable():
+        raise ValueError("must be at most 254 printable characters")
+    return email
+
+
+class MemberRole(Strict):
+    role: Literal["viewer", "operator", "admin"]
+
+
+class NewMember(MemberRole):
+    email: Annotated[str, AfterValidator(_email)]
+    password: Annotated[str | None, Field(repr=False)] = None
+
+
+def add_member(actor: Actor, email: str, role: str, password: str | None = None) -> Member:
+    """The password is for a new user, who without one needs a sign-in link. An existing user keeps their own."""
+    actor.require(Permission.ADMINISTER)
+    new = parse(NewMember, {"email": email, "role": str(role)})
+    return add_hashed_member(actor, new, hash_password(password))
+
+
+def add_hashed_member(actor: Actor, new: NewMember, password_hash: str) -> Member:
+    """For callers with a transaction of their own, which hash before they open it."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        user, _ = User.objects.select_for_update().get_or_create(email=new.email, defaults={"password": password_hash})
+        if Member.objects.filter(tenant=actor.tenant, user=user).exists():
+            raise Invalid.field("email", f"{user.email} is already a member. Change their role instead.")
+        member = Member.objects.create(tenant=actor.tenant, user=user, role=new.role)
+        audit.record(actor, "member.add", f"member:{member.id}", email=user.email, role=member.role)
+    return member
+
+
+def change_role(actor: Actor, id: int, role: str) -> Member:
+    actor.require(Permission.ADMINISTER)
+    role = parse(MemberRole, {"role": str(role)}).role
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        member = get_member(actor.tenant, id)
+        if role != member.role:
+            _keep_an_admin(member)
+            audit.record(actor, "member.update", f"member:{id}", email=member.user.email, role=role, was=member.role)
+            member.role = role
+            member.save()
+    return member
+
+
+def remove_member(actor: Actor, id: int) -> None:
+    """A user goes with their last membership, so that no old password or link works if the address is added again."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        member = get_member(actor.tenant, id)
+        _keep_an_admin(member)
+        user = User.objects.select_for_update().get(id=member.user_id)
+        audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role)
+        member.delete()
+        if not user.is_owner and not user.memberships.exists():
+            user.delete()
+            # Were that the last user, an old link for the first admin would work again.
+            SignInLink.objects.filter(user=None).delete()
+
+
+def get_member(tenant: Tenant, id: int) -> Member:
+    return find(Member.objects.select_related("user"), tenant, id, "member")
+
+
+def list_members(actor: Actor) -> QuerySet[Member]:
+    actor.require(Permission.INSPECT)
+    return Member.objects.filter(tenant=actor.tenant).select_related("user", "tenant").order_by("id")
+
+
+def find_user(email: str) -> User | None:
+    try:
+        return User.objects.get_by_natural_key(email)
+    except User.DoesNotExist:
+        return None
+
+
+def get_user(email: str) -> User:
+    if user := find_user(email):
+        return user
+    raise NotFound(f"There is no user {email[:254]!r}. Add one with `handrail user create`.")
+
+
+def actor_for(member: Member) -> Actor:
+    return Actor(member.tenant, Role(member.role), member.user.email, user_id=member.user_id)
+
+
+def hash_password(password: str | None) -> str:
+    """Slow by design, so call it outside transactions. None gives a hash that no password matches."""
+    if password is not None:
+        if len(password) > 1024 or not password.isprintable():
+            raise Invalid.field("password", "must be at most 1024 printable characters")
+        try:
+            validate_password(password)
+        except ValidationError as error:
+            raise Invalid({"password": error.messages}) from None
+    return make_password(password)
+
+
+def _keep_an_admin(leaving: Member) -> None:
+    admins = Member.objects.filter(tenant_id=leaving.tenant_id, role=Role.ADMIN)
+    if leaving.role == Role.ADMIN and not admins.exclude(id=leaving.id).exists():
+        raise Conflict(f"{leaving.user.email} is this tenant's last admin. Make someone else an admin first.")

@@ -1,0 +1,59 @@
+"""Doing a request once, however often it is sent."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.utils.crypto import salted_hmac
+
+from tenants.models import Receipt
+from tenants.refusals import Conflict, Invalid
+from tenants.roles import Actor
+from tenants.sealing import WrongVaultKeys, seal, unseal
+
+
+@dataclass(frozen=True)
+class Ticket:
+    id: str
+    """The same for every repeat of a request, and the id of its receipt."""
+    fingerprint: str
+    """Of the body, which a repeat may not change."""
+
+    def require_same_body(self, receipt_fingerprint: str) -> None:
+        if receipt_fingerprint != self.fingerprint:
+            raise Invalid.field("Idempotency-Key", "was already used with another body. Give each request its own key.")
+
+
+def make_ticket(actor: Actor, route: str, key: str, body: Any) -> Ticket:
+    """`body` is parsed JSON, so that spacing and the order of keys don't count."""
+    id = _keyed_hash([actor.tenant.id, actor.key_id, actor.user_id, route, key])
+    return Ticket(id, _keyed_hash([id, body]))
+
+
+def once(actor: Actor, ticket: Ticket, act: Callable[[], str]) -> str:
+    """The reply of `act`, stored in its transaction, or the stored one. A refusal stores nothing.
+
+    The reply is sealed because it may hold a new API key.
+    """
+    with transaction.atomic():
+        # The row goes in before the work, so that a simultaneous repeat waits on it and then finds the reply.
+        receipt, is_first = Receipt.objects.get_or_create(
+            id=ticket.id, defaults={"tenant": actor.tenant, "fingerprint": ticket.fingerprint}
+        )
+        if is_first:
+            reply = act()
+            receipt.reply = seal(reply)
+            receipt.save(update_fields=["reply"])
+            return reply
+    ticket.require_same_body(receipt.fingerprint)
+    try:
+        return unseal(receipt.reply)
+    except WrongVaultKeys:
+        raise Conflict("This request was already done, but its reply is under a retired vault key.") from None
+
+
+def _keyed_hash(value: Any) -> str:
+    """Keyed, since a body may hold a password, and a plain hash would let a stolen database test guesses."""
+    return salted_hmac("handrail.receipts", json.dumps(value, sort_keys=True), algorithm="sha256").hexdigest()

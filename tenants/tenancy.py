@@ -1,0 +1,51 @@
+"""Making and finding tenants. These belong to whoever runs the installation, so they take no actor."""
+
+import re
+
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+
+from tenants import audit
+from tenants.models import Role, Tenant
+from tenants.refusals import Invalid, NotFound
+from tenants.roles import Actor
+from tenants.strict import suggest
+
+_SLUG = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+COMMAND_LINE = "cli"
+"""The audit log's name for whoever runs `handrail` on the server."""
+
+
+def create_tenant(slug: str, *, by: str = COMMAND_LINE) -> Tenant:
+    if not _SLUG.fullmatch(slug):
+        raise Invalid.field("slug", "must be 1 to 63 lower-case letters and digits, with hyphens only between them")
+    try:
+        with transaction.atomic():
+            tenant = Tenant.objects.create(slug=slug)
+            audit.record(Actor(tenant, Role.ADMIN, by), "tenant.create", f"tenant:{tenant.id}", slug=slug)
+    except IntegrityError:
+        raise Invalid.field("slug", f"a tenant is already called '{slug}'. Choose another slug.") from None
+    return tenant
+
+
+def find_tenant(slug: str) -> Tenant | None:
+    return Tenant.objects.filter(slug=slug).first() if _SLUG.fullmatch(slug) else None
+
+
+def get_tenant(slug: str) -> Tenant:
+    """Its refusal names other tenants, so it is not for pages or routes. They use `find_tenant`."""
+    if tenant := find_tenant(slug):
+        return tenant
+    slugs = list_tenants().values_list("slug", flat=True)
+    advice = suggest(slug, slugs) if slugs else "Create one with `handrail tenant create SLUG`."
+    raise NotFound(f"There is no tenant {slug[:100]!r}. {advice}")
+
+
+def list_tenants() -> QuerySet[Tenant]:
+    return Tenant.objects.order_by("slug")
+
+
+def command_line_actor(slug: str) -> Actor:
+    """Whoever can run commands on the server holds its database and secrets, and so is every tenant's admin."""
+    return Actor(get_tenant(slug), Role.ADMIN, COMMAND_LINE)

@@ -1,0 +1,103 @@
+"""Credentials and models as people write them."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from handrail.script import Scene
+from tenants.refusals import Invalid
+from tenants.strict import Name, Strict, overlay, parse
+
+_PROVIDER_URLS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "google": "https://generativelanguage.googleapis.com",
+}
+_PORTS = {"http": 80, "https": 443}
+_READ_ONLY = ("id", "inserted_at", "updated_at")
+
+
+def _secret(text: str) -> str:
+    text = text.strip()
+    if not re.fullmatch(r"[ -~]{1,8192}", text):
+        raise ValueError("must be 1 to 8192 printable ASCII characters on one line, since it goes in an HTTP header")
+    return text
+
+
+def _base_url(text: str) -> str:
+    url = text.strip()
+    try:
+        parts = urlsplit(url)
+        # URL parsers disagree about backslashes, spaces and non-ASCII hosts, and the origin must be beyond doubt.
+        plain = re.fullmatch(r"[!-~]{1,2000}", url) and "\\" not in url
+        if not plain or parts.scheme not in _PORTS or not 0 < len(parts.hostname or "") <= 253 or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise ValueError("must be an http or https URL, such as https://models.example.com/v1") from None
+    if "@" in parts.netloc:
+        raise ValueError("can't hold a user or password. Store the secret as a credential.")
+    if "?" in url or "#" in url:
+        raise ValueError("can't hold a query or fragment, since paths are added to its end")
+    return url
+
+
+Secret = Annotated[str, AfterValidator(_secret)]
+
+
+class NewCredential(Strict):
+    name: Name
+    secret: Annotated[Secret, Field(repr=False)]
+
+
+class CredentialChange(Strict):
+    name: Name | None = None
+    secret: Annotated[Secret | None, Field(repr=False)] = None
+
+
+class WrittenModel(Strict):
+    name: Name
+    provider: Literal["openai", "openai-compatible", "anthropic", "google", "scripted"]
+    model_id: Annotated[str, Field(max_length=200), AfterValidator(str.strip)] = ""
+    base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    credential: Name | None = None
+    output_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    script: list[Scene] | None = None
+    default: bool = False
+
+    def plain_script(self) -> list[dict[str, Any]] | None:
+        """As it was written, without the defaults filled in."""
+        if self.script is None:
+            return None
+        return [scene.model_dump(mode="json", exclude_defaults=True) for scene in self.script]
+
+
+def read_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> WrittenModel:
+    """A new model from `data`, or `current` with the keys of `data` changed."""
+    given = {key: value for key, value in data.items() if key not in _READ_ONLY}
+    model = parse(WrittenModel, overlay(current, given) if current else given)
+    faults = {}
+    if model.provider == "scripted":
+        for key in ("base_url", "credential"):
+            if getattr(model, key) is not None:
+                faults[key] = "must be null for a scripted model, which calls nothing"
+    else:
+        if not model.model_id or not model.model_id.isprintable():
+            faults["model_id"] = "is required: the provider's own name for the model, in printable characters"
+        if model.script is not None:
+            faults["script"] = "is only for the provider 'scripted', and must otherwise be null"
+        if model.provider == "openai-compatible" and model.base_url is None:
+            faults["base_url"] = "is required for openai-compatible, such as http://localhost:11434/v1"
+    if faults:
+        raise Invalid({key: [text] for key, text in faults.items()})
+    return model
+
+
+def origin_of(provider: str, base_url: str | None) -> str:
+    """The scheme, host and port that a model's calls go to."""
+    parts = urlsplit(base_url or _PROVIDER_URLS[provider])
+    host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+    port = "" if parts.port in (None, _PORTS[parts.scheme]) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}"
