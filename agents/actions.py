@@ -1,0 +1,108 @@
+"""Creating, changing, removing and finding a tenant's agents."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from agents.models import Agent, AgentVersion
+from agents.written import WrittenAgent, read_agent, with_ids, with_names
+from policies.schema import Policy
+from tenants import audit, hints
+from tenants.lookup import find
+from tenants.models import Tenant
+from tenants.refusals import Invalid
+from tenants.roles import Actor, Permission
+from tenants.strict import changed_keys
+
+
+def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
+    """`data` is a definition with an optional `policy`, whose allowlist may name the new agent itself."""
+    actor.require(Permission.ADMINISTER)
+    new = read_agent(data)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        ids = {name: id for id, name in agent_names(actor.tenant).items()}
+        _require_free(new.name, ids)
+        agent = Agent.objects.create(tenant=actor.tenant, name=new.name, definition=new.definition())
+        agent.policy = with_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
+        agent.save(update_fields=["policy"])
+        _keep_version(actor, agent)
+        audit.record(actor, "agent.create", f"agent:{agent.id}", name=agent.name, policy=new.policy.model_dump())
+    return agent
+
+
+def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
+    """Change only the keys given, also inside `model_settings`, `retry` and `policy`; null clears a setting.
+
+    A changed definition makes a new version. The policy stands apart from versions, and is in force at once.
+    """
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        agent = get_agent(actor.tenant, id)
+        names = agent_names(actor.tenant)
+        ids = {name: id for id, name in names.items()}
+        old = as_written(agent, names)
+        new = read_agent(data, old)
+        if new.name != old.name:
+            _require_free(new.name, ids)
+        # During a rename an allowlist may call this agent by either name.
+        policy = with_ids(new.policy, {**ids, new.name: id})
+
+        if changed := changed_keys(old.definition(), new.definition()):
+            agent.name, agent.definition, agent.version = new.name, new.definition(), agent.version + 1
+            agent.save()
+            _keep_version(actor, agent)
+            audit.record(actor, "agent.update", f"agent:{id}", name=agent.name, version=agent.version, changed=changed)
+        if policy != with_ids(old.policy, ids):
+            agent.policy = policy.model_dump(mode="json")
+            agent.save()
+            was, now = old.policy.model_dump(), new.policy.model_dump()
+            audit.record(actor, "policy.update", f"agent:{id}", name=agent.name, policy=now, was=was)
+    return agent
+
+
+def remove_agent(actor: Actor, id: int) -> None:
+    """The row stays, so that its runs and versions can still be read. Its name is free again."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        agent = get_agent(actor.tenant, id)
+        agent.removed_at = timezone.now()
+        agent.save()
+        audit.record(actor, "agent.remove", f"agent:{id}", name=agent.name)
+
+
+def get_agent(tenant: Tenant, id: int, include_removed: bool = False) -> Agent:
+    return find(Agent.objects.all() if include_removed else Agent.objects.filter(removed_at=None), tenant, id, "agent")
+
+
+def list_agents(tenant: Tenant) -> QuerySet[Agent]:
+    return Agent.objects.filter(tenant=tenant, removed_at=None).order_by("name")
+
+
+def list_versions(tenant: Tenant, id: int) -> QuerySet[AgentVersion]:
+    """Newest first. A removed agent's too, since its runs name them."""
+    return get_agent(tenant, id, include_removed=True).versions.order_by("-number")
+
+
+def agent_names(tenant: Tenant) -> dict[int, str]:
+    return dict(list_agents(tenant).values_list("id", "name"))
+
+
+def as_written(agent: Agent, names: Mapping[int, str]) -> WrittenAgent:
+    """`names` is `agent_names(tenant)`, passed in so that a list of agents costs one query for them."""
+    policy = with_names(Policy.model_validate(agent.policy), names)
+    return WrittenAgent.model_validate({**agent.definition, "policy": policy})
+
+
+def _require_free(name: str, ids: Mapping[str, int]) -> None:
+    if name in ids:
+        raise Invalid.field("name", f"an agent is already called '{name}'. Choose another name, or change that agent.")
+
+
+def _keep_version(actor: Actor, agent: Agent) -> None:
+    AgentVersion.objects.create(agent=agent, number=agent.version, definition=agent.definition, saved_by=actor.name)

@@ -1,0 +1,65 @@
+"""An agent as people write and read it: its definition beside its policy, with names where the database has ids."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents.definition import SYNONYMS, Definition
+from policies.schema import Policy, WrittenPolicy
+from tenants.refusals import Invalid
+from tenants.strict import overlay, parse, suggest
+
+READ_ONLY = ("id", "version", "inserted_at", "updated_at")
+"""Shown with an agent and ignored in a change, so that what was read can be sent back."""
+
+_ALLOWLIST = "policy.subagents.allowed_agents"
+
+
+class WrittenAgent(Definition):
+    policy: WrittenPolicy = WrittenPolicy()
+
+    def definition(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"policy"})
+
+
+def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> WrittenAgent:
+    """A new agent from `data`, or `current` with the keys of `data` changed."""
+    given = {key: value for key, value in data.items() if key not in READ_ONLY}
+    if given.get("policy") is None:
+        given.pop("policy", None)
+    for synonym, key in SYNONYMS.items():
+        _read_synonym(given, synonym, key, getattr(current, key, ""))
+    agent = parse(WrittenAgent, overlay(current, given) if current else given)
+    rules = agent.policy.subagents
+    if rules.allowed_agents and rules.mode != "allowlist":
+        if "allowed_agents" in given.get("policy", {}).get("subagents", {}):
+            raise Invalid.field(
+                _ALLOWLIST, f"has no effect in mode '{rules.mode}'. Set mode to 'allowlist', or empty the list."
+            )
+        # Only the mode was changed, and the old list goes with the old mode.
+        return parse(WrittenAgent, overlay(agent, {"policy": {"subagents": {"allowed_agents": []}}}))
+    return agent
+
+
+def with_ids(policy: WrittenPolicy, ids: Mapping[str, int]) -> Policy:
+    names = policy.subagents.allowed_agents
+    if unknown := [name for name in dict.fromkeys(names) if name not in ids]:
+        raise Invalid({_ALLOWLIST: [f"there is no agent '{name}'. {suggest(name, ids)}" for name in unknown[:20]]})
+    allowed = list(dict.fromkeys(ids[name] for name in names))
+    return Policy.model_validate(overlay(policy, {"subagents": {"allowed_agents": allowed}}))
+
+
+def with_names(policy: Policy, names: Mapping[int, str]) -> WrittenPolicy:
+    """Removed agents drop out: a new agent that takes the name gets none of the old one's permissions."""
+    allowed = [names[id] for id in policy.subagents.allowed_agents if id in names]
+    return WrittenPolicy.model_validate(overlay(policy, {"subagents": {"allowed_agents": allowed}}))
+
+
+def _read_synonym(given: dict[str, Any], synonym: str, key: str, current: str) -> None:
+    """An agent is shown with both words. Someone who edits one of them and sends both back means the edit."""
+    if synonym not in given:
+        return
+    value = given.pop(synonym)
+    if given.get(key, current) == current:
+        given[key] = value
+    elif value not in (current, given[key]):
+        raise Invalid.field(synonym, f"is another name for {key}, and the two differ. Send only one.")
