@@ -1,0 +1,96 @@
+"""Agents and their versions."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+from ninja import Body, Query, Router
+from pydantic import ConfigDict, Field
+
+from agents import actions, models
+from agents.definition import Definition
+from agents.written import WrittenAgent
+from dashboard.api.idempotency import idempotent
+from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from dashboard.api.replies import Data, Deleted, Shown, Stamped
+from dashboard.api.requests import Request, documented_as, partial
+from tenants.roles import Permission
+
+router = Router(tags=["agents"])
+
+
+class Agent(WrittenAgent, Stamped):
+    model_config = ConfigDict(strict=False)
+
+    version: int
+    purpose: Annotated[str, Field(description="The same as `description`.")]
+
+
+class AgentVersion(Shown):
+    version: int
+    definition: Definition
+    saved_by: str
+    inserted_at: datetime
+
+
+@router.get("/agents", response=Page[Agent])
+def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(actions.list_agents(request.auth.tenant), paging)
+    names = actions.agent_names(request.auth.tenant)
+    return Page(data=[_show(agent, names) for agent in rows], meta=meta)
+
+
+@router.post("/agents", response={201: Data[Agent]})
+@idempotent
+def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Data[Agent]:
+    """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
+    return _show_one(request, actions.create_agent(request.auth, body))
+
+
+@router.get("/agents/{int:id}", response=Data[Agent])
+def get_agent(request: Request, id: int) -> Data[Agent]:
+    request.auth.require(Permission.READ)
+    return _show_one(request, actions.get_agent(request.auth.tenant, id))
+
+
+_Change = Annotated[dict[str, Any], documented_as(partial(WrittenAgent))]
+
+
+@router.put("/agents/{int:id}", response=Data[Agent])
+def update_agent(request: Request, id: int, body: Body[_Change]) -> Data[Agent]:
+    """Changes only the keys given, also inside `model_settings`, `retry` and `policy`.
+
+    A changed definition makes a new version. What GET returned can be sent back as it is.
+    """
+    return _show_one(request, actions.update_agent(request.auth, id, body))
+
+
+@router.delete("/agents/{int:id}", response=Deleted)
+def remove_agent(request: Request, id: int) -> Deleted:
+    """Its runs and versions stay readable, and its name is free again."""
+    actions.remove_agent(request.auth, id)
+    return Deleted()
+
+
+@router.get("/agents/{int:id}/versions", response=Page[AgentVersion])
+def list_agent_versions(request: Request, id: int, paging: Query[Paging]) -> Page[AgentVersion]:
+    """Newest first."""
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(actions.list_versions(request.auth.tenant, id), paging, by="-number")
+    versions = [
+        AgentVersion(version=row.number, definition=row.definition, saved_by=row.saved_by, inserted_at=row.inserted_at)
+        for row in rows
+    ]
+    return Page(data=versions, meta=meta)
+
+
+def _show_one(request: Request, agent: models.Agent) -> Data[Agent]:
+    return Data(data=_show(agent, actions.agent_names(request.auth.tenant)))
+
+
+def _show(agent: models.Agent, names: Mapping[int, str]) -> Agent:
+    written = actions.as_written(agent, names)
+    return Agent(
+        **dict(Stamped.model_validate(agent)), **dict(written), version=agent.version, purpose=written.description
+    )

@@ -1,0 +1,35 @@
+"""The audit log."""
+
+from datetime import datetime
+from typing import Any
+
+from ninja import Query, Router
+
+from dashboard.api.paging import Page, Paging, paginate
+from dashboard.api.replies import Shown
+from dashboard.api.requests import Request
+from tenants import audit
+
+router = Router(tags=["audit"])
+
+
+class AuditEntry(Shown):
+    id: int
+    actor: str
+    action: str
+    target: str
+    details: dict[str, Any]
+    inserted_at: datetime
+
+
+@router.get("/audit", response=Page[AuditEntry])
+def list_audit_entries(
+    request: Request,
+    paging: Query[Paging],
+    action: str | None = None,
+    actor: str | None = None,
+    target: str | None = None,
+) -> Page[AuditEntry]:
+    """Newest first. Each filter matches exactly, as in `action=agent.update`, `actor=key:ci` or `target=agent:12`."""
+    rows, meta = paginate(audit.list_entries(request.auth, action=action, by=actor, target=target), paging, by="-id")
+    return Page(data=[AuditEntry.model_validate(row) for row in rows], meta=meta)

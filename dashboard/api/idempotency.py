@@ -1,0 +1,36 @@
+"""The `Idempotency-Key` header."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from dashboard.api.requests import Request, json_body
+from handrail.text import read_json
+from tenants import receipts
+from tenants.refusals import Invalid
+
+HEADER = "Idempotency-Key"
+
+
+def ticket_for(request: Request) -> receipts.Ticket | None:
+    """None without the header. For routes whose action stores the receipt itself."""
+    if (key := request.headers.get(HEADER)) is None:
+        return None
+    if not re.fullmatch(r"[ -~]{1,255}", key):
+        raise Invalid.field(HEADER, "must be 1 to 255 printable ASCII characters")
+    return receipts.make_ticket(request.auth, request.path_info, key, json_body(request))
+
+
+def idempotent(route: Callable[..., BaseModel]) -> Callable[..., Any]:
+    """Store the route's reply in one transaction with what it did, and give a repeat that reply."""
+
+    @functools.wraps(route)
+    def once(request: Request, **arguments: Any) -> Any:
+        if (ticket := ticket_for(request)) is None:
+            return route(request, **arguments)
+        return read_json(receipts.once(request.auth, ticket, lambda: route(request, **arguments).model_dump_json()))
+
+    return once

@@ -1,0 +1,53 @@
+"""API keys."""
+
+from datetime import datetime
+from typing import Annotated
+
+from ninja import Query, Router
+from pydantic import Field
+
+from dashboard.api.idempotency import idempotent
+from dashboard.api.paging import OptionalPaging, Page, paginate
+from dashboard.api.replies import Data, Stamped
+from dashboard.api.requests import Request
+from tenants import keys
+from tenants.models import Role
+from tenants.roles import Permission
+
+router = Router(tags=["keys"])
+
+
+class Key(Stamped):
+    name: str
+    role: Role
+    last_four: str
+    revoked_at: datetime | None
+
+
+class CreatedKey(Key):
+    key: Annotated[str, Field(description="The secret. Only its hash is stored, so keep it now.")]
+
+
+@router.get("/keys", response=Page[Key])
+def list_keys(request: Request, paging: Query[OptionalPaging]) -> Page[Key]:
+    rows, meta = paginate(keys.list_keys(request.auth), paging)
+    return Page(data=[Key.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/keys", response={201: Data[CreatedKey]})
+@idempotent
+def create_key(request: Request, body: keys.NewKey) -> Data[CreatedKey]:
+    row, secret = keys.create_key(request.auth, body.name, body.role)
+    return Data(data=CreatedKey(**dict(Key.model_validate(row)), key=secret))
+
+
+@router.get("/keys/{int:id}", response=Data[Key])
+def get_key(request: Request, id: int) -> Data[Key]:
+    request.auth.require(Permission.INSPECT)
+    return Data(data=Key.model_validate(keys.get_key(request.auth.tenant, id)))
+
+
+@router.delete("/keys/{int:id}", response=Data[Key])
+def revoke_key(request: Request, id: int) -> Data[Key]:
+    """The key stops working at once. It stays listed, since the audit log names it."""
+    return Data(data=Key.model_validate(keys.revoke_key(request.auth, id)))

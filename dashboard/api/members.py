@@ -1,0 +1,53 @@
+"""The people of a tenant."""
+
+from ninja import Query, Router
+
+from dashboard.api.idempotency import idempotent
+from dashboard.api.paging import OptionalPaging, Page, paginate
+from dashboard.api.replies import Data, Deleted, Stamped
+from dashboard.api.requests import Request
+from tenants import members, models
+from tenants.roles import Permission
+
+router = Router(tags=["members"])
+
+
+class Member(Stamped):
+    email: str
+    role: models.Role
+
+
+@router.get("/members", response=Page[Member])
+def list_members(request: Request, paging: Query[OptionalPaging]) -> Page[Member]:
+    rows, meta = paginate(members.list_members(request.auth), paging)
+    return Page(data=[_show(row) for row in rows], meta=meta)
+
+
+@router.post("/members", response={201: Data[Member]})
+@idempotent
+def add_member(request: Request, body: members.NewMember) -> Data[Member]:
+    """`password` is for a new user, who without one needs `handrail user link`. An existing user keeps their own."""
+    return Data(data=_show(members.add_member(request.auth, body.email, body.role, body.password)))
+
+
+@router.get("/members/{int:id}", response=Data[Member])
+def get_member(request: Request, id: int) -> Data[Member]:
+    request.auth.require(Permission.INSPECT)
+    return Data(data=_show(members.get_member(request.auth.tenant, id)))
+
+
+@router.put("/members/{int:id}", response=Data[Member])
+def change_member_role(request: Request, id: int, body: members.MemberRole) -> Data[Member]:
+    """409 for the last admin."""
+    return Data(data=_show(members.change_role(request.auth, id, body.role)))
+
+
+@router.delete("/members/{int:id}", response=Deleted)
+def remove_member(request: Request, id: int) -> Deleted:
+    """409 for the last admin."""
+    members.remove_member(request.auth, id)
+    return Deleted()
+
+
+def _show(member: models.Member) -> Member:
+    return Member(**dict(Stamped.model_validate(member)), email=member.user.email, role=models.Role(member.role))

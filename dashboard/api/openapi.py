@@ -1,0 +1,33 @@
+"""What the OpenAPI document says of every route alike."""
+
+from typing import Any
+
+from dashboard.api.idempotency import HEADER
+
+_TEXTS_BY_FIELD = {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}}
+_ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {"error": {"anyOf": [{"type": "string"}, _TEXTS_BY_FIELD]}},
+}
+_ERROR_CONTENT = {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}}
+_ERROR_REPLIES = {
+    "4XX": {"description": "Refused, with nothing written. A 422 gives its texts by field.", "content": _ERROR_CONTENT},
+    "503": {"description": "Busy. Try again after `Retry-After` seconds.", "content": _ERROR_CONTENT},
+}
+_IDEMPOTENCY_KEY = {
+    "in": "header",
+    "name": HEADER,
+    "required": False,
+    "description": "A repeat with the same key and body gets the first reply, and does nothing.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+}
+
+
+def add_conventions(document: dict[str, Any]) -> None:
+    document["components"]["schemas"]["Refusal"] = _ERROR
+    for operations in document["paths"].values():
+        for method, operation in operations.items():
+            operation["responses"].update(_ERROR_REPLIES)
+            if method == "post":
+                operation["parameters"].append(_IDEMPOTENCY_KEY)

@@ -1,0 +1,51 @@
+"""Long lists, a page at a time. A cursor marks a row, so rows that come or go between pages shift nothing."""
+
+from typing import Annotated, Generic, TypeVar
+
+from django.db.models import Model, QuerySet
+from pydantic import BaseModel, Field
+
+from dashboard.api.replies import Shown
+from tenants.refusals import Invalid
+
+T = TypeVar("T")
+Row = TypeVar("Row", bound=Model)
+
+Limit = Annotated[int, Field(ge=1, le=1000)]
+Cursor = Annotated[str | None, Field(description="The `meta.next_cursor` of the page before.")]
+
+
+class Paging(BaseModel):
+    limit: Limit = 50
+    cursor: Cursor = None
+
+
+class OptionalPaging(BaseModel):
+    """For lists that are whole unless `limit` is given."""
+
+    limit: Limit | None = None
+    cursor: Cursor = None
+
+
+class PageMeta(Shown):
+    next_cursor: str | None
+
+
+class Page(Shown, Generic[T]):
+    data: list[T]
+    meta: PageMeta
+
+
+def paginate(rows: QuerySet[Row], paging: Paging | OptionalPaging, by: str = "id") -> tuple[list[Row], PageMeta]:
+    """`by` is a column of whole numbers that is unique among the rows, with a minus in front for the highest first."""
+    column = by.removeprefix("-")
+    rows = rows.order_by(by)
+    if cursor := paging.cursor:
+        if not (cursor.isascii() and cursor.isdecimal() and len(cursor) <= 18):
+            raise Invalid.field("cursor", "must be the meta.next_cursor of an earlier page")
+        rows = rows.filter(**{f"{column}__{'gt' if column == by else 'lt'}": int(cursor)})
+    if paging.limit is None:
+        return list(rows), PageMeta(next_cursor=None)
+    found = list(rows[: paging.limit + 1])
+    page = found[: paging.limit]
+    return page, PageMeta(next_cursor=str(getattr(page[-1], column)) if len(found) > len(page) else None)

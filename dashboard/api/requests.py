@@ -1,0 +1,81 @@
+"""What comes in: the bearer, the JSON body and the query."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.utils.datastructures import MultiValueDict
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+from pydantic import BaseModel, BeforeValidator, create_model
+
+from handrail.text import clean, clean_text, deeper_than, read_json
+from tenants import keys
+from tenants.refusals import Invalid, Refusal
+from tenants.roles import Actor
+from tenants.strict import suggest
+
+
+class Request(HttpRequest):
+    """The type of a route's first argument."""
+
+    auth: Actor
+
+
+class ApiKey(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Actor:
+        return keys.authenticate(token.strip())
+
+
+class CleanParser(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return json_body(request)
+
+    def parse_querydict(self, data: MultiValueDict[str, Any], list_fields: list[str], request: HttpRequest) -> Any:
+        return clean(super().parse_querydict(data, list_fields, request))
+
+
+def json_body(request: HttpRequest) -> dict[str, Any]:
+    """Whatever the Content-Type says, since `curl -d` calls everything a form. No body reads as `{}`."""
+    try:
+        body = read_json(request.body.decode("utf-8-sig") or "{}")
+    except UnicodeDecodeError as error:
+        raise Refusal(f"The body is not UTF-8, at byte {error.start}.") from None
+    except ValueError as error:
+        raise Refusal(f"The body is not valid JSON: {error}") from None
+    if deeper_than(body, settings.LIMITS.json_depth):
+        raise Refusal(f"The body is nested too deeply ({settings.LIMITS.named('json_depth')}).")
+    if not isinstance(body, dict):
+        raise Invalid.field("body", "must be a JSON object")
+    return body
+
+
+def documented_as(schema: type[BaseModel]) -> BeforeValidator:
+    """For a body that goes to its action as a dict: OpenAPI shows `schema`, and the action does the checking."""
+    return BeforeValidator(lambda body: body, json_schema_input_type=schema)
+
+
+def partial(schema: type[BaseModel]) -> type[BaseModel]:
+    """To document a PUT: no key is required, and none has a default, since what is left out stays as it is."""
+    fields: dict[str, Any] = {name: (field.rebuild_annotation(), None) for name, field in schema.model_fields.items()}
+    return create_model(f"{schema.__name__}Change", **fields)
+
+
+def refuse_unknown_parameters(route: Callable[..., Any]) -> Callable[..., Any]:
+    """A mistyped filter would otherwise return everything, and look as if it had worked."""
+    known = [
+        name
+        for model in route._ninja_operation.models  # type: ignore[attr-defined]
+        if model.__ninja_param_source__ == "query"
+        for name in model.__ninja_flatten_map__
+    ]
+
+    @functools.wraps(route)
+    def checked(request: HttpRequest, **arguments: Any) -> Any:
+        if unknown := [clean_text(name[:100]) for name in request.GET if name not in known]:
+            raise Invalid({name: [f"unknown query parameter. {suggest(name, known)}"] for name in unknown[:20]})
+        return route(request, **arguments)
+
+    return checked

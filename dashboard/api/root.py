@@ -1,0 +1,97 @@
+"""The API itself: its routers, and what holds for all of their routes. It relies on no middleware."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from csp.utils import build_policy
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
+from ninja import NinjaAPI, Swagger
+from ninja.errors import ValidationErrorContext
+from ninja.openapi.schema import OpenAPISchema
+from ninja.operation import Operation
+
+from dashboard.api import agents, audit, errors, keys, members, openapi, vault
+from dashboard.api.replies import Renderer
+from dashboard.api.requests import ApiKey, CleanParser, refuse_unknown_parameters
+from handrail.text import clean
+from tenants.refusals import NotFound
+
+ROUTERS = [
+    agents.router,
+    vault.router,
+    keys.router,
+    members.router,
+    audit.router,
+]
+"""Each route gives its whole path. Routes that share a path must share a router."""
+
+
+class Api(NinjaAPI):
+    def set_default_exception_handlers(self) -> None:
+        self.add_exception_handler(Exception, errors.answer_exception)
+
+    def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext[Any]]) -> NoReturn:
+        raise errors.invalid_arguments(error_contexts)
+
+    def get_openapi_operation_id(self, operation: Operation) -> str:
+        return operation.view_func.__name__
+
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        document = super().get_openapi_schema(**options)
+        openapi.add_conventions(document)
+        return document
+
+
+api = Api(
+    title="Handrail",
+    version=version("handrail"),
+    description="Send an API key as `Authorization: Bearer KEY`. `handrail key create` makes one.",
+    urls_namespace="api",
+    auth=ApiKey(),
+    parser=CleanParser(),
+    renderer=Renderer(),
+    docs=Swagger({"validatorUrl": None}),  # Its default is a service on the internet.
+)
+api.add_decorator(refuse_unknown_parameters)
+for router in ROUTERS:
+    api.add_router("", router)
+
+
+def _no_route(request: HttpRequest) -> HttpResponse:
+    advice = "Routes have no trailing slash." if request.path.endswith("/") else "/api/v1/docs lists the routes."
+    return errors.refuse(NotFound(f"There is no route {request.path[:200]}. {advice}"))
+
+
+def _finished(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Do for the API the little that it needs of middleware."""
+
+    @csrf_exempt
+    def finished(request: HttpRequest, **path_arguments: Any) -> HttpResponse:
+        response = view(request, **clean(path_arguments))
+        if response.status_code == 405:
+            allowed = ", ".join(sorted(response["Allow"].split(", ")))
+            response = errors.refuse(errors.WrongMethod(f"This route takes {allowed}, not {request.method}."))
+            response["Allow"] = allowed
+        if not response.streaming:
+            response["Content-Length"] = len(response.content)
+        if response.get("Content-Type", "").startswith("text/html"):
+            response["Content-Security-Policy"] = build_policy()
+        response["Cache-Control"] = "no-store"
+        response["X-Content-Type-Options"] = "nosniff"
+        return response
+
+    return finished
+
+
+_patterns, _app_name, _namespace = api.urls
+for _pattern in _patterns:
+    assert isinstance(_pattern, URLPattern)
+    _pattern.callback = _finished(_no_route if _pattern.name == "api-root" else _pattern.callback)
+
+urlpatterns = [
+    path("api/v1/", include((_patterns, _app_name), _namespace)),
+    re_path(r"^api(?:/|$)", _finished(_no_route)),
+]

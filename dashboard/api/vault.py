@@ -1,0 +1,106 @@
+"""Credentials and models."""
+
+from typing import Annotated, Any
+
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from dashboard.api.idempotency import idempotent
+from dashboard.api.paging import OptionalPaging, Page, paginate
+from dashboard.api.replies import Data, Deleted, Stamped
+from dashboard.api.requests import Request, documented_as, partial
+from tenants import models, vault
+from tenants.roles import Permission
+from tenants.vault_schema import CredentialChange, NewCredential, WrittenModel
+
+router = Router(tags=["vault"])
+
+
+class Credential(Stamped):
+    name: str
+    last_four: Annotated[str, Field(description="Empty for a secret of under 20 characters.")]
+    origin: Annotated[str, Field(description="The only place that it is sent. Empty until a model uses it.")]
+
+
+class Model(Stamped):
+    name: str
+    provider: models.Provider
+    model_id: str
+    base_url: str | None
+    credential: str | None
+    output_tokens: int | None
+    script: list[dict[str, Any]] | None
+    default: bool
+
+
+@router.get("/credentials", response=Page[Credential])
+def list_credentials(request: Request, paging: Query[OptionalPaging]) -> Page[Credential]:
+    rows, meta = paginate(vault.list_credentials(request.auth), paging)
+    return Page(data=[Credential.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/credentials", response={201: Data[Credential]})
+@idempotent
+def create_credential(request: Request, body: NewCredential) -> Data[Credential]:
+    """The secret is stored encrypted, and no route returns it."""
+    return Data(data=Credential.model_validate(vault.create_credential(request.auth, body.name, body.secret)))
+
+
+@router.get("/credentials/{int:id}", response=Data[Credential])
+def get_credential(request: Request, id: int) -> Data[Credential]:
+    request.auth.require(Permission.INSPECT)
+    return Data(data=Credential.model_validate(vault.get_credential(request.auth.tenant, id)))
+
+
+@router.put("/credentials/{int:id}", response=Data[Credential])
+def update_credential(request: Request, id: int, body: CredentialChange) -> Data[Credential]:
+    """Rename it, or enter its secret again: to rotate it, or before pointing it at another origin."""
+    credential = vault.update_credential(request.auth, id, name=body.name, secret=body.secret)
+    return Data(data=Credential.model_validate(credential))
+
+
+@router.delete("/credentials/{int:id}", response=Deleted)
+def delete_credential(request: Request, id: int) -> Deleted:
+    """409, with their names in `models`, while models use it."""
+    vault.delete_credential(request.auth, id)
+    return Deleted()
+
+
+@router.get("/models", response=Page[Model])
+def list_models(request: Request, paging: Query[OptionalPaging]) -> Page[Model]:
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(vault.list_models(request.auth.tenant), paging)
+    return Page(data=[_show(row) for row in rows], meta=meta)
+
+
+@router.post("/models", response={201: Data[Model]})
+@idempotent
+def create_model(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenModel)]]) -> Data[Model]:
+    """`credential` is the name of a stored credential."""
+    return Data(data=_show(vault.create_model(request.auth, body)))
+
+
+@router.get("/models/{int:id}", response=Data[Model])
+def get_model(request: Request, id: int) -> Data[Model]:
+    request.auth.require(Permission.READ)
+    return Data(data=_show(vault.get_model(request.auth.tenant, id)))
+
+
+_Change = Annotated[dict[str, Any], documented_as(partial(WrittenModel))]
+
+
+@router.put("/models/{int:id}", response=Data[Model])
+def update_model(request: Request, id: int, body: Body[_Change]) -> Data[Model]:
+    """Changes only the keys given."""
+    return Data(data=_show(vault.update_model(request.auth, id, body)))
+
+
+@router.delete("/models/{int:id}", response=Deleted)
+def delete_model(request: Request, id: int) -> Deleted:
+    vault.delete_model(request.auth, id)
+    return Deleted()
+
+
+def _show(model: models.VaultModel) -> Model:
+    written = vault.as_written(model)
+    return Model.model_validate({**dict(Stamped.model_validate(model)), **dict(written), "script": model.script})
