@@ -1,0 +1,64 @@
+"""The entry point. Nothing here loads the settings, so `--help` and `--version` create no data folder."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import CommandError
+from django.db import Error as DatabaseError
+
+from dashboard.cli import key, output, tenant, user
+from dashboard.cli.startup import start
+from tenants.refusals import Refusal
+
+app = typer.Typer(
+    name="handrail", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.add_typer(tenant.app, name="tenant")
+app.add_typer(user.app, name="user")
+app.add_typer(key.app, name="key")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        output.result(f"handrail {version('handrail')}")
+        raise typer.Exit
+
+
+@app.callback()
+def handrail(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """A self-hosted control plane for AI agents."""
+
+
+@app.command()
+def migrate() -> None:
+    """Bring the database up to date."""
+    start(migrate=True)
+    output.note("The database is up to date.")
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(app(prog_name="handrail", standalone_mode=False))
+    except typer.TyperException as error:
+        if type(error).__name__ == "NoArgsIsHelpError":  # Typer doesn't export the class. Its message is the help.
+            output.note(error.format_message())
+            sys.exit(error.exit_code)
+        _fail(f"{error.format_message()} (--help shows the usage)", error.exit_code)
+    except (Refusal, ImproperlyConfigured, CommandError, OSError) as error:
+        _fail(str(error))
+    except DatabaseError as error:
+        _fail(f"Can't use the database: {error}")
+    except typer.Abort:
+        _fail("Interrupted.", 130)
+
+
+def _fail(message: str, code: int = 1) -> NoReturn:
+    output.note(f"handrail: {' '.join(message.split())}")
+    sys.exit(code)

@@ -1,0 +1,36 @@
+"""Results go to stdout, where scripts read them. Everything else goes to stderr."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def result(text: str) -> None:
+    typer.echo(text)
+
+
+def note(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+def listing(rows: Sequence[dict[str, Any]], as_json: bool, when_empty: str) -> None:
+    if as_json:
+        result(json.dumps(rows, indent=2, default=datetime.isoformat))
+    elif not rows:
+        note(when_empty)
+    else:
+        lines = [[key.upper() for key in rows[0]], *([_cell(value) for value in row.values()] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            result("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%dT%H:%M:%SZ}"
+    return "-" if value is None else str(value)

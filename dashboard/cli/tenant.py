@@ -1,0 +1,32 @@
+"""`handrail tenant`."""
+
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.startup import start
+
+app = typer.Typer(help="Tenants: each has its own agents, vault, members and keys.", no_args_is_help=True)
+
+TenantSlug = Annotated[str, typer.Option("--tenant", metavar="SLUG", help="The tenant's slug.")]
+
+
+@app.command("create")
+def create_tenant(slug: Annotated[str, typer.Argument(help="Lower-case letters, digits and hyphens.")]) -> None:
+    """Create a tenant, and print its slug."""
+    start()
+    from tenants import tenancy
+
+    output.result(tenancy.create_tenant(slug).slug)
+    output.note(f"Created. Add its first admin with `handrail user create EMAIL --tenant {slug} --role admin`.")
+
+
+@app.command("list")
+def list_tenants(as_json: output.AsJson = False) -> None:
+    """List the tenants."""
+    start()
+    from tenants import tenancy
+
+    rows = [dict(row) for row in tenancy.list_tenants().values("id", "slug", "inserted_at")]
+    output.listing(rows, as_json, "There are no tenants. Create one with `handrail tenant create SLUG`.")

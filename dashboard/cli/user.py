@@ -1,0 +1,85 @@
+"""`handrail user`."""
+
+import getpass
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from django.conf import settings
+
+from dashboard.cli import output
+from dashboard.cli.startup import start
+from dashboard.cli.tenant import TenantSlug
+
+if TYPE_CHECKING:
+    from tenants.models import User
+
+app = typer.Typer(help="The people who sign in to the dashboard.", no_args_is_help=True)
+
+Email = Annotated[str, typer.Argument(help="Their e-mail address.")]
+
+_DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+@app.command("create")
+def create_user(
+    email: Email,
+    tenant: TenantSlug,
+    role: Annotated[str, typer.Option("--role", metavar="ROLE", help="viewer, operator or admin.")],
+    password_stdin: Annotated[bool, typer.Option("--password-stdin", help="Read a password from stdin.")] = False,
+) -> None:
+    """Add someone to a tenant. Without --password-stdin, print a link that signs them in once."""
+    start()
+    from tenants import members, tenancy
+
+    actor = tenancy.command_line_actor(tenant)
+    password = _read_password() if password_stdin else None
+    existed = members.find_user(email) is not None
+    member = members.add_member(actor, email, role, password)
+    output.note(f"Added {member.user.email} to {tenant} as {role}.")
+    if password is None:
+        _print_link(member.user)
+    elif existed:
+        output.note("They were a user already, so their password is unchanged.")
+
+
+@app.command("list")
+def list_users(
+    tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="Only this tenant's.")] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """List who is in which tenant, with their roles."""
+    start()
+    from tenants import members, tenancy
+
+    slugs = [each.slug for each in tenancy.list_tenants()] if tenant is None else [tenant]
+    rows = [
+        {"email": member.user.email, "tenant": slug, "role": member.role, "inserted_at": member.inserted_at}
+        for slug in slugs
+        for member in members.list_members(tenancy.command_line_actor(slug))
+    ]
+    output.listing(rows, as_json, "There are no users. Add one with `handrail user create`.")
+
+
+@app.command("link")
+def link_user(email: Email) -> None:
+    """Print a link that signs someone in once, such as after a forgotten password."""
+    start()
+    from tenants import members
+
+    _print_link(members.get_user(email))
+
+
+def _read_password() -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass()
+    return sys.stdin.buffer.read().decode(errors="surrogateescape").removesuffix("\n").removesuffix("\r")
+
+
+def _print_link(user: "User") -> None:
+    from tenants import links
+
+    output.result((settings.PUBLIC_URL or _DEFAULT_URL) + links.link_path(links.issue_link(user)))
+    output.note(f"This link signs {user.email} in once, within {links.LIFETIME.total_seconds() / 3600:.0f} hours.")
+    if not settings.PUBLIC_URL:
+        output.note(f"If the server is not at {_DEFAULT_URL}, change the address or set HANDRAIL_PUBLIC_URL.")
