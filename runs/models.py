@@ -170,7 +170,7 @@ class Task(models.Model):
     conversation_id = models.BigIntegerField(null=True)
     root_id = models.BigIntegerField(null=True)
     work = models.TextField()
-    """As `runs.engine.effects.Work`."""
+    """As `runs.tasks.queue.Work`."""
     holder_id = models.CharField(max_length=32, null=True)
     result = models.TextField(null=True)
     """Where a task without a run leaves its outcome."""
@@ -178,6 +178,8 @@ class Task(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["tenant_id", "kind", "inserted_at"], condition=Q(holder_id=None), name="task_queue"),
+            models.Index(
+                fields=["tenant_id", "kind", "name", "inserted_at"], condition=Q(holder_id=None), name="task_queue"
+            ),
             models.Index(fields=["holder_id"], condition=Q(holder_id__isnull=False), name="task_held"),
         ]

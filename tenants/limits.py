@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from handrail.wire import MIB
+from tenants.refusals import TooLarge
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,9 @@ class Limits:
 
     def named(self, limit: str) -> str:
         return f"{self.setting(limit)}={getattr(self, limit)}"
+
+    def require(self, limit: str, what: str, text: str) -> int:
+        """The size of `text` in bytes, if the limit allows it."""
+        if (size := len(text.encode())) > getattr(self, limit):
+            raise TooLarge(f"The {what} has {size} bytes, and {self.named(limit)}.")
+        return size

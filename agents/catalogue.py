@@ -1,0 +1,50 @@
+"""The tools that a tenant's workers have declared."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from agents.config_cache import current_config
+from agents.models import CatalogueTool
+from agents.schemas import SchemaChecker
+from handrail.wire import TOOL_NAME, Tool
+from tenants import audit, hints
+from tenants.refusals import Refusal
+from tenants.roles import Actor
+
+
+def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str]) -> None:
+    """Store what a joining worker offers. Call it inside the join's transaction."""
+    names: set[str] = set()
+    for tool in tools:
+        _check(tool, reserved, names)
+        names.add(tool.name)
+    known = current_config(actor.tenant.id).tools
+    whole = (replace(tool, input_schema={"type": "object", **tool.input_schema}) for tool in tools)
+    if not (changed := [tool for tool in whole if known.get(tool.name) != tool]):
+        return
+    hints.config_changed(actor.tenant.id)
+    for tool in changed:
+        facts = {"side_effect": tool.side_effect, "idempotent": tool.idempotent}
+        CatalogueTool.objects.update_or_create(
+            tenant=actor.tenant,
+            name=tool.name,
+            defaults={"description": tool.description, "input_schema": tool.input_schema, **facts},
+        )
+        audit.record(actor, "tool.declare", f"tool:{tool.name}", **facts)
+
+
+def _check(tool: Tool, reserved: Collection[str], seen: Collection[str]) -> None:
+    if not re.fullmatch(TOOL_NAME, tool.name):
+        raise Refusal(f"The tool name {tool.name[:100]!r} must match {TOOL_NAME}, which every provider accepts.")
+    if tool.name in reserved:
+        raise Refusal(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
+    if tool.name in seen:
+        raise Refusal(f"The tool {tool.name!r} is declared twice.")
+    if tool.input_schema.get("type", "object") != "object":
+        raise Refusal(f"The input_schema of the tool {tool.name!r} must have the type 'object'.")
+    try:
+        SchemaChecker(tool.input_schema)
+    except ValueError as error:
+        raise Refusal(f"The input_schema of the tool {tool.name!r} is no valid JSON Schema: {error}") from None

@@ -1,0 +1,70 @@
+"""A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
+
+from functools import lru_cache
+
+from agents.config import AgentConfig, Config, ModelConfig
+from agents.definition import Definition
+from agents.models import Agent, AgentVersion, CatalogueTool
+from handrail.wire import Tool
+from policies.schema import Policy
+from tenants.models import Tenant, VaultModel
+
+_configs: dict[int, Config] = {}
+
+
+def config_at(tenant_id: int, version: int) -> Config:
+    """The configuration as of `version` or later."""
+    config = _configs.get(tenant_id)
+    if config is None or config.version < version:
+        config = _configs[tenant_id] = _load(tenant_id)
+    return config
+
+
+def current_config(tenant_id: int) -> Config:
+    return config_at(tenant_id, Tenant.objects.values_list("config_version", flat=True).get(id=tenant_id))
+
+
+def definition_at(agent: AgentConfig, version: int) -> Definition:
+    return agent.definition if agent.version == version else _earlier_definition(agent.id, version)
+
+
+@lru_cache(maxsize=1024)
+def _earlier_definition(agent_id: int, version: int) -> Definition:
+    return Definition.model_validate(AgentVersion.objects.get(agent_id=agent_id, number=version).definition)
+
+
+def _load(tenant_id: int) -> Config:
+    # The version is read first. A change that commits during the reads below then makes this copy stale at once.
+    tenant = Tenant.objects.get(id=tenant_id)
+    models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential"))
+    return Config(
+        tenant_id=tenant.id,
+        slug=tenant.slug,
+        version=tenant.config_version,
+        agents={
+            agent.id: AgentConfig(
+                agent.id,
+                agent.version,
+                Definition.model_validate(agent.definition),
+                Policy.model_validate(agent.policy),
+                removed=agent.removed_at is not None,
+            )
+            for agent in Agent.objects.filter(tenant=tenant)
+        },
+        models={
+            model.name: ModelConfig(
+                model.provider,
+                model.model_id,
+                model.base_url,
+                model.credential.sealed_secret if model.credential else None,
+                model.output_tokens,
+                model.script,
+            )
+            for model in models
+        },
+        default_model=next((model.name for model in models if model.is_default), None),
+        tools={
+            tool.name: Tool(tool.name, tool.description, tool.input_schema, tool.side_effect, tool.idempotent)
+            for tool in CatalogueTool.objects.filter(tenant=tenant).order_by("name")
+        },
+    )

@@ -1,0 +1,92 @@
+"""Statements that write many rows at once. They bypass the ORM, which costs more per row than the database does."""
+
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model
+
+from handrail.wire import to_json
+from tenants.clock import to_datetime
+
+Row = dict[str, Any]
+"""By column. All rows of one statement have the same columns, in the same order."""
+
+
+def on_postgres() -> bool:
+    return connection.vendor == "postgresql"
+
+
+def give_up_connection() -> None:
+    """Return this thread's connection to the pool before a wait, so that waiting requests can't drain it."""
+    if on_postgres() and not connection.in_atomic_block:
+        connection.close()
+
+
+def timestamp(ms: int) -> str:
+    """A time as both databases take it, and as Django writes it on SQLite."""
+    return to_datetime(ms).replace(tzinfo=None).isoformat(" ")
+
+
+def insert(model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
+    if rows:
+        _write(_insert_sql(model, tuple(rows[0]), skip_existing, on_postgres()), rows)
+
+
+def update(model: type[Model], rows: Sequence[Row]) -> None:
+    """Each row names itself by `id`."""
+    if rows:
+        _write(_update_sql(model, tuple(rows[0]), on_postgres()), rows)
+
+
+def query(sql: str, *values: Any) -> list[Any]:
+    """Run a statement with `%s` for each value, and return its rows."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        cursor = connection.connection.execute(sql if on_postgres() else sql.replace("%s", "?"), values)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def query_among(sql: str, values: Collection[int] | Collection[str]) -> list[Any]:
+    """Run a statement in which `IN (...)` stands for `values`, however many there are."""
+    if not values:
+        return []
+    if not on_postgres():
+        return query(sql.replace("IN (...)", "IN (SELECT value FROM json_each(%s))"), to_json(list(values)))
+    kind = "bigint" if isinstance(next(iter(values)), int) else "text"
+    # An array literal differs from JSON only in its brackets, for integers and for our own ids.
+    return query(sql.replace("IN (...)", f"= ANY(%s::{kind}[])"), "{" + to_json(list(values))[1:-1] + "}")
+
+
+def _write(sql: str, rows: Sequence[Row]) -> None:
+    if on_postgres():
+        query(sql, to_json(rows))
+    else:
+        connection.ensure_connection()
+        with connection.wrap_database_errors:
+            connection.connection.executemany(sql, rows)
+
+
+@cache
+def _insert_sql(model: type[Model], columns: tuple[str, ...], skip_existing: bool, postgres: bool) -> str:
+    names = ", ".join(f'"{column}"' for column in columns)
+    if postgres:
+        source = f"SELECT * FROM {_given(model, columns)}"
+    else:
+        source = f"VALUES ({', '.join(f':{column}' for column in columns)})"
+    return f"INSERT INTO {model._meta.db_table} ({names}) {source}{' ON CONFLICT DO NOTHING' if skip_existing else ''}"
+
+
+@cache
+def _update_sql(model: type[Model], columns: tuple[str, ...], postgres: bool) -> str:
+    table, prefix = model._meta.db_table, "given." if postgres else ":"
+    changes = ", ".join(f'"{column}" = {prefix}{column}' for column in columns if column != "id")
+    source = f" FROM {_given(model, columns)}" if postgres else ""
+    return f"UPDATE {table} SET {changes}{source} WHERE {table}.id = {prefix}id"
+
+
+def _given(model: type[Model], columns: tuple[str, ...]) -> str:
+    types = {field.column: field.rel_db_type(connection) for field in model._meta.concrete_fields}
+    declared = ", ".join(f'"{column}" {types[column]}' for column in columns)
+    return f"json_to_recordset(%s::json) AS given({declared})"

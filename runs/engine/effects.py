@@ -1,0 +1,75 @@
+"""What the engine asks the writer to do, in the same transaction as the events."""
+
+from typing import Any
+
+from handrail.wire import Value
+from runs.engine.events import AskClosed, WaitingForUser
+from runs.engine.inputs import Input, Start
+from runs.engine.prompt import Prompt
+from runs.engine.state import Call
+
+
+class ModelWork(Value, frozen=True, tag="model"):
+    agent_id: int
+    step: int
+    turn: int
+    message_count: int
+    prompt: str
+
+
+class ToolWork(Value, frozen=True, tag="tool"):
+    agent_id: int
+    arguments: dict[str, Any]
+    conversation_key: str
+    metadata: dict[str, Any]
+
+
+class StartTask(Value, frozen=True):
+    task_id: str
+    name: str
+    """Of the model or the tool."""
+    work: ModelWork | ToolWork
+
+
+class DropTask(Value, frozen=True):
+    """Remove the task, and stop it if a worker still has it."""
+
+    task_id: str
+
+
+class KeepPrompt(Value, frozen=True):
+    prompt: Prompt
+
+
+class OpenAsk(Value, frozen=True):
+    asked: WaitingForUser
+    call: Call
+
+
+class CloseAsk(Value, frozen=True):
+    closed: AskClosed
+    answer: str | None = None
+    on_behalf_of: str | None = None
+
+
+class Launch(Value, frozen=True):
+    """Create a child conversation and start its run."""
+
+    child_id: int
+    agent_id: int
+    start: Start
+
+
+class Send(Value, frozen=True):
+    conversation_id: int
+    input: Input
+
+
+class Audit(Value, frozen=True):
+    actor: str
+    action: str
+    target: str
+    details: dict[str, Any]
+
+
+Effect = StartTask | DropTask | KeepPrompt | OpenAsk | CloseAsk | Launch | Send | Audit

@@ -1,0 +1,171 @@
+"""What happened in a run. Events hold everything that `apply` needs, and are stored for good.
+
+A class's name, in snake case, is its `event_type`. Stored events must stay readable: add fields with defaults, and
+raise VERSION with a conversion in `runs.event_log` for anything else.
+"""
+
+import re
+from typing import Literal
+
+from handrail.wire import AssistantMessage, ToolMessage, Usage, UserMessage, Value
+from policies.delegation import Reason
+from runs.engine.state import AskKind, Origin, Place
+
+VERSION = 1
+
+AskOutcome = Literal["answered", "approved", "denied", "expired", "cancelled", "superseded"]
+LossCause = Literal["worker", "node", "unsent"]
+FailureReason = Literal["model_error", "max_steps", "limit", "task_lost", "agent_removed", "internal_error"]
+
+
+class Event(Value, frozen=True):
+    pass
+
+
+class RunStarted(Event, frozen=True):
+    origin: Origin
+    message: UserMessage
+    place: Place
+
+
+class LlmRequest(Event, frozen=True):
+    step: int
+    turn: int
+    model: str
+    message_count: int
+    prompt: str
+
+
+class LlmResponse(Event, frozen=True):
+    step: int
+    message: AssistantMessage
+    place: Place
+    finish_reason: str
+    usage: Usage
+    response_id: str | None = None
+
+
+class Retry(Event, frozen=True):
+    error: str
+    attempt: int
+    delay_ms: int
+    until: int
+
+
+class ToolCall(Event, frozen=True):
+    """Its arguments are in the model's message of that turn."""
+
+    tool_call_id: str
+    name: str
+    turn: int
+    sent: bool = False
+    """Its first attempt went to the workers' queue at once."""
+    repeatable: bool = False
+
+
+class TaskSent(Event, frozen=True):
+    """A later attempt at a tool call or, with no id, at the model call."""
+
+    tool_call_id: str | None
+    attempt: int
+
+
+class TaskLost(Event, frozen=True):
+    tool_call_id: str | None
+    attempt: int
+    cause: LossCause
+
+
+class ToolResult(Event, frozen=True):
+    message: ToolMessage
+    place: Place
+
+
+class ToolDuplicate(Event, frozen=True):
+    """A result for a call that already had one. It changes nothing."""
+
+    tool_call_id: str
+    attempt: int
+    content: str
+    is_error: bool
+
+
+class WaitingForUser(Event, frozen=True):
+    tool_call_id: str
+    ask_id: int
+    kind: AskKind
+    question: str
+    choices: tuple[str, ...] | None = None
+    until: int | None = None
+
+
+class AskClosed(Event, frozen=True):
+    tool_call_id: str
+    ask_id: int
+    outcome: AskOutcome
+    by: str | None = None
+
+
+class WaitingForTimer(Event, frozen=True):
+    tool_call_id: str
+    seconds: float
+    until: int
+    reason: str | None = None
+
+
+class SubagentLaunchAllowed(Event, frozen=True):
+    tool_call_id: str
+    target_agent_name: str
+
+
+class SubagentLaunchDenied(Event, frozen=True):
+    tool_call_id: str
+    target_agent_name: str
+    reason: Reason
+
+
+class SubagentListAllowed(Event, frozen=True):
+    tool_call_id: str
+
+
+class SubagentListDenied(Event, frozen=True):
+    tool_call_id: str
+    reason: Reason
+
+
+class SubagentLaunched(Event, frozen=True):
+    tool_call_id: str
+    child_agent_name: str
+    child_id: int
+    child_run_id: int
+    name: str
+
+
+class SubagentWaiting(Event, frozen=True):
+    """The child began, or ceased, to wait for a person."""
+
+    tool_call_id: str
+    child_run_id: int
+    waiting: bool
+
+
+class CancelRequested(Event, frozen=True):
+    by: str
+    force: bool
+
+
+class RunCompleted(Event, frozen=True):
+    output: str
+
+
+class RunFailed(Event, frozen=True):
+    error: str
+    reason: FailureReason
+
+
+class RunCancelled(Event, frozen=True):
+    error: str
+
+
+TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in Event.__subclasses__()}
+CLASS_OF = {name: cls for cls, name in TYPE_OF.items()}

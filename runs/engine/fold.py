@@ -1,0 +1,92 @@
+"""`apply`: how each event changes the state. Nothing else does."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+from msgspec.structs import replace
+
+from runs.engine import events as e
+from runs.engine.state import Call, OnAsk, OnChild, OnTask, OnTimer, Request, Run, State
+
+
+def fold(state: State, events: Iterable[e.Event]) -> State:
+    return reduce(apply, events, state)
+
+
+def apply(state: State, event: e.Event) -> State:
+    if isinstance(event, e.RunStarted):
+        return replace(state, run=Run(event.origin), message_count=state.message_count + 1)
+    run = state.run
+    assert run, "a conversation begins with a run"
+    match event:
+        case e.LlmRequest():
+            run = replace(run, step=event.step, request=Request(event.prompt))
+            return replace(state, run=run, turn=event.turn + 1)
+        case e.LlmResponse(message=message, usage=usage):
+            run = replace(
+                run,
+                request=None,
+                error=None,
+                calls=tuple(Call(call.id, at, call.name, call.arguments) for at, call in enumerate(message.tool_calls)),
+                input_tokens=run.input_tokens + usage.input_tokens,
+                output_tokens=run.output_tokens + usage.output_tokens,
+            )
+            count = state.call_count + len(run.calls)
+            return replace(state, run=run, message_count=state.message_count + 1, call_count=count)
+        case e.ToolResult(message=result):
+            run = replace(run, calls=tuple(call for call in run.calls if call.id != result.tool_call_id))
+            return replace(state, run=run, message_count=state.message_count + 1)
+    return replace(state, run=_apply_to_run(run, event))
+
+
+def _apply_to_run(run: Run, event: e.Event) -> Run:
+    match event:
+        case e.ToolCall(sent=True):
+            return _with_call(run, event.tool_call_id, on=OnTask(), attempt=1, repeatable=event.repeatable)
+        case e.Retry():
+            assert run.request
+            run = _with_request(run, failures=run.request.failures + 1, retry_at=event.until)
+            return replace(run, error=event.error, retry_count=run.retry_count + 1)
+        case e.TaskSent(tool_call_id=None):
+            return _with_request(run, attempt=event.attempt, retry_at=None)
+        case e.TaskSent(tool_call_id=str(call_id)):
+            return _with_call(run, call_id, on=OnTask(), attempt=event.attempt)
+        case e.TaskLost(tool_call_id=None):
+            assert run.request
+            return _with_request(run, losses=run.request.losses + (event.cause == "worker"))
+        case e.TaskLost(tool_call_id=str(call_id)):
+            call = run.call(call_id)
+            assert call
+            return _with_call(run, call_id, on=None, losses=call.losses + (event.cause == "worker"))
+        case e.WaitingForUser():
+            return _with_call(run, event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
+        case e.AskClosed():
+            return _with_call(run, event.tool_call_id, on=None)
+        case e.WaitingForTimer():
+            return _with_call(run, event.tool_call_id, on=OnTimer(event.until))
+        case e.SubagentLaunched():
+            return _with_call(run, event.tool_call_id, on=OnChild(event.child_id, event.child_run_id, event.name))
+        case e.SubagentWaiting():
+            call = run.call(event.tool_call_id)
+            assert call
+            assert isinstance(call.on, OnChild)
+            return _with_call(run, call.id, on=replace(call.on, parked=event.waiting))
+        case e.CancelRequested():
+            return replace(run, cancelled_by=event.by)
+        case e.RunCompleted():
+            return replace(run, ending="completed", request=None)
+        case e.RunFailed():
+            return replace(run, ending="failed", request=None, error=event.error)
+        case e.RunCancelled():
+            return replace(run, ending="cancelled", request=None, error=event.error)
+    return run
+
+
+def _with_call(run: Run, call_id: str, **changes: Any) -> Run:
+    return replace(run, calls=tuple(replace(call, **changes) if call.id == call_id else call for call in run.calls))
+
+
+def _with_request(run: Run, **changes: Any) -> Run:
+    assert run.request
+    return replace(run, request=replace(run.request, **changes))

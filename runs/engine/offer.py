@@ -1,0 +1,32 @@
+"""Which prompt and tools a run is offered."""
+
+from handrail.wire import OfferedTool
+from runs.engine.prompt import Prompt
+from runs.engine.tools.registry import BUILTINS
+from runs.engine.transition import Transition
+
+
+def prompt_for(t: Transition) -> Prompt:
+    origin, memo = t.run.origin, t.world.config.memo
+    key = (Prompt, t.state.agent_id, origin.agent_version, origin.ancestors)
+    prompt: Prompt | None = memo.get(key)
+    if prompt is None:
+        prompt = memo[key] = _compose(t)
+    return prompt
+
+
+def _compose(t: Transition) -> Prompt:
+    definition = t.definition
+    reworded = definition.tool_descriptions
+    tools = [
+        OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
+        for name, builtin in BUILTINS.items()
+        if definition.wants_tool(name, side_effect=False) and builtin.is_offered(t)
+    ]
+    tools += [
+        OfferedTool(name, reworded.get(name, tool.description), tool.input_schema)
+        for name, tool in t.world.config.tools.items()
+        if definition.wants_tool(name, side_effect=tool.side_effect)
+    ]
+    settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
+    return Prompt(definition.system_prompt, tuple(tools), definition.model_settings.max_tokens, settings)

@@ -1,0 +1,40 @@
+"""Which failures of a model call are worth another attempt, and after how long."""
+
+import re
+
+from agents.definition import Retry
+from handrail.wire import Failure
+
+MAX_LOSSES = 5
+"""A task that has taken this many workers with it is likely the cause, and fails."""
+
+_LONGEST_RETRY_AFTER = 86_400
+
+# Workers built on LiteLLM report a failure as text alone, which begins with the name of its exception.
+_STATUS_OF_EXCEPTION = {
+    "RateLimitError": 429,
+    "InternalServerError": 500,
+    "BadGatewayError": 502,
+    "ServiceUnavailableError": 503,
+}
+_EXCEPTION = re.compile(r"(?:litellm\.)?(\w+)")
+
+
+def is_transient(failure: Failure, rules: Retry) -> bool:
+    kind, status = failure.error_type, failure.http_status
+    if kind is None and status is None and (match := _EXCEPTION.match(failure.error)):
+        if match[1] in ("APIConnectionError", "Timeout"):
+            return True
+        status = _STATUS_OF_EXCEPTION.get(match[1])
+    if kind not in (None, "http"):
+        return kind in ("transport", "timeout", "empty")
+    if status is None:
+        return False
+    return status in rules.on_status if rules.on_status is not None else status in (408, 429) or status >= 500
+
+
+def delay_ms(failure: Failure, rules: Retry, earlier_failures: int, jitter: float) -> int:
+    seconds = min(rules.initial_delay * rules.multiplier**earlier_failures, rules.max_delay)
+    if rules.jitter:
+        seconds *= jitter
+    return round(max(seconds, min(failure.retry_after or 0, _LONGEST_RETRY_AFTER)) * 1000)

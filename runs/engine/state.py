@@ -1,0 +1,185 @@
+"""The folded state of one conversation and its latest run. It is small: the transcript is never part of it."""
+
+from typing import Any, Literal
+
+from handrail.wire import Value
+
+Ending = Literal["completed", "failed", "cancelled"]
+Activity = Literal["cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred"]
+AskKind = Literal["question", "lost_call"]
+
+STATUS_OF_STATE: dict[str, str] = {
+    "cancelling": "running",
+    "running": "running",
+    "retrying": "running",
+    "sleeping": "running",
+    "awaiting_children": "running",
+    "waiting": "waiting",
+    "deferred": "waiting",
+    "completed": "completed",
+    "failed": "failed",
+    "cancelled": "failed",
+}
+"""The coarse status of each state, for clients that poll."""
+
+ENDINGS = ("completed", "failed", "cancelled")
+LIVE_STATES = tuple(state for state in STATUS_OF_STATE if state not in ENDINGS)
+
+_FIRST_USER_SLOT = 1_000_000
+
+
+class Place(Value, frozen=True):
+    """Where a message stands in the transcript, fixed when it arrives.
+
+    `turn` counts the model requests made before then, so request N reads the turns up to N. Within a turn the model's
+    reply has slot 0, results follow in the order of their calls, and what people wrote comes last. So nothing lands
+    between a call and its result, in whichever order they arrive.
+    """
+
+    turn: int
+    slot: int
+
+
+class OnTask(Value, frozen=True, tag="task"):
+    pass
+
+
+class OnTimer(Value, frozen=True, tag="timer"):
+    until: int
+
+
+class OnAsk(Value, frozen=True, tag="ask"):
+    ask_id: int
+    kind: AskKind
+    choices: tuple[str, ...] | None = None
+    until: int | None = None
+
+
+class OnChild(Value, frozen=True, tag="child"):
+    child_id: int
+    run_id: int
+    name: str
+    parked: bool = False
+    """The child can't move until a person does."""
+
+
+class Call(Value, frozen=True):
+    """A tool call that has no result yet."""
+
+    id: str
+    position: int
+    name: str
+    arguments: dict[str, Any]
+    on: OnTask | OnTimer | OnAsk | OnChild | None = None
+    attempt: int = 0
+    losses: int = 0
+    repeatable: bool = False
+
+
+class Request(Value, frozen=True):
+    """A model call that has no reply yet."""
+
+    prompt: str
+    attempt: int = 1
+    failures: int = 0
+    losses: int = 0
+    retry_at: int | None = None
+
+
+class Parent(Value, frozen=True):
+    conversation_id: int
+    call_id: str
+
+
+class Origin(Value, frozen=True):
+    """What is fixed when a run starts."""
+
+    run_id: int
+    agent_version: int
+    name: str
+    model: str
+    conversation_key: str
+    """The root conversation's."""
+    secret: str
+    """Signs the run's task ids, and never leaves the server."""
+    metadata: dict[str, Any] = {}
+    parent: Parent | None = None
+    lineage: tuple[int, ...] = ()
+    """The runs above this one, root first."""
+    ancestors: tuple[int, ...] = ()
+    """Their agents."""
+
+    @property
+    def root_run_id(self) -> int:
+        return self.lineage[0] if self.lineage else self.run_id
+
+
+class Run(Value, frozen=True):
+    origin: Origin
+    step: int = 0
+    request: Request | None = None
+    calls: tuple[Call, ...] = ()
+    cancelled_by: str | None = None
+    ending: Ending | None = None
+    error: str | None = None
+    retry_count: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def id(self) -> int:
+        return self.origin.run_id
+
+    def call(self, call_id: str) -> Call | None:
+        return next((call for call in self.calls if call.id == call_id), None)
+
+    @property
+    def state(self) -> Activity | Ending:
+        if self.ending:
+            return self.ending
+        if self.cancelled_by is not None:
+            return "cancelling"
+        if self.request:
+            return "running" if self.request.retry_at is None else "retrying"
+        waits = {type(call.on) for call in self.calls}
+        if OnTask in waits:
+            return "running"
+        if OnTimer in waits:
+            return "sleeping"
+        if any(isinstance(call.on, OnChild) and not call.on.parked for call in self.calls):
+            return "awaiting_children"
+        if OnAsk in waits:
+            return "waiting"
+        return "deferred" if OnChild in waits else "running"
+
+    @property
+    def parked(self) -> bool:
+        return STATUS_OF_STATE[self.state] == "waiting"
+
+    @property
+    def wake_at(self) -> int | None:
+        times = [call.on.until for call in self.calls if isinstance(call.on, OnTimer | OnAsk)]
+        times.append(self.request.retry_at if self.request else None)
+        return min((time for time in times if time is not None), default=None)
+
+
+class State(Value, frozen=True):
+    id: int
+    agent_id: int
+    turn: int = 0
+    message_count: int = 0
+    call_count: int = 0
+    run: Run | None = None
+
+    @property
+    def live_run(self) -> Run | None:
+        return self.run if self.run and not self.run.ending else None
+
+    def place_for_reply(self) -> Place:
+        return Place(self.turn, 0)
+
+    def place_for_result(self, call: Call) -> Place:
+        return Place(self.turn, 1 + call.position)
+
+    def place_for_input(self) -> Place:
+        return Place(self.turn, _FIRST_USER_SLOT + self.message_count)

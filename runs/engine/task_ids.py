@@ -1,0 +1,66 @@
+"""A task's id says which attempt at which call it is, so that even a very late result finds its run.
+
+The signature is the id's random part: run ids repeat after a restore, but the secrets of runs don't. It also keeps a
+worker from answering a task that it was never sent.
+"""
+
+import hashlib
+import re
+
+from handrail.wire import Value
+from runs.engine.state import Call, OnTask, Origin, Run
+
+_FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
+_STEP = "step"
+
+
+class TaskId(Value, frozen=True):
+    run_id: int
+    subject: str
+    """A tool call's id, or `stepN` for the model call of step N."""
+    signature: str
+    attempt: int
+
+    @classmethod
+    def of(cls, run: Run, call: Call | None = None) -> "TaskId":
+        """The current attempt at a tool call or, with none, at the run's model call."""
+        if call:
+            return cls._signed(run.origin, call.id, call.attempt)
+        assert run.request, "there is no model call"
+        return cls._signed(run.origin, f"{_STEP}{run.step}", run.request.attempt)
+
+    @classmethod
+    def parse(cls, text: str) -> "TaskId | None":
+        match = _FORM.fullmatch(text)
+        return cls(int(match[1]), match[2], match[3], int(match[4])) if match else None
+
+    @classmethod
+    def _signed(cls, origin: Origin, subject: str, attempt: int) -> "TaskId":
+        return cls(origin.run_id, subject, _sign(origin.secret, subject), attempt)
+
+    @property
+    def is_model_call(self) -> bool:
+        return self.subject.startswith(_STEP)
+
+    @property
+    def key(self) -> str:
+        """The idempotency key, which all attempts at a call share."""
+        return f"{self.run_id}-{self.subject}-{self.signature}"
+
+    def signed_with(self, secret: str) -> bool:
+        return self.signature == _sign(secret, self.subject)
+
+    def __str__(self) -> str:
+        return f"{self.key}-{self.attempt}"
+
+
+def open_tasks(run: Run) -> list[TaskId]:
+    """Exactly these have a row in the queue."""
+    tasks = [TaskId.of(run, call) for call in run.calls if isinstance(call.on, OnTask)]
+    if run.request and run.request.retry_at is None:
+        tasks.append(TaskId.of(run))
+    return tasks
+
+
+def _sign(secret: str, subject: str) -> str:
+    return hashlib.blake2b(subject.encode(), key=secret.encode(), digest_size=8).hexdigest()

@@ -1,0 +1,33 @@
+"""`wait`."""
+
+from typing import Any
+
+from runs.engine.events import WaitingForTimer
+from runs.engine.state import Call, OnTimer
+from runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, Builtin, parameters
+from runs.engine.transition import Transition
+
+
+def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    seconds = float(arguments["seconds"])
+    t.record(WaitingForTimer(call.id, seconds, t.world.now + round(seconds * 1000), arguments.get("reason")))
+
+
+def end_due_waits(t: Transition) -> None:
+    for call in t.run.calls:
+        if isinstance(call.on, OnTimer) and call.on.until <= t.world.now:
+            t.give_result(call, f"Waited {call.arguments['seconds']} seconds.")
+
+
+WAIT = Builtin(
+    name="wait",
+    description=(
+        "Pause for a number of seconds, then go on. Use it when something outside needs time, or to act later. "
+        "Don't use it to wait for a person or a sub-agent: those calls wait by themselves."
+    ),
+    parameters=parameters(
+        {"seconds": {"type": "number", "minimum": 0, "maximum": LONGEST_WAIT_SECONDS}},
+        {"reason": {"type": "string", "description": "Shown to the people who watch this run."}},
+    ),
+    call=_wait,
+)

@@ -1,0 +1,95 @@
+"""One input's way through one conversation: the events and effects so far, and the state that they have led to."""
+
+from typing import Any
+
+from agents.config import AgentConfig
+from agents.definition import Definition
+from handrail.wire import ToolMessage
+from policies.delegation import Standing
+from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk
+from runs.engine.events import AskClosed, AskOutcome, Event, ToolResult, WaitingForUser
+from runs.engine.fold import apply
+from runs.engine.state import AskKind, Call, OnAsk, OnTask, Run, State
+from runs.engine.task_ids import TaskId
+from runs.engine.world import World
+
+
+class Transition:
+    def __init__(self, state: State, world: World) -> None:
+        self.state = state
+        self.world = world
+        self.events: list[tuple[int, Event]] = []
+        """Each with the run whose log it joins."""
+        self.effects: list[Effect] = []
+
+    @property
+    def run(self) -> Run:
+        assert self.state.run
+        return self.state.run
+
+    @property
+    def agent(self) -> AgentConfig:
+        return self.world.config.agents[self.state.agent_id]
+
+    @property
+    def definition(self) -> Definition:
+        return self.world.definition(self.state.agent_id, self.run.origin.agent_version)
+
+    @property
+    def standing(self) -> Standing:
+        agents = self.world.config.agents
+        return Standing(self.agent.policy, tuple(agents[above].policy for above in self.run.origin.ancestors))
+
+    def record(self, event: Event) -> None:
+        self.state = apply(self.state, event)
+        self.events.append((self.run.id, event))
+
+    def audit(self, action: str, target: str, **details: Any) -> None:
+        self.effects.append(Audit(f"agent:{self.agent.name}", action, target, {"run_id": self.run.id, **details}))
+
+    def current(self, call: Call) -> Call:
+        """The call as the events so far have left it."""
+        current = self.run.call(call.id)
+        assert current
+        return current
+
+    def give_result(self, call: Call, content: str, *, is_error: bool = False, cut: bool = True) -> None:
+        """Close a call, and with it the task or the ask that it waited on."""
+        if isinstance(call.on, OnTask):
+            self.effects.append(DropTask(str(TaskId.of(self.run, call))))
+        elif isinstance(call.on, OnAsk):
+            self.close_ask(call, "cancelled")
+        message = ToolMessage(call.id, call.name, self.bounded(content) if cut else content, is_error)
+        self.record(ToolResult(message, self.state.place_for_result(call)))
+
+    def give_error(self, call: Call, cause: str) -> None:
+        # Some workers hide `is_error` from the model, so the text says it too.
+        self.give_result(call, f"Error: {cause}", is_error=True)
+
+    def bounded(self, result: str) -> str:
+        limits = self.world.limits
+        if len(result) * 4 <= limits.result_bytes or len(encoded := result.encode()) <= limits.result_bytes:
+            return result
+        kept = encoded[: limits.result_bytes].decode(errors="ignore")
+        return f"{kept}\n[Cut here: the result had {len(encoded)} bytes, and {limits.named('result_bytes')}.]"
+
+    def open_ask(
+        self, call: Call, kind: AskKind, question: str, choices: tuple[str, ...] | None = None, until: int | None = None
+    ) -> None:
+        asked = WaitingForUser(call.id, self.world.new_id("ask"), kind, question, choices, until)
+        self.record(asked)
+        self.effects.append(OpenAsk(asked, call))
+
+    def close_ask(
+        self,
+        call: Call,
+        outcome: AskOutcome,
+        by: str | None = None,
+        answer: str | None = None,
+        on_behalf_of: str | None = None,
+    ) -> Call:
+        assert isinstance(call.on, OnAsk)
+        closed = AskClosed(call.id, call.on.ask_id, outcome, by or self.run.cancelled_by)
+        self.record(closed)
+        self.effects.append(CloseAsk(closed, answer, on_behalf_of))
+        return self.current(call)

@@ -1,0 +1,36 @@
+"""Events as rows, and back."""
+
+from typing import Any
+
+import msgspec
+
+from handrail.wire import to_json
+from runs import models
+from runs.bulk import Row
+from runs.engine import events
+
+
+def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int, at: str) -> Row:
+    data = msgspec.structs.asdict(event)
+    message, place = data.pop("message", None), data.pop("place", None)
+    return {
+        "run_id": run_id,
+        "sequence": sequence,
+        "conversation_id": conversation_id,
+        "inserted_at": at,
+        "turn": place.turn if place else None,
+        "slot": place.slot if place else None,
+        "version": events.VERSION,
+        "type": events.TYPE_OF[type(event)],
+        "data": to_json(data),
+        "message": to_json(message) if message else None,
+    }
+
+
+def from_row(row: models.Event) -> events.Event:
+    if row.version > events.VERSION:
+        raise ValueError(f"event {row.sequence} of run {row.run_id} was written by a newer Handrail")
+    data: dict[str, Any] = msgspec.json.decode(row.data)
+    if row.message is not None:
+        data |= {"message": msgspec.json.decode(row.message), "place": {"turn": row.turn, "slot": row.slot}}
+    return msgspec.convert(data, events.CLASS_OF[row.type])

@@ -1,0 +1,98 @@
+"""A run's events and a conversation's messages, as people and programs read them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+
+from runs.models import Event, Run
+from runs.requests import stored_prompt
+from tenants.clock import to_datetime
+
+_EVENTS_PER_RUN = 100_000_000
+_FROM_WORKERS = ("llm_response", "tool_duplicate")
+_FROM_PEOPLE = ("ask_closed", "cancel_requested")
+
+
+@dataclass(frozen=True)
+class ShownEvent:
+    id: int
+    sequence: int
+    event_type: str
+    source: str
+    payload: dict[str, Any]
+    inserted_at: datetime
+
+
+def list_events(run: Run, after: int = 0) -> QuerySet[Event]:
+    return Event.objects.filter(run_id=run.id, sequence__gt=after).order_by("sequence")
+
+
+def show_events(run: Run, rows: Iterable[Event]) -> list[ShownEvent]:
+    """Put back what is stored only once: messages, arguments and the names of the tools offered."""
+    events = [(row, msgspec.json.decode(row.data)) for row in rows]
+    turns = [data["turn"] for row, data in events if row.type == "tool_call"]
+    arguments = _arguments(run.conversation_id, min(turns), max(turns)) if turns else {}
+    return [
+        ShownEvent(
+            run.id * _EVENTS_PER_RUN + row.sequence,
+            row.sequence,
+            row.type,
+            _source(row.type, data),
+            _payload(run, row, data, arguments),
+            row.inserted_at,
+        )
+        for row, data in events
+    ]
+
+
+def list_messages(conversation_id: int) -> QuerySet[Event]:
+    """The events that hold the transcript, in the order in which a model reads it."""
+    return Event.objects.filter(conversation_id=conversation_id, turn__isnull=False).order_by("turn", "slot")
+
+
+def show_message(row: Event) -> dict[str, Any]:
+    assert row.message is not None
+    message = msgspec.json.decode(row.message)
+    return {key: value for key, value in message.items() if key not in ("provider_part", "provider_model")}
+
+
+def _arguments(conversation_id: int, first_turn: int, last_turn: int) -> dict[str, Any]:
+    replies = list_messages(conversation_id).filter(turn__range=(first_turn, last_turn), slot=0)
+    return {call["id"]: call["arguments"] for row in replies for call in show_message(row).get("tool_calls", ())}
+
+
+def _source(event_type: str, data: dict[str, Any]) -> str:
+    if event_type in _FROM_PEOPLE and data["by"]:
+        return "user"
+    return "worker" if event_type in _FROM_WORKERS else "system"
+
+
+def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    match row.type:
+        case "run_started":
+            facts = {"agent_version": run.agent_version, "model": run.model, "parent_run_id": run.parent_run_id}
+            return {"content": show_message(row)["content"], **facts}
+        case "llm_request":
+            tools = list(stored_prompt(run.tenant_id, data["prompt"]).tools_by_name)
+            return {
+                "step": data["step"],
+                "model": data["model"],
+                "message_count": data["message_count"],
+                "tools": tools,
+            }
+        case "llm_response":
+            message = show_message(row)
+            usage = {"input_tokens": 0, "output_tokens": 0, **data["usage"]}
+            return {**data, "content": message["content"], "tool_calls": message.get("tool_calls", []), "usage": usage}
+        case "tool_call":
+            call_id = data["tool_call_id"]
+            return {"tool_call_id": call_id, "name": data["name"], "arguments": arguments[call_id]}
+        case "tool_result":
+            message = show_message(row)
+            del message["role"]
+            return {"is_error": False, **message}
+    return {**data, "until": to_datetime(data["until"])} if data.get("until") else data

@@ -1,0 +1,145 @@
+"""Sending an agent a message, and deleting a conversation."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from django.conf import settings
+from pydantic import AfterValidator, Field
+
+from agents.models import Agent
+from handrail.wire import to_json
+from runs import access, bulk, deciding
+from runs.engine.effects import Audit
+from runs.engine.inputs import Start
+from runs.models import Ask, Conversation, Event, Run
+from runs.outlook import open_asks, waiting_for
+from runs.tasks.queue import Home
+from runs.writer.batch import Batch
+from runs.writer.commands import Command
+from runs.writer.writer import commit
+from tenants.lookup import MAX_ID
+from tenants.receipts import Ticket
+from tenants.refusals import Conflict, NotFound
+from tenants.roles import Actor, Permission
+from tenants.strict import Strict
+
+
+class EarlierMessage(Strict):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class Context(Strict):
+    messages: list[EarlierMessage] = []
+    data: Any = None
+
+
+class NewMessage(Strict):
+    content: Annotated[str, AfterValidator(deciding.not_blank)]
+    conversation_key: Annotated[str, Field(min_length=1, max_length=255)] | None = None
+    """Without one, the message begins a new conversation."""
+    context: Context | None = None
+    metadata: dict[str, Any] | None = None
+    """Hidden from models, inherited by children, and shown to tools."""
+    if_busy: Literal["reject"] | None = None
+    """A message that sets it is never taken as the answer to a question."""
+
+
+def send_message(
+    actor: Actor, agent_id: int, message: NewMessage, ticket: Ticket | None = None, trigger: str = "message"
+) -> int:
+    """The id of the run that the message began, or of the run whose question it answered."""
+    actor.require(Permission.SEND)
+    context = message.context.model_dump(exclude_defaults=True) if message.context else None
+    size = settings.LIMITS.require("message_bytes", "message", message.content + (to_json(context) if context else ""))
+    if message.metadata:
+        settings.LIMITS.require("metadata_bytes", "metadata", to_json(message.metadata))
+    command = _Send(actor, agent_id, message, context or None, trigger, size)
+    command.home = command.find_home()
+    return commit(command, ticket)
+
+
+def delete_conversation(actor: Actor, agent: Agent, key: str) -> None:
+    """Its runs go with it, and so do their children, events and asks."""
+    actor.require(Permission.OPERATE)
+    conversation = access.get_conversation(agent, key)
+    commit(_Delete(actor, Home(actor.tenant.id, conversation.id, conversation.id)))
+
+
+@dataclass
+class _Send(Command):
+    actor: Actor
+    agent_id: int
+    message: NewMessage
+    context: dict[str, Any] | None
+    trigger: str
+    size: int
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def find_home(self, batch: Batch | None = None) -> Home | None:
+        if (key := self.message.conversation_key) is None or not 0 < self.agent_id <= MAX_ID:
+            return None
+        sql = "SELECT id FROM runs_conversation WHERE agent_id = %s AND key = %s AND tenant_id = %s"
+        id = batch.rows.unwritten_conversation(self.agent_id, key) if batch else None
+        id = id or next((row[0] for row in bulk.query(sql, self.agent_id, key, self.tenant_id)), None)
+        return Home(self.tenant_id, id, id) if id else None
+
+    def run(self, batch: Batch) -> int:
+        if self.agent_id not in batch.config(self.tenant_id).agents:
+            raise NotFound("This tenant has no agent with that id.")
+        home = self.home or self.find_home(batch)
+        if home and (live := batch.state(home).live_run):
+            batch.rows.flush()
+            return self._answer(batch, live.id, live.parked)
+        key = self.message.conversation_key or f"c-{secrets.token_hex(8)}"
+        metadata = self.message.metadata or {}
+        start = Start(batch.ids.next("run"), self.message.content, key, self.trigger, self.context, metadata)
+        if home:
+            batch.deliver(home, start)
+        else:
+            batch.open_conversation(self.tenant_id, self.agent_id, start)
+        return start.run_id
+
+    def _answer(self, batch: Batch, run_id: int, parked: bool) -> int:
+        asks = open_asks([run_id])
+        if parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
+            deciding.settle(batch, self.actor, asks[0], "answered", self.message.content)
+            return run_id
+        advice = f"It waits on {deciding.enumerate_asks(asks)}" if asks else "Wait for it to end, or cancel it"
+        raise Conflict(
+            f"The conversation is busy with run {run_id}. {advice}.",
+            run_id=run_id,
+            waiting_for=waiting_for(asks[0]) if asks else None,
+        )
+
+
+@dataclass
+class _Delete(Command):
+    actor: Actor
+    home: Home
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def run(self, batch: Batch) -> int:
+        state = batch.state(self.home)
+        assert state.run
+        if state.live_run:
+            raise Conflict(f"Run {state.run.id} of this conversation is still live. Cancel it first.")
+        batch.rows.flush()
+        runs = Run.objects.filter(root_run_id__in=Run.objects.filter(conversation_id=state.id).values("id"))
+        conversations = set(runs.values_list("conversation_id", flat=True))
+        Event.objects.filter(run_id__in=runs.values("id")).delete()
+        Ask.objects.filter(run__in=runs).delete()
+        Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
+        deleted, _ = runs.delete()
+        batch.forget(conversations)
+        details = {"key": state.run.origin.conversation_key, "agent_id": state.agent_id, "runs": deleted}
+        batch.rows.audit(
+            self.tenant_id, Audit(self.actor.name, "conversation.delete", f"conversation:{state.id}", details)
+        )
+        batch.rows.touch(self.tenant_id, state.run.id)
+        return state.run.id

@@ -1,0 +1,91 @@
+"""What a run is waiting for. This is read from its tasks and asks whenever it is wanted, and never stored."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from django.db.models import Q, QuerySet
+
+from runs.engine.state import ENDINGS, STATUS_OF_STATE
+from runs.models import Ask, Run, Task
+from runs.tasks import holders, queue
+from tenants.models import VaultModel
+
+
+@dataclass(frozen=True)
+class Outlook:
+    state: str
+    status: str
+    blocked_on: str | None = None
+    waiting_for: Ask | None = None
+    """The oldest open ask at or below the run."""
+
+
+def outlooks(tenant_id: int, runs: Sequence[Run]) -> dict[int, Outlook]:
+    """By run id, with a number of queries that doesn't depend on the number of runs."""
+    live = [run for run in runs if run.state not in ENDINGS]
+    oldest: dict[int, Ask] = {}
+    for ask in open_asks({run.root_run_id for run in live}):
+        for run_id in (*ask.run.lineage, ask.run_id):
+            oldest.setdefault(run_id, ask)
+    blocks: dict[int | None, str] = {}
+    if (running := [run.id for run in live if run.state == "running"]) and (causes := _unserved(tenant_id)):
+        waiting = Task.objects.filter(tenant_id=tenant_id, holder_id=None, run_id__in=running)
+        tasks = waiting.values_list("run_id", "kind", "name")
+        blocks = {run_id: causes[kind, name] for run_id, kind, name in tasks if (kind, name) in causes}
+    return {
+        run.id: Outlook(
+            "blocked" if run.id in blocks else run.state,
+            STATUS_OF_STATE[run.state],
+            blocks.get(run.id),
+            oldest.get(run.id),
+        )
+        for run in runs
+    }
+
+
+def open_asks(root_run_ids: Collection[int]) -> list[Ask]:
+    """Oldest first."""
+    asks = Ask.objects.filter(root_run_id__in=root_run_ids, status="open")
+    return list(asks.select_related("run").defer("run__user_message", "run__context").order_by("id"))
+
+
+def open_asks_under(run: Run) -> list[Ask]:
+    return [ask for ask in open_asks([run.root_run_id]) if run.id == ask.run_id or run.id in ask.run.lineage]
+
+
+def waiting_for(ask: Ask) -> dict[str, object]:
+    """An open ask as REST shows it on a run, and in a refusal."""
+    return {
+        "ask_id": ask.id,
+        "kind": ask.kind,
+        "run_id": ask.run_id,
+        "question": ask.question,
+        "choices": ask.choices,
+        "tool_call_id": ask.tool_call_id,
+        "asked_at": ask.inserted_at,
+    }
+
+
+def blocked_tasks(tenant_id: int) -> QuerySet[Task]:
+    causes = _unserved(tenant_id)
+    of_kind = (Q(kind=kind, name__in=[name for k, name in causes if k == kind]) for kind in ("model", "tool"))
+    return Task.objects.filter(Q(*of_kind, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
+
+
+def _unserved(tenant_id: int) -> dict[tuple[str, str], str]:
+    """Why no connected worker can take them, for each kind and name of waiting task."""
+    if not (routes := queue.waiting_routes(tenant_id)):
+        return {}
+    workers = list(holders.connected(tenant_id))
+    in_vault = set(VaultModel.objects.filter(tenant=tenant_id).values_list("name", flat=True))
+    causes: dict[tuple[str, str], str] = {}
+    for _, kind, name in routes:
+        if kind == "tool":
+            if not any(name in worker.tools for worker in workers):
+                causes[kind, name] = f"No connected worker serves the tool '{name}'."
+        elif name in in_vault:
+            if not any(worker.tenant_id is None for worker in workers):
+                causes[kind, name] = f"The hosted worker, which calls the model '{name}', is not connected."
+        elif not any(worker.tenant_id and worker.serves_models for worker in workers):
+            causes[kind, name] = f"The model '{name}' is not in the vault, and no model worker is connected."
+    return causes

@@ -1,0 +1,102 @@
+"""Leases. A task belongs to a worker process, and that process has one lease, on the database's clock."""
+
+import secrets
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from handrail.wire import Join
+from runs import bulk
+from runs.models import Holder, Task
+
+Status = Holder.Status
+_LIVE = (Status.CONNECTED, Status.DROPPED)
+
+
+def _lease_end() -> Any:
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS)
+
+
+def join(tenant_id: int | None, worker: Join, socket_id: str) -> str:
+    """Take up the process's lease, or a new one if that has run out. Returns the holder's id. Needs a transaction."""
+    namesakes = Holder.objects.filter(tenant=tenant_id, worker_id=worker.worker_id, status__in=_LIVE)
+    earlier = namesakes.filter(instance_id=worker.instance_id).select_for_update().first()
+    holder_id = earlier.id if earlier and worker.instance_id else secrets.token_hex(12)
+    replaced = namesakes.exclude(id=holder_id)
+    if tenant_id is None:
+        replaced.update(status=Status.GONE)  # A node starts a hosted worker only once the last one has died.
+    else:
+        replaced.filter(status=Status.CONNECTED).update(status=Status.DROPPED, socket_id="")
+    Holder.objects.update_or_create(
+        id=holder_id,
+        defaults={
+            "tenant_id": tenant_id,
+            "worker_id": worker.worker_id,
+            "instance_id": worker.instance_id,
+            "socket_id": socket_id,
+            "serves_models": "llm" in worker.capabilities,
+            "tools": [tool.name for tool in worker.tools],
+            "status": Status.CONNECTED,
+            "expires_at": _lease_end(),
+        },
+    )
+    return holder_id
+
+
+def leave(socket_id: str, *, may_rejoin: bool) -> None:
+    status = Status.DROPPED if may_rejoin else Status.GONE
+    Holder.objects.filter(socket_id=socket_id, status=Status.CONNECTED).update(status=status, expires_at=_lease_end())
+
+
+def renew(socket_ids: Collection[str]) -> dict[str, set[str]]:
+    """Returns, for each socket that still has its lease, the ids of the tasks that it holds."""
+    if socket_ids:
+        Holder.objects.filter(socket_id__in=socket_ids, status=Status.CONNECTED).update(expires_at=_lease_end())
+    # One statement, so that no task is credited to a socket that a rejoin has just taken over from.
+    rows = bulk.query_among(
+        "SELECT h.socket_id, t.id FROM runs_holder h LEFT JOIN runs_task t ON t.holder_id = h.id "
+        "WHERE h.status = 'connected' AND h.socket_id IN (...)",
+        socket_ids,
+    )
+    held: dict[str, set[str]] = {socket_id: set() for socket_id, _ in rows}
+    for socket_id, task_id in rows:
+        if task_id:
+            held[socket_id].add(task_id)
+    return held
+
+
+def was_replaced(holder_id: str) -> bool:
+    return Holder.objects.filter(id=holder_id, socket_id="").exists()
+
+
+def strand_hosted(worker_id: str | None = None) -> None:
+    """Free at once the calls of one node's hosted worker, or of all of them, known to have ended with its node."""
+    hosted = Holder.objects.filter(tenant=None, status__in=_LIVE)
+    (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)
+
+
+def expire(*, hosted_only: bool) -> None:
+    overdue = Holder.objects.filter(Q(tenant=None) if hosted_only else Q(), status__in=_LIVE, expires_at__lt=Now())
+    if overdue.exists():
+        overdue.filter(status=Status.DROPPED).update(status=Status.GONE)
+        overdue.filter(status=Status.CONNECTED).update(status=Status.STRANDED)
+
+
+def ended() -> dict[str, bool]:
+    """The holders whose tasks are lost, and whether that is the fault of their node."""
+    live = Holder.objects.filter(status__in=_LIVE).values("id")
+    # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.
+    bereft = set(Task.objects.exclude(holder_id=None).exclude(holder_id__in=live).values_list("holder_id", flat=True))
+    statuses = dict(Holder.objects.exclude(status__in=_LIVE).values_list("id", "status"))
+    if empty := statuses.keys() - bereft:
+        Holder.objects.filter(id__in=empty).delete()
+    return {holder: statuses.get(holder) != Status.GONE for holder in bereft if holder}
+
+
+def connected(tenant_id: int) -> QuerySet[Holder]:
+    """Those that can serve the tenant, on any node."""
+    return Holder.objects.filter(Q(tenant=tenant_id) | Q(tenant=None), status=Status.CONNECTED, expires_at__gt=Now())

@@ -1,0 +1,102 @@
+"""The queue of tasks. A task that its committing node had a free worker for is written already held."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+
+from agents.config import Config
+from handrail.wire import Value, to_json
+from runs import bulk
+from runs.engine.effects import ModelWork, ToolWork
+
+
+class ProbeWork(Value, frozen=True, tag="probe"):
+    """One short call that shows whether a vault model works. It belongs to no run."""
+
+
+Work = ModelWork | ToolWork | ProbeWork
+_read_work = msgspec.json.Decoder(Work).decode
+_COLUMNS = "id, tenant_id, kind, name, work, run_id, conversation_id, root_id"
+
+
+class Route(NamedTuple):
+    """The tasks of one route can all be served by the same workers."""
+
+    tenant_id: int
+    kind: Literal["model", "tool"]
+    name: str
+
+
+class Home(NamedTuple):
+    """Where a run's inputs go: its conversation, and the root conversation that locks it."""
+
+    tenant_id: int
+    conversation_id: int
+    root_id: int
+
+
+class QueuedTask(Value, frozen=True):
+    id: str
+    route: Route
+    work: Work
+    run_id: int | None = None
+    home: Home | None = None
+
+    def to_row(self, holder_id: str | None, at: str) -> bulk.Row:
+        return {
+            "id": self.id,
+            **self.route._asdict(),
+            "work": to_json(self.work),
+            "run_id": self.run_id,
+            "conversation_id": self.home.conversation_id if self.home else None,
+            "root_id": self.home.root_id if self.home else None,
+            "holder_id": holder_id,
+            "inserted_at": at,
+        }
+
+
+class Dispatcher(Protocol):
+    """The workers of this node, as the writer sees them."""
+
+    def reserve(self, task: QueuedTask, config: Config) -> str | None:
+        """Set a slot aside, and return its holder's id; None if the task must queue."""
+
+    def committed(self, tasks: Collection[QueuedTask], dropped: Collection[str]) -> None:
+        """Send the tasks that have slots, look for workers for the rest, and stop the dropped ones."""
+
+    def rolled_back(self, tasks: Collection[QueuedTask]) -> None: ...
+
+
+def waiting_routes(tenant_id: int | None = None) -> list[Route]:
+    sql = "SELECT DISTINCT tenant_id, kind, name FROM runs_task WHERE holder_id IS NULL AND result IS NULL"
+    rows = bulk.query(sql) if tenant_id is None else bulk.query(f"{sql} AND tenant_id = %s", tenant_id)
+    return [Route(*row) for row in rows]
+
+
+def oldest_waiting(route: Route, limit: int) -> list[QueuedTask]:
+    """Locks them until the transaction ends, and passes over those that another node is taking."""
+    return _select(
+        "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s ORDER BY inserted_at "
+        f"LIMIT %s{' FOR UPDATE SKIP LOCKED' if bulk.on_postgres() else ''}",
+        *route,
+        limit,
+    )
+
+
+def held_by(holder_id: str) -> list[QueuedTask]:
+    return _select("holder_id = %s", holder_id)
+
+
+def find(task_id: str) -> QueuedTask | None:
+    return next(iter(_select("id = %s", task_id)), None)
+
+
+def _select(condition: str, *values: object) -> list[QueuedTask]:
+    rows = bulk.query(f"SELECT {_COLUMNS} FROM runs_task WHERE {condition}", *values)
+    return [
+        QueuedTask(
+            id, Route(tenant, kind, name), _read_work(work), run, Home(tenant, conversation, root) if run else None
+        )
+        for id, tenant, kind, name, work, run, conversation, root in rows
+    ]

@@ -1,0 +1,38 @@
+"""Waking conversations whose timers are due. A timer is only `Conversation.wake_at`, which the state determines."""
+
+from concurrent.futures import Future
+
+from runs.background import Background
+from runs.engine.inputs import Tick
+from runs.models import Conversation
+from runs.tasks.queue import Home
+from runs.writer.commands import Deliver
+from runs.writer.writer import Writer
+from tenants import clock, hints
+
+_POLL_SECONDS = 1.0
+_AT_ONCE = 500
+
+
+class Timers(Background):
+    def __init__(self, writer: Writer) -> None:
+        super().__init__("timers", self._fire)
+        self._writer = writer
+        self._ticking: dict[int, Future[int | None]] = {}
+
+    def hear(self, hint: hints.Hint) -> None:
+        if isinstance(hint, hints.Changed) and "timers" in hint.topics:
+            self.wake()
+
+    def _fire(self) -> float:
+        self._ticking = {id: tick for id, tick in self._ticking.items() if not tick.done()}
+        now = clock.now_ms()
+        next_up = Conversation.objects.filter(wake_at__lte=now + _POLL_SECONDS * 1000).order_by("wake_at")
+        rows = list(next_up.values_list("wake_at", "tenant_id", "id", "root_id")[:_AT_ONCE])
+        for wake_at, tenant_id, id, root_id in rows:
+            assert wake_at is not None
+            if wake_at > now:
+                return (wake_at - now) / 1000
+            if id not in self._ticking:
+                self._ticking[id] = self._writer.submit(Deliver(Home(tenant_id, id, root_id), Tick()))
+        return 0.05 if len(rows) == _AT_ONCE else _POLL_SECONDS

@@ -1,0 +1,55 @@
+"""Folding every conversation's events again, and comparing the outcome with what is stored."""
+
+from collections.abc import Iterator
+
+import msgspec
+from django.db import connection, transaction
+
+from runs import bulk, event_log
+from runs.engine.fold import apply
+from runs.engine.state import OnAsk, State
+from runs.engine.task_ids import open_tasks
+from runs.models import Ask, Conversation, Event, Run, Task
+from runs.writer.rows import summary_of
+
+
+def faults_in(conversation_id: int) -> list[str]:
+    """Safe while nodes are serving: it reads one snapshot."""
+    with transaction.atomic():
+        if bulk.on_postgres():
+            with connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if (conversation := Conversation.objects.filter(id=conversation_id).first()) is None:
+            return []
+        try:
+            return list(_compare(conversation))
+        except (ValueError, KeyError, AssertionError) as error:
+            return [f"conversation {conversation_id}: its events or state can't be read ({error!r})"]
+
+
+def _compare(conversation: Conversation) -> Iterator[str]:
+    state = State(conversation.id, conversation.agent_id)
+    runs = Run.objects.filter(conversation=conversation).order_by("id")
+    for row in runs:
+        events = list(Event.objects.filter(run_id=row.id).order_by("sequence"))
+        if [event.sequence for event in events] != list(range(1, row.last_sequence + 1)):
+            yield f"run {row.id}: its {len(events)} events are not numbered 1 to {row.last_sequence}"
+            return
+        for event in events:
+            state = apply(state, event_log.from_row(event))
+        assert state.run
+        for column, folded in summary_of(state.run).items():
+            if (stored := getattr(row, column)) != folded:
+                yield f"run {row.id}: its {column} is {stored!r}, but its events give {folded!r}"
+    where = f"conversation {conversation.id}"
+    if state != msgspec.json.decode(conversation.state, type=State):
+        yield f"{where}: its state is not what its events give"
+    assert state.run
+    if conversation.wake_at != state.run.wake_at:
+        yield f"{where}: its timer is {conversation.wake_at}, but its events give {state.run.wake_at}"
+    tasks = {str(task) for task in open_tasks(state.run)}
+    if Task.objects.filter(id__in=tasks).count() != len(tasks):
+        yield f"{where}: a task that it waits for is missing from the queue"
+    asks = {call.on.ask_id for call in state.run.calls if isinstance(call.on, OnAsk)}
+    if asks != set(Ask.objects.filter(run__in=runs, status="open").values_list("id", flat=True)):
+        yield f"{where}: its open asks are not those that it waits for"

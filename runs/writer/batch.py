@@ -1,0 +1,153 @@
+"""One transaction of the writer: the trees that it has locked, and the inputs that it feeds to the engine."""
+
+import logging
+from collections import deque
+from collections.abc import Collection
+
+import msgspec
+from django.db import Error, InterfaceError, InternalError, OperationalError
+
+from agents.config import Config
+from agents.config_cache import config_at, current_config
+from runs import bulk
+from runs.engine.decide import Decision, decide
+from runs.engine.effects import Launch, Send
+from runs.engine.inputs import Fault, Input, Start
+from runs.engine.state import State
+from runs.tasks.queue import Dispatcher, Home
+from runs.writer.commands import fault
+from runs.writer.rows import Rows
+from runs.writer.world import BatchWorld, Ids
+from tenants import clock
+from tenants.refusals import NotFound, Refusal
+
+logger = logging.getLogger(__name__)
+
+PASSING_ERRORS = (OperationalError, InterfaceError, InternalError)
+"""A deadlock, a lost connection, a full disk: no fault of the command's."""
+
+_read_state = msgspec.json.Decoder(State).decode
+
+
+class TreeBusy(Exception):
+    """Another node holds the tree's lock."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+
+class Batch:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.rows = Rows()
+        self.ids = Ids()
+        self._dispatcher = dispatcher
+        self._now = 0
+        self._locked: dict[int, bool] = {}
+        self._states: dict[int, State] = {}
+        self._worlds: dict[int, BatchWorld] = {}
+
+    def begin(self, homes: Collection[Home]) -> None:
+        self._lock({home.root_id for home in homes})
+        # Read after the locks are won, so that no tree's time runs backwards.
+        self._now = clock.now_ms()
+        self.rows.at = bulk.timestamp(self._now)
+        self._load({home.conversation_id for home in homes if self._locked[home.root_id]})
+
+    def config(self, tenant_id: int) -> Config:
+        if tenant_id not in self._worlds:
+            self._worlds[tenant_id] = BatchWorld(self._now, current_config(tenant_id), self.ids, self.rows)
+        return self._worlds[tenant_id].config
+
+    def state(self, home: Home) -> State:
+        """Locks the tree if need be. Until the batch ends, nothing else can change it."""
+        if home.root_id not in self._locked:
+            self._lock({home.root_id})
+        if not self._locked[home.root_id]:
+            if bulk.query("SELECT 1 FROM runs_conversation WHERE id = %s", home.root_id):
+                raise TreeBusy(home)
+        elif home.conversation_id not in self._states:
+            self._load({home.conversation_id})
+        if home.conversation_id not in self._states:
+            raise NotFound("The conversation has been deleted.")
+        return self._states[home.conversation_id]
+
+    def forget(self, conversation_ids: Collection[int]) -> None:
+        for conversation_id in conversation_ids:
+            self._states.pop(conversation_id, None)
+
+    def open_conversation(self, tenant_id: int, agent_id: int, start: Start) -> None:
+        """Begin a root conversation, under the key that `start` gives."""
+        self.config(tenant_id)
+        id = self.ids.next("conversation")
+        decision = decide(State(id, agent_id), start, self._worlds[tenant_id])
+        self._locked[id] = True
+        self.rows.add_conversation(home := Home(tenant_id, id, id), agent_id, start.conversation_key)
+        self._cascade(home, start, decision)
+
+    def deliver(self, home: Home, input: Input) -> None:
+        self._cascade(home, input, self._decide(home, input))
+
+    def finish(self) -> None:
+        self.rows.flush()
+        self.rows.flush_tasks(lambda task: self._dispatcher.reserve(task, self.config(task.route.tenant_id)))
+
+    def committed(self) -> None:
+        self.rows.committed()
+        self._dispatcher.committed(self.rows.tasks.values(), self.rows.dropped)
+
+    def _cascade(self, home: Home, input: Input, decision: Decision) -> None:
+        """Take a decision, then those that it causes in other conversations of the tree, first in, first out."""
+        pending: deque[tuple[Home, Input]] = deque()
+        while True:
+            self._states[home.conversation_id] = decision.state
+            self.rows.take(home, input, decision, self.config(home.tenant_id))
+            for effect in decision.effects:
+                if isinstance(effect, Launch):
+                    child = home._replace(conversation_id=effect.child_id)
+                    self._states[effect.child_id] = State(effect.child_id, effect.agent_id)
+                    self.rows.add_conversation(child, effect.agent_id, key=None)
+                    pending.append((child, effect.start))
+                elif isinstance(effect, Send):
+                    pending.append((home._replace(conversation_id=effect.conversation_id), effect.input))
+            if not pending:
+                return
+            home, input = pending.popleft()
+            try:
+                decision = self._decide(home, input)
+            except Refusal as refusal:  # Half of the cascade has been taken, so the whole batch must be undone.
+                raise RuntimeError(f"a conversation refused its relative's input: {refusal}") from refusal
+
+    def _decide(self, home: Home, input: Input) -> Decision:
+        state = self.state(home)
+        world = self._worlds[home.tenant_id]
+        try:
+            return decide(state, input, world)
+        except (Refusal, Error):
+            raise
+        except Exception as error:
+            if isinstance(input, Start | Fault):
+                raise
+            logger.exception("The engine failed in conversation %s", home.conversation_id)
+            return decide(state, fault(error), world)
+
+    def _lock(self, root_ids: set[int]) -> None:
+        won = root_ids  # On SQLite the transaction has the whole database to itself.
+        if bulk.on_postgres():
+            sql = "SELECT id FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED"
+            won = {row[0] for row in bulk.query_among(sql, root_ids)}
+        self._locked |= {root_id: root_id in won for root_id in root_ids}
+
+    def _load(self, conversation_ids: set[int]) -> None:
+        # Not part of the locking statement, whose joins would show what was there before the lock was won.
+        for id, state, run_id, last_sequence, tenant_id, config_version in bulk.query_among(
+            "SELECT c.id, c.state, c.run_id, (SELECT last_sequence FROM runs_run WHERE id = c.run_id), c.tenant_id, "
+            "(SELECT config_version FROM tenants_tenant WHERE id = c.tenant_id) "
+            "FROM runs_conversation c WHERE c.id IN (...)",
+            conversation_ids,
+        ):
+            self._states[id] = _read_state(state)
+            self.rows.sequences[run_id] = last_sequence
+            if tenant_id not in self._worlds or self._worlds[tenant_id].config.version < config_version:
+                self._worlds[tenant_id] = BatchWorld(
+                    self._now, config_at(tenant_id, config_version), self.ids, self.rows
+                )

@@ -1,0 +1,49 @@
+"""What the writer takes: something to do to one tree, under its lock."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runs.engine.inputs import Fault, Input
+from runs.tasks.queue import Home
+
+if TYPE_CHECKING:
+    from runs.writer.batch import Batch
+
+
+class Command(ABC):
+    """It may run several times, until a batch commits. To refuse, it raises before it has changed anything."""
+
+    tenant_id: int
+    home: Home | None
+    """The conversation that it concerns, if that is known beforehand."""
+    size: int = 0
+    """About how many bytes it will write."""
+
+    @abstractmethod
+    def run(self, batch: "Batch") -> int | None:
+        """Returns the id of the run that took it, for those who ask."""
+
+    def instead(self, error: Exception) -> "Command | None":
+        """What to do if the database will never take this command, so that no run hangs on it."""
+        return None
+
+
+@dataclass
+class Deliver(Command):
+    home: Home
+    input: Input
+    size: int = 0
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.home.tenant_id
+
+    def run(self, batch: "Batch") -> None:
+        batch.deliver(self.home, self.input)
+
+    def instead(self, error: Exception) -> Command | None:
+        return None if isinstance(self.input, Fault) else Deliver(self.home, fault(error))
+
+
+def fault(error: Exception) -> Fault:
+    return Fault(f"Handrail hit an internal error ({type(error).__name__}). The server's log has the details.")

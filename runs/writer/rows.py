@@ -1,0 +1,209 @@
+"""The rows that a batch's decisions amount to, gathered so that each table takes one statement."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from agents.config import Config
+from handrail.wire import to_json
+from runs import bulk, event_log, models
+from runs.bulk import Row
+from runs.engine import effects as fx
+from runs.engine import events as e
+from runs.engine.decide import Decision
+from runs.engine.inputs import Input, Start
+from runs.engine.state import Run, State
+from runs.tasks.queue import Home, QueuedTask, Route
+from tenants.hints import Changed, Topic
+from tenants.models import AuditEntry, Receipt
+
+_NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
+
+
+def summary_of(run: Run) -> Row:
+    """The columns of a run's row that repeat its state, for lists and filters."""
+    return {
+        "state": run.state,
+        "step": run.step,
+        "error": run.error,
+        "retry_count": run.retry_count,
+        "input_tokens": run.input_tokens,
+        "output_tokens": run.output_tokens,
+    }
+
+
+class Rows:
+    def __init__(self) -> None:
+        self.at = ""
+        self.sequences: dict[int, int] = {}
+        """The last event of each run."""
+        self.receipts: list[Row] = []
+        self.tasks: dict[str, QueuedTask] = {}
+        self.dropped: set[str] = set()
+        self._states: dict[int, State] = {}
+        self._runs: dict[int, Run] = {}
+        self._endings: dict[int, Row] = {}
+        self._late: set[int] = set()
+        self._new_conversations: dict[int, Row] = {}
+        self._new_runs: dict[int, Row] = {}
+        self._events: list[Row] = []
+        self._new_asks: list[Row] = []
+        self._closed_asks: list[Row] = []
+        self._audits: list[Row] = []
+        self._prompts: dict[tuple[int, str], tuple[Config, str]] = {}
+        self._topics: defaultdict[int, set[Topic]] = defaultdict(set)
+        self._trees: defaultdict[int, set[int]] = defaultdict(set)
+
+    def add_conversation(self, home: Home, agent_id: int, key: str | None) -> None:
+        row = {"tenant_id": home.tenant_id, "agent_id": agent_id, "key": key, "root_id": home.root_id}
+        self._new_conversations[home.conversation_id] = {**row, "inserted_at": self.at}
+
+    def unwritten_conversation(self, agent_id: int, key: str) -> int | None:
+        new = self._new_conversations.items()
+        return next((id for id, row in new if row["key"] == key and row["agent_id"] == agent_id), None)
+
+    def audit(self, tenant_id: int, entry: fx.Audit) -> None:
+        row = {"actor": entry.actor, "action": entry.action, "target": entry.target, "details": to_json(entry.details)}
+        self._audits.append({"tenant_id": tenant_id, **row, "inserted_at": self.at})
+
+    def touch(self, tenant_id: int, root_run_id: int) -> None:
+        self._topics[tenant_id].add("runs")
+        self._trees[tenant_id].add(root_run_id)
+
+    def take(self, home: Home, input: Input, decision: Decision, config: Config) -> None:
+        if not decision.events:
+            return
+        state, run = decision.state, decision.state.run
+        assert run
+        self._states[state.id] = state
+        self.touch(home.tenant_id, run.origin.root_run_id)
+        if isinstance(input, Start):
+            self._add_run(home, state.agent_id, run, input)
+        for run_id, event in decision.events:
+            self._add_event(home, run, run_id, event)
+        for effect in decision.effects:
+            self._add_effect(home, run, effect, config)
+
+    def flush(self) -> None:
+        """Write all but the tasks. Call it before reading rows that this batch may have changed."""
+        conversations = [self._conversation_row(state) for state in self._states.values()]
+        _save(models.Conversation, conversations, self._new_conversations)
+        _save(models.Run, [self._run_row(run) for run in self._runs.values()], self._new_runs)
+        bulk.update(models.Run, [{"id": id, "last_sequence": self.sequences[id]} for id in self._late])
+        bulk.insert(models.Event, self._events)
+        bulk.insert(models.Ask, self._new_asks)
+        bulk.update(models.Ask, self._closed_asks)
+        bulk.insert(AuditEntry, self._audits)
+        for written in (self._states, self._runs, self._late, self._new_conversations, self._new_runs):
+            written.clear()
+        self._events, self._new_asks, self._closed_asks, self._audits = [], [], [], []
+
+    def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
+        """The last statements of the batch."""
+        prompts = [
+            {"tenant_id": id, "digest": digest, "body": body} for (id, digest), (_, body) in self._prompts.items()
+        ]
+        bulk.insert(models.Prompt, prompts, skip_existing=True)
+        bulk.insert(Receipt, self.receipts)
+        bulk.query_among("DELETE FROM runs_task WHERE id IN (...)", self.dropped)
+        bulk.insert(models.Task, [task.to_row(reserve(task), self.at) for task in self.tasks.values()])
+
+    def committed(self) -> None:
+        for (_, digest), (config, _) in self._prompts.items():
+            config.memo["stored", digest] = True
+
+    def hints(self) -> Iterator[Changed]:
+        for tenant_id, topics in self._topics.items():
+            yield Changed(tenant_id, frozenset(topics), frozenset(self._trees[tenant_id]))
+
+    def _add_run(self, home: Home, agent_id: int, run: Run, start: Start) -> None:
+        origin = run.origin
+        self.sequences[run.id] = 0
+        self._new_runs[run.id] = {
+            "tenant_id": home.tenant_id,
+            "agent_id": agent_id,
+            "agent_version": origin.agent_version,
+            "conversation_id": home.conversation_id,
+            "parent_run_id": origin.lineage[-1] if origin.lineage else None,
+            "root_run_id": origin.root_run_id,
+            "lineage": to_json(origin.lineage),
+            "name": origin.name,
+            "model": origin.model,
+            "trigger_type": start.trigger,
+            "user_message": start.text,
+            "context": None if start.context is None else to_json(start.context),
+            "metadata": to_json(origin.metadata),
+            "inserted_at": self.at,
+        }
+
+    def _add_event(self, home: Home, run: Run, run_id: int, event: e.Event) -> None:
+        if isinstance(event, e.ToolDuplicate):  # It alone can follow its run's end, and it changes no other column.
+            self._late.add(run_id)
+            if run_id not in self.sequences:
+                self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
+        else:
+            self._runs[run_id] = run
+        self.sequences[run_id] += 1
+        self._events.append(event_log.to_row(event, home.conversation_id, run_id, self.sequences[run_id], self.at))
+        match event:
+            case e.RunCompleted(output=output):
+                self._endings[run_id] = _NO_ENDING | {"output": output, "ended_at": self.at}
+            case e.RunFailed(reason=reason):
+                self._endings[run_id] = _NO_ENDING | {"failure_reason": reason, "ended_at": self.at}
+            case e.RunCancelled():
+                self._endings[run_id] = _NO_ENDING | {"failure_reason": "cancelled", "ended_at": self.at}
+            case e.Retry() | e.WaitingForTimer() | e.WaitingForUser(until=int()):
+                self._topics[home.tenant_id].add("timers")
+
+    def _add_effect(self, home: Home, run: Run, effect: fx.Effect, config: Config) -> None:
+        match effect:
+            case fx.DropTask(task_id=task_id):
+                if self.tasks.pop(task_id, None) is None:
+                    self.dropped.add(task_id)
+            case fx.StartTask(work=work):
+                route = Route(home.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
+                self.tasks[effect.task_id] = QueuedTask(effect.task_id, route, work, run.id, home)
+            case fx.KeepPrompt(prompt=prompt) if ("stored", prompt.digest) not in config.memo:
+                self._prompts[home.tenant_id, prompt.digest] = (config, prompt.body)
+            case fx.OpenAsk():
+                self._new_asks.append(self._ask_row(home, run, effect))
+                self._topics[home.tenant_id].add("asks")
+            case fx.CloseAsk(closed=closed):
+                decided = {"decided_by": closed.by, "on_behalf_of": effect.on_behalf_of, "decided_at": self.at}
+                self._closed_asks.append(
+                    {"id": closed.ask_id, "status": closed.outcome, "answer": effect.answer, **decided}
+                )
+                self._topics[home.tenant_id].add("asks")
+            case fx.Audit():
+                self.audit(home.tenant_id, effect)
+
+    def _ask_row(self, home: Home, run: Run, effect: fx.OpenAsk) -> Row:
+        asked, about_call = effect.asked, effect.asked.kind != "question"
+        return {
+            "id": asked.ask_id,
+            "tenant_id": home.tenant_id,
+            "run_id": run.id,
+            "root_run_id": run.origin.root_run_id,
+            "kind": asked.kind,
+            "status": "open",
+            "tool_call_id": asked.tool_call_id,
+            "question": asked.question,
+            "choices": to_json(asked.choices) if asked.choices else None,
+            "tool": effect.call.name if about_call else None,
+            "arguments": to_json(effect.call.arguments) if about_call else None,
+            "expires_at": bulk.timestamp(asked.until) if asked.until else None,
+            "inserted_at": self.at,
+        }
+
+    def _conversation_row(self, state: State) -> Row:
+        assert state.run
+        row = {"id": state.id, "run_id": state.run.id, "state": to_json(state), "wake_at": state.run.wake_at}
+        return row | {"updated_at": self.at}
+
+    def _run_row(self, run: Run) -> Row:
+        row = {"id": run.id, "last_sequence": self.sequences[run.id], "updated_at": self.at}
+        return row | summary_of(run) | self._endings.get(run.id, _NO_ENDING)
+
+
+def _save(model: type[models.Conversation | models.Run], rows: list[Row], new: dict[int, Row]) -> None:
+    bulk.insert(model, [row | new[row["id"]] for row in rows if row["id"] in new])
+    bulk.update(model, [row for row in rows if row["id"] not in new])

@@ -1,0 +1,155 @@
+"""The writer's thread: take what is waiting, commit it as one, and only then tell anyone."""
+
+import logging
+import secrets
+import time
+from concurrent.futures import Future
+
+from django.conf import settings
+from django.db import IntegrityError, connection, transaction
+
+from runs import bulk
+from runs.background import Background
+from runs.tasks.queue import Dispatcher
+from runs.writer.backlog import Backlog, Job
+from runs.writer.batch import PASSING_ERRORS, Batch, TreeBusy
+from runs.writer.commands import Command
+from tenants import hints
+from tenants.models import Receipt
+from tenants.receipts import Ticket
+from tenants.refusals import Refusal, Unavailable
+
+logger = logging.getLogger(__name__)
+
+_MAX_COUNT = 256
+_MAX_BYTES = 8 * 1024 * 1024
+_PATIENCE_SECONDS = 30
+
+_running: "Writer | None" = None
+
+
+def commit(command: Command, ticket: Ticket | None = None) -> int:
+    """Have this node's writer carry out a person's or a program's command. Returns after the commit."""
+    if _running is None:
+        raise Unavailable("The server is starting or stopping. Try again in a moment.")
+    if _running.backlog.size >= settings.LIMITS.queued_inputs:
+        raise Unavailable(f"The server is overloaded ({settings.LIMITS.named('queued_inputs')}). Try again shortly.")
+    bulk.give_up_connection()
+    job = Job(command, ticket or Ticket(secrets.token_hex(16), ""), may_be_done=ticket is not None)
+    try:
+        run_id = _running.add(job).result(_PATIENCE_SECONDS)
+    except TimeoutError:
+        raise Unavailable(
+            "The database is not answering. The request may yet take effect: repeat it with an Idempotency-Key."
+        ) from None
+    assert run_id is not None
+    return run_id
+
+
+class Writer(Background):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__("writer", self._write)
+        self.backlog = Backlog()
+        self._dispatcher = dispatcher
+        self._max_count = _MAX_COUNT
+        self._pause = 0.0
+
+    def start(self) -> None:
+        global _running
+        super().start()
+        _running = self
+
+    def stop(self, seconds: float = 5) -> None:
+        global _running
+        _running = None
+        deadline = time.monotonic() + seconds
+        while self.backlog.size and time.monotonic() < deadline:
+            time.sleep(0.01)
+        super().stop(seconds)
+
+    def submit(self, command: Command) -> "Future[int | None]":
+        """For the node's own commands, which are harmless twice and never turned away."""
+        return self.add(Job(command))
+
+    def add(self, job: Job) -> "Future[int | None]":
+        self.backlog.add(job)
+        self.wake()
+        return job.future
+
+    def _write(self) -> float:
+        if jobs := self.backlog.take(self._max_count, _MAX_BYTES):
+            batch = Batch(self._dispatcher)
+            try:
+                with transaction.atomic():
+                    outcomes = self._run(batch, jobs)
+            except Exception as error:
+                self._dispatcher.rolled_back(batch.rows.tasks.values())
+                self._recover(jobs, error)
+            else:
+                self._announce(batch, jobs, outcomes)
+        return self.backlog.seconds_until_more()
+
+    def _run(self, batch: Batch, jobs: list[Job]) -> list[int | Exception | None]:
+        batch.begin([job.command.home for job in jobs if job.command.home])
+        doubtful = [job.ticket.id for job in jobs if job.ticket and job.may_be_done]
+        receipts = Receipt.objects.in_bulk(doubtful) if doubtful else {}
+        outcomes: list[int | Exception | None] = []
+        for job in jobs:
+            try:
+                outcomes.append(self._run_once(batch, job, receipts))
+            except (Refusal, TreeBusy) as reason:
+                outcomes.append(reason)
+        batch.finish()
+        return outcomes
+
+    @staticmethod
+    def _run_once(batch: Batch, job: Job, receipts: dict[str, Receipt]) -> int | None:
+        if (ticket := job.ticket) is None:
+            return job.command.run(batch)
+        if receipt := receipts.get(ticket.id):
+            ticket.require_same_body(receipt.fingerprint)
+            return int(receipt.reply)
+        run_id = job.command.run(batch)
+        fields = {"tenant_id": job.command.tenant_id, "fingerprint": ticket.fingerprint, "reply": str(run_id)}
+        batch.rows.receipts.append({"id": ticket.id, **fields, "inserted_at": batch.rows.at})
+        if job.may_be_done:
+            receipts[ticket.id] = Receipt(**fields)
+        return run_id
+
+    def _announce(self, batch: Batch, jobs: list[Job], outcomes: list[int | Exception | None]) -> None:
+        self._max_count, self._pause = min(self._max_count * 2, _MAX_COUNT), 0
+        batch.committed()
+        skipped = []
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if isinstance(outcome, TreeBusy):
+                job.command.home = outcome.home
+                skipped.append(job)
+            elif isinstance(outcome, Exception):
+                job.future.set_exception(outcome)
+            else:
+                job.future.set_result(outcome)
+        self.backlog.skip(skipped)
+        for hint in batch.rows.hints():
+            hints.send(hint)
+
+    def _recover(self, jobs: list[Job], error: Exception) -> None:
+        """Halve the batch until the command at fault stands alone. Trouble in the database itself is waited out."""
+        connection.close()
+        self._max_count = max(len(jobs) // 2, 1)
+        for job in jobs:
+            job.may_be_done = True
+        if isinstance(error, PASSING_ERRORS):
+            logger.warning("The database failed a commit, which will be tried again: %s", error)
+            time.sleep(self._pause)
+            self._pause = min(self._pause * 2 + 0.02, 1)
+        elif len(jobs) == 1:
+            (job,) = jobs
+            job.failures += 1
+            # Another node may have just taken the same conversation key or ticket. The next try will find it.
+            if not isinstance(error, IntegrityError) or job.failures > 2:
+                logger.error("A command could not be stored", exc_info=error)
+                if (substitute := job.command.instead(error)) is None:
+                    job.future.set_exception(error)
+                    return
+                job.command = substitute
+        self.backlog.put_back(jobs)
