@@ -1,0 +1,33 @@
+import pytest
+
+from agents.definition import Definition
+from agents.written import read_agent
+from tenants.refusals import Invalid
+
+
+@pytest.mark.parametrize(
+    ("data", "field", "advice"),
+    [
+        ({"polcy": {}}, "polcy", "Did you mean 'policy'?"),
+        ({"model_settings": {"temprature": 1}}, "model_settings.temprature", "Did you mean 'temperature'?"),
+        ({"policy": {"subagents": {"mode": "allow_list"}}}, "policy.subagents.mode", "Did you mean 'allowlist'?"),
+        ({"tools": ["@readonly"]}, "tools.0", "Did you mean '@read_only'?"),
+        ({"max_steps": "5"}, "max_steps", "valid integer"),
+        ({"max_steps": True}, "max_steps", "valid integer"),
+        ({"retry": []}, "retry", "should be an object"),
+        ({"name": "two\nlines"}, "name", "printable"),
+    ],
+)
+def test_a_mistake_is_named_with_the_way_out(data, field, advice):
+    with pytest.raises(Invalid) as refusal:
+        read_agent({"name": "support", **data})
+
+    assert advice in refusal.value.fields[field][0]
+
+
+def test_tools_are_chosen_by_pattern_or_group():
+    definition = Definition(name="support", tools=["refund_*", "@read_only"])
+
+    assert definition.wants_tool("refund_order", side_effect=True)
+    assert definition.wants_tool("search", side_effect=False)
+    assert not definition.wants_tool("send_email", side_effect=True)

@@ -1,0 +1,70 @@
+import pytest
+
+from tenants import keys, receipts
+from tenants.models import Receipt
+from tests.dashboard.api.conftest import Bearer
+from tests.dashboard.api.test_access import routes
+from tests.tenants.together import together
+
+ONCE = {"Idempotency-Key": "order-17"}
+
+
+@routes(lambda method, path: method == "POST")
+def test_a_repeat_gets_the_first_reply_and_does_nothing(api, stored, method, path, body, allowed):
+    first = api("POST", path, body, ONCE)
+    before = stored()
+
+    repeat = api("POST", path, dict(reversed(body.items())), ONCE)
+
+    assert (first.status_code, repeat.status_code, repeat.content) == (201, 201, first.content)
+    assert stored() == before
+
+
+def test_simultaneous_repeats_act_once(admin, api):
+    replies = together(*[lambda: api("POST", "/keys", {"name": "ci", "role": "client"}, ONCE)] * 5)
+
+    assert {(reply.status_code, reply.content) for reply in replies} == {(201, replies[0].content)}
+    assert keys.list_keys(admin).filter(name="ci").count() == 1
+
+
+def test_another_body_under_the_same_key_is_refused(api):
+    api("POST", "/agents", {"name": "one"}, ONCE)
+
+    reply = api("POST", "/agents", {"name": "two"}, ONCE)
+
+    assert reply.status_code == 422
+    assert "another body" in reply.json()["error"]["Idempotency-Key"][0]
+
+
+def test_a_key_counts_for_one_bearer_on_one_route(admin, api):
+    mine = api("POST", "/keys", {"role": "client"}, ONCE)
+    theirs = Bearer(admin)("POST", "/keys", {"role": "client"}, ONCE)
+
+    assert mine.json()["data"]["key"] != theirs.json()["data"]["key"]
+    assert api("POST", "/agents", {"name": "one"}, ONCE).status_code == 201
+
+
+def test_a_refused_request_does_not_use_its_key_up(api):
+    assert api("POST", "/agents", {"name": ""}, ONCE).status_code == 422
+    assert api("POST", "/agents", {"name": "one"}, ONCE).status_code == 201
+
+
+def test_the_action_is_undone_if_its_receipt_cannot_be_stored(api, stored, monkeypatch):
+    before = stored()
+    monkeypatch.setattr(receipts, "seal", lambda reply: None)
+
+    assert api("POST", "/agents", {"name": "one"}, ONCE).status_code == 500
+    assert stored() == before
+
+
+def test_a_stored_reply_does_not_give_a_new_key_away(admin, api):
+    secret = api("POST", "/keys", {"role": "admin"}, ONCE).json()["data"]["key"]
+
+    assert secret not in str(Receipt.objects.filter(tenant=admin.tenant).values().get())
+
+
+@pytest.mark.parametrize("key", ["", "k" * 256, "\x00", "\ud800"])
+def test_an_unusable_key_is_refused(api, key):
+    reply = api("POST", "/agents", {"name": "one"}, {"Idempotency-Key": key})
+
+    assert (reply.status_code, list(reply.json()["error"])) == (422, ["Idempotency-Key"])

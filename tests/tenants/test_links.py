@@ -1,0 +1,98 @@
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from tenants import audit, links, members
+from tenants.models import SignInLink, User
+from tenants.refusals import Invalid, NotFound
+from tests.tenants.together import together
+
+PASSWORD = "plum-harbour-lantern"
+
+
+@pytest.fixture
+def user(admin, email):
+    return members.add_member(admin, email, "viewer").user
+
+
+@pytest.fixture
+def no_users(admin):
+    """An installation without users, for the length of a transaction that is then undone."""
+    with transaction.atomic():
+        User.objects.all().delete()
+        yield
+        transaction.set_rollback(True)
+
+
+def test_a_link_can_be_looked_at_often_and_used_once(admin, user):
+    token = links.issue_link(user)
+
+    assert links.peek_link(token).user == links.peek_link(token).user == user
+    assert links.use_link(token) == user
+    assert audit.list_entries(admin, action="link.use").get().actor == user.email
+    with pytest.raises(NotFound, match="used or has expired"):
+        links.use_link(token)
+
+
+def test_of_simultaneous_uses_one_succeeds(user):
+    token = links.issue_link(user)
+
+    assert together(*[lambda: links.use_link(token)] * 4).count(user) == 1
+
+
+def test_the_database_does_not_hold_the_token(user):
+    token = links.issue_link(user)
+
+    assert token not in str(SignInLink.objects.filter(user=user).values().get())
+
+
+def test_an_expired_link_is_void(user):
+    token = links.issue_link(user)
+    SignInLink.objects.filter(user=user).update(expires_at=timezone.now())
+
+    with pytest.raises(NotFound):
+        links.use_link(token)
+
+
+def test_a_link_sets_a_password_and_outlives_a_poor_one(user):
+    token = links.issue_link(user)
+
+    with pytest.raises(Invalid, match="too short"):
+        links.use_link(token, password="short")
+    links.use_link(token, password=PASSWORD)
+
+    assert members.get_user(user.email).check_password(PASSWORD)
+
+
+def test_the_first_link_makes_an_owner_who_is_admin_of_a_new_tenant(no_users, admin, email):
+    token, from_another_start = links.issue_link(None), links.issue_link(None)
+
+    user = links.use_link(token, email=email, password=PASSWORD, slug=f"{admin.tenant.slug}-new")
+
+    assert user.is_owner
+    assert user.check_password(PASSWORD)
+    assert list(user.memberships.values_list("tenant__slug", "role")) == [(f"{admin.tenant.slug}-new", "admin")]
+    with pytest.raises(NotFound):
+        links.peek_link(from_another_start)
+
+
+def test_the_first_link_outlives_refusals_and_can_join_an_existing_tenant(no_users, admin, email):
+    token = links.issue_link(None)
+    good = {"email": email, "password": PASSWORD, "slug": admin.tenant.slug}
+
+    for field, bad in {"email": "ada", "password": None, "slug": "Not a slug"}.items():
+        with pytest.raises(Invalid, match=f"^{field}: "):
+            links.use_link(token, **{**good, field: bad})
+
+    assert links.use_link(token, **good).memberships.get().tenant == admin.tenant
+
+
+def test_the_first_link_is_void_for_good_once_any_user_exists(no_users, admin, email):
+    token = links.issue_link(None)
+    member = members.add_member(admin, email, "viewer")
+
+    with pytest.raises(NotFound):
+        links.use_link(token, email=f"eve-{email}", password=PASSWORD)
+    members.remove_member(admin, member.id)
+    with pytest.raises(NotFound):
+        links.peek_link(token)
