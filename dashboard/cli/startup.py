@@ -10,7 +10,6 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import OperationalError, connection
-from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 _MIGRATION_LOCK = int.from_bytes(b"handrail")
@@ -41,6 +40,8 @@ def _migrate() -> None:
 
 
 def _is_behind() -> bool:
+    from django.db.migrations.executor import MigrationExecutor  # It loads the whole ORM, which --help can do without.
+
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
@@ -54,7 +55,7 @@ def _direct_connection() -> Iterator[Any]:
     import psycopg  # Slow to load, and not needed with SQLite.
 
     try:
-        direct = psycopg.connect(**connection.get_connection_params(), autocommit=True)  # type: ignore[attr-defined]
+        direct = psycopg.connect(**connection.get_connection_params(), autocommit=True)
     except psycopg.Error as error:
         raise OperationalError(f"{str(error).splitlines()[0]}. Check HANDRAIL_DATABASE_URL.") from None
     with direct:
