@@ -1,0 +1,85 @@
+"""Anthropic's messages."""
+
+from tests.support.provider.strictness import Invalid
+from tests.support.provider.values import Call, Message
+
+NAME = "anthropic"
+
+_ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
+
+
+def read(request):
+    body = request.body
+    request.key = (
+        request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ") or None
+    )
+    request.model = body["model"]
+    request.max_tokens = body["max_tokens"]
+    request.system = _text(body.get("system", ""))
+    request.tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", ())}
+    if body.get("thinking", {}).get("budget_tokens", 0) >= request.max_tokens:
+        raise Invalid("`max_tokens` must be greater than `thinking.budget_tokens`")
+    for message in body["messages"]:
+        blocks = _blocks(message["content"])
+        if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
+            raise Invalid("text content blocks must contain non-whitespace text")
+        if message["role"] == "assistant":
+            calls = [
+                Call(block["name"], block["input"], block["id"]) for block in blocks if block["type"] == "tool_use"
+            ]
+            request.messages.append(Message("assistant", _text(blocks), calls))
+        else:
+            request.messages += map(_heard, blocks)
+
+
+def content(request, reply):
+    fresh = reply.input_tokens - reply.cached_tokens
+    usage = {"input_tokens": fresh, "cache_read_input_tokens": reply.cached_tokens, "output_tokens": 1}
+    message = {"id": "reply-1", "type": "message", "role": "assistant", "model": request.model, "content": []}
+    yield {"type": "message_start", "message": {**message, "usage": usage}}
+    for index, (block, deltas) in enumerate(_reply_blocks(reply)):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+
+
+def ending(request, reply):
+    stop = {"length": "max_tokens", "filtered": "refusal", None: "tool_use" if reply.calls else "end_turn"}[
+        reply.finish
+    ]
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": reply.output_tokens}}
+    yield {"type": "message_stop"}
+
+
+def error(failure):
+    usual = _ERROR_TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": failure.code or usual, "message": failure.message}}
+
+
+def _reply_blocks(reply):
+    if reply.thinking:
+        thought = {"type": "thinking_delta", "thinking": reply.thinking}
+        signed = {"type": "signature_delta", "signature": reply.signature}
+        yield {"type": "thinking", "thinking": "", "signature": ""}, [thought, signed]
+        yield {"type": "redacted_thinking", "data": f"redacted-{reply.signature}"}, []
+    if reply.text:
+        yield {"type": "text", "text": ""}, [{"type": "text_delta", "text": word} for word in reply.words]
+    for call_id, call in reply.identified_calls:
+        halves = [{"type": "input_json_delta", "partial_json": half} for half in (call.written[:3], call.written[3:])]
+        yield {"type": "tool_use", "id": call_id, "name": call.name, "input": {}}, halves
+
+
+def _heard(block):
+    if block["type"] == "text":
+        return Message("user", block["text"])
+    text = _text(block.get("content", ""))
+    return Message("tool", text, call_id=block["tool_use_id"], is_error=block.get("is_error", False))
+
+
+def _blocks(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content):
+    return "".join(block["text"] for block in _blocks(content) if block["type"] == "text")

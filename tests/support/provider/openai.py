@@ -1,0 +1,103 @@
+"""OpenAI's chat completions."""
+
+import json
+
+from tests.support.provider.strictness import parse_arguments
+from tests.support.provider.values import Call, Message
+
+NAME = "openai"
+
+
+def read(request):
+    body = request.body
+    request.key = request.headers.get("authorization", "").removeprefix("Bearer ") or None
+    request.model = body["model"]
+    request.max_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
+    request.tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools") or ()}
+    for message in body["messages"]:
+        text = text_of(message.get("content"))
+        if message["role"] in ("system", "developer"):
+            request.system += text
+        elif message["role"] == "tool":
+            request.messages.append(result(message["tool_call_id"], text))
+        else:
+            calls = [
+                Call(call["function"]["name"], parse_arguments(call["function"]["arguments"]), call["id"])
+                for call in message.get("tool_calls") or ()
+            ]
+            request.messages.append(Message(message["role"], text, calls))
+
+
+def text_of(content):
+    return content if isinstance(content, str) else "".join(part["text"] for part in content or ())
+
+
+def result(call_id, text):
+    """The dialect has no flag for a failed call, so pydantic-ai wraps its text as {"error": text}."""
+    try:
+        match json.loads(text):
+            case {"error": str(error), **rest} if not rest:
+                return Message("tool", error, call_id=call_id, is_error=True)
+    except ValueError:
+        pass
+    return Message("tool", text, call_id=call_id)
+
+
+def content(request, reply):
+    yield _chunk(request, {"role": "assistant"})
+    if reply.thinking:
+        yield _chunk(request, {"reasoning_content": reply.thinking})
+    for word in reply.words:
+        yield _chunk(request, {"content": word})
+    for index, (call_id, call) in enumerate(reply.identified_calls):
+        opening = {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.written[:3]}}
+        yield _chunk(request, {"tool_calls": [{"index": index, **opening}]})
+        yield _chunk(request, {"tool_calls": [{"index": index, "function": {"arguments": call.written[3:]}}]})
+
+
+def ending(request, reply):
+    yield _chunk(request, {}, _finish(reply))
+    yield {**_chunk(request, {}), "choices": [], "usage": _usage(reply)}
+    yield "[DONE]"
+
+
+def whole(request, reply):
+    """For clients that don't stream."""
+    calls = [
+        {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.written}}
+        for call_id, call in reply.identified_calls
+    ]
+    message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls or None}
+    choice = {"index": 0, "message": message, "finish_reason": _finish(reply)}
+    return {**_chunk(request, {}), "object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
+
+
+def error(failure):
+    kind = "server_error" if failure.status >= 500 else "invalid_request_error"
+    return {"error": {"message": failure.message, "type": kind, "param": None, "code": failure.code}}
+
+
+def _chunk(request, delta, finish=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return {
+        "id": "reply-1",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": request.model,
+        "choices": [choice],
+    }
+
+
+def _finish(reply):
+    return {"length": "length", "filtered": "content_filter", None: "tool_calls" if reply.calls else "stop"}[
+        reply.finish
+    ]
+
+
+def _usage(reply):
+    return {
+        "prompt_tokens": reply.input_tokens,
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": reply.input_tokens + reply.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+    }

@@ -1,0 +1,108 @@
+"""What a test sees of a request, and what it can answer, whatever the dialect."""
+
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict | str = field(default_factory=dict)
+    """In a reply, a string is sent as it is. Google's dialect can't carry one."""
+    id: str | None = None
+    """In a reply, None gives `call_0`, `call_1` and so on, the same ones on every turn."""
+
+    @property
+    def written(self):
+        return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+
+
+@dataclass
+class Message:
+    role: str
+    """`user`, `assistant` or `tool`. Texts and results that a dialect packs into one turn are each a message."""
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    call_id: str | None = None
+    is_error: bool = False
+
+
+@dataclass
+class Request:
+    dialect: str
+    path: str
+    headers: dict[str, str]
+    """With names in lower case."""
+    body: dict
+    client_port: int
+    key: str | None = None
+    model: str = ""
+    system: str = ""
+    messages: list[Message] = field(default_factory=list)
+    tools: dict[str, dict] = field(default_factory=dict)
+    """Each offered tool's schema, by name."""
+    max_tokens: int | None = None
+    fault: str | None = None
+    """Why the mock answered 400, if it did."""
+
+    @property
+    def input(self):
+        """The last user message."""
+        return [message.text for message in self.messages if message.role == "user"][-1]
+
+    @property
+    def results(self):
+        """The tool results since the model last spoke."""
+        spoke = max((index for index, message in enumerate(self.messages) if message.role == "assistant"), default=0)
+        return [message for message in self.messages[spoke:] if message.role == "tool"]
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    thinking: str = ""
+    signature: str = "c2lnbmVk"
+    """Goes with `thinking`, in the dialects that sign it. Google's must be base64."""
+    finish: str | None = None
+    """`length` or `filtered`. None is the natural ending."""
+    input_tokens: int = 10
+    output_tokens: int = 5
+    cached_tokens: int = 0
+    """How many of the input tokens came from the cache."""
+    hold: threading.Event | None = None
+    """A gate: the content is streamed, and the ending waits until the gate is set."""
+    cut: bool = False
+    """The content is streamed, and the body then ends in good order, without the provider's ending."""
+    drop: bool = False
+    """As `cut`, but the connection breaks."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def words(self):
+        return re.findall(r"\S+\s*|\s+", self.text)
+
+    @property
+    def identified_calls(self):
+        return [(f"call_{index}" if call.id is None else call.id, call) for index, call in enumerate(self.calls)]
+
+
+@dataclass
+class HttpError:
+    """An error in the dialect's own shape."""
+
+    status: int
+    message: str = "The mock provider fails here."
+    headers: dict[str, str] = field(default_factory=dict)
+    code: str | None = None
+
+
+@dataclass
+class Raw:
+    """Exactly this body. A dict is sent as JSON."""
+
+    body: dict | str | bytes
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
