@@ -1,0 +1,23 @@
+"""What a node tells its hosted worker: one JSON line on stdin, where `ps` can't show the token."""
+
+from msgspec import Struct
+
+from handrail.wire import MIB
+from workers.hosted.addresses import AllowPrivate
+
+
+class Network(Struct, frozen=True, kw_only=True):
+    """The installation's settings for outbound traffic."""
+
+    allow_private: AllowPrivate = False
+    proxy: str | None = None
+    ca_bundle: str | None = None
+
+    def __repr__(self) -> str:
+        return type(self).__name__  # A proxy's URL may hold a password, and a launch holds the token.
+
+
+class Launch(Network, frozen=True, kw_only=True):
+    url: str
+    token: str
+    max_frame: int = 16 * MIB

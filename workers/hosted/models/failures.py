@@ -1,0 +1,115 @@
+"""Sorting what went wrong in a model call into the kinds that the engine does and doesn't retry."""
+
+import math
+import re
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+import httpx2
+from pydantic_ai import exceptions
+
+from handrail.text import read_json
+from handrail.wire import ErrorType, Failure, to_json
+from workers.hosted.outbound import Blocked, Exchange
+
+_OVERFLOW = re.compile(r"exceed_context_size_error|exceeds the available context size")  # llama.cpp
+_TOO_MANY_TOOLS = re.compile(
+    r"\btools\W+(array too long|maximum number of items)"
+    r"|(too many|maximum( number of)?|at most \d+|more than \d+) (tools|functions|function.declarations)\b",
+    re.IGNORECASE,
+)
+
+
+def classify(error: Exception, exchange: Exchange, tool_count: int) -> Failure | None:
+    """The failure that an exception stands for, or None if neither the provider nor the task can be the cause."""
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, Blocked):
+            return Failure(str(cause), "refused")
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            advice = "If a private authority signed it, name that in HANDRAIL_CA_BUNDLE."
+            return Failure(f"The provider's certificate is not trusted: {cause.verify_message}. {advice}", "transport")
+    status = exchange.status
+    if status and 300 <= status < 400:
+        advice = "Redirects are not followed; correct the model's base_url."
+        return Failure(f"The provider answered {status}. {advice}", "refused", status)
+    if isinstance(error, exceptions.ModelHTTPError):
+        return _from_status(error.status_code, error, exchange, tool_count)
+    if status and status >= 400:
+        return _from_status(status, error, exchange, tool_count)
+    if broken := next((cause for cause in causes if isinstance(cause, httpx2.TransportError)), None):
+        kind: ErrorType = "timeout" if isinstance(broken, httpx2.TimeoutException) else "transport"
+        return Failure(f"The connection to the provider failed: {str(broken) or type(broken).__name__}", kind)
+    if status:
+        return _from_success(error, exchange)
+    if isinstance(error, exceptions.ModelConnectionError):
+        return Failure(f"The connection to the provider failed: {causes[-1]}", "transport")
+    if isinstance(error, exceptions.ModelAPIError | exceptions.UserError | httpx2.InvalidURL):
+        return Failure(f"The request can't be made: {error}", "refused")
+    return None
+
+
+def _from_status(status: int, error: Exception, exchange: Exchange, tool_count: int) -> Failure:
+    body = _body(error, exchange)
+    text = f"The provider answered {status}: {_reason(body) or 'no reason given'}"
+    if status in (400, 413, 422) and _TOO_MANY_TOOLS.search(text):
+        advice = f"The agent offers {tool_count} tools, more than this model takes. Narrow the agent's `tools` setting."
+        return Failure(f"{advice} {text}", "refused", status)
+    kind = _lasting_kind(error, body) or ("overflow" if status == 413 else "http")
+    return Failure(text, kind, status, _retry_after(error))
+
+
+def _from_success(error: Exception, exchange: Exchange) -> Failure:
+    """A 200 whose body is an error, is cut short, or is so odd that a library fell over it."""
+    had_begun = b'"delta"' in exchange.opening  # A stream of only `choices: null` raises the same error.
+    if isinstance(error, exceptions.ModelConnectionError) and had_begun:
+        return Failure("The provider's stream ended before the reply did.", "transport")
+    body = _body(error, exchange)
+    text = f"The provider answered {exchange.status} with no usable reply: {_reason(body) or 'the body is empty'}"
+    return Failure(text, _lasting_kind(error, body) or "empty", retry_after=_retry_after(error))
+
+
+def _lasting_kind(error: Exception, body: Any) -> ErrorType | None:
+    if isinstance(error, exceptions.ModelQuotaExceededError):
+        return "quota"
+    if isinstance(error, exceptions.ModelContextWindowExceededError) or _OVERFLOW.search(str(body)):
+        return "overflow"
+    return None
+
+
+def _body(error: Exception, exchange: Exchange) -> Any:
+    """The error that the library found in the reply, or else the reply's opening."""
+    if isinstance(error, exceptions.ModelAPIError) and isinstance(error.body, dict | list):
+        return error.body
+    text = exchange.opening.decode(errors="replace").strip()
+    try:
+        return read_json(text)
+    except ValueError:
+        return text
+
+
+def _reason(body: Any) -> str:
+    """The sentence for people, wherever this provider nests it."""
+    while isinstance(body, dict | list):
+        inner = body[:1] if isinstance(body, list) else [body.get(key) for key in ("error", "message", "detail")]
+        if (found := next(filter(None, inner), None)) is None:
+            return to_json(body)
+        # OpenRouter's own message says only that the provider behind it failed.
+        if isinstance(body, dict) and isinstance(relayed := body.get("metadata"), dict) and relayed.get("raw"):
+            return f"{found}: {relayed['raw']}"
+        body = found
+    return str(body)
+
+
+def _retry_after(error: Exception) -> float | None:
+    seconds = error.retry_after if isinstance(error, exceptions.ModelAPIError) else None
+    return max(seconds, 0) if seconds is not None and math.isfinite(seconds) else None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,87 @@
+"""What a provider wants back with its own turn: thinking, signatures, and where they stood among text and calls.
+
+The text and the calls are stored anyway, so the part holds only each text's length and each call's place.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from pydantic_ai.messages import ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
+
+from handrail.text import clean
+from handrail.wire import AssistantMessage, Endpoint
+
+
+class _Piece(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="kind"):
+    id: str | None = None
+    provider: str | None = None
+    details: dict[str, Any] | None = None
+
+
+class _Thinking(_Piece, frozen=True, tag="thinking"):
+    content: str = ""
+    signature: str | None = None
+
+
+class _Text(_Piece, frozen=True, tag="text"):
+    length: int
+
+
+class _Call(_Piece, frozen=True, tag="call"):
+    pass
+
+
+class _Layout(Struct, frozen=True):
+    model: str
+    """A vault model keeps its name when it is pointed at another model, which would refuse these signatures."""
+    pieces: list[_Thinking | _Text | _Call]
+
+
+def pack(parts: Sequence[ModelResponsePart], endpoint: Endpoint) -> Any:
+    """The JSON to store with a reply, or None when its text and calls say everything."""
+    pieces: list[_Thinking | _Text | _Call] = []
+    for part in parts:
+        if isinstance(part, ThinkingPart | TextPart | ToolCallPart):
+            marks: dict[str, Any] = {"id": part.id, "provider": part.provider_name, "details": part.provider_details}
+            if isinstance(part, ThinkingPart):
+                pieces.append(_Thinking(part.content, part.signature, **marks))
+            else:
+                pieces.append(_Text(len(part.content), **marks) if isinstance(part, TextPart) else _Call(**marks))
+    if not any(isinstance(piece, _Thinking) or piece.details for piece in pieces):
+        return None
+    return clean(msgspec.to_builtins(_Layout(_model(endpoint), pieces)))
+
+
+def unpack(message: AssistantMessage, endpoint: Endpoint) -> list[ModelResponsePart]:
+    """The turn as the provider made it, but with Handrail's call ids."""
+    parts: list[ModelResponsePart] = []
+    text, calls = message.content, iter(message.tool_calls)
+    for piece in _pieces(message, endpoint):
+        marks: dict[str, Any] = {"id": piece.id, "provider_name": piece.provider, "provider_details": piece.details}
+        if isinstance(piece, _Thinking):
+            parts.append(ThinkingPart(piece.content, signature=piece.signature, **marks))
+        elif isinstance(piece, _Text):
+            said, text = text[: piece.length], text[piece.length :]
+            if said.strip() or piece.details:  # Anthropic refuses a block of blank text.
+                parts.append(TextPart(said, **marks))
+        elif call := next(calls, None):
+            parts.append(ToolCallPart(call.name, call.arguments, call.id, **marks))
+    if text.strip():
+        parts.append(TextPart(text))
+    return parts + [ToolCallPart(call.name, call.arguments, call.id) for call in calls]
+
+
+def _pieces(message: AssistantMessage, endpoint: Endpoint) -> list[_Thinking | _Text | _Call]:
+    if message.provider_part is None:
+        return []
+    try:
+        layout = msgspec.convert(message.provider_part, _Layout)
+    except msgspec.ValidationError:
+        return []  # Another kind of worker made it.
+    return layout.pieces if layout.model == _model(endpoint) else []
+
+
+def _model(endpoint: Endpoint) -> str:
+    return f"{endpoint.provider}:{endpoint.model_id}"

@@ -1,0 +1,31 @@
+"""Google's Gemini API."""
+
+import ssl
+
+import httpx2
+from google.genai import Client
+from google.genai.types import HttpOptions
+from pydantic_ai.models import Model
+from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.settings import ModelSettings
+
+from handrail.wire import Endpoint
+
+URL = "https://generativelanguage.googleapis.com"
+
+# Left alone, each client would load the CA store twice, for blocking calls and websockets. These can reach nothing.
+_NO_BLOCKING_CALLS = httpx2.Client(transport=httpx2.BaseTransport(), trust_env=False)
+_NO_WEBSOCKETS = {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+
+
+def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
+    options = HttpOptions(
+        base_url=endpoint.base_url or URL,
+        api_version="v1beta",
+        httpx_async_client=http,
+        httpx_client=_NO_BLOCKING_CALLS,
+        async_client_args=_NO_WEBSOCKETS,
+    )
+    client = Client(vertexai=False, api_key=endpoint.api_key, http_options=options)
+    return GoogleModel(endpoint.model_id, provider=GoogleProvider(client=client), settings=settings)

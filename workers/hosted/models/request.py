@@ -1,0 +1,67 @@
+"""A model task in pydantic-ai's terms."""
+
+from itertools import groupby
+from typing import cast
+
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from handrail.wire import AssistantMessage, Endpoint, ModelTask, ToolMessage, UserMessage
+from workers.hosted.models import provider_part
+from workers.hosted.models.schemas import repair
+
+_PASSED_ON = frozenset(
+    {"temperature", "top_p", "seed", "stop_sequences", "presence_penalty", "frequency_penalty"}
+    | {"parallel_tool_calls", "thinking"}
+)
+"""pydantic-ai has other settings, such as headers, that a task must not be able to reach."""
+
+
+def messages(task: ModelTask, endpoint: Endpoint, provider_name: str) -> list[ModelMessage]:
+    history: list[ModelMessage] = []
+    # Everything between two of the model's turns is one request, as providers that insist on alternation need.
+    for _, group in groupby(task.messages, lambda message: isinstance(message, AssistantMessage)):
+        heard: list[UserPromptPart | ToolReturnPart] = []
+        for message in group:
+            if not isinstance(message, AssistantMessage):
+                heard.append(_request_part(message))
+            elif parts := provider_part.unpack(message, endpoint):
+                history.append(ModelResponse(parts, model_name=endpoint.model_id, provider_name=provider_name))
+        if heard:
+            history.append(ModelRequest(heard))
+    return history
+
+
+def parameters(task: ModelTask) -> ModelRequestParameters:
+    # Unless strict is False, pydantic-ai rewrites any schema that it can to fit OpenAI's strict mode.
+    tools = [
+        ToolDefinition(
+            name=tool.name, description=tool.description, parameters_json_schema=repair(tool.parameters), strict=False
+        )
+        for tool in task.tools
+    ]
+    prompt = [InstructionPart(content=task.system_prompt)] if task.system_prompt.strip() else []
+    return ModelRequestParameters(function_tools=tools, instruction_parts=prompt)
+
+
+def settings(task: ModelTask) -> ModelSettings:
+    chosen = {key: value for key, value in task.settings.items() if key in _PASSED_ON and value not in (None, [])}
+    # For some models pydantic-ai would put a paragraph of its own ahead of the agent's prompt.
+    return cast(ModelSettings, {**chosen, "max_tokens": task.max_tokens, "framing_announcement": "never"})
+
+
+def _request_part(message: UserMessage | ToolMessage) -> UserPromptPart | ToolReturnPart:
+    if isinstance(message, UserMessage):
+        return UserPromptPart(message.content if message.content.strip() else "(empty)")  # Blank text is refused.
+    return ToolReturnPart(
+        message.name, message.content, message.tool_call_id, outcome="failed" if message.is_error else "success"
+    )

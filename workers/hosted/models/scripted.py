@@ -1,0 +1,128 @@
+"""The `scripted` provider, which plays a script in place of a model. It keeps nothing between calls."""
+
+import asyncio
+import re
+from itertools import takewhile
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from handrail.connection import OnText
+from handrail.script import Scene, Step
+from handrail.text import read_json
+from handrail.wire import (
+    MIB,
+    AssistantMessage,
+    Failure,
+    Message,
+    ModelReply,
+    ModelTask,
+    ProposedCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+    to_json,
+)
+
+MAX_FILLED_CHARS = 4 * MIB
+CHARS_PER_TOKEN = 4
+
+_PLACEHOLDER = re.compile(r"\{(input|result)\}")
+_WORD = re.compile(r"\S+\s*|\s+")
+_MAX_PIECES = 2000
+_read_script = TypeAdapter(list[Scene]).validate_python
+
+
+class _TooLong(Exception):
+    pass
+
+
+async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -> ModelReply | Failure:
+    run_input = next((message.content for message in reversed(task.messages) if isinstance(message, UserMessage)), "")
+    result = _last_results(task.messages)
+    try:
+        step = _step(_read_script(script), task, run_input, result)
+        fill = _Filler(input=run_input, result=result)
+        text = fill(step.say or "")
+        calls = tuple(ProposedCall(call.name, fill(call.arguments)) for call in step.calls)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        return Failure(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}", "refused")
+    except _TooLong:
+        return Failure(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.", "refused")
+    await _speak(text, step.delay, on_text)
+    if step.error:
+        return Failure(f"The provider answered {step.error.status}: {step.error.message}", "http", step.error.status)
+    written = _tokens(text, calls)
+    usage = Usage(_tokens(task.system_prompt, task.tools, task.messages), min(written, task.max_tokens or written))
+    return ModelReply(text, calls or None, "tool_call" if calls else "stop", usage)
+
+
+def _step(scenes: list[Scene], task: ModelTask, run_input: str, result: str) -> Step:
+    scene = next((scene for scene in scenes if scene.fits(task.agent, run_input)), None)
+    if scene is None:
+        return Step(say="This is the scripted model, which has no scene for this message. You said: {input}")
+    if task.step > len(scene.steps):
+        return Step(say="{result}" if result.strip() else "The scripted model has no more steps.")
+    return scene.steps[task.step - 1]
+
+
+def _last_results(messages: list[Message]) -> str:
+    turn = list(takewhile(lambda message: not isinstance(message, AssistantMessage), reversed(messages)))
+    return "\n".join(_outcome(message.content) for message in reversed(turn) if isinstance(message, ToolMessage))
+
+
+def _outcome(content: str) -> str:
+    """What a sub-agent's report comes to. Any other result stays as it is."""
+    try:
+        report = read_json(content)
+    except ValueError:
+        return content
+    if isinstance(report, dict) and "child_id" in report:
+        for key in ("output", "error"):
+            if (value := report.get(key)) is not None:
+                return value if isinstance(value, str) else to_json(value)
+    return content
+
+
+class _Filler:
+    """Fills placeholders in one pass, within a budget: a small script could otherwise repeat a large input for ever."""
+
+    def __init__(self, **values: str) -> None:
+        self._values = values
+        self._budget = MAX_FILLED_CHARS
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return _PLACEHOLDER.sub(self._spend, value)
+        if isinstance(value, dict):
+            return {key: self(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        return value
+
+    def _spend(self, placeholder: re.Match[str]) -> str:
+        text = self._values[placeholder[1]]
+        self._budget -= len(text)
+        if self._budget < 0:
+            raise _TooLong
+        return text
+
+
+async def _speak(text: str, seconds: float, on_text: OnText) -> None:
+    # The rest of a very long text goes in one piece, so that it can't keep the worker busy.
+    pieces = [word[0] for word, _ in zip(_WORD.finditer(text), range(_MAX_PIECES), strict=False)]
+    if rest := text[sum(map(len, pieces)) :]:
+        pieces.append(rest)
+    now = asyncio.get_running_loop().time
+    start = now()
+    for spoken, piece in enumerate(pieces, 1):
+        on_text(piece)
+        if seconds:
+            await asyncio.sleep(start + seconds * spoken / len(pieces) - now())
+    if not pieces:
+        await asyncio.sleep(seconds)
+
+
+def _tokens(*values: Any) -> int:
+    return len(to_json(values)) // CHARS_PER_TOKEN

@@ -1,0 +1,99 @@
+"""One attempt at a model task: under a deadline, never retried, and with no key in its error."""
+
+import asyncio
+import importlib
+import logging
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from handrail.connection import OnText
+from handrail.text import clean_text
+from handrail.wire import Endpoint, Failure, ModelReply, ModelTask
+from workers.hosted.launch import Network
+from workers.hosted.models import scripted
+from workers.hosted.redaction import redact
+
+if TYPE_CHECKING:
+    from workers.hosted.models.providers import Provider
+    from workers.hosted.outbound import Outbound
+
+logger = logging.getLogger("handrail.hosted")
+
+DEFAULT_SECONDS = 600
+DEFAULT_MAX_TOKENS = 4096
+MAX_ERROR_CHARS = 2000
+
+_PROVIDERS = {"openai": "openai", "openai-compatible": "openai", "anthropic": "anthropic", "google": "google"}
+"""Each provider's module in `providers`."""
+
+
+class ModelService:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._outbound: Outbound | None = None
+        self._providers: dict[str, Provider] = {}
+        self._loader = ThreadPoolExecutor(1)  # One thread, because two that import the same packages can deadlock.
+
+    async def serve_model(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
+        if (endpoint := task.endpoint) is None:
+            return Failure(f"The hosted worker serves only vault models, and {task.model!r} is not one.", "refused")
+        endpoint = replace(endpoint, api_key=(endpoint.api_key or "").strip() or None)
+        task = replace(task, max_tokens=task.max_tokens or endpoint.output_tokens or DEFAULT_MAX_TOKENS)
+        seconds = task.settings.get("timeout") or DEFAULT_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                result = await self._attempt(task, endpoint, on_text)
+        except TimeoutError:
+            result = Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
+        except Exception as error:  # The connection would log it, and report it, with the key in it.
+            logger.error("Task %s failed\n%s", task.task_id, redact(traceback.format_exc()[-20_000:], endpoint.api_key))
+            result = Failure(f"The model call failed with {type(error).__name__}: {error}", "refused")
+        if isinstance(result, Failure):
+            return replace(result, error=_presentable(result.error, endpoint.api_key))
+        return result
+
+    async def aclose(self) -> None:
+        self._loader.shutdown(wait=False)
+        if self._outbound:
+            await self._outbound.aclose()
+
+    async def _attempt(self, task: ModelTask, endpoint: Endpoint, on_text: OnText) -> ModelReply | Failure:
+        if endpoint.provider == "scripted":
+            return await scripted.play(task, endpoint.script or [], on_text)
+        if (name := _PROVIDERS.get(endpoint.provider)) is None:
+            known = ", ".join([*_PROVIDERS, "scripted"])
+            return Failure(f"There is no provider {endpoint.provider!r}. The providers are {known}.", "refused")
+        if name not in self._providers:
+            loading = asyncio.get_running_loop().run_in_executor(self._loader, self._load, name)
+            if failure := await loading:
+                return failure
+        from workers.hosted.models.call import call_model
+
+        assert self._outbound, "it is made before any provider counts as loaded"
+        return await call_model(task, endpoint, self._providers[name], self._outbound, on_text)
+
+    def _load(self, name: str) -> Failure | None:
+        """Import a provider. That takes seconds, for which the event loop must not stand still."""
+        if name in self._providers:
+            return None
+        from workers.hosted.models.call import NO_KEY
+        from workers.hosted.outbound import Blocked, Outbound
+
+        try:
+            self._outbound = self._outbound or Outbound(self._network)
+        except Blocked as setting:
+            return Failure(str(setting), "refused")
+        provider: Provider = importlib.import_module(f"workers.hosted.models.providers.{name}")
+        # The libraries put more imports off until a model is built. Building one sends nothing.
+        provider.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, self._outbound.client(max_bytes=0))
+        self._providers[name] = provider
+        return None
+
+
+def _presentable(error: str, key: str | None) -> str:
+    # The first cut only bounds the work. The one that shows comes after redaction, so it can't split a key.
+    text = clean_text(redact(error[: 4 * MAX_ERROR_CHARS], key))
+    return text if len(text) <= MAX_ERROR_CHARS else text[: MAX_ERROR_CHARS - 1] + "…"

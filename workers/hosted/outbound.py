@@ -1,0 +1,182 @@
+"""The HTTP client for every URL that a tenant chose: guarded, bounded, and deaf to cookies and the environment."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterable
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from ipaddress import ip_address
+
+import httpcore2
+import httpx2
+
+from workers.hosted.addresses import Address, AllowPrivate, Reach, reach, refusal
+from workers.hosted.launch import Network
+
+CONNECT_SECONDS = 15
+NEXT_ADDRESS_SECONDS = 3
+"""How long an address may stay silent when the host has another."""
+OPENING_BYTES = 16 * 1024
+IDLE_CONNECTIONS = 128
+IDLE_SECONDS = 30
+
+
+class Blocked(Exception):
+    """Handrail itself stopped the exchange, and would again. The text is for the tenant to read."""
+
+
+class Outbound:
+    """The process's connections. They carry nothing over from one request to the next, so tenants share them."""
+
+    def __init__(self, network: Network) -> None:
+        tls = _tls_context(network.ca_bundle)
+        self._direct = _Pool(tls, dialler=_GuardedDialler(network.allow_private))
+        self._proxied = _Pool(tls, proxy=_proxy(network.proxy, tls)) if network.proxy else None
+
+    def client(self, max_bytes: int) -> "Client":
+        """A client for one piece of work. It costs little, needs no closing, and sets no deadline of its own."""
+        return Client(self, max_bytes)
+
+    async def send(self, request: httpx2.Request) -> httpx2.Response:
+        if request.url.scheme not in ("http", "https") or not request.url.raw_host:
+            raise Blocked("The URL must begin with http:// or https:// and name a host.")
+        if self._proxied and await goes_by_proxy(request.url.raw_host.decode()):
+            return await self._proxied.handle_async_request(request)
+        return await self._direct.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        await self._direct.aclose()
+        if self._proxied:
+            await self._proxied.aclose()
+
+
+class Client(httpx2.AsyncClient):
+    def __init__(self, outbound: Outbound, max_bytes: int) -> None:
+        self.exchange = Exchange(outbound, max_bytes)
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        super().__init__(
+            transport=self.exchange, cookies=no_cookies, follow_redirects=False, trust_env=False, timeout=None
+        )
+
+
+class Exchange(httpx2.AsyncBaseTransport):
+    """Bounds each reply, and remembers how the latest began: libraries discard a body that they didn't expect."""
+
+    def __init__(self, outbound: Outbound, max_bytes: int) -> None:
+        self._outbound = outbound
+        self.max_bytes = max_bytes
+        self.status: int | None = None
+        self.opening = b""
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = await self._outbound.send(request)
+        self.status, self.opening = response.status_code, b""
+        # The body is decompressed here, so that the bound is on what it swells to.
+        headers = [
+            pair for pair in response.headers.raw if pair[0].lower() not in (b"content-encoding", b"content-length")
+        ]
+        return httpx2.Response(
+            response.status_code, headers=headers, stream=_BoundedBody(response, self), extensions=response.extensions
+        )
+
+
+class _BoundedBody(httpx2.AsyncByteStream):
+    """One iterator for all readers: OpenAI's library starts a second to finish the body and save the connection."""
+
+    def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
+        self._response = response
+        self._exchange = exchange
+        self._chunks = response.aiter_bytes()
+        self._size = 0
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._chunks:
+            if self._size < OPENING_BYTES:
+                self._exchange.opening += chunk[: OPENING_BYTES - self._size]
+            self._size += len(chunk)
+            if self._size > self._exchange.max_bytes:
+                await self.aclose()
+                raise Blocked(f"The reply is larger than the limit of {self._exchange.max_bytes} bytes.")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+async def resolve(host: str) -> list[Address]:
+    with contextlib.suppress(ValueError):
+        return [ip_address(host)]
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise httpx2.ConnectError(f"{host} can't be resolved ({error})") from error
+    return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
+
+
+async def goes_by_proxy(host: str) -> bool:
+    """A proxy does its own dialling, so it is trusted only with hosts that look wholly public from here."""
+    try:
+        addresses = await resolve(host)
+    except httpx2.ConnectError:
+        return True  # In many networks only the proxy can resolve outside names.
+    return all(reach(address) is Reach.PUBLIC for address in addresses)
+
+
+class _GuardedDialler(httpcore2.AnyIOBackend):
+    """Resolves once and dials the very address that it checked, so DNS can't change its answer in between."""
+
+    def __init__(self, allow_private: AllowPrivate) -> None:
+        self._allow_private = allow_private
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,  # noqa: ASYNC109  # The signature is httpcore's.
+        local_address: str | None = None,
+        socket_options: Iterable[httpcore2.SOCKET_OPTION] | None = None,
+    ) -> httpcore2.AsyncNetworkStream:
+        refusals = {address: refusal(host, address, self._allow_private) for address in await resolve(host)}
+        allowed = [str(address) for address, why in refusals.items() if why is None]
+        if not allowed:
+            raise Blocked(next(iter(refusals.values())))
+        for address in allowed[:-1]:
+            with contextlib.suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                return await super().connect_tcp(address, port, NEXT_ADDRESS_SECONDS, local_address, socket_options)
+        return await super().connect_tcp(allowed[-1], port, timeout or CONNECT_SECONDS, local_address, socket_options)
+
+
+class _Pool(httpx2.AsyncHTTPTransport):
+    """httpx's transport has no parameter for the dialler, so this one builds its own pool."""
+
+    def __init__(
+        self, tls: ssl.SSLContext, *, dialler: _GuardedDialler | None = None, proxy: httpcore2.Proxy | None = None
+    ) -> None:
+        self._pool = httpcore2.AsyncConnectionPool(
+            ssl_context=tls,
+            proxy=proxy,
+            network_backend=dialler,
+            max_connections=None,  # The worker's concurrency is the bound.
+            max_keepalive_connections=IDLE_CONNECTIONS,
+            keepalive_expiry=IDLE_SECONDS,
+        )
+
+
+def _tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+    context = httpx2.create_ssl_context(trust_env=False)
+    if ca_bundle:
+        try:
+            context.load_verify_locations(ca_bundle)
+        except OSError as error:
+            raise Blocked(f"HANDRAIL_CA_BUNDLE must name a readable PEM file: {error.strerror}.") from None
+    return context
+
+
+def _proxy(url: str, tls: ssl.SSLContext) -> httpcore2.Proxy:
+    with contextlib.suppress(ValueError, httpx2.InvalidURL):
+        proxy = httpx2.Proxy(url)
+        if proxy.url.scheme in ("http", "https") and proxy.url.host:
+            secure = proxy.url.scheme == "https"
+            return httpcore2.Proxy(str(proxy.url), auth=proxy.raw_auth, ssl_context=tls if secure else None)
+    raise Blocked("HANDRAIL_OUTBOUND_PROXY must be an http:// or https:// URL.")
