@@ -2,4 +2,5 @@ from django.urls import include, path
 
 urlpatterns = [
     path("", include("dashboard.api.root")),
+    path("", include("dashboard.views.urls")),
 ]
