@@ -1,0 +1,74 @@
+import asyncio
+import functools
+
+import pytest
+
+from handrail.wire import Endpoint, ModelTask, UserMessage
+from tests.support.provider import MockProvider
+from workers.hosted import outbound
+from workers.hosted.launch import Network
+from workers.hosted.models.service import ModelService
+
+KEY = "sk-acme-Zq8/4xT+w9=LmN3pVr7Ks2Yd"
+
+MODELS = {
+    "openai": ("openai", "gpt-4o"),
+    "openai-responses": ("openai", "gpt-5.6-sol"),
+    "openai-compatible": ("openai-compatible", "local-model"),
+    "anthropic": ("anthropic", "claude-sonnet-4-6"),
+    "google": ("google", "gemini-3.5-flash-lite"),
+}
+
+every_provider = pytest.mark.parametrize("kind", MODELS)
+
+_tls_context = functools.cache(outbound._tls_context)
+"""Loading the system's authorities takes longer than most of these tests do."""
+
+
+class Hosted:
+    """The worker's model service, on a loop that lasts for the test."""
+
+    def __init__(self, provider, run, network):
+        self.provider = provider
+        self.run = run
+        self.service = ModelService(network)
+        self.streamed = []
+
+    def task(self, kind="openai-compatible", *, endpoint=(), **changes):
+        provider, model_id = MODELS.get(kind, (kind, kind))
+        usual = {"provider": provider, "model_id": model_id, "base_url": self.provider.url, "api_key": KEY}
+        task = {"task_id": "t1", "model": "main", "system_prompt": "", "tools": (), "messages": [UserMessage("Hi")]}
+        return ModelTask(**task | changes, endpoint=Endpoint(**usual | dict(endpoint)))
+
+    def start(self, *kind, **changes):
+        return self.service.serve_model(self.task(*kind, **changes), self.streamed.append)
+
+    def call(self, *kind, **changes):
+        return self.run(self.start(*kind, **changes))
+
+
+@pytest.fixture
+def provider():
+    with MockProvider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def hosted_with(provider, monkeypatch):
+    """Makes a worker with the given network settings."""
+    monkeypatch.setattr(outbound, "_tls_context", _tls_context)
+    made = []
+    with asyncio.Runner() as runner:
+
+        def make(**network):
+            made.append(Hosted(provider, runner.run, Network(**network)))
+            return made[-1]
+
+        yield make
+        for hosted in made:
+            runner.run(hosted.service.aclose())
+
+
+@pytest.fixture
+def hosted(hosted_with):
+    return hosted_with(allow_private=True)

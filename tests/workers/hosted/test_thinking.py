@@ -1,0 +1,88 @@
+"""Thinking is stored beside a turn, and goes back to the provider as it came."""
+
+import json
+
+import pytest
+
+from handrail.wire import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from tests.support.provider import Call, Reply
+from tests.workers.hosted.conftest import every_provider
+
+THOUGHTFUL = Reply("Let me look.", [Call("weather", {"city": "Oslo"})], thinking="Hmm.", signature="c2VhbA==")
+
+
+def second_request(hosted, provider, kind, **changes):
+    provider.respond = lambda request: THOUGHTFUL
+    reply = hosted.call(kind)
+    call = ToolCall("aaaaaaaa1", "weather", reply.tool_calls[0].arguments)
+    turn = AssistantMessage(reply.content, (call,), json.loads(json.dumps(reply.provider_part)))
+    hosted.call(kind, messages=[UserMessage("Hi"), turn, ToolMessage(call.id, call.name, "Rain")], **changes)
+    assert provider.faults == []
+    return provider.requests[-1].body
+
+
+@every_provider
+def test_thinking_is_neither_shown_nor_stored_with_a_copy_of_the_turn(hosted, provider, kind):
+    provider.respond = lambda request: THOUGHTFUL
+
+    reply = hosted.call(kind)
+
+    assert reply.content == "".join(hosted.streamed) == "Let me look."
+    assert reply.provider_part
+    assert not any(copied in json.dumps(reply.provider_part) for copied in ("look", "Oslo", "weather"))
+
+
+def test_anthropic_gets_its_signed_and_redacted_blocks_back_in_order(hosted, provider):
+    assert second_request(hosted, provider, "anthropic")["messages"][1]["content"] == [
+        {"type": "thinking", "thinking": "Hmm.", "signature": "c2VhbA=="},
+        {"type": "redacted_thinking", "data": "redacted-c2VhbA=="},
+        {"type": "text", "text": "Let me look."},
+        {"type": "tool_use", "id": "aaaaaaaa1", "name": "weather", "input": {"city": "Oslo"}},
+    ]
+
+
+def test_gemini_gets_its_signature_back_on_the_call(hosted, provider):
+    assert second_request(hosted, provider, "google")["contents"][1]["parts"] == [
+        {"text": "Hmm.", "thought": True},
+        {"text": "Let me look."},
+        {
+            "functionCall": {"id": "aaaaaaaa1", "name": "weather", "args": {"city": "Oslo"}},
+            "thoughtSignature": "c2VhbA==",
+        },
+    ]
+
+
+def test_a_compatible_server_gets_its_reasoning_back_in_the_same_field(hosted, provider):
+    turn = second_request(hosted, provider, "openai-compatible")["messages"][1]
+
+    assert (turn["reasoning_content"], turn["content"]) == ("Hmm.", "Let me look.")
+
+
+def test_openai_gets_its_encrypted_reasoning_back(hosted, provider):
+    _, reasoning, _, call, _ = second_request(hosted, provider, "openai-responses")["input"]
+
+    assert (reasoning["id"], reasoning["encrypted_content"]) == ("rs_1", "c2VhbA==")
+    assert (call["id"], call["call_id"]) == ("fc_2", "aaaaaaaa1")
+
+
+def test_another_model_is_not_shown_the_thinking(hosted, provider):
+    body = second_request(hosted, provider, "anthropic", endpoint={"model_id": "claude-haiku-4-5"})
+
+    assert [block["type"] for block in body["messages"][1]["content"]] == ["text", "tool_use"]
+
+
+@pytest.mark.parametrize("part", ["opaque", {"model": "anthropic:claude-sonnet-4-6", "pieces": [{"kind": "new"}]}])
+def test_a_part_that_another_worker_made_is_left_out(hosted, provider, part):
+    hosted.call("anthropic", messages=[UserMessage("Hi"), AssistantMessage("Hello", (), part), UserMessage("Bye")])
+
+    assert provider.requests[0].body["messages"][1]["content"] == [{"type": "text", "text": "Hello"}]
+
+
+def test_anthropics_thinking_budget_fits_inside_max_tokens(hosted, provider):
+    for max_tokens in (4096, 32_000):
+        hosted.call(
+            "anthropic", endpoint={"model_id": "claude-haiku-4-5"}, settings={"thinking": "high"}, max_tokens=max_tokens
+        )
+
+    assert provider.faults == []
+    assert [request.body["thinking"]["budget_tokens"] for request in provider.requests] == [2048, 16_384]
