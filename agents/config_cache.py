@@ -24,6 +24,11 @@ def current_config(tenant_id: int) -> Config:
     return config_at(tenant_id, Tenant.objects.values_list("config_version", flat=True).get(id=tenant_id))
 
 
+def known_config(tenant_id: int) -> Config:
+    """The node's copy, however old."""
+    return config_at(tenant_id, 0)
+
+
 def definition_at(agent: AgentConfig, version: int) -> Definition:
     return agent.definition if agent.version == version else _earlier_definition(agent.id, version)
 

@@ -82,6 +82,34 @@ def public_url() -> str:
     return url
 
 
+def allow_private_urls() -> bool | tuple[str, ...] | None:
+    """None leaves it to `serve`, which knows where it listens."""
+    text = variable("HANDRAIL_ALLOW_PRIVATE_URLS").lower()
+    if text in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        return text in ("true", "1", "yes", "on")
+    hosts = tuple(text.replace(",", " ").split())
+    if any("/" in host or "*" in host or host.count(":") == 1 for host in hosts):
+        raise ImproperlyConfigured(
+            "HANDRAIL_ALLOW_PRIVATE_URLS must be true, false, or host names and addresses with commas between them, "
+            "without ports, ranges or wildcards"
+        )
+    return hosts or None
+
+
+def outbound_proxy() -> str | None:
+    url = variable("HANDRAIL_OUTBOUND_PROXY")
+    if url and not url.startswith(("http://", "https://")):
+        raise ImproperlyConfigured("HANDRAIL_OUTBOUND_PROXY must look like http://proxy.example.com:3128")
+    return url or None
+
+
+def ca_bundle() -> str | None:
+    path = variable("HANDRAIL_CA_BUNDLE")
+    if path and not Path(path).is_file():
+        raise ImproperlyConfigured(f"HANDRAIL_CA_BUNDLE: there is no file {path}")
+    return str(Path(path).resolve()) if path else None
+
+
 def limits() -> Limits:
     fields = dataclasses.fields(Limits)
     return Limits(**{field.name: whole_number(Limits.setting(field.name), field.default) for field in fields})

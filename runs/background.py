@@ -1,15 +1,33 @@
-"""A thread that repeats one chore, and outlasts the database being away."""
+"""Database work away from the event loop: threads that repeat a chore, and single calls."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from typing import TypeVar
 
-from django.db import connection
+from django.db import close_old_connections, connection
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Unlike `database_sync_to_async`, which has one thread for all, a slow call here holds up no other."""
+
+    def with_connection() -> T:
+        try:
+            return work()
+        finally:
+            close_old_connections()
+
+    return await asyncio.get_running_loop().run_in_executor(None, with_connection)
+
 
 class Background:
+    """Outlasts the database being away."""
+
     def __init__(self, name: str, chore: Callable[[], float]) -> None:
         """`chore` returns how many seconds may pass before it runs again."""
         self._chore = chore

@@ -1,7 +1,7 @@
 """Sending an agent a message, and deleting a conversation."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
@@ -119,7 +119,7 @@ class _Send(Command):
 @dataclass
 class _Delete(Command):
     actor: Actor
-    home: Home
+    home: Home = field()
 
     def __post_init__(self) -> None:
         self.tenant_id = self.actor.tenant.id

@@ -7,10 +7,13 @@ from django.db import models
 
 from handrail.wire import to_json
 
-_Field = models.Field[Any, Any] if TYPE_CHECKING else models.Field
+if TYPE_CHECKING:
+    _Field = models.Field[Any, Any]
+else:
+    _Field = models.Field
 
 
-class JSONText(_Field):  # type: ignore[valid-type,misc]
+class JSONText(_Field):
     def get_internal_type(self) -> str:
         return "TextField"
 

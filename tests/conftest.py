@@ -8,9 +8,14 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from tenants import clock, hints, keys
 from tenants.models import Role, Tenant
 from tenants.roles import Actor
 from tests.support import databases
+from tests.support.api import Api
+from tests.support.node import running_node
+from tests.support.server import Server
+from tests.support.worker import HandWorker
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +39,54 @@ def admin(database):
 def outsider(admin):
     """The admin of another tenant, whose slug begins like the first's."""
     return Actor(Tenant.objects.create(slug=f"{admin.tenant.slug}-corp"), Role.ADMIN, "outsider@example.com")
+
+
+@pytest.fixture(scope="session")
+def node(database):
+    """A real server inside this process, with its hosted worker."""
+    with running_node() as server:
+        yield server
+
+
+@pytest.fixture
+def api_as(node):
+    """Makes a REST client with a new key of the actor's tenant."""
+    with contextlib.ExitStack() as stack:
+        yield lambda actor, role="admin": stack.enter_context(Api(node.url, keys.create_key(actor, role, role)[1]))
+
+
+@pytest.fixture
+def api(api_as, admin):
+    return api_as(admin)
+
+
+@pytest.fixture
+def connect(api):
+    """Joins a worker that the test drives by hand."""
+    with contextlib.ExitStack() as stack:
+        yield lambda key=api.key, **join: stack.enter_context(HandWorker(api.url, key, **join))
+
+
+@pytest.fixture
+def model(connect):
+    """The test plays the model of every agent whose model is not in the vault."""
+    return connect(capabilities=["llm"])
+
+
+@pytest.fixture
+def pass_time(node):
+    """Moves the clock of runs and timers forward, by seconds."""
+
+    def forward(seconds):
+        clock.skew_ms += round(seconds * 1000)
+        hints.send(hints.Changed(0, frozenset({"timers"})))
+
+    yield forward
+    clock.skew_ms = 0
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A `handrail serve` process with a database of its own, not yet started."""
+    with Server(tmp_path) as process:
+        yield process

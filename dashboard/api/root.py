@@ -13,7 +13,7 @@ from ninja.errors import ValidationErrorContext
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from dashboard.api import agents, audit, errors, keys, members, openapi, vault
+from dashboard.api import agents, asks, audit, conversations, errors, keys, members, openapi, probes, runs, vault
 from dashboard.api.replies import Renderer
 from dashboard.api.requests import ApiKey, CleanParser, refuse_unknown_parameters
 from handrail.text import clean
@@ -21,7 +21,11 @@ from tenants.refusals import NotFound
 
 ROUTERS = [
     agents.router,
+    conversations.router,
+    runs.router,
+    asks.router,
     vault.router,
+    probes.router,
     keys.router,
     members.router,
     audit.router,

@@ -10,12 +10,16 @@ from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
 from dashboard.cli import key, output, tenant, user
+from dashboard.cli.serve import serve
 from dashboard.cli.startup import start
+from dashboard.cli.verify import verify
 from tenants.refusals import Refusal
 
 app = typer.Typer(
     name="handrail", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(serve)
+app.command()(verify)
 app.add_typer(tenant.app, name="tenant")
 app.add_typer(user.app, name="user")
 app.add_typer(key.app, name="key")

@@ -11,6 +11,7 @@ from runs.engine.state import State
 from runs.engine.tools import delegation, timers
 from runs.engine.transition import Transition
 from runs.engine.world import World
+from tenants.refusals import NotFound
 
 
 class Decision(Value, frozen=True):
@@ -35,7 +36,9 @@ def decide(state: State, input: i.Input, world: World) -> Decision:
 
 def _take(t: Transition, input: i.Input) -> None:
     match input:
-        case i.TaskEnded():
+        case i.TaskEnded(task=task):
+            if not task.signed_with(t.run.origin.secret if task.run_id == t.run.id else t.world.secret_of(task.run_id)):
+                raise NotFound(f"There is no task {task}.")
             (model_calls.take_result if input.task.is_model_call else tool_calls.take_result)(t, input)
         case i.TaskMissing():
             (model_calls.recover if input.task.is_model_call else tool_calls.recover)(t, input)

@@ -115,7 +115,7 @@ def _take_reply(t: Transition, request: Request, reply: ModelReply, served_by: s
     for number, call in enumerate(proposed, t.state.call_count + 1):
         call_id = f"c{number:08}"  # Nine letters and digits suit every provider; theirs may repeat or be empty.
         try:
-            arguments = _read_arguments(call.arguments, limits)
+            arguments = _read_arguments(call.arguments, limits, cut_off=reply.finish_reason == "length")
         except ValueError as error:
             arguments, faults[call_id] = {}, str(error)
         calls.append(wire.ToolCall(call_id, _safe_name(call.name), arguments))
@@ -133,8 +133,10 @@ def _take_reply(t: Transition, request: Request, reply: ModelReply, served_by: s
     return tool_calls.open_all(t, t.world.prompt(request.prompt), faults)
 
 
-def _read_arguments(arguments: Any, limits: Limits) -> dict[str, Any]:
+def _read_arguments(arguments: Any, limits: Limits, *, cut_off: bool) -> dict[str, Any]:
     if arguments is None or arguments == "":
+        if cut_off:
+            raise ValueError("you ran out of tokens before its arguments.")
         return {}
     if isinstance(arguments, str):
         try:

@@ -11,7 +11,6 @@ from runs.engine.state import Call, OnAsk
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
-from tenants.refusals import NotFound
 from tenants.strict import suggest
 
 
@@ -46,15 +45,12 @@ def send_again(t: Transition, call: Call) -> None:
 def take_result(t: Transition, input: TaskEnded) -> None:
     """The first result wins, from whichever attempt."""
     task, run = input.task, t.run
-    if not task.signed_with(run.origin.secret if task.run_id == run.id else t.world.secret_of(task.run_id)):
-        raise NotFound(f"There is no task {task}.")
-    match input.result:
-        case Failure(error=error):
-            content, is_error = f"Error: {error}", True
-        case ToolReply(result=result):
-            content, is_error = result if isinstance(result, str) else to_json(result), False
-        case _:
-            raise NotFound(f"Task {task} is no model call.")
+    if isinstance(input.result, Failure):
+        content, is_error = f"Error: {input.result.error}", True
+    else:
+        assert isinstance(input.result, ToolReply), "a task's id says which kind of result it takes"
+        value = input.result.result
+        content, is_error = value if isinstance(value, str) else to_json(value), False
     if call := run.call(task.subject):
         if isinstance(call.on, OnAsk):
             call = t.close_ask(call, "superseded")

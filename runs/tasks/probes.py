@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 
 import msgspec
@@ -11,6 +12,8 @@ from handrail.wire import Failure, ModelReply, Result, Value, to_json
 from runs import bulk
 from runs.models import Task
 from runs.tasks.queue import ProbeWork, QueuedTask, Route
+from runs.writer.batch import Batch
+from runs.writer.commands import Command
 from tenants import audit, clock, hints
 from tenants.models import VaultModel
 from tenants.roles import Actor, Permission
@@ -43,12 +46,18 @@ def probe_model(actor: Actor, model: VaultModel) -> Probed:
         row.delete()
 
 
-def record_result(task_id: str, result: Result) -> None:
-    if isinstance(result, Failure):
-        probed = Probed(False, result.error)
-    else:
-        probed = Probed(True, (result.content or "")[:500] if isinstance(result, ModelReply) else "")
-    Task.objects.filter(id=task_id, run_id=None).update(result=to_json(probed), holder_id=None)
+@dataclass
+class RecordProbe(Command):
+    tenant_id: int
+    task_id: str
+    result: Result
+
+    def run(self, batch: Batch) -> None:
+        if isinstance(self.result, Failure):
+            probed = Probed(False, self.result.error)
+        else:
+            probed = Probed(True, (self.result.content or "")[:500] if isinstance(self.result, ModelReply) else "")
+        Task.objects.filter(id=self.task_id, result=None).update(result=to_json(probed), holder_id=None)
 
 
 def forget_abandoned() -> None:

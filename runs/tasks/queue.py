@@ -88,10 +88,6 @@ def held_by(holder_id: str) -> list[QueuedTask]:
     return _select("holder_id = %s", holder_id)
 
 
-def find(task_id: str) -> QueuedTask | None:
-    return next(iter(_select("id = %s", task_id)), None)
-
-
 def _select(condition: str, *values: object) -> list[QueuedTask]:
     rows = bulk.query(f"SELECT {_COLUMNS} FROM runs_task WHERE {condition}", *values)
     return [

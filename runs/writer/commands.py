@@ -1,11 +1,13 @@
 """What the writer takes: something to do to one tree, under its lock."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from runs.engine.inputs import Fault, Input
+from runs.engine.inputs import Fault, Input, TaskEnded
+from runs.models import Run
 from runs.tasks.queue import Home
+from tenants.refusals import NotFound
 
 if TYPE_CHECKING:
     from runs.writer.batch import Batch
@@ -15,7 +17,7 @@ class Command(ABC):
     """It may run several times, until a batch commits. To refuse, it raises before it has changed anything."""
 
     tenant_id: int
-    home: Home | None
+    home: Home | None = None
     """The conversation that it concerns, if that is known beforehand."""
     size: int = 0
     """About how many bytes it will write."""
@@ -31,7 +33,7 @@ class Command(ABC):
 
 @dataclass
 class Deliver(Command):
-    home: Home
+    home: Home = field()
     input: Input
     size: int = 0
 
@@ -43,6 +45,21 @@ class Deliver(Command):
 
     def instead(self, error: Exception) -> Command | None:
         return None if isinstance(self.input, Fault) else Deliver(self.home, fault(error))
+
+
+@dataclass
+class DeliverLate(Command):
+    """The result of a task that this node has no record of, from one of the tenant's workers."""
+
+    tenant_id: int
+    input: TaskEnded
+    size: int
+
+    def run(self, batch: "Batch") -> None:
+        runs = Run.objects.filter(tenant=self.tenant_id, id=self.input.task.run_id)
+        if (found := runs.values_list("conversation_id", "conversation__root_id").first()) is None:
+            raise NotFound(f"There is no task {self.input.task}.")
+        batch.deliver(Home(self.tenant_id, *found), self.input)
 
 
 def fault(error: Exception) -> Fault:

@@ -159,7 +159,7 @@ class Connection:
                 self._outbox.put_nowait(self._result_frame(sent.task_id, Failure(wire.CACHE_MISS), ref="miss"))
         elif event == "cancel":
             self._cancel(msgspec.json.decode(payload)["task_id"])
-        elif event == "phx_close":
+        elif event in ("phx_close", "key_revoked"):
             raise Refused(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
 
     def _start(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:

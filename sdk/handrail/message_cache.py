@@ -15,9 +15,9 @@ class MessageCache:
 
     def complete(self, task: ModelTask, frame_bytes: int) -> ModelTask | None:
         """The task with its whole history, or None if it builds on one that is no longer here."""
-        if task.run_id is None:
+        if (run_id := task.run_id) is None:
             return task
-        known, size = self._histories.pop(task.run_id, ([], 0))
+        known, size = self._histories.pop(run_id, ([], 0))
         self._bytes -= size
         if (delta := task.messages_delta) is None:
             size = frame_bytes
@@ -26,7 +26,7 @@ class MessageCache:
             size += frame_bytes
         else:
             return None
-        self._histories[task.run_id] = (task.messages, size)
+        self._histories[run_id] = (task.messages, size)
         self._bytes += size
         while self._bytes > self._max_bytes:
             self._bytes -= self._histories.popitem(last=False)[1][1]

@@ -1,0 +1,92 @@
+"""An agent's messages, conversations and runs."""
+
+from typing import Annotated, Any
+
+import msgspec
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from agents import actions
+from agents.models import Agent
+from dashboard.api.idempotency import ticket_for
+from dashboard.api.paging import Page, PageMeta, Paging, paginate
+from dashboard.api.replies import Data, Deleted, Shown, Stamped
+from dashboard.api.requests import Request
+from dashboard.api.runs import Accepted, Run, show_runs
+from runs import access, history, messaging, models
+from runs.engine.state import LIVE_STATES, STATUS_OF_STATE, State
+from tenants.roles import Permission
+
+router = Router(tags=["conversations"])
+
+
+class Conversation(Stamped):
+    agent_id: int
+    key: str
+    message_count: int
+    run_id: Annotated[int, Field(description="The latest run.")]
+
+
+class AgentStatus(Shown):
+    agent_id: int
+    status: Annotated[str, Field(description="That of its newest live run, or `stopped`.")]
+    run_id: int | None
+
+
+@router.post("/agents/{int:id}/messages", response={202: Accepted})
+def send_message(request: Request, id: int, body: Body[messaging.NewMessage]) -> Accepted:
+    """Starts a run or, if the conversation waits on one question, answers that."""
+    return Accepted(run_id=messaging.send_message(request.auth, id, body, ticket_for(request)))
+
+
+@router.get("/agents/{int:id}/messages", response=Page[dict[str, Any]])
+def list_messages(request: Request, id: int, conversation_key: str) -> Page[dict[str, Any]]:
+    """The whole transcript, in the order in which a model reads it."""
+    conversation = access.get_conversation(_readable(request, id), conversation_key)
+    rows = history.list_messages(conversation.id)
+    messages = [{**history.show_message(row), "run_id": row.run_id, "inserted_at": row.inserted_at} for row in rows]
+    return Page(data=messages, meta=PageMeta(next_cursor=None))
+
+
+@router.get("/agents/{int:id}/status", response=Data[AgentStatus])
+def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
+    runs = access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id)
+    run_id, state = runs.filter(state__in=LIVE_STATES).values_list("id", "state").first() or (None, None)
+    return Data(data=AgentStatus(agent_id=id, status=STATUS_OF_STATE[state] if state else "stopped", run_id=run_id))
+
+
+@router.get("/agents/{int:id}/runs", response=Page[Run])
+def list_agent_runs(request: Request, id: int, paging: Query[Paging]) -> Page[Run]:
+    """Newest first."""
+    rows, meta = paginate(access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id), paging, by="-id")
+    return Page(data=show_runs(request, rows), meta=meta)
+
+
+@router.get("/agents/{int:id}/conversations", response=Page[Conversation])
+def list_conversations(request: Request, id: int, paging: Query[Paging]) -> Page[Conversation]:
+    """Newest first."""
+    rows, meta = paginate(access.list_conversations(_readable(request, id)), paging, by="-id")
+    return Page(data=[_show(row) for row in rows], meta=meta)
+
+
+@router.get("/agents/{int:id}/conversations/{path:key}", response=Data[Conversation])
+def get_conversation(request: Request, id: int, key: str) -> Data[Conversation]:
+    return Data(data=_show(access.get_conversation(_readable(request, id), key)))
+
+
+@router.delete("/agents/{int:id}/conversations/{path:key}", response=Deleted)
+def delete_conversation(request: Request, id: int, key: str) -> Deleted:
+    """Deletes its runs too, with their children, events and asks. A live run must be cancelled first."""
+    messaging.delete_conversation(request.auth, _readable(request, id), key)
+    return Deleted()
+
+
+def _readable(request: Request, id: int) -> Agent:
+    request.auth.require(Permission.READ)
+    return actions.get_agent(request.auth.tenant, id, include_removed=True)
+
+
+def _show(row: models.Conversation) -> Conversation:
+    count = msgspec.json.decode(row.state, type=State).message_count
+    stamps = dict(Stamped.model_validate(row))
+    return Conversation(**stamps, agent_id=row.agent_id, key=row.key or "", message_count=count, run_id=row.run_id)

@@ -1,0 +1,168 @@
+"""Runs: reading them, replying to them and cancelling them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from dashboard.api.idempotency import ticket_for
+from dashboard.api.paging import OptionalPaging, Page, PageMeta, Paging, paginate
+from dashboard.api.replies import Data, Shown, Stamped
+from dashboard.api.requests import Request
+from runs import access, deciding, history, models, outlook
+from tenants.roles import Permission
+from tenants.strict import Strict
+
+router = Router(tags=["runs"])
+
+
+class Accepted(Shown):
+    """Sent once the request is committed."""
+
+    status: Literal["accepted"] = "accepted"
+    run_id: int
+
+
+class WaitingFor(Shown):
+    ask_id: int
+    kind: str
+    run_id: int
+    question: str
+    choices: list[str] | None
+    tool_call_id: str
+    asked_at: datetime
+
+
+class RunInput(Shown):
+    user_message: str
+    context: dict[str, Any] | None
+
+
+class Run(Stamped):
+    agent_id: int
+    agent_version: int
+    conversation_id: int
+    parent_run_id: int | None
+    root_run_id: int
+    depth: int
+    name: str
+    model: str
+    status: Annotated[str, Field(description="pending, running, waiting, completed or failed.")]
+    state: Annotated[str, Field(description="Finer than `status`.")]
+    blocked_on: str | None
+    trigger_type: str
+    input: RunInput
+    metadata: dict[str, Any]
+    output: str | None
+    error: str | None
+    failure_metadata: dict[str, Any]
+    step: int
+    retry_count: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: Annotated[str | None, Field(description="Null, since models have no prices.")]
+    waiting_for: Annotated[WaitingFor | None, Field(description="The oldest open ask at or below the run.")]
+    ended_at: datetime | None
+
+
+class Event(Shown):
+    id: int
+    sequence: int
+    event_type: str
+    source: str
+    payload: dict[str, Any]
+    inserted_at: datetime
+
+
+class RunFilters(Paging):
+    status: str | None = None
+    state: str | None = None
+    agent_id: int | None = None
+    root: Annotated[bool | None, Field(description="true for root runs alone, false for children alone.")] = None
+    q: Annotated[str | None, Field(description="Text in the name, input, output or error.")] = None
+
+
+class EventWindow(OptionalPaging):
+    after: Annotated[int, Field(ge=0, lt=2**31, description="Only events with a higher `sequence`.")] = 0
+
+
+class Reply(Strict):
+    answer: str
+    ask_id: int | None = None
+
+
+class Cancel(Strict):
+    force: bool = False
+
+
+@router.get("/runs", response=Page[Run])
+def list_runs(request: Request, query: Query[RunFilters]) -> Page[Run]:
+    """Newest first."""
+    request.auth.require(Permission.READ)
+    found = access.list_runs(
+        request.auth.tenant,
+        status=query.status,
+        state=query.state,
+        agent_id=query.agent_id,
+        root=query.root,
+        text=query.q,
+    )
+    rows, meta = paginate(found, query, by="-id")
+    return Page(data=show_runs(request, rows), meta=meta)
+
+
+@router.get("/runs/{int:id}", response=Data[Run])
+def get_run(request: Request, id: int) -> Data[Run]:
+    return Data(data=show_runs(request, [_readable(request, id)])[0])
+
+
+@router.get("/runs/{int:id}/tree", response=Page[Run])
+def get_run_tree(request: Request, id: int) -> Page[Run]:
+    """The run and all below it, each parent before its children."""
+    return Page(data=show_runs(request, access.tree_of(_readable(request, id))), meta=PageMeta(next_cursor=None))
+
+
+@router.get("/runs/{int:id}/events", response=Page[Event])
+def list_run_events(request: Request, id: int, window: Query[EventWindow]) -> Page[Event]:
+    run = _readable(request, id)
+    rows, meta = paginate(history.list_events(run, window.after), window, by="sequence")
+    return Page(data=[Event.model_validate(event) for event in history.show_events(run, rows)], meta=meta)
+
+
+@router.post("/runs/{int:id}/reply", response={202: Accepted})
+def reply_to_run(request: Request, id: int, body: Body[Reply]) -> Accepted:
+    """Answers the question that is open at or below the run. With several open, `ask_id` must say which."""
+    return Accepted(run_id=deciding.reply(request.auth, id, body.answer, body.ask_id, ticket_for(request)))
+
+
+@router.post("/runs/{int:id}/cancel", response={202: Accepted})
+def cancel_run(request: Request, id: int, body: Body[Cancel] = Cancel()) -> Accepted:
+    """Cancels all below the run too. Without `force` it waits for the calls that are out."""
+    return Accepted(run_id=deciding.cancel_run(request.auth, id, body.force, ticket_for(request)))
+
+
+def show_runs(request: Request, runs: Sequence[models.Run]) -> list[Run]:
+    outlooks = outlook.outlooks(request.auth.tenant.id, runs)
+    return [_show(run, outlooks[run.id]) for run in runs]
+
+
+def _readable(request: Request, id: int) -> models.Run:
+    request.auth.require(Permission.READ)
+    return access.get_run(request.auth.tenant, id)
+
+
+def _show(run: models.Run, seen: outlook.Outlook) -> Run:
+    derived = {
+        "status": seen.status,
+        "state": seen.state,
+        "blocked_on": seen.blocked_on,
+        "input": RunInput(user_message=run.user_message, context=run.context),
+        "failure_metadata": {"reason": run.failure_reason, "step": run.step} if run.failure_reason else {},
+        "cost_usd": None,
+        "waiting_for": seen.waiting_for and outlook.waiting_for(seen.waiting_for),
+    }
+    return Run.model_validate(
+        {name: derived[name] if name in derived else getattr(run, name) for name in Run.model_fields}
+    )

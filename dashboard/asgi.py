@@ -1,0 +1,109 @@
+"""Which application takes each connection."""
+
+import asyncio
+import io
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from django.conf import settings
+from django.contrib.staticfiles import finders
+from django.core import signals
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.base import BaseHandler
+from django.core.handlers.exception import convert_exception_to_response
+from django.db import Error, connection
+from servestatic import ServeStaticASGI
+
+from dashboard.live import socket as live
+from handrail.wire import to_json
+from runs.background import off_loop
+from workers.node import Node
+from workers.socket import Message, Receive, Send, serve_worker
+
+_VIEW_THREADS = 48
+
+
+class _Views(BaseHandler):
+    """Runs a request, middleware and all, on one thread of a pool.
+
+    Django's own ASGI handler starts a thread for each request and crosses to it twice for each middleware, which costs
+    more than a run's whole turn.
+    """
+
+    def __init__(self, *, middleware: bool) -> None:
+        self.load_middleware()
+        if not middleware:
+            self._view_middleware: list[Any] = []
+            self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+        self._threads = ThreadPoolExecutor(_VIEW_THREADS, "view")
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        body = io.BytesIO()
+        while True:
+            if (message := await receive())["type"] != "http.request":
+                return
+            body.write(message.get("body", b""))
+            if not message.get("more_body"):
+                break
+        body.seek(0)
+        answer = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, scope, body)
+        await _respond(send, *answer)
+
+    def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+        signals.request_started.send(sender=type(self), scope=scope)
+        response = self.get_response(ASGIRequest({**scope, "root_path": ""}, body))
+        try:
+            cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
+            headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
+            return response.status_code, headers, b"".join(response)
+        finally:
+            response.close()
+
+
+class Application:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._api = _Views(middleware=False)  # It has no cookies, so it needs neither sessions nor CSRF.
+        self._pages: Any = ServeStaticASGI(_Views(middleware=True), max_age=0, allow_all_origins=False)
+        for finder in finders.get_finders():
+            for storage in getattr(finder, "storages", {}).values():
+                self._pages.add_files(storage.location, settings.STATIC_URL)
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if scope["type"] == "websocket":
+            if path == "/worker/websocket":
+                await serve_worker(self._node, scope, receive, send)
+            elif path == "/live":
+                await live.application(scope, receive, send)
+            else:
+                await send({"type": "websocket.close"})
+        elif path.startswith("/api/"):
+            await self._api(scope, receive, send)
+        elif path == "/healthz":
+            await _respond_json(send, 200, {"status": "ok"})
+        elif path == "/readyz":
+            fault = await self._unready()
+            await _respond_json(send, 503 if fault else 200, {"error": fault} if fault else {"status": "ok"})
+        else:
+            await self._pages(scope, receive, send)
+
+    async def _unready(self) -> str | None:
+        if self._node.stopping:
+            return "The server is stopping."
+        if not self._node.hosted_worker_is_up:
+            return "The hosted worker is not connected."
+        try:
+            await off_loop(lambda: connection.cursor().execute("SELECT 1 FROM tenants_tenant LIMIT 1"))
+        except Error:
+            return "The database is out of reach."
+        return None
+
+
+async def _respond_json(send: Send, status: int, body: dict[str, str]) -> None:
+    await _respond(send, status, [(b"Content-Type", b"application/json")], to_json(body).encode())
+
+
+async def _respond(send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,63 @@
+"""`handrail serve`."""
+
+import gc
+import os
+import signal
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
+from filelock import FileLock, Timeout
+
+from dashboard.cli import output
+from dashboard.cli.startup import start
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    demo: Annotated[bool, typer.Option("--demo", help="Add a demo tenant, and print a link that signs in.")] = False,
+) -> None:
+    """Serve the dashboard and the API, and run agents. SIGTERM drains."""
+    start(migrate=True)
+    from dashboard import demo as sample
+    from dashboard.server import Server
+    from tenants import links
+    from tenants.models import User
+    from tenants.sealing import check_vault_keys
+
+    check_vault_keys()
+    with ExitStack() as stack:
+        if connection.vendor == "sqlite":
+            _be_the_only_node(stack)
+        server = Server(host, port)
+
+        def announce() -> None:
+            output.result(f"Handrail is serving at {server.url}")
+            if demo:
+                output.result(f"Sign in to the demo: {server.url}{links.link_path(links.issue_link(sample.install()))}")
+            elif not User.objects.exists():
+                output.result(f"Create the first admin: {server.url}{links.link_path(links.issue_link(None))}")
+
+        def stop(number: int, _: object) -> None:
+            if server.node.stopping:
+                os._exit(128 + number)
+            server.stop()
+
+        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGINT, stop)
+        connection.close()
+        gc.freeze()  # What was loaded stays for good, so the collector needn't walk it again in the middle of a run.
+        server.run(announce)
+
+
+def _be_the_only_node(stack: ExitStack) -> None:
+    try:
+        stack.enter_context(FileLock(settings.DATA_DIR / "serve.lock", timeout=0, mode=0o600))
+    except Timeout:
+        raise ImproperlyConfigured(
+            f"Another `handrail serve` is using {settings.DATA_DIR}. SQLite takes one node; for more, use PostgreSQL."
+        ) from None

@@ -1,0 +1,185 @@
+"""Getting tasks to this node's workers: those that the writer set slots aside for, and those that had to queue."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection
+from concurrent.futures import Future
+
+from django.db import Error, transaction
+
+from agents.config import Config
+from agents.config_cache import current_config, known_config
+from handrail.wire import Failure, Result
+from runs import bulk
+from runs.background import Background
+from runs.engine.events import LossCause
+from runs.engine.inputs import TaskEnded, TaskMissing
+from runs.engine.task_ids import TaskId
+from runs.models import Task
+from runs.requests import identity_of
+from runs.tasks import queue
+from runs.tasks.probes import RecordProbe
+from runs.tasks.queue import QueuedTask, Route
+from runs.writer.commands import Command, Deliver, fault
+from runs.writer.writer import Writer
+from tenants import hints
+from tenants.refusals import Refusal
+from workers.roster import Held, Roster
+from workers.task_frames import frames_for
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+_CLAIM_AT_ONCE = 64
+
+
+class Dispatcher(Background):
+    def __init__(self) -> None:
+        super().__init__("dispatcher", self._dispatch)
+        self.roster = Roster()
+        self.writer = Writer(self)
+        self._lock = threading.Lock()
+        self._to_send: list[Held] = []
+        self._queued: dict[Route, int] = {}
+        """The routes that may have tasks waiting, in the order of their turns, each with a count of its arrivals."""
+        self._poll_at = 0.0
+
+    def reserve(self, task: QueuedTask, config: Config) -> str | None:
+        return None if task.route in self._queued else self.roster.reserve(task, config)  # None may jump the queue.
+
+    def committed(self, tasks: Collection[QueuedTask], dropped: Collection[str]) -> None:
+        self.roster.stop(dropped)
+        newly_queued = set()
+        with self._lock:
+            for task in tasks:
+                if held := self.roster.find(task.id):
+                    self._to_send.append(held)
+                elif self._note_waiting(task.route):
+                    newly_queued.add(task.route.tenant_id)
+        if tasks:
+            self.wake()
+        for tenant_id in newly_queued:
+            hints.send(hints.Changed(tenant_id, frozenset({"tasks"})))
+
+    def rolled_back(self, tasks: Collection[QueuedTask]) -> None:
+        for task in tasks:
+            self.roster.forget(task.id)
+
+    def hear(self, hint: hints.Hint) -> None:
+        if isinstance(hint, hints.Changed) and not hint.topics.isdisjoint(("tasks", "config")):
+            self.poll_now()
+
+    def poll_now(self) -> None:
+        self._poll_at = 0
+        self.wake()
+
+    def send_whole(self, held: Held) -> bool:
+        """Its worker no longer has the history that the task built on. False if the task is no longer wanted."""
+        if wanted := self.roster.unsend(held):
+            with self._lock:
+                self._to_send.append(held)
+            self.wake()
+        return wanted
+
+    def deliver(self, held: Held, result: Result, size: int = 0) -> "Future[int | None]":
+        """Free the task's slot, and commit its result."""
+        task = held.task
+        self.roster.answered(held)
+        if self._queued:
+            self.wake()
+        command: Command
+        if task.home and (task_id := TaskId.parse(task.id)):
+            served_by = identity_of(task.route.name, held.config) if task_id.is_model_call else None
+            command = Deliver(task.home, TaskEnded(task_id, result, served_by), size)
+        else:
+            command = RecordProbe(task.route.tenant_id, task.id, result)
+
+        def forget(stored: "Future[int | None]") -> None:
+            # A result that couldn't be stored stays on the books, or its task would pass for unsent and run again.
+            if stored.exception() is None or isinstance(stored.exception(), Refusal):
+                self.roster.forget(task.id)
+
+        stored = self.writer.submit(command)
+        stored.add_done_callback(forget)
+        return stored
+
+    def report_missing(self, task: QueuedTask, cause: LossCause) -> None:
+        if task.home and (task_id := TaskId.parse(task.id)):
+            self.writer.submit(Deliver(task.home, TaskMissing(task_id, cause)))
+        else:
+            self.writer.submit(RecordProbe(task.route.tenant_id, task.id, Failure("The hosted worker was lost.")))
+
+    def _note_waiting(self, route: Route) -> bool:
+        self._queued[route] = arrivals = self._queued.get(route, 0) + 1
+        return arrivals == 1
+
+    def _dispatch(self) -> float:
+        self._send()
+        if time.monotonic() >= self._poll_at:
+            self._poll_at = time.monotonic() + _POLL_SECONDS
+            routes = queue.waiting_routes()
+            for tenant_id in {route.tenant_id for route in routes}:
+                current_config(tenant_id)
+            with self._lock:
+                for route in routes:
+                    self._note_waiting(route)
+        with self._lock:
+            queued = list(self._queued.items())
+        claimed = [self._claim(route, arrivals) for route, arrivals in queued]
+        return 0 if any(claimed) else max(self._poll_at - time.monotonic(), 0)
+
+    def _send(self) -> None:
+        with self._lock:
+            batch, self._to_send = self._to_send, []
+        try:
+            self._send_all(batch)
+        except Error:
+            with self._lock:
+                self._to_send[:0] = batch
+            raise
+
+    def _send_all(self, tasks: list[Held]) -> None:
+        try:
+            for held, outcome in frames_for([held for held in tasks if held.phase == "reserved"]):
+                if isinstance(outcome, Failure):
+                    self.deliver(held, outcome)
+                elif not self.roster.send(held, outcome) and held.task.run_id:
+                    held.link.cached.pop(held.task.run_id, None)
+        except Error:
+            raise
+        except Exception as error:
+            if len(tasks) == 1:
+                logger.exception("Task %s could not be put into a frame", tasks[0].task.id)
+                self.deliver(tasks[0], Failure(fault(error).error, "refused"))
+            else:  # One at a time, so that only the task at fault fails.
+                for held in tasks:
+                    self._send_all([held])
+
+    def _claim(self, route: Route, arrivals: int) -> bool:
+        """Take the route's oldest tasks, as far as there is room. Whether there were any."""
+        if not self.roster.has_links_for(route):
+            with self._lock:
+                del self._queued[route]  # A join polls, and so brings it back.
+            return False
+        if not self.roster.room_for(route, known_config(route.tenant_id)):  # Spares most passes the query below.
+            return False
+        config = current_config(route.tenant_id)
+        if not (room := min(self.roster.room_for(route, config), _CLAIM_AT_ONCE)):
+            return False
+        tasks: list[QueuedTask] = []
+        try:
+            with transaction.atomic():
+                tasks = queue.oldest_waiting(route, room)
+                holders = {task.id: holder for task in tasks if (holder := self.roster.reserve(task, config))}
+                bulk.update(Task, [{"id": id, "holder_id": holder} for id, holder in holders.items()])
+        except Exception:
+            self.rolled_back(tasks)
+            raise
+        with self._lock:
+            self._to_send += filter(None, map(self.roster.find, holders))
+            latest = self._queued.pop(route)
+            if len(tasks) == room or len(holders) < len(tasks) or latest != arrivals:
+                self._queued[route] = latest  # At the end of the line.
+        self._send()
+        return bool(holders)

@@ -1,0 +1,87 @@
+"""Renewing the leases of this node's workers, and reclaiming the tasks of workers that have gone, from any node."""
+
+import logging
+import time
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from handrail.wire import frame
+from runs import bulk
+from runs.background import Background
+from runs.tasks import holders, probes, queue
+from tenants import hints
+from tenants.models import ApiKey, Receipt
+from workers.dispatcher import Dispatcher
+from workers.roster import Link
+
+logger = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 600
+_RECEIPTS_LAST = timedelta(hours=24)
+
+
+def dismiss(link: Link, reason: str, event: str = "phx_close") -> None:
+    """Close a worker's socket, and tell it not to come back."""
+    link.push(frame(event, {"reason": reason}))
+    link.push(None)
+
+
+def dismiss_replaced(link: Link) -> None:
+    dismiss(link, f"another process has joined as '{link.join.worker_id}'. Give each worker an id of its own.")
+
+
+class Leases(Background):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__("lease keeper", self._keep)
+        self._dispatcher = dispatcher
+        self._roster = dispatcher.roster
+        self._well_since = self._last_pass = time.monotonic()
+        self._tidy_at = 0.0
+
+    def hear(self, hint: hints.Hint) -> None:
+        if isinstance(hint, hints.Changed) and "config" in hint.topics:
+            self.wake()  # A key may have been revoked.
+
+    def _keep(self) -> float:
+        lease: int = settings.LEASE_SECONDS
+        self._renew()
+        now = time.monotonic()
+        if now - self._last_pass > lease / 2:
+            self._well_since = now
+        self._last_pass = now
+        # While this node or the database was away no worker could rejoin, so that time doesn't count against them.
+        if now - self._well_since >= lease / 2:
+            holders.expire(hosted_only=now - self._well_since < lease)
+        for holder_id, with_node in holders.ended().items():
+            for task in queue.held_by(holder_id):
+                self._dispatcher.report_missing(task, "node" if with_node else "worker")
+        for held in self._roster.abandon_overdue():
+            logger.warning("Task %s was cancelled and has not stopped, so it is abandoned", held.task.id)
+        if now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_SECONDS
+            probes.forget_abandoned()
+            Receipt.objects.filter(inserted_at__lt=timezone.now() - _RECEIPTS_LAST).delete()
+        bulk.give_up_connection()
+        return lease / 10
+
+    def _renew(self) -> None:
+        links, sent = self._roster.links(), self._roster.sent()
+        rows = holders.renew([link.socket_id for link in links])
+        keys = ApiKey.objects.filter(id__in={link.key_id for link in links if link.key_id}, revoked_at=None)
+        valid_keys = set(keys.values_list("id", flat=True))
+        for link in links:
+            if link.key_id and link.key_id not in valid_keys:
+                dismiss(link, "its key was revoked", "key_revoked")
+            elif link.socket_id in rows:
+                if unsent := self._roster.unknown_to(link, rows[link.socket_id]):
+                    for task in queue.held_by(link.holder_id):
+                        if task.id in unsent:
+                            self._dispatcher.report_missing(task, "unsent")
+            elif holders.was_replaced(link.holder_id):
+                dismiss_replaced(link)
+            else:
+                link.push(None)  # Its lease ran out while this node was frozen. It will join afresh.
+        # Those that another node has dropped. `sent` was taken before the rows were read, so none is merely new.
+        self._roster.stop([h.task.id for h in sent if h.task.id not in rows.get(h.link.socket_id, (h.task.id,))])

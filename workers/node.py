@@ -1,0 +1,65 @@
+"""The threads and the process that move runs along, started and stopped together."""
+
+import secrets
+from collections.abc import Callable
+
+from django.conf import settings
+
+from runs import bulk
+from runs.tasks import holders
+from runs.tasks.timers import Timers
+from tenants import hints
+from workers.dispatcher import Dispatcher
+from workers.hosted.addresses import AllowPrivate
+from workers.hosted.launch import Launch
+from workers.leases import Leases
+from workers.supervisor import Supervisor
+
+DRAIN_SECONDS = 20
+
+
+class Node:
+    def __init__(self) -> None:
+        self.hosted_id = f"hosted@{secrets.token_hex(4)}"
+        self.hosted_token = secrets.token_urlsafe(32)
+        self.stopping = False
+        self.dispatcher = Dispatcher()
+        self.leases = Leases(self.dispatcher)
+        self._timers = Timers(self.dispatcher.writer)
+        self._supervisor: Supervisor | None = None
+        self._stop_listening: list[Callable[[], None]] = []
+
+    @property
+    def hosted_worker_is_up(self) -> bool:
+        return any(link.tenant_id is None for link in self.dispatcher.roster.links())
+
+    def start(self, url: str, allow_private: AllowPrivate) -> None:
+        """`url` is where the hosted worker finds this node."""
+        if not bulk.on_postgres():
+            holders.strand_hosted()  # SQLite has one node, so any hosted worker on the books died with the last one.
+        self.dispatcher.writer.start()
+        for thread in (self.dispatcher, self._timers, self.leases):
+            self._stop_listening.append(hints.listen(None, thread.hear))
+            thread.start()
+        launch = Launch(
+            url=url,
+            token=self.hosted_token,
+            allow_private=allow_private,
+            proxy=settings.OUTBOUND_PROXY,
+            ca_bundle=settings.CA_BUNDLE,
+            max_frame=settings.LIMITS.body_bytes,
+        )
+        self._supervisor = Supervisor(launch)
+        self._supervisor.start()
+
+    def drain(self) -> None:
+        """Send out nothing new, and store the model calls that are out. The sockets must stay served meanwhile."""
+        self.stopping = True
+        self.dispatcher.roster.open = False
+        if self._supervisor:
+            self._supervisor.stop(DRAIN_SECONDS)
+        for stop_listening in self._stop_listening:
+            stop_listening()
+        for thread in (self._timers, self.leases, self.dispatcher, self.dispatcher.writer):
+            thread.stop()
+        holders.strand_hosted(self.hosted_id)

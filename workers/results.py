@@ -1,0 +1,106 @@
+"""What a worker says about its tasks: results, and text while a model writes."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import msgspec
+
+from handrail.wire import CACHE_MISS, Count, Failure, ModelReply, Result, ToolReply, Value
+from runs.engine.effects import ModelWork
+from runs.engine.inputs import TaskEnded
+from runs.engine.task_ids import TaskId
+from runs.writer.commands import DeliverLate
+from tenants import hints
+from tenants.refusals import Refusal
+from workers.dispatcher import Dispatcher
+from workers.roster import Link
+
+Acknowledge = Callable[[str | None], None]
+"""Takes the reason for a refusal, or None."""
+
+_SPARE_RESULTS = 256
+
+
+class _TextDelta(Value, frozen=True):
+    task_id: str
+    offset: Count
+    text: str
+
+
+class Results:
+    def __init__(self, dispatcher: Dispatcher, link: Link) -> None:
+        self._dispatcher = dispatcher
+        self._link = link
+        self._uncommitted: set[Future[int | None]] = set()
+
+    def take(self, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
+        """Acknowledges after the commit."""
+        task_id = payload.get("task_id")
+        if not isinstance(task_id, str):
+            raise Refusal("A result needs the task_id of its task, as text.")
+        held = self._link.held.get(task_id)
+        if held is None or held.phase == "answered":
+            self._take_unexpected(task_id, payload, size, acknowledge)
+        elif held.phase == "stopping" and payload.get("status") == "cancelled":
+            self._dispatcher.roster.forget(task_id)
+            self._dispatcher.wake()
+            acknowledge(None)
+        elif payload.get("error") == CACHE_MISS and held.task.route.kind == "model" and not held.sent_whole:
+            if not self._dispatcher.send_whole(held):
+                self._dispatcher.roster.forget(task_id)
+            acknowledge(None)
+        else:
+            try:
+                result, fault = _read(payload, for_model=held.task.route.kind == "model"), None
+            except Refusal as refusal:  # The call gets an error, since nothing else will ever answer it.
+                result, fault = Failure(f"The worker's result was unusable: {refusal}", "refused"), refusal.message
+            self._acknowledge_after(self._dispatcher.deliver(held, result, size), acknowledge, fault)
+
+    def take_text(self, payload: dict[str, Any]) -> None:
+        try:
+            delta = msgspec.convert(payload, _TextDelta)
+        except msgspec.ValidationError as error:
+            raise Refusal(f"The text_delta is malformed: {error}") from None
+        held = self._link.held.get(delta.task_id)
+        if held and isinstance(held.task.work, ModelWork) and (task := TaskId.parse(delta.task_id)):
+            tenant_id, step = held.task.route.tenant_id, held.task.work.step
+            hints.send(hints.Text(tenant_id, task.run_id, step, task.attempt, delta.offset, delta.text))
+
+    def _take_unexpected(self, task_id: str, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
+        """Late, or sent again because the acknowledgement was lost. The task's signature shows whether it is real."""
+        tenant_id, task = self._link.tenant_id, TaskId.parse(task_id)
+        if tenant_id is None or payload.get("status") == "cancelled" or payload.get("error") == CACHE_MISS:
+            acknowledge(None)
+            return
+        if task is None:
+            raise Refusal(f"There is no task {task_id[:100]}.")
+        if len(self._uncommitted) >= self._link.join.concurrency + _SPARE_RESULTS:
+            raise Refusal("This worker has sent far more results than it was given tasks.")
+        late = DeliverLate(tenant_id, TaskEnded(task, _read(payload, for_model=task.is_model_call)), size)
+        stored = self._dispatcher.writer.submit(late)
+        self._uncommitted.add(stored)
+        stored.add_done_callback(self._uncommitted.discard)
+        self._acknowledge_after(stored, acknowledge, None)
+
+    @staticmethod
+    def _acknowledge_after(stored: "Future[int | None]", acknowledge: Acknowledge, fault: str | None) -> None:
+        def done(_: object) -> None:
+            if (error := stored.exception()) is None:
+                acknowledge(fault)
+            else:
+                acknowledge(error.message if isinstance(error, Refusal) else "The server failed to store the result.")
+
+        stored.add_done_callback(done)
+
+
+def _read(payload: dict[str, Any], *, for_model: bool) -> Result:
+    status = payload.get("status")
+    if status not in ("ok", "error"):
+        raise Refusal(f"its status must be 'ok' or 'error', not {str(status)[:40]!r}.")
+    try:
+        if status == "error":
+            return msgspec.convert(payload, Failure)
+        return msgspec.convert(payload, ModelReply) if for_model else ToolReply(payload.get("result"))
+    except msgspec.ValidationError as error:
+        raise Refusal(f"{error}.") from None

@@ -1,0 +1,197 @@
+"""The workers connected to this node, and the tasks that each has. The loop and several threads share it."""
+
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from agents.config import Config
+from handrail.wire import Join, frame
+from runs.tasks.queue import QueuedTask, Route
+
+CANCEL_GRACE_SECONDS = 5
+
+
+class Cached(NamedTuple):
+    """How much of a run's history a worker has been sent."""
+
+    turn: int
+    message_count: int
+    identity: str
+
+
+@dataclass(eq=False)
+class Link:
+    """One joined socket."""
+
+    holder_id: str
+    socket_id: str
+    tenant_id: int | None
+    """None for the hosted worker, which serves every tenant."""
+    key_id: int | None
+    join: Join
+    push: Callable[[str | None], None]
+    """Sends a frame, from any thread. None closes the socket."""
+    draining: bool = False
+    held: dict[str, "Held"] = field(default_factory=dict)
+    busy: int = 0
+    busy_for: Counter[int] = field(default_factory=Counter)
+    cached: OrderedDict[int, Cached] = field(default_factory=OrderedDict)
+    """By run. Only the dispatcher's thread uses it."""
+
+    def __post_init__(self) -> None:
+        self._tools = {tool.name for tool in self.join.tools}
+
+    def room_for(self, route: Route, config: Config) -> int:
+        in_vault = route.kind == "model" and route.name in config.models
+        slots = self.join.concurrency
+        if self.draining or in_vault != (self.tenant_id is None):
+            return 0
+        if self.tenant_id is None:  # No tenant may take the last tenth of a worker that all of them share.
+            return min(slots - self.busy, slots - slots // 10 - self.busy_for[route.tenant_id])
+        serves = route.name in self._tools if route.kind == "tool" else "llm" in self.join.capabilities
+        return slots - self.busy if serves else 0
+
+
+@dataclass(eq=False, slots=True)
+class Held:
+    task: QueuedTask
+    link: Link
+    phase: Literal["reserved", "sent", "stopping", "answered"]
+    """An answered task has given its slot back, and stays until its result is committed."""
+    config: Config
+    sent_whole: bool = False
+    """Its worker has asked for the whole history, which it can do only once."""
+    abandon_at: float = 0
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._links: dict[int | None, list[Link]] = {}
+        self._held: dict[str, Held] = {}
+        self.open = True
+
+    def links(self) -> list[Link]:
+        with self._lock:
+            return [link for links in self._links.values() for link in links]
+
+    def add(self, link: Link, adopted: Iterable[tuple[QueuedTask, Config]]) -> list[Link]:
+        """Returns the links that it replaces."""
+        with self._lock:
+            others = self._links.get(link.tenant_id, ())
+            replaced = [other for other in others if other.join.worker_id == link.join.worker_id]
+            for other in replaced:
+                self.remove(other)
+            self._links.setdefault(link.tenant_id, []).append(link)
+            for task, config in adopted:
+                self._hold(Held(task, link, "sent", config))
+            return replaced
+
+    def remove(self, link: Link) -> list[QueuedTask]:
+        """Returns the tasks that were set aside for it and never sent."""
+        with self._lock:
+            if link not in self._links.get(link.tenant_id, ()):
+                return []
+            self._links[link.tenant_id].remove(link)
+            unsent = [held.task for held in link.held.values() if held.phase == "reserved"]
+            for task_id in list(link.held):
+                self.forget(task_id)
+            return unsent
+
+    def room_for(self, route: Route, config: Config) -> int:
+        with self._lock:
+            return sum(max(link.room_for(route, config), 0) for link in self._candidates(route))
+
+    def has_links_for(self, route: Route) -> bool:
+        with self._lock:
+            return bool(self._candidates(route))
+
+    def reserve(self, task: QueuedTask, config: Config) -> str | None:
+        """Prefers the worker that has the run's history, then the one with the most room."""
+        with self._lock:
+            best, best_rank = None, (False, 0)
+            for link in self._candidates(task.route):
+                if (room := link.room_for(task.route, config)) > 0:
+                    rank = (task.route.kind == "model" and task.run_id in link.cached, room)
+                    best, best_rank = (link, rank) if rank > best_rank else (best, best_rank)
+            if best is None:
+                return None
+            self._hold(Held(task, best, "reserved", config))
+            return best.holder_id
+
+    def find(self, task_id: str) -> Held | None:
+        return self._held.get(task_id)
+
+    def send(self, held: Held, text: str) -> bool:
+        """False if the task was dropped, or its worker left, while the frame was being built."""
+        with self._lock:
+            if self._held.get(held.task.id) is not held or held.phase != "reserved":
+                return False
+            held.phase = "sent"
+            held.link.push(text)
+            return True
+
+    def unsend(self, held: Held) -> bool:
+        """The worker asks for the task again. False if it is no longer wanted."""
+        with self._lock:
+            if wanted := held.phase == "sent":
+                held.phase, held.sent_whole = "reserved", True
+            return wanted
+
+    def answered(self, held: Held) -> None:
+        with self._lock:
+            if held.phase != "answered" and self._held.get(held.task.id) is held:
+                self._count(held, -1)
+                held.phase = "answered"
+
+    def forget(self, task_id: str) -> None:
+        with self._lock:
+            if held := self._held.get(task_id):
+                self.answered(held)
+                del self._held[task_id], held.link.held[task_id]
+
+    def stop(self, task_ids: Collection[str]) -> None:
+        """Their rows are gone. A worker that is still at one is told, and keeps the slot until it stops."""
+        with self._lock:
+            for held in filter(None, map(self._held.get, task_ids)):
+                if held.phase == "sent":
+                    held.phase, held.abandon_at = "stopping", time.monotonic() + CANCEL_GRACE_SECONDS
+                    held.link.push(frame("cancel", {"task_id": held.task.id}))
+                elif held.phase != "stopping":
+                    self.forget(held.task.id)
+
+    def sent(self) -> list[Held]:
+        with self._lock:
+            return [held for held in self._held.values() if held.phase == "sent"]
+
+    def abandon_overdue(self) -> list[Held]:
+        with self._lock:
+            now = time.monotonic()
+            overdue = [held for held in self._held.values() if held.phase == "stopping" and held.abandon_at <= now]
+            for held in overdue:
+                self.forget(held.task.id)
+            return overdue
+
+    def unknown_to(self, link: Link, task_ids: set[str]) -> set[str]:
+        """Those that it was never sent. Nothing is known of a link that has left."""
+        with self._lock:
+            return task_ids - link.held.keys() if link in self._links.get(link.tenant_id, ()) else set()
+
+    def _candidates(self, route: Route) -> list[Link]:
+        if not self.open:
+            return []
+        own = self._links.get(route.tenant_id, [])
+        return own + self._links.get(None, []) if route.kind == "model" else own
+
+    def _hold(self, held: Held) -> None:
+        self.forget(held.task.id)
+        self._held[held.task.id] = held.link.held[held.task.id] = held
+        self._count(held, 1)
+
+    @staticmethod
+    def _count(held: Held, change: int) -> None:
+        held.link.busy += change
+        held.link.busy_for[held.task.route.tenant_id] += change

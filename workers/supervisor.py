@@ -1,0 +1,65 @@
+"""Starting the hosted worker, starting it again when it dies, and stopping it."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from handrail.wire import to_json
+from workers.hosted.launch import Launch
+
+logger = logging.getLogger(__name__)
+
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PYTHONPATH", "HOME", "LD_LIBRARY_PATH")
+"""What Python needs to start. Nothing that a provider's library might take for a key, a URL or a header."""
+
+
+class Supervisor:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._thread = threading.Thread(target=self._keep_alive, name="supervisor", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, seconds: float) -> None:
+        """Let it finish the calls in hand, for so long at most."""
+        with self._lock:
+            self._stopped.set()
+            process = self._process
+        if process:
+            process.terminate()
+            self._thread.join(seconds)
+            process.kill()
+
+    def _keep_alive(self) -> None:
+        pause = 0.1
+        while True:
+            with self._lock:
+                if self._stopped.is_set():
+                    return
+                self._process = process = self._spawn()
+            began = time.monotonic()
+            assert process.stdin
+            # The pipe stays open: when it closes, however this process ends, the worker exits.
+            with contextlib.suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(to_json(self._launch).encode() + b"\n")
+                process.stdin.flush()
+                process.wait()
+            if not self._stopped.is_set():
+                logger.warning("The hosted worker ended with status %s, and is started again", process.wait())
+            pause = 0.1 if time.monotonic() - began > 30 else min(pause * 2, 10)
+            self._stopped.wait(pause)
+
+    @staticmethod
+    def _spawn() -> subprocess.Popen[bytes]:
+        environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        # -P keeps the working directory off the path, where a user's own `workers` package may lie.
+        command = [sys.executable, "-P", "-m", "workers.hosted"]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment)

@@ -1,0 +1,108 @@
+"""The frames that carry tasks. A model task has only the new messages when its worker has the rest."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, UserMessage, frame
+from runs.engine.effects import ModelWork, ToolWork
+from runs.requests import Span, build_request, identity_of, stored_messages, stored_prompt
+from runs.tasks import probes
+from tenants.sealing import WrongVaultKeys, unseal
+from workers.roster import Cached, Held
+
+_RUNS_CACHED = 4096
+
+
+def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
+    """Each task with its frame, or with the reason why it can't be sent."""
+    known = {held: _known(held) for held in tasks if isinstance(held.task.work, ModelWork)}
+    messages = dict(zip(known, stored_messages([_span(held, base) for held, base in known.items()]), strict=True))
+    for held in tasks:
+        work = held.task.work
+        try:
+            if isinstance(work, ToolWork):
+                text = frame("tool_task", _tool_task(held, work))
+            elif isinstance(work, ModelWork):
+                text = frame("llm_task", _model_task(held, work, known[held], messages[held]))
+            else:
+                text = frame("llm_task", _probe(held))
+        except WrongVaultKeys as error:
+            yield held, Failure(str(error), "refused")
+            continue
+        limit = held.link.join.max_frame
+        if len(text) * 4 > limit and (size := len(text.encode())) > limit:
+            worker = held.link.join.worker_id
+            yield (
+                held,
+                Failure(f"The task has {size} bytes, and the worker '{worker}' has max_frame={limit}.", "overflow"),
+            )
+        else:
+            _remember(held)
+            yield held, text
+
+
+def _known(held: Held) -> Cached | None:
+    assert held.task.run_id
+    cached = held.link.cached.pop(held.task.run_id, None)
+    if cached is None or held.sent_whole:
+        return None
+    # Which provider parts a message keeps depends on the model, so another model needs the whole history.
+    return cached if cached.identity == identity_of(held.task.route.name, held.config) else None
+
+
+def _remember(held: Held) -> None:
+    link, task = held.link, held.task
+    if isinstance(task.work, ModelWork) and task.run_id and MESSAGE_CACHE in link.join.features:
+        link.cached[task.run_id] = Cached(
+            task.work.turn, task.work.message_count, identity_of(task.route.name, held.config)
+        )
+        if len(link.cached) > _RUNS_CACHED:
+            link.cached.popitem(last=False)
+
+
+def _span(held: Held, base: Cached | None) -> Span:
+    assert held.task.home
+    assert isinstance(held.task.work, ModelWork)
+    return Span(held.task.home.conversation_id, base.turn + 1 if base else 0, held.task.work.turn)
+
+
+def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
+    task = held.task
+    return {
+        "task_id": task.id,
+        "tool_name": task.route.name,
+        "input": work.arguments,
+        "agent_id": work.agent_id,
+        "run_id": task.run_id,
+        "idempotency_key": task.id.rpartition("-")[0],
+        "tenant": held.config.slug,
+        "conversation_key": work.conversation_key,
+        "metadata": work.metadata,
+    }
+
+
+def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list[str]) -> dict[str, Any]:
+    config = held.config
+    prompt = stored_prompt(config.tenant_id, work.prompt)
+    request = build_request(prompt, messages, identity_of(held.task.route.name, config))
+    if base:
+        request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}
+    agent = {"agent_id": work.agent_id, "agent": config.agents[work.agent_id].name}
+    return {**_model(held), **agent, "run_id": held.task.run_id, "step": work.step, **request}
+
+
+def _probe(held: Held) -> dict[str, Any]:
+    request = {"system_prompt": "", "tools": [], "messages": [UserMessage("Reply with the one word: ready")]}
+    return {**_model(held), **request, "settings": {"timeout": probes.DEADLINE_SECONDS}}
+
+
+def _model(held: Held) -> dict[str, Any]:
+    name = held.task.route.name
+    task: dict[str, Any] = {"task_id": held.task.id, "model": name, "tenant": held.config.slug}
+    if held.link.tenant_id is None:  # Secrets go to the hosted worker alone.
+        entry = held.config.models[name]
+        key = unseal(entry.sealed_secret) if entry.sealed_secret else None
+        task["endpoint"] = Endpoint(
+            entry.provider, entry.model_id, entry.base_url, key, entry.output_tokens, entry.script
+        )
+    return task
