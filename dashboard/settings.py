@@ -67,7 +67,8 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",
-            ]
+            ],
+            "builtins": ["django.templatetags.static", "dashboard.templatetags.pages"],
         },
     }
 ]
@@ -85,6 +86,9 @@ AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_VERBOSE = False
+AXES_USERNAME_CALLABLE = "dashboard.views.accounts.throttled_name"
+AXES_LOCKOUT_CALLABLE = "dashboard.views.accounts.locked_out"
+CSRF_FAILURE_VIEW = "dashboard.views.errors.stale_form"
 
 # `serve` adds the address that it listens on.
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]

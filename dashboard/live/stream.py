@@ -1,0 +1,38 @@
+"""The text that a model is writing, gathered from its pieces."""
+
+from django.template.loader import render_to_string
+
+from dashboard.views.page import Writing
+from dashboard.views.shown import markdown
+from tenants.hints import Text
+
+TEMPLATE = "run/stream.html"
+
+
+class Stream:
+    """Pieces are never stored. A page that missed some shows what follows the gap, until the whole reply is in."""
+
+    def __init__(self) -> None:
+        self._call = (0, 0)
+        self._text = ""
+        self._end = 0
+
+    def add(self, piece: Text) -> None:
+        call = (piece.step, piece.attempt)
+        if call > self._call:
+            self._call, self._text, self._end = call, "", 0
+        if call < self._call or piece.offset + len(piece.text) <= self._end:
+            return
+        if piece.offset > self._end:
+            self._text, self._end = "", piece.offset
+        self._text = (self._text + piece.text[self._end - piece.offset :])[-markdown.PROSE_CHARS :]
+        self._end = piece.offset + len(piece.text)
+
+    def text_of(self, writing: Writing | None) -> str:
+        if writing is None or (writing.step, writing.attempt) != self._call:
+            return ""
+        return self._text if len(self._text) == self._end else f"…{self._text}"
+
+
+def render(writing: Writing | None, text: str) -> str:
+    return render_to_string(TEMPLATE, {"writing": writing, "written": markdown.render(text)})

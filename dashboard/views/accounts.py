@@ -1,0 +1,116 @@
+"""Signing in and out, by password or by a single-use link."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+from django.contrib import auth
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from dashboard.views import errors
+from dashboard.views.cleaning import clean_request, read_form
+from dashboard.views.drafts import Draft, refused
+from tenants import hints, links
+from tenants.models import User
+from tenants.refusals import NotFound, Refusal
+
+_THEME_COOKIE = "handrail_theme"
+_YEAR = 365 * 24 * 3600
+
+
+@never_cache
+def home(request: HttpRequest) -> HttpResponse:
+    clean_request(request)
+    if not isinstance(request.user, User):
+        return redirect("sign-in")
+    if slug := request.user.memberships.order_by("id").values_list("tenant__slug", flat=True).first():
+        return redirect("inbox", slug)
+    return render(request, "accounts/no_tenant.html", {"email": request.user.email})
+
+
+@never_cache
+def sign_in(request: HttpRequest) -> HttpResponse:
+    clean_request(request)
+    form = read_form(request)
+    target = _local(form["next"] or request.GET.get("next", ""))
+    draft = Draft()
+    if request.method == "POST":
+        if user := auth.authenticate(request, username=throttled_name(request), password=form["password"]):
+            auth.login(request, user)
+            return redirect(target)
+        draft = Draft(values={"email": form["email"]}, problem="That e-mail address and password don't match.")
+        if getattr(request, "axes_locked_out", False):
+            minutes = round(settings.AXES_COOLOFF_TIME.total_seconds() / 60)
+            draft = Draft(values=draft.values, problem=f"Too many tries. Wait {minutes} minutes, then try again.")
+    elif request.user.is_authenticated:
+        return redirect(target)
+    context = {"draft": draft, "next": target, "unclaimed": not User.objects.exists()}
+    return render(request, "accounts/sign_in.html", context, status=422 if draft.problem else 200)
+
+
+def throttled_name(request: HttpRequest, credentials: Mapping[str, Any] | None = None) -> str:
+    """For django-axes: every spelling of an address shares one count."""
+    name = (credentials or {}).get("username") or request.POST.get("email", "")
+    return name.strip().lower()[:254]
+
+
+def locked_out(request: HttpRequest, response: HttpResponse, credentials: object = None) -> HttpResponse:
+    """For django-axes: the sign-in page has already said so."""
+    response.status_code = 429
+    return response
+
+
+@require_POST
+def sign_out(request: HttpRequest) -> HttpResponse:
+    clean_request(request)
+    user = request.user
+    tenant_ids = list(user.memberships.values_list("tenant_id", flat=True)) if isinstance(user, User) else []
+    auth.logout(request)
+    for tenant_id in tenant_ids:
+        # A hint with no topic makes open pages check their session now.
+        hints.send(hints.Changed(tenant_id, frozenset()))
+    return redirect("sign-in")
+
+
+@never_cache
+def welcome(request: HttpRequest, token: str) -> HttpResponse:
+    clean_request(request)
+    try:
+        user = links.peek_link(token).user
+    except NotFound as void:
+        return errors.refuse(request, void)
+    asks_password = user is None or not user.has_usable_password()
+    draft = Draft()
+    if request.method == "POST":
+        form = read_form(request)
+        password = form["password"] if asks_password else ""
+        try:
+            user = links.use_link(token, email=form["email"], password=password or None, slug=form["slug"].strip())
+        except Refusal as refusal:
+            fields = {name: name for name in ("email", "password", "slug")}
+            draft = refused("", {"email": form["email"], "slug": form["slug"]}, refusal, fields)
+        else:
+            auth.login(request, user, backend="django.contrib.auth.backends.ModelBackend")
+            return redirect("home")
+    context = {"draft": draft, "invited": user, "asks_password": asks_password}
+    return render(request, "accounts/welcome.html", context, status=draft.status)
+
+
+@require_POST
+def choose_theme(request: HttpRequest) -> HttpResponse:
+    form = read_form(request)
+    response = redirect(_local(form["next"]))
+    if form["theme"] in ("light", "dark"):
+        response.set_cookie(_THEME_COOKIE, form["theme"], max_age=_YEAR, samesite="Lax")
+    else:
+        response.delete_cookie(_THEME_COOKIE, samesite="Lax")
+    return response
+
+
+def _local(url: str) -> str:
+    is_path = url.startswith("/") and len(url) < 2000 and url_has_allowed_host_and_scheme(url, allowed_hosts=None)
+    return url if is_path else "/"

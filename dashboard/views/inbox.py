@@ -1,0 +1,121 @@
+"""The inbox: what waits for a person, and what people have decided."""
+
+from typing import Any
+
+from django.db.models.functions import Left
+
+from dashboard.views.drafts import Form, refused
+from dashboard.views.page import Again, Done, Page, Part
+from dashboard.views.shown.asks import show_ask
+from dashboard.views.shown.next_step import next_step
+from dashboard.views.shown.transcript import read_transcript
+from dashboard.views.visit import Visit, whole_number
+from runs import access, deciding, history
+from runs.models import Ask
+from runs.outlook import outlooks
+from tenants.receipts import make_ticket
+from tenants.refusals import Invalid, Refusal
+
+_PER_PAGE = 50
+_LAST_PAGE = 1_000_000
+_LAST_TURNS = 3
+_OUTCOMES: dict[str, deciding.Outcome] = {"again": "approved", "record": "answered", "fail": "denied"}
+
+
+def tenant_home(visit: Visit) -> Done:
+    return Done(visit.url("inbox"))
+
+
+def inbox(visit: Visit, id: int | None = None) -> Page:
+    """Without an id the first ask is open beside the list, and stays so when the list changes."""
+    listing = _listing(visit)
+    ask: Ask | None
+    if id is not None:
+        ask = access.get_ask(visit.tenant, id)
+    else:
+        first = visit.number("first") if "first" in visit.query else next((row.id for row in listing["rows"]), 0)
+        ask = access.list_asks(visit.tenant).filter(id=first).first()
+    return Page(
+        "inbox/page.html",
+        "Inbox",
+        "inbox",
+        {**listing, **(_detail(visit, ask) if ask else {}), "picked": id is not None},
+        ("inbox/tabs.html", "inbox/list.html", "inbox/detail.html"),
+        pinned={} if id else {"first": ask.id if ask else "none"},
+        tree=ask.root_run_id if ask else None,
+    )
+
+
+def to_ask(visit: Visit, id: int) -> Done:
+    return Done(visit.url("ask", access.get_ask(visit.tenant, id).id))
+
+
+def outcome(visit: Visit, id: int) -> Part:
+    return Part("asks/outcome.html", {"ask": show_ask(visit, access.get_ask(visit.tenant, id))})
+
+
+def decide(visit: Visit, form: Form, id: int) -> Done | Again:
+    ask = access.get_ask(visit.tenant, id)
+    here = visit.url("run", run_id) if (run_id := whole_number(form["run"])) else visit.url("ask", id)
+    try:
+        verdict, text = _decision(ask, form)
+        # The same decision sent twice, as by a double click, is no conflict with oneself.
+        ticket = make_ticket(visit.actor, f"{visit.path}:{verdict}", text, None)
+        deciding.decide_ask(visit.actor, id, verdict, text, ticket=ticket)
+    except Refusal as refusal:
+        draft = refused(
+            f"ask-{id}", form, refusal, {"answer": "text", "reason": "text", "choice": "choice", "verdict": "verdict"}
+        )
+        # A run's page shows open asks only.
+        return Again(here if access.get_ask(visit.tenant, id).status == "open" else visit.url("ask", id), draft)
+    if form["then"] != "next" or run_id:
+        return Done(here)
+    waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
+    following = waiting.filter(id__gt=id).first() or waiting.first()
+    return Done(visit.url("ask", following) if following else visit.url("inbox"), f"Sent to {ask.run.name}.")
+
+
+def _decision(ask: Ask, form: Form) -> tuple[deciding.Outcome, str]:
+    if ask.kind != "question":
+        if form["verdict"] not in _OUTCOMES:
+            raise Invalid.field("verdict", "Choose what to do with the call.")
+        return _OUTCOMES[form["verdict"]], form["text"]
+    if not ask.choices:
+        return "answered", form["text"]
+    # A choice is sent by its number, since browsers change the line breaks in a value.
+    if not 0 < (number := whole_number(form["choice"])) <= len(ask.choices):
+        raise Invalid.field("choice", "Pick one of the choices.")
+    return "answered", ask.choices[number - 1]
+
+
+def _listing(visit: Visit) -> dict[str, Any]:
+    decided = visit.query.get("show") == "decided"
+    asks = access.list_asks(visit.tenant, None if decided else "open")
+    if decided:
+        asks = asks.exclude(status="open").order_by("-decided_at", "-id")
+    number = min(visit.number("page") or 1, _LAST_PAGE)
+    columns = ("kind", "status", "tool", "inserted_at", "expires_at", "decided_at", "decided_by", "run__name")
+    light = asks.select_related(None).select_related("run").only(*columns).annotate(gist=Left("question", 200))
+    rows = list(light[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
+    return {
+        "decided": decided,
+        "rows": rows[:_PER_PAGE],
+        "previous_page": number - 1,
+        "next_page": number + 1 if len(rows) > _PER_PAGE else None,
+        "next_step": None if rows else next_step(visit),
+    }
+
+
+def _detail(visit: Visit, ask: Ask) -> dict[str, Any]:
+    run = ask.run
+    names = dict(access.list_runs(visit.tenant).filter(id__in=[*run.lineage, run.id]).values_list("id", "name"))
+    calls = history.list_events(run).filter(type="tool_call", data__contains=f'"{ask.tool_call_id}"')
+    transcript = read_transcript(visit, run, _LAST_TURNS, calls.values_list("sequence", flat=True).first() or 0)
+    return {
+        "ask": show_ask(visit, ask),
+        "run": run,
+        "run_state": outlooks(visit.tenant.id, [run])[run.id].state,
+        "ancestry": [(id, names[id]) for id in (*run.lineage, run.id)],
+        "transcript": transcript,
+        "asked_call": transcript.call(ask.tool_call_id),
+    }

@@ -1,0 +1,88 @@
+"""The one door to a tenant's pages: it finds the member, and turns what a view returns into a response."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import urlencode, urlsplit
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect
+from django.urls import Resolver404, resolve, reverse
+from django.utils.cache import patch_cache_control, patch_vary_headers
+
+from dashboard.views import errors
+from dashboard.views.cleaning import clean_request, read_form, read_query
+from dashboard.views.drafts import Draft
+from dashboard.views.page import Again, Done, Page, Part, render_page, render_part
+from dashboard.views.visit import Visit, actor_in
+from tenants.models import User
+from tenants.refusals import NotFound, Refusal
+
+
+@dataclass(frozen=True)
+class TenantView:
+    get: Callable[..., Page | Done] | None = None
+    """Takes the visit and the path's arguments."""
+    post: Callable[..., Done | Again] | None = None
+    """Takes the visit, the form and the path's arguments."""
+    htmx: Callable[..., Part] | None = None
+    """Answers htmx in place of `post` or, with none, of `get`."""
+
+    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponse:
+        clean_request(request)
+        if not isinstance(request.user, User):
+            return _to_sign_in(request, slug)
+        try:
+            visit = Visit(actor_in(request.user, slug), request.path, read_query(request.GET))
+            response = self._answer(request, request.user, visit, arguments)
+        except Refusal as refusal:
+            response = errors.refuse(request, refusal)
+        patch_cache_control(response, private=True, no_store=True)
+        patch_vary_headers(response, ["HX-Request"])
+        return response
+
+    def _answer(self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]) -> HttpResponse:
+        posted = request.method == "POST"
+        result: Page | Done | Again
+        if self.htmx and "HX-Request" in request.headers and posted == bool(self.post):
+            return render_part(request, visit, self.htmx(visit, **arguments))
+        if posted and self.post:
+            result = self.post(visit, read_form(request), **arguments)
+        elif request.method in ("GET", "HEAD") and self.get:
+            result = self.get(visit, **arguments)
+        else:
+            return errors.wrong_method(request, ["GET", "HEAD"] * bool(self.get) + ["POST"] * bool(self.post))
+        match result:
+            case Page():
+                return render_page(request, visit, result)
+            case Again():
+                return render_page(request, *page_at(user, result.url, result.draft))
+        if result.notice:
+            messages.add_message(request, messages.ERROR if result.failed else messages.SUCCESS, result.notice)
+        return redirect(result.url)
+
+
+def page_at(user: User, url: str, draft: Draft | None = None) -> tuple[Visit, Page]:
+    """The page that `user` would get at `url`, or the refusal."""
+    missing = NotFound("There is no page at this address.")
+    try:
+        address = urlsplit(url)
+        match = resolve(address.path)
+    except (Resolver404, ValueError):
+        raise missing from None
+    if not isinstance(match.func, TenantView) or not match.func.get:
+        raise missing
+    arguments = dict(match.kwargs)
+    actor = actor_in(user, arguments.pop("slug"))
+    visit = Visit(actor, address.path, read_query(QueryDict(address.query)), draft or Draft())
+    if isinstance(page := match.func.get(visit, **arguments), Page):
+        return visit, page
+    raise missing
+
+
+def _to_sign_in(request: HttpRequest, slug: str) -> HttpResponse:
+    # A form's target, or a piece of a page, is no place to come back to.
+    is_page = request.method == "GET" and "HX-Request" not in request.headers
+    back = request.get_full_path() if is_page else reverse("inbox", args=[slug])
+    url = f"{reverse('sign-in')}?{urlencode({'next': back})}"
+    return HttpResponse(status=204, headers={"HX-Redirect": url}) if "HX-Request" in request.headers else redirect(url)

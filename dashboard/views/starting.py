@@ -1,0 +1,63 @@
+"""Sending an agent a message: to start a run, or to follow one up."""
+
+import secrets
+
+from agents import actions
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.shown.next_step import next_step
+from dashboard.views.visit import Visit, whole_number
+from runs import access, messaging
+from tenants import vault
+from tenants.receipts import make_ticket
+from tenants.refusals import Conflict, Invalid, Refusal
+from tenants.roles import Permission
+from tenants.strict import parse
+
+_FIELDS = {"content": "message", "conversation_key": "key", "agent": "agent", "model": "agent"}
+
+
+def new_run(visit: Visit) -> Page:
+    visit.actor.require(Permission.SEND)
+    default = vault.list_models(visit.tenant).filter(is_default=True).values_list("name", flat=True).first()
+    options = []
+    for agent in actions.list_agents(visit.tenant):
+        model = agent.definition.get("model") or default
+        label = f"{model} (scripted)" if model in visit.scripted_models else model or "no model"
+        options.append((str(agent.id), f"{agent.name} · {label}"))
+    context = {
+        "draft": visit.draft if visit.draft.form else Draft(values={"agent": visit.query.get("agent", "")}),
+        "agents": options,
+        "once": secrets.token_hex(8),
+        "next_step": None if options else next_step(visit),
+    }
+    return Page("runs/new.html", "Start a run", "runs", context)
+
+
+def start(visit: Visit, form: Form) -> Done | Again:
+    visit.actor.require(Permission.SEND)
+    try:
+        if not (agent_id := whole_number(form["agent"])):
+            raise Invalid.field("agent", "Pick an agent.")
+        return _send(visit, agent_id, form["message"], form["key"].strip() or None, form["once"] or secrets.token_hex())
+    except Refusal as refusal:
+        return Again(visit.url("run-new"), refused("start", form, refusal, _FIELDS))
+
+
+def follow_up(visit: Visit, form: Form, id: int) -> Done | Again:
+    visit.actor.require(Permission.SEND)
+    run = access.get_run(visit.tenant, id)
+    if run.conversation.key is None:
+        raise Conflict("Only its parent can send a child a new message.")
+    try:
+        return _send(visit, run.agent_id, form["message"], run.conversation.key, once=str(id))
+    except Refusal as refusal:
+        return Again(visit.url("run", id), refused("follow-up", form, refusal, {"content": "message"}))
+
+
+def _send(visit: Visit, agent_id: int, text: str, key: str | None, once: str) -> Done:
+    """`once` names the form as it was shown, so that sending it twice starts one run."""
+    # Without `if_busy`, a message to a busy conversation could answer a question that its sender never saw.
+    message = parse(messaging.NewMessage, {"content": text, "conversation_key": key, "if_busy": "reject"})
+    ticket = make_ticket(visit.actor, visit.path, repr((once, agent_id, key, text)), None)
+    return Done(visit.url("run", messaging.send_message(visit.actor, agent_id, message, ticket)))

@@ -1,0 +1,58 @@
+"""A member at one address in one tenant: all that a page depends on, whether a request or a socket asks for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import urlencode
+
+from django.urls import reverse
+
+from dashboard.views.drafts import Draft
+from tenants import members, vault
+from tenants.lookup import MAX_ID
+from tenants.models import Member, Provider, Tenant, User
+from tenants.refusals import NotFound
+from tenants.roles import Actor
+
+
+@dataclass(frozen=True)
+class Visit:
+    actor: Actor
+    path: str
+    query: Mapping[str, str]
+    draft: Draft = field(default_factory=Draft)
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.actor.tenant
+
+    @cached_property
+    def scripted_models(self) -> frozenset[str]:
+        scripted = vault.list_models(self.tenant).filter(provider=Provider.SCRIPTED)
+        return frozenset(scripted.values_list("name", flat=True))
+
+    def url(self, name: str, *arguments: object, **query: object) -> str:
+        return _with_query(reverse(name, args=[self.tenant.slug, *arguments]), query)
+
+    def here(self, **changes: object) -> str:
+        """This address with some parameters changed. An empty value drops one."""
+        return _with_query(self.path, {**self.query, **changes})
+
+    def number(self, parameter: str) -> int:
+        return whole_number(self.query.get(parameter, ""))
+
+
+def whole_number(text: str) -> int:
+    """0 for anything that is no id, which no row has."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < len(str(MAX_ID)) else 0
+
+
+def actor_in(user: User, slug: str) -> Actor:
+    if member := Member.objects.select_related("tenant", "user").filter(user=user, tenant__slug=slug).first():
+        return members.actor_for(member)
+    raise NotFound("There is no such tenant, or you are not a member of it.")
+
+
+def _with_query(path: str, query: Mapping[str, object]) -> str:
+    given = {key: value for key, value in query.items() if value}
+    return f"{path}?{urlencode(given)}" if given else path

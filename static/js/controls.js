@@ -1,0 +1,33 @@
+// Small comforts for controls that already work without script.
+
+const exactly = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+
+document.addEventListener("pointerover", ({ target }) => {
+  if (target.matches("time")) target.title = exactly.format(new Date(target.dateTime));
+});
+
+document.addEventListener("click", ({ target }) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
+  // A click on the backdrop has the dialog itself as its target.
+  if (target.matches("dialog")) target.close();
+  document.querySelector(".toast.error")?.remove();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-submits-itself] :is(select, [type=checkbox])")) target.form.requestSubmit();
+});
+
+document.addEventListener("submit", (event) => {
+  if (event.target.closest("[data-gone]")) event.preventDefault();
+});
+
+for (const failure of ["htmx:responseError", "htmx:sendError"]) {
+  document.addEventListener(failure, ({ detail }) => {
+    detail.target.textContent = "That didn't load. Reload the page and try again.";
+  });
+}
+
+// A refused form is answered at the address that it was sent to, which may not be that of the page shown.
+if (location.pathname !== document.body.dataset.address.split("?")[0]) {
+  history.replaceState(null, "", document.body.dataset.address);
+}

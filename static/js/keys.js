@@ -1,0 +1,85 @@
+// The keyboard. templates/shell/shortcuts.html lists what it does.
+
+const CHORD_MS = 1500;
+let chordEndsAt = 0;
+
+const visible = (selector) => [...document.querySelectorAll(selector)].filter((element) => element.checkVisibility());
+
+function open(id) {
+  document.querySelector("dialog[open]")?.close();
+  document.getElementById(id).showModal();
+}
+
+function moveBy(step) {
+  const rows = visible("[data-row]");
+  let at = rows.findIndex((row) => row.contains(document.activeElement));
+  if (at < 0) at = rows.findIndex((row) => row.hasAttribute("aria-current"));
+  rows[Math.max(0, Math.min(at + step, rows.length - 1))]?.focus();
+}
+
+function send(form) {
+  const button = form?.querySelector("button:not([type=button])");
+  if (!button) return;
+  const then = form.elements.then;
+  if (then) then.value = "next";
+  form.requestSubmit(button);
+  if (then) then.value = "";
+}
+
+function escape(target) {
+  const menu = document.querySelector(".menu[open]");
+  if (menu) {
+    menu.open = false;
+    menu.querySelector("summary").focus();
+  } else if (target.matches("input, textarea, select")) {
+    target.blur();
+  } else if (!hasUnsentText()) {
+    document.querySelector("[data-up]")?.click();
+  }
+}
+
+function hasUnsentText() {
+  return visible("main :is(textarea, input)").some((field) => field.value !== field.defaultValue && field.type !== "checkbox");
+}
+
+const ACTIONS = {
+  "?": () => open("shortcuts"),
+  "/": () => (visible("[data-filter]")[0] ?? { select: () => open("palette") }).select(),
+  g: () => (chordEndsAt = Date.now() + CHORD_MS),
+  j: () => moveBy(1),
+  k: () => moveBy(-1),
+  r: () => visible("[data-reply] :is(textarea, input[type=radio]):enabled")[0]?.focus(),
+};
+
+function actionFor(event) {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey) {
+    if (key === "k") return () => open("palette");
+    if (key === "Enter" && target.form) return () => send(target.form);
+    return null;
+  }
+  if (event.altKey || document.querySelector("dialog[open]")) return null;
+  if (key === "Escape") return () => escape(target);
+  if (target.matches("textarea, select, input:not([type=radio], [type=checkbox])")) return null;
+  if (Date.now() < chordEndsAt) {
+    chordEndsAt = 0;
+    return () => document.querySelector(`[data-go="${CSS.escape(key)}"]`)?.click();
+  }
+  return ACTIONS[key];
+}
+
+document.addEventListener("keydown", (event) => {
+  const action = !event.isComposing && actionFor(event);
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
+
+document.addEventListener("click", ({ target }) => {
+  const opener = target.closest("[data-opens]");
+  if (opener) open(opener.dataset.opens);
+});
+
+if (/Mac|iPhone|iPad/.test(navigator.platform)) {
+  for (const key of document.querySelectorAll("[data-modifier]")) key.textContent = key.textContent.replace("Ctrl", "⌘");
+}
