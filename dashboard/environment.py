@@ -69,6 +69,13 @@ def database() -> dict[str, Any]:
     return {**config, "CONN_HEALTH_CHECKS": True}
 
 
+def redis_url() -> str | None:
+    url = variable("HANDRAIL_REDIS_URL")
+    if url and not url.startswith(("redis://", "rediss://", "unix://")):
+        raise ImproperlyConfigured("HANDRAIL_REDIS_URL must look like redis://HOST:6379/0")
+    return url or None
+
+
 def public_url() -> str:
     url = variable("HANDRAIL_PUBLIC_URL").rstrip("/")
     try:

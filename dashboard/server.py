@@ -68,6 +68,7 @@ class Server:
         self.only_local = ipaddress.ip_address(bound).is_loopback and not settings.PUBLIC_URL
         self.node = Node()
         self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
+        self._relay: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
 
     def run(self, when_serving: Callable[[], None]) -> None:
@@ -90,6 +91,10 @@ class Server:
         self._daphne.kill_all_applications = self._cancel_applications
         allow_private = self.only_local if settings.ALLOW_PRIVATE_URLS is None else settings.ALLOW_PRIVATE_URLS
         self.node.start(self.local_url, allow_private)
+        if settings.REDIS_URL:
+            from dashboard.relay import Relay  # Slow to load, and one node has no use for it.
+
+            self._relay = self._loop.create_task(Relay(settings.REDIS_URL).run())
         started = self._loop.create_task(off_loop(when_serving))
         started.add_done_callback(lambda task: self.stop() if task.exception() else None)
         self._daphne.run()
@@ -103,6 +108,9 @@ class Server:
             try:
                 await off_loop(self.node.drain)
             finally:
+                if self._relay:
+                    self._relay.cancel()
+                    await asyncio.wait([self._relay], timeout=1)
                 self._daphne.stop()
 
         def begin() -> None:

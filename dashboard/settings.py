@@ -17,6 +17,7 @@ OUTBOUND_PROXY = environment.outbound_proxy()
 CA_BUNDLE = environment.ca_bundle()
 LIMITS = environment.limits()
 LEASE_SECONDS = environment.whole_number("HANDRAIL_LEASE_SECONDS", 10)
+REDIS_URL = environment.redis_url()
 DATABASES = {"default": environment.database()}
 
 DEBUG = False

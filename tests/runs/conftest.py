@@ -7,7 +7,7 @@ from runs.verify import faults_in
 @pytest.fixture(autouse=True)
 def verified(request):
     """Whatever story a test tells, the stored state must equal the folded events at its end."""
-    admin = request.getfixturevalue("admin") if "admin" in request.fixturenames else None
+    admin = request.getfixturevalue("admin") if "api" in request.fixturenames else None
     yield
     if admin:
         ids = Conversation.objects.filter(tenant=admin.tenant).values_list("id", flat=True)

@@ -41,10 +41,11 @@ class Server:
         command = [*self._handrail, "serve", "--port", str(self.port), *arguments]
         with open(self.folder / "stdout", "w") as out, open(self.folder / "stderr", "a") as err:
             self.process = subprocess.Popen(command, env=self.env, cwd=self.folder, stdout=out, stderr=err)
-        self.port = int(self.printed(r"serving at http://\S+:(\d+)"))
+        printed_port = int(self.printed(r"serving at http://\S+:(\d+)"))
+        self.port = self.port or printed_port
         self.url = f"http://127.0.0.1:{self.port}"
         with httpx2.Client(trust_env=False, verify=False) as http:
-            until(lambda: http.get(f"{self.url}/readyz").is_success, 60)
+            until(lambda: http.get(f"{self.url}/readyz", timeout=30).is_success, 60)
         return self
 
     def printed(self, pattern):

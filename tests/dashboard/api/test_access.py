@@ -1,11 +1,12 @@
-"""Every route, tried by every kind of caller."""
+"""Every route, tried by every kind of caller. Those that need a running node are in tests/runs/test_access.py."""
 
 import pytest
 
-from dashboard.api import agents, audit, keys, members, vault
+from dashboard.api.root import ROUTERS
 from tenants import hints
 from tenants.audit import list_entries
 from tests.dashboard.api.conftest import Bearer
+from tests.runs.test_access import ROUTES as RUN_ROUTES
 
 ADMINS = {"admin"}
 READERS = {"admin", "operator", "viewer", "client"}
@@ -51,14 +52,14 @@ def fill(path, ids):
 
 def test_the_table_leaves_no_route_out():
     served = {
-        (method, path.replace("int:", ""))
-        for module in (agents, audit, keys, members, vault)
-        for path, view in module.router.path_operations.items()
+        (method, path.replace("int:", "").replace("path:", ""))
+        for router in ROUTERS
+        for path, view in router.path_operations.items()
         for operation in view.operations
         for method in operation.methods
     }
 
-    assert served == {(method, path) for method, path, *_ in ROUTES}
+    assert served == {(method, path) for method, path, *_ in ROUTES + RUN_ROUTES}
 
 
 @routes()

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test test-postgres lint bench lock
+
+run: .venv/installed ## Serve the demo, and print a link that signs you in
+	$(BIN)/handrail serve --demo $(ARGS)
+
+test: .venv/installed ## The whole suite, on SQLite
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-postgres: .venv/installed ## The same, on a throwaway PostgreSQL
+	scripts/with-postgres $(MAKE) --no-print-directory test
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	HANDRAIL_DATA_DIR=.venv/lint-data $(BIN)/mypy
+	HANDRAIL_DATA_DIR=.venv/lint-data $(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: .venv/installed bench/.venv/installed ## Turns per second, beside LangGraph
+	scripts/with-postgres $(BIN)/python -m bench $(ARGS)
+
+lock: ## Pin the dependencies anew. Needs uv
+	uv pip compile pyproject.toml --extra dev $(PINNED) -o requirements.txt
+	uv pip compile bench/requirements.in $(PINNED) -o bench/requirements.txt
+PINNED := --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Handrail needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	@echo "Installing the pinned dependencies into .venv. This takes a minute or two, once."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python $(PIP) --no-deps -r requirements.txt
+	@$(BIN)/python $(PIP) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+bench/.venv/installed: bench/requirements.txt
+	$(PYTHON) -m venv bench/.venv
+	bench/.venv/bin/python $(PIP) --no-deps -r bench/requirements.txt
+	@touch $@

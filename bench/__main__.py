@@ -1,0 +1,66 @@
+"""Runs the engines in turn, round after round, and prints the medians."""
+
+import argparse
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+import psycopg
+
+from bench import on_handrail
+from bench.workload import Outcome, Workload
+
+TARGET = 3
+"""Handrail's turns per second, as a multiple of LangGraph's."""
+
+
+def on_langgraph(workload: Workload, url: str) -> Outcome:
+    python = Path(__file__).parent / ".venv/bin/python"
+    command = [str(python), "-m", "bench.on_langgraph", str(workload.runs), str(workload.turns), url]
+    return Outcome(**json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+
+
+@contextlib.contextmanager
+def new_database() -> Iterator[str]:
+    server_url, name = os.environ["HANDRAIL_TEST_POSTGRES"], f"handrail_bench_{secrets.token_hex(4)}"
+    with psycopg.connect(server_url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+        finally:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("bench", description=__doc__)
+    for name, default in (("runs", 100), ("turns", 10), ("rounds", 5)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    given = parser.parse_args()
+    workload, engines = Workload(given.runs, given.turns), {"Handrail": on_handrail.run, "LangGraph": on_langgraph}
+
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in engines}
+    for number in range(1, given.rounds + 1):
+        for name, engine in engines.items():
+            with new_database() as url:
+                outcomes[name].append(outcome := engine(workload, url))
+            print(f"round {number}: {name} {outcome.turns_per_second:.0f} turns/s", file=sys.stderr)
+
+    speed = {name: median(each.turns_per_second for each in rounds) for name, rounds in outcomes.items()}
+    print(f"\n{workload.runs} runs of {workload.turns} turns, median of {given.rounds} rounds")
+    for name, rounds in outcomes.items():
+        stored = median(each.kb_per_turn for each in rounds)
+        print(f"{name:10} {speed[name]:6.0f} turns/s {stored:6.1f} KB stored per turn")
+    ratio = speed["Handrail"] / speed["LangGraph"]
+    print(f"Handrail does {ratio:.2f} times LangGraph's turns per second.")
+    if workload == Workload(100, 10) and ratio < TARGET:
+        sys.exit(f"That is below the target of {TARGET}.")
+
+
+main()

@@ -1,0 +1,45 @@
+"""The work that every engine is given. Model and tool answer at once, so only the engine is timed."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psycopg
+
+
+@dataclass(frozen=True)
+class Workload:
+    runs: int
+    turns: int
+    """A turn is one model call and the one tool call that it asks for. A last model call ends the run."""
+
+    @property
+    def warm_up_runs(self) -> int:
+        """Done first and not timed, so that imports, pools and caches count against no engine."""
+        return min(self.runs, 10)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    turns_per_second: float
+    kb_per_turn: float
+
+
+def tool_result() -> str:
+    """1 KB that doesn't compress away."""
+    return secrets.token_hex(512)
+
+
+def measure(workload: Workload, database_url: str, do_runs: Callable[[int], object]) -> Outcome:
+    """`do_runs` starts so many runs at once, and returns when the end of each is stored."""
+
+    def stored_bytes() -> int:
+        with psycopg.connect(database_url) as database:
+            return int(database.execute("SELECT pg_database_size(current_database())").fetchall()[0][0])
+
+    do_runs(workload.warm_up_runs)
+    before, began = stored_bytes(), time.perf_counter()
+    do_runs(workload.runs)
+    seconds, turns = time.perf_counter() - began, workload.runs * workload.turns
+    return Outcome(turns / seconds, (stored_bytes() - before) / turns / 1024)

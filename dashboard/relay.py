@@ -1,0 +1,78 @@
+"""Carrying hints between nodes, through Redis. Without it, or while it is down, nodes find their work by polling."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+
+import msgspec
+from channels_redis.pubsub import RedisPubSubChannelLayer
+
+from handrail.wire import to_json
+from tenants import hints
+
+logger = logging.getLogger(__name__)
+
+_GROUP = "hints"
+_MAX_UNSENT = 1000
+_read_hints = msgspec.json.Decoder(list[hints.Hint]).decode
+
+
+class Relay:
+    def __init__(self, redis_url: str, deliver: hints.Listener = hints.send) -> None:
+        self._deliver = deliver
+        self._host = {"address": redis_url, "socket_connect_timeout": 5, "socket_timeout": 15}
+        self._origin = secrets.token_hex(8)
+        self._unsent: asyncio.Queue[hints.Hint] = asyncio.Queue(_MAX_UNSENT)
+        self._foreign: hints.Hint | None = None
+        self._is_down = False
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def hear(hint: hints.Hint) -> None:
+            if hint is not self._foreign:
+                loop.call_soon_threadsafe(self._offer, hint)
+
+        stop_listening = hints.listen(None, hear)
+        try:
+            while True:
+                await self._use_one_connection()
+                await asyncio.sleep(1)
+        finally:
+            stop_listening()
+
+    def _offer(self, hint: hints.Hint) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            self._unsent.put_nowait(hint)
+
+    async def _use_one_connection(self) -> None:
+        layer = RedisPubSubChannelLayer([self._host], prefix="handrail")
+        try:
+            channel = await layer.new_channel()
+            await layer.group_add(_GROUP, channel)
+            self._is_down = False
+            async with asyncio.TaskGroup() as both:
+                both.create_task(self._publish(layer))
+                both.create_task(self._subscribe(layer, channel))
+        except Exception as error:
+            if not self._is_down:
+                logger.warning("Redis is out of reach, so nodes hear of each other's work by polling: %r", error)
+            self._is_down = True
+        finally:
+            with contextlib.suppress(Exception):
+                await layer.flush()
+
+    async def _publish(self, layer: RedisPubSubChannelLayer) -> None:
+        while True:
+            batch = [await self._unsent.get()]
+            batch += [self._unsent.get_nowait() for _ in range(self._unsent.qsize())]
+            await layer.group_send(_GROUP, {"type": "hints", "origin": self._origin, "hints": to_json(batch)})
+
+    async def _subscribe(self, layer: RedisPubSubChannelLayer, channel: str) -> None:
+        while True:
+            message = await layer.receive(channel)
+            if message["origin"] != self._origin:
+                for hint in _read_hints(message["hints"]):
+                    self._foreign = hint  # So that it isn't published again.
+                    self._deliver(hint)

@@ -1,0 +1,84 @@
+"""What must hold in every history, with inputs repeated, late and out of order."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from runs.engine import events as e
+from runs.engine.fold import fold
+from runs.engine.state import OnAsk, OnChild, State
+from runs.engine.task_ids import open_tasks
+from tests.runs.engine.simulation import Simulation
+from tests.support.transcripts import require_valid
+
+ENDINGS = (e.RunCompleted, e.RunFailed, e.RunCancelled)
+
+
+def play(seed):
+    simulation = Simulation(seed)
+    for _ in range(120):
+        simulation.disturb()
+        check_now(simulation)
+    while simulation.progress():
+        check_now(simulation)
+    return simulation
+
+
+def check_now(simulation):
+    live = dict(simulation.live())
+    calls = [call for run in live.values() for call in run.calls]
+    assert simulation.tasks.keys() == {str(task) for run in live.values() for task in open_tasks(run)}
+    assert simulation.asks.keys() == {call.on.ask_id for call in calls if isinstance(call.on, OnAsk)}
+    children = {call.on.child_id: call.on.parked for call in calls if isinstance(call.on, OnChild)}
+    assert children == {id: run.parked for id, run in live.items() if run.origin.parent}, "a child is lost or misjudged"
+    assert all(call.on for call in calls), "a call waits for nothing"
+
+
+def check_history(simulation):
+    assert simulation.live() == [], "a run can never end"
+    for id, log in simulation.events.items():
+        events, state = [event for _, event in log], simulation.states[id]
+        assert fold(State(id, state.agent_id), events) == state
+        by_run = [event for _, event in sorted(log, key=lambda entry: entry[0])]
+        assert fold(State(id, state.agent_id), by_run) == state, "the order in which `verify` folds"
+
+        calls = [call.id for event in events if isinstance(event, e.LlmResponse) for call in event.message.tool_calls]
+        assert Counter(
+            event.message.tool_call_id for event in events if isinstance(event, e.ToolResult)
+        ) == dict.fromkeys(calls, 1)
+
+        for run_id in {run_id for run_id, _ in log}:
+            own = [event for run, event in log if run == run_id and not isinstance(event, e.ToolDuplicate)]
+            assert [event for event in own if isinstance(event, ENDINGS)] == own[-1:], "a run ends once, and last"
+        check_side_effects(events)
+
+    for id, work, transcript in simulation.requests:
+        require_valid(transcript)
+        assert len(transcript) == work.message_count
+        assert simulation.transcript(id, work.turn) == transcript, "a history changed after it was sent"
+
+
+def check_side_effects(events):
+    """A payment goes out again only if it never left, or a person said so."""
+    payments = {event.tool_call_id for event in events if isinstance(event, e.ToolCall) and event.name == "pay"}
+    for before, event in itertools.pairwise(events):
+        if isinstance(event, e.TaskSent) and event.tool_call_id in payments:
+            assert getattr(before, "cause", None) == "unsent" or getattr(before, "outcome", None) == "approved"
+
+
+@pytest.mark.parametrize("first_seed", range(0, 300, 100))
+def test_state_is_the_fold_each_call_gets_one_result_and_each_run_ends_once(first_seed):
+    seen = set()
+    for seed in range(first_seed, first_seed + 100):
+        try:
+            check_history(simulation := play(seed))
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        seen |= {type(event) for log in simulation.events.values() for _, event in log}
+    assert seen == set(e.TYPE_OF), "the simulation no longer reaches every kind of event"
+
+
+def test_a_seed_decides_the_whole_history():
+    assert play(7).events == play(7).events

@@ -1,0 +1,120 @@
+import asyncio
+import threading
+
+import pytest
+
+from handrail.connection import Refused
+from handrail.message_cache import MessageCache
+from handrail.wire import MessagesDelta, ModelReply, ModelTask, ProposedCall, Tool, ToolReply, UserMessage
+from tenants import hints
+from tests.support.sdk import serving
+from tests.support.waiting import until
+from tests.support.worker import call
+
+PAY = [Tool("pay", side_effect=True)]
+
+
+class SlowTool:
+    def __init__(self):
+        self.executions, self.cancelled, self.may_end = 0, False, threading.Event()
+
+    async def __call__(self, task):
+        self.executions += 1
+        try:
+            while not self.may_end.is_set():  # noqa: ASYNC110  # The event is set from the test's thread.
+                await asyncio.sleep(0.01)
+        except asyncio.CancelledError:
+            self.cancelled = True
+            raise
+        return ToolReply("Paid")
+
+
+@pytest.fixture
+def paying(api, model):
+    """A run whose payment is under way at an SDK worker."""
+    with serving(api.url, api.key, tools=PAY, serve_tool=(pay := SlowTool())) as connection:
+        run_id = api.send(api.agent())
+        model.calls(call("pay"))
+        until(lambda: pay.executions)
+        yield run_id, pay, connection
+
+
+def test_a_model_worker_sees_whole_histories_and_streams_its_text(api, admin):
+    lengths, heard = [], []
+
+    async def serve_model(task, on_text):
+        lengths.append(len(task.messages))
+        if task.step < 3:
+            return ModelReply(tool_calls=(ProposedCall("list_agents"),))
+        for count, word in enumerate(("Hello ", "there"), 1):
+            on_text(word)
+            await asyncio.to_thread(until, lambda count=count: len(heard) == count)
+        return ModelReply("Hello there")
+
+    stop = hints.listen(admin.tenant.id, lambda hint: isinstance(hint, hints.Text) and heard.append(hint))
+    with serving(api.url, api.key, serve_model=serve_model):
+        run_id = api.reaches(api.send(api.agent()), "completed")["id"]
+    stop()
+    assert lengths == [1, 3, 5]
+    assert [(t.run_id, t.step, t.offset, t.text) for t in heard] == [(run_id, 3, 0, "Hello "), (run_id, 3, 6, "there")]
+
+
+def test_a_cut_socket_repeats_no_tool_and_loses_no_result(api, admin, node, model, paying):
+    _, pay, _ = paying
+    (link,) = (link for link in node.node.dispatcher.roster.links() if link.join.worker_id == "sdk")
+    link.push(None)
+    pay.may_end.set()
+    assert model.finishes() == ["Paid"]
+    assert (pay.executions, api.get("/asks")) == (1, [])
+
+
+def test_a_forced_cancel_stops_the_tool(api, paying):
+    run_id, pay, connection = paying
+    api.post(f"/runs/{run_id}/cancel", force=True)
+    until(lambda: pay.cancelled)
+    connection.loop.call_soon_threadsafe(connection.drain)
+    connection.ended.result(30)
+    assert api.events(run_id, "tool_duplicate") == []
+
+
+def test_draining_ends_only_once_the_result_is_stored(api, paying):
+    run_id, pay, connection = paying
+    connection.loop.call_soon_threadsafe(connection.drain)
+    pay.may_end.set()
+    connection.ended.result(30)
+    assert api.events(run_id, "tool_result")[0]["content"] == "Paid"
+
+
+def test_an_exception_or_an_oversized_result_is_a_tool_error(api, model):
+    async def serve_tool(task):
+        return ToolReply("x" * (2**24 // task.input["divisor"]))
+
+    with serving(api.url, api.key, tools=PAY, serve_tool=serve_tool):
+        api.send(api.agent())
+        model.calls(call("pay", divisor=0), call("pay", divisor=1))
+        raised, oversized = model.finishes()
+    assert raised.startswith("Error: ZeroDivisionError")
+    assert "frames of up to 16777216" in oversized
+
+
+def test_a_bad_key_or_join_ends_the_worker_with_the_reason(api):
+    for key, tools, reason in (("wrong", PAY, "refused the key"), (api.key, [Tool("wait")], "built-in")):
+        with (
+            serving(api.url, key, tools=tools, serve_tool=SlowTool()) as connection,
+            pytest.raises(Refused, match=reason),
+        ):
+            connection.ended.result(30)
+
+
+def test_the_message_cache_is_bounded_in_bytes():
+    cache, hello = MessageCache(max_bytes=100), UserMessage("Hello")
+    for run_id in (1, 2):
+        cache.complete(ModelTask("t", "m", "", (), [hello], run_id=run_id), frame_bytes=60)
+
+    def continued(run_id):
+        return cache.complete(
+            ModelTask("t", "m", "", (), messages_delta=MessagesDelta(1, 0, [hello]), run_id=run_id), 1
+        )
+
+    assert continued(1) is None
+    assert continued(2).messages == [hello, hello]

@@ -1,0 +1,90 @@
+"""Real processes, really killed."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from handrail.wire import Tool
+from tests.sdk.test_connection import SlowTool
+from tests.support.provider import Call, MockProvider, Reply
+from tests.support.sdk import serving
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def provider():
+    with MockProvider(lambda request: "Done.") as mock:
+        yield mock
+
+
+@pytest.fixture
+def api(server, provider):
+    api = server.start().api()
+    api.post("/models", name="mock", provider="openai-compatible", model_id="m", base_url=provider.url, default=True)
+    return api
+
+
+def hosted_pid(server):
+    found = subprocess.run(["pgrep", "-P", str(server.process.pid)], capture_output=True, text=True, check=True)
+    return int(found.stdout)
+
+
+def has_ended(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] in ("", "Z")
+
+
+def test_a_kill_repeats_only_the_model_call_in_flight_and_no_tool(server, api, provider):
+    stalled = provider.gate()
+
+    def respond(request):
+        if request.input == "Child":
+            return Reply("Child done.", hold=stalled)
+        if request.results:
+            return " / ".join(result.text for result in request.results)
+        launch = Call("launch_agent", {"agent_name": "helper", "message": "Child"})
+        return Reply(
+            calls=[Call("pay", {}), Call("wait", {"seconds": 2}), launch, Call("ask_human", {"question": "Ok?"})]
+        )
+
+    provider.respond, pay = respond, SlowTool()
+    with serving(server.url, api.key, tools=[Tool("pay", side_effect=True)], serve_tool=pay):
+        run_id = api.send(api.agent(model=None), "Parent")
+        until(lambda: pay.executions and len(provider.requests) == 2)
+        hosted = hosted_pid(server)
+        server.kill()
+        until(lambda: has_ended(hosted))
+        pay.may_end.set()
+        stalled.set()
+        server.start()
+        api.post(f"/runs/{run_id}/reply", answer="Yes")
+        output = api.reaches(run_id, "completed")["output"]
+
+    assert all(part in output for part in ("Paid", "Waited 2", "Child done.", "Yes"))
+    assert (pay.executions, [request.input for request in provider.requests]) == (
+        1,
+        ["Parent", "Child", "Child", "Parent"],
+    )
+    _, child = api.get(f"/runs/{run_id}/tree")
+    assert [lost["cause"] for lost in api.events(child["id"], "task_lost")] == ["node"]
+    assert (server.command("verify"), provider.faults) == ("", [])
+
+
+def test_a_killed_hosted_worker_is_started_again_and_sigterm_lets_its_calls_finish(server, api, provider):
+    stalled = provider.gate()
+    provider.respond = lambda request: Reply("Done.", hold=stalled)
+    run_id = api.send(api.agent(model=None))
+    until(lambda: provider.requests)
+    os.kill(hosted_pid(server), signal.SIGKILL)
+    until(lambda: len(provider.requests) == 2)
+
+    server.terminate()
+    until(lambda: api.http.get(f"{server.url}/readyz").status_code == 503)
+    assert api.http.get(f"{server.url}/healthz").status_code == 200
+    stalled.set()
+    assert server.process.wait(30) == 0
+    assert "Traceback" not in server.log
+    server.start()
+    assert (api.run(run_id)["state"], len(provider.requests)) == ("completed", 2)

@@ -1,0 +1,64 @@
+import signal
+import socket
+
+import pytest
+from cryptography.fernet import Fernet
+
+from tests.support import databases
+
+
+def refusal(server, *arguments):
+    done = server.run("serve", *arguments)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    return line
+
+
+def test_the_demo_waits_on_a_question_finishes_on_an_answer_and_is_made_once(server):
+    server.start("--demo").printed(r"Sign in to the demo: (\S+/welcome/\S+)")
+    api = server.api("demo", create=False)
+    (ask,) = api.open_asks()
+    api.reaches(ask["root_run_id"], "deferred")
+    before = [api.get(path) for path in ("/agents", "/models", "/members", "/runs")]
+    server.process.send_signal(signal.SIGINT)
+    assert server.process.wait(30) == 0
+
+    server.start("--demo").printed(r"Sign in to the demo: (\S+)")
+    assert [api.get(path) for path in ("/agents", "/models", "/members", "/runs")] == before
+    api.post(f"/asks/{ask['id']}/answer", answer=ask["choices"][1])
+    assert ask["choices"][1] in api.reaches(ask["root_run_id"], "completed")["output"]
+    assert server.log == ""
+
+
+def test_without_demo_there_is_no_sample_data_and_a_link_creates_the_first_admin(server):
+    server.start().printed(r"Create the first admin: (\S+/welcome/\S+)")
+    assert server.command("tenant", "list", "--json") == "[]"
+    if not databases.POSTGRES:
+        assert "Another `handrail serve` is using" in refusal(server, "--port", "0")
+
+    server.api("demo").post("/credentials", name="key", secret="sk-secret")
+    server.kill()
+    done = server.run("serve", "--port", "0", "--demo")
+    assert (done.returncode, "not as --demo made it" in done.stderr, "welcome" in done.stdout) == (1, True, False)
+    server.env["HANDRAIL_VAULT_KEYS"] = Fernet.generate_key().decode()
+    assert "HANDRAIL_VAULT_KEYS" in refusal(server, "--port", "0")
+
+
+def test_a_taken_port_is_one_clear_line(server):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Address already in use" in refusal(server, "--port", str(taken.getsockname()[1]))
+
+
+@pytest.mark.parametrize("setting", ["HANDRAIL_REDIS_URL", "HANDRAIL_ALLOW_PRIVATE_URLS", "HANDRAIL_MAX_JSON_DEPTH"])
+def test_a_bad_setting_is_named(server, setting):
+    server.env[setting] = "10.0.0.0/8"
+    assert setting in refusal(server, "--port", "0")
+
+
+def test_with_a_public_url_private_addresses_need_leave(server):
+    server.env["HANDRAIL_PUBLIC_URL"] = "http://127.0.0.1:1"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server.port = free.getsockname()[1]
+    api = server.start().api()
+    model = api.post("/models", name="m", provider="openai-compatible", model_id="m", base_url=f"{server.url}/v1")
+    assert "HANDRAIL_ALLOW_PRIVATE_URLS" in api.post(f"/models/{model['id']}/test")["error"]

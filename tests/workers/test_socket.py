@@ -1,0 +1,146 @@
+import json
+
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from tests.support.worker import call, tool
+
+
+@pytest.mark.parametrize("role", [None, "viewer", "operator", "client"])
+def test_only_worker_and_admin_keys_connect(connect, api_as, admin, role):
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(api_as(admin, role).key if role else "%00unknown")
+    assert connect(api_as(admin, "worker").key).unread() == []
+
+
+def test_revoking_a_key_closes_its_socket(api, connect):
+    key = api.post("/keys", role="worker")
+    worker = connect(key["key"])
+    api.delete(f"/keys/{key['id']}")
+    worker.push("key_revoked")
+    with pytest.raises(ConnectionClosed):
+        worker.socket.recv(30)
+
+
+@pytest.mark.parametrize(
+    ("join", "cause"),
+    [
+        ({"worker_id": 5}, "worker_id"),
+        ({"concurrency": 0}, "concurrency"),
+        ({"tools": [tool("ask_human")]}, "built-in"),
+        ({"tools": [tool("a.b")]}, "must match"),
+        ({"tools": [tool("fine"), tool("fine")]}, "twice"),
+        ({"tools": [tool("a", input_schema={"type": "array"})]}, "'object'"),
+        ({"tools": [tool("a", input_schema={"required": "b"})]}, "no valid JSON Schema"),
+        ({"tools": [tool("a", input_schema={"$ref": "urn:example:elsewhere"})]}, "Retrieval is disabled"),
+    ],
+)
+def test_a_bad_join_is_refused_with_the_reason_and_stores_no_tool(api, connect, join, cause):
+    worker = connect(joins=False)
+    assert cause in worker.send("phx_join", {"worker_id": "w", **join})["response"]["reason"]
+    assert api.get("/audit", action="tool.declare") == []
+    assert worker.send("phx_join", {"worker_id": "w", "unheard_of": 1})["status"] == "ok"
+
+
+def test_a_broken_frame_is_answered_and_the_socket_lives_on(connect):
+    worker = connect()
+    for text in ("{", "[1]", '[null,null,"t","e",[]]', "[" * 100_000, b"binary"):
+        worker.socket.send(text)
+        assert "malformed" in worker.reply_to(None)["response"]["reason"]
+    worker.socket.send(json.dumps([None, "1", "worker:lobby", "unheard_of", {}]))
+    for payload in ({}, {"task_id": "nonsense"}, {"task_id": f"{'9' * 18}-c00000001-{'0' * 16}-1", "status": "ok"}):
+        assert worker.send("tool_result", payload)["status"] == "error"
+    assert worker.unread() == []
+
+
+def test_a_worker_cannot_answer_a_call_that_it_was_not_sent(api, model, connect):
+    shop = connect(tools=[tool("pay")])
+    run_id = api.send(api.agent())
+    model.calls(call("pay"), call("ask_human", question="Sure?"))
+    forged = shop.tool_task()["task_id"].replace("c00000001", "c00000002")
+    assert shop.send("tool_result", {"task_id": forged, "status": "ok", "result": "Yes"})["status"] == "error"
+    assert api.events(run_id, "tool_result") == []
+
+
+def test_an_ill_typed_result_fails_its_call_and_the_worker_is_told_why(api, model):
+    run_id = api.send(api.agent())
+    reply = model.send("tool_result", {"task_id": model.request()["task_id"], "status": "ok", "content": 5})
+    assert "$.content" in reply["response"]["reason"]
+    assert "$.content" in api.reaches(run_id, "failed")["error"]
+
+
+def test_a_tool_task_says_whose_it_is(api, admin, model, connect):
+    shop = connect(tools=[tool("pay")])
+    agent = api.agent()
+    run_id = api.send(agent, conversation_key="k", metadata={"customer": 7})
+    model.calls(call("pay", amount=5))
+    task = shop.tool_task()
+    assert task.pop("task_id").startswith(task.pop("idempotency_key"))
+    whose = {"agent_id": agent, "run_id": run_id, "tenant": admin.tenant.slug, "conversation_key": "k"}
+    assert task == {"tool_name": "pay", "input": {"amount": 5}, "metadata": {"customer": 7}, **whose}
+
+
+def test_a_caching_worker_gets_only_new_messages_and_the_whole_after_a_miss(api, connect):
+    model = connect(capabilities=["llm"], features=["message_cache"])
+    api.send(api.agent())
+    assert len(model.calls(call("list_agents"))["messages"]) == 1
+    delta = model.calls(call("list_agents"))["messages_delta"]
+    assert (delta["base_count"], delta["drop"], [m["role"] for m in delta["append"]]) == (1, 0, ["assistant", "tool"])
+
+    missed = model.request()
+    assert missed["messages_delta"]["base_count"] == 3
+    model.fail(missed, "message_cache_miss")
+    whole = model.calls(call("list_agents"))
+    assert (whole["task_id"], len(whole["messages"])) == (missed["task_id"], 5)
+    assert model.request()["messages_delta"]["base_count"] == 5
+
+
+def test_a_conversation_prefers_the_worker_that_has_its_history(api, connect):
+    small = connect(capabilities=["llm"], features=["message_cache"], concurrency=2)
+    api.send(api.agent())
+    task = small.request()
+    roomy = connect(capabilities=["llm"], concurrency=100)
+    small.say(task, "", call("list_agents"))
+    assert "messages_delta" in small.request()
+    assert roomy.unread() == []
+
+
+def test_a_worker_gets_no_more_than_its_concurrency_and_the_queue_keeps_its_order(api, connect):
+    model, agent = connect(capabilities=["llm"], concurrency=1), api.agent()
+    first, second = api.send(agent), api.send(agent)
+    task = model.request()
+    assert model.unread() == []
+    model.say(task, "", call("list_agents"))
+    assert [model.calls(call("list_agents"))["run_id"] for _ in range(3)] == [second, first, second]
+
+
+def test_a_draining_worker_finishes_its_tasks_and_gets_no_more(api, model, connect):
+    run_id = api.send(api.agent())
+    task = model.request()
+    model.send("drain", {})
+    model.say(task, "", call("list_agents"))
+    assert connect(capabilities=["llm"]).request()["run_id"] == run_id
+    assert model.unread() == []
+
+
+def test_a_task_too_large_for_its_worker_is_never_sent(api, connect):
+    model = connect(capabilities=["llm"], max_frame=4096)
+    run_id = api.send(api.agent(), "x" * 5000)
+    assert "max_frame=4096" in api.reaches(run_id, "failed")["error"]
+    assert model.unread() == []
+
+
+def test_a_second_process_with_one_id_replaces_the_first(api, connect):
+    first = connect(worker_id="shop", capabilities=["llm"])
+    second = connect(worker_id="shop", capabilities=["llm"])
+    assert "another process" in first.push("phx_close")["reason"]
+    run_id = api.send(api.agent())
+    assert second.request()["run_id"] == run_id
+
+
+def test_an_offline_tool_is_still_offered_and_its_call_waits(api, model, connect):
+    connect(tools=[tool("pay")]).send("phx_leave", {})
+    run_id = api.send(api.agent(tools=["pay"]))
+    assert [offered["name"] for offered in model.calls(call("pay"))["tools"]] == ["pay"]
+    assert api.run(run_id)["blocked_on"] == "No connected worker serves the tool 'pay'."
+    assert connect(tools=[tool("pay")]).tool_task()["run_id"] == run_id
