@@ -91,6 +91,8 @@ def when(moment: datetime) -> SafeString:
 @register.filter
 def lasted(start: datetime, end: datetime) -> str:
     seconds = max((end - start).total_seconds(), 0)
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 10:
         return f"{seconds:.1f}s"
     parts: list[str] = []

@@ -56,6 +56,8 @@ function actionFor(event) {
   if (event.ctrlKey || event.metaKey) {
     if (key === "k") return () => open("palette");
     if (key === "Enter" && target.form) return () => send(target.form);
+    // Safari gives a clicked radio button no focus.
+    if (key === "Enter" && target === document.body) return () => send(visible("[data-reply]:has(:checked)")[0]);
     return null;
   }
   if (event.altKey || document.querySelector("dialog[open]")) return null;

@@ -1,7 +1,7 @@
 """Text of any size, of which a page carries only what is cheap."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils.safestring import SafeString
@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString
 from dashboard.views.shown import markdown
 
 INLINE_BYTES = 2048
-_OPEN_CHARS, _OPEN_LINES = 400, 8
+_OPEN_CHARS, _OPEN_LINES = 400, 10
 _GIST_CHARS = 160
 
 
@@ -22,6 +22,8 @@ class Payload:
     """None if it is too large to come with the page."""
     gist: str = ""
     is_code: bool = True
+    html: SafeString | None = None
+    """Set for a model's Markdown."""
 
     @property
     def is_short(self) -> bool:
@@ -43,6 +45,12 @@ def payload(value: Any, url: str, *, is_code: bool = True) -> Payload:
     text = pretty(value)
     size = len(text.encode())
     return Payload(url, size, text if size <= INLINE_BYTES else None, gist(text), is_code)
+
+
+def written(text: str, url: str) -> Payload:
+    """What a model wrote for another to read, such as a task or a report."""
+    plain = payload(text, url, is_code=False)
+    return replace(plain, html=markdown.render_stored(text)) if plain.is_short else plain
 
 
 def prose(text: str, url: str, *, is_markdown: bool) -> Prose:

@@ -35,7 +35,7 @@ def reason_for(run: Run, outlook: Outlook, live: engine.Run | None) -> Reason:
         case "cancelling":
             return Reason(f"{live.cancelled_by} cancelled it. It ends when the calls that are out come back.")
         case "retrying":
-            return Reason(f"The model call failed and will be tried again: {live.error}", wake_at)
+            return Reason(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
         case "sleeping":
             return Reason("The agent chose to wait.", wake_at)
         case "awaiting_children":

@@ -8,7 +8,7 @@ import msgspec
 from django.db.models import Case, F, Q, QuerySet, TextField, When
 from django.db.models.functions import Length
 
-from dashboard.views.shown.payloads import INLINE_BYTES, Payload, Prose, payload, prose
+from dashboard.views.shown.payloads import INLINE_BYTES, Payload, Prose, payload, prose, written
 from dashboard.views.visit import Visit
 from runs import access, history
 from runs.models import Event, Run
@@ -65,7 +65,8 @@ class Transcript:
 def read_transcript(visit: Visit, run: Run, size: int, through: int = 0) -> Transcript:
     """The last `size` turns that began at or before the event `through`, or else the run's last."""
     through = min(through or run.last_sequence, run.last_sequence)
-    messages = history.list_events(run).filter(type__in=_MESSAGES)
+    # Events that came after the run's row was read are left for the next reading, so that the page agrees with itself.
+    messages = history.list_events(run).filter(type__in=_MESSAGES, sequence__lte=run.last_sequence)
     rows = list(messages.filter(sequence__lte=through).reverse()[:size])[::-1]
     following = messages.filter(sequence__gt=through).values_list("sequence", flat=True).first()
     turns = [_turn(visit, run, row) for row in rows]
@@ -94,7 +95,7 @@ def _call(call: dict[str, Any], url: str) -> Call:
     if call["name"] in _GIST_OF_BUILTIN:
         input_label, key, result_label = _GIST_OF_BUILTIN[call["name"]]
         if isinstance(text := call["arguments"].get(key), str):
-            return Call(call["id"], call["name"], payload(text, url, is_code=False), input_label, result_label)
+            return Call(call["id"], call["name"], written(text, url), input_label, result_label)
     return Call(call["id"], call["name"], payload(call["arguments"], url))
 
 
@@ -130,15 +131,15 @@ def _add_results(visit: Visit, run: Run, events: QuerySet[Event], turns: dict[in
         text = msgspec.json.decode(message)["content"]
         if run.state == "cancelled" and text.startswith("Error: cancelled"):
             call.state = "cancelled"
-        call.result = payload(_reported(text) if call.child_run_id else text, url, is_code=call.input.is_code)
+        if call.child_run_id:
+            call.result = written(_reported(text), url)
+        else:
+            call.result = payload(text, url, is_code=call.input.is_code)
 
 
-def _reported(report: str) -> Any:
-    try:
-        fields = msgspec.json.decode(report)
-    except ValueError:
-        return report
-    return fields.get("output", fields.get("error", report))
+def _reported(report: str) -> str:
+    fields = msgspec.json.decode(report, type=dict[str, Any])
+    return str(fields.get("output", fields.get("error", report)))
 
 
 def _add_children(visit: Visit, calls: list[Call]) -> None:
