@@ -12,7 +12,7 @@ const liveness = document.getElementById("liveness");
 const offline = document.getElementById("offline");
 const follower = document.querySelector("[data-follows]");
 const title = document.title.replace(/^\(\d+\) /, "");
-let socket, silence, wasAtEnd;
+let socket, silence, follows;
 
 htmx.config.wsReconnectDelay = (tries) => Math.min(250 * 2 ** tries, 3000) * (0.5 + Math.random());
 htmx.defineExtension("morph", {
@@ -53,7 +53,8 @@ document.addEventListener("htmx:wsOpen", ({ detail }) => {
 });
 
 document.addEventListener("htmx:wsBeforeMessage", () => {
-  wasAtEnd = follower && follower.scrollHeight - follower.scrollTop - follower.clientHeight < 40;
+  const isBeingRead = follower?.querySelector(".call:hover, details[open]");
+  follows = follower && !isBeingRead && follower.scrollHeight - follower.scrollTop - follower.clientHeight < 40;
 });
 
 document.addEventListener("htmx:wsAfterMessage", () => {
@@ -62,7 +63,7 @@ document.addEventListener("htmx:wsAfterMessage", () => {
   showLive();
   const count = document.getElementById("inbox-count").textContent;
   document.title = count ? `(${count}) ${title}` : title;
-  if (wasAtEnd) scrollToEnd();
+  if (follows) scrollToEnd();
 });
 
 document.addEventListener("htmx:wsClose", ({ detail: { event } }) => {

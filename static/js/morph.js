@@ -55,10 +55,12 @@ function morphChildren(old, fresh, holdRows) {
 function morphRowsInPlace(old, fresh) {
   const rows = new Map([...old.children].map((row) => [row.id, row]));
   const lastKnown = [...fresh.children].findLastIndex((row) => rows.has(row.id));
+  // A row added at the end moves no other, unless the list stands on its bottom edge.
+  const mayAppend = lastKnown >= 0 && old.dataset.rows !== "from-bottom";
   let held = 0;
   [...fresh.children].forEach((row, index) => {
     if (rows.has(row.id)) morph(rows.get(row.id), row, false);
-    else if (lastKnown >= 0 && index > lastKnown) old.append(row.cloneNode(true));
+    else if (mayAppend && index > lastKnown) old.append(row.cloneNode(true));
     else held += 1;
     rows.delete(row.id);
   });
