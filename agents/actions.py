@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.models import Agent, AgentVersion
+from agents.policing import require_answerable_asks
 from agents.written import WrittenAgent, read_agent, with_ids, with_names
 from policies.schema import Policy
 from tenants import audit, hints
@@ -29,6 +30,7 @@ def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
         agent = Agent.objects.create(tenant=actor.tenant, name=new.name, definition=new.definition())
         agent.policy = with_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
         agent.save(update_fields=["policy"])
+        require_answerable_asks(agent)
         _keep_version(actor, agent)
         audit.record(actor, "agent.create", f"agent:{agent.id}", name=agent.name, policy=new.policy.model_dump())
     return agent
@@ -60,6 +62,7 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
         if policy != with_ids(old.policy, ids):
             agent.policy = policy.model_dump(mode="json")
             agent.save()
+            require_answerable_asks(agent)
             was, now = old.policy.model_dump(), new.policy.model_dump()
             audit.record(actor, "policy.update", f"agent:{id}", name=agent.name, policy=now, was=was)
     return agent

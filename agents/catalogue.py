@@ -26,7 +26,11 @@ def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str
         return
     hints.config_changed(actor.tenant.id)
     for tool in changed:
-        facts = {"side_effect": tool.side_effect, "idempotent": tool.idempotent}
+        facts = {
+            "side_effect": tool.side_effect,
+            "idempotent": tool.idempotent,
+            "requires_approval": tool.requires_approval,
+        }
         CatalogueTool.objects.update_or_create(
             tenant=actor.tenant,
             name=tool.name,

@@ -1,12 +1,15 @@
 """All of a tenant's set-up that the engine and the dispatcher consult, as of one `config_version`."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from agents.definition import Definition
+from agents.schemas import SchemaChecker
 from handrail.wire import Tool
-from policies.schema import Policy
+from policies.delegation import Standing
+from policies.schema import OPEN, Layer, Policy
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,7 @@ class AgentConfig:
     id: int
     version: int
     definition: Definition
-    policy: Policy
+    layers: tuple[Layer, ...]
     removed: bool = False
 
     @property
@@ -41,6 +44,7 @@ class Config:
     models: dict[str, ModelConfig]
     default_model: str | None
     tools: dict[str, Tool]
+    policy: Policy = OPEN
     memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     """For values that follow from this configuration alone. They go stale with it."""
 
@@ -52,3 +56,32 @@ class Config:
 
     def model_for(self, agent: AgentConfig) -> str | None:
         return agent.definition.model or self.default_model
+
+    def standing(self, agent_id: int, ancestors: tuple[int, ...]) -> Standing:
+        tenant = Layer("tenant", self.policy)
+        inherited = (layer for above in ancestors for layer in (tenant, *self.agents[above].layers))
+        return Standing((tenant, *self.agents[agent_id].layers), tuple(inherited), len(ancestors))
+
+    @cached_property
+    def policies_digest(self) -> str:
+        """Changes with anything that could change the verdict on a call, and with little else."""
+        layers = [
+            Layer("tenant", self.policy),
+            *(layer for id in sorted(self.agents) for layer in self.agents[id].layers),
+        ]
+        rules = [layer for layer in layers if layer.policy.rules or layer.policy.otherwise != "allow"]
+        marked = [
+            (tool.name, tool.side_effect, tool.requires_approval)
+            for tool in self.tools.values()
+            if rules or tool.requires_approval
+        ]
+        return hashlib.blake2b(repr((rules, marked)).encode(), digest_size=6).hexdigest()
+
+    def faults_in_call(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """By the schema that the catalogue has now."""
+        if name not in self.tools:
+            return None
+        if (SchemaChecker, name) not in self.memo:
+            self.memo[SchemaChecker, name] = SchemaChecker(self.tools[name].input_schema)
+        checker: SchemaChecker = self.memo[SchemaChecker, name]
+        return checker.faults(arguments)

@@ -5,8 +5,9 @@ from functools import lru_cache
 from agents.config import AgentConfig, Config, ModelConfig
 from agents.definition import Definition
 from agents.models import Agent, AgentVersion, CatalogueTool
+from agents.policing import stored_tenant_policy
 from handrail.wire import Tool
-from policies.schema import Policy
+from policies.schema import Layer, Policy
 from tenants.models import Tenant, VaultModel
 
 _configs: dict[int, Config] = {}
@@ -51,7 +52,7 @@ def _load(tenant_id: int) -> Config:
                 agent.id,
                 agent.version,
                 Definition.model_validate(agent.definition),
-                Policy.model_validate(agent.policy),
+                (Layer(f"agent:{agent.name}", Policy.model_validate(agent.policy)),),
                 removed=agent.removed_at is not None,
             )
             for agent in Agent.objects.filter(tenant=tenant)
@@ -67,9 +68,17 @@ def _load(tenant_id: int) -> Config:
             )
             for model in models
         },
+        policy=stored_tenant_policy(tenant.id),
         default_model=next((model.name for model in models if model.is_default), None),
         tools={
-            tool.name: Tool(tool.name, tool.description, tool.input_schema, tool.side_effect, tool.idempotent)
+            tool.name: Tool(
+                tool.name,
+                tool.description,
+                tool.input_schema,
+                tool.side_effect,
+                tool.idempotent,
+                tool.requires_approval,
+            )
             for tool in CatalogueTool.objects.filter(tenant=tenant).order_by("name")
         },
     )

@@ -1,26 +1,15 @@
 """The one schema of an agent, for REST, the editor and the engine."""
 
-import re
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from handrail.wire import TOOL_NAME
-from tenants.strict import Name, Strict, suggest
+from handrail.wire import TOOL_NAME, Tool
+from policies.patterns import ToolPattern, names
+from tenants.strict import Name, Strict
 
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
 """Other names under which a key is read."""
-
-_GROUPS = ("@read_only", "@side_effect")
-
-
-def _tool_pattern(pattern: str) -> str:
-    if pattern.startswith("@") and pattern not in _GROUPS:
-        raise ValueError(f"unknown group. {suggest(pattern, _GROUPS)}")
-    if not re.fullmatch(r"@?[A-Za-z0-9_*?-]{1,100}", pattern):
-        raise ValueError("must be a tool's name, in which * and ? stand for any characters and any one")
-    return pattern
 
 
 class ModelSettings(Strict):
@@ -54,11 +43,11 @@ class Definition(Strict):
     model: Name | None = None
     model_settings: ModelSettings = ModelSettings()
     max_steps: Annotated[int, Field(ge=1, le=10_000)] = 50
-    tools: list[Annotated[str, AfterValidator(_tool_pattern)]] = ["*"]
+    tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[Annotated[str, Field(pattern=f"^{TOOL_NAME}$")], str] = {}
+    side_effects: Literal["in_order", "parallel"] = "in_order"
     retry: Retry = Retry()
     extra: dict[str, Any] = {}
 
-    def wants_tool(self, name: str, *, side_effect: bool) -> bool:
-        group = "@side_effect" if side_effect else "@read_only"
-        return any(pattern == group or fnmatchcase(name, pattern) for pattern in self.tools)
+    def wants(self, tool: Tool) -> bool:
+        return any(names(pattern, tool) for pattern in self.tools)

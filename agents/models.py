@@ -33,6 +33,12 @@ class AgentVersion(models.Model):
         constraints = [models.UniqueConstraint(fields=["agent", "number"], name="version_number")]
 
 
+class TenantPolicy(Stamped):
+    tenant = models.OneToOneField(Tenant, models.CASCADE)
+    policy = JSONText()
+    """As `policies.schema.Policy`."""
+
+
 class CatalogueTool(Stamped):
     """A tool as the latest worker to join declared it. It is still offered after that worker leaves."""
 
@@ -42,6 +48,7 @@ class CatalogueTool(Stamped):
     input_schema = JSONText()
     side_effect = models.BooleanField()
     idempotent = models.BooleanField()
+    requires_approval = models.BooleanField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="tool_name")]

@@ -11,7 +11,7 @@ from tenants.strict import overlay, parse, suggest
 READ_ONLY = ("id", "version", "inserted_at", "updated_at")
 """Shown with an agent and ignored in a change, so that what was read can be sent back."""
 
-_ALLOWLIST = "policy.subagents.allowed_agents"
+_ALLOWLIST = "subagents.allowed_agents"
 
 
 class WrittenAgent(Definition):
@@ -29,21 +29,30 @@ def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> 
     for synonym, key in SYNONYMS.items():
         _read_synonym(given, synonym, key, getattr(current, key, ""))
     agent = parse(WrittenAgent, overlay(current, given) if current else given)
-    rules = agent.policy.subagents
-    if rules.allowed_agents and rules.mode != "allowlist":
-        if "allowed_agents" in given.get("policy", {}).get("subagents", {}):
-            raise Invalid.field(
-                _ALLOWLIST, f"has no effect in mode '{rules.mode}'. Set mode to 'allowlist', or empty the list."
-            )
-        # Only the mode was changed, and the old list goes with the old mode.
-        return parse(WrittenAgent, overlay(agent, {"policy": {"subagents": {"allowed_agents": []}}}))
-    return agent
+    policy = _settled(agent.policy, given.get("policy", {}), at="policy.")
+    return agent.model_copy(update={"policy": policy})
 
 
-def with_ids(policy: WrittenPolicy, ids: Mapping[str, int]) -> Policy:
+def read_policy(data: Mapping[str, Any], current: WrittenPolicy) -> WrittenPolicy:
+    """`current` with the keys of `data` changed."""
+    return _settled(parse(WrittenPolicy, overlay(current, data)), data, at="")
+
+
+def _settled(policy: WrittenPolicy, given: Mapping[str, Any], at: str) -> WrittenPolicy:
+    rules = policy.subagents
+    if not rules.allowed_agents or rules.mode == "allowlist":
+        return policy
+    if "allowed_agents" in given.get("subagents", {}):
+        advice = f"has no effect in mode '{rules.mode}'. Set mode to 'allowlist', or empty the list."
+        raise Invalid.field(at + _ALLOWLIST, advice)
+    # Only the mode was changed, and the old list goes with the old mode.
+    return parse(WrittenPolicy, overlay(policy, {"subagents": {"allowed_agents": []}}))
+
+
+def with_ids(policy: WrittenPolicy, ids: Mapping[str, int], at: str = "policy.") -> Policy:
     names = policy.subagents.allowed_agents
     if unknown := [name for name in dict.fromkeys(names) if name not in ids]:
-        raise Invalid({_ALLOWLIST: [f"there is no agent '{name}'. {suggest(name, ids)}" for name in unknown[:20]]})
+        raise Invalid({at + _ALLOWLIST: [f"there is no agent '{name}'. {suggest(name, ids)}" for name in unknown[:20]]})
     allowed = list(dict.fromkeys(ids[name] for name in names))
     return Policy.model_validate(overlay(policy, {"subagents": {"allowed_agents": allowed}}))
 

@@ -1,12 +1,20 @@
 """A policy as it is stored. People write an allowlist with names; it holds ids, so a rename moves no permission."""
 
+import re
+from dataclasses import dataclass
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from handrail.wire import Tool
+from policies.conditions import Condition
+from policies.patterns import ToolPattern, names
 from tenants.strict import Name, Strict
 
 Ref = TypeVar("Ref")
+Verdict = Literal["allow", "ask", "deny"]
+WhenLost = Literal["retry", "ask", "fail"]
+Seconds = Annotated[int, Field(ge=1, le=10 * 365 * 86_400)]
 
 
 class SubagentRules(Strict, Generic[Ref]):
@@ -17,11 +25,72 @@ class SubagentRules(Strict, Generic[Ref]):
     child_humans: Literal["escalate", "never"] = "escalate"
 
 
-class Policy(Strict):
+def _approver(text: str) -> str:
+    text = text.strip().lower()
+    if text not in ("admin", "operator") and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
+        raise ValueError("must be 'admin', 'operator' or a member's e-mail address")
+    return text
+
+
+class Rule(Strict):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    tool: ToolPattern
+    except_: Annotated[list[ToolPattern], Field(alias="except")] = []
+    verdict: Verdict
+    when: Annotated[list[Condition], Field(max_length=50)] = []
+    after_calls: Annotated[int, Field(ge=1)] | None = None
+    """The rule matches only once the conversation has made so many calls of the tools that it names."""
+    approvers: list[Annotated[str, AfterValidator(_approver)]] = []
+    expires_after: Seconds | None = None
+    """An approval that nobody decides in so many seconds is denied."""
+    valid_for: Seconds | None = None
+    """An approved call that can't go out in so many seconds is asked again."""
+    when_lost: WhenLost | None = None
+
+    @model_validator(mode="after")
+    def _takes_effect(self) -> "Rule":
+        for key in ("approvers", "expires_after", "valid_for"):
+            if getattr(self, key) and self.verdict != "ask":
+                raise ValueError(f"{key} has no effect unless the verdict is 'ask'")
+        if self.when_lost and self.verdict == "deny":
+            raise ValueError("when_lost has no effect on calls that are denied")
+        return self
+
+    def names(self, tool: Tool) -> bool:
+        return names(self.tool, tool) and not any(names(pattern, tool) for pattern in self.except_)
+
+
+class _ToolRules(Strict):
+    rules: Annotated[list[Rule], Field(max_length=500)] = []
+    otherwise: Verdict = "allow"
+    """The verdict when no rule matches."""
+
+    @property
+    def asks(self) -> bool:
+        return self.otherwise == "ask" or any(rule.verdict == "ask" for rule in self.rules)
+
+
+class Policy(_ToolRules):
     subagents: SubagentRules[int] = SubagentRules[int]()
 
 
-class WrittenPolicy(Strict):
-    """What an agent may do, changed by admins only and in force at once."""
+class WrittenPolicy(_ToolRules):
+    """What agents may do, changed by admins only and in force at once."""
 
     subagents: SubagentRules[Name] = SubagentRules[Name]()
+
+
+OPEN = Policy(subagents=SubagentRules[int](max_depth=20))
+"""Forbids nothing. A tenant's policy begins as this, so that it leaves each agent's own to decide."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One of the policies that bind a run. The strictest layer decides."""
+
+    name: str
+    """Whose it is: `tenant`, `agent:NAME`, or `worker:NAME` for what a worker sent with the agent."""
+    policy: Policy
+    by_admin: bool = True
+    """Only an admin's policy can make Handrail less careful than it is by itself."""

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from django.conf import settings
 
-from handrail.text import clean_text
+from handrail.text import clean, clean_text
+from handrail.wire import Failure, ToolReply, to_json
 from runs import access
 from runs.engine.effects import Audit
-from runs.engine.inputs import Cancel, Settle
+from runs.engine.inputs import Cancel, Settle, TaskEnded
+from runs.engine.task_ids import TaskId
 from runs.models import Ask, Run
 from runs.outlook import open_asks_under, waiting_for
 from runs.writer.batch import Batch
-from runs.writer.commands import Command
+from runs.writer.commands import Command, DeliverLate
 from runs.writer.writer import commit
 from tenants.receipts import Ticket
 from tenants.refusals import Conflict, Invalid, NotFound
@@ -44,8 +46,11 @@ def decide_ask(
     text: str | None = None,
     on_behalf_of: str | None = None,
     ticket: Ticket | None = None,
+    arguments: dict[str, Any] | None = None,
 ) -> int:
-    """`text` is the answer, or the reason for a denial. Returns the id of the run that asked."""
+    """`text` is the answer, or the reason for a denial. `arguments` replace those of a call that is approved.
+
+    Returns the id of the run that asked."""
     actor.require(Permission.ANSWER if outcome == "answered" else Permission.OPERATE)
     ask = access.get_ask(actor.tenant, ask_id)
     if ask.kind != "question":
@@ -54,7 +59,23 @@ def decide_ask(
         text = _checked("answer", text or "")
     elif text := (text or "").strip() or None:
         text = _checked("reason", text)
-    return commit(_Decide(actor, ask.run, ask.id, outcome, text, on_behalf_of), ticket)
+    if arguments is not None:
+        settings.LIMITS.require("message_bytes", "edit", to_json(arguments := clean(arguments)))
+    decision = Settle(ask.id, outcome, text, actor.name, actor.role.value, on_behalf_of, arguments)
+    return commit(_Decide(actor, ask.run, decision), ticket)
+
+
+def deliver_result(actor: Actor, key: str, result: ToolReply | Failure, ticket: Ticket | None = None) -> int:
+    """Bring the result of a call that its tool deferred. `key` is the call's idempotency key."""
+    if not actor.may(Permission.SERVE):
+        actor.require(Permission.OPERATE)
+    task = TaskId.parse(f"{key}-0")
+    if task is None or task.is_model_call:
+        raise NotFound("There is no call with that key.")
+    try:
+        return commit(DeliverLate(actor.tenant.id, TaskEnded(task, result), len(to_json(result))), ticket)
+    except NotFound:
+        raise NotFound("There is no call with that key.") from None
 
 
 def cancel_run(actor: Actor, run_id: int, force: bool = False, ticket: Ticket | None = None) -> int:
@@ -62,9 +83,11 @@ def cancel_run(actor: Actor, run_id: int, force: bool = False, ticket: Ticket | 
     return commit(_Cancel(actor, access.get_run(actor.tenant, run_id), force), ticket)
 
 
-def settle(
-    batch: Batch, actor: Actor, ask: Ask, outcome: Outcome, text: str | None, on_behalf_of: str | None = None
-) -> None:
+def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str) -> None:
+    _settle(batch, actor, ask, Settle(ask.id, "answered", text, actor.name, actor.role.value))
+
+
+def _settle(batch: Batch, actor: Actor, ask: Ask, decision: Settle) -> None:
     """For commands, once they hold the tree's lock and have flushed. The first decision wins."""
     if ask.status != "open":
         assert ask.decided_at
@@ -75,9 +98,11 @@ def settle(
             decided_by=ask.decided_by,
             decided_at=ask.decided_at,
         )
-    batch.deliver(access.home_of(ask.run), Settle(ask.id, outcome, text, actor.name, on_behalf_of))
-    details = {"run_id": ask.run_id, "kind": ask.kind} | ({"on_behalf_of": on_behalf_of} if on_behalf_of else {})
-    batch.rows.audit(actor.tenant.id, Audit(actor.name, f"ask.{_VERBS[outcome]}", f"ask:{ask.id}", details))
+    batch.deliver(access.home_of(ask.run), decision)
+    facts = {"run_id": ask.run_id, "kind": ask.kind, "tool": ask.tool, "on_behalf_of": decision.on_behalf_of}
+    edited = decision.arguments is not None and decision.arguments != ask.arguments
+    details = {key: value for key, value in (facts | {"edited": edited}).items() if value}
+    batch.rows.audit(actor.tenant.id, Audit(actor.name, f"ask.{_VERBS[decision.outcome]}", f"ask:{ask.id}", details))
 
 
 def enumerate_asks(asks: Sequence[Ask]) -> str:
@@ -116,7 +141,7 @@ class _Reply(_AboutRun):
 
     def run(self, batch: Batch) -> int:
         self.lock(batch)
-        settle(batch, self.actor, self._question(), "answered", self.answer)
+        answer_question(batch, self.actor, self._question(), self.answer)
         return self.subject.id
 
     def _question(self) -> Ask:
@@ -139,15 +164,12 @@ class _Reply(_AboutRun):
 
 @dataclass
 class _Decide(_AboutRun):
-    ask_id: int
-    outcome: Outcome
-    text: str | None
-    on_behalf_of: str | None
+    decision: Settle
 
     def run(self, batch: Batch) -> int:
         self.lock(batch)
-        ask = access.get_ask(self.actor.tenant, self.ask_id)
-        settle(batch, self.actor, ask, self.outcome, self.text, self.on_behalf_of)
+        ask = access.get_ask(self.actor.tenant, self.decision.ask_id)
+        _settle(batch, self.actor, ask, self.decision)
         return ask.run_id
 
 

@@ -106,7 +106,7 @@ class _Send(Command):
     def _answer(self, batch: Batch, run_id: int, parked: bool) -> int:
         asks = open_asks([run_id])
         if parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
-            deciding.settle(batch, self.actor, asks[0], "answered", self.message.content)
+            deciding.answer_question(batch, self.actor, asks[0], self.message.content)
             return run_id
         advice = f"It waits on {deciding.enumerate_asks(asks)}" if asks else "Wait for it to end, or cancel it"
         raise Conflict(

@@ -113,7 +113,7 @@ class Ask(models.Model):
     run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, related_name="asks")
     root_run_id = models.BigIntegerField()
     kind = models.CharField(max_length=16)
-    """`question` or `lost_call`."""
+    """`question`, `approval` or `lost_call`."""
     status = models.CharField(max_length=16)
     """`open`, then `answered`, `approved`, `denied`, `expired`, `cancelled` or `superseded`."""
     tool_call_id = models.CharField(max_length=9)
@@ -121,6 +121,11 @@ class Ask(models.Model):
     choices = JSONText(null=True)
     tool = models.CharField(max_length=64, null=True)
     arguments = JSONText(null=True)
+    edited_arguments = JSONText(null=True)
+    reason = models.TextField(null=True)
+    """For an approval, the rule that asked."""
+    approvers = JSONText()
+    """As they were when it was asked: lists of roles and members, of which an approver must be on each."""
     expires_at = models.DateTimeField(null=True)
     answer = models.TextField(null=True)
     decided_by = models.TextField(null=True)

@@ -13,6 +13,7 @@ from agents.config_cache import current_config, known_config
 from handrail.wire import Failure, Result
 from runs import bulk
 from runs.background import Background
+from runs.engine.effects import ToolWork
 from runs.engine.events import LossCause
 from runs.engine.inputs import TaskEnded, TaskMissing
 from runs.engine.task_ids import TaskId
@@ -23,7 +24,7 @@ from runs.tasks.probes import RecordProbe
 from runs.tasks.queue import QueuedTask, Route
 from runs.writer.commands import Command, Deliver, fault
 from runs.writer.writer import Writer
-from tenants import hints
+from tenants import clock, hints
 from tenants.refusals import Refusal
 from workers.roster import Held, Roster
 from workers.task_frames import frames_for
@@ -168,18 +169,35 @@ class Dispatcher(Background):
         if not (room := min(self.roster.room_for(route, config), _CLAIM_AT_ONCE)):
             return False
         tasks: list[QueuedTask] = []
+        holders: dict[str, str] = {}
         try:
             with transaction.atomic():
-                tasks = queue.oldest_waiting(route, room)
-                holders = {task.id: holder for task in tasks if (holder := self.roster.reserve(task, config))}
+                # Calls that only another version of their tool accepts are passed over.
+                while page := queue.oldest_waiting(route, _CLAIM_AT_ONCE if tasks else room, offset=len(tasks)):
+                    tasks += page
+                    holders |= {task.id: holder for task in page if (holder := self._place(task, config))}
+                    if len(holders) == len(tasks) or not self.roster.room_for(route, config):
+                        break
                 bulk.update(Task, [{"id": id, "holder_id": holder} for id, holder in holders.items()])
         except Exception:
             self.rolled_back(tasks)
             raise
+        for task in tasks:
+            if holders.get(task.id) == queue.STALE:
+                self.report_missing(task, "unsent")
         with self._lock:
             self._to_send += filter(None, map(self.roster.find, holders))
             latest = self._queued.pop(route)
-            if len(tasks) == room or len(holders) < len(tasks) or latest != arrivals:
+            if len(tasks) >= room or len(holders) < len(tasks) or latest != arrivals:
                 self._queued[route] = latest  # At the end of the line.
         self._send()
         return bool(holders)
+
+    def _place(self, task: QueuedTask, config: Config) -> str | None:
+        if isinstance(work := task.work, ToolWork) and (
+            work.policies != config.policies_digest
+            or (work.valid_until is not None and work.valid_until <= clock.now_ms())
+            or (not self.roster.any_accepts(task) and config.faults_in_call(task.route.name, work.arguments))
+        ):
+            return queue.STALE
+        return self.roster.reserve(task, config)

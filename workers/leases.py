@@ -54,9 +54,9 @@ class Leases(Background):
         # While this node or the database was away no worker could rejoin, so that time doesn't count against them.
         if now - self._well_since >= lease / 2:
             holders.expire(hosted_only=now - self._well_since < lease)
-        for holder_id, with_node in holders.ended().items():
+        for holder_id, cause in holders.ended().items():
             for task in queue.held_by(holder_id):
-                self._dispatcher.report_missing(task, "node" if with_node else "worker")
+                self._dispatcher.report_missing(task, cause)
         for held in self._roster.abandon_overdue():
             logger.warning("Task %s was cancelled and has not stopped, so it is abandoned", held.task.id)
         if now >= self._tidy_at:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from handrail.wire import CACHE_MISS, Count, Failure, ModelReply, Result, ToolReply, Value
+from handrail.wire import CACHE_MISS, STATUS_OF, Count, Failure, ModelReply, Result, Value
 from runs.engine.effects import ModelWork
 from runs.engine.inputs import TaskEnded
 from runs.engine.task_ids import TaskId
@@ -20,6 +20,8 @@ Acknowledge = Callable[[str | None], None]
 """Takes the reason for a refusal, or None."""
 
 _SPARE_RESULTS = 256
+_MODEL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind in (ModelReply, Failure)}
+_TOOL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind is not ModelReply}
 
 
 class _TextDelta(Value, frozen=True):
@@ -95,12 +97,11 @@ class Results:
 
 
 def _read(payload: dict[str, Any], *, for_model: bool) -> Result:
-    status = payload.get("status")
-    if status not in ("ok", "error"):
-        raise Refusal(f"its status must be 'ok' or 'error', not {str(status)[:40]!r}.")
+    kinds, status = _MODEL_RESULTS if for_model else _TOOL_RESULTS, payload.get("status")
+    if not isinstance(status, str) or status not in kinds:
+        raise Refusal(f"its status must be one of {', '.join(kinds)}, not {str(status)[:40]!r}.")
     try:
-        if status == "error":
-            return msgspec.convert(payload, Failure)
-        return msgspec.convert(payload, ModelReply) if for_model else ToolReply(payload.get("result"))
+        result: Result = msgspec.convert(payload, kinds[status])
     except msgspec.ValidationError as error:
         raise Refusal(f"{error}.") from None
+    return result

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agents.config import Config
+from agents.schemas import SchemaChecker
 from handrail.wire import Join, frame
+from runs.engine.effects import ToolWork
 from runs.tasks.queue import QueuedTask, Route
 
 CANCEL_GRACE_SECONDS = 5
@@ -42,7 +44,18 @@ class Link:
     """By run. Only the dispatcher's thread uses it."""
 
     def __post_init__(self) -> None:
-        self._tools = {tool.name for tool in self.join.tools}
+        self._tools = {tool.name: tool for tool in self.join.tools}
+        self._checkers: dict[str, SchemaChecker] = {}
+
+    def accepts(self, task: QueuedTask) -> bool:
+        """Whether its own schema takes the call. During a deploy, that need not be the one that was offered."""
+        if not isinstance(task.work, ToolWork):
+            return True
+        if (tool := self._tools.get(task.route.name)) is None:
+            return False
+        if tool.name not in self._checkers:
+            self._checkers[tool.name] = SchemaChecker(tool.input_schema)
+        return self._checkers[tool.name].faults(task.work.arguments) is None
 
     def room_for(self, route: Route, config: Config) -> int:
         in_vault = route.kind == "model" and route.name in config.models
@@ -105,6 +118,10 @@ class Roster:
         with self._lock:
             return sum(max(link.room_for(route, config), 0) for link in self._candidates(route))
 
+    def any_accepts(self, task: QueuedTask) -> bool:
+        with self._lock:
+            return any(link.accepts(task) for link in self._candidates(task.route))
+
     def has_links_for(self, route: Route) -> bool:
         with self._lock:
             return bool(self._candidates(route))
@@ -114,7 +131,7 @@ class Roster:
         with self._lock:
             best, best_rank = None, (False, 0)
             for link in self._candidates(task.route):
-                if (room := link.room_for(task.route, config)) > 0:
+                if (room := link.room_for(task.route, config)) > 0 and link.accepts(task):
                     rank = (task.route.kind == "model" and task.run_id in link.cached, room)
                     best, best_rank = (link, rank) if rank > best_rank else (best, best_rank)
             if best is None:

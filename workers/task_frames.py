@@ -78,6 +78,7 @@ def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
         "tenant": held.config.slug,
         "conversation_key": work.conversation_key,
         "metadata": work.metadata,
+        "approved": work.approved,
     }
 
 

@@ -16,7 +16,7 @@ from dashboard.api.replies import Data, Deleted, Shown, Stamped
 from dashboard.api.requests import Request, documented_as, partial
 from tenants.roles import Permission
 
-router = Router(tags=["agents"])
+router = Router(tags=["agents"], by_alias=True)
 
 
 class Agent(WrittenAgent, Stamped):

@@ -4,13 +4,14 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from ninja import Body, Query, Router
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import Page, Paging, paginate
 from dashboard.api.replies import Data, Stamped
 from dashboard.api.requests import Request
 from dashboard.api.runs import Accepted
+from handrail.wire import Failure, ToolReply
 from runs import access, deciding, models
 from tenants.roles import Permission
 from tenants.strict import Strict
@@ -19,7 +20,7 @@ router = Router(tags=["asks"])
 
 
 class Ask(Stamped):
-    kind: Annotated[str, Field(description="question or lost_call.")]
+    kind: Annotated[str, Field(description="question, approval or lost_call.")]
     status: str
     run_id: int
     root_run_id: int
@@ -28,6 +29,9 @@ class Ask(Stamped):
     choices: list[str] | None
     tool: str | None
     arguments: dict[str, Any] | None
+    edited_arguments: Annotated[dict[str, Any] | None, Field(description="What ran instead, if an approver edited.")]
+    reason: Annotated[str | None, Field(description="For an approval, the rule that asked.")]
+    approvers: Annotated[list[list[str]], Field(description="Whoever decides must be on each of these lists.")]
     expires_at: datetime | None
     answer: Annotated[str | None, Field(description="The answer, or the reason for a denial.")]
     decided_by: str | None
@@ -46,6 +50,22 @@ class Decision(Strict):
 
 class Answer(Decision):
     answer: str
+
+
+class Approval(Decision):
+    arguments: dict[str, Any] | None = None
+    """In place of the model's, whole. They are checked against the schema and the policy."""
+
+
+class CallResult(Strict):
+    result: Any = None
+    error: str | None = None
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> "CallResult":
+        if ("result" in self.model_fields_set) == (self.error is not None):
+            raise ValueError("give either result or error")
+        return self
 
 
 class Denial(Decision):
@@ -73,19 +93,34 @@ def answer_ask(request: Request, id: int, body: Body[Answer]) -> Accepted:
 
 
 @router.post("/asks/{int:id}/approve", response={202: Accepted})
-def approve_ask(request: Request, id: int, body: Body[Decision] = Decision()) -> Accepted:
-    """Runs a lost call again, with the same idempotency key."""
-    return _decide(request, id, "approved", None, body)
+def approve_ask(request: Request, id: int, body: Body[Approval] = Approval()) -> Accepted:
+    """Lets a call go, with exactly the arguments shown or given. A lost call runs again, under its idempotency key."""
+    return _decide(request, id, "approved", None, body, body.arguments)
 
 
 @router.post("/asks/{int:id}/deny", response={202: Accepted})
 def deny_ask(request: Request, id: int, body: Body[Denial] = Denial()) -> Accepted:
-    """Fails a lost call. The model reads the reason."""
+    """Denies a call, or fails a lost one. The model reads the reason."""
     return _decide(request, id, "denied", body.reason, body)
 
 
-def _decide(request: Request, id: int, outcome: deciding.Outcome, text: str | None, body: Decision) -> Accepted:
-    return Accepted(run_id=deciding.decide_ask(request.auth, id, outcome, text, body.on_behalf_of, ticket_for(request)))
+@router.post("/calls/{key}/result", response={202: Accepted})
+def deliver_call_result(request: Request, key: str, body: Body[CallResult]) -> Accepted:
+    """The result of a call that its tool deferred, by its idempotency key. Only the first counts."""
+    result = ToolReply(body.result) if body.error is None else Failure(body.error)
+    return Accepted(run_id=deciding.deliver_result(request.auth, key, result, ticket_for(request)))
+
+
+def _decide(
+    request: Request,
+    id: int,
+    outcome: deciding.Outcome,
+    text: str | None,
+    body: Decision,
+    arguments: dict[str, Any] | None = None,
+) -> Accepted:
+    run_id = deciding.decide_ask(request.auth, id, outcome, text, body.on_behalf_of, ticket_for(request), arguments)
+    return Accepted(run_id=run_id)
 
 
 def _show(ask: models.Ask) -> Ask:

@@ -13,7 +13,20 @@ from ninja.errors import ValidationErrorContext
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from dashboard.api import agents, asks, audit, conversations, errors, keys, members, openapi, probes, runs, vault
+from dashboard.api import (
+    agents,
+    asks,
+    audit,
+    conversations,
+    errors,
+    keys,
+    members,
+    openapi,
+    policy,
+    probes,
+    runs,
+    vault,
+)
 from dashboard.api.replies import Renderer
 from dashboard.api.requests import ApiKey, CleanParser, refuse_unknown_parameters
 from handrail.text import clean
@@ -24,6 +37,7 @@ ROUTERS = [
     conversations.router,
     runs.router,
     asks.router,
+    policy.router,
     vault.router,
     probes.router,
     keys.router,

@@ -1,10 +1,16 @@
 """How an ask ends: by a person's decision, or by its deadline."""
 
-from runs.engine import tool_calls
+from typing import Any
+
+from handrail.wire import to_json
+from policies.calls import is_approver
+from runs.engine import admission
+from runs.engine.events import CallApproved
 from runs.engine.inputs import Settle
-from runs.engine.state import OnAsk
+from runs.engine.state import Approval, Call, OnAsk
 from runs.engine.transition import Transition
-from tenants.refusals import Conflict, Invalid
+from tenants.refusals import Conflict, Forbidden, Invalid
+from tenants.strict import changed_keys
 
 
 def settle(t: Transition, input: Settle) -> None:
@@ -14,23 +20,80 @@ def settle(t: Transition, input: Settle) -> None:
     ((call, ask),) = found
     if t.agent.removed:
         raise Conflict(f"The agent '{t.agent.name}' was removed, so its run can't be resumed. Cancel the run.")
-    if ask.kind == "question" and input.outcome != "answered":
-        raise Conflict(f"Ask {ask.ask_id} is a question. It takes an answer, and can't be {input.outcome}.")
-    text = _choice(input.text or "", ask.choices) if ask.choices else input.text
-    call = t.close_ask(call, input.outcome, input.by, text, input.on_behalf_of)
-    if input.outcome == "answered":
-        t.give_result(call, text or "")
-    elif input.outcome == "approved":
-        tool_calls.send_again(t, call)
+    if ask.until is not None and ask.until <= t.world.now:
+        raise Conflict(f"Ask {ask.ask_id} has expired.", status="expired")
+    if ask.kind == "question":
+        _answer(t, call, ask, input)
     else:
-        reason = f" They said: {text}" if text else ""
-        t.give_error(call, f"{call.name} was lost with its worker, and a person chose not to run it again.{reason}")
+        _decide_call(t, call, ask, input)
 
 
 def expire_due(t: Transition) -> None:
     for call in t.run.calls:
-        if isinstance(call.on, OnAsk) and call.on.until is not None and call.on.until <= t.world.now:
-            t.give_result(t.close_ask(call, "expired"), "Nobody answered in time. Go on without an answer.")
+        if isinstance(ask := call.on, OnAsk) and ask.until is not None and ask.until <= t.world.now:
+            call = t.close_ask(call, "expired")
+            if ask.kind == "question":
+                t.give_result(call, "Nobody answered in time. Go on without an answer.")
+            else:
+                admission.deny(t, call, "expired", None, "was denied, because nobody approved it in time.")
+
+
+def _answer(t: Transition, call: Call, ask: OnAsk, input: Settle) -> None:
+    if input.outcome != "answered":
+        raise Conflict(f"Ask {ask.ask_id} is a question. It takes an answer, and can't be {input.outcome}.")
+    text = _choice(input.text or "", ask.choices) if ask.choices else input.text or ""
+    t.give_result(t.close_ask(call, "answered", input.by, text, input.on_behalf_of), text)
+
+
+def _decide_call(t: Transition, call: Call, ask: OnAsk, input: Settle) -> None:
+    if ask.kind == "approval" and input.outcome == "answered":
+        raise Conflict(f"Ask {ask.ask_id} is an approval. It is approved or denied, and text doesn't settle it.")
+    _require_approver(admission.rule_on(t, call).approvers, input)
+    edited = _checked_edit(t, call, input)
+    call = t.close_ask(call, input.outcome, input.by, input.text, input.on_behalf_of, edited)
+    said = f" They said: {input.text}" if input.text else ""
+    if input.outcome == "answered":
+        t.give_result(call, input.text or "")
+    elif input.outcome == "approved":
+        note = None if edited is None else _what_changed(call.arguments, edited)
+        t.record(CallApproved(call.id, Approval(input.by, input.role, t.world.now), edited, note))
+        admission.admit(t, t.current(call))
+    elif ask.kind == "approval":
+        admission.deny(t, call, "person", input.by, f"was denied by a person.{said}")
+    else:
+        t.give_error(call, f"{call.name} was lost with its worker, and a person chose not to run it again.{said}")
+
+
+def _require_approver(lists: list[list[str]], input: Settle) -> None:
+    if not is_approver(lists, input.by, input.role):
+        wanted = ", and also ".join(" or ".join(approvers) for approvers in lists)
+        raise Forbidden(f"Policy names who decides this call: {wanted}.")
+
+
+def _checked_edit(t: Transition, call: Call, input: Settle) -> dict[str, Any] | None:
+    if (edited := input.arguments) is None or not _changed(call.arguments, edited):
+        return None
+    if call.may_have_run:
+        raise Invalid.field("arguments", "can't be changed: the call may have run, and keeps its idempotency key")
+    if fault := admission.faults_in(t.world.prompt(t.run.prompt), call.name, edited):
+        raise Invalid.field("arguments", fault)
+    ruling = admission.rule_on(t, call, edited)
+    if ruling.verdict == "deny":
+        raise Invalid.field("arguments", f"would be denied by {ruling.grounds[0]}")
+    _require_approver(ruling.approvers, input)
+    return edited
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys([*changed_keys(before, after), *sorted(before.keys() ^ after.keys())]))
+
+
+def _what_changed(before: dict[str, Any], after: dict[str, Any]) -> str:
+    changes = (
+        f"{key} is now {to_json(after[key])}" if key in after else f"{key} was removed"
+        for key in _changed(before, after)
+    )
+    return f"A person changed the arguments before this call ran: {'; '.join(changes)}."
 
 
 def _choice(answer: str, choices: tuple[str, ...]) -> str:

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from runs.engine import asks, endings, model_calls, starting, tool_calls
+from runs.engine import admission, asks, endings, model_calls, starting, tool_calls
 from runs.engine import inputs as i
 from runs.engine.effects import Effect, Send
 from runs.engine.events import Event
@@ -26,6 +26,7 @@ def decide(state: State, input: i.Input, world: World) -> Decision:
     """Raises a Refusal for what a person may not do. What comes late or twice from elsewhere is ignored."""
     t = Transition(state, world)
     _take(t, input)
+    admission.release_next(t)
     _go_on(t)
     if (run := t.state.live_run) and (parent := run.origin.parent):
         was_parked = state.live_run is not None and state.live_run.parked

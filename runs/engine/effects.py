@@ -22,6 +22,10 @@ class ToolWork(Value, frozen=True, tag="tool"):
     arguments: dict[str, Any]
     conversation_key: str
     metadata: dict[str, Any]
+    policies: str
+    """The digest of the policies that let it go. If it has to queue, and they change, it is judged again."""
+    approved: bool = False
+    valid_until: int | None = None
 
 
 class StartTask(Value, frozen=True):
@@ -44,12 +48,14 @@ class KeepPrompt(Value, frozen=True):
 class OpenAsk(Value, frozen=True):
     asked: WaitingForUser
     call: Call
+    approvers: list[list[str]]
 
 
 class CloseAsk(Value, frozen=True):
     closed: AskClosed
     answer: str | None = None
     on_behalf_of: str | None = None
+    edited: dict[str, Any] | None = None
 
 
 class Launch(Value, frozen=True):

@@ -3,7 +3,7 @@
 from runs.engine.effects import DropTask, Send
 from runs.engine.events import CancelRequested, FailureReason, RunCancelled, RunCompleted, RunFailed
 from runs.engine.inputs import Cancel, ChildEnded
-from runs.engine.state import Call, OnAsk, OnChild, OnTask
+from runs.engine.state import Call, OnChild, OnTask
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.tools import delegation
 from runs.engine.transition import Transition
@@ -56,10 +56,10 @@ def _close(t: Transition, call: Call) -> None:
         by = t.run.cancelled_by or "the end of its parent's run"
         t.effects.append(Send(child.child_id, Cancel(child.run_id, by, force=True)))
         delegation.give_report(t, call, "cancelled", f"Cancelled by {by}.")
-    elif call.attempt > 1 or _is_out(t, call) or (isinstance(call.on, OnAsk) and call.on.kind == "lost_call"):
+    elif call.may_have_run or _is_out(t, call):
         t.give_error(call, MAY_HAVE_RUN)
     else:
-        t.give_error(call, NEVER_RAN if call.on is None or isinstance(call.on, OnTask) else "cancelled while it waited")
+        t.give_error(call, "cancelled while it waited" if call.counted and call.attempt == 0 else NEVER_RAN)
 
 
 def _is_out(t: Transition, call: Call) -> bool:

@@ -5,11 +5,11 @@ raise VERSION with a conversion in `runs.event_log` for anything else.
 """
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from handrail.wire import AssistantMessage, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
-from runs.engine.state import AskKind, Origin, Place
+from runs.engine.state import Approval, AskKind, Origin, Place
 
 VERSION = 1
 
@@ -58,16 +58,52 @@ class ToolCall(Event, frozen=True):
     tool_call_id: str
     name: str
     turn: int
+    ordered: bool = False
+    held: bool = False
+    """It waits for the ordered calls before it."""
     sent: bool = False
     """Its first attempt went to the workers' queue at once."""
     repeatable: bool = False
 
 
+class CallAdmitted(Event, frozen=True):
+    """Policy has let a built-in tool's call through."""
+
+    tool_call_id: str
+
+
+class ToolCallDenied(Event, frozen=True):
+    tool_call_id: str
+    name: str
+    reason: str
+    """`policy`, `child_humans`, `person` or `expired`."""
+    by: str | None
+    """The rule, or the person."""
+
+
+class CallApproved(Event, frozen=True):
+    tool_call_id: str
+    approval: Approval
+    arguments: dict[str, Any] | None = None
+    """If the approver changed them."""
+    note: str | None = None
+
+
+class ApprovalDemanded(Event, frozen=True):
+    tool_call_id: str
+    reason: str
+
+
+class CallDeferred(Event, frozen=True):
+    tool_call_id: str
+
+
 class TaskSent(Event, frozen=True):
-    """A later attempt at a tool call or, with no id, at the model call."""
+    """An attempt that had to wait, at a tool call or, with no id, at the model call."""
 
     tool_call_id: str | None
     attempt: int
+    repeatable: bool = False
 
 
 class TaskLost(Event, frozen=True):
@@ -97,6 +133,8 @@ class WaitingForUser(Event, frozen=True):
     question: str
     choices: tuple[str, ...] | None = None
     until: int | None = None
+    reason: str | None = None
+    """For an approval, the rule that asked."""
 
 
 class AskClosed(Event, frozen=True):

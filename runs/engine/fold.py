@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runs.engine import events as e
-from runs.engine.state import Call, OnAsk, OnChild, OnTask, OnTimer, Request, Run, State
+from runs.engine.state import Call, OnAsk, OnChild, OnResult, OnTask, OnTimer, OnTurn, Request, Run, State
 
 
 def fold(state: State, events: Iterable[e.Event]) -> State:
@@ -21,13 +21,14 @@ def apply(state: State, event: e.Event) -> State:
     assert run, "a conversation begins with a run"
     match event:
         case e.LlmRequest():
-            run = replace(run, step=event.step, request=Request(event.prompt))
+            run = replace(run, step=event.step, prompt=event.prompt, request=Request())
             return replace(state, run=run, turn=event.turn + 1)
         case e.LlmResponse(message=message, usage=usage):
             run = replace(
                 run,
                 request=None,
                 error=None,
+                order_broken_at=None,
                 calls=tuple(Call(call.id, at, call.name, call.arguments) for at, call in enumerate(message.tool_calls)),
                 input_tokens=run.input_tokens + usage.input_tokens,
                 output_tokens=run.output_tokens + usage.output_tokens,
@@ -35,15 +36,41 @@ def apply(state: State, event: e.Event) -> State:
             count = state.call_count + len(run.calls)
             return replace(state, run=run, message_count=state.message_count + 1, call_count=count)
         case e.ToolResult(message=result):
-            run = replace(run, calls=tuple(call for call in run.calls if call.id != result.tool_call_id))
+            call, broken_at = _call(run, result.tool_call_id), run.order_broken_at
+            if call.ordered and result.is_error:
+                broken_at = call.position if broken_at is None else min(broken_at, call.position)
+            run = replace(
+                run, calls=tuple(other for other in run.calls if other is not call), order_broken_at=broken_at
+            )
             return replace(state, run=run, message_count=state.message_count + 1)
+        case (
+            e.ToolCall(sent=True, tool_call_id=id) | e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id)
+        ):
+            if not (call := _call(run, id)).counted:
+                run = _with_call(run, id, counted=True)
+                state = replace(
+                    state, calls_made=state.calls_made | {call.name: state.calls_made.get(call.name, 0) + 1}
+                )
     return replace(state, run=_apply_to_run(run, event))
 
 
 def _apply_to_run(run: Run, event: e.Event) -> Run:
     match event:
         case e.ToolCall(sent=True):
-            return _with_call(run, event.tool_call_id, on=OnTask(), attempt=1, repeatable=event.repeatable)
+            changes = {"ordered": event.ordered, "repeatable": event.repeatable}
+            return _with_call(run, event.tool_call_id, on=OnTask(), attempt=1, **changes)
+        case e.ToolCall():
+            return _with_call(run, event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
+        case e.CallApproved(arguments=None):
+            return _with_call(run, event.tool_call_id, approval=event.approval)
+        case e.CallApproved():
+            return _with_call(
+                run, event.tool_call_id, approval=event.approval, arguments=event.arguments, note=event.note
+            )
+        case e.ApprovalDemanded():
+            return _with_call(run, event.tool_call_id, on=None, demands_approval=event.reason)
+        case e.CallDeferred():
+            return _with_call(run, event.tool_call_id, on=OnResult(), may_have_run=True)
         case e.Retry():
             assert run.request
             run = _with_request(run, failures=run.request.failures + 1, retry_at=event.until)
@@ -51,14 +78,14 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.TaskSent(tool_call_id=None):
             return _with_request(run, attempt=event.attempt, retry_at=None)
         case e.TaskSent(tool_call_id=str(call_id)):
-            return _with_call(run, call_id, on=OnTask(), attempt=event.attempt)
+            return _with_call(run, call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
         case e.TaskLost(tool_call_id=None):
             assert run.request
             return _with_request(run, losses=run.request.losses + (event.cause == "worker"))
         case e.TaskLost(tool_call_id=str(call_id)):
-            call = run.call(call_id)
-            assert call
-            return _with_call(run, call_id, on=None, losses=call.losses + (event.cause == "worker"))
+            call = _call(run, call_id)
+            losses, doubt = call.losses + (event.cause == "worker"), call.may_have_run or event.cause != "unsent"
+            return _with_call(run, call_id, on=None, losses=losses, may_have_run=doubt)
         case e.WaitingForUser():
             return _with_call(run, event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
         case e.AskClosed():
@@ -68,8 +95,7 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.SubagentLaunched():
             return _with_call(run, event.tool_call_id, on=OnChild(event.child_id, event.child_run_id, event.name))
         case e.SubagentWaiting():
-            call = run.call(event.tool_call_id)
-            assert call
+            call = _call(run, event.tool_call_id)
             assert isinstance(call.on, OnChild)
             return _with_call(run, call.id, on=replace(call.on, parked=event.waiting))
         case e.CancelRequested():
@@ -81,6 +107,12 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.RunCancelled():
             return replace(run, ending="cancelled", request=None, error=event.error)
     return run
+
+
+def _call(run: Run, call_id: str) -> Call:
+    call = run.call(call_id)
+    assert call, f"call {call_id} is not open"
+    return call
 
 
 def _with_call(run: Run, call_id: str, **changes: Any) -> Run:

@@ -38,7 +38,10 @@ class Settle(Value, frozen=True):
     outcome: Literal["answered", "approved", "denied"]
     text: str | None
     by: str
+    role: str
     on_behalf_of: str | None = None
+    arguments: dict[str, Any] | None = None
+    """With an approval, in place of the model's."""
 
 
 class Cancel(Value, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any
 from handrail import wire
 from handrail.text import deeper_than, read_json
 from handrail.wire import AssistantMessage, Failure, ModelReply, Usage, to_json
-from runs.engine import endings, offer, retries, tool_calls
+from runs.engine import admission, endings, offer, retries
 from runs.engine.effects import DropTask, KeepPrompt, ModelWork, StartTask
 from runs.engine.events import LlmRequest, LlmResponse, Retry, TaskLost, TaskSent
 from runs.engine.inputs import TaskEnded, TaskMissing
@@ -40,7 +40,7 @@ def take_result(t: Transition, input: TaskEnded) -> None:
     if isinstance(result, ModelReply):
         if result.tool_calls or (result.content or "").strip():
             _drop_task(t)
-            _take_reply(t, run.request, result, input.served_by)
+            _take_reply(t, result, input.served_by)
             return
         result = _explain_silence(result)
     if isinstance(result, Failure) and input.task in open_tasks(run):
@@ -70,8 +70,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
 
 def _start_task(t: Transition) -> None:
     run, state = t.run, t.state
-    assert run.request
-    work = ModelWork(state.agent_id, run.step, state.turn - 1, state.message_count, run.request.prompt)
+    work = ModelWork(state.agent_id, run.step, state.turn - 1, state.message_count, run.prompt)
     t.effects.append(StartTask(str(TaskId.of(run)), run.origin.model, work))
 
 
@@ -106,7 +105,7 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
         t.record(Retry(error, request.failures + 1, delay, t.world.now + delay))
 
 
-def _take_reply(t: Transition, request: Request, reply: ModelReply, served_by: str | None) -> None:
+def _take_reply(t: Transition, reply: ModelReply, served_by: str | None) -> None:
     limits, proposed = t.world.limits, reply.tool_calls or ()
     if len(proposed) > limits.calls_per_turn:
         cause = f"The model made {len(proposed)} tool calls in one turn, and {limits.named('calls_per_turn')}."
@@ -130,7 +129,7 @@ def _take_reply(t: Transition, request: Request, reply: ModelReply, served_by: s
         return endings.end_cancelled(t)
     if not calls:
         return endings.complete(t, message.content)
-    return tool_calls.open_all(t, t.world.prompt(request.prompt), faults)
+    return admission.open_all(t, t.world.prompt(t.run.prompt), faults)
 
 
 def _read_arguments(arguments: Any, limits: Limits, *, cut_off: bool) -> dict[str, Any]:

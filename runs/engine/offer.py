@@ -1,6 +1,7 @@
 """Which prompt and tools a run is offered."""
 
-from handrail.wire import OfferedTool
+from handrail.wire import OfferedTool, Tool
+from policies.calls import always_denies
 from runs.engine.prompt import Prompt
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
@@ -17,16 +18,20 @@ def prompt_for(t: Transition) -> Prompt:
 
 def _compose(t: Transition) -> Prompt:
     definition = t.definition
-    reworded = definition.tool_descriptions
+    reworded, standing = definition.tool_descriptions, t.standing
+
+    def is_wanted(tool: Tool) -> bool:
+        return definition.wants(tool) and not always_denies(standing, tool)
+
     tools = [
         OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
         for name, builtin in BUILTINS.items()
-        if definition.wants_tool(name, side_effect=False) and builtin.is_offered(t)
+        if is_wanted(Tool(name)) and builtin.is_offered(t)
     ]
     tools += [
         OfferedTool(name, reworded.get(name, tool.description), tool.input_schema)
         for name, tool in t.world.config.tools.items()
-        if definition.wants_tool(name, side_effect=tool.side_effect)
+        if is_wanted(tool)
     ]
     settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
     return Prompt(definition.system_prompt, tuple(tools), definition.model_settings.max_tokens, settings)

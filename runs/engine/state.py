@@ -6,7 +6,7 @@ from handrail.wire import Value
 
 Ending = Literal["completed", "failed", "cancelled"]
 Activity = Literal["cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred"]
-AskKind = Literal["question", "lost_call"]
+AskKind = Literal["question", "approval", "lost_call"]
 
 STATUS_OF_STATE: dict[str, str] = {
     "cancelling": "running",
@@ -44,6 +44,14 @@ class OnTask(Value, frozen=True, tag="task"):
     pass
 
 
+class OnResult(Value, frozen=True, tag="result"):
+    """The tool deferred its result, which REST will bring."""
+
+
+class OnTurn(Value, frozen=True, tag="turn"):
+    """An earlier side effect has yet to end."""
+
+
 class OnTimer(Value, frozen=True, tag="timer"):
     until: int
 
@@ -63,6 +71,12 @@ class OnChild(Value, frozen=True, tag="child"):
     """The child can't move until a person does."""
 
 
+class Approval(Value, frozen=True):
+    by: str
+    role: str
+    at: int
+
+
 class Call(Value, frozen=True):
     """A tool call that has no result yet."""
 
@@ -70,16 +84,26 @@ class Call(Value, frozen=True):
     position: int
     name: str
     arguments: dict[str, Any]
-    on: OnTask | OnTimer | OnAsk | OnChild | None = None
+    on: OnTask | OnResult | OnTurn | OnTimer | OnAsk | OnChild | None = None
     attempt: int = 0
     losses: int = 0
     repeatable: bool = False
+    may_have_run: bool = False
+    """An attempt has reached a worker, and brought no result."""
+    ordered: bool = False
+    """One of the turn's side effects that go one at a time."""
+    counted: bool = False
+    """It is among `State.calls_made`."""
+    demands_approval: str | None = None
+    """Why the tool itself, once called, asked for it."""
+    approval: Approval | None = None
+    note: str | None = None
+    """For the model, with the result."""
 
 
 class Request(Value, frozen=True):
     """A model call that has no reply yet."""
 
-    prompt: str
     attempt: int = 1
     failures: int = 0
     losses: int = 0
@@ -117,8 +141,12 @@ class Origin(Value, frozen=True):
 class Run(Value, frozen=True):
     origin: Origin
     step: int = 0
+    prompt: str = ""
+    """The digest of the latest request's."""
     request: Request | None = None
     calls: tuple[Call, ...] = ()
+    order_broken_at: int | None = None
+    """The position of this turn's first ordered call that was denied or failed."""
     cancelled_by: str | None = None
     ending: Ending | None = None
     error: str | None = None
@@ -142,7 +170,7 @@ class Run(Value, frozen=True):
         if self.request:
             return "running" if self.request.retry_at is None else "retrying"
         waits = {type(call.on) for call in self.calls}
-        if OnTask in waits:
+        if OnTask in waits or OnResult in waits:
             return "running"
         if OnTimer in waits:
             return "sleeping"
@@ -169,6 +197,8 @@ class State(Value, frozen=True):
     turn: int = 0
     message_count: int = 0
     call_count: int = 0
+    calls_made: dict[str, int] = {}
+    """How many calls of each tool policy has let through."""
     run: Run | None = None
 
     @property

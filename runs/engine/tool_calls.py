@@ -1,86 +1,88 @@
-"""The calls of a turn: checking them, sending them to workers, and their results and losses."""
+"""What comes back from a tool call that went out: a result, a demand, a promise, or nothing."""
 
-from handrail.wire import Failure, ToolReply, to_json
-from runs.engine import retries
-from runs.engine.effects import DropTask, StartTask, ToolWork
+from handrail.wire import ApprovalRequired, Deferred, Failure, ToolReply, to_json
+from runs.engine import admission, retries
+from runs.engine.effects import DropTask
 from runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
-from runs.engine.events import TaskLost, TaskSent, ToolCall, ToolDuplicate
+from runs.engine.events import ApprovalDemanded, CallDeferred, TaskLost, ToolDuplicate
 from runs.engine.inputs import TaskEnded, TaskMissing
-from runs.engine.prompt import Prompt
-from runs.engine.state import Call, OnAsk
+from runs.engine.state import Call, OnAsk, OnTask
 from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
-from tenants.strict import suggest
-
-
-def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
-    """Start the calls of the reply just recorded. `unreadable` says, by id, whose arguments couldn't be read."""
-    for call in t.run.calls:
-        builtin = BUILTINS.get(call.name)
-        # Models often fill an optional argument with null.
-        arguments = {k: v for k, v in call.arguments.items() if v is not None} if builtin else call.arguments
-        offered = call.name in prompt.tools_by_name
-        fault = (unreadable.get(call.id) or prompt.faults(call.name, arguments)) if offered else None
-        if offered and not fault and not builtin:
-            tool = t.world.config.tools.get(call.name)
-            repeatable = tool is not None and (tool.idempotent or not tool.side_effect)
-            t.record(ToolCall(call.id, call.name, t.state.turn, sent=True, repeatable=repeatable))
-            _start_task(t, call)
-            continue
-        t.record(ToolCall(call.id, call.name, t.state.turn))
-        if fault:
-            t.give_error(call, f"{call.name} did not run: {fault}")
-        elif builtin and (offered or builtin.is_forbidden(t)):
-            builtin.call(t, call, arguments)
-        else:
-            t.give_error(call, f"no tool named {call.name} was offered. {suggest(call.name, prompt.tools_by_name)}")
-
-
-def send_again(t: Transition, call: Call) -> None:
-    t.record(TaskSent(call.id, call.attempt + 1))
-    _start_task(t, call)
+from tenants.refusals import Conflict
 
 
 def take_result(t: Transition, input: TaskEnded) -> None:
     """The first result wins, from whichever attempt."""
-    task, run = input.task, t.run
-    if isinstance(input.result, Failure):
-        content, is_error = f"Error: {input.result.error}", True
+    task, result = input.task, input.result
+    if isinstance(result, ApprovalRequired | Deferred):
+        if call := _end_attempt(t, task):
+            _take_instead_of_result(t, call, result)
+        return
+    if isinstance(result, Failure):
+        content, is_error = f"Error: {result.error}", True
     else:
-        assert isinstance(input.result, ToolReply), "a task's id says which kind of result it takes"
-        value = input.result.result
-        content, is_error = value if isinstance(value, str) else to_json(value), False
-    if call := run.call(task.subject):
-        if isinstance(call.on, OnAsk):
-            call = t.close_ask(call, "superseded")
-        t.give_result(call, content, is_error=is_error)
-    else:
+        assert isinstance(result, ToolReply), "a task's id says which kind of result it takes"
+        content, is_error = result.result if isinstance(result.result, str) else to_json(result.result), False
+    if (call := t.run.call(task.subject)) is None:
         t.events.append((task.run_id, ToolDuplicate(task.subject, task.attempt, t.bounded(content), is_error)))
+    elif isinstance(call.on, OnTask) or call.may_have_run:
+        t.give_result(
+            t.close_ask(call, "superseded") if isinstance(call.on, OnAsk) else call, content, is_error=is_error
+        )
+    else:
+        raise Conflict(f"The call {task.key} waits for approval, and takes no result.")
 
 
 def recover(t: Transition, input: TaskMissing) -> None:
-    run = t.state.live_run
-    if not run or input.task not in open_tasks(run):
+    if (call := _end_attempt(t, input.task)) is None:
         return
-    t.effects.append(DropTask(str(input.task)))
-    t.record(TaskLost(input.task.subject, input.task.attempt, input.cause))
-    call = t.run.call(input.task.subject)
-    assert call
-    unsent = input.cause == "unsent"
-    if run.cancelled_by is not None:
-        t.give_error(call, NEVER_RAN if unsent and call.attempt == 1 else MAY_HAVE_RUN)
-    elif call.losses >= retries.MAX_LOSSES:
-        t.give_error(call, f"{call.name} was lost with its worker {retries.MAX_LOSSES} times; it may have run.")
-    elif unsent or call.repeatable:
-        send_again(t, call)
-    elif t.standing.may_ask_people:
-        t.open_ask(call, "lost_call", f"The worker was lost while it ran {call.name}, which may have taken effect.")
+    t.record(TaskLost(call.id, call.attempt, input.cause))
+    call = t.current(call)
+    if t.run.cancelled_by is not None:
+        t.give_error(call, MAY_HAVE_RUN if call.may_have_run else NEVER_RAN)
+    elif input.cause != "unsent":
+        _recover_lost(t, call)
+    elif fault := t.world.config.faults_in_call(call.name, call.arguments):
+        t.give_error(call, f"{call.name} did not run, because its schema changed while the call waited: {fault}")
     else:
-        t.give_error(call, f"{call.name} was lost with its worker; it may have run. Tell the agent that launched you.")
+        admission.admit(t, call)
 
 
-def _start_task(t: Transition, call: Call) -> None:
-    origin = t.run.origin
-    work = ToolWork(t.state.agent_id, call.arguments, origin.conversation_key, origin.metadata)
-    t.effects.append(StartTask(str(TaskId.of(t.run, t.current(call))), call.name, work))
+def _end_attempt(t: Transition, task: TaskId) -> Call | None:
+    """The task's call, unless that has moved on."""
+    run = t.state.live_run
+    if not run or task not in open_tasks(run):
+        return None
+    t.effects.append(DropTask(str(task)))
+    return run.call(task.subject)
+
+
+def _take_instead_of_result(t: Transition, call: Call, reply: ApprovalRequired | Deferred) -> None:
+    if isinstance(reply, Deferred):
+        t.record(CallDeferred(call.id))
+    else:
+        t.record(ApprovalDemanded(call.id, reply.reason[:2000] or "it gave no reason"))
+    call = t.current(call)
+    if t.run.cancelled_by is not None:
+        t.give_error(call, MAY_HAVE_RUN if call.may_have_run else NEVER_RAN)
+    elif isinstance(reply, ApprovalRequired):
+        if call.approval:
+            t.give_error(call, f"{call.name} did not run: it demanded approval although it had been given.")
+        else:
+            admission.admit(t, call)
+
+
+def _recover_lost(t: Transition, call: Call) -> None:
+    policy = admission.rule_on(t, call).when_lost or ("retry" if call.repeatable else "ask")
+    if call.losses >= retries.MAX_LOSSES:
+        t.give_error(call, f"{call.name} was lost with its worker {retries.MAX_LOSSES} times; it may have run.")
+    elif policy == "retry":
+        admission.admit(t, call)
+    elif policy == "fail":
+        t.give_error(call, f"{call.name} was lost with its worker; it may have run.")
+    elif t.standing.may_ask_people:
+        question = f"The worker was lost while it ran {call.name}, which may have taken effect."
+        t.open_ask(call, "lost_call", question, approvers=admission.rule_on(t, call).approvers)
+    else:
+        t.give_error(call, f"{call.name} was lost with its worker and may have run, and {admission.ASK_YOUR_PARENT}")

@@ -37,8 +37,7 @@ class Transition:
 
     @property
     def standing(self) -> Standing:
-        agents = self.world.config.agents
-        return Standing(self.agent.policy, tuple(agents[above].policy for above in self.run.origin.ancestors))
+        return self.world.config.standing(self.state.agent_id, self.run.origin.ancestors)
 
     def record(self, event: Event) -> None:
         self.state = apply(self.state, event)
@@ -59,7 +58,8 @@ class Transition:
             self.effects.append(DropTask(str(TaskId.of(self.run, call))))
         elif isinstance(call.on, OnAsk):
             self.close_ask(call, "cancelled")
-        message = ToolMessage(call.id, call.name, self.bounded(content) if cut else content, is_error)
+        content = self.bounded(content) if cut else content
+        message = ToolMessage(call.id, call.name, f"{content}\n\n[{call.note}]" if call.note else content, is_error)
         self.record(ToolResult(message, self.state.place_for_result(call)))
 
     def give_error(self, call: Call, cause: str) -> None:
@@ -74,11 +74,18 @@ class Transition:
         return f"{kept}\n[Cut here: the result had {len(encoded)} bytes, and {limits.named('result_bytes')}.]"
 
     def open_ask(
-        self, call: Call, kind: AskKind, question: str, choices: tuple[str, ...] | None = None, until: int | None = None
+        self,
+        call: Call,
+        kind: AskKind,
+        question: str,
+        choices: tuple[str, ...] | None = None,
+        until: int | None = None,
+        reason: str | None = None,
+        approvers: list[list[str]] | None = None,
     ) -> None:
-        asked = WaitingForUser(call.id, self.world.new_id("ask"), kind, question, choices, until)
+        asked = WaitingForUser(call.id, self.world.new_id("ask"), kind, question, choices, until, reason)
         self.record(asked)
-        self.effects.append(OpenAsk(asked, call))
+        self.effects.append(OpenAsk(asked, call, approvers or []))
 
     def close_ask(
         self,
@@ -87,9 +94,10 @@ class Transition:
         by: str | None = None,
         answer: str | None = None,
         on_behalf_of: str | None = None,
+        edited: dict[str, Any] | None = None,
     ) -> Call:
         assert isinstance(call.on, OnAsk)
         closed = AskClosed(call.id, call.on.ask_id, outcome, by or self.run.cancelled_by)
         self.record(closed)
-        self.effects.append(CloseAsk(closed, answer, on_behalf_of))
+        self.effects.append(CloseAsk(closed, answer, on_behalf_of, edited))
         return self.current(call)

@@ -11,7 +11,9 @@ from django.db.models.functions import Now
 
 from handrail.wire import Join
 from runs import bulk
+from runs.engine.events import LossCause
 from runs.models import Holder, Task
+from runs.tasks.queue import STALE
 
 Status = Holder.Status
 _LIVE = (Status.CONNECTED, Status.DROPPED)
@@ -86,15 +88,17 @@ def expire(*, hosted_only: bool) -> None:
         overdue.filter(status=Status.CONNECTED).update(status=Status.STRANDED)
 
 
-def ended() -> dict[str, bool]:
-    """The holders whose tasks are lost, and whether that is the fault of their node."""
+def ended() -> dict[str, LossCause]:
+    """The holders whose tasks are lost, and why."""
     live = Holder.objects.filter(status__in=_LIVE).values("id")
     # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.
     bereft = set(Task.objects.exclude(holder_id=None).exclude(holder_id__in=live).values_list("holder_id", flat=True))
     statuses = dict(Holder.objects.exclude(status__in=_LIVE).values_list("id", "status"))
     if empty := statuses.keys() - bereft:
         Holder.objects.filter(id__in=empty).delete()
-    return {holder: statuses.get(holder) != Status.GONE for holder in bereft if holder}
+    causes: dict[str, LossCause] = {id: "worker" for id, status in statuses.items() if status == Status.GONE}
+    causes[STALE] = "unsent"
+    return {holder: causes.get(holder, "node") for holder in bereft if holder}
 
 
 def connected(tenant_id: int) -> QuerySet[Holder]:

@@ -16,6 +16,9 @@ class ProbeWork(Value, frozen=True, tag="probe"):
 
 
 Work = ModelWork | ToolWork | ProbeWork
+STALE = "stale"
+"""Stands in for the holder of a task that queued, and must be judged again before it goes out."""
+
 _read_work = msgspec.json.Decoder(Work).decode
 _COLUMNS = "id, tenant_id, kind, name, work, run_id, conversation_id, root_id"
 
@@ -74,13 +77,14 @@ def waiting_routes(tenant_id: int | None = None) -> list[Route]:
     return [Route(*row) for row in rows]
 
 
-def oldest_waiting(route: Route, limit: int) -> list[QueuedTask]:
+def oldest_waiting(route: Route, limit: int, offset: int) -> list[QueuedTask]:
     """Locks them until the transaction ends, and passes over those that another node is taking."""
     return _select(
         "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s ORDER BY inserted_at "
-        f"LIMIT %s{' FOR UPDATE SKIP LOCKED' if bulk.on_postgres() else ''}",
+        f"LIMIT %s OFFSET %s{' FOR UPDATE SKIP LOCKED' if bulk.on_postgres() else ''}",
         *route,
         limit,
+        offset,
     )
 
 

@@ -49,17 +49,18 @@ class Deliver(Command):
 
 @dataclass
 class DeliverLate(Command):
-    """The result of a task that this node has no record of, from one of the tenant's workers."""
+    """The result of a task that this node has no record of: one that was lost, or deferred."""
 
     tenant_id: int
     input: TaskEnded
     size: int
 
-    def run(self, batch: "Batch") -> None:
+    def run(self, batch: "Batch") -> int:
         runs = Run.objects.filter(tenant=self.tenant_id, id=self.input.task.run_id)
         if (found := runs.values_list("conversation_id", "conversation__root_id").first()) is None:
             raise NotFound(f"There is no task {self.input.task}.")
         batch.deliver(Home(self.tenant_id, *found), self.input)
+        return self.input.task.run_id
 
 
 def fault(error: Exception) -> Fault:

@@ -169,6 +169,7 @@ class Rows:
                 self._topics[home.tenant_id].add("asks")
             case fx.CloseAsk(closed=closed):
                 decided = {"decided_by": closed.by, "on_behalf_of": effect.on_behalf_of, "decided_at": self.at}
+                decided["edited_arguments"] = None if effect.edited is None else to_json(effect.edited)
                 self._closed_asks.append(
                     {"id": closed.ask_id, "status": closed.outcome, "answer": effect.answer, **decided}
                 )
@@ -190,6 +191,8 @@ class Rows:
             "choices": to_json(asked.choices) if asked.choices else None,
             "tool": effect.call.name if about_call else None,
             "arguments": to_json(effect.call.arguments) if about_call else None,
+            "reason": asked.reason,
+            "approvers": to_json(effect.approvers),
             "expires_at": bulk.timestamp(asked.until) if asked.until else None,
             "inserted_at": self.at,
         }

@@ -13,6 +13,7 @@ from runs.engine.events import RunStarted
 from runs.engine.prompt import Prompt
 from runs.engine.state import LIVE_STATES
 from runs.requests import stored_prompt
+from runs.tasks.queue import STALE
 from runs.writer.rows import Rows
 
 
@@ -60,7 +61,10 @@ class BatchWorld:
 
     def is_out(self, task_id: str) -> bool:
         lock = " FOR UPDATE" if bulk.on_postgres() else ""
-        return any(row[0] for row in bulk.query(f"SELECT holder_id FROM runs_task WHERE id = %s{lock}", task_id))
+        return any(
+            row[0] not in (None, STALE)
+            for row in bulk.query(f"SELECT holder_id FROM runs_task WHERE id = %s{lock}", task_id)
+        )
 
     def secret_of(self, run_id: int) -> str:
         started = event_log.from_row(models.Event.objects.get(run_id=run_id, sequence=1))

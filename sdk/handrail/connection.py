@@ -15,13 +15,13 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from handrail import wire
 from handrail.message_cache import MessageCache
-from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolReply, ToolTask, frame
+from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolOutcome, ToolTask, frame
 
 logger = logging.getLogger("handrail.worker")
 
 OnText = Callable[[str], None]
 ServeModel = Callable[[ModelTask, OnText], Awaitable[ModelReply | Failure]]
-ServeTool = Callable[[ToolTask], Awaitable[ToolReply | Failure]]
+ServeTool = Callable[[ToolTask], Awaitable[ToolOutcome]]
 
 HEARTBEAT_SECONDS = 30
 TEXT_SECONDS = 0.05
@@ -194,7 +194,7 @@ class Connection:
 
     @staticmethod
     def _result_frame(task_id: str, result: Result, ref: str) -> str:
-        status = "error" if isinstance(result, Failure) else "ok"
+        status = wire.STATUS_OF[type(result)]
         return frame("tool_result", {"task_id": task_id, "status": status, **msgspec.to_builtins(result)}, ref=ref)
 
     async def _call_tool(self, task: ToolTask) -> Result:

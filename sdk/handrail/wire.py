@@ -58,6 +58,7 @@ class Tool(Value, frozen=True):
     input_schema: dict[str, Any] = {}
     side_effect: bool = False
     idempotent: bool = False
+    requires_approval: bool = False
 
 
 class OfferedTool(Value, frozen=True):
@@ -128,6 +129,8 @@ class ToolTask(Value, frozen=True):
     tenant: str
     conversation_key: str
     metadata: dict[str, Any]
+    approved: bool = False
+    """A person has approved this call, with these arguments."""
 
 
 class Usage(Value, frozen=True):
@@ -158,6 +161,16 @@ class ToolReply(Value, frozen=True):
     result: Any = None
 
 
+class ApprovalRequired(Value, frozen=True):
+    """The tool has done nothing, and wants a person's approval. The call then comes again, as `approved`."""
+
+    reason: str = ""
+
+
+class Deferred(Value, frozen=True):
+    """The result will come later, by REST, under the call's idempotency key."""
+
+
 ErrorType = Literal["transport", "timeout", "http", "empty", "quota", "overflow", "refused"]
 
 
@@ -169,7 +182,16 @@ class Failure(Value, frozen=True):
     retry_after: Annotated[float, Meta(ge=0)] | None = None
 
 
-Result = ModelReply | ToolReply | Failure
+ToolOutcome = ToolReply | ApprovalRequired | Deferred | Failure
+Result = ModelReply | ToolOutcome
+
+STATUS_OF: dict[type[Result], str] = {
+    ModelReply: "ok",
+    ToolReply: "ok",
+    Failure: "error",
+    ApprovalRequired: "approval_required",
+    Deferred: "deferred",
+}
 
 _encode = msgspec.json.Encoder().encode
 

@@ -2,6 +2,7 @@ import pytest
 
 from agents.definition import Definition
 from agents.written import read_agent
+from handrail.wire import Tool
 from tenants.refusals import Invalid
 
 
@@ -28,6 +29,6 @@ def test_a_mistake_is_named_with_the_way_out(data, field, advice):
 def test_tools_are_chosen_by_pattern_or_group():
     definition = Definition(name="support", tools=["refund_*", "@read_only"])
 
-    assert definition.wants_tool("refund_order", side_effect=True)
-    assert definition.wants_tool("search", side_effect=False)
-    assert not definition.wants_tool("send_email", side_effect=True)
+    assert definition.wants(Tool("refund_order", side_effect=True))
+    assert definition.wants(Tool("search", side_effect=False))
+    assert not definition.wants(Tool("send_email", side_effect=True))

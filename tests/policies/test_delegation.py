@@ -1,26 +1,30 @@
 from policies.delegation import Standing
-from policies.schema import Policy
+from policies.schema import Layer, Policy
 
 
 def policy(**rules):
     return Policy.model_validate({"subagents": rules})
 
 
+def standing_of(own, ancestors=()):
+    return Standing((Layer("own", own),), tuple(Layer("above", each) for each in ancestors), len(ancestors))
+
+
 def test_by_default_an_agent_may_launch_and_list_any():
-    standing = Standing(Policy())
+    standing = standing_of(Policy())
 
     assert standing.deny_launch(7) is None
     assert standing.deny_listing() is None
 
 
 def test_disabled_forbids_launching_and_listing():
-    standing = Standing(policy(mode="disabled"))
+    standing = standing_of(policy(mode="disabled"))
 
     assert standing.deny_launch(7).reason == standing.deny_listing().reason == "disabled"
 
 
 def test_an_allowlist_denies_missing_and_unlisted_agents_alike():
-    standing = Standing(policy(mode="allowlist", allowed_agents=[7]))
+    standing = standing_of(policy(mode="allowlist", allowed_agents=[7]))
 
     assert standing.deny_launch(7) is None
     assert standing.deny_launch(8).reason == "not_allowlisted"
@@ -28,24 +32,24 @@ def test_an_allowlist_denies_missing_and_unlisted_agents_alike():
 
 
 def test_with_listing_off_launching_works_and_only_an_allowlist_is_named():
-    standing = Standing(policy(allow_list_agents=False))
+    standing = standing_of(policy(allow_list_agents=False))
 
     assert standing.deny_listing().reason == "list_agents_disabled"
     assert standing.deny_launch(7) is None
     assert not standing.may_name_agents
-    assert Standing(policy(allow_list_agents=False, mode="allowlist")).may_name_agents
+    assert standing_of(policy(allow_list_agents=False, mode="allowlist")).may_name_agents
 
 
 def test_the_smallest_depth_among_the_ancestors_holds():
     root, generous = policy(max_depth=2), policy(max_depth=20)
 
-    assert Standing(generous, (root,)).deny_launch(7) is None
-    assert Standing(generous, (root, generous)).deny_launch(7).reason == "max_depth"
-    assert Standing(policy(max_depth=0)).deny_launch(7).reason == "max_depth"
+    assert standing_of(generous, (root,)).deny_launch(7) is None
+    assert standing_of(generous, (root, generous)).deny_launch(7).reason == "max_depth"
+    assert standing_of(policy(max_depth=0)).deny_launch(7).reason == "max_depth"
 
 
 def test_never_asking_people_binds_the_whole_subtree_but_not_the_agent_itself():
     root = policy(child_humans="never")
 
-    assert Standing(root).may_ask_people
-    assert not Standing(Policy(), (root, Policy())).may_ask_people
+    assert standing_of(root).may_ask_people
+    assert not standing_of(Policy(), (root, Policy())).may_ask_people

@@ -28,6 +28,10 @@ ROUTES = [
     ("POST", "/asks/{id}/answer", {"answer": "Yes"}, SENDERS),
     ("POST", "/asks/{id}/approve", {}, OPERATORS),
     ("POST", "/asks/{id}/deny", {}, OPERATORS),
+    ("POST", "/calls/{key}/result", {"result": 1}, OPERATORS | {"worker"}),
+    ("GET", "/policy", None, READERS),
+    ("PUT", "/policy", {"otherwise": "allow"}, {"admin"}),
+    ("POST", "/policy/explain", {"agent": "helper", "tool": "wait"}, READERS),
     ("POST", "/models/{id}/test", {}, {"admin"}),
 ]
 
@@ -52,7 +56,8 @@ def test_only_the_allowed_roles_get_through(api_as, admin, ids):
     for method, path, body, allowed in ROUTES:
         for role, client in clients.items():
             status = attempt(client, method, path, body, ids.get(path.split("/")[1])).status_code
-            assert status in ((200, 202, 409) if role in allowed else (403,)), (method, path, role)
+            past_the_door = (404,) if path.startswith("/calls") else (200, 202, 409)
+            assert status in (past_the_door if role in allowed else (403,)), (method, path, role)
 
 
 def test_foreign_missing_and_impossible_ids_look_the_same(api, api_as, outsider, ids):

@@ -30,7 +30,7 @@ def test_a_cancel_closes_asks_and_timers_and_the_conversation_goes_on(api, model
 
 
 def test_a_soft_cancel_drops_unsent_calls_and_waits_for_those_that_are_out(api, model, shop):
-    run_id = api.send(api.agent())
+    run_id = api.send(api.agent(side_effects="parallel"))
     model.calls(call("pay", n=1), call("pay", n=2))
     out = shop.tool_task()
     api.post(f"/runs/{run_id}/cancel")

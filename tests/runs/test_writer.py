@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from django.db import DataError, OperationalError, transaction
 
-from runs.engine import tool_calls
+from runs.engine import admission
 from runs.engine.inputs import Tick
 from runs.models import Conversation, Event, Run, Task
 from runs.tasks.queue import Home
@@ -47,7 +47,7 @@ def test_an_exception_in_the_engine_fails_that_run_alone_and_visibly(api, model,
     agent = api.agent()
     broken, sound = api.send(agent, "Broken"), api.send(agent, "Sound")
     tasks = model.requests(2)
-    monkeypatch.setattr(tool_calls, "open_all", lambda *_: 1 / 0)
+    monkeypatch.setattr(admission, "open_all", lambda *_: 1 / 0)
     model.say(tasks["Broken"], "", call("list_agents"))
     model.say(tasks["Sound"], "Fine.")
     run = api.run(broken)

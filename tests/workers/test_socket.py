@@ -77,7 +77,7 @@ def test_a_tool_task_says_whose_it_is(api, admin, model, connect):
     task = shop.tool_task()
     assert task.pop("task_id").startswith(task.pop("idempotency_key"))
     whose = {"agent_id": agent, "run_id": run_id, "tenant": admin.tenant.slug, "conversation_key": "k"}
-    assert task == {"tool_name": "pay", "input": {"amount": 5}, "metadata": {"customer": 7}, **whose}
+    assert task == {"tool_name": "pay", "input": {"amount": 5}, "metadata": {"customer": 7}, "approved": False, **whose}
 
 
 def test_a_caching_worker_gets_only_new_messages_and_the_whole_after_a_miss(api, connect):

@@ -9,18 +9,23 @@ import msgspec
 
 from agents.config import AgentConfig, Config
 from agents.definition import Definition
-from handrail.wire import Failure, ModelReply, ProposedCall, Tool, ToolReply, to_json
-from policies.schema import Policy
+from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply, to_json
+from policies.schema import Layer, Policy
 from runs import event_log, models
 from runs.engine import effects as fx
 from runs.engine import inputs as i
 from runs.engine.decide import decide
-from runs.engine.state import State
+from runs.engine.state import OnResult, State
 from runs.engine.task_ids import TaskId
 from tenants.limits import Limits
 from tenants.refusals import Refusal
 
 POLICIES = [{}, {"max_depth": 1}, {"mode": "allowlist", "allowed_agents": [1, 2]}, {"child_humans": "never"}]
+RULES = [
+    [],
+    [{"tool": "pay", "verdict": "ask", "expires_after": 20, "valid_for": 2}],
+    [{"tool": "@side_effect", "verdict": "deny", "after_calls": 2}, {"tool": "launch_agent", "verdict": "ask"}],
+]
 TOOLS = [Tool("read"), Tool("pay", side_effect=True), Tool("put", side_effect=True, idempotent=True)]
 FAILURES = [Failure("Down", "transport"), Failure("Slow", "http", 429, 5), Failure("Bad", "http", 400)]
 
@@ -45,8 +50,10 @@ class Simulation:
         self._ids = itertools.count(10)
 
     def _agent(self, id):
-        definition = Definition(name=f"agent{id}", max_steps=self.dice.choice([2, 4, 6]))
-        return AgentConfig(id, 1, definition, Policy.model_validate({"subagents": self.dice.choice(POLICIES)}))
+        order = self.dice.choice(["in_order", "parallel"])
+        definition = Definition(name=f"agent{id}", max_steps=self.dice.choice([2, 4, 6]), side_effects=order)
+        policy = Policy.model_validate({"subagents": self.dice.choice(POLICIES), "rules": self.dice.choice(RULES)})
+        return AgentConfig(id, 1, definition, (Layer(f"agent:agent{id}", policy),))
 
     def new_id(self, of):
         return next(self._ids)
@@ -128,6 +135,8 @@ class Simulation:
         """One of the things that runs are waiting for happens. False if they wait for nothing."""
         timers = [(run.wake_at, id) for id, run in self.live() if run.wake_at]
         moves = [(self.end_task, task) for task in self.tasks] + [(self.settle, ask) for ask in self.asks]
+        deferred = [(id, run, call) for id, run in self.live() for call in run.calls if call.on == OnResult()]
+        moves += [(self.bring_result, (id, TaskId.of(run, call))) for id, run, call in deferred]
         if moves := moves + [(self.tick, timer) for timer in timers]:
             move, subject = self.dice.choice(moves)
             move(subject)
@@ -144,6 +153,9 @@ class Simulation:
         self.held.add(task_id)
         task = TaskId.parse(task_id)
         self.commit(self.tasks[task_id], i.TaskEnded(task, self._result(task)))
+
+    def bring_result(self, deferred):
+        self.commit(deferred[0], i.TaskEnded(deferred[1], ToolReply("At last")))
 
     def lose_task(self):
         if self.tasks:
@@ -163,7 +175,8 @@ class Simulation:
 
     def settle(self, ask_id):
         outcome = self.dice.choice(["answered", "answered", "approved", "denied"])
-        self.commit(self.asks[ask_id], i.Settle(ask_id, outcome, self.dice.choice(["yes", "maybe"]), "someone"))
+        text, edit = self.dice.choice(["yes", "maybe"]), self.dice.choice([None, None, {"amount": 1}])
+        self.commit(self.asks[ask_id], i.Settle(ask_id, outcome, text, "someone", "admin", arguments=edit))
 
     def tick(self, timer):
         self.now = max(self.now, timer[0])
@@ -179,7 +192,7 @@ class Simulation:
         if roll < 0.15:
             return self.dice.choice(FAILURES)
         if not task.is_model_call:
-            return ToolReply("Fine")
+            return self.dice.choice([ToolReply("Fine")] * 4 + [ApprovalRequired(), Deferred()])
         return ModelReply("Done") if roll < 0.35 else ModelReply("", tuple(self._calls(self.dice.randint(0, 4))))
 
     def _calls(self, count):

@@ -1,13 +1,12 @@
 """What must hold in every history, with inputs repeated, late and out of order."""
 
-import itertools
 from collections import Counter
 
 import pytest
 
 from runs.engine import events as e
 from runs.engine.fold import fold
-from runs.engine.state import OnAsk, OnChild, State
+from runs.engine.state import OnAsk, OnChild, OnTurn, State
 from runs.engine.task_ids import open_tasks
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
@@ -33,6 +32,9 @@ def check_now(simulation):
     children = {call.on.child_id: call.on.parked for call in calls if isinstance(call.on, OnChild)}
     assert children == {id: run.parked for id, run in live.items() if run.origin.parent}, "a child is lost or misjudged"
     assert all(call.on for call in calls), "a call waits for nothing"
+    for run in live.values():
+        line = [call.on == OnTurn() for call in run.calls if call.ordered]
+        assert line == [False, *[True] * len(line)][: len(line)], "side effects are not one at a time"
 
 
 def check_history(simulation):
@@ -52,6 +54,7 @@ def check_history(simulation):
             own = [event for run, event in log if run == run_id and not isinstance(event, e.ToolDuplicate)]
             assert [event for event in own if isinstance(event, ENDINGS)] == own[-1:], "a run ends once, and last"
         check_side_effects(events)
+        check_approvals(simulation, id)
 
     for id, work, transcript in simulation.requests:
         require_valid(transcript)
@@ -62,9 +65,25 @@ def check_history(simulation):
 def check_side_effects(events):
     """A payment goes out again only if it never left, or a person said so."""
     payments = {event.tool_call_id for event in events if isinstance(event, e.ToolCall) and event.name == "pay"}
-    for before, event in itertools.pairwise(events):
-        if isinstance(event, e.TaskSent) and event.tool_call_id in payments:
-            assert getattr(before, "cause", None) == "unsent" or getattr(before, "outcome", None) == "approved"
+    latest = {}
+    for event in events:
+        if (call_id := getattr(event, "tool_call_id", None)) in payments:
+            if isinstance(event, e.TaskSent) and event.attempt > 1:
+                assert isinstance(before := latest[call_id], e.CallApproved) or before.cause == "unsent"
+            latest[call_id] = event
+
+
+def check_approvals(simulation, id):
+    """Where the agent's own policy gates payments, none goes out before a person has approved it."""
+    (layer,) = simulation.config.agents[simulation.states[id].agent_id].layers
+    if any(rule.tool == "pay" for rule in layer.policy.rules):
+        events = [event for _, event in simulation.events[id]]
+        unapproved = {event.tool_call_id for event in events if isinstance(event, e.ToolCall) and event.name == "pay"}
+        for event in events:
+            if isinstance(event, e.CallApproved):
+                unapproved.discard(event.tool_call_id)
+            elif isinstance(event, e.TaskSent) or (isinstance(event, e.ToolCall) and event.sent):
+                assert event.tool_call_id not in unapproved
 
 
 @pytest.mark.parametrize("first_seed", range(0, 300, 100))

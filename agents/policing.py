@@ -1,0 +1,60 @@
+"""The tenant's own policy, and what must hold between policies."""
+
+from typing import Any
+
+from django.db import transaction
+
+from agents.models import Agent, TenantPolicy
+from agents.written import read_policy, with_ids, with_names
+from policies.schema import OPEN, Policy, WrittenPolicy
+from tenants import audit, hints
+from tenants.models import Tenant
+from tenants.refusals import Invalid
+from tenants.roles import Actor, Permission
+
+
+def stored_tenant_policy(tenant_id: int) -> Policy:
+    row = TenantPolicy.objects.filter(tenant=tenant_id).first()
+    return Policy.model_validate(row.policy) if row else OPEN
+
+
+def get_tenant_policy(tenant: Tenant) -> WrittenPolicy:
+    return with_names(stored_tenant_policy(tenant.id), _names(tenant))
+
+
+def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
+    """Change only the keys given. It binds every agent of the tenant, beside the agent's own policy."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        old = get_tenant_policy(actor.tenant)
+        new = read_policy(data, old)
+        if new != old:
+            stored = with_ids(new, {name: id for id, name in _names(actor.tenant).items()}, at="")
+            TenantPolicy.objects.update_or_create(
+                tenant=actor.tenant, defaults={"policy": stored.model_dump(mode="json")}
+            )
+            audit.record(
+                actor, "policy.update", f"tenant:{actor.tenant.id}", policy=new.model_dump(), was=old.model_dump()
+            )
+    return new
+
+
+def require_answerable_asks(agent: Agent) -> None:
+    """Refuse a policy under which a listed child's `ask` rule could only ever fail. Call it after the save."""
+    agents = Agent.objects.filter(tenant=agent.tenant_id, removed_at=None)
+    policies = {other.id: (other.name, Policy.model_validate(other.policy)) for other in agents}
+    for parent_id, (parent, policy) in policies.items():
+        if policy.subagents.child_humans == "never":
+            for child_id in policies.keys() & policy.subagents.allowed_agents:
+                child, childs_policy = policies[child_id]
+                if childs_policy.asks and agent.id in (parent_id, child_id):
+                    raise Invalid.field(
+                        "policy.subagents.child_humans" if agent.id == parent_id else "policy.rules",
+                        f"'{parent}' launches '{child}' with child_humans: never, so nobody could answer the `ask` "
+                        f"rules of '{child}'. Make those `deny`, or change the policy of '{parent}'.",
+                    )
+
+
+def _names(tenant: Tenant) -> dict[int, str]:
+    return dict(Agent.objects.filter(tenant=tenant, removed_at=None).values_list("id", "name"))

@@ -1,0 +1,110 @@
+"""May this run make that call? The ruling keeps each layer's reasons, so that it can be explained."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from handrail.wire import Tool
+from policies.delegation import Standing
+from policies.schema import Layer, Rule, Verdict, WhenLost
+
+_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+
+
+@dataclass(frozen=True)
+class Ground:
+    """One reason for a verdict: a rule that matched, a layer's `otherwise`, or the tool's own demand."""
+
+    layer: str
+    verdict: Verdict
+    rule: Rule | None = None
+    number: int | None = None
+    """The rule's place in its policy, from 1."""
+    may_loosen: bool = False
+
+    def __str__(self) -> str:
+        if self.layer == "tool":
+            return "the tool's own demand"
+        return f"{f'rule {self.number}' if self.rule else 'the `otherwise`'} of the policy of {self.layer}"
+
+
+TOOLS_DEMAND = Ground("tool", "ask")
+
+
+@dataclass(frozen=True)
+class Ruling:
+    grounds: tuple[Ground, ...]
+    """Strictest first. The first decides."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.grounds[0].verdict
+
+    @property
+    def approvers(self) -> list[list[str]]:
+        """An approver must be on each of these lists."""
+        return [rule.approvers for rule in self._rules if rule.approvers]
+
+    @property
+    def expires_after(self) -> int | None:
+        return min((rule.expires_after for rule in self._rules if rule.expires_after), default=None)
+
+    @property
+    def valid_for(self) -> int | None:
+        return min((rule.valid_for for rule in self._rules if rule.valid_for), default=None)
+
+    @property
+    def when_lost(self) -> WhenLost | None:
+        wishes = {(ground.rule.when_lost, ground.may_loosen) for ground in self.grounds if ground.rule}
+        if careful := {wish for wish, _ in wishes} & {"fail", "ask"}:
+            return "fail" if "fail" in careful else "ask"
+        return "retry" if ("retry", True) in wishes else None
+
+    @property
+    def _rules(self) -> list[Rule]:
+        return [ground.rule for ground in self.grounds if ground.rule]
+
+
+def is_approver(lists: Iterable[Sequence[str]], name: str, role: str) -> bool:
+    """An admin can do what an operator can. A rule that names only members admits no role."""
+    titles = {name, role, "operator"} if role == "admin" else {name, role}
+    return all(not titles.isdisjoint(approvers) for approvers in lists)
+
+
+def judge(standing: Standing, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]] = ()) -> Ruling:
+    """`made` says how often the conversation has called each tool before."""
+    grounds = [TOOLS_DEMAND] if tool.requires_approval else []
+    for layer, is_own in _layers(standing):
+        matched = [
+            Ground(layer.name, rule.verdict, rule, number, may_loosen=is_own and layer.by_admin)
+            for number, rule in enumerate(layer.policy.rules, 1)
+            if _matches(rule, tool, arguments, made)
+        ]
+        grounds += matched or [Ground(layer.name, layer.policy.otherwise)]
+    return Ruling(tuple(sorted(grounds, key=lambda ground: (-_STRICTNESS[ground.verdict], ground.rule is None))))
+
+
+def always_denies(standing: Standing, tool: Tool) -> bool:
+    for layer, _ in _layers(standing):
+        rules = [rule for rule in layer.policy.rules if rule.names(tool)]
+        if any(rule.verdict == "deny" and not rule.when and not rule.after_calls for rule in rules):
+            return True
+        if layer.policy.otherwise == "deny" and all(rule.verdict == "deny" for rule in rules):
+            return True
+    return False
+
+
+def _layers(standing: Standing) -> Iterable[tuple[Layer, bool]]:
+    """Each once, though the tenant's binds every ancestor too, and an agent may have launched itself."""
+    inherited = {id(layer.policy): (layer, False) for layer in standing.inherited}
+    return (inherited | {id(layer.policy): (layer, True) for layer in standing.own}).values()
+
+
+def _matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]]) -> bool:
+    if not rule.names(tool):
+        return False
+    if rule.after_calls and sum(count for other, count in made if rule.names(other)) < rule.after_calls:
+        return False
+    # What can't be told counts against the call: leaving an argument out must not get around a rule.
+    in_doubt = rule.verdict != "allow"
+    return all(in_doubt if (holds := condition.holds(arguments)) is None else holds for condition in rule.when)

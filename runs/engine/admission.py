@@ -1,0 +1,141 @@
+"""A call's way to its tool: its arguments, its turn, policy, and a person's approval."""
+
+from typing import Any
+
+from handrail.wire import Tool, to_json
+from policies.calls import TOOLS_DEMAND, Ruling, is_approver, judge
+from runs.engine.effects import StartTask, ToolWork
+from runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
+from runs.engine.prompt import Prompt
+from runs.engine.state import Call, OnTurn
+from runs.engine.task_ids import TaskId
+from runs.engine.tools.registry import BUILTINS
+from runs.engine.transition import Transition
+from tenants.strict import suggest
+
+ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent that launched you."
+
+
+def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
+    """Start the calls of the reply just recorded. `unreadable` says, by id, whose arguments couldn't be read."""
+    in_order, first_in_line = t.definition.side_effects == "in_order", True
+    for call in t.run.calls:
+        offered, tool = call.name in prompt.tools_by_name, tool_named(t, call.name)
+        ordered = offered and in_order and tool.side_effect
+        held, first_in_line = ordered and not first_in_line, first_in_line and not ordered
+        fault = (unreadable.get(call.id) or faults_in(prompt, call.name, call.arguments)) if offered else None
+        ruling = rule_on(t, call) if offered and not fault and not held else None
+        sent = ruling is not None and ruling.verdict == "allow" and call.name not in BUILTINS
+        t.record(ToolCall(call.id, call.name, t.state.turn, ordered, held, sent, sent and is_repeatable(tool)))
+        if sent:
+            _start_task(t, t.current(call))
+        elif ruling:
+            admit(t, t.current(call), ruling)
+        elif fault:
+            t.give_error(call, f"{call.name} did not run: {fault}")
+        elif not offered:
+            _refuse_unoffered(t, prompt, call)
+
+
+def release_next(t: Transition) -> None:
+    """Side effects go one at a time, and one that is denied or fails takes those behind it along."""
+    while (run := t.state.live_run) and (line := [call for call in run.calls if call.ordered]):
+        if not isinstance(line[0].on, OnTurn):
+            return
+        if run.order_broken_at is not None and run.order_broken_at < line[0].position:
+            t.give_error(line[0], f"{line[0].name} was skipped, because an earlier call was denied or failed.")
+        else:
+            admit(t, line[0])
+
+
+def admit(t: Transition, call: Call, ruling: Ruling | None = None) -> None:
+    """Send the call on, if the policy of this moment lets it go."""
+    ruling = ruling or rule_on(t, call)
+    ground = str(ruling.grounds[0])
+    if ruling.verdict == "deny":
+        deny(t, call, "policy", ground, "was denied by policy. Don't try it again, or another way to the same end.")
+    elif ruling.verdict == "ask" and not _is_approved(t, call, ruling):
+        _ask_for_approval(t, call, ruling)
+    elif builtin := BUILTINS.get(call.name):
+        t.record(CallAdmitted(call.id))
+        builtin.call(t, t.current(call), _without_nulls(call.arguments))
+    else:
+        t.record(TaskSent(call.id, call.attempt + 1, is_repeatable(tool_named(t, call.name))))
+        _start_task(t, t.current(call))
+
+
+def deny(t: Transition, call: Call, reason: str, by: str | None, explanation: str) -> None:
+    t.record(ToolCallDenied(call.id, call.name, reason, by))
+    if reason in ("policy", "child_humans"):  # What people decide is audited under their own names.
+        t.audit("tool.call_denied", f"tool:{call.name}", reason=reason, by=by)
+    doubt = " An earlier attempt was lost, and may have run." if call.may_have_run else ""
+    t.give_error(t.current(call), f"{call.name} {explanation}{doubt}")
+
+
+def rule_on(t: Transition, call: Call, arguments: dict[str, Any] | None = None) -> Ruling:
+    # Neither the call itself nor those behind it came before it.
+    later = [other.name for other in t.run.calls if other.counted and other.position >= call.position]
+    made = [(tool_named(t, name), count - later.count(name)) for name, count in t.state.calls_made.items()]
+    ruling = judge(t.standing, tool_named(t, call.name), call.arguments if arguments is None else arguments, made)
+    return Ruling((TOOLS_DEMAND, *ruling.grounds)) if call.demands_approval and ruling.verdict == "allow" else ruling
+
+
+def tool_named(t: Transition, name: str) -> Tool:
+    if name in BUILTINS:
+        return Tool(name)
+    return t.world.config.tools.get(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
+
+
+def is_repeatable(tool: Tool) -> bool:
+    return tool.idempotent or not tool.side_effect
+
+
+def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any]) -> str | None:
+    return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments)
+
+
+def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Models often fill an optional argument with null."""
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+def _is_approved(t: Transition, call: Call, ruling: Ruling) -> bool:
+    if (approval := call.approval) is None or not is_approver(ruling.approvers, approval.by, approval.role):
+        return False
+    return ruling.valid_for is None or t.world.now < approval.at + ruling.valid_for * 1000
+
+
+def _ask_for_approval(t: Transition, call: Call, ruling: Ruling) -> None:
+    ground = str(ruling.grounds[0])
+    if not t.standing.may_ask_people:
+        deny(t, call, "child_humans", ground, f"needs approval, and {ASK_YOUR_PARENT}")
+        return
+    shown = to_json(call.arguments)
+    question = f"May {t.run.origin.name} call {call.name} with {shown if len(shown) <= 300 else shown[:300] + '…'}?"
+    until = t.world.now + ruling.expires_after * 1000 if ruling.expires_after else None
+    reason = (
+        f"{ground}: {call.demands_approval}" if ruling.grounds[0] is TOOLS_DEMAND and call.demands_approval else ground
+    )
+    t.open_ask(call, "approval", question, until=until, reason=reason, approvers=ruling.approvers)
+
+
+def _refuse_unoffered(t: Transition, prompt: Prompt, call: Call) -> None:
+    if (builtin := BUILTINS.get(call.name)) and builtin.is_forbidden(t):
+        builtin.call(t, call, call.arguments)
+    else:
+        t.give_error(call, f"no tool named {call.name} was offered. {suggest(call.name, prompt.tools_by_name)}")
+
+
+def _start_task(t: Transition, call: Call) -> None:
+    origin, approval = t.run.origin, call.approval
+    valid_for = rule_on(t, call).valid_for if approval else None
+    work = ToolWork(
+        t.state.agent_id,
+        call.arguments,
+        origin.conversation_key,
+        origin.metadata,
+        policies=t.world.config.policies_digest,
+        approved=approval is not None,
+        valid_until=approval.at + valid_for * 1000 if approval and valid_for else None,
+    )
+    t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work))
