@@ -5,9 +5,8 @@ from functools import lru_cache
 from agents.config import AgentConfig, Config, ModelConfig
 from agents.definition import Definition
 from agents.models import Agent, AgentVersion, CatalogueTool
-from agents.policing import stored_tenant_policy
+from agents.policing import layers_of, stored_tenant_policy
 from handrail.wire import Tool
-from policies.schema import Layer, Policy
 from tenants.models import Tenant, VaultModel
 
 _configs: dict[int, Config] = {}
@@ -43,6 +42,8 @@ def _load(tenant_id: int) -> Config:
     # The version is read first. A change that commits during the reads below then makes this copy stale at once.
     tenant = Tenant.objects.get(id=tenant_id)
     models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential"))
+    agents = list(Agent.objects.filter(tenant=tenant))
+    agent_ids = {agent.name: agent.id for agent in agents if agent.removed_at is None}
     return Config(
         tenant_id=tenant.id,
         slug=tenant.slug,
@@ -52,10 +53,10 @@ def _load(tenant_id: int) -> Config:
                 agent.id,
                 agent.version,
                 Definition.model_validate(agent.definition),
-                (Layer(f"agent:{agent.name}", Policy.model_validate(agent.policy)),),
+                layers_of(agent, agent_ids),
                 removed=agent.removed_at is not None,
             )
-            for agent in Agent.objects.filter(tenant=tenant)
+            for agent in agents
         },
         models={
             model.name: ModelConfig(

@@ -12,6 +12,10 @@ class Agent(Stamped):
     """The latest version's, as `agents.definition.Definition`."""
     policy = JSONText(default=dict)
     """As `policies.schema.Policy`."""
+    by_worker = models.BooleanField(default=False)
+    """A worker's key created it, so workers' keys may change it."""
+    worker_policy = JSONText(null=True)
+    """What a worker's key sent as `policy`, as it was written. It binds beside the admin's, so it can only tighten."""
     removed_at = models.DateTimeField(null=True)
 
     class Meta:

@@ -1,16 +1,32 @@
 """The tenant's own policy, and what must hold between policies."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
 
+from agents import norns
 from agents.models import Agent, TenantPolicy
 from agents.written import read_policy, with_ids, with_names
-from policies.schema import OPEN, Policy, WrittenPolicy
+from policies.schema import OPEN, Layer, Policy, WrittenPolicy
 from tenants import audit, hints
 from tenants.models import Tenant
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
+from tenants.strict import overlay
+
+
+def layers_of(agent: Agent, agent_ids: Mapping[str, int]) -> tuple[Layer, ...]:
+    """The admin's policy for an agent, and those that came with it from a worker."""
+    layers = [Layer(f"agent:{agent.name}", Policy.model_validate(agent.policy))]
+    for sent in (agent.worker_policy, norns.policy_in(agent.definition.get("model_config"))):
+        if sent:
+            # A worker may name agents that it has yet to register, so its allowlist is matched by name, each time.
+            written = read_policy(sent, with_names(OPEN, {}))
+            allowed = [agent_ids[name] for name in written.subagents.allowed_agents if name in agent_ids]
+            policy = Policy.model_validate(overlay(written, {"subagents": {"allowed_agents": allowed}}))
+            layers.append(Layer(f"worker:{agent.name}", policy, by_admin=False))
+    return tuple(layers)
 
 
 def stored_tenant_policy(tenant_id: int) -> Policy:

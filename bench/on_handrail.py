@@ -18,6 +18,10 @@ from bench.workload import Outcome, Workload, measure
 
 _HANDRAIL = [sys.executable, "-m", "dashboard.cli"]
 _SENDERS = 16
+_POLICY = {
+    "otherwise": "deny",
+    "rules": [{"tool": "fetch", "verdict": "allow"}, {"tool": "@side_effect", "verdict": "ask"}],
+}
 
 
 class _Rest:
@@ -56,7 +60,7 @@ def run(workload: Workload, database_url: str) -> Outcome:
         rest, senders = _Rest(url, key), stack.enter_context(ThreadPoolExecutor(_SENDERS))
         while "error" in rest("/readyz"):
             time.sleep(0.1)
-        definition = {"name": "bench", "model": "instant", "max_steps": workload.turns + 1}
+        definition = {"name": "bench", "model": "instant", "max_steps": workload.turns + 1, "policy": _POLICY}
         messages = f"/api/v1/agents/{rest('/api/v1/agents', definition)['data']['id']}/messages"
 
         def do_runs(count: int) -> None:
