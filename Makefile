@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test test-postgres lint bench lock
+.PHONY: run test test-postgres test-norns lint bench lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in
 	$(BIN)/handrail serve --demo $(ARGS)
@@ -12,6 +12,9 @@ test: .venv/installed ## The whole suite, on SQLite
 
 test-postgres: .venv/installed ## The same, on a throwaway PostgreSQL
 	scripts/with-postgres $(MAKE) --no-print-directory test
+
+test-norns: .venv/installed tests/norns/.venv/installed ## The real norns-sdk against the server
+	$(BIN)/pytest -m norns tests/norns
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -26,6 +29,7 @@ bench: .venv/installed bench/.venv/installed ## Turns per second, beside LangGra
 lock: ## Pin the dependencies anew. Needs uv
 	uv pip compile pyproject.toml --extra dev $(PINNED) -o requirements.txt
 	uv pip compile bench/requirements.in $(PINNED) -o bench/requirements.txt
+	uv pip compile tests/norns/requirements.in $(PINNED) -o tests/norns/requirements.txt
 PINNED := --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .venv/installed: requirements.txt pyproject.toml
@@ -36,7 +40,8 @@ PINNED := --quiet --universal --python-version 3.11 --no-header --no-annotate
 	@$(BIN)/python $(PIP) --no-deps --no-build-isolation --editable .
 	@touch $@
 
-bench/.venv/installed: bench/requirements.txt
-	$(PYTHON) -m venv bench/.venv
-	bench/.venv/bin/python $(PIP) --no-deps -r bench/requirements.txt
+# Peers and other people's clients stay out of Handrail's own environment.
+%/.venv/installed: %/requirements.txt
+	$(PYTHON) -m venv $*/.venv
+	$*/.venv/bin/python $(PIP) --no-deps -r $<
 	@touch $@

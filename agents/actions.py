@@ -13,26 +13,29 @@ from agents.written import WrittenAgent, read_agent, with_ids, with_names
 from policies.schema import Policy
 from tenants import audit, hints
 from tenants.lookup import find
-from tenants.models import Tenant
-from tenants.refusals import Invalid
+from tenants.models import Role, Tenant
+from tenants.refusals import Forbidden, Invalid
 from tenants.roles import Actor, Permission
 from tenants.strict import changed_keys
 
 
 def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
     """`data` is a definition with an optional `policy`, whose allowlist may name the new agent itself."""
-    actor.require(Permission.ADMINISTER)
+    data, sent = _take_workers_policy(actor, data)
     new = read_agent(data)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
         ids = {name: id for id, name in agent_names(actor.tenant).items()}
         _require_free(new.name, ids)
-        agent = Agent.objects.create(tenant=actor.tenant, name=new.name, definition=new.definition())
+        agent = Agent.objects.create(
+            tenant=actor.tenant, name=new.name, definition=new.definition(), by_worker=actor.role is Role.WORKER
+        )
         agent.policy = with_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
         agent.save(update_fields=["policy"])
         require_answerable_asks(agent)
         _keep_version(actor, agent)
         audit.record(actor, "agent.create", f"agent:{agent.id}", name=agent.name, policy=new.policy.model_dump())
+        _keep_workers_policy(actor, agent, sent)
     return agent
 
 
@@ -41,15 +44,18 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
 
     A changed definition makes a new version. The policy stands apart from versions, and is in force at once.
     """
-    actor.require(Permission.ADMINISTER)
+    data, sent = _take_workers_policy(actor, data)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
         agent = get_agent(actor.tenant, id)
+        if actor.role is Role.WORKER and not agent.by_worker:
+            raise Forbidden(f"The worker role can't change '{agent.name}', which no worker created.")
         names = agent_names(actor.tenant)
         ids = {name: id for id, name in names.items()}
         old = as_written(agent, names)
         new = read_agent(data, old)
         if new.name != old.name:
+            actor.require(Permission.ADMINISTER)
             _require_free(new.name, ids)
         # During a rename an allowlist may call this agent by either name.
         policy = with_ids(new.policy, {**ids, new.name: id})
@@ -65,6 +71,7 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
             require_answerable_asks(agent)
             was, now = old.policy.model_dump(), new.policy.model_dump()
             audit.record(actor, "policy.update", f"agent:{id}", name=agent.name, policy=now, was=was)
+        _keep_workers_policy(actor, agent, sent)
     return agent
 
 
@@ -100,6 +107,25 @@ def as_written(agent: Agent, names: Mapping[int, str]) -> WrittenAgent:
     """`names` is `agent_names(tenant)`, passed in so that a list of agents costs one query for them."""
     policy = with_names(Policy.model_validate(agent.policy), names)
     return WrittenAgent.model_validate({**agent.definition, "policy": policy})
+
+
+def _take_workers_policy(actor: Actor, data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """A worker's `policy` never reaches the admin's. Returns the rest of the data, and that policy."""
+    if actor.role is not Role.WORKER:
+        actor.require(Permission.ADMINISTER)
+        return data, None
+    if (sent := data.get("policy")) is not None:
+        read_agent({"name": "any", "policy": sent})
+    return {key: value for key, value in data.items() if key != "policy"}, sent
+
+
+def _keep_workers_policy(actor: Actor, agent: Agent, sent: dict[str, Any] | None) -> None:
+    if sent is not None and sent != agent.worker_policy:
+        audit.record(
+            actor, "policy.update", f"agent:{agent.id}", name=agent.name, worker_policy=sent, was=agent.worker_policy
+        )
+        agent.worker_policy = sent
+        agent.save()
 
 
 def _require_free(name: str, ids: Mapping[str, int]) -> None:

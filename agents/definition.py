@@ -1,9 +1,11 @@
 """The one schema of an agent, for REST, the editor and the engine."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
+from agents.norns import AsGiven, NornsConfig
 from handrail.wire import TOOL_NAME, Tool
 from policies.patterns import ToolPattern, names
 from tenants.strict import Name, Strict
@@ -37,6 +39,8 @@ class Retry(Strict):
 
 
 class Definition(Strict):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     name: Name
     description: Annotated[str, Field(max_length=2000)] = ""
     system_prompt: str = ""
@@ -48,6 +52,15 @@ class Definition(Strict):
     side_effects: Literal["in_order", "parallel"] = "in_order"
     retry: Retry = Retry()
     extra: dict[str, Any] = {}
+    norns_config: Annotated[AsGiven | None, Field(alias="model_config")] = None
+
+    @cached_property
+    def norns(self) -> NornsConfig:
+        return NornsConfig.model_validate(self.norns_config or {})
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.model_settings.max_tokens or self.norns.max_tokens
 
     def wants(self, tool: Tool) -> bool:
         return any(names(pattern, tool) for pattern in self.tools)

@@ -1,10 +1,13 @@
 """The `model_config` that Norns' clients send with an agent. It is kept as given, and these keys are read from it."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tenants.strict import Name
+
+_SHOWN_BESIDE = ("context_strategy", "context_window")
 
 
 class _Lenient(BaseModel):
@@ -56,3 +59,18 @@ def policy_in(given: dict[str, Any] | None) -> dict[str, Any] | None:
         return None
     rules = sent.model_dump(exclude_none=True, exclude=None if sent.mode == "allowlist" else {"allowed_agents"})
     return {"subagents": rules | ({"max_depth": min(sent.max_depth, 20)} if sent.max_depth is not None else {})}
+
+
+def read_body(body: Mapping[str, Any], current: dict[str, Any] | None) -> dict[str, Any]:
+    """An agent from REST, without Norns' `status`, and with its two context keys moved into `model_config`."""
+    data = {key: value for key, value in body.items() if key not in ("status", *_SHOWN_BESIDE)}
+    shown = shown_beside(current)
+    if changed := {key: body[key] for key in _SHOWN_BESIDE if body.get(key) not in (None, "", 0, shown[key])}:
+        config = data.get("model_config", current) or {}
+        data["model_config"] = config | changed if isinstance(config, dict) else config
+    return data
+
+
+def shown_beside(given: dict[str, Any] | None) -> dict[str, Any]:
+    window = NornsConfig.model_validate(given or {}).window
+    return {"context_strategy": "sliding_window" if window else "none", "context_window": window}

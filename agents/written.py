@@ -8,7 +8,7 @@ from policies.schema import Policy, WrittenPolicy
 from tenants.refusals import Invalid
 from tenants.strict import overlay, parse, suggest
 
-READ_ONLY = ("id", "version", "inserted_at", "updated_at")
+READ_ONLY = ("id", "version", "worker_policy", "inserted_at", "updated_at")
 """Shown with an agent and ignored in a change, so that what was read can be sent back."""
 
 _ALLOWLIST = "subagents.allowed_agents"
@@ -24,6 +24,7 @@ class WrittenAgent(Definition):
 def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> WrittenAgent:
     """A new agent from `data`, or `current` with the keys of `data` changed."""
     given = {key: value for key, value in data.items() if key not in READ_ONLY}
+    given |= {key: "" for key in (*SYNONYMS, *SYNONYMS.values()) if key in given and given[key] is None}
     if given.get("policy") is None:
         given.pop("policy", None)
     for synonym, key in SYNONYMS.items():

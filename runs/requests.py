@@ -42,8 +42,15 @@ def identity_of(model: str, config: Config) -> str:
     return f"{entry.provider}:{entry.model_id}@{entry.base_url or ''}" if entry else f"worker:{model}"
 
 
-def build_request(prompt: Prompt, messages: Sequence[str], identity: str) -> dict[str, Any]:
+def first_turn_needed(prompt: Prompt, turn: int, step: int) -> int:
+    """A turn has at least one message, and a run's input is always shown."""
+    return max(min(turn - prompt.window, turn - step + 1), 0) if prompt.window else 0
+
+
+def build_request(prompt: Prompt, messages: Sequence[str], identity: str, step: int) -> dict[str, Any]:
     """The request, ready for `to_json`. Stored text passes through unparsed wherever it can."""
+    if prompt.window and len(messages) > prompt.window:
+        messages, identity = _slide(messages, prompt.window, step), ""  # Provider parts depend on what went before.
     request = {
         "system_prompt": prompt.system_prompt,
         "tools": prompt.tools_json,
@@ -51,6 +58,21 @@ def build_request(prompt: Prompt, messages: Sequence[str], identity: str) -> dic
         "settings": prompt.settings,
     }
     return request if prompt.max_tokens is None else {**request, "max_tokens": prompt.max_tokens}
+
+
+def _slide(messages: Sequence[str], size: int, step: int) -> list[str]:
+    """The latest messages, widened to keep calls with their results, the run's input, and a user message first."""
+    roles = [message[len('{"role":"') :].partition('"')[0] for message in (text[:24] for text in messages)]
+    replies = [at for at, role in enumerate(roles) if role == "assistant"]
+    input_at = replies[1 - step] if step > 1 else len(roles)
+    while input_at and roles[input_at - 1] == "user":
+        input_at -= 1
+    cut = len(roles) - size
+    while roles[cut] == "tool":
+        cut -= 1
+    if cut <= input_at:
+        return list(messages[roles.index("user", cut) :])
+    return [messages[at] for at in range(input_at, cut) if roles[at] == "user"] + list(messages[cut:])
 
 
 def _for_model(message: str, identity: str) -> Any:

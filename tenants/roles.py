@@ -8,21 +8,22 @@ from tenants.refusals import Forbidden
 
 
 class Permission(Enum):
-    READ = "read runs and agents"
+    READ = "read runs"
     SEND = "send messages"
     ANSWER = "answer questions"
     OPERATE = "cancel runs or decide calls"
     ADMINISTER = "change agents, policies, the vault, members or keys"
     INSPECT = "see credentials, members, keys or the audit log"
+    READ_AGENTS = "read agents"
     SERVE = "connect a worker"
 
 
 GRANTS = {
-    Role.VIEWER: {Permission.READ},
-    Role.OPERATOR: {Permission.READ, Permission.SEND, Permission.ANSWER, Permission.OPERATE},
+    Role.VIEWER: {Permission.READ_AGENTS, Permission.READ},
+    Role.OPERATOR: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER, Permission.OPERATE},
     Role.ADMIN: set(Permission),
-    Role.CLIENT: {Permission.READ, Permission.SEND, Permission.ANSWER},
-    Role.WORKER: {Permission.SERVE},
+    Role.CLIENT: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER},
+    Role.WORKER: {Permission.READ_AGENTS, Permission.SERVE},
 }
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, UserMessage, frame
 from runs.engine.effects import ModelWork, ToolWork
-from runs.requests import Span, build_request, identity_of, stored_messages, stored_prompt
+from runs.engine.prompt import Prompt
+from runs.requests import Span, build_request, first_turn_needed, identity_of, stored_messages, stored_prompt
 from runs.tasks import probes
 from tenants.sealing import WrongVaultKeys, unseal
 from workers.roster import Cached, Held
@@ -44,7 +45,7 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
 def _known(held: Held) -> Cached | None:
     assert held.task.run_id
     cached = held.link.cached.pop(held.task.run_id, None)
-    if cached is None or held.sent_whole:
+    if cached is None or held.sent_whole or _prompt(held).window:
         return None
     # Which provider parts a message keeps depends on the model, so another model needs the whole history.
     return cached if cached.identity == identity_of(held.task.route.name, held.config) else None
@@ -62,8 +63,15 @@ def _remember(held: Held) -> None:
 
 def _span(held: Held, base: Cached | None) -> Span:
     assert held.task.home
+    work = held.task.work
+    assert isinstance(work, ModelWork)
+    first = base.turn + 1 if base else first_turn_needed(_prompt(held), work.turn, work.step)
+    return Span(held.task.home.conversation_id, first, work.turn)
+
+
+def _prompt(held: Held) -> Prompt:
     assert isinstance(held.task.work, ModelWork)
-    return Span(held.task.home.conversation_id, base.turn + 1 if base else 0, held.task.work.turn)
+    return stored_prompt(held.config.tenant_id, held.task.work.prompt)
 
 
 def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
@@ -84,8 +92,8 @@ def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
 
 def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list[str]) -> dict[str, Any]:
     config = held.config
-    prompt = stored_prompt(config.tenant_id, work.prompt)
-    request = build_request(prompt, messages, identity_of(held.task.route.name, config))
+    request = build_request(_prompt(held), messages, identity_of(held.task.route.name, config), work.step)
+    request["context_policy"] = {"managed_by": "handrail"}  # Without one, Norns' worker cuts old results short.
     if base:
         request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}
     agent = {"agent_id": work.agent_id, "agent": config.agents[work.agent_id].name}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import ConfigDict, Field
 
-from agents import actions, models
+from agents import actions, models, norns
 from agents.definition import Definition
 from agents.written import WrittenAgent
 from dashboard.api.idempotency import idempotent
@@ -24,6 +24,12 @@ class Agent(WrittenAgent, Stamped):
 
     version: int
     purpose: Annotated[str, Field(description="The same as `description`.")]
+    worker_policy: Annotated[
+        dict[str, Any] | None, Field(description="What a worker's key sent. It binds beside `policy`.")
+    ]
+    status: Annotated[str, Field(description="For Norns' clients. `/agents/ID/status` says what it is doing.")] = "idle"
+    context_strategy: str
+    context_window: int | None
 
 
 class AgentVersion(Shown):
@@ -35,7 +41,7 @@ class AgentVersion(Shown):
 
 @router.get("/agents", response=Page[Agent])
 def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
-    request.auth.require(Permission.READ)
+    request.auth.require(Permission.READ_AGENTS)
     rows, meta = paginate(actions.list_agents(request.auth.tenant), paging)
     names = actions.agent_names(request.auth.tenant)
     return Page(data=[_show(agent, names) for agent in rows], meta=meta)
@@ -45,12 +51,12 @@ def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
 @idempotent
 def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Data[Agent]:
     """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
-    return _show_one(request, actions.create_agent(request.auth, body))
+    return _show_one(request, actions.create_agent(request.auth, norns.read_body(body, None)))
 
 
 @router.get("/agents/{int:id}", response=Data[Agent])
 def get_agent(request: Request, id: int) -> Data[Agent]:
-    request.auth.require(Permission.READ)
+    request.auth.require(Permission.READ_AGENTS)
     return _show_one(request, actions.get_agent(request.auth.tenant, id))
 
 
@@ -61,9 +67,12 @@ _Change = Annotated[dict[str, Any], documented_as(partial(WrittenAgent))]
 def update_agent(request: Request, id: int, body: Body[_Change]) -> Data[Agent]:
     """Changes only the keys given, also inside `model_settings`, `retry` and `policy`.
 
-    A changed definition makes a new version. What GET returned can be sent back as it is.
+    A changed definition makes a new version. What GET returned can be sent back as it is. An empty string leaves a key
+    unchanged, and null clears it.
     """
-    return _show_one(request, actions.update_agent(request.auth, id, body))
+    current = actions.get_agent(request.auth.tenant, id).definition.get("model_config")
+    changes = {key: value for key, value in norns.read_body(body, current).items() if value != ""}
+    return _show_one(request, actions.update_agent(request.auth, id, changes))
 
 
 @router.delete("/agents/{int:id}", response=Deleted)
@@ -91,6 +100,6 @@ def _show_one(request: Request, agent: models.Agent) -> Data[Agent]:
 
 def _show(agent: models.Agent, names: Mapping[int, str]) -> Agent:
     written = actions.as_written(agent, names)
-    return Agent(
-        **dict(Stamped.model_validate(agent)), **dict(written), version=agent.version, purpose=written.description
-    )
+    beside = {"version": agent.version, "purpose": written.description, "worker_policy": agent.worker_policy}
+    stamps = dict(Stamped.model_validate(agent))
+    return Agent.model_validate(stamps | written.model_dump() | beside | norns.shown_beside(written.norns_config))

@@ -24,6 +24,7 @@ class Conversation(Stamped):
     agent_id: int
     key: str
     message_count: int
+    token_estimate: Annotated[int, Field(description="A quarter of the characters in its messages.")]
     run_id: Annotated[int, Field(description="The latest run.")]
 
 
@@ -87,6 +88,6 @@ def _readable(request: Request, id: int) -> Agent:
 
 
 def _show(row: models.Conversation) -> Conversation:
-    count = msgspec.json.decode(row.state, type=State).message_count
-    stamps = dict(Stamped.model_validate(row))
-    return Conversation(**stamps, agent_id=row.agent_id, key=row.key or "", message_count=count, run_id=row.run_id)
+    state, stamps = msgspec.json.decode(row.state, type=State), dict(Stamped.model_validate(row))
+    size = {"message_count": state.message_count, "token_estimate": -(-state.characters // 4)}
+    return Conversation(**stamps, **size, agent_id=row.agent_id, key=row.key or "", run_id=row.run_id)

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from handrail.wire import AssistantMessage, Message, to_json
 from runs.engine import events as e
 from runs.engine.state import Call, OnAsk, OnChild, OnResult, OnTask, OnTimer, OnTurn, Request, Run, State
 
@@ -15,8 +16,12 @@ def fold(state: State, events: Iterable[e.Event]) -> State:
 
 
 def apply(state: State, event: e.Event) -> State:
+    if isinstance(event, e.RunStarted | e.LlmResponse | e.ToolResult):
+        state = replace(
+            state, message_count=state.message_count + 1, characters=state.characters + _size(event.message)
+        )
     if isinstance(event, e.RunStarted):
-        return replace(state, run=Run(event.origin), message_count=state.message_count + 1)
+        return replace(state, run=Run(event.origin))
     run = state.run
     assert run, "a conversation begins with a run"
     match event:
@@ -33,8 +38,7 @@ def apply(state: State, event: e.Event) -> State:
                 input_tokens=run.input_tokens + usage.input_tokens,
                 output_tokens=run.output_tokens + usage.output_tokens,
             )
-            count = state.call_count + len(run.calls)
-            return replace(state, run=run, message_count=state.message_count + 1, call_count=count)
+            return replace(state, run=run, call_count=state.call_count + len(run.calls))
         case e.ToolResult(message=result):
             call, broken_at = _call(run, result.tool_call_id), run.order_broken_at
             if call.ordered and result.is_error:
@@ -42,7 +46,7 @@ def apply(state: State, event: e.Event) -> State:
             run = replace(
                 run, calls=tuple(other for other in run.calls if other is not call), order_broken_at=broken_at
             )
-            return replace(state, run=run, message_count=state.message_count + 1)
+            return replace(state, run=run)
         case (
             e.ToolCall(sent=True, tool_call_id=id) | e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id)
         ):
@@ -107,6 +111,11 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.RunCancelled():
             return replace(run, ending="cancelled", request=None, error=event.error)
     return run
+
+
+def _size(message: Message) -> int:
+    calls = message.tool_calls if isinstance(message, AssistantMessage) else ()
+    return len(message.content) + sum(len(to_json(call.arguments)) for call in calls)
 
 
 def _call(run: Run, call_id: str) -> Call:

@@ -1,5 +1,6 @@
 """Which prompt and tools a run is offered."""
 
+from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool
 from policies.calls import always_denies
 from runs.engine.prompt import Prompt
@@ -29,9 +30,9 @@ def _compose(t: Transition) -> Prompt:
         if is_wanted(Tool(name)) and builtin.is_offered(t)
     ]
     tools += [
-        OfferedTool(name, reworded.get(name, tool.description), tool.input_schema)
+        OfferedTool(name, reworded.get(name, tool.description), repair(tool.input_schema))
         for name, tool in t.world.config.tools.items()
-        if is_wanted(tool)
+        if is_wanted(tool) and definition.norns.allows(name)
     ]
     settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
-    return Prompt(definition.system_prompt, tuple(tools), definition.model_settings.max_tokens, settings)
+    return Prompt(definition.system_prompt, tuple(tools), definition.max_tokens, settings, definition.norns.window)

@@ -17,6 +17,8 @@ class Prompt:
     tools: tuple[OfferedTool, ...]
     max_tokens: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    window: int | None = None
+    """How many of the latest messages the model is shown, if not all."""
 
     @classmethod
     def from_body(cls, body: str) -> "Prompt":

@@ -196,6 +196,8 @@ class State(Value, frozen=True):
     agent_id: int
     turn: int = 0
     message_count: int = 0
+    characters: int = 0
+    """In all of its messages."""
     call_count: int = 0
     calls_made: dict[str, int] = {}
     """How many calls of each tool policy has let through."""

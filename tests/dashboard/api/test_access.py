@@ -12,9 +12,9 @@ ADMINS = {"admin"}
 READERS = {"admin", "operator", "viewer", "client"}
 
 ROUTES = [
-    ("GET", "/agents", None, READERS),
-    ("POST", "/agents", {"name": "new"}, ADMINS),
-    ("GET", "/agents/{id}", None, READERS),
+    ("GET", "/agents", None, READERS | {"worker"}),
+    ("POST", "/agents", {"name": "new"}, ADMINS | {"worker"}),
+    ("GET", "/agents/{id}", None, READERS | {"worker"}),
     ("PUT", "/agents/{id}", {"max_steps": 5}, ADMINS),
     ("DELETE", "/agents/{id}", None, ADMINS),
     ("GET", "/agents/{id}/versions", None, READERS),
@@ -74,7 +74,8 @@ def test_only_the_allowed_roles_get_through(admin, ids, stored, method, path, bo
         assert reply.json()["error"].startswith(f"The {role} role can't")
     assert stored() == before
     for role in allowed:
-        assert bearers[role](method, fill(path, ids), body).status_code == (201 if method == "POST" else 200)
+        own = body and body | ({"name": role} if "name" in body else {})
+        assert bearers[role](method, fill(path, ids), own).status_code == (201 if method == "POST" else 200)
 
 
 @routes(lambda method, path: "{id}" in path)

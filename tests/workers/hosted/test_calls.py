@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from handrail.schemas import repair
 from handrail.wire import (
     AssistantMessage,
     Endpoint,
@@ -20,7 +21,6 @@ from tests.support.provider import Call, Message, Reply
 from tests.workers.hosted.conftest import KEY, MODELS, every_provider
 from workers.hosted.launch import Network
 from workers.hosted.models.providers import anthropic, google, openai
-from workers.hosted.models.schemas import repair
 from workers.hosted.outbound import Outbound
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
