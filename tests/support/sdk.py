@@ -1,8 +1,9 @@
-"""The SDK's connection loop on a thread of its own."""
+"""The SDK's workers, each on a thread of its own."""
 
 import asyncio
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from handrail.connection import Connection
 from tests.support.waiting import until
@@ -25,3 +26,16 @@ def serving(url, key, worker_id="sdk", **options):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@contextlib.contextmanager
+def working(worker):
+    """A `Worker` that has joined, and is drained at the end."""
+    with ThreadPoolExecutor(1) as thread:
+        ended = thread.submit(asyncio.run, worker.serve())
+        until(lambda: worker.connected or (ended.done() and ended.result()))
+        try:
+            yield worker
+        finally:
+            worker.drain()
+            ended.result(30)
