@@ -67,6 +67,7 @@ class Server:
         self.url: str = settings.PUBLIC_URL or self.local_url
         self.only_local = ipaddress.ip_address(bound).is_loopback and not settings.PUBLIC_URL
         self.node = Node()
+        self.before_draining: list[Callable[[], None]] = []
         self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
         self._relay: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
@@ -106,7 +107,8 @@ class Server:
 
         async def drain() -> None:
             try:
-                await off_loop(self.node.drain)
+                for step in (*self.before_draining, self.node.drain):
+                    await off_loop(step)
             finally:
                 if self._relay:
                     self._relay.cancel()

@@ -55,14 +55,14 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 
-# In a checkout `templates` and `static` stand beside this package. The wheel carries them inside it.
+# In a checkout `templates`, `static` and `examples` stand beside this package. The wheel carries them inside it.
 _package = Path(__file__).parent
-_assets = _package if (_package / "templates").is_dir() else _package.parent
+ASSETS_DIR = _package if (_package / "templates").is_dir() else _package.parent
 
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_assets / "templates"],
+        "DIRS": [ASSETS_DIR / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -74,7 +74,7 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static"]
+STATICFILES_DIRS = [ASSETS_DIR / "static"]
 
 AUTH_USER_MODEL = "tenants.User"
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]

@@ -23,7 +23,6 @@ def serve(
 ) -> None:
     """Serve the dashboard and the API, and run agents. SIGTERM drains."""
     start(migrate=True)
-    from dashboard import demo as sample
     from dashboard.server import Server
     from tenants import links
     from tenants.models import User
@@ -38,7 +37,12 @@ def serve(
         def announce() -> None:
             output.result(f"Handrail is serving at {server.url}")
             if demo:
-                output.result(f"Sign in to the demo: {server.url}{links.link_path(links.issue_link(sample.install()))}")
+                from dashboard.demo.shop import Shop
+                from dashboard.demo.tenant import install
+
+                shop = Shop(server.local_url)
+                server.before_draining.append(shop.close)
+                output.result(f"Sign in to the demo: {server.url}{links.link_path(links.issue_link(install(shop)))}")
             elif not User.objects.exists():
                 output.result(f"Create the first admin: {server.url}{links.link_path(links.issue_link(None))}")
 

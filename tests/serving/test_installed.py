@@ -20,7 +20,7 @@ def test_the_command_serves_the_demo_with_its_styles(tmp_path):
         link = server.start("--demo").printed(r"Sign in to the demo: (\S+)")
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
         inbox = browser.post(link, data={"csrfmiddlewaretoken": token}).url
-        page = until(lambda: text if "Which shall I reserve?" in (text := browser.get(inbox).text) else None)
+        page = until(lambda: text if "The garden studio is free" in (text := browser.get(inbox).text) else None)
 
         assets = {path: browser.get(server.url + path) for path in re.findall(r'(?:href|src)="(/static/[^"]+)"', page)}
         assert {reply.status_code for reply in assets.values()} == {200}

@@ -1,5 +1,7 @@
 import signal
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet
@@ -14,19 +16,24 @@ def refusal(server, *arguments):
     return line
 
 
-def test_the_demo_waits_on_a_question_finishes_on_an_answer_and_is_made_once(server):
+def test_the_demo_waits_on_a_question_and_a_refund_finishes_on_their_answers_and_is_made_once(server):
     server.start("--demo").printed(r"Sign in to the demo: (\S+/welcome/\S+)")
     api = server.api("demo", create=False)
-    (ask,) = api.open_asks()
-    api.reaches(ask["root_run_id"], "deferred")
-    before = [api.get(path) for path in ("/agents", "/models", "/members", "/runs")]
+    approval, question = sorted(api.open_asks(2), key=lambda ask: ask["kind"])
+    api.reaches(question["root_run_id"], "deferred")
+    made = ("/agents", "/models", "/members", "/keys", "/runs")
+    before = [api.get(path) for path in made]
     server.process.send_signal(signal.SIGINT)
     assert server.process.wait(30) == 0
 
     server.start("--demo").printed(r"Sign in to the demo: (\S+)")
-    assert [api.get(path) for path in ("/agents", "/models", "/members", "/runs")] == before
-    api.post(f"/asks/{ask['id']}/answer", answer=ask["choices"][1])
-    assert ask["choices"][1] in api.reaches(ask["root_run_id"], "completed")["output"]
+    assert [api.get(path) for path in made] == before
+    api.post(f"/asks/{question['id']}/answer", answer=question["choices"][1])
+    api.post(f"/asks/{approval['id']}/approve")
+    assert question["choices"][1] in api.reaches(question["root_run_id"], "completed")["output"]
+    assert api.reaches(approval["run_id"], "completed")["output"] == "Refunded €160.00 of order A-1002."
+    with closing(sqlite3.connect(server.folder / "data/demo-shop.sqlite3")) as shop:
+        assert shop.execute("SELECT order_id, cents FROM refunds").fetchall() == [("A-1002", 16_000)]
     assert server.log == ""
 
 

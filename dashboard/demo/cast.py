@@ -1,37 +1,28 @@
-"""The demo tenant. Its model is scripted, and everything else about its runs is real."""
+"""The demo's agents, and the script that stands in for their model."""
 
 from typing import Any
 
-from django.db import transaction
-
-from agents import actions
-from runs.messaging import NewMessage, send_message
-from runs.models import Run
-from tenants import members, tenancy, vault
-from tenants.models import AuditEntry, Role, User
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict
-from tenants.roles import Actor
-
-SLUG = "demo"
-EMAIL = "demo@example.com"
 MODEL = "demo-script"
 
-_BY = "demo"
-_REQUEST = "Plan a two-day offsite in Lisbon for twelve people."
+FIRST_MESSAGES = {
+    "planner": "Plan a two-day offsite in Lisbon for twelve people.",
+    "support": "My standing desk, order A-1002, arrived with a scratched top.",
+}
 
 
 def _launch(agent: str, message: str) -> dict[str, Any]:
     return {"name": "launch_agent", "arguments": {"agent_name": agent, "message": message}}
 
 
-def _agent(name: str, description: str, prompt: str, tools: list[str], launches: list[str]) -> dict[str, Any]:
-    rules = {"mode": "allowlist", "allowed_agents": launches} if launches else {"mode": "disabled"}
+def _agent(
+    name: str, description: str, prompt: str, tools: list[str], launches: list[str], **policy: Any
+) -> dict[str, Any]:
+    subagents = {"mode": "allowlist", "allowed_agents": launches} if launches else {"mode": "disabled"}
     definition = {"name": name, "description": description, "system_prompt": prompt, "model": MODEL, "tools": tools}
-    return {**definition, "policy": {"subagents": rules}}
+    return {**definition, "policy": {"subagents": subagents, **policy}}
 
 
-_AGENTS = [
+AGENTS = [
     _agent(
         "researcher",
         "Finds venues and compares them.",
@@ -53,6 +44,14 @@ _AGENTS = [
         ["launch_agent", "list_agents"],
         launches=["researcher", "booker"],
     ),
+    _agent(
+        "support",
+        "Looks orders up and refunds them. A refund over €100 needs approval.",
+        "You help the shop's customers. Look an order up before you refund it.",
+        ["look_up_order", "refund"],
+        launches=[],
+        rules=[{"tool": "refund", "verdict": "ask", "when": [{"arg": "cents", "op": ">", "value": 10_000}]}],
+    ),
 ]
 
 _VENUES = """Three venues fit:
@@ -70,7 +69,9 @@ _QUESTION = {
     "choices": ["14 and 15 May", "21 and 22 May"],
 }
 
-_SCRIPT = [
+_REFUND = {"name": "refund", "arguments": {"order_id": "A-1002", "cents": 16_000, "reason": "The top is scratched."}}
+
+SCRIPT = [
     {
         "agent": "planner",
         "steps": [
@@ -83,6 +84,17 @@ _SCRIPT = [
                 ],
             },
             {"say": "The plan is ready.\n\n{result}", "delay": 1.2},
+        ],
+    },
+    {
+        "agent": "support",
+        "steps": [
+            {
+                "say": "I'll look at the order.",
+                "calls": [{"name": "look_up_order", "arguments": {"order_id": "A-1002"}}],
+            },
+            {"say": "It arrived damaged, so I'll refund a quarter.", "delay": 2, "calls": [_REFUND]},
+            {"say": "{result}", "delay": 0.6},
         ],
     },
     {"agent": "researcher", "steps": [{"say": _VENUES, "delay": 1.5}]},
@@ -98,28 +110,3 @@ _SCRIPT = [
         ],
     },
 ]
-
-
-def install() -> User:
-    """Make what is missing, and return the user who may sign in. The writer must be running."""
-    with transaction.atomic():
-        if (tenant := tenancy.find_tenant(SLUG)) is None:
-            tenant = tenancy.create_tenant(SLUG, by=_BY)
-            _furnish(Actor(tenant, Role.ADMIN, _BY))
-    # The link that `serve` prints signs in as an admin, so it must never lead into a tenant that holds real work.
-    member = tenant.members.filter(user__email=EMAIL).first()
-    if not member or not AuditEntry.objects.filter(tenant=tenant, action="tenant.create", actor=_BY).exists():
-        raise Conflict(f"The tenant '{SLUG}' exists, but not as --demo made it. Use another HANDRAIL_DATA_DIR.")
-    planner = actions.list_agents(tenant).filter(name="planner").first()
-    if planner and not Run.objects.filter(tenant=tenant).exists():
-        actor = Actor(tenant, Role.ADMIN, _BY)
-        ticket = make_ticket(actor, "demo", "first run", None)
-        send_message(actor, planner.id, NewMessage(content=_REQUEST, conversation_key="offsite"), ticket)
-    return member.user
-
-
-def _furnish(actor: Actor) -> None:
-    members.add_member(actor, EMAIL, Role.ADMIN.value)
-    vault.create_model(actor, {"name": MODEL, "provider": "scripted", "script": _SCRIPT})
-    for agent in _AGENTS:
-        actions.create_agent(actor, agent)

@@ -1,0 +1,79 @@
+"""A small shop in SQLite, whose orders agents can look up and refund. `handrail serve --demo` runs it too.
+
+HANDRAIL_KEY=$(handrail key create --tenant acme --role worker) python examples/shop.py
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from handrail import Context, ToolError, Worker
+
+SET_UP = """
+CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, item TEXT, paid_cents INTEGER, status TEXT);
+CREATE TABLE IF NOT EXISTS refunds (idempotency_key TEXT PRIMARY KEY, order_id TEXT, cents INTEGER, reason TEXT);
+INSERT OR IGNORE INTO orders VALUES
+    ('A-1001', 'Desk lamp', 4900, 'delivered'),
+    ('A-1002', 'Standing desk', 64000, 'delivered damaged'),
+    ('A-1003', 'Cable tray', 2400, 'on its way');
+"""
+
+ORDER = """
+SELECT *, (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = orders.id) AS refunded_cents
+FROM orders WHERE id = ?
+"""
+
+
+def offer_shop(worker: Worker, path: Path) -> None:
+    with closing(sqlite3.connect(path)) as first:
+        first.executescript(SET_UP)
+
+    @contextmanager
+    def transaction() -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(path)) as shop, shop:
+            shop.row_factory = sqlite3.Row
+            shop.execute("BEGIN IMMEDIATE")
+            yield shop
+
+    def find(shop: sqlite3.Connection, order_id: str) -> dict[str, Any]:
+        if order := shop.execute(ORDER, [order_id]).fetchone():
+            return dict(order)
+        raise ToolError(f"There is no order {order_id}. Ask the customer for its number.")
+
+    @worker.tool
+    def look_up_order(order_id: str) -> dict[str, Any]:
+        """Show an order: the item, what was paid and refunded, and how its delivery went.
+
+        Args:
+            order_id: Such as A-1001.
+        """
+        with transaction() as shop:
+            return find(shop, order_id)
+
+    # The refund is stored under the call's key, so a repeat pays nothing twice. That is what makes it `idempotent`.
+    @worker.tool(side_effect=True, idempotent=True)
+    def refund(context: Context, order_id: str, cents: Annotated[int, Field(gt=0)], reason: str) -> str:
+        """Pay some or all of an order back to the customer. Look the order up first.
+
+        Args:
+            order_id: Such as A-1001.
+            cents: How much, in euro cents.
+            reason: For the shop's books.
+        """
+        with transaction() as shop:
+            row = (context.idempotency_key, order_id, cents, reason)
+            shop.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?, ?)", row)
+            order = find(shop, order_id)
+            if (excess := order["refunded_cents"] - order["paid_cents"]) > 0:
+                raise ToolError(f"Only {cents - excess} cents of {order_id} are left to refund.")
+        return f"Refunded €{cents // 100}.{cents % 100:02} of order {order_id}."
+
+
+if __name__ == "__main__":
+    worker = Worker()
+    offer_shop(worker, Path("shop.sqlite3"))
+    worker.run()
