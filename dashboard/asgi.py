@@ -15,6 +15,7 @@ from django.db import Error, connection
 from servestatic import ServeStaticASGI
 
 from dashboard.live import socket as live
+from dashboard.streams.sse import EventStream
 from handrail.wire import to_json
 from runs.background import off_loop
 from workers.node import Node
@@ -46,16 +47,21 @@ class _Views(BaseHandler):
             if not message.get("more_body"):
                 break
         body.seek(0)
-        answer = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, scope, body)
-        await _respond(send, *answer)
+        loop = asyncio.get_running_loop()
+        status, headers, content = await loop.run_in_executor(self._threads, self._answer, scope, body)
+        if isinstance(content, EventStream):
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await content.send_body(receive, send)
+        else:
+            await _respond(send, status, headers, content)
 
-    def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+    def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes | EventStream]:
         signals.request_started.send(sender=type(self), scope=scope)
         response = self.get_response(ASGIRequest({**scope, "root_path": ""}, body))
         try:
             cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
             headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
-            return response.status_code, headers, b"".join(response)
+            return response.status_code, headers, response if isinstance(response, EventStream) else b"".join(response)
         finally:
             response.close()
 

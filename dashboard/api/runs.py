@@ -1,21 +1,27 @@
-"""Runs: reading them, replying to them and cancelling them."""
+"""Runs: reading them, following them, replying to them and cancelling them."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from ninja import Body, Query, Router
+from ninja import Body, Header, Query, Router, Schema
 from pydantic import Field
 
 from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import OptionalPaging, Page, PageMeta, Paging, paginate
 from dashboard.api.replies import Data, Shown, Stamped
 from dashboard.api.requests import Request
+from dashboard.streams import sse
 from runs import access, deciding, history, models, outlook
 from tenants.roles import Permission
 from tenants.strict import Strict
 
 router = Router(tags=["runs"])
+
+_EVENT_STREAM = {
+    "description": "Server-sent events. A stored event has its `sequence` as `id`, and is the same as in `/events`.",
+    "content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}},
+}
 
 
 class Accepted(Shown):
@@ -84,8 +90,21 @@ class RunFilters(Paging):
     q: Annotated[str | None, Field(description="Text in the name, input, output or error.")] = None
 
 
+After = Annotated[int, Field(ge=0, lt=2**31, description="Only events with a higher `sequence`.")]
+
+
 class EventWindow(OptionalPaging):
-    after: Annotated[int, Field(ge=0, lt=2**31, description="Only events with a higher `sequence`.")] = 0
+    after: After = 0
+
+
+class StreamStart(Schema):
+    after: After = 0
+
+
+class Resumption(Schema):
+    last_event_id: Annotated[
+        int | None, Field(alias="Last-Event-ID", ge=0, lt=2**31, description="In place of `after`, on reconnecting.")
+    ] = None
 
 
 class Reply(Strict):
@@ -129,6 +148,16 @@ def list_run_events(request: Request, id: int, window: Query[EventWindow]) -> Pa
     run = _readable(request, id)
     rows, meta = paginate(history.list_events(run, window.after), window, by="sequence")
     return Page(data=[Event.model_validate(event) for event in history.show_events(run, rows)], meta=meta)
+
+
+@router.get("/runs/{int:id}/stream", openapi_extra={"responses": {200: _EVENT_STREAM}})
+def stream_run_events(
+    request: Request, id: int, start: Query[StreamStart], resumption: Header[Resumption]
+) -> sse.EventStream:
+    """The run's events as they happen, with `text_delta` while a model writes. It closes after the run's end."""
+    after = start.after if resumption.last_event_id is None else resumption.last_event_id
+    key = request.headers["Authorization"].partition(" ")[2].strip()
+    return sse.EventStream(key, _readable(request, id), after)
 
 
 @router.post("/runs/{int:id}/reply", response={202: Accepted})

@@ -1,7 +1,9 @@
 """Every route about runs, tried by every kind of caller."""
 
 import pytest
+from django.utils.timezone import now
 
+from agents.models import McpServer
 from runs.models import Event
 from tests.support.worker import call
 
@@ -21,6 +23,7 @@ ROUTES = [
     ("GET", "/runs/{id}", None, READERS),
     ("GET", "/runs/{id}/tree", None, READERS),
     ("GET", "/runs/{id}/events", None, READERS),
+    ("GET", "/runs/{id}/stream", None, READERS),
     ("POST", "/runs/{id}/reply", {"answer": "Yes"}, SENDERS),
     ("POST", "/runs/{id}/cancel", {}, OPERATORS),
     ("GET", "/asks", None, READERS),
@@ -33,22 +36,36 @@ ROUTES = [
     ("PUT", "/policy", {"otherwise": "allow"}, {"admin"}),
     ("POST", "/policy/explain", {"agent": "helper", "tool": "wait"}, READERS),
     ("POST", "/models/{id}/test", {}, {"admin"}),
+    ("GET", "/tools", None, READERS),
+    ("DELETE", "/tools/{name}", None, {"admin"}),
+    ("GET", "/workers", None, READERS),
+    ("GET", "/mcp-servers", None, {"admin"}),
+    ("POST", "/mcp-servers", {}, {"admin"}),
+    ("GET", "/mcp-servers/{id}", None, {"admin"}),
+    ("PUT", "/mcp-servers/{id}", {"url": ""}, {"admin"}),
+    ("DELETE", "/mcp-servers/{id}", None, {"admin"}),
+    ("POST", "/mcp-servers/{id}/refresh", {}, {"admin"}),  # By then it is deleted, so nothing is dialled.
 ]
 
 
 @pytest.fixture
-def ids(api, model):
+def ids(api, admin, model):
     """A run that waits on a question, by the first part of each route."""
     agent = api.agent()
     run_id = api.send(agent, conversation_key="k")
     model.calls(call("ask_human", question="Well?"))
     scripted = api.post("/models", name="rehearsal", provider="scripted")["id"]
-    return {"agents": agent, "runs": run_id, "asks": api.open_asks()[0]["id"], "models": scripted}
+    mcp = McpServer.objects.create(tenant=admin.tenant, name="crm", url=api.url, timeout_seconds=1, listed_at=now())
+    ask_id = api.open_asks()[0]["id"]
+    return {"agents": agent, "runs": run_id, "asks": ask_id, "models": scripted, "mcp-servers": mcp.id}
 
 
 def attempt(client, method, path, body, id):
     params = {"conversation_key": "k"} if (method, path) == ("GET", "/agents/{id}/messages") else None
-    return client.http.request(method, path.format(id=id, key="k"), json=body, params=params)
+    with client.http.stream(method, path.format(id=id, key="k", name="wait"), json=body, params=params) as response:
+        if not response.headers["Content-Type"].startswith("text/event-stream"):
+            response.read()
+        return response
 
 
 def test_only_the_allowed_roles_get_through(api_as, admin, ids):
@@ -57,6 +74,7 @@ def test_only_the_allowed_roles_get_through(api_as, admin, ids):
         for role, client in clients.items():
             status = attempt(client, method, path, body, ids.get(path.split("/")[1])).status_code
             past_the_door = (404,) if path.startswith("/calls") else (200, 202, 409)
+            past_the_door += (404, 422) if path.startswith("/mcp-servers") and method in ("POST", "PUT") else ()
             assert status in (past_the_door if role in allowed else (403,)), (method, path, role)
 
 
