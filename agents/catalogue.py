@@ -1,7 +1,8 @@
-"""The tools that a tenant's workers have declared."""
+"""The tools that a tenant's workers have declared. They share one set of names with its MCP servers' tools."""
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from agents.models import CatalogueTool
 from agents.schemas import SchemaChecker
 from handrail.wire import TOOL_NAME, Tool
 from tenants import audit, hints
+from tenants.models import Tenant
 from tenants.refusals import Refusal
 from tenants.roles import Actor
 
@@ -20,7 +22,15 @@ def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str
     for tool in tools:
         _check(tool, reserved, names)
         names.add(tool.name)
-    known = current_config(actor.tenant.id).tools
+    if not tools:
+        return
+    # Also a join that changes nothing takes its turn, or an admin could forget a tool while its worker comes back.
+    Tenant.objects.select_for_update(no_key=True).get(id=actor.tenant.id)
+    config = current_config(actor.tenant.id)
+    if taken := sorted(names & config.mcp_tools.keys()):
+        server = config.mcp_tools[taken[0]].server.name
+        raise Refusal(f"The tool name {taken[0]!r} belongs to the MCP server {server!r}. Give yours another.")
+    known = config.tools
     whole = (replace(tool, input_schema={"type": "object", **tool.input_schema}) for tool in tools)
     if not (changed := [tool for tool in whole if known.get(tool.name) != tool]):
         return
@@ -39,6 +49,17 @@ def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str
         audit.record(actor, "tool.declare", f"tool:{tool.name}", **facts)
 
 
+def schema_fault(schema: dict[str, Any]) -> str | None:
+    """Why no call could be checked against it, as the end of a sentence."""
+    if schema.get("type", "object") != "object":
+        return "must have the type 'object'."
+    try:
+        SchemaChecker(schema)
+    except ValueError as error:
+        return f"is no valid JSON Schema: {error}"
+    return None
+
+
 def _check(tool: Tool, reserved: Collection[str], seen: Collection[str]) -> None:
     if not re.fullmatch(TOOL_NAME, tool.name):
         raise Refusal(f"The tool name {tool.name[:100]!r} must match {TOOL_NAME}, which every provider accepts.")
@@ -46,9 +67,5 @@ def _check(tool: Tool, reserved: Collection[str], seen: Collection[str]) -> None
         raise Refusal(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
     if tool.name in seen:
         raise Refusal(f"The tool {tool.name!r} is declared twice.")
-    if tool.input_schema.get("type", "object") != "object":
-        raise Refusal(f"The input_schema of the tool {tool.name!r} must have the type 'object'.")
-    try:
-        SchemaChecker(tool.input_schema)
-    except ValueError as error:
-        raise Refusal(f"The input_schema of the tool {tool.name!r} is no valid JSON Schema: {error}") from None
+    if fault := schema_fault(tool.input_schema):
+        raise Refusal(f"The input_schema of the tool {tool.name!r} {fault}")

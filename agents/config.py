@@ -36,6 +36,21 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
+class McpServerConfig:
+    name: str
+    url: str
+    timeout_seconds: float
+    sealed_secret: str | None = field(default=None, repr=False)
+    auth_header: str | None = None
+
+
+@dataclass(frozen=True)
+class McpToolConfig:
+    server: McpServerConfig
+    mcp_name: str
+
+
+@dataclass(frozen=True)
 class Config:
     tenant_id: int
     slug: str
@@ -45,6 +60,8 @@ class Config:
     default_model: str | None
     tools: dict[str, Tool]
     policy: Policy = OPEN
+    mcp_tools: dict[str, McpToolConfig] = field(default_factory=dict)
+    """Those of `tools` that MCP servers provide."""
     memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     """For values that follow from this configuration alone. They go stale with it."""
 

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from agents.config import AgentConfig, Config, ModelConfig
+from agents.config import AgentConfig, Config, McpServerConfig, McpToolConfig, ModelConfig
 from agents.definition import Definition
-from agents.models import Agent, AgentVersion, CatalogueTool
+from agents.models import Agent, AgentVersion, CatalogueTool, McpServer
 from agents.policing import layers_of, stored_tenant_policy
 from handrail.wire import Tool
 from tenants.models import Tenant, VaultModel
@@ -43,6 +43,7 @@ def _load(tenant_id: int) -> Config:
     tenant = Tenant.objects.get(id=tenant_id)
     models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential"))
     agents = list(Agent.objects.filter(tenant=tenant))
+    tools = list(CatalogueTool.objects.filter(tenant=tenant).select_related("server__credential").order_by("name"))
     agent_ids = {agent.name: agent.id for agent in agents if agent.removed_at is None}
     return Config(
         tenant_id=tenant.id,
@@ -80,6 +81,16 @@ def _load(tenant_id: int) -> Config:
                 tool.idempotent,
                 tool.requires_approval,
             )
-            for tool in CatalogueTool.objects.filter(tenant=tenant).order_by("name")
+            for tool in tools
+        },
+        mcp_tools={
+            tool.name: McpToolConfig(_server_config(tool.server), tool.mcp_name)
+            for tool in tools
+            if tool.server and tool.mcp_name
         },
     )
+
+
+def _server_config(server: McpServer) -> McpServerConfig:
+    sealed_secret = server.credential.sealed_secret if server.credential else None
+    return McpServerConfig(server.name, server.url, server.timeout_seconds, sealed_secret, server.auth_header)

@@ -1,7 +1,7 @@
 from django.db import models
 
 from tenants.fields import JSONText
-from tenants.models import Stamped, Tenant
+from tenants.models import Credential, Stamped, Tenant
 
 
 class Agent(Stamped):
@@ -43,8 +43,28 @@ class TenantPolicy(Stamped):
     """As `policies.schema.Policy`."""
 
 
+class McpServer(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    name = models.CharField(max_length=100)
+    url = models.CharField(max_length=2000)
+    credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="mcp_servers")
+    auth_header = models.CharField(max_length=100, null=True)
+    """Carries the secret as it is. With none, the secret is a bearer token."""
+    prefix = models.CharField(max_length=32, blank=True)
+    timeout_seconds = models.FloatField()
+    skipped = JSONText(default=list)
+    """The tools of its latest list that are not in the catalogue, as `agents.mcp_tools.Skipped`."""
+    listed_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="mcp_server_name")]
+
+
 class CatalogueTool(Stamped):
-    """A tool as the latest worker to join declared it. It is still offered after that worker leaves."""
+    """A tool as its MCP server last listed it, or as the latest worker to join declared it.
+
+    It is still offered after that worker leaves.
+    """
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=64)
@@ -53,6 +73,10 @@ class CatalogueTool(Stamped):
     side_effect = models.BooleanField()
     idempotent = models.BooleanField()
     requires_approval = models.BooleanField()
+    server = models.ForeignKey(McpServer, models.CASCADE, null=True, related_name="tools")
+    """None for a worker's tool."""
+    mcp_name = models.TextField(null=True)
+    """What its server calls it."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="tool_name")]

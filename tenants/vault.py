@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from tenants import audit, hints
@@ -65,6 +65,11 @@ def delete_credential(actor: Actor, id: int) -> None:
         if users := sorted(credential.vault_models.values_list("name", flat=True)):
             raise Conflict(
                 f"These models use the credential: {', '.join(users)}. Change or delete them first.", models=users
+            )
+        if users := sorted(credential.mcp_servers.values_list("name", flat=True)):
+            raise Conflict(
+                f"These MCP servers use the credential: {', '.join(users)}. Change or delete them first.",
+                mcp_servers=users,
             )
         audit.record(actor, "credential.delete", f"credential:{id}", name=credential.name)
         credential.delete()
@@ -129,6 +134,39 @@ def as_written(model: VaultModel) -> WrittenModel:
     return WrittenModel.model_validate({**data, "credential": credential, "default": model.is_default})
 
 
+def credential_named(tenant: Tenant, name: str) -> Credential:
+    credentials = Credential.objects.filter(tenant=tenant)
+    if credential := credentials.filter(name=name).first():
+        return credential
+    # The name isn't repeated: people paste the secret itself into this field.
+    advice = suggest(name, credentials.values_list("name", flat=True))
+    raise Invalid.field("credential", f"must be the name of a stored credential. {advice}")
+
+
+def require_bindable(credential: Credential, origin: str, user: Model) -> None:
+    """Without this an admin could read any secret, by pointing `user`, a model or MCP server, at their own host."""
+    if credential.origin in ("", origin):
+        return
+    bound = f"'{credential.name}' is bound to {credential.origin}"
+    users: list[Any] = [*credential.vault_models.all(), *credential.mcp_servers.all()]
+    if others := sorted(other.name for other in users if other != user):
+        raise Invalid.field(
+            "credential",
+            f"{bound}, for {', '.join(others)}. To send it to {origin}, enter it again as a new credential.",
+        )
+    if not credential.movable_until or credential.movable_until < timezone.now():
+        raise Invalid.field("credential", f"{bound}. To send it to {origin}, enter it again first.")
+
+
+def bind(actor: Actor, credential: Credential, origin: str, user: Model) -> None:
+    """Call it inside the transaction that saves `user`."""
+    require_bindable(credential, origin, user)
+    if credential.origin != origin:
+        credential.origin, credential.movable_until = origin, None
+        credential.save()
+        audit.record(actor, "credential.bind", f"credential:{credential.id}", name=credential.name, origin=origin)
+
+
 def _name_credential(credential: Credential, name: str) -> None:
     if Credential.objects.filter(tenant_id=credential.tenant_id, name=name).exists():
         raise Invalid.field("name", f"a credential is already called '{name}'. Choose another name.")
@@ -144,38 +182,11 @@ def _save_model(actor: Actor, model: VaultModel, new: WrittenModel) -> None:
     others = VaultModel.objects.filter(tenant=actor.tenant).exclude(id=model.id)
     if others.filter(name=new.name).exists():
         raise Invalid.field("name", f"a model is already called '{new.name}'. Choose another name.")
-    model.credential = _credential_named(actor.tenant, new.credential) if new.credential else None
+    model.credential = credential_named(actor.tenant, new.credential) if new.credential else None
     if model.credential:
-        _bind(actor, model.credential, origin_of(new.provider, new.base_url), others)
+        bind(actor, model.credential, origin_of(new.provider, new.base_url), model)
     if new.default:
         others.filter(is_default=True).update(is_default=False, updated_at=timezone.now())
     model.name, model.provider, model.model_id, model.base_url = new.name, new.provider, new.model_id, new.base_url
     model.output_tokens, model.script, model.is_default = new.output_tokens, new.plain_script(), new.default
     model.save()
-
-
-def _credential_named(tenant: Tenant, name: str) -> Credential:
-    credentials = Credential.objects.filter(tenant=tenant)
-    if credential := credentials.filter(name=name).first():
-        return credential
-    # The name isn't repeated: people paste the secret itself into this field.
-    advice = suggest(name, credentials.values_list("name", flat=True))
-    raise Invalid.field("credential", f"must be the name of a stored credential. {advice}")
-
-
-def _bind(actor: Actor, credential: Credential, origin: str, other_models: QuerySet[VaultModel]) -> None:
-    """Without this an admin could read any secret, by pointing a model at a server of their own."""
-    if credential.origin == origin:
-        return
-    if credential.origin:
-        bound = f"'{credential.name}' is bound to {credential.origin}"
-        if users := sorted(other_models.filter(credential=credential).values_list("name", flat=True)):
-            raise Invalid.field(
-                "credential",
-                f"{bound}, for {', '.join(users)}. To send it to {origin}, enter it again as a new credential.",
-            )
-        if not credential.movable_until or credential.movable_until < timezone.now():
-            raise Invalid.field("credential", f"{bound}. To send it to {origin}, enter it again first.")
-    credential.origin, credential.movable_until = origin, None
-    credential.save()
-    audit.record(actor, "credential.bind", f"credential:{credential.id}", name=credential.name, origin=origin)

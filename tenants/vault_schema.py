@@ -27,7 +27,8 @@ def _secret(text: str) -> str:
     return text
 
 
-def _base_url(text: str) -> str:
+def http_url(text: str, example: str) -> str:
+    """A URL that a credential can be bound to."""
     url = text.strip()
     try:
         parts = urlsplit(url)
@@ -36,9 +37,14 @@ def _base_url(text: str) -> str:
         if not plain or parts.scheme not in _PORTS or not 0 < len(parts.hostname or "") <= 253 or parts.port == 0:
             raise ValueError
     except ValueError:
-        raise ValueError("must be an http or https URL, such as https://models.example.com/v1") from None
+        raise ValueError(f"must be an http or https URL, such as {example}") from None
     if "@" in parts.netloc:
         raise ValueError("can't hold a user or password. Store the secret as a credential.")
+    return url
+
+
+def _base_url(text: str) -> str:
+    url = http_url(text, example="https://models.example.com/v1")
     if "?" in url or "#" in url:
         raise ValueError("can't hold a query or fragment, since paths are added to its end")
     return url
@@ -97,7 +103,11 @@ def read_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> 
 
 def origin_of(provider: str, base_url: str | None) -> str:
     """The scheme, host and port that a model's calls go to."""
-    parts = urlsplit(base_url or _PROVIDER_URLS[provider])
+    return origin_of_url(base_url or _PROVIDER_URLS[provider])
+
+
+def origin_of_url(url: str) -> str:
+    parts = urlsplit(url)
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
     port = "" if parts.port in (None, _PORTS[parts.scheme]) else f":{parts.port}"
     return f"{parts.scheme}://{host}{port}"

@@ -96,6 +96,30 @@ class Endpoint(Value, frozen=True):
         return f"Endpoint({self.provider}, {self.model_id})"
 
 
+class McpEndpoint(Value, frozen=True):
+    """An MCP server with its secret. Only the hosted worker is sent one."""
+
+    name: str
+    url: str
+    timeout_seconds: float
+    secret: str | None = None
+    auth_header: str | None = None
+    """Carries the secret as it is. With none, the secret is a bearer token."""
+
+    def __repr__(self) -> str:
+        return f"McpEndpoint({self.name})"
+
+
+class McpTool(Value, frozen=True):
+    """A tool as its MCP server lists it. The node decides whether its name and schema are usable."""
+
+    name: str
+    description: str = ""
+    input_schema: Any = None
+    read_only: bool = False
+    idempotent: bool = False
+
+
 class MessagesDelta(Value, frozen=True):
     base_count: int
     drop: int
@@ -131,6 +155,8 @@ class ToolTask(Value, frozen=True):
     metadata: dict[str, Any]
     approved: bool = False
     """A person has approved this call, with these arguments."""
+    mcp_server: McpEndpoint | None = None
+    """Where the hosted worker finds the tool. With an empty `tool_name`, the result is its list of `McpTool`."""
 
 
 class Usage(Value, frozen=True):
