@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
+from agents.config_cache import current_config
 from runs.engine.state import ENDINGS, STATUS_OF_STATE
 from runs.models import Ask, Run, Task
 from runs.tasks import holders, queue
-from tenants.models import VaultModel
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,16 @@ def _unserved(tenant_id: int) -> dict[tuple[str, str], str]:
     if not (routes := queue.waiting_routes(tenant_id)):
         return {}
     workers = list(holders.connected(tenant_id))
-    in_vault = set(VaultModel.objects.filter(tenant=tenant_id).values_list("name", flat=True))
+    config = current_config(tenant_id)
     causes: dict[tuple[str, str], str] = {}
-    for _, kind, name in routes:
-        if kind == "tool":
+    for route in routes:
+        _, kind, name = route
+        if route.is_hosted(config):
+            if not any(worker.tenant_id is None for worker in workers):
+                causes[kind, name] = f"The hosted worker, which calls the {kind} '{name}', is not connected."
+        elif kind == "tool":
             if not any(name in worker.tools for worker in workers):
                 causes[kind, name] = f"No connected worker serves the tool '{name}'."
-        elif name in in_vault:
-            if not any(worker.tenant_id is None for worker in workers):
-                causes[kind, name] = f"The hosted worker, which calls the model '{name}', is not connected."
         elif not any(worker.tenant_id and worker.serves_models for worker in workers):
             causes[kind, name] = f"The model '{name}' is not in the vault, and no model worker is connected."
     return causes

@@ -159,14 +159,15 @@ class Dispatcher(Background):
 
     def _claim(self, route: Route, arrivals: int) -> bool:
         """Take the route's oldest tasks, as far as there is room. Whether there were any."""
-        if not self.roster.has_links_for(route):
+        config = known_config(route.tenant_id)
+        if not route.is_forgotten(config) and not self.roster.has_links_for(route, config):
             with self._lock:
-                del self._queued[route]  # A join polls, and so brings it back.
+                del self._queued[route]  # A join or a change of configuration polls, and so brings it back.
             return False
-        if not self.roster.room_for(route, known_config(route.tenant_id)):  # Spares most passes the query below.
+        if not self._room_for(route, config):  # Spares most passes the query below.
             return False
         config = current_config(route.tenant_id)
-        if not (room := min(self.roster.room_for(route, config), _CLAIM_AT_ONCE)):
+        if not (room := self._room_for(route, config)):
             return False
         tasks: list[QueuedTask] = []
         holders: dict[str, str] = {}
@@ -193,11 +194,18 @@ class Dispatcher(Background):
         self._send()
         return bool(holders)
 
+    def _room_for(self, route: Route, config: Config) -> int:
+        """The calls of a forgotten tool need no worker: they go back to their runs."""
+        if route.is_forgotten(config):
+            return _CLAIM_AT_ONCE
+        return min(self.roster.room_for(route, config), _CLAIM_AT_ONCE)
+
     def _place(self, task: QueuedTask, config: Config) -> str | None:
         if isinstance(work := task.work, ToolWork) and (
-            work.policies != config.policies_digest
+            task.route.is_forgotten(config)
+            or work.policies != config.policies_digest
             or (work.valid_until is not None and work.valid_until <= clock.now_ms())
-            or (not self.roster.any_accepts(task) and config.faults_in_call(task.route.name, work.arguments))
+            or (not self.roster.any_accepts(task, config) and config.faults_in_call(task.route.name, work.arguments))
         ):
             return queue.STALE
         return self.roster.reserve(task, config)

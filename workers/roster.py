@@ -47,20 +47,21 @@ class Link:
         self._tools = {tool.name: tool for tool in self.join.tools}
         self._checkers: dict[str, SchemaChecker] = {}
 
-    def accepts(self, task: QueuedTask) -> bool:
+    def accepts(self, task: QueuedTask, config: Config) -> bool:
         """Whether its own schema takes the call. During a deploy, that need not be the one that was offered."""
         if not isinstance(task.work, ToolWork):
             return True
+        if self.tenant_id is None:  # An MCP tool has one schema, the catalogue's.
+            return config.faults_in_call(task.route.name, task.work.arguments) is None
         if (tool := self._tools.get(task.route.name)) is None:
             return False
         if tool.name not in self._checkers:
             self._checkers[tool.name] = SchemaChecker(tool.input_schema)
         return self._checkers[tool.name].faults(task.work.arguments) is None
 
-    def room_for(self, route: Route, config: Config) -> int:
-        in_vault = route.kind == "model" and route.name in config.models
+    def room_for(self, route: Route) -> int:
         slots = self.join.concurrency
-        if self.draining or in_vault != (self.tenant_id is None):
+        if self.draining:
             return 0
         if self.tenant_id is None:  # No tenant may take the last tenth of a worker that all of them share.
             return min(slots - self.busy, slots - slots // 10 - self.busy_for[route.tenant_id])
@@ -116,22 +117,22 @@ class Roster:
 
     def room_for(self, route: Route, config: Config) -> int:
         with self._lock:
-            return sum(max(link.room_for(route, config), 0) for link in self._candidates(route))
+            return sum(max(link.room_for(route), 0) for link in self._candidates(route, config))
 
-    def any_accepts(self, task: QueuedTask) -> bool:
+    def any_accepts(self, task: QueuedTask, config: Config) -> bool:
         with self._lock:
-            return any(link.accepts(task) for link in self._candidates(task.route))
+            return any(link.accepts(task, config) for link in self._candidates(task.route, config))
 
-    def has_links_for(self, route: Route) -> bool:
+    def has_links_for(self, route: Route, config: Config) -> bool:
         with self._lock:
-            return bool(self._candidates(route))
+            return bool(self._candidates(route, config))
 
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
         """Prefers the worker that has the run's history, then the one with the most room."""
         with self._lock:
             best, best_rank = None, (False, 0)
-            for link in self._candidates(task.route):
-                if (room := link.room_for(task.route, config)) > 0 and link.accepts(task):
+            for link in self._candidates(task.route, config):
+                if (room := link.room_for(task.route)) > 0 and link.accepts(task, config):
                     rank = (task.route.kind == "model" and task.run_id in link.cached, room)
                     best, best_rank = (link, rank) if rank > best_rank else (best, best_rank)
             if best is None:
@@ -197,11 +198,10 @@ class Roster:
         with self._lock:
             return task_ids - link.held.keys() if link in self._links.get(link.tenant_id, ()) else set()
 
-    def _candidates(self, route: Route) -> list[Link]:
+    def _candidates(self, route: Route, config: Config) -> list[Link]:
         if not self.open:
             return []
-        own = self._links.get(route.tenant_id, [])
-        return own + self._links.get(None, []) if route.kind == "model" else own
+        return self._links.get(None if route.is_hosted(config) else route.tenant_id, [])
 
     def _hold(self, held: Held) -> None:
         self.forget(held.task.id)

@@ -8,7 +8,9 @@ from runs.engine.effects import ModelWork, ToolWork
 from runs.engine.prompt import Prompt
 from runs.requests import Span, build_request, first_turn_needed, identity_of, stored_messages, stored_prompt
 from runs.tasks import probes
+from runs.tasks.queue import ListingWork
 from tenants.sealing import WrongVaultKeys, unseal
+from workers import mcp_frames
 from workers.roster import Cached, Held
 
 _RUNS_CACHED = 4096
@@ -22,7 +24,9 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
         work = held.task.work
         try:
             if isinstance(work, ToolWork):
-                text = frame("tool_task", _tool_task(held, work))
+                text = frame("tool_task", _tool_task(held, work) | mcp_frames.call_target(held))
+            elif isinstance(work, ListingWork):
+                text = frame("tool_task", mcp_frames.listing(held, work))
             elif isinstance(work, ModelWork):
                 text = frame("llm_task", _model_task(held, work, known[held], messages[held]))
             else:

@@ -1,4 +1,7 @@
-"""Testing a vault model. The call is a task like any other, so it leaves from a hosted worker, on any node."""
+"""Calls that serve no run: testing a vault model, and listing an MCP server's tools.
+
+Each is a task like any other, so it leaves from a hosted worker, on any node.
+"""
 
 import secrets
 import time
@@ -8,40 +11,65 @@ from datetime import timedelta
 import msgspec
 from django.utils import timezone
 
-from handrail.wire import Failure, ModelReply, Result, Value, to_json
+from agents.config import McpServerConfig
+from agents.mcp_servers import Draft
+from handrail.wire import Failure, McpTool, ModelReply, Result, ToolReply, Value, to_json
 from runs import bulk
 from runs.models import Task
-from runs.tasks.queue import ProbeWork, QueuedTask, Route
+from runs.tasks.queue import ListingWork, ProbeWork, QueuedTask, Route
 from runs.writer.batch import Batch
 from runs.writer.commands import Command
 from tenants import audit, clock, hints
 from tenants.models import VaultModel
+from tenants.refusals import Invalid, Unavailable
 from tenants.roles import Actor, Permission
 
 DEADLINE_SECONDS = 30
+_SPARE_SECONDS = 10
+_NOT_TAKEN = "No hosted worker took the call in time. See the server's log."
 
 
 class Probed(Value, frozen=True):
     ok: bool
     text: str
-    """What the model said, or why it didn't."""
+    """What the model said, the server's tools as JSON, or why there was no answer."""
 
 
 def probe_model(actor: Actor, model: VaultModel) -> Probed:
     actor.require(Permission.ADMINISTER)
-    task = QueuedTask(f"probe-{secrets.token_hex(12)}", Route(actor.tenant.id, "model", model.name), ProbeWork())
     audit.record(actor, "model.test", f"model:{model.id}")
+    return _probe(Route(actor.tenant.id, "model", model.name), ProbeWork()) or Probed(False, _NOT_TAKEN)
+
+
+def list_mcp_tools(actor: Actor, draft: Draft) -> list[McpTool]:
+    """What the drafted server offers now. Call it outside any transaction: the hosted worker must see the task."""
+    actor.require(Permission.ADMINISTER)
+    server = draft.written
+    # Also when it fails, since the credential has then left all the same.
+    audit.record(actor, "mcp_server.list", draft.target, origin=server.origin, credential=server.credential)
+    work = ListingWork(
+        McpServerConfig(server.name, server.url, DEADLINE_SECONDS, draft.sealed_secret, server.auth_header)
+    )
+    if (probed := _probe(Route(actor.tenant.id, "listing", server.name), work)) is None:
+        raise Unavailable(_NOT_TAKEN)
+    if not probed.ok:
+        raise Invalid.field("url", probed.text)
+    return msgspec.json.decode(probed.text, type=list[McpTool])
+
+
+def _probe(route: Route, work: ProbeWork | ListingWork) -> Probed | None:
+    task = QueuedTask(f"probe-{secrets.token_hex(12)}", route, work)
     bulk.insert(Task, [task.to_row(None, bulk.timestamp(clock.now_ms()))])
-    hints.send(hints.Changed(actor.tenant.id, frozenset({"tasks"})))
+    hints.send(hints.Changed(route.tenant_id, frozenset({"tasks"})))
     row = Task.objects.filter(id=task.id)
-    deadline = time.monotonic() + DEADLINE_SECONDS + 5
+    deadline = time.monotonic() + DEADLINE_SECONDS + _SPARE_SECONDS
     try:
         while time.monotonic() < deadline:
             if result := row.values_list("result", flat=True).first():
                 return msgspec.json.decode(result, type=Probed)
             bulk.give_up_connection()
             time.sleep(0.05)
-        return Probed(False, "No hosted worker took the call in time. See the server's log.")
+        return None
     finally:
         row.delete()
 
@@ -55,6 +83,8 @@ class RecordProbe(Command):
     def run(self, batch: Batch) -> None:
         if isinstance(self.result, Failure):
             probed = Probed(False, self.result.error)
+        elif isinstance(self.result, ToolReply):
+            probed = Probed(True, to_json(self.result.result))
         else:
             probed = Probed(True, (self.result.content or "")[:500] if isinstance(self.result, ModelReply) else "")
         Task.objects.filter(id=self.task_id, result=None).update(result=to_json(probed), holder_id=None)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from agents.config import Config
+from agents.config import Config, McpServerConfig
 from handrail.wire import Value, to_json
 from runs import bulk
 from runs.engine.effects import ModelWork, ToolWork
@@ -15,7 +15,13 @@ class ProbeWork(Value, frozen=True, tag="probe"):
     """One short call that shows whether a vault model works. It belongs to no run."""
 
 
-Work = ModelWork | ToolWork | ProbeWork
+class ListingWork(Value, frozen=True, tag="listing"):
+    """Asks an MCP server for its tools. It carries the server, which is stored only once that has answered."""
+
+    server: McpServerConfig
+
+
+Work = ModelWork | ToolWork | ProbeWork | ListingWork
 STALE = "stale"
 """Stands in for the holder of a task that queued, and must be judged again before it goes out."""
 
@@ -27,8 +33,16 @@ class Route(NamedTuple):
     """The tasks of one route can all be served by the same workers."""
 
     tenant_id: int
-    kind: Literal["model", "tool"]
+    kind: Literal["model", "tool", "listing"]
     name: str
+
+    def is_hosted(self, config: Config) -> bool:
+        """Whether its tasks carry what is in the vault, and so go to the hosted worker alone."""
+        return self.kind == "listing" or self.name in (config.models if self.kind == "model" else config.mcp_tools)
+
+    def is_forgotten(self, config: Config) -> bool:
+        """Whether its tool has left the catalogue, so that no worker will come for its tasks."""
+        return self.kind == "tool" and self.name not in config.tools
 
 
 class Home(NamedTuple):

@@ -14,6 +14,7 @@ import msgspec
 
 from handrail.connection import Connection, Refused
 from workers.hosted.launch import Launch
+from workers.hosted.mcp.service import McpService
 from workers.hosted.models.service import ModelService
 
 logger = logging.getLogger("handrail.hosted")
@@ -61,11 +62,15 @@ def _die_with_node() -> NoReturn:
 
 
 async def _serve(launch: Launch) -> NoReturn:
+    models = ModelService(launch)
+    # They share the thread that imports, because two that import the same packages can deadlock.
+    mcp = McpService(launch, loader=models._loader)
     connection = Connection(
         launch.url,
         launch.token,
         worker_id="hosted",
-        serve_model=ModelService(launch).serve_model,
+        serve_model=models.serve_model,
+        serve_tool=mcp.serve_tool,
         concurrency=CONCURRENCY,
         max_frame=launch.max_frame,
     )

@@ -1,0 +1,37 @@
+"""What a task tells the hosted worker about an MCP server. The secret is unsealed for that one task."""
+
+from typing import Any
+
+from agents.config import McpServerConfig
+from handrail.wire import McpEndpoint, ToolTask
+from runs.tasks.queue import ListingWork
+from tenants.sealing import unseal
+from workers.roster import Held
+
+
+def call_target(held: Held) -> dict[str, Any]:
+    """The keys that turn a tool task into a call to an MCP server. No other worker's task has any."""
+    if held.link.tenant_id is not None:
+        return {}
+    tool = held.config.mcp_tools[held.task.route.name]
+    return {"tool_name": tool.mcp_name, "mcp_server": _endpoint(tool.server)}
+
+
+def listing(held: Held, work: ListingWork) -> ToolTask:
+    return ToolTask(
+        task_id=held.task.id,
+        tool_name="",
+        input={},
+        agent_id=0,
+        run_id=0,
+        idempotency_key=held.task.id,
+        tenant=held.config.slug,
+        conversation_key="",
+        metadata={},
+        mcp_server=_endpoint(work.server),
+    )
+
+
+def _endpoint(server: McpServerConfig) -> McpEndpoint:
+    secret = unseal(server.sealed_secret) if server.sealed_secret else None
+    return McpEndpoint(server.name, server.url, server.timeout_seconds, secret, server.auth_header)
