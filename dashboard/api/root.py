@@ -20,11 +20,13 @@ from dashboard.api import (
     conversations,
     errors,
     keys,
+    mcp,
     members,
     openapi,
     policy,
     probes,
     runs,
+    tools,
     vault,
 )
 from dashboard.api.replies import Renderer
@@ -40,6 +42,8 @@ ROUTERS = [
     policy.router,
     vault.router,
     probes.router,
+    tools.router,
+    mcp.router,
     keys.router,
     members.router,
     audit.router,

@@ -1,0 +1,27 @@
+"""What the hosted worker guarantees by itself."""
+
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from handrail.wire import McpEndpoint, ToolTask
+from workers.hosted.launch import Network
+from workers.hosted.mcp.service import McpService
+
+
+def test_the_hosted_worker_starts_without_importing_mcp():
+    code = "import sys, workers.hosted.process; sys.exit('mcp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_private_address_is_not_dialled_without_the_installations_leave(remote):
+    task = ToolTask("t", "charge", {}, 1, 1, "key", "acme", "", {}, mcp_server=McpEndpoint("crm", remote.url, 30))
+
+    with ThreadPoolExecutor(2) as threads:  # A browser test may have left a loop running on this thread.
+        service = McpService(Network(allow_private=False), threads)
+        failure = threads.submit(asyncio.run, service.serve_tool(task)).result()
+
+    assert "The call did not run." in failure.error
+    assert "HANDRAIL_ALLOW_PRIVATE_URLS" in failure.error
+    assert remote.headers == []

@@ -1,0 +1,75 @@
+"""A tenant's tools and who is there to serve them. It is read from the database, so every node says the same."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from django.db import transaction
+
+from agents.config import Config
+from agents.config_cache import current_config
+from agents.models import CatalogueTool
+from handrail.wire import Tool
+from runs.engine.tools.registry import BUILTINS
+from runs.models import Holder
+from runs.tasks import holders
+from tenants import audit, hints
+from tenants.refusals import Conflict, NotFound
+from tenants.roles import Actor, Permission
+
+
+@dataclass(frozen=True)
+class Listed:
+    tool: Tool
+    source: Literal["builtin", "worker", "mcp"]
+    online: bool
+    mcp_server: str | None = None
+
+
+@dataclass(frozen=True)
+class Presence:
+    config: Config
+    workers: list[Holder]
+    """The tenant's own. The hosted worker is everyone's, so all that a tenant learns of it is whether it is there."""
+    hosted_is_up: bool
+
+    @property
+    def llm_available(self) -> bool:
+        return (self.hosted_is_up and bool(self.config.models)) or any(w.serves_models for w in self.workers)
+
+    def tools(self) -> list[Listed]:
+        """The built-ins, then the others by name."""
+        served = {name for worker in self.workers for name in worker.tools}
+        listed = [Listed(Tool(b.name, b.description, b.parameters), "builtin", online=True) for b in BUILTINS.values()]
+        for name, tool in self.config.tools.items():
+            if mcp := self.config.mcp_tools.get(name):
+                listed.append(Listed(tool, "mcp", self.hosted_is_up, mcp.server.name))
+            else:
+                listed.append(Listed(tool, "worker", name in served))
+        return listed
+
+
+def presence(actor: Actor) -> Presence:
+    actor.require(Permission.READ)
+    connected = list(holders.connected(actor.tenant.id).order_by("worker_id"))
+    own = [holder for holder in connected if holder.tenant_id]
+    return Presence(current_config(actor.tenant.id), own, hosted_is_up=len(own) < len(connected))
+
+
+def forget_tool(actor: Actor, name: str) -> None:
+    """Calls that wait for it get an error. It comes back if a worker declares it again."""
+    actor.require(Permission.ADMINISTER)
+    if name in BUILTINS:
+        raise Conflict(f"'{name}' is built in. To withhold it, leave it out of an agent's tools, or deny it by policy.")
+    with transaction.atomic():
+        hints.config_changed(actor.tenant.id)
+        tool = CatalogueTool.objects.filter(tenant=actor.tenant, name=name).select_related("server").first()
+        if tool is None:
+            raise NotFound("This tenant has no tool with that name.")
+        if tool.server:
+            raise Conflict(
+                f"'{name}' comes from the MCP server '{tool.server.name}'. Delete that, or deny the tool by policy."
+            )
+        if serving := sorted(worker.worker_id for worker in holders.connected(actor.tenant.id) if name in worker.tools):
+            raise Conflict(f"These workers serve '{name}': {', '.join(serving)}. Stop them first.", workers=serving)
+        audit.record(actor, "tool.forget", f"tool:{name}")
+        tool.delete()
