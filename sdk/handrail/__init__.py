@@ -4,12 +4,26 @@ import importlib
 from typing import TYPE_CHECKING
 
 from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
+from handrail.errors import (
+    Conflict,
+    Forbidden,
+    HandrailError,
+    Invalid,
+    NotFound,
+    Unauthorized,
+    Unavailable,
+    WaitTimeout,
+)
+from handrail.records import Ask, Event, Run, TextDelta
 
 if TYPE_CHECKING:
+    from handrail.async_client import AsyncClient
+    from handrail.client import Client
+    from handrail.connection import Refused
     from handrail.worker import Worker
 else:
     # A client needs no sockets and a worker no HTTP, so each loads when it is first named.
-    _HOMES = {"Worker": "worker"}
+    _HOMES = {"AsyncClient": "async_client", "Client": "client", "Refused": "connection", "Worker": "worker"}
 
     def __getattr__(name):
         if name not in _HOMES:
@@ -17,4 +31,25 @@ else:
         return getattr(importlib.import_module(f"handrail.{_HOMES[name]}"), name)
 
 
-__all__ = ["ApprovalRequired", "Context", "Deferred", "ToolError", "Worker"]
+__all__ = [
+    "ApprovalRequired",
+    "Ask",
+    "AsyncClient",
+    "Client",
+    "Conflict",
+    "Context",
+    "Deferred",
+    "Event",
+    "Forbidden",
+    "HandrailError",
+    "Invalid",
+    "NotFound",
+    "Refused",
+    "Run",
+    "TextDelta",
+    "ToolError",
+    "Unauthorized",
+    "Unavailable",
+    "WaitTimeout",
+    "Worker",
+]

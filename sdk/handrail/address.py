@@ -12,6 +12,14 @@ class Address:
     url: str
     key: str = field(repr=False)
 
+    @property
+    def api(self) -> str:
+        return f"{self.url}/api/v1"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"}
+
     @classmethod
     def find(cls, url: str | None, key: str | None) -> "Address":
         """What isn't given comes from HANDRAIL_URL and HANDRAIL_KEY."""

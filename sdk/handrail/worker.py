@@ -9,15 +9,22 @@ import secrets
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from handrail import wire
 from handrail.address import Address
-from handrail.connection import Connection, Refused
+from handrail.calls import Context
+from handrail.connection import Connection, OnText, Refused, ServeModel
 from handrail.signature import Signature
 from handrail.tools import ServedTool, invoker
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+    from pydantic_ai.toolsets import AbstractToolset
+
+    from handrail.ai.toolsets import ServedToolset
 
 logger = logging.getLogger("handrail.worker")
 
@@ -38,6 +45,8 @@ class Worker:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
         self._url, self._key, self._worker_id, self._concurrency = url, key, worker_id, concurrency
         self._tools: dict[str, ServedTool] = {}
+        self._toolsets: list[ServedToolset] = []
+        self._models: dict[str, ServeModel] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._connection: Connection | None = None
         self._draining = False
@@ -96,10 +105,47 @@ class Worker:
             text = signature.description if description is None else description
             declared = wire.Tool(chosen, text, signature.schema, side_effect, idempotent, requires_approval)
             self._require_not_serving()
-            _add(self._tools, ServedTool(declared, invoker(function, signature), timeout))
+            if chosen in self._tools:
+                raise ValueError(f"The worker has two tools called {chosen}. Pass another name=")
+            self._tools[chosen] = ServedTool(declared, invoker(function, signature), timeout)
             return function
 
         return offer if function is None else offer(function)
+
+    def toolset(
+        self,
+        toolset: "AbstractToolset[Any]",
+        *,
+        deps: Any = None,
+        listing_deps: Any = None,
+        side_effect: bool | Mapping[str, bool] | None = None,
+        idempotent: bool | Mapping[str, bool] | None = None,
+        timeout: float | None = None,
+        on_external: Callable[[Context, str, dict[str, Any]], object] | None = None,
+    ) -> None:
+        """Offer the tools that a pydantic-ai toolset has when the worker starts.
+
+        Args:
+            deps: Its deps, or a sync or async function that makes them from each call's `Context`.
+            listing_deps: With such a function, the deps with which the tools are listed at the start.
+            side_effect: For all its tools, or by name. By default, each that isn't annotated as read-only.
+            idempotent: For all its tools, or by name. By default, each that is annotated so.
+            timeout: Seconds after which a call fails.
+            on_external: Told the context, name and arguments of a call to an external tool, which is then deferred.
+        """
+        self._require_not_serving()
+        with _needing_pydantic_ai():
+            from handrail.ai.toolsets import ServedToolset
+        self._toolsets.append(ServedToolset(toolset, deps, listing_deps, side_effect, idempotent, timeout, on_external))
+
+    def model(self, name: str, model: "Model | str") -> None:
+        """Serve a pydantic-ai model to the agents whose `model` is `name`. The server never holds its key."""
+        self._require_not_serving()
+        if name in self._models:
+            raise ValueError(f"The worker has two models called {name}. Rename one.")
+        with _needing_pydantic_ai():
+            from handrail.ai.models import ServedModel
+        self._models[name] = ServedModel(model)
 
     @property
     def connected(self) -> bool:
@@ -128,8 +174,9 @@ class Worker:
         # A function that outlives its call keeps its thread, so no number of timeouts can pile more of them up.
         threads = ThreadPoolExecutor(self._concurrency, "handrail-tool")
         try:
-            await self._serve(address, dict(self._tools), threads)
-            await asyncio.to_thread(threads.shutdown)
+            async with contextlib.AsyncExitStack() as toolsets:
+                await self._serve(address, await self._open(toolsets), threads)
+                await asyncio.to_thread(threads.shutdown)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             self._loop, self._connection, self._draining = None, None, False
@@ -141,15 +188,29 @@ class Worker:
             loop.call_soon_threadsafe(logger.info, "Finishing the calls in hand")
             loop.call_soon_threadsafe(connection.drain)
 
+    async def _open(self, stack: contextlib.AsyncExitStack) -> dict[str, ServedTool]:
+        tools = dict(self._tools)
+        for toolset in self._toolsets:
+            for tool in await toolset.open(stack):
+                if tools.setdefault(tool.declared.name, tool) is not tool:
+                    raise Refused(f"it has two tools called {tool.declared.name}. Give a toolset a prefix")
+        return tools
+
+    async def _serve_model(self, task: wire.ModelTask, on_text: OnText) -> wire.ModelReply | wire.Failure:
+        if serve := self._models.get(task.model):
+            return await serve(task, on_text)
+        served = ", ".join(self._models)
+        return wire.Failure(f"The model {task.model!r} is not in the vault, and the worker serves {served}.", "refused")
+
     async def _serve(self, address: Address, tools: dict[str, ServedTool], threads: ThreadPoolExecutor) -> None:
         async def serve_tool(task: wire.ToolTask) -> wire.ToolOutcome:
             return await tools[task.tool_name].serve(task, threads)
 
         async def announce() -> None:
             await connection.joined.wait()
-            logger.info("Serving %s to %s as %s", ", ".join(tools), address.url, worker_id)
+            logger.info("Serving %s to %s as %s", ", ".join([*tools, *self._models]), address.url, worker_id)
 
-        if not tools:
+        if not tools and not self._models:
             raise Refused("it has nothing to offer. Put @worker.tool on a function first")
         # Containers share host names and process ids, and a fork shares whatever was chosen before it.
         worker_id = self._worker_id or f"{socket.gethostname()[:100]}-{os.getpid()}-{secrets.token_hex(3)}"
@@ -158,7 +219,8 @@ class Worker:
             address.key,
             worker_id=worker_id,
             tools=[tool.declared for tool in tools.values()],
-            serve_tool=serve_tool,
+            serve_tool=serve_tool if tools else None,
+            serve_model=self._serve_model if self._models else None,
             concurrency=self._concurrency,
         )
         if self._draining:
@@ -174,9 +236,12 @@ class Worker:
             raise RuntimeError("The worker is serving already, and has told the server what it offers.")
 
 
-def _add(tools: dict[str, ServedTool], tool: ServedTool) -> None:
-    if tools.setdefault(tool.declared.name, tool) is not tool:
-        raise ValueError(f"The worker has two tools called {tool.declared.name}. Rename one.")
+@contextlib.contextmanager
+def _needing_pydantic_ai() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ImportError("Toolsets and models need the extra: pip install 'handrail-sdk[pydantic-ai]'") from error
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ from urllib.parse import quote
 import pytest
 from msgspec.structs import replace
 
+from handrail.ai import request as translation
 from handrail.wire import MIB, Failure, OfferedTool
 from tests.support.provider import Call, HttpError, Raw, Reply
 from tests.workers.hosted.conftest import KEY, every_provider
-from workers.hosted.models import request as translation
 from workers.hosted.redaction import redact
 
 EVENTS = {"Content-Type": "text/event-stream"}

@@ -1,16 +1,16 @@
 """One streamed request to a real provider."""
 
-from msgspec.structs import replace
-from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+import ssl
 
+from msgspec.structs import replace
+
+from handrail.ai import request
+from handrail.ai.failures import causes_of, classify
+from handrail.ai.models import stream_reply
 from handrail.connection import OnText
 from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask
-from workers.hosted.models import request
-from workers.hosted.models.failures import classify
 from workers.hosted.models.providers import Provider
-from workers.hosted.models.reply import read_reply
-from workers.hosted.outbound import Outbound
+from workers.hosted.outbound import Blocked, Outbound
 
 NO_KEY = "no-key"
 """Sent for a keyless model, because the libraries go looking for a key when they are given none."""
@@ -34,20 +34,18 @@ async def call_model(
     http = outbound.client(max_bytes=min(MIB + BYTES_PER_TOKEN * (task.max_tokens or 0), MAX_REPLY_BYTES))
     try:
         model = provider.build(replace(endpoint, api_key=key), request.settings(task), http)
-        messages = request.messages(task, endpoint, model.system)
-        parameters = request.parameters(task)
-        async with model_request_stream(
-            model, messages, model_request_parameters=parameters, instrument=False
-        ) as stream:
-            async for event in stream:
-                match event:
-                    case (
-                        PartStartEvent(part=TextPart(content=text))
-                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                    ) if text:
-                        on_text(text)
-        return read_reply(stream.get(), endpoint)
+        return await stream_reply(model, task, endpoint, on_text)
     except Exception as error:
-        if failure := classify(error, http.exchange, len(task.tools)):
+        if failure := _stopped_on_the_way(error) or classify(error, http.exchange, len(task.tools)):
             return failure
         raise
+
+
+def _stopped_on_the_way(error: Exception) -> Failure | None:
+    for cause in causes_of(error):
+        if isinstance(cause, Blocked):
+            return Failure(str(cause), "refused")
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            advice = "If a private authority signed it, name that in HANDRAIL_CA_BUNDLE."
+            return Failure(f"The provider's certificate is not trusted: {cause.verify_message}. {advice}", "transport")
+    return None

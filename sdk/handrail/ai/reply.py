@@ -5,9 +5,9 @@ from typing import Any
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.usage import RequestUsage
 
+from handrail.ai import provider_part
 from handrail.text import clean, clean_text, read_json
 from handrail.wire import Endpoint, Failure, ModelReply, ProposedCall, Usage
-from workers.hosted.models import provider_part
 
 _MAX_COUNT = 2**31 - 1
 

@@ -2,16 +2,14 @@
 
 import math
 import re
-import ssl
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import httpx2
 from pydantic_ai import exceptions
 
 from handrail.text import read_json
 from handrail.wire import ErrorType, Failure, to_json
-from workers.hosted.outbound import Blocked, Exchange
 
 _OVERFLOW = re.compile(r"exceed_context_size_error|exceeds the available context size")  # llama.cpp
 _TOO_MANY_TOOLS = re.compile(
@@ -19,17 +17,34 @@ _TOO_MANY_TOOLS = re.compile(
     r"|(too many|maximum( number of)?|at most \d+|more than \d+) (tools|functions|function.declarations)\b",
     re.IGNORECASE,
 )
+_KINDS: list[tuple[type[Exception], ErrorType, int | None]] = [
+    (exceptions.ModelQuotaExceededError, "quota", None),
+    (exceptions.ModelContextWindowExceededError, "overflow", None),
+    (exceptions.ModelRateLimitError, "http", 429),
+    (exceptions.ModelUnavailableError, "http", 503),
+    (exceptions.ModelServerError, "http", 500),
+    (exceptions.ModelRequestTimeout, "timeout", None),
+    (exceptions.UnexpectedModelBehavior, "empty", None),
+]
+
+
+class Exchange(Protocol):
+    """How the provider's latest reply began. Libraries discard a body that they didn't expect."""
+
+    status: int | None
+    opening: bytes
+
+
+class Unseen:
+    """The exchange of a model that makes its own connections."""
+
+    status: int | None = None
+    opening = b""
 
 
 def classify(error: Exception, exchange: Exchange, tool_count: int) -> Failure | None:
     """The failure that an exception stands for, or None if neither the provider nor the task can be the cause."""
-    causes = list(_causes(error))
-    for cause in causes:
-        if isinstance(cause, Blocked):
-            return Failure(str(cause), "refused")
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            advice = "If a private authority signed it, name that in HANDRAIL_CA_BUNDLE."
-            return Failure(f"The provider's certificate is not trusted: {cause.verify_message}. {advice}", "transport")
+    causes = list(causes_of(error))
     status = exchange.status
     if status and 300 <= status < 400:
         advice = "Redirects are not followed; correct the model's base_url."
@@ -45,6 +60,8 @@ def classify(error: Exception, exchange: Exchange, tool_count: int) -> Failure |
         return _from_success(error, exchange)
     if isinstance(error, exceptions.ModelConnectionError):
         return Failure(f"The connection to the provider failed: {causes[-1]}", "transport")
+    if isinstance(error, exceptions.ModelAPIError) and (unseen := _from_kind(error)):
+        return unseen
     if isinstance(error, exceptions.ModelAPIError | exceptions.UserError | httpx2.InvalidURL):
         return Failure(f"The request can't be made: {error}", "refused")
     return None
@@ -70,6 +87,14 @@ def _from_success(error: Exception, exchange: Exchange) -> Failure:
     return Failure(text, _lasting_kind(error, body) or "empty", retry_after=_retry_after(error))
 
 
+def _from_kind(error: exceptions.ModelAPIError) -> Failure | None:
+    """With no status to go by, as in the middle of an unseen stream, the exception's class has to tell."""
+    for kinds, kind, status in _KINDS:
+        if isinstance(error, kinds):
+            return Failure(f"The model call failed: {error}", kind, status, _retry_after(error))
+    return None
+
+
 def _lasting_kind(error: Exception, body: Any) -> ErrorType | None:
     if isinstance(error, exceptions.ModelQuotaExceededError):
         return "quota"
@@ -83,6 +108,8 @@ def _body(error: Exception, exchange: Exchange) -> Any:
     if isinstance(error, exceptions.ModelAPIError) and isinstance(error.body, dict | list):
         return error.body
     text = exchange.opening.decode(errors="replace").strip()
+    if exchange.status is None and isinstance(error, exceptions.ModelAPIError):
+        text = str(error.body or "")
     try:
         return read_json(text)
     except ValueError:
@@ -107,7 +134,7 @@ def _retry_after(error: Exception) -> float | None:
     return max(seconds, 0) if seconds is not None and math.isfinite(seconds) else None
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -15,9 +15,9 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from handrail.ai import provider_part
 from handrail.schemas import repair
 from handrail.wire import AssistantMessage, Endpoint, ModelTask, ToolMessage, UserMessage
-from workers.hosted.models import provider_part
 
 _PASSED_ON = frozenset(
     {"temperature", "top_p", "seed", "stop_sequences", "presence_penalty", "frequency_penalty"}

@@ -1,0 +1,66 @@
+"""One streamed request to a pydantic-ai model."""
+
+import asyncio
+import logging
+
+from msgspec.structs import replace
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import FallbackExceptionGroup
+from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.settings import ModelSettings
+
+from handrail.ai import request
+from handrail.ai.failures import Unseen, classify
+from handrail.ai.reply import read_reply
+from handrail.connection import OnText
+from handrail.wire import Endpoint, Failure, ModelReply, ModelTask
+
+logger = logging.getLogger("handrail.worker")
+
+DEFAULT_SECONDS = 600
+MAX_ERROR_CHARS = 2000
+
+
+async def stream_reply(
+    model: Model, task: ModelTask, endpoint: Endpoint, on_text: OnText, settings: ModelSettings | None = None
+) -> ModelReply | Failure:
+    messages, parameters = request.messages(task, endpoint, model.system), request.parameters(task)
+    async with model_request_stream(
+        model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
+    ) as stream:
+        async for event in stream:
+            match event:
+                case (
+                    PartStartEvent(part=TextPart(content=text))
+                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                ) if text:
+                    on_text(text)
+    return read_reply(stream.get(), endpoint)
+
+
+class ServedModel:
+    """A user's own model, with its own key and connections."""
+
+    def __init__(self, model: Model | str) -> None:
+        if not isinstance(model, Model | str):
+            raise TypeError(f"{model!r} is not a pydantic-ai model, nor the name of one.")
+        self._model = infer_model(model)
+        self._endpoint = Endpoint(self._model.system, self._model.model_name)
+
+    async def __call__(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
+        settings = request.settings(task)
+        if task.max_tokens is None:
+            del settings["max_tokens"]  # Or it would replace the model's own.
+        seconds = task.settings.get("timeout") or DEFAULT_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                return await stream_reply(self._model, task, self._endpoint, on_text, settings)
+        except TimeoutError:
+            return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
+        except Exception as error:
+            cause = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
+            if (failure := classify(cause, Unseen(), len(task.tools))) is None:
+                logger.exception("The model %s failed in run %s", task.model, task.run_id)
+                failure = Failure(f"The model call failed with {type(cause).__name__}: {cause}", "refused")
+            return replace(failure, error=failure.error[:MAX_ERROR_CHARS])

@@ -1,0 +1,167 @@
+"""A pydantic-ai toolset's tools as a worker's. To the toolset, each call looks like a run of one step."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import re
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import Agent, RunContext, ToolDefinition, ToolReturn, exceptions
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_ai.usage import RunUsage
+
+from handrail import wire
+from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
+from handrail.connection import Refused
+from handrail.tools import ServedTool, wrong_arguments
+
+_NO_MODEL = TestModel(model_name="handrail")
+"""A RunContext must have a model, and the agent's own is out of a worker's reach."""
+
+
+@dataclass
+class ServedToolset:
+    toolset: AbstractToolset[Any]
+    deps: Any
+    listing_deps: Any
+    side_effect: bool | Mapping[str, bool] | None
+    idempotent: bool | Mapping[str, bool] | None
+    timeout: float | None
+    on_external: Callable[[Context, str, dict[str, Any]], object] | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.toolset, AbstractToolset):
+            raise TypeError(f"{self.toolset!r} is not a pydantic-ai toolset.")
+
+    async def open(self, stack: contextlib.AsyncExitStack) -> list[ServedTool]:
+        """It stays entered until the stack closes, so that an MCP server's process lasts from call to call."""
+        ctx = _run_context(self.listing_deps if _is_factory(self.deps) else self.deps, Context())
+        try:
+            entered = await self.toolset.for_run(ctx)
+            await stack.enter_async_context(entered)
+            tools = await (await entered.for_run_step(ctx)).get_tools(ctx)
+        except Exception as error:
+            advice = " If listing them needs deps, pass listing_deps=." if _is_factory(self.deps) else ""
+            raise Refused(f"the tools of {self.toolset.label} can't be listed: {error!r}.{advice}") from error
+        for choice in (self.side_effect, self.idempotent):
+            if isinstance(choice, Mapping) and (unknown := choice.keys() - tools.keys()):
+                raise Refused(f"{self.toolset.label} has no tool {min(unknown)!r}. It has {', '.join(tools)}")
+        names = _safe_names(tools)
+        return [
+            ServedTool(
+                self._declare(names[name], name, tool.tool_def),
+                functools.partial(self._invoke, entered, name),
+                self.timeout,
+            )
+            for name, tool in tools.items()
+        ]
+
+    def _declare(self, safe_name: str, name: str, definition: ToolDefinition) -> wire.Tool:
+        if definition.kind == "external" and not self.on_external:
+            raise Refused(f"the tool {name} is external, and nobody would hear of its calls. Pass on_external=")
+        hints = definition.annotations
+        return wire.Tool(
+            safe_name,
+            definition.description or "",
+            definition.parameters_json_schema,
+            side_effect=_chosen(self.side_effect, name, not (hints and hints.read_only)),
+            idempotent=_chosen(self.idempotent, name, bool(hints and hints.idempotent)),
+            requires_approval=definition.kind == "unapproved",
+        )
+
+    async def _invoke(
+        self, entered: AbstractToolset[Any], name: str, arguments: dict[str, Any], context: Context, threads: Executor
+    ) -> Any:
+        try:
+            with Agent.using_thread_executor(threads):
+                deps = await _settled(self.deps(context)) if _is_factory(self.deps) else self.deps
+                ctx = _run_context(deps, context)
+                async with self._for_call(entered, ctx) as toolset:
+                    # Listed again, since a filter or a `prepare` may withhold the tool from these deps.
+                    if (tool := (await toolset.get_tools(ctx)).get(name)) is None:
+                        raise ToolError(f"{name} is not available in this conversation.")
+                    ctx = replace(ctx, tool_name=name, max_retries=tool.max_retries)
+                    checked = await _checked(tool, arguments, ctx)
+                    if tool.tool_def.kind == "unapproved" and not context.approved:
+                        raise ApprovalRequired
+                    if tool.tool_def.kind == "external" and self.on_external:
+                        await _settled(self.on_external(context, name, checked))
+                        raise Deferred
+                    return _for_model(await toolset.call_tool(name, checked, ctx, tool))
+        except (exceptions.ModelRetry, exceptions.ToolFailed) as error:
+            raise ToolError(error.message) from None
+        except exceptions.ApprovalRequired as demand:
+            raise ApprovalRequired((demand.metadata or {}).get("reason", "")) from None
+        except exceptions.CallDeferred:
+            raise Deferred from None
+
+    @contextlib.asynccontextmanager
+    async def _for_call(
+        self, entered: AbstractToolset[Any], ctx: RunContext[Any]
+    ) -> AsyncIterator[AbstractToolset[Any]]:
+        toolset = await self.toolset.for_run(ctx)
+        async with contextlib.nullcontext() if toolset is entered else toolset:
+            yield await toolset.for_run_step(ctx)
+
+
+def _run_context(deps: Any, context: Context) -> RunContext[Any]:
+    return RunContext(
+        deps=deps,
+        model=_NO_MODEL,
+        usage=RunUsage(),
+        run_id=str(context.run_id),
+        conversation_id=context.conversation_key,
+        metadata=dict(context.metadata),
+        tool_call_id=context.idempotency_key,
+        tool_call_approved=context.approved,
+    )
+
+
+async def _checked(tool: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunContext[Any]) -> dict[str, Any]:
+    try:
+        checked: dict[str, Any] = tool.args_validator.validate_json(wire.to_json(arguments))
+    except ValidationError as error:
+        raise wrong_arguments(error) from None
+    if tool.args_validator_func:
+        await _settled(tool.args_validator_func(ctx, **checked))
+    return checked
+
+
+def _for_model(result: Any) -> Any:
+    """A ToolReturn's metadata is for the application alone."""
+    if not isinstance(result, ToolReturn):
+        return result
+    return {"result": result.return_value, "content": result.content} if result.content else result.return_value
+
+
+def _safe_names(names: Collection[str]) -> dict[str, str]:
+    """Names that every provider takes. They don't depend on the order of the listing, since policies refer to them."""
+    mended = {name: re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) for name in names}
+    taken = list(mended.values())
+    return {
+        name: safe
+        if re.fullmatch(wire.TOOL_NAME, safe) and (safe == name or taken.count(safe) == 1)
+        else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        for name, safe in mended.items()
+    }
+
+
+def _chosen(choice: bool | Mapping[str, bool] | None, name: str, declared: bool) -> bool:
+    if isinstance(choice, Mapping):
+        return choice.get(name, declared)
+    return declared if choice is None else choice
+
+
+def _is_factory(deps: Any) -> bool:
+    """An object that merely has a `__call__` is taken for the deps themselves."""
+    return inspect.isroutine(deps) or isinstance(deps, type | functools.partial)
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

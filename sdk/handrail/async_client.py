@@ -1,0 +1,123 @@
+"""The REST client, for asyncio."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any, Literal, Self, TypeVar, cast
+
+import httpx2
+
+from handrail.address import Address
+from handrail.records import Ask, Event, Run, TextDelta
+from handrail.rest.exchange import Pause, Plan
+from handrail.rest.routes import Routes
+from handrail.rest.stream import Place
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """`Client`, with every method awaited. They are described there."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 30,
+        retry_for: float = 30,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
+        address = Address.find(url, key)
+        self._http = httpx2.AsyncClient(
+            base_url=address.api, headers=address.headers, timeout=timeout, transport=transport
+        )
+        self._routes = Routes(retry_for)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def send(
+        self,
+        agent: str | int,
+        content: str,
+        *,
+        conversation_key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        if_busy: Literal["reject"] | None = None,
+        idempotency_key: str | None = None,
+    ) -> int:
+        message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
+        return await self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy))
+
+    async def get_run(self, run_id: int) -> Run:
+        return await self._do(self._routes.get_run(run_id))
+
+    async def wait(self, run_id: int, timeout: float | None = None) -> Run:  # noqa: ASYNC109
+        return await self._do(self._routes.wait(run_id, timeout))
+
+    async def stream(self, run_id: int, after: int = 0) -> AsyncGenerator[Event | TextDelta, None]:
+        place = Place(self._routes, run_id, after)
+        while not place.ended:
+            outcome: httpx2.Response | httpx2.RequestError
+            try:
+                outcome = await self._http.send(place.request().build(self._http), stream=True)
+                async with aclosing(outcome):
+                    if outcome.is_success:
+                        async for sent in place.opened(outcome):
+                            for item in place.read(sent):
+                                yield item
+                    else:
+                        await outcome.aread()
+            except httpx2.RequestError as error:
+                outcome = error
+            if not place.ended:
+                for item in await self._do(place.recover(outcome)):
+                    yield item
+
+    async def reply(self, run_id: int, answer: str, *, ask_id: int | None = None) -> int:
+        return await self._do(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
+
+    async def cancel(self, run_id: int, *, force: bool = False) -> int:
+        return await self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))
+
+    async def list_asks(self, status: str | None = "open") -> list[Ask]:
+        return await self._do(self._routes.list_asks(status))
+
+    async def answer(self, ask_id: int, answer: str, *, on_behalf_of: str | None = None) -> int:
+        return await self._do(self._routes.act(f"/asks/{ask_id}/answer", answer=answer, on_behalf_of=on_behalf_of))
+
+    async def approve(
+        self, ask_id: int, *, arguments: Mapping[str, Any] | None = None, on_behalf_of: str | None = None
+    ) -> int:
+        return await self._do(
+            self._routes.act(f"/asks/{ask_id}/approve", arguments=arguments, on_behalf_of=on_behalf_of)
+        )
+
+    async def deny(self, ask_id: int, reason: str | None = None, *, on_behalf_of: str | None = None) -> int:
+        return await self._do(self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of))
+
+    async def deliver(self, idempotency_key: str, result: Any = None, *, error: str | None = None) -> int:
+        return await self._do(self._routes.deliver(idempotency_key, result, error))
+
+    async def _do(self, plan: Plan[T]) -> T:
+        outcome: httpx2.Response | httpx2.RequestError | None = None
+        while True:
+            try:
+                step = plan.send(outcome)
+            except StopIteration as done:
+                return cast(T, done.value)
+            if isinstance(step, Pause):
+                await asyncio.sleep(step.seconds)
+                continue
+            try:
+                outcome = await self._http.send(step.build(self._http))
+            except httpx2.RequestError as error:
+                outcome = error

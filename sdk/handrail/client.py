@@ -1,0 +1,131 @@
+"""The REST client, for code that blocks."""
+
+import time
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from typing import Any, Literal, Self, TypeVar, cast
+
+import httpx2
+
+from handrail.address import Address
+from handrail.records import Ask, Event, Run, TextDelta
+from handrail.rest.exchange import Pause, Plan
+from handrail.rest.routes import Routes
+from handrail.rest.stream import Place
+
+T = TypeVar("T")
+
+
+class Client:
+    """`url` and `key` default to HANDRAIL_URL and HANDRAIL_KEY.
+
+    `timeout` is the seconds that one request may take. After a 503 or a lost connection it is repeated for `retry_for`
+    seconds, and takes effect once. Whatever changes a run returns the run's id, once the change is stored.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 30,
+        retry_for: float = 30,
+        transport: httpx2.BaseTransport | None = None,
+    ) -> None:
+        address = Address.find(url, key)
+        self._http = httpx2.Client(base_url=address.api, headers=address.headers, timeout=timeout, transport=transport)
+        self._routes = Routes(retry_for)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(
+        self,
+        agent: str | int,
+        content: str,
+        *,
+        conversation_key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        if_busy: Literal["reject"] | None = None,
+        idempotency_key: str | None = None,
+    ) -> int:
+        """Send a message to an agent, by name or id. An `idempotency_key` of your own makes your retries safe too."""
+        message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
+        return self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy))
+
+    def get_run(self, run_id: int) -> Run:
+        return self._do(self._routes.get_run(run_id))
+
+    def wait(self, run_id: int, timeout: float | None = None) -> Run:
+        """The run, once it has ended or is `waiting_for` a person. Raises `WaitTimeout` after `timeout` seconds."""
+        return self._do(self._routes.wait(run_id, timeout))
+
+    def stream(self, run_id: int, after: int = 0) -> Generator[Event | TextDelta, None, None]:
+        """The run's events past the sequence `after`, and its model's text, to its end. It reconnects by itself."""
+        place = Place(self._routes, run_id, after)
+        while not place.ended:
+            outcome: httpx2.Response | httpx2.RequestError
+            try:
+                outcome = self._http.send(place.request().build(self._http), stream=True)
+                with closing(outcome):
+                    if outcome.is_success:
+                        for sent in place.opened(outcome):
+                            yield from place.read(sent)
+                    else:
+                        outcome.read()
+            except httpx2.RequestError as error:
+                outcome = error
+            if not place.ended:
+                yield from self._do(place.recover(outcome))
+
+    def reply(self, run_id: int, answer: str, *, ask_id: int | None = None) -> int:
+        """Answer the question that is open at or below the run. With several open, `ask_id` must say which."""
+        return self._do(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
+
+    def cancel(self, run_id: int, *, force: bool = False) -> int:
+        """Cancel the run and all below it. Without `force`, calls that are out finish first."""
+        return self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))
+
+    def list_asks(self, status: str | None = "open") -> list[Ask]:
+        """Oldest first. None lists those that are closed too."""
+        return self._do(self._routes.list_asks(status))
+
+    def answer(self, ask_id: int, answer: str, *, on_behalf_of: str | None = None) -> int:
+        """Answer a question, or record the result of a lost call."""
+        return self._do(self._routes.act(f"/asks/{ask_id}/answer", answer=answer, on_behalf_of=on_behalf_of))
+
+    def approve(
+        self, ask_id: int, *, arguments: Mapping[str, Any] | None = None, on_behalf_of: str | None = None
+    ) -> int:
+        """Let a call go, or a lost one go again. `arguments` replace the model's, whole."""
+        return self._do(self._routes.act(f"/asks/{ask_id}/approve", arguments=arguments, on_behalf_of=on_behalf_of))
+
+    def deny(self, ask_id: int, reason: str | None = None, *, on_behalf_of: str | None = None) -> int:
+        """Deny a call, or fail a lost one. The model reads the reason."""
+        return self._do(self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of))
+
+    def deliver(self, idempotency_key: str, result: Any = None, *, error: str | None = None) -> int:
+        """Give a deferred call its result, or fail it. Only the first counts."""
+        return self._do(self._routes.deliver(idempotency_key, result, error))
+
+    def _do(self, plan: Plan[T]) -> T:
+        outcome: httpx2.Response | httpx2.RequestError | None = None
+        while True:
+            try:
+                step = plan.send(outcome)
+            except StopIteration as done:
+                return cast(T, done.value)
+            if isinstance(step, Pause):
+                time.sleep(step.seconds)
+                continue
+            try:
+                outcome = self._http.send(step.build(self._http))
+            except httpx2.RequestError as error:
+                outcome = error

@@ -1,0 +1,89 @@
+"""What a client reads. Unknown keys are ignored, so that the server can be newer than the client."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+
+class WaitingFor(Struct, frozen=True, kw_only=True):
+    ask_id: int
+    kind: str
+    run_id: int
+    question: str
+    choices: list[str] | None = None
+    tool_call_id: str
+    asked_at: datetime
+
+
+class RunInput(Struct, frozen=True, kw_only=True):
+    user_message: str
+    context: dict[str, Any] | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: int
+    agent_id: int
+    conversation_id: int
+    parent_run_id: int | None
+    root_run_id: int
+    depth: int
+    name: str
+    status: str
+    """pending, running, waiting, completed or failed."""
+    state: str
+    """Finer than `status`."""
+    blocked_on: str | None
+    input: RunInput
+    metadata: dict[str, Any]
+    output: str | None
+    error: str | None
+    input_tokens: int
+    output_tokens: int
+    waiting_for: WaitingFor | None
+    """The oldest open ask at or below the run."""
+    inserted_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+
+class Ask(Struct, frozen=True, kw_only=True):
+    id: int
+    kind: str
+    """question, approval or lost_call."""
+    status: str
+    run_id: int
+    root_run_id: int
+    agent: str
+    question: str
+    choices: list[str] | None
+    tool: str | None
+    arguments: dict[str, Any] | None
+    edited_arguments: dict[str, Any] | None
+    reason: str | None
+    answer: str | None
+    decided_by: str | None
+    on_behalf_of: str | None
+    inserted_at: datetime
+    expires_at: datetime | None
+    decided_at: datetime | None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    sequence: int
+    event_type: str
+    source: str
+    payload: dict[str, Any]
+    inserted_at: datetime
+
+
+class TextDelta(Struct, frozen=True, kw_only=True):
+    """The next piece of what the model says in a step. Offset 0 begins the step's text, or after a retry, again."""
+
+    run_id: int
+    step: int
+    offset: int
+    text: str

@@ -1,0 +1,104 @@
+"""Each thing that a client can do, as the requests that it takes."""
+
+import difflib
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from handrail.errors import NotFound, WaitTimeout
+from handrail.records import Ask, Event, Run
+from handrail.rest.exchange import Pause, Plan, Request, exchange, post
+
+T = TypeVar("T")
+
+LONGEST_POLL_GAP = 1.0
+_PAGE = 200
+
+
+class _Meta(Struct):
+    next_cursor: str | None = None
+
+
+class _Reply(Struct, Generic[T]):
+    data: T
+    meta: _Meta | None = None
+
+
+class _Accepted(Struct):
+    run_id: int
+
+
+class _Agent(Struct):
+    id: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Routes:
+    retry_for: float
+
+    def send(self, agent: str | int, idempotency_key: str | None, **message: Any) -> Plan[int]:
+        agent_id = (yield from self._id_of(agent)) if isinstance(agent, str) else agent
+        return (yield from self._accepted(post(f"/agents/{agent_id}/messages", _given(message), idempotency_key)))
+
+    def get_run(self, run_id: int) -> Plan[Run]:
+        return (yield from exchange(Request("GET", f"/runs/{run_id}"), _Reply[Run], self.retry_for)).data
+
+    def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
+        # It polls, since an ask may open anywhere below the run, and the run's own stream needn't show that.
+        deadline, gap = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
+        while True:
+            left = deadline - time.monotonic()
+            look = Request("GET", f"/runs/{run_id}", timeout=max(left, 2 * LONGEST_POLL_GAP))
+            run = (yield from exchange(look, _Reply[Run], min(self.retry_for, left))).data
+            if run.ended or run.waiting_for:
+                return run
+            if (left := deadline - time.monotonic()) <= 0:
+                cause = f" ({run.blocked_on})" if run.blocked_on else ""
+                raise WaitTimeout(f"Run {run_id} is still {run.state}{cause} after {timeout:g} s.", run)
+            gap = min(gap * 1.5, LONGEST_POLL_GAP)
+            yield Pause(min(gap, left))
+
+    def list_events(self, run_id: int, after: int) -> Plan[list[Event]]:
+        return self._list(f"/runs/{run_id}/events", _Reply[list[Event]], after=after)
+
+    def list_asks(self, status: str | None) -> Plan[list[Ask]]:
+        return self._list("/asks", _Reply[list[Ask]], status=status)
+
+    def act(self, path: str, **body: Any) -> Plan[int]:
+        return self._accepted(post(path, _given(body)))
+
+    def deliver(self, idempotency_key: str, result: Any, error: str | None) -> Plan[int]:
+        if error is not None and result is not None:
+            raise ValueError("give a result or an error, not both")
+        body = {"result": result} if error is None else {"error": error}
+        return self._accepted(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
+
+    def _id_of(self, name: str) -> Plan[int]:
+        """Asked anew each time, since a name can pass to another agent."""
+        ids = {agent.name: agent.id for agent in (yield from self._list("/agents", _Reply[list[_Agent]]))}
+        if name not in ids:
+            advice = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, ids, 1))
+            raise NotFound(f"There is no agent called {name!r}.{advice}", 404)
+        return ids[name]
+
+    def _accepted(self, request: Request) -> Plan[int]:
+        return (yield from exchange(request, _Accepted, self.retry_for)).run_id
+
+    def _list(self, path: str, reply: type[_Reply[list[T]]], **filters: Any) -> Plan[list[T]]:
+        rows: list[T] = []
+        cursor = None
+        while True:
+            request = Request("GET", path, _given({**filters, "limit": _PAGE, "cursor": cursor}))
+            page = yield from exchange(request, reply, self.retry_for)
+            rows += page.data
+            if not (cursor := page.meta and page.meta.next_cursor):
+                return rows
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,183 @@
+"""Each story is told to both clients."""
+
+import asyncio
+import inspect
+from decimal import Decimal
+
+import httpx2
+import pytest
+
+import handrail
+from handrail import AsyncClient, Client, Context, Deferred, Event, TextDelta
+from handrail.wire import frame
+from tests.support.sdk import working
+from tests.support.waiting import until
+from tests.support.worker import call
+
+
+class Awaiting:
+    """An AsyncClient that reads like a Client."""
+
+    def __init__(self, runner, client):
+        self._runner, self._client = runner, client
+
+    def __getattr__(self, name):
+        return lambda *values, **named: self._runner.run(getattr(self._client, name)(*values, **named))
+
+    def stream(self, *values, **named):
+        items = self._client.stream(*values, **named)
+        while item := self._runner.get_loop().run_until_complete(anext(items, None)):
+            yield item
+
+
+class Network(httpx2.HTTPTransport, httpx2.AsyncBaseTransport):
+    """Passes requests on to the real node. `mishaps` take the place of the next replies, and `cut` ends a stream."""
+
+    def __init__(self):
+        super().__init__(verify=False)
+        self.mishaps, self.cut = [], False
+
+    def handle_request(self, request):
+        response = super().handle_request(request)
+        if not self.mishaps:
+            return httpx2.Response(response.status_code, headers=response.headers, stream=Body(self, response))
+        response.close()
+        if isinstance(mishap := self.mishaps.pop(0), Exception):
+            raise mishap
+        return mishap
+
+    async def handle_async_request(self, request):
+        return self.handle_request(request)
+
+
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, network, response):
+        self._network, self._response = network, response
+
+    def __iter__(self):
+        for chunk in self._response.stream:
+            if self._network.cut:
+                self._network.cut = False
+                raise httpx2.ReadError("cut")
+            yield chunk
+
+    async def __aiter__(self):
+        for chunk in self:
+            yield chunk
+
+    def close(self):
+        self._response.close()
+
+    async def aclose(self):
+        self.close()
+
+
+@pytest.fixture
+def network():
+    with Network() as transport:
+        yield transport
+
+
+@pytest.fixture(params=["sync", "async"])
+def client(request, api, network):
+    options = {"transport": network, "retry_for": 1}
+    if request.param == "sync":
+        with Client(api.url, api.key, **options) as client:
+            yield client
+    else:
+        with asyncio.Runner() as runner:
+            yield (client := Awaiting(runner, AsyncClient(api.url, api.key, **options)))
+            client.aclose()
+
+
+def test_a_program_sends_waits_and_decides_until_the_run_ends(api, model, worker, client):
+    keys = []
+
+    @worker.tool(requires_approval=True)
+    def refund(amount: Decimal, context: Context):
+        keys.append((amount, context.idempotency_key))
+        raise Deferred
+
+    api.agent("support")
+    with working(worker):
+        run_id = client.send("support", "Refund me", metadata={"user": "ann"})
+        model.calls(call("ask_human", question="Why?"))
+        assert client.wait(run_id).waiting_for.question == "Why?"
+        client.reply(run_id, "It broke")
+
+        model.calls(call("refund", amount=90), call("refund", amount=9), call("ask_human", question="Sure?"))
+        large, small, question = sorted(client.list_asks(), key=lambda ask: -(ask.arguments or {}).get("amount", 0))
+        client.deny(large.id, "Too much")
+        client.answer(question.id, "Yes")
+        client.approve(small.id, arguments={"amount": Decimal("8.50")}, on_behalf_of="bo")
+        ((amount, key),) = until(lambda: keys)
+
+    client.deliver(key, {"refunded": amount})
+    denied, refunded, answered = model.finishes("All done.")
+    assert ("Too much" in denied, '{"refunded":"8.50"}' in refunded, answered) == (True, True, "Yes")
+    run = client.wait(run_id)
+    assert (run.ended, run.output, run.metadata) == (True, "All done.", {"user": "ann"})
+    assert [ask.on_behalf_of for ask in client.list_asks(None) if ask.id == small.id] == ["bo"]
+
+
+def test_errors_are_typed_and_carry_the_cause(api, client):
+    run_id = client.send(api.agent("support"), "Hello", conversation_key="k")
+    with pytest.raises(handrail.NotFound, match="Did you mean 'support'"):
+        client.send("suport", "Hello")
+    with pytest.raises(handrail.Invalid, match="content: ") as invalid:
+        client.send("support", " ")
+    with pytest.raises(handrail.Conflict) as busy:
+        client.send("support", "Again", conversation_key="k")
+    with pytest.raises(TimeoutError, match="still blocked") as late:
+        client.wait(run_id, timeout=0.05)
+    with pytest.raises(handrail.NotFound):
+        list(client.stream(run_id + 10**6))
+    assert (list(invalid.value.fields), busy.value.details["run_id"], late.value.run.id) == (
+        ["content"],
+        run_id,
+        run_id,
+    )
+    assert client.wait(client.cancel(run_id)).state == "cancelled"
+
+
+def test_a_message_whose_replies_are_lost_is_sent_again_and_begins_one_run(api, client, network):
+    network.mishaps = [httpx2.ReadError("reset"), httpx2.Response(503, json={"error": "Busy"})]
+    run_id = client.send(api.agent(), "Hello")
+    assert (network.mishaps, [run["id"] for run in api.get("/runs")]) == ([], [run_id])
+
+
+def test_a_client_gives_up_on_a_server_that_stays_away(api, network):
+    network.mishaps = [httpx2.Response(502, text="<html>")] * 100
+    with pytest.raises(handrail.Unavailable, match="answered 502 Bad Gateway"):
+        Client(api.url, api.key, transport=network, retry_for=0.1).list_asks()
+
+
+def test_a_stream_that_is_cut_loses_and_repeats_neither_events_nor_text(api, model, client, network):
+    run_id = client.send(api.agent(), "Hello")
+    task, stream = model.request(), client.stream(run_id)
+    seen = [next(stream), next(stream)]
+    model.socket.send(frame("text_delta", {"task_id": task["task_id"], "offset": 0, "text": "One, "}))
+    seen.append(next(stream))
+
+    network.cut = True
+    model.socket.send(frame("text_delta", {"task_id": task["task_id"], "offset": 5, "text": "two, "}))
+    model.say(task, "One, two, three.", call("list_agents"))
+    seen.append(next(stream))
+    model.finishes("Four.")
+    seen += stream
+
+    texts = [(item.step, item.offset, item.text) for item in seen if isinstance(item, TextDelta)]
+    assert (network.cut, texts) == (False, [(1, 0, "One, "), (1, 5, "two, three."), (2, 0, "Four.")])
+    assert [item.event_type for item in seen if isinstance(item, Event)] == api.events(run_id)
+    assert list(client.stream(run_id, after=seen[-1].sequence)) == []
+
+    network.cut = True
+    assert list(client.stream(run_id, after=seen[-1].sequence - 1)) == seen[-1:]
+
+
+def test_both_clients_take_the_same_arguments():
+    def offered(kind):
+        methods = {name: method for name, method in vars(kind).items() if name[0] != "_" and "close" not in name}
+        return {name: inspect.signature(method).parameters for name, method in methods.items()}
+
+    assert offered(Client) == offered(AsyncClient)
