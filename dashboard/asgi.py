@@ -15,6 +15,7 @@ from django.db import Error, connection
 from servestatic import ServeStaticASGI
 
 from dashboard.live import socket as live
+from dashboard.streams.socket import serve_client
 from dashboard.streams.sse import EventStream
 from handrail.wire import to_json
 from runs.background import off_loop
@@ -80,6 +81,8 @@ class Application:
         if scope["type"] == "websocket":
             if path == "/worker/websocket":
                 await serve_worker(self._node, scope, receive, send)
+            elif path == "/socket/websocket":
+                await serve_client(scope, receive, send)
             elif path == "/live":
                 await live.application(scope, receive, send)
             else:

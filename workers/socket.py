@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from agents.catalogue import remember_tools
 from agents.config import Config
 from agents.config_cache import current_config
-from handrail.text import clean_text, deeper_than, read_json
+from handrail.text import clean_text, deeper_than
 from handrail.wire import LOBBY, Join, frame
 from runs.background import off_loop
 from runs.engine.tools.registry import BUILTINS
@@ -26,6 +26,7 @@ from runs.tasks.queue import QueuedTask
 from tenants import hints, keys
 from tenants.refusals import Refusal
 from tenants.roles import Actor, Permission
+from workers.framing import read_frame, reply_frame
 from workers.leases import dismiss_replaced
 from workers.node import Node
 from workers.results import Acknowledge, Results
@@ -105,7 +106,7 @@ class _Socket:
 
     async def _take(self, text: str | None) -> None:
         try:
-            join_ref, ref, topic, event, payload = _read_frame(text)
+            join_ref, ref, topic, event, payload = read_frame(text)
         except ValueError as error:
             self._replier(None, None, LOBBY)(f"The frame is malformed: {error}")
             return
@@ -134,10 +135,7 @@ class _Socket:
 
     def _replier(self, join_ref: Any, ref: Any, topic: str) -> Acknowledge:
         def reply(reason: str | None) -> None:
-            payload = (
-                {"status": "error", "response": {"reason": reason}} if reason else {"status": "ok", "response": {}}
-            )
-            self._outbox.push(frame("phx_reply", payload, ref=ref, join_ref=join_ref, topic=topic))
+            self._outbox.push(reply_frame(join_ref, ref, topic, reason))
 
         return reply
 
@@ -200,12 +198,3 @@ class _Socket:
         self._node.leases.wake()
         if link.tenant_id:
             hints.send(hints.Changed(link.tenant_id, frozenset({"tasks"})))
-
-
-def _read_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
-    if text is None:
-        raise ValueError("it is binary, and must be text")
-    match read_json(text, allow_nan=True):
-        case [str() | int() | None as join_ref, str() | int() | None as ref, str(topic), str(event), dict(payload)]:
-            return join_ref, ref, topic, event, payload
-    raise ValueError("it must be [join_ref, ref, topic, event, payload], with an object as the payload")
