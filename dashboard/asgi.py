@@ -57,8 +57,12 @@ class _Views(BaseHandler):
             await _respond(send, status, headers, content)
 
     def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes | EventStream]:
+        try:
+            request = ASGIRequest({**scope, "root_path": ""}, body)
+        except (LookupError, ValueError):  # It reads nothing else that can fail.
+            return 400, [(b"Content-Type", b"application/json")], b'{"error":"The Content-Type header is malformed."}'
         signals.request_started.send(sender=type(self), scope=scope)
-        response = self.get_response(ASGIRequest({**scope, "root_path": ""}, body))
+        response = self.get_response(request)
         try:
             cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
             headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]

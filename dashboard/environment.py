@@ -15,6 +15,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from tenants.limits import Limits
 
+_SQLITE_FILE = "handrail.sqlite3"
+
 
 def variable(name: str) -> str:
     return os.environ.get(name, "").strip()
@@ -43,7 +45,7 @@ def vault_keys() -> list[str]:
 
 def database() -> dict[str, Any]:
     if not (url := variable("HANDRAIL_DATABASE_URL")):
-        path = _private_dir() / "handrail.sqlite3"
+        path = _private_dir() / _SQLITE_FILE
         if not path.exists():  # Never opened otherwise: closing a file drops this process's SQLite locks on it.
             path.touch(mode=0o600)
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
@@ -67,6 +69,13 @@ def database() -> dict[str, Any]:
         "pool": {"min_size": 2, "max_size": 16, "timeout": 10},
     }
     return {**config, "CONN_HEALTH_CHECKS": True}
+
+
+def require_database() -> None:
+    if not variable("HANDRAIL_DATABASE_URL") and not (data_dir() / _SQLITE_FILE).exists():
+        raise ImproperlyConfigured(
+            f"There is no database in {data_dir()}. Set HANDRAIL_DATA_DIR to the server's folder."
+        )
 
 
 def redis_url() -> str | None:

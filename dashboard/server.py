@@ -25,6 +25,10 @@ class _CappedRequest(WebRequest):  # type: ignore[misc]
 
     _size = 0
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # Django reads forms. Twisted would read them too, and answer a broken one with an empty 400.
+        super().__init__(*arguments, **options, parsePOSTFormSubmission=False)
+
     def gotLength(self, length: int | None) -> None:
         super().gotLength(length)
         self._declared = length or 0
@@ -43,12 +47,17 @@ class _CappedRequest(WebRequest):  # type: ignore[misc]
         return self._refuse() if self._size > settings.LIMITS.body_bytes else super().process()
 
     def _refuse(self) -> None:
-        transport = self.channel.transport
-        if not transport.disconnecting:
-            body = to_json({"error": f"The body is too large ({settings.LIMITS.named('body_bytes')})."})
-            head = f"HTTP/1.1 413 Content Too Large\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-            transport.write(f"{head}\r\nConnection: close\r\n\r\n{body}".encode())
-            transport.loseConnection()
+        _turn_away(
+            self.channel, "413 Content Too Large", f"The body is too large ({settings.LIMITS.named('body_bytes')})."
+        )
+
+
+def _turn_away(channel: Any, status: str, error: str) -> None:
+    if not channel.transport.disconnecting:
+        body = to_json({"error": error})
+        head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        channel.transport.write(f"{head}\r\nConnection: close\r\n\r\n{body}".encode())
+        channel.transport.loseConnection()
 
 
 class Server:
@@ -127,6 +136,8 @@ class Server:
         def build_capped(address: Any) -> Any:
             channel = build(address)
             channel.requestFactory = _CappedRequest
+            http, too_long = channel._channel, "The URL or a header is longer than 16 KiB."
+            http.lineLengthExceeded = lambda _: _turn_away(http, "414 URI Too Long", too_long)
             return channel
 
         factory.buildProtocol = build_capped

@@ -12,6 +12,7 @@ from handrail.wire import to_json
 from runs import access, bulk, deciding
 from runs.engine.effects import Audit
 from runs.engine.inputs import Start
+from runs.engine.starting import seeded
 from runs.models import Ask, Conversation, Event, Run
 from runs.outlook import open_asks, waiting_for
 from runs.tasks.queue import Home
@@ -90,7 +91,7 @@ class _Send(Command):
     def run(self, batch: Batch) -> int:
         if self.agent_id not in batch.config(self.tenant_id).agents:
             raise NotFound("This tenant has no agent with that id.")
-        home = self.home or self.find_home(batch)
+        home = self.home if self.home and batch.exists(self.home) else self.find_home(batch)
         if home and (live := batch.state(home).live_run):
             batch.rows.flush()
             return self._answer(batch, live.id, live.parked)
@@ -106,7 +107,7 @@ class _Send(Command):
     def _answer(self, batch: Batch, run_id: int, parked: bool) -> int:
         asks = open_asks([run_id])
         if parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
-            deciding.answer_question(batch, self.actor, asks[0], self.message.content)
+            deciding.answer_question(batch, self.actor, asks[0], seeded(self.message.content, self.context))
             return run_id
         advice = f"It waits on {deciding.enumerate_asks(asks)}" if asks else "Wait for it to end, or cancel it"
         raise Conflict(

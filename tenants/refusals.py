@@ -48,5 +48,9 @@ class Invalid(Refusal):
         return cls({name: [text]}, **details)
 
 
+class TooMany(Refusal):
+    status = 429
+
+
 class Unavailable(Refusal):
     status = 503

@@ -103,6 +103,9 @@ def update_model(actor: Actor, id: int, data: dict[str, Any]) -> VaultModel:
         model = get_model(actor.tenant, id)
         old = as_written(model)
         new = read_model(data, old)
+        if new.name != old.name:
+            advice = "can't be changed, since agents and live runs know the model by it. Add another model instead."
+            raise Invalid.field("name", advice)
         if changed := changed_keys(old.model_dump(), new.model_dump()):
             _save_model(actor, model, new)
             audit.record(actor, "model.update", f"model:{id}", changed=changed, **new.model_dump(exclude={"script"}))

@@ -49,7 +49,7 @@ class Node:
             ca_bundle=settings.CA_BUNDLE,
             max_frame=settings.LIMITS.body_bytes,
         )
-        self._supervisor = Supervisor(launch)
+        self._supervisor = Supervisor(launch, lambda: self.hosted_worker_is_up)
         self._supervisor.start()
 
     def drain(self) -> None:

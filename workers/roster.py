@@ -110,9 +110,18 @@ class Roster:
             if link not in self._links.get(link.tenant_id, ()):
                 return []
             self._links[link.tenant_id].remove(link)
-            unsent = [held.task for held in link.held.values() if held.phase == "reserved"]
+            unsent = self.drain(link)
             for task_id in list(link.held):
                 self.forget(task_id)
+            return unsent
+
+    def drain(self, link: Link) -> list[QueuedTask]:
+        """No task is pushed to it after this, so that it can leave safely. Returns those set aside for it."""
+        with self._lock:
+            link.draining = True
+            unsent = [held.task for held in link.held.values() if held.phase == "reserved"]
+            for task in unsent:
+                self.forget(task.id)
             return unsent
 
     def room_for(self, route: Route, config: Config) -> int:

@@ -125,7 +125,8 @@ class _Socket:
             elif event == "text_delta":
                 self._results.take_text(payload)
             elif event == "drain":
-                self._link.draining = True
+                for task in self._node.dispatcher.roster.drain(self._link):
+                    self._node.dispatcher.report_missing(task, "unsent")
                 reply(None)
             else:
                 await self._leave(may_rejoin=False)

@@ -7,18 +7,22 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 from handrail.wire import to_json
 from workers.hosted.launch import Launch
 
 logger = logging.getLogger(__name__)
 
+PATIENCE_SECONDS = 30
+
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PYTHONPATH", "HOME", "LD_LIBRARY_PATH")
 """What Python needs to start. Nothing that a provider's library might take for a key, a URL or a header."""
 
 
 class Supervisor:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, is_connected: Callable[[], bool]) -> None:
+        self._is_connected = is_connected
         self._launch = launch
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -51,11 +55,24 @@ class Supervisor:
             with contextlib.suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(to_json(self._launch).encode() + b"\n")
                 process.stdin.flush()
-                process.wait()
+                self._watch(process)
             if not self._stopped.is_set():
                 logger.warning("The hosted worker ended with status %s, and is started again", process.wait())
             pause = 0.1 if time.monotonic() - began > 30 else min(pause * 2, 10)
             self._stopped.wait(pause)
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """Returns when it has ended. One that hangs loses its socket to the pings, and is then killed here."""
+        seen = time.monotonic()
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+                return
+            if self._is_connected():
+                seen = time.monotonic()
+            elif time.monotonic() - seen > PATIENCE_SECONDS:
+                logger.warning("The hosted worker has not been connected for %s s, so it is killed", PATIENCE_SECONDS)
+                process.kill()
 
     @staticmethod
     def _spawn() -> subprocess.Popen[bytes]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from django.conf import settings
+
 from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, UserMessage, frame
 from runs.engine.effects import ModelWork, ToolWork
 from runs.engine.prompt import Prompt
@@ -36,14 +38,19 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
             continue
         limit = held.link.join.max_frame
         if len(text) * 4 > limit and (size := len(text.encode())) > limit:
-            worker = held.link.join.worker_id
-            yield (
-                held,
-                Failure(f"The task has {size} bytes, and the worker '{worker}' has max_frame={limit}.", "overflow"),
-            )
+            yield held, _too_large(held, size)
         else:
             _remember(held)
             yield held, text
+
+
+def _too_large(held: Held, size: int) -> Failure:
+    join = held.link.join
+    limit = f"the worker '{join.worker_id}' has max_frame={join.max_frame}"
+    if held.link.tenant_id is None:
+        limit = settings.LIMITS.named("body_bytes")
+    advice = " Begin a new conversation, or raise that." if isinstance(held.task.work, ModelWork) else ""
+    return Failure(f"The task has {size} bytes, and {limit}.{advice}", "overflow")
 
 
 def _known(held: Held) -> Cached | None:

@@ -12,6 +12,9 @@ from dashboard.cli.startup import start
 
 def verify() -> None:
     """Fold every conversation's events again, and compare the outcome with what is stored."""
+    from dashboard import environment
+
+    environment.require_database()  # Otherwise a wrong folder would get a new one, and pass.
     start()
     from runs.models import Conversation
     from runs.verify import faults_in

@@ -18,8 +18,7 @@ def settle(t: Transition, input: Settle) -> None:
     if not found:
         raise Conflict(f"Ask {input.ask_id} is no longer open.")
     ((call, ask),) = found
-    if t.agent.removed:
-        raise Conflict(f"The agent '{t.agent.name}' was removed, so its run can't be resumed. Cancel the run.")
+    t.require_resumable()
     if ask.until is not None and ask.until <= t.world.now:
         raise Conflict(f"Ask {ask.ask_id} has expired.", status="expired")
     if ask.kind == "question":

@@ -31,7 +31,7 @@ def start(t: Transition, input: Start) -> None:
         lineage=input.lineage,
         ancestors=input.ancestors,
     )
-    t.record(RunStarted(origin, UserMessage(_seeded(input.text, input.context)), t.state.place_for_input()))
+    t.record(RunStarted(origin, UserMessage(seeded(input.text, input.context)), t.state.place_for_input()))
 
 
 def lacks_model(agent: AgentConfig) -> str:
@@ -41,7 +41,7 @@ def lacks_model(agent: AgentConfig) -> str:
     )
 
 
-def _seeded(text: str, context: dict[str, Any] | None) -> str:
+def seeded(text: str, context: dict[str, Any] | None) -> str:
     """Context is quoted inside the first message, where no order of its roles can upset a provider."""
     parts = []
     if context and context.get("messages"):

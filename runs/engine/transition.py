@@ -12,6 +12,7 @@ from runs.engine.fold import apply
 from runs.engine.state import AskKind, Call, OnAsk, OnTask, Run, State
 from runs.engine.task_ids import TaskId
 from runs.engine.world import World
+from tenants.refusals import Conflict
 
 
 class Transition:
@@ -38,6 +39,12 @@ class Transition:
     @property
     def standing(self) -> Standing:
         return self.world.config.standing(self.state.agent_id, self.run.origin.ancestors)
+
+    def require_resumable(self) -> None:
+        """Refuse to wake a run whose work would be for an agent that was removed."""
+        for agent_id in (*self.run.origin.ancestors, self.state.agent_id):
+            if (agent := self.world.config.agents[agent_id]).removed:
+                raise Conflict(f"The agent '{agent.name}' was removed, so its run can't be resumed. Cancel the run.")
 
     def record(self, event: Event) -> None:
         self.state = apply(self.state, event)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from handrail.wire import Join
@@ -90,15 +90,15 @@ def expire(*, hosted_only: bool) -> None:
 
 def ended() -> dict[str, LossCause]:
     """The holders whose tasks are lost, and why."""
-    live = Holder.objects.filter(status__in=_LIVE).values("id")
+    over = Holder.objects.exclude(status__in=_LIVE)
+    if over.exists():
+        over.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id")))).delete()
     # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.
-    bereft = set(Task.objects.exclude(holder_id=None).exclude(holder_id__in=live).values_list("holder_id", flat=True))
-    statuses = dict(Holder.objects.exclude(status__in=_LIVE).values_list("id", "status"))
-    if empty := statuses.keys() - bereft:
-        Holder.objects.filter(id__in=empty).delete()
-    causes: dict[str, LossCause] = {id: "worker" for id, status in statuses.items() if status == Status.GONE}
-    causes[STALE] = "unsent"
-    return {holder: causes.get(holder, "node") for holder in bereft if holder}
+    rows = bulk.query(
+        "SELECT DISTINCT t.holder_id, h.status FROM runs_task t LEFT JOIN runs_holder h ON h.id = t.holder_id "
+        "WHERE t.holder_id IS NOT NULL AND (h.id IS NULL OR h.status IN ('gone', 'stranded'))"
+    )
+    return {id: "unsent" if id == STALE else "worker" if status == Status.GONE else "node" for id, status in rows}
 
 
 def connected(tenant_id: int) -> QuerySet[Holder]:

@@ -4,7 +4,11 @@ Each is a task like any other, so it leaves from a hosted worker, on any node.
 """
 
 import secrets
+import threading
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -21,12 +25,17 @@ from runs.writer.batch import Batch
 from runs.writer.commands import Command
 from tenants import audit, clock, hints
 from tenants.models import VaultModel
-from tenants.refusals import Invalid, Unavailable
+from tenants.refusals import Invalid, TooMany, Unavailable
 from tenants.roles import Actor, Permission
 
 DEADLINE_SECONDS = 30
 _SPARE_SECONDS = 10
+_PER_TENANT = 3
+_PER_NODE = 16
 _NOT_TAKEN = "No hosted worker took the call in time. See the server's log."
+
+_waiting: Counter[int] = Counter()
+_waiting_lock = threading.Lock()
 
 
 class Probed(Value, frozen=True):
@@ -57,7 +66,26 @@ def list_mcp_tools(actor: Actor, draft: Draft) -> list[McpTool]:
     return msgspec.json.decode(probed.text, type=list[McpTool])
 
 
+@contextmanager
+def _turn_to_wait(tenant_id: int) -> Iterator[None]:
+    """A probe holds one of the threads that serve every tenant's requests, so only a few may wait at once."""
+    with _waiting_lock:
+        if _waiting[tenant_id] >= _PER_TENANT or _waiting.total() >= _PER_NODE:
+            raise TooMany("Other tests of models or MCP servers are under way. Try again when they are done.")
+        _waiting[tenant_id] += 1
+    try:
+        yield
+    finally:
+        with _waiting_lock:
+            _waiting[tenant_id] -= 1
+
+
 def _probe(route: Route, work: ProbeWork | ListingWork) -> Probed | None:
+    with _turn_to_wait(route.tenant_id):
+        return _await_result(route, work)
+
+
+def _await_result(route: Route, work: ProbeWork | ListingWork) -> Probed | None:
     task = QueuedTask(f"probe-{secrets.token_hex(12)}", route, work)
     bulk.insert(Task, [task.to_row(None, bulk.timestamp(clock.now_ms()))])
     hints.send(hints.Changed(route.tenant_id, frozenset({"tasks"})))

@@ -71,6 +71,13 @@ class Batch:
             raise NotFound("The conversation has been deleted.")
         return self._states[home.conversation_id]
 
+    def exists(self, home: Home) -> bool:
+        try:
+            self.state(home)
+        except NotFound:
+            return False
+        return True
+
     def forget(self, conversation_ids: Collection[int]) -> None:
         for conversation_id in conversation_ids:
             self._states.pop(conversation_id, None)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_MAX_DIGITS = 4000
 _decode = msgspec.json.Decoder().decode
 
 
@@ -38,7 +39,7 @@ def read_json(text: str, *, allow_nan: bool = False) -> Any:
             except ValueError:
                 pass  # The slower parser below takes lone surrogates, and words its errors with line and column.
         number = float if allow_nan else _finite
-        return clean(json.loads(text, parse_constant=number, parse_float=number))
+        return clean(json.loads(text, parse_constant=number, parse_float=number, parse_int=_integer))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -58,3 +59,9 @@ def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal[:40]} is not a finite number")
     return number
+
+
+def _integer(literal: str) -> int:
+    if len(literal) > _MAX_DIGITS:
+        raise ValueError(f"a number has more than {_MAX_DIGITS} digits")
+    return int(literal)

@@ -122,6 +122,16 @@ def test_a_removed_agents_runs_stay_readable_but_take_no_more_work(api, model):
     api.post(f"/runs/{parked}/cancel", 202)
 
 
+def test_a_question_below_a_removed_agent_takes_no_answer(api, model):
+    api.agent("child")
+    lead = api.agent("lead")
+    root = api.send(lead)
+    model.calls(call("launch_agent", agent_name="child", message="Ask"))
+    model.calls(call("ask_human", question="Well?"))
+    api.delete(f"/agents/{lead}")
+    assert "'lead' was removed" in api.post(f"/runs/{root}/reply", 409, answer="Yes")["error"]
+
+
 def test_deleting_a_conversation_takes_its_whole_trees_and_nothing_else(api, model, admin):
     agent = api.agent()
     kept = api.send(agent, conversation_key="other")
@@ -200,3 +210,14 @@ def test_a_bad_message_is_refused_with_its_cause_and_writes_nothing(api, body, s
 def test_a_chunked_body_is_capped_too(api):
     chunks = (b" " * 2**20 for _ in range(17))
     assert "HANDRAIL_MAX_BODY_BYTES" in api.request("POST", "/agents", 413, content=chunks)["error"]
+
+
+def test_a_malformed_header_or_an_endless_url_is_refused_with_its_cause(api):
+    odd = {"Content-Type": "application/json; a*=bogus''%ff"}
+    assert "Content-Type" in api.request("POST", "/agents", 400, headers=odd, content="{}")["error"]
+    assert (
+        "JSON"
+        in api.request("POST", "/agents", 400, headers={"Content-Type": "multipart/form-data"}, content="x")["error"]
+    )
+    assert "16 KiB" in api.get("/runs", 414, q="x" * 20_000)["error"]
+    assert "4000 digits" in api.request("POST", "/agents", 400, content='{"max_steps": ' + "9" * 5000 + "}")["error"]

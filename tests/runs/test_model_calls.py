@@ -29,6 +29,11 @@ def test_a_model_that_nobody_serves_blocks_the_run_until_the_vault_has_it(api):
     assert api.reaches(run_id, "completed")["blocked_on"] is None
 
 
+def test_a_vault_model_keeps_its_name(api):
+    model_id = api.post("/models", name="old", provider="scripted")["id"]
+    assert "live runs" in api.put(f"/models/{model_id}", 422, name="new")["error"]["name"][0]
+
+
 def test_a_vault_models_calls_go_to_no_tenants_worker(api, model):
     api.post("/models", name="private", provider="scripted")
     api.reaches(api.send(api.agent(model="private")), "completed")

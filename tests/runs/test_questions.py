@@ -42,6 +42,15 @@ def test_a_plain_message_answers_the_one_open_question_unless_it_sets_if_busy(ap
     assert model.finishes() == ["Seven"]
 
 
+def test_a_message_that_answers_keeps_its_context(api, model):
+    agent = api.agent()
+    api.send(agent, conversation_key="k")
+    model.calls(call("ask_human", question=" "), call("ask_human", question="Which order?"))
+    api.send(agent, "This one", conversation_key="k", context={"data": {"order": 5}})
+    blank, answer = model.finishes()
+    assert ("blank" in blank, '{"order":5}' in answer, answer.endswith("This one")) == (True, True, True)
+
+
 def test_three_questions_answered_in_reverse_each_get_their_own_answer(api, model):
     agent = api.agent()
     run_id = api.send(agent, conversation_key="k")

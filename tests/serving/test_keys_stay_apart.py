@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.support.provider import HttpError, MockProvider
+from tests.support.provider import HttpError, MockProvider, Reply
+from tests.support.waiting import until
 
 PROVIDERS = ("openai", "openai-compatible", "anthropic", "google")
 
@@ -57,3 +60,14 @@ def test_testing_a_model_makes_one_real_call(api):
         model_id = add_model(api, "local", "openai-compatible", provider.url, None)
         assert api.post(f"/models/{model_id}/test") == {"ok": True, "reply": "ready", "error": None}
     assert (len(provider.requests), api.get("/runs")) == (1, [])
+
+
+def test_one_tenants_slow_tests_cannot_take_the_threads_of_all(api):
+    with MockProvider(lambda request: Reply("ready", hold=gate)) as provider, ThreadPoolExecutor(3) as pool:
+        gate = provider.gate()
+        path = f"/models/{add_model(api, 'slow', 'openai-compatible', provider.url, None)}/test"
+        waiting = [pool.submit(api.post, path) for _ in range(3)]
+        until(lambda: len(provider.requests) == 3)
+        api.post(path, 429)
+        gate.set()
+        assert [test.result()["ok"] for test in waiting] == [True] * 3

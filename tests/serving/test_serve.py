@@ -69,3 +69,9 @@ def test_with_a_public_url_private_addresses_need_leave(server):
     api = server.start().api()
     model = api.post("/models", name="m", provider="openai-compatible", model_id="m", base_url=f"{server.url}/v1")
     assert "HANDRAIL_ALLOW_PRIVATE_URLS" in api.post(f"/models/{model['id']}/test")["error"]
+
+
+def test_verify_does_not_pass_on_a_folder_without_a_database(server):
+    server.env.pop("HANDRAIL_DATABASE_URL", None)
+    done = server.run("verify")
+    assert (done.returncode, "There is no database" in done.stderr) == (1, True)

@@ -147,7 +147,7 @@ def test_a_model_that_could_not_work_is_refused_by_field(admin, changes, field):
 
 def test_a_scripted_model_needs_no_model_id_and_keeps_its_script_as_written(admin):
     model = vault.create_model(admin, {"name": "play", "provider": "scripted", "script": SCRIPT})
-    vault.update_model(admin, model.id, {"name": "rehearsal"})
+    vault.update_model(admin, model.id, {"default": True})
 
     assert vault.get_model(admin.tenant, model.id).script == SCRIPT
 

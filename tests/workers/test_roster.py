@@ -14,3 +14,12 @@ def test_no_tenant_takes_the_last_tenth_of_the_hosted_worker():
         return sum(roster.reserve(task, config) is not None for task in tasks)
 
     assert (slots_won(1), slots_won(2)) == (18, 2)
+
+
+def test_nothing_is_pushed_to_a_worker_once_it_drains():
+    roster, pushed = Roster(), []
+    roster.add(link := Link("holder", "socket", 1, 1, Join("w", capabilities=("llm",)), pushed.append), [])
+    task = QueuedTask("task", Route(1, "model", "any"), ProbeWork())
+    roster.reserve(task, Config(1, "acme", 1, {}, {}, None, {}))
+    held = roster.find("task")
+    assert (roster.drain(link), roster.send(held, "frame"), pushed) == ([task], False, [])

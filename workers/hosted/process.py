@@ -64,7 +64,7 @@ def _die_with_node() -> NoReturn:
 async def _serve(launch: Launch) -> NoReturn:
     models = ModelService(launch)
     # They share the thread that imports, because two that import the same packages can deadlock.
-    mcp = McpService(launch, loader=models._loader)
+    mcp = McpService(launch, loader=models.loader)
     connection = Connection(
         launch.url,
         launch.token,

@@ -11,6 +11,9 @@ def _ask(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     if not t.standing.may_ask_people:
         t.give_error(call, "policy lets no sub-agent here ask a person. Put the question to your parent instead.")
         return
+    if not all(text.strip() for text in (arguments["question"], *arguments.get("choices", ()))):
+        t.give_error(call, "ask_human did not run: neither the question nor a choice may be blank.")
+        return
     choices = tuple(dict.fromkeys(arguments.get("choices", ()))) or None
     until = t.world.now + round(arguments["timeout_seconds"] * 1000) if "timeout_seconds" in arguments else None
     t.open_ask(call, "question", arguments["question"], choices, until)

@@ -44,12 +44,13 @@ def test_a_taken_name_is_refused_on_creating_and_renaming(api, ids, stored, kind
     other = api("POST", f"/{kind}", {"name": "other", **rest}).json()["data"]["id"]
     before = stored()
 
-    for reply in (
-        api("POST", f"/{kind}", {"name": " taken ", **rest}),
-        api("PUT", f"/{kind}/{other}", {"name": "taken"}),
+    on_renaming = "can't be changed" if kind == "models" else "already called 'taken'"
+    for reply, cause in (
+        (api("POST", f"/{kind}", {"name": " taken ", **rest}), "already called 'taken'"),
+        (api("PUT", f"/{kind}/{other}", {"name": "taken"}), on_renaming),
     ):
         assert reply.status_code == 422
-        assert "already called 'taken'" in reply.json()["error"]["name"][0]
+        assert cause in reply.json()["error"]["name"][0]
     assert stored() == before
 
 

@@ -35,7 +35,7 @@ class ModelService:
         self._network = network
         self._outbound: Outbound | None = None
         self._providers: dict[str, Provider] = {}
-        self._loader = ThreadPoolExecutor(1)  # One thread, because two that import the same packages can deadlock.
+        self.loader = ThreadPoolExecutor(1)  # One thread, because two that import the same packages can deadlock.
 
     async def serve_model(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
         if (endpoint := task.endpoint) is None:
@@ -56,7 +56,7 @@ class ModelService:
         return result
 
     async def aclose(self) -> None:
-        self._loader.shutdown(wait=False)
+        self.loader.shutdown(wait=False)
         if self._outbound:
             await self._outbound.aclose()
 
@@ -67,7 +67,7 @@ class ModelService:
             known = ", ".join([*_PROVIDERS, "scripted"])
             return Failure(f"There is no provider {endpoint.provider!r}. The providers are {known}.", "refused")
         if name not in self._providers:
-            loading = asyncio.get_running_loop().run_in_executor(self._loader, self._load, name)
+            loading = asyncio.get_running_loop().run_in_executor(self.loader, self._load, name)
             if failure := await loading:
                 return failure
         from workers.hosted.models.call import call_model
