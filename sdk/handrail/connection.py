@@ -74,6 +74,7 @@ class Connection:
         self._outbox: asyncio.Queue[str] = asyncio.Queue()
         self._frame_limit = wire.MIB
         self._draining = False
+        self._drain_heard = False
         self.joined = asyncio.Event()
 
     async def run(self) -> None:
@@ -99,6 +100,7 @@ class Connection:
     def drain(self) -> None:
         """Take no new tasks; `run` returns once the results of those in hand are acknowledged."""
         self._draining = True
+        self._drain_heard = False
         self._outbox.put_nowait(frame("drain", {}, ref="drain"))
 
     @property
@@ -112,7 +114,7 @@ class Connection:
             try:
                 async for text in socket:
                     self._receive(text)
-                    if self._drained:
+                    if self._drained and self._drain_heard:  # Until the node has heard, a task may be on its way.
                         await socket.send(frame("phx_leave", {}, ref="leave"))
                         return
             finally:
@@ -146,6 +148,7 @@ class Connection:
     def _receive(self, text: str | bytes) -> None:
         _, ref, _, event, payload = _read_frame(text)
         if event == "phx_reply":
+            self._drain_heard |= ref == "drain"
             if self._unacknowledged.pop(ref, None) and (reply := msgspec.json.decode(payload))["status"] != "ok":
                 logger.warning("The result of task %s was refused: %s", ref, reply["response"]["reason"])
         elif event == "tool_task":

@@ -1,11 +1,23 @@
 import asyncio
+import json
 import threading
 
 import pytest
+from websockets.sync.server import serve
 
 from handrail.connection import Refused
 from handrail.message_cache import MessageCache
-from handrail.wire import MessagesDelta, ModelReply, ModelTask, ProposedCall, Tool, ToolReply, UserMessage
+from handrail.wire import (
+    MessagesDelta,
+    ModelReply,
+    ModelTask,
+    ProposedCall,
+    Tool,
+    ToolReply,
+    ToolTask,
+    UserMessage,
+    frame,
+)
 from tenants import hints
 from tests.support.sdk import serving
 from tests.support.waiting import until
@@ -85,12 +97,34 @@ def test_draining_ends_only_once_the_result_is_stored(api, paying):
     assert api.events(run_id, "tool_result")[0]["content"] == "Paid"
 
 
+def test_a_task_that_crosses_the_drain_on_the_wire_is_served():
+    heard = []
+
+    def node(socket):
+        for text in socket:
+            _, ref, _, event, _ = json.loads(text)
+            heard.append(event)
+            if event == "drain":
+                socket.send(frame("phx_reply", {"status": "ok"}, ref="heartbeat"))
+                socket.send(frame("tool_task", ToolTask("late", "pay", {}, 1, 1, "key", "acme", "chat", {})))
+            if event != "phx_leave":
+                socket.send(frame("phx_reply", {"status": "ok", "response": {}}, ref=ref))
+
+    (pay := SlowTool()).may_end.set()
+    with serve(node, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with serving(f"http://127.0.0.1:{server.socket.getsockname()[1]}", "key", serve_tool=pay) as connection:
+            connection.loop.call_soon_threadsafe(connection.drain)
+            connection.ended.result(30)
+    assert heard[:3] == ["phx_join", "drain", "tool_result"]
+
+
 def test_an_exception_or_an_oversized_result_is_a_tool_error(api, model):
     async def serve_tool(task):
         return ToolReply("x" * (2**24 // task.input["divisor"]))
 
     with serving(api.url, api.key, tools=PAY, serve_tool=serve_tool):
-        api.send(api.agent())
+        api.send(api.agent(side_effects="parallel"))
         model.calls(call("pay", divisor=0), call("pay", divisor=1))
         raised, oversized = model.finishes()
     assert raised.startswith("Error: ZeroDivisionError")

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 from handrail.connection import Connection
 from tests.support.waiting import until
@@ -13,29 +12,32 @@ from tests.support.waiting import until
 def serving(url, key, worker_id="sdk", **options):
     """Yields the connection, with `ended`, the future of its `run`, and `loop`."""
     connection = Connection(url, key, worker_id=worker_id, **options)
-    connection.loop = loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    connection.ended = asyncio.run_coroutine_threadsafe(connection.run(), loop)
-    try:
+    with _running(connection.run()) as (connection.loop, connection.ended):
         until(lambda: connection.joined.is_set() or connection.ended.done())
         yield connection
-    finally:
-        connection.ended.cancel()
-        until(lambda: not asyncio.all_tasks(loop))
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
 
 
 @contextlib.contextmanager
 def working(worker):
     """A `Worker` that has joined, and is drained at the end."""
-    with ThreadPoolExecutor(1) as thread:
-        ended = thread.submit(asyncio.run, worker.serve())
+    with _running(worker.serve()) as (_, ended):
         until(lambda: worker.connected or (ended.done() and ended.result()))
-        try:
-            yield worker
-        finally:
-            worker.drain()
-            ended.result(30)
+        yield worker
+        worker.drain()
+        ended.result(30)
+
+
+@contextlib.contextmanager
+def _running(coroutine):
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    ended = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        yield loop, ended
+    finally:
+        ended.cancel()
+        until(lambda: not asyncio.all_tasks(loop))
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
