@@ -12,8 +12,10 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 
 from dashboard.views.shown.states import look_of
+from dashboard.views.shown.unseen import revealed
 
 register = template.Library()
+register.filter("revealed", revealed)
 
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -68,9 +70,16 @@ def field(context: Context, name: str, label: str, **options: Any) -> dict[str, 
         "name": name,
         "label": label,
         "value": draft.values.get(name, ""),
-        "error": f"{label} {error}" if re.match(r"(must|is|can't) ", error) else capfirst(error),
+        "error": _as_sentence(label, error),
         "autofocus": next(iter(draft.errors)) == name if draft.errors else options.get("autofocus"),
     }
+
+
+def _as_sentence(label: str, error: str) -> str:
+    if re.match(r"(must|is|can't|would) ", error):
+        return f"{label} {error}"
+    # A schema's fault begins with a key, whose case matters.
+    return f"At {error}" if re.match(r"[\w.-]+: ", error) else capfirst(error)
 
 
 @register.filter
@@ -102,6 +111,11 @@ def lasted(start: datetime, end: datetime) -> str:
         if count or parts:
             parts.append(f"{count}{unit}")
     return " ".join(parts[:2])
+
+
+@register.filter
+def kind_of_ask(kind: str) -> str:
+    return kind.replace("_", " ").capitalize()
 
 
 @register.filter

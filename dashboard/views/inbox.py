@@ -2,24 +2,21 @@
 
 from typing import Any
 
+from django.db.models import Q
 from django.db.models.functions import Left
 
-from dashboard.views.drafts import Form, refused
-from dashboard.views.page import Again, Done, Page, Part
+from dashboard.views.page import Done, Page, Part
 from dashboard.views.shown.asks import show_ask
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.shown.transcript import read_transcript
-from dashboard.views.visit import Visit, whole_number
-from runs import access, deciding, history
+from dashboard.views.visit import Visit
+from runs import access, history
 from runs.models import Ask
 from runs.outlook import outlooks
-from tenants.receipts import make_ticket
-from tenants.refusals import Invalid, Refusal
 
 _PER_PAGE = 50
 _LAST_PAGE = 1_000_000
 _LAST_TURNS = 3
-_OUTCOMES: dict[str, deciding.Outcome] = {"again": "approved", "record": "answered", "fail": "denied"}
 
 
 def tenant_home(visit: Visit) -> Done:
@@ -54,40 +51,6 @@ def outcome(visit: Visit, id: int) -> Part:
     return Part("asks/outcome.html", {"ask": show_ask(visit, access.get_ask(visit.tenant, id))})
 
 
-def decide(visit: Visit, form: Form, id: int) -> Done | Again:
-    ask = access.get_ask(visit.tenant, id)
-    here = visit.url("run", run_id) if (run_id := whole_number(form["run"])) else visit.url("ask", id)
-    try:
-        verdict, text = _decision(ask, form)
-        # The same decision sent twice, as by a double click, is no conflict with oneself.
-        ticket = make_ticket(visit.actor, f"{visit.path}:{verdict}", text, None)
-        deciding.decide_ask(visit.actor, id, verdict, text, ticket=ticket)
-    except Refusal as refusal:
-        draft = refused(
-            f"ask-{id}", form, refusal, {"answer": "text", "reason": "text", "choice": "choice", "verdict": "verdict"}
-        )
-        # A run's page shows open asks only.
-        return Again(here if access.get_ask(visit.tenant, id).status == "open" else visit.url("ask", id), draft)
-    if form["then"] != "next" or run_id:
-        return Done(here)
-    waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
-    following = waiting.filter(id__gt=id).first() or waiting.first()
-    return Done(visit.url("ask", following) if following else visit.url("inbox"), f"Sent to {ask.run.name}.")
-
-
-def _decision(ask: Ask, form: Form) -> tuple[deciding.Outcome, str]:
-    if ask.kind != "question":
-        if form["verdict"] not in _OUTCOMES:
-            raise Invalid.field("verdict", "Choose what to do with the call.")
-        return _OUTCOMES[form["verdict"]], form["text"]
-    if not ask.choices:
-        return "answered", form["text"]
-    # A choice is sent by its number, since browsers change the line breaks in a value.
-    if not 0 < (number := whole_number(form["choice"])) <= len(ask.choices):
-        raise Invalid.field("choice", "Pick one of the choices.")
-    return "answered", ask.choices[number - 1]
-
-
 def _listing(visit: Visit) -> dict[str, Any]:
     decided = visit.query.get("show") == "decided"
     asks = access.list_asks(visit.tenant, None if decided else "open")
@@ -95,7 +58,8 @@ def _listing(visit: Visit) -> dict[str, Any]:
         asks = asks.exclude(status="open").order_by("-decided_at", "-id")
     number = min(visit.number("page") or 1, _LAST_PAGE)
     columns = ("kind", "status", "tool", "inserted_at", "expires_at", "decided_at", "decided_by", "run__name")
-    light = asks.select_related(None).select_related("run").only(*columns).annotate(gist=Left("question", 200))
+    light = asks.select_related(None).select_related("run").only(*columns)
+    light = light.annotate(gist=Left("question", 200), is_edited=Q(edited_arguments__isnull=False))
     rows = list(light[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
     return {
         "decided": decided,

@@ -1,12 +1,12 @@
 from django.urls import include, path
 
-from dashboard.views import accounts, agents, inbox, run, run_list, starting, vault, whole_texts
+from dashboard.views import accounts, agents, decisions, inbox, run, run_list, starting, vault, whole_texts
 from dashboard.views.routing import TenantView as View
 
 tenant_patterns = [
     path("", View(inbox.tenant_home)),
     path("inbox", View(inbox.inbox), name="inbox"),
-    path("inbox/<int:id>", View(inbox.inbox, inbox.decide), name="ask"),
+    path("inbox/<int:id>", View(inbox.inbox, decisions.decide), name="ask"),
     path("inbox/<int:id>/outcome", View(inbox.to_ask, htmx=inbox.outcome), name="ask-outcome"),
     path("inbox/<int:id>/text", View(whole_texts.ask_page, htmx=whole_texts.ask_part), name="ask-text"),
     path("runs", View(run_list.runs), name="runs"),

@@ -27,7 +27,8 @@ def event_page(visit: Visit, id: int, sequence: int) -> Page:
 
 def ask_part(visit: Visit, id: int) -> Part:
     ask = access.get_ask(visit.tenant, id)
-    return _whole(visit, {"question": ask.question, "arguments": ask.arguments, "answer": ask.answer})
+    texts = {"question": ask.question, "answer": ask.answer}
+    return _whole(visit, {**texts, "arguments": ask.arguments, "edit": ask.edited_arguments})
 
 
 def ask_page(visit: Visit, id: int) -> Page:

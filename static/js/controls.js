@@ -17,6 +17,16 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits-itself] :is(select, [type=checkbox])")) target.form.requestSubmit();
 });
 
+document.addEventListener("click", ({ target }) => {
+  const verdict = target.closest(".verdicts summary")?.parentElement;
+  if (verdict) setTimeout(() => verdict.open && verdict.querySelector("textarea").focus());
+});
+
+// An edit that was typed and then put away is not what "Approve" sends, and the button has to say so.
+document.addEventListener("input", ({ target }) => {
+  if (target.matches(".editor textarea")) target.closest(".approval").toggleAttribute("data-edited", target.value !== target.defaultValue);
+});
+
 document.addEventListener("submit", (event) => {
   if (event.target.closest("[data-gone]")) event.preventDefault();
 });

@@ -26,6 +26,14 @@ function send(form) {
   if (then) then.value = "";
 }
 
+function approve(form) {
+  const call = document.getElementById(form.dataset.approves);
+  const { top, bottom, left } = call.getBoundingClientRect();
+  const isSeenAt = (y) => call.contains(document.elementFromPoint(left + 20, y));
+  if (isSeenAt(top + 4) || isSeenAt(bottom - 4) || isSeenAt(innerHeight / 2)) send(form);
+  else call.scrollIntoView({ block: "nearest" });
+}
+
 function escape(target) {
   const menu = document.querySelector(".menu[open]");
   if (menu) {
@@ -48,13 +56,17 @@ const ACTIONS = {
   g: () => (chordEndsAt = Date.now() + CHORD_MS),
   j: () => moveBy(1),
   k: () => moveBy(-1),
-  r: () => visible("[data-reply] :is(textarea, input[type=radio]):enabled")[0]?.focus(),
+  // An approval's form takes the focus, not its button, which the first space of an intended reply would press.
+  r: () => visible("[data-reply] :is(textarea, input[type=radio]):enabled, [data-approves]")[0]?.focus(),
 };
 
 function actionFor(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey) {
     if (key === "k") return () => open("palette");
+    // A key that is held down must not go on to decide what the next page shows.
+    if (key === "Enter" && event.repeat) return () => {};
+    if (key === "Enter" && target.closest("[data-approves]")) return () => approve(target.closest("form"));
     if (key === "Enter" && target.form) return () => send(target.form);
     // Safari gives a clicked radio button no focus.
     if (key === "Enter" && target === document.body) return () => send(visible("[data-reply]:has(:checked)")[0]);

@@ -1,9 +1,10 @@
 // Makes an element look like a newer copy of itself, touching as little as it can.
 //
 // Children are paired by id, and otherwise in order. What belongs to the person at the page is left alone:
-//   data-keep     the server never changes its inside (forms, loaded payloads)
-//   data-lasting  it stays when the server no longer draws it
-//   data-gone     set here, on what the server no longer draws but someone is still using
+//   data-keep       the server never changes its inside (forms, loaded payloads)
+//   data-lasting    it stays when the server no longer draws it
+//   data-prefilled  its fields begin with the server's text, which is nobody's work
+//   data-gone       set here, on what the server no longer draws but someone is still using
 
 const OWN_ATTRIBUTES = new Set(["open"]);
 
@@ -76,7 +77,12 @@ function keyOf(node) {
 
 function isInUse(node) {
   const fields = node.querySelectorAll?.("textarea, input[type=radio]") ?? [];
-  return [...fields].some((field) => field === document.activeElement || (field.type === "radio" ? field.checked : field.value));
+  return [...fields].some((field) => field === document.activeElement || isFilledIn(field));
+}
+
+function isFilledIn(field) {
+  if (field.type === "radio") return field.checked;
+  return field.closest("[data-prefilled]") ? field.value !== field.defaultValue : field.value;
 }
 
 function markGone(element) {

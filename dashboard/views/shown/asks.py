@@ -3,18 +3,25 @@
 from dataclasses import dataclass
 
 from dashboard.views.drafts import Draft
-from dashboard.views.shown.payloads import Payload, Prose, payload, prose
+from dashboard.views.shown.approvals import ApprovalForm, approval_form
+from dashboard.views.shown.arguments import Arguments, Change, show_arguments, show_changes
+from dashboard.views.shown.payloads import Prose, prose
 from dashboard.views.visit import Visit
+from policies.calls import is_approver
 from runs.models import Ask
-from tenants.roles import Permission
+from tenants.roles import Actor, Permission
 
 
 @dataclass(frozen=True)
 class ShownAsk:
     row: Ask
     question: Prose
-    arguments: Payload | None
+    arguments: Arguments | None
+    edits: list[Change]
+    """What its approver changed."""
     answer: Prose | None
+    approvers: str
+    approval: ApprovalForm | None
     draft: Draft
     barred: str
     """Why this member can't decide it."""
@@ -24,12 +31,28 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
     def url(part: str) -> str:
         return visit.url("ask-text", ask.id, part=part)
 
-    needed = Permission.ANSWER if ask.kind == "question" else Permission.OPERATE
+    draft = visit.draft.of(f"ask-{ask.id}")
     return ShownAsk(
         ask,
         prose(ask.question, url("question"), is_markdown=True),
-        payload(ask.arguments, url("arguments")) if ask.tool else None,
+        show_arguments(ask.arguments, url("arguments")) if ask.tool else None,
+        [] if ask.edited_arguments is None else show_changes(ask.arguments, ask.edited_arguments),
         prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
-        visit.draft.of(f"ask-{ask.id}"),
-        "" if visit.actor.may(needed) else visit.actor.why_not(needed),
+        _approvers(ask),
+        approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
+        draft,
+        _why_barred(visit.actor, ask),
     )
+
+
+def _approvers(ask: Ask) -> str:
+    return ", and also ".join(" or ".join(names) for names in ask.approvers)
+
+
+def _why_barred(actor: Actor, ask: Ask) -> str:
+    needed = Permission.ANSWER if ask.kind == "question" else Permission.OPERATE
+    if not actor.may(needed):
+        return actor.why_not(needed)
+    if not is_approver(ask.approvers, actor.name, actor.role.value):
+        return f"You can't decide this call. Policy leaves it to {_approvers(ask)}."
+    return ""

@@ -7,6 +7,7 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from dashboard.views.shown import markdown
+from dashboard.views.shown.unseen import revealed
 
 INLINE_BYTES = 2048
 _OPEN_CHARS, _OPEN_LINES = 400, 10
@@ -60,7 +61,11 @@ def prose(text: str, url: str, *, is_markdown: bool) -> Prose:
 
 
 def pretty(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else pretty_json(value)
+
+
+def pretty_json(value: Any) -> str:
+    return revealed(json.dumps(value, indent=2, ensure_ascii=False, default=str))
 
 
 def gist(text: str) -> str:

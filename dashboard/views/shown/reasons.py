@@ -42,8 +42,12 @@ def reason_for(run: Run, outlook: Outlook, live: engine.Run | None) -> Reason:
             return Reason(f"Waiting for {children} to report.")
         case "waiting" | "deferred" if ask:
             who = "It" if ask.run_id == run.id else ask.run.name
+            if ask.kind == "approval":
+                return Reason(f"{who} wants to call {ask.tool}, and waits for approval.", ask.expires_at)
             what = "asked a question" if ask.kind == "question" else f"lost a call to {ask.tool}"
             return Reason(f"{who} {what}, and waits for a person.", ask.expires_at)
+    if not tools and (deferred := _some(call.name for call in live.calls if isinstance(call.on, engine.OnResult))):
+        return Reason(f"The result of {deferred} was deferred. The run goes on when it is delivered.")
     return Reason(f"Waiting for {tools} to return." if tools else f"The model is working on step {live.step}.")
 
 

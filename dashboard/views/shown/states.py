@@ -21,6 +21,8 @@ LOOKS = {
     "failed": Look("red", "failed", "Failed"),
     "cancelling": Look("grey", "running", "Cancelling"),
     "cancelled": Look("grey", "stopped", "Cancelled"),
+    # Calls
+    "skipped": Look("grey", "stopped", "Skipped"),
     # Asks
     "open": Look("amber", "person", "Waiting"),
     "answered": Look("green", "done", "Answered"),

@@ -16,7 +16,16 @@ from runs.outlook import outlooks
 
 _MESSAGES = ("run_started", "llm_response")
 _VERDICTS = ("subagent_launch_allowed", "subagent_launch_denied", "subagent_list_allowed", "subagent_list_denied")
-_ABOUT_CALLS = (*_VERDICTS, "subagent_launched", "waiting_for_user", "ask_closed", "waiting_for_timer")
+_WAITS = ("waiting_for_user", "ask_closed", "waiting_for_timer", "call_deferred", "task_sent", "call_admitted")
+_ABOUT_CALLS = Q(type__in=(*_VERDICTS, *_WAITS, "subagent_launched", "call_approved", "tool_call_denied")) | Q(
+    type="tool_call", data__contains='"held":true'
+)
+_DENIALS = {
+    "policy": "Denied by {by}",
+    "person": "Denied by {by}",
+    "expired": "Nobody approved it in time",
+    "child_humans": "Needs approval by {by}, and may not ask a person",
+}
 _GIST_OF_BUILTIN = {"launch_agent": ("Task", "message", "Report"), "ask_human": ("Question", "question", "Answer")}
 """What to call a built-in's input, the argument that holds it, and what to call its result."""
 _ENVELOPE = 200
@@ -38,6 +47,8 @@ class Call:
     child_run_id: int | None = None
     ask_id: int | None = None
     decided_by: str | None = None
+    ruling: str = ""
+    """What a rule or an approver made of it."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +83,10 @@ def read_transcript(visit: Visit, run: Run, size: int, through: int = 0) -> Tran
     turns = [_turn(visit, run, row) for row in rows]
     events = history.list_events(run, rows[0].sequence).filter(sequence__lt=following or run.last_sequence + 1)
     calls = {call.id: call for turn in turns for call in turn.calls}
-    for type, data in events.filter(type__in=_ABOUT_CALLS).values_list("type", "data"):
+    for type, data in events.filter(_ABOUT_CALLS).values_list("type", "data"):
         facts = msgspec.json.decode(data)
-        _note(calls[facts["tool_call_id"]], type, facts)
+        if call := calls.get(facts["tool_call_id"]):  # A model call's `task_sent` names none.
+            _note(visit, call, type, facts)
     _add_results(visit, run, events, {row.turn: turn for row, turn in zip(rows, turns, strict=True) if turn.calls})
     _add_children(visit, list(calls.values()))
     return Transcript(turns, rows[0].sequence - 1 or None, following is None)
@@ -99,7 +111,7 @@ def _call(call: dict[str, Any], url: str) -> Call:
     return Call(call["id"], call["name"], payload(call["arguments"], url))
 
 
-def _note(call: Call, type: str, facts: dict[str, Any]) -> None:
+def _note(visit: Visit, call: Call, type: str, facts: dict[str, Any]) -> None:
     match type:
         case "subagent_launched":
             call.child_run_id, call.target = facts["child_run_id"], facts["name"]
@@ -109,6 +121,22 @@ def _note(call: Call, type: str, facts: dict[str, Any]) -> None:
             call.decided_by, call.state = facts["by"], "running"
         case "waiting_for_timer":
             call.state = "sleeping"
+        case "tool_call":
+            call.state = "queued"
+        case "task_sent" | "call_admitted":
+            call.state = "running"
+        case "call_deferred":
+            call.state = "deferred"
+        case "call_approved":
+            edited = facts["arguments"] is not None
+            call.ruling = f"{'Edited and approved' if edited else 'Approved'} by {facts['approval']['by']}"
+            call.decided_by = None
+            if edited:
+                call.input = payload(facts["arguments"], visit.url("ask-text", call.ask_id, part="edit"))
+                call.input_label = "Arguments, as edited"
+        case "tool_call_denied":
+            call.ruling = _DENIALS.get(facts["reason"], "Denied").format(by=facts["by"])
+            call.decided_by, call.state = None, "denied"
         case _:
             call.verdict, call.denial = type.rpartition("_")[2], facts.get("reason", "")
             call.target = facts.get("target_agent_name", "")
@@ -124,13 +152,16 @@ def _add_results(visit: Visit, run: Run, events: QuerySet[Event], turns: dict[in
     ):
         assert slot
         call, url = turns[turn].calls[slot - 1], visit.url("event", run.id, sequence, part="text")
-        call.state = "failed" if failed else "completed"
+        if call.state != "denied":
+            call.state = "failed" if failed else "completed"
         if message is None:
             call.result = Payload(url, size)
             continue
         text = msgspec.json.decode(message)["content"]
         if run.state == "cancelled" and text.startswith("Error: cancelled"):
             call.state = "cancelled"
+        elif failed and text.startswith(f"Error: {call.name} was skipped, because"):
+            call.state = "skipped"
         if call.child_run_id:
             call.result = written(_reported(text), url)
         else:

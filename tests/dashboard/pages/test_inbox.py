@@ -59,7 +59,7 @@ def test_a_double_click_is_no_conflict(ask, operator):
 
 def test_a_lost_call_shows_its_arguments_and_its_result_once_run_again(lost_call, connect, operator):
     path = f"inbox/{lost_call['id']}"
-    assert 'refund Arguments { "order": 1042 } What to do with the call Run it again' in operator.reads(path)
+    assert "refund 1 argument order 1042 What to do with the call Run it again" in operator.reads(path)
     assert "Choose what to do" in operator.is_refused(path)
     worker = connect(tools=[tool("refund", side_effect=True)])
     operator.submits(path, verdict="again")

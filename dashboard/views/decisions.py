@@ -1,0 +1,85 @@
+"""Taking an ask's form: a reply, a verdict on a call, or an edit that is to be looked over first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done
+from dashboard.views.shown.approvals import read_edit
+from dashboard.views.shown.arguments import show_changes
+from dashboard.views.visit import Visit, whole_number
+from handrail.wire import to_json
+from runs import access, deciding
+from runs.models import Ask
+from tenants.receipts import make_ticket
+from tenants.refusals import Conflict, Forbidden, Invalid, Refusal
+from tenants.roles import Permission
+
+_OUTCOMES: dict[str, dict[str, deciding.Outcome]] = {
+    "approval": {"approve": "approved", "deny": "denied"},
+    "lost_call": {"again": "approved", "record": "answered", "fail": "denied"},
+}
+_FIELDS = {"answer": "text", "reason": "text", "choice": "choice", "verdict": "verdict", "arguments": "arguments"}
+
+
+@dataclass(frozen=True)
+class _Decision:
+    outcome: deciding.Outcome
+    text: str
+    arguments: dict[str, Any] | None = None
+
+
+def decide(visit: Visit, form: Form, id: int) -> Done | Again:
+    ask = access.get_ask(visit.tenant, id)
+    here = visit.url("run", run_id) if (run_id := whole_number(form["run"])) else visit.url("ask", id)
+    try:
+        if ask.kind == "approval" and form["verdict"] == "review":
+            _require_reviewable(visit, ask, form["arguments"])
+            return Again(here, Draft(f"ask-{id}", dict(form)))
+        decision = _decision(ask, form)
+        # The same decision sent twice, as by a double click, is no conflict with oneself.
+        ticket = make_ticket(visit.actor, visit.path, to_json(decision), None)
+        deciding.decide_ask(
+            visit.actor, id, decision.outcome, decision.text, ticket=ticket, arguments=decision.arguments
+        )
+    except Refusal as refusal:
+        draft = _draft(visit, ask, form, refusal)
+        # A run's page shows open asks only.
+        return Again(here if access.get_ask(visit.tenant, id).status == "open" else visit.url("ask", id), draft)
+    if form["then"] != "next" or run_id:
+        return Done(here)
+    waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
+    following = waiting.filter(id__gt=id).first() or waiting.first()
+    done = f"{decision.outcome.capitalize()} {ask.tool} for" if ask.kind == "approval" else "Sent to"
+    return Done(visit.url("ask", following) if following else visit.url("inbox"), f"{done} {ask.run.name}.")
+
+
+def _require_reviewable(visit: Visit, ask: Ask, text: str) -> None:
+    visit.actor.require(Permission.OPERATE)
+    if ask.status != "open":
+        raise Conflict(f"Ask {ask.id} is closed.")
+    if not show_changes(ask.arguments, read_edit(text)):
+        raise Invalid.field("arguments", "Nothing has changed. Go back to approve the call as it is.")
+
+
+def _decision(ask: Ask, form: Form) -> _Decision:
+    if ask.kind != "question":
+        if (outcome := _OUTCOMES[ask.kind].get(form["verdict"])) is None:
+            raise Invalid.field("verdict", "Choose what to do with the call.")
+        is_edited = form["verdict"] == "approve" and "arguments" in form
+        return _Decision(outcome, form["text"], read_edit(form["arguments"]) if is_edited else None)
+    if not ask.choices:
+        return _Decision("answered", form["text"])
+    # A choice is sent by its number, since browsers change the line breaks in a value.
+    if not 0 < (number := whole_number(form["choice"])) <= len(ask.choices):
+        raise Invalid.field("choice", "Pick one of the choices.")
+    return _Decision("answered", ask.choices[number - 1])
+
+
+def _draft(visit: Visit, ask: Ask, form: Form, refusal: Refusal) -> Draft:
+    # An edit can bring in a rule with other approvers. Unlike a role, that is something to correct.
+    if isinstance(refusal, Forbidden) and visit.actor.may(Permission.OPERATE):
+        return Draft(f"ask-{ask.id}", dict(form), problem=refusal.message, status=refusal.status)
+    if isinstance(refusal, Invalid) and ask.kind == "approval" and "verdict" in refusal.fields:
+        return refused(f"ask-{ask.id}", form, refusal, {})
+    return refused(f"ask-{ask.id}", form, refusal, _FIELDS)
