@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-from handrail.wire import Tool
-from tests.sdk.test_connection import SlowTool
+from handrail import Client, Worker
 from tests.support.provider import Call, MockProvider, Reply
-from tests.support.sdk import serving
+from tests.support.sdk import working
 from tests.support.waiting import until
 
 
@@ -37,11 +36,11 @@ def has_ended(pid):
 
 
 def test_a_kill_repeats_only_the_model_call_in_flight_and_no_tool(server, api, provider):
-    stalled = provider.gate()
+    answered, paid = provider.gate(), provider.gate()
 
     def respond(request):
         if request.input == "Child":
-            return Reply("Child done.", hold=stalled)
+            return Reply("Child done.", hold=answered)
         if request.results:
             return " / ".join(result.text for result in request.results)
         launch = Call("launch_agent", {"agent_name": "helper", "message": "Child"})
@@ -49,21 +48,30 @@ def test_a_kill_repeats_only_the_model_call_in_flight_and_no_tool(server, api, p
             calls=[Call("pay", {}), Call("wait", {"seconds": 2}), launch, Call("ask_human", {"question": "Ok?"})]
         )
 
-    provider.respond, pay = respond, SlowTool()
-    with serving(server.url, api.key, tools=[Tool("pay", side_effect=True)], serve_tool=pay):
-        run_id = api.send(api.agent(model=None), "Parent")
-        until(lambda: pay.executions and len(provider.requests) == 2)
+    def pay():
+        payments.append("begun")
+        paid.wait(120)
+        return "Paid"
+
+    provider.respond, payments = respond, []
+    workers = [Worker(server.url, api.key) for _ in range(2)]
+    for worker in workers:
+        worker.tool(side_effect=True)(pay)
+    with working(workers[0]), working(workers[1]), Client(server.url, api.key) as client:
+        run_id = client.send(api.agent(model=None), "Parent")
+        until(lambda: payments and len(provider.requests) == 2)
         hosted = hosted_pid(server)
         server.kill()
         until(lambda: has_ended(hosted))
-        pay.may_end.set()
-        stalled.set()
+        answered.set()
         server.start()
-        api.post(f"/runs/{run_id}/reply", answer="Yes")
+        until(lambda: all(worker.connected for worker in workers))
+        paid.set()
+        client.reply(run_id, "Yes")
         output = api.reaches(run_id, "completed")["output"]
 
     assert all(part in output for part in ("Paid", "Waited 2", "Child done.", "Yes"))
-    assert (pay.executions, [request.input for request in provider.requests]) == (
+    assert (len(payments), [request.input for request in provider.requests]) == (
         1,
         ["Parent", "Child", "Child", "Parent"],
     )
