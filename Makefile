@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test test-postgres test-norns lint bench lock
+.PHONY: run test test-postgres test-norns simulate lint bench lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in
 	$(BIN)/handrail serve --demo $(ARGS)
@@ -15,6 +15,9 @@ test-postgres: .venv/installed ## The same, on a throwaway PostgreSQL
 
 test-norns: .venv/installed tests/norns/.venv/installed ## The real norns-sdk against the server
 	$(BIN)/pytest -m norns tests/norns
+
+simulate: .venv/installed ## The engine's simulation, with 20,000 seeds in place of 200
+	HANDRAIL_TEST_SEEDS=20000 $(MAKE) --no-print-directory test ARGS=tests/runs/engine
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,15 +3,19 @@
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from agents.norns import AsGiven, NornsConfig
+from agents.schemas import SchemaChecker
 from handrail.wire import TOOL_NAME, Tool
 from policies.patterns import ToolPattern, names
 from tenants.strict import Name, Strict
 
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
 """Other names under which a key is read."""
+
+_FAMILY_TOOLS = ("send", "ask_parent", "finish", "status", "wait_agents", "answer_agent", "cancel_agent")
+"""They reach only an agent's own parent and children, so a created agent always has them."""
 
 
 class ModelSettings(Strict):
@@ -38,6 +42,35 @@ class Retry(Strict):
     """The HTTP statuses to retry, in place of 408, 429 and 5xx."""
 
 
+class DynamicAgents(Strict):
+    """What the agents that this one creates may have."""
+
+    allowed_models: list[Name] = []
+    allowed_tools: list[ToolPattern] = []
+    max_agents: Annotated[int, Field(ge=0)] | None = 10
+
+
+class Children(Strict):
+    at_turn_end: Literal["wait", "cancel"] = "wait"
+    max_result_chars: Annotated[int, Field(ge=1, le=100_000)] = 2000
+    contain_errors: bool = True
+    cancel_grace_seconds: Annotated[float, Field(ge=0, le=3600)] = 5
+
+
+class AsChild(Strict):
+    completion: Literal["text", "finish"] = "text"
+    preferred_mode: Literal["sync", "background"] | None = None
+    can_ask_parent: bool = True
+    max_questions: Annotated[int, Field(ge=0)] | None = None
+    ask_timeout_seconds: Annotated[float, Field(ge=1, le=365 * 86_400)] = 300
+    on_failure: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
+
+
+def _usable_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    SchemaChecker(schema)
+    return schema
+
+
 class Definition(Strict):
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -50,9 +83,46 @@ class Definition(Strict):
     tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[Annotated[str, Field(pattern=f"^{TOOL_NAME}$")], str] = {}
     side_effects: Literal["in_order", "parallel"] = "in_order"
+    output_schema: Annotated[dict[str, Any], AfterValidator(_usable_schema)] | None = None
+    delegation: Literal["default", "persisted", "persisted_and_oneshot", "oneshot_only"] = "default"
+    dynamic: DynamicAgents = DynamicAgents()
+    children: Children = Children()
+    as_child: AsChild = AsChild()
     retry: Retry = Retry()
     extra: dict[str, Any] = {}
     norns_config: Annotated[AsGiven | None, Field(alias="model_config")] = None
+
+    @model_validator(mode="after")
+    def _can_take_effect(self) -> "Definition":
+        dynamic, as_child, mode = self.dynamic, self.as_child, f"with delegation: {self.delegation}"
+        if self.delegation == "default" and dynamic != DynamicAgents():
+            raise ValueError(f"dynamic has no effect {mode}, which makes no agents")
+        if self.delegation == "oneshot_only" and dynamic.max_agents != DynamicAgents().max_agents:
+            raise ValueError(f"dynamic.max_agents has no effect {mode}, which keeps no agents")
+        for tool, is_needed, setting in (
+            ("create_agent", self.creates_agents, f"delegation: {self.delegation}"),
+            ("delegate", "oneshot" in self.delegation, f"delegation: {self.delegation}"),
+            ("finish", as_child.completion == "finish", "as_child.completion: finish"),
+        ):
+            if is_needed and not self.wants(Tool(tool)):
+                raise ValueError(f"{setting} needs {tool} among the agent's tools")
+        if not as_child.can_ask_parent and as_child.max_questions is not None:
+            raise ValueError("as_child.max_questions has no effect without can_ask_parent")
+        return self
+
+    @property
+    def creates_agents(self) -> bool:
+        return self.delegation in ("persisted", "persisted_and_oneshot")
+
+    def for_created_agent(self, name: str, instructions: str, tools: tuple[str, ...]) -> "Definition":
+        """Its creator's settings, with its own prompt and tools. It makes no agents in turn."""
+        as_child = self.as_child.model_copy(update={"completion": "text", "on_failure": None})
+        own = {"name": name, "system_prompt": instructions, "tools": [*tools, *_FAMILY_TOOLS], "as_child": as_child}
+        return self.model_copy(update=own | {"delegation": "default", "output_schema": None})
+
+    @property
+    def output_checker(self) -> SchemaChecker | None:
+        return None if self.output_schema is None else SchemaChecker(self.output_schema)
 
     @cached_property
     def norns(self) -> NornsConfig:

@@ -10,10 +10,11 @@ from handrail.text import clean, clean_text
 from handrail.wire import Failure, ToolReply, to_json
 from runs import access
 from runs.engine.effects import Audit
-from runs.engine.inputs import Cancel, Settle, TaskEnded
+from runs.engine.inputs import Cancel, ParentAnswered, Settle, TaskEnded, Tell
 from runs.engine.task_ids import TaskId
 from runs.models import Ask, Run
 from runs.outlook import open_asks_under, waiting_for
+from runs.tasks.queue import Home
 from runs.writer.batch import Batch
 from runs.writer.commands import Command, DeliverLate
 from runs.writer.writer import commit
@@ -83,6 +84,17 @@ def cancel_run(actor: Actor, run_id: int, force: bool = False, ticket: Ticket | 
     return commit(_Cancel(actor, access.get_run(actor.tenant, run_id), force), ticket)
 
 
+def steer_run(actor: Actor, run_id: int, message: str, ticket: Ticket | None = None) -> int:
+    """Have a live run read a message before its next step."""
+    actor.require(Permission.OPERATE)
+    return commit(_Steer(actor, access.get_run(actor.tenant, run_id), _checked("message", message)), ticket)
+
+
+def tell(batch: Batch, actor: Actor, home: Home, run_id: int, text: str) -> None:
+    batch.deliver(home, Tell(text, actor.name))
+    batch.rows.audit(actor.tenant.id, Audit(actor.name, "run.steer", f"run:{run_id}", {}))
+
+
 def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str) -> None:
     _settle(batch, actor, ask, Settle(ask.id, "answered", text, actor.name, actor.role.value))
 
@@ -133,6 +145,26 @@ class _AboutRun(Command):
         batch.state(self.home)
         batch.rows.flush()
 
+    def require_live(self, batch: Batch) -> None:
+        assert self.home
+        id, live = self.subject.id, batch.state(self.home).live_run
+        if live is None or live.id != id:
+            batch.rows.flush()
+            state = access.get_run(self.actor.tenant, id).state
+            why = "has not started" if state == "queued" else "has already ended"
+            raise Conflict(f"Run {id} {why}: it is {state}.", state=state)
+
+
+@dataclass
+class _Steer(_AboutRun):
+    message: str
+
+    def run(self, batch: Batch) -> int:
+        assert self.home
+        self.require_live(batch)
+        tell(batch, self.actor, self.home, self.subject.id, self.message)
+        return self.subject.id
+
 
 @dataclass
 class _Reply(_AboutRun):
@@ -141,8 +173,14 @@ class _Reply(_AboutRun):
 
     def run(self, batch: Batch) -> int:
         self.lock(batch)
-        answer_question(batch, self.actor, self._question(), self.answer)
-        return self.subject.id
+        assert self.home
+        id, live = self.subject.id, batch.state(self.home).live_run
+        if self.ask_id is None and live and live.id == id and live.asking_parent and not open_asks_under(self.subject):
+            batch.deliver(self.home, ParentAnswered(id, self.answer, self.actor.name))
+            batch.rows.audit(self.tenant_id, Audit(self.actor.name, "run.answer", f"run:{id}", {}))
+        else:
+            answer_question(batch, self.actor, self._question(), self.answer)
+        return id
 
     def _question(self) -> Ask:
         run = self.subject
@@ -179,11 +217,8 @@ class _Cancel(_AboutRun):
 
     def run(self, batch: Batch) -> int:
         assert self.home
-        id, live = self.subject.id, batch.state(self.home).live_run
-        if live is None or live.id != id:
-            batch.rows.flush()
-            state = access.get_run(self.actor.tenant, id).state
-            raise Conflict(f"Run {id} has already ended: it is {state}.", state=state)
+        if (id := self.subject.id) not in batch.state(self.home).queue:
+            self.require_live(batch)
         batch.deliver(self.home, Cancel(id, self.actor.name, self.force))
         batch.rows.audit(self.tenant_id, Audit(self.actor.name, "run.cancel", f"run:{id}", {"force": self.force}))
         return id

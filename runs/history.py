@@ -76,6 +76,8 @@ def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, An
         case "run_started":
             facts = {"agent_version": run.agent_version, "model": run.model, "parent_run_id": run.parent_run_id}
             return {"content": show_message(row)["content"], **facts}
+        case "message_received":
+            return {"content": show_message(row)["content"], **data}
         case "llm_request":
             tools = list(stored_prompt(run.tenant_id, data["prompt"]).tools_by_name)
             return {

@@ -43,7 +43,7 @@ class NewMessage(Strict):
     context: Context | None = None
     metadata: dict[str, Any] | None = None
     """Hidden from models, inherited by children, and shown to tools."""
-    if_busy: Literal["reject"] | None = None
+    if_busy: Literal["reject", "queue", "steer"] | None = None
     """A message that sets it is never taken as the answer to a question."""
 
 
@@ -92,12 +92,17 @@ class _Send(Command):
         if self.agent_id not in batch.config(self.tenant_id).agents:
             raise NotFound("This tenant has no agent with that id.")
         home = self.home if self.home and batch.exists(self.home) else self.find_home(batch)
-        if home and (live := batch.state(home).live_run):
+        if home and (live := batch.state(home).live_run) and self.message.if_busy != "queue":
+            if self.message.if_busy == "steer":
+                deciding.tell(batch, self.actor, home, live.id, seeded(self.message.content, self.context))
+                return live.id
             batch.rows.flush()
             return self._answer(batch, live.id, live.parked)
         key = self.message.conversation_key or f"c-{secrets.token_hex(8)}"
         metadata = self.message.metadata or {}
-        start = Start(batch.ids.next("run"), self.message.content, key, self.trigger, self.context, metadata)
+        start = Start(
+            batch.ids.next("run"), self.message.content, key, self.trigger, self.context, metadata, may_queue=True
+        )
         if home:
             batch.deliver(home, start)
         else:

@@ -176,6 +176,7 @@ class Task(models.Model):
     root_id = models.BigIntegerField(null=True)
     work = models.TextField()
     """As `runs.tasks.queue.Work`."""
+    priority = models.SmallIntegerField()
     holder_id = models.CharField(max_length=32, null=True)
     result = models.TextField(null=True)
     """Where a task without a run leaves its outcome."""
@@ -184,7 +185,9 @@ class Task(models.Model):
     class Meta:
         indexes = [
             models.Index(
-                fields=["tenant_id", "kind", "name", "inserted_at"], condition=Q(holder_id=None), name="task_queue"
+                fields=["tenant_id", "kind", "name", "-priority", "inserted_at"],
+                condition=Q(holder_id=None),
+                name="task_queue",
             ),
             models.Index(fields=["holder_id"], condition=Q(holder_id__isnull=False), name="task_held"),
         ]

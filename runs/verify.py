@@ -6,11 +6,11 @@ import msgspec
 from django.db import connection, transaction
 
 from runs import bulk, event_log
-from runs.engine.fold import apply
+from runs.engine.fold import fold
 from runs.engine.state import OnAsk, State
 from runs.engine.task_ids import open_tasks
 from runs.models import Ask, Conversation, Event, Run, Task
-from runs.writer.rows import summary_of
+from runs.writer.rows import queued_summary, summary_of
 
 
 def faults_in(conversation_id: int) -> list[str]:
@@ -35,10 +35,10 @@ def _compare(conversation: Conversation) -> Iterator[str]:
         if [event.sequence for event in events] != list(range(1, row.last_sequence + 1)):
             yield f"run {row.id}: its {len(events)} events are not numbered 1 to {row.last_sequence}"
             return
-        for event in events:
-            state = apply(state, event_log.from_row(event))
+        log = [event_log.from_row(event) for event in events]
+        state = fold(state, log)
         assert state.run
-        for column, folded in summary_of(state.run).items():
+        for column, folded in (summary_of(state.run) if state.run.id == row.id else queued_summary(log[-1])).items():
             if (stored := getattr(row, column)) != folded:
                 yield f"run {row.id}: its {column} is {stored!r}, but its events give {folded!r}"
     where = f"conversation {conversation.id}"

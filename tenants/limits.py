@@ -15,6 +15,8 @@ class Limits:
     json_depth: int = 64
     calls_per_turn: int = 256
     live_runs_per_tree: int = 1000
+    runs_per_tree: int = 10_000
+    queued_runs: int = 100
     queued_inputs: int = 10_000
 
     @staticmethod

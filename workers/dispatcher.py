@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 
 from django.db import Error, transaction
@@ -49,7 +49,7 @@ class Dispatcher(Background):
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
         return None if task.route in self._queued else self.roster.reserve(task, config)  # None may jump the queue.
 
-    def committed(self, tasks: Collection[QueuedTask], dropped: Collection[str]) -> None:
+    def committed(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
         self.roster.stop(dropped)
         newly_queued = set()
         with self._lock:

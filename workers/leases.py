@@ -84,4 +84,5 @@ class Leases(Background):
             else:
                 link.push(None)  # Its lease ran out while this node was frozen. It will join afresh.
         # Those that another node has dropped. `sent` was taken before the rows were read, so none is merely new.
-        self._roster.stop([h.task.id for h in sent if h.task.id not in rows.get(h.link.socket_id, (h.task.id,))])
+        dropped = (h.task.id for h in sent if h.task.id not in rows.get(h.link.socket_id, (h.task.id,)))
+        self._roster.stop(dict.fromkeys(dropped))

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -180,12 +180,14 @@ class Roster:
                 self.answered(held)
                 del self._held[task_id], held.link.held[task_id]
 
-    def stop(self, task_ids: Collection[str]) -> None:
-        """Their rows are gone. A worker that is still at one is told, and keeps the slot until it stops."""
+    def stop(self, graces: Mapping[str, float | None]) -> None:
+        """These tasks' rows are gone. A worker that is still at one is told, and keeps the slot until it stops."""
         with self._lock:
-            for held in filter(None, map(self._held.get, task_ids)):
+            for held in filter(None, map(self._held.get, graces)):
                 if held.phase == "sent":
-                    held.phase, held.abandon_at = "stopping", time.monotonic() + CANCEL_GRACE_SECONDS
+                    grace = graces[held.task.id]
+                    held.phase = "stopping"
+                    held.abandon_at = time.monotonic() + (CANCEL_GRACE_SECONDS if grace is None else grace)
                     held.link.push(frame("cancel", {"task_id": held.task.id}))
                 elif held.phase != "stopping":
                     self.forget(held.task.id)

@@ -107,7 +107,7 @@ def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list
     request["context_policy"] = {"managed_by": "handrail"}  # Without one, Norns' worker cuts old results short.
     if base:
         request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}
-    agent = {"agent_id": work.agent_id, "agent": config.agents[work.agent_id].name}
+    agent = {"agent_id": work.agent_id, "agent": work.name or config.agents[work.agent_id].name}
     return {**_model(held), **agent, "run_id": held.task.run_id, "step": work.step, **request}
 
 

@@ -112,6 +112,10 @@ class Reply(Strict):
     ask_id: int | None = None
 
 
+class Steer(Strict):
+    message: str
+
+
 class Cancel(Strict):
     force: bool = False
 
@@ -164,6 +168,12 @@ def stream_run_events(
 def reply_to_run(request: Request, id: int, body: Body[Reply]) -> Accepted:
     """Answers the question that is open at or below the run. With several open, `ask_id` must say which."""
     return Accepted(run_id=deciding.reply(request.auth, id, body.answer, body.ask_id, ticket_for(request)))
+
+
+@router.post("/runs/{int:id}/steer", response={202: Accepted})
+def steer_run(request: Request, id: int, body: Body[Steer]) -> Accepted:
+    """The run reads the message before its next step. It answers no question."""
+    return Accepted(run_id=deciding.steer_run(request.auth, id, body.message, ticket_for(request)))
 
 
 @router.post("/runs/{int:id}/cancel", response={202: Accepted})

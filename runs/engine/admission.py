@@ -120,7 +120,7 @@ def _ask_for_approval(t: Transition, call: Call, ruling: Ruling) -> None:
 
 
 def _refuse_unoffered(t: Transition, prompt: Prompt, call: Call) -> None:
-    if (builtin := BUILTINS.get(call.name)) and builtin.is_forbidden(t):
+    if (builtin := BUILTINS.get(call.name)) and builtin.applies(t) and builtin.is_forbidden(t):
         builtin.call(t, call, call.arguments)
     else:
         t.give_error(call, f"no tool named {call.name} was offered. {suggest(call.name, prompt.tools_by_name)}")
@@ -138,4 +138,4 @@ def _start_task(t: Transition, call: Call) -> None:
         approved=approval is not None,
         valid_until=approval.at + valid_for * 1000 if approval and valid_for else None,
     )
-    t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work))
+    t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work, origin.priority))

@@ -3,12 +3,12 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from runs.engine import admission, asks, endings, model_calls, starting, tool_calls
+from runs.engine import admission, asks, children, endings, model_calls, reports, starting, tool_calls
 from runs.engine import inputs as i
 from runs.engine.effects import Effect, Send
 from runs.engine.events import Event
-from runs.engine.state import State
-from runs.engine.tools import delegation, timers
+from runs.engine.state import Run, State
+from runs.engine.tools import as_child, timers
 from runs.engine.transition import Transition
 from runs.engine.world import World
 from tenants.refusals import NotFound
@@ -16,7 +16,7 @@ from tenants.refusals import NotFound
 
 class Decision(Value, frozen=True):
     events: list[tuple[int, Event]]
-    """Each with the run whose log it joins: the latest, except for a result that comes after its run's end."""
+    """Each with the run whose log it joins: the latest, except for late results and for runs in the queue."""
     effects: list[Effect]
     state: State
     """The old state with the events applied."""
@@ -27,11 +27,13 @@ def decide(state: State, input: i.Input, world: World) -> Decision:
     t = Transition(state, world)
     _take(t, input)
     admission.release_next(t)
+    children.end_waits(t)
     _go_on(t)
-    if (run := t.state.live_run) and (parent := run.origin.parent):
-        was_parked = state.live_run is not None and state.live_run.parked
-        if run.parked != was_parked:
-            t.effects.append(Send(parent.conversation_id, i.ChildWaiting(parent.call_id, run.parked)))
+    children.hold_question_timers(t, state.live_run)
+    if (run := t.state.live_run) and (parent_id := run.origin.parent_id) is not None:
+        seen = _seen_by_parent(run)
+        if seen != _seen_by_parent(state.live_run):
+            t.effects.append(Send(parent_id, i.ChildChanged(state.id, run.id, *seen)))
     return Decision(t.events, t.effects, t.state)
 
 
@@ -45,6 +47,10 @@ def _take(t: Transition, input: i.Input) -> None:
             (model_calls.recover if input.task.is_model_call else tool_calls.recover)(t, input)
         case i.Start():
             starting.start(t, input)
+        case i.StartNext():
+            starting.start_next(t)
+        case i.Tell():
+            t.receive(input.text, input.sender)
         case i.Settle():
             asks.settle(t, input)
         case i.Cancel():
@@ -53,10 +59,17 @@ def _take(t: Transition, input: i.Input) -> None:
             model_calls.retry_if_due(t)
             timers.end_due_waits(t)
             asks.expire_due(t)
-        case i.ChildWaiting():
-            delegation.note_waiting(t, input)
+            as_child.give_up_if_due(t)
+        case i.ChildChanged():
+            children.note_change(t, input)
         case i.ChildEnded():
-            delegation.take_report(t, input)
+            children.take_ending(t, input)
+        case i.ParentAnswered():
+            as_child.take_answer(t, input)
+        case i.ParentWaiting():
+            as_child.move_timer(t, input)
+        case i.Register():
+            t.register(input.name, input.agent)
         case i.Fault():
             if t.state.live_run:
                 endings.fail(t, input.error, "internal_error")
@@ -70,6 +83,20 @@ def _go_on(t: Transition) -> None:
     if run is None or run.request or run.calls:
         return
     if run.cancelled_by is not None:
-        endings.end_cancelled(t)
-    else:
+        if not run.children:
+            endings.end_cancelled(t)
+    elif not run.resting or _is_roused(t):
+        reports.feed(t)
         model_calls.request(t)
+
+
+def _is_roused(t: Transition) -> bool:
+    """A run that only waits for its children wakes for each report, but saves its last step until all are in."""
+    if t.state.unread or any(report.question is not None for report in t.state.reports):
+        return True
+    return bool(t.state.reports) and (not t.run.children or t.run.step + 1 < t.definition.max_steps)
+
+
+def _seen_by_parent(run: Run | None) -> tuple[bool, str | None]:
+    asking = run and run.asking_parent
+    return run is not None and run.parked, asking[1].question if asking else None

@@ -15,6 +15,8 @@ class ModelWork(Value, frozen=True, tag="model"):
     turn: int
     message_count: int
     prompt: str
+    name: str | None = None
+    """Of the agent, if a model made it."""
 
 
 class ToolWork(Value, frozen=True, tag="tool"):
@@ -33,6 +35,7 @@ class StartTask(Value, frozen=True):
     name: str
     """Of the model or the tool."""
     work: ModelWork | ToolWork
+    priority: int
 
 
 class DropTask(Value, frozen=True):

@@ -9,23 +9,48 @@ from typing import Any, Literal
 
 from handrail.wire import AssistantMessage, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
-from runs.engine.state import Approval, AskKind, Origin, Place
+from runs.engine.state import Approval, AskKind, Dynamic, Origin, Place, Report
 
 VERSION = 1
 
 AskOutcome = Literal["answered", "approved", "denied", "expired", "cancelled", "superseded"]
 LossCause = Literal["worker", "node", "unsent"]
-FailureReason = Literal["model_error", "max_steps", "limit", "task_lost", "agent_removed", "internal_error"]
+FailureReason = Literal[
+    "model_error",
+    "max_steps",
+    "limit",
+    "task_lost",
+    "agent_removed",
+    "no_model",
+    "child_failed",
+    "invalid_output",
+    "internal_error",
+]
 
 
 class Event(Value, frozen=True):
     pass
 
 
+class FamilyEvent(Event, frozen=True):
+    """About children, the parent, or created agents."""
+
+
+class RunQueued(Event, frozen=True):
+    run_id: int
+
+
 class RunStarted(Event, frozen=True):
     origin: Origin
     message: UserMessage
     place: Place
+
+
+class MessageReceived(Event, frozen=True):
+    message: UserMessage
+    place: Place
+    sender: str
+    """A person or a key, `parent`, `child:ID`, `children` for reports, or `handrail`."""
 
 
 class LlmRequest(Event, frozen=True):
@@ -43,6 +68,14 @@ class LlmResponse(Event, frozen=True):
     finish_reason: str
     usage: Usage
     response_id: str | None = None
+
+
+class RequestDropped(Event, frozen=True):
+    """A cancel has put an end to the model call."""
+
+
+class OutputRejected(Event, frozen=True):
+    error: str
 
 
 class Retry(Event, frozen=True):
@@ -171,20 +204,78 @@ class SubagentListDenied(Event, frozen=True):
     reason: Reason
 
 
-class SubagentLaunched(Event, frozen=True):
+class SubagentLaunched(FamilyEvent, frozen=True):
     tool_call_id: str
     child_agent_name: str
     child_id: int
     child_run_id: int
     name: str
+    mode: Literal["sync", "background"]
 
 
-class SubagentWaiting(Event, frozen=True):
+class SubagentWaiting(FamilyEvent, frozen=True):
     """The child began, or ceased, to wait for a person."""
 
-    tool_call_id: str
+    child_id: int
     child_run_id: int
     waiting: bool
+
+
+class SubagentAsked(FamilyEvent, frozen=True):
+    report: Report
+
+
+class SubagentAnswered(FamilyEvent, frozen=True):
+    """The child's question is over, by whichever way."""
+
+    child_id: int
+    child_run_id: int
+    waits_again: str | None = None
+    """The call that answered, if it now waits for the child."""
+
+
+class SubagentEnded(FamilyEvent, frozen=True):
+    child_id: int
+    child_run_id: int
+    status: str
+    report: Report | None = None
+    """For the queue, if no call was waiting for it."""
+
+
+class ReportsRead(FamilyEvent, frozen=True):
+    child_run_ids: tuple[int, ...]
+
+
+class WaitingForChildren(FamilyEvent, frozen=True):
+    tool_call_id: str
+    child_ids: tuple[int, ...]
+    mode: Literal["all", "any"]
+    until: int
+
+
+class TurnEnded(FamilyEvent, frozen=True):
+    """The model is done for now, and its children are not."""
+
+
+class WaitingForParent(FamilyEvent, frozen=True):
+    tool_call_id: str
+    question: str
+    until: int
+
+
+class ParentTimerMoved(FamilyEvent, frozen=True):
+    """The wait for the parent's answer has stopped counting, or counts again."""
+
+    until: int | None
+    left_ms: int
+
+
+class AgentCreated(FamilyEvent, frozen=True):
+    agent: Dynamic
+
+
+class AgentRemoved(FamilyEvent, frozen=True):
+    name: str
 
 
 class CancelRequested(Event, frozen=True):
@@ -194,16 +285,23 @@ class CancelRequested(Event, frozen=True):
 
 class RunCompleted(Event, frozen=True):
     output: str
+    idle: bool = False
+    """A child that must `finish` has only stopped."""
+    closes: bool = False
 
 
 class RunFailed(Event, frozen=True):
     error: str
     reason: FailureReason
+    queued_run_id: int | None = None
+    """The run itself, if it never left the queue."""
 
 
 class RunCancelled(Event, frozen=True):
     error: str
+    queued_run_id: int | None = None
 
 
-TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in Event.__subclasses__()}
+_KINDS = [cls for cls in Event.__subclasses__() if cls is not FamilyEvent] + FamilyEvent.__subclasses__()
+TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in _KINDS}
 CLASS_OF = {name: cls for cls, name in TYPE_OF.items()}

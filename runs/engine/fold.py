@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, Message, to_json
 from runs.engine import events as e
-from runs.engine.state import Call, OnAsk, OnChild, OnResult, OnTask, OnTimer, OnTurn, Request, Run, State
+from runs.engine.fold_family import apply_family
+from runs.engine.state import Call, OnAsk, OnResult, OnTask, OnTimer, OnTurn, Request, Run, State
 
 
 def fold(state: State, events: Iterable[e.Event]) -> State:
@@ -16,18 +17,30 @@ def fold(state: State, events: Iterable[e.Event]) -> State:
 
 
 def apply(state: State, event: e.Event) -> State:
-    if isinstance(event, e.RunStarted | e.LlmResponse | e.ToolResult):
+    if isinstance(event, e.RunStarted | e.LlmResponse | e.ToolResult | e.MessageReceived):
         state = replace(
             state, message_count=state.message_count + 1, characters=state.characters + _size(event.message)
         )
     if isinstance(event, e.RunStarted):
-        return replace(state, run=Run(event.origin))
+        return replace(_dequeued(state, event.origin.run_id), run=Run(event.origin))
     run = state.run
     assert run, "a conversation begins with a run"
     match event:
         case e.LlmRequest():
-            run = replace(run, step=event.step, prompt=event.prompt, request=Request())
-            return replace(state, run=run, turn=event.turn + 1)
+            run = replace(
+                run, step=event.step, prompt=event.prompt, request=Request(event.message_count), resting=False
+            )
+            return replace(state, run=run, turn=event.turn + 1, unread=False)
+        case e.FamilyEvent():
+            return apply_family(state, run, event)
+        case e.MessageReceived():
+            return replace(state, unread=True)
+        case e.RunQueued():
+            return replace(state, queue=(*state.queue, event.run_id))
+        case e.RunFailed(queued_run_id=int(queued)) | e.RunCancelled(queued_run_id=int(queued)):
+            return _dequeued(state, queued)
+        case e.RunCompleted() | e.RunFailed() | e.RunCancelled():
+            return _ended(state, run, event)
         case e.LlmResponse(message=message, usage=usage):
             run = replace(
                 run,
@@ -51,7 +64,7 @@ def apply(state: State, event: e.Event) -> State:
             e.ToolCall(sent=True, tool_call_id=id) | e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id)
         ):
             if not (call := _call(run, id)).counted:
-                run = _with_call(run, id, counted=True)
+                run = run.with_call(id, counted=True)
                 state = replace(
                     state, calls_made=state.calls_made | {call.name: state.calls_made.get(call.name, 0) + 1}
                 )
@@ -62,19 +75,19 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
     match event:
         case e.ToolCall(sent=True):
             changes = {"ordered": event.ordered, "repeatable": event.repeatable}
-            return _with_call(run, event.tool_call_id, on=OnTask(), attempt=1, **changes)
+            return run.with_call(event.tool_call_id, on=OnTask(), attempt=1, **changes)
         case e.ToolCall():
-            return _with_call(run, event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
+            return run.with_call(event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
         case e.CallApproved(arguments=None):
-            return _with_call(run, event.tool_call_id, approval=event.approval)
+            return run.with_call(event.tool_call_id, approval=event.approval)
         case e.CallApproved():
-            return _with_call(
-                run, event.tool_call_id, approval=event.approval, arguments=event.arguments, note=event.note
+            return run.with_call(
+                event.tool_call_id, approval=event.approval, arguments=event.arguments, note=event.note
             )
         case e.ApprovalDemanded():
-            return _with_call(run, event.tool_call_id, on=None, demands_approval=event.reason)
+            return run.with_call(event.tool_call_id, on=None, demands_approval=event.reason)
         case e.CallDeferred():
-            return _with_call(run, event.tool_call_id, on=OnResult(), may_have_run=True)
+            return run.with_call(event.tool_call_id, on=OnResult(), may_have_run=True)
         case e.Retry():
             assert run.request
             run = _with_request(run, failures=run.request.failures + 1, retry_at=event.until)
@@ -82,35 +95,40 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.TaskSent(tool_call_id=None):
             return _with_request(run, attempt=event.attempt, retry_at=None)
         case e.TaskSent(tool_call_id=str(call_id)):
-            return _with_call(run, call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
+            return run.with_call(call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
         case e.TaskLost(tool_call_id=None):
             assert run.request
             return _with_request(run, losses=run.request.losses + (event.cause == "worker"))
         case e.TaskLost(tool_call_id=str(call_id)):
             call = _call(run, call_id)
             losses, doubt = call.losses + (event.cause == "worker"), call.may_have_run or event.cause != "unsent"
-            return _with_call(run, call_id, on=None, losses=losses, may_have_run=doubt)
+            return run.with_call(call_id, on=None, losses=losses, may_have_run=doubt)
         case e.WaitingForUser():
-            return _with_call(run, event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
+            return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
         case e.AskClosed():
-            return _with_call(run, event.tool_call_id, on=None)
+            return run.with_call(event.tool_call_id, on=None)
         case e.WaitingForTimer():
-            return _with_call(run, event.tool_call_id, on=OnTimer(event.until))
-        case e.SubagentLaunched():
-            return _with_call(run, event.tool_call_id, on=OnChild(event.child_id, event.child_run_id, event.name))
-        case e.SubagentWaiting():
-            call = _call(run, event.tool_call_id)
-            assert isinstance(call.on, OnChild)
-            return _with_call(run, call.id, on=replace(call.on, parked=event.waiting))
+            return run.with_call(event.tool_call_id, on=OnTimer(event.until))
+        case e.RequestDropped():
+            return replace(run, request=None)
+        case e.OutputRejected():
+            return replace(run, rejections=run.rejections + 1)
         case e.CancelRequested():
             return replace(run, cancelled_by=event.by)
-        case e.RunCompleted():
-            return replace(run, ending="completed", request=None)
-        case e.RunFailed():
-            return replace(run, ending="failed", request=None, error=event.error)
-        case e.RunCancelled():
-            return replace(run, ending="cancelled", request=None, error=event.error)
     return run
+
+
+def _ended(state: State, run: Run, event: e.RunCompleted | e.RunFailed | e.RunCancelled) -> State:
+    run = replace(run, request=None, children={}, resting=False)
+    if isinstance(event, e.RunCompleted):
+        return replace(state, run=replace(run, ending="idle" if event.idle else "completed"), closed=event.closes)
+    run = replace(run, ending="failed" if isinstance(event, e.RunFailed) else "cancelled", error=event.error)
+    # Unread reports go to the next run. Questions don't, since their children end with this one.
+    return replace(state, run=run, reports=tuple(report for report in state.reports if report.question is None))
+
+
+def _dequeued(state: State, run_id: int) -> State:
+    return replace(state, queue=tuple(id for id in state.queue if id != run_id)) if state.queue else state
 
 
 def _size(message: Message) -> int:
@@ -122,10 +140,6 @@ def _call(run: Run, call_id: str) -> Call:
     call = run.call(call_id)
     assert call, f"call {call_id} is not open"
     return call
-
-
-def _with_call(run: Run, call_id: str, **changes: Any) -> Run:
-    return replace(run, calls=tuple(replace(call, **changes) if call.id == call_id else call for call in run.calls))
 
 
 def _with_request(run: Run, **changes: Any) -> Run:

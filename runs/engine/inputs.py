@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from handrail.wire import Result, Value
 from runs.engine.events import LossCause
-from runs.engine.state import Ending, Parent
+from runs.engine.state import Dynamic, Report
 from runs.engine.task_ids import TaskId
 
 
@@ -16,9 +16,25 @@ class Start(Value, frozen=True):
     context: dict[str, Any] | None = None
     metadata: dict[str, Any] = {}
     name: str | None = None
-    parent: Parent | None = None
+    may_queue: bool = False
+    root_id: int | None = None
+    parent_id: int | None = None
+    priority: int = 0
+    cancel_grace: float | None = None
+    dynamic: Dynamic | None = None
     lineage: tuple[int, ...] = ()
     ancestors: tuple[int, ...] = ()
+
+
+class StartNext(Value, frozen=True):
+    """The live run has ended, and others are queued."""
+
+
+class Tell(Value, frozen=True):
+    """A message for a run that is under way."""
+
+    text: str
+    sender: str
 
 
 class TaskEnded(Value, frozen=True):
@@ -54,16 +70,35 @@ class Tick(Value, frozen=True):
     """Fires whichever timers are due, so it is harmless early, late or twice."""
 
 
-class ChildWaiting(Value, frozen=True):
-    call_id: str
-    waiting: bool
+class ChildChanged(Value, frozen=True):
+    child_id: int
+    run_id: int
+    parked: bool
+    question: str | None
 
 
 class ChildEnded(Value, frozen=True):
-    call_id: str
-    ending: Ending
+    report: Report
+
+
+class ParentAnswered(Value, frozen=True):
+    run_id: int
     text: str
-    """The output, or the error."""
+    by: str | None = None
+    """A person who answers in the parent's place."""
+
+
+class ParentWaiting(Value, frozen=True):
+    """The parent began, or ceased, to wait for a person."""
+
+    waiting: bool
+
+
+class Register(Value, frozen=True):
+    """For a root conversation: a descendant has created an agent or, with None, removed it."""
+
+    name: str
+    agent: Dynamic | None
 
 
 class Fault(Value, frozen=True):
@@ -72,4 +107,5 @@ class Fault(Value, frozen=True):
     error: str
 
 
-Input = Start | TaskEnded | TaskMissing | Settle | Cancel | Tick | ChildWaiting | ChildEnded | Fault
+_FromOutside = Start | Tell | TaskEnded | TaskMissing | Settle | Cancel | Tick | Fault
+Input = _FromOutside | StartNext | ChildChanged | ChildEnded | ParentAnswered | ParentWaiting | Register

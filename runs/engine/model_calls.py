@@ -6,7 +6,7 @@ from typing import Any
 from handrail import wire
 from handrail.text import deeper_than, read_json
 from handrail.wire import AssistantMessage, Failure, ModelReply, Usage, to_json
-from runs.engine import admission, endings, offer, retries
+from runs.engine import admission, endings, offer, retries, turn_end
 from runs.engine.effects import DropTask, KeepPrompt, ModelWork, StartTask
 from runs.engine.events import LlmRequest, LlmResponse, Retry, TaskLost, TaskSent
 from runs.engine.inputs import TaskEnded, TaskMissing
@@ -60,7 +60,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
     t.record(TaskLost(None, input.task.attempt, input.cause))
     assert t.run.request
     if run.cancelled_by is not None:
-        endings.end_cancelled(t)
+        endings.drop_request(t)
     elif t.run.request.losses >= retries.MAX_LOSSES:
         endings.fail(t, f"The model call was lost with its worker {retries.MAX_LOSSES} times.", "task_lost")
     else:
@@ -70,8 +70,10 @@ def recover(t: Transition, input: TaskMissing) -> None:
 
 def _start_task(t: Transition) -> None:
     run, state = t.run, t.state
-    work = ModelWork(state.agent_id, run.step, state.turn - 1, state.message_count, run.prompt)
-    t.effects.append(StartTask(str(TaskId.of(run)), run.origin.model, work))
+    assert run.request
+    name = run.origin.dynamic.name if run.origin.dynamic else None
+    work = ModelWork(state.agent_id, run.step, state.turn - 1, run.request.message_count, run.prompt, name)
+    t.effects.append(StartTask(str(TaskId.of(run)), run.origin.model, work, run.origin.priority))
 
 
 def _drop_task(t: Transition) -> None:
@@ -93,7 +95,7 @@ def _explain_silence(reply: ModelReply) -> Failure:
 def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     rules, error = t.definition.retry, failure.error[:_ERROR_CHARS]
     if t.run.cancelled_by is not None:
-        endings.end_cancelled(t)
+        endings.drop_request(t)
     elif not retries.is_transient(failure, rules):
         endings.fail(t, error, "model_error")
     elif request.failures >= rules.max_retries:
@@ -126,9 +128,9 @@ def _take_reply(t: Transition, reply: ModelReply, served_by: str | None) -> None
     usage, response_id = reply.usage or Usage(), reply.response_id and reply.response_id[:200]
     t.record(LlmResponse(t.run.step, message, t.state.place_for_reply(), finish_reason, usage, response_id))
     if t.run.cancelled_by is not None:
-        return endings.end_cancelled(t)
+        return endings.close_waiting_calls(t)
     if not calls:
-        return endings.complete(t, message.content)
+        return turn_end.end_turn(t, message.content)
     return admission.open_all(t, t.world.prompt(t.run.prompt), faults)
 
 

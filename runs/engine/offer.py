@@ -1,7 +1,7 @@
 """Which prompt and tools a run is offered."""
 
 from handrail.schemas import repair
-from handrail.wire import OfferedTool, Tool
+from handrail.wire import OfferedTool, Tool, to_json
 from policies.calls import always_denies
 from runs.engine.prompt import Prompt
 from runs.engine.tools.registry import BUILTINS
@@ -10,7 +10,9 @@ from runs.engine.transition import Transition
 
 def prompt_for(t: Transition) -> Prompt:
     origin, memo = t.run.origin, t.world.config.memo
-    key = (Prompt, t.state.agent_id, origin.agent_version, origin.ancestors)
+    if origin.dynamic or t.created_agents:  # There is no end to these, so they aren't remembered.
+        return _compose(t)
+    key = (Prompt, t.state.agent_id, origin.agent_version, origin.ancestors, t.state.has_children)
     prompt: Prompt | None = memo.get(key)
     if prompt is None:
         prompt = memo[key] = _compose(t)
@@ -35,4 +37,11 @@ def _compose(t: Transition) -> Prompt:
         if is_wanted(tool) and definition.norns.allows(name)
     ]
     settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
-    return Prompt(definition.system_prompt, tuple(tools), definition.max_tokens, settings, definition.norns.window)
+    parts = [definition.system_prompt]
+    if definition.output_schema is not None:
+        parts.append(
+            f"Your final result must be JSON alone, and fit this JSON Schema:\n{to_json(definition.output_schema)}"
+        )
+    return Prompt(
+        "\n\n".join(filter(None, parts)), tuple(tools), definition.max_tokens, settings, definition.norns.window
+    )

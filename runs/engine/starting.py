@@ -1,10 +1,10 @@
-"""The start of a run."""
+"""The start of a run, at once or after a wait in its conversation's queue."""
 
 from typing import Any
 
 from agents.config import AgentConfig
 from handrail.wire import UserMessage, to_json
-from runs.engine.events import RunStarted
+from runs.engine.events import RunFailed, RunQueued, RunStarted
 from runs.engine.inputs import Start
 from runs.engine.state import Origin
 from runs.engine.transition import Transition
@@ -12,26 +12,44 @@ from tenants.refusals import Conflict, Invalid
 
 
 def start(t: Transition, input: Start) -> None:
-    agent = t.agent
+    agent, made = t.agent, input.dynamic
     if agent.removed:
         raise Conflict(f"The agent '{agent.name}' was removed, and takes no new work.")
-    if t.state.live_run:
-        raise Conflict(f"The conversation is busy with run {t.run.id}.")
-    if (model := t.world.config.model_for(agent)) is None:
+    if (model := made.model if made else t.world.config.model_for(agent)) is None:
         raise Invalid.field("model", lacks_model(agent))
+    if t.state.live_run:
+        if not input.may_queue:
+            raise Conflict(f"The conversation is busy with run {t.run.id}.")
+        if len(t.state.queue) >= t.world.limits.queued_runs:
+            raise Conflict(f"The conversation's queue is full: {t.world.limits.named('queued_runs')}.")
+        t.record(RunQueued(input.run_id), input.run_id)
+        return
     origin = Origin(
         run_id=input.run_id,
-        agent_version=agent.version,
+        agent_version=made.creator_version if made else agent.version,
         name=input.name or agent.name,
         model=model,
         conversation_key=input.conversation_key,
         secret=t.world.new_secret(),
+        root_id=input.root_id or t.state.id,
         metadata=input.metadata,
-        parent=input.parent,
+        priority=input.priority,
+        cancel_grace=input.cancel_grace,
+        dynamic=made,
+        parent_id=input.parent_id,
         lineage=input.lineage,
         ancestors=input.ancestors,
     )
     t.record(RunStarted(origin, UserMessage(seeded(input.text, input.context)), t.state.place_for_input()))
+
+
+def start_next(t: Transition) -> None:
+    while t.state.queue and not t.state.live_run:
+        run_id = t.state.queue[0]
+        try:
+            start(t, t.world.queued_start(run_id, t.run.origin.conversation_key))
+        except (Conflict, Invalid) as refusal:
+            t.record(RunFailed(refusal.message, "agent_removed" if t.agent.removed else "no_model", run_id), run_id)
 
 
 def lacks_model(agent: AgentConfig) -> str:

@@ -1,14 +1,20 @@
 """The folded state of one conversation and its latest run. It is small: the transcript is never part of it."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from handrail.wire import Value
 
-Ending = Literal["completed", "failed", "cancelled"]
-Activity = Literal["cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred"]
+Ending = Literal["completed", "idle", "failed", "cancelled"]
+Activity = Literal[
+    "cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred", "awaiting_parent"
+]
 AskKind = Literal["question", "approval", "lost_call"]
 
 STATUS_OF_STATE: dict[str, str] = {
+    "queued": "pending",
     "cancelling": "running",
     "running": "running",
     "retrying": "running",
@@ -16,14 +22,18 @@ STATUS_OF_STATE: dict[str, str] = {
     "awaiting_children": "running",
     "waiting": "waiting",
     "deferred": "waiting",
+    "awaiting_parent": "running",
     "completed": "completed",
+    "idle": "completed",
     "failed": "failed",
     "cancelled": "failed",
 }
 """The coarse status of each state, for clients that poll."""
 
-ENDINGS = ("completed", "failed", "cancelled")
+ENDINGS = ("completed", "idle", "failed", "cancelled")
 LIVE_STATES = tuple(state for state in STATUS_OF_STATE if state not in ENDINGS)
+
+PRIORITIES = {"low": -1, "normal": 0, "high": 1, "critical": 2}
 
 _FIRST_USER_SLOT = 1_000_000
 
@@ -65,10 +75,61 @@ class OnAsk(Value, frozen=True, tag="ask"):
 
 class OnChild(Value, frozen=True, tag="child"):
     child_id: int
+
+
+class OnChildren(Value, frozen=True, tag="children"):
+    child_ids: tuple[int, ...]
+    mode: Literal["all", "any"]
+    until: int
+
+
+class OnParent(Value, frozen=True, tag="parent"):
+    question: str
+    until: int | None
+    """None while the parent waits for a person."""
+    left_ms: int = 0
+    """How long it then still has."""
+
+
+class Child(Value, frozen=True):
+    """A child that is at work for this run."""
+
     run_id: int
     name: str
+    sync: bool
     parked: bool = False
-    """The child can't move until a person does."""
+    """It can't move until a person does."""
+    question: str | None = None
+
+
+class Report(Value, frozen=True):
+    """What a parent reads about a child."""
+
+    child_id: int
+    run_id: int
+    name: str
+    status: str
+    output: str | None = None
+    error: str | None = None
+    question: str | None = None
+    advice: str | None = None
+    """In place of the error, if the child's agent has `on_failure`."""
+    retry_count: int | None = None
+    note: str | None = None
+
+
+class Dynamic(Value, frozen=True):
+    """An agent that a model made. It runs under its creator's settings and policy."""
+
+    name: str
+    description: str
+    instructions: str
+    """The digest of a prompt that holds them."""
+    model: str
+    tools: tuple[str, ...]
+    creator_id: int
+    creator_version: int
+    one_shot: bool
 
 
 class Approval(Value, frozen=True):
@@ -84,7 +145,7 @@ class Call(Value, frozen=True):
     position: int
     name: str
     arguments: dict[str, Any]
-    on: OnTask | OnResult | OnTurn | OnTimer | OnAsk | OnChild | None = None
+    on: OnTask | OnResult | OnTurn | OnTimer | OnAsk | OnChild | OnChildren | OnParent | None = None
     attempt: int = 0
     losses: int = 0
     repeatable: bool = False
@@ -104,15 +165,11 @@ class Call(Value, frozen=True):
 class Request(Value, frozen=True):
     """A model call that has no reply yet."""
 
+    message_count: int
     attempt: int = 1
     failures: int = 0
     losses: int = 0
     retry_at: int | None = None
-
-
-class Parent(Value, frozen=True):
-    conversation_id: int
-    call_id: str
 
 
 class Origin(Value, frozen=True):
@@ -126,8 +183,15 @@ class Origin(Value, frozen=True):
     """The root conversation's."""
     secret: str
     """Signs the run's task ids, and never leaves the server."""
+    root_id: int
+    """The root conversation."""
     metadata: dict[str, Any] = {}
-    parent: Parent | None = None
+    priority: int = 0
+    cancel_grace: float | None = None
+    """For a child, how many seconds its cancelled tasks have to stop."""
+    dynamic: Dynamic | None = None
+    parent_id: int | None = None
+    """The conversation that owns this one."""
     lineage: tuple[int, ...] = ()
     """The runs above this one, root first."""
     ancestors: tuple[int, ...] = ()
@@ -147,6 +211,12 @@ class Run(Value, frozen=True):
     calls: tuple[Call, ...] = ()
     order_broken_at: int | None = None
     """The position of this turn's first ordered call that was denied or failed."""
+    children: dict[int, Child] = {}
+    resting: bool = False
+    """Its model has ended its turn, and it only waits for its children."""
+    questions_asked: int = 0
+    rejections: int = 0
+    """Of results that didn't fit the output schema."""
     cancelled_by: str | None = None
     ending: Ending | None = None
     error: str | None = None
@@ -161,6 +231,13 @@ class Run(Value, frozen=True):
     def call(self, call_id: str) -> Call | None:
         return next((call for call in self.calls if call.id == call_id), None)
 
+    def with_call(self, call_id: str, **changes: Any) -> "Run":
+        return replace(self, calls=tuple([replace(c, **changes) if c.id == call_id else c for c in self.calls]))
+
+    @property
+    def asking_parent(self) -> tuple[Call, OnParent] | None:
+        return next(((call, call.on) for call in self.calls if isinstance(call.on, OnParent)), None)
+
     @property
     def state(self) -> Activity | Ending:
         if self.ending:
@@ -174,11 +251,21 @@ class Run(Value, frozen=True):
             return "running"
         if OnTimer in waits:
             return "sleeping"
-        if any(isinstance(call.on, OnChild) and not call.on.parked for call in self.calls):
+        if any(not child.parked for child in self._awaited()):
             return "awaiting_children"
         if OnAsk in waits:
             return "waiting"
-        return "deferred" if OnChild in waits else "running"
+        if any(self._awaited()):
+            return "deferred"
+        return "awaiting_parent" if OnParent in waits else "running"
+
+    def _awaited(self) -> Iterator[Child]:
+        if self.resting:
+            yield from self.children.values()
+        for call in self.calls:
+            if isinstance(call.on, OnChild | OnChildren):
+                ids = (call.on.child_id,) if isinstance(call.on, OnChild) else call.on.child_ids
+                yield from (self.children[id] for id in ids if id in self.children)
 
     @property
     def parked(self) -> bool:
@@ -186,7 +273,7 @@ class Run(Value, frozen=True):
 
     @property
     def wake_at(self) -> int | None:
-        times = [call.on.until for call in self.calls if isinstance(call.on, OnTimer | OnAsk)]
+        times = [call.on.until for call in self.calls if isinstance(call.on, OnTimer | OnAsk | OnChildren | OnParent)]
         times.append(self.request.retry_at if self.request else None)
         return min((time for time in times if time is not None), default=None)
 
@@ -201,7 +288,22 @@ class State(Value, frozen=True):
     call_count: int = 0
     calls_made: dict[str, int] = {}
     """How many calls of each tool policy has let through."""
+    unread: bool = False
+    """A message has come in since the latest request."""
+    reports: tuple[Report, ...] = ()
+    """Those that nothing has read yet."""
+    has_children: bool = False
+    closed: bool = False
+    """A child that has called `finish`."""
+    agents: dict[str, Dynamic] = {}
+    """In a root conversation, those that were created in its trees."""
+    queue: tuple[int, ...] = ()
+    """The runs that wait for the live one."""
     run: Run | None = None
+
+    @property
+    def has_unread_input(self) -> bool:
+        return self.unread or bool(self.reports)
 
     @property
     def live_run(self) -> Run | None:

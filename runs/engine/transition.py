@@ -4,12 +4,22 @@ from typing import Any
 
 from agents.config import AgentConfig
 from agents.definition import Definition
-from handrail.wire import ToolMessage
+from handrail.wire import ToolMessage, UserMessage
 from policies.delegation import Standing
-from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk
-from runs.engine.events import AskClosed, AskOutcome, Event, ToolResult, WaitingForUser
+from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk, Send
+from runs.engine.events import (
+    AgentCreated,
+    AgentRemoved,
+    AskClosed,
+    AskOutcome,
+    Event,
+    MessageReceived,
+    ToolResult,
+    WaitingForUser,
+)
 from runs.engine.fold import apply
-from runs.engine.state import AskKind, Call, OnAsk, OnTask, Run, State
+from runs.engine.inputs import Register
+from runs.engine.state import AskKind, Call, Dynamic, OnAsk, OnTask, Run, State
 from runs.engine.task_ids import TaskId
 from runs.engine.world import World
 from tenants.refusals import Conflict
@@ -22,6 +32,7 @@ class Transition:
         self.events: list[tuple[int, Event]] = []
         """Each with the run whose log it joins."""
         self.effects: list[Effect] = []
+        self._registered: dict[str, Dynamic | None] = {}
 
     @property
     def run(self) -> Run:
@@ -34,7 +45,29 @@ class Transition:
 
     @property
     def definition(self) -> Definition:
-        return self.world.definition(self.state.agent_id, self.run.origin.agent_version)
+        origin = self.run.origin
+        stored = self.world.definition(self.state.agent_id, origin.agent_version)
+        if (made := origin.dynamic) is None:
+            return stored
+        return stored.for_created_agent(made.name, self.world.prompt(made.instructions).system_prompt, made.tools)
+
+    @property
+    def created_agents(self) -> dict[str, Dynamic]:
+        """Those of the root conversation, for a run whose own agent may create agents."""
+        if not self.definition.creates_agents:
+            return {}
+        root_id = self.run.origin.root_id
+        root = self.state if root_id == self.state.id else self.world.conversation(root_id, root_id)
+        assert root
+        return {name: agent for name, agent in (root.agents | self._registered).items() if agent}
+
+    def register(self, name: str, agent: Dynamic | None) -> None:
+        """Add an agent to the root conversation's or, with None, remove it."""
+        if self.run.origin.root_id == self.state.id:
+            self.record(AgentCreated(agent) if agent else AgentRemoved(name))
+        else:  # The root hears of it only after this decision, but the rest of the turn must see it at once.
+            self._registered[name] = agent
+            self.effects.append(Send(self.run.origin.root_id, Register(name, agent)))
 
     @property
     def standing(self) -> Standing:
@@ -46,9 +79,13 @@ class Transition:
             if (agent := self.world.config.agents[agent_id]).removed:
                 raise Conflict(f"The agent '{agent.name}' was removed, so its run can't be resumed. Cancel the run.")
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Event, run_id: int | None = None) -> None:
         self.state = apply(self.state, event)
-        self.events.append((self.run.id, event))
+        self.events.append((run_id or self.run.id, event))
+
+    def receive(self, text: str, sender: str) -> None:
+        """The message lands before the next request, and never between a call and its result."""
+        self.record(MessageReceived(UserMessage(text), self.state.place_for_input(), sender))
 
     def audit(self, action: str, target: str, **details: Any) -> None:
         self.effects.append(Audit(f"agent:{self.agent.name}", action, target, {"run_id": self.run.id, **details}))

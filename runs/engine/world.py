@@ -4,7 +4,9 @@ from typing import Literal, Protocol
 
 from agents.config import Config
 from agents.definition import Definition
+from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
+from runs.engine.state import State
 from tenants.limits import Limits
 
 
@@ -31,5 +33,13 @@ class World(Protocol):
     def secret_of(self, run_id: int) -> str:
         """Of an earlier run of the conversation."""
 
-    def admit_run(self, root_run_id: int) -> bool:
-        """Count one more live run in the tree, unless that would pass the limit."""
+    def admit_run(self, root_run_id: int) -> str | None:
+        """Count one more run in the tree, or else return the name of the limit that this would pass."""
+
+    def conversation(self, root_id: int, id: int) -> State | None:
+        """Another conversation of the tree, as the decisions so far have left it."""
+
+    def output_of(self, run_id: int) -> str: ...
+
+    def queued_start(self, run_id: int, conversation_key: str) -> Start:
+        """The message of a run that has waited in the queue."""

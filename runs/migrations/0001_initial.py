@@ -223,6 +223,7 @@ class Migration(migrations.Migration):
                 ("conversation_id", models.BigIntegerField(null=True)),
                 ("root_id", models.BigIntegerField(null=True)),
                 ("work", models.TextField()),
+                ("priority", models.SmallIntegerField()),
                 ("holder_id", models.CharField(max_length=32, null=True)),
                 ("result", models.TextField(null=True)),
                 ("inserted_at", models.DateTimeField()),
@@ -231,7 +232,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(
                         condition=models.Q(("holder_id", None)),
-                        fields=["tenant_id", "kind", "name", "inserted_at"],
+                        fields=["tenant_id", "kind", "name", "-priority", "inserted_at"],
                         name="task_queue",
                     ),
                     models.Index(

@@ -1,6 +1,6 @@
 """The queue of tasks. A task that its committing node had a free worker for is written already held."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
@@ -59,6 +59,7 @@ class QueuedTask(Value, frozen=True):
     work: Work
     run_id: int | None = None
     home: Home | None = None
+    priority: int = 0
 
     def to_row(self, holder_id: str | None, at: str) -> bulk.Row:
         return {
@@ -68,6 +69,7 @@ class QueuedTask(Value, frozen=True):
             "run_id": self.run_id,
             "conversation_id": self.home.conversation_id if self.home else None,
             "root_id": self.home.root_id if self.home else None,
+            "priority": self.priority,
             "holder_id": holder_id,
             "inserted_at": at,
         }
@@ -79,7 +81,7 @@ class Dispatcher(Protocol):
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
         """Set a slot aside, and return its holder's id; None if the task must queue."""
 
-    def committed(self, tasks: Collection[QueuedTask], dropped: Collection[str]) -> None:
+    def committed(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
         """Send the tasks that have slots, look for workers for the rest, and stop the dropped ones."""
 
     def rolled_back(self, tasks: Collection[QueuedTask]) -> None: ...
@@ -94,7 +96,8 @@ def waiting_routes(tenant_id: int | None = None) -> list[Route]:
 def oldest_waiting(route: Route, limit: int, offset: int) -> list[QueuedTask]:
     """Locks them until the transaction ends, and passes over those that another node is taking."""
     return _select(
-        "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s ORDER BY inserted_at "
+        "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s "
+        "ORDER BY priority DESC, inserted_at "
         f"LIMIT %s OFFSET %s{' FOR UPDATE SKIP LOCKED' if bulk.on_postgres() else ''}",
         *route,
         limit,

@@ -55,7 +55,7 @@ class Batch:
 
     def config(self, tenant_id: int) -> Config:
         if tenant_id not in self._worlds:
-            self._worlds[tenant_id] = BatchWorld(self._now, current_config(tenant_id), self.ids, self.rows)
+            self._worlds[tenant_id] = self._world(current_config(tenant_id))
         return self._worlds[tenant_id].config
 
     def state(self, home: Home) -> State:
@@ -137,6 +137,17 @@ class Batch:
             logger.exception("The engine failed in conversation %s", home.conversation_id)
             return decide(state, fault(error), world)
 
+    def _world(self, config: Config) -> BatchWorld:
+        return BatchWorld(self._now, config, self.ids, self.rows, self._relative)
+
+    def _relative(self, root_id: int, id: int) -> State | None:
+        """Never loads a conversation of another tree, whose lock this batch may not have."""
+        if id not in self._states and bulk.query(
+            "SELECT 1 FROM runs_conversation WHERE id = %s AND root_id = %s", id, root_id
+        ):
+            self._load({id})
+        return self._states.get(id)
+
     def _lock(self, root_ids: set[int]) -> None:
         won = root_ids  # On SQLite the transaction has the whole database to itself.
         if bulk.on_postgres():
@@ -155,6 +166,4 @@ class Batch:
             self._states[id] = _read_state(state)
             self.rows.sequences[run_id] = last_sequence
             if tenant_id not in self._worlds or self._worlds[tenant_id].config.version < config_version:
-                self._worlds[tenant_id] = BatchWorld(
-                    self._now, config_at(tenant_id, config_version), self.ids, self.rows
-                )
+                self._worlds[tenant_id] = self._world(config_at(tenant_id, config_version))

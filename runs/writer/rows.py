@@ -11,7 +11,8 @@ from runs.engine import effects as fx
 from runs.engine import events as e
 from runs.engine.decide import Decision
 from runs.engine.inputs import Input, Start
-from runs.engine.state import Run, State
+from runs.engine.prompt import Prompt
+from runs.engine.state import Origin, Run, State
 from runs.tasks.queue import Home, QueuedTask, Route
 from tenants.hints import Changed, Topic
 from tenants.models import AuditEntry, Receipt
@@ -22,6 +23,8 @@ _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
 def summary_of(run: Run) -> Row:
     """The columns of a run's row that repeat its state, for lists and filters."""
     return {
+        "agent_version": run.origin.agent_version,
+        "model": run.origin.model,
         "state": run.state,
         "step": run.step,
         "error": run.error,
@@ -31,6 +34,13 @@ def summary_of(run: Run) -> Row:
     }
 
 
+def queued_summary(event: e.Event) -> Row:
+    """The same for a run that never started, from its last event."""
+    if isinstance(event, e.RunFailed | e.RunCancelled):
+        return {"state": "failed" if isinstance(event, e.RunFailed) else "cancelled", "error": event.error}
+    return {"state": "queued"}
+
+
 class Rows:
     def __init__(self) -> None:
         self.at = ""
@@ -38,9 +48,11 @@ class Rows:
         """The last event of each run."""
         self.receipts: list[Row] = []
         self.tasks: dict[str, QueuedTask] = {}
-        self.dropped: set[str] = set()
+        self.dropped: dict[str, float | None] = {}
+        """Each with its grace, if that is not the usual."""
         self._states: dict[int, State] = {}
         self._runs: dict[int, Run] = {}
+        self._queued: dict[int, Row] = {}
         self._endings: dict[int, Row] = {}
         self._late: set[int] = set()
         self._new_conversations: dict[int, Row] = {}
@@ -49,7 +61,7 @@ class Rows:
         self._new_asks: list[Row] = []
         self._closed_asks: list[Row] = []
         self._audits: list[Row] = []
-        self._prompts: dict[tuple[int, str], tuple[Config, str]] = {}
+        self._prompts: dict[tuple[int, str], tuple[Config, Prompt]] = {}
         self._topics: defaultdict[int, set[Topic]] = defaultdict(set)
         self._trees: defaultdict[int, set[int]] = defaultdict(set)
 
@@ -60,6 +72,9 @@ class Rows:
     def unwritten_conversation(self, agent_id: int, key: str) -> int | None:
         new = self._new_conversations.items()
         return next((id for id, row in new if row["key"] == key and row["agent_id"] == agent_id), None)
+
+    def unwritten_prompt(self, tenant_id: int, digest: str) -> Prompt | None:
+        return self._prompts.get((tenant_id, digest), (None, None))[1]
 
     def audit(self, tenant_id: int, entry: fx.Audit) -> None:
         row = {"actor": entry.actor, "action": entry.action, "target": entry.target, "details": to_json(entry.details)}
@@ -77,8 +92,10 @@ class Rows:
         self._states[state.id] = state
         self.touch(home.tenant_id, run.origin.root_run_id)
         if isinstance(input, Start):
-            self._add_run(home, state.agent_id, run, input)
+            self._add_run(home, state.agent_id, input, config)
         for run_id, event in decision.events:
+            if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
+                self._add_queued(config, state.agent_id, run_id, event)
             self._add_event(home, run, run_id, event)
         for effect in decision.effects:
             self._add_effect(home, run, effect, config)
@@ -87,25 +104,28 @@ class Rows:
         """Write all but the tasks. Call it before reading rows that this batch may have changed."""
         conversations = [self._conversation_row(state) for state in self._states.values()]
         _save(models.Conversation, conversations, self._new_conversations)
-        _save(models.Run, [self._run_row(run) for run in self._runs.values()], self._new_runs)
+        summaries = self._queued | {id: summary_of(run) for id, run in self._runs.items()}
+        _save(models.Run, [self._run_row(id, summary) for id, summary in summaries.items()], self._new_runs)
         bulk.update(models.Run, [{"id": id, "last_sequence": self.sequences[id]} for id in self._late])
         bulk.insert(models.Event, self._events)
         bulk.insert(models.Ask, self._new_asks)
         bulk.update(models.Ask, self._closed_asks)
         bulk.insert(AuditEntry, self._audits)
-        for written in (self._states, self._runs, self._late, self._new_conversations, self._new_runs):
+        for written in (self._states, self._runs, self._queued, self._late, self._new_conversations, self._new_runs):
             written.clear()
         self._events, self._new_asks, self._closed_asks, self._audits = [], [], [], []
 
     def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
         """The last statements of the batch."""
         prompts = [
-            {"tenant_id": id, "digest": digest, "body": body} for (id, digest), (_, body) in self._prompts.items()
+            {"tenant_id": id, "digest": digest, "body": prompt.body}
+            for (id, digest), (_, prompt) in self._prompts.items()
         ]
         bulk.insert(models.Prompt, prompts, skip_existing=True)
         bulk.insert(Receipt, self.receipts)
         bulk.query_among("DELETE FROM runs_task WHERE id IN (...)", self.dropped)
-        bulk.insert(models.Task, [task.to_row(reserve(task), self.at) for task in self.tasks.values()])
+        urgent_first = sorted(self.tasks.values(), key=lambda task: -task.priority)
+        bulk.insert(models.Task, [task.to_row(reserve(task), self.at) for task in urgent_first])
 
     def committed(self) -> None:
         for (_, digest), (config, _) in self._prompts.items():
@@ -115,32 +135,36 @@ class Rows:
         for tenant_id, topics in self._topics.items():
             yield Changed(tenant_id, frozenset(topics), frozenset(self._trees[tenant_id]))
 
-    def _add_run(self, home: Home, agent_id: int, run: Run, start: Start) -> None:
-        origin = run.origin
-        self.sequences[run.id] = 0
-        self._new_runs[run.id] = {
+    def _add_run(self, home: Home, agent_id: int, start: Start, config: Config) -> None:
+        self.sequences[start.run_id] = 0
+        self._new_runs[start.run_id] = {
             "tenant_id": home.tenant_id,
             "agent_id": agent_id,
-            "agent_version": origin.agent_version,
             "conversation_id": home.conversation_id,
-            "parent_run_id": origin.lineage[-1] if origin.lineage else None,
-            "root_run_id": origin.root_run_id,
-            "lineage": to_json(origin.lineage),
-            "name": origin.name,
-            "model": origin.model,
+            "parent_run_id": start.lineage[-1] if start.lineage else None,
+            "root_run_id": start.lineage[0] if start.lineage else start.run_id,
+            "lineage": to_json(start.lineage),
+            "name": start.name or config.agents[agent_id].name,
             "trigger_type": start.trigger,
             "user_message": start.text,
             "context": None if start.context is None else to_json(start.context),
-            "metadata": to_json(origin.metadata),
+            "metadata": to_json(start.metadata),
             "inserted_at": self.at,
         }
 
+    def _add_queued(self, config: Config, agent_id: int, run_id: int, event: e.Event) -> None:
+        """A run that never started has no state to sum up, and shows its agent as that is now."""
+        agent = config.agents[agent_id]
+        origin = Origin(run_id, agent.version, agent.name, config.model_for(agent) or "", "", "", root_id=0)
+        self._queued[run_id] = summary_of(Run(origin)) | queued_summary(event)
+        self.touch(config.tenant_id, run_id)
+
     def _add_event(self, home: Home, run: Run, run_id: int, event: e.Event) -> None:
+        if run_id not in self.sequences:
+            self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
         if isinstance(event, e.ToolDuplicate):  # It alone can follow its run's end, and it changes no other column.
             self._late.add(run_id)
-            if run_id not in self.sequences:
-                self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
-        else:
+        elif run_id == run.id:
             self._runs[run_id] = run
         self.sequences[run_id] += 1
         self._events.append(event_log.to_row(event, home.conversation_id, run_id, self.sequences[run_id], self.at))
@@ -151,19 +175,19 @@ class Rows:
                 self._endings[run_id] = _NO_ENDING | {"failure_reason": reason, "ended_at": self.at}
             case e.RunCancelled():
                 self._endings[run_id] = _NO_ENDING | {"failure_reason": "cancelled", "ended_at": self.at}
-            case e.Retry() | e.WaitingForTimer() | e.WaitingForUser(until=int()):
-                self._topics[home.tenant_id].add("timers")
+        if getattr(event, "until", None):
+            self._topics[home.tenant_id].add("timers")
 
     def _add_effect(self, home: Home, run: Run, effect: fx.Effect, config: Config) -> None:
         match effect:
             case fx.DropTask(task_id=task_id):
                 if self.tasks.pop(task_id, None) is None:
-                    self.dropped.add(task_id)
+                    self.dropped[task_id] = run.origin.cancel_grace
             case fx.StartTask(work=work):
                 route = Route(home.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
-                self.tasks[effect.task_id] = QueuedTask(effect.task_id, route, work, run.id, home)
+                self.tasks[effect.task_id] = QueuedTask(effect.task_id, route, work, run.id, home, effect.priority)
             case fx.KeepPrompt(prompt=prompt) if ("stored", prompt.digest) not in config.memo:
-                self._prompts[home.tenant_id, prompt.digest] = (config, prompt.body)
+                self._prompts[home.tenant_id, prompt.digest] = (config, prompt)
             case fx.OpenAsk():
                 self._new_asks.append(self._ask_row(home, run, effect))
                 self._topics[home.tenant_id].add("asks")
@@ -202,9 +226,9 @@ class Rows:
         row = {"id": state.id, "run_id": state.run.id, "state": to_json(state), "wake_at": state.run.wake_at}
         return row | {"updated_at": self.at}
 
-    def _run_row(self, run: Run) -> Row:
-        row = {"id": run.id, "last_sequence": self.sequences[run.id], "updated_at": self.at}
-        return row | summary_of(run) | self._endings.get(run.id, _NO_ENDING)
+    def _run_row(self, id: int, summary: Row) -> Row:
+        row = {"id": id, "last_sequence": self.sequences[id], "updated_at": self.at}
+        return row | summary | self._endings.get(id, _NO_ENDING)
 
 
 def _save(model: type[models.Conversation | models.Run], rows: list[Row], new: dict[int, Row]) -> None:

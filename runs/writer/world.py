@@ -2,19 +2,23 @@
 
 import random
 import secrets
+from collections.abc import Callable
 
 from django.conf import settings
+from django.db.models import Count, Q
 
 from agents.config import Config
 from agents.config_cache import definition_at
 from agents.definition import Definition
 from runs import bulk, event_log, models
 from runs.engine.events import RunStarted
+from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
-from runs.engine.state import LIVE_STATES
+from runs.engine.state import LIVE_STATES, State
 from runs.requests import stored_prompt
 from runs.tasks.queue import STALE
 from runs.writer.rows import Rows
+from tenants.lookup import MAX_ID
 
 
 class Ids:
@@ -36,13 +40,16 @@ class Ids:
 
 
 class BatchWorld:
-    def __init__(self, now: int, config: Config, ids: Ids, rows: Rows) -> None:
+    def __init__(
+        self, now: int, config: Config, ids: Ids, rows: Rows, conversation: Callable[[int, int], State | None]
+    ) -> None:
         self.now = now
         self.config = config
         self.limits = settings.LIMITS
         self._ids = ids
         self._rows = rows
-        self._live_runs: dict[int, int] = {}
+        self._conversation = conversation
+        self._counts: dict[int, dict[str, int]] = {}
 
     def new_id(self, of: str) -> int:
         return self._ids.next(of)
@@ -57,7 +64,9 @@ class BatchWorld:
         return definition_at(self.config.agents[agent_id], version)
 
     def prompt(self, digest: str) -> Prompt:
-        return stored_prompt(self.config.tenant_id, digest)
+        return self._rows.unwritten_prompt(self.config.tenant_id, digest) or stored_prompt(
+            self.config.tenant_id, digest
+        )
 
     def is_out(self, task_id: str) -> bool:
         lock = " FOR UPDATE" if bulk.on_postgres() else ""
@@ -67,16 +76,31 @@ class BatchWorld:
         )
 
     def secret_of(self, run_id: int) -> str:
-        started = event_log.from_row(models.Event.objects.get(run_id=run_id, sequence=1))
-        assert isinstance(started, RunStarted)
-        return started.origin.secret
+        self._rows.flush()
+        events = map(event_log.from_row, models.Event.objects.filter(run_id=run_id, sequence__lte=2))
+        # A run that is still queued has none, and nothing can be signed with a new one.
+        return next((event.origin.secret for event in events if isinstance(event, RunStarted)), self.new_secret())
 
-    def admit_run(self, root_run_id: int) -> bool:
-        if root_run_id not in self._live_runs:
+    def admit_run(self, root_run_id: int) -> str | None:
+        if root_run_id not in self._counts:
             self._rows.flush()
-            live = models.Run.objects.filter(root_run_id=root_run_id, state__in=LIVE_STATES)
-            self._live_runs[root_run_id] = live.count()
-        if self._live_runs[root_run_id] >= self.limits.live_runs_per_tree:
-            return False
-        self._live_runs[root_run_id] += 1
-        return True
+            self._counts[root_run_id] = models.Run.objects.filter(root_run_id=root_run_id).aggregate(
+                live_runs_per_tree=Count("id", filter=Q(state__in=LIVE_STATES)), runs_per_tree=Count("id")
+            )
+        counts = self._counts[root_run_id]
+        passed = next((limit for limit, count in counts.items() if count >= getattr(self.limits, limit)), None)
+        if passed is None:
+            self._counts[root_run_id] = {limit: count + 1 for limit, count in counts.items()}
+        return passed
+
+    def conversation(self, root_id: int, id: int) -> State | None:
+        return self._conversation(root_id, id) if 0 < id <= MAX_ID else None
+
+    def output_of(self, run_id: int) -> str:
+        self._rows.flush()
+        return models.Run.objects.values_list("output", flat=True).get(id=run_id) or ""
+
+    def queued_start(self, run_id: int, conversation_key: str) -> Start:
+        self._rows.flush()
+        run = models.Run.objects.get(id=run_id)
+        return Start(run.id, run.user_message, conversation_key, run.trigger_type, run.context, run.metadata)

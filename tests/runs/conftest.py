@@ -2,6 +2,7 @@ import pytest
 
 from runs.models import Conversation
 from runs.verify import faults_in
+from tests.runs.family import Family
 
 
 @pytest.fixture(autouse=True)
@@ -12,3 +13,8 @@ def verified(request):
     if admin:
         ids = Conversation.objects.filter(tenant=admin.tenant).values_list("id", flat=True)
         assert [fault for id in ids for fault in faults_in(id)] == []
+
+
+@pytest.fixture
+def family(api, model):
+    return Family(api, model)

@@ -25,6 +25,7 @@ ROUTES = [
     ("GET", "/runs/{id}/events", None, READERS),
     ("GET", "/runs/{id}/stream", None, READERS),
     ("POST", "/runs/{id}/reply", {"answer": "Yes"}, SENDERS),
+    ("POST", "/runs/{id}/steer", {"message": "Hurry"}, OPERATORS),
     ("POST", "/runs/{id}/cancel", {}, OPERATORS),
     ("GET", "/asks", None, READERS),
     ("GET", "/asks/{id}", None, READERS),

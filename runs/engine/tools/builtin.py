@@ -9,6 +9,13 @@ from runs.engine.transition import Transition
 
 LONGEST_WAIT_SECONDS = 10 * 365 * 86_400
 SOME_TEXT = {"type": "string", "minLength": 1}
+LABEL = {"type": "string", "pattern": "^[A-Za-z0-9-]{1,100}$"}
+CHILD_ID = {"type": "integer"}
+MODE = {
+    "type": "string",
+    "enum": ["sync", "background", "auto"],
+    "description": "`sync`, the default, waits for the report. `background` returns at once, and the report follows.",
+}
 
 
 @dataclass(frozen=True)
@@ -18,13 +25,15 @@ class Builtin:
     parameters: dict[str, Any]
     call: Callable[[Transition, Call, dict[str, Any]], None]
     """Gives the call its result, or records what it waits on."""
+    applies: Callable[[Transition], bool] = lambda t: True
+    """Whether the run has any use for it. If not, the tool doesn't exist for that run."""
     is_forbidden: Callable[[Transition], bool] = lambda t: False
     """Policy denies every call. The tool is then not offered; if it is called anyway, `call` must deny that."""
     addendum: Callable[[Transition], str] = lambda t: ""
     """Follows the description, also one that the agent has reworded."""
 
     def is_offered(self, t: Transition) -> bool:
-        return not self.is_forbidden(t)
+        return self.applies(t) and not self.is_forbidden(t)
 
 
 def parameters(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:

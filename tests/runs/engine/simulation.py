@@ -3,57 +3,43 @@
 import contextlib
 import itertools
 import random
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 
 import msgspec
 
-from agents.config import AgentConfig, Config
-from agents.definition import Definition
-from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply, to_json
-from policies.schema import Layer, Policy
+from agents.config import Config
+from handrail.wire import ToolReply, to_json
 from runs import event_log, models
 from runs.engine import effects as fx
+from runs.engine import events as e
 from runs.engine import inputs as i
 from runs.engine.decide import decide
 from runs.engine.state import OnResult, State
 from runs.engine.task_ids import TaskId
 from tenants.limits import Limits
 from tenants.refusals import Refusal
-
-POLICIES = [{}, {"max_depth": 1}, {"mode": "allowlist", "allowed_agents": [1, 2]}, {"child_humans": "never"}]
-RULES = [
-    [],
-    [{"tool": "pay", "verdict": "ask", "expires_after": 20, "valid_for": 2}],
-    [{"tool": "@side_effect", "verdict": "deny", "after_calls": 2}, {"tool": "launch_agent", "verdict": "ask"}],
-]
-TOOLS = [Tool("read"), Tool("pay", side_effect=True), Tool("put", side_effect=True, idempotent=True)]
-FAILURES = [Failure("Down", "transport"), Failure("Slow", "http", 429, 5), Failure("Bad", "http", 400)]
+from tests.runs.engine import dice
 
 
 class Simulation:
     """It is also the engine's World."""
 
-    limits = Limits(live_runs_per_tree=12)
+    limits = Limits(runs_per_tree=12, queued_runs=2)
 
     def __init__(self, seed):
         self.dice = random.Random(seed)
         self.now = 1_000_000
-        agents = {id: self._agent(id) for id in (1, 2, 3)}
-        self.config = Config(1, "acme", 1, agents, {}, "model", {tool.name: tool for tool in TOOLS})
+        agents = {id: dice.agent(self.dice, id) for id in (1, 2, 3)}
+        self.config = Config(1, "acme", 1, agents, {}, "model", {tool.name: tool for tool in dice.TOOLS})
         self.states = {id: State(id, self.dice.choice(list(agents))) for id in (1, 2)}
         self.events = defaultdict(list)
         """By conversation, each with its run, as read back from storage."""
         self.tasks, self.held, self.asks, self.prompts = {}, set(), {}, {}
         self.requests = []
         self._task_ids = set()
+        self._runs_in_tree = Counter()
         self._past = []
         self._ids = itertools.count(10)
-
-    def _agent(self, id):
-        order = self.dice.choice(["in_order", "parallel"])
-        definition = Definition(name=f"agent{id}", max_steps=self.dice.choice([2, 4, 6]), side_effects=order)
-        policy = Policy.model_validate({"subagents": self.dice.choice(POLICIES), "rules": self.dice.choice(RULES)})
-        return AgentConfig(id, 1, definition, (Layer(f"agent:agent{id}", policy),))
 
     def new_id(self, of):
         return next(self._ids)
@@ -74,11 +60,24 @@ class Simulation:
         return task_id in self.held
 
     def secret_of(self, run_id):
+        return self._first(e.RunStarted, run_id).origin.secret
+
+    def output_of(self, run_id):
+        return self._first(e.RunCompleted, run_id).output
+
+    def _first(self, kind, run_id):
         logs = itertools.chain(*self.events.values())
-        return next(event.origin.secret for run, event in logs if run == run_id)
+        return next(event for run, event in logs if run == run_id and isinstance(event, kind))
 
     def admit_run(self, root_run_id):
-        return sum(run.origin.root_run_id == root_run_id for _, run in self.live()) < self.limits.live_runs_per_tree
+        self._runs_in_tree[root_run_id] += 1
+        return "runs_per_tree" if self._runs_in_tree[root_run_id] > self.limits.runs_per_tree else None
+
+    def conversation(self, root_id, id):
+        return self.states.get(id)
+
+    def queued_start(self, run_id, conversation_key):
+        return i.Start(run_id, "Go", conversation_key, "message")
 
     def live(self):
         return [(id, state.run) for id, state in self.states.items() if state.live_run]
@@ -128,8 +127,8 @@ class Simulation:
         return msgspec.to_builtins([event.message for event in said])
 
     def disturb(self):
-        moves = [self.progress] * 10 + [self.take_task] * 3 + [self.send, self.send, self.repeat, self.repeat]
-        self.dice.choice([*moves, self.lose_task, self.lose_task, self.late_result, self.cancel])()
+        moves = [self.progress] * 20 + [self.take_task] * 3 + [self.send, self.send, self.repeat, self.repeat]
+        self.dice.choice([*moves, self.lose_task, self.lose_task, self.late_result, self.cancel, self.intervene])()
 
     def progress(self):
         """One of the things that runs are waiting for happens. False if they wait for nothing."""
@@ -143,7 +142,10 @@ class Simulation:
         return bool(moves)
 
     def send(self):
-        self.commit(self.dice.choice((1, 2)), i.Start(self.new_id("run"), "Go", "key", "message"))
+        self.commit(
+            self.dice.choice((1, 2)),
+            i.Start(self.new_id("run"), "Go", "key", "message", may_queue=self.dice.random() < 0.2),
+        )
 
     def take_task(self):
         if self.tasks:
@@ -152,7 +154,7 @@ class Simulation:
     def end_task(self, task_id):
         self.held.add(task_id)
         task = TaskId.parse(task_id)
-        self.commit(self.tasks[task_id], i.TaskEnded(task, self._result(task)))
+        self.commit(id := self.tasks[task_id], i.TaskEnded(task, self._result(id, task)))
 
     def bring_result(self, deferred):
         self.commit(deferred[0], i.TaskEnded(deferred[1], ToolReply("At last")))
@@ -166,11 +168,11 @@ class Simulation:
     def late_result(self):
         if lost := [(id, input.task) for id, input in self._past if isinstance(input, i.TaskMissing)]:
             id, task = self.dice.choice(lost)
-            self.commit(id, i.TaskEnded(task, self._result(task)))
+            self.commit(id, i.TaskEnded(task, self._result(id, task)))
 
     def repeat(self):
         """Messages are left out: the writer's receipts keep those from coming twice."""
-        if past := [(id, input) for id, input in self._past if not isinstance(input, i.Start)]:
+        if past := [(id, input) for id, input in self._past if not isinstance(input, i.Start | i.Tell)]:
             self.commit(*self.dice.choice(past))
 
     def settle(self, ask_id):
@@ -185,20 +187,18 @@ class Simulation:
     def cancel(self):
         if live := self.live():
             id, run = self.dice.choice(live)
-            self.commit(id, i.Cancel(run.id, "someone", force=self.dice.random() < 0.4))
+            self.commit(
+                id,
+                i.Cancel(self.dice.choice([run.id, *self.states[id].queue]), "someone", force=self.dice.random() < 0.4),
+            )
 
-    def _result(self, task):
-        roll = self.dice.random()
-        if roll < 0.15:
-            return self.dice.choice(FAILURES)
-        if not task.is_model_call:
-            return self.dice.choice([ToolReply("Fine")] * 4 + [ApprovalRequired(), Deferred()])
-        return ModelReply("Done") if roll < 0.35 else ModelReply("", tuple(self._calls(self.dice.randint(0, 4))))
+    def intervene(self):
+        if live := self.live():
+            id, run = self.dice.choice(live)
+            self.commit(
+                id, i.ParentAnswered(run.id, "Yes", "someone") if run.asking_parent else i.Tell("Hurry", "someone")
+            )
 
-    def _calls(self, count):
-        launches = [("launch_agent", {"agent_name": f"agent{n}", "message": "Part"}) for n in (1, 2, 3, 4)]
-        questions = [{}, {"choices": ["yes", "no"]}, {"timeout_seconds": 9}]
-        calls = launches + [("ask_human", {"question": "Well?", **more}) for more in questions]
-        calls += [(tool.name, {}) for tool in TOOLS] + [("pay", '{"a":'), ("un known", {}), ("wait", {})]
-        calls += [("wait", {"seconds": 3}), ("list_agents", None)]
-        return [ProposedCall(*call) for call in self.dice.choices(calls, k=count)]
+    def _result(self, id, task):
+        own = [child for child, state in self.states.items() if state.run and state.run.origin.parent_id == id]
+        return dice.result(self.dice, task, own, list(self.states))

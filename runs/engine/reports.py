@@ -1,0 +1,61 @@
+"""What a parent reads about its children."""
+
+from msgspec.structs import replace
+
+from handrail.wire import to_json
+from runs.engine.events import ReportsRead
+from runs.engine.state import Call, Report, State
+from runs.engine.transition import Transition
+
+NO_SUCH_CHILD = "you have no child with the id {}."
+
+
+def find_child(t: Transition, child_id: int) -> Report | None:
+    """How a direct child stands, or None. Every tool asks here first, so a foreign id reads like an unknown one."""
+    child, own = t.run.children.get(child_id), child_state(t, child_id)
+    if child:  # One that this very turn launched has no state yet.
+        started = own and own.live_run and own.live_run.id == child.run_id
+        status = "awaiting_parent" if child.question else own.run.state if started and own and own.run else "running"
+        return Report(child_id, child.run_id, child.name, status, question=child.question)
+    return Report(child_id, own.run.id, own.run.origin.name, own.run.state) if own and own.run else None
+
+
+def child_state(t: Transition, child_id: int) -> State | None:
+    found = t.world.conversation(t.run.origin.root_id, child_id)
+    return found if found and found.run and found.run.origin.parent_id == t.state.id else None
+
+
+def shortened(t: Transition, report: Report) -> Report:
+    limit = t.definition.children.max_result_chars
+
+    def cut(text: str | None) -> str | None:
+        if text is None or len(text) <= limit:
+            return text
+        whole = f"The stored result is whole, with {len(text)} characters, and status({report.child_id}) returns it."
+        return f"{text[:limit]}\n[Cut here. {whole}]"
+
+    return replace(report, output=cut(report.output), error=cut(report.error))
+
+
+def take(t: Transition, child_ids: tuple[int, ...] | None = None) -> list[Report]:
+    """Remove from the queue the reports of these children, or all. Each report is taken once."""
+    wanted = None if child_ids is None else set(child_ids)
+    taken = [report for report in t.state.reports if wanted is None or report.child_id in wanted]
+    if taken:
+        t.record(ReportsRead(tuple(report.run_id for report in taken)))
+    return taken
+
+
+def feed(t: Transition) -> None:
+    """Put the reports that no call has taken before the next request."""
+    if taken := take(t):
+        t.receive("Reports from your sub-agents:\n" + "\n".join(map(to_json, taken)), sender="children")
+
+
+def give(t: Transition, call: Call, report: Report) -> None:
+    """A failure is a tool error, never a result, unless the child's agent has advice to stand in for it."""
+    if report.advice is not None:
+        t.give_result(call, report.advice)
+        return
+    report = replace(report, output=report.output and t.bounded(report.output))
+    t.give_result(call, to_json(report), is_error=report.status in ("failed", "cancelled"), cut=False)

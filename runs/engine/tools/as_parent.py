@@ -1,0 +1,160 @@
+"""`status`, `wait_agents`, `send`, `answer_agent` and `cancel_agent`: what a conversation can do with its children."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from handrail.wire import to_json
+from runs.engine import reports
+from runs.engine.effects import Send
+from runs.engine.events import SubagentAnswered, WaitingForChildren
+from runs.engine.inputs import Cancel, ParentAnswered, Tell
+from runs.engine.state import Call, Report
+from runs.engine.tools import launching
+from runs.engine.tools.builtin import CHILD_ID, LONGEST_WAIT_SECONDS, SOME_TEXT, Builtin, parameters
+from runs.engine.transition import Transition
+
+
+def _child(t: Transition, call: Call, child_id: int) -> Report | None:
+    """None if the call got an error."""
+    if (report := reports.find_child(t, child_id)) is None:
+        t.give_error(call, reports.NO_SUCH_CHILD.format(child_id))
+    return report
+
+
+def _status(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if "child_id" not in arguments:
+        t.give_result(call, to_json([reports.find_child(t, child_id) for child_id in t.run.children]))
+    elif report := _child(t, call, int(arguments["child_id"])):
+        own = reports.child_state(t, report.child_id)
+        if own and own.run and own.run.id == report.run_id:
+            output = t.bounded(t.world.output_of(report.run_id)) if report.status in ("completed", "idle") else None
+            report = replace(report, output=output, error=own.run.error, retry_count=own.run.retry_count or None)
+        t.give_result(call, to_json(report), cut=False)
+
+
+def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    known = tuple(id for id in dict.fromkeys(map(int, arguments["child_ids"])) if reports.find_child(t, id))
+    until = t.world.now + round(arguments.get("timeout", 300) * 1000)
+    t.record(WaitingForChildren(call.id, known, arguments.get("mode", "all"), until))
+
+
+def _send(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    to, origin = str(arguments["to"]).strip().removesuffix(".0"), t.run.origin
+    if to == "parent" and origin.parent_id is not None:
+        text = f"Message from your sub-agent {origin.name} (child_id {t.state.id}):\n{arguments['message']}"
+        t.effects.append(Send(origin.parent_id, Tell(text, f"child:{t.state.id}")))
+        t.give_result(call, "Sent. Your parent reads it before its next step.")
+    elif not (to.isascii() and to.isdecimal() and len(to) <= 100):
+        t.give_error(call, "`to` must be a child's id" + (", or 'parent'." if origin.parent_id is not None else "."))
+    elif report := _child(t, call, int(to)):
+        if report.child_id not in t.run.children:
+            launching.resume(t, call, report.child_id, {"message": arguments["message"], "mode": "background"})
+            return
+        t.effects.append(Send(report.child_id, Tell(f"Message from your parent:\n{arguments['message']}", "parent")))
+        unanswered = " It still waits for your answer: use answer_agent." if report.question is not None else ""
+        t.give_result(call, f"Sent. It reads this before its next step.{unanswered}")
+
+
+def _answer(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if (report := _child(t, call, int(arguments["child_id"]))) is None:
+        return
+    if report.question is None:
+        t.give_error(
+            call, f"child {report.child_id} has no open question; it is {report.status}. To tell it more, send."
+        )
+        return
+    waits_again = t.run.children[report.child_id].sync
+    t.record(SubagentAnswered(report.child_id, report.run_id, call.id if waits_again else None))
+    t.effects.append(Send(report.child_id, ParentAnswered(report.run_id, arguments["answer"])))
+    if not waits_again:
+        t.give_result(call, "Answered. It goes on in the background, and will report.")
+
+
+def _cancel(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if (report := _child(t, call, int(arguments["child_id"]))) is None:
+        return
+    if report.child_id in t.run.children:
+        force = arguments.get("force", False)
+        t.effects.append(Send(report.child_id, Cancel(report.run_id, f"its parent, {t.run.origin.name}", force)))
+        report = replace(report, status="cancelled" if force else "cancelling", question=None)
+    else:
+        report = replace(report, note="It had already ended.")
+    t.give_result(call, to_json(report))
+
+
+def _has_children(t: Transition) -> bool:
+    return t.state.has_children
+
+
+STATUS = Builtin(
+    name="status",
+    description=(
+        "Show how a child of yours stands, with its whole result once it has one; or, without an id, list those at "
+        "work. Don't poll with it: reports reach you by themselves, and wait_agents waits."
+    ),
+    parameters=parameters({}, {"child_id": CHILD_ID}),
+    call=_status,
+    applies=_has_children,
+)
+
+WAIT = Builtin(
+    name="wait_agents",
+    description=(
+        "Wait for children that work in the background, and get their reports. Use it when you can't go on without "
+        "them. It returns early if a child has a question, and running out of time cancels nothing."
+    ),
+    parameters=parameters(
+        {"child_ids": {"type": "array", "items": CHILD_ID, "minItems": 1, "maxItems": 1000}},
+        {
+            "mode": {"type": "string", "enum": ["all", "any"], "description": "`all` unless you say."},
+            "timeout": {
+                "type": "number",
+                "minimum": 0,
+                "maximum": LONGEST_WAIT_SECONDS,
+                "description": "Seconds: 300.",
+            },
+        },
+    ),
+    call=_wait,
+    applies=_has_children,
+)
+
+SEND = Builtin(
+    name="send",
+    description=(
+        "Send a message to a child of yours, or to your parent if you have one. It is read before their next step, and "
+        "a child that had stopped takes it up in the background. It waits for no reply, and answers no question."
+    ),
+    parameters=parameters(
+        {
+            "to": {"anyOf": [{"type": "integer"}, {"type": "string"}], "description": 'A child_id, or "parent".'},
+            "message": SOME_TEXT,
+        },
+        {},
+    ),
+    call=_send,
+    applies=lambda t: t.state.has_children or t.run.origin.parent_id is not None,
+)
+
+ANSWER = Builtin(
+    name="answer_agent",
+    description=(
+        "Answer the question that a child has asked you. If you had been waiting for that child, this waits for its "
+        "report again. If you end your turn without answering, it is told to use its own judgement."
+    ),
+    parameters=parameters({"child_id": CHILD_ID, "answer": SOME_TEXT}, {}),
+    call=_answer,
+    applies=_has_children,
+)
+
+CANCEL = Builtin(
+    name="cancel_agent",
+    description="Stop a child whose work you no longer need, and all below it. Its calls under way finish first.",
+    parameters=parameters(
+        {"child_id": CHILD_ID},
+        {"force": {"type": "boolean", "description": "Don't wait for them. Their effects are then unknown."}},
+    ),
+    call=_cancel,
+    applies=_has_children,
+)

@@ -1,0 +1,129 @@
+"""Starting a child's run, for every tool that does: the policy, the limits, and whether to wait."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agents.config import AgentConfig
+from policies.delegation import Denial
+from runs.engine import events as e
+from runs.engine import reports
+from runs.engine.effects import Launch, Send
+from runs.engine.inputs import Start
+from runs.engine.starting import lacks_model
+from runs.engine.state import PRIORITIES, Call, Dynamic, Report, State
+from runs.engine.transition import Transition
+from tenants.strict import suggest
+
+
+@dataclass(frozen=True)
+class Target:
+    """An agent that can be launched. One that a model created runs as its creator, with a prompt of its own."""
+
+    agent: AgentConfig
+    dynamic: Dynamic | None = None
+
+    @property
+    def name(self) -> str:
+        return self.dynamic.name if self.dynamic else self.agent.name
+
+    @property
+    def description(self) -> str:
+        return self.dynamic.description if self.dynamic else self.agent.definition.description
+
+
+def known_targets(t: Transition) -> dict[str, Target]:
+    agents = t.world.config.agents
+    stored = {name: Target(agent) for name, agent in t.world.config.agents_by_name.items()}
+    return stored | {name: Target(agents[made.creator_id], made) for name, made in t.created_agents.items()}
+
+
+def launchable(t: Transition) -> list[Target]:
+    standing = t.standing
+    return [each for each in known_targets(t).values() if each.dynamic or not standing.deny_launch(each.agent.id)]
+
+
+def is_allowed(t: Transition, call: Call, name: str, target: Target | None) -> bool:
+    """Records the decision. If the answer is no, the call has its error."""
+    standing, subject = t.standing, f"agent:{target.agent.id if target and not target.dynamic else name}"
+    denial: Denial | None
+    if target and target.dynamic:  # An allowlist names stored agents, and says nothing about these.
+        denial = standing.deny_delegating()
+    else:
+        denial = standing.deny_launch(target.agent.id if target else None)
+    if denial:
+        t.record(e.SubagentLaunchDenied(call.id, name, denial.reason))
+        t.audit("subagent.launch_denied", subject, target_agent_name=name, reason=denial.reason)
+        hint = _suggestion(t, name) if denial.reason == "not_allowlisted" else ""
+        t.give_error(call, f"launching '{name}' was denied ({denial.reason}). {denial.advice}{hint}")
+    elif target is None:
+        t.give_error(call, f"there is no agent named '{name}'.{_suggestion(t, name)}")
+    else:
+        t.record(e.SubagentLaunchAllowed(call.id, name))
+        t.audit("subagent.launch_allowed", subject, target_agent_name=name)
+    return target is not None and denial is None
+
+
+def resume(t: Transition, call: Call, child_id: int, arguments: dict[str, Any]) -> None:
+    """Give a child that has stopped another run, with its whole history. It is never silently started afresh."""
+    if reports.find_child(t, child_id) is None:
+        return t.give_error(call, reports.NO_SUCH_CHILD.format(child_id))
+    if child_id in t.run.children:
+        return t.give_error(call, f"child {child_id} is busy. Use send to tell it more, or wait_agents to wait for it.")
+    child = reports.child_state(t, child_id)
+    assert child
+    assert child.run
+    made = child.run.origin.dynamic
+    target = Target(t.world.config.agents[child.agent_id], made)
+    if child.closed or (made and made.one_shot):
+        why = "has finished for good" if child.closed else "was made for one task"
+        return t.give_error(call, f"child {child_id} {why}. Launch a new one.")
+    if target.agent.removed or (made and t.created_agents.get(made.name) != made):
+        return t.give_error(call, f"the agent '{target.name}' of child {child_id} was removed.")
+    if arguments.get("agent_name", target.name).strip() not in (target.name, child.run.origin.name):
+        return t.give_error(call, f"child {child_id} is the agent '{target.name}'. Name that, or leave child_id out.")
+    if is_allowed(t, call, target.name, target):
+        start(t, call, target, {"name": child.run.origin.name, **arguments}, child)
+    return None
+
+
+def start(t: Transition, call: Call, target: Target, arguments: dict[str, Any], child: State | None = None) -> None:
+    origin, world = t.run.origin, t.world
+    if not target.dynamic and world.config.model_for(target.agent) is None:
+        return t.give_error(call, lacks_model(target.agent))
+    if limit := world.admit_run(origin.root_run_id):
+        return t.give_error(call, f"this tree has too many runs: {world.limits.named(limit)}.")
+    child_id, name = child.id if child else world.new_id("conversation"), arguments.get("name", target.name)
+    begin = Start(
+        run_id=world.new_id("run"),
+        text=arguments["message"],
+        conversation_key=origin.conversation_key,
+        trigger="subagent",
+        context=arguments.get("context"),
+        metadata=origin.metadata,
+        name=name,
+        root_id=origin.root_id,
+        parent_id=t.state.id,
+        lineage=(*origin.lineage, origin.run_id),
+        ancestors=(*origin.ancestors, t.state.agent_id),
+        priority=PRIORITIES.get(arguments.get("priority", ""), origin.priority),
+        cancel_grace=t.definition.children.cancel_grace_seconds,
+        dynamic=target.dynamic,
+    )
+    mode = _mode(target, arguments)
+    t.record(e.SubagentLaunched(call.id, target.name, child_id, begin.run_id, name, mode))
+    t.effects.append(Send(child_id, begin) if child else Launch(child_id, target.agent.id, begin))
+    if mode == "background":
+        reports.give(t, t.current(call), Report(child_id, begin.run_id, name, "running"))
+    return None
+
+
+def _mode(target: Target, arguments: dict[str, Any]) -> Literal["sync", "background"]:
+    mode = arguments.get("mode", "sync")
+    if mode == "auto":
+        preferred = None if target.dynamic else target.agent.definition.as_child.preferred_mode
+        mode = preferred or ("sync" if arguments.get("complexity") == "simple" else "background")
+    return "sync" if mode == "sync" else "background"
+
+
+def _suggestion(t: Transition, name: str) -> str:
+    return f" {suggest(name, [each.name for each in launchable(t)])}" if t.standing.may_name_agents else ""

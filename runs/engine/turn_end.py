@@ -1,0 +1,63 @@
+"""What follows a reply without calls: the run's end, a wait for its children, or another step."""
+
+from typing import Any
+
+from handrail.text import read_json
+from handrail.wire import to_json
+from runs.engine import endings
+from runs.engine.effects import Send
+from runs.engine.events import OutputRejected, SubagentAnswered, TurnEnded
+from runs.engine.inputs import ParentAnswered
+from runs.engine.transition import Transition
+
+NO_ANSWER = "no answer; use your judgement"
+
+_MAX_REJECTIONS = 2
+
+
+def end_turn(t: Transition, text: str) -> None:
+    unread = {report.run_id for report in t.state.reports}
+    for child_id, child in t.run.children.items():
+        if child.question is not None and child.run_id not in unread:
+            t.record(SubagentAnswered(child_id, child.run_id))
+            t.effects.append(Send(child_id, ParentAnswered(child.run_id, NO_ANSWER)))
+    if t.state.has_unread_input:
+        return
+    if t.run.children and t.definition.children.at_turn_end == "wait":
+        t.record(TurnEnded())
+    elif t.run.origin.parent_id is not None and t.definition.as_child.completion == "finish":
+        endings.go_idle(t, text)
+    else:
+        try:
+            endings.complete(t, checked_output(t, text))
+        except WrongOutput as fault:
+            if reject(t, fault):
+                t.receive(f"{fault} Reply again, with that JSON alone.", sender="handrail")
+
+
+class WrongOutput(Exception):
+    pass
+
+
+def checked_output(t: Transition, result: Any) -> str:
+    if (checker := t.definition.output_checker) is None:
+        return result if isinstance(result, str) else to_json(result)
+    if isinstance(result, str):
+        try:
+            result = read_json(result.strip().removeprefix("```json").removeprefix("```").removesuffix("```"))
+        except ValueError as error:
+            raise WrongOutput(
+                f"The result must be JSON that fits the output schema, and is not JSON: {error}."
+            ) from None
+    if faults := checker.faults(result):
+        raise WrongOutput(f"The result must be JSON that fits the output schema: {faults}.")
+    return to_json(result)
+
+
+def reject(t: Transition, fault: WrongOutput) -> bool:
+    """Whether the model may try again. If not, the run has failed."""
+    if may_retry := t.run.rejections < _MAX_REJECTIONS:
+        t.record(OutputRejected(str(fault)))
+    else:
+        endings.fail(t, f"{fault} (after {_MAX_REJECTIONS + 1} attempts)", "invalid_output")
+    return may_retry

@@ -1,0 +1,176 @@
+import pytest
+
+from tests.runs.family import background, fed, launch, offered, results
+from tests.support.worker import call
+
+PART = "Your part"
+ASK = call("ask_parent", question="Which year?")
+MUST_FINISH = {"as_child": {"completion": "finish"}}
+
+
+def test_a_question_ends_the_parents_waits_and_an_answer_waits_for_the_child_again(family):
+    family.start().does("Lead", launch(), launch("Other"), call("wait", seconds=999))
+    family.does(PART, ASK)
+    assert family.child()["state"] == "awaiting_parent"
+    asked, other, timer = results(family.does("Lead", call("answer_agent", child_id=family.id(), answer="1999")))
+    assert (asked["question"], other["status"], "ended early" in timer) == ("Which year?", "running", True)
+
+    assert family.state == "awaiting_children"
+    assert results(family.does(PART, says="It was 1999.")) == ["1999"]
+    assert results(family.does("Lead", says="Waiting."))[0]["output"] == "It was 1999."
+    family.does("Other", says="Me too.")
+    assert fed(family.next("Lead"))[0]["output"] == "Me too."
+
+
+def test_waiting_for_a_child_that_waits_for_you_returns_its_question_and_ending_the_turn_answers_it(family):
+    family.start().does("Lead", background())
+    family.does(PART, ASK)
+    family.does("Lead", says="I had not read it yet.")
+    assert family.child()["state"] == "awaiting_parent"
+    assert fed(family.does("Lead", call("wait_agents", child_ids=[family.id()])))[0]["question"] == "Which year?"
+    assert results(family.does("Lead", says="No idea."))[0]["children"][0]["question"] == "Which year?"
+    assert results(family.next(PART)) == ["no answer; use your judgement"]
+
+
+def test_a_message_is_no_answer_but_a_reply_by_rest_is(family):
+    family.start().does("Lead", launch())
+    family.does(PART, ASK)
+    family.does("Lead", call("send", to=family.id(), message="Be quick"))
+    assert family.child()["state"] == "awaiting_parent"
+    family.api.post(f"/runs/{family.child()['id']}/reply", answer="1999")
+    task = family.next(PART)
+    assert (results(task), task["messages"][-1]["content"]) == (["1999"], "Message from your parent:\nBe quick")
+
+
+def test_the_timeout_stands_still_while_the_parent_waits_for_a_person(family, pass_time):
+    family.start({"as_child": {"ask_timeout_seconds": 100}}).does("Lead", launch())
+    family.does(PART, ASK)
+    family.does("Lead", call("ask_human", question="Which year?"))
+    pass_time(10_000)
+    family.api.post(f"/runs/{family.root}/reply", answer="I don't know")
+    assert family.child()["state"] == "awaiting_parent"
+    pass_time(100)
+    assert results(family.next(PART)) == ["no answer; use your judgement"]
+
+
+def test_past_max_questions_asking_returns_at_once(family):
+    family.start({"as_child": {"max_questions": 1}}).does("Lead", launch())
+    family.does(PART, ASK, ASK)
+    family.does("Lead", call("answer_agent", child_id=family.id(), answer="1999"))
+    assert "one question at a time" in results(family.does(PART, ASK))[1]
+    assert "no questions left" in results(family.next(PART))[0]
+
+
+def test_only_children_get_a_childs_tools_and_can_ask_parent_removes_one(family):
+    root = family.start({"as_child": {"can_ask_parent": False}}).does("Lead", launch())
+    childs = {"send", "ask_parent", "finish"}
+    assert (offered(root) & childs, offered(family.next(PART)) & childs) == (set(), {"send", "finish"})
+
+
+def test_a_message_lands_after_the_results_and_no_run_completes_with_it_unread(family):
+    family.start().does("Lead", background())
+    thinking = family.next("Lead")
+    family.does(PART, call("send", to="parent", message="Half way"))
+    family.model.say(thinking, "", call("list_agents"))
+    task = family.next("Lead")
+    assert [message["role"] for message in task["messages"][-3:]] == ["assistant", "tool", "user"]
+    assert task["messages"][-1]["content"].endswith("Half way")
+
+    family.api.post(f"/runs/{family.child()['id']}/steer", message="Stop at ten")
+    family.does(PART, says="Done, I thought.")
+    assert family.next(PART)["messages"][-1]["content"] == "Stop at ten"
+
+
+def test_plain_text_leaves_a_finishing_child_idle_until_a_message_wakes_it(family):
+    family.start(MUST_FINISH).does("Lead", launch(name="scout"))
+    family.does(PART, says="Thinking aloud.")
+    assert (family.child()["state"], family.child()["status"]) == ("idle", "completed")
+    (notice,) = results(family.does("Lead", call("send", to=str(family.id()), message="Go on")))
+    assert notice.keys() == {"child_id", "run_id", "name", "status"}
+
+    family.does("Lead", says="Waiting.")
+    assert len(family.does(PART, call("finish", result="42"))["messages"]) == 3
+    task = family.does("Lead", launch(child_id=family.id()), call("send", to=family.id(), message="More"))
+    assert (fed(task)[0]["output"], fed(task)[0]["name"]) == ("42", "scout")
+    assert all("finished for good" in result for result in results(family.next("Lead")))
+
+
+def test_finish_must_stand_alone_and_waits_for_the_childs_own_children(family):
+    finish = call("finish", result="42")
+    family.start(MUST_FINISH).does("Lead", launch())
+    family.does(PART, finish, background("Grandchild"))
+    assert "only call" in results(family.does(PART, finish))[0]
+    assert "still at work" in results(family.next(PART))[0]
+
+
+def test_a_later_run_continues_a_child_with_its_history_but_never_a_busy_one(family):
+    family.start().does("Lead", launch())
+    family.does(PART, says="First.")
+    family.does("Lead", says="Done.")
+    later, id = family.api.send(family.agent, "More", conversation_key="k"), family.id()
+    family.does(
+        "Lead", launch("Again", "lead", child_id=id), background("Again", child_id=id), launch("Twice", child_id=id)
+    )
+    assert [message["content"] for message in family.next(PART)["messages"]] == [PART, "First.", "Again"]
+    wrong, _, busy = results(family.next("Lead"))
+    assert ("is the agent 'child'" in wrong, "is busy" in busy, family.child()["parent_run_id"]) == (True, True, later)
+
+
+SCHEMA = {"type": "object", "properties": {"year": {"type": "integer"}}, "required": ["year"]}
+
+
+def test_a_result_that_does_not_fit_the_output_schema_goes_back_with_the_reason(family):
+    family.start({"output_schema": SCHEMA}).does("Lead", launch())
+    assert '"required":["year"]' in family.does(PART, says="1999, I think")["system_prompt"]
+    assert "not JSON" in family.does(PART, call("finish", result={"year": "late"}))["messages"][-1]["content"]
+    assert "year" in results(family.does(PART, says='```json\n{"year": 1999}\n```'))[0]
+    assert results(family.next("Lead"))[0]["output"] == '{"year":1999}'
+
+
+def test_the_third_wrong_result_fails_the_run(family):
+    family.start(output_schema=SCHEMA)
+    for _ in range(3):
+        family.does("Lead", says="{}")
+    assert family.api.run(family.root)["failure_metadata"]["reason"] == "invalid_output"
+
+
+def test_queued_messages_run_in_turn_and_can_be_cancelled_while_they_wait(api, model):
+    agent = api.agent()
+    first, second, third = (api.send(agent, text, conversation_key="k", if_busy="queue") for text in "ABC")
+    assert [(api.run(id)["state"], api.run(id)["status"]) for id in (second, third)] == [("queued", "pending")] * 2
+    assert api.post(f"/runs/{second}/steer", 409, message="Hi")["state"] == "queued"
+    api.post(f"/runs/{second}/cancel")
+    model.calls(call("ask_human", question="Well?"))
+    fourth = api.send(agent, "D", conversation_key="k", if_busy="queue")
+    api.post(f"/runs/{first}/cancel")
+
+    task = model.request()
+    assert (task["run_id"], task["messages"][-1]["content"], len(task["messages"])) == (third, "C", 4)
+    assert api.events(second) == ["run_queued", "run_cancelled"]
+    api.delete(f"/agents/{agent}")
+    model.say(task, "Done.")
+    assert (api.run(third)["state"], "removed" in api.run(fourth)["error"]) == ("completed", True)
+
+
+def test_a_steering_message_joins_the_live_run_and_answers_nothing(api, model):
+    agent = api.agent()
+    run_id = api.send(agent, conversation_key="k")
+    model.calls(call("ask_human", question="Well?"))
+    assert api.send(agent, "Be brief", conversation_key="k", if_busy="steer") == run_id
+    api.post(f"/runs/{run_id}/reply", answer="Yes")
+    assert [message["content"] for message in model.request()["messages"][-2:]] == ["Yes", "Be brief"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "cause"),
+    [
+        ({"dynamic": {"allowed_tools": ["*"]}}, "makes no agents"),
+        ({"delegation": "oneshot_only", "dynamic": {"max_agents": 3}}, "keeps no agents"),
+        ({"delegation": "persisted", "tools": ["launch_agent"]}, "needs create_agent"),
+        ({**MUST_FINISH, "tools": ["wait"]}, "needs finish"),
+        ({"as_child": {"can_ask_parent": False, "max_questions": 1}}, "no effect"),
+        ({"output_schema": {"type": "thing"}}, "output_schema"),
+    ],
+)
+def test_settings_that_could_never_take_effect_are_refused(api, definition, cause):
+    assert cause in str(api.post("/agents", 422, name="odd", **definition)["error"])
