@@ -19,6 +19,8 @@ from bench.workload import Outcome, Workload
 
 TARGET = 3
 """Handrail's turns per second, as a multiple of LangGraph's."""
+CHILDREN_TARGET = 1.5
+"""The most that a child may cost among 500, as a multiple of its cost among 50."""
 
 
 def on_langgraph(workload: Workload, url: str) -> Outcome:
@@ -59,8 +61,15 @@ def main() -> None:
         print(f"{name:10} {speed[name]:6.0f} turns/s {stored:6.1f} KB stored per turn")
     ratio = speed["Handrail"] / speed["LangGraph"]
     print(f"Handrail does {ratio:.2f} times LangGraph's turns per second.")
+
+    with new_database() as url:
+        few, many = on_handrail.ms_per_child((50, 500), given.rounds, url).values()
+    print(f"A child costs {few:.2f} ms among 50 and {many:.2f} ms among 500: {many / few:.2f} times as much.")
+
     if workload == Workload(100, 10) and ratio < TARGET:
-        sys.exit(f"That is below the target of {TARGET}.")
+        sys.exit(f"Turns per second are below the target of {TARGET} times LangGraph's.")
+    if many / few > CHILDREN_TARGET:
+        sys.exit(f"The cost of a child grows by more than the target of {CHILDREN_TARGET} times.")
 
 
 main()

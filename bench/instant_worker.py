@@ -8,8 +8,20 @@ from handrail.connection import Connection, OnText
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolReply, ToolTask
 
 
+LAUNCHES_PER_TURN = 250
+
+
+def delegate(task: ModelTask) -> ModelReply:
+    """The parent's message says how many children to launch."""
+    left = int(task.messages[0].content) - (task.step - 1) * LAUNCHES_PER_TURN
+    launch = ProposedCall("launch_agent", {"agent_name": "child", "message": "go", "mode": "background"})
+    return ModelReply(tool_calls=(launch,) * min(left, LAUNCHES_PER_TURN)) if left > 0 else ModelReply("done")
+
+
 async def main(url: str, key: str, turns: int) -> None:
     async def think(task: ModelTask, on_text: OnText) -> ModelReply:
+        if task.agent == "parent":
+            return delegate(task)
         if len(task.messages) // 2 < turns:
             return ModelReply(tool_calls=(ProposedCall("fetch", {}),))
         print("ended", flush=True)
