@@ -7,7 +7,6 @@ from bench.workload import tool_result
 from handrail.connection import Connection, OnText
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolReply, ToolTask
 
-
 LAUNCHES_PER_TURN = 250
 
 

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from tests.support.provider import MockProvider, Raw
 from tests.support.worker import call, tool
 
 STEADY = {"initial_delay": 100, "max_delay": 300, "jitter": False}
@@ -165,3 +168,11 @@ def test_provider_parts_go_back_to_the_same_model_only(api, model):
 def test_an_agent_can_reword_a_tool(api, model):
     api.send(api.agent(tools=["wait"], tool_descriptions={"wait": "Nap."}))
     assert [(tool["name"], tool["description"]) for tool in model.request()["tools"]] == [("wait", "Nap.")]
+
+
+@pytest.mark.parametrize(("extra", "reason"), [({}, "no usable reply"), ({"error": {"message": "No GPU"}}, "No GPU")])
+def test_a_200_without_choices_is_retried_a_few_times_and_then_gives_the_providers_reason(api, extra, reason):
+    with MockProvider(lambda request: Raw(json.dumps({"choices": None, **extra}))) as provider:
+        api.post("/models", name="odd", provider="openai-compatible", model_id="m", base_url=provider.url)
+        run = api.reaches(api.send(api.agent(model="odd", retry={"max_retries": 2, "initial_delay": 0})), "failed")
+    assert (len(provider.requests), reason in run["error"]) == (3, True), run["error"]

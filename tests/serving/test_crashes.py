@@ -7,9 +7,11 @@ import subprocess
 import pytest
 
 from handrail import Client, Worker
+from tests.runs.family import Family, background, fed, launch, results
 from tests.support.provider import Call, MockProvider, Reply
 from tests.support.sdk import working
 from tests.support.waiting import until
+from tests.support.worker import HandWorker, call, tool
 
 
 @pytest.fixture
@@ -43,9 +45,9 @@ def test_a_kill_repeats_only_the_model_call_in_flight_and_no_tool(server, api, p
             return Reply("Child done.", hold=answered)
         if request.results:
             return " / ".join(result.text for result in request.results)
-        launch = Call("launch_agent", {"agent_name": "helper", "message": "Child"})
+        child = Call("launch_agent", {"agent_name": "helper", "message": "Child"})
         return Reply(
-            calls=[Call("pay", {}), Call("wait", {"seconds": 2}), launch, Call("ask_human", {"question": "Ok?"})]
+            calls=[Call("pay", {}), Call("wait", {"seconds": 2}), child, Call("ask_human", {"question": "Ok?"})]
         )
 
     def pay():
@@ -96,3 +98,37 @@ def test_a_killed_hosted_worker_is_started_again_and_sigterm_lets_its_calls_fini
     assert "Traceback" not in server.log
     server.start()
     assert (api.run(run_id)["state"], len(provider.requests)) == ("completed", 2)
+
+
+def test_a_gated_call_at_depth_two_and_a_childs_question_outlast_a_kill(server, api):
+    def joined():
+        return HandWorker(server.url, api.key, capabilities=["llm", "tools"], tools=[tool("refund", side_effect=True)])
+
+    with joined() as worker:
+        family = Family(api, worker).start(policy={"rules": [{"tool": "refund", "verdict": "ask"}]})
+        family.does("Lead", launch("Middle"), background("Curious"))
+        family.does("Middle", launch("Deep"))
+        family.does("Deep", call("refund", amount=500))
+        family.does("Curious", call("ask_parent", question="Which year?"))
+        family.does("Lead", call("ask_human", question="Which year?"))
+        server.kill()
+    server.start()
+    with joined() as family.model:
+        assert [run["state"] for run in api.get(f"/runs/{family.root}/tree")] == [
+            "waiting",
+            "deferred",
+            "waiting",
+            "awaiting_parent",
+        ]
+        api.post(f"/asks/{api.open_asks(2)[0]['id']}/approve")
+        family.model.returns(family.model.tool_task(), "Refunded")
+        assert results(family.does("Deep", says="Refunded it.")) == ["Refunded"]
+        family.does("Middle", says="It was refunded.")
+        api.post(f"/runs/{family.root}/reply", answer="1999")
+        assert (
+            fed(family.does("Lead", call("answer_agent", child_id=family.id("Curious"), answer="1999")))[0]["output"]
+            == "It was refunded."
+        )
+        assert results(family.next("Curious")) == ["1999"]
+        assert "tool_task" not in dict(family.model.unread())
+    assert server.command("verify") == ""
