@@ -157,6 +157,8 @@ class Holder(models.Model):
     socket_id = models.CharField(max_length=32)
     """The latest socket that it joined on. Only that one may renew or end the lease."""
     serves_models = models.BooleanField()
+    model_names = JSONText(null=True)
+    """None if its join listed none."""
     tools = JSONText()
     status = models.CharField(max_length=16, choices=Status)
     expires_at = models.DateTimeField()

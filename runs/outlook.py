@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 
 from agents.config_cache import current_config
+from handrail.wire import SERVED_AGENT, covers_model
 from runs.engine.state import ENDINGS, STATUS_OF_STATE
-from runs.models import Ask, Run, Task
+from runs.models import Ask, Holder, Run, Task
 from runs.tasks import holders, queue
+
+_NAMES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ def _unserved(tenant_id: int) -> dict[tuple[str, str], str]:
     if not (routes := queue.waiting_routes(tenant_id)):
         return {}
     workers = list(holders.connected(tenant_id))
+    model_workers = [worker for worker in workers if worker.tenant_id and worker.serves_models]
     config = current_config(tenant_id)
     causes: dict[tuple[str, str], str] = {}
     for route in routes:
@@ -87,6 +91,16 @@ def _unserved(tenant_id: int) -> dict[tuple[str, str], str]:
         elif kind == "tool":
             if not any(name in worker.tools for worker in workers):
                 causes[kind, name] = f"No connected worker serves the tool '{name}'."
-        elif not any(worker.tenant_id and worker.serves_models for worker in workers):
-            causes[kind, name] = f"The model '{name}' is not in the vault, and no model worker is connected."
+        elif not any(covers_model(worker.model_names, name) for worker in model_workers):
+            causes[kind, name] = _why_no_model(name, model_workers)
     return causes
+
+
+def _why_no_model(name: str, model_workers: Sequence[Holder]) -> str:
+    if name.startswith(SERVED_AGENT):
+        return f"No connected worker serves the agent '{name.removeprefix(SERVED_AGENT)}'."
+    listed = {other for worker in model_workers for other in worker.model_names or ()}
+    if served := sorted(other for other in listed if not other.startswith(SERVED_AGENT)):
+        names = ", ".join(served[:_NAMES_SHOWN]) + (", …" if len(served) > _NAMES_SHOWN else "")
+        return f"The model '{name}' is not in the vault, and the connected workers serve only {names}."
+    return f"The model '{name}' is not in the vault, and no model worker is connected."

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from agents.config import Config
 from agents.schemas import SchemaChecker
-from handrail.wire import Join, frame
+from handrail.wire import Join, covers_model, frame
 from runs.engine.effects import ToolWork
 from runs.tasks.queue import QueuedTask, Route
 
@@ -53,7 +53,7 @@ class Link:
             return True
         if self.tenant_id is None:  # An MCP tool has one schema, the catalogue's.
             return config.faults_in_call(task.route.name, task.work.arguments) is None
-        if (tool := self._tools.get(task.route.name)) is None:
+        if (tool := self._tools.get(task.route.name)) is None or not task.work.was_judged_for(tool):
             return False
         if tool.name not in self._checkers:
             self._checkers[tool.name] = SchemaChecker(tool.input_schema)
@@ -65,7 +65,10 @@ class Link:
             return 0
         if self.tenant_id is None:  # No tenant may take the last tenth of a worker that all of them share.
             return min(slots - self.busy, slots - slots // 10 - self.busy_for[route.tenant_id])
-        serves = route.name in self._tools if route.kind == "tool" else "llm" in self.join.capabilities
+        if route.kind == "tool":
+            serves = route.name in self._tools
+        else:
+            serves = "llm" in self.join.capabilities and covers_model(self.join.models, route.name)
         return slots - self.busy if serves else 0
 
 
@@ -131,6 +134,14 @@ class Roster:
     def any_accepts(self, task: QueuedTask, config: Config) -> bool:
         with self._lock:
             return any(link.accepts(task, config) for link in self._candidates(task.route, config))
+
+    def stricter_versions(self, task: QueuedTask, config: Config) -> list[Tool]:
+        """The declarations of its tool that ask for more care than the call got."""
+        with self._lock:
+            tools = [tool for link in self._candidates(task.route, config) for tool in link.join.tools]
+        work = task.work
+        assert isinstance(work, ToolWork)
+        return [tool for tool in tools if tool.name == task.route.name and not work.was_judged_for(tool)]
 
     def has_links_for(self, route: Route, config: Config) -> bool:
         with self._lock:

@@ -151,6 +151,8 @@ class _Socket:
             join = msgspec.convert(payload, Join)
         except msgspec.ValidationError as error:
             raise Refusal(f"The join is malformed: {error}") from None
+        if join.models and "llm" not in join.capabilities:
+            raise Refusal("The join lists models, so its capabilities must include 'llm'.")
         link, adopted = await off_loop(lambda: self._register(join))
         welcome = {"status": "ok", "response": {"max_frame": settings.LIMITS.body_bytes}}
         self._outbox.push(frame("phx_reply", welcome, join_ref=refs[0], ref=refs[1]))

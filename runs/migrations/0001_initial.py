@@ -96,6 +96,7 @@ class Migration(migrations.Migration):
                 ("instance_id", models.CharField(max_length=200, null=True)),
                 ("socket_id", models.CharField(max_length=32)),
                 ("serves_models", models.BooleanField()),
+                ("model_names", tenants.fields.JSONText(null=True)),
                 ("tools", tenants.fields.JSONText()),
                 (
                     "status",

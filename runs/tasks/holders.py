@@ -41,6 +41,7 @@ def join(tenant_id: int | None, worker: Join, socket_id: str) -> str:
             "instance_id": worker.instance_id,
             "socket_id": socket_id,
             "serves_models": "llm" in worker.capabilities,
+            "model_names": worker.models,
             "tools": [tool.name for tool in worker.tools],
             "status": Status.CONNECTED,
             "expires_at": _lease_end(),

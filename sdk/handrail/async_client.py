@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import httpx2
 
 from handrail.address import Address
 from handrail.records import Ask, Event, Run, TextDelta
 from handrail.rest.exchange import Pause, Plan
-from handrail.rest.routes import Routes
+from handrail.rest.routes import IfBusy, Routes
 from handrail.rest.stream import Place
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class AsyncClient:
         conversation_key: str | None = None,
         context: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
-        if_busy: Literal["reject"] | None = None,
+        if_busy: IfBusy | None = None,
         idempotency_key: str | None = None,
     ) -> int:
         message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
@@ -59,6 +59,9 @@ class AsyncClient:
 
     async def get_run(self, run_id: int) -> Run:
         return await self._do(self._routes.get_run(run_id))
+
+    async def tree(self, run_id: int) -> list[Run]:
+        return await self._do(self._routes.tree(run_id))
 
     async def wait(self, run_id: int, timeout: float | None = None) -> Run:  # noqa: ASYNC109
         return await self._do(self._routes.wait(run_id, timeout))
@@ -84,6 +87,9 @@ class AsyncClient:
 
     async def reply(self, run_id: int, answer: str, *, ask_id: int | None = None) -> int:
         return await self._do(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
+
+    async def steer(self, run_id: int, message: str) -> int:
+        return await self._do(self._routes.act(f"/runs/{run_id}/steer", message=message))
 
     async def cancel(self, run_id: int, *, force: bool = False) -> int:
         return await self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import httpx2
 
 from handrail.address import Address
 from handrail.records import Ask, Event, Run, TextDelta
 from handrail.rest.exchange import Pause, Plan
-from handrail.rest.routes import Routes
+from handrail.rest.routes import IfBusy, Routes
 from handrail.rest.stream import Place
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Client:
         conversation_key: str | None = None,
         context: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
-        if_busy: Literal["reject"] | None = None,
+        if_busy: IfBusy | None = None,
         idempotency_key: str | None = None,
     ) -> int:
         """Send a message to an agent, by name or id. An `idempotency_key` of your own makes your retries safe too."""
@@ -62,6 +62,10 @@ class Client:
 
     def get_run(self, run_id: int) -> Run:
         return self._do(self._routes.get_run(run_id))
+
+    def tree(self, run_id: int) -> list[Run]:
+        """The run and all below it, each parent before its children."""
+        return self._do(self._routes.tree(run_id))
 
     def wait(self, run_id: int, timeout: float | None = None) -> Run:
         """The run, once it has ended or is `waiting_for` a person. Raises `WaitTimeout` after `timeout` seconds."""
@@ -88,6 +92,10 @@ class Client:
     def reply(self, run_id: int, answer: str, *, ask_id: int | None = None) -> int:
         """Answer the question that is open at or below the run. With several open, `ask_id` must say which."""
         return self._do(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
+
+    def steer(self, run_id: int, message: str) -> int:
+        """Have a live run, or a child's, read the message before its next step. It answers no question."""
+        return self._do(self._routes.act(f"/runs/{run_id}/steer", message=message))
 
     def cancel(self, run_id: int, *, force: bool = False) -> int:
         """Cancel the run and all below it. Without `force`, calls that are out finish first."""

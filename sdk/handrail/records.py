@@ -32,7 +32,7 @@ class Run(Struct, frozen=True, kw_only=True):
     status: str
     """pending, running, waiting, completed or failed."""
     state: str
-    """Finer than `status`."""
+    """Finer than `status`. A `queued` or `awaiting_parent` run goes on by itself, and an `idle` one has ended."""
     blocked_on: str | None
     input: RunInput
     metadata: dict[str, Any]
@@ -78,6 +78,11 @@ class Event(Struct, frozen=True, kw_only=True):
     source: str
     payload: dict[str, Any]
     inserted_at: datetime
+
+    @property
+    def launched_run_id(self) -> int | None:
+        """The child's run that this event began, if it began one. That run has a stream of its own."""
+        return self.payload["child_run_id"] if self.event_type == "subagent_launched" else None
 
 
 class TextDelta(Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """The values that cross the worker socket. docs/workers.md describes the protocol."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,8 @@ MESSAGE_CACHE = "message_cache"
 CACHE_MISS = "message_cache_miss"
 TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
 MIB = 1024 * 1024
+SERVED_AGENT = "agent:"
+"""Begins the name of a model that stands for a whole agent, which a worker runs."""
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Label = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -73,6 +76,8 @@ class Join(Value, frozen=True):
     worker_id: Label
     tools: tuple[Tool, ...] = ()
     capabilities: tuple[str, ...] = ("tools",)
+    models: tuple[Label, ...] | None = None
+    """The names that it serves. See `covers_model`."""
     features: tuple[str, ...] = ()
     instance_id: Label | None = None
     """Names the process. A worker that gives one keeps its tasks through a dropped socket."""
@@ -80,6 +85,11 @@ class Join(Value, frozen=True):
     """The tasks that this process has received and whose results were not yet acknowledged."""
     concurrency: Annotated[int, Meta(ge=1, le=100_000)] = 64
     max_frame: Annotated[int, Meta(ge=1024)] = MIB
+
+
+def covers_model(listed: Collection[str] | None, name: str) -> bool:
+    """A model worker that lists nothing takes any name but a served agent's, whose code it can't have."""
+    return not name.startswith(SERVED_AGENT) if listed is None else name in listed
 
 
 class Endpoint(Value, frozen=True):

@@ -6,9 +6,7 @@ import logging
 import os
 import re
 import secrets
-import signal
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -17,6 +15,7 @@ from handrail import wire
 from handrail.address import Address
 from handrail.calls import Context
 from handrail.connection import Connection, OnText, Refused, ServeModel
+from handrail.signals import on_first_signal
 from handrail.signature import Signature
 from handrail.tools import ServedTool, invoker
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
     from pydantic_ai.toolsets import AbstractToolset
 
+    from handrail.ai.agents import AgentSource
     from handrail.ai.toolsets import ServedToolset
 
 logger = logging.getLogger("handrail.worker")
@@ -47,6 +47,7 @@ class Worker:
         self._tools: dict[str, ServedTool] = {}
         self._toolsets: list[ServedToolset] = []
         self._models: dict[str, ServeModel] = {}
+        self._agents: dict[str, str | None] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._connection: Connection | None = None
         self._draining = False
@@ -141,11 +142,33 @@ class Worker:
     def model(self, name: str, model: "Model | str") -> None:
         """Serve a pydantic-ai model to the agents whose `model` is `name`. The server never holds its key."""
         self._require_not_serving()
+        if not name or name.startswith(wire.SERVED_AGENT):
+            raise ValueError(f"{name!r} can't name a model: it is empty, or begins as a served agent's does.")
         if name in self._models:
             raise ValueError(f"The worker has two models called {name}. Rename one.")
         with _needing_pydantic_ai():
             from handrail.ai.models import ServedModel
         self._models[name] = ServedModel(model)
+
+    def agent(
+        self, agent: "AgentSource", *, name: str | None = None, description: str | None = None, deps: Any = None
+    ) -> None:
+        """Serve a pydantic-ai agent as one of the tenant's. Its own calls are outside Handrail's rules and vault.
+
+        Args:
+            agent: An agent, or a sync or async function that makes one from each run's `Context`.
+            name: In place of the agent's or the function's.
+            description: What those who may launch it read, in place of the agent's or the function's docstring.
+            deps: Its deps, or a sync or async function that makes them from each run's `Context`.
+        """
+        self._require_not_serving()
+        with _needing_pydantic_ai():
+            from handrail.ai.agents import ServedAgent
+        served = ServedAgent(agent, name, description, deps)
+        if served.name in self._agents:
+            raise ValueError(f"The worker has two agents called {served.name}. Pass another name=")
+        self._agents[served.name] = served.description
+        self._models[wire.SERVED_AGENT + served.name] = served
 
     @property
     def connected(self) -> bool:
@@ -158,7 +181,7 @@ class Worker:
             logger.addHandler(logging.StreamHandler())
             logger.setLevel(logging.INFO)
         try:
-            with _on_first_signal(self.drain):
+            with on_first_signal(self.drain):
                 asyncio.run(self.serve())
         except Refused as refusal:
             raise SystemExit(f"The worker can't serve: {refusal}") from None
@@ -197,10 +220,7 @@ class Worker:
         return tools
 
     async def _serve_model(self, task: wire.ModelTask, on_text: OnText) -> wire.ModelReply | wire.Failure:
-        if serve := self._models.get(task.model):
-            return await serve(task, on_text)
-        served = ", ".join(self._models)
-        return wire.Failure(f"The model {task.model!r} is not in the vault, and the worker serves {served}.", "refused")
+        return await self._models[task.model](task, on_text)
 
     async def _serve(self, address: Address, tools: dict[str, ServedTool], threads: ThreadPoolExecutor) -> None:
         async def serve_tool(task: wire.ToolTask) -> wire.ToolOutcome:
@@ -212,6 +232,10 @@ class Worker:
 
         if not tools and not self._models:
             raise Refused("it has nothing to offer. Put @worker.tool on a function first")
+        if self._agents:
+            from handrail.registration import register_agents  # Other workers need no HTTP.
+
+            await register_agents(address, self._agents, given_up=lambda: self._draining)
         # Containers share host names and process ids, and a fork shares whatever was chosen before it.
         worker_id = self._worker_id or f"{socket.gethostname()[:100]}-{os.getpid()}-{secrets.token_hex(3)}"
         self._connection = connection = Connection(
@@ -219,6 +243,7 @@ class Worker:
             address.key,
             worker_id=worker_id,
             tools=[tool.declared for tool in tools.values()],
+            models=list(self._models),
             serve_tool=serve_tool if tools else None,
             serve_model=self._serve_model if self._models else None,
             concurrency=self._concurrency,
@@ -241,23 +266,6 @@ def _needing_pydantic_ai() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ImportError("Toolsets and models need the extra: pip install 'handrail-sdk[pydantic-ai]'") from error
-
-
-@contextlib.contextmanager
-def _on_first_signal(act: Callable[[], None]) -> Iterator[None]:
-    """The second is left to the system, which ends the process whatever its threads are doing."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-
-    def handle(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-        act()
-
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        raise ImportError(
+            "Toolsets, models and agents need the extra: pip install 'handrail-sdk[pydantic-ai]'"
+        ) from error

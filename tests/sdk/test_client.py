@@ -10,6 +10,7 @@ import pytest
 import handrail
 from handrail import AsyncClient, Client, Context, Deferred, Event, TextDelta
 from handrail.wire import frame
+from tests.runs.family import Family, launch
 from tests.support.sdk import working
 from tests.support.waiting import until
 from tests.support.worker import call
@@ -181,3 +182,39 @@ def test_both_clients_take_the_same_arguments():
         return {name: inspect.signature(method).parameters for name, method in methods.items()}
 
     assert offered(Client) == offered(AsyncClient)
+
+
+def test_a_busy_conversation_is_steered_or_queued_behind(api, model, client):
+    agent = api.agent()
+    first = client.send(agent, "Plan a trip", conversation_key="k")
+    task = model.request()
+    assert client.send(agent, "By train", conversation_key="k", if_busy="steer") == first
+    assert client.steer(first, "In May") == first
+    queued = client.send(agent, "Book it", conversation_key="k", if_busy="queue")
+    with pytest.raises(handrail.WaitTimeout, match="still queued"):
+        client.wait(queued, timeout=0)
+
+    model.say(task, "By air?")
+    heard = str((task := model.request())["messages"][2:])
+    assert ("By train" in heard, "In May" in heard, "Book it" in heard) == (True, True, False)
+    model.say(task, "Planned.")
+    model.say(model.request(), "Booked.")
+    assert (client.wait(first).output, client.wait(queued).output) == ("Planned.", "Booked.")
+
+
+def test_a_child_is_followed_through_a_question_to_its_parent_until_it_is_idle(api, model, client):
+    family = Family(api, model).start({"as_child": {"completion": "finish"}})
+    family.does("Lead", launch())
+    family.does("Your part", call("ask_parent", question="Which year?"))
+    lead, child = client.tree(family.root)
+    assert (child.parent_run_id, child.state, child.ended) == (lead.id, "awaiting_parent", False)
+    with pytest.raises(handrail.WaitTimeout, match="still awaiting_parent"):
+        client.wait(child.id, timeout=0)
+
+    client.reply(child.id, "1999")
+    family.does("Your part", says="It was 1999.")
+    assert (client.wait(child.id).state, client.get_run(child.id).ended) == ("idle", True)
+    client.cancel(lead.id, force=True)
+    (launched,) = filter(None, (item.launched_run_id for item in client.stream(lead.id) if isinstance(item, Event)))
+    said = [(item.run_id, item.text) for item in client.stream(launched) if isinstance(item, TextDelta)]
+    assert said == [(child.id, "It was 1999.")]

@@ -136,7 +136,7 @@ def test_a_workers_own_model_streams_calls_tools_and_fails_in_kinds_that_decide_
         HttpError(429, "Slow down"),
         Reply(calls=[Call("list_agents")]),
         "Hello there",
-        HttpError(401, "Bad key"),
+        HttpError(401, "Bad key own-key"),
     ]
     with MockProvider(lambda request: answers.pop(0)) as mock, Client(api.url, api.key) as client:
         provider = OpenAIProvider(base_url=mock.url, api_key="own-key")
@@ -147,12 +147,9 @@ def test_a_workers_own_model_streams_calls_tools_and_fails_in_kinds_that_decide_
             run_id = client.send(agent, "Hello")
             said = "".join(item.text for item in client.stream(run_id) if isinstance(item, TextDelta))
             refused = client.wait(client.send(agent, "Again"))
-            unknown = client.wait(client.send(api.agent("other", model="lokal"), "Hello"))
+            unknown = api.reaches(client.send(api.agent("other", model="lokal"), "Hello"), "blocked")
 
     assert (said, ["Slow down" in retry["error"] for retry in api.events(run_id, "retry")]) == ("Hello there", [True])
     assert {(request.key, request.body["temperature"]) for request in mock.requests} == {("own-key", 0.5)}
-    assert ("401: Bad key" in refused.error, "the worker serves local" in unknown.error, mock.faults) == (
-        True,
-        True,
-        [],
-    )
+    assert (refused.error, mock.faults) == ("The provider answered 401: Bad key [redacted]", [])
+    assert "serve only local" in unknown["blocked_on"]

@@ -12,6 +12,7 @@ from pydantic_ai.settings import ModelSettings
 
 from handrail.ai import request
 from handrail.ai.failures import Unseen, classify
+from handrail.ai.keys import without_keys
 from handrail.ai.reply import read_reply
 from handrail.connection import OnText
 from handrail.wire import Endpoint, Failure, ModelReply, ModelTask
@@ -30,13 +31,16 @@ async def stream_reply(
         model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
     ) as stream:
         async for event in stream:
-            match event:
-                case (
-                    PartStartEvent(part=TextPart(content=text))
-                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                ) if text:
-                    on_text(text)
+            pass_on_text(event, on_text)
     return read_reply(stream.get(), endpoint)
+
+
+def pass_on_text(event: object, on_text: OnText) -> None:
+    match event:
+        case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)) if (
+            text
+        ):
+            on_text(text)
 
 
 class ServedModel:
@@ -59,8 +63,13 @@ class ServedModel:
         except TimeoutError:
             return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except Exception as error:
-            cause = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
-            if (failure := classify(cause, Unseen(), len(task.tools))) is None:
-                logger.exception("The model %s failed in run %s", task.model, task.run_id)
-                failure = Failure(f"The model call failed with {type(cause).__name__}: {cause}", "refused")
-            return replace(failure, error=failure.error[:MAX_ERROR_CHARS])
+            return failure_of(error, task, self._model, "The model call")
+
+
+def failure_of(error: Exception, task: ModelTask, model: object, what: str) -> Failure:
+    """What the server may store of an error on the user's machine. Call it while the error is being handled."""
+    cause = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
+    if (failure := classify(cause, Unseen(), len(task.tools))) is None:
+        logger.exception("%s failed in run %s", task.model, task.run_id)
+        failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused")
+    return replace(failure, error=without_keys(failure.error, model)[:MAX_ERROR_CHARS])

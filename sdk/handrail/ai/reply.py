@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.usage import RequestUsage
+from pydantic_ai.usage import RequestUsage, RunUsage
 
 from handrail.ai import provider_part
 from handrail.text import clean, clean_text, read_json
@@ -26,7 +26,7 @@ def read_reply(response: ModelResponse, endpoint: Endpoint) -> ModelReply | Fail
         content=text,
         tool_calls=calls or None,
         finish_reason="length" if cut_off else "tool_call" if calls else "stop",
-        usage=_usage(response.usage),
+        usage=read_usage(response.usage),
         response_id=clean_text(str(response.provider_response_id or "")[:200]) or None,
         provider_part=provider_part.pack(response.parts, endpoint),
     )
@@ -62,7 +62,7 @@ def _arguments(call: ToolCallPart, cut_off: bool) -> Any:
     return arguments if isinstance(arguments, dict) else clean_text(written)
 
 
-def _usage(usage: RequestUsage) -> Usage | None:
+def read_usage(usage: RequestUsage | RunUsage) -> Usage | None:
     """None when the provider counted nothing, which is not the same as a call that cost nothing."""
     counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     return Usage(*(min(max(int(count), 0), _MAX_COUNT) for count in counts)) if any(counts) else None

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import Executor
@@ -17,6 +16,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_ai.usage import RunUsage
 
 from handrail import wire
+from handrail.ai.factories import is_factory, made_for, settled
 from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
 from handrail.connection import Refused
 from handrail.tools import ServedTool, wrong_arguments
@@ -41,13 +41,13 @@ class ServedToolset:
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[ServedTool]:
         """It stays entered until the stack closes, so that an MCP server's process lasts from call to call."""
-        ctx = _run_context(self.listing_deps if _is_factory(self.deps) else self.deps, Context())
+        ctx = _run_context(self.listing_deps if is_factory(self.deps) else self.deps, Context())
         try:
             entered = await self.toolset.for_run(ctx)
             await stack.enter_async_context(entered)
             tools = await (await entered.for_run_step(ctx)).get_tools(ctx)
         except Exception as error:
-            advice = " If listing them needs deps, pass listing_deps=." if _is_factory(self.deps) else ""
+            advice = " If listing them needs deps, pass listing_deps=." if is_factory(self.deps) else ""
             raise Refused(f"the tools of {self.toolset.label} can't be listed: {error!r}.{advice}") from error
         for choice in (self.side_effect, self.idempotent):
             if isinstance(choice, Mapping) and (unknown := choice.keys() - tools.keys()):
@@ -80,7 +80,7 @@ class ServedToolset:
     ) -> Any:
         try:
             with Agent.using_thread_executor(threads):
-                deps = await _settled(self.deps(context)) if _is_factory(self.deps) else self.deps
+                deps = await made_for(self.deps, context)
                 ctx = _run_context(deps, context)
                 async with self._for_call(entered, ctx) as toolset:
                     # Listed again, since a filter or a `prepare` may withhold the tool from these deps.
@@ -91,7 +91,7 @@ class ServedToolset:
                     if tool.tool_def.kind == "unapproved" and not context.approved:
                         raise ApprovalRequired
                     if tool.tool_def.kind == "external" and self.on_external:
-                        await _settled(self.on_external(context, name, checked))
+                        await settled(self.on_external(context, name, checked))
                         raise Deferred
                     return _for_model(await toolset.call_tool(name, checked, ctx, tool))
         except (exceptions.ModelRetry, exceptions.ToolFailed) as error:
@@ -129,7 +129,7 @@ async def _checked(tool: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunCo
     except ValidationError as error:
         raise wrong_arguments(error) from None
     if tool.args_validator_func:
-        await _settled(tool.args_validator_func(ctx, **checked))
+        await settled(tool.args_validator_func(ctx, **checked))
     return checked
 
 
@@ -156,12 +156,3 @@ def _chosen(choice: bool | Mapping[str, bool] | None, name: str, declared: bool)
     if isinstance(choice, Mapping):
         return choice.get(name, declared)
     return declared if choice is None else choice
-
-
-def _is_factory(deps: Any) -> bool:
-    """An object that merely has a `__call__` is taken for the deps themselves."""
-    return inspect.isroutine(deps) or isinstance(deps, type | functools.partial)
-
-
-async def _settled(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

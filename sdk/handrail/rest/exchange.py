@@ -79,6 +79,10 @@ def post(path: str, body: dict[str, Any], idempotency_key: str | None = None) ->
     return Request("POST", path, body=to_json(body, inf_nan_mode="null"), headers=headers)
 
 
+def put(path: str, body: dict[str, Any]) -> Request:
+    return Request("PUT", path, body=to_json(body), headers={"Content-Type": "application/json"})
+
+
 def exchange(request: Request, reply: type[T], retry_for: float) -> Plan[T]:
     patience = Patience(retry_for)
     while True:

@@ -4,16 +4,17 @@ import difflib
 import math
 import time
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from handrail.errors import NotFound, WaitTimeout
+from handrail.errors import Conflict, NotFound, WaitTimeout
 from handrail.records import Ask, Event, Run
-from handrail.rest.exchange import Pause, Plan, Request, exchange, post
+from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
 
 T = TypeVar("T")
+IfBusy = Literal["reject", "queue", "steer"]
 
 LONGEST_POLL_GAP = 1.0
 _PAGE = 200
@@ -35,6 +36,8 @@ class _Accepted(Struct):
 class _Agent(Struct):
     id: int
     name: str
+    description: str = ""
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Routes:
 
     def get_run(self, run_id: int) -> Plan[Run]:
         return (yield from exchange(Request("GET", f"/runs/{run_id}"), _Reply[Run], self.retry_for)).data
+
+    def tree(self, run_id: int) -> Plan[list[Run]]:
+        return (yield from exchange(Request("GET", f"/runs/{run_id}/tree"), _Reply[list[Run]], self.retry_for)).data
 
     def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
         # It polls, since an ask may open anywhere below the run, and the run's own stream needn't show that.
@@ -77,6 +83,20 @@ class Routes:
             raise ValueError("give a result or an error, not both")
         body = {"result": result} if error is None else {"error": error}
         return self._accepted(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
+
+    def keep_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
+        """Later starts send only the description, so that what an admin has set since then stays."""
+        described = _given({"description": description})
+        agents = yield from self._list("/agents", _Reply[list[_Agent]])
+        if (agent := next((agent for agent in agents if agent.name == name), None)) is None:
+            # A retry would repeat whatever the agent's own tools have done.
+            new = {"name": name, "model": model, "tools": [], "retry": {"max_retries": 0}, **described}
+            yield from exchange(post("/agents", new), _Reply[_Agent], self.retry_for)
+        elif agent.model != model:
+            raise Conflict(f"Another agent has that name. Pass another name=, or set its model to {model!r}.", 409)
+        elif description is not None and description != agent.description:
+            change = put(f"/agents/{agent.id}", {"description": description or None})  # The server ignores "".
+            yield from exchange(change, _Reply[_Agent], self.retry_for)
 
     def _id_of(self, name: str) -> Plan[int]:
         """Asked anew each time, since a name can pass to another agent."""

@@ -1,0 +1,20 @@
+"""Values that a user gives either as they are, or as a sync or async function of the `Context`."""
+
+import functools
+import inspect
+from typing import Any
+
+from handrail.calls import Context
+
+
+def is_factory(given: Any) -> bool:
+    """An object that merely has a `__call__` is taken for the value itself."""
+    return inspect.isroutine(given) or isinstance(given, type | functools.partial)
+
+
+async def made_for(given: Any, context: Context) -> Any:
+    return await settled(given(context)) if is_factory(given) else given
+
+
+async def settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
