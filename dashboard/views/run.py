@@ -10,6 +10,7 @@ from dashboard.views.drafts import Form
 from dashboard.views.page import Done, Page, Writing
 from dashboard.views.shown.asks import show_ask
 from dashboard.views.shown.payloads import INLINE_BYTES, Payload, payload
+from dashboard.views.shown.questions import show_question
 from dashboard.views.shown.reasons import reason_for
 from dashboard.views.shown.transcript import read_transcript
 from dashboard.views.shown.tree import read_tree
@@ -27,19 +28,24 @@ _ASKS_SHOWN = 5
 
 def run(visit: Visit, id: int) -> Page:
     run = access.get_run(visit.tenant, id)
-    live = msgspec.json.decode(run.conversation.state, type=State).live_run
+    conversation = msgspec.json.decode(run.conversation.state, type=State)
+    live = conversation.live_run
     if live is None or live.id != id:
         live = None
-        if run.ended_at is None:  # It ended between the two reads.
+        if run.ended_at is None:  # It is queued, or it ended between the two reads.
             run = access.get_run(visit.tenant, id)
     tree, asks = read_tree(visit, run), open_asks_under(run)
     context = {
         "run": run,
         "tree": tree,
         "state": tree.outlook.state,
-        "reason": reason_for(run, tree.outlook, live),
+        "reason": reason_for(run, tree.outlook, conversation),
         "asks": [show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]],
         "more_asks": len(asks[_ASKS_SHOWN:]),
+        "question": show_question(visit, run, live),
+        "can_be_steered": live is not None and live.cancelled_by is None,
+        "steer_draft": visit.draft.of("steer"),
+        "follow_up_draft": visit.draft.of("follow-up"),
         **_neighbours(visit, run),
     }
     writing = None

@@ -66,11 +66,12 @@ def _tabs(visit: Visit) -> dict[str, Q]:
     blocked = Q(state="running", id__in=blocked_tasks(visit.tenant.id).values("run_id"))
     return {
         "": Q(),
+        "queued": having("pending"),
         "running": having("running") & ~blocked,
         "waiting": having("waiting"),
         "blocked": blocked,
         "failed": Q(state="failed"),
-        "completed": Q(state="completed"),
+        "completed": having("completed"),
         "cancelled": Q(state="cancelled"),
     }
 

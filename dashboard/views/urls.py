@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from dashboard.views import accounts, agents, decisions, inbox, run, run_list, starting, vault, whole_texts
+from dashboard.views import accounts, agents, decisions, inbox, run, run_list, starting, talking, vault, whole_texts
 from dashboard.views.routing import TenantView as View
 
 tenant_patterns = [
@@ -13,6 +13,8 @@ tenant_patterns = [
     path("runs/new", View(starting.new_run, starting.start), name="run-new"),
     path("runs/<int:id>", View(run.run, starting.follow_up), name="run"),
     path("runs/<int:id>/cancel", View(post=run.cancel), name="run-cancel"),
+    path("runs/<int:id>/steer", View(post=talking.steer), name="run-steer"),
+    path("runs/<int:id>/answer", View(post=talking.answer), name="run-answer"),
     path(
         "runs/<int:id>/events/<int:sequence>", View(whole_texts.event_page, htmx=whole_texts.event_part), name="event"
     ),

@@ -32,7 +32,9 @@ def contents(visit: Visit) -> Page:
         )
     }
     if visit.actor.may(Permission.INSPECT):
-        credentials = vault.list_credentials(visit.actor).annotate(uses=Count("vault_models"))
+        credentials = vault.list_credentials(visit.actor).annotate(
+            model_count=Count("vault_models", distinct=True), server_count=Count("mcp_servers", distinct=True)
+        )
         context["credentials"] = Paginator(credentials, _PER_PAGE).get_page(visit.number("credentials") or 1)
     return Page("vault/page.html", "Vault", "vault", context, ("vault/models.html", "vault/credentials.html"))
 

@@ -17,7 +17,8 @@ def event_part(visit: Visit, id: int, sequence: int) -> Part:
         raise NotFound("The run has no event with that number.")
     body = events[0].payload
     parts = {call["id"]: call["arguments"] for call in body.get("tool_calls", ())}
-    return _whole(visit, {**parts, "": body, "text": body.get("content")})
+    text = run.user_message if events[0].event_type == "run_queued" else body.get("content")
+    return _whole(visit, {**parts, "": body, "text": text})
 
 
 def event_page(visit: Visit, id: int, sequence: int) -> Page:

@@ -21,15 +21,19 @@ class Reason:
     """When it moves on by itself."""
 
 
-def reason_for(run: Run, outlook: Outlook, live: engine.Run | None) -> Reason:
-    """`live` is the run's folded state, until it ends."""
-    if live is None:
+def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason:
+    if run.state == "queued":
+        return Reason(_in_queue(run, conversation))
+    if run.state == "idle":
+        return Reason("It stopped without calling `finish`. Its parent can continue it.")
+    if run.ended_at:
         return Reason(run.error or f"Finished after {run.step} model call{'' if run.step == 1 else 's'}.")
+    if (live := conversation.live_run) is None or live.id != run.id:
+        return Reason("It has just left the queue.")
     if outlook.blocked_on:
         return Reason(f"{outlook.blocked_on} The run goes on by itself once that changes.")
     wake_at = to_datetime(live.wake_at) if live.wake_at else None
     tools = _some(call.name for call in live.calls if isinstance(call.on, engine.OnTask))
-    children = _some(call.on.name for call in live.calls if isinstance(call.on, engine.OnChild))
     ask = outlook.waiting_for
     match live.state:
         case "cancelling":
@@ -38,8 +42,14 @@ def reason_for(run: Run, outlook: Outlook, live: engine.Run | None) -> Reason:
             return Reason(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
         case "sleeping":
             return Reason("The agent chose to wait.", wake_at)
+        case "awaiting_children" if live.resting:
+            return Reason(f"Its turn is over, and it stays open for {_awaited(live)} to report.")
         case "awaiting_children":
-            return Reason(f"Waiting for {children} to report.")
+            return Reason(f"Waiting for {_awaited(live)} to report.")
+        case "awaiting_parent" if wake_at:
+            return Reason("It asked its parent a question, and waits for the answer.", wake_at)
+        case "awaiting_parent":
+            return Reason("It asked its parent a question, and its parent waits for a person.")
         case "waiting" | "deferred" if ask:
             who = "It" if ask.run_id == run.id else ask.run.name
             if ask.kind == "approval":
@@ -49,6 +59,24 @@ def reason_for(run: Run, outlook: Outlook, live: engine.Run | None) -> Reason:
     if not tools and (deferred := _some(call.name for call in live.calls if isinstance(call.on, engine.OnResult))):
         return Reason(f"The result of {deferred} was deferred. The run goes on when it is delivered.")
     return Reason(f"Waiting for {tools} to return." if tools else f"The model is working on step {live.step}.")
+
+
+def _in_queue(run: Run, conversation: engine.State) -> str:
+    if run.id not in conversation.queue or not conversation.run:
+        return "It has just left the queue."
+    ahead = conversation.queue.index(run.id)
+    others = f" and {ahead} more in the queue have" if ahead else " has"
+    return f"Its conversation is busy. It starts when run #{conversation.run.id}{others} ended."
+
+
+def _awaited(live: engine.Run) -> str:
+    ids = set(live.children) if live.resting else set()
+    for call in live.calls:
+        if isinstance(call.on, engine.OnChild):
+            ids.add(call.on.child_id)
+        elif isinstance(call.on, engine.OnChildren):
+            ids.update(call.on.child_ids)
+    return _some(child.name for id, child in live.children.items() if id in ids)
 
 
 def _some(names: Iterable[str]) -> str:

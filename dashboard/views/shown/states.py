@@ -10,14 +10,17 @@ class Look(NamedTuple):
 
 
 LOOKS = {
+    "queued": Look("grey", "queued", "Queued"),
     "running": Look("blue", "running", "Running"),
     "awaiting_children": Look("blue", "half", "Awaiting children"),
     "waiting": Look("amber", "person", "Waiting"),
     "blocked": Look("amber", "blocked", "Blocked"),
     "deferred": Look("violet", "pause", "Deferred"),
+    "awaiting_parent": Look("violet", "message", "Awaiting parent"),
     "sleeping": Look("violet", "clock", "Sleeping"),
     "retrying": Look("violet", "retry", "Retrying"),
     "completed": Look("green", "done", "Completed"),
+    "idle": Look("green", "pause", "Idle"),
     "failed": Look("red", "failed", "Failed"),
     "cancelling": Look("grey", "running", "Cancelling"),
     "cancelled": Look("grey", "stopped", "Cancelled"),

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.dashboard.pages.people import Person
+from tests.runs.family import Family
 from tests.support.worker import call, tool
 
 
@@ -22,6 +23,11 @@ def viewer(admin):
 @pytest.fixture
 def agent(api):
     return api.agent("helper")
+
+
+@pytest.fixture
+def family(api, model):
+    return Family(api, model)
 
 
 @pytest.fixture

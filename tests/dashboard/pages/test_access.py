@@ -28,6 +28,8 @@ LEAST_ROLE = {
     ("POST", "runs/{run}"): "operator",
     ("POST", "inbox/{ask}"): "operator",
     ("POST", "runs/{run}/cancel"): "operator",
+    ("POST", "runs/{run}/steer"): "operator",
+    ("POST", "runs/{run}/answer"): "operator",
     ("GET", "agents/new"): "admin",
     ("POST", "agents/new"): "admin",
     ("POST", "agents/{agent}"): "admin",
@@ -99,6 +101,7 @@ def test_an_outsider_finds_nothing_under_either_tenant(admin, outsider, routes):
 def test_junk_in_any_parameter_or_field_is_no_crash(boss, routes, junk):
     parameters = "q agent state before after through tree page first show tab part preset credentials children"
     fields = "text choice verdict run then agent message key once name description system_prompt model model_id script"
+    fields += " answer call"
     for method, path, _ in routes:
         if method == "GET":
             response = boss.client.get(boss.url(path.partition("?")[0]), dict.fromkeys(parameters.split(), junk))

@@ -31,7 +31,7 @@ def test_runs_are_filtered_by_state_agent_and_text(api, model, agent, ask, viewe
     blocked = api.send(api.agent("stuck", model="nobody-serves-this"))
     model.close()
     api.reaches(blocked, "blocked")
-    assert "All 3 Running 0 Waiting 1 Blocked 1 Failed 0 Completed 1 Cancelled 0" in viewer.reads("runs")
+    assert "All 3 Queued 0 Running 0 Waiting 1 Blocked 1 Failed 0 Completed 1 Cancelled 0" in viewer.reads("runs")
     assert listed(viewer) == [blocked, done, waiting]
     assert listed(viewer, "?state=waiting") == [waiting]
     assert listed(viewer, f"?agent={other}") == listed(viewer, "?q=NEEDLE") == [done]
