@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agents.config import Config
 from agents.config_cache import current_config
 from agents.models import CatalogueTool
 from agents.schemas import SchemaChecker
@@ -47,6 +48,21 @@ def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str
             defaults={"description": tool.description, "input_schema": tool.input_schema, **facts},
         )
         audit.record(actor, "tool.declare", f"tool:{tool.name}", **facts)
+
+
+def tighten_tool(config: Config, declared: Tool) -> None:
+    """Have the catalogue ask for at least the care that a connected worker's version does. Needs a transaction."""
+    if (known := config.tools.get(declared.name)) is None:
+        return
+    versions = (known, declared)
+    stricter = {
+        "side_effect": any(tool.side_effect for tool in versions),
+        "idempotent": all(tool.idempotent or not tool.side_effect for tool in versions),
+        "requires_approval": any(tool.requires_approval for tool in versions),
+    }
+    if replace(known, **stricter) != known:
+        hints.config_changed(config.tenant_id)
+        CatalogueTool.objects.filter(tenant=config.tenant_id, name=declared.name).update(**stricter)
 
 
 def schema_fault(schema: dict[str, Any]) -> str | None:

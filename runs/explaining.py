@@ -1,7 +1,9 @@
 """What policy would say to a call, and why. Nothing runs."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import BaseModel, Field
 
 from agents.config import AgentConfig, Config
@@ -9,7 +11,10 @@ from agents.config_cache import current_config
 from handrail.wire import Tool
 from policies.calls import Ground, always_denies, judge
 from policies.schema import Rule, Verdict, WhenLost
+from runs.engine.admission import ruling_in
+from runs.engine.state import State
 from runs.engine.tools.registry import BUILTINS
+from runs.models import Ask, Conversation
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
 from tenants.strict import Name, Strict, suggest
@@ -83,6 +88,19 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
         valid_for=ruling.valid_for,
         when_lost=ruling.when_lost or "default",
     )
+
+
+def refresh_approvers(asks: Sequence[Ask]) -> None:
+    """Put on each open ask those who may decide it now, since policy may have changed after it was asked."""
+    if not (open_calls := [ask for ask in asks if ask.status == "open" and ask.kind != "question"]):
+        return
+    config = current_config(open_calls[0].tenant_id)
+    rows = Conversation.objects.filter(id__in={ask.run.conversation_id for ask in open_calls})
+    states = {id: msgspec.json.decode(text, type=State) for id, text in rows.values_list("id", "state")}
+    for ask in open_calls:
+        state = states.get(ask.run.conversation_id)
+        if state and state.run and (call := state.run.call(ask.tool_call_id)):
+            ask.approvers = ruling_in(state, config, call).approvers
 
 
 def _reason(ground: Ground) -> Reason:

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 
 from django.db import Error, transaction
 
+from agents.catalogue import tighten_tool
 from agents.config import Config
 from agents.config_cache import current_config, known_config
 from handrail.wire import Failure, Result
@@ -208,4 +209,10 @@ class Dispatcher(Background):
             or (not self.roster.any_accepts(task, config) and config.faults_in_call(task.route.name, work.arguments))
         ):
             return queue.STALE
+        if isinstance(work, ToolWork) and not self.roster.any_accepts(task, config):
+            # The worker whose laxer declaration the catalogue has is gone, so the stricter one holds from now on.
+            for tool in (stricter := self.roster.stricter_versions(task, config)):
+                tighten_tool(config, tool)
+            if stricter:
+                return queue.STALE
         return self.roster.reserve(task, config)

@@ -56,7 +56,10 @@ class Results:
             try:
                 result, fault = _read(payload, for_model=held.task.route.kind == "model"), None
             except Refusal as refusal:  # The call gets an error, since nothing else will ever answer it.
-                result, fault = Failure(f"The worker's result was unusable: {refusal}", "refused"), refusal.message
+                result, fault = (
+                    Failure(f"The worker's result was unusable, so the call may have run: {refusal}", "refused"),
+                    refusal.message,
+                )
             self._acknowledge_after(self._dispatcher.deliver(held, result, size), acknowledge, fault)
 
     def take_text(self, payload: dict[str, Any]) -> None:
@@ -72,11 +75,12 @@ class Results:
     def _take_unexpected(self, task_id: str, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
         """Late, or sent again because the acknowledgement was lost. The task's signature shows whether it is real."""
         tenant_id, task = self._link.tenant_id, TaskId.parse(task_id)
-        if tenant_id is None or payload.get("status") == "cancelled" or payload.get("error") == CACHE_MISS:
+        if task is None and tenant_id is not None:
+            raise Refusal(f"There is no task {task_id[:100]}.")
+        is_no_result = payload.get("status") == "cancelled" or payload.get("error") == CACHE_MISS
+        if task is None or tenant_id is None or is_no_result:
             acknowledge(None)
             return
-        if task is None:
-            raise Refusal(f"There is no task {task_id[:100]}.")
         if len(self._uncommitted) >= self._link.join.concurrency + _SPARE_RESULTS:
             raise Refusal("This worker has sent far more results than it was given tasks.")
         late = DeliverLate(tenant_id, TaskEnded(task, _read(payload, for_model=task.is_model_call)), size)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from agents.config import Config
 from agents.schemas import SchemaChecker
-from handrail.wire import Join, covers_model, frame
+from handrail.wire import Join, Tool, covers_model, frame
 from runs.engine.effects import ToolWork
 from runs.tasks.queue import QueuedTask, Route
 

@@ -108,7 +108,7 @@ def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list
     if base:
         request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}
     agent = {"agent_id": work.agent_id, "agent": work.name or config.agents[work.agent_id].name}
-    return {**_model(held), **agent, "run_id": held.task.run_id, "step": work.step, **request}
+    return {**_model(held), **agent, **(work.for_code or {}), "run_id": held.task.run_id, "step": work.step, **request}
 
 
 def _probe(held: Held) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from dashboard.api.requests import Request
 from dashboard.api.runs import Accepted
 from handrail.wire import Failure, ToolReply
 from runs import access, deciding, models
+from runs.explaining import refresh_approvers
 from tenants.roles import Permission
 from tenants.strict import Strict
 
@@ -77,13 +78,15 @@ def list_asks(request: Request, query: Query[AskFilters]) -> Page[Ask]:
     """Oldest first."""
     request.auth.require(Permission.READ)
     rows, meta = paginate(access.list_asks(request.auth.tenant, query.status), query)
+    refresh_approvers(rows)
     return Page(data=[_show(ask) for ask in rows], meta=meta)
 
 
 @router.get("/asks/{int:id}", response=Data[Ask])
 def get_ask(request: Request, id: int) -> Data[Ask]:
     request.auth.require(Permission.READ)
-    return Data(data=_show(access.get_ask(request.auth.tenant, id)))
+    refresh_approvers([ask := access.get_ask(request.auth.tenant, id)])
+    return Data(data=_show(ask))
 
 
 @router.post("/asks/{int:id}/answer", response={202: Accepted})

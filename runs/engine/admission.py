@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from agents.config import Config
 from handrail.wire import Tool, to_json
 from policies.calls import TOOLS_DEMAND, Ruling, is_approver, judge
 from runs.engine.effects import StartTask, ToolWork
 from runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
 from runs.engine.prompt import Prompt
-from runs.engine.state import Call, OnTurn
+from runs.engine.state import Call, OnTurn, State
 from runs.engine.task_ids import TaskId
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
@@ -73,17 +76,29 @@ def deny(t: Transition, call: Call, reason: str, by: str | None, explanation: st
 
 
 def rule_on(t: Transition, call: Call, arguments: dict[str, Any] | None = None) -> Ruling:
-    # Neither the call itself nor those behind it came before it.
-    later = [other.name for other in t.run.calls if other.counted and other.position >= call.position]
-    made = [(tool_named(t, name), count - later.count(name)) for name, count in t.state.calls_made.items()]
-    ruling = judge(t.standing, tool_named(t, call.name), call.arguments if arguments is None else arguments, made)
+    return ruling_in(t.state, t.world.config, call if arguments is None else replace(call, arguments=arguments))
+
+
+def ruling_in(state: State, config: Config, call: Call) -> Ruling:
+    run = state.run
+    assert run
+    # A call that is judged again doesn't count itself, or those that were let through after it.
+    later = [other.name for other in run.calls if other.counted >= call.counted > 0]
+    made = [(_tool(config, name), count - later.count(name)) for name, count in state.calls_made.items()]
+    ruling = judge(
+        config.standing(state.agent_id, run.origin.ancestors), _tool(config, call.name), call.arguments, made
+    )
     return Ruling((TOOLS_DEMAND, *ruling.grounds)) if call.demands_approval and ruling.verdict == "allow" else ruling
 
 
 def tool_named(t: Transition, name: str) -> Tool:
+    return _tool(t.world.config, name)
+
+
+def _tool(config: Config, name: str) -> Tool:
     if name in BUILTINS:
         return Tool(name)
-    return t.world.config.tools.get(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
+    return config.tools.get(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
 
 
 def is_repeatable(tool: Tool) -> bool:
@@ -116,6 +131,10 @@ def _ask_for_approval(t: Transition, call: Call, ruling: Ruling) -> None:
     reason = (
         f"{ground}: {call.demands_approval}" if ruling.grounds[0] is TOOLS_DEMAND and call.demands_approval else ground
     )
+    fields = tool_named(t, call.name).input_schema.get("properties", {})
+    unset = {key: field for key, field in fields.items() if key not in call.arguments and isinstance(field, dict)}
+    if defaults := {key: field["default"] for key, field in unset.items() if "default" in field}:
+        reason += f". What the call leaves out takes the tool's defaults: {to_json(defaults)[:2000]}"
     t.open_ask(call, "approval", question, until=until, reason=reason, approvers=ruling.approvers)
 
 
@@ -137,5 +156,7 @@ def _start_task(t: Transition, call: Call) -> None:
         policies=t.world.config.policies_digest,
         approved=approval is not None,
         valid_until=approval.at + valid_for * 1000 if approval and valid_for else None,
+        side_effect=tool_named(t, call.name).side_effect,
+        repeatable=call.repeatable,
     )
     t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work, origin.priority))

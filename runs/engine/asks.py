@@ -53,6 +53,8 @@ def _decide_call(t: Transition, call: Call, ask: OnAsk, input: Settle) -> None:
     said = f" They said: {input.text}" if input.text else ""
     if input.outcome == "answered":
         t.give_result(call, input.text or "")
+    elif input.outcome == "approved" and ask.kind == "lost_call":
+        admission.admit(t, call)  # Leave to repeat it is no approval of it: the person was shown no demand for one.
     elif input.outcome == "approved":
         note = None if edited is None else _what_changed(call.arguments, edited)
         t.record(CallApproved(call.id, Approval(input.by, input.role, t.world.now), edited, note))

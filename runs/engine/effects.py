@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from handrail.wire import Value
+from handrail.wire import Tool, Value
 from runs.engine.events import AskClosed, WaitingForUser
 from runs.engine.inputs import Input, Start
 from runs.engine.prompt import Prompt
@@ -17,6 +17,8 @@ class ModelWork(Value, frozen=True, tag="model"):
     prompt: str
     name: str | None = None
     """Of the agent, if a model made it."""
+    for_code: dict[str, Any] | None = None
+    """What tools are told about their run. It goes to a served agent, which is code, and never to a model."""
 
 
 class ToolWork(Value, frozen=True, tag="tool"):
@@ -28,6 +30,14 @@ class ToolWork(Value, frozen=True, tag="tool"):
     """The digest of the policies that let it go. If it has to queue, and they change, it is judged again."""
     approved: bool = False
     valid_until: int | None = None
+    side_effect: bool = False
+    repeatable: bool = False
+
+    def was_judged_for(self, tool: Tool) -> bool:
+        """Whether it got all the care that this version of its tool asks for. Workers can differ during a deploy."""
+        if tool.requires_approval and not self.approved:
+            return False
+        return not tool.side_effect or (self.side_effect and (tool.idempotent or not self.repeatable))
 
 
 class StartTask(Value, frozen=True):

@@ -64,7 +64,7 @@ def apply(state: State, event: e.Event) -> State:
             e.ToolCall(sent=True, tool_call_id=id) | e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id)
         ):
             if not (call := _call(run, id)).counted:
-                run = run.with_call(id, counted=True)
+                run = run.with_call(id, counted=sum(state.calls_made.values()) + 1)
                 state = replace(
                     state, calls_made=state.calls_made | {call.name: state.calls_made.get(call.name, 0) + 1}
                 )

@@ -72,7 +72,9 @@ def _start_task(t: Transition) -> None:
     run, state = t.run, t.state
     assert run.request
     name = run.origin.dynamic.name if run.origin.dynamic else None
-    work = ModelWork(state.agent_id, run.step, state.turn - 1, run.request.message_count, run.prompt, name)
+    is_served = run.origin.model.startswith(wire.SERVED_AGENT)
+    for_code = {"conversation_key": run.origin.conversation_key, "metadata": run.origin.metadata} if is_served else None
+    work = ModelWork(state.agent_id, run.step, state.turn - 1, run.request.message_count, run.prompt, name, for_code)
     t.effects.append(StartTask(str(TaskId.of(run)), run.origin.model, work, run.origin.priority))
 
 

@@ -153,8 +153,8 @@ class Call(Value, frozen=True):
     """An attempt has reached a worker, and brought no result."""
     ordered: bool = False
     """One of the turn's side effects that go one at a time."""
-    counted: bool = False
-    """It is among `State.calls_made`."""
+    counted: int = 0
+    """Its place among `State.calls_made`, from 1, once policy has let it through."""
     demands_approval: str | None = None
     """Why the tool itself, once called, asked for it."""
     approval: Approval | None = None

@@ -76,6 +76,7 @@ class Connection:
         self._outbox: asyncio.Queue[str] = asyncio.Queue()
         self._frame_limit = wire.MIB
         self._draining = False
+        self._dismissal: Refused | None = None
         self._drain_heard = False
         self.joined = asyncio.Event()
 
@@ -88,13 +89,17 @@ class Connection:
                     await self._serve_one_socket()
                 except (OSError, TimeoutError, WebSocketException) as error:
                     if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
-                        raise Refused("the server refused the key: it needs a worker or admin key") from None
+                        await asyncio.gather(*self._running.values(), return_exceptions=True)
+                        refusal = Refused("the server refused the key: it needs a worker or admin key")
+                        raise self._dismissal or refusal from None
                     if self.joined.is_set() or backoff == 0.1:
                         logger.warning("No connection to Handrail (%s); trying again", error)
                 backoff = 0.2 if self.joined.is_set() else min(backoff * 2, MAX_BACKOFF_SECONDS)
                 self.joined.clear()
                 if not self._drained:
                     await asyncio.sleep(random.uniform(backoff / 2, backoff))
+            if self._dismissal:
+                raise self._dismissal
         finally:
             for task in self._running.values():
                 task.cancel()
@@ -165,7 +170,14 @@ class Connection:
         elif event == "cancel":
             self._cancel(msgspec.json.decode(payload)["task_id"])
         elif event in ("phx_close", "key_revoked"):
-            raise Refused(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
+            self._dismiss(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
+
+    def _dismiss(self, reason: str) -> None:
+        """No call is cut off half-way. This process joins once more, with nothing on offer, to hand in its results."""
+        self._dismissal = Refused(reason)
+        self._draining = True
+        worker_id = f"{self._join.worker_id[:150]}-leaving-{self._join.instance_id}"
+        self._join = wire.Join(worker_id, capabilities=(), instance_id=self._join.instance_id)
 
     def _start(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:
         if task_id not in self._running and task_id not in self._unacknowledged:
@@ -188,7 +200,7 @@ class Connection:
             text = self._result_frame(task_id, Failure(f"{type(error).__name__}: {error}"), ref=task_id)
         # A frame that the node can't take would close the socket, and be sent again for ever.
         if len(text) * 4 > self._frame_limit and (size := len(text.encode())) > self._frame_limit:
-            cause = f"the result is {size} bytes, and the server takes frames of up to {self._frame_limit}"
+            cause = f"it ran, but its result has {size} bytes: the server takes frames of up to {self._frame_limit}"
             text = self._result_frame(task_id, Failure(cause, "refused"), ref=task_id)
         del self._running[task_id]
         self._keep(task_id, text)

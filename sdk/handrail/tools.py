@@ -29,6 +29,8 @@ class ServedTool:
     timeout: float | None = None
 
     async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome:
+        if self.declared.requires_approval and not task.approved:  # Whatever the server takes this tool to be.
+            return wire.ApprovalRequired()
         context = _context_of(task)
         deadline = asyncio.timeout(self.timeout)
         try:

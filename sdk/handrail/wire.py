@@ -145,6 +145,9 @@ class ModelTask(Value, frozen=True):
     messages_delta: MessagesDelta | None = None
     agent_id: int | None = None
     agent: str = ""
+    conversation_key: str = ""
+    metadata: dict[str, Any] = {}
+    """With the key, only for a served agent."""
     run_id: int | None = None
     step: int = 1
     tenant: str = ""

@@ -265,3 +265,21 @@ def test_the_tenants_sub_agent_policy_binds_every_agent(api, model):
     api.send(agent)
     model.calls(call("launch_agent", agent_name="helper", message="Go"))
     assert "not_allowlisted" in model.finishes()[0]
+
+
+def test_after_calls_holds_in_whichever_order_calls_are_approved(api, model, shop):
+    api.send(api.agent(policy={"rules": [rule("ask", "look"), rule("deny", "look", after_calls=1)]}))
+    model.calls(*(call("look", n=n) for n in range(3)))
+    for ask in reversed(api.open_asks(3)):
+        api.post(f"/asks/{ask['id']}/approve")
+    assert (shop.tool_task()["input"], shop.unread()) == ({"n": 2}, [])
+
+
+def test_an_open_ask_shows_the_approvers_of_the_moment_and_the_defaults_that_would_apply(api, model, connect):
+    connect(tools=[tool("rm", input_schema={"type": "object", "properties": {"path": {"default": "/prod"}}})])
+    api.put("/policy", rules=[rule("ask", "rm", approvers=["gone@example.com"])])
+    api.send(api.agent())
+    model.calls(call("rm"))
+    api.put("/policy", rules=[rule("ask", "rm", approvers=["admin"])])
+    (ask,) = api.open_asks()
+    assert (ask["approvers"], ask["reason"].endswith('{"path":"/prod"}')) == ([["admin"]], True)

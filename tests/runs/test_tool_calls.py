@@ -93,3 +93,36 @@ def test_a_waiting_call_that_no_version_accepts_any_more_goes_back_to_the_model(
     new = connect(tools=versioned("string"))
     assert "its schema changed" in model.finishes()[0]
     assert new.unread() == []
+
+
+def test_a_worker_that_demands_approval_never_gets_a_call_judged_by_a_laxer_version(api, model, connect):
+    strict = connect(tools=[tool("wipe", requires_approval=True)], concurrency=100)
+    lax = connect(tools=[tool("wipe")], concurrency=1)
+    api.send(api.agent())
+    model.calls(call("wipe"))
+    lax.returns(lax.tool_task(), "Wiped")
+    lax.send("phx_leave", {})
+    model.calls(call("wipe"))
+    (ask,) = api.open_asks()
+    assert strict.unread() == []
+    api.post(f"/asks/{ask['id']}/approve")
+    assert strict.tool_task()["approved"]
+
+
+def test_a_call_that_a_worker_cannot_repeat_is_not_repeated_because_another_version_can(api, model, connect):
+    old = connect(tools=[tool("pay", side_effect=True)])
+    connect(tools=[tool("pay", side_effect=True, idempotent=True)]).send("phx_leave", {})
+    api.send(api.agent())
+    model.calls(call("pay"))
+    old.tool_task()
+    old.close()
+    assert api.open_asks()[0]["kind"] == "lost_call"
+
+
+def test_running_a_lost_call_again_is_no_approval(api, model, shop, connect):
+    api.send(api.agent())
+    model.calls(call("pay"))
+    shop.tool_task()
+    shop.close()
+    api.post(f"/asks/{api.open_asks()[0]['id']}/approve")
+    assert not connect(tools=TOOLS).tool_task()["approved"]

@@ -21,7 +21,7 @@ from handrail.wire import (
 from tenants import hints
 from tests.support.sdk import serving
 from tests.support.waiting import until
-from tests.support.worker import call
+from tests.support.worker import call, tool
 
 PAY = [Tool("pay", side_effect=True)]
 
@@ -152,3 +152,13 @@ def test_the_message_cache_is_bounded_in_bytes():
 
     assert continued(1) is None
     assert continued(2).messages == [hello, hello]
+
+
+def test_a_worker_that_is_replaced_finishes_its_calls_and_hands_in_their_results(model, connect, paying):
+    _, pay, connection = paying
+    successor = connect(worker_id="sdk", tools=[tool("pay", side_effect=True)])
+    until(lambda: connection._dismissal)
+    pay.may_end.set()
+    assert (model.finishes(), pay.cancelled, successor.unread()) == (["Paid"], False, [])
+    with pytest.raises(Refused, match="another process"):
+        connection.ended.result(30)

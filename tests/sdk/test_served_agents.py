@@ -59,14 +59,14 @@ def test_a_factory_and_deps_get_the_context_and_structured_output_is_json(api, w
         """Scores a poem."""
 
         def look(ctx: RunContext[str]):
-            seen.append((context.run_id, ctx.deps))
+            seen.append((context.conversation_key, context.metadata, ctx.deps))
 
         return Agent(CannedModel(custom_output_args={"score": 7}), output_type=Verdict, tools=[look])
 
     worker.agent(judge, deps=lambda context: f"for {context.run_id}")
     with working(worker):
-        run = client.wait(client.send("judge", "Roses"))
-    assert (json.loads(run.output), seen) == ({"score": 7}, [(run.id, f"for {run.id}")])
+        run = client.wait(client.send("judge", "Roses", conversation_key="k", metadata={"poet": 7}))
+    assert (json.loads(run.output), seen) == ({"score": 7}, [("k", {"poet": 7}, f"for {run.id}")])
     assert api.get(f"/agents/{run.agent_id}")["description"] == "Scores a poem."
 
 

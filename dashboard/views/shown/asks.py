@@ -8,6 +8,7 @@ from dashboard.views.shown.arguments import Arguments, Change, show_arguments, s
 from dashboard.views.shown.payloads import Prose, prose
 from dashboard.views.visit import Visit
 from policies.calls import is_approver
+from runs.explaining import refresh_approvers
 from runs.models import Ask
 from tenants.roles import Actor, Permission
 
@@ -31,6 +32,7 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
     def url(part: str) -> str:
         return visit.url("ask-text", ask.id, part=part)
 
+    refresh_approvers([ask])
     draft = visit.draft.of(f"ask-{ask.id}")
     return ShownAsk(
         ask,

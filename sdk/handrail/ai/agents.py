@@ -97,4 +97,11 @@ def _history_and_prompt(task: ModelTask) -> tuple[list[ModelMessage], str]:
 
 def _context_of(task: ModelTask) -> Context:
     key = task.task_id.rpartition("-")[0]  # The rest counts the attempts.
-    return Context(run_id=task.run_id or 0, agent_id=task.agent_id or 0, tenant=task.tenant, idempotency_key=key)
+    return Context(
+        run_id=task.run_id or 0,
+        agent_id=task.agent_id or 0,
+        tenant=task.tenant,
+        conversation_key=task.conversation_key,
+        metadata=task.metadata,
+        idempotency_key=key,
+    )

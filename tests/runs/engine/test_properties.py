@@ -106,7 +106,8 @@ def check_side_effects(events):
     for event in events:
         if (call_id := getattr(event, "tool_call_id", None)) in payments:
             if isinstance(event, e.TaskSent) and event.attempt > 1:
-                assert isinstance(before := latest[call_id], e.CallApproved) or before.cause == "unsent"
+                assert isinstance(before := latest[call_id], e.CallApproved | e.AskClosed) or before.cause == "unsent"
+                assert getattr(before, "outcome", "approved") == "approved"
             latest[call_id] = event
 
 
