@@ -28,7 +28,8 @@ class Relay:
         self._is_down = False
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, relay = asyncio.get_running_loop(), asyncio.current_task()
+        assert relay
 
         def hear(hint: hints.Hint) -> None:
             if hint is not self._foreign:
@@ -36,7 +37,8 @@ class Relay:
 
         stop_listening = hints.listen(None, hear)
         try:
-            while True:
+            # The layer swallows a cancellation that reaches it while it cleans up, so it has to be asked for.
+            while not relay.cancelling():
                 await self._use_one_connection()
                 await asyncio.sleep(1)
         finally:
@@ -48,20 +50,22 @@ class Relay:
 
     async def _use_one_connection(self) -> None:
         layer = RedisPubSubChannelLayer([self._host], prefix="handrail")
+        both: list[asyncio.Task[None]] = []
         try:
             channel = await layer.new_channel()
             await layer.group_add(_GROUP, channel)
             self._is_down = False
-            async with asyncio.TaskGroup() as both:
-                both.create_task(self._publish(layer))
-                both.create_task(self._subscribe(layer, channel))
+            both = [asyncio.create_task(self._publish(layer)), asyncio.create_task(self._subscribe(layer, channel))]
+            await asyncio.gather(*both)
         except Exception as error:
             if not self._is_down:
                 logger.warning("Redis is out of reach, so nodes hear of each other's work by polling: %r", error)
             self._is_down = True
         finally:
+            for task in both:
+                task.cancel()
             with contextlib.suppress(Exception):
-                await layer.flush()
+                await asyncio.wait_for(layer.flush(), 1)
 
     async def _publish(self, layer: RedisPubSubChannelLayer) -> None:
         while True:

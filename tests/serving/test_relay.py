@@ -36,13 +36,14 @@ def relaying(url):
     """Returns the hints that it brings in, which stay out of this process's own listeners."""
     brought, loop = [], asyncio.new_event_loop()
     task = loop.create_task(Relay(url, deliver=brought.append).run())
-    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
+    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])], daemon=True)
     thread.start()
     try:
         yield brought
     finally:
         loop.call_soon_threadsafe(task.cancel)
-        thread.join()
+        thread.join(30)
+        assert not thread.is_alive(), "the relay did not stop"
         loop.close()
 
 
