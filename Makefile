@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
+# The tests start many processes, each of which would otherwise compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-postgres test-norns simulate lint bench lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in

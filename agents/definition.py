@@ -14,6 +14,7 @@ from tenants.strict import Name, Strict
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
 """Other names under which a key is read."""
 
+NEVER_PASSED_ON = ("create_agent", "remove_agent", "delegate")
 _FAMILY_TOOLS = ("send", "ask_parent", "finish", "status", "wait_agents", "answer_agent", "cancel_agent")
 """They reach only an agent's own parent and children, so a created agent always has them."""
 
@@ -99,15 +100,30 @@ class Definition(Strict):
             raise ValueError(f"dynamic has no effect {mode}, which makes no agents")
         if self.delegation == "oneshot_only" and dynamic.max_agents != DynamicAgents().max_agents:
             raise ValueError(f"dynamic.max_agents has no effect {mode}, which keeps no agents")
+        default, questions = AsChild(), {"max_questions", "ask_timeout_seconds"}
+        limits_questions = as_child.model_dump(include=questions) != default.model_dump(include=questions)
+        launcher = "delegate" if "oneshot" in self.delegation else "launch_agent"
         for tool, is_needed, setting in (
             ("create_agent", self.creates_agents, f"delegation: {self.delegation}"),
+            ("launch_agent", self.creates_agents, f"delegation: {self.delegation}"),
             ("delegate", "oneshot" in self.delegation, f"delegation: {self.delegation}"),
             ("finish", as_child.completion == "finish", "as_child.completion: finish"),
+            ("ask_parent", limits_questions, "a limit on questions"),
+            (launcher, self.children != Children(), "a setting under children"),
         ):
             if is_needed and not self.wants(Tool(tool)):
                 raise ValueError(f"{setting} needs {tool} among the agent's tools")
-        if not as_child.can_ask_parent and as_child.max_questions is not None:
-            raise ValueError("as_child.max_questions has no effect without can_ask_parent")
+        if limits_questions and not as_child.can_ask_parent:
+            raise ValueError("a limit on questions has no effect without as_child.can_ask_parent")
+        if (
+            self.delegation == "persisted"
+            and dynamic.max_agents == 0
+            and (dynamic.allowed_models or dynamic.allowed_tools)
+        ):
+            raise ValueError("dynamic's models and tools have no effect with max_agents: 0")
+        for name in (pattern for pattern in dynamic.allowed_tools if pattern.replace("-", "_").isidentifier()):
+            if name in NEVER_PASSED_ON or not any(self.wants(Tool(name, side_effect=each)) for each in (True, False)):
+                raise ValueError(f"dynamic.allowed_tools has {name}, which this agent could never pass on")
         return self
 
     @property

@@ -80,7 +80,7 @@ def judge(standing: Standing, tool: Tool, arguments: dict[str, Any], made: Seque
             for number, rule in enumerate(layer.policy.rules, 1)
             if _matches(rule, tool, arguments, made)
         ]
-        grounds += matched or [Ground(layer.name, layer.policy.otherwise)]
+        grounds += matched or [Ground(layer.name, _otherwise(layer, tool))]
     return Ruling(tuple(sorted(grounds, key=lambda ground: (-_STRICTNESS[ground.verdict], ground.rule is None))))
 
 
@@ -89,9 +89,14 @@ def always_denies(standing: Standing, tool: Tool) -> bool:
         rules = [rule for rule in layer.policy.rules if rule.names(tool)]
         if any(rule.verdict == "deny" and not rule.when and not rule.after_calls for rule in rules):
             return True
-        if layer.policy.otherwise == "deny" and all(rule.verdict == "deny" for rule in rules):
+        if _otherwise(layer, tool) == "deny" and all(rule.verdict == "deny" for rule in rules):
             return True
     return False
+
+
+def _otherwise(layer: Layer, tool: Tool) -> Verdict:
+    """A child can always hand in its result, unless a rule says that it can't."""
+    return "allow" if tool.name == "finish" else layer.policy.otherwise
 
 
 def _layers(standing: Standing) -> Iterable[tuple[Layer, bool]]:

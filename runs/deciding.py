@@ -91,6 +91,9 @@ def steer_run(actor: Actor, run_id: int, message: str, ticket: Ticket | None = N
 
 
 def tell(batch: Batch, actor: Actor, home: Home, run_id: int, text: str) -> None:
+    live = batch.state(home).live_run
+    if live and live.cancelled_by is not None:
+        raise Conflict(f"Run {run_id} is being cancelled, and will take no further step.", state="cancelling")
     batch.deliver(home, Tell(text, actor.name))
     batch.rows.audit(actor.tenant.id, Audit(actor.name, "run.steer", f"run:{run_id}", {}))
 

@@ -63,7 +63,7 @@ def hold_question_timers(t: Transition, before: Run | None) -> None:
     """A child's wait for its parent's answer doesn't run out while the parent waits for a person."""
     if (run := t.state.live_run) is None or not (asking := [id for id, c in run.children.items() if c.question]):
         return
-    parked, was_parked = run.parked, before is not None and before.parked
+    parked, was_parked = run.held_by_person, before is not None and before.held_by_person
     for child_id in asking:
         known = before is not None and child_id in before.children and before.children[child_id].question is not None
         if parked != (was_parked and known):
@@ -107,5 +107,6 @@ def _end_wait(t: Transition, call: Call, wait: OnChildren) -> None:
         if now is None:
             entries.append({"child_id": child_id, "status": "unknown"})
         elif all(report.run_id != now.run_id for report in unread.get(child_id, ())):
-            entries.append(now)
+            delivered = "Its report was delivered earlier. status returns its result."
+            entries.append(now if child_id in t.run.children else replace(now, note=delivered))
     t.give_result(call, to_json({**counts, "children": entries}), cut=False)

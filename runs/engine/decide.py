@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from runs.engine import admission, asks, children, endings, model_calls, reports, starting, tool_calls
+from runs.engine import admission, asks, children, endings, model_calls, reports, starting, tool_calls, turn_end
 from runs.engine import inputs as i
 from runs.engine.effects import Effect, Send
 from runs.engine.events import Event
@@ -85,16 +85,9 @@ def _go_on(t: Transition) -> None:
     if run.cancelled_by is not None:
         if not run.children:
             endings.end_cancelled(t)
-    elif not run.resting or _is_roused(t):
+    elif not (run.resting and turn_end.stays_at_rest(t)):
         reports.feed(t)
         model_calls.request(t)
-
-
-def _is_roused(t: Transition) -> bool:
-    """A run that only waits for its children wakes for each report, but saves its last step until all are in."""
-    if t.state.unread or any(report.question is not None for report in t.state.reports):
-        return True
-    return bool(t.state.reports) and (not t.run.children or t.run.step + 1 < t.definition.max_steps)
 
 
 def _seen_by_parent(run: Run | None) -> tuple[bool, str | None]:

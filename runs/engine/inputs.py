@@ -21,6 +21,8 @@ class Start(Value, frozen=True):
     parent_id: int | None = None
     priority: int = 0
     cancel_grace: float | None = None
+    parent_answers: bool = False
+    """The parent has `answer_agent`, so there is a point in asking it."""
     dynamic: Dynamic | None = None
     lineage: tuple[int, ...] = ()
     ancestors: tuple[int, ...] = ()

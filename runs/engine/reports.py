@@ -14,8 +14,10 @@ def find_child(t: Transition, child_id: int) -> Report | None:
     """How a direct child stands, or None. Every tool asks here first, so a foreign id reads like an unknown one."""
     child, own = t.run.children.get(child_id), child_state(t, child_id)
     if child:  # One that this very turn launched has no state yet.
-        started = own and own.live_run and own.live_run.id == child.run_id
-        status = "awaiting_parent" if child.question else own.run.state if started and own and own.run else "running"
+        live = own.live_run if own else None
+        status = live.state if live and live.id == child.run_id else "running"
+        if child.question or status == "awaiting_parent":  # The parent knows of its answer before the child does.
+            status = "awaiting_parent" if child.question else "running"
         return Report(child_id, child.run_id, child.name, status, question=child.question)
     return Report(child_id, own.run.id, own.run.origin.name, own.run.state) if own and own.run else None
 
@@ -31,7 +33,8 @@ def shortened(t: Transition, report: Report) -> Report:
     def cut(text: str | None) -> str | None:
         if text is None or len(text) <= limit:
             return text
-        whole = f"The stored result is whole, with {len(text)} characters, and status({report.child_id}) returns it."
+        how = f"status(child_id={report.child_id}, run_id={report.run_id})"
+        whole = f"The stored result is whole, with {len(text)} characters, and {how} returns it."
         return f"{text[:limit]}\n[Cut here. {whole}]"
 
     return replace(report, output=cut(report.output), error=cut(report.error))

@@ -35,6 +35,7 @@ def start(t: Transition, input: Start) -> None:
         metadata=input.metadata,
         priority=input.priority,
         cancel_grace=input.cancel_grace,
+        parent_answers=input.parent_answers,
         dynamic=made,
         parent_id=input.parent_id,
         lineage=input.lineage,

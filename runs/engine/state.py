@@ -189,6 +189,8 @@ class Origin(Value, frozen=True):
     priority: int = 0
     cancel_grace: float | None = None
     """For a child, how many seconds its cancelled tasks have to stop."""
+    parent_answers: bool = False
+    """The parent has `answer_agent`, so there is a point in asking it."""
     dynamic: Dynamic | None = None
     parent_id: int | None = None
     """The conversation that owns this one."""
@@ -270,6 +272,12 @@ class Run(Value, frozen=True):
     @property
     def parked(self) -> bool:
         return STATUS_OF_STATE[self.state] == "waiting"
+
+    @property
+    def held_by_person(self) -> bool:
+        """It waits for a person, or for a parent that does."""
+        asking = self.asking_parent
+        return self.parked or (asking is not None and asking[1].until is None)
 
     @property
     def wake_at(self) -> int | None:

@@ -18,7 +18,7 @@ from runs.engine.events import (
     WaitingForUser,
 )
 from runs.engine.fold import apply
-from runs.engine.inputs import Register
+from runs.engine.inputs import Cancel, Register
 from runs.engine.state import AskKind, Call, Dynamic, OnAsk, OnTask, Run, State
 from runs.engine.task_ids import TaskId
 from runs.engine.world import World
@@ -72,6 +72,15 @@ class Transition:
     @property
     def standing(self) -> Standing:
         return self.world.config.standing(self.state.agent_id, self.run.origin.ancestors)
+
+    def is_being_cancelled(self, child_id: int) -> bool:
+        """Also if this very decision asks for that, which the child has yet to hear."""
+        if any(
+            isinstance(e, Send) and e.conversation_id == child_id and isinstance(e.input, Cancel) for e in self.effects
+        ):
+            return True
+        child = self.world.conversation(self.run.origin.root_id, child_id)
+        return bool(child and child.live_run and child.live_run.cancelled_by is not None)
 
     def require_resumable(self) -> None:
         """Refuse to wake a run whose work would be for an agent that was removed."""

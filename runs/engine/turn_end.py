@@ -1,5 +1,6 @@
 """What follows a reply without calls: the run's end, a wait for its children, or another step."""
 
+from collections.abc import Collection
 from typing import Any
 
 from handrail.text import read_json
@@ -16,15 +17,11 @@ _MAX_REJECTIONS = 2
 
 
 def end_turn(t: Transition, text: str) -> None:
-    unread = {report.run_id for report in t.state.reports}
-    for child_id, child in t.run.children.items():
-        if child.question is not None and child.run_id not in unread:
-            t.record(SubagentAnswered(child_id, child.run_id))
-            t.effects.append(Send(child_id, ParentAnswered(child.run_id, NO_ANSWER)))
-    if t.state.has_unread_input:
-        return
+    decline_questions(t, but={report.run_id for report in t.state.reports})
     if t.run.children and t.definition.children.at_turn_end == "wait":
         t.record(TurnEnded())
+    elif t.state.has_unread_input:
+        return
     elif t.run.origin.parent_id is not None and t.definition.as_child.completion == "finish":
         endings.go_idle(t, text)
     else:
@@ -33,6 +30,21 @@ def end_turn(t: Transition, text: str) -> None:
         except WrongOutput as fault:
             if reject(t, fault):
                 t.receive(f"{fault} Reply again, with that JSON alone.", sender="handrail")
+
+
+def stays_at_rest(t: Transition) -> bool:
+    """A run that waits for its children wakes for whatever comes in, but saves its last step until all are done."""
+    if t.run.children and t.run.step + 1 >= t.definition.max_steps:
+        decline_questions(t)
+        return True
+    return not t.state.has_unread_input
+
+
+def decline_questions(t: Transition, but: Collection[int] = ()) -> None:
+    for child_id, child in t.run.children.items():
+        if child.question is not None and child.run_id not in but:
+            t.record(SubagentAnswered(child_id, child.run_id))
+            t.effects.append(Send(child_id, ParentAnswered(child.run_id, NO_ANSWER)))
 
 
 class WrongOutput(Exception):

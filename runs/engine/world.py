@@ -6,7 +6,7 @@ from agents.config import Config
 from agents.definition import Definition
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
-from runs.engine.state import State
+from runs.engine.state import Report, State
 from tenants.limits import Limits
 
 
@@ -39,7 +39,8 @@ class World(Protocol):
     def conversation(self, root_id: int, id: int) -> State | None:
         """Another conversation of the tree, as the decisions so far have left it."""
 
-    def output_of(self, run_id: int) -> str: ...
+    def outcome_of(self, child_id: int, run_id: int) -> Report | None:
+        """Of a run that has ended, if it was that child's."""
 
     def queued_start(self, run_id: int, conversation_key: str) -> Start:
         """The message of a run that has waited in the queue."""

@@ -14,7 +14,7 @@ from runs import bulk, event_log, models
 from runs.engine.events import RunStarted
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
-from runs.engine.state import LIVE_STATES, State
+from runs.engine.state import LIVE_STATES, Report, State
 from runs.requests import stored_prompt
 from runs.tasks.queue import STALE
 from runs.writer.rows import Rows
@@ -96,9 +96,10 @@ class BatchWorld:
     def conversation(self, root_id: int, id: int) -> State | None:
         return self._conversation(root_id, id) if 0 < id <= MAX_ID else None
 
-    def output_of(self, run_id: int) -> str:
+    def outcome_of(self, child_id: int, run_id: int) -> Report | None:
         self._rows.flush()
-        return models.Run.objects.values_list("output", flat=True).get(id=run_id) or ""
+        run = models.Run.objects.filter(id=run_id, conversation_id=child_id).first() if 0 < run_id <= MAX_ID else None
+        return Report(child_id, run.id, run.name, run.state, run.output, run.error) if run else None
 
     def queued_start(self, run_id: int, conversation_key: str) -> Start:
         self._rows.flush()

@@ -25,6 +25,49 @@ def test_a_run_saves_its_last_step_until_all_of_its_children_have_reported(famil
     assert [report["output"] for report in fed(family.does("Lead", says="Done."))] == ["A", "B"]
 
 
+def test_neither_reports_during_a_step_nor_a_childs_chatter_use_up_the_last_step(family):
+    family.start(max_steps=3).does("Lead", background("A"), background("B"))
+    thinking = family.next("Lead")
+    family.does("A", says="A")
+    family.model.say(thinking, "I'll wait.")
+    family.does("B", call("send", to="parent", message="Progress"), call("ask_parent", question="Which?"))
+    assert results(family.does("B", says="B"))[1] == "no answer; use your judgement"
+    family.does("Lead", says="Done.")
+    assert family.state == "completed"
+
+
+def test_a_child_that_this_turn_cancels_takes_no_message_and_an_earlier_result_stays_whole(family):
+    family.start().does("Lead", launch())
+    family.does(PART, says="First.")
+    id, first = family.id(), family.child()["id"]
+    family.does("Lead", call("launch_agent", message="More", child_id=id, mode="background"))
+    family.does(PART, call("wait", seconds=999))
+    statuses = [call("status", child_id=id, run_id=run_id) for run_id in (first, family.root)]
+    family.does("Lead", call("cancel_agent", child_id=id, force=True), call("send", to=id, message="No"), *statuses)
+    _, sent, earlier, foreign = results(family.next("Lead"))
+    assert ("being cancelled" in sent, earlier["output"], "had no run" in foreign) == (True, "First.", True)
+
+
+def test_no_spelling_and_no_message_gets_around_a_rule_on_launches(family):
+    only_once = {
+        "tool": "launch_agent",
+        "verdict": "deny",
+        "after_calls": 1,
+        "when": [{"arg": "agent_name", "op": "==", "value": "child"}],
+    }
+    family.start(policy={"rules": [only_once]}).does("Lead", launch(name="label"))
+    family.does(PART, says="Done.")
+    id = family.id()
+    ways = [
+        launch(agent_name="child "),
+        launch(agent_name="label", child_id=id),
+        call("launch_agent", message="Go", child_id=id),
+    ]
+    family.does("Lead", *ways, call("send", to=id, message="Go"))
+    assert all(result.startswith("Error") for result in results(family.next("Lead")))
+    assert len(family.api.get(f"/runs/{family.root}/tree")) == 2
+
+
 def test_with_at_turn_end_cancel_no_child_outlives_its_parent(family):
     family.start(children={"at_turn_end": "cancel"}).does("Lead", background())
     family.does(PART, call("ask_human", question="Well?"))
@@ -69,7 +112,7 @@ def test_wait_agents_counts_ids_apart_cuts_long_results_and_delivers_each_report
     (waited,) = results(task)
     assert (waited["finished"], waited["running"], waited["unknown"]) == (1, 1, 1)
     assert waited["children"][0]["output"].startswith(
-        f"A lon\n[Cut here. The stored result is whole, with 13 characters, and status({a})"
+        f"A lon\n[Cut here. The stored result is whole, with 13 characters, and status(child_id={a}"
     )
     family.does("B", says="B")
 

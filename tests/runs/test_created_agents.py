@@ -56,6 +56,16 @@ def test_what_a_child_creates_belongs_to_the_root(family):
     assert family.next("Judge")["system_prompt"] == "Be harsh."
 
 
+def test_a_created_agent_never_stands_in_for_a_stored_one(family):
+    family.api.agent("billing", system_prompt="The real one.")
+    restricted = {**MAKER, "policy": {"subagents": {"mode": "allowlist"}}}
+    family.start(restricted, **MAKER).does("Lead", launch())
+    family.does(PART, create("billing"))
+    family.does(PART, says="Made one.")
+    family.does("Lead", launch("Bill", "billing"))
+    assert family.next("Bill")["system_prompt"] == "The real one."
+
+
 def test_max_agents_binds_create_agent_and_not_delegate_whose_child_is_not_continued(family):
     family.start(**MAKER, dynamic={"max_agents": 0}).does("Lead", create(), delegate())
     family.does(PART, says="Quick.")
@@ -71,7 +81,7 @@ def test_a_created_agent_gets_only_allowed_models_and_tools_that_its_creator_has
         "dynamic": {"allowed_models": ["small"], "allowed_tools": ["lo*"]},
         "as_child": {"can_ask_parent": False},
     }
-    family.start(**MAKER, **settings, tools=["create_agent", "delegate", "look", "pay"])
+    family.start(**MAKER, **settings, tools=["create_agent", "launch_agent", "delegate", "look", "pay"])
     family.does(
         "Lead",
         create(model="large"),

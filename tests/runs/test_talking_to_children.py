@@ -1,5 +1,6 @@
 import pytest
 
+from runs.models import Conversation
 from tests.runs.family import background, fed, launch, offered, results
 from tests.support.worker import call
 
@@ -51,6 +52,41 @@ def test_the_timeout_stands_still_while_the_parent_waits_for_a_person(family, pa
     assert family.child()["state"] == "awaiting_parent"
     pass_time(100)
     assert results(family.next(PART)) == ["no answer; use your judgement"]
+
+
+def test_the_timeout_also_stands_still_for_a_question_that_was_passed_up(family):
+    family.start().does("Lead", launch())
+    family.does(PART, launch("Grandchild"))
+    family.does("Grandchild", ASK)
+    family.does(PART, ASK)
+    family.does("Lead", call("ask_human", question="Which year?"))
+    ids = [family.id(), family.id("Grandchild")]
+    assert [conversation.wake_at for conversation in Conversation.objects.filter(id__in=ids)] == [None, None]
+
+
+def test_an_answer_never_lands_on_a_question_that_the_parent_has_not_read(family, pass_time):
+    family.start().does("Lead", launch())
+    family.does(PART, ASK)
+    thinking = family.next("Lead")
+    pass_time(300)
+    family.does(PART, call("ask_parent", question="May I drop the table?"))
+    family.model.say(thinking, "", call("answer_agent", child_id=family.id(), answer="Yes"))
+    task = family.next("Lead")
+    assert ("asked something else" in results(task)[0], fed(task)[0]["question"]) == (True, "May I drop the table?")
+    assert family.child()["state"] == "awaiting_parent"
+
+
+def test_a_child_can_finish_under_a_policy_that_denies_all_else_and_cannot_ask_a_parent_that_cannot_answer(family):
+    family.start(
+        MUST_FINISH,
+        policy={
+            "otherwise": "deny",
+            "rules": [{"tool": "launch_agent", "verdict": "allow"}, {"tool": "ask_parent", "verdict": "allow"}],
+        },
+    )
+    family.does("Lead", launch())
+    assert offered(family.does(PART, call("finish", result=[1, 2]))) == {"launch_agent", "finish"}
+    assert results(family.next("Lead"))[0]["output"] == "[1,2]"
 
 
 def test_past_max_questions_asking_returns_at_once(family):
@@ -169,6 +205,11 @@ def test_a_steering_message_joins_the_live_run_and_answers_nothing(api, model):
         ({"delegation": "persisted", "tools": ["launch_agent"]}, "needs create_agent"),
         ({**MUST_FINISH, "tools": ["wait"]}, "needs finish"),
         ({"as_child": {"can_ask_parent": False, "max_questions": 1}}, "no effect"),
+        ({"delegation": "persisted", "tools": ["create_agent"]}, "needs launch_agent"),
+        ({"tools": [], "children": {"at_turn_end": "cancel"}}, "needs launch_agent"),
+        ({"tools": [], "as_child": {"max_questions": 1}}, "needs ask_parent"),
+        ({"delegation": "persisted", "dynamic": {"max_agents": 0, "allowed_models": ["m"]}}, "max_agents: 0"),
+        ({"delegation": "oneshot_only", "tools": ["delegate"], "dynamic": {"allowed_tools": ["pay"]}}, "never pass on"),
         ({"output_schema": {"type": "thing"}}, "output_schema"),
     ],
 )

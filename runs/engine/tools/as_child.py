@@ -82,13 +82,21 @@ ASK_PARENT = Builtin(
     ),
     parameters=parameters({"question": SOME_TEXT}, {}),
     call=_ask,
-    applies=lambda t: _is_child(t) and t.definition.as_child.can_ask_parent,
+    applies=lambda t: t.run.origin.parent_answers and t.definition.as_child.can_ask_parent,
 )
 
 FINISH = Builtin(
     name="finish",
     description="Deliver your result to your parent, and end for good. Call it alone, when all of the work is done.",
-    parameters=parameters({"result": {"anyOf": [{"type": "string"}, {"type": "object"}]}}, {}),
+    parameters=parameters(
+        {
+            "result": {
+                "anyOf": [{"type": kind} for kind in ("string", "object", "number", "boolean")]
+                + [{"type": "array", "items": {}}]
+            }
+        },
+        {},
+    ),
     call=_finish,
     applies=_is_child,
     addendum=_how_to_end,

@@ -27,8 +27,14 @@ def _status(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
         t.give_result(call, to_json([reports.find_child(t, child_id) for child_id in t.run.children]))
     elif report := _child(t, call, int(arguments["child_id"])):
         own = reports.child_state(t, report.child_id)
-        if own and own.run and own.run.id == report.run_id:
-            output = t.bounded(t.world.output_of(report.run_id)) if report.status in ("completed", "idle") else None
+        if (run_id := int(arguments.get("run_id", report.run_id))) != report.run_id:
+            if (earlier := t.world.outcome_of(report.child_id, run_id)) is None:
+                t.give_error(call, f"child {report.child_id} had no run {run_id}.")
+                return
+            report = replace(earlier, output=earlier.output and t.bounded(earlier.output))
+        elif own and own.run and own.run.id == report.run_id:
+            ended = t.world.outcome_of(report.child_id, run_id) if report.status in ("completed", "idle") else None
+            output = t.bounded(ended.output or "") if ended else None
             report = replace(report, output=output, error=own.run.error, retry_count=own.run.retry_count or None)
         t.give_result(call, to_json(report), cut=False)
 
@@ -41,14 +47,16 @@ def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
 
 def _send(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     to, origin = str(arguments["to"]).strip().removesuffix(".0"), t.run.origin
-    if to == "parent" and origin.parent_id is not None:
+    if not arguments["message"].strip():
+        t.give_error(call, "send did not run: the message is blank.")
+    elif to == "parent" and origin.parent_id is not None:
         text = f"Message from your sub-agent {origin.name} (child_id {t.state.id}):\n{arguments['message']}"
         t.effects.append(Send(origin.parent_id, Tell(text, f"child:{t.state.id}")))
         t.give_result(call, "Sent. Your parent reads it before its next step.")
     elif not (to.isascii() and to.isdecimal() and len(to) <= 100):
         t.give_error(call, "`to` must be a child's id" + (", or 'parent'." if origin.parent_id is not None else "."))
     elif report := _child(t, call, int(to)):
-        if report.child_id not in t.run.children:
+        if report.child_id not in t.run.children or t.is_being_cancelled(report.child_id):
             launching.resume(t, call, report.child_id, {"message": arguments["message"], "mode": "background"})
             return
         t.effects.append(Send(report.child_id, Tell(f"Message from your parent:\n{arguments['message']}", "parent")))
@@ -63,6 +71,9 @@ def _answer(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
         t.give_error(
             call, f"child {report.child_id} has no open question; it is {report.status}. To tell it more, send."
         )
+        return
+    if any(unread.run_id == report.run_id for unread in t.state.reports):
+        t.give_error(call, f"child {report.child_id} has since asked something else, which follows. Read that first.")
         return
     waits_again = t.run.children[report.child_id].sync
     t.record(SubagentAnswered(report.child_id, report.run_id, call.id if waits_again else None))
@@ -93,7 +104,9 @@ STATUS = Builtin(
         "Show how a child of yours stands, with its whole result once it has one; or, without an id, list those at "
         "work. Don't poll with it: reports reach you by themselves, and wait_agents waits."
     ),
-    parameters=parameters({}, {"child_id": CHILD_ID}),
+    parameters=parameters(
+        {}, {"child_id": CHILD_ID, "run_id": {"type": "integer", "description": "For an earlier run."}}
+    ),
     call=_status,
     applies=_has_children,
 )

@@ -29,7 +29,10 @@ def _launch(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     if "child_id" in arguments and not t.standing.deny_delegating():
         launching.resume(t, call, int(arguments["child_id"]), arguments)
         return
-    name = str(arguments.get("agent_name", "")).strip()[:100]
+    if "agent_name" not in arguments and not t.standing.deny_delegating():
+        t.give_error(call, "launch_agent did not run: agent_name is required, unless child_id names a child.")
+        return
+    name = str(arguments.get("agent_name", ""))[:200]  # Exactly as policy has judged it, so no space is trimmed.
     target = launching.known_targets(t).get(name)
     if launching.is_allowed(t, call, name, target):
         assert target
@@ -69,8 +72,9 @@ LAUNCH = Builtin(
         "step or two. The agent sees nothing of this conversation, so tell it all that it needs."
     ),
     parameters=parameters(
-        {"agent_name": SOME_TEXT, "message": {**SOME_TEXT, "description": "The task, and what to report back."}},
+        {"message": {**SOME_TEXT, "description": "The task, and what to report back."}},
         {
+            "agent_name": {**SOME_TEXT, "description": "Which agent. Required, unless you give a child_id."},
             "context": parameters({}, {"messages": {"type": "array", "items": _MESSAGE}, "data": {"type": "object"}}),
             "mode": MODE,
             "name": {**LABEL, "description": "A label of letters, digits and hyphens. It doesn't choose the agent."},
@@ -82,5 +86,5 @@ LAUNCH = Builtin(
     call=_launch,
     applies=_launches_by_name,
     is_forbidden=lambda t: t.standing.deny_delegating() is not None,
-    addendum=_roll_call,
+    addendum=lambda t: launching.turn_end_warning(t) + _roll_call(t),
 )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agents.definition import NEVER_PASSED_ON
 from handrail.wire import Tool
 from policies.patterns import names
 from runs.engine.effects import KeepPrompt
@@ -12,14 +13,12 @@ from runs.engine.tools.builtin import LABEL, MODE, SOME_TEXT, Builtin, parameter
 from runs.engine.transition import Transition
 from tenants.strict import suggest
 
-_NEVER_PASSED_ON = ("create_agent", "remove_agent", "delegate")
-
 
 def _create(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     name, limit = arguments["name"], t.definition.dynamic.max_agents
     if denial := t.standing.deny_delegating():
         t.give_error(call, f"creating agents was denied ({denial.reason}). {denial.advice}")
-    elif any(each.name == name for each in launching.launchable(t)):
+    elif name in t.created_agents or any(each.name == name for each in launching.launchable(t)):
         t.give_error(call, f"there is already an agent named '{name}'. Launch that, or choose another name.")
     elif limit is not None and len(t.created_agents) >= limit:
         t.give_error(call, f"this conversation may have {limit} created agents at most. Reuse or remove one.")
@@ -72,7 +71,7 @@ def _make(t: Transition, call: Call, arguments: dict[str, Any], *, one_shot: boo
 
 def _passable(t: Transition, own_tools: list[str]) -> list[str]:
     patterns, catalogue = t.definition.dynamic.allowed_tools, t.world.config.tools
-    tools = (catalogue.get(name) or Tool(name) for name in own_tools if name not in _NEVER_PASSED_ON)
+    tools = (catalogue.get(name) or Tool(name) for name in own_tools if name not in NEVER_PASSED_ON)
     return [tool.name for tool in tools if any(names(pattern, tool) for pattern in patterns)]
 
 
@@ -131,5 +130,5 @@ DELEGATE = Builtin(
     call=_delegate,
     applies=lambda t: t.definition.delegation in ("persisted_and_oneshot", "oneshot_only"),
     is_forbidden=_cannot_delegate,
-    addendum=_choices,
+    addendum=lambda t: launching.turn_end_warning(t) + _choices(t),
 )

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agents.config import AgentConfig
+from handrail.wire import Tool
+from policies.calls import always_denies, judge
 from policies.delegation import Denial
 from runs.engine import events as e
 from runs.engine import reports
@@ -13,6 +15,10 @@ from runs.engine.starting import lacks_model
 from runs.engine.state import PRIORITIES, Call, Dynamic, Report, State
 from runs.engine.transition import Transition
 from tenants.strict import suggest
+
+BEING_CANCELLED = "child {} is being cancelled. You can continue it once its report has come."
+
+_ANSWER = Tool("answer_agent")
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,19 @@ class Target:
 
 
 def known_targets(t: Transition) -> dict[str, Target]:
-    agents = t.world.config.agents
-    stored = {name: Target(agent) for name, agent in t.world.config.agents_by_name.items()}
-    return stored | {name: Target(agents[made.creator_id], made) for name, made in t.created_agents.items()}
+    """A created agent never stands in for a stored one that the run may launch."""
+    config, standing = t.world.config, t.standing
+    stored = {name: Target(agent) for name, agent in config.agents_by_name.items()}
+    return stored | {
+        name: Target(config.agents[made.creator_id], made)
+        for name, made in t.created_agents.items()
+        if name not in stored or standing.deny_launch(stored[name].agent.id)
+    }
+
+
+def turn_end_warning(t: Transition) -> str:
+    cancels = t.definition.children.at_turn_end == "cancel"
+    return " Children that are still at work when you end your turn are cancelled." if cancels else ""
 
 
 def launchable(t: Transition) -> list[Target]:
@@ -67,6 +83,8 @@ def resume(t: Transition, call: Call, child_id: int, arguments: dict[str, Any]) 
     """Give a child that has stopped another run, with its whole history. It is never silently started afresh."""
     if reports.find_child(t, child_id) is None:
         return t.give_error(call, reports.NO_SUCH_CHILD.format(child_id))
+    if t.is_being_cancelled(child_id):
+        return t.give_error(call, BEING_CANCELLED.format(child_id))
     if child_id in t.run.children:
         return t.give_error(call, f"child {child_id} is busy. Use send to tell it more, or wait_agents to wait for it.")
     child = reports.child_state(t, child_id)
@@ -79,8 +97,10 @@ def resume(t: Transition, call: Call, child_id: int, arguments: dict[str, Any]) 
         return t.give_error(call, f"child {child_id} {why}. Launch a new one.")
     if target.agent.removed or (made and t.created_agents.get(made.name) != made):
         return t.give_error(call, f"the agent '{target.name}' of child {child_id} was removed.")
-    if arguments.get("agent_name", target.name).strip() not in (target.name, child.run.origin.name):
+    if arguments.get("agent_name", target.name) != target.name:
         return t.give_error(call, f"child {child_id} is the agent '{target.name}'. Name that, or leave child_id out.")
+    if call.name != "launch_agent" and _may_be_gated(t, {"agent_name": target.name, "child_id": child_id, **arguments}):
+        return t.give_error(call, f"child {child_id} has stopped, and policy has rules on launches. Use launch_agent.")
     if is_allowed(t, call, target.name, target):
         start(t, call, target, {"name": child.run.origin.name, **arguments}, child)
     return None
@@ -88,6 +108,8 @@ def resume(t: Transition, call: Call, child_id: int, arguments: dict[str, Any]) 
 
 def start(t: Transition, call: Call, target: Target, arguments: dict[str, Any], child: State | None = None) -> None:
     origin, world = t.run.origin, t.world
+    if not arguments["message"].strip():
+        return t.give_error(call, f"{call.name} did not run: the message is blank.")
     if not target.dynamic and world.config.model_for(target.agent) is None:
         return t.give_error(call, lacks_model(target.agent))
     if limit := world.admit_run(origin.root_run_id):
@@ -107,6 +129,7 @@ def start(t: Transition, call: Call, target: Target, arguments: dict[str, Any], 
         ancestors=(*origin.ancestors, t.state.agent_id),
         priority=PRIORITIES.get(arguments.get("priority", ""), origin.priority),
         cancel_grace=t.definition.children.cancel_grace_seconds,
+        parent_answers=t.definition.wants(_ANSWER) and not always_denies(t.standing, _ANSWER),
         dynamic=target.dynamic,
     )
     mode = _mode(target, arguments)
@@ -115,6 +138,12 @@ def start(t: Transition, call: Call, target: Target, arguments: dict[str, Any], 
     if mode == "background":
         reports.give(t, t.current(call), Report(child_id, begin.run_id, name, "running"))
     return None
+
+
+def _may_be_gated(t: Transition, launch: dict[str, Any]) -> bool:
+    """Waking a child is a launch too, and must be no way around a rule on those, however many it would allow first."""
+    tool = Tool("launch_agent")
+    return any(judge(t.standing, tool, launch, made).verdict != "allow" for made in ([], [(tool, 2**63)]))
 
 
 def _mode(target: Target, arguments: dict[str, Any]) -> Literal["sync", "background"]:

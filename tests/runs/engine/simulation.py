@@ -14,7 +14,7 @@ from runs.engine import effects as fx
 from runs.engine import events as e
 from runs.engine import inputs as i
 from runs.engine.decide import decide
-from runs.engine.state import OnResult, State
+from runs.engine.state import OnResult, Report, State
 from runs.engine.task_ids import TaskId
 from tenants.limits import Limits
 from tenants.refusals import Refusal
@@ -62,8 +62,8 @@ class Simulation:
     def secret_of(self, run_id):
         return self._first(e.RunStarted, run_id).origin.secret
 
-    def output_of(self, run_id):
-        return self._first(e.RunCompleted, run_id).output
+    def outcome_of(self, child_id, run_id):
+        return Report(child_id, run_id, "child", "completed", self._first(e.RunCompleted, run_id).output)
 
     def _first(self, kind, run_id):
         logs = itertools.chain(*self.events.values())

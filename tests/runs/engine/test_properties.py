@@ -45,7 +45,9 @@ def check_now(simulation):
         assert run.request or run.calls or run.children, "a run waits for nothing"
         if asking := run.asking_parent:
             parent = live[run.origin.parent_id]
-            assert (asking[1].until is None) == parent.parked, "a question's timer runs while a person is awaited"
+            assert (asking[1].until is None) == parent.held_by_person, (
+                "a question's timer runs while a person is awaited"
+            )
             waits = [call.on for call in parent.calls if isinstance(call.on, OnChild | OnChildren)]
             awaited = [id for on in waits for id in getattr(on, "child_ids", None) or [on.child_id]]
             awaited += parent.children if parent.resting else []
