@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from agents.definition import Definition
+from agents.model_terms import ModelConfig, Terms, terms_of
 from agents.schemas import SchemaChecker
+from agents.web_tools import FETCH, WEB_TOOLS
 from handrail.wire import Tool
 from policies.delegation import Standing
 from policies.schema import OPEN, Layer, Policy
@@ -26,13 +28,10 @@ class AgentConfig:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
+class SearchConfig:
     provider: str
-    model_id: str
-    base_url: str | None = None
+    url: str
     sealed_secret: str | None = field(default=None, repr=False)
-    output_tokens: int | None = None
-    script: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,11 @@ class Config:
     policy: Policy = OPEN
     mcp_tools: dict[str, McpToolConfig] = field(default_factory=dict)
     """Those of `tools` that MCP servers provide."""
+    skills: dict[str, str] = field(default_factory=dict)
+    """The description of each."""
+    search: SearchConfig | None = None
+    monthly_budget: int | None = None
+    """In nanodollars."""
     memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     """For values that follow from this configuration alone. They go stale with it."""
 
@@ -70,6 +74,22 @@ class Config:
         """Those that take work, in order of name."""
         live = (agent for agent in self.agents.values() if not agent.removed)
         return {agent.name: agent for agent in sorted(live, key=lambda agent: agent.name)}
+
+    @cached_property
+    def web_tools(self) -> dict[str, Tool]:
+        """Those that can work, and that no tool of the catalogue stands in for."""
+        usable = WEB_TOOLS.values() if self.search else [FETCH]
+        return {tool.name: tool for tool in usable if tool.name not in self.tools}
+
+    def tool(self, name: str) -> Tool | None:
+        """One whose calls are tasks."""
+        return self.tools.get(name) or self.web_tools.get(name)
+
+    def terms(self, model: str) -> Terms:
+        terms: Terms | None = self.memo.get((Terms, model))
+        if terms is None:
+            terms = self.memo[Terms, model] = terms_of(model, self.models.get(model))
+        return terms
 
     def model_for(self, agent: AgentConfig) -> str | None:
         return agent.definition.model or self.default_model

@@ -1,13 +1,16 @@
 """A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
 
+from decimal import Decimal
 from functools import lru_cache
 
-from agents.config import AgentConfig, Config, McpServerConfig, McpToolConfig, ModelConfig
+from agents import skills
+from agents.config import AgentConfig, Config, McpServerConfig, McpToolConfig, SearchConfig
 from agents.definition import Definition
+from agents.model_terms import ModelConfig, Terms, terms_of
 from agents.models import Agent, AgentVersion, CatalogueTool, McpServer
 from agents.policing import layers_of, stored_tenant_policy
-from handrail.wire import Tool
-from tenants.models import Tenant, VaultModel
+from handrail.wire import ModelLimits, Tool
+from tenants.models import SearchEndpoint, Tenant, VaultModel
 
 _configs: dict[int, Config] = {}
 
@@ -27,6 +30,10 @@ def current_config(tenant_id: int) -> Config:
 def known_config(tenant_id: int) -> Config:
     """The node's copy, however old."""
     return config_at(tenant_id, 0)
+
+
+def terms_of_stored(model: VaultModel) -> Terms:
+    return terms_of(model.name, _model_config(model))
 
 
 def definition_at(agent: AgentConfig, version: int) -> Definition:
@@ -59,17 +66,10 @@ def _load(tenant_id: int) -> Config:
             )
             for agent in agents
         },
-        models={
-            model.name: ModelConfig(
-                model.provider,
-                model.model_id,
-                model.base_url,
-                model.credential.sealed_secret if model.credential else None,
-                model.output_tokens,
-                model.script,
-            )
-            for model in models
-        },
+        models={model.name: _model_config(model) for model in models},
+        skills=skills.index_of(tenant.id),
+        search=_search_config(tenant),
+        monthly_budget=tenant.monthly_budget,
         policy=stored_tenant_policy(tenant.id),
         default_model=next((model.name for model in models if model.is_default), None),
         tools={
@@ -89,6 +89,29 @@ def _load(tenant_id: int) -> Config:
             if tool.server and tool.mcp_name
         },
     )
+
+
+def _model_config(model: VaultModel) -> ModelConfig:
+    per_input, per_output = model.input_usd_per_mtok, model.output_usd_per_mtok
+    return ModelConfig(
+        model.provider,
+        model.model_id,
+        model.base_url,
+        model.credential.sealed_secret if model.credential else None,
+        model.output_tokens,
+        model.script,
+        model.context_tokens,
+        (Decimal(per_input), Decimal(per_output)) if per_input and per_output else None,
+        model.max_concurrency,
+        ModelLimits(**model.endpoint_limits),
+        None if model.context_tokens and model.output_tokens else model.ask_limits_at,
+    )
+
+
+def _search_config(tenant: Tenant) -> SearchConfig | None:
+    if (row := SearchEndpoint.objects.filter(tenant=tenant).select_related("credential").first()) is None:
+        return None
+    return SearchConfig(row.provider, row.url, row.credential.sealed_secret if row.credential else None)
 
 
 def _server_config(server: McpServer) -> McpServerConfig:

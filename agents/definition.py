@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from agents.norns import AsGiven, NornsConfig
 from agents.schemas import SchemaChecker
+from agents.web_tools import WEB_TOOLS
 from handrail.wire import TOOL_NAME, Tool
 from policies.patterns import ToolPattern, names
 from tenants.strict import Name, Strict
@@ -67,6 +68,16 @@ class AsChild(Strict):
     on_failure: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
 
 
+class Compaction(Strict):
+    """Left out, the sizes scale with the model's window."""
+
+    start_at: Annotated[float, Field(ge=0.1, le=0.95)] = 0.8
+    """The share of the window at which it starts."""
+    tail_tokens: Annotated[int, Field(ge=0, le=10_000_000)] | None = None
+    """How much of the latest history stays exact."""
+    summary_tokens: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
+
+
 def _usable_schema(schema: dict[str, Any]) -> dict[str, Any]:
     SchemaChecker(schema)
     return schema
@@ -90,6 +101,11 @@ class Definition(Strict):
     children: Children = Children()
     as_child: AsChild = AsChild()
     retry: Retry = Retry()
+    compaction: Compaction | None = None
+    skills: Annotated[list[Name], Field(max_length=500)] = []
+    """Names, or `*` for all of the tenant's."""
+    memory: bool = False
+    web: bool = False
     extra: dict[str, Any] = {}
     norns_config: Annotated[AsGiven | None, Field(alias="model_config")] = None
 
@@ -108,11 +124,15 @@ class Definition(Strict):
             ("launch_agent", self.creates_agents, f"delegation: {self.delegation}"),
             ("delegate", "oneshot" in self.delegation, f"delegation: {self.delegation}"),
             ("finish", as_child.completion == "finish", "as_child.completion: finish"),
+            ("skill", bool(self.skills), "skills"),
+            ("memory_recall", self.memory, "memory"),
             ("ask_parent", limits_questions, "a limit on questions"),
             (launcher, self.children != Children(), "a setting under children"),
         ):
             if is_needed and not self.wants(Tool(tool)):
                 raise ValueError(f"{setting} needs {tool} among the agent's tools")
+        if self.web and not any(map(self.wants, WEB_TOOLS.values())):
+            raise ValueError("web needs web_fetch or web_search among the agent's tools")
         if limits_questions and not as_child.can_ask_parent:
             raise ValueError("a limit on questions has no effect without as_child.can_ask_parent")
         if (
@@ -147,6 +167,10 @@ class Definition(Strict):
     @property
     def max_tokens(self) -> int | None:
         return self.model_settings.max_tokens or self.norns.max_tokens
+
+    @property
+    def compaction_rules(self) -> Compaction | None:
+        return self.compaction or (Compaction() if self.norns.context_policy else None)
 
     def wants(self, tool: Tool) -> bool:
         return any(names(pattern, tool) for pattern in self.tools)

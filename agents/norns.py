@@ -26,10 +26,16 @@ class _Tools(_Lenient):
     allowed_tools: list[str] | None = None
 
 
+class _ContextPolicy(_Lenient):
+    compact_at: Annotated[int, Field(ge=1)] | None = None
+    keep: Annotated[int, Field(ge=0)] | None = None
+
+
 class NornsConfig(_Lenient):
     subagents: _Subagents | None = None
     tools: _Tools | None = None
     max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    context_policy: _ContextPolicy | None = None
     context_strategy: str | None = None
     context_window: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
 

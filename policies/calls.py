@@ -25,10 +25,13 @@ class Ground:
     def __str__(self) -> str:
         if self.layer == "tool":
             return "the tool's own demand"
+        if self.layer == "default":
+            return "the default for memory_write, which only a rule can lift"
         return f"{f'rule {self.number}' if self.rule else 'the `otherwise`'} of the policy of {self.layer}"
 
 
 TOOLS_DEMAND = Ground("tool", "ask")
+_MEMORY_DEFAULT = Ground("default", "ask")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ def judge(standing: Standing, tool: Tool, arguments: dict[str, Any], made: Seque
             if _matches(rule, tool, arguments, made)
         ]
         grounds += matched or [Ground(layer.name, _otherwise(layer, tool))]
+    if tool.name == "memory_write" and not any(ground.may_loosen for ground in grounds):
+        grounds.append(_MEMORY_DEFAULT)
     return Ruling(tuple(sorted(grounds, key=lambda ground: (-_STRICTNESS[ground.verdict], ground.rule is None))))
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from handrail.wire import Tool
 from policies.conditions import Condition
 from policies.patterns import ToolPattern, names
+from tenants.money import Usd
 from tenants.strict import Name, Strict
 
 Ref = TypeVar("Ref")
@@ -61,10 +62,22 @@ class Rule(Strict):
         return names(self.tool, tool) and not any(names(pattern, tool) for pattern in self.except_)
 
 
+class UsageLimits(Strict):
+    """They cover a run and everything below it."""
+
+    max_requests: Annotated[int, Field(ge=0, le=10**12)] | None = None
+    max_tool_calls: Annotated[int, Field(ge=0, le=10**12)] | None = None
+    max_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    """Input and output together."""
+    max_cost_usd: Usd | None = None
+    on_limit: Literal["fail", "ask"] = "fail"
+
+
 class _ToolRules(Strict):
     rules: Annotated[list[Rule], Field(max_length=500)] = []
     otherwise: Verdict = "allow"
     """The verdict when no rule matches."""
+    limits: UsageLimits = UsageLimits()
 
     @property
     def asks(self) -> bool:

@@ -38,6 +38,8 @@ class Tenant(Stamped):
     slug = models.CharField(max_length=63, unique=True)
     config_version = models.BigIntegerField(default=1)
     """Raised by every change to agents, policies, vault, tools, keys or members, so that nodes drop their copies."""
+    monthly_budget = models.BigIntegerField(null=True)
+    """In nanodollars."""
 
 
 class UserManager(BaseUserManager["User"]):
@@ -101,7 +103,16 @@ class VaultModel(Stamped):
     model_id = models.CharField(max_length=200)
     base_url = models.CharField(max_length=2000, null=True)
     credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="vault_models")
+    context_tokens = models.PositiveIntegerField(null=True)
     output_tokens = models.PositiveIntegerField(null=True)
+    input_usd_per_mtok = models.CharField(max_length=24, null=True)
+    output_usd_per_mtok = models.CharField(max_length=24, null=True)
+    """As text, since SQLite keeps a decimal as a float."""
+    max_concurrency = models.PositiveIntegerField(null=True)
+    endpoint_limits = JSONText(default=dict)
+    """As `handrail.wire.ModelLimits`."""
+    ask_limits_at = models.BigIntegerField(null=True)
+    """From when, in milliseconds, a call first asks the endpoint for those. None once it has answered."""
     script = JSONText(null=True)
     is_default = models.BooleanField(default=False)
 
@@ -110,6 +121,16 @@ class VaultModel(Stamped):
             models.UniqueConstraint(fields=["tenant", "name"], name="model_name"),
             models.UniqueConstraint(fields=["tenant"], condition=models.Q(is_default=True), name="one_default_model"),
         ]
+
+
+class SearchEndpoint(Stamped):
+    """Where `web_search` asks."""
+
+    tenant = models.OneToOneField(Tenant, models.CASCADE)
+    provider = models.CharField(max_length=16)
+    """`searxng` or `brave`."""
+    url = models.CharField(max_length=2000)
+    credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="search_endpoints")
 
 
 class AuditEntry(models.Model):

@@ -19,6 +19,8 @@ from tenants.vault_schema import CredentialChange, NewCredential, WrittenModel, 
 MOVE_WINDOW = timedelta(minutes=15)
 """How long after it is entered again a credential may be pointed at another origin."""
 
+_AS_WRITTEN = [name for name in WrittenModel.model_fields if name not in ("credential", "default")]
+
 _LONG_SECRET = 20
 """Four characters of a shorter secret would be a real part of it."""
 
@@ -131,8 +133,7 @@ def list_models(tenant: Tenant) -> QuerySet[VaultModel]:
 
 
 def as_written(model: VaultModel) -> WrittenModel:
-    columns = ("name", "provider", "model_id", "base_url", "output_tokens", "script")
-    data = {column: getattr(model, column) for column in columns}
+    data = {column: getattr(model, column) for column in _AS_WRITTEN}
     credential = model.credential.name if model.credential else None
     return WrittenModel.model_validate({**data, "credential": credential, "default": model.is_default})
 
@@ -190,6 +191,10 @@ def _save_model(actor: Actor, model: VaultModel, new: WrittenModel) -> None:
         bind(actor, model.credential, origin_of(new.provider, new.base_url), model)
     if new.default:
         others.filter(is_default=True).update(is_default=False, updated_at=timezone.now())
-    model.name, model.provider, model.model_id, model.base_url = new.name, new.provider, new.model_id, new.base_url
-    model.output_tokens, model.script, model.is_default = new.output_tokens, new.plain_script(), new.default
+    if (model.provider, model.model_id, model.base_url) != (new.provider, new.model_id, new.base_url):
+        model.endpoint_limits, model.ask_limits_at = {}, 0 if new.provider == "openai-compatible" else None
+    values = new.model_dump() | {"script": new.plain_script()}
+    for column in _AS_WRITTEN:
+        setattr(model, column, values[column])
+    model.is_default = new.default
     model.save()

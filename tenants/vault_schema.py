@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from handrail.script import Scene
+from tenants.money import Usd
 from tenants.refusals import Invalid
 from tenants.strict import Name, Strict, overlay, parse
 
@@ -17,7 +19,8 @@ _PROVIDER_URLS = {
     "google": "https://generativelanguage.googleapis.com",
 }
 _PORTS = {"http": 80, "https": 443}
-_READ_ONLY = ("id", "inserted_at", "updated_at")
+_HIGHEST_PRICE = 1_000_000
+_READ_ONLY = ("id", "inserted_at", "updated_at", "effective")
 
 
 def _secret(text: str) -> str:
@@ -50,6 +53,12 @@ def _base_url(text: str) -> str:
     return url
 
 
+def _price(usd: Decimal) -> Decimal:
+    if usd > _HIGHEST_PRICE:
+        raise ValueError(f"is for a million tokens, and must be at most {_HIGHEST_PRICE:,}")
+    return usd
+
+
 Secret = Annotated[str, AfterValidator(_secret)]
 
 
@@ -69,7 +78,11 @@ class WrittenModel(Strict):
     model_id: Annotated[str, Field(max_length=200), AfterValidator(str.strip)] = ""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
     credential: Name | None = None
+    context_tokens: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
     output_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    input_usd_per_mtok: Annotated[Usd, AfterValidator(_price)] | None = None
+    output_usd_per_mtok: Annotated[Usd, AfterValidator(_price)] | None = None
+    max_concurrency: Annotated[int, Field(ge=1, le=100_000)] | None = None
     script: list[Scene] | None = None
     default: bool = False
 
@@ -96,6 +109,11 @@ def read_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> 
             faults["script"] = "is only for the provider 'scripted', and must otherwise be null"
         if model.provider == "openai-compatible" and model.base_url is None:
             faults["base_url"] = "is required for openai-compatible, such as http://localhost:11434/v1"
+    if (model.input_usd_per_mtok is None) != (model.output_usd_per_mtok is None):
+        missing = "input" if model.input_usd_per_mtok is None else "output"
+        faults[f"{missing}_usd_per_mtok"] = "is required with the other price. Give both, or neither."
+    if model.context_tokens and model.output_tokens and model.output_tokens >= model.context_tokens:
+        faults["output_tokens"] = "must be less than context_tokens, which has to hold the input too"
     if faults:
         raise Invalid({key: [text] for key, text in faults.items()})
     return model

@@ -11,9 +11,8 @@ from workers.roster import Held
 
 def call_target(held: Held) -> dict[str, Any]:
     """The keys that turn a tool task into a call to an MCP server. No other worker's task has any."""
-    if held.link.tenant_id is not None:
+    if held.link.tenant_id is not None or (tool := held.config.mcp_tools.get(held.task.route.name)) is None:
         return {}
-    tool = held.config.mcp_tools[held.task.route.name]
     return {"tool_name": tool.mcp_name, "mcp_server": _endpoint(tool.server)}
 
 

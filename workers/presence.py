@@ -40,6 +40,7 @@ class Presence:
         """The built-ins, then the others by name."""
         served = {name for worker in self.workers for name in worker.tools}
         listed = [Listed(Tool(b.name, b.description, b.parameters), "builtin", online=True) for b in BUILTINS.values()]
+        listed += [Listed(tool, "builtin", self.hosted_is_up) for tool in self.config.web_tools.values()]
         for name, tool in self.config.tools.items():
             if mcp := self.config.mcp_tools.get(name):
                 listed.append(Listed(tool, "mcp", self.hosted_is_up, mcp.server.name))
@@ -58,7 +59,7 @@ def presence(actor: Actor) -> Presence:
 def forget_tool(actor: Actor, name: str) -> None:
     """Calls that wait for it get an error. It comes back if a worker declares it again."""
     actor.require(Permission.ADMINISTER)
-    if name in BUILTINS:
+    if name in BUILTINS or name in current_config(actor.tenant.id).web_tools:
         raise Conflict(f"'{name}' is built in. To withhold it, leave it out of an agent's tools, or deny it by policy.")
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)

@@ -12,7 +12,7 @@ from runs.requests import Span, build_request, first_turn_needed, identity_of, s
 from runs.tasks import probes
 from runs.tasks.queue import ListingWork
 from tenants.sealing import WrongVaultKeys, unseal
-from workers import mcp_frames
+from workers import mcp_frames, web_frames
 from workers.roster import Cached, Held
 
 _RUNS_CACHED = 4096
@@ -26,7 +26,8 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
         work = held.task.work
         try:
             if isinstance(work, ToolWork):
-                text = frame("tool_task", _tool_task(held, work) | mcp_frames.call_target(held))
+                target = mcp_frames.call_target(held) or web_frames.call_target(held)
+                text = frame("tool_task", _tool_task(held, work) | target)
             elif isinstance(work, ListingWork):
                 text = frame("tool_task", mcp_frames.listing(held, work))
             elif isinstance(work, ModelWork):

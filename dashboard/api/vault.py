@@ -1,13 +1,15 @@
 """Credentials and models."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from ninja import Body, Query, Router
 from pydantic import Field
 
+from agents.config_cache import terms_of_stored
+from agents.model_terms import Source
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data, Deleted, Stamped
+from dashboard.api.replies import Data, Deleted, Shown, Stamped
 from dashboard.api.requests import Request, documented_as, partial
 from tenants import models, vault
 from tenants.roles import Permission
@@ -22,15 +24,30 @@ class Credential(Stamped):
     origin: Annotated[str, Field(description="The only place that it is sent. Empty until a model uses it.")]
 
 
+class Effective(Shown):
+    """What holds for its calls, and where each figure comes from."""
+
+    context_tokens: int
+    context_tokens_source: Source
+    output_tokens: int
+    output_tokens_source: Source
+    price_source: Literal["vault", "catalogue", "unpriced"]
+
+
 class Model(Stamped):
     name: str
     provider: models.Provider
     model_id: str
     base_url: str | None
     credential: str | None
+    context_tokens: int | None
     output_tokens: int | None
+    input_usd_per_mtok: str | None
+    output_usd_per_mtok: str | None
+    max_concurrency: int | None
     script: list[dict[str, Any]] | None
     default: bool
+    effective: Effective
 
 
 @router.get("/credentials", response=Page[Credential])
@@ -102,5 +119,13 @@ def delete_model(request: Request, id: int) -> Deleted:
 
 
 def _show(model: models.VaultModel) -> Model:
-    written = vault.as_written(model)
-    return Model.model_validate({**dict(Stamped.model_validate(model)), **dict(written), "script": model.script})
+    terms = terms_of_stored(model)
+    effective = Effective(
+        context_tokens=terms.context.tokens,
+        context_tokens_source=terms.context.source,
+        output_tokens=terms.output.tokens,
+        output_tokens_source=terms.output.source,
+        price_source="vault" if terms.own_price else "catalogue" if terms.is_priced else "unpriced",
+    )
+    written = vault.as_written(model).model_dump() | {"script": model.script, "effective": effective}
+    return Model.model_validate(dict(Stamped.model_validate(model)) | written)

@@ -98,7 +98,7 @@ def tool_named(t: Transition, name: str) -> Tool:
 def _tool(config: Config, name: str) -> Tool:
     if name in BUILTINS:
         return Tool(name)
-    return config.tools.get(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
+    return config.tool(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
 
 
 def is_repeatable(tool: Tool) -> bool:

@@ -84,6 +84,13 @@ class Send(Value, frozen=True):
     input: Input
 
 
+class Remember(Value, frozen=True):
+    agent_id: int
+    title: str
+    body: str
+    tags: list[str]
+
+
 class Audit(Value, frozen=True):
     actor: str
     action: str
@@ -91,4 +98,4 @@ class Audit(Value, frozen=True):
     details: dict[str, Any]
 
 
-Effect = StartTask | DropTask | KeepPrompt | OpenAsk | CloseAsk | Launch | Send | Audit
+Effect = StartTask | DropTask | KeepPrompt | OpenAsk | CloseAsk | Launch | Send | Remember | Audit

@@ -4,6 +4,7 @@ from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool, to_json
 from policies.calls import always_denies
 from runs.engine.prompt import Prompt
+from runs.engine.tools import skills
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
 
@@ -19,25 +20,33 @@ def prompt_for(t: Transition) -> Prompt:
     return prompt
 
 
-def _compose(t: Transition) -> Prompt:
-    definition = t.definition
+def offered_tools(t: Transition) -> list[OfferedTool]:
+    definition, config = t.definition, t.world.config
     reworded, standing = definition.tool_descriptions, t.standing
 
     def is_wanted(tool: Tool) -> bool:
         return definition.wants(tool) and not always_denies(standing, tool)
 
-    tools = [
+    builtins = [
         OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
         for name, builtin in BUILTINS.items()
         if is_wanted(Tool(name)) and builtin.is_offered(t)
     ]
-    tools += [
-        OfferedTool(name, reworded.get(name, tool.description), repair(tool.input_schema))
-        for name, tool in t.world.config.tools.items()
-        if is_wanted(tool) and definition.norns.allows(name)
+    others = [*config.web_tools.values()] if definition.web else []
+    others += [tool for tool in config.tools.values() if definition.norns.allows(tool.name)]
+    return builtins + [
+        OfferedTool(tool.name, reworded.get(tool.name, tool.description), repair(tool.input_schema))
+        for tool in others
+        if is_wanted(tool)
     ]
+
+
+def _compose(t: Transition) -> Prompt:
+    definition, tools = t.definition, offered_tools(t)
     settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
     parts = [definition.system_prompt]
+    if any(tool.name == skills.SKILL.name for tool in tools):
+        parts.append(skills.index_for(t))
     if definition.output_schema is not None:
         parts.append(
             f"Your final result must be JSON alone, and fit this JSON Schema:\n{to_json(definition.output_schema)}"

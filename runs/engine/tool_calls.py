@@ -43,7 +43,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
         t.give_error(call, MAY_HAVE_RUN if call.may_have_run else NEVER_RAN)
     elif input.cause != "unsent":
         _recover_lost(t, call)
-    elif call.name not in t.world.config.tools:
+    elif t.world.config.tool(call.name) is None:
         outcome = "An earlier attempt was lost, and may have run" if call.may_have_run else "It did not run"
         t.give_error(call, f"{call.name} was removed from the catalogue while the call waited. {outcome}.")
     elif fault := t.world.config.faults_in_call(call.name, call.arguments):

@@ -44,3 +44,8 @@ class World(Protocol):
 
     def queued_start(self, run_id: int, conversation_key: str) -> Start:
         """The message of a run that has waited in the queue."""
+
+    def skill_text(self, name: str, file: str | None) -> str:
+        """Raises a Refusal if the skill has no such text."""
+
+    def recall(self, agent_id: int, query: str, k: int) -> list[dict[str, object]]: ...

@@ -38,11 +38,13 @@ class Route(NamedTuple):
 
     def is_hosted(self, config: Config) -> bool:
         """Whether its tasks carry what is in the vault, and so go to the hosted worker alone."""
-        return self.kind == "listing" or self.name in (config.models if self.kind == "model" else config.mcp_tools)
+        if self.kind == "tool":
+            return self.name in config.mcp_tools or self.name in config.web_tools
+        return self.kind == "listing" or self.name in config.models
 
     def is_forgotten(self, config: Config) -> bool:
         """Whether its tool has left the catalogue, so that no worker will come for its tasks."""
-        return self.kind == "tool" and self.name not in config.tools
+        return self.kind == "tool" and config.tool(self.name) is None
 
 
 class Home(NamedTuple):

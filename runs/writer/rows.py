@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from agents import memory
 from agents.config import Config
 from handrail.wire import to_json
 from runs import bulk, event_log, models
@@ -198,6 +199,8 @@ class Rows:
                     {"id": closed.ask_id, "status": closed.outcome, "answer": effect.answer, **decided}
                 )
                 self._topics[home.tenant_id].add("asks")
+            case fx.Remember():
+                memory.remember(home.tenant_id, effect.agent_id, run.id, effect.title, effect.body, effect.tags)
             case fx.Audit():
                 self.audit(home.tenant_id, effect)
 

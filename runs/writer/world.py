@@ -7,6 +7,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db.models import Count, Q
 
+from agents import memory, skills
 from agents.config import Config
 from agents.config_cache import definition_at
 from agents.definition import Definition
@@ -105,3 +106,9 @@ class BatchWorld:
         self._rows.flush()
         run = models.Run.objects.get(id=run_id)
         return Start(run.id, run.user_message, conversation_key, run.trigger_type, run.context, run.metadata)
+
+    def skill_text(self, name: str, file: str | None) -> str:
+        return skills.read_for_model(self.config.tenant_id, name, file)
+
+    def recall(self, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
+        return memory.recall(self.config.tenant_id, agent_id, query, k)

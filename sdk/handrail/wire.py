@@ -120,6 +120,17 @@ class McpEndpoint(Value, frozen=True):
         return f"McpEndpoint({self.name})"
 
 
+class SearchEndpoint(Value, frozen=True):
+    """A tenant's web search with its secret. Only the hosted worker is sent one."""
+
+    provider: str
+    url: str
+    secret: str | None = None
+
+    def __repr__(self) -> str:
+        return f"SearchEndpoint({self.provider})"
+
+
 class McpTool(Value, frozen=True):
     """A tool as its MCP server lists it. The node decides whether its name and schema are usable."""
 
@@ -154,6 +165,8 @@ class ModelTask(Value, frozen=True):
     max_tokens: int | None = None
     settings: dict[str, Any] = {}
     endpoint: Endpoint | None = None
+    purpose: str = ""
+    """`compact` for a summary of the history. `limits` has the hosted worker ask the endpoint, and call no model."""
 
 
 class ToolTask(Value, frozen=True):
@@ -170,6 +183,7 @@ class ToolTask(Value, frozen=True):
     """A person has approved this call, with these arguments."""
     mcp_server: McpEndpoint | None = None
     """Where the hosted worker finds the tool. With an empty `tool_name`, the result is its list of `McpTool`."""
+    search: SearchEndpoint | None = None
 
 
 class Usage(Value, frozen=True):
@@ -187,6 +201,13 @@ class ProposedCall(Value, frozen=True):
     arguments: Any = None
 
 
+class ModelLimits(Value, frozen=True):
+    """What an endpoint says about its model."""
+
+    context_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+
 class ModelReply(Value, frozen=True):
     content: str | None = None
     tool_calls: tuple[ProposedCall, ...] | None = None
@@ -194,6 +215,8 @@ class ModelReply(Value, frozen=True):
     usage: Usage | None = None
     response_id: str | None = None
     provider_part: Any = None
+    limits: ModelLimits | None = None
+    """The answer to a task whose purpose is `limits`."""
 
 
 class ToolReply(Value, frozen=True):
@@ -219,6 +242,10 @@ class Failure(Value, frozen=True):
     """For model calls. `empty` is a 200 with no usable reply, and `refused` a call that can never work as it is."""
     http_status: int | None = None
     retry_after: Annotated[float, Meta(ge=0)] | None = None
+    usage: Usage | None = None
+    """What the failed attempt used, if that is known. All zero says that the provider never got it."""
+    context_tokens: Count | None = None
+    """With an overflow, the window that was exceeded, if that is known."""
 
 
 ToolOutcome = ToolReply | ApprovalRequired | Deferred | Failure

@@ -1,4 +1,5 @@
-from agents.config import Config, ModelConfig
+from agents.config import Config
+from agents.model_terms import ModelConfig
 from handrail.wire import Join
 from runs.tasks.queue import ProbeWork, QueuedTask, Route
 from workers.roster import Link, Roster

@@ -1,12 +1,15 @@
 """Every built-in tool, in the order in which models see them."""
 
-from runs.engine.tools import as_child, as_parent, delegation, dynamic, people, timers
+from runs.engine.tools import as_child, as_parent, delegation, dynamic, memory, people, skills, timers
 
 BUILTINS = {
     tool.name: tool
     for tool in (
         people.ASK_HUMAN,
         timers.WAIT,
+        skills.SKILL,
+        memory.RECALL,
+        memory.WRITE,
         delegation.LIST,
         delegation.LAUNCH,
         dynamic.CREATE,

@@ -1,0 +1,5 @@
+"""An agent's memories."""
+
+from ninja import Router
+
+router = Router(tags=["memories"])

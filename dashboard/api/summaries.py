@@ -1,0 +1,5 @@
+"""A run's trace summary."""
+
+from ninja import Router
+
+router = Router(tags=["runs"])

@@ -1,0 +1,5 @@
+"""Usage, cost and the monthly budget."""
+
+from ninja import Router
+
+router = Router(tags=["usage"])

@@ -1,0 +1,11 @@
+from django.urls import path
+
+from dashboard.views import decisions, inbox, whole_texts
+from dashboard.views.routing import TenantView as View
+
+patterns = [
+    path("inbox", View(inbox.inbox), name="inbox"),
+    path("inbox/<int:id>", View(inbox.inbox, decisions.decide), name="ask"),
+    path("inbox/<int:id>/outcome", View(inbox.to_ask, htmx=inbox.outcome), name="ask-outcome"),
+    path("inbox/<int:id>/text", View(whole_texts.ask_page, htmx=whole_texts.ask_part), name="ask-text"),
+]

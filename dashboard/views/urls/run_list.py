@@ -1,0 +1,9 @@
+from django.urls import path
+
+from dashboard.views import run_list, starting
+from dashboard.views.routing import TenantView as View
+
+patterns = [
+    path("runs", View(run_list.runs), name="runs"),
+    path("runs/new", View(starting.new_run, starting.start), name="run-new"),
+]

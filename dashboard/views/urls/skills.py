@@ -1,0 +1,8 @@
+from django.urls import path
+
+from dashboard.views import inbox
+from dashboard.views.routing import TenantView as View
+
+patterns = [
+    path("skills", View(inbox.tenant_home), name="skills"),
+]

@@ -1,0 +1,40 @@
+"""`skill`, and the index of skills in the prompt."""
+
+from typing import Any
+
+from runs.engine.state import Call
+from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
+from runs.engine.transition import Transition
+from tenants.refusals import Refusal
+from tenants.strict import suggest
+
+
+def index_for(t: Transition) -> str:
+    lines = "\n".join(f"- {name}: {description}" for name, description in _available(t).items())
+    return f"You have these skills. When one fits the task, read it with the `skill` tool before you begin.\n{lines}"
+
+
+def _available(t: Transition) -> dict[str, str]:
+    wanted = t.definition.skills
+    return {name: about for name, about in t.world.config.skills.items() if "*" in wanted or name in wanted}
+
+
+def _read(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if (name := arguments["name"]) not in (available := _available(t)):
+        return t.give_error(call, f"you have no skill '{name[:100]}'. {suggest(name, available)}")
+    try:
+        return t.give_result(call, t.world.skill_text(name, arguments.get("file")))
+    except Refusal as refusal:
+        return t.give_error(call, refusal.message)
+
+
+SKILL = Builtin(
+    name="skill",
+    description=(
+        "Read one of your skills: instructions for a kind of task. Use it before you begin such a task, and again "
+        "with `file` for a file that the instructions point to. Don't read a skill that the task doesn't need."
+    ),
+    parameters=parameters({"name": SOME_TEXT}, {"file": {**SOME_TEXT, "description": "A path within the skill."}}),
+    call=_read,
+    applies=lambda t: bool(_available(t)),
+)

@@ -1,0 +1,61 @@
+"""Money is a Decimal where people write or read it, and a whole number of nanodollars where it is added up."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+_NANOS = 10**9
+_MOST_USD = 10**9
+_NUMBER = re.compile(r"-?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})([eE][-+]?\d{1,3})?", re.ASCII)
+
+
+def to_nanos(usd: Decimal) -> int:
+    """Rounds up, so that no fraction of a call is free."""
+    return math.ceil(usd * _NANOS)
+
+
+def to_usd(nanos: int) -> Decimal:
+    return Decimal(nanos).scaleb(-9)
+
+
+def plain(usd: Decimal) -> str:
+    """With no exponent and no trailing zeros."""
+    return f"{usd.normalize():f}"
+
+
+def usd_text(nanos: int) -> str:
+    """For programs."""
+    return plain(to_usd(nanos))
+
+
+def dollars(nanos: int) -> str:
+    """For people: cents, or three significant digits of what is less than a dollar."""
+    usd = to_usd(nanos)
+    if 0 < usd < 1:
+        usd = round(usd, 2 - usd.adjusted()).normalize()
+        if usd != round(usd, 2):
+            return f"${usd:f}"
+    return f"${usd:,.2f}"
+
+
+def _read(given: Any) -> Decimal:
+    # A JSON number arrives as a float, whose shortest form has the digits that were written.
+    if not isinstance(given, str | int | float | Decimal) or not _NUMBER.fullmatch(text := str(given).strip()):
+        raise ValueError('must be an amount of US dollars, such as 5 or "0.25"')
+    if (usd := Decimal(text)) < 0:
+        raise ValueError("can't be negative")
+    if usd > _MOST_USD or usd != round(usd, 9):
+        raise ValueError(f"must be at most {_MOST_USD:,}, with at most nine decimal places")
+    return abs(usd)
+
+
+Usd = Annotated[
+    Decimal,
+    PlainValidator(_read),
+    PlainSerializer(plain, return_type=str),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number", "minimum": 0}]}, mode="validation"),
+    WithJsonSchema({"type": "string"}, mode="serialization"),
+]
