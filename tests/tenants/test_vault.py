@@ -135,7 +135,9 @@ def test_a_credential_never_serves_two_origins(admin, credential):
         ({"provider": "scripted"}, "base_url"),
         ({"provider": "scripted", "base_url": None, "script": [{"steps": [{}]}]}, "script.0.steps.0"),
         ({"output_tokens": 2**40}, "output_tokens"),
-        ({"input_usd_per_mtok": 3}, "input_usd_per_mtok"),
+        ({"input_usd_per_mtok": 3}, "output_usd_per_mtok"),
+        ({"input_usd_per_mtok": -3, "output_usd_per_mtok": 1}, "input_usd_per_mtok"),
+        ({"context_tokens": 4096, "output_tokens": 4096}, "output_tokens"),
     ],
 )
 def test_a_model_that_could_not_work_is_refused_by_field(admin, changes, field):
