@@ -15,6 +15,7 @@ from django.db import Error, connection
 from servestatic import ServeStaticASGI
 
 from dashboard.live import socket as live
+from dashboard.streams.files import FileStream
 from dashboard.streams.socket import serve_client
 from dashboard.streams.sse import EventStream
 from handrail.wire import to_json
@@ -23,6 +24,7 @@ from workers.node import Node
 from workers.socket import Message, Receive, Send, serve_worker
 
 _VIEW_THREADS = 48
+_Stream = EventStream | FileStream
 
 
 class _Views(BaseHandler):
@@ -50,13 +52,13 @@ class _Views(BaseHandler):
         body.seek(0)
         loop = asyncio.get_running_loop()
         status, headers, content = await loop.run_in_executor(self._threads, self._answer, scope, body)
-        if isinstance(content, EventStream):
+        if isinstance(content, _Stream):
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await content.send_body(receive, send)
         else:
             await _respond(send, status, headers, content)
 
-    def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes | EventStream]:
+    def _answer(self, scope: Message, body: io.BytesIO) -> tuple[int, list[tuple[bytes, bytes]], bytes | _Stream]:
         try:
             request = ASGIRequest({**scope, "root_path": ""}, body)
         except (LookupError, ValueError):  # It reads nothing else that can fail.
@@ -66,7 +68,7 @@ class _Views(BaseHandler):
         try:
             cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
             headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
-            return response.status_code, headers, response if isinstance(response, EventStream) else b"".join(response)
+            return response.status_code, headers, response if isinstance(response, _Stream) else b"".join(response)
         finally:
             response.close()
 

@@ -1,6 +1,6 @@
 """What views return, and how a page becomes HTML: whole for a request, or as its live fragments for a socket."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,16 @@ class Part:
 
     template: str
     context: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file to save. Refuse before returning it: by the time that `texts` is read, the answer has begun."""
+
+    filename: str
+    content_type: str
+    texts: Iterable[str]
+    """Read a little at a time, on changing threads. So query in batches, and hold no cursor (`QuerySet.iterator`)."""
 
 
 @dataclass(frozen=True)

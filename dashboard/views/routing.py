@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect
 from django.urls import Resolver404, resolve, reverse
 from django.utils.cache import patch_cache_control, patch_vary_headers
 
+from dashboard.streams.files import FileStream
 from dashboard.views import errors
 from dashboard.views.cleaning import clean_request, read_form, read_query
 from dashboard.views.drafts import Draft
-from dashboard.views.page import Again, Done, Page, Part, render_page, render_part
+from dashboard.views.page import Again, Done, Download, Page, Part, render_page, render_part
 from dashboard.views.visit import Visit, actor_in
 from tenants.models import User
 from tenants.refusals import NotFound, Refusal
@@ -21,14 +22,14 @@ from tenants.refusals import NotFound, Refusal
 
 @dataclass(frozen=True)
 class TenantView:
-    get: Callable[..., Page | Done] | None = None
+    get: Callable[..., Page | Done | Download] | None = None
     """Takes the visit and the path's arguments."""
     post: Callable[..., Done | Again] | None = None
     """Takes the visit, the form and the path's arguments."""
     htmx: Callable[..., Part] | None = None
     """Answers htmx in place of `post` or, with none, of `get`."""
 
-    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponse:
+    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponseBase:
         clean_request(request)
         if not isinstance(request.user, User):
             return _to_sign_in(request, slug)
@@ -41,9 +42,9 @@ class TenantView:
         patch_vary_headers(response, ["HX-Request"])
         return response
 
-    def _answer(self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]) -> HttpResponse:
+    def _answer(self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]) -> HttpResponseBase:
         posted = request.method == "POST"
-        result: Page | Done | Again
+        result: Page | Done | Again | Download
         if self.htmx and "HX-Request" in request.headers and posted == bool(self.post):
             return render_part(request, visit, self.htmx(visit, **arguments))
         if posted and self.post:
@@ -57,6 +58,8 @@ class TenantView:
                 return render_page(request, visit, result)
             case Again():
                 return render_page(request, *page_at(user, result.url, result.draft))
+            case Download():
+                return FileStream(result.filename, result.content_type, result.texts if request.method == "GET" else ())
         if result.notice:
             messages.add_message(request, messages.ERROR if result.failed else messages.SUCCESS, result.notice)
         return redirect(result.url)
