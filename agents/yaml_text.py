@@ -1,0 +1,163 @@
+"""YAML as people write it, to and from JSON's types."""
+
+import io
+import math
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
+
+from handrail.text import clean_text
+from tenants.refusals import Invalid
+
+_MAX_DEPTH = 64
+_MAX_REPEATED = 1_000_000
+"""How many characters aliases may add to a text."""
+
+_CORE_TAG = "tag:yaml.org,2002:"
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9][0-9_]{0,99}")
+_MISREAD_BY_OLD_PARSERS = re.compile(r"(?i)y|n|yes|no|on|off|[-+]?[0-9][0-9_:.]*")
+
+
+class InvalidYaml(Invalid):
+    def __init__(self, line: int, cause: str) -> None:
+        self.line, self.cause = line, clean_text(cause)
+        super().__init__({"yaml": [f"line {line}: {self.cause}"]})
+
+
+def read_yaml(text: str) -> Any:
+    """One document, or None for an empty one. Keys are always text, and so are `no`, `on` and dates."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.composer.warn_double_anchors = False
+    try:
+        root = yaml.compose(text)
+    except MarkedYAMLError as error:
+        raise _explained(error, text) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InvalidYaml(line, f"the character U+{error.character:04X} is not allowed. Remove it.") from None
+    except RecursionError:
+        raise InvalidYaml(yaml.reader.line + 1, "it is nested too deeply") from None
+    except (AssertionError, OverflowError, ValueError) as error:  # An unknown %YAML version, or an escape past Unicode.
+        raise InvalidYaml(yaml.reader.line + 1, str(error)) from None
+    return None if root is None else _Reader(len(text) + _MAX_REPEATED).value(root, 0)
+
+
+def write_yaml(data: Any) -> str:
+    """Keys keep their order, and text of several lines is written as a block. `read_yaml` gives `data` back."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 1_000_000_000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(data, written := io.StringIO())
+    return written.getvalue()
+
+
+def _explained(error: MarkedYAMLError, text: str) -> InvalidYaml:
+    line = error.problem_mark.line + 1
+    cause = error.problem[:200]
+    if "another document" in cause:
+        cause = "a second document begins. Keep only one."
+    elif cause.startswith("mapping values are not allowed"):
+        cause = "a colon can't stand here. Put text that has ': ' in quotes, or check the indentation."
+    elif "'\\t'" in cause:
+        cause = "a tab can't stand here. Use spaces."
+    elif error.context and error.context_mark:
+        cause = f"{cause}, {error.context[:200]} that begins on line {error.context_mark.line + 1}"
+    return InvalidYaml(min(line, max(len(text.splitlines()), 1)), cause)
+
+
+class _Reader:
+    """Copies what an alias points to, within a budget, since ten lines of aliases can stand for gigabytes."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+
+    def value(self, node: Node, depth: int) -> Any:
+        self._spend(node)
+        if depth > _MAX_DEPTH:
+            raise _fault(node, "it is nested too deeply, or an alias points to itself")
+        match node, str(node.tag).removeprefix(_CORE_TAG):
+            case MappingNode(), "map":
+                return self._mapping(node, depth)
+            case SequenceNode(), "seq":
+                return [self.value(item, depth + 1) for item in node.value]
+            case ScalarNode(), "str" | "timestamp" | "value" | "merge":
+                return _text(node)
+            case ScalarNode(), "null":
+                return None
+            case ScalarNode(), "bool":
+                return {"true": True, "false": False}.get(node.value.lower(), node.value)
+            case ScalarNode(), "int" | "float":
+                return _number(node)
+        raise _fault(node, f"the tag {str(node.tag)[:100]} is not supported. Put text that begins with ! in quotes.")
+
+    def _mapping(self, node: Node, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key, item in node.value:
+            if not isinstance(key, ScalarNode):
+                raise _fault(key, "a key must be text. Put text that begins with { or [ in quotes.")
+            self._spend(key)
+            if (name := _text(key)) in lines:
+                raise _fault(key, f"the key '{name[:100]}' is already on line {lines[name]}. Keep only one.")
+            lines[name] = key.start_mark.line + 1
+            value = self.value(item, depth + 1)
+            if key.tag != f"{_CORE_TAG}merge":
+                own[name] = value
+                continue
+            for source in reversed(value if isinstance(value, list) else [value]):
+                if not isinstance(source, dict):
+                    raise _fault(key, "<< takes a mapping, or a list of them")
+                merged |= source
+        return merged | own
+
+    def _spend(self, node: Node) -> None:
+        self.budget -= max(len(node.value), 1) if isinstance(node, ScalarNode) else 1
+        if self.budget < 0:
+            raise _fault(node, f"aliases repeat more than {_MAX_REPEATED:,} characters")
+
+
+def _text(node: Node) -> str:
+    # JSON is YAML too, and it escapes an emoji as two surrogates.
+    return clean_text(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def _number(node: Node) -> int | float:
+    try:
+        if _WHOLE_NUMBER.fullmatch(node.value):
+            return int(node.value)
+        if re.fullmatch(r"[-+]?0[xob]\w{1,99}", node.value):
+            return int(node.value, 0)
+        if math.isfinite(number := float(node.value)):
+            return number
+    except ValueError:
+        pass
+    raise _fault(node, f"{node.value[:40]} is not a finite number. If it is text, put it in quotes.")
+
+
+def _fault(node: Node, cause: str) -> InvalidYaml:
+    return InvalidYaml(node.start_mark.line + 1, cause)
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        style = None
+        if not text.replace("\n", "").isprintable() or _MISREAD_BY_OLD_PARSERS.fullmatch(text):
+            style = '"'
+        elif "\n" in text:
+            style = '"' if text[0] in " \n" or text.endswith("\n\n") else "|"
+        return self.represent_scalar(f"{_CORE_TAG}str", text, style)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
