@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from django.urls import reverse
 
 from dashboard.views.drafts import Draft
+from dashboard.views.shown.sections import Section, sections_for
 from tenants import members, vault
 from tenants.lookup import MAX_ID
 from tenants.models import Member, Provider, Tenant, User
@@ -30,6 +31,10 @@ class Visit:
     def scripted_models(self) -> frozenset[str]:
         scripted = vault.list_models(self.tenant).filter(provider=Provider.SCRIPTED)
         return frozenset(scripted.values_list("name", flat=True))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return sections_for(self.actor)
 
     def url(self, name: str, *arguments: object, **query: object) -> str:
         return _with_query(reverse(name, args=[self.tenant.slug, *arguments]), query)
