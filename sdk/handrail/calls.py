@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from handrail.wire import ModelTask, ToolTask
+
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -25,6 +27,19 @@ class Context:
     """A person has approved this call, with these arguments."""
     cancelled: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
     """Set on a cancel or a timeout. Nothing can stop a sync function, so a long one should check it or wait on it."""
+
+
+def context_of(task: ModelTask | ToolTask) -> Context:
+    return Context(
+        run_id=task.run_id or 0,
+        agent_id=task.agent_id or 0,
+        tenant=task.tenant,
+        conversation_key=task.conversation_key,
+        metadata=task.metadata,
+        # The rest of a task's id counts the attempts.
+        idempotency_key=task.idempotency_key if isinstance(task, ToolTask) else task.task_id.rpartition("-")[0],
+        approved=isinstance(task, ToolTask) and task.approved,
+    )
 
 
 class ToolError(Exception):

@@ -15,7 +15,7 @@ class MessageCache:
 
     def complete(self, task: ModelTask, frame_bytes: int) -> ModelTask | None:
         """The task with its whole history, or None if it builds on one that is no longer here."""
-        if (run_id := task.run_id) is None:
+        if (run_id := task.run_id) is None or task.purpose:  # A summary's request is not the run's history.
             return task
         known, size = self._histories.pop(run_id, ([], 0))
         self._bytes -= size

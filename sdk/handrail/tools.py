@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from handrail import wire
-from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
+from handrail.calls import ApprovalRequired, Context, Deferred, ToolError, context_of
 from handrail.signature import Signature
 
 logger = logging.getLogger("handrail.worker")
@@ -31,7 +31,7 @@ class ServedTool:
     async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome:
         if self.declared.requires_approval and not task.approved:  # Whatever the server takes this tool to be.
             return wire.ApprovalRequired()
-        context = _context_of(task)
+        context = context_of(task)
         deadline = asyncio.timeout(self.timeout)
         try:
             async with deadline:
@@ -90,15 +90,3 @@ def wrong_arguments(error: ValidationError) -> ToolError:
 def _is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
-
-
-def _context_of(task: wire.ToolTask) -> Context:
-    return Context(
-        run_id=task.run_id,
-        agent_id=task.agent_id,
-        tenant=task.tenant,
-        conversation_key=task.conversation_key,
-        metadata=task.metadata,
-        idempotency_key=task.idempotency_key,
-        approved=task.approved,
-    )

@@ -248,6 +248,11 @@ class Failure(Value, frozen=True):
     """With an overflow, the window that was exceeded, if that is known."""
 
 
+def unsent(reason: str) -> Failure:
+    """A model call that can't work as it is, and that was stopped before it could cost anything."""
+    return Failure(reason, "refused", usage=Usage())
+
+
 ToolOutcome = ToolReply | ApprovalRequired | Deferred | Failure
 Result = ModelReply | ToolOutcome
 

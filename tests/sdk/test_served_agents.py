@@ -10,6 +10,8 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as CannedModel
 
 from handrail import Client, Refused, TextDelta, Worker
+from handrail.ai.agents import ServedAgent
+from handrail.wire import ModelTask, UserMessage
 from tests.runs.family import launch, results
 from tests.support.sdk import working
 from tests.support.waiting import until
@@ -144,3 +146,15 @@ def test_what_cant_be_served_is_refused_where_it_is_written():
         worker.agent("poet")
     with pytest.raises(ValueError, match="can't name a model"):
         worker.model("agent:judge", CannedModel())
+
+
+def test_an_agent_that_fails_reports_what_it_had_used():
+    def explode():
+        raise RuntimeError("No luck")
+
+    served = ServedAgent(Agent(CannedModel(), tools=[explode]), "unlucky", None, None)
+
+    failure = asyncio.run(served(ModelTask("1-1", "agent:unlucky", "", (), [UserMessage("Try")]), print))
+
+    assert "No luck" in failure.error
+    assert failure.usage.input_tokens > 0

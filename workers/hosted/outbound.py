@@ -68,9 +68,16 @@ class Exchange(httpx2.AsyncBaseTransport):
         self.max_bytes = max_bytes
         self.status: int | None = None
         self.opening = b""
+        self.may_have_arrived = False
+        """False for as long as it is sure that no server has had a request."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        response = await self._outbound.send(request)
+        before, self.may_have_arrived = self.may_have_arrived, True
+        try:
+            response = await self._outbound.send(request)
+        except (Blocked, httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
+            self.may_have_arrived = before
+            raise
         self.status, self.opening = response.status_code, b""
         # The body is decompressed here, so that the bound is on what it swells to.
         headers = [

@@ -5,20 +5,22 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
 from pydantic_ai import DeferredToolRequests
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.messages import ModelMessage, UserPromptPart
+from pydantic_ai.usage import RunUsage
 from pydantic_core import to_json
 
 from handrail.ai import request
 from handrail.ai.factories import is_factory, made_for
 from handrail.ai.models import failure_of, pass_on_text
 from handrail.ai.reply import read_usage
-from handrail.calls import Context
+from handrail.calls import Context, context_of
 from handrail.connection import OnText
 from handrail.text import clean_text
-from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask
+from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask, unsent
 
 AnyAgent: TypeAlias = AbstractAgent[Any, Any]
 AgentSource: TypeAlias = AnyAgent | Callable[[Context], AnyAgent | Awaitable[AnyAgent]]
@@ -46,14 +48,19 @@ class ServedAgent:
         self._source, self._deps = source, deps
 
     async def __call__(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
-        context, seconds = _context_of(task), task.settings.get("timeout")
+        used = RunUsage()
+        result = await self._attempt(task, used, on_text)
+        return replace(result, usage=read_usage(used) or result.usage)
+
+    async def _attempt(self, task: ModelTask, used: RunUsage, on_text: OnText) -> ModelReply | Failure:
+        context, seconds = context_of(task), task.settings.get("timeout")
         deadline, agent = asyncio.timeout(seconds), None
         try:
             async with deadline:
                 agent = await made_for(self._source, context)
                 if not isinstance(agent, AbstractAgent):
-                    return Failure(f"The factory of {self.name} made {type(agent).__name__}, not an agent.", "refused")
-                return await _run(agent, await made_for(self._deps, context), task, on_text)
+                    return unsent(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
+                return await _run(agent, await made_for(self._deps, context), task, used, on_text)
         except asyncio.CancelledError as error:
             context.cancelled.set()
             if (current := asyncio.current_task()) and current.cancelling():
@@ -67,7 +74,7 @@ class ServedAgent:
             return failure_of(error, task, getattr(agent, "model", None), f"The agent {self.name}")
 
 
-async def _run(agent: AnyAgent, deps: Any, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
+async def _run(agent: AnyAgent, deps: Any, task: ModelTask, used: RunUsage, on_text: OnText) -> ModelReply | Failure:
     async def follow(_: object, events: AsyncIterable[object]) -> None:
         async for event in events:
             pass_on_text(event, on_text)
@@ -77,6 +84,7 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, on_text: OnText) -> 
         prompt,
         message_history=history,
         deps=deps,
+        usage=used,
         instructions=task.system_prompt.strip() or None,
         infer_name=False,
         event_stream_handler=follow,
@@ -86,22 +94,10 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, on_text: OnText) -> 
         advice = "Offer such tools with worker.toolset, to an agent that Handrail runs."
         return Failure(f"The agent stopped for an approval or a deferred call, which it can't get. {advice}", "refused")
     text = output if isinstance(output, str) else to_json(output, inf_nan_mode="null").decode()
-    return ModelReply(content=clean_text(text), finish_reason="stop", usage=read_usage(result.usage))
+    return ModelReply(content=clean_text(text), finish_reason="stop")
 
 
 def _history_and_prompt(task: ModelTask) -> tuple[list[ModelMessage], str]:
     """All that was said since the agent's last answer is its prompt."""
     *history, latest = request.messages(task, _NO_PROVIDER, _NO_PROVIDER.provider)
     return history, "\n\n".join(str(part.content) for part in latest.parts if isinstance(part, UserPromptPart))
-
-
-def _context_of(task: ModelTask) -> Context:
-    key = task.task_id.rpartition("-")[0]  # The rest counts the attempts.
-    return Context(
-        run_id=task.run_id or 0,
-        agent_id=task.agent_id or 0,
-        tenant=task.tenant,
-        conversation_key=task.conversation_key,
-        metadata=task.metadata,
-        idempotency_key=key,
-    )

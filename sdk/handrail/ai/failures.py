@@ -134,6 +134,10 @@ def _retry_after(error: Exception) -> float | None:
     return max(seconds, 0) if seconds is not None and math.isfinite(seconds) else None
 
 
+def never_connected(error: BaseException) -> bool:
+    return any(isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) for cause in causes_of(error))
+
+
 def causes_of(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while error is not None and id(error) not in seen:

@@ -11,11 +11,11 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.settings import ModelSettings
 
 from handrail.ai import request
-from handrail.ai.failures import Unseen, classify
+from handrail.ai.failures import Unseen, classify, never_connected
 from handrail.ai.keys import without_keys
 from handrail.ai.reply import read_reply
 from handrail.connection import OnText
-from handrail.wire import Endpoint, Failure, ModelReply, ModelTask
+from handrail.wire import Endpoint, Failure, ModelReply, ModelTask, Usage
 
 logger = logging.getLogger("handrail.worker")
 
@@ -68,8 +68,10 @@ class ServedModel:
 
 def failure_of(error: Exception, task: ModelTask, model: object, what: str) -> Failure:
     """What the server may store of an error on the user's machine. Call it while the error is being handled."""
-    cause = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
+    attempts = error.exceptions if isinstance(error, FallbackExceptionGroup) else (error,)
+    cause = attempts[-1]
     if (failure := classify(cause, Unseen(), len(task.tools))) is None:
         logger.exception("%s failed in run %s", task.model, task.run_id)
         failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused")
-    return replace(failure, error=without_keys(failure.error, model)[:MAX_ERROR_CHARS])
+    usage = Usage() if all(map(never_connected, attempts)) else None
+    return replace(failure, error=without_keys(failure.error, model)[:MAX_ERROR_CHARS], usage=usage)

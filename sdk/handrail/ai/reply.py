@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.usage import RequestUsage, RunUsage
 
@@ -21,7 +22,8 @@ def read_reply(response: ModelResponse, endpoint: Endpoint) -> ModelReply | Fail
         if isinstance(part, ToolCallPart)
     )
     if failure := _unusable(response, said_something=bool(text.strip() or calls)):
-        return failure
+        # The counts of a stream that broke off are only those of its beginning.
+        return replace(failure, usage=read_usage(response.usage) if response.state == "complete" else None)
     return ModelReply(
         content=text,
         tool_calls=calls or None,

@@ -24,11 +24,15 @@ class MockProvider:
 
     A request that a real provider would refuse gets 400 without reaching `respond`. Whatever `respond` raises is
     raised again when the block ends. With `tls`, a server's SSLContext, the mock speaks HTTPS.
+
+    `models` is what GET /models gives: a list of entries, a Raw, or None for 404. Those GETs are kept in `listings`.
     """
 
     def __init__(self, respond=lambda request: "Hello from the mock provider.", *, tls=None):
         self.respond = respond
         self.requests = []
+        self.models = None
+        self.listings = []
         self._tls = tls
         self._gates = []
         self._errors = []
@@ -107,6 +111,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         """`MockProvider.requests` is the log."""
+
+    def do_GET(self):
+        provider, route = self.server.provider, urlsplit(self.path).path
+        missing = Raw({"error": {"message": f"no route {route}"}}, 404)
+        if not route.endswith("/models"):
+            return self._send(missing)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        key = headers.get("authorization", "").removeprefix("Bearer ") or None
+        provider.listings.append(Request(openai.NAME, self.path, headers, {}, self.client_address[1], key))
+        models = provider.models
+        return self._send(Raw({"object": "list", "data": models}) if isinstance(models, list) else models or missing)
 
     def do_POST(self):
         length = int(self.headers.get("content-length", 0))

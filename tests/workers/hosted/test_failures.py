@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from handrail.ai import request as translation
-from handrail.wire import MIB, Failure, OfferedTool
+from handrail.wire import MIB, Failure, OfferedTool, Usage
 from tests.support.provider import Call, HttpError, Raw, Reply
 from tests.workers.hosted.conftest import KEY, every_provider
 from workers.hosted.redaction import redact
@@ -96,7 +96,9 @@ def test_too_many_tools_names_the_count_and_the_setting(hosted, provider, kind, 
 def test_a_stream_that_ends_early_is_a_failure(hosted, provider, kind, ending):
     provider.respond = lambda request: Reply("I will", [Call("refund", {"amount": 1})], **ending)
 
-    assert hosted.call(kind).error_type == "transport"
+    failure = hosted.call(kind)
+
+    assert (failure.error_type, failure.usage) == ("transport", None)
     assert len(provider.requests) == 1
 
 
@@ -156,7 +158,24 @@ def test_an_endpoint_that_is_down_is_a_transport_failure(hosted, kind):
         not_listening.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
 
-        assert hosted.call(kind, endpoint={"base_url": url}).error_type in ("transport", "timeout")
+        failure = hosted.call(kind, endpoint={"base_url": url})
+
+    assert failure.error_type in ("transport", "timeout")
+    assert failure.usage == Usage()
+
+
+@every_provider
+def test_a_blocked_call_used_nothing(hosted_with, kind):
+    assert hosted_with(allow_private=False).call(kind).usage == Usage()
+
+
+@every_provider
+def test_an_unusable_reply_is_reported_with_what_it_used(hosted, provider, kind):
+    provider.respond = lambda request: Reply(thinking="Hmm", finish="length", input_tokens=70, output_tokens=30)
+
+    failure = hosted.call(kind)
+
+    assert (failure.error_type, failure.usage) == ("empty", Usage(70, 30))
 
 
 @every_provider
@@ -196,7 +215,7 @@ def test_a_compatible_model_without_a_url_does_not_send_its_key_to_openai(hosted
     monkeypatch.setattr("workers.hosted.models.providers.openai.URL", provider.url)
 
     assert hosted.call(endpoint={"base_url": None}) == Failure(
-        "An openai-compatible model needs a base_url.", "refused"
+        "An openai-compatible model needs a base_url.", "refused", usage=Usage()
     )
     assert provider.requests == []
 
@@ -204,7 +223,9 @@ def test_a_compatible_model_without_a_url_does_not_send_its_key_to_openai(hosted
 def test_a_task_without_a_vault_model_is_refused(hosted):
     failure = hosted.run(hosted.service.serve_model(replace(hosted.task(), endpoint=None), print))
 
-    assert failure == Failure("The hosted worker serves only vault models, and 'main' is not one.", "refused")
+    assert failure == Failure(
+        "The hosted worker serves only vault models, and 'main' is not one.", "refused", usage=Usage()
+    )
 
 
 @every_provider

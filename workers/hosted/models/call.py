@@ -8,7 +8,7 @@ from handrail.ai import request
 from handrail.ai.failures import causes_of, classify
 from handrail.ai.models import stream_reply
 from handrail.connection import OnText
-from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask
+from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask, Usage, unsent
 from workers.hosted.models.providers import Provider
 from workers.hosted.outbound import Blocked, Outbound
 
@@ -25,11 +25,9 @@ async def call_model(
 ) -> ModelReply | Failure:
     key = endpoint.api_key or NO_KEY
     if not (key.isascii() and key.isprintable()):
-        return Failure(
-            "The credential holds a line break or another character that no key has. Enter it again.", "refused"
-        )
+        return unsent("The credential holds a line break or another character that no key has. Enter it again.")
     if endpoint.provider == "openai-compatible" and not endpoint.base_url:
-        return Failure("An openai-compatible model needs a base_url.", "refused")
+        return unsent("An openai-compatible model needs a base_url.")
     # Whatever holds the key is built for this call and dropped after it. Only the connections are shared.
     http = outbound.client(max_bytes=min(MIB + BYTES_PER_TOKEN * (task.max_tokens or 0), MAX_REPLY_BYTES))
     try:
@@ -37,7 +35,7 @@ async def call_model(
         return await stream_reply(model, task, endpoint, on_text)
     except Exception as error:
         if failure := _stopped_on_the_way(error) or classify(error, http.exchange, len(task.tools)):
-            return failure
+            return failure if http.exchange.may_have_arrived else replace(failure, usage=Usage())
         raise
 
 

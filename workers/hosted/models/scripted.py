@@ -22,6 +22,7 @@ from handrail.wire import (
     Usage,
     UserMessage,
     to_json,
+    unsent,
 )
 
 MAX_FILLED_CHARS = 4 * MIB
@@ -38,6 +39,8 @@ class _TooLong(Exception):
 
 
 async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -> ModelReply | Failure:
+    if task.purpose == "compact":
+        return _reply(task, _summary(task))
     run_input = next((message.content for message in reversed(task.messages) if isinstance(message, UserMessage)), "")
     result = _last_results(task.messages)
     try:
@@ -47,12 +50,21 @@ async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -
         calls = tuple(ProposedCall(call.name, fill(call.arguments)) for call in step.calls)
     except ValidationError as error:
         fault = error.errors()[0]
-        return Failure(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}", "refused")
+        return unsent(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
     except _TooLong:
-        return Failure(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.", "refused")
+        return unsent(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.")
     await _speak(text, step.delay, on_text)
     if step.error:
         return Failure(f"The provider answered {step.error.status}: {step.error.message}", "http", step.error.status)
+    return _reply(task, text, calls)
+
+
+def _summary(task: ModelTask) -> str:
+    size = sum(len(message.content) for message in task.messages)
+    return f"The scripted model can't summarise. It was given {size} characters of earlier history."
+
+
+def _reply(task: ModelTask, text: str, calls: tuple[ProposedCall, ...] = ()) -> ModelReply:
     written = _tokens(text, calls)
     usage = Usage(_tokens(task.system_prompt, task.tools, task.messages), min(written, task.max_tokens or written))
     return ModelReply(text, calls or None, "tool_call" if calls else "stop", usage)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from handrail.connection import OnText
 from handrail.text import clean_text
-from handrail.wire import Endpoint, Failure, ModelReply, ModelTask
+from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent
 from workers.hosted.launch import Network
 from workers.hosted.models import scripted
 from workers.hosted.redaction import redact
@@ -39,7 +39,7 @@ class ModelService:
 
     async def serve_model(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
         if (endpoint := task.endpoint) is None:
-            return Failure(f"The hosted worker serves only vault models, and {task.model!r} is not one.", "refused")
+            return unsent(f"The hosted worker serves only vault models, and {task.model!r} is not one.")
         endpoint = replace(endpoint, api_key=(endpoint.api_key or "").strip() or None)
         task = replace(task, max_tokens=task.max_tokens or endpoint.output_tokens or DEFAULT_MAX_TOKENS)
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
@@ -61,11 +61,13 @@ class ModelService:
             await self._outbound.aclose()
 
     async def _attempt(self, task: ModelTask, endpoint: Endpoint, on_text: OnText) -> ModelReply | Failure:
+        if task.purpose == "limits":
+            return await self._limits(endpoint)
         if endpoint.provider == "scripted":
             return await scripted.play(task, endpoint.script or [], on_text)
         if (name := _PROVIDERS.get(endpoint.provider)) is None:
             known = ", ".join([*_PROVIDERS, "scripted"])
-            return Failure(f"There is no provider {endpoint.provider!r}. The providers are {known}.", "refused")
+            return unsent(f"There is no provider {endpoint.provider!r}. The providers are {known}.")
         if name not in self._providers:
             loading = asyncio.get_running_loop().run_in_executor(self.loader, self._load, name)
             if failure := await loading:
@@ -75,17 +77,36 @@ class ModelService:
         assert self._outbound, "it is made before any provider counts as loaded"
         return await call_model(task, endpoint, self._providers[name], self._outbound, on_text)
 
-    def _load(self, name: str) -> Failure | None:
-        """Import a provider. That takes seconds, for which the event loop must not stand still."""
-        if name in self._providers:
-            return None
-        from workers.hosted.models.call import NO_KEY
+    async def _limits(self, endpoint: Endpoint) -> ModelReply | Failure:
+        if endpoint.provider == "scripted" or not endpoint.base_url:
+            return ModelReply(limits=ModelLimits())
+        if not self._outbound and (
+            failure := await asyncio.get_running_loop().run_in_executor(self.loader, self._open)
+        ):
+            return failure
+        from workers.hosted.models.limits import ask_limits
+
+        assert self._outbound, "it was opened above"
+        return await ask_limits(endpoint, self._outbound)
+
+    def _open(self) -> Failure | None:
         from workers.hosted.outbound import Blocked, Outbound
 
         try:
             self._outbound = self._outbound or Outbound(self._network)
         except Blocked as setting:
-            return Failure(str(setting), "refused")
+            return unsent(str(setting))
+        return None
+
+    def _load(self, name: str) -> Failure | None:
+        """Import a provider. That takes seconds, for which the event loop must not stand still."""
+        if name in self._providers:
+            return None
+        if failure := self._open():
+            return failure
+        from workers.hosted.models.call import NO_KEY
+
+        assert self._outbound, "it was opened above"
         provider: Provider = importlib.import_module(f"workers.hosted.models.providers.{name}")
         # The libraries put more imports off until a model is built. Building one sends nothing.
         provider.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, self._outbound.client(max_bytes=0))
