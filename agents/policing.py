@@ -13,7 +13,7 @@ from tenants import audit, hints
 from tenants.models import Tenant
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
-from tenants.strict import overlay
+from tenants.strict import changed_keys, overlay
 
 
 def layers_of(agent: Agent, agent_ids: Mapping[str, int]) -> tuple[Layer, ...]:
@@ -45,7 +45,7 @@ def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
         hints.config_changed(actor.tenant.id)
         old = get_tenant_policy(actor.tenant)
         new = read_policy(data, old)
-        if new != old:
+        if changed_keys(old.model_dump(), new.model_dump()):
             stored = with_ids(new, {name: id for id, name in _names(actor.tenant).items()}, at="")
             TenantPolicy.objects.update_or_create(
                 tenant=actor.tenant, defaults={"policy": stored.model_dump(mode="json")}
@@ -60,13 +60,17 @@ def require_answerable_asks(agent: Agent) -> None:
     """Refuse a policy under which a listed child's `ask` rule could only ever fail. Call it after the save."""
     agents = Agent.objects.filter(tenant=agent.tenant_id, removed_at=None)
     policies = {other.id: (other.name, Policy.model_validate(other.policy)) for other in agents}
+    require_answerable_among(policies, agent.id, at="policy.")
+
+
+def require_answerable_among(policies: Mapping[int, tuple[str, Policy]], agent_id: int, at: str) -> None:
     for parent_id, (parent, policy) in policies.items():
         if policy.subagents.child_humans == "never":
             for child_id in policies.keys() & policy.subagents.allowed_agents:
                 child, childs_policy = policies[child_id]
-                if childs_policy.asks and agent.id in (parent_id, child_id):
+                if childs_policy.asks and agent_id in (parent_id, child_id):
                     raise Invalid.field(
-                        "policy.subagents.child_humans" if agent.id == parent_id else "policy.rules",
+                        at + ("subagents.child_humans" if agent_id == parent_id else "rules"),
                         f"'{parent}' launches '{child}' with child_humans: never, so nobody could answer the `ask` "
                         f"rules of '{child}'. Make those `deny`, or change the policy of '{parent}'.",
                     )

@@ -1,6 +1,6 @@
 """May this run make that call? The ruling keeps each layer's reasons, so that it can be explained."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from handrail.wire import Tool
 from policies.delegation import Standing
 from policies.schema import Layer, Rule, Verdict, WhenLost
 
-_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 
 @dataclass(frozen=True)
@@ -76,17 +76,21 @@ def is_approver(lists: Iterable[Sequence[str]], name: str, role: str) -> bool:
 
 def judge(standing: Standing, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]] = ()) -> Ruling:
     """`made` says how often the conversation has called each tool before."""
+    return judge_by(standing, tool, lambda rule: matches(rule, tool, arguments, made))
+
+
+def judge_by(standing: Standing, tool: Tool, is_match: Callable[[Rule], bool]) -> Ruling:
     grounds = [TOOLS_DEMAND] if tool.requires_approval else []
     for layer, is_own in _layers(standing):
         matched = [
             Ground(layer.name, rule.verdict, rule, number, may_loosen=is_own and layer.by_admin)
             for number, rule in enumerate(layer.policy.rules, 1)
-            if _matches(rule, tool, arguments, made)
+            if is_match(rule)
         ]
         grounds += matched or [Ground(layer.name, _otherwise(layer, tool))]
     if tool.name == "memory_write" and not any(ground.may_loosen for ground in grounds):
         grounds.append(_MEMORY_DEFAULT)
-    return Ruling(tuple(sorted(grounds, key=lambda ground: (-_STRICTNESS[ground.verdict], ground.rule is None))))
+    return Ruling(tuple(sorted(grounds, key=lambda ground: (-STRICTNESS[ground.verdict], ground.rule is None))))
 
 
 def always_denies(standing: Standing, tool: Tool) -> bool:
@@ -110,7 +114,7 @@ def _layers(standing: Standing) -> Iterable[tuple[Layer, bool]]:
     return (inherited | {id(layer.policy): (layer, True) for layer in standing.own}).values()
 
 
-def _matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]]) -> bool:
+def matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]] = ()) -> bool:
     if not rule.names(tool):
         return False
     if rule.after_calls and sum(count for other, count in made if rule.names(other)) < rule.after_calls:

@@ -1,20 +1,25 @@
 """What policy would say to a call, and why. Nothing runs."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from pydantic import BaseModel, Field
 
 from agents.config import AgentConfig, Config
 from agents.config_cache import current_config
-from handrail.wire import Tool
-from policies.calls import Ground, always_denies, judge
+from handrail.schemas import repair
+from handrail.wire import OfferedTool, Tool
+from policies.calls import Ground, Ruling, judge
+from policies.delegation import Denial, Standing
 from policies.schema import Rule, Verdict, WhenLost
-from runs.engine.admission import ruling_in
+from runs.engine.admission import faults_in, ruling_in
+from runs.engine.prompt import Prompt
 from runs.engine.state import State
 from runs.engine.tools.registry import BUILTINS
+from runs.engine.transition import Transition
 from runs.models import Ask, Conversation
+from runs.supposing import known_tools, offered_to, supposed_run
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
 from tenants.strict import Name, Strict, suggest
@@ -28,7 +33,7 @@ class SupposedCall(Strict):
     ancestors: Annotated[list[Name | int], Field(max_length=20)] = []
     """The agents above it, root first."""
     calls_made: dict[Name, Annotated[int, Field(ge=0)]] = {}
-    """How often the conversation has called each tool, for `after_calls`."""
+    """How often the conversation has called each tool, for `after_calls`. A launch among them gives it children."""
 
 
 class Reason(BaseModel):
@@ -54,40 +59,69 @@ class Explanation(BaseModel):
     when_lost: WhenLost | Literal["default"]
 
 
+class Target(NamedTuple):
+    """Whom a call launches."""
+
+    name: str
+    agent_id: int | None = None
+    created: bool = False
+    """By a model, so that no allowlist binds it."""
+
+
 def explain(actor: Actor, call: SupposedCall) -> Explanation:
     actor.require(Permission.READ)
     config = current_config(actor.tenant.id)
-    agent = _agent(config, "agent", call.agent)
-    standing = config.standing(agent.id, tuple(_agent(config, "ancestors", each).id for each in call.ancestors))
-    tool = _tool(config, "tool", call.tool)
-    made = [(_tool(config, "calls_made", name), count) for name, count in call.calls_made.items()]
-    ruling = judge(standing, tool, call.arguments, made)
-    reasons = [_reason(ground) for ground in ruling.grounds]
-    if ruling.verdict == "ask" and not standing.may_ask_people:
-        reasons.insert(0, Reason(layer="ancestors", verdict="deny", text="child_humans: never, so nobody can be asked"))
-    target = config.agents_by_name.get(str(call.arguments.get("agent_name")))
-    denials = {
-        "launch_agent": standing.deny_launch(target.id if target else None),
-        "list_agents": standing.deny_listing(),
-    }
-    if denial := denials.get(tool.name):
-        reasons.insert(0, Reason(layer=denial.layer, verdict="deny", text=f"the sub-agent policy ({denial.reason})"))
-    hidden = {
-        "launch_agent": standing.deny_delegating(),
-        "list_agents": standing.deny_listing(),
-        "ask_human": not standing.may_ask_people,
-    }
+    agent = agent_named(config, "agent", call.agent)
+    ancestors = tuple(agent_named(config, "ancestors", each).id for each in call.ancestors)
+    tools = known_tools(config)
+    tool = _tool(tools, "tool", call.tool)
+    made = [(_tool(tools, "calls_made", name), count) for name, count in call.calls_made.items()]
+    target = target_named(config, str(call.arguments.get("agent_name"))) if tool.name == "launch_agent" else None
+    ruling, reasons = weigh(supposed_run(config, agent.id, ancestors), tool, call.arguments, made, target)
+    has_children = any(call.calls_made.get(name) for name in ("launch_agent", "delegate"))
+    alone = Prompt("", (OfferedTool(tool.name, tool.description, repair(tool.input_schema)),))
     return Explanation(
         verdict=reasons[0].verdict,
         decided_by=reasons[0],
         others=reasons[1:],
-        offered=agent.definition.wants(tool) and not always_denies(standing, tool) and not hidden.get(tool.name),
-        argument_faults=config.faults_in_call(tool.name, call.arguments),
+        offered=tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
+        argument_faults=faults_in(alone, tool.name, call.arguments),
         approvers=ruling.approvers,
         expires_after=ruling.expires_after,
         valid_for=ruling.valid_for,
         when_lost=ruling.when_lost or "default",
     )
+
+
+def weigh(
+    t: Transition, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]], target: Target | None
+) -> tuple[Ruling, list[Reason]]:
+    """What the rules say, and all the reasons with the sub-agent policy's among them. The first decides."""
+    standing = t.standing
+    ruling = judge(standing, tool, arguments, made)
+    reasons = [_reason(ground) for ground in ruling.grounds]
+    denial = _denial(standing, tool, target)
+    needs_person = ruling.verdict == "ask" or (
+        not denial and tool.name in BUILTINS and BUILTINS[tool.name].is_forbidden(t)
+    )
+    if needs_person and not standing.may_ask_people:
+        reasons.insert(0, Reason(layer="ancestors", verdict="deny", text="child_humans: never, so nobody can be asked"))
+    if denial:
+        reasons.insert(0, Reason(layer=denial.layer, verdict="deny", text=f"the sub-agent policy ({denial.reason})"))
+    return ruling, reasons
+
+
+def target_named(config: Config, name: str) -> Target:
+    agent = config.agents_by_name.get(name)
+    return Target(name, agent.id if agent else None)
+
+
+def _denial(standing: Standing, tool: Tool, target: Target | None) -> Denial | None:
+    if target and not target.created:
+        return standing.deny_launch(target.agent_id)
+    if target or tool.name in ("launch_agent", "delegate", "create_agent"):
+        return standing.deny_delegating()
+    return standing.deny_listing() if tool.name == "list_agents" else None
 
 
 def refresh_approvers(asks: Sequence[Ask]) -> None:
@@ -109,14 +143,14 @@ def _reason(ground: Ground) -> Reason:
     )
 
 
-def _agent(config: Config, field: str, given: str | int) -> AgentConfig:
+def agent_named(config: Config, field: str, given: str | int) -> AgentConfig:
     agent = config.agents.get(given) if isinstance(given, int) else config.agents_by_name.get(given)
     if agent is None:
         raise Invalid.field(field, f"there is no agent {given!r}. {suggest(str(given), config.agents_by_name)}")
     return agent
 
 
-def _tool(config: Config, field: str, name: str) -> Tool:
-    if name not in BUILTINS and name not in config.tools:
-        raise Invalid.field(field, f"there is no tool '{name}'. {suggest(name, [*BUILTINS, *config.tools])}")
-    return config.tools.get(name) or Tool(name)
+def _tool(tools: Mapping[str, Tool], field: str, name: str) -> Tool:
+    if name not in tools:
+        raise Invalid.field(field, f"there is no tool '{name}'. {suggest(name, tools)}")
+    return tools[name]

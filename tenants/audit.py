@@ -1,10 +1,13 @@
 """Who did what. An entry is written in the transaction of the change that it records."""
 
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from django.db.models import QuerySet
 
 from handrail.text import clean_text
+from tenants.lookup import find
 from tenants.models import AuditEntry
 from tenants.roles import Actor, Permission
 
@@ -15,10 +18,32 @@ def record(actor: Actor, action: str, target: str, /, **details: Any) -> None:
 
 
 def list_entries(
-    actor: Actor, *, action: str | None = None, by: str | None = None, target: str | None = None
+    actor: Actor,
+    *,
+    action: str | None = None,
+    by: str | None = None,
+    target: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
 ) -> QuerySet[AuditEntry]:
-    """Newest first. Each filter matches exactly."""
+    """Newest first, up to but not including `until`. A filter matches exactly or, if it ends in `*`, the beginning."""
     actor.require(Permission.INSPECT)
-    wanted = {"action": action, "actor": by, "target": target}
-    filters = {column: clean_text(value) for column, value in wanted.items() if value}
-    return AuditEntry.objects.filter(tenant=actor.tenant, **filters).order_by("-id")
+    filters: dict[str, object] = {"inserted_at__gte": since, "inserted_at__lt": until}
+    for column, given in (("action", action), ("actor", by), ("target", target)):
+        text = clean_text(given or "")
+        filters[f"{column}__startswith" if text.endswith("*") else column] = text.removesuffix("*")
+    wanted = {lookup: value for lookup, value in filters.items() if value}
+    return AuditEntry.objects.filter(tenant=actor.tenant, **wanted).order_by("-id")
+
+
+def get_entry(actor: Actor, id: int) -> AuditEntry:
+    actor.require(Permission.INSPECT)
+    return find(AuditEntry.objects.all(), actor.tenant, id, "audit entry")
+
+
+def in_batches(entries: QuerySet[AuditEntry], size: int = 1000) -> Iterator[list[AuditEntry]]:
+    """All that `list_entries` found, with no cursor held between batches."""
+    batch = list(entries[:size])
+    while batch:
+        yield batch
+        batch = list(entries.filter(id__lt=batch[-1].id)[:size])

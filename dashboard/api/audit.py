@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from ninja import Query, Router
+from pydantic import AwareDatetime
 
 from dashboard.api.paging import Page, Paging, paginate
 from dashboard.api.replies import Shown
@@ -29,7 +30,10 @@ def list_audit_entries(
     action: str | None = None,
     actor: str | None = None,
     target: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
 ) -> Page[AuditEntry]:
-    """Newest first. Each filter matches exactly, as in `action=agent.update`, `actor=key:ci` or `target=agent:12`."""
-    rows, meta = paginate(audit.list_entries(request.auth, action=action, by=actor, target=target), paging, by="-id")
+    """Newest first. Filters match exactly, as in `actor=key:ci`, or with `*` the beginning, as in `action=agent.*`."""
+    entries = audit.list_entries(request.auth, action=action, by=actor, target=target, since=since, until=until)
+    rows, meta = paginate(entries, paging, by="-id")
     return Page(data=[AuditEntry.model_validate(row) for row in rows], meta=meta)

@@ -9,6 +9,7 @@ from dashboard.api.replies import Data
 from dashboard.api.requests import Request, documented_as, partial
 from policies.schema import WrittenPolicy
 from runs.explaining import Explanation, SupposedCall, explain
+from runs.what_if import SupposedPolicy, WhatIf, what_if
 from tenants.roles import Permission
 
 router = Router(tags=["policy"], by_alias=True)
@@ -32,3 +33,9 @@ def update_policy(request: Request, body: Body[_Change]) -> Data[WrittenPolicy]:
 def explain_call(request: Request, body: Body[SupposedCall]) -> Data[Explanation]:
     """The verdict on a call, the rule that decides it, and the rules that it beats. Nothing runs."""
     return Data(data=explain(request.auth, body))
+
+
+@router.post("/policy/what-if", response=Data[WhatIf])
+def try_policy(request: Request, body: Body[SupposedPolicy]) -> Data[WhatIf]:
+    """Which of the latest real calls and launches a change of policy would decide otherwise. Nothing is saved."""
+    return Data(data=what_if(request.auth, body))

@@ -1,0 +1,45 @@
+"""What policy will say to calls whose arguments are not all known yet."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from handrail.wire import Tool
+from policies.calls import STRICTNESS, judge_by, matches
+from policies.delegation import Standing
+from policies.schema import Rule, Verdict
+
+Prospect = Verdict | Literal["depends"]
+
+
+def prospect(standing: Standing, tool: Tool, known: Mapping[str, Any] | None = None) -> Prospect:
+    """`depends` if other arguments, or the number of earlier calls, could change the verdict."""
+    certain: list[Rule] = []
+    loosening: list[Rule] = []
+    possible: list[Rule] = []
+    for layer in (*standing.own, *standing.inherited):
+        outlook = [(rule, _will_match(rule, tool, dict(known or {}))) for rule in layer.policy.rules]
+        certain += [rule for rule, will in outlook if will]
+        maybe = sorted((rule for rule, will in outlook if will is None), key=_strictness)
+        loosening += [rule for rule in maybe[:1] if _strictness(rule) <= STRICTNESS[layer.policy.otherwise]]
+        possible += maybe
+
+    def verdict_with(rules: list[Rule]) -> Verdict:
+        matching = {id(rule) for rule in (*certain, *rules)}
+        return judge_by(standing, tool, lambda rule: id(rule) in matching).verdict
+
+    cases = [[], loosening, [max(possible, key=_strictness)]] if possible else [[]]
+    verdicts = {verdict_with(rules) for rules in cases}
+    return verdicts.pop() if len(verdicts) == 1 else "depends"
+
+
+def _will_match(rule: Rule, tool: Tool, known: dict[str, Any]) -> bool | None:
+    if not rule.names(tool):
+        return False
+    settled = [condition for condition in rule.when if condition.arg.partition(".")[0] in known]
+    if not matches(rule.model_copy(update={"when": settled, "after_calls": None}), tool, known):
+        return False
+    return None if rule.after_calls or len(settled) < len(rule.when) else True
+
+
+def _strictness(rule: Rule) -> int:
+    return STRICTNESS[rule.verdict]

@@ -1,0 +1,77 @@
+"""A run that doesn't exist, so that the engine itself can say what it would offer one."""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+from agents.config import Config
+from agents.definition import Definition
+from handrail.wire import Tool
+from policies.schema import OPEN
+from runs.engine.offer import offered_tools
+from runs.engine.state import Origin, Run, State
+from runs.engine.tools.registry import BUILTINS
+from runs.engine.transition import Transition
+from runs.engine.world import World
+
+_ROOT, _CHILD = 1, 2
+
+
+@dataclass(frozen=True)
+class _World:
+    """As much of a `World` as an offer reads."""
+
+    config: Config
+
+    def definition(self, agent_id: int, version: int) -> Definition:
+        return self.config.agents[agent_id].definition
+
+    def conversation(self, root_id: int, id: int) -> State:
+        return State(id, agent_id=0)
+
+
+def supposed_run(
+    config: Config,
+    agent_id: int,
+    ancestors: tuple[int, ...] = (),
+    *,
+    has_children: bool = False,
+    answered: bool = False,
+) -> Transition:
+    """`answered` says that its parent has `answer_agent`."""
+    agent = config.agents[agent_id]
+    origin = Origin(
+        run_id=0,
+        agent_version=agent.version,
+        name=agent.name,
+        model=config.model_for(agent) or "",
+        conversation_key="",
+        secret="",
+        root_id=_ROOT,
+        parent_answers=answered,
+        parent_id=_ROOT if ancestors else None,
+        ancestors=ancestors,
+    )
+    state = State(_CHILD if ancestors else _ROOT, agent_id, has_children=has_children, run=Run(origin))
+    return Transition(state, cast("World", _World(config)))
+
+
+def offered_to(config: Config, agent_id: int, ancestors: tuple[int, ...] = (), *, has_children: bool) -> set[str]:
+    parent = supposed_run(config, ancestors[-1], ancestors[:-1], has_children=True) if ancestors else None
+    answered = parent is not None and "answer_agent" in _names(parent)
+    return _names(supposed_run(config, agent_id, ancestors, has_children=has_children, answered=answered))
+
+
+def equipment_of(config: Config, agent_id: int) -> set[str]:
+    """The tools that an agent would be offered, as a parent or as a child, if no policy bound it."""
+    unbound = replace(config, policy=OPEN, agents={agent_id: replace(config.agents[agent_id], layers=())}, memo={})
+    return _names(supposed_run(unbound, agent_id, (agent_id,), has_children=True, answered=True))
+
+
+def known_tools(config: Config) -> dict[str, Tool]:
+    """The catalogue, the web tools, and then the built-in ones, which no other can stand in for."""
+    builtins = {name: Tool(name, each.description, each.parameters) for name, each in BUILTINS.items()}
+    return config.tools | config.web_tools | builtins
+
+
+def _names(t: Transition) -> set[str]:
+    return {tool.name for tool in offered_tools(t)}

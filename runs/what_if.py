@@ -1,0 +1,161 @@
+"""Which of the latest real calls and launches an edit of policy would have decided otherwise. Nothing is saved."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from agents.config import Config
+from agents.config_cache import current_config
+from agents.policy_edits import Edit, config_after
+from policies.calls import STRICTNESS, always_denies
+from policies.schema import Verdict
+from runs.engine.admission import tool_named
+from runs.engine.tools.registry import BUILTINS
+from runs.engine.transition import Transition
+from runs.explaining import Reason, Target, agent_named, target_named, weigh
+from runs.past_calls import PastCall, PastConversation, read_past
+from runs.supposing import supposed_run
+from tenants.refusals import Invalid
+from tenants.roles import Actor, Permission
+from tenants.strict import Name, Strict
+
+_RUNS_NAMED = 10
+
+
+class SupposedPolicy(Strict):
+    agent: Name | int | None = None
+    """Its name or id. Without it, the policy is the tenant's."""
+    policy: dict[str, Any]
+    """The keys to change, as in a PUT."""
+
+
+class Difference(BaseModel):
+    """Calls that would change in the same way."""
+
+    agent: str
+    tool: str
+    target: str | None
+    """For a launch, of whom."""
+    before: Verdict
+    after: Verdict
+    decided_by: Reason
+    calls: int
+    runs: int
+    run_ids: list[int]
+    """The latest few."""
+
+
+class WhatIf(BaseModel):
+    replayed: int
+    """Calls, launches among them."""
+    runs: int
+    complete: bool
+    """False if older calls were left out."""
+    changed: int
+    differences: list[Difference]
+
+
+def what_if(actor: Actor, supposed: SupposedPolicy) -> WhatIf:
+    actor.require(Permission.ADMINISTER)
+    config = current_config(actor.tenant.id)
+    agent_id = None if supposed.agent is None else agent_named(config, "agent", supposed.agent).id
+    try:
+        edited = config_after(config, [Edit(agent_id, supposed.policy)])
+    except Invalid as invalid:
+        raise Invalid({f"policy.{key}": texts for key, texts in invalid.fields.items()}) from None
+    return replay(actor, config, edited, [agent_id])
+
+
+def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | None]) -> WhatIf:
+    """`whose` are the agents whose policies differ, with None for the tenant.
+
+    Each call is judged under both configurations, so that earlier edits don't show up as this one's doing.
+    """
+    actor.require(Permission.ADMINISTER)
+    past = read_past(actor.tenant.id, None if None in whose else [id for id in whose if id])
+    replayed: Counter[int] = Counter()
+    groups: dict[tuple[str, str, str | None, Verdict, Verdict, str], tuple[Reason, list[int]]] = {}
+    for conversation in past.conversations:
+        if not config.agents.keys() >= {conversation.agent_id, *conversation.ancestors}:
+            continue  # Its agent is newer than the configuration that was edited.
+        agent, turns = config.agents[conversation.agent_id].name, _reaching_policy(config, conversation)
+        now, then = (_judged(each, conversation, turns) for each in (config, edited))
+        for (call, before), (_, after) in zip(now, then, strict=True):
+            replayed[call.run_id] += 1
+            if before.verdict != after.verdict:
+                target = _target(config, call)
+                key = (agent, call.name, target.name if target else None, before.verdict, after.verdict, after.text)
+                groups.setdefault(key, (after, []))[1].append(call.run_id)
+    differences = [
+        Difference(
+            agent=agent,
+            tool=tool,
+            target=launched,
+            before=was,
+            after=verdict,
+            decided_by=reason,
+            calls=len(run_ids),
+            runs=len(set(run_ids)),
+            run_ids=sorted(set(run_ids), reverse=True)[:_RUNS_NAMED],
+        )
+        for (agent, tool, launched, was, verdict, _), (reason, run_ids) in groups.items()
+    ]
+    # What would be let through comes first: of the two mistakes, that is the one that can't be taken back.
+    differences.sort(key=lambda each: (STRICTNESS[each.after] > STRICTNESS[each.before], -each.calls))
+    return WhatIf(
+        replayed=replayed.total(),
+        runs=len(replayed),
+        complete=past.complete,
+        changed=sum(each.calls for each in differences),
+        differences=differences,
+    )
+
+
+def _reaching_policy(config: Config, conversation: PastConversation) -> list[list[PastCall]]:
+    """Without the calls that failed for another cause first. Each turn is in the order in which it is judged."""
+    t = supposed_run(config, conversation.agent_id, conversation.ancestors)
+    return [
+        sorted((call for call in turn if call.judged or _is_hidden_by_policy(t, call.name)), key=lambda call: call.held)
+        for turn in conversation.turns
+    ]
+
+
+def _is_hidden_by_policy(t: Transition, name: str) -> bool:
+    exists = name in BUILTINS or t.world.config.tool(name) is not None
+    return exists and t.definition.wants(tool := tool_named(t, name)) and always_denies(t.standing, tool)
+
+
+def _judged(
+    config: Config, conversation: PastConversation, turns: list[list[PastCall]]
+) -> Iterator[tuple[PastCall, Reason]]:
+    """As in the engine, a call counts towards `after_calls` from the moment at which it is let through."""
+    t = supposed_run(config, conversation.agent_id, conversation.ancestors)
+    made = conversation.calls_made.copy()
+    for turn in turns:
+        waiting: Counter[str] = Counter()
+        for call in turn:
+            if call.held:
+                made, waiting = made + waiting, Counter()
+            tool, target = tool_named(t, call.name), _target(config, call)
+            counts = [(tool_named(t, name), count) for name, count in made.items()]
+            ruling, reasons = weigh(t, tool, call.arguments, counts, target)
+            yield call, reasons[0]
+            # A launch that the allowlist stops has passed the rules, and so has been counted.
+            if ruling.verdict == "allow" and not (call.name in BUILTINS and BUILTINS[call.name].is_forbidden(t)):
+                made[call.name] += 1
+            elif reasons[0].verdict == "ask" and (call.let_through or not call.asked):
+                waiting[call.name] += 1
+        made += waiting
+
+
+def _target(config: Config, call: PastCall) -> Target | None:
+    if call.target and call.target.agent_id:
+        stored = None if call.target.created else config.agents.get(call.target.agent_id)
+        return Target(stored.name, stored.id) if stored else call.target
+    if call.name == "delegate":
+        return Target(str(call.arguments.get("name", ""))[:100], created=True)
+    if call.target or (call.name == "launch_agent" and "agent_name" in call.arguments):
+        return target_named(config, call.target.name if call.target else str(call.arguments["agent_name"])[:200])
+    return None
