@@ -80,3 +80,54 @@ class CatalogueTool(Stamped):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="tool_name")]
+
+
+class Skill(Stamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    name = models.CharField(max_length=100)
+    description = models.TextField()
+    digest = models.CharField(max_length=64)
+    """Of all its files, so that the same upload again changes nothing."""
+    file_count = models.PositiveIntegerField()
+    size = models.PositiveBigIntegerField()
+    saved_by = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="skill_name")]
+
+
+class SkillFile(models.Model):
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="files", db_index=False)
+    path = models.CharField(max_length=255)
+    content = models.BinaryField()
+    """As it was uploaded."""
+    size = models.PositiveBigIntegerField()
+    is_text = models.BooleanField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["skill", "path"], name="skill_file_path")]
+
+
+class Memory(models.Model):
+    """Never changed once written.
+
+    Its full-text index is in a hand-written migration. SQLite drops that one's triggers whenever Django rebuilds this
+    table, so a migration that alters it must make them again.
+    """
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE)
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="memories", db_index=False)
+    title = models.TextField()
+    body = models.TextField()
+    tags = JSONText(default=list)
+    heading_words = models.TextField()
+    """What is indexed of the title and the tags, by `agents.search_words`."""
+    body_words = models.TextField()
+    run_id = models.BigIntegerField(null=True)
+    """The run that wrote it, which it outlives."""
+    saved_by = models.TextField(null=True)
+    """Who added it, if no run did."""
+    inserted_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["agent", "id"], name="memories_of_agent")]

@@ -18,6 +18,9 @@ class Limits:
     runs_per_tree: int = 10_000
     queued_runs: int = 100
     queued_inputs: int = 10_000
+    skill_bytes: int = 8 * MIB
+    skill_files: int = 200
+    skills_per_tenant: int = 500
 
     @staticmethod
     def setting(limit: str) -> str:

@@ -109,6 +109,67 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Memory",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("title", models.TextField()),
+                ("body", models.TextField()),
+                ("tags", tenants.fields.JSONText(default=list)),
+                ("heading_words", models.TextField()),
+                ("body_words", models.TextField()),
+                ("run_id", models.BigIntegerField(null=True)),
+                ("saved_by", models.TextField(null=True)),
+                ("inserted_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="memories",
+                        to="agents.agent",
+                    ),
+                ),
+                ("tenant", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="tenants.tenant")),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Skill",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("inserted_at", models.DateTimeField(auto_now_add=True)),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+                ("name", models.CharField(max_length=100)),
+                ("description", models.TextField()),
+                ("digest", models.CharField(max_length=64)),
+                ("file_count", models.PositiveIntegerField()),
+                ("size", models.PositiveBigIntegerField()),
+                ("saved_by", models.TextField()),
+                (
+                    "tenant",
+                    models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="tenants.tenant"),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="SkillFile",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("path", models.CharField(max_length=255)),
+                ("content", models.BinaryField()),
+                ("size", models.PositiveBigIntegerField()),
+                ("is_text", models.BooleanField()),
+                (
+                    "skill",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="files",
+                        to="agents.skill",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="TenantPolicy",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -138,5 +199,17 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="cataloguetool",
             constraint=models.UniqueConstraint(fields=("tenant", "name"), name="tool_name"),
+        ),
+        migrations.AddIndex(
+            model_name="memory",
+            index=models.Index(fields=["agent", "id"], name="memories_of_agent"),
+        ),
+        migrations.AddConstraint(
+            model_name="skill",
+            constraint=models.UniqueConstraint(fields=("tenant", "name"), name="skill_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="skillfile",
+            constraint=models.UniqueConstraint(fields=("skill", "path"), name="skill_file_path"),
         ),
     ]

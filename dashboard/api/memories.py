@@ -1,5 +1,57 @@
 """An agent's memories."""
 
-from ninja import Router
+from datetime import datetime
+from typing import Annotated, Any
+
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from agents import memory
+from agents.memory_schema import WrittenMemory
+from dashboard.api.idempotency import idempotent
+from dashboard.api.paging import Page, PageMeta, Paging, paginate
+from dashboard.api.replies import Data, Deleted, Shown
+from dashboard.api.requests import Request, documented_as
+from tenants.refusals import Invalid
 
 router = Router(tags=["memories"])
+
+
+class Memory(Shown):
+    id: int
+    title: str
+    body: str
+    tags: list[str]
+    run_id: Annotated[int | None, Field(description="The run that wrote it.")]
+    saved_by: Annotated[str | None, Field(description="Who added it, if no run did.")]
+    inserted_at: datetime
+
+
+class Search(Paging):
+    q: Annotated[str, Field(description="Any text. Gives the best `limit` matches, as `memory_recall` would.")] = ""
+
+
+@router.get("/agents/{int:id}/memories", response=Page[Memory])
+def list_memories(request: Request, id: int, search: Query[Search]) -> Page[Memory]:
+    """Newest first, or with `q`, best first."""
+    if not search.q.strip():
+        rows, meta = paginate(memory.list_memories(request.auth, id), search, by="-id")
+    elif search.cursor:
+        raise Invalid.field("cursor", "can't go with q, whose matches come as one page. Raise limit instead.")
+    else:
+        rows, meta = memory.search_memories(request.auth, id, search.q, search.limit), PageMeta(next_cursor=None)
+    return Page(data=[Memory.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/agents/{int:id}/memories", response={201: Data[Memory]})
+@idempotent
+def add_memory(
+    request: Request, id: int, body: Body[Annotated[dict[str, Any], documented_as(WrittenMemory)]]
+) -> Data[Memory]:
+    return Data(data=Memory.model_validate(memory.add_memory(request.auth, id, body)))
+
+
+@router.delete("/agents/{int:id}/memories/{int:memory_id}", response=Deleted)
+def delete_memory(request: Request, id: int, memory_id: int) -> Deleted:
+    memory.delete_memory(request.auth, id, memory_id)
+    return Deleted()

@@ -1,5 +1,149 @@
 """Skills, and the starter set."""
 
-from ninja import Router
+import io
+from typing import Annotated
+
+from django.http import HttpResponse
+from ninja import Query, Router, Status
+from pydantic import Field
+
+from agents import actions, models, skill_sources, skills, starter_set
+from agents.skill_folder import SkillFolder
+from dashboard.api.idempotency import HEADER, idempotent
+from dashboard.api.paging import OptionalPaging, Page, paginate
+from dashboard.api.replies import Data, Deleted, Shown, Stamped
+from dashboard.api.requests import Request, json_body
+from dashboard.uploads import uploaded_skill
+from tenants import receipts
+from tenants.refusals import Invalid
+from tenants.roles import Permission
+from tenants.strict import Strict, parse
 
 router = Router(tags=["skills"])
+
+
+class Texts(Strict):
+    files: Annotated[dict[str, str], Field(description="The text of each file by its path. One is SKILL.md.")]
+
+
+class Skill(Stamped):
+    name: str
+    description: str
+    file_count: int
+    size: Annotated[int, Field(description="In bytes.")]
+    digest: str
+    saved_by: str
+
+
+class File(Shown):
+    path: str
+    size: int
+    is_text: Annotated[bool, Field(description="Whether a model can read it.")]
+
+
+class WholeSkill(Skill):
+    files: list[File]
+    agents: Annotated[list[str], Field(description="Those that have it.")]
+
+
+class SavedSkill(WholeSkill):
+    outcome: skills.Outcome
+
+
+class Installed(Shown):
+    created: list[str]
+    kept: Annotated[list[str], Field(description="The tenant already had these names. They are untouched.")]
+
+
+_BYTES = {"type": "string", "format": "binary"}
+_UPLOADS = {
+    "application/json": {"schema": Texts.model_json_schema()},
+    "application/zip": {"schema": _BYTES},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BYTES}}},
+}
+
+
+@router.get("/skills", response=Page[Skill])
+def list_skills(request: Request, paging: Query[OptionalPaging]) -> Page[Skill]:
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(skills.list_skills(request.auth.tenant), paging)
+    return Page(data=[Skill.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post(
+    "/skills",
+    response={200: Data[SavedSkill], 201: Data[SavedSkill]},
+    openapi_extra={"requestBody": {"required": True, "content": _UPLOADS}},
+)
+def save_skill(request: Request) -> Status[Data[SavedSkill]]:
+    """Creates the skill that SKILL.md names, or replaces it whole.
+
+    Send JSON, a zip, or a form with a zip or with one part for each file, named by its path.
+    """
+    request.auth.require(Permission.ADMINISTER)
+    folder = _folder_in(request)
+
+    def save() -> str:
+        skill, outcome = skills.save_skill(request.auth, folder)
+        return SavedSkill(**dict(_whole(request, skill)), outcome=outcome).model_dump_json()
+
+    # The body need not be JSON, so a repeat is known by its files.
+    key = request.headers.get(HEADER)
+    ticket = receipts.make_ticket(request.auth, request.path_info, key, folder.digest) if key else None
+    saved = SavedSkill.model_validate_json(receipts.once(request.auth, ticket, save) if ticket else save())
+    return Status(201 if saved.outcome == "created" else 200, Data(data=saved))
+
+
+@router.get("/skills/{int:id}", response=Data[WholeSkill])
+def get_skill(request: Request, id: int) -> Data[WholeSkill]:
+    request.auth.require(Permission.READ)
+    return Data(data=_whole(request, skills.get_skill(request.auth.tenant, id)))
+
+
+@router.delete("/skills/{int:id}", response=Deleted)
+def delete_skill(request: Request, id: int) -> Deleted:
+    """Agents that name it go on without it."""
+    skills.delete_skill(request.auth, id)
+    return Deleted()
+
+
+@router.get(
+    "/skills/{int:id}/files/{path:path}",
+    openapi_extra={"responses": {200: {"content": {"application/octet-stream": {"schema": _BYTES}}}}},
+)
+def get_skill_file(request: Request, id: int, path: str) -> HttpResponse:
+    """The bytes that were uploaded."""
+    request.auth.require(Permission.READ)
+    file = skills.get_file(skills.get_skill(request.auth.tenant, id), path)
+    return HttpResponse(bytes(file.content), content_type="application/octet-stream")
+
+
+@router.post("/starter-set", response=Data[Installed])
+@idempotent
+def install_starter_set(request: Request) -> Data[Installed]:
+    """Adds the agents `assistant` and `subagent` and the skill `research`, except where the name is taken."""
+    request.auth.require(Permission.ADMINISTER)
+    parse(Strict, json_body(request))
+    return Data(data=Installed.model_validate(starter_set.install(request.auth)))
+
+
+def _folder_in(request: Request) -> SkillFolder:
+    if request.content_type == "multipart/form-data":
+        folder = uploaded_skill(request)
+        if stray := next(iter(request.POST), None):
+            raise Invalid.field("files", f"the part {stray[:100]!r} is not a file. With curl, put @ before its path.")
+        return folder
+    if request.content_type == "application/zip" or skill_sources.is_zip("", request.body):
+        return skill_sources.from_zip(io.BytesIO(request.body))
+    if not request.body:
+        raise Invalid.field("body", "is missing. Send a JSON object with `files`, a zip, or a multipart form.")
+    texts = parse(Texts, json_body(request)).files
+    return skill_sources.from_files((path, text.encode()) for path, text in texts.items())
+
+
+def _whole(request: Request, skill: models.Skill) -> WholeSkill:
+    return WholeSkill(
+        **dict(Skill.model_validate(skill)),
+        files=[File.model_validate(file) for file in skills.list_files(skill)],
+        agents=[agent.name for agent in skills.users_of(skill, actions.list_agents(request.auth.tenant))],
+    )

@@ -9,8 +9,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
-from dashboard.cli import key, output, tenant, user
+from dashboard.cli import key, output, skill, tenant, user
 from dashboard.cli.serve import serve
+from dashboard.cli.starter_set import starter_set
 from dashboard.cli.startup import start
 from dashboard.cli.verify import verify
 from tenants.refusals import Refusal
@@ -20,9 +21,11 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(verify)
+app.command()(starter_set)
 app.add_typer(tenant.app, name="tenant")
 app.add_typer(user.app, name="user")
 app.add_typer(key.app, name="key")
+app.add_typer(skill.app, name="skill")
 
 
 def _print_version(wanted: bool) -> None:

@@ -32,9 +32,13 @@ SKILL = Builtin(
     name="skill",
     description=(
         "Read one of your skills: instructions for a kind of task. Use it before you begin such a task, and again "
-        "with `file` for a file that the instructions point to. Don't read a skill that the task doesn't need."
+        "with `file` for a file that the instructions point to. Don't read a skill that the task doesn't need, "
+        "or one whose text you can still see. It only reads: a script in a skill is not run."
     ),
-    parameters=parameters({"name": SOME_TEXT}, {"file": {**SOME_TEXT, "description": "A path within the skill."}}),
+    parameters=parameters(
+        {"name": {**SOME_TEXT, "maxLength": 100, "description": "As in your list of skills."}},
+        {"file": {"type": "string", "maxLength": 255, "description": "A path in the skill. Leave it out at first."}},
+    ),
     call=_read,
     applies=lambda t: bool(_available(t)),
 )

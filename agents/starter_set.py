@@ -1,0 +1,47 @@
+"""The agents and the skill that a tenant can begin with. Their text is in `starter/`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from django.db import transaction
+
+from agents import actions, skills
+from agents.skill_sources import from_path
+from agents.yaml_text import read_yaml
+from tenants.roles import Actor, Permission
+
+_FOLDER = Path(__file__).parent / "starter"
+
+
+@dataclass(frozen=True)
+class Installed:
+    """Each entry reads like `agent assistant`."""
+
+    created: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    """The tenant already had these names, and what it had is untouched."""
+
+    @property
+    def summary(self) -> str:
+        if not self.created:
+            return f"Nothing changed: there already are {', '.join(self.kept)}."
+        kept = f" Kept your own {', '.join(self.kept)}." if self.kept else ""
+        return f"Added {', '.join(self.created)}.{kept}"
+
+
+def install(actor: Actor) -> Installed:
+    """Add whichever are missing: all of those, or none."""
+    actor.require(Permission.ADMINISTER)
+    installed = Installed()
+    with transaction.atomic():
+        skills.lock_configuration(actor.tenant)
+        taken = actions.agent_names(actor.tenant).values()
+        for agent in read_yaml((_FOLDER / "agents.yaml").read_text("utf-8"))["agents"]:
+            if is_missing := agent["name"] not in taken:
+                actions.create_agent(actor, agent)
+            (installed.created if is_missing else installed.kept).append(f"agent {agent['name']}")
+        skill = from_path(_FOLDER / "research")
+        if is_missing := skill.name not in skills.index_of(actor.tenant.id):
+            skills.save_skill(actor, skill)
+        (installed.created if is_missing else installed.kept).append(f"skill {skill.name}")
+    return installed

@@ -1,0 +1,94 @@
+import json
+
+from django.db import transaction
+
+from agents import actions, memory
+from tests.runs.family import Family, launch, offered, results
+from tests.support.worker import call
+
+NOTES = {
+    "Invoices": "Ada wants her invoices sent to ada@example.com, as PDF.",
+    "Deploys": "We never deploy on Fridays. Will approves the exceptions.",
+    "Lunch": "The café in Zürich is where the team eats after deploying.",
+    "出張": "田中さんは東京に住んでいます",
+}
+
+
+def test_a_write_waits_for_approval_and_a_later_conversation_recalls_it(api, model):
+    agent = api.agent(memory=True)
+    run = api.send(agent)
+    too_long = call("memory_write", title="Essay", body="x" * 4001)
+    model.calls(too_long, call("memory_write", title="Ada's invoices", body="As PDF.", tags=["billing"]))
+    [ask] = api.open_asks()
+    assert api.get(f"/agents/{agent}/memories") == []
+    api.post(f"/asks/{ask['id']}/approve")
+    refused, kept = model.finishes()
+    assert ("4000" in refused, kept) == (True, "Remembered.")
+    assert [each["run_id"] for each in api.get(f"/agents/{agent}/memories")] == [run]
+
+    question = call("memory_recall", query="How does Ada like an invoice?")
+    api.send(agent, conversation_key="another")
+    model.calls(question)
+    [found] = json.loads(model.finishes()[0])
+    assert (found["body"], found["tags"]) == ("As PDF.", ["billing"])
+
+    api.send(api.agent("colleague", memory=True))
+    model.calls(question)
+    assert model.finishes() == ["No memory matches."]
+
+
+def test_a_child_that_may_reach_no_person_can_recall_but_not_write(api, model):
+    child = {"memory": True, "policy": {"rules": [{"tool": "memory_write", "verdict": "allow"}]}}
+    family = Family(api, model).start(child, policy={"subagents": {"child_humans": "never"}})
+    family.does("Lead", launch())
+    request = family.does("Your part", call("memory_write", title="A", body="B"))
+
+    assert {"memory_recall", "memory_write"} & offered(request) == {"memory_recall"}
+    assert results(family.next("Your part"))[0].startswith("Error:")
+    assert api.get(f"/agents/{family.child()['agent_id']}/memories") == []
+
+
+def test_questions_find_memories_best_first(api):
+    url = f"/agents/{(agent := api.agent())}/memories"
+    ids = {title: api.post(url, 201, title=title, body=body)["id"] for title, body in NOTES.items()}
+
+    def found(query):
+        return [each["title"] for each in api.get(url, q=query)]
+
+    assert found("When are we allowed to deploy?") == ["Deploys", "Lunch"]
+    assert found("what is ADA's address") == found("example.com") == ["Invoices"]
+    assert found("zurich cafe") == ["Lunch"]
+    assert found("Who is Will?") == ["Deploys"]
+    assert found("東京") == ["出張"]
+    assert found(str(agent)) == found("?!") == []
+
+    api.delete(f"{url}/{ids['Deploys']}")
+    assert found("deploy") == ["Lunch"]
+    assert found("") == ["出張", "Lunch", "Invoices"]
+    assert api.get("/audit")[0]["action"] == "memory.delete"
+
+
+def test_no_text_fails_the_writers_transaction(admin):
+    where = admin.tenant.id, actions.create_agent(admin, {"name": "helper"}).id
+    odd = ['"', "' OR 1=1 --", "NEAR(a b) AND NOT *", "agent_id:1 {x}", "a <-> !b & (c:*", "\\", "%s %", "\0\ud800"]
+    odd += ["\u0e3f\u30fb", "é" * 5000, "\ufdfa" * 5000, " ".join(f"w{n}" for n in range(200_000))]
+    with transaction.atomic():
+        for text in odd:
+            memory.remember(*where, 1, f"needle {text}", text, [text])
+            assert len(memory.recall(*where, f"needle {text}", 1)) == 1
+        assert len(memory.recall(*where, "needle", 20)) == len(odd)
+
+
+def test_memories_keep_to_their_agent_and_only_admins_change_them(admin, outsider, api, api_as):
+    url, other = (f"/agents/{api.agent(name)}/memories" for name in ("helper", "other"))
+    id = api.post(url, title="Invoices", body="As PDF.")["id"]
+    assert set(api.post(url, 422, title=" ", body="x" * 4001)["error"]) == {"title", "body"}
+    api.delete(f"{other}/{id}", 404)
+
+    operator, stranger = api_as(admin, "operator"), api_as(outsider)
+    operator.post(url, 403, title="A", body="B")
+    operator.delete(f"{url}/{id}", 403)
+    stranger.get(url, 404, q="invoices")
+    stranger.post(url, 404, title="A", body="B")
+    stranger.delete(f"{url}/{id}", 404)
+    assert len(operator.get(url)) == 1

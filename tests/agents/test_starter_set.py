@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+from typer.testing import CliRunner
+
+from dashboard.cli.main import app
+from tests.agents.test_skills import MAIN, REFUNDS, version
+from tests.runs.family import Family, launch, offered, results
+from tests.support.worker import call, tool
+
+
+def test_the_assistant_hands_research_to_a_subagent_that_can_only_read(api, model, connect):
+    connect(tools=[tool("refund", side_effect=True), tool("find_order", side_effect=False)])
+    assert api.post("/starter-set")["created"] == ["agent assistant", "agent subagent", "skill research"]
+    assistant, subagent = (api.put(f"/agents/{agent['id']}", model="by-hand")["id"] for agent in api.get("/agents"))
+    family, run = Family(api, model), api.send(assistant, "Lead")
+
+    lead = family.does("Lead", launch(agent_name="subagent"))
+    child = family.does("Your part", call("skill", name="research"))
+    assert "`shallow`" in results(family.does("Your part", call("finish", result="Found it.")))[0]
+    assert "Found it." in str(results(family.does("Lead", says="Here it is.")))
+
+    assert api.reaches(run, "completed")["output"] == "Here it is."
+    assert family.child()["agent_id"] == subagent
+    assert {"refund", "ask_human", "memory_write", "skill", "web_fetch"} <= offered(lead)
+    assert {"find_order", "ask_parent", "web_fetch"} <= offered(child)
+    assert not {"refund", "ask_human", "memory_write", "launch_agent"} & offered(child)
+
+
+def test_it_overwrites_nothing_and_twice_changes_nothing(admin, api):
+    mine = api.agent("assistant", system_prompt="Mine")
+    api.post("/skills", files={"SKILL.md": REFUNDS.replace("refunds", "research")})
+
+    said = CliRunner().invoke(app, ["starter-set", "--tenant", admin.tenant.slug]).output
+    assert "Added agent subagent. Kept your own agent assistant, skill research." in said
+    assert api.get(f"/agents/{mine}")["system_prompt"] == "Mine"
+    assert api.get("/skills")[0]["description"] == "Decide a refund."
+
+    before = version(admin), api.get("/audit")
+    assert api.post("/starter-set")["created"] == []
+    assert (version(admin), api.get("/audit")) == before
+
+
+def test_it_is_all_or_nothing_and_for_admins(admin, api, api_as, settings):
+    api_as(admin, "worker").post("/starter-set", 403)
+    api.post("/skills", files=dict([MAIN]))
+    settings.LIMITS = replace(settings.LIMITS, skills_per_tenant=1)
+    api.post("/starter-set", 409)
+    assert api.get("/agents") == []
