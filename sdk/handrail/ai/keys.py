@@ -1,4 +1,4 @@
-"""Keeping a worker's own provider keys out of the errors that the server stores, since providers echo them."""
+"""Finding a worker's own provider keys, which providers echo in the errors that the server stores."""
 
 import re
 from collections.abc import Iterator
@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-_MARK = "[redacted]"
 _SHORTEST = 6
 """A shorter key is a local server's placeholder, such as `none`, and is also an ordinary word."""
 _LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza|(?<=Bearer ))[\w*.~+/=-]{15,}[\w=]")
 
 
-def without_keys(text: str, model: object) -> str:
-    """Not every provider's client shows its key, so the usual shapes go too."""
-    for key in sorted(_keys_of(model), key=len, reverse=True):
-        text = text.replace(key, _MARK)
-    return _LIKE_A_KEY.sub(_MARK, text)
+def keys_in(error: str, model: object) -> list[str]:
+    """Not every provider's client shows its key, so whatever has a usual shape counts too."""
+    return [*_keys_of(model), *dict.fromkeys(_LIKE_A_KEY.findall(error))]
 
 
 def _keys_of(model: object) -> Iterator[str]:

@@ -12,9 +12,10 @@ from pydantic_ai.settings import ModelSettings
 
 from handrail.ai import request
 from handrail.ai.failures import Unseen, classify, never_connected
-from handrail.ai.keys import without_keys
+from handrail.ai.keys import keys_in
 from handrail.ai.reply import read_reply
 from handrail.connection import OnText
+from handrail.redaction import excerpt
 from handrail.wire import Endpoint, Failure, ModelReply, ModelTask, Usage
 
 logger = logging.getLogger("handrail.worker")
@@ -74,4 +75,5 @@ def failure_of(error: Exception, task: ModelTask, model: object, what: str) -> F
         logger.exception("%s failed in run %s", task.model, task.run_id)
         failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused")
     usage = Usage() if all(map(never_connected, attempts)) else None
-    return replace(failure, error=without_keys(failure.error, model)[:MAX_ERROR_CHARS], usage=usage)
+    keys = keys_in(failure.error[: 2 * MAX_ERROR_CHARS], model)
+    return replace(failure, error=excerpt(failure.error, MAX_ERROR_CHARS, *keys), usage=usage)

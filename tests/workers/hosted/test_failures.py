@@ -10,10 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from handrail.ai import request as translation
+from handrail.redaction import redact
 from handrail.wire import MIB, Failure, OfferedTool, Usage
 from tests.support.provider import Call, HttpError, Raw, Reply
 from tests.workers.hosted.conftest import KEY, every_provider
-from workers.hosted.redaction import redact
 
 EVENTS = {"Content-Type": "text/event-stream"}
 

@@ -5,9 +5,9 @@ import importlib
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
+from handrail.redaction import MARK, excerpt
 from handrail.wire import Failure, ToolReply, ToolTask
 from workers.hosted.launch import Network
-from workers.hosted.redaction import MARK, redact
 
 if TYPE_CHECKING:
     from workers.hosted.outbound import Outbound
@@ -35,9 +35,7 @@ class McpService:
 
         outcome = await (call_tool(outbound, server, task) if task.tool_name else list_tools(outbound, server))
         if isinstance(outcome, Failure):
-            # The first cut only bounds the work. The one that shows comes after redaction, so it can't split a secret.
-            text = redact(outcome.error[: 2 * MAX_ERROR_CHARS], server.secret)
-            return Failure(text if len(text) <= MAX_ERROR_CHARS else text[: MAX_ERROR_CHARS - 1] + "…")
+            return Failure(excerpt(outcome.error, MAX_ERROR_CHARS, server.secret))
         if isinstance(outcome.result, str) and server.secret and len(server.secret) >= _TELLING_SECRET:
             return ToolReply(outcome.result.replace(server.secret, MARK))  # `redact` is too slow for megabytes.
         return outcome

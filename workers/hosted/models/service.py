@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from handrail.connection import OnText
-from handrail.text import clean_text
+from handrail.redaction import excerpt, redact
 from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent
 from workers.hosted.launch import Network
 from workers.hosted.models import scripted
-from workers.hosted.redaction import redact
 
 if TYPE_CHECKING:
     from workers.hosted.models.providers import Provider
@@ -52,7 +51,7 @@ class ModelService:
             logger.error("Task %s failed\n%s", task.task_id, redact(traceback.format_exc()[-20_000:], endpoint.api_key))
             result = Failure(f"The model call failed with {type(error).__name__}: {error}", "refused")
         if isinstance(result, Failure):
-            return replace(result, error=_presentable(result.error, endpoint.api_key))
+            return replace(result, error=excerpt(result.error, MAX_ERROR_CHARS, endpoint.api_key))
         return result
 
     async def aclose(self) -> None:
@@ -112,9 +111,3 @@ class ModelService:
         provider.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, self._outbound.client(max_bytes=0))
         self._providers[name] = provider
         return None
-
-
-def _presentable(error: str, key: str | None) -> str:
-    # The first cut only bounds the work. The one that shows comes after redaction, so it can't split a key.
-    text = clean_text(redact(error[: 4 * MAX_ERROR_CHARS], key))
-    return text if len(text) <= MAX_ERROR_CHARS else text[: MAX_ERROR_CHARS - 1] + "…"

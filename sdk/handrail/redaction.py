@@ -6,11 +6,22 @@ import json
 import re
 from urllib.parse import quote, quote_plus
 
+from handrail.text import clean_text
+
 MARK = "[redacted]"
 _RUN = 12
 """So many of a secret's characters in a row count as the secret, which catches an echo that was cut short."""
 _SHORT = 8
 """A shorter secret, such as `test`, is removed only where it stands alone, and not from `latest`."""
+
+
+def excerpt(text: str, limit: int, *secrets: str | None) -> str:
+    """At most `limit` characters of an error, fit to be stored."""
+    # The first cut only bounds the work. The one that shows comes after redaction, so it can't split a secret.
+    text = text[: 4 * limit]
+    for secret in secrets:
+        text = redact(text, secret)
+    return clean_text(text if len(text) <= limit else text[: limit - 1] + "…")
 
 
 def redact(text: str, secret: str | None) -> str:
