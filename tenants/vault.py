@@ -73,6 +73,8 @@ def delete_credential(actor: Actor, id: int) -> None:
                 f"These MCP servers use the credential: {', '.join(users)}. Change or delete them first.",
                 mcp_servers=users,
             )
+        if credential.search_endpoints.exists():
+            raise Conflict("Web search uses the credential. Change or delete that first.", search=True)
         audit.record(actor, "credential.delete", f"credential:{id}", name=credential.name)
         credential.delete()
 
@@ -148,12 +150,14 @@ def credential_named(tenant: Tenant, name: str) -> Credential:
 
 
 def require_bindable(credential: Credential, origin: str, user: Model) -> None:
-    """Without this an admin could read any secret, by pointing `user`, a model or MCP server, at their own host."""
+    """Without this an admin could read any secret, by pointing whatever uses it, `user`, at their own host."""
     if credential.origin in ("", origin):
         return
     bound = f"'{credential.name}' is bound to {credential.origin}"
     users: list[Any] = [*credential.vault_models.all(), *credential.mcp_servers.all()]
-    if others := sorted(other.name for other in users if other != user):
+    others = sorted(other.name for other in users if other != user)
+    others += ["web search" for endpoint in credential.search_endpoints.all() if endpoint != user]
+    if others:
         raise Invalid.field(
             "credential",
             f"{bound}, for {', '.join(others)}. To send it to {origin}, enter it again as a new credential.",

@@ -1,5 +1,46 @@
 """Where `web_search` asks."""
 
-from ninja import Router
+from typing import Annotated, Any
+
+from ninja import Body, Router
+
+from dashboard.api.replies import Data, Deleted, Stamped
+from dashboard.api.requests import Request, documented_as
+from tenants import models, search
 
 router = Router(tags=["search"])
+
+
+class SearchEndpoint(Stamped):
+    provider: str
+    url: str
+    credential: str | None
+
+
+_Written = Annotated[dict[str, Any], documented_as(search.WrittenSearch)]
+
+
+@router.get("/search", response=Data[SearchEndpoint | None])
+def get_search(request: Request) -> Data[SearchEndpoint | None]:
+    """Null until one is set."""
+    endpoint = search.get_search(request.auth)
+    return Data(data=_show(endpoint) if endpoint else None)
+
+
+@router.put("/search", response=Data[SearchEndpoint])
+def save_search(request: Request, body: Body[_Written]) -> Data[SearchEndpoint]:
+    """Replaces it whole."""
+    return Data(data=_show(search.save_search(request.auth, body)))
+
+
+@router.delete("/search", response=Deleted)
+def delete_search(request: Request) -> Deleted:
+    """Agents are no longer offered `web_search`."""
+    search.delete_search(request.auth)
+    return Deleted()
+
+
+def _show(endpoint: models.SearchEndpoint) -> SearchEndpoint:
+    credential = endpoint.credential.name if endpoint.credential else None
+    written = {"provider": endpoint.provider, "url": endpoint.url, "credential": credential}
+    return SearchEndpoint.model_validate(dict(Stamped.model_validate(endpoint)) | written)

@@ -56,6 +56,18 @@ def refusal(host: str, address: Address, allow_private: AllowPrivate) -> str | N
     return None
 
 
+def fetch_refusal(host: str, address: Address, allow_private: AllowPrivate) -> str | None:
+    """For a URL that a model chose, and so perhaps a stranger. Only the host as the URL spells it can have leave."""
+    if reach(address) is not Reach.PRIVATE:
+        return refusal(host, address, allow_private)
+    if not isinstance(allow_private, bool) and _spelling(host) in map(_spelling, allow_private):
+        return None
+    return (
+        f"{host} is a loopback or private address. "
+        "web_fetch reaches one only if the installation's owner lists that host in HANDRAIL_ALLOW_PRIVATE_URLS."
+    )
+
+
 def _has_leave(host: str, address: Address, allow_private: AllowPrivate) -> bool:
     if isinstance(allow_private, bool):
         return allow_private

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from ipaddress import ip_address
 
@@ -21,6 +21,8 @@ OPENING_BYTES = 16 * 1024
 IDLE_CONNECTIONS = 128
 IDLE_SECONDS = 30
 
+Guard = Callable[[str, Address, AllowPrivate], str | None]
+
 
 class Blocked(Exception):
     """Handrail itself stopped the exchange, and would again. The text is for the tenant to read."""
@@ -29,9 +31,9 @@ class Blocked(Exception):
 class Outbound:
     """The process's connections. They carry nothing over from one request to the next, so tenants share them."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, guard: Guard = refusal) -> None:
         tls = _tls_context(network.ca_bundle)
-        self._direct = _Pool(tls, dialler=_GuardedDialler(network.allow_private))
+        self._direct = _Pool(tls, dialler=_GuardedDialler(guard, network.allow_private))
         self._proxied = _Pool(tls, proxy=_proxy(network.proxy, tls)) if network.proxy else None
 
     def client(self, max_bytes: int) -> "Client":
@@ -133,7 +135,8 @@ async def goes_by_proxy(host: str) -> bool:
 class _GuardedDialler(httpcore2.AnyIOBackend):
     """Resolves once and dials the very address that it checked, so DNS can't change its answer in between."""
 
-    def __init__(self, allow_private: AllowPrivate) -> None:
+    def __init__(self, guard: Guard, allow_private: AllowPrivate) -> None:
+        self._guard = guard
         self._allow_private = allow_private
 
     async def connect_tcp(
@@ -144,7 +147,7 @@ class _GuardedDialler(httpcore2.AnyIOBackend):
         local_address: str | None = None,
         socket_options: Iterable[httpcore2.SOCKET_OPTION] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
-        refusals = {address: refusal(host, address, self._allow_private) for address in await resolve(host)}
+        refusals = {address: self._guard(host, address, self._allow_private) for address in await resolve(host)}
         allowed = [str(address) for address, why in refusals.items() if why is None]
         if not allowed:
             raise Blocked(next(iter(refusals.values())))

@@ -16,6 +16,7 @@ from handrail.connection import Connection, Refused
 from workers.hosted.launch import Launch
 from workers.hosted.mcp.service import McpService
 from workers.hosted.models.service import ModelService
+from workers.hosted.web.service import WebService
 
 logger = logging.getLogger("handrail.hosted")
 
@@ -65,12 +66,13 @@ async def _serve(launch: Launch) -> NoReturn:
     models = ModelService(launch)
     # They share the thread that imports, because two that import the same packages can deadlock.
     mcp = McpService(launch, loader=models.loader)
+    web = WebService(launch, loader=models.loader)
     connection = Connection(
         launch.url,
         launch.token,
         worker_id="hosted",
         serve_model=models.serve_model,
-        serve_tool=mcp.serve_tool,
+        serve_tool=lambda task: (mcp if task.mcp_server else web).serve_tool(task),
         concurrency=CONCURRENCY,
         max_frame=launch.max_frame,
     )

@@ -49,8 +49,10 @@ def _read_limits(body: bytes, model_id: str) -> ModelLimits:
         listed = msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return ModelLimits()
-    entries = listed.get("data") if isinstance(listed, dict) else listed
-    entries = [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+    data = listed.get("data") if isinstance(listed, dict) else listed
+    entries: list[dict[str, Any]] = (
+        [entry for entry in data if isinstance(entry, dict)] if isinstance(data, list) else []
+    )
     # A server with one model answers to any name.
     entry = entries[0] if len(entries) == 1 else next((entry for entry in entries if entry.get("id") == model_id), {})
     places = [entry, *(entry[name] for name in _NESTED if isinstance(entry.get(name), dict))]
