@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field
 
 from tenants.strict import Strict
 
@@ -12,10 +12,16 @@ TAG_CHARS = 50
 MAX_TAGS = 10
 
 
+def _text(most: int) -> AfterValidator:
+    def checked(text: str) -> str:
+        if not 1 <= len(text := text.strip()) <= most:
+            raise ValueError(f"must have 1 to {most:,} characters, and has {len(text):,}")
+        return text
+
+    return AfterValidator(checked)
+
+
 class WrittenMemory(Strict):
-    title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=TITLE_CHARS)]
-    body: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=BODY_CHARS)]
-    tags: Annotated[
-        list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=TAG_CHARS)]],
-        Field(max_length=MAX_TAGS),
-    ] = []
+    title: Annotated[str, _text(TITLE_CHARS)]
+    body: Annotated[str, _text(BODY_CHARS)]
+    tags: Annotated[list[Annotated[str, _text(TAG_CHARS)]], Field(max_length=MAX_TAGS)] = []

@@ -1,0 +1,95 @@
+"""A tenant's skills, and the starter set."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+
+from agents import actions, skills, starter_set
+from agents.models import SkillFile
+from agents.skill_folder import SkillFolder
+from agents.skill_text import MAIN_FILE, text_of
+from dashboard.uploads import uploaded_skill
+from dashboard.views.drafts import Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.routing import TenantView
+from dashboard.views.shown import markdown
+from dashboard.views.visit import Visit
+from tenants import vault
+from tenants.refusals import Conflict, Refusal
+from tenants.roles import Permission
+
+_PER_PAGE = 50
+_CHARS_PER_PAGE = 50_000
+
+
+class UploadView(TenantView):
+    """A form has only text, so `post` also gets the means to read the files, once it has checked the role."""
+
+    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponse:
+        return super().__call__(request, slug, read_upload=lambda: uploaded_skill(request), **arguments)
+
+
+def skill_list(visit: Visit) -> Page:
+    page = Paginator(skills.list_skills(visit.tenant), _PER_PAGE).get_page(visit.number("page") or 1)
+    agents = list(actions.list_agents(visit.tenant))
+    rows = [(skill, len(skills.users_of(skill, agents))) for skill in page]
+    return Page("skills/page.html", "Skills", "agents", {"pages": page, "rows": rows}, ("skills/list.html",))
+
+
+def one_skill(visit: Visit, id: int) -> Page:
+    skill = skills.get_skill(visit.tenant, id)
+    file = skills.get_file(skill, visit.query.get("file") or MAIN_FILE)
+    context = {
+        "skill": skill,
+        "files": skills.list_files(skill),
+        "file": file,
+        "agents": skills.users_of(skill, actions.list_agents(visit.tenant)),
+    }
+    return Page("skills/skill.html", skill.name, "agents", context | (_shown(visit, file) if file.is_text else {}))
+
+
+def upload_form(visit: Visit) -> Page:
+    visit.actor.require(Permission.ADMINISTER)
+    limits = settings.LIMITS
+    context = {
+        "most_bytes": min(limits.skill_bytes, limits.body_bytes),
+        "most_files": limits.skill_files,
+        "most_parts": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
+    }
+    return Page("skills/new.html", "Add a skill", "agents", context)
+
+
+def upload(visit: Visit, form: Form, read_upload: Callable[[], SkillFolder]) -> Done | Again:
+    visit.actor.require(Permission.ADMINISTER)
+    try:
+        skill, outcome = skills.save_skill(visit.actor, read_upload())
+    except Refusal as refusal:
+        return Again(visit.url("skill-new"), refused("skill", {}, refusal, {}))
+    did = {"created": "Added", "replaced": "Replaced", "unchanged": "Nothing is new in"}[outcome]
+    return Done(visit.url("skill", skill.id), f"{did} {skill.name}.")
+
+
+def delete(visit: Visit, form: Form, id: int) -> Done:
+    return Done(visit.url("skills"), f"Deleted {skills.delete_skill(visit.actor, id).name}.")
+
+
+def install_starter_set(visit: Visit, form: Form) -> Done:
+    try:
+        installed = starter_set.install(visit.actor)
+    except Conflict as no_room:
+        return Done(visit.url("skills"), no_room.message, failed=True)
+    has_model = vault.list_models(visit.tenant).filter(is_default=True).exists()
+    advice = "" if has_model else " The agents need a default model in the vault."
+    return Done(visit.url("agents"), installed.summary + advice)
+
+
+def _shown(visit: Visit, file: SkillFile) -> dict[str, Any]:
+    text = text_of(file.path, bytes(file.content))
+    can_render = file.path.lower().endswith(".md") and len(text) <= _CHARS_PER_PAGE
+    if can_render and not visit.query.get("source"):
+        return {"can_render": True, "html": markdown.render(skills.readable_text(file))}
+    pages = Paginator(range(len(text)), _CHARS_PER_PAGE).get_page(visit.number("page") or 1)
+    return {"can_render": can_render, "pages": pages, "source": text[pages.start_index() - 1 : pages.end_index()]}
