@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from tenants import audit, hints
 from tenants.lookup import find
-from tenants.models import Member, Role, SignInLink, Tenant, User
+from tenants.models import Invitation, Member, PasswordReset, Role, SignInLink, Tenant, User
 from tenants.refusals import Conflict, Invalid, NotFound
 from tenants.roles import Actor, Permission
 from tenants.strict import Strict, parse
@@ -50,11 +50,23 @@ def add_hashed_member(actor: Actor, new: NewMember, password_hash: str) -> Membe
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
+        require_no_member(actor.tenant, new.email)
         user, _ = User.objects.select_for_update().get_or_create(email=new.email, defaults={"password": password_hash})
-        if Member.objects.filter(tenant=actor.tenant, user=user).exists():
-            raise Invalid.field("email", f"{user.email} is already a member. Change their role instead.")
-        member = Member.objects.create(tenant=actor.tenant, user=user, role=new.role)
-        audit.record(actor, "member.add", f"member:{member.id}", email=user.email, role=member.role)
+        return enrol(actor, user, new.role)
+
+
+def require_no_member(tenant: Tenant, email: str) -> None:
+    if Member.objects.filter(tenant=tenant, user__email=email).exists():
+        raise Invalid.field("email", f"{email} is already a member. Change their role instead.")
+
+
+def enrol(actor: Actor, user: User, role: str) -> Member:
+    """For actions that have checked the right to, and hold the tenant's lock. It uses up any invitation."""
+    if not User.objects.select_for_update().filter(id=user.id).first():
+        raise NotFound(f"The account {user.email} has just been deleted.")
+    member = Member.objects.create(tenant=actor.tenant, user=user, role=role)
+    Invitation.objects.filter(tenant=actor.tenant, email=user.email).delete()
+    audit.record(actor, "member.add", f"member:{member.id}", email=user.email, role=role)
     return member
 
 
@@ -66,13 +78,14 @@ def change_role(actor: Actor, id: int, role: str) -> Member:
         member = get_member(actor.tenant, id)
         if role != member.role:
             _keep_an_admin(member)
+            _void_links_from(member)
             audit.record(actor, "member.update", f"member:{id}", email=member.user.email, role=role, was=member.role)
             member.role = role
             member.save()
     return member
 
 
-def remove_member(actor: Actor, id: int) -> None:
+def remove_member(actor: Actor, id: int) -> User:
     """A user goes with their last membership, so that no old password or link works if the address is added again."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
@@ -81,11 +94,13 @@ def remove_member(actor: Actor, id: int) -> None:
         _keep_an_admin(member)
         user = User.objects.select_for_update().get(id=member.user_id)
         audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role)
+        _void_links_from(member)
         member.delete()
         if not user.is_owner and not user.memberships.exists():
             user.delete()
             # Were that the last user, an old link for the first admin would work again.
             SignInLink.objects.filter(user=None).delete()
+    return user
 
 
 def get_member(tenant: Tenant, id: int) -> Member:
@@ -130,3 +145,9 @@ def _keep_an_admin(leaving: Member) -> None:
     admins = Member.objects.filter(tenant_id=leaving.tenant_id, role=Role.ADMIN)
     if leaving.role == Role.ADMIN and not admins.exclude(id=leaving.id).exists():
         raise Conflict(f"{leaving.user.email} is this tenant's last admin. Make someone else an admin first.")
+
+
+def _void_links_from(former_admin: Member) -> None:
+    """They may have kept a copy, as a way back in."""
+    Invitation.objects.filter(tenant=former_admin.tenant_id, issued_by=former_admin.user_id).delete()
+    PasswordReset.objects.filter(member__tenant=former_admin.tenant_id, issued_by=former_admin.user_id).delete()

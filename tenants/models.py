@@ -73,6 +73,30 @@ class SignInLink(models.Model):
     expires_at = models.DateTimeField()
 
 
+class AdminsLink(models.Model):
+    """Works once, and only while whoever issued it stays an admin."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    issued_by = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        abstract = True
+
+
+class Invitation(AdminsLink):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    email = models.EmailField()
+    role = models.CharField(max_length=16)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "email"], name="invited_once")]
+
+
+class PasswordReset(AdminsLink):
+    member = models.OneToOneField(Member, models.CASCADE, related_name="reset")
+
+
 class ApiKey(Stamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="keys")
     name = models.CharField(max_length=100)

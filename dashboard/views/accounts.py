@@ -1,5 +1,6 @@
 """Signing in and out, by password or by a single-use link."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,10 +14,13 @@ from django.views.decorators.http import require_POST
 
 from dashboard.views import errors
 from dashboard.views.cleaning import clean_request, read_form
-from dashboard.views.drafts import Draft, refused
-from tenants import hints, links
+from dashboard.views.drafts import Draft, Form, refused
+from tenants import hints, links, owning
 from tenants.models import User
-from tenants.refusals import NotFound, Refusal
+from tenants.refusals import Invalid, NotFound, Refusal
+
+LINK_USED_AT = "link_used_at"
+"""In the session of someone who came in by a link that the server printed."""
 
 _THEME_COOKIE = "handrail_theme"
 _YEAR = 365 * 24 * 3600
@@ -29,7 +33,17 @@ def home(request: HttpRequest) -> HttpResponse:
         return redirect("sign-in")
     if slug := request.user.memberships.order_by("id").values_list("tenant__slug", flat=True).first():
         return redirect("inbox", slug)
-    return render(request, "accounts/no_tenant.html", {"email": request.user.email})
+    draft = Draft()
+    # An owner who has left every tenant has no Settings to create one under.
+    if request.method == "POST" and request.user.is_owner:
+        form = read_form(request)
+        try:
+            return redirect("members", owning.create_tenant(request.user, form["slug"]).slug)
+        except Invalid as refusal:
+            draft = refused("", form, refusal, {"slug": "slug"})
+    return render(
+        request, "accounts/no_tenant.html", {"email": request.user.email, "draft": draft}, status=draft.status
+    )
 
 
 @never_cache
@@ -42,19 +56,42 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         if user := auth.authenticate(request, username=throttled_name(request), password=form["password"]):
             auth.login(request, user)
             return redirect(target)
-        draft = Draft(values={"email": form["email"]}, problem="That e-mail address and password don't match.")
-        if getattr(request, "axes_locked_out", False):
-            minutes = round(settings.AXES_COOLOFF_TIME.total_seconds() / 60)
-            draft = Draft(values=draft.values, problem=f"Too many tries. Wait {minutes} minutes, then try again.")
+        problem = why_locked_out(request) or "That e-mail address and password don't match."
+        draft = Draft(values={"email": form["email"]}, problem=problem)
     elif request.user.is_authenticated:
         return redirect(target)
     context = {"draft": draft, "next": target, "unclaimed": not User.objects.exists()}
     return render(request, "accounts/sign_in.html", context, status=422 if draft.problem else 200)
 
 
+def let_in(request: HttpRequest, user: User) -> None:
+    """For someone whom a link has vouched for."""
+    auth.login(request, user, backend="django.contrib.auth.backends.ModelBackend")
+
+
+def why_locked_out(request: HttpRequest) -> str:
+    minutes = round(settings.AXES_COOLOFF_TIME.total_seconds() / 60)
+    return f"Too many tries. Wait {minutes} minutes, then try again." if getattr(request, "axes_locked_out", 0) else ""
+
+
+def typed_twice(form: Form) -> str:
+    """The new password. No mail could undo a slip of the finger."""
+    if form["password"] != form["again"]:
+        raise Invalid.field("again", "The two passwords differ.")
+    return form["password"]
+
+
+def recheck_open_pages(user: User) -> None:
+    for tenant_id in user.memberships.values_list("tenant_id", flat=True):
+        # A hint with no topic makes open pages check their session now.
+        hints.send(hints.Changed(tenant_id, frozenset()))
+
+
 def throttled_name(request: HttpRequest, credentials: Mapping[str, Any] | None = None) -> str:
     """For django-axes: every spelling of an address shares one count."""
-    name = (credentials or {}).get("username") or request.POST.get("email", "")
+    # axes names it `email` when it checks, and Django `username` when a try has failed.
+    given = credentials or {}
+    name = given.get("email") or given.get("username") or request.POST.get("email", "")
     return name.strip().lower()[:254]
 
 
@@ -68,11 +105,9 @@ def locked_out(request: HttpRequest, response: HttpResponse, credentials: object
 def sign_out(request: HttpRequest) -> HttpResponse:
     clean_request(request)
     user = request.user
-    tenant_ids = list(user.memberships.values_list("tenant_id", flat=True)) if isinstance(user, User) else []
     auth.logout(request)
-    for tenant_id in tenant_ids:
-        # A hint with no topic makes open pages check their session now.
-        hints.send(hints.Changed(tenant_id, frozenset()))
+    if isinstance(user, User):
+        recheck_open_pages(user)
     return redirect("sign-in")
 
 
@@ -94,7 +129,8 @@ def welcome(request: HttpRequest, token: str) -> HttpResponse:
             fields = {name: name for name in ("email", "password", "slug")}
             draft = refused("", {"email": form["email"], "slug": form["slug"]}, refusal, fields)
         else:
-            auth.login(request, user, backend="django.contrib.auth.backends.ModelBackend")
+            let_in(request, user)
+            request.session[LINK_USED_AT] = time.time()
             return redirect("home")
     context = {"draft": draft, "invited": user, "asks_password": asks_password}
     return render(request, "accounts/welcome.html", context, status=draft.status)

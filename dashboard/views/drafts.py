@@ -18,6 +18,8 @@ class Draft:
     problem: str = ""
     """A cause that no one field is to blame for."""
     status: int = 200
+    result: object = None
+    """What an accepted form has to show once, in its own reply, since no address or cookie may hold it."""
 
     def of(self, form: str) -> "Draft":
         return self if self.form == form else Draft(form)

@@ -33,6 +33,10 @@ class Visit:
         return frozenset(scripted.values_list("name", flat=True))
 
     @cached_property
+    def user(self) -> User:
+        return User.objects.get(id=self.actor.user_id or 0)
+
+    @cached_property
     def sections(self) -> list[Section]:
         return sections_for(self.actor)
 

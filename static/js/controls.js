@@ -1,5 +1,7 @@
 // Small comforts for controls that already work without script.
 
+const REPEAT_MS = 5000;
+const sentAt = new WeakMap();
 const exactly = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 
 document.addEventListener("pointerover", ({ target }) => {
@@ -28,7 +30,21 @@ document.addEventListener("input", ({ target }) => {
 });
 
 document.addEventListener("submit", (event) => {
-  if (event.target.closest("[data-gone]")) event.preventDefault();
+  const form = event.target;
+  // The reply to a double click's first half would be thrown away, and it may be all that shows a secret.
+  const isRepeat = form.matches("[data-once]") && event.timeStamp - sentAt.get(form) < REPEAT_MS;
+  if (isRepeat || form.closest("[data-gone]")) event.preventDefault();
+  else sentAt.set(form, event.timeStamp);
+});
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-copies]");
+  if (!button) return;
+  const source = document.getElementById(button.dataset.copies);
+  getSelection().selectAllChildren(source);
+  // Over plain HTTP there is no clipboard object.
+  const copied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => false);
+  button.querySelector("span").textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
 });
 
 for (const failure of ["htmx:responseError", "htmx:sendError"]) {

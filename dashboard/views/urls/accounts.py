@@ -1,6 +1,7 @@
 from django.urls import path
 
-from dashboard.views import accounts
+from dashboard.views import accounts, joining
+from dashboard.views.settings import account
 
 patterns = [
     path("", accounts.home, name="home"),
@@ -8,4 +9,7 @@ patterns = [
     path("sign-out", accounts.sign_out, name="sign-out"),
     path("theme", accounts.choose_theme, name="theme"),
     path("welcome/<str:token>", accounts.welcome, name="welcome"),
+    path("join/<str:token>", joining.join, name="join"),
+    path("reset/<str:token>", joining.reset, name="reset"),
+    path("password", account.change_password, name="password"),
 ]

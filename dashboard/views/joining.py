@@ -1,0 +1,58 @@
+"""Where an admin's links lead: accepting an invitation, and choosing a new password. Opening one uses nothing up."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+
+from dashboard.views import accounts, errors
+from dashboard.views.cleaning import clean_request, read_form
+from dashboard.views.drafts import Draft, refused
+from tenants import invitations, members, passwords
+from tenants.models import User
+from tenants.refusals import Conflict, Invalid, Refusal
+
+_FIELDS = {"password": "password", "again": "again"}
+
+
+@never_cache
+def join(request: HttpRequest, token: str) -> HttpResponse:
+    clean_request(request)
+    try:
+        invitation = invitations.peek_invitation(token)
+        user = request.user if isinstance(request.user, User) and request.user.email == invitation.email else None
+        draft = Draft()
+        if request.method == "POST":
+            try:
+                if user:
+                    invitations.accept_as(user, token)
+                else:
+                    password = accounts.typed_twice(read_form(request))
+                    accounts.let_in(request, invitations.accept_as_newcomer(token, password).user)
+                return redirect("inbox", invitation.tenant.slug)
+            except (Invalid, Conflict) as refusal:
+                draft = refused("", {}, refusal, _FIELDS)
+    except Refusal as void:
+        return errors.refuse(request, void)
+    context = {
+        "draft": draft,
+        "invitation": invitation,
+        "is_signed_in": user is not None,
+        "has_account": members.find_user(invitation.email) is not None,
+    }
+    return render(request, "accounts/join.html", context, status=draft.status)
+
+
+@never_cache
+def reset(request: HttpRequest, token: str) -> HttpResponse:
+    clean_request(request)
+    draft = Draft()
+    try:
+        member = passwords.peek_reset(token)
+        if request.method == "POST":
+            accounts.let_in(request, passwords.use_reset(token, accounts.typed_twice(read_form(request))).user)
+            return redirect("inbox", member.tenant.slug)
+    except Invalid as refusal:
+        draft = refused("", {}, refusal, _FIELDS)
+    except Refusal as void:
+        return errors.refuse(request, void)
+    return render(request, "accounts/reset.html", {"draft": draft, "email": member.user.email}, status=draft.status)

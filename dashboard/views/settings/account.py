@@ -1,0 +1,66 @@
+"""One's own account: its password and its tenants."""
+
+import time
+
+from django.contrib import auth, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from dashboard.views import accounts, errors
+from dashboard.views.cleaning import clean_request, read_form
+from dashboard.views.drafts import Form, refused
+from dashboard.views.page import Page, render_page
+from dashboard.views.routing import page_at
+from dashboard.views.settings.frame import paged, settings_page
+from dashboard.views.visit import Visit, actor_in
+from tenants import passwords
+from tenants.models import User
+from tenants.refusals import Invalid, NotFound
+
+_LINK_VOUCHES_SECONDS = 15 * 60
+
+
+def account(visit: Visit) -> Page:
+    memberships = visit.user.memberships.select_related("tenant").order_by("tenant__slug")
+    context = {
+        "memberships": paged(visit, memberships),
+        "link_vouches_since": time.time() - _LINK_VOUCHES_SECONDS,
+    }
+    return settings_page(visit, "account", "Account", context)
+
+
+@never_cache
+@require_POST
+def change_password(request: HttpRequest) -> HttpResponse:
+    """Outside the tenant's routes, since it needs the session, and the password is that of every tenant."""
+    clean_request(request)
+    if not isinstance(user := request.user, User):
+        return redirect("sign-in")
+    form = read_form(request)
+    try:
+        url = Visit(actor_in(user, form["tenant"]), "", {}).url("account")
+    except NotFound as stranger:
+        return errors.refuse(request, stranger)
+    try:
+        _require_proof(request, user, form)
+        passwords.change_password(user, accounts.typed_twice(form))
+    except Invalid as refusal:
+        draft = refused("password", {}, refusal, {name: name for name in ("current", "password", "again")})
+        return render_page(request, *page_at(user, url, draft))
+    request.session.pop(accounts.LINK_USED_AT, None)
+    auth.update_session_auth_hash(request, user)
+    accounts.recheck_open_pages(user)
+    messages.success(request, "Your password is changed, and your other sessions have ended.")
+    return redirect(url)
+
+
+def _require_proof(request: HttpRequest, user: User, form: Form) -> None:
+    """Someone who forgot their password has just come in by a link from the server, which stands in for it."""
+    came_by_link = request.session.get(accounts.LINK_USED_AT, 0) > time.time() - _LINK_VOUCHES_SECONDS
+    if came_by_link or not user.has_usable_password():
+        return
+    # By way of signing in, so that wrong guesses are counted and locked out alike.
+    if not auth.authenticate(request, username=user.email, password=form["current"]):
+        raise Invalid.field("current", accounts.why_locked_out(request) or "is not right.")

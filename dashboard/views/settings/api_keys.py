@@ -1,0 +1,58 @@
+"""API keys."""
+
+import secrets
+
+from django.db.models import F
+
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.settings.frame import Secret, paged, settings_page
+from dashboard.views.visit import Visit
+from tenants import keys
+from tenants.receipts import make_ticket, once
+from tenants.refusals import Invalid
+
+_ROLES = {
+    "client": "Client: sends messages and replies",
+    "worker": "Worker: serves tools and models",
+    "viewer": "Viewer: reads",
+    "operator": "Operator: also decides and cancels",
+    "admin": "Admin: does everything",
+}
+
+
+def api_keys(visit: Visit) -> Page:
+    listed = keys.list_keys(visit.actor).order_by(F("revoked_at").desc(nulls_first=True), "-id")
+    context = {
+        "keys": paged(visit, listed),
+        "role_options": _ROLES.items(),
+        "key_draft": visit.draft.of("key"),
+        "once": secrets.token_hex(8),
+    }
+    return settings_page(visit, "keys", "API keys", context, "settings/key_list.html")
+
+
+def create(visit: Visit, form: Form) -> Again:
+    made: list[Secret] = []
+
+    def make() -> str:
+        key, secret = keys.create_key(visit.actor, form["name"].strip() or None, form["role"])
+        made.append(
+            Secret(f"Copy the key {key.name}", "Handrail keeps only its hash, and can't show it again.", secret)
+        )
+        return key.name
+
+    # A reload sends the form again. Its receipt holds the key's name alone, so the secret is not shown twice.
+    sent = (form["once"] or secrets.token_hex(), form["name"], form["role"])
+    try:
+        name = once(visit.actor, make_ticket(visit.actor, visit.path, repr(sent), None), make)
+    except Invalid as refusal:
+        return Again(visit.url("keys"), refused("key", form, refusal, {"name": "name", "role": "role"}))
+    if made:
+        return Again(visit.url("keys"), Draft("secret", result=made[0]))
+    problem = f"This form already created the key {name}. If you didn't copy it, revoke it and create another."
+    return Again(visit.url("keys"), Draft("key", problem=problem, status=409))
+
+
+def revoke(visit: Visit, form: Form, id: int) -> Done:
+    return Done(visit.url("keys"), f"Revoked {keys.revoke_key(visit.actor, id).name}.")

@@ -1,0 +1,49 @@
+"""What the pages under Settings share: their tabs, their paging, and the secret that one of them may show once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+
+from dashboard.views.page import Done, Page
+from dashboard.views.visit import Visit
+from tenants.roles import Permission
+
+_PER_PAGE = 50
+
+ROLES = {
+    "viewer": "Reads everything but secrets, members and the audit log",
+    "operator": "Also starts, steers and cancels runs, and decides asks",
+    "admin": "Also changes agents, policies, the vault, members and keys",
+}
+
+
+@dataclass(frozen=True)
+class Secret:
+    """It goes into the reply to the form that made it, and nowhere else."""
+
+    heading: str
+    advice: str
+    text: str = field(repr=False)
+    is_path: bool = False
+
+
+def first_tab(visit: Visit) -> Done:
+    return Done(visit.url("members" if visit.actor.may(Permission.INSPECT) else "account"))
+
+
+def settings_page(visit: Visit, tab: str, title: str, context: Mapping[str, Any], *fragments: str) -> Page:
+    shared = {"tab": tab, "public_url": settings.PUBLIC_URL}
+    return Page(f"settings/{tab}.html", title, "settings", {**shared, **context}, fragments)
+
+
+def paged(visit: Visit, rows: QuerySet[Any], parameter: str = "page") -> dict[str, Any]:
+    page = Paginator(rows, _PER_PAGE).get_page(visit.number(parameter) or 1)
+    return {
+        "rows": list(page),
+        "back_url": page.has_previous() and visit.here(**{parameter: page.number - 1}),
+        "on_url": page.has_next() and visit.here(**{parameter: page.number + 1}),
+    }

@@ -1,0 +1,91 @@
+"""Members, their roles, and the links that let someone join or choose a new password."""
+
+from dataclasses import replace
+
+from django.db.models import Exists, OuterRef
+from django.urls import reverse
+from django.utils import timezone
+
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.settings.frame import ROLES, Secret, paged, settings_page
+from dashboard.views.visit import Visit
+from tenants import invitations, members, passwords
+from tenants.models import Member, PasswordReset, Role
+from tenants.refusals import Conflict, Invalid
+
+
+def people(visit: Visit) -> Page:
+    everyone = members.list_members(visit.actor)
+    listed = everyone.order_by("user__email").annotate(
+        is_elsewhere=Exists(Member.objects.filter(user=OuterRef("user")).exclude(id=OuterRef("id"))),
+        has_reset=Exists(PasswordReset.objects.filter(member=OuterRef("id"), expires_at__gt=timezone.now())),
+    )
+    shown = paged(visit, listed)
+    shown["rows"] = [(member, passwords.why_no_reset(member, member.is_elsewhere)) for member in shown["rows"]]
+    draft = visit.draft.of("invite")
+    context = {
+        "members": shown,
+        "has_one_admin": everyone.filter(role=Role.ADMIN).count() == 1,
+        "invitations": paged(visit, invitations.list_invitations(visit.actor), "invitations"),
+        "roles": ROLES,
+        "role_options": [(role, role.capitalize()) for role in ROLES],
+        "invite_draft": replace(draft, values={"role": "operator", **draft.values}),
+    }
+    return settings_page(visit, "members", "Members", context, "settings/member_list.html", "settings/invitations.html")
+
+
+def change_role(visit: Visit, form: Form, id: int) -> Done:
+    try:
+        member = members.change_role(visit.actor, id, form["role"])
+    except Conflict as last_admin:
+        return Done(_list_url(visit), last_admin.message, failed=True)
+    url = visit.url("settings") if member.user_id == visit.actor.user_id else _list_url(visit)
+    return Done(url, f"{member.user.email} now has the {member.role} role.")
+
+
+def remove(visit: Visit, form: Form, id: int) -> Done:
+    try:
+        user = members.remove_member(visit.actor, id)
+    except Conflict as last_admin:
+        return Done(_list_url(visit), last_admin.message, failed=True)
+    if user.email == visit.actor.name:
+        return Done(reverse("home"))
+    return Done(_list_url(visit), f"Removed {user.email}.")
+
+
+def invite(visit: Visit, form: Form) -> Again:
+    try:
+        invitation, token = invitations.invite(visit.actor, form["email"], form["role"])
+    except Invalid as refusal:
+        return Again(visit.url("members"), refused("invite", form, refusal, {"email": "email", "role": "role"}))
+    advice = f"It works once, within {invitations.LIFETIME.days} days."
+    return _show_link(visit, f"Send this invitation to {invitation.email}", advice, reverse("join", args=[token]))
+
+
+def revoke_invitation(visit: Visit, form: Form, id: int) -> Done:
+    invitation = invitations.revoke_invitation(visit.actor, id)
+    return Done(visit.url("members"), f"The invitation for {invitation.email} no longer works.")
+
+
+def issue_reset(visit: Visit, form: Form, id: int) -> Done | Again:
+    try:
+        member, token = passwords.issue_reset(visit.actor, id)
+    except Conflict as refusal:
+        return Again(_list_url(visit), refused("reset", {}, refusal, {}))
+    advice = f"It sets a new password once, within {passwords.LIFETIME.total_seconds() / 3600:.0f} hours."
+    return _show_link(visit, f"Send this reset link to {member.user.email}", advice, reverse("reset", args=[token]))
+
+
+def revoke_reset(visit: Visit, form: Form, id: int) -> Done:
+    member = passwords.revoke_reset(visit.actor, id)
+    return Done(_list_url(visit), f"The reset link for {member.user.email} no longer works.")
+
+
+def _show_link(visit: Visit, heading: str, advice: str, path: str) -> Again:
+    secret = Secret(heading, f"{advice} Handrail sends no mail, and won't show the link again.", path, is_path=True)
+    return Again(_list_url(visit), Draft("secret", result=secret))
+
+
+def _list_url(visit: Visit) -> str:
+    return visit.url("members", page=visit.number("page"))

@@ -1,0 +1,210 @@
+import re
+import secrets
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from tenants import keys, links, members
+from tenants.models import ApiKey, AuditEntry, Invitation, PasswordReset, User
+from tenants.refusals import Unauthorized
+from tests.dashboard.pages.people import PASSWORD, Person, marked, words
+
+NEW = "quite another password"
+TWICE = {"password": NEW, "again": NEW}
+
+
+@pytest.fixture
+def email():
+    return f"new-{secrets.token_hex(4)}@example.com"
+
+
+def secret(person, path, **form):
+    """What the form's reply shows once."""
+    reply = person.client.post(person.url(path), form)
+    shown = re.search(r'<code id="secret">(.*?)</code>', reply.text)[1]
+    token = shown.rpartition("/")[2]
+    assert "no-store" in reply["Cache-Control"]
+    assert reply.text.count(token) == 1
+    assert token not in f"{reply.headers} {reply.cookies} {dict(person.client.session)}"
+    return shown.removeprefix("http://testserver")
+
+
+def invite(boss, email, role="operator"):
+    return secret(boss, "settings/invitations", email=email, role=role)
+
+
+def reset(boss, person):
+    return secret(boss, f"settings/members/{person.member.id}/reset")
+
+
+def is_signed_in(person):
+    return person.client.get(person.url("inbox")).status_code == 200
+
+
+def has_password(person, password):
+    return members.get_user(person.email).check_password(password)
+
+
+def test_roles_change_and_members_go_but_never_the_last_admin(boss, viewer):
+    own, other = (f"settings/members/{person.member.id}" for person in (boss, viewer))
+    for path in (f"{own}/role", f"{own}/remove"):
+        assert "last admin. Make someone else" in boss.sees(boss.submits(path, role="viewer"))
+    assert "viewer role can't" in viewer.reads("settings/members", 403)
+    viewer.is_refused(f"{other}/role", 403, role="admin")
+    boss.submits(f"{other}/role", role="admin")
+    assert boss.submits(f"{own}/role", role="operator") == "settings"
+    assert boss.client.get(boss.url("settings"))["Location"] == boss.url("settings/account")
+    assert f"Removed {boss.email}" in viewer.sees(viewer.submits(f"{own}/remove"))
+    assert not is_signed_in(boss)
+
+
+def test_a_newcomer_joins_by_a_link_that_works_once(boss, email, client):
+    link = invite(boss, f" {email.upper()} ")
+    assert f"{email} Invited Operator" in boss.reads("settings/members")
+    assert "Choose a password" in client.get(link).text
+    assert marked(client.post(link, {"password": NEW, "again": PASSWORD}).text) == ["again"]
+    assert marked(client.post(link, {"password": "short", "again": "short"}).text) == ["password"]
+    assert client.post(link, TWICE, follow=True).request["PATH_INFO"] == boss.url("inbox")
+    assert members.get_user(email).memberships.get().role == "operator"
+    assert "Invited" not in boss.reads("settings/members")
+    assert Client().post(link, TWICE).status_code == 404
+    page = boss.is_refused("settings/invitations", email=email, role="viewer")
+    assert marked(page) == ["email"]
+    assert f'value="{email}"' in page
+
+
+def test_an_invitation_never_opens_an_existing_account(boss, outsider, client):
+    stranger = Person(outsider, "admin")
+    link = invite(boss, stranger.email, "viewer")
+    for thief in (client, boss.client):
+        assert "already has an account" in thief.post(link, TWICE).text
+    assert has_password(stranger, PASSWORD)
+    assert client.get("/")["Location"] == "/sign-in"
+    assert client.post("/sign-in", {"email": stranger.email, "password": PASSWORD, "next": link})["Location"] == link
+    assert client.post(link)["Location"] == boss.url("inbox")
+    assert f'href="{boss.url("runs")}"' in stranger.sees("runs")
+
+
+def test_an_invitation_ends_when_replaced_revoked_or_expired(boss, outsider, email, client):
+    first, second = invite(boss, email), invite(boss, email)
+    assert [client.get(link).status_code for link in (first, second)] == [404, 200]
+    revoke = f"settings/invitations/{Invitation.objects.get(email=email).id}/revoke"
+    Person(outsider, "admin").is_refused(revoke, 404)
+    boss.submits(revoke)
+    assert client.post(second, TWICE).status_code == 404
+    third = invite(boss, email)
+    Invitation.objects.filter(email=email).update(expires_at=timezone.now() - timedelta(seconds=1))
+    assert client.post(third, TWICE).status_code == 404
+    assert email not in boss.reads("settings/members")
+
+
+@pytest.mark.parametrize("how", ["role", "remove"])
+def test_a_former_admins_links_are_void(admin, outsider, boss, viewer, email, client, how):
+    leaver = Person(admin, "admin")
+    members.add_member(outsider, leaver.email, "viewer")
+    kept = [invite(leaver, email, "admin"), reset(leaver, viewer)]
+    boss.submits(f"settings/members/{leaver.member.id}/{how}", role="operator")
+    assert [client.post(link, TWICE).status_code for link in kept] == [404, 404]
+
+
+def test_changing_a_password_takes_the_old_one_and_ends_other_sessions_and_links(admin, boss, viewer):
+    elsewhere, link = Client(), reset(boss, viewer)
+    elsewhere.post("/sign-in", {"email": viewer.email, "password": PASSWORD})
+    form = {"tenant": admin.tenant.slug, **TWICE}
+    page = viewer.is_refused("/password", current="not the password", **form)
+    assert marked(page) == ["current"]
+    assert NEW not in page
+    assert viewer.submits("/password", current=PASSWORD, **form) == "settings/account"
+    assert has_password(viewer, NEW)
+    assert is_signed_in(viewer)
+    assert elsewhere.get("/")["Location"] == "/sign-in"
+    assert elsewhere.get(link).status_code == 404
+
+
+def test_guessing_the_current_password_is_locked_out(admin, viewer):
+    for guess in [*"12345", PASSWORD]:
+        reply = viewer.client.post("/password", {"tenant": admin.tenant.slug, "current": guess, **TWICE})
+    assert reply.status_code == 429
+    assert "Too many tries" in words(reply.text)
+    assert has_password(viewer, PASSWORD)
+
+
+def test_a_link_from_the_server_stands_in_for_a_forgotten_password_once(admin, viewer):
+    assert 'name="current"' in viewer.sees("settings/account")
+    viewer.submits(links.link_path(links.issue_link(viewer.member.user)))
+    assert 'name="current"' not in viewer.sees("settings/account")
+    viewer.submits("/password", tenant=admin.tenant.slug, **TWICE)
+    assert has_password(viewer, NEW)
+    assert marked(viewer.is_refused("/password", tenant=admin.tenant.slug, **TWICE)) == ["current"]
+
+
+def test_a_reset_link_sets_a_password_once_and_ends_the_old_sessions(admin, boss, viewer, client):
+    revoked = reset(boss, viewer)
+    boss.submits(f"settings/members/{viewer.member.id}/reset/revoke")
+    assert client.get(revoked).status_code == 404
+    expired = reset(boss, viewer)
+    PasswordReset.objects.filter(member=viewer.member).update(expires_at=timezone.now())
+    assert client.get(expired).status_code == 404
+    link = reset(boss, viewer)
+    assert marked(client.post(link).text) == ["password"]
+    assert is_signed_in(viewer)
+    assert client.post(link, TWICE)["Location"] == viewer.url("inbox")
+    assert has_password(viewer, NEW)
+    assert not is_signed_in(viewer)
+    assert Client().post(link, TWICE).status_code == 404
+    assert AuditEntry.objects.filter(tenant=admin.tenant, action="reset.use", actor=viewer.email).exists()
+
+
+def test_no_admin_resets_the_owner_or_someone_in_another_tenant(outsider, boss, operator, viewer, client):
+    earlier = reset(boss, viewer)
+    members.add_member(outsider, viewer.email, "admin")
+    User.objects.filter(email=operator.email).update(is_owner=True)
+    for person, why in [(viewer, "also in another tenant"), (operator, "owns this"), (boss, "under Account")]:
+        page = boss.is_refused(f"settings/members/{person.member.id}/reset", 409)
+        assert why in re.search(r'role="alert">.*', page)[0]
+    assert client.post(earlier, TWICE).status_code == 409
+    assert has_password(viewer, PASSWORD)
+
+
+def test_a_key_is_shown_once_and_works_until_it_is_revoked(admin, boss, operator):
+    form = {"name": " billing ", "role": "client", "once": "abc"}
+    operator.is_refused("settings/keys/new", 403, **form)
+    key = secret(boss, "settings/keys/new", **form)
+    assert keys.authenticate(key).name == "key:billing"
+    reloaded = boss.is_refused("settings/keys/new", 409, **form)
+    assert "already created the key billing" in reloaded
+    assert key not in reloaded + boss.sees("settings/keys")
+    assert marked(boss.is_refused("settings/keys/new", name="x" * 200, role="client")) == ["name"]
+    boss.submits(f"settings/keys/{ApiKey.objects.get(tenant=admin.tenant).id}/revoke")
+    with pytest.raises(Unauthorized):
+        keys.authenticate(key)
+
+
+def test_only_the_owner_lists_and_creates_tenants(admin, outsider, boss, viewer):
+    slug = f"{admin.tenant.slug}-b"
+    assert "installation's owner" in boss.reads("settings/tenants", 403)
+    boss.is_refused("settings/tenants", 403, slug=slug)
+    User.objects.filter(email=viewer.email).update(is_owner=True)
+    assert "created just now" in viewer.reads("settings/tenants")
+    viewer.sees(f"/t/{outsider.tenant.slug}/inbox", 404)
+    for bad in ("Not A Slug", outsider.tenant.slug):
+        assert marked(viewer.is_refused("settings/tenants", slug=bad)) == ["slug"]
+    members_page = viewer.submits("settings/tenants", slug=f" {slug} ")
+    assert members_page == f"/t/{slug}/settings/members"
+    assert f"{viewer.email} You Owner" in viewer.reads(members_page)
+
+
+def test_an_owner_in_no_tenant_can_create_one(admin, viewer):
+    User.objects.filter(email=viewer.email).update(is_owner=True)
+    members.remove_member(admin, viewer.member.id)
+    assert "or create a tenant" in viewer.reads("/")
+    assert viewer.submits("/", slug=f"{admin.tenant.slug}-b") == f"/t/{admin.tenant.slug}-b/settings/members"
+
+
+def test_the_navigation_says_why_a_section_is_closed(boss, operator):
+    assert f'href="{boss.url("audit")}"' in boss.sees("runs")
+    page = operator.sees("runs")
+    assert f'href="{boss.url("audit")}"' not in page
+    assert "the audit log. That takes the admin role." in page

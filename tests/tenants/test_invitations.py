@@ -1,0 +1,19 @@
+from tenants import invitations, members
+from tenants.models import Member
+from tenants.refusals import Refusal
+from tests.tenants.together import together
+
+
+def test_of_two_who_accept_at_once_one_gets_the_account(admin, outsider, email):
+    """With one link, and with the links of two tenants."""
+    for other in (admin, outsider):
+        address = f"{other.tenant.slug}-{email}"
+        first = invitations.invite(admin, address, "viewer")[1]
+        second = first if other is admin else invitations.invite(other, address, "admin")[1]
+        tries = [(first, "the first long password"), (second, "the second long password")]
+        results = together(*(lambda each=each: invitations.accept_as_newcomer(*each) for each in tries))
+        (winner,) = (index for index, result in enumerate(results) if isinstance(result, Member))
+        assert isinstance(results[1 - winner], Refusal)
+        user = members.get_user(address)
+        assert user.check_password(tries[winner][1])
+        assert list(user.memberships.all()) == [results[winner]]
