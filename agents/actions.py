@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from agents.definition import Definition
 from agents.models import Agent, AgentVersion
 from agents.policing import require_answerable_asks
 from agents.written import WrittenAgent, read_agent, with_ids, with_names
@@ -14,9 +15,18 @@ from policies.schema import Policy
 from tenants import audit, hints
 from tenants.lookup import find
 from tenants.models import Role, Tenant
-from tenants.refusals import Forbidden, Invalid
+from tenants.refusals import Conflict, Forbidden, Invalid, NotFound
 from tenants.roles import Actor, Permission
 from tenants.strict import changed_keys
+
+
+class Overtaken(Conflict):
+    """Someone saved a newer version than the one that a change began from."""
+
+    def __init__(self, newest: AgentVersion) -> None:
+        super().__init__(f"{newest.saved_by} saved version {newest.number} in the meantime.")
+        self.version = newest.number
+        self.definition = Definition.model_validate(newest.definition)
 
 
 def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
@@ -39,10 +49,11 @@ def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
     return agent
 
 
-def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
+def update_agent(actor: Actor, id: int, data: dict[str, Any], seen_version: int | None = None) -> Agent:
     """Change only the keys given, also inside `model_settings`, `retry` and `policy`; null clears a setting.
 
     A changed definition makes a new version. The policy stands apart from versions, and is in force at once.
+    With `seen_version`, the change is refused unless that is still the latest.
     """
     data, sent = _take_workers_policy(actor, data)
     with transaction.atomic():
@@ -50,6 +61,8 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
         agent = get_agent(actor.tenant, id)
         if actor.role is Role.WORKER and not agent.by_worker:
             raise Forbidden(f"The worker role can't change '{agent.name}', which no worker created.")
+        if seen_version not in (None, agent.version):
+            raise Overtaken(get_version(agent, agent.version))
         names = agent_names(actor.tenant)
         ids = {name: id for id, name in names.items()}
         old = as_written(agent, names)
@@ -75,6 +88,14 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any]) -> Agent:
     return agent
 
 
+def roll_back_agent(actor: Actor, id: int, number: int, seen_version: int | None = None) -> Agent:
+    """Save an earlier version's definition as a new version. The policy stays as it is."""
+    actor.require(Permission.ADMINISTER)
+    # Read through the schema, so that a setting which is newer than that version goes back to its default.
+    earlier = Definition.model_validate(get_version(get_agent(actor.tenant, id), number).definition)
+    return update_agent(actor, id, earlier.model_dump(mode="json"), seen_version)
+
+
 def remove_agent(actor: Actor, id: int) -> None:
     """The row stays, so that its runs and versions can still be read. Its name is free again."""
     actor.require(Permission.ADMINISTER)
@@ -97,6 +118,12 @@ def list_agents(tenant: Tenant) -> QuerySet[Agent]:
 def list_versions(tenant: Tenant, id: int) -> QuerySet[AgentVersion]:
     """Newest first. A removed agent's too, since its runs name them."""
     return get_agent(tenant, id, include_removed=True).versions.order_by("-number")
+
+
+def get_version(agent: Agent, number: int) -> AgentVersion:
+    if not 1 <= number <= agent.version:
+        raise NotFound("This agent has no version with that number.")
+    return agent.versions.get(number=number)
 
 
 def agent_names(tenant: Tenant) -> dict[int, str]:

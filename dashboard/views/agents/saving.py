@@ -1,0 +1,33 @@
+"""What the form and the YAML view share: the version that an edit began from, and what to say after a save."""
+
+from collections.abc import Mapping
+
+from agents import actions
+from agents.definition import Definition
+from agents.models import Agent
+from dashboard.views.drafts import Draft, Form
+from dashboard.views.page import Done
+from dashboard.views.visit import Visit, whole_number
+from tenants.roles import Permission
+from tenants.strict import changed_keys
+
+
+def base_of(visit: Visit, form: Form, id: int) -> tuple[int, Definition]:
+    visit.actor.require(Permission.ADMINISTER)
+    agent = actions.get_agent(visit.tenant, id)
+    version = actions.get_version(agent, whole_number(form["version"]) or agent.version)
+    return version.number, Definition.model_validate(version.definition)
+
+
+def saved(visit: Visit, agent: Agent, base_version: int) -> Done:
+    is_new = agent.version != base_version
+    return Done(visit.here(), f"Saved {agent.name} as version {agent.version}." if is_new else "Nothing has changed.")
+
+
+def overtaken(form: str, values: Mapping[str, str], base: Definition, conflict: actions.Overtaken) -> Draft:
+    """`values` are the refused edits on top of the newer version, so that saving again undoes nothing else of it."""
+    changed = changed_keys(base.model_dump(mode="json"), conflict.definition.model_dump(mode="json"))
+    what = f" It differs in {', '.join(f'`{key}`' for key in changed)}." if changed else ""
+    advice = "Your edits are now shown on top of it. Look them over, and save again."
+    values = {**values, "version": str(conflict.version)}
+    return Draft(form, values, problem=f"{conflict.message}{what} {advice}", status=conflict.status)

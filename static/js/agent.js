@@ -1,0 +1,138 @@
+// An agent's editor and its chat share a page. Each sends its forms in the background, so that neither loses what the
+// other holds.
+
+const chat = document.getElementById("chat");
+const sending = new WeakSet();
+
+const definition = () => document.getElementById("definition");
+
+function isEdited(field) {
+  if (field.type === "checkbox") return field.checked !== field.defaultChecked;
+  if (field.options) return field.selectedIndex !== Math.max([...field.options].findIndex((each) => each.defaultSelected), 0);
+  return field.value !== field.defaultValue;
+}
+
+function isUnsaved() {
+  const form = definition();
+  return Boolean(form) && (form.hasAttribute("data-refused") || [...form.querySelectorAll("input, select, textarea")].some(isEdited));
+}
+
+function toast(element) {
+  for (const old of document.querySelectorAll(".toast:not(#offline)")) old.remove();
+  document.querySelector(".toasts").append(element);
+}
+
+function complain(text) {
+  const element = Object.assign(document.createElement("p"), { className: "toast error", role: "alert", textContent: text });
+  toast(element);
+}
+
+async function load(url, options) {
+  const response = await fetch(url, options);
+  if (new URL(response.url).pathname === "/sign-in") throw new Error("You are signed out. Sign in from another tab, then try again.");
+  return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
+}
+
+/** Puts `fresh` in the place of `old`, with the same folds open, as far scrolled, and with the focus in the same field. */
+function replace(old, fresh) {
+  const focused = old.contains(document.activeElement) && document.activeElement.id;
+  const scrolled = old.querySelector(".scroll")?.scrollTop;
+  for (const fold of old.querySelectorAll("details[id][open]")) fresh.querySelector(`#${fold.id}`)?.setAttribute("open", "");
+  old.replaceWith(fresh);
+  htmx.process(fresh);
+  fresh.querySelector(".scroll")?.scrollTo(0, scrolled);
+  const wanted = fresh.matches("[autofocus]") ? fresh : fresh.querySelector("[autofocus]");
+  (wanted ?? document.getElementById(focused))?.focus({ preventScroll: !wanted });
+}
+
+/** A socket follows one run's tree and one run's text, so each new run gets a new socket. */
+function reconnect() {
+  const socket = document.getElementById("socket");
+  const fresh = Object.assign(document.createElement("div"), { id: "socket", hidden: true });
+  fresh.setAttribute("ws-connect", socket.getAttribute("ws-connect"));
+  htmx.swap(socket, fresh.outerHTML, { swapStyle: "outerHTML", settleDelay: 0 });
+}
+
+async function send(form, submitter) {
+  const card = form.closest(".ask-card");
+  const part = form.closest(".decide, [data-in-place]");
+  const body = new URLSearchParams(new FormData(form, submitter));
+  const [response, page] = await load(form.getAttribute("action"), { method: "POST", body });
+  const fresh = part && page.getElementById(part.getAttribute("id"));
+  if (card && response.redirected) card.remove();
+  else if (fresh) replace(part, fresh);
+  else if (!response.ok) throw new Error(page.querySelector("main [role=alert], .gate p")?.textContent ?? "That was refused. Reload the page to see why.");
+  page.querySelectorAll(".toast:not(#offline)").forEach(toast);
+  if (response.redirected && form.matches("#composer")) {
+    reconnect();
+    chat.querySelector(".scroll").scrollTop = Number.MAX_SAFE_INTEGER;
+  }
+  if (card && response.redirected) document.getElementById("chat-message").focus({ preventScroll: true });
+}
+
+async function attempt(element, work) {
+  if (sending.has(element)) return;
+  sending.add(element);
+  try {
+    await work();
+  } catch (error) {
+    complain(error instanceof TypeError ? "The server didn't answer. What you typed is still here: try again." : error.message);
+  } finally {
+    sending.delete(element);
+  }
+}
+
+function beginConversation() {
+  const old = chat.dataset.conversation;
+  const digits = [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0"));
+  const key = (chat.dataset.conversation = `chat-${digits.join("")}`);
+  for (const name of ["href", "action", "ws-connect", "data-address"]) {
+    for (const element of document.querySelectorAll(`[${name}*="${old}"]`)) element.setAttribute(name, element.getAttribute(name).replace(old, key));
+  }
+  for (const selector of [".ask-cards", "#run-stream"]) chat.querySelector(selector).replaceChildren();
+  chat.querySelector("#composer .callout")?.remove();
+  showAddress();
+  reconnect();
+  document.getElementById("chat-message").focus();
+}
+
+function showAddress() {
+  history.replaceState(null, "", document.body.dataset.address + location.hash);
+}
+
+// On the window, so that it comes after whatever may refuse the submission.
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (event.defaultPrevented || !form.matches("#chat form, [data-in-place]")) return;
+  event.preventDefault();
+  attempt(form, () => send(form, event.submitter));
+});
+
+chat.addEventListener("click", (event) => {
+  const link = event.target.closest("#new-conversation, .discard");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  if (link.matches("#new-conversation")) return beginConversation();
+  const part = link.closest(".decide");
+  attempt(link, async () => {
+    const fresh = (await load(location.href))[1].getElementById(part.id);
+    if (fresh) replace(part, fresh);
+    else part.closest(".ask-card").remove();
+  });
+});
+
+chat.addEventListener("keydown", (event) => {
+  const isPlainEnter = event.key === "Enter" && !(event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing);
+  // A phone's keyboard has no other way to break a line.
+  if (!isPlainEnter || !event.target.matches("#chat-message") || matchMedia("(hover: none)").matches) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
+
+document.addEventListener("input", () => definition()?.toggleAttribute("data-unsaved", isUnsaved()));
+
+addEventListener("beforeunload", (event) => {
+  if (isUnsaved()) event.preventDefault();
+});
+
+showAddress();
