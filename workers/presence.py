@@ -1,16 +1,21 @@
 """A tenant's tools and who is there to serve them. It is read from the database, so every node says the same."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
+from django.conf import settings
 from django.db import transaction
+from django.db.models import Count
+from django.db.models.functions import Now
 
 from agents.config import Config
 from agents.config_cache import current_config
 from agents.models import CatalogueTool
 from handrail.wire import Tool
 from runs.engine.tools.registry import BUILTINS
-from runs.models import Holder
+from runs.models import Holder, Task
 from runs.tasks import holders
 from tenants import audit, hints
 from tenants.refusals import Conflict, NotFound
@@ -54,6 +59,40 @@ def presence(actor: Actor) -> Presence:
     connected = list(holders.connected(actor.tenant.id).order_by("worker_id"))
     own = [holder for holder in connected if holder.tenant_id]
     return Presence(current_config(actor.tenant.id), own, hosted_is_up=len(own) < len(connected))
+
+
+@dataclass(frozen=True)
+class Pulse:
+    worker: Holder
+    silent_for: timedelta
+    """Since its lease was last renewed, or since its socket closed."""
+    calls: int
+    """That it holds now."""
+
+    @property
+    def is_connected(self) -> bool:
+        return self.worker.status == Holder.Status.CONNECTED
+
+
+def pulses(actor: Actor) -> list[Pulse]:
+    """The tenant's own workers that have a lease, also those whose socket has closed and who may yet come back."""
+    actor.require(Permission.READ)
+    statuses = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
+    leased = Holder.objects.filter(tenant=actor.tenant, status__in=statuses, expires_at__gt=Now())
+    held = Task.objects.filter(holder_id__in=leased.values("id")).values_list("holder_id")
+    calls = dict(held.annotate(Count("id")))
+    lease = timedelta(seconds=settings.LEASE_SECONDS)
+    return [
+        Pulse(worker, max(lease - (worker.expires_at - worker.now), timedelta()), calls.get(worker.id, 0))
+        for worker in leased.annotate(now=Now()).order_by("worker_id", "id")
+    ]
+
+
+def waiting_calls(actor: Actor, tools: Collection[str]) -> dict[str, int]:
+    """For each of these tools that has any, the calls that no worker has taken."""
+    actor.require(Permission.READ)
+    waiting = Task.objects.filter(tenant_id=actor.tenant.id, kind="tool", name__in=tools, holder_id=None)
+    return dict(waiting.values_list("name").annotate(calls=Count("*")))
 
 
 def forget_tool(actor: Actor, name: str) -> None:

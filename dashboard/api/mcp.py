@@ -1,6 +1,5 @@
 """MCP servers."""
 
-import functools
 from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any
@@ -15,11 +14,8 @@ from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import OptionalPaging, Page, paginate
 from dashboard.api.replies import Data, Deleted, Shown, Stamped
 from dashboard.api.requests import Request, documented_as, partial
-from handrail.wire import McpTool
-from runs.engine.tools.registry import BUILTINS
-from runs.tasks.probes import list_mcp_tools
 from tenants import receipts
-from tenants.models import Receipt
+from workers.mcp_listing import list_and_save, list_and_save_once
 
 router = Router(tags=["tools"])
 
@@ -90,20 +86,10 @@ def refresh_mcp_server(request: Request, id: int) -> Data[McpServer]:
 
 def _save(request: Request, make_draft: Callable[[], Draft], ticket: receipts.Ticket | None) -> Data[McpServer]:
     """`idempotent` won't do: it holds a transaction around the whole route, and the listing must come before that."""
-
-    @functools.cache
-    def listing() -> tuple[Draft, list[McpTool]]:
-        draft = make_draft()
-        return draft, list_mcp_tools(request.auth, draft)
-
-    def store() -> Data[McpServer]:
-        return Data(data=_show(mcp_servers.save_server(request.auth, *listing(), reserved=BUILTINS)))
-
     if ticket is None:
-        return store()
-    if not Receipt.objects.filter(id=ticket.id).exists():
-        listing()
-    return Data[McpServer].model_validate_json(receipts.once(request.auth, ticket, lambda: store().model_dump_json()))
+        return Data(data=_show(list_and_save(request.auth, make_draft())))
+    reply = list_and_save_once(request.auth, make_draft, ticket, lambda row: Data(data=_show(row)).model_dump_json())
+    return Data[McpServer].model_validate_json(reply)
 
 
 def _show(server: models.McpServer) -> McpServer:

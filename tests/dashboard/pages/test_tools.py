@@ -1,0 +1,51 @@
+import html
+import re
+
+from tests.dashboard.pages.people import words
+from tests.support.waiting import until
+from tests.support.worker import call, tool
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "order": {"type": "integer", "description": "Its <b>number</b>"},
+        "speed": {"anyOf": [{"enum": ["slow", "fast"]}, {"type": "null"}]},
+        "anything": True,
+    },
+    "required": ["order"],
+}
+
+
+def test_a_tenant_without_tools_is_shown_code_that_declares_one(viewer):
+    for path in ("tools", "tools/workers"):
+        code = html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", viewer.sees(path), re.DOTALL)[1])
+        assert 'Worker(url="http://testserver")' in code
+    names = {}
+    exec(code.replace("Worker(url", "Worker(key='unused', url").removesuffix("worker.run()"), names)
+    assert names["order_status"](7) == "Order 7 has shipped."
+
+
+def test_a_workers_load_and_tools_are_shown_and_a_tool_is_forgotten_once_it_is_offline(
+    api, model, agent, connect, boss, viewer
+):
+    worker = connect(worker_id="till-1", tools=[tool("refund", side_effect=True, input_schema=SCHEMA)])
+    assert "refund Does refund. Side effect till-1" in viewer.reads("tools")
+    assert "ask_human" not in viewer.reads("tools?source=worker") + viewer.reads("tools?q=REFUND")
+    detail = viewer.sees("tools/catalogue/refund", hx_request="true")
+    assert 'order integer Its <b>number</b> speed "slow" | "fast" | null optional anything any' in words(detail)
+    assert "<b>" not in detail
+
+    api.send(agent)
+    model.calls(call("refund", order=1))
+    task = worker.tool_task()
+    assert re.search(r"till-1 Connected 1 tool refund 1 call Heartbeat \ds ago", viewer.reads("tools/workers"))
+    assert "Stop them first" in boss.sees(boss.submits("tools/catalogue/refund/forget"))
+
+    worker.returns(task, "Refunded")
+    worker.close()
+    until(lambda: "Offline" in viewer.reads("tools"))
+    model.calls(call("refund", order=2))
+    assert "Offline 1 waiting" in viewer.reads("tools/catalogue/refund")
+    viewer.is_refused("tools/catalogue/refund/forget", 403)
+    boss.submits("tools/catalogue/refund/forget")
+    boss.sees("tools/catalogue/refund", 404)

@@ -1,0 +1,36 @@
+"""MCP servers, as an admin looks after them in the dashboard."""
+
+from tests.dashboard.pages.people import Person, marked, words
+from tests.mcp.conftest import SECRET
+
+
+def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, remote, credential):
+    boss, operator = Person(admin, "admin"), Person(admin, "operator")
+    remote.offer("wait")
+    remote.demands = ("authorization", f"Bearer {SECRET}")
+    form = {"name": "crm", "url": f" {remote.url} ", "timeout_seconds": "1,000"}
+    refused = boss.is_refused("tools/servers/new", **form)
+    assert (marked(refused), "HTTP 401" in words(refused), remote.url in refused) == (["url"], True, True)
+    assert marked(boss.is_refused("tools/servers/new", **form, credential="token")) == ["prefix"]
+
+    form |= {"credential": "token", "prefix": "crm_"}
+    for _double_click in range(2):
+        assert "crm has 1 tool." in boss.sees(boss.submits("tools/servers/new", **form))
+    [server] = api.get("/mcp-servers")
+    path = f"tools/servers/{server['id']}"
+    assert server["timeout_seconds"] == 1000
+    assert "Side effect MCP · crm" in operator.reads("tools?source=mcp")
+    assert remote.url not in operator.sees("tools/servers")
+    for action in (path, f"{path}/refresh", f"{path}/delete"):
+        operator.is_refused(action, 403, **form)
+        Person(outsider, "admin").is_refused(action, 404, **form)
+
+    assert '<option value="token" selected>' in boss.sees(path)
+    remote.offer("x" * 600)
+    assert "1 skipped" in boss.reads(boss.submits(path, **form | {"name": "sales"}))
+    remote.demands = ("authorization", "Bearer other")
+    assert "Its tools stay as they were" in boss.sees(boss.submits(f"{path}/refresh"))
+    remote.demands = None
+    remote.offer("book")
+    assert "sales has 2 tools, and 1 skipped." in boss.sees(boss.submits(f"{path}/refresh"))
+    assert "No MCP servers yet" in boss.reads(boss.submits(f"{path}/delete"))
