@@ -55,6 +55,11 @@ class Terms:
         return self.own_price is not None or self.listing is not None
 
     @cached_property
+    def answerer(self) -> str:
+        """As a reply's event records it."""
+        return f"{self.provider}:{self.model_id}"
+
+    @cached_property
     def digest(self) -> str:
         """Changes with anything that would change the plan or the reservation of a call."""
         facts = (self.context, self.output, self.own_price, self.listing and self.listing.id)

@@ -34,6 +34,12 @@ def insert(model: type[Model], rows: Sequence[Row], *, skip_existing: bool = Fal
         _write(_insert_sql(model, tuple(rows[0]), skip_existing, on_postgres()), rows)
 
 
+def add_to(model: type[Model], rows: Sequence[Row], key: tuple[str, ...]) -> None:
+    """Insert the rows. Where one with that key exists, add to its other columns."""
+    if rows:
+        _write(_add_sql(model, tuple(rows[0]), key, on_postgres()), rows)
+
+
 def update(model: type[Model], rows: Sequence[Row]) -> None:
     """Each row names itself by `id`."""
     if rows:
@@ -76,6 +82,13 @@ def _insert_sql(model: type[Model], columns: tuple[str, ...], skip_existing: boo
     else:
         source = f"VALUES ({', '.join(f':{column}' for column in columns)})"
     return f"INSERT INTO {model._meta.db_table} ({names}) {source}{' ON CONFLICT DO NOTHING' if skip_existing else ''}"
+
+
+@cache
+def _add_sql(model: type[Model], columns: tuple[str, ...], key: tuple[str, ...], postgres: bool) -> str:
+    table = model._meta.db_table
+    sums = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in columns if column not in key)
+    return f"{_insert_sql(model, columns, False, postgres)} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
 
 
 @cache

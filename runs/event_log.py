@@ -13,6 +13,8 @@ from runs.engine import events
 def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int, at: str) -> Row:
     data = msgspec.structs.asdict(event)
     message, place = data.pop("message", None), data.pop("place", None)
+    if isinstance(event, events.ToolResult):  # Repeated, so that a trace summary need read no message.
+        data = {"tool_call_id": event.message.tool_call_id, "is_error": event.message.is_error}
     return {
         "run_id": run_id,
         "sequence": sequence,

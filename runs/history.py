@@ -1,5 +1,6 @@
 """A run's events and a conversation's messages, as people and programs read them."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,13 +9,16 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 
+from runs.engine.limits import as_written
+from runs.engine.view import SUMMARY_SLOT
 from runs.models import Event, Run
 from runs.requests import stored_prompt
 from tenants.clock import to_datetime
+from tenants.money import usd_text
 
 _EVENTS_PER_RUN = 100_000_000
-_FROM_WORKERS = ("llm_response", "tool_duplicate")
-_FROM_PEOPLE = ("ask_closed", "cancel_requested")
+_FROM_WORKERS = ("llm_response", "compacted", "tool_duplicate")
+_FROM_PEOPLE = ("ask_closed", "cancel_requested", "limit_raised")
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,9 @@ def show_events(run: Run, rows: Iterable[Event]) -> list[ShownEvent]:
 
 
 def list_messages(conversation_id: int) -> QuerySet[Event]:
-    """The events that hold the transcript, in the order in which a model reads it."""
-    return Event.objects.filter(conversation_id=conversation_id, turn__isnull=False).order_by("turn", "slot")
+    """The events that hold the transcript, in the order in which a model reads it. Summaries are not among them."""
+    messages = Event.objects.filter(conversation_id=conversation_id, turn__isnull=False, slot__lt=SUMMARY_SLOT)
+    return messages.order_by("turn", "slot")
 
 
 def show_message(row: Event) -> dict[str, Any]:
@@ -71,6 +76,20 @@ def _source(event_type: str, data: dict[str, Any]) -> str:
     return "worker" if event_type in _FROM_WORKERS else "system"
 
 
+def _charge(run: Run, row: Event, data: dict[str, Any]) -> dict[str, Any]:
+    provider, _, model_id = data.get("by", "").partition(":")
+    cost = 0 if data.get("late") else data["cost"]
+    return {
+        **{key: value for key, value in data.items() if key not in ("cost", "by")},
+        "usage": {"input_tokens": 0, "output_tokens": 0, **data["usage"]},
+        "cost_usd": None if cost is None else usd_text(cost),
+        "model": run.model,
+        **({"provider": provider, "model_id": model_id} if provider else {}),
+        "trace_id": run.trace_id,
+        "span_id": hashlib.blake2b(f"{run.trace_id}:{run.id}:{row.sequence}".encode(), digest_size=8).hexdigest(),
+    }
+
+
 def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     match row.type:
         case "run_started":
@@ -85,11 +104,34 @@ def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, An
                 "model": data["model"],
                 "message_count": data["message_count"],
                 "tools": tools,
+                "max_tokens": data["reserved"]["max_tokens"],
             }
         case "llm_response":
             message = show_message(row)
-            usage = {"input_tokens": 0, "output_tokens": 0, **data["usage"]}
-            return {**data, "content": message["content"], "tool_calls": message.get("tool_calls", []), "usage": usage}
+            return {
+                "content": message["content"],
+                "tool_calls": message.get("tool_calls", []),
+                **_charge(run, row, data),
+            }
+        case "compacted":
+            return {"summary": show_message(row)["content"], **_charge(run, row, data)}
+        case "attempt_charged":
+            return _charge(run, row, data)
+        case "compaction_requested":
+            return {"model": run.model, "bytes": data["plan"]["frees"], "max_tokens": data["reserved"]["max_tokens"]}
+        case "results_stubbed":
+            return {"count": data["count"], "bytes": data["frees"]}
+        case "request_withdrawn":
+            return {"reason": data["reason"], "overflow": data["overflow"] is not None}
+        case "limit_reached":
+            facts = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
+            return facts | {"proposed": as_written(data["proposed"])}
+        case "limit_raised":
+            return {"limits": as_written(data["limits"]), "by": data["by"]}
+        case "run_forked":
+            return {key: data[key] for key in ("from_run_id", "step", "message_count")}
+        case "message_copied":
+            return show_message(row)
         case "tool_call":
             call_id = data["tool_call_id"]
             return {"tool_call_id": call_id, "name": data["name"], "arguments": arguments[call_id]}

@@ -9,7 +9,9 @@ from pydantic import AfterValidator, Field
 
 from agents.models import Agent
 from handrail.wire import to_json
+from policies.schema import UsageLimits
 from runs import access, bulk, deciding
+from runs.engine.amounts import Caps
 from runs.engine.effects import Audit
 from runs.engine.inputs import Start
 from runs.engine.starting import seeded
@@ -43,6 +45,8 @@ class NewMessage(Strict):
     context: Context | None = None
     metadata: dict[str, Any] | None = None
     """Hidden from models, inherited by children, and shown to tools."""
+    limits: UsageLimits | None = None
+    """For the run that it begins, beside those of the policies."""
     if_busy: Literal["reject", "queue", "steer"] | None = None
     """A message that sets it is never taken as the answer to a question."""
 
@@ -99,9 +103,15 @@ class _Send(Command):
             batch.rows.flush()
             return self._answer(batch, live.id, live.parked)
         key = self.message.conversation_key or f"c-{secrets.token_hex(8)}"
-        metadata = self.message.metadata or {}
         start = Start(
-            batch.ids.next("run"), self.message.content, key, self.trigger, self.context, metadata, may_queue=True
+            batch.ids.next("run"),
+            self.message.content,
+            key,
+            self.trigger,
+            self.context,
+            self.message.metadata or {},
+            may_queue=True,
+            limits=Caps.of(self.message.limits),
         )
         if home:
             batch.deliver(home, start)

@@ -48,6 +48,8 @@ class Run(models.Model):
     user_message = models.TextField()
     context = JSONText(null=True)
     metadata = JSONText()
+    limits = JSONText(null=True)
+    """Those of a root's message, as `runs.engine.amounts.Caps`."""
     state = models.CharField(max_length=20)
     step = models.PositiveIntegerField()
     last_sequence = models.PositiveIntegerField()
@@ -57,6 +59,18 @@ class Run(models.Model):
     retry_count = models.PositiveIntegerField()
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
+    requests = models.PositiveIntegerField()
+    tool_calls = models.PositiveIntegerField()
+    cost = models.BigIntegerField()
+    """In nanodollars. Like the other figures it is the run's own, without its children's."""
+    unpriced_calls = models.PositiveIntegerField()
+    reserved_tokens = models.BigIntegerField()
+    reserved_cost = models.BigIntegerField()
+    held_for = models.CharField(max_length=8, null=True)
+    """`room` or `limit`, while a usage limit holds it."""
+    trace_id = models.CharField(max_length=32)
+    forked_from_run_id = models.BigIntegerField(null=True)
+    forked_from_step = models.PositiveIntegerField(null=True)
     inserted_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -66,6 +80,7 @@ class Run(models.Model):
             models.Index(fields=["tenant", "-id"], name="run_newest"),
             models.Index(fields=["tenant", "state", "-id"], name="run_by_state"),
             models.Index(fields=["agent", "-id"], name="run_by_agent"),
+            models.Index(fields=["root_run_id"], condition=Q(held_for__isnull=False), name="run_held"),
         ]
 
     @property
@@ -83,7 +98,7 @@ class Event(models.Model):
     inserted_at = models.DateTimeField()
     turn = models.PositiveIntegerField(null=True)
     slot = models.PositiveIntegerField(null=True)
-    """With `turn`, the message's place in the transcript. See `runs.engine.state.Place`."""
+    """With `turn`, the message's place in the transcript. See `runs.engine.view.Place`."""
     version = models.PositiveSmallIntegerField()
     type = models.CharField(max_length=32)
     data = models.TextField()
@@ -106,6 +121,36 @@ class Prompt(models.Model):
     body = models.TextField()
 
 
+class Usage(models.Model):
+    """A day's model calls. It outlasts the runs that made them."""
+
+    FIGURES = (
+        "requests",
+        "input_tokens",
+        "output_tokens",
+        "cache_read_tokens",
+        "cache_write_tokens",
+        "cost",
+        "unpriced_calls",
+    )
+
+    pk = models.CompositePrimaryKey("tenant_id", "day", "agent_id", "model", "writer")
+    tenant_id = models.BigIntegerField()
+    day = models.DateField()
+    agent_id = models.BigIntegerField()
+    model = models.CharField(max_length=100)
+    writer = models.PositiveIntegerField()
+    """Each node adds to rows of its own, so that none waits for another's lock."""
+    requests = models.BigIntegerField()
+    input_tokens = models.BigIntegerField()
+    output_tokens = models.BigIntegerField()
+    cache_read_tokens = models.BigIntegerField()
+    cache_write_tokens = models.BigIntegerField()
+    cost = models.BigIntegerField()
+    """In nanodollars."""
+    unpriced_calls = models.BigIntegerField()
+
+
 class Ask(models.Model):
     """Something that waits for a person."""
 
@@ -113,7 +158,7 @@ class Ask(models.Model):
     run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, related_name="asks")
     root_run_id = models.BigIntegerField()
     kind = models.CharField(max_length=16)
-    """`question`, `approval` or `lost_call`."""
+    """`question`, `approval`, `lost_call` or `limit`."""
     status = models.CharField(max_length=16)
     """`open`, then `answered`, `approved`, `denied`, `expired`, `cancelled` or `superseded`."""
     tool_call_id = models.CharField(max_length=9)
@@ -179,6 +224,10 @@ class Task(models.Model):
     work = models.TextField()
     """As `runs.tasks.queue.Work`."""
     priority = models.SmallIntegerField()
+    reserved = models.BigIntegerField()
+    """A model call's worst cost, in nanodollars. It counts against the budget while a worker holds the task."""
+    terms = models.CharField(max_length=8)
+    """The digest of the limits and prices that this was worked out from."""
     holder_id = models.CharField(max_length=32, null=True)
     result = models.TextField(null=True)
     """Where a task without a run leaves its outcome."""

@@ -9,7 +9,9 @@ from agents.config_cache import current_config
 from handrail.wire import SERVED_AGENT, covers_model
 from runs.engine.state import ENDINGS, STATUS_OF_STATE
 from runs.models import Ask, Holder, Run, Task
+from runs.spending import spent_this_month
 from runs.tasks import holders, queue
+from tenants.money import dollars
 
 _NAMES_SHOWN = 10
 
@@ -31,10 +33,14 @@ def outlooks(tenant_id: int, runs: Sequence[Run]) -> dict[int, Outlook]:
         for run_id in (*ask.run.lineage, ask.run_id):
             oldest.setdefault(run_id, ask)
     blocks: dict[int | None, str] = {}
-    if (running := [run.id for run in live if run.state == "running"]) and (causes := _unserved(tenant_id)):
+    if (running := [run.id for run in live if run.state == "running"]) and (routes := queue.waiting_routes(tenant_id)):
+        causes, budget = _unserved(tenant_id, routes), _budget(tenant_id)
         waiting = Task.objects.filter(tenant_id=tenant_id, holder_id=None, run_id__in=running)
-        tasks = waiting.values_list("run_id", "kind", "name")
-        blocks = {run_id: causes[kind, name] for run_id, kind, name in tasks if (kind, name) in causes}
+        for run_id, kind, name, reserved in waiting.values_list("run_id", "kind", "name", "reserved"):
+            if budget and reserved > budget.unspent:
+                blocks[run_id] = budget.why_not(reserved)
+            elif (kind, name) in causes:
+                blocks[run_id] = causes[kind, name]
     return {
         run.id: Outlook(
             "blocked" if run.id in blocks else run.state,
@@ -70,14 +76,36 @@ def waiting_for(ask: Ask) -> dict[str, object]:
 
 
 def blocked_tasks(tenant_id: int) -> QuerySet[Task]:
-    causes = _unserved(tenant_id)
-    of_kind = (Q(kind=kind, name__in=[name for k, name in causes if k == kind]) for kind in ("model", "tool"))
-    return Task.objects.filter(Q(*of_kind, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
+    causes = _unserved(tenant_id, queue.waiting_routes(tenant_id))
+    reasons = [Q(kind=kind, name__in=[name for k, name in causes if k == kind]) for kind in ("model", "tool")]
+    reasons += [Q(reserved__gt=budget.unspent)] if (budget := _budget(tenant_id)) else []
+    return Task.objects.filter(Q(*reasons, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
 
 
-def _unserved(tenant_id: int) -> dict[tuple[str, str], str]:
+@dataclass(frozen=True)
+class _Budget:
+    monthly: int
+    spent: int
+
+    @property
+    def unspent(self) -> int:
+        return max(self.monthly - self.spent, 0)
+
+    def why_not(self, reserved: int) -> str:
+        return (
+            f"The tenant has spent {dollars(self.spent)} of its monthly budget of {dollars(self.monthly)}, "
+            f"and the next call could cost {dollars(reserved)}."
+        )
+
+
+def _budget(tenant_id: int) -> _Budget | None:
+    monthly = current_config(tenant_id).monthly_budget
+    return None if monthly is None else _Budget(monthly, spent_this_month(tenant_id))
+
+
+def _unserved(tenant_id: int, routes: Sequence[queue.Route]) -> dict[tuple[str, str], str]:
     """Why no connected worker can take them, for each kind and name of waiting task."""
-    if not (routes := queue.waiting_routes(tenant_id)):
+    if not routes:
         return {}
     workers = list(holders.connected(tenant_id))
     model_workers = [worker for worker in workers if worker.tenant_id and worker.serves_models]

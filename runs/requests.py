@@ -1,4 +1,4 @@
-"""What a model is sent: the stored prompt, and the stored messages up to the request's turn."""
+"""What a model is sent. One function builds it from what is stored, for its worker and for whoever looks later."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agents.config import Config
+from agents.model_terms import ModelConfig
 from handrail.wire import to_json
-from runs import bulk, models
+from runs import bulk, condensed, models
+from runs.engine.effects import ModelWork
 from runs.engine.prompt import Prompt
+from runs.engine.view import SUMMARY_SLOT, WHOLE, Slide
+from tenants.models import VaultModel
 
 
 class Span(NamedTuple):
@@ -27,7 +31,10 @@ def stored_prompt(tenant_id: int, digest: str) -> Prompt:
 
 def stored_messages(spans: Sequence[Span]) -> list[list[str]]:
     """The messages of each span, as the JSON text in which they were stored."""
-    select = "SELECT message FROM runs_event WHERE conversation_id = {} AND turn BETWEEN {} AND {} ORDER BY turn, slot"
+    select = (
+        "SELECT message FROM runs_event WHERE conversation_id = {} AND turn BETWEEN {} AND {} "
+        f"AND slot < {SUMMARY_SLOT} ORDER BY turn, slot"
+    )
     if not spans or not bulk.on_postgres():
         return [[row[0] for row in bulk.query(select.format("%s", "%s", "%s"), *span)] for span in spans]
     each = select.format("(span->>0)::bigint", "(span->>1)::int", "(span->>2)::int")
@@ -39,32 +46,50 @@ def stored_messages(spans: Sequence[Span]) -> list[list[str]]:
 def identity_of(model: str, config: Config) -> str:
     """Changes whenever the name comes to mean another model."""
     entry = config.models.get(model)
-    return f"{entry.provider}:{entry.model_id}@{entry.base_url or ''}" if entry else f"worker:{model}"
+    return identity_of_entry(entry) if entry else f"worker:{model}"
 
 
-def first_turn_needed(prompt: Prompt, turn: int, step: int) -> int:
-    """A turn has at least one message, and a run's input is always shown."""
-    return max(min(turn - prompt.window, turn - step + 1), 0) if prompt.window else 0
+def identity_of_entry(entry: ModelConfig | VaultModel) -> str:
+    return f"{entry.provider}:{entry.model_id}@{entry.base_url or ''}"
 
 
-def build_request(prompt: Prompt, messages: Sequence[str], identity: str, step: int) -> dict[str, Any]:
-    """The request, ready for `to_json`. Stored text passes through unparsed wherever it can."""
-    if prompt.window and len(messages) > prompt.window:
-        messages, identity = _slide(messages, prompt.window, step), ""  # Provider parts depend on what went before.
-    request = {
-        "system_prompt": prompt.system_prompt,
-        "tools": prompt.tools_json,
-        "messages": [_for_model(message, identity) for message in messages],
-        "settings": prompt.settings,
-    }
-    return request if prompt.max_tokens is None else {**request, "max_tokens": prompt.max_tokens}
+def plain_span(conversation_id: int, work: ModelWork, prompt: Prompt) -> Span | None:
+    """The stored messages that a request is made of, unless compaction has a part in it."""
+    if work.summary or work.view != WHOLE:
+        return None
+    # A turn has at least one message, unless its request got no reply. The run's input is always shown.
+    first = max(min(work.turn - prompt.window, work.slide.input_turn), 0) if prompt.window and work.slide else 0
+    return Span(conversation_id, first, work.turn)
 
 
-def _slide(messages: Sequence[str], size: int, step: int) -> list[str]:
+def build_request(
+    conversation_id: int, work: ModelWork, prompt: Prompt, identity: str, messages: Sequence[str] | None
+) -> dict[str, Any]:
+    """Ready for `to_json`. `messages` are those of its plain span. They pass through unparsed wherever they can."""
+    request: dict[str, Any]
+    request = {"system_prompt": prompt.system_prompt, "tools": prompt.tools_json, "settings": prompt.settings}
+    if work.summary:
+        request = condensed.summary_request(conversation_id, work.view, work.summary, prompt)
+    elif messages is None:
+        shown = condensed.in_view(conversation_id, work.view, work.turn)
+        # Provider parts depend on what went before them.
+        request["messages"] = [
+            _for_model(text, identity if turn > work.view.changed_at else "") for turn, text in shown
+        ]
+    else:
+        if prompt.window and work.slide and len(messages) > prompt.window:
+            messages, identity = _slide(messages, prompt.window, work.slide), ""
+        request["messages"] = [_for_model(message, identity) for message in messages]
+    if work.for_code is None or prompt.max_tokens is not None:  # A served agent makes its own calls.
+        request["max_tokens"] = work.reserved.max_tokens
+    return request
+
+
+def _slide(messages: Sequence[str], size: int, slide: Slide) -> list[str]:
     """The latest messages, widened to keep calls with their results, the run's input, and a user message first."""
     roles = [message[len('{"role":"') :].partition('"')[0] for message in (text[:24] for text in messages)]
     replies = [at for at, role in enumerate(roles) if role == "assistant"]
-    input_at = replies[1 - step] if step > 1 else len(roles)
+    input_at = replies[-slide.replies_since] if slide.replies_since else len(roles)
     while input_at and roles[input_at - 1] == "user":
         input_at -= 1
     cut = len(roles) - size

@@ -14,15 +14,16 @@ from agents.config_cache import current_config, known_config
 from handrail.wire import Failure, Result
 from runs import bulk
 from runs.background import Background
-from runs.engine.effects import ToolWork
+from runs.engine.effects import ModelWork, ToolWork
 from runs.engine.events import LossCause
 from runs.engine.inputs import TaskEnded, TaskMissing
 from runs.engine.task_ids import TaskId
 from runs.models import Task
 from runs.requests import identity_of
-from runs.tasks import queue
+from runs.tasks import endpoint_limits, queue
+from runs.tasks.gate import Gate
 from runs.tasks.probes import RecordProbe
-from runs.tasks.queue import QueuedTask, Route
+from runs.tasks.queue import LimitsWork, QueuedTask, Route
 from runs.writer.commands import Command, Deliver, fault
 from runs.writer.writer import Writer
 from tenants import clock, hints
@@ -59,7 +60,7 @@ class Dispatcher(Background):
                     self._to_send.append(held)
                 elif self._note_waiting(task.route):
                     newly_queued.add(task.route.tenant_id)
-        if tasks:
+        if tasks or (dropped and self._queued):  # A call that has settled makes room under a budget.
             self.wake()
         for tenant_id in newly_queued:
             hints.send(hints.Changed(tenant_id, frozenset({"tasks"})))
@@ -95,7 +96,7 @@ class Dispatcher(Background):
             served_by = identity_of(task.route.name, held.config) if task_id.is_model_call else None
             command = Deliver(task.home, TaskEnded(task_id, result, served_by), size)
         else:
-            command = RecordProbe(task.route.tenant_id, task.id, result)
+            command = _record(task, result)
 
         def forget(stored: "Future[int | None]") -> None:
             # A result that couldn't be stored stays on the books, or its task would pass for unsent and run again.
@@ -110,7 +111,7 @@ class Dispatcher(Background):
         if task.home and (task_id := TaskId.parse(task.id)):
             self.writer.submit(Deliver(task.home, TaskMissing(task_id, cause)))
         else:
-            self.writer.submit(RecordProbe(task.route.tenant_id, task.id, Failure("The hosted worker was lost.")))
+            self.writer.submit(_record(task, Failure("The hosted worker was lost.")))
 
     def _note_waiting(self, route: Route) -> bool:
         self._queued[route] = arrivals = self._queued.get(route, 0) + 1
@@ -170,16 +171,14 @@ class Dispatcher(Background):
         config = current_config(route.tenant_id)
         if not (room := self._room_for(route, config)):
             return False
+        gate = Gate(clock.now_ms() if route.kind == "model" else 0)
+        if gate.awaits_limits(route, config):
+            return self._ask_for_limits(route, config)
         tasks: list[QueuedTask] = []
         holders: dict[str, str] = {}
         try:
             with transaction.atomic():
-                # Calls that only another version of their tool accepts are passed over.
-                while page := queue.oldest_waiting(route, _CLAIM_AT_ONCE if tasks else room, offset=len(tasks)):
-                    tasks += page
-                    holders |= {task.id: holder for task in page if (holder := self._place(task, config))}
-                    if len(holders) == len(tasks) or not self.roster.room_for(route, config):
-                        break
+                self._place_oldest(route, config, gate, room, tasks, holders)
                 bulk.update(Task, [{"id": id, "holder_id": holder} for id, holder in holders.items()])
         except Exception:
             self.rolled_back(tasks)
@@ -201,18 +200,56 @@ class Dispatcher(Background):
             return _CLAIM_AT_ONCE
         return min(self.roster.room_for(route, config), _CLAIM_AT_ONCE)
 
-    def _place(self, task: QueuedTask, config: Config) -> str | None:
-        if isinstance(work := task.work, ToolWork) and (
-            task.route.is_forgotten(config)
-            or work.policies != config.policies_digest
-            or (work.valid_until is not None and work.valid_until <= clock.now_ms())
-            or (not self.roster.any_accepts(task, config) and config.faults_in_call(task.route.name, work.arguments))
-        ):
-            return queue.STALE
-        if isinstance(work, ToolWork) and not self.roster.any_accepts(task, config):
-            # The worker whose laxer declaration the catalogue has is gone, so the stricter one holds from now on.
-            for tool in (stricter := self.roster.stricter_versions(task, config)):
-                tighten_tool(config, tool)
-            if stricter:
-                return queue.STALE
-        return self.roster.reserve(task, config)
+    def _ask_for_limits(self, route: Route, config: Config) -> bool:
+        asking = endpoint_limits.ask(route.name, config)
+        with self._lock:
+            del self._queued[route]  # The answer changes the configuration, and so brings it back.
+            self._note_waiting(asking)
+        return True
+
+    def _place_oldest(
+        self, route: Route, config: Config, gate: Gate, room: int, tasks: list[QueuedTask], holders: dict[str, str]
+    ) -> None:
+        """Adds what it looks at to `tasks`. Calls that only another version of their tool accepts are passed over."""
+        unspent = gate.unspent(route, config)
+        within = None if unspent is None else (unspent, config.terms(route.name).digest)
+        while page := queue.oldest_waiting(route, _CLAIM_AT_ONCE if tasks else room, len(tasks), within):
+            tasks += page
+            for task in page:
+                if self._is_stale(task, config):
+                    holders[task.id] = queue.STALE
+                elif not gate.admits(task, config):
+                    return
+                elif holder := self.roster.reserve(task, config):
+                    holders[task.id] = holder
+                    gate.count(task)
+            if len(holders) == len(tasks) or not self.roster.room_for(route, config):
+                return
+
+    def _is_stale(self, task: QueuedTask, config: Config) -> bool:
+        """Whether what let it queue no longer holds, so that its run must decide again."""
+        work = task.work
+        if isinstance(work, ModelWork):
+            is_refused = work.reserved.cost is None and config.monthly_budget is not None
+            return is_refused or work.reserved.terms != config.terms(task.route.name).digest
+        if not isinstance(work, ToolWork):
+            return False
+        if task.route.is_forgotten(config) or work.policies != config.policies_digest:
+            return True
+        if work.valid_until is not None and work.valid_until <= clock.now_ms():
+            return True
+        if self.roster.any_accepts(task, config):
+            return False
+        if config.faults_in_call(task.route.name, work.arguments):
+            return True
+        # The worker whose laxer declaration the catalogue has is gone, so the stricter one holds from now on.
+        for tool in (stricter := self.roster.stricter_versions(task, config)):
+            tighten_tool(config, tool)
+        return bool(stricter)
+
+
+def _record(task: QueuedTask, result: Result) -> Command:
+    """For a task that serves no run."""
+    if isinstance(task.work, LimitsWork):
+        return endpoint_limits.RecordLimits(task, result)
+    return RecordProbe(task.route.tenant_id, task.id, result)

@@ -54,7 +54,7 @@ class Results:
             acknowledge(None)
         else:
             try:
-                result, fault = _read(payload, for_model=held.task.route.kind == "model"), None
+                result, fault = _read(payload, for_model=held.task.route.kind in ("model", "limits")), None
             except Refusal as refusal:  # The call gets an error, since nothing else will ever answer it.
                 result, fault = (
                     Failure(f"The worker's result was unusable, so the call may have run: {refusal}", "refused"),
@@ -68,8 +68,9 @@ class Results:
         except msgspec.ValidationError as error:
             raise Refusal(f"The text_delta is malformed: {error}") from None
         held = self._link.held.get(delta.task_id)
-        if held and isinstance(held.task.work, ModelWork) and (task := TaskId.parse(delta.task_id)):
-            tenant_id, step = held.task.route.tenant_id, held.task.work.step
+        work = held.task.work if held else None
+        if held and isinstance(work, ModelWork) and not work.summary and (task := TaskId.parse(delta.task_id)):
+            tenant_id, step = held.task.route.tenant_id, work.step
             hints.send(hints.Text(tenant_id, task.run_id, step, task.attempt, delta.offset, delta.text))
 
     def _take_unexpected(self, task_id: str, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:

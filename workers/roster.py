@@ -11,6 +11,7 @@ from agents.config import Config
 from agents.schemas import SchemaChecker
 from handrail.wire import Join, Tool, covers_model, frame
 from runs.engine.effects import ToolWork
+from runs.engine.view import View
 from runs.tasks.queue import QueuedTask, Route
 
 CANCEL_GRACE_SECONDS = 5
@@ -22,6 +23,7 @@ class Cached(NamedTuple):
     turn: int
     message_count: int
     identity: str
+    view: View
 
 
 @dataclass(eq=False)

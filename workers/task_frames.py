@@ -8,9 +8,9 @@ from django.conf import settings
 from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, UserMessage, frame
 from runs.engine.effects import ModelWork, ToolWork
 from runs.engine.prompt import Prompt
-from runs.requests import Span, build_request, first_turn_needed, identity_of, stored_messages, stored_prompt
+from runs.requests import Span, build_request, identity_of, plain_span, stored_messages, stored_prompt
 from runs.tasks import probes
-from runs.tasks.queue import ListingWork
+from runs.tasks.queue import LimitsWork, ListingWork
 from tenants.sealing import WrongVaultKeys, unseal
 from workers import mcp_frames, web_frames
 from workers.roster import Cached, Held
@@ -21,7 +21,8 @@ _RUNS_CACHED = 4096
 def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
     """Each task with its frame, or with the reason why it can't be sent."""
     known = {held: _known(held) for held in tasks if isinstance(held.task.work, ModelWork)}
-    messages = dict(zip(known, stored_messages([_span(held, base) for held, base in known.items()]), strict=True))
+    spans = {held: span for held, base in known.items() if (span := _span(held, base))}
+    messages = dict(zip(spans, stored_messages(list(spans.values())), strict=True))
     for held in tasks:
         work = held.task.work
         try:
@@ -31,7 +32,9 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
             elif isinstance(work, ListingWork):
                 text = frame("tool_task", mcp_frames.listing(held, work))
             elif isinstance(work, ModelWork):
-                text = frame("llm_task", _model_task(held, work, known[held], messages[held]))
+                text = frame("llm_task", _model_task(held, work, known[held], messages.get(held)))
+            elif isinstance(work, LimitsWork):
+                text = frame("llm_task", _probe(held) | {"purpose": "limits"})
             else:
                 text = frame("llm_task", _probe(held))
         except WrongVaultKeys as error:
@@ -39,9 +42,9 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
             continue
         limit = held.link.join.max_frame
         if len(text) * 4 > limit and (size := len(text.encode())) > limit:
+            held.link.cached.pop(held.task.run_id or 0, None)
             yield held, _too_large(held, size)
         else:
-            _remember(held)
             yield held, text
 
 
@@ -50,40 +53,39 @@ def _too_large(held: Held, size: int) -> Failure:
     limit = f"the worker '{join.worker_id}' has max_frame={join.max_frame}"
     if held.link.tenant_id is None:
         limit = settings.LIMITS.named("body_bytes")
-    advice = " Begin a new conversation, or raise that." if isinstance(held.task.work, ModelWork) else ""
-    return Failure(f"The task has {size} bytes, and {limit}.{advice}", "overflow")
+    return Failure(f"The task has {size} bytes, and {limit}.", "overflow", context_tokens=join.max_frame // 5)
 
 
 def _known(held: Held) -> Cached | None:
     assert held.task.run_id
-    cached = held.link.cached.pop(held.task.run_id, None)
-    if cached is None or held.sent_whole or _prompt(held).window:
+    cached, work = held.link.cached.pop(held.task.run_id, None), _work(held)
+    if cached is None or held.sent_whole or _prompt(held).window or work.summary or cached.view != work.view:
         return None
     # Which provider parts a message keeps depends on the model, so another model needs the whole history.
     return cached if cached.identity == identity_of(held.task.route.name, held.config) else None
 
 
-def _remember(held: Held) -> None:
-    link, task = held.link, held.task
-    if isinstance(task.work, ModelWork) and task.run_id and MESSAGE_CACHE in link.join.features:
-        link.cached[task.run_id] = Cached(
-            task.work.turn, task.work.message_count, identity_of(task.route.name, held.config)
-        )
+def _remember(held: Held, count: int) -> None:
+    link, task, work = held.link, held.task, _work(held)
+    if task.run_id and not work.summary and MESSAGE_CACHE in link.join.features:
+        link.cached[task.run_id] = Cached(work.turn, count, identity_of(task.route.name, held.config), work.view)
         if len(link.cached) > _RUNS_CACHED:
             link.cached.popitem(last=False)
 
 
-def _span(held: Held, base: Cached | None) -> Span:
+def _span(held: Held, base: Cached | None) -> Span | None:
     assert held.task.home
-    work = held.task.work
-    assert isinstance(work, ModelWork)
-    first = base.turn + 1 if base else first_turn_needed(_prompt(held), work.turn, work.step)
-    return Span(held.task.home.conversation_id, first, work.turn)
+    conversation_id, work = held.task.home.conversation_id, _work(held)
+    return Span(conversation_id, base.turn + 1, work.turn) if base else plain_span(conversation_id, work, _prompt(held))
+
+
+def _work(held: Held) -> ModelWork:
+    assert isinstance(held.task.work, ModelWork)
+    return held.task.work
 
 
 def _prompt(held: Held) -> Prompt:
-    assert isinstance(held.task.work, ModelWork)
-    return stored_prompt(held.config.tenant_id, held.task.work.prompt)
+    return stored_prompt(held.config.tenant_id, _work(held).prompt)
 
 
 def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
@@ -102,9 +104,11 @@ def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
     }
 
 
-def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list[str]) -> dict[str, Any]:
-    config = held.config
-    request = build_request(_prompt(held), messages, identity_of(held.task.route.name, config), work.step)
+def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list[str] | None) -> dict[str, Any]:
+    assert held.task.home
+    config, identity = held.config, identity_of(held.task.route.name, held.config)
+    request = build_request(held.task.home.conversation_id, work, _prompt(held), identity, messages)
+    _remember(held, len(request["messages"]) + (base.message_count if base else 0))
     request["context_policy"] = {"managed_by": "handrail"}  # Without one, Norns' worker cuts old results short.
     if base:
         request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}

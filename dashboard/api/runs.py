@@ -1,4 +1,4 @@
-"""Runs: reading them, following them, replying to them and cancelling them."""
+"""Runs: reading them, following them, replying to them, cancelling and forking them."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,8 +11,9 @@ from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import OptionalPaging, Page, PageMeta, Paging, paginate
 from dashboard.api.replies import Data, Shown, Stamped
 from dashboard.api.requests import Request
+from dashboard.api.usage import cost_usd
 from dashboard.streams import sse
-from runs import access, deciding, history, models, outlook
+from runs import access, deciding, forking, history, models, outlook, seen
 from tenants.roles import Permission
 from tenants.strict import Strict
 
@@ -68,7 +69,13 @@ class Run(Stamped):
     retry_count: int
     input_tokens: int
     output_tokens: int
-    cost_usd: Annotated[str | None, Field(description="Null, since models have no prices.")]
+    cost_usd: Annotated[str | None, Field(description="Its own, without its children's. Null if unpriced.")]
+    unpriced_calls: int
+    requests: int
+    tool_calls: int
+    trace_id: str
+    forked_from_run_id: int | None
+    forked_from_step: int | None
     waiting_for: Annotated[WaitingFor | None, Field(description="The oldest open ask at or below the run.")]
     ended_at: datetime | None
 
@@ -120,6 +127,21 @@ class Cancel(Strict):
     force: bool = False
 
 
+class Fork(Strict):
+    step: int
+    message: str | None = None
+
+
+class ModelRequest(Shown):
+    model: str
+    step: int
+    system_prompt: str
+    tools: list[dict[str, Any]]
+    messages: list[dict[str, Any]]
+    settings: dict[str, Any]
+    max_tokens: int | None = None
+
+
 @router.get("/runs", response=Page[Run])
 def list_runs(request: Request, query: Query[RunFilters]) -> Page[Run]:
     """Newest first."""
@@ -154,6 +176,12 @@ def list_run_events(request: Request, id: int, window: Query[EventWindow]) -> Pa
     return Page(data=[Event.model_validate(event) for event in history.show_events(run, rows)], meta=meta)
 
 
+@router.get("/runs/{int:id}/steps/{int:step}/request", response=Data[ModelRequest])
+def get_step_request(request: Request, id: int, step: int) -> Data[ModelRequest]:
+    """Exactly what the model was sent, after any compaction."""
+    return Data(data=ModelRequest.model_validate(seen.request_at(_readable(request, id), step)))
+
+
 @router.get("/runs/{int:id}/stream", openapi_extra={"responses": {200: _EVENT_STREAM}})
 def stream_run_events(
     request: Request, id: int, start: Query[StreamStart], resumption: Header[Resumption]
@@ -182,6 +210,18 @@ def cancel_run(request: Request, id: int, body: Body[Cancel] = Cancel()) -> Acce
     return Accepted(run_id=deciding.cancel_run(request.auth, id, body.force, ticket_for(request)))
 
 
+@router.post("/runs/{int:id}/retry", response={202: Accepted})
+def retry_run(request: Request, id: int) -> Accepted:
+    """A fork of a failed or cancelled run, from where it stopped. `run_id` is the new run's."""
+    return Accepted(run_id=forking.retry_run(request.auth, id, ticket_for(request)))
+
+
+@router.post("/runs/{int:id}/fork", response={202: Accepted})
+def fork_run(request: Request, id: int, body: Body[Fork]) -> Accepted:
+    """A new conversation with the history through `step`, and then `message`. Step 0 is the run's input alone."""
+    return Accepted(run_id=forking.fork_run(request.auth, id, body.step, body.message, ticket_for(request)))
+
+
 def show_runs(request: Request, runs: Sequence[models.Run]) -> list[Run]:
     outlooks = outlook.outlooks(request.auth.tenant.id, runs)
     return [_show(run, outlooks[run.id]) for run in runs]
@@ -192,15 +232,15 @@ def _readable(request: Request, id: int) -> models.Run:
     return access.get_run(request.auth.tenant, id)
 
 
-def _show(run: models.Run, seen: outlook.Outlook) -> Run:
+def _show(run: models.Run, view: outlook.Outlook) -> Run:
     derived = {
-        "status": seen.status,
-        "state": seen.state,
-        "blocked_on": seen.blocked_on,
+        "status": view.status,
+        "state": view.state,
+        "blocked_on": view.blocked_on,
         "input": RunInput(user_message=run.user_message, context=run.context),
         "failure_metadata": {"reason": run.failure_reason, "step": run.step} if run.failure_reason else {},
-        "cost_usd": None,
-        "waiting_for": seen.waiting_for and outlook.waiting_for(seen.waiting_for),
+        "cost_usd": cost_usd(run.cost, run.requests, run.unpriced_calls),
+        "waiting_for": view.waiting_for and outlook.waiting_for(view.waiting_for),
     }
     return Run.model_validate(
         {name: derived[name] if name in derived else getattr(run, name) for name in Run.model_fields}

@@ -1,7 +1,9 @@
 """A call's way to its tool: its arguments, its turn, policy, and a person's approval."""
 
+import hashlib
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from agents.config import Config
@@ -18,6 +20,8 @@ from tenants.strict import suggest
 
 ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent that launched you."
 
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
 
 def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
     """Start the calls of the reply just recorded. `unreadable` says, by id, whose arguments couldn't be read."""
@@ -29,7 +33,8 @@ def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
         fault = (unreadable.get(call.id) or faults_in(prompt, call.name, call.arguments)) if offered else None
         ruling = rule_on(t, call) if offered and not fault and not held else None
         sent = ruling is not None and ruling.verdict == "allow" and call.name not in BUILTINS
-        t.record(ToolCall(call.id, call.name, t.state.turn, ordered, held, sent, sent and is_repeatable(tool)))
+        repeatable = sent and is_repeatable(tool)
+        t.record(ToolCall(call.id, call.name, t.state.turn, _digest(call), offered, ordered, held, sent, repeatable))
         if sent:
             _start_task(t, t.current(call))
         elif ruling:
@@ -107,6 +112,10 @@ def is_repeatable(tool: Tool) -> bool:
 
 def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any]) -> str | None:
     return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments)
+
+
+def _digest(call: Call) -> str:
+    return hashlib.blake2b(_encode_sorted((call.name, call.arguments)), digest_size=6).hexdigest()
 
 
 def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:

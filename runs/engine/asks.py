@@ -4,16 +4,20 @@ from typing import Any
 
 from handrail.wire import to_json
 from policies.calls import is_approver
-from runs.engine import admission
+from runs.engine import admission, limits
 from runs.engine.events import CallApproved
 from runs.engine.inputs import Settle
-from runs.engine.state import Approval, Call, OnAsk
+from runs.engine.state import Approval, Call, OnAsk, OnLimit
 from runs.engine.transition import Transition
 from tenants.refusals import Conflict, Forbidden, Invalid
 from tenants.strict import changed_keys
 
 
 def settle(t: Transition, input: Settle) -> None:
+    if isinstance(held := t.run.held, OnLimit) and held.ask_id == input.ask_id:
+        t.require_resumable()
+        limits.settle(t, held, input)
+        return
     found = [(call, call.on) for call in t.run.calls if isinstance(call.on, OnAsk) and call.on.ask_id == input.ask_id]
     if not found:
         raise Conflict(f"Ask {input.ask_id} is no longer open.")

@@ -3,7 +3,19 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from runs.engine import admission, asks, children, endings, model_calls, reports, starting, tool_calls, turn_end
+from runs.engine import (
+    admission,
+    asks,
+    children,
+    endings,
+    limits,
+    model_calls,
+    replies,
+    reports,
+    starting,
+    tool_calls,
+    turn_end,
+)
 from runs.engine import inputs as i
 from runs.engine.effects import Effect, Send
 from runs.engine.events import Event
@@ -26,9 +38,12 @@ def decide(state: State, input: i.Input, world: World) -> Decision:
     """Raises a Refusal for what a person may not do. What comes late or twice from elsewhere is ignored."""
     t = Transition(state, world)
     _take(t, input)
+    if (run := t.state.live_run) and run.held and run.calls:
+        replies.open_calls(t, run.unreadable)
     admission.release_next(t)
     children.end_waits(t)
     _go_on(t)
+    limits.pass_on_room(t, state.live_run)
     children.hold_question_timers(t, state.live_run)
     if (run := t.state.live_run) and (parent_id := run.origin.parent_id) is not None:
         seen = _seen_by_parent(run)
@@ -70,6 +85,11 @@ def _take(t: Transition, input: i.Input) -> None:
             as_child.move_timer(t, input)
         case i.Register():
             t.register(input.name, input.agent)
+        case i.Raise():
+            limits.take_raise(t, input)
+        case i.Exhausted():
+            if t.state.live_run and t.run.id == input.run_id:
+                endings.fail(t, input.error, "usage_limit")
         case i.Fault():
             if t.state.live_run:
                 endings.fail(t, input.error, "internal_error")

@@ -3,18 +3,22 @@
 from typing import Any
 
 from handrail.wire import Tool, Value
+from runs.engine.amounts import Reservation
 from runs.engine.events import AskClosed, WaitingForUser
 from runs.engine.inputs import Input, Start
 from runs.engine.prompt import Prompt
-from runs.engine.state import Call
+from runs.engine.view import WHOLE, Slide, SummaryPlan, View
 
 
 class ModelWork(Value, frozen=True, tag="model"):
     agent_id: int
     step: int
     turn: int
-    message_count: int
     prompt: str
+    reserved: Reservation
+    view: View = WHOLE
+    slide: Slide | None = None
+    summary: SummaryPlan | None = None
     name: str | None = None
     """Of the agent, if a model made it."""
     for_code: dict[str, Any] | None = None
@@ -60,7 +64,8 @@ class KeepPrompt(Value, frozen=True):
 
 class OpenAsk(Value, frozen=True):
     asked: WaitingForUser
-    call: Call
+    tool: str | None
+    arguments: dict[str, Any] | None
     approvers: list[list[str]]
 
 

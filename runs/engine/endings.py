@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from runs.engine import charging, reports
 from runs.engine import events as e
-from runs.engine import reports
 from runs.engine.effects import DropTask, Send
 from runs.engine.inputs import Cancel, ChildEnded, StartNext
-from runs.engine.state import Call, OnChild, OnTask, Report
+from runs.engine.state import Call, OnChild, OnLimit, OnTask, Report
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
 
@@ -45,6 +45,7 @@ def cancel(t: Transition, input: Cancel) -> None:
     t.effects += [Send(child_id, Cancel(child.run_id, input.by)) for child_id, child in run.children.items()]
     if run.request and not any(t.world.is_out(str(task)) for task in open_tasks(run)):
         drop_request(t)
+    _end_hold(t)
     close_waiting_calls(t)
 
 
@@ -61,6 +62,8 @@ def close_waiting_calls(t: Transition) -> None:
 
 def _end(t: Transition, ending: e.RunCompleted | e.RunFailed | e.RunCancelled) -> None:
     by = t.run.cancelled_by or "the end of its parent's run"
+    charging.charge_if_out(t)
+    _end_hold(t)
     for child_id, child in t.run.children.items():
         t.effects.append(Send(child_id, Cancel(child.run_id, by, force=True)))
     for call in t.run.calls:
@@ -74,6 +77,13 @@ def _end(t: Transition, ending: e.RunCompleted | e.RunFailed | e.RunCancelled) -
         t.effects.append(Send(parent_id, ChildEnded(_report(t, ending))))
     if t.state.queue:
         t.effects.append(Send(t.state.id, StartNext()))
+
+
+def _end_hold(t: Transition) -> None:
+    if isinstance(t.run.held, OnLimit):
+        t.close_limit_ask("cancelled")
+    if t.run.held:
+        t.record(e.HoldEnded())
 
 
 def _report(t: Transition, ending: e.RunCompleted | e.RunFailed | e.RunCancelled) -> Report:

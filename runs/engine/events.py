@@ -7,9 +7,11 @@ raise VERSION with a conversion in `runs.event_log` for anything else.
 import re
 from typing import Any, Literal
 
-from handrail.wire import AssistantMessage, ToolMessage, Usage, UserMessage, Value
+from handrail.wire import AssistantMessage, Message, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
-from runs.engine.state import Approval, AskKind, Dynamic, Origin, Place, Report
+from runs.engine.amounts import Reservation
+from runs.engine.state import Approval, AskKind, Dynamic, Origin, Overflow, Report
+from runs.engine.view import WHOLE, Place, Slide, SummaryPlan, View
 
 VERSION = 1
 
@@ -19,6 +21,9 @@ FailureReason = Literal[
     "model_error",
     "max_steps",
     "limit",
+    "usage_limit",
+    "unpriced",
+    "context_overflow",
     "task_lost",
     "agent_removed",
     "no_model",
@@ -34,6 +39,10 @@ class Event(Value, frozen=True):
 
 class FamilyEvent(Event, frozen=True):
     """About children, the parent, or created agents."""
+
+
+class ModelEvent(Event, frozen=True):
+    """About model calls, compaction or usage limits."""
 
 
 class RunQueued(Event, frozen=True):
@@ -53,32 +62,127 @@ class MessageReceived(Event, frozen=True):
     """A person or a key, `parent`, `child:ID`, `children` for reports, or `handrail`."""
 
 
-class LlmRequest(Event, frozen=True):
+class RunForked(Event, frozen=True):
+    """What it takes over from the original, whose messages follow as copies."""
+
+    from_run_id: int
+    step: int
+    input_step: int
+    turn: int
+    message_count: int
+    characters: int
+    size: int
+    view: View
+    call_count: int
+    calls_made: dict[str, int]
+    agents: dict[str, Dynamic]
+
+
+class MessageCopied(Event, frozen=True):
+    message: Message
+    place: Place
+
+
+class LlmRequest(ModelEvent, frozen=True):
     step: int
     turn: int
     model: str
     message_count: int
     prompt: str
+    reserved: Reservation
+    view: View = WHOLE
+    slide: Slide | None = None
 
 
-class LlmResponse(Event, frozen=True):
+class LlmResponse(ModelEvent, frozen=True):
     step: int
     message: AssistantMessage
     place: Place
     finish_reason: str
     usage: Usage
+    cost: int | None
+    """In nanodollars. None if the model is unpriced."""
+    by: str
+    """The provider and its name for the model."""
     response_id: str | None = None
+    estimated: bool = False
+    """The provider reported no usage."""
+    late: bool = False
+    """Its attempt had been given up and charged, so this costs nothing more."""
 
 
-class RequestDropped(Event, frozen=True):
+class AttemptCharged(ModelEvent, frozen=True):
+    """It failed, was lost, or was given up while it was out."""
+
+    usage: Usage
+    cost: int | None
+    estimated: bool
+
+
+class RequestDropped(ModelEvent, frozen=True):
     """A cancel has put an end to the model call."""
+
+
+class RequestWithdrawn(ModelEvent, frozen=True):
+    """The call is planned anew."""
+
+    reason: str
+    overflow: Overflow | None = None
+
+
+class ResultsStubbed(ModelEvent, frozen=True):
+    before_turn: int
+    count: int
+    frees: int
+    """In bytes."""
+
+
+class CompactionRequested(ModelEvent, frozen=True):
+    plan: SummaryPlan
+    prompt: str
+    reserved: Reservation
+
+
+class Compacted(ModelEvent, frozen=True):
+    """Its message is the summary. The other fields are as in a reply."""
+
+    message: UserMessage
+    place: Place
+    usage: Usage
+    cost: int | None
+    by: str
+    response_id: str | None = None
+    estimated: bool = False
+    late: bool = False
+
+
+class WaitingForRoom(ModelEvent, frozen=True):
+    pass
+
+
+class LimitReached(ModelEvent, frozen=True):
+    ask_id: int
+    limited_run_id: int
+    error: str
+    needed: dict[str, int]
+    proposed: dict[str, int]
+    unreadable: dict[str, str]
+
+
+class HoldEnded(ModelEvent, frozen=True):
+    pass
+
+
+class LimitRaised(ModelEvent, frozen=True):
+    limits: dict[str, int]
+    by: str
 
 
 class OutputRejected(Event, frozen=True):
     error: str
 
 
-class Retry(Event, frozen=True):
+class Retry(ModelEvent, frozen=True):
     error: str
     attempt: int
     delay_ms: int
@@ -91,6 +195,9 @@ class ToolCall(Event, frozen=True):
     tool_call_id: str
     name: str
     turn: int
+    digest: str
+    """Equal for equal calls, so that a summary finds loops without reading arguments."""
+    offered: bool = True
     ordered: bool = False
     held: bool = False
     """It waits for the ordered calls before it."""
@@ -302,6 +409,6 @@ class RunCancelled(Event, frozen=True):
     queued_run_id: int | None = None
 
 
-_KINDS = [cls for cls in Event.__subclasses__() if cls is not FamilyEvent] + FamilyEvent.__subclasses__()
+_KINDS = [kind for cls in Event.__subclasses__() for kind in cls.__subclasses__() or [cls]]
 TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in _KINDS}
 CLASS_OF = {name: cls for cls, name in TYPE_OF.items()}

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any
 
 from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, Message, to_json
 from runs.engine import events as e
 from runs.engine.fold_family import apply_family
-from runs.engine.state import Call, OnAsk, OnResult, OnTask, OnTimer, OnTurn, Request, Run, State
+from runs.engine.fold_model import apply_model, with_request
+from runs.engine.state import UNCOUNTED_TOOL, Call, OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn, Run, State
+from runs.engine.view import size_of
+
+INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "agents")
+"""What a fork takes over from the state of its original."""
 
 
 def fold(state: State, events: Iterable[e.Event]) -> State:
@@ -18,19 +22,19 @@ def fold(state: State, events: Iterable[e.Event]) -> State:
 
 def apply(state: State, event: e.Event) -> State:
     if isinstance(event, e.RunStarted | e.LlmResponse | e.ToolResult | e.MessageReceived):
-        state = replace(
-            state, message_count=state.message_count + 1, characters=state.characters + _size(event.message)
-        )
+        state = with_message(state, event.message)
     if isinstance(event, e.RunStarted):
-        return replace(_dequeued(state, event.origin.run_id), run=Run(event.origin))
+        return replace(
+            _dequeued(state, event.origin.run_id), run=Run(event.origin, event.place, size_of(event.message))
+        )
     run = state.run
     assert run, "a conversation begins with a run"
     match event:
-        case e.LlmRequest():
-            run = replace(
-                run, step=event.step, prompt=event.prompt, request=Request(event.message_count), resting=False
-            )
-            return replace(state, run=run, turn=event.turn + 1, unread=False)
+        case e.ModelEvent():
+            return apply_model(state, run, event)
+        case e.RunForked():
+            run = replace(run, step=event.step, first_step=event.step, input_step=event.input_step)
+            return replace(state, run=run, **{name: getattr(event, name) for name in INHERITED})
         case e.FamilyEvent():
             return apply_family(state, run, event)
         case e.MessageReceived():
@@ -41,17 +45,6 @@ def apply(state: State, event: e.Event) -> State:
             return _dequeued(state, queued)
         case e.RunCompleted() | e.RunFailed() | e.RunCancelled():
             return _ended(state, run, event)
-        case e.LlmResponse(message=message, usage=usage):
-            run = replace(
-                run,
-                request=None,
-                error=None,
-                order_broken_at=None,
-                calls=tuple(Call(call.id, at, call.name, call.arguments) for at, call in enumerate(message.tool_calls)),
-                input_tokens=run.input_tokens + usage.input_tokens,
-                output_tokens=run.output_tokens + usage.output_tokens,
-            )
-            return replace(state, run=run, call_count=state.call_count + len(run.calls))
         case e.ToolResult(message=result):
             call, broken_at = _call(run, result.tool_call_id), run.order_broken_at
             if call.ordered and result.is_error:
@@ -71,12 +64,20 @@ def apply(state: State, event: e.Event) -> State:
     return replace(state, run=_apply_to_run(run, event))
 
 
+def with_message(state: State, message: Message) -> State:
+    calls = message.tool_calls if isinstance(message, AssistantMessage) else ()
+    characters = state.characters + len(message.content) + sum(len(to_json(call.arguments)) for call in calls)
+    size = state.size + size_of(message)
+    return replace(state, message_count=state.message_count + 1, characters=characters, size=size)
+
+
 def _apply_to_run(run: Run, event: e.Event) -> Run:
     match event:
-        case e.ToolCall(sent=True):
-            changes = {"ordered": event.ordered, "repeatable": event.repeatable}
-            return run.with_call(event.tool_call_id, on=OnTask(), attempt=1, **changes)
         case e.ToolCall():
+            run = replace(run, tool_calls=run.tool_calls + (event.name != UNCOUNTED_TOOL))
+            if event.sent:
+                changes = {"ordered": event.ordered, "repeatable": event.repeatable}
+                return run.with_call(event.tool_call_id, on=OnTask(), attempt=1, **changes)
             return run.with_call(event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
         case e.CallApproved(arguments=None):
             return run.with_call(event.tool_call_id, approval=event.approval)
@@ -88,29 +89,25 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
             return run.with_call(event.tool_call_id, on=None, demands_approval=event.reason)
         case e.CallDeferred():
             return run.with_call(event.tool_call_id, on=OnResult(), may_have_run=True)
-        case e.Retry():
-            assert run.request
-            run = _with_request(run, failures=run.request.failures + 1, retry_at=event.until)
-            return replace(run, error=event.error, retry_count=run.retry_count + 1)
         case e.TaskSent(tool_call_id=None):
-            return _with_request(run, attempt=event.attempt, retry_at=None)
+            return with_request(run, attempt=event.attempt, retry_at=None, settled=False)
         case e.TaskSent(tool_call_id=str(call_id)):
             return run.with_call(call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
         case e.TaskLost(tool_call_id=None):
             assert run.request
-            return _with_request(run, losses=run.request.losses + (event.cause == "worker"))
+            return with_request(run, losses=run.request.losses + (event.cause == "worker"), settled=True)
         case e.TaskLost(tool_call_id=str(call_id)):
             call = _call(run, call_id)
             losses, doubt = call.losses + (event.cause == "worker"), call.may_have_run or event.cause != "unsent"
             return run.with_call(call_id, on=None, losses=losses, may_have_run=doubt)
         case e.WaitingForUser():
             return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
+        case e.AskClosed(tool_call_id=""):
+            return replace(run, held=OnRoom())  # Until it is known whether the call fits now.
         case e.AskClosed():
             return run.with_call(event.tool_call_id, on=None)
         case e.WaitingForTimer():
             return run.with_call(event.tool_call_id, on=OnTimer(event.until))
-        case e.RequestDropped():
-            return replace(run, request=None)
         case e.OutputRejected():
             return replace(run, rejections=run.rejections + 1)
         case e.CancelRequested():
@@ -119,7 +116,7 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
 
 
 def _ended(state: State, run: Run, event: e.RunCompleted | e.RunFailed | e.RunCancelled) -> State:
-    run = replace(run, request=None, children={}, resting=False)
+    run = replace(run, request=None, withdrawn=None, held=None, unreadable={}, children={}, resting=False)
     if isinstance(event, e.RunCompleted):
         return replace(state, run=replace(run, ending="idle" if event.idle else "completed"), closed=event.closes)
     run = replace(run, ending="failed" if isinstance(event, e.RunFailed) else "cancelled", error=event.error)
@@ -131,17 +128,7 @@ def _dequeued(state: State, run_id: int) -> State:
     return replace(state, queue=tuple(id for id in state.queue if id != run_id)) if state.queue else state
 
 
-def _size(message: Message) -> int:
-    calls = message.tool_calls if isinstance(message, AssistantMessage) else ()
-    return len(message.content) + sum(len(to_json(call.arguments)) for call in calls)
-
-
 def _call(run: Run, call_id: str) -> Call:
     call = run.call(call_id)
     assert call, f"call {call_id} is not open"
     return call
-
-
-def _with_request(run: Run, **changes: Any) -> Run:
-    assert run.request
-    return replace(run, request=replace(run.request, **changes))

@@ -2,10 +2,21 @@
 
 from typing import Any, Literal
 
-from handrail.wire import Result, Value
-from runs.engine.events import LossCause
+from handrail.wire import Result, UserMessage, Value
+from runs.engine.amounts import Caps
+from runs.engine.events import LossCause, MessageCopied, RunForked
 from runs.engine.state import Dynamic, Report
 from runs.engine.task_ids import TaskId
+from runs.engine.view import Place
+
+
+class Inheritance(Value, frozen=True):
+    """How a fork begins."""
+
+    forked: RunForked
+    input: UserMessage
+    input_place: Place
+    history: tuple[MessageCopied, ...]
 
 
 class Start(Value, frozen=True):
@@ -26,6 +37,9 @@ class Start(Value, frozen=True):
     dynamic: Dynamic | None = None
     lineage: tuple[int, ...] = ()
     ancestors: tuple[int, ...] = ()
+    limits: Caps | None = None
+    trace_id: str | None = None
+    inheritance: Inheritance | None = None
 
 
 class StartNext(Value, frozen=True):
@@ -103,6 +117,21 @@ class Register(Value, frozen=True):
     agent: Dynamic | None
 
 
+class Raise(Value, frozen=True):
+    """An admin has raised this run's limits, at the request of a run at or below it."""
+
+    run_id: int
+    limits: dict[str, int]
+    by: str
+
+
+class Exhausted(Value, frozen=True):
+    """An admin has refused to."""
+
+    run_id: int
+    error: str
+
+
 class Fault(Value, frozen=True):
     """The engine raised an exception on another input."""
 
@@ -110,4 +139,5 @@ class Fault(Value, frozen=True):
 
 
 _FromOutside = Start | Tell | TaskEnded | TaskMissing | Settle | Cancel | Tick | Fault
-Input = _FromOutside | StartNext | ChildChanged | ChildEnded | ParentAnswered | ParentWaiting | Register
+_FromTree = StartNext | ChildChanged | ChildEnded | ParentAnswered | ParentWaiting | Register | Raise | Exhausted
+Input = _FromOutside | _FromTree

@@ -1,34 +1,45 @@
-"""A step's model call: the request, its retries, and what the reply leads to."""
-
-import re
-from typing import Any
+"""Model calls, for a step or for a summary: the request, its attempts, and their failures."""
 
 from handrail import wire
-from handrail.text import deeper_than, read_json
-from handrail.wire import AssistantMessage, Failure, ModelReply, Usage, to_json
-from runs.engine import admission, endings, offer, retries, turn_end
+from handrail.wire import Failure, ModelReply
+from runs.engine import charging, compaction, endings, limits, offer, replies, retries, window
+from runs.engine import events as e
 from runs.engine.effects import DropTask, KeepPrompt, ModelWork, StartTask
-from runs.engine.events import LlmRequest, LlmResponse, Retry, TaskLost, TaskSent
 from runs.engine.inputs import TaskEnded, TaskMissing
-from runs.engine.state import Request
+from runs.engine.prompt import Prompt
+from runs.engine.state import Request, Run
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
-from tenants.limits import Limits
+from runs.engine.view import Slide
 
 _ERROR_CHARS = 4000
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def request(t: Transition) -> None:
-    run = t.run
+    """Plan the next call from the state as it is, so that a call which had to wait is planned anew."""
+    run, step = t.run, t.run.step if t.run.withdrawn else t.run.step + 1
     if t.agent.removed:
         return endings.fail(t, f"The agent '{t.agent.name}' was removed, so its run can't go on.", "agent_removed")
-    if run.step >= (limit := t.definition.max_steps):
+    if step - run.first_step > (limit := t.definition.max_steps):
         return endings.fail(t, f"The run had not finished after max_steps={limit} model calls.", "max_steps")
+    if cause := limits.why_unpriced_is_refused(t):
+        return endings.fail(t, cause, "unpriced")
     prompt = offer.prompt_for(t)
-    t.effects.append(KeepPrompt(prompt))
-    t.record(LlmRequest(run.step + 1, t.state.turn, run.origin.model, t.state.message_count, prompt.digest))
-    return _start_task(t)
+    room = window.window_for(t, prompt)
+    if not _is_served(run):
+        if cause := window.why_too_large(t, prompt, room):
+            return endings.fail(t, cause, "context_overflow")
+        if (rules := t.definition.compaction_rules) and (summary := compaction.make_room(t, prompt, room, rules)):
+            return _request_summary(t, prompt, summary)
+    state = t.state
+    reserved = charging.reserve(t, prompt.size + state.size, room.max_tokens, prompt.digest)
+    if limits.admit(t, reserved.amount):
+        t.effects.append(KeepPrompt(prompt))
+        model, count = run.origin.model, state.message_count
+        slide = Slide(run.input_place.turn, step - 1 - run.input_step) if prompt.window else None
+        t.record(e.LlmRequest(step, state.turn, model, count, prompt.digest, reserved, state.view, slide))
+        _start_task(t)
+    return None
 
 
 def take_result(t: Transition, input: TaskEnded) -> None:
@@ -36,14 +47,19 @@ def take_result(t: Transition, input: TaskEnded) -> None:
     run = t.state.live_run
     if not run or not run.request or input.task.key != TaskId.of(run).key:
         return
-    result = input.result
+    result, is_current = input.result, input.task in open_tasks(run)
     if isinstance(result, ModelReply):
-        if result.tool_calls or (result.content or "").strip():
+        if (result.content or "").strip() or (result.tool_calls and not run.request.summary):
+            if not is_current:
+                charging.charge_if_out(t)
             _drop_task(t)
-            _take_reply(t, result, input.served_by)
+            take = replies.take_summary if run.request.summary else replies.take_reply
+            take(t, result, input.served_by, late=not is_current)
             return
         result = _explain_silence(result)
-    if isinstance(result, Failure) and input.task in open_tasks(run):
+        if is_current and result.usage is None:
+            charging.charge_lost(t)
+    if isinstance(result, Failure) and is_current:
         _take_failure(t, run.request, result)
 
 
@@ -57,47 +73,86 @@ def recover(t: Transition, input: TaskMissing) -> None:
     run = t.state.live_run
     if not run or input.task not in open_tasks(run):
         return
-    t.record(TaskLost(None, input.task.attempt, input.cause))
+    if input.cause != "unsent":
+        charging.charge_lost(t)
+    if input.cause != "unsent" or run.cancelled_by is not None or not _is_outdated(t):
+        t.record(e.TaskLost(None, input.task.attempt, input.cause))
     assert t.run.request
     if run.cancelled_by is not None:
         endings.drop_request(t)
     elif t.run.request.losses >= retries.MAX_LOSSES:
         endings.fail(t, f"The model call was lost with its worker {retries.MAX_LOSSES} times.", "task_lost")
     else:
-        t.effects.append(DropTask(str(input.task)))
+        _drop_task(t)
         _send_again(t)
 
 
+def _request_summary(t: Transition, prompt: Prompt, summary: compaction.Summarise) -> None:
+    reserved = charging.reserve(t, summary.plan.room + compaction.INSTRUCTION_BYTES, summary.max_tokens)
+    if limits.admit(t, reserved.amount):
+        t.effects.append(KeepPrompt(prompt))
+        t.record(e.CompactionRequested(summary.plan, prompt.digest, reserved))
+        _start_task(t)
+
+
+def _is_served(run: Run) -> bool:
+    return run.origin.model.startswith(wire.SERVED_AGENT)
+
+
 def _start_task(t: Transition) -> None:
-    run, state = t.run, t.state
+    run, state, origin = t.run, t.state, t.run.origin
     assert run.request
-    name = run.origin.dynamic.name if run.origin.dynamic else None
-    is_served = run.origin.model.startswith(wire.SERVED_AGENT)
-    for_code = {"conversation_key": run.origin.conversation_key, "metadata": run.origin.metadata} if is_served else None
-    work = ModelWork(state.agent_id, run.step, state.turn - 1, run.request.message_count, run.prompt, name, for_code)
-    t.effects.append(StartTask(str(TaskId.of(run)), run.origin.model, work, run.origin.priority))
+    work = ModelWork(
+        state.agent_id,
+        run.step,
+        state.turn - 1,
+        run.prompt,
+        run.request.reserved,
+        state.view,
+        run.request.slide,
+        run.request.summary,
+        origin.dynamic.name if origin.dynamic else None,
+        {"conversation_key": origin.conversation_key, "metadata": origin.metadata} if _is_served(run) else None,
+    )
+    t.effects.append(StartTask(str(TaskId.of(run)), origin.model, work, origin.priority))
 
 
 def _drop_task(t: Transition) -> None:
     t.effects += [DropTask(str(task)) for task in open_tasks(t.run)]
 
 
+def _is_outdated(t: Transition) -> bool:
+    assert t.run.request
+    return t.run.request.reserved.terms != t.terms.digest or limits.why_unpriced_is_refused(t) is not None
+
+
 def _send_again(t: Transition) -> None:
     assert t.run.request
-    t.record(TaskSent(None, t.run.request.attempt + 1))
-    _start_task(t)
+    if _is_outdated(t):
+        t.record(e.RequestWithdrawn("The model's limits or prices have changed."))
+    elif not limits.fits(t, t.run.request.reserved.amount):
+        t.record(e.RequestWithdrawn("Another attempt doesn't fit the usage limits."))
+    else:
+        t.record(e.TaskSent(None, t.run.request.attempt + 1))
+        _start_task(t)
 
 
 def _explain_silence(reply: ModelReply) -> Failure:
     if reply.finish_reason == "length":
-        return Failure("The model ran out of tokens before it said anything. Raise `max_tokens`.", "refused")
-    return Failure("The model's reply had neither text nor tool calls.", "empty")
+        cause = "The model ran out of tokens before it said anything. Raise `max_tokens`."
+        return Failure(cause, "refused", usage=reply.usage)
+    return Failure("The model's reply had neither text nor tool calls.", "empty", usage=reply.usage)
 
 
 def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     rules, error = t.definition.retry, failure.error[:_ERROR_CHARS]
+    error = f"The history could not be summarised. {error}" if request.summary else error
+    if t.run.reserved:
+        charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
         endings.drop_request(t)
+    elif window.is_overflow(failure) and not _is_served(t.run):
+        _take_overflow(t, failure, error)
     elif not retries.is_transient(failure, rules):
         endings.fail(t, error, "model_error")
     elif request.failures >= rules.max_retries:
@@ -106,53 +161,13 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     else:
         _drop_task(t)
         delay = retries.delay_ms(failure, rules, request.failures, t.world.jitter())
-        t.record(Retry(error, request.failures + 1, delay, t.world.now + delay))
+        t.record(e.Retry(error, request.failures + 1, delay, t.world.now + delay))
 
 
-def _take_reply(t: Transition, reply: ModelReply, served_by: str | None) -> None:
-    limits, proposed = t.world.limits, reply.tool_calls or ()
-    if len(proposed) > limits.calls_per_turn:
-        cause = f"The model made {len(proposed)} tool calls in one turn, and {limits.named('calls_per_turn')}."
-        return endings.fail(t, cause, "limit")
-    calls, faults = [], {}
-    for number, call in enumerate(proposed, t.state.call_count + 1):
-        call_id = f"c{number:08}"  # Nine letters and digits suit every provider; theirs may repeat or be empty.
-        try:
-            arguments = _read_arguments(call.arguments, limits, cut_off=reply.finish_reason == "length")
-        except ValueError as error:
-            arguments, faults[call_id] = {}, str(error)
-        calls.append(wire.ToolCall(call_id, _safe_name(call.name), arguments))
-    part = reply.provider_part if served_by and not deeper_than(reply.provider_part, limits.json_depth) else None
-    message = AssistantMessage(reply.content or "", tuple(calls), part, None if part is None else served_by)
-    if (size := len(to_json(message).encode())) > limits.message_bytes:
-        return endings.fail(t, f"The model's reply has {size} bytes, and {limits.named('message_bytes')}.", "limit")
-    finish_reason = "length" if reply.finish_reason == "length" else "tool_call" if calls else "stop"
-    usage, response_id = reply.usage or Usage(), reply.response_id and reply.response_id[:200]
-    t.record(LlmResponse(t.run.step, message, t.state.place_for_reply(), finish_reason, usage, response_id))
-    if t.run.cancelled_by is not None:
-        return endings.close_waiting_calls(t)
-    if not calls:
-        return turn_end.end_turn(t, message.content)
-    return admission.open_all(t, t.world.prompt(t.run.prompt), faults)
-
-
-def _read_arguments(arguments: Any, limits: Limits, *, cut_off: bool) -> dict[str, Any]:
-    if arguments is None or arguments == "":
-        if cut_off:
-            raise ValueError("you ran out of tokens before its arguments.")
-        return {}
-    if isinstance(arguments, str):
-        try:
-            arguments = read_json(arguments)
-        except ValueError as error:
-            raise ValueError(f"its arguments are not valid JSON ({error}). You wrote: {arguments[:200]}") from None
-    if not isinstance(arguments, dict):
-        raise ValueError("its arguments must be a JSON object.")
-    if deeper_than(arguments, limits.json_depth):
-        raise ValueError(f"its arguments are nested too deeply: {limits.named('json_depth')}.")
-    return arguments
-
-
-def _safe_name(name: str) -> str:
-    """A name that providers take back. One that they wouldn't gets a prefix, so it can't turn into a real tool's."""
-    return name if re.fullmatch(wire.TOOL_NAME, name) else f"_invalid_{_NOT_IN_A_NAME.sub('_', name[:55])}"
+def _take_overflow(t: Transition, failure: Failure, error: str) -> None:
+    """One compaction, and one more try."""
+    if t.definition.compaction_rules is None or t.run.overflowed:
+        endings.fail(t, f"{error.rstrip('.')}. {window.advice_on_overflow(t)}", "context_overflow")
+    else:
+        _drop_task(t)
+        t.record(e.RequestWithdrawn(error, window.learn_from(t, failure)))

@@ -51,6 +51,5 @@ def _compose(t: Transition) -> Prompt:
         parts.append(
             f"Your final result must be JSON alone, and fit this JSON Schema:\n{to_json(definition.output_schema)}"
         )
-    return Prompt(
-        "\n\n".join(filter(None, parts)), tuple(tools), definition.max_tokens, settings, definition.norns.window
-    )
+    window = None if definition.compaction_rules else definition.norns.window
+    return Prompt("\n\n".join(filter(None, parts)), tuple(tools), definition.max_tokens, settings, window)

@@ -29,6 +29,10 @@ class Prompt:
         return to_json(self)
 
     @cached_property
+    def size(self) -> int:
+        return len(self.body.encode())
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.blake2b(self.body.encode(), digest_size=16).hexdigest()
 

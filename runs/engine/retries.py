@@ -20,14 +20,21 @@ _STATUS_OF_EXCEPTION = {
 _EXCEPTION = re.compile(r"(?:litellm\.)?(\w+)")
 
 
+def is_broken_off(failure: Failure) -> bool:
+    """Whether it got no proper answer, not even a refusal."""
+    if failure.error_type is None and failure.http_status is None and (match := _EXCEPTION.match(failure.error)):
+        return match[1] in ("APIConnectionError", "Timeout")
+    return failure.error_type in ("transport", "timeout", "empty")
+
+
 def is_transient(failure: Failure, rules: Retry) -> bool:
+    if is_broken_off(failure):
+        return True
     kind, status = failure.error_type, failure.http_status
-    if kind is None and status is None and (match := _EXCEPTION.match(failure.error)):
-        if match[1] in ("APIConnectionError", "Timeout"):
-            return True
-        status = _STATUS_OF_EXCEPTION.get(match[1])
     if kind not in (None, "http"):
-        return kind in ("transport", "timeout", "empty")
+        return False
+    if kind is None and status is None and (match := _EXCEPTION.match(failure.error)):
+        status = _STATUS_OF_EXCEPTION.get(match[1])
     if status is None:
         return False
     return status in rules.on_status if rules.on_status is not None else status in (408, 429) or status >= 500

@@ -32,7 +32,9 @@ def start(t: Transition, input: Start) -> None:
         conversation_key=input.conversation_key,
         secret=t.world.new_secret(),
         root_id=input.root_id or t.state.id,
+        trace_id=input.trace_id or t.world.new_secret(),
         metadata=input.metadata,
+        limits=input.limits,
         priority=input.priority,
         cancel_grace=input.cancel_grace,
         parent_answers=input.parent_answers,
@@ -41,7 +43,11 @@ def start(t: Transition, input: Start) -> None:
         lineage=input.lineage,
         ancestors=input.ancestors,
     )
-    t.record(RunStarted(origin, UserMessage(seeded(input.text, input.context)), t.state.place_for_input()))
+    if (inherited := input.inheritance) is None:
+        t.record(RunStarted(origin, UserMessage(seeded(input.text, input.context)), t.state.place_for_input()))
+        return
+    for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
+        t.record(event)
 
 
 def start_next(t: Transition) -> None:

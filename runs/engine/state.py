@@ -6,12 +6,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from handrail.wire import Value
+from runs.engine.amounts import Amount, Caps, Reservation, Share
+from runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
 
 Ending = Literal["completed", "idle", "failed", "cancelled"]
 Activity = Literal[
     "cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred", "awaiting_parent"
 ]
-AskKind = Literal["question", "approval", "lost_call"]
+AskKind = Literal["question", "approval", "lost_call", "limit"]
 
 STATUS_OF_STATE: dict[str, str] = {
     "queued": "pending",
@@ -35,19 +37,8 @@ LIVE_STATES = tuple(state for state in STATUS_OF_STATE if state not in ENDINGS)
 
 PRIORITIES = {"low": -1, "normal": 0, "high": 1, "critical": 2}
 
-_FIRST_USER_SLOT = 1_000_000
-
-
-class Place(Value, frozen=True):
-    """Where a message stands in the transcript, fixed when it arrives.
-
-    `turn` counts the model requests made before then, so request N reads the turns up to N. Within a turn the model's
-    reply has slot 0, results follow in the order of their calls, and what people wrote comes last. So nothing lands
-    between a call and its result, in whichever order they arrive.
-    """
-
-    turn: int
-    slot: int
+UNCOUNTED_TOOL = "finish"
+"""No limit on tool calls keeps a child from handing in its result."""
 
 
 class OnTask(Value, frozen=True, tag="task"):
@@ -89,6 +80,29 @@ class OnParent(Value, frozen=True, tag="parent"):
     """None while the parent waits for a person."""
     left_ms: int = 0
     """How long it then still has."""
+
+
+class OnRoom(Value, frozen=True, tag="room"):
+    """Its model call fits a usage limit only once other calls have settled."""
+
+
+class OnLimit(Value, frozen=True, tag="limit"):
+    """An admin is asked to raise a usage limit."""
+
+    ask_id: int
+    limited_run_id: int
+    error: str
+    needed: dict[str, int]
+    proposed: dict[str, int]
+
+
+class Overflow(Value, frozen=True):
+    """What a request that was too large has taught."""
+
+    ceiling: int
+    """In bytes."""
+    window: int | None = None
+    """In tokens, if the error named it."""
 
 
 class Child(Value, frozen=True):
@@ -165,7 +179,11 @@ class Call(Value, frozen=True):
 class Request(Value, frozen=True):
     """A model call that has no reply yet."""
 
-    message_count: int
+    reserved: Reservation
+    slide: Slide | None = None
+    summary: SummaryPlan | None = None
+    settled: bool = False
+    """The latest attempt has been charged, or never left."""
     attempt: int = 1
     failures: int = 0
     losses: int = 0
@@ -185,7 +203,11 @@ class Origin(Value, frozen=True):
     """Signs the run's task ids, and never leaves the server."""
     root_id: int
     """The root conversation."""
+    trace_id: str = ""
+    """The whole tree's."""
     metadata: dict[str, Any] = {}
+    limits: Caps | None = None
+    """Those of the root's message."""
     priority: int = 0
     cancel_grace: float | None = None
     """For a child, how many seconds its cancelled tasks have to stop."""
@@ -206,10 +228,28 @@ class Origin(Value, frozen=True):
 
 class Run(Value, frozen=True):
     origin: Origin
+    input_place: Place = Place(0, 0)
+    input_size: int = 0
+    input_step: int = 0
+    first_step: int = 0
+    """A fork goes on from a step of its original. Its input is the original's, unless it was given a message."""
     step: int = 0
+    model_calls: int = 0
+    """Summaries and withdrawn requests included."""
     prompt: str = ""
     """The digest of the latest request's."""
     request: Request | None = None
+    withdrawn: Request | None = None
+    """The step's request, which is to be planned anew."""
+    overflow: Overflow | None = None
+    overflowed: bool = False
+    """This step has had its one compaction for an overflow."""
+    held: OnRoom | OnLimit | None = None
+    """By a usage limit, before its next request or, if it has calls, before any of them."""
+    unreadable: dict[str, str] = {}
+    """What is wrong with the arguments of calls that are held."""
+    raised: dict[str, int] = {}
+    """Its limits as an admin has raised them."""
     calls: tuple[Call, ...] = ()
     order_broken_at: int | None = None
     """The position of this turn's first ordered call that was denied or failed."""
@@ -225,10 +265,32 @@ class Run(Value, frozen=True):
     retry_count: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    requests: int = 0
+    """Attempts at model calls that reached a worker."""
+    tool_calls: int = 0
+    cost: int = 0
+    """In nanodollars."""
+    unpriced_calls: int = 0
 
     @property
     def id(self) -> int:
         return self.origin.run_id
+
+    @property
+    def used(self) -> Amount:
+        return Amount(self.requests, self.tool_calls, self.input_tokens + self.output_tokens, self.cost)
+
+    @property
+    def reserved(self) -> Reservation | None:
+        return self.request.reserved if self.request and not self.request.settled else None
+
+    @property
+    def share(self) -> Share:
+        return Share(self.origin.lineage, self.used, self.reserved.amount if self.reserved else Amount())
+
+    @property
+    def held_for(self) -> Literal["room", "limit"] | None:
+        return None if self.held is None else "room" if isinstance(self.held, OnRoom) else "limit"
 
     def call(self, call_id: str) -> Call | None:
         return next((call for call in self.calls if call.id == call_id), None)
@@ -248,6 +310,8 @@ class Run(Value, frozen=True):
             return "cancelling"
         if self.request:
             return "running" if self.request.retry_at is None else "retrying"
+        if self.held:
+            return "running" if isinstance(self.held, OnRoom) else "waiting"
         waits = {type(call.on) for call in self.calls}
         if OnTask in waits or OnResult in waits:
             return "running"
@@ -293,6 +357,10 @@ class State(Value, frozen=True):
     message_count: int = 0
     characters: int = 0
     """In all of its messages."""
+    view: View = WHOLE
+    size: int = 0
+    """The bytes of the messages in view."""
+    measure: Measure | None = None
     call_count: int = 0
     calls_made: dict[str, int] = {}
     """How many calls of each tool policy has let through."""
@@ -324,4 +392,4 @@ class State(Value, frozen=True):
         return Place(self.turn, 1 + call.position)
 
     def place_for_input(self) -> Place:
-        return Place(self.turn, _FIRST_USER_SLOT + self.message_count)
+        return Place(self.turn, FIRST_USER_SLOT + self.message_count)

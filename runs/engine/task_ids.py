@@ -11,13 +11,13 @@ from handrail.wire import Value
 from runs.engine.state import Call, OnTask, Origin, Run
 
 _FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
-_STEP = "step"
+_MODEL = "model"
 
 
 class TaskId(Value, frozen=True):
     run_id: int
     subject: str
-    """A tool call's id, or `stepN` for the model call of step N."""
+    """A tool call's id, or `modelN` for the run's Nth model call."""
     signature: str
     attempt: int
 
@@ -27,7 +27,7 @@ class TaskId(Value, frozen=True):
         if call:
             return cls._signed(run.origin, call.id, call.attempt)
         assert run.request, "there is no model call"
-        return cls._signed(run.origin, f"{_STEP}{run.step}", run.request.attempt)
+        return cls._signed(run.origin, f"{_MODEL}{run.model_calls}", run.request.attempt)
 
     @classmethod
     def parse(cls, text: str) -> "TaskId | None":
@@ -40,7 +40,7 @@ class TaskId(Value, frozen=True):
 
     @property
     def is_model_call(self) -> bool:
-        return self.subject.startswith(_STEP)
+        return self.subject.startswith(_MODEL)
 
     @property
     def key(self) -> str:

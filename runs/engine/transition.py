@@ -4,6 +4,7 @@ from typing import Any
 
 from agents.config import AgentConfig
 from agents.definition import Definition
+from agents.model_terms import Terms
 from handrail.wire import ToolMessage, UserMessage
 from policies.delegation import Standing
 from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk, Send
@@ -18,8 +19,8 @@ from runs.engine.events import (
     WaitingForUser,
 )
 from runs.engine.fold import apply
-from runs.engine.inputs import Cancel, Register
-from runs.engine.state import AskKind, Call, Dynamic, OnAsk, OnTask, Run, State
+from runs.engine.inputs import Cancel, Register, Settle
+from runs.engine.state import AskKind, Call, Dynamic, OnAsk, OnLimit, OnTask, Run, State
 from runs.engine.task_ids import TaskId
 from runs.engine.world import World
 from tenants.refusals import Conflict
@@ -32,6 +33,8 @@ class Transition:
         self.events: list[tuple[int, Event]] = []
         """Each with the run whose log it joins."""
         self.effects: list[Effect] = []
+        self.raised: dict[int, dict[str, int]] = {}
+        """Limits that this decision raises, by the run that has yet to hear of it."""
         self._registered: dict[str, Dynamic | None] = {}
 
     @property
@@ -50,6 +53,10 @@ class Transition:
         if (made := origin.dynamic) is None:
             return stored
         return stored.for_created_agent(made.name, self.world.prompt(made.instructions).system_prompt, made.tools)
+
+    @property
+    def terms(self) -> Terms:
+        return self.world.config.terms(self.run.origin.model)
 
     @property
     def created_agents(self) -> dict[str, Dynamic]:
@@ -138,7 +145,8 @@ class Transition:
     ) -> None:
         asked = WaitingForUser(call.id, self.world.new_id("ask"), kind, question, choices, until, reason)
         self.record(asked)
-        self.effects.append(OpenAsk(asked, call, approvers or []))
+        tool, arguments = (None, None) if kind == "question" else (call.name, call.arguments)
+        self.effects.append(OpenAsk(asked, tool, arguments, approvers or []))
 
     def close_ask(
         self,
@@ -154,3 +162,12 @@ class Transition:
         self.record(closed)
         self.effects.append(CloseAsk(closed, answer, on_behalf_of, edited))
         return self.current(call)
+
+    def close_limit_ask(
+        self, outcome: AskOutcome, decision: Settle | None = None, edited: dict[str, Any] | None = None
+    ) -> None:
+        assert isinstance(self.run.held, OnLimit)
+        closed = AskClosed("", self.run.held.ask_id, outcome, decision.by if decision else self.run.cancelled_by)
+        self.record(closed)
+        said = (decision.text, decision.on_behalf_of) if decision else (None, None)
+        self.effects.append(CloseAsk(closed, *said, edited))

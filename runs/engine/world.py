@@ -1,12 +1,15 @@
 """All that `decide` may know beyond the state and the input. Events record what it used, for `apply`."""
 
+from collections.abc import Mapping
 from typing import Literal, Protocol
 
 from agents.config import Config
 from agents.definition import Definition
+from runs.engine.amounts import Share
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
 from runs.engine.state import Report, State
+from runs.engine.view import Sized, View
 from tenants.limits import Limits
 
 
@@ -44,6 +47,15 @@ class World(Protocol):
 
     def queued_start(self, run_id: int, conversation_key: str) -> Start:
         """The message of a run that has waited in the queue."""
+
+    def sizes(self, conversation_id: int, view: View) -> list[Sized]:
+        """Of the stored messages, at least those in view."""
+
+    def shares_in(self, root_run_id: int) -> Mapping[int, Share]:
+        """By run, as the decisions so far have left them."""
+
+    def held_in(self, root_run_id: int, reason: Literal["room", "limit"]) -> list[int]:
+        """The conversations whose runs a usage limit holds for that reason, oldest run first."""
 
     def skill_text(self, name: str, file: str | None) -> str:
         """Raises a Refusal if the skill has no such text."""

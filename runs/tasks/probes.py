@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import msgspec
+from django.db import transaction
 from django.utils import timezone
 
 from agents.config import McpServerConfig
@@ -32,6 +33,8 @@ DEADLINE_SECONDS = 30
 _SPARE_SECONDS = 10
 _PER_TENANT = 3
 _PER_NODE = 16
+_PRIORITY = 3
+"""Ahead of all runs, since a person is waiting."""
 _NOT_TAKEN = "No hosted worker took the call in time. See the server's log."
 
 _waiting: Counter[int] = Counter()
@@ -45,8 +48,13 @@ class Probed(Value, frozen=True):
 
 
 def probe_model(actor: Actor, model: VaultModel) -> Probed:
+    """It also has the endpoint asked for its limits again."""
     actor.require(Permission.ADMINISTER)
     audit.record(actor, "model.test", f"model:{model.id}")
+    if model.provider == "openai-compatible":
+        with transaction.atomic():
+            hints.config_changed(actor.tenant.id)
+            VaultModel.objects.filter(id=model.id).update(ask_limits_at=0)
     return _probe(Route(actor.tenant.id, "model", model.name), ProbeWork()) or Probed(False, _NOT_TAKEN)
 
 
@@ -86,7 +94,7 @@ def _probe(route: Route, work: ProbeWork | ListingWork) -> Probed | None:
 
 
 def _await_result(route: Route, work: ProbeWork | ListingWork) -> Probed | None:
-    task = QueuedTask(f"probe-{secrets.token_hex(12)}", route, work)
+    task = QueuedTask(f"probe-{secrets.token_hex(12)}", route, work, priority=_PRIORITY)
     bulk.insert(Task, [task.to_row(None, bulk.timestamp(clock.now_ms()))])
     hints.send(hints.Changed(route.tenant_id, frozenset({"tasks"})))
     row = Task.objects.filter(id=task.id)

@@ -21,7 +21,13 @@ class ListingWork(Value, frozen=True, tag="listing"):
     server: McpServerConfig
 
 
-Work = ModelWork | ToolWork | ProbeWork | ListingWork
+class LimitsWork(Value, frozen=True, tag="limits"):
+    """Asks a vault model's endpoint for its limits."""
+
+    identity: str
+
+
+Work = ModelWork | ToolWork | ProbeWork | ListingWork | LimitsWork
 STALE = "stale"
 """Stands in for the holder of a task that queued, and must be judged again before it goes out."""
 
@@ -33,7 +39,7 @@ class Route(NamedTuple):
     """The tasks of one route can all be served by the same workers."""
 
     tenant_id: int
-    kind: Literal["model", "tool", "listing"]
+    kind: Literal["model", "tool", "listing", "limits"]
     name: str
 
     def is_hosted(self, config: Config) -> bool:
@@ -64,6 +70,7 @@ class QueuedTask(Value, frozen=True):
     priority: int = 0
 
     def to_row(self, holder_id: str | None, at: str) -> bulk.Row:
+        reserved = self.work.reserved if isinstance(self.work, ModelWork) else None
         return {
             "id": self.id,
             **self.route._asdict(),
@@ -72,6 +79,8 @@ class QueuedTask(Value, frozen=True):
             "conversation_id": self.home.conversation_id if self.home else None,
             "root_id": self.home.root_id if self.home else None,
             "priority": self.priority,
+            "reserved": (reserved and reserved.cost) or 0,
+            "terms": reserved.terms if reserved else "",
             "holder_id": holder_id,
             "inserted_at": at,
         }
@@ -95,13 +104,18 @@ def waiting_routes(tenant_id: int | None = None) -> list[Route]:
     return [Route(*row) for row in rows]
 
 
-def oldest_waiting(route: Route, limit: int, offset: int) -> list[QueuedTask]:
-    """Locks them until the transaction ends, and passes over those that another node is taking."""
+def oldest_waiting(route: Route, limit: int, offset: int, within: tuple[int, str] | None = None) -> list[QueuedTask]:
+    """Locks them until the transaction ends, and passes over those that another node is taking.
+
+    `within` is what is left of a budget, and the model's terms. Calls that would cost more on those terms are left out.
+    """
     return _select(
         "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s "
+        f"{'AND (reserved <= %s OR terms <> %s) ' if within else ''}"
         "ORDER BY priority DESC, inserted_at "
         f"LIMIT %s OFFSET %s{' FOR UPDATE SKIP LOCKED' if bulk.on_postgres() else ''}",
         *route,
+        *(within or ()),
         limit,
         offset,
     )

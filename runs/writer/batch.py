@@ -14,7 +14,8 @@ from runs.engine.decide import Decision, decide
 from runs.engine.effects import Launch, Send
 from runs.engine.inputs import Fault, Input, Start
 from runs.engine.state import State
-from runs.tasks.queue import Dispatcher, Home
+from runs.tasks.gate import Gate
+from runs.tasks.queue import Dispatcher, Home, QueuedTask
 from runs.writer.commands import fault
 from runs.writer.rows import Rows
 from runs.writer.world import BatchWorld, Ids
@@ -96,7 +97,15 @@ class Batch:
 
     def finish(self) -> None:
         self.rows.flush()
-        self.rows.flush_tasks(lambda task: self._dispatcher.reserve(task, self.config(task.route.tenant_id)))
+        gate = Gate(self._now)
+
+        def reserve(task: QueuedTask) -> str | None:
+            config = self.config(task.route.tenant_id)
+            if holder_id := self._dispatcher.reserve(task, config) if gate.admits(task, config) else None:
+                gate.count(task)
+            return holder_id
+
+        self.rows.flush_tasks(reserve)
 
     def committed(self) -> None:
         self.rows.committed()

@@ -15,6 +15,8 @@ from runs.engine.inputs import Input, Start
 from runs.engine.prompt import Prompt
 from runs.engine.state import Origin, Run, State
 from runs.tasks.queue import Home, QueuedTask, Route
+from runs.writer.ledger import Charge, Ledger
+from runs.writer.shares import Shares
 from tenants.hints import Changed, Topic
 from tenants.models import AuditEntry, Receipt
 
@@ -23,6 +25,7 @@ _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
 
 def summary_of(run: Run) -> Row:
     """The columns of a run's row that repeat its state, for lists and filters."""
+    reserved = run.reserved
     return {
         "agent_version": run.origin.agent_version,
         "model": run.origin.model,
@@ -32,6 +35,14 @@ def summary_of(run: Run) -> Row:
         "retry_count": run.retry_count,
         "input_tokens": run.input_tokens,
         "output_tokens": run.output_tokens,
+        "requests": run.requests,
+        "tool_calls": run.tool_calls,
+        "cost": run.cost,
+        "unpriced_calls": run.unpriced_calls,
+        "reserved_tokens": reserved.input_tokens + reserved.max_tokens if reserved else 0,
+        "reserved_cost": (reserved and reserved.cost) or 0,
+        "held_for": run.held_for,
+        "trace_id": run.origin.trace_id,
     }
 
 
@@ -51,6 +62,8 @@ class Rows:
         self.tasks: dict[str, QueuedTask] = {}
         self.dropped: dict[str, float | None] = {}
         """Each with its grace, if that is not the usual."""
+        self.shares = Shares()
+        self._ledger = Ledger()
         self._states: dict[int, State] = {}
         self._runs: dict[int, Run] = {}
         self._queued: dict[int, Row] = {}
@@ -91,12 +104,15 @@ class Rows:
         state, run = decision.state, decision.state.run
         assert run
         self._states[state.id] = state
+        self.shares.note(state.id, run)
         self.touch(home.tenant_id, run.origin.root_run_id)
         if isinstance(input, Start):
             self._add_run(home, state.agent_id, input, config)
         for run_id, event in decision.events:
             if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
                 self._add_queued(config, state.agent_id, run_id, event)
+            elif isinstance(event, Charge):
+                self._ledger.charge(home.tenant_id, state.agent_id, run.origin.model, event)
             self._add_event(home, run, run_id, event)
         for effect in decision.effects:
             self._add_effect(home, run, effect, config)
@@ -124,6 +140,7 @@ class Rows:
         ]
         bulk.insert(models.Prompt, prompts, skip_existing=True)
         bulk.insert(Receipt, self.receipts)
+        self._ledger.flush(self.at)
         bulk.query_among("DELETE FROM runs_task WHERE id IN (...)", self.dropped)
         urgent_first = sorted(self.tasks.values(), key=lambda task: -task.priority)
         bulk.insert(models.Task, [task.to_row(reserve(task), self.at) for task in urgent_first])
@@ -138,6 +155,7 @@ class Rows:
 
     def _add_run(self, home: Home, agent_id: int, start: Start, config: Config) -> None:
         self.sequences[start.run_id] = 0
+        forked = start.inheritance.forked if start.inheritance else None
         self._new_runs[start.run_id] = {
             "tenant_id": home.tenant_id,
             "agent_id": agent_id,
@@ -150,6 +168,9 @@ class Rows:
             "user_message": start.text,
             "context": None if start.context is None else to_json(start.context),
             "metadata": to_json(start.metadata),
+            "limits": None if start.limits is None or start.lineage else to_json(start.limits),
+            "forked_from_run_id": forked.from_run_id if forked else None,
+            "forked_from_step": forked.step if forked else None,
             "inserted_at": self.at,
         }
 
@@ -205,7 +226,7 @@ class Rows:
                 self.audit(home.tenant_id, effect)
 
     def _ask_row(self, home: Home, run: Run, effect: fx.OpenAsk) -> Row:
-        asked, about_call = effect.asked, effect.asked.kind != "question"
+        asked = effect.asked
         return {
             "id": asked.ask_id,
             "tenant_id": home.tenant_id,
@@ -216,8 +237,8 @@ class Rows:
             "tool_call_id": asked.tool_call_id,
             "question": asked.question,
             "choices": to_json(asked.choices) if asked.choices else None,
-            "tool": effect.call.name if about_call else None,
-            "arguments": to_json(effect.call.arguments) if about_call else None,
+            "tool": effect.tool,
+            "arguments": None if effect.arguments is None else to_json(effect.arguments),
             "reason": asked.reason,
             "approvers": to_json(effect.approvers),
             "expires_at": bulk.timestamp(asked.until) if asked.until else None,

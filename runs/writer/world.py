@@ -4,6 +4,7 @@ import random
 import secrets
 from collections.abc import Callable
 
+import msgspec
 from django.conf import settings
 from django.db.models import Count, Q
 
@@ -11,11 +12,13 @@ from agents import memory, skills
 from agents.config import Config
 from agents.config_cache import definition_at
 from agents.definition import Definition
-from runs import bulk, event_log, models
+from runs import bulk, condensed, event_log, models
+from runs.engine.amounts import Caps, Share
 from runs.engine.events import RunStarted
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
 from runs.engine.state import LIVE_STATES, Report, State
+from runs.engine.view import Sized, View
 from runs.requests import stored_prompt
 from runs.tasks.queue import STALE
 from runs.writer.rows import Rows
@@ -105,7 +108,19 @@ class BatchWorld:
     def queued_start(self, run_id: int, conversation_key: str) -> Start:
         self._rows.flush()
         run = models.Run.objects.get(id=run_id)
-        return Start(run.id, run.user_message, conversation_key, run.trigger_type, run.context, run.metadata)
+        limits = msgspec.convert(run.limits, Caps | None)
+        message = (run.user_message, conversation_key, run.trigger_type, run.context, run.metadata)
+        return Start(run.id, *message, limits=limits)
+
+    def sizes(self, conversation_id: int, view: View) -> list[Sized]:
+        self._rows.flush()
+        return condensed.sizes(conversation_id, view)
+
+    def shares_in(self, root_run_id: int) -> dict[int, Share]:
+        return self._rows.shares.of_tree(root_run_id)
+
+    def held_in(self, root_run_id: int, reason: str) -> list[int]:
+        return self._rows.shares.held(root_run_id, reason)
 
     def skill_text(self, name: str, file: str | None) -> str:
         return skills.read_for_model(self.config.tenant_id, name, file)

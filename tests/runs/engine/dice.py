@@ -1,11 +1,16 @@
 """What the simulation's agents are like, and what their models and tools come up with."""
 
+from decimal import Decimal
+
 from agents.config import AgentConfig
 from agents.definition import Definition
-from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply
+from agents.model_terms import ModelConfig
+from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply, Usage
 from policies.schema import Layer, Policy
 
 TOOLS = [Tool("read"), Tool("pay", side_effect=True), Tool("put", side_effect=True, idempotent=True)]
+
+MODELS = {"model": ModelConfig("scripted", "", None, None, 200, None, 3500, (Decimal(1), Decimal(5)))}
 
 _SUBAGENTS = [{}, {}, {"max_depth": 1}, {"mode": "allowlist", "allowed_agents": [1, 2]}, {"child_humans": "never"}]
 _RULES = [
@@ -13,7 +18,19 @@ _RULES = [
     [{"tool": "pay", "verdict": "ask", "expires_after": 20, "valid_for": 2}],
     [{"tool": "@side_effect", "verdict": "deny", "after_calls": 2}, {"tool": "launch_agent", "verdict": "ask"}],
 ]
-_FAILURES = [Failure("Down", "transport"), Failure("Slow", "http", 429, 5), Failure("Bad", "http", 400)]
+_LIMITS = [
+    *[{}] * 4,
+    {"max_requests": 6},
+    {"max_requests": 3, "max_tool_calls": 3, "on_limit": "ask"},
+    {"max_tokens": 40_000},
+    {"max_cost_usd": "0.02", "on_limit": "ask"},
+]
+_FAILURES = [
+    Failure("Too long", "overflow"),
+    Failure("Down", "transport"),
+    Failure("Slow", "http", 429, 5),
+    Failure("Bad", "http", 400),
+]
 
 
 def agent(dice, id):
@@ -21,6 +38,7 @@ def agent(dice, id):
     definition = {
         "name": f"agent{id}",
         "max_steps": pick([3, 5, 7]),
+        "compaction": pick([None, {}, {"start_at": 0.5, "tail_tokens": 0}]),
         "side_effects": pick(["in_order", "parallel"]),
         "output_schema": pick([None, None, None, {"type": "object"}]),
         "children": {"at_turn_end": pick(["wait", "wait", "cancel"]), "contain_errors": pick([True, True, False])},
@@ -31,26 +49,27 @@ def agent(dice, id):
         },
         **pick([{}, {"delegation": "persisted_and_oneshot", "dynamic": {"allowed_tools": ["*"], "max_agents": 1}}]),
     }
-    policy = Policy.model_validate({"subagents": pick(_SUBAGENTS), "rules": pick(_RULES)})
+    policy = Policy.model_validate({"subagents": pick(_SUBAGENTS), "rules": pick(_RULES), "limits": pick(_LIMITS)})
     return AgentConfig(id, 1, Definition.model_validate(definition), (Layer(f"agent:agent{id}", policy),))
 
 
-def result(dice, task, own_children, conversations):
+def result(dice, task, own_children, conversations, reserved):
     """A model mostly names its own children, and sometimes any conversation at all."""
     roll = dice.random()
     if roll < 0.1:
         return dice.choice(_FAILURES)
     if not task.is_model_call:
-        return dice.choice([ToolReply("Fine")] * 4 + [ApprovalRequired(), Deferred()])
+        return dice.choice([ToolReply("Fine"), ToolReply("Long " * 400)] * 2 + [ApprovalRequired(), Deferred()])
+    usage = dice.choice([None, Usage(min(reserved.size // 4, reserved.input_tokens), 20)]) if reserved else None
     if roll < 0.3:
-        return ModelReply(dice.choice(["Done", "{}"]))
+        return ModelReply(dice.choice(["Done", "{}"]), usage=usage)
 
     def child():
         return dice.choice(own_children if own_children and dice.random() < 0.9 else conversations)
 
     families = [_launches, _launches, _as_child, _as_child, _others] + [_as_parent] * (4 if own_children else 1)
     calls = (dice.choice(dice.choice(families)(dice, child)) for _ in range(dice.choice([0, 1, 1, 1, 2, 2, 3, 4])))
-    return ModelReply("", tuple(ProposedCall(*call) for call in calls))
+    return ModelReply(dice.choice(["", "Well"]), tuple(ProposedCall(*call) for call in calls), usage=usage)
 
 
 def _launches(dice, child):

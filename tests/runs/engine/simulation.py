@@ -16,9 +16,11 @@ from runs.engine import inputs as i
 from runs.engine.decide import decide
 from runs.engine.state import OnResult, Report, State
 from runs.engine.task_ids import TaskId
+from runs.engine.view import SUMMARY_SLOT, Sized, size_of
 from tenants.limits import Limits
 from tenants.refusals import Refusal
 from tests.runs.engine import dice
+from tests.support.transcripts import require_valid
 
 
 class Simulation:
@@ -30,12 +32,12 @@ class Simulation:
         self.dice = random.Random(seed)
         self.now = 1_000_000
         agents = {id: dice.agent(self.dice, id) for id in (1, 2, 3)}
-        self.config = Config(1, "acme", 1, agents, {}, "model", {tool.name: tool for tool in dice.TOOLS})
+        self.config = Config(1, "acme", 1, agents, dice.MODELS, "model", {tool.name: tool for tool in dice.TOOLS})
         self.states = {id: State(id, self.dice.choice(list(agents))) for id in (1, 2)}
         self.events = defaultdict(list)
         """By conversation, each with its run, as read back from storage."""
         self.tasks, self.held, self.asks, self.prompts = {}, set(), {}, {}
-        self.requests = []
+        self.requests, self.runs = [], {}
         self._task_ids = set()
         self._runs_in_tree = Counter()
         self._past = []
@@ -79,6 +81,19 @@ class Simulation:
     def queued_start(self, run_id, conversation_key):
         return i.Start(run_id, "Go", conversation_key, "message")
 
+    def sizes(self, conversation_id, view):
+        return [Sized(event.place, size_of(event.message)) for event in self.said(conversation_id)]
+
+    def shares_in(self, root_run_id):
+        return {id: run.share for id, run in self.runs.items() if run.origin.root_run_id == root_run_id}
+
+    def held_in(self, root_run_id, reason):
+        tree = sorted((run.id, id) for id, run in self.live() if run.origin.root_run_id == root_run_id)
+        return [id for _, id in tree if self.states[id].run.held_for == reason]
+
+    def said(self, id):
+        return sorted((event for _, event in self.events[id] if hasattr(event, "place")), key=lambda event: event.place)
+
     def live(self):
         return [(id, state.run) for id, state in self.states.items() if state.live_run]
 
@@ -92,6 +107,8 @@ class Simulation:
                 decision = decide(self.states[id], input, self)
                 pending.popleft()
                 self.states[id] = msgspec.json.decode(to_json(decision.state), type=State)
+                if run := self.states[id].run:
+                    self.runs[run.id] = run
                 for run_id, event in decision.events:
                     row = models.Event(**event_log.to_row(event, id, run_id, 0, ""))
                     self.events[id].append((run_id, event_log.from_row(row)))
@@ -105,8 +122,13 @@ class Simulation:
                 assert effect.task_id not in self._task_ids, "a task id is used twice"
                 self._task_ids.add(effect.task_id)
                 self.tasks[effect.task_id] = id
-                if isinstance(effect.work, fx.ModelWork):
-                    self.requests.append((id, effect.work, self.transcript(id, effect.work.turn)))
+                if isinstance(work := effect.work, fx.ModelWork) and not work.summary:
+                    self.requests.append((id, work, self.transcript(id, work.turn)))
+                    shown = self.shown(id, work)
+                    require_valid(shown)
+                    assert self.states[id].run.input_place in work.view.kept or (
+                        self.states[id].run.input_place.turn >= work.view.first_turn
+                    ), "a request lacks its run's input"
             case fx.DropTask():
                 del self.tasks[effect.task_id]
             case fx.KeepPrompt():
@@ -122,9 +144,14 @@ class Simulation:
                 pending.append((effect.conversation_id, effect.input))
 
     def transcript(self, id, last_turn):
-        said = [event for _, event in self.events[id] if hasattr(event, "place") and event.place.turn <= last_turn]
-        said.sort(key=lambda event: (event.place.turn, event.place.slot))
+        said = (event for event in self.said(id) if event.place.turn <= last_turn and event.place.slot != SUMMARY_SLOT)
         return msgspec.to_builtins([event.message for event in said])
+
+    def shown(self, id, work):
+        """The messages of a request as compaction has left them, without stubs."""
+        by_place = {event.place: event.message for event in self.said(id)}
+        later = [place for place in by_place if work.view.first_turn <= place.turn <= work.turn]
+        return msgspec.to_builtins([by_place[place] for place in (*work.view.kept, *later)])
 
     def disturb(self):
         moves = [self.progress] * 20 + [self.take_task] * 3 + [self.send, self.send, self.repeat, self.repeat]
@@ -201,4 +228,5 @@ class Simulation:
 
     def _result(self, id, task):
         own = [child for child, state in self.states.items() if state.run and state.run.origin.parent_id == id]
-        return dice.result(self.dice, task, own, list(self.states))
+        run = self.states[id].run
+        return dice.result(self.dice, task, own, list(self.states), run.request and run.request.reserved)

@@ -7,13 +7,16 @@ from collections import Counter
 import pytest
 
 from runs.engine import events as e
+from runs.engine.amounts import Caps
 from runs.engine.fold import apply, fold
-from runs.engine.state import OnAsk, OnChild, OnChildren, OnTurn, State
+from runs.engine.state import OnAsk, OnChild, OnChildren, OnLimit, OnRoom, OnTurn, State
 from runs.engine.task_ids import open_tasks
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 
 SEEDS = int(os.environ.get("HANDRAIL_TEST_SEEDS", 200))
+FORKS = {e.RunForked, e.MessageCopied}
+"""These are made from stored events, outside the engine."""
 ENDINGS = (e.RunCompleted, e.RunFailed, e.RunCancelled)
 
 
@@ -31,7 +34,9 @@ def check_now(simulation):
     live = dict(simulation.live())
     calls = [call for run in live.values() for call in run.calls]
     assert simulation.tasks.keys() == {str(task) for run in live.values() for task in open_tasks(run)}
-    assert simulation.asks.keys() == {call.on.ask_id for call in calls if isinstance(call.on, OnAsk)}
+    waits = [call.on for call in calls] + [run.held for run in live.values()]
+    assert simulation.asks.keys() == {on.ask_id for on in waits if isinstance(on, OnAsk | OnLimit)}
+    check_limits(simulation)
     seen = {
         id: (child.run_id, child.parked, child.question) for run in live.values() for id, child in run.children.items()
     }
@@ -42,7 +47,7 @@ def check_now(simulation):
     }
     assert seen == real, "a child has outlived its parent, or its parent misjudges it"
     for run in live.values():
-        assert run.request or run.calls or run.children, "a run waits for nothing"
+        assert run.request or run.calls or run.children or run.held, "a run waits for nothing"
         if asking := run.asking_parent:
             parent = live[run.origin.parent_id]
             assert (asking[1].until is None) == parent.held_by_person, (
@@ -52,10 +57,26 @@ def check_now(simulation):
             awaited = [id for on in waits for id in getattr(on, "child_ids", None) or [on.child_id]]
             awaited += parent.children if parent.resting else []
             assert parent.cancelled_by or run.id not in [live[id].id for id in awaited if id in live], "deadlock"
-    assert all(call.on for call in calls), "a call waits for nothing"
+        assert all(bool(call.on) != bool(run.held) for call in run.calls), (
+            "a call waits for nothing, or got past a limit"
+        )
+        if run.held == OnRoom():
+            tree = simulation.shares_in(run.origin.root_run_id)
+            assert any(share.reserved.max_requests for share in tree.values()), "nothing will ever make room"
     for run in live.values():
         line = [call.on == OnTurn() for call in run.calls if call.ordered]
         assert line == [False, *[True] * len(line)][: len(line)], "side effects are not one at a time"
+
+
+def check_limits(simulation):
+    """What is used and what is reserved, together, never passes a limit."""
+    for id, run in simulation.live():
+        (layer,) = simulation.config.agents[simulation.states[id].agent_id].layers
+        if caps := Caps.of(layer.policy.limits):
+            tree = simulation.shares_in(run.origin.root_run_id)
+            below = [share for other, share in tree.items() if other == run.id or run.id in share.lineage]
+            for name, limit in (caps.limits | run.raised).items():
+                assert sum(getattr(share.used.plus(share.reserved), name) for share in below) <= limit, name
 
 
 def check_history(simulation):
@@ -80,7 +101,6 @@ def check_history(simulation):
 
     for id, work, transcript in simulation.requests:
         require_valid(transcript)
-        assert len(transcript) == work.message_count
         assert simulation.transcript(id, work.turn) == transcript, "a history changed after it was sent"
 
 
@@ -96,6 +116,7 @@ def check_reports(simulation, id):
             assert sum(len(report.findall(text)) for text in texts) + queued == 1, "a report is lost or doubled"
     before = State(id, state.agent_id)
     for event in events:
+        assert not isinstance(event, e.LlmRequest) or event.message_count == len(simulation.transcript(id, event.turn))
         assert not (isinstance(event, e.RunCompleted) and before.has_unread_input)
         assert not (isinstance(event, e.RunStarted) and before.closed), "a child that had finished ran again"
         before = apply(before, event)
@@ -136,7 +157,7 @@ def test_state_is_the_fold_each_call_gets_one_result_and_each_run_ends_once(firs
             error.add_note(f"seed {seed}")
             raise
         seen |= {type(event) for log in simulation.events.values() for _, event in log}
-    assert first_seed or seen == set(e.TYPE_OF), "the simulation no longer reaches every kind of event"
+    assert first_seed or seen == set(e.TYPE_OF) - FORKS, "the simulation no longer reaches every kind of event"
 
 
 def test_a_seed_decides_the_whole_history():

@@ -1,0 +1,201 @@
+"""Usage limits. Each covers a run and everything below it, so a call must fit those of its own run and all above."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agents.config import Config
+from policies.schema import UsageLimits
+from runs.engine import endings
+from runs.engine import events as e
+from runs.engine.amounts import Amount, Caps
+from runs.engine.effects import OpenAsk, Send
+from runs.engine.inputs import Exhausted, Raise, Settle, Tick
+from runs.engine.state import OnLimit, OnRoom, Origin, Run, State
+from runs.engine.transition import Transition
+from tenants.money import dollars, usd_text
+from tenants.refusals import Conflict, Forbidden, Invalid
+from tenants.strict import parse
+
+
+class _Cap(NamedTuple):
+    run_id: int
+    """The run that it covers, with all below."""
+    whose: str
+    name: str
+    limit: int
+    asks: bool
+    used: int
+    reserved: int
+
+
+def caps_at(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[tuple[str, Caps]]:
+    """The limits of one run, each with whose they are. Those of the tenant and the message cover a whole tree."""
+    key = (Caps, agent_id, is_root)
+    if key not in config.memo:
+        layers = [(f"the policy of {layer.name}", layer.policy) for layer in config.agents[agent_id].layers]
+        layers += [("the tenant's policy", config.policy)] if is_root else []
+        config.memo[key] = [(whose, caps) for whose, policy in layers if (caps := Caps.of(policy.limits))]
+    by_policy: list[tuple[str, Caps]] = config.memo[key]
+    return [*by_policy, ("the message", message)] if message and is_root else by_policy
+
+
+def fits(t: Transition, need: Amount) -> bool:
+    return all(cap.used + cap.reserved + getattr(need, cap.name) <= cap.limit for cap in _caps(t, need))
+
+
+def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None) -> bool:
+    """Whether the run may go on. If not, it now waits for other calls to settle or for an admin, or it has failed."""
+    caps = list(_caps(t, need))
+    if passed := [cap for cap in caps if cap.used + getattr(need, cap.name) > cap.limit]:
+        if final := next((cap for cap in passed if not (cap.asks and t.standing.may_ask_people)), None):
+            endings.fail(t, _exceeded(final, need), "usage_limit")
+        elif not isinstance(t.run.held, OnLimit):
+            _ask(t, [cap for cap in passed if cap.run_id == passed[0].run_id], need, unreadable or {})
+        return False
+    if isinstance(t.run.held, OnLimit):
+        t.close_limit_ask("superseded")
+    if any(cap.used + cap.reserved + getattr(need, cap.name) > cap.limit for cap in caps):
+        if t.run.held is None:
+            t.record(e.WaitingForRoom())
+        return False
+    if t.run.held:
+        t.record(e.HoldEnded())
+    return True
+
+
+def why_unpriced_is_refused(t: Transition) -> str | None:
+    if t.terms.is_priced:
+        return None
+    capped = (whose for _, each in _layers(t) for whose, caps in each if "max_cost_usd" in caps.limits)
+    if t.world.config.monthly_budget is not None:
+        cap = "the tenant has a monthly budget"
+    elif whose := next(capped, None):
+        cap = f"{whose} sets max_cost_usd"
+    else:
+        return None
+    return (
+        f"The model '{t.run.origin.model}' is unpriced, and {cap}. "
+        "Give a vault model `input_usd_per_mtok` and `output_usd_per_mtok`: 0 if it is free."
+    )
+
+
+def settle(t: Transition, held: OnLimit, input: Settle) -> None:
+    if input.outcome == "answered":
+        raise Conflict(f"Ask {held.ask_id} is about a limit. It is approved or denied, and text doesn't settle it.")
+    if input.role != "admin":
+        raise Forbidden("Only an admin decides whether a limit is raised.")
+    limited = _state_of(t, held.limited_run_id)
+    if input.outcome == "denied":
+        t.close_limit_ask("denied", input)
+        error = f"{held.error} {input.by} chose not to raise it." + (f" They said: {input.text}" if input.text else "")
+        t.effects.append(Send(limited.id, Exhausted(held.limited_run_id, error)))
+        endings.fail(t, error, "usage_limit")
+        return
+    raised = held.proposed | _edits(held, input)
+    t.close_limit_ask("approved", input, None if raised == held.proposed else as_written(raised))
+    t.raised[held.limited_run_id] = raised
+    t.effects.append(Send(limited.id, Raise(held.limited_run_id, raised, input.by)))
+
+
+def take_raise(t: Transition, input: Raise) -> None:
+    """Other runs below may have asked about the same limit."""
+    if (run := t.state.live_run) and run.id == input.run_id and not input.limits.items() <= run.raised.items():
+        t.record(e.LimitRaised(input.limits, input.by))
+        t.effects += [Send(id, Tick()) for id in t.world.held_in(run.origin.root_run_id, "limit")]
+
+
+def pass_on_room(t: Transition, before: Run | None) -> None:
+    """Whoever has given back a reservation, or has stopped waiting, wakes the next in line."""
+    if not t.events or before is None or not (before.origin.lineage or t.state.has_children):
+        return
+    still_waits = t.run.id == before.id and t.run.held == OnRoom()
+    if before.reserved or (before.held and not still_waits):
+        waiting = (id for id in t.world.held_in(before.origin.root_run_id, "room") if id != t.state.id)
+        if (first := next(waiting, None)) is not None:
+            t.effects.append(Send(first, Tick()))
+
+
+def as_written(limits: dict[str, int]) -> dict[str, int | str]:
+    return {name: usd_text(value) if name == "max_cost_usd" else value for name, value in limits.items()}
+
+
+def _layers(t: Transition) -> Iterator[tuple[int, list[tuple[str, Caps]]]]:
+    """For each run from the root down to this one."""
+    origin: Origin = t.run.origin
+    runs = zip((*origin.lineage, origin.run_id), (*origin.ancestors, t.state.agent_id), strict=True)
+    for run_id, agent_id in runs:
+        if caps := caps_at(t.world.config, agent_id, origin.limits, is_root=run_id == origin.root_run_id):
+            yield run_id, caps
+
+
+def _caps(t: Transition, need: Amount) -> Iterator[_Cap]:
+    for run_id, layers in _layers(t):
+        used, reserved = t.run.used, Amount()
+        if run_id != t.run.id or t.state.has_children:
+            for id, share in t.world.shares_in(t.run.origin.root_run_id).items():
+                if id != t.run.id and (id == run_id or run_id in share.lineage):
+                    used, reserved = used.plus(share.used), reserved.plus(share.reserved)
+        for whose, caps in layers:
+            raised = _raised(t, run_id) if caps.asks else {}
+            for name, limit in caps.limits.items():
+                if getattr(need, name):
+                    limit = max(limit, raised.get(name, 0))
+                    yield _Cap(run_id, whose, name, limit, caps.asks, getattr(used, name), getattr(reserved, name))
+
+
+def _raised(t: Transition, run_id: int) -> dict[str, int]:
+    run = _state_of(t, run_id).run
+    assert run
+    return run.raised | t.raised.get(run_id, {})
+
+
+def _state_of(t: Transition, run_id: int) -> State:
+    """The conversation of this run, or of one above it."""
+    state: State | None = t.state
+    for _ in t.run.origin.lineage[t.run.origin.lineage.index(run_id) :] if run_id != t.run.id else ():
+        assert state
+        assert state.run
+        assert state.run.origin.parent_id
+        state = t.world.conversation(t.run.origin.root_id, state.run.origin.parent_id)
+    assert state
+    return state
+
+
+def _ask(t: Transition, passed: list[_Cap], need: Amount, unreadable: dict[str, str]) -> None:
+    needed = {cap.name: cap.used + getattr(need, cap.name) for cap in passed}
+    proposed = needed.copy()
+    for cap in passed:
+        proposed[cap.name] = max(proposed[cap.name], 2 * cap.limit)
+    error, ask_id = _exceeded(passed[0], need), t.world.new_id("ask")
+    t.record(e.LimitReached(ask_id, passed[0].run_id, error, needed, proposed, unreadable))
+    changes = " and ".join(f"{name} to {_shown(name, value)}" for name, value in proposed.items())
+    question = f"{t.run.origin.name} has reached a usage limit. Raise {changes} for run {passed[0].run_id}?"
+    t.record(asked := e.WaitingForUser("", ask_id, "limit", question, reason=error))
+    t.effects.append(OpenAsk(asked, None, as_written(proposed), [["admin"]]))
+
+
+def _edits(held: OnLimit, input: Settle) -> dict[str, int]:
+    if unknown := sorted((input.arguments or {}).keys() - held.proposed.keys()):
+        raise Invalid.field("arguments", f"can set only {', '.join(held.proposed)}, not {unknown[0][:100]}")
+    caps = Caps.of(parse(UsageLimits, input.arguments or {}))
+    for name, limit in (edits := caps.limits if caps else {}).items():
+        if limit < held.needed[name]:
+            least = as_written(held.needed)[name]
+            raise Invalid.field(name, f"must be at least {least}, or the next call wouldn't fit")
+    return edits
+
+
+def _exceeded(cap: _Cap, need: Amount) -> str:
+    limit, used, more = (_shown(cap.name, value) for value in (cap.limit, cap.used, getattr(need, cap.name)))
+    after = {
+        "max_requests": "another is due",
+        "max_tool_calls": f"the model asks for {more} more",
+    }.get(cap.name, f"the next call could take {more}, with the whole of its `max_tokens`")
+    return (
+        f"usage limit exceeded: {cap.name}={limit}, set by {cap.whose}. "
+        f"Run {cap.run_id} and those below it have used {used}, and {after}."
+    )
+
+
+def _shown(name: str, value: int) -> str:
+    return dollars(value) if name == "max_cost_usd" else str(value)

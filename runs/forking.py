@@ -1,0 +1,136 @@
+"""Fork and retry: a new conversation that begins with a copy of a run's history. The original is only read."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from django.conf import settings
+from msgspec.structs import replace
+
+from handrail.text import clean_text
+from handrail.wire import AssistantMessage, UserMessage
+from runs import access, event_log
+from runs.engine import events as e
+from runs.engine.effects import Audit
+from runs.engine.fold import INHERITED, apply, with_message
+from runs.engine.inputs import Inheritance, Start
+from runs.engine.state import State
+from runs.models import Event, Run
+from runs.writer.batch import Batch
+from runs.writer.commands import Command
+from runs.writer.writer import commit
+from tenants.receipts import Ticket
+from tenants.refusals import Conflict, Invalid
+from tenants.roles import Actor, Permission
+
+_WITH_MESSAGE = (e.RunStarted, e.MessageReceived, e.LlmResponse, e.ToolResult, e.Compacted, e.MessageCopied)
+
+
+def fork_run(actor: Actor, run_id: int, step: int, message: str | None = None, ticket: Ticket | None = None) -> int:
+    """Go on from the history through `step`, with that step's results. Step 0 is the run's input alone."""
+    run = _forkable(actor, run_id)
+    if not (first := run.forked_from_step or 0) <= step <= run.step:
+        earlier = f" For an earlier one, fork run {run.forked_from_run_id}." if 0 <= step < first else ""
+        raise Invalid.field("step", f"must be from {first} to {run.step}.{earlier}")
+    if message is not None:
+        if not (message := clean_text(message)).strip():
+            raise Invalid.field("message", "must not be empty. Leave it out to go on without one.")
+        settings.LIMITS.require("message_bytes", "message", message)
+    return commit(_fork(actor, run, step, message, "fork"), ticket)
+
+
+def retry_run(actor: Actor, run_id: int, ticket: Ticket | None = None) -> int:
+    """Go on from where it stopped. No call that has a result is made again."""
+    run = _forkable(actor, run_id)
+    if run.state not in ("failed", "cancelled"):
+        advice = f"Only a failed or cancelled run is retried, and run {run.id} is {run.state}. Fork it instead."
+        raise Conflict(advice, state=run.state)
+    return commit(_fork(actor, run, run.step, None, "retry"), ticket)
+
+
+def _forkable(actor: Actor, run_id: int) -> Run:
+    actor.require(Permission.OPERATE)
+    run = access.get_run(actor.tenant, run_id)
+    if run.parent_run_id is not None:
+        raise Conflict(f"Run {run.id} is a child, and only root runs fork. Its root is run {run.root_run_id}.")
+    if run.agent.removed_at is not None:
+        raise Conflict(f"The agent '{run.agent.name}' was removed, so its runs can't be retried or forked.")
+    return run
+
+
+@dataclass
+class _Past:
+    state: State
+    messages: list[e.MessageCopied] = field(default_factory=list)
+    step: int = 0
+    """The last that got a reply."""
+
+
+def _read_past(run: Run, step: int) -> _Past:
+    past = _Past(State(run.conversation_id, run.agent_id), step=run.forked_from_step or 0)
+    runs = Run.objects.filter(conversation_id=run.conversation_id, id__lte=run.id).values("id")
+    for row in Event.objects.filter(run_id__in=runs).order_by("run_id", "sequence").iterator():
+        event = event_log.from_row(row)
+        if row.run_id == run.id and isinstance(event, e.LlmRequest) and event.step > step:
+            break
+        past.state = apply(past.state, event)
+        if isinstance(event, _WITH_MESSAGE):
+            past.messages.append(e.MessageCopied(event.message, event.place))
+        if row.run_id == run.id and isinstance(event, e.LlmResponse):
+            past.step = event.step
+    if past.state.run is None or past.state.run.id != run.id:
+        raise Conflict(f"Run {run.id} never started, so it has no history. Send its message again.")
+    if past.state.live_run and (past.state.run.calls or past.step < step):
+        raise Conflict(f"Step {step} of run {run.id} is not over. Fork at an earlier one, or cancel the run first.")
+    return past
+
+
+def _ends_in_an_answer(past: _Past) -> bool:
+    return isinstance(max(past.messages, key=lambda copy: copy.place).message, AssistantMessage)
+
+
+def _fork(actor: Actor, run: Run, step: int, message: str | None, trigger: str) -> "_Fork":
+    past = _read_past(run, step)
+    if message is None and _ends_in_an_answer(past):  # There is nothing to reply to, so that answer is made anew.
+        past = _read_past(run, past.step - 1)
+    state, original = past.state, past.state.run
+    assert original
+    if message is None:
+        place, input_step = original.input_place, original.input_step
+        input = next(copy.message for copy in past.messages if copy.place == place)
+        assert isinstance(input, UserMessage)
+    else:
+        input, place, input_step = UserMessage(message), state.place_for_input(), past.step
+        state = with_message(state, input)
+    forked = e.RunForked(run.id, past.step, input_step, **{name: getattr(state, name) for name in INHERITED})
+    history = tuple(copy for copy in past.messages if copy.place != place)
+    start = Start(
+        run_id=0,
+        text=message or run.user_message,
+        conversation_key=f"c-{secrets.token_hex(8)}",
+        trigger=trigger,
+        context=None if message else run.context,
+        metadata=run.metadata,
+        limits=original.origin.limits,
+        inheritance=Inheritance(forked, input, place, history),
+    )
+    return _Fork(actor, run, start, state.characters)
+
+
+@dataclass
+class _Fork(Command):
+    actor: Actor
+    original: Run
+    start: Start
+    size: int
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def run(self, batch: Batch) -> int:
+        assert self.start.inheritance
+        start = replace(self.start, run_id=batch.ids.next("run"))
+        batch.open_conversation(self.tenant_id, self.original.agent_id, start)
+        details = {"run_id": start.run_id, "step": self.start.inheritance.forked.step}
+        action = Audit(self.actor.name, f"run.{start.trigger}", f"run:{self.original.id}", details)
+        batch.rows.audit(self.tenant_id, action)
+        return start.run_id

@@ -1,0 +1,41 @@
+"""What the model saw at a step, built again as it was built for the call."""
+
+from typing import Any
+
+import msgspec
+
+from agents.config_cache import current_config
+from handrail.wire import SERVED_AGENT, to_json
+from runs import event_log
+from runs.engine.effects import ModelWork
+from runs.engine.events import LlmRequest
+from runs.models import Event, Run
+from runs.requests import build_request, identity_of, plain_span, stored_messages, stored_prompt
+from tenants.refusals import NotFound
+
+
+def request_at(run: Run, step: int) -> dict[str, Any]:
+    """A step that was planned anew shows its last request."""
+    requests = Event.objects.filter(run_id=run.id, type="llm_request", data__startswith=f'{{"step":{step},')
+    if (row := requests.order_by("sequence").last()) is None:
+        first = (run.forked_from_step or 0) + 1
+        steps = f"Its steps are {first} to {run.step}." if run.step >= first else "It has taken none."
+        raise NotFound(f"Run {run.id} has no step {step}. {steps}")
+    event = event_log.from_row(row)
+    assert isinstance(event, LlmRequest)
+    for_code: dict[str, Any] | None = {} if event.model.startswith(SERVED_AGENT) else None
+    work = ModelWork(
+        run.agent_id, step, event.turn, event.prompt, event.reserved, event.view, event.slide, for_code=for_code
+    )
+    prompt = stored_prompt(run.tenant_id, event.prompt)
+    span = plain_span(run.conversation_id, work, prompt)
+    messages = stored_messages([span])[0] if span else None
+    request = build_request(run.conversation_id, work, prompt, _identity(run, event), messages)
+    return {"model": event.model, "step": step, **msgspec.json.decode(to_json(request))}
+
+
+def _identity(run: Run, event: LlmRequest) -> str:
+    """Of the model that answered then, since the vault entry may have been pointed elsewhere."""
+    reply = Event.objects.filter(conversation_id=run.conversation_id, turn=event.turn + 1, slot=0).first()
+    answered_by = msgspec.json.decode(reply.message).get("provider_model") if reply and reply.message else None
+    return answered_by or identity_of(event.model, current_config(run.tenant_id))
