@@ -1,0 +1,35 @@
+"""The runs below a run, added up by the database."""
+
+from django.db.models import Count, Q, QuerySet, Sum, TextField
+from django.db.models.functions import Cast
+
+from handrail.wire import to_json
+from runs.models import Run
+from runs.summary.schema import ChildrenRollUp
+from tenants.money import usd_text
+
+_FAILURES_NAMED = 5
+_ADDED_UP = ("input_tokens", "output_tokens", "cost", "unpriced_calls")
+
+
+def roll_up(run: Run) -> ChildrenRollUp:
+    below = _below(run)
+    states = list(below.values("state").annotate(runs=Count("id"), **{f"all_{name}": Sum(name) for name in _ADDED_UP}))
+    totals = {name: sum(int(state[f"all_{name}"]) for state in states) for name in _ADDED_UP}
+    counts = {state["state"]: state["runs"] for state in states}
+    failed = below.filter(state="failed").order_by("id").values_list("id", flat=True)
+    return ChildrenRollUp(
+        runs=sum(counts.values()),
+        states=dict(sorted(counts.items())),
+        failed_run_ids=list(failed[:_FAILURES_NAMED]) if "failed" in counts else [],
+        input_tokens=totals["input_tokens"],
+        output_tokens=totals["output_tokens"],
+        cost_usd=usd_text(totals["cost"]),
+        unpriced_calls=totals["unpriced_calls"],
+    )
+
+
+def _below(run: Run) -> QuerySet[Run]:
+    of_children = to_json([*run.lineage, run.id])
+    tree = Run.objects.filter(root_run_id=run.root_run_id).alias(path=Cast("lineage", TextField()))
+    return tree.filter(Q(path=of_children) | Q(path__startswith=f"{of_children[:-1]},"))

@@ -1,0 +1,89 @@
+"""What went wrong in a run, or looks as if it will. There is at most one signal of each kind, for its worst case."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.template.defaultfilters import pluralize
+
+from agents.web_tools import WEB_TOOLS
+from runs.engine.tools.registry import BUILTINS
+from runs.models import Run
+from runs.outlook import Outlook
+from runs.requests import stored_prompt
+from runs.summary.schema import Signal
+from runs.summary.tally import OTHERS, Tally, Use
+
+_FAILURES_IN_A_ROW = 3
+_OVERDUE_MINUTES = 5
+_SEVERITIES = ("error", "warning", "info")
+
+
+def signals_of(run: Run, outlook: Outlook, tally: Tally, now: datetime) -> list[Signal]:
+    """The gravest first."""
+    found = [
+        *_about_steps(run, tally),
+        *_about_tools(run, tally),
+        *_about_results(run, tally, now),
+        *_about_people(run, outlook, tally),
+    ]
+    return sorted(found, key=lambda signal: _SEVERITIES.index(signal.severity))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{pluralize(number)}"
+
+
+def _about_steps(run: Run, tally: Tally) -> Iterator[Signal]:
+    if loop := tally.loop:
+        detail = f"It called {loop.tool} with the same arguments at least {loop.times} times."
+        yield Signal(kind="loop", severity="error", detail=detail, seq=loop.sequence)
+    if run.failure_reason == "max_steps":
+        detail = f"It had not finished after {counted(run.step, 'step')}, which is all that its agent allows."
+        yield Signal(kind="max_steps", severity="error", detail=detail, seq=tally.terminal or tally.sequence)
+    if storm := tally.storm:
+        detail = f"One model call was retried {storm.times:,} times."
+        yield Signal(kind="retry_storm", severity="warning", detail=detail, seq=storm.sequence)
+
+
+def _about_tools(run: Run, tally: Tally) -> Iterator[Signal]:
+    if unknown := tally.unknown:
+        detail = f"It called {unknown.tool}, which it was not offered.{_likewise(unknown.times, 'call')}"
+        yield Signal(kind="unknown_tool", severity="error", detail=detail, seq=unknown.sequence)
+    if failing := {name: use for name, use in tally.tools.items() if name != OTHERS and _is_failing(use)}:
+        name, use = max(failing.items(), key=lambda item: item[1].failures)
+        detail = f"{name} failed in {use.failures:,} of {counted(use.calls, 'call')}.{_likewise(len(failing), 'tool')}"
+        yield Signal(kind="tool_failing", severity="warning", detail=detail, seq=use.first_failure)
+    # A fork may have done its tools' work in the steps that it inherited.
+    if run.state in ("completed", "idle") and tally.tools.keys() <= {"finish"} and not run.forked_from_step:
+        offered = stored_prompt(run.tenant_id, tally.prompt).tools_by_name if tally.prompt else {}
+        if own := [name for name in offered if name not in BUILTINS and name not in WEB_TOOLS]:
+            which = own[0] if len(own) == 1 else f"{own[0]} and {counted(len(own) - 1, 'other tool')}"
+            detail = f"It was offered {which}, and answered without a call."
+            yield Signal(kind="no_tool_use", severity="info", detail=detail, seq=tally.reply)
+
+
+def _is_failing(use: Use) -> bool:
+    return use.longest_streak >= _FAILURES_IN_A_ROW or use.failures * 2 > use.calls
+
+
+def _about_results(run: Run, tally: Tally, now: datetime) -> Iterator[Signal]:
+    if lost := tally.unreturned:
+        detail = f"A call to {lost.tool} never returned, and may have run.{_likewise(lost.times, 'call')}"
+        yield Signal(kind="unreturned_call", severity="warning", detail=detail, seq=lost.sequence)
+    elif (owed := tally.owed) and now - run.updated_at >= timedelta(minutes=_OVERDUE_MINUTES):
+        detail = f"A call to {owed.tool} has had no result for over {_OVERDUE_MINUTES} minutes."
+        yield Signal(kind="unreturned_call", severity="warning", detail=detail, seq=owed.sequence)
+
+
+def _about_people(run: Run, outlook: Outlook, tally: Tally) -> Iterator[Signal]:
+    if ask := outlook.waiting_for:
+        whose = "It waits" if ask.run_id == run.id else f"Run #{ask.run_id}, below it, waits"
+        detail = f"{whose} for a person to {'answer' if ask.kind == 'question' else 'decide'} ask #{ask.id}."
+        yield Signal(kind="parked_unanswered", severity="warning", detail=detail, seq=tally.asked_at or tally.sequence)
+    elif expired := tally.expired:
+        detail = f"{counted(expired.times, 'ask')} expired before anyone answered."
+        yield Signal(kind="parked_unanswered", severity="warning", detail=detail, seq=expired.sequence)
+
+
+def _likewise(total: int, noun: str) -> str:
+    return f" The same goes for {counted(total - 1, f'other {noun}')}." if total > 1 else ""

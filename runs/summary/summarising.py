@@ -1,0 +1,113 @@
+"""Putting a summary together, within its size."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+
+from agents.config_cache import current_config, definition_at
+from handrail.wire import to_json
+from runs.models import Run
+from runs.outlook import Outlook
+from runs.summary.descendants import roll_up
+from runs.summary.reading import EXCERPT_CHARS, Excerpts, read_tally
+from runs.summary.schema import Counters, Drill, Summary, SummaryAgent, TimelineEntry, ToolUse
+from runs.summary.signals import counted, signals_of
+from runs.summary.tally import OTHERS, Entry, Tally, Use
+from tenants.clock import now_ms, to_datetime
+from tenants.money import usd_text
+
+MOST_BYTES = 9_900
+"""Under 10 KB by either count, with the envelope of REST."""
+MODEL_CALL = "(model call)"
+_ROOMS = ((EXCERPT_CHARS, 30), (EXCERPT_CHARS, 10), (60, 10), (30, 5), (10, 3))
+"""The characters of an excerpt and the tools that are named, for each try. The last fits whatever the run holds."""
+_BLANKS = re.compile(r"[\s\x00-\x1f]+")
+
+
+def summarise(run: Run, outlook: Outlook) -> Summary:
+    (tally, excerpts), now = read_tally(run), to_datetime(now_ms())
+    counters = _counters(run, tally, (run.ended_at or now) - run.inserted_at)
+    signals, children, agent = signals_of(run, outlook, tally, now), roll_up(run), _agent(run)
+    reason = run.error or outlook.blocked_on or (outlook.waiting_for and outlook.waiting_for.question)
+    for chars, tools in _ROOMS:
+        summary = Summary(
+            run_id=run.id,
+            agent=agent,
+            parent_run_id=run.parent_run_id,
+            depth=run.depth,
+            verdict=outlook.status,
+            state=outlook.state,
+            reason=_excerpt(reason, chars * 4) if reason else None,
+            headline=" ".join([_headline(run, outlook, counters), *(signal.detail for signal in signals[:1])]),
+            counters=counters,
+            cost_usd=usd_text(run.cost),
+            unpriced_calls=run.unpriced_calls,
+            children=children,
+            tools_used=_tools_used(tally, tools),
+            timeline=_timeline(tally, excerpts, chars),
+            signals=signals,
+            drill=Drill(first_failure=tally.first_failure, terminal=tally.terminal),
+        )
+        if len(to_json(summary.model_dump()).encode()) <= MOST_BYTES:
+            break
+    return summary
+
+
+def _agent(run: Run) -> SummaryAgent:
+    agent = current_config(run.tenant_id).agents[run.agent_id]
+    max_steps = definition_at(agent, run.agent_version).max_steps
+    return SummaryAgent(id=agent.id, name=agent.name, model=run.model, max_steps=max_steps)
+
+
+def _counters(run: Run, tally: Tally, duration: timedelta) -> Counters:
+    events = tally.events
+    return Counters(
+        steps=run.step,
+        llm_calls=events["llm_response"] + events["retry"] + events["compacted"],
+        tool_calls=events["tool_call"],
+        tool_errors=sum(use.errors for use in tally.tools.values()),
+        duplicates_skipped=events["tool_duplicate"],
+        subagents=events["subagent_launched"],
+        retries=events["retry"],
+        input_tokens=run.input_tokens,
+        output_tokens=run.output_tokens,
+        duration_ms=max(duration // timedelta(milliseconds=1), 0),
+    )
+
+
+def _headline(run: Run, outlook: Outlook, counters: Counters) -> str:
+    state = outlook.state.replace("_", " ").capitalize()
+    when = f"after {counted(run.step, 'step')}" if run.ended_at else f"at step {run.step:,}"
+    calls = counted(counters.tool_calls, "tool call") if counters.tool_calls else "no tool calls"
+    errors = f", of which {counters.tool_errors:,} failed" if counters.tool_errors else ""
+    return f"{state} {when}, with {calls}{errors}." if run.step else f"{state} before its first step."
+
+
+def _tools_used(tally: Tally, most: int) -> dict[str, ToolUse]:
+    def order(name: str) -> tuple[bool, int]:
+        return name == OTHERS, -tally.tools[name].calls
+
+    names = sorted(tally.tools, key=order)
+    used = {name: _added_up([tally.tools[name]]) for name in names[:most]}
+    return used | {OTHERS: _added_up(tally.tools[name] for name in names[most:])} if names[most:] else used
+
+
+def _added_up(uses: Iterable[Use]) -> ToolUse:
+    calls, errors, pending = map(sum, zip(*((use.calls, use.errors, use.pending) for use in uses), strict=True))
+    return ToolUse(calls=calls, errors=errors, pending=pending)
+
+
+def _timeline(tally: Tally, excerpts: Excerpts, chars: int) -> list[TimelineEntry]:
+    def show(entry: Entry) -> TimelineEntry:
+        facts = {"step": entry.step, "count": entry.count, "seq": (entry.first, entry.last)}
+        if entry is tally.elided:
+            return TimelineEntry.model_validate({**facts, "class": "elided", "call": None, "result": None})
+        call = _excerpt(f"{entry.tool} {excerpts.get(entry.arguments, '')}", chars) if entry.arguments else MODEL_CALL
+        result = _excerpt(excerpts.get(entry.result, ""), chars) if entry.result else None
+        return TimelineEntry.model_validate({**facts, "class": entry.outcome, "call": call, "result": result})
+
+    return [show(entry) for entry in (*tally.head, tally.elided, *tally.tail) if entry]
+
+
+def _excerpt(text: str, chars: int) -> str:
+    return _BLANKS.sub(" ", text if len(text) <= chars else f"{text[: chars - 1]}…").strip()
