@@ -10,19 +10,20 @@ from tenants.refusals import NotFound
 
 
 def event_part(visit: Visit, id: int, sequence: int) -> Part:
-    """The parameter `part` is `text` for the event's message, or a call's id for its arguments."""
+    """The parameter `part` is `text` for its message, `output` for a run's result, or a call's id for its arguments."""
     run = access.get_run(visit.tenant, id)
     rows = history.list_events(run).filter(sequence=sequence) if sequence <= run.last_sequence else []
     if not (events := history.show_events(run, rows)):
         raise NotFound("The run has no event with that number.")
     body = events[0].payload
     parts = {call["id"]: call["arguments"] for call in body.get("tool_calls", ())}
-    text = run.user_message if events[0].event_type == "run_queued" else body.get("content")
-    return _whole(visit, {**parts, "": body, "text": text})
+    text = run.user_message if events[0].event_type == "run_queued" else body.get("content", body.get("summary"))
+    return _whole(visit, {**parts, "": body, "text": text, "output": body.get("output")})
 
 
 def event_page(visit: Visit, id: int, sequence: int) -> Page:
     context = {**event_part(visit, id, sequence).context, "up": visit.url("run", id), "up_label": f"Run #{id}"}
+    context["in_place"] = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
     return Page("whole_text/page.html", f"Event {sequence}", "runs", context)
 
 

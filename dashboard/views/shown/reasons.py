@@ -27,7 +27,8 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
     if run.state == "idle":
         return Reason("It stopped without calling `finish`. Its parent can continue it.")
     if run.ended_at:
-        return Reason(run.error or f"Finished after {run.step} model call{'' if run.step == 1 else 's'}.")
+        steps = run.step - (run.forked_from_step or 0)
+        return Reason(run.error or f"Finished after {steps} model call{'' if steps == 1 else 's'}.")
     if (live := conversation.live_run) is None or live.id != run.id:
         return Reason("It has just left the queue.")
     if outlook.blocked_on:
@@ -38,6 +39,12 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
     match live.state:
         case "cancelling":
             return Reason(f"{live.cancelled_by} cancelled it. It ends when the calls that are out come back.")
+        case "running" if live.held:
+            return Reason(
+                "Its next call fits a usage limit only once other calls in its tree are back. It waits for room."
+            )
+        case "running" if live.request and live.request.summary:
+            return Reason("Its history has grown too long for the model, which is summarising it.")
         case "retrying":
             return Reason(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
         case "sleeping":
@@ -52,6 +59,8 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
             return Reason("It asked its parent a question, and its parent waits for a person.")
         case "waiting" | "deferred" if ask:
             who = "It" if ask.run_id == run.id else ask.run.name
+            if ask.kind == "limit":
+                return Reason(f"{who} has reached a usage limit, and waits for an admin to raise it.")
             if ask.kind == "approval":
                 return Reason(f"{who} wants to call {ask.tool}, and waits for approval.", ask.expires_at)
             what = "asked a question" if ask.kind == "question" else f"lost a call to {ask.tool}"

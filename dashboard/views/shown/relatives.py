@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.views.visit import Visit
-from runs import access
 from runs.models import Run
 
 
@@ -17,8 +15,8 @@ class Relative(NamedTuple):
 class Children:
     """Some children of a run's conversation. An id that a model made up finds nothing."""
 
-    def __init__(self, visit: Visit, run: Run, child_ids: Iterable[int]) -> None:
-        runs = access.list_runs(visit.tenant)
+    def __init__(self, run: Run, child_ids: Iterable[int]) -> None:
+        runs = Run.objects.order_by("-id")
         parents = runs.filter(conversation_id=run.conversation_id).order_by().values("id")
         found = runs.filter(conversation_id__in=set(child_ids), parent_run_id__in=parents)
         self._newest_first: dict[int, list[tuple[datetime, Relative]]] = {}

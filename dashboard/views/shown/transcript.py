@@ -1,14 +1,15 @@
 """A stretch of a run's messages, in the order in which its model read them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from django.db.models import Q, QuerySet
 
 from dashboard.views.shown.calls import Call, follow_calls, show_call
-from dashboard.views.shown.payloads import Prose, prose
+from dashboard.views.shown.costs import Spent
+from dashboard.views.shown.payloads import Payload, Prose, payload, prose
 from dashboard.views.shown.relatives import Children, Relative
 from dashboard.views.shown.reports import Cards, fed_reports
 from dashboard.views.visit import Visit, whole_number
@@ -16,8 +17,9 @@ from runs import history
 from runs.models import Event, Run
 
 _MESSAGES = ("run_started", "llm_response", "message_received")
+_COMPACTIONS = ("compacted", "results_stubbed")
 
-Source = Literal["model", "task", "steering", "parent", "child", "children", "handrail"]
+Source = Literal["model", "task", "steering", "parent", "child", "children", "handrail", "summary", "stubs"]
 
 
 @dataclass
@@ -35,6 +37,9 @@ class Turn:
     reports: Cards | None = None
     unread: bool = False
     """No request of this run has carried it."""
+    spent: Spent | None = None
+    stubbed: int = 0
+    summary: Payload | None = None
 
 
 @dataclass(frozen=True)
@@ -53,24 +58,67 @@ def read_transcript(visit: Visit, run: Run, size: int, through: int = 0) -> Tran
     # Events that came after the run's row was read are left for the next reading, so that the page agrees with itself.
     events = history.list_events(run).filter(sequence__lte=run.last_sequence)
     messages = events.filter(type__in=_MESSAGES)
-    later = _placed_after(messages, min(through, run.last_sequence))
+    through = min(through, run.last_sequence)
+    later = _placed_after(messages, through)
+    messages = messages.filter(sequence__gte=_far_enough_back(events, through or run.last_sequence, size))
     # A message that arrives while the model writes is logged before the reply, and read after it.
     found = list((messages.exclude(later) if later else messages).order_by("-turn", "-slot")[: size + 1])
     if not (rows := found[:size][::-1]):
         return Transcript([_never_started(visit, run)], None, True)
     turns = {row.sequence: _turn(visit, run, row) for row in rows}
-    if replies := [row for row in rows if row.type == "llm_response"]:
-        following = events.filter(type="llm_response", sequence__gt=replies[-1].sequence)
-        end = following.values_list("sequence", flat=True).first() or run.last_sequence + 1
+    replies = [row for row in rows if row.type == "llm_response"]
+    following = events.filter(type="llm_response", sequence__gt=(replies or rows)[-1].sequence)
+    end = following.values_list("sequence", flat=True).first() or run.last_sequence + 1
+    if replies:
         between = events.filter(sequence__gt=replies[0].sequence, sequence__lt=end)
         follow_calls(visit, run, between, {row.turn: turns[row.sequence].calls for row in replies})
     if received := [row for row in rows if row.type == "message_received"]:
         request = events.filter(type="llm_request").values_list("data", flat=True).last()
         for row in received:
             turns[row.sequence].unread = not request or row.turn > msgspec.json.decode(request)["turn"]
-    _name_children(visit, run, list(turns.values()))
+    _name_children(run, list(turns.values()))
     earlier = found[size].sequence if len(found) > size else None
-    return Transcript(list(turns.values()), earlier, not (later and messages.filter(later).exists()))
+    compactions = events.filter(type__in=_COMPACTIONS, sequence__gt=min(turns), sequence__lt=end)
+    shown = _with_compactions(list(turns.values()), [_compaction(visit, run, row) for row in compactions])
+    return Transcript(shown, earlier, not (later and messages.filter(later).exists()))
+
+
+def reply_at(run: Run, step: int) -> int:
+    """The event of the model's reply at that step, or at the last before it. With none, the run's start."""
+    replies = history.list_events(run).filter(type="llm_response").values_list("sequence", flat=True)
+    if step > (run.forked_from_step or 0):
+        reply = replies.last() if step >= run.step else replies.filter(data__startswith=f'{{"step":{step},').first()
+        if reply:
+            return reply
+    return history.list_events(run).filter(type="run_started").values_list("sequence", flat=True).first() or 1
+
+
+def _far_enough_back(events: QuerySet[Event], through: int, size: int) -> int:
+    """No earlier event can be in the stretch. Without this bound, all of a long run would be sorted."""
+    replies = events.filter(type="llm_response", sequence__lte=through).reverse().values_list("sequence", flat=True)
+    return next(iter(replies[size : size + 1]), 0)
+
+
+def _with_compactions(turns: list[Turn], compactions: list[Turn]) -> list[Turn]:
+    """Each stands before the first reply that was made from the shortened history."""
+    for mark in compactions:
+        after = (at for at, turn in enumerate(turns) if turn.source == "model" and turn.sequence > mark.sequence)
+        turns.insert(next(after, len(turns)), mark)
+    return turns
+
+
+def _compaction(visit: Visit, run: Run, row: Event) -> Turn:
+    data = msgspec.json.decode(row.data)
+    if row.type == "results_stubbed":
+        return Turn(row.sequence, row.inserted_at, "stubs", None, stubbed=data["count"])
+    summary = payload(history.show_message(row)["content"], visit.url("event", run.id, row.sequence, part="text"))
+    summary = replace(summary, gist="Read the summary", is_code=False)
+    return Turn(row.sequence, row.inserted_at, "summary", None, spent=_spent(data), summary=summary)
+
+
+def _spent(reply: dict[str, Any]) -> Spent:
+    usage, cost = reply["usage"], 0 if reply["late"] else reply["cost"]
+    return Spent(1, 0, usage.get("input_tokens", 0), usage.get("output_tokens", 0), cost or 0, cost is None)
 
 
 def _placed_after(messages: QuerySet[Event], through: int) -> Q | None:
@@ -93,7 +141,8 @@ def _turn(visit: Visit, run: Run, row: Event) -> Turn:
         return Turn(row.sequence, row.inserted_at, "task", text)
     data = msgspec.json.decode(row.data)
     calls = [show_call(call, f"{url}?part={call['id']}") for call in message.get("tool_calls", ())]
-    return Turn(row.sequence, row.inserted_at, "model", text, calls, data["step"], data["finish_reason"] == "length")
+    cut_short = data["finish_reason"] == "length"
+    return Turn(row.sequence, row.inserted_at, "model", text, calls, data["step"], cut_short, spent=_spent(data))
 
 
 def _received(row: Event, content: str, url: str) -> Turn:
@@ -109,11 +158,11 @@ def _received(row: Event, content: str, url: str) -> Turn:
     return Turn(sequence, at, source, prose(content, url, is_markdown=False), steered_by=sender)
 
 
-def _name_children(visit: Visit, run: Run, turns: list[Turn]) -> None:
+def _name_children(run: Run, turns: list[Turn]) -> None:
     named = [id for turn in turns for call in turn.calls for id in call.child_ids]
     if not (ids := named + [turn.child_id for turn in turns if turn.child_id]):
         return
-    children = Children(visit, run, ids)
+    children = Children(run, ids)
     for turn in turns:
         turn.child = children.at(turn.child_id, turn.at)
         for call in turn.calls:

@@ -2,30 +2,36 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import msgspec
 from django.db.models.functions import Left
 
+from dashboard.views.shown.costs import Spent
 from dashboard.views.visit import Visit
-from runs import access
+from runs.engine.state import ENDINGS
 from runs.models import Event, Run
 from runs.outlook import Outlook, outlooks
+from tenants.refusals import NotFound
 
-_PER_PAGE = 100
+_PER_PAGE = 50
 _DEEPEST_INDENT = 6
+_FLAGS = {"failed": "red", "waiting": "amber", "live": "blue"}
 
 
 @dataclass(frozen=True)
 class Branch:
-    id: int
-    name: str
+    run: Run
+    """Without its texts."""
     task: str
     state: str
     rails: list[bool]
     """For each level of its indent, whether a line runs on down to a later sibling."""
-    tokens: int
-    """Its own and those of all the runs below it."""
+    spent: Spent
+    """By it and all the runs below it."""
+    below: list[tuple[int, str, str]]
+    """How many of the runs below it have failed, wait or are otherwise live, each with its word and colour."""
     in_background: bool
     is_created: bool
     """A model made its agent."""
@@ -39,41 +45,84 @@ class Tree:
     next_page: int | None
     ancestors: list[tuple[int, str]]
     outlook: Outlook
-    """These last two are the run's own."""
+    spent: Spent
+    """These last three are the run's own."""
+
+
+@dataclass(slots=True)
+class _Node:
+    """All of the tree is read in this form, and only a page of it as rows."""
+
+    id: int
+    parent_id: int | None
+    name: str
+    state: str
+    spent: Sequence[int]
+    children: list["_Node"] = field(default_factory=list)
+    below: dict[str, int] = field(default_factory=dict)
 
 
 def read_tree(visit: Visit, run: Run) -> Tree:
     """The page of the tree that the address names, or else the one that holds `run`."""
-    rows = access.list_runs(visit.tenant).filter(root_run_id=run.root_run_id).annotate(task=Left("user_message", 120))
-    light = rows.only("name", "state", "lineage", "root_run_id", "input_tokens", "output_tokens")
-    runs = sorted(light, key=lambda each: (*each.lineage, each.id))
-    tokens: Counter[int] = Counter()
-    for each in runs:
-        tokens.update(dict.fromkeys((*each.lineage, each.id), each.input_tokens + each.output_tokens))
-    position = next((at for at, each in enumerate(runs) if each.id == run.id), 0)
-    last_page = (len(runs) - 1) // _PER_PAGE + 1
-    page = min(visit.number("tree") or position // _PER_PAGE + 1, last_page)
-    shown = runs[(page - 1) * _PER_PAGE : page * _PER_PAGE]
+    nodes = _read_nodes(run)
+    order = _parents_first(nodes[run.root_run_id])
+    last_page = (len(order) - 1) // _PER_PAGE + 1
+    page = min(visit.number("tree") or order.index(run.id) // _PER_PAGE + 1, last_page)
+    ids = order[(page - 1) * _PER_PAGE : page * _PER_PAGE]
+    rows = Run.objects.filter(id__in=ids).annotate(task=Left("user_message", 120))
+    light = rows.defer("user_message", "context", "metadata", "output", "error")
+    shown = sorted(light, key=lambda each: (*each.lineage, each.id))
     seen = outlooks(visit.tenant.id, [*shown, run])
-    last_children = set({each.lineage[-1]: each.id for each in runs if each.lineage}.values())
-
-    def rails(each: Run) -> list[bool]:
-        return [id not in last_children for id in (*each.lineage, each.id)[1:][-_DEEPEST_INDENT:]]
-
     background, created = _launched_in_background(shown), _of_created_agents(shown)
 
     def branch(each: Run, task: str) -> Branch:
-        id = each.id
-        return Branch(id, each.name, task, seen[id].state, rails(each), tokens[id], id in background, id in created)
+        node, path = nodes[each.id], [*each.lineage, each.id]
+        rails = [nodes[parent].children[-1].id != id for parent, id in pairwise(path)]
+        below = [(node.below[word], word, colour) for word, colour in _FLAGS.items() if word in node.below]
+        state, spent = seen[each.id].state, Spent(*node.spent)
+        return Branch(
+            each, task, state, rails[-_DEEPEST_INDENT:], spent, below, each.id in background, each.id in created
+        )
 
     return Tree(
         [branch(each, each.task) for each in shown],
-        len(runs),
+        len(order),
         page - 1 or None,
         page + 1 if page < last_page else None,
-        [(each.id, each.name) for each in runs if each.id in run.lineage],
+        [(id, nodes[id].name) for id in run.lineage],
         seen[run.id],
+        Spent(*nodes[run.id].spent),
     )
+
+
+def _read_nodes(run: Run) -> dict[int, _Node]:
+    # With the tenant in the filter too, a planner may prefer to walk all of the tenant's runs.
+    tree = Run.objects.filter(root_run_id=run.root_run_id)
+    rows = tree.values_list("id", "parent_run_id", "name", "state", *Spent._fields)
+    nodes = {row[0]: _Node(row[0], row[1], row[2], row[3], row[4:]) for row in sorted(rows)}
+    if run.id not in nodes:
+        raise NotFound("The conversation has been deleted.")
+    for node in nodes.values():
+        if node.parent_id:
+            nodes[node.parent_id].children.append(node)
+    return nodes
+
+
+def _parents_first(node: _Node) -> list[int]:
+    """On the way back up, each node takes in what those below it spent, and the states that they are in."""
+    order = [node.id, *(id for child in node.children for id in _parents_first(child))]
+    if node.children:
+        node.spent = [sum(each) for each in zip(node.spent, *(child.spent for child in node.children), strict=True)]
+        below = Counter(_flag(child.state) for child in node.children)
+        for child in node.children:
+            if child.below:
+                below.update(child.below)
+        node.below = below
+    return order
+
+
+def _flag(state: str) -> str:
+    return state if state in ENDINGS or state == "waiting" else "live"
 
 
 def _launched_in_background(runs: Sequence[Run]) -> set[int]:

@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from dashboard.views import inbox, run, run_list
-from dashboard.views.shown import tree
+from dashboard.views.shown import events, tree
 from tests.dashboard.pages.people import marked, words
 from tests.support.worker import call, tool
 
@@ -104,7 +104,8 @@ def test_markup_stays_text_everywhere(api, model, connect, boss):
     model.say(model.request(), MARKUP, call("look", at=MARKUP), call("ask_human", question=MARKUP, choices=[MARKUP]))
     worker.returns(worker.tool_task(), MARKUP)
     pages = ["inbox", "runs", "runs/new", f"runs?q={MARKUP}", "agents", f"agents/{agent}"]
-    for path in [*pages, f"runs/{run_id}", f"runs/{run_id}?tab=events", f"runs/{run_id}/events/1"]:
+    views = ["", "?tab=events", "?tab=summary", "?tab=timeline", "/events/1", "/steps/1", "/fork"]
+    for path in [*pages, *(f"runs/{run_id}{view}" for view in views)]:
         page = boss.sees(path)
         assert "<img" not in page
         assert "<script>" not in page
@@ -160,7 +161,7 @@ def test_a_cancel_waits_for_the_call_that_is_out_and_force_does_not(api, model, 
 def test_long_lists_are_paged(api, model, agent, ask, viewer, monkeypatch):
     for module, size in [(run_list, "_PER_PAGE"), (inbox, "_PER_PAGE"), (tree, "_PER_PAGE"), (run, "_TURNS_PER_PAGE")]:
         monkeypatch.setattr(module, size, 2)
-    monkeypatch.setattr(run, "_EVENTS_PER_PAGE", 2)
+    monkeypatch.setattr(events, "_PER_PAGE", 2)
     oldest, _, _ = (ask(f"Question {number}")["run_id"] for number in range(3))
     assert "Question 2" in viewer.reads(link(viewer.sees("inbox"), "Next"))
     assert f'id="run-row-{oldest}"' in viewer.sees(link(viewer.sees("runs"), "Older"))
@@ -194,7 +195,8 @@ def test_the_number_of_queries_does_not_grow_with_the_data(api, model, agent, bo
             model.calls(*[launch(f"Task {child}") for child in range(count)])
             for task in model.requests(count).values():
                 model.say(task, "", call("ask_human", question="May I?"))
-        paths = ["inbox", "runs", "runs/{}", "runs/{}?tab=events", "agents", "vault", "runs/new"]
+        paths = ["inbox", "runs", "runs/{}", "agents", "vault", "runs/new"]
+        paths += ["runs/{}?tab=events", "runs/{}?tab=summary", "runs/{}?tab=timeline"]
         return {path: queries_for(path.format(root)) for path in paths}
 
     assert queries_with(1) == queries_with(3)

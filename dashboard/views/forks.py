@@ -1,0 +1,50 @@
+"""Running a run again: from where it failed, or from any step with another message."""
+
+import secrets
+
+from dashboard.views import numbers
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.shown.transcript import read_transcript, reply_at
+from dashboard.views.visit import Visit
+from runs import access, forking
+from tenants.receipts import make_ticket
+from tenants.refusals import Conflict, Invalid, Refusal
+
+
+def new_fork(visit: Visit, id: int) -> Page:
+    run = access.get_run(visit.tenant, id)
+    step = min(visit.number("step"), run.step) if "step" in visit.query else run.step
+    last_turn = read_transcript(visit, run, 1, reply_at(run, step))
+    if "step" not in visit.query:
+        step = last_turn.turns[0].step or run.forked_from_step or 0
+    context = {
+        "run": run,
+        "step": step,
+        "last_turn": last_turn.turns[0],
+        "draft": visit.draft if visit.draft.form else Draft(values={"step": str(step)}),
+        "once": secrets.token_hex(8),
+    }
+    return Page("run/fork.html", f"Fork run #{id}", "runs", context)
+
+
+def fork(visit: Visit, form: Form, id: int) -> Done | Again:
+    access.get_run(visit.tenant, id)
+    # `once` names the form as it was shown, so that a double click forks once.
+    shown = repr((form["once"] or secrets.token_hex(), form["step"], form["message"]))
+    ticket = make_ticket(visit.actor, visit.path, shown, None)
+    try:
+        if (step := numbers.whole_number("step", form["step"])) is None:
+            raise Invalid.field("step", "Name the last step to keep, or 0 for the message alone.")
+        message = form["message"] if form["message"].strip() else None
+        return Done(visit.url("run", forking.fork_run(visit.actor, id, step, message, ticket)))
+    except Refusal as refusal:
+        return Again(visit.url("run-fork", id), refused("fork", form, refusal, {"step": "step", "message": "message"}))
+
+
+def retry(visit: Visit, form: Form, id: int) -> Done:
+    ticket = make_ticket(visit.actor, visit.path, form["once"] or secrets.token_hex(), None)
+    try:
+        return Done(visit.url("run", forking.retry_run(visit.actor, id, ticket)))
+    except (Conflict, Invalid) as refusal:
+        return Done(visit.url("run", id), refusal.message, failed=True)

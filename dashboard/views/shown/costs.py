@@ -1,0 +1,87 @@
+"""What runs have used, and how that stands against their limits."""
+
+from typing import NamedTuple
+
+import msgspec
+from runs.engine.amounts import Amount, Caps
+from runs.engine.limits import caps_at
+
+from agents.config_cache import current_config
+from dashboard.templatetags.pages import brief
+from runs import history
+from runs.engine.state import State
+from runs.models import Run
+from tenants.money import dollars
+
+_LABELS = {
+    "max_cost_usd": "Cost",
+    "max_tokens": "Tokens",
+    "max_requests": "Model calls",
+    "max_tool_calls": "Tool calls",
+}
+_NEARLY_ALL = 80
+
+
+class Spent(NamedTuple):
+    """Each field is a column of a run."""
+
+    requests: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: int
+    unpriced_calls: int
+
+    @classmethod
+    def by(cls, run: Run) -> "Spent":
+        return cls(*(getattr(run, name) for name in cls._fields))
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def price(self) -> str:
+        """What has no price is never shown as free."""
+        if not self.unpriced_calls:
+            return dollars(self.cost)
+        return f"{dollars(self.cost)} + unpriced" if self.cost else "Unpriced"
+
+
+class Gauge(NamedTuple):
+    label: str
+    used: str
+    limit: str
+    percent: int
+    whose: str
+
+    @property
+    def colour(self) -> str:
+        return "red" if self.percent >= 100 else "amber" if self.percent >= _NEARLY_ALL else "blue"
+
+
+def read_gauges(run: Run, conversation: State, spent: Spent) -> dict[str, Gauge]:
+    """For each kind of limit, the tightest that covers the run and those below it, by the policies of today."""
+    latest = conversation.run if conversation.run and conversation.run.id == run.id else None
+    of_message = msgspec.convert(run.limits, Caps) if run.limits else None
+    layers = caps_at(current_config(run.tenant_id), run.agent_id, of_message, is_root=not run.lineage)
+    raised = latest.raised if latest else _raised(run) if any(caps.asks for _, caps in layers) else {}
+    limits = [
+        (max(limit, raised.get(name, 0)) if caps.asks else limit, name, whose)
+        for whose, caps in layers
+        for name, limit in caps.limits.items()
+    ]
+    used = Amount(spent.requests, spent.tool_calls, spent.tokens, spent.cost)
+    return {
+        name: _gauge(name, getattr(used, name), limit, whose) for limit, name, whose in sorted(limits, reverse=True)
+    }
+
+
+def _gauge(name: str, used: int, limit: int, whose: str) -> Gauge:
+    shown = dollars if name == "max_cost_usd" else brief
+    return Gauge(_LABELS[name], shown(used), shown(limit), min(used * 100 // limit, 100) if limit else 100, whose)
+
+
+def _raised(run: Run) -> dict[str, int]:
+    raises = history.list_events(run).filter(type="limit_raised").values_list("data", flat=True)
+    return {name: limit for data in raises for name, limit in msgspec.json.decode(data)["limits"].items()}

@@ -1,0 +1,107 @@
+"""What a run spent its time on: each model call and tool call, as the phases that it went through."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from django.db.models import Q
+
+from runs.models import Event, Run
+
+Kind = Literal["model", "tool", "failure", "person", "wait"]
+
+_MODEL = ""
+"""The key of the open model call. An ask for a higher limit has it too, in place of a call's id."""
+_PHASES: dict[str, Kind | None] = {
+    "waiting_for_user": "person",
+    "waiting_for_timer": "wait",
+    "waiting_for_children": "wait",
+    "waiting_for_parent": "wait",
+    "waiting_for_room": "wait",
+    "subagent_launched": "wait",
+    "call_deferred": "wait",
+    "retry": "wait",
+    "task_sent": None,
+    "ask_closed": None,
+    "hold_ended": None,
+}
+"""The phase that each event begins. None is the call's own work."""
+_STARTS = ("llm_request", "compaction_requested", "tool_call")
+_ENDS = ("llm_response", "compacted", "request_dropped", "request_withdrawn", "tool_result")
+
+
+class Phase(NamedTuple):
+    kind: Kind
+    start: datetime
+    end: datetime
+
+
+@dataclass
+class Span:
+    sequence: int
+    label: str
+    work: Kind
+    start: datetime
+    phases: list[Phase] = field(default_factory=list)
+    current: tuple[Kind, datetime] | None = None
+    child_run_id: int | None = None
+
+    def turn_to(self, kind: Kind | None, at: datetime, *, failed: bool = False) -> None:
+        """Ends the current phase, and begins another unless `kind` is None."""
+        if self.current:
+            was, since = self.current
+            if failed and was != self.work:  # The wait was not what failed.
+                self.phases.append(Phase(was, since, at))
+                since = at
+            self.phases.append(Phase("failure" if failed else was, since, at))
+        self.current = (kind, at) if kind else None
+
+
+def read_spans(windows: dict[Run, range], now: datetime) -> dict[int, list[Span]]:
+    """By run id, the spans that begin within the run's window of events. They are cut off at the window's end."""
+    within = (Q(run_id=run.id, sequence__range=(window[0], window[-1])) for run, window in windows.items())
+    rows = Event.objects.filter(Q(*within, _connector=Q.OR), type__in=(*_STARTS, *_ENDS, *_PHASES))
+    readers = {run.id: _Reader() for run in windows}
+    for run_id, sequence, type, at, data in sorted(
+        rows.values_list("run_id", "sequence", "type", "inserted_at", "data")
+    ):
+        readers[run_id].add(sequence, type, at, msgspec.json.decode(data))
+    for run, window in windows.items():
+        reader, is_whole = readers[run.id], window[-1] == run.last_sequence
+        end = (run.ended_at or now) if is_whole else reader.latest
+        for span in reader.open.values():
+            span.turn_to(None, end or now, failed=is_whole and run.state == "failed")
+    return {id: reader.spans for id, reader in readers.items()}
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self.open: dict[str, Span] = {}
+        self.latest: datetime | None = None
+
+    def add(self, sequence: int, type: str, at: datetime, data: dict[str, Any]) -> None:
+        key, self.latest = data.get("tool_call_id") or _MODEL, at
+        if type == "tool_call":
+            self._begin(key, Span(sequence, data["name"], "tool", at), "wait" if data.get("held") else "tool")
+        elif type in _STARTS:
+            label = f"Step {data['step']}" if type == "llm_request" else "Summary of the history"
+            self._begin(key, Span(sequence, label, "model", at), "model")
+        elif span := self.open.get(key):
+            if type in _ENDS:
+                self.open.pop(key).turn_to(None, at, failed=data.get("is_error", False))
+            elif span.work == "wait" and type in ("hold_ended", "ask_closed"):
+                self.open.pop(key).turn_to(None, at)
+            else:
+                span.turn_to(_PHASES[type] or span.work, at, failed=type == "retry")
+                span.child_run_id = data.get("child_run_id", span.child_run_id)
+        elif key == _MODEL and type in ("waiting_for_user", "waiting_for_room"):
+            self._begin(key, Span(sequence, "Held by a limit", "wait", at), _PHASES[type])
+
+    def _begin(self, key: str, span: Span, kind: Kind | None) -> None:
+        if earlier := self.open.get(key):
+            earlier.turn_to(None, span.start)
+        span.turn_to(kind, span.start)
+        self.open[key] = span
+        self.spans.append(span)
