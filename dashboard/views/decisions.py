@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dashboard.views.batches import Line, for_each_picked
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done
 from dashboard.views.shown.approvals import read_edit
 from dashboard.views.shown.arguments import show_changes
+from dashboard.views.shown.limits import UNITS, read_limits
 from dashboard.views.visit import Visit, whole_number
 from handrail.wire import to_json
 from runs import access, deciding
@@ -18,8 +20,10 @@ from tenants.roles import Permission
 _OUTCOMES: dict[str, dict[str, deciding.Outcome]] = {
     "approval": {"approve": "approved", "deny": "denied"},
     "lost_call": {"again": "approved", "record": "answered", "fail": "denied"},
+    "limit": {"raise": "approved", "stop": "denied"},
 }
 _FIELDS = {"answer": "text", "reason": "text", "choice": "choice", "verdict": "verdict", "arguments": "arguments"}
+_FIELDS |= {name: name for name in UNITS}
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,22 @@ def decide(visit: Visit, form: Form, id: int) -> Done | Again:
         return Done(here)
     waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
     following = waiting.filter(id__gt=id).first() or waiting.first()
+    return Done(visit.url("ask", following) if following else visit.url("inbox"), _notice(ask, decision))
+
+
+def deny_picked(visit: Visit, form: Form) -> Done | Again:
+    def deny(id: int) -> Line:
+        deciding.decide_ask(visit.actor, id, "denied", form["reason"])
+        return Line(id)
+
+    return for_each_picked(visit, form, "inbox", "Denied", "ask", deny)
+
+
+def _notice(ask: Ask, decision: _Decision) -> str:
+    if ask.kind == "limit":
+        return f"{'Raised the limit for' if decision.outcome == 'approved' else 'Stopped'} {ask.run.name}."
     done = f"{decision.outcome.capitalize()} {ask.tool} for" if ask.kind == "approval" else "Sent to"
-    return Done(visit.url("ask", following) if following else visit.url("inbox"), f"{done} {ask.run.name}.")
+    return f"{done} {ask.run.name}."
 
 
 def _require_reviewable(visit: Visit, ask: Ask, text: str) -> None:
@@ -65,7 +83,9 @@ def _require_reviewable(visit: Visit, ask: Ask, text: str) -> None:
 def _decision(ask: Ask, form: Form) -> _Decision:
     if ask.kind != "question":
         if (outcome := _OUTCOMES[ask.kind].get(form["verdict"])) is None:
-            raise Invalid.field("verdict", "Choose what to do with the call.")
+            raise Invalid.field("verdict", f"Choose what to do with the {'call' if ask.tool else 'limit'}.")
+        if form["verdict"] == "raise":
+            return _Decision(outcome, "", read_limits(ask, form))
         is_edited = form["verdict"] == "approve" and "arguments" in form
         return _Decision(outcome, form["text"], read_edit(form["arguments"]) if is_edited else None)
     if not ask.choices:
@@ -80,6 +100,6 @@ def _draft(visit: Visit, ask: Ask, form: Form, refusal: Refusal) -> Draft:
     # An edit can bring in a rule with other approvers. Unlike a role, that is something to correct.
     if isinstance(refusal, Forbidden) and visit.actor.may(Permission.OPERATE):
         return Draft(f"ask-{ask.id}", dict(form), problem=refusal.message, status=refusal.status)
-    if isinstance(refusal, Invalid) and ask.kind == "approval" and "verdict" in refusal.fields:
+    if isinstance(refusal, Invalid) and ask.kind in ("approval", "limit") and "verdict" in refusal.fields:
         return refused(f"ask-{ask.id}", form, refusal, {})
     return refused(f"ask-{ask.id}", form, refusal, _FIELDS)

@@ -73,8 +73,7 @@ def _listing(visit: Visit) -> dict[str, Any]:
 def _detail(visit: Visit, ask: Ask) -> dict[str, Any]:
     run = ask.run
     names = dict(access.list_runs(visit.tenant).filter(id__in=[*run.lineage, run.id]).values_list("id", "name"))
-    calls = history.list_events(run).filter(type="tool_call", data__contains=f'"{ask.tool_call_id}"')
-    transcript = read_transcript(visit, run, _LAST_TURNS, calls.values_list("sequence", flat=True).first() or 0)
+    transcript = read_transcript(visit, run, _LAST_TURNS, _asked_at(ask))
     return {
         "ask": show_ask(visit, ask),
         "run": run,
@@ -83,3 +82,13 @@ def _detail(visit: Visit, ask: Ask) -> dict[str, Any]:
         "transcript": transcript,
         "asked_call": transcript.call(ask.tool_call_id),
     }
+
+
+def _asked_at(ask: Ask) -> int:
+    """The sequence of the event that the ask is about. An open one is near the end, so the search begins there."""
+    events = history.list_events(ask.run)
+    if ask.tool_call_id:
+        events = events.filter(type="tool_call", data__contains=f'"{ask.tool_call_id}"')
+    else:
+        events = events.filter(type="waiting_for_user", data__contains=f'"ask_id":{ask.id},')
+    return events.values_list("sequence", flat=True).last() or 0

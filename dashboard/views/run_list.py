@@ -1,20 +1,30 @@
-"""The list of runs."""
+"""The list of runs, and cancelling or retrying several at once."""
 
+import secrets
 from dataclasses import dataclass
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Left
 
 from agents import actions
-from dashboard.views.page import Page
+from dashboard.views.batches import Line, beside, for_each_picked
+from dashboard.views.drafts import Form
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.run_tabs import MOST_COUNTED, STATES, Tabs
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.visit import Visit
-from runs import access
-from runs.engine.state import STATUS_OF_STATE
+from runs import access, deciding, forking
 from runs.models import Run
-from runs.outlook import Outlook, blocked_tasks, outlooks
+from runs.outlook import Outlook, outlooks
+from tenants.money import dollars
+from tenants.receipts import make_ticket
 
 _PER_PAGE = 50
+_SEARCHED = 2000
+"""How many of the newest runs a search reads, unless it is asked to read all. No index helps it."""
+
+_COLUMNS = ("name", "model", "state", "parent_run_id", "root_run_id", "inserted_at")
+_FIGURES = ("input_tokens", "output_tokens", "cost", "unpriced_calls")
 
 
 @dataclass(frozen=True)
@@ -23,66 +33,95 @@ class Row:
     outlook: Outlook
     below: int
     failed_below: int
+    totals: dict[str, int]
+    """Each of _FIGURES. A root's are those of its whole tree."""
+
+    @property
+    def tokens(self) -> int:
+        return self.totals["input_tokens"] + self.totals["output_tokens"]
+
+    @property
+    def cost(self) -> str:
+        if not self.totals["unpriced_calls"]:
+            return dollars(self.totals["cost"])
+        return f"{dollars(self.totals['cost'])}+" if self.totals["cost"] else "Unpriced"
 
     @property
     def waits_below(self) -> bool:
         ask = self.outlook.waiting_for
         return ask is not None and ask.run_id != self.run.id
 
-    @property
-    def tokens(self) -> int:
-        return self.run.input_tokens + self.run.output_tokens
-
 
 def runs(visit: Visit) -> Page:
-    text, agent_id = visit.query.get("q", ""), visit.number("agent") or None
-    found = access.list_runs(
-        visit.tenant, agent_id=agent_id, root=None if visit.query.get("children") else True, text=text
-    )
-    tabs = _tabs(visit)
-    tab = visit.query.get("state", "") if visit.query.get("state") in tabs else ""
-    counts = found.aggregate(**{f"of_{name}": Count("id", filter=test) for name, test in tabs.items()})
-    if before := visit.number("before"):
-        found = found.filter(id__lt=before)
-    light = found.filter(tabs[tab]).defer("user_message", "context", "metadata", "output", "error")
-    shown: list[Run] = list(light.annotate(task=Left("user_message", 200))[: _PER_PAGE + 1])
-    filtered = bool(text or agent_id or tab or before)
+    text, agent_id, before = visit.query.get("q", "").strip(), visit.number("agent") or None, visit.number("before")
+    tab = state if (state := visit.query.get("state", "")) in STATES else ""
+    searches_all = bool(text and visit.query.get("all"))
+    root = None if visit.query.get("children") else True
+    found = access.list_runs(visit.tenant, agent_id=agent_id, root=root, text=text)
+    unread = _newest_unsearched(visit, agent_id) if text and not searches_all else None
+    tabs = Tabs(found.filter(id__gt=unread) if unread else found, visit.tenant.id)
+    ids = tabs.newest(tab, before, _PER_PAGE + 1)
     context = {
-        "tabs": [(name, name.capitalize() or "All", counts[f"of_{name}"]) for name in tabs],
+        "tabs": [(name, name.capitalize() or "All", _capped(count)) for name, count in tabs.counts().items()],
         "tab": tab,
-        "rows": _rows(visit, shown[:_PER_PAGE]),
-        "older": shown[_PER_PAGE - 1].id if len(shown) > _PER_PAGE else None,
+        "rows": _rows(visit, ids[:_PER_PAGE]),
+        "older": ids[_PER_PAGE - 1] if len(ids) > _PER_PAGE else None,
+        "searched": f"{_SEARCHED:,}" if unread else "",
+        "searches_all": searches_all,
         "agents": actions.list_agents(visit.tenant).values_list("id", "name"),
         "agent_id": agent_id,
-        "next_step": None if shown or filtered else next_step(visit),
+        "cancel_url": beside(visit, "runs-cancel"),
+        "retry_url": beside(visit, "runs-retry"),
+        "once": secrets.token_hex(8),
+        "next_step": None if ids or text or agent_id or tab or before else next_step(visit),
     }
+    if searches_all:  # Too slow to repeat at every change, so its socket reads the plain list and sends none of it.
+        return Page("runs/page.html", "Runs", "runs", context, pinned={"q": ""})
     return Page("runs/page.html", "Runs", "runs", context, ("runs/tabs.html", "runs/list.html"), every_tree=True)
 
 
-def _tabs(visit: Visit) -> dict[str, Q]:
-    def having(status: str) -> Q:
-        return Q(state__in=[state for state, coarse in STATUS_OF_STATE.items() if coarse == status])
+def cancel_picked(visit: Visit, form: Form) -> Done | Again:
+    def cancel(id: int) -> Line:
+        deciding.cancel_run(visit.actor, id)
+        is_over = access.list_runs(visit.tenant, state="cancelled").filter(id=id).exists()
+        return Line(id, "" if is_over else "once its calls under way have ended")
 
-    blocked = Q(state="running", id__in=blocked_tasks(visit.tenant.id).values("run_id"))
-    return {
-        "": Q(),
-        "queued": having("pending"),
-        "running": having("running") & ~blocked,
-        "waiting": having("waiting"),
-        "blocked": blocked,
-        "failed": Q(state="failed"),
-        "completed": having("completed"),
-        "cancelled": Q(state="cancelled"),
-    }
+    return for_each_picked(visit, form, "runs", "Cancelled", "run", cancel)
 
 
-def _rows(visit: Visit, runs: list[Run]) -> list[Row]:
-    children = access.list_runs(visit.tenant, root=False).filter(root_run_id__in=[run.id for run in runs])
-    trees = (
-        children.order_by()
-        .values_list("root_run_id")
-        .annotate(Count("id"), failed=Count("id", filter=Q(state="failed")))
-    )
-    below = {id: (count, failed) for id, count, failed in trees}
-    seen = outlooks(visit.tenant.id, runs)
-    return [Row(run, seen[run.id], *below.get(run.id, (0, 0))) for run in runs]
+def retry_picked(visit: Visit, form: Form) -> Done | Again:
+    def retry(id: int) -> Line:
+        # A reload sends the form again, and must start nothing twice.
+        ticket = make_ticket(visit.actor, visit.path, repr((form["once"] or secrets.token_hex(), id)), None)
+        return Line(id, new_run_id=forking.retry_run(visit.actor, id, ticket))
+
+    return for_each_picked(visit, form, "runs", "Retried", "run", retry)
+
+
+def _newest_unsearched(visit: Visit, agent_id: int | None) -> int | None:
+    ids = access.list_runs(visit.tenant, agent_id=agent_id).values_list("id", flat=True)
+    return next(iter(ids[_SEARCHED : _SEARCHED + 1]), None)
+
+
+def _capped(count: int) -> str:
+    return f"{MOST_COUNTED:,}+" if count > MOST_COUNTED else f"{count:,}"
+
+
+def _rows(visit: Visit, ids: list[int]) -> list[Row]:
+    # The ids are the tenant's. Naming the tenant again would let a database pick that index, and read all its runs.
+    light = Run.objects.filter(id__in=ids).only(*_COLUMNS, *_FIGURES)
+    shown = list(light.annotate(task=Left("user_message", 200)).order_by("-id"))
+    below = {tree.pop("root_run_id"): tree for tree in _trees_below(ids)}
+    seen = outlooks(visit.tenant.id, shown)
+    rows = []
+    for run in shown:
+        tree = below.get(run.id, {})
+        totals = {name: getattr(run, name) + int(tree.get(f"all_{name}", 0)) for name in _FIGURES}
+        rows.append(Row(run, seen[run.id], tree.get("runs", 0), tree.get("failed", 0), totals))
+    return rows
+
+
+def _trees_below(ids: list[int]) -> QuerySet[Run, dict[str, int]]:
+    children = Run.objects.filter(root_run_id__in=ids, parent_run_id__isnull=False).values("root_run_id")
+    sums = {f"all_{name}": Sum(name) for name in _FIGURES}
+    return children.annotate(runs=Count("id"), failed=Count("id", filter=Q(state="failed")), **sums)

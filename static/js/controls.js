@@ -15,6 +15,16 @@ document.addEventListener("click", ({ target }) => {
   document.querySelector(".toast.error")?.remove();
 });
 
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-picks-all], [data-picks-none]");
+  if (!button) return;
+  const wanted = button.matches("[data-picks-all]");
+  for (const box of document.querySelectorAll(wanted ? ".pickable:not([data-gone]) .pick input" : ".pick input")) {
+    box.checked = wanted;
+    box.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+});
+
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits-itself] :is(select, [type=checkbox])")) target.form.requestSubmit();
 });

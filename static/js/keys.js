@@ -12,13 +12,13 @@ function open(id) {
 
 function moveBy(step) {
   const rows = visible("[data-row]");
-  let at = rows.findIndex((row) => row.contains(document.activeElement));
+  let at = rows.findIndex((row) => (row.closest(".pickable") ?? row).contains(document.activeElement));
   if (at < 0) at = rows.findIndex((row) => row.hasAttribute("aria-current"));
   rows[Math.max(0, Math.min(at + step, rows.length - 1))]?.focus();
 }
 
 function send(form) {
-  const button = form?.querySelector("button:not([type=button])");
+  const button = [...(form?.elements ?? [])].find((each) => each.type === "submit" && !each.disabled);
   if (!button) return;
   const then = form.elements.then;
   if (then) then.value = "next";
@@ -39,6 +39,8 @@ function escape(target) {
   if (menu) {
     menu.open = false;
     menu.querySelector("summary").focus();
+  } else if (document.querySelector(".pick :checked") && !target.matches("textarea, select, input:not([type=checkbox])")) {
+    document.querySelector("[data-picks-none]").click();
   } else if (target.matches("input, textarea, select")) {
     target.blur();
   } else if (!hasUnsentText()) {
@@ -57,7 +59,8 @@ const ACTIONS = {
   j: () => moveBy(1),
   k: () => moveBy(-1),
   // An approval's form takes the focus, not its button, which the first space of an intended reply would press.
-  r: () => visible("[data-reply] :is(textarea, input[type=radio]):enabled, [data-approves]")[0]?.focus(),
+  r: () => visible("[data-reply] :is(textarea, input[type=radio]):enabled, [data-approves], .raise [type=text]")[0]?.focus(),
+  x: () => document.activeElement.closest(".pickable")?.querySelector(".pick input")?.click(),
 };
 
 function actionFor(event) {
@@ -67,6 +70,8 @@ function actionFor(event) {
     // A key that is held down must not go on to decide what the next page shows.
     if (key === "Enter" && event.repeat) return () => {};
     if (key === "Enter" && target.closest("[data-approves]")) return () => approve(target.closest("form"));
+    // Which of a batch's buttons is meant, only the reason typed beside one can tell.
+    if (key === "Enter" && target.form?.matches(".batch") && !target.matches("textarea")) return null;
     if (key === "Enter" && target.form) return () => send(target.form);
     // Safari gives a clicked radio button no focus.
     if (key === "Enter" && target === document.body) return () => send(visible("[data-reply]:has(:checked)")[0]);

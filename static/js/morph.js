@@ -76,7 +76,7 @@ function keyOf(node) {
 }
 
 function isInUse(node) {
-  const fields = node.querySelectorAll?.("textarea, input[type=radio]") ?? [];
+  const fields = node.querySelectorAll?.("textarea, input[type=radio], .raise [type=text]") ?? [];
   return [...fields].some((field) => field === document.activeElement || isFilledIn(field));
 }
 

@@ -19,7 +19,7 @@ function apply(target, fresh, holdRows) {
 
 function isAimedAt(list) {
   // Nothing tells where a finger is about to land.
-  return matchMedia("(hover: none)").matches || list.matches(":hover, :has([data-rows] :focus, details[open])");
+  return matchMedia("(hover: none)").matches || list.matches(":hover, :has([data-rows] :focus, .pick :checked, details[open])");
 }
 
 function release(list) {
@@ -30,5 +30,6 @@ for (const list of document.querySelectorAll(".steady")) {
   const releaseIfFree = () => setTimeout(() => isAimedAt(list) || release(list));
   list.addEventListener("pointerleave", releaseIfFree);
   list.addEventListener("focusout", releaseIfFree);
+  list.addEventListener("change", releaseIfFree);
   list.querySelector(".news").addEventListener("click", () => release(list));
 }

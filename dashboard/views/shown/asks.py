@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dashboard.views.drafts import Draft
 from dashboard.views.shown.approvals import ApprovalForm, approval_form
 from dashboard.views.shown.arguments import Arguments, Change, show_arguments, show_changes
+from dashboard.views.shown.limits import ShownLimit, show_limit
 from dashboard.views.shown.payloads import Prose, prose
 from dashboard.views.visit import Visit
 from policies.calls import is_approver
@@ -23,6 +24,7 @@ class ShownAsk:
     answer: Prose | None
     approvers: str
     approval: ApprovalForm | None
+    limit: ShownLimit | None
     draft: Draft
     barred: str
     """Why this member can't decide it."""
@@ -38,10 +40,11 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
         ask,
         prose(ask.question, url("question"), is_markdown=True),
         show_arguments(ask.arguments, url("arguments")) if ask.tool else None,
-        [] if ask.edited_arguments is None else show_changes(ask.arguments, ask.edited_arguments),
+        [] if ask.edited_arguments is None or not ask.tool else show_changes(ask.arguments, ask.edited_arguments),
         prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
         _approvers(ask),
         approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
+        show_limit(ask, draft) if ask.kind == "limit" else None,
         draft,
         _why_barred(visit.actor, ask),
     )
@@ -52,6 +55,8 @@ def _approvers(ask: Ask) -> str:
 
 
 def _why_barred(actor: Actor, ask: Ask) -> str:
+    if ask.kind == "limit" and not actor.may(Permission.ADMINISTER):
+        return f"The {actor.role.value} role can't raise a limit or refuse to. The run waits for an admin."
     needed = Permission.ANSWER if ask.kind == "question" else Permission.OPERATE
     if not actor.may(needed):
         return actor.why_not(needed)

@@ -5,5 +5,7 @@ from dashboard.views.routing import TenantView as View
 
 patterns = [
     path("runs", View(run_list.runs), name="runs"),
+    path("runs/cancel", View(post=run_list.cancel_picked), name="runs-cancel"),
+    path("runs/retry", View(post=run_list.retry_picked), name="runs-retry"),
     path("runs/new", View(starting.new_run, starting.start), name="run-new"),
 ]

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.dashboard.pages.people import marked, words
 from tests.support.worker import call, tool
 
@@ -79,3 +81,54 @@ def test_a_lost_calls_result_can_be_recorded(lost_call, model, operator):
 def test_a_lost_call_can_be_failed_with_a_reason(lost_call, model, operator):
     operator.submits(f"inbox/{lost_call['id']}", verdict="fail", text="Too risky")
     assert "They said: Too risky" in model.finishes()[0]
+
+
+def test_several_calls_are_denied_at_once_and_the_rest_are_accounted_for(api, model, connect, ask, boss, operator):
+    question = ask()["id"]
+    connect(tools=[tool("refund")])
+    for name in ("first", "second", "third"):
+        api.send(api.agent(name, policy={"rules": [{"tool": "refund", "verdict": "ask"}]}))
+        model.calls(call("refund"))
+    _, first, second, third = sorted(each["id"] for each in api.open_asks(4))
+    assert f'name="pick-{question}"' not in operator.sees("inbox")
+    boss.submits(f"inbox/{third}", verdict="deny")
+    model.finishes()
+    picks = {f"pick-{id}": "on" for id in (question, first, second, third)}
+    page = words(operator.client.post(operator.url("inbox/deny"), {**picks, "reason": "Not today"}).text)
+    assert f"Denied 2 of 4 asks: #{first} , #{second} Left as they were: #{question}" in page
+    assert f"it was denied by {boss.email}" in page
+    assert all("They said: Not today" in model.finishes()[0] for _ in range(2))
+    assert [each["id"] for each in api.open_asks()] == [question]
+
+
+@pytest.fixture
+def at_limit(api, model):
+    """The path of an ask to raise a limit, and its run's id."""
+    run_id = api.send(api.agent(policy={"limits": {"max_requests": 1, "on_limit": "ask"}}))
+    model.calls(call("list_agents"))
+    return f"inbox/{api.open_asks()[0]['id']}", run_id
+
+
+def test_only_an_admin_raises_a_limit_and_only_to_a_number_that_helps(api, model, at_limit, boss, operator):
+    path, run_id = at_limit
+    for page in (operator.reads(path), operator.reads(f"runs/{run_id}")):
+        for shown in ("max_requests=1, set by", "have used 1", "Proposed 2 model requests", "waits for an admin"):
+            assert shown in page
+    assert "Only an admin" in operator.is_refused(path, 403, verdict="raise", max_requests="5")
+    for typed, why in [("", "must not be empty"), ("many", "is not a number"), ("1", "must be at least 2")]:
+        page = boss.is_refused(path, verdict="raise", max_requests=typed)
+        assert marked(page) == ["max_requests"]
+        assert why in page
+        assert f'value="{typed}"' in page
+    boss.submits(path, verdict="raise", max_requests="1,000")
+    model.finishes("All done at last.")
+    api.reaches(run_id, "completed")
+    page = operator.reads(path)
+    assert "Raised to 1,000 model requests" in page
+    assert "All done at last." not in page
+
+
+def test_an_admin_stops_a_run_at_its_limit(api, at_limit, boss):
+    path, run_id = at_limit
+    assert "Stopped helper." in boss.sees(boss.submits(path, verdict="stop", text="Enough", then="next"))
+    assert "They said: Enough" in api.run(run_id)["error"]

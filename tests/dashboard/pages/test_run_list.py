@@ -1,0 +1,62 @@
+import re
+
+from dashboard.views import run_list, run_tabs
+from runs.models import Run
+from tests.dashboard.pages.people import Person, words
+from tests.support.worker import call
+
+
+def listed(person, query=""):
+    return [int(id) for id in re.findall(r'id="run-row-(\d+)"', person.sees(f"runs{query}"))]
+
+
+def batch(person, path, *ids, **form):
+    reply = person.client.post(person.url(path), {**{f"pick-{id}": "on" for id in ids}, **form})
+    assert reply.status_code == 200
+    return words(reply.text)
+
+
+def test_cancelling_and_retrying_account_for_every_ticked_run(api, model, agent, ask, operator, viewer, outsider):
+    waiting, done = ask()["run_id"], api.send(agent)
+    model.finishes()
+    assert "viewer role can" in viewer.is_refused("runs/cancel", 403, **{f"pick-{waiting}": "on"})
+    assert "no run with that id" in batch(Person(outsider, "admin"), "runs/cancel", waiting)
+    assert "Nothing was done" in operator.sees(operator.submits("runs/cancel"))
+
+    page = batch(operator, "runs/cancel?state=waiting", waiting, done)
+    assert f"Cancelled 1 of 2 runs: #{waiting} Left as it was: #{done} Run {done} has already ended" in page
+    assert "No runs match" in page
+
+    page = batch(operator, "runs/retry", waiting, done, once="abc")
+    again = listed(operator)[0]
+    assert f"Retried 1 of 2 runs: #{waiting} as #{again}" in page
+    assert "Only a failed or cancelled run is retried" in page
+    assert f"as #{again}" in batch(operator, "runs/retry", waiting, once="abc")
+    assert listed(operator) == [again, done, waiting]
+
+
+def test_counts_are_capped_and_a_search_says_how_far_it_read(api, model, agent, viewer, monkeypatch):
+    for module in (run_list, run_tabs):
+        monkeypatch.setattr(module, "MOST_COUNTED", 2)
+    monkeypatch.setattr(run_list, "_SEARCHED", 2)
+    ids = []
+    for number in range(3):
+        ids.insert(0, api.send(agent, f"Needle {number}"))
+        model.finishes()
+    assert re.search(r"All 2\+ Queued 0 .* Completed 2\+", viewer.reads("runs"))
+    assert listed(viewer, "?state=completed") == ids
+    assert listed(viewer, "?q=needle") == ids[:2]
+    assert "searches the newest 2 runs. Search all" in viewer.reads("runs?q=needle+0")
+    assert listed(viewer, "?q=needle+0&all=1") == ids[2:]
+
+
+def test_a_roots_cost_is_that_of_its_tree_and_says_when_prices_are_missing(api, model, agent, viewer):
+    root = api.send(agent)
+    model.calls(call("launch_agent", agent_name="helper", message="Help"))
+    model.finishes()
+    model.finishes()
+    assert "45 tokens Unpriced" in viewer.reads("runs")
+    Run.objects.filter(root_run_id=root).update(cost=750_000_000)
+    assert "$1.50+" in viewer.reads("runs")
+    Run.objects.filter(root_run_id=root).update(unpriced_calls=0)
+    assert re.findall(r"\$\S+", viewer.reads("runs?children=1")) == ["$0.75", "$1.50"]
