@@ -14,7 +14,7 @@ from handrail.errors import (
     Unavailable,
     WaitTimeout,
 )
-from handrail.records import Ask, Event, Run, TextDelta
+from handrail.records import Ask, Event, ModelRequest, Run, TextDelta, Usage
 
 if TYPE_CHECKING:
     from handrail.async_client import AsyncClient
@@ -43,6 +43,7 @@ __all__ = [
     "Forbidden",
     "HandrailError",
     "Invalid",
+    "ModelRequest",
     "NotFound",
     "Refused",
     "Run",
@@ -50,6 +51,7 @@ __all__ = [
     "ToolError",
     "Unauthorized",
     "Unavailable",
+    "Usage",
     "WaitTimeout",
     "Worker",
 ]

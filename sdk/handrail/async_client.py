@@ -1,16 +1,17 @@
 """The REST client, for asyncio."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from datetime import date
 from typing import Any, Self, TypeVar, cast
 
 import httpx2
 
 from handrail.address import Address
-from handrail.records import Ask, Event, Run, TextDelta
+from handrail.records import Ask, Event, ModelRequest, Run, TextDelta, Usage
 from handrail.rest.exchange import Pause, Plan
-from handrail.rest.routes import IfBusy, Routes
+from handrail.rest.routes import Grouping, IfBusy, Routes
 from handrail.rest.stream import Place
 
 T = TypeVar("T")
@@ -52,16 +53,23 @@ class AsyncClient:
         context: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         if_busy: IfBusy | None = None,
+        limits: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> int:
         message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
-        return await self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy))
+        return await self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy, limits=limits))
 
     async def get_run(self, run_id: int) -> Run:
         return await self._do(self._routes.get_run(run_id))
 
     async def tree(self, run_id: int) -> list[Run]:
         return await self._do(self._routes.tree(run_id))
+
+    async def summary(self, run_id: int) -> dict[str, Any]:
+        return await self._do(self._routes.summary(run_id))
+
+    async def request(self, run_id: int, step: int) -> ModelRequest:
+        return await self._do(self._routes.request(run_id, step))
 
     async def wait(self, run_id: int, timeout: float | None = None) -> Run:  # noqa: ASYNC109
         return await self._do(self._routes.wait(run_id, timeout))
@@ -93,6 +101,23 @@ class AsyncClient:
 
     async def cancel(self, run_id: int, *, force: bool = False) -> int:
         return await self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))
+
+    async def fork(self, run_id: int, step: int, message: str | None = None) -> int:
+        return await self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
+
+    async def retry(self, run_id: int) -> int:
+        return await self._do(self._routes.act(f"/runs/{run_id}/retry"))
+
+    async def usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        group_by: Grouping | Sequence[Grouping] = ("day", "agent", "model"),
+        agent: str | int | None = None,
+        model: str | None = None,
+    ) -> list[Usage]:
+        return await self._do(self._routes.usage(group_by, agent, since=since, until=until, model=model))
 
     async def list_asks(self, status: str | None = "open") -> list[Ask]:
         return await self._do(self._routes.list_asks(status))

@@ -1,16 +1,17 @@
 """The REST client, for code that blocks."""
 
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
+from datetime import date
 from typing import Any, Self, TypeVar, cast
 
 import httpx2
 
 from handrail.address import Address
-from handrail.records import Ask, Event, Run, TextDelta
+from handrail.records import Ask, Event, ModelRequest, Run, TextDelta, Usage
 from handrail.rest.exchange import Pause, Plan
-from handrail.rest.routes import IfBusy, Routes
+from handrail.rest.routes import Grouping, IfBusy, Routes
 from handrail.rest.stream import Place
 
 T = TypeVar("T")
@@ -54,11 +55,12 @@ class Client:
         context: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         if_busy: IfBusy | None = None,
+        limits: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> int:
         """Send a message to an agent, by name or id. An `idempotency_key` of your own makes your retries safe too."""
         message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
-        return self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy))
+        return self._do(self._routes.send(agent, idempotency_key, **message, if_busy=if_busy, limits=limits))
 
     def get_run(self, run_id: int) -> Run:
         return self._do(self._routes.get_run(run_id))
@@ -66,6 +68,14 @@ class Client:
     def tree(self, run_id: int) -> list[Run]:
         """The run and all below it, each parent before its children."""
         return self._do(self._routes.tree(run_id))
+
+    def summary(self, run_id: int) -> dict[str, Any]:
+        """What the run did and what went wrong, as JSON that is small enough for a prompt."""
+        return self._do(self._routes.summary(run_id))
+
+    def request(self, run_id: int, step: int) -> ModelRequest:
+        """Exactly what the model was sent at that step."""
+        return self._do(self._routes.request(run_id, step))
 
     def wait(self, run_id: int, timeout: float | None = None) -> Run:
         """The run, once it has ended or is `waiting_for` a person. Raises `WaitTimeout` after `timeout` seconds."""
@@ -100,6 +110,26 @@ class Client:
     def cancel(self, run_id: int, *, force: bool = False) -> int:
         """Cancel the run and all below it. Without `force`, calls that are out finish first."""
         return self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))
+
+    def fork(self, run_id: int, step: int, message: str | None = None) -> int:
+        """Begin a new run from the history through `step`, and then `message`. Step 0 is the input alone."""
+        return self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
+
+    def retry(self, run_id: int) -> int:
+        """Begin a new run from where a failed or cancelled one stopped."""
+        return self._do(self._routes.act(f"/runs/{run_id}/retry"))
+
+    def usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        group_by: Grouping | Sequence[Grouping] = ("day", "agent", "model"),
+        agent: str | int | None = None,
+        model: str | None = None,
+    ) -> list[Usage]:
+        """A row for each group. The days are UTC's and include `until`; by default they are this month's."""
+        return self._do(self._routes.usage(group_by, agent, since=since, until=until, model=model))
 
     def list_asks(self, status: str | None = "open") -> list[Ask]:
         """Oldest first. None lists those that are closed too."""

@@ -1,6 +1,7 @@
 """What a client reads. Unknown keys are ignored, so that the server can be newer than the client."""
 
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +41,10 @@ class Run(Struct, frozen=True, kw_only=True):
     error: str | None
     input_tokens: int
     output_tokens: int
+    cost_usd: Decimal | None = None
+    """Its own, without its children's. None if its model has no price."""
+    forked_from_run_id: int | None = None
+    forked_from_step: int | None = None
     waiting_for: WaitingFor | None
     """The oldest open ask at or below the run."""
     inserted_at: datetime
@@ -53,7 +58,7 @@ class Run(Struct, frozen=True, kw_only=True):
 class Ask(Struct, frozen=True, kw_only=True):
     id: int
     kind: str
-    """question, approval or lost_call."""
+    """question, approval, lost_call or limit."""
     status: str
     run_id: int
     root_run_id: int
@@ -70,6 +75,34 @@ class Ask(Struct, frozen=True, kw_only=True):
     inserted_at: datetime
     expires_at: datetime | None
     decided_at: datetime | None
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    model: str
+    step: int
+    system_prompt: str
+    tools: list[dict[str, Any]]
+    messages: list[dict[str, Any]]
+    settings: dict[str, Any]
+    max_tokens: int | None = None
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Of one group of model calls. The keys by which they were not grouped are None."""
+
+    day: date | None = None
+    agent_id: int | None = None
+    agent: str | None = None
+    model: str | None = None
+    requests: int
+    input_tokens: int
+    """Includes the cached ones."""
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: Decimal | None
+    """Of the priced calls. None if all were unpriced."""
+    unpriced_calls: int
 
 
 class Event(Struct, frozen=True, kw_only=True):

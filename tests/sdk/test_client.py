@@ -218,3 +218,27 @@ def test_a_child_is_followed_through_a_question_to_its_parent_until_it_is_idle(a
     (launched,) = filter(None, (item.launched_run_id for item in client.stream(lead.id) if isinstance(item, Event)))
     said = [(item.run_id, item.text) for item in client.stream(launched) if isinstance(item, TextDelta)]
     assert said == [(child.id, "It was 1999.")]
+
+
+def test_a_run_that_hit_its_limit_is_looked_into_retried_forked_and_accounted_for(api, client):
+    script = [{"steps": [{"calls": [{"name": "no_such_tool"}]}, {"say": "About {input}"}]}]
+    prices = {"input_usd_per_mtok": "3", "output_usd_per_mtok": "15"}
+    api.post("/models", name="priced", provider="scripted", script=script, **prices)
+    api.agent("support", model="priced", system_prompt="Be brief.")
+
+    limited = client.wait(client.send("support", "otters", limits={"max_requests": 1, "max_cost_usd": Decimal("0.50")}))
+    assert limited.error.startswith("usage limit exceeded")
+    assert client.summary(limited.id)["verdict"] == "failed"
+    sent = client.request(limited.id, 1)
+    assert ("Be brief." in sent.system_prompt, sent.messages) == (True, [{"role": "user", "content": "otters"}])
+
+    retried = client.wait(client.retry(limited.id))
+    forked = client.wait(client.fork(limited.id, 1, "seals"))
+    assert (retried.output, retried.forked_from_run_id) == ("About otters", limited.id)
+    assert (forked.output, forked.forked_from_step) == ("About seals", 1)
+
+    assert limited.cost_usd == Decimal(3 * limited.input_tokens + 15 * limited.output_tokens) / 1_000_000
+    (usage,) = client.usage(group_by="model", agent="support", since=limited.inserted_at.date())
+    assert (usage.model, usage.day, usage.requests) == ("priced", None, 3)
+    assert usage.cost_usd == limited.cost_usd + retried.cost_usd + forked.cost_usd
+    assert {(row.agent, row.model) for row in client.usage()} == {("support", "priced")}

@@ -3,6 +3,7 @@
 import difflib
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote
@@ -10,11 +11,12 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from handrail.errors import Conflict, NotFound, WaitTimeout
-from handrail.records import Ask, Event, Run
+from handrail.records import Ask, Event, ModelRequest, Run, Usage
 from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
 
 T = TypeVar("T")
 IfBusy = Literal["reject", "queue", "steer"]
+Grouping = Literal["day", "agent", "model"]
 
 LONGEST_POLL_GAP = 1.0
 _PAGE = 200
@@ -49,10 +51,21 @@ class Routes:
         return (yield from self._accepted(post(f"/agents/{agent_id}/messages", _given(message), idempotency_key)))
 
     def get_run(self, run_id: int) -> Plan[Run]:
-        return (yield from exchange(Request("GET", f"/runs/{run_id}"), _Reply[Run], self.retry_for)).data
+        return self._get(f"/runs/{run_id}", _Reply[Run])
 
     def tree(self, run_id: int) -> Plan[list[Run]]:
-        return (yield from exchange(Request("GET", f"/runs/{run_id}/tree"), _Reply[list[Run]], self.retry_for)).data
+        return self._get(f"/runs/{run_id}/tree", _Reply[list[Run]])
+
+    def summary(self, run_id: int) -> Plan[dict[str, Any]]:
+        return self._get(f"/runs/{run_id}/summary", _Reply[dict[str, Any]])
+
+    def request(self, run_id: int, step: int) -> Plan[ModelRequest]:
+        return self._get(f"/runs/{run_id}/steps/{step}/request", _Reply[ModelRequest])
+
+    def usage(self, group_by: str | Sequence[str], agent: str | int | None, **filters: Any) -> Plan[list[Usage]]:
+        agent_id = (yield from self._id_of(agent)) if isinstance(agent, str) else agent
+        groups = group_by if isinstance(group_by, str) else ",".join(group_by)
+        return (yield from self._get("/usage", _Reply[list[Usage]], group_by=groups, agent_id=agent_id, **filters))
 
     def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
         # It polls, since an ask may open anywhere below the run, and the run's own stream needn't show that.
@@ -105,6 +118,9 @@ class Routes:
             advice = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, ids, 1))
             raise NotFound(f"There is no agent called {name!r}.{advice}", 404)
         return ids[name]
+
+    def _get(self, path: str, reply: type[_Reply[T]], **query: Any) -> Plan[T]:
+        return (yield from exchange(Request("GET", path, _given(query)), reply, self.retry_for)).data
 
     def _accepted(self, request: Request) -> Plan[int]:
         return (yield from exchange(request, _Accepted, self.retry_for)).run_id
