@@ -1,6 +1,6 @@
 """What each agent may do when it runs at the root of a tree: with each tool, and towards each other agent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agents.config import AgentConfig, Config
@@ -46,6 +46,19 @@ def permissions_of(config: Config, agent_id: int) -> Permissions:
         launches = _launches(standing, equipment, list(config.agents_by_name.values()))
         known = config.memo[Permissions, agent_id] = Permissions(config, agent_id, standing, equipment, launches)
     return known
+
+
+def launches_if_open(config: Config, agent_id: int) -> dict[int, Launch]:
+    """What binds the agent's launches beside the mode and the allowlist of its own policy."""
+    found = permissions_of(config, agent_id)
+    tenants, own, *sent = found.standing.own
+    subagents = own.policy.subagents.model_copy(update={"mode": "open"})
+    opened = replace(own, policy=own.policy.model_copy(update={"subagents": subagents}))
+    if (Launch, agent_id) not in config.memo:
+        targets = list(config.agents_by_name.values())
+        config.memo[Launch, agent_id] = _launches(Standing((tenants, opened, *sent)), found.equipment, targets)
+    launches: dict[int, Launch] = config.memo[Launch, agent_id]
+    return launches
 
 
 def _launches(standing: Standing, equipment: set[str], targets: list[AgentConfig]) -> dict[int, Launch]:

@@ -1,8 +1,10 @@
 from django.urls import path
 
-from dashboard.views import inbox
+from dashboard.views.audit import log
 from dashboard.views.routing import TenantView as View
 
 patterns = [
-    path("audit", View(inbox.tenant_home), name="audit"),
+    path("audit", View(log.log), name="audit"),
+    path("audit.csv", View(log.export), name="audit-export"),
+    path("audit/<int:id>", View(log.entry), name="audit-entry"),
 ]

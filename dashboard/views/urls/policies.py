@@ -1,9 +1,14 @@
 from django.urls import path
 
-from dashboard.views import inbox
+from dashboard.views.policies import editor, explain, graph, listings, matrix
 from dashboard.views.routing import TenantView as View
 
 patterns = [
-    path("policies", View(inbox.tenant_home), name="policies"),
-    path("policies/agents/<int:id>", View(lambda visit, id: inbox.tenant_home(visit)), name="agent-policy"),
+    path("policies", View(matrix.matrix, matrix.edit), name="policies"),
+    path("policies/graph", View(graph.graph), name="policy-graph"),
+    path("policies/tools", View(listings.tools), name="policy-tools"),
+    path("policies/rules", View(listings.policies), name="policy-list"),
+    path("policies/explain", View(explain.explanation), name="policy-explain"),
+    path("policies/tenant", View(editor.editor, editor.edit), name="tenant-policy"),
+    path("policies/agents/<int:id>", View(editor.editor, editor.edit), name="agent-policy"),
 ]

@@ -1,0 +1,112 @@
+"""An audit entry in words that follow its actor's name. An action with no wording of its own is read by its parts."""
+
+from collections import defaultdict
+
+from tenants.models import AuditEntry
+
+SUBJECTS = {
+    "agent": "Agents",
+    "policy": "Policies",
+    "subagent": "Launches and listings",
+    "tool": "Tools and denied calls",
+    "ask": "Approvals and answers",
+    "run": "Runs",
+    "credential": "Credentials",
+    "model": "Models",
+    "mcp_server": "MCP servers",
+    "member": "Members",
+    "key": "API keys",
+}
+"""What an action's name can begin with."""
+
+_WORDINGS = {
+    "policy.update": "changed the policy of {name}",
+    "subagent.launch_allowed": "was allowed to launch {name}",
+    "subagent.launch_denied": "was not allowed to launch {name}: {why}",
+    "subagent.list_allowed": "was allowed to list agents",
+    "subagent.list_denied": "was not allowed to list agents: {why}",
+    "tool.call_denied": "was denied a call of {name} by {by}",
+    "ask.approve": "approved {asked}",
+    "ask.deny": "denied {asked}",
+    "ask.answer": "answered {asked}",
+    "member.add": "added {name} as {role}",
+    "member.update": "changed the role of {name} from {was} to {role}",
+    "link.use": "signed in with a link",
+    "invitation.create": "invited {name} as {role}",
+    "invitation.accept": "accepted an invitation as {role}",
+    "invitation.revoke": "revoked the invitation of {name}",
+    "reset.create": "made a link to reset the password of {name}",
+    "reset.revoke": "revoked the link to reset the password of {name}",
+    "key.create": "created the {role} key {name}",
+    "credential.bind": "bound the credential {name} to {origin}",
+    "mcp_server.list": "listed the tools at {origin}",
+    "memory.create": "added a memory to {name}",
+    "memory.delete": "deleted a memory of {name}",
+    "budget.update": "changed the monthly budget",
+}
+_WHY = {
+    "disabled": "sub-agents are disabled",
+    "not_allowlisted": "it is not on the allowlist",
+    "list_agents_disabled": "listing is switched off",
+    "max_depth": "the nesting is at its limit",
+}
+_PAST = {"update": "changed", "forget": "forgot", "cancel": "cancelled", "set": "set", "reset": "reset", "send": "sent"}
+_NOUNS = {"mcp_server": "MCP server", "key": "API key", "search": "search endpoint"}
+
+
+def sentence(entry: AuditEntry) -> str:
+    details, (subject, _, verb) = entry.details, entry.action.partition(".")
+    name = _name(entry)
+    if wording := _WORDINGS.get(entry.action):
+        said = {"name": name or "the tenant", "why": _WHY.get(details.get("reason"), ""), "asked": _asked(entry)}
+        words = wording.format_map(defaultdict(str, details | said))
+    else:
+        noun = _NOUNS.get(subject, subject.replace("_", " "))
+        words = f"{_past(verb)} {'' if name.startswith('#') else 'the '}{noun} {name}".strip()
+    return " ".join([words, *_afterthoughts(entry)])
+
+
+def tone(entry: AuditEntry) -> tuple[str, str]:
+    """The colour and the icon."""
+    if entry.action.endswith(("_denied", ".deny")):
+        return "red", "blocked"
+    if entry.action.endswith(("_allowed", ".approve")):
+        return "green", "check"
+    return "grey", "shield" if entry.action.startswith("policy.") else "key" if entry.actor.startswith(
+        "key:"
+    ) else "user"
+
+
+def _name(entry: AuditEntry) -> str:
+    given = (entry.details.get(key) for key in ("target_agent_name", "name", "email", "slug"))
+    kind, _, rest = entry.target.partition(":")
+    return str(next(filter(None, given), "" if kind == "tenant" else f"#{rest}" if rest.isdecimal() else rest))
+
+
+def _asked(entry: AuditEntry) -> str:
+    call = f"call of {entry.details.get('tool')}"
+    kinds = {"approval": f"a {call}", "lost_call": f"a lost {call}", "limit": "a raise of a run's limits"}
+    return kinds.get(entry.details.get("kind"), "a question")
+
+
+def _past(verb: str) -> str:
+    first, _, rest = verb.partition("_")
+    regular = (
+        first if first.endswith("ed") else first[:-1] + "ied" if first.endswith("ry") else first.rstrip("e") + "ed"
+    )
+    return f"{_PAST.get(first, regular)} {rest.replace('_', ' ')}".strip()
+
+
+def _afterthoughts(entry: AuditEntry) -> list[str]:
+    details = entry.details
+    changed = details.get("changed")
+    thoughts = {
+        f"({', '.join(map(str, changed)) if isinstance(changed, list) else ''})": changed,
+        "from a worker's code": "worker_policy" in details,
+        "with changed arguments": details.get("edited"),
+        "by force": details.get("force"),
+        "and set a password": details.get("set_password"),
+        f"on behalf of {details.get('on_behalf_of')}": details.get("on_behalf_of"),
+        "(nobody may be asked there)": details.get("reason") == "child_humans",
+    }
+    return [words for words, applies in thoughts.items() if applies]

@@ -1,0 +1,126 @@
+"""The editor of the tenant's policy, and of each agent's."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_args
+
+from agents.config import Config
+from agents.config_cache import current_config
+from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
+from agents.written import with_names
+from dashboard.views.drafts import Draft, Form
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.policies import policy_form, review, rule_form
+from dashboard.views.policies.review import Reviewed
+from dashboard.views.visit import Visit, whole_number
+from handrail.wire import Tool
+from policies import wording
+from policies.conditions import Condition
+from policies.doubts import doubts_about
+from policies.schema import OPEN, Rule
+from runs.supposing import known_tools
+from tenants.refusals import Invalid
+from tenants.roles import Permission
+
+_FORM = "policy"
+_VERDICTS = [("allow", "Allow"), ("ask", "Ask a person"), ("deny", "Deny")]
+_OPTIONS = {
+    "verdict": _VERDICTS,
+    "op": [(op, op) for op in get_args(Condition.model_fields["op"].annotation)],
+    "when_lost": [
+        ("", "As the tool declares"),
+        ("retry", "Run it again"),
+        ("ask", "Ask a person"),
+        ("fail", "Fail it"),
+    ],
+    "mode": [("open", "Any agent"), ("allowlist", "Only those ticked"), ("disabled", "No agent")],
+    "child_humans": [("escalate", "Ask in the inbox"), ("never", "Fail the call")],
+    "on_limit": [("fail", "Fail the run"), ("ask", "Ask an admin for more")],
+}
+
+
+class ShownRule(NamedTuple):
+    verdict: str
+    calls: str
+    terms: list[str]
+    doubts: list[str]
+
+
+def editor(visit: Visit, id: int | None = None) -> Page:
+    since = review.latest_entry(visit)
+    config = current_config(visit.tenant.id)
+    policy, tools = policy_in(config, id), known_tools(config)
+    draft = visit.draft
+    if draft.form != _FORM:
+        draft = Draft(_FORM, policy_form.fields_of(policy) | {"digest": digest_of(policy), "since": since})
+    known = list(tools.values())
+    rules: list[ShownRule | None] = [_shown(rule, known) for rule in policy_form.closed_rules(draft.values)]
+    if (opened := policy_form.open_at(draft.values)) is not None:
+        rules.insert(opened, None)
+    conditions = len(rule_form.conditions_in(draft.values))
+    step, _, number = draft.values.get("do", "").partition(":")
+    context = {
+        "draft": draft,
+        "agent": config.agents[id] if id else None,
+        "rules": rules,
+        "conditions": [(f"arg_{at}", f"op_{at}", f"value_{at}") for at in range(conditions)],
+        "may_add_condition": conditions < rule_form.MOST_CONDITIONS,
+        "step": "" if draft.errors or draft.problem else step,
+        "step_at": min(whole_number(number), len(rules) - 1),
+        "options": _OPTIONS,
+        "tool_names": [*tools, "*", "@read_only", "@side_effect"],
+        "allowlist": [(each, draft.values.get(f"allowed_{each.id}")) for each in config.agents_by_name.values()],
+        "sent": _sent_layers(config, id, known) if id else [],
+    }
+    title = f"Policy of {config.agents[id].name}" if id else "The tenant's policy"
+    return Page("policies/editor.html", title, "policies", context)
+
+
+def edit(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
+    visit.actor.require(Permission.ADMINISTER)
+    config, step, fields = current_config(visit.tenant.id), form["do"], dict(form)
+    policy_in(config, id)
+    try:
+        fields = policy_form.after_step(fields, step)
+        if step not in ("preview", "save"):
+            return Again(visit.path, Draft(_FORM, fields))
+        edits = [Edit(id, policy_form.read_policy(fields, _names(config)), form["digest"])]
+        if step == "preview":
+            return Again(visit.path, Reviewed(_FORM, fields, preview=review.preview(visit, config, edits)))
+        save_edits(visit.actor, edits)
+    except Outdated as outdated:
+        # In this order, a change that slips in between is either shown now or is the next conflict.
+        fields["since"] = review.latest_entry(visit)
+        fields["digest"] = digest_of(policy_in(current_config(visit.tenant.id), id))
+        rivals = review.rivals(visit, [id], whole_number(form["since"]))
+        return Again(visit.path, Reviewed(_FORM, fields, problem=outdated.message, status=409, rivals=rivals))
+    except Invalid as invalid:
+        return Again(visit.path, _refused(fields, invalid))
+    return Done(visit.path, "Saved. It binds live runs from now on.")
+
+
+def _refused(fields: dict[str, str], invalid: Invalid) -> Draft:
+    faults = {key.rpartition(".")[2]: " ".join(texts) for key, texts in invalid.fields.items()}
+    errors = {name: text for name, text in faults.items() if name in fields and name != "rules"}
+    problem = " ".join(text for name, text in faults.items() if name not in errors)
+    return Draft(_FORM, fields, errors, problem, invalid.status)
+
+
+def _shown(rule: Rule, tools: Sequence[Tool]) -> ShownRule:
+    data = rule.model_dump(mode="json")
+    return ShownRule(
+        rule.verdict, wording.calls_in_words(data), wording.terms_in_words(data), doubts_about(rule, tools)
+    )
+
+
+def _sent_layers(config: Config, id: int, tools: Sequence[Tool]) -> list[dict[str, Any]]:
+    """Of each, its rules, and the settings in which it forbids anything."""
+    layers = []
+    for layer in config.agents[id].layers[1:]:
+        sent = with_names(layer.policy, _names(config)).model_dump(mode="json", exclude={"rules"})
+        settings = wording.changes_between(OPEN.model_dump(mode="json"), sent)
+        layers.append({"rules": [_shown(rule, tools) for rule in layer.policy.rules], "settings": settings})
+    return layers
+
+
+def _names(config: Config) -> dict[int, str]:
+    return {agent.id: name for name, agent in config.agents_by_name.items()}

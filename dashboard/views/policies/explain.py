@@ -1,0 +1,84 @@
+"""The verdict on a supposed call. The call is in the address, so an explanation can be passed on."""
+
+import re
+from typing import Any, NamedTuple
+
+from django.conf import settings
+
+from agents.config import Config
+from agents.config_cache import current_config
+from dashboard.views import numbers
+from dashboard.views.drafts import Draft, refused
+from dashboard.views.page import Page
+from dashboard.views.shown.next_step import next_step
+from dashboard.views.visit import Visit
+from handrail.text import deeper_than, read_json
+from policies import wording
+from runs.explaining import Reason, SupposedCall, explain
+from runs.supposing import known_tools
+from tenants.refusals import Invalid
+from tenants.strict import parse
+
+_FORM = "explain"
+_FIELDS = {name: name for name in SupposedCall.model_fields}
+
+
+class ShownReason(NamedTuple):
+    verdict: str
+    text: str
+    rule: str
+    url: str
+
+
+def explanation(visit: Visit) -> Page:
+    config, query = current_config(visit.tenant.id), visit.query
+    context: dict[str, Any] = {
+        "tab": "policy-explain",
+        "draft": Draft(_FORM, query),
+        "agents": [(name, name) for name in config.agents_by_name],
+        "tools": [(name, name) for name in sorted(known_tools(config))],
+        "next_step": None if config.agents_by_name else next_step(visit),
+    }
+    if query.get("agent") and query.get("tool"):
+        try:
+            found = explain(visit.actor, _supposed_call(visit, config))
+        except Invalid as invalid:
+            context["draft"] = refused(_FORM, query, invalid, _FIELDS)
+        else:
+            terms = found.model_dump(include={"expires_after", "valid_for"}) if found.verdict == "ask" else {}
+            context |= {
+                "found": found,
+                "winner": _shown(visit, config, found.decided_by),
+                "beaten": [_shown(visit, config, reason) for reason in found.others],
+                "spans": {key: wording.span(seconds) for key, seconds in terms.items() if seconds},
+            }
+    return Page("policies/explain.html", "Explain a call", "policies", context)
+
+
+def _supposed_call(visit: Visit, config: Config) -> SupposedCall:
+    query = visit.query
+    try:
+        arguments = read_json(query.get("arguments", "").strip() or "{}")
+    except ValueError as error:
+        raise Invalid.field("arguments", f"must be JSON: {error}") from None
+    if deeper_than(arguments, settings.LIMITS.json_depth):
+        raise Invalid.field("arguments", f"must be nested less deeply ({settings.LIMITS.named('json_depth')})")
+    above = query.get("ancestors", "").strip()
+    ancestors = [above] if above in config.agents_by_name else [name for name in above.split(",") if name.strip()]
+    call = {"agent": query["agent"], "tool": query["tool"], "arguments": arguments, "ancestors": ancestors}
+    return parse(SupposedCall, call | {"calls_made": _calls_made(query["tool"], query.get("calls_made", "").strip())})
+
+
+def _calls_made(tool: str, typed: str) -> dict[str, int | None]:
+    """A number by itself counts the tool in question."""
+    if ":" not in typed:
+        return {tool: numbers.whole_number("calls_made", typed)} if typed else {}
+    pairs = (part.partition(":") for part in re.split(r",(?!\d{3}\b)", typed) if part.strip())
+    return {name.strip(): numbers.whole_number("calls_made", count) for name, _, count in pairs}
+
+
+def _shown(visit: Visit, config: Config, reason: Reason) -> ShownReason:
+    agent = config.agents_by_name.get(reason.layer.partition(":")[2])
+    url = visit.url("agent-policy", agent.id) if agent else visit.url("tenant-policy") * (reason.layer == "tenant")
+    rule = wording.calls_in_words(reason.rule.model_dump(mode="json")) if reason.rule else ""
+    return ShownReason(reason.verdict, reason.text, rule, url)

@@ -1,0 +1,39 @@
+"""The pages that only show: agents by tools, and the list of policies."""
+
+from agents.config_cache import current_config
+from dashboard.views.page import Page
+from dashboard.views.policies.windows import window
+from dashboard.views.shown.next_step import next_step
+from dashboard.views.visit import Visit
+from runs.engine.tools.registry import BUILTINS
+from runs.permissions import permissions_of
+from runs.supposing import known_tools
+
+
+def tools(visit: Visit) -> Page:
+    config = current_config(visit.tenant.id)
+    known = known_tools(config)
+    agents = window(visit, config.agents_by_name, "agent", 25)
+    columns = window(visit, dict(sorted(known.items(), key=lambda item: item[0] in BUILTINS)), "tool", 10)
+    rows = [
+        (agent, [(tool.name, permissions_of(config, agent.id).with_tool(tool)) for tool in columns.shown])
+        for agent in agents.shown
+    ]
+    context = {
+        "tab": "policy-tools",
+        "agents": agents,
+        "columns": columns,
+        "rows": rows,
+        "next_step": None if config.agents_by_name else next_step(visit),
+    }
+    return Page("policies/tools.html", "Agents by tools", "policies", context, ("policies/tool_grid.html",))
+
+
+def policies(visit: Visit) -> Page:
+    config = current_config(visit.tenant.id)
+    context = {
+        "tab": "policy-list",
+        "policy": config.policy,
+        "agents": window(visit, config.agents_by_name, "agent", 50),
+    }
+    return Page("policies/list.html", "Rules and limits", "policies", context, ("policies/list_rows.html",))

@@ -1,0 +1,131 @@
+"""Who may launch whom. A row is one agent's own allowlist, and only the rows that were changed are saved."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from agents.config import AgentConfig, Config
+from agents.config_cache import current_config
+from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
+from dashboard.views.drafts import Draft, Form
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.policies import review
+from dashboard.views.policies.review import Reviewed
+from dashboard.views.policies.windows import window
+from dashboard.views.shown.next_step import next_step
+from dashboard.views.visit import Visit, whole_number
+from runs.permissions import Launch, launches_if_open
+from tenants.refusals import Invalid
+from tenants.roles import Permission
+
+_FORM = "matrix"
+_SIDE = 20
+_MODES = [("open", "Any agent"), ("except", "All but unticked"), ("allowlist", "Only ticked"), ("disabled", "No agent")]
+
+
+class Cell(NamedTuple):
+    target: AgentConfig
+    ticked: bool
+    otherwise_bound: Launch
+    """What would come of a tick, given the other layers, the rules and the agent's tools."""
+
+
+class Row(NamedTuple):
+    agent: AgentConfig
+    mode: str
+    cells: list[Cell]
+    drawn: str
+    """Its mode and ticks before anyone touched them."""
+    digest: str
+    changed: bool
+
+
+def matrix(visit: Visit) -> Page:
+    since = review.latest_entry(visit)
+    config, typed = current_config(visit.tenant.id), visit.draft.of(_FORM).values
+    rows, columns = (window(visit, config.agents_by_name, side, _SIDE) for side in ("agent", "target"))
+    if typed:  # An agent that was added meanwhile must not push what was typed off the page.
+        rows = replace(rows, shown=_agents_in(config, typed.get("rows", "")))
+        columns = replace(columns, shown=_agents_in(config, typed.get("columns", "")))
+    context = {
+        "tab": "policies",
+        "agents": rows,
+        "columns": columns,
+        "rows": [_row(config, agent, columns.shown, typed) for agent in rows.shown],
+        "modes": _MODES,
+        "since": typed.get("since", since),
+        "next_step": None if config.agents_by_name else next_step(visit),
+    }
+    return Page("policies/matrix.html", "Policies", "policies", context)
+
+
+def edit(visit: Visit, form: Form) -> Done | Again:
+    visit.actor.require(Permission.ADMINISTER)
+    config, fields = current_config(visit.tenant.id), dict(form)
+    columns = _agents_in(config, form["columns"])
+    changed = [agent for agent in _agents_in(config, form["rows"]) if _is_changed(config, agent, columns, fields)]
+    if not changed:
+        return Done(visit.here(), "Nothing was changed.")
+    edits = [_edit(config, agent, columns, form) for agent in changed]
+    try:
+        if form["do"] != "save":
+            return Again(visit.here(), Reviewed(_FORM, fields, preview=review.preview(visit, config, edits)))
+        save_edits(visit.actor, edits)
+    except Outdated as outdated:
+        config = current_config(visit.tenant.id)
+        fields |= {f"digest_{id}": digest_of(policy_in(config, id)) for id in outdated.agent_ids}
+        rivals = review.rivals(visit, outdated.agent_ids, whole_number(form["since"]))
+        return Again(visit.here(), Reviewed(_FORM, fields, problem=outdated.message, status=409, rivals=rivals))
+    except Invalid as invalid:
+        problem = " ".join(text for texts in invalid.fields.values() for text in texts)
+        return Again(visit.here(), Draft(_FORM, fields, problem=problem, status=invalid.status))
+    return Done(
+        visit.here(), f"Saved whom {changed[0].name if len(changed) == 1 else f'{len(changed)} agents'} may launch."
+    )
+
+
+def _row(config: Config, agent: AgentConfig, columns: list[AgentConfig], typed: Mapping[str, str]) -> Row:
+    policy, bound = policy_in(config, agent.id), launches_if_open(config, agent.id)
+    mode: str = policy.subagents.mode
+    ticked = [each.id for each in columns if mode == "open" or each.id in policy.subagents.allowed_agents]
+    drawn, digest = " ".join(map(str, [mode, *ticked])), digest_of(policy)
+    if changed := bool(typed) and _is_changed(config, agent, columns, typed):
+        mode, ticked = _mode(agent, columns, typed), _ticked(agent, columns, typed)
+        drawn, digest = typed.get(f"drawn_{agent.id}", ""), typed.get(f"digest_{agent.id}", "")
+        ticked = {"open": [each.id for each in columns], "disabled": []}.get(mode, ticked)
+    return Row(agent, mode, [Cell(each, each.id in ticked, bound[each.id]) for each in columns], drawn, digest, changed)
+
+
+def _ticked(agent: AgentConfig, columns: list[AgentConfig], typed: Mapping[str, str]) -> list[int]:
+    return [each.id for each in columns if typed.get(f"launch_{agent.id}_{each.id}")]
+
+
+def _mode(agent: AgentConfig, columns: list[AgentConfig], typed: Mapping[str, str]) -> str:
+    """Without script a tick doesn't move the row's select, so what the tick implies is worked out here."""
+    mode, ticks = typed.get(f"mode_{agent.id}", ""), len(_ticked(agent, columns, typed))
+    if mode != typed.get(f"drawn_{agent.id}", "").partition(" ")[0]:
+        return mode
+    return (
+        "except" if mode == "open" and ticks < len(columns) else "allowlist" if mode == "disabled" and ticks else mode
+    )
+
+
+def _is_changed(config: Config, agent: AgentConfig, columns: list[AgentConfig], typed: Mapping[str, str]) -> bool:
+    mode, _, ticked = typed.get(f"drawn_{agent.id}", "").partition(" ")
+    drawn = (mode, [each.id for each in _agents_in(config, ticked)])
+    return (typed.get(f"mode_{agent.id}", ""), _ticked(agent, columns, typed)) != drawn
+
+
+def _edit(config: Config, agent: AgentConfig, columns: list[AgentConfig], form: Form) -> Edit:
+    mode, shown = _mode(agent, columns, form), {each.id for each in columns}
+    everyone = {each.id for each in config.agents_by_name.values()}
+    elsewhere = everyone if mode == "except" else set(policy_in(config, agent.id).subagents.allowed_agents)
+    allowed = (elsewhere - shown).union(_ticked(agent, columns, form))
+    mode = "allowlist" if mode == "except" else mode
+    names = [name for name, each in config.agents_by_name.items() if mode == "allowlist" and each.id in allowed]
+    return Edit(agent.id, {"subagents": {"mode": mode, "allowed_agents": names}}, form[f"digest_{agent.id}"])
+
+
+def _agents_in(config: Config, ids: str) -> list[AgentConfig]:
+    found = (config.agents.get(id) for id in dict.fromkeys(map(whole_number, ids.split()[:_SIDE])))
+    return [agent for agent in found if agent and not agent.removed]

@@ -1,0 +1,16 @@
+// Keeps a row's ticks and its mode in step. Without script, the server draws the same conclusions.
+
+document.querySelector(".launch-matrix")?.addEventListener("change", ({ target }) => {
+  const row = target.closest("tr");
+  const mode = row.querySelector("select");
+  const boxes = [...row.querySelectorAll("[type=checkbox]")];
+  const [drawnMode, ...drawnTicks] = row.querySelector("[name^=drawn_]").value.split(" ");
+  if (target !== mode) {
+    if (drawnMode === "open" && mode.value === "except" && boxes.every((box) => box.checked)) mode.value = "open";
+    else mode.value = { open: "except", disabled: "allowlist" }[mode.value] ?? mode.value;
+  } else if (mode.value === "open" || mode.value === "disabled") {
+    for (const box of boxes) box.checked = mode.value === "open";
+  }
+  const differs = (box) => box.checked !== drawnTicks.includes(box.name.split("_")[2]);
+  row.toggleAttribute("data-changed", mode.value !== drawnMode || boxes.some(differs));
+});
