@@ -12,10 +12,10 @@ TAG_CHARS = 50
 MAX_TAGS = 10
 
 
-def _text(most: int) -> AfterValidator:
+def _text(most: int, must: str = "must") -> AfterValidator:
     def checked(text: str) -> str:
         if not 1 <= len(text := text.strip()) <= most:
-            raise ValueError(f"must have 1 to {most:,} characters, and has {len(text):,}")
+            raise ValueError(f"{must} have 1 to {most:,} characters, not {len(text):,}")
         return text
 
     return AfterValidator(checked)
@@ -24,4 +24,4 @@ def _text(most: int) -> AfterValidator:
 class WrittenMemory(Strict):
     title: Annotated[str, _text(TITLE_CHARS)]
     body: Annotated[str, _text(BODY_CHARS)]
-    tags: Annotated[list[Annotated[str, _text(TAG_CHARS)]], Field(max_length=MAX_TAGS)] = []
+    tags: Annotated[list[Annotated[str, _text(TAG_CHARS, "each tag must")]], Field(max_length=MAX_TAGS)] = []

@@ -22,7 +22,12 @@ def uploaded_skill(request: HttpRequest) -> SkillFolder:
         raise Refusal(f"The multipart body is malformed: {error}") from None
     if not parts:
         raise Invalid.field("files", "no file came. Choose a zip, a SKILL.md or a folder.")
-    files = [(str(file.name) if field in ("file", "files") else field, file.read()) for field, file in parts]
+    files = [(_path(field, str(file.name)), file.read()) for field, file in parts]
     if len(files) == 1 and skill_sources.is_zip(*files[0]):
         return skill_sources.from_zip(io.BytesIO(files[0][1]))
     return skill_sources.from_files(files)
+
+
+def _path(field: str, file_name: str) -> str:
+    # Browsers and curl escape a quotation mark so, and Django leaves it.
+    return (file_name if field in ("file", "files") else field).replace("%22", '"')

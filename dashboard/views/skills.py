@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 
 from agents import actions, skills, starter_set
 from agents.models import SkillFile
@@ -28,7 +28,7 @@ _CHARS_PER_PAGE = 50_000
 class UploadView(TenantView):
     """A form has only text, so `post` also gets the means to read the files, once it has checked the role."""
 
-    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponse:
+    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponseBase:
         return super().__call__(request, slug, read_upload=lambda: uploaded_skill(request), **arguments)
 
 

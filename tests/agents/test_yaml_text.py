@@ -26,6 +26,8 @@ def test_aliases_and_merges_give_copies():
     [
         ("a: 1\nb: 2\na: 3", "line 3: the key 'a' is already on line 1"),
         ("a: 1\nb: Use when: asked", "line 2: a colon can't stand here"),
+        ("a:\xa01\nb: 2", "line 1: a no-break space"),
+        ("```yaml\na: 1\n```", "line 1: a backtick"),
         ("a:\n\tb: 1", "line 2: a tab"),
         ('a: "open\nb: 2\n', "that begins on line 1"),
         ("a: 1\n---\nb: 2", "line 2: a second document"),
