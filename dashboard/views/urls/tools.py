@@ -1,7 +1,7 @@
 from django.urls import path
 
 from dashboard.views.routing import TenantView as View
-from dashboard.views.tools import catalogue, servers, workers
+from dashboard.views.tools import catalogue, servers, web_search, workers
 
 patterns = [
     path("tools", View(catalogue.catalogue), name="tools"),
@@ -13,4 +13,6 @@ patterns = [
     path("tools/servers/<int:id>", View(servers.editor, servers.save), name="mcp-server"),
     path("tools/servers/<int:id>/refresh", View(post=servers.refresh), name="mcp-server-refresh"),
     path("tools/servers/<int:id>/delete", View(post=servers.delete), name="mcp-server-delete"),
+    path("tools/search", View(web_search.endpoint, web_search.save), name="web-search"),
+    path("tools/search/delete", View(post=web_search.delete), name="web-search-delete"),
 ]

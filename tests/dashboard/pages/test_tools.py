@@ -1,7 +1,7 @@
 import html
 import re
 
-from tests.dashboard.pages.people import words
+from tests.dashboard.pages.people import marked, words
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -49,3 +49,21 @@ def test_a_workers_load_and_tools_are_shown_and_a_tool_is_forgotten_once_it_is_o
     viewer.is_refused("tools/catalogue/refund/forget", 403)
     boss.submits("tools/catalogue/refund/forget")
     boss.sees("tools/catalogue/refund", 404)
+
+
+def test_web_search_is_set_up_changed_and_turned_off(api, boss, operator):
+    key, url = "not-a-real-key-0123456789", "http://127.0.0.1:1/search"
+    assert marked(boss.is_refused("tools/search", provider="brave")) == ["key"]
+    refused = boss.is_refused("tools/search", provider="brave", key=key, url=f"{url}?q=")
+    assert (marked(refused), key in refused, api.get("/credentials")) == (["url"], False, [])
+
+    page = boss.sees(boss.submits("tools/search", provider="brave", key=key, url=url))
+    assert '<option value="search-key" selected>' in page
+    assert "web_search" in operator.reads("tools")
+    assert url not in operator.sees("tools/search")
+    operator.is_refused("tools/search/delete", 403)
+
+    boss.submits("tools/search", provider="searxng", url=f" {url} ")
+    assert {"provider": "searxng", "url": url, "credential": None}.items() <= api.get("/search").items()
+    boss.submits("tools/search/delete")
+    assert api.get("/search") is None

@@ -1,0 +1,65 @@
+"""The endpoint that `web_search` asks."""
+
+import itertools
+from typing import Any
+
+from django.db import transaction
+
+from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.page import Again, Done, Page
+from dashboard.views.visit import Visit
+from tenants import search, vault
+from tenants.refusals import Invalid
+from tenants.roles import Permission
+
+_PROVIDERS = {"searxng": "SearXNG", "brave": "Brave"}
+_ECHOED = ("provider", "url", "credential")
+"""Every field but the key."""
+
+
+def endpoint(visit: Visit) -> Page:
+    context: dict[str, Any] = {"tab": "search"}
+    if visit.actor.may(Permission.INSPECT):
+        stored = search.get_search(visit.actor)
+        asked = visit.draft.values.get("provider") or visit.query.get("provider", "")
+        provider = asked if asked in _PROVIDERS else stored.provider if stored else "searxng"
+        values = {}
+        if stored and stored.provider == provider:
+            values = {"url": stored.url, "credential": stored.credential.name if stored.credential else ""}
+        names = vault.list_credentials(visit.actor).values_list("name", flat=True)
+        context |= {
+            "stored": stored,
+            "provider": provider,
+            "brave_url": search.BRAVE_URL,
+            "draft": visit.draft if visit.draft.form else Draft(values=values),
+            "credentials": [("", "None"), *((name, name) for name in names)] if names else [],
+        }
+    return Page("tools/search.html", "Web search", "tools", context)
+
+
+def save(visit: Visit, form: Form) -> Done | Again:
+    visit.actor.require(Permission.ADMINISTER)
+    data = {key: form[key].strip() or None for key in _ECHOED}
+    try:
+        with transaction.atomic():
+            if form["key"].strip():
+                data["credential"] = vault.create_credential(visit.actor, _name_for_key(visit), form["key"]).name
+            elif data["provider"] == "brave" and not data["credential"]:
+                raise Invalid.field("secret", "Brave needs a key.")
+            saved = search.save_search(visit.actor, data)
+    except Invalid as refusal:
+        echoed = {key: form[key] for key in _ECHOED} | {"had_key": "yes" if form["key"] else ""}
+        fields = {"url": "url", "credential": "credential", "secret": "key"}
+        return Again(visit.path, refused("search", echoed, refusal, fields))
+    return Done(visit.path, f"Agents that have the web now search with {_PROVIDERS[saved.provider]}.")
+
+
+def delete(visit: Visit, form: Form) -> Done:
+    search.delete_search(visit.actor)
+    return Done(visit.url("web-search"), "Agents are no longer offered web_search.")
+
+
+def _name_for_key(visit: Visit) -> str:
+    taken = set(vault.list_credentials(visit.actor).values_list("name", flat=True))
+    names = itertools.chain(["search-key"], (f"search-key-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
