@@ -17,18 +17,20 @@ function isUnsaved() {
   return Boolean(form) && (form.hasAttribute("data-refused") || [...form.querySelectorAll("input, select, textarea")].some(isEdited));
 }
 
+function showWhetherSaved() {
+  definition()?.toggleAttribute("data-unsaved", isUnsaved());
+}
+
 function toast(element) {
   for (const old of document.querySelectorAll(".toast:not(#offline)")) old.remove();
   document.querySelector(".toasts").append(element);
 }
 
 function complain(text) {
-  const element = Object.assign(document.createElement("p"), { className: "toast error", role: "alert", textContent: text });
-  toast(element);
+  toast(Object.assign(document.createElement("p"), { className: "toast error", role: "alert", textContent: text }));
 }
 
-async function load(url, options) {
-  const response = await fetch(url, options);
+async function read(response) {
   if (new URL(response.url).pathname === "/sign-in") throw new Error("You are signed out. Sign in from another tab, then try again.");
   return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
 }
@@ -42,7 +44,8 @@ function replace(old, fresh) {
   htmx.process(fresh);
   fresh.querySelector(".scroll")?.scrollTo(0, scrolled);
   const wanted = fresh.matches("[autofocus]") ? fresh : fresh.querySelector("[autofocus]");
-  (wanted ?? document.getElementById(focused))?.focus({ preventScroll: !wanted });
+  (wanted ?? document.getElementById(focused))?.focus({ preventScroll: true });
+  wanted?.scrollIntoView({ block: "center" });
 }
 
 /** A socket follows one run's tree and one run's text, so each new run gets a new socket. */
@@ -53,21 +56,45 @@ function reconnect() {
   htmx.swap(socket, fresh.outerHTML, { swapStyle: "outerHTML", settleDelay: 0 });
 }
 
+/** Whatever was typed into `old` after `sent` left goes on into `fresh`. */
+function carryOver(old, fresh, sent) {
+  for (const field of old.querySelectorAll("textarea, input[type=text]")) {
+    const twin = fresh.querySelector(`[name="${field.name}"]`);
+    const before = sent.get(field.name) ?? field.value;
+    if (!twin || field.value === before) continue;
+    twin.value = field.value.startsWith(before) ? twin.value + field.value.slice(before.length) : field.value;
+  }
+}
+
+async function post(form, body) {
+  const action = form.getAttribute("action");
+  if (!form.matches("#composer")) return read(await fetch(action, { method: "POST", body }));
+  // Streamed text is never stored, so the socket comes first and the page that the redirect leads to second.
+  const response = await fetch(action, { method: "POST", body, redirect: "manual" });
+  if (response.type !== "opaqueredirect") return read(response);
+  reconnect();
+  chat.querySelector(".scroll").scrollTop = chat.querySelector(".scroll").scrollHeight;
+  return read(await fetch(location.href));
+}
+
 async function send(form, submitter) {
   const card = form.closest(".ask-card");
   const part = form.closest(".decide, [data-in-place]");
   const body = new URLSearchParams(new FormData(form, submitter));
-  const [response, page] = await load(form.getAttribute("action"), { method: "POST", body });
+  const [response, page] = await post(form, body);
   const fresh = part && page.getElementById(part.getAttribute("id"));
-  if (card && response.redirected) card.remove();
-  else if (fresh) replace(part, fresh);
-  else if (!response.ok) throw new Error(page.querySelector("main [role=alert], .gate p")?.textContent ?? "That was refused. Reload the page to see why.");
-  page.querySelectorAll(".toast:not(#offline)").forEach(toast);
-  if (response.redirected && form.matches("#composer")) {
-    reconnect();
-    chat.querySelector(".scroll").scrollTop = Number.MAX_SAFE_INTEGER;
+  if (card && response.redirected) {
+    card.remove();
+    chat.querySelector("#composer .callout")?.remove();
+    document.getElementById("chat-message").focus({ preventScroll: true });
+  } else if (fresh) {
+    carryOver(form, fresh, body);
+    replace(part, fresh);
+    showWhetherSaved();
+  } else if (!response.ok) {
+    throw new Error(page.querySelector("main [role=alert], .gate .lead")?.textContent ?? "That was refused. Reload the page to see why.");
   }
-  if (card && response.redirected) document.getElementById("chat-message").focus({ preventScroll: true });
+  page.querySelectorAll(".toast:not(#offline)").forEach(toast);
 }
 
 async function attempt(element, work) {
@@ -115,7 +142,7 @@ chat.addEventListener("click", (event) => {
   if (link.matches("#new-conversation")) return beginConversation();
   const part = link.closest(".decide");
   attempt(link, async () => {
-    const fresh = (await load(location.href))[1].getElementById(part.id);
+    const fresh = (await read(await fetch(location.href)))[1].getElementById(part.id);
     if (fresh) replace(part, fresh);
     else part.closest(".ask-card").remove();
   });
@@ -129,10 +156,10 @@ chat.addEventListener("keydown", (event) => {
   event.target.form.requestSubmit();
 });
 
-document.addEventListener("input", () => definition()?.toggleAttribute("data-unsaved", isUnsaved()));
+document.addEventListener("input", showWhetherSaved);
 
 addEventListener("beforeunload", (event) => {
-  if (isUnsaved()) event.preventDefault();
+  if (isUnsaved() || document.getElementById("chat-message").value) event.preventDefault();
 });
 
 showAddress();
