@@ -11,6 +11,7 @@ from tests.runs.family import Family, background, fed, launch, results
 from tests.support.provider import Call, MockProvider, Reply
 from tests.support.sdk import working
 from tests.support.waiting import until
+from tests.support.windowed import Windowed
 from tests.support.worker import HandWorker, call, tool
 
 
@@ -132,3 +133,32 @@ def test_a_gated_call_at_depth_two_and_a_childs_question_outlast_a_kill(server, 
         assert results(family.next("Curious")) == ["1999"]
         assert "tool_task" not in dict(family.model.unread())
     assert server.command("verify") == ""
+
+
+def test_three_hundred_turns_fit_a_small_window_through_a_kill_during_compaction(server, api, provider):
+    def step(request):
+        page = int(request.results[0].text.split()[1]) + 1 if request.results else 1
+        return Reply("All read.") if page > 300 else Reply(calls=[Call("read", {"page": page})])
+
+    def read(page: int) -> str:
+        pages.append(page)
+        return f"Page {page} ".ljust(5000, "x")
+
+    provider.respond = model = Windowed(8000, step)
+    model.hold_summary, pages = provider.gate(), []
+    api.put(f"/models/{api.get('/models')[0]['id']}", context_tokens=8000, output_tokens=1000)
+    (worker := Worker(server.url, api.key)).tool(read)
+    with working(worker):
+        run_id = api.send(api.agent(model="mock", max_steps=301, compaction={}), "Read all 300 pages.")
+        until(lambda: model.summaries)
+        server.kill()
+        model.hold_summary.set()
+        server.start()
+        until(lambda: api.run(run_id)["ended_at"], 150)
+
+    assert (api.run(run_id)["output"], pages) == ("All read.", list(range(1, 301)))
+    assert (model.refused, provider.faults) == ([], [])
+    assert model.summaries[0].body == model.summaries[1].body
+    assert len(api.events(run_id, "compacted")) == len(model.summaries) - 1
+    assert [event["estimated"] for event in api.events(run_id, "attempt_charged")] == [True]
+    server.command("verify")
