@@ -41,6 +41,7 @@ document.addEventListener("input", ({ target }) => {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
+  if (event.submitter?.formMethod === "dialog") return;
   // The reply to a double click's first half would be thrown away, and it may be all that shows a secret.
   const isRepeat = form.matches("[data-once]") && event.timeStamp - sentAt.get(form) < REPEAT_MS;
   if (isRepeat || form.closest("[data-gone]")) event.preventDefault();

@@ -18,7 +18,7 @@ function moveBy(step) {
 }
 
 function send(form) {
-  const button = [...(form?.elements ?? [])].find((each) => each.type === "submit" && !each.disabled);
+  const button = [...(form?.elements ?? [])].find((each) => each.type === "submit" && !each.hidden);
   if (!button) return;
   const then = form.elements.then;
   if (then) then.value = "next";

@@ -55,3 +55,16 @@ def test_a_phone_answers_from_a_link_with_no_script(api, model, visit):
     send.click()
     assert model.finishes() == ["No"]
     expect(page.locator(".outcome")).to_contain_text("Answered")
+
+
+def test_ticked_runs_are_cancelled_by_their_button_and_by_no_stray_key(api, model, visit):
+    agent = api.agent()
+    first, second = asking(api, model, agent, "Colour?"), asking(api, model, agent, "Size?")
+    page = visit("runs")
+    page.get_by_label(f"Select run {second}").check()
+    for key in ("Enter", "Control+Enter", "x", "j", "x"):
+        page.keyboard.press(key)
+    page.get_by_text("Cancel…").click()
+    page.get_by_role("button", name="Cancel the selected runs").click()
+    expect(page.locator(".batch-account")).to_contain_text(f"Cancelled 1 run: #{first}")
+    assert api.run(second)["state"] == "waiting"
