@@ -7,9 +7,9 @@ from datetime import UTC, datetime, time, timedelta
 from django.db.models import Count, OuterRef, Q, Subquery
 
 from agents.models import Agent
+from runs import spending
 from runs.models import Run
-from tenants import clock
-from tenants.models import Tenant
+from tenants.roles import Actor
 
 DAYS = 7
 """UTC days, of which today is the last."""
@@ -22,6 +22,9 @@ class TrackRecord:
     finished: int = 0
     """Runs that came to an end of their own. A cancel says nothing about the agent."""
     failed: int = 0
+    cost: int = 0
+    """Nanodollars for its own model calls, without those of other agents that it launched."""
+    unpriced_calls: int = 0
 
     @property
     def failure_rate(self) -> str:
@@ -30,12 +33,15 @@ class TrackRecord:
         return f"{min(max(percent, 1), 99) if 0 < self.failed < self.finished else percent}%"
 
 
-def of_agents(tenant: Tenant, ids: Sequence[int]) -> dict[int, TrackRecord]:
+def of_agents(actor: Actor, ids: Sequence[int]) -> dict[int, TrackRecord]:
     if not ids:
         return {}
-    first_day = clock.to_datetime(clock.now_ms()).date() - timedelta(days=DAYS - 1)
+    today = spending.today()
+    first_day = today - timedelta(days=DAYS - 1)
+    usage = spending.read_usage(actor, first_day, today, by=["agent_id"])
+    spent = {row["agent_id"]: (row["cost"], row["unpriced_calls"]) for row in usage}
     latest = Run.objects.filter(agent=OuterRef("id")).order_by("-id").values("id")
-    agents = Agent.objects.filter(tenant=tenant, id__in=ids)
+    agents = Agent.objects.filter(tenant=actor.tenant, id__in=ids)
     oldest = agents.values_list("id", Subquery(latest[MOST_RUNS - 1 : MOST_RUNS]))
     ranges = Q(pk__in=[]) | Q(*(Q(agent=id, id__gte=run_id or 0) for id, run_id in oldest), _connector=Q.OR)
     recent = Run.objects.filter(ranges, ended_at__gte=datetime.combine(first_day, time(), UTC))
@@ -43,4 +49,4 @@ def of_agents(tenant: Tenant, ids: Sequence[int]) -> dict[int, TrackRecord]:
         finished=Count("id", filter=~Q(state="cancelled")), failed=Count("id", filter=Q(state="failed"))
     )
     ended = {id: (finished, failed) for id, finished, failed in counts}
-    return {id: TrackRecord(*ended.get(id, (0, 0))) for id in ids}
+    return {id: TrackRecord(*ended.get(id, (0, 0)), *spent.get(id, (0, 0))) for id in ids}

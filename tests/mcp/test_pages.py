@@ -12,10 +12,13 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     refused = boss.is_refused("tools/servers/new", **form)
     assert (marked(refused), "HTTP 401" in words(refused), remote.url in refused) == (["url"], True, True)
     assert marked(boss.is_refused("tools/servers/new", **form, credential="token")) == ["prefix"]
+    assert SECRET not in boss.is_refused("tools/servers/new", **form, key=SECRET)
 
-    form |= {"credential": "token", "prefix": "crm_"}
+    form |= {"key": SECRET, "prefix": "crm_"}
     for _double_click in range(2):
         assert "crm has 1 tool." in boss.sees(boss.submits("tools/servers/new", **form))
+    assert sorted(each["name"] for each in api.get("/credentials")) == ["mcp-key", "token"]
+    form |= {"key": "", "credential": "token"}
     [server] = api.get("/mcp-servers")
     path = f"tools/servers/{server['id']}"
     assert server["timeout_seconds"] == 1000
@@ -25,7 +28,7 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
         operator.is_refused(action, 403, **form)
         Person(outsider, "admin").is_refused(action, 404, **form)
 
-    assert '<option value="token" selected>' in boss.sees(path)
+    assert '<option value="mcp-key" selected>' in boss.sees(path)
     remote.offer("x" * 600)
     assert "1 skipped" in boss.reads(boss.submits(path, **form | {"name": "sales"}))
     remote.demands = ("authorization", "Bearer other")

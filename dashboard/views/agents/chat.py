@@ -65,7 +65,7 @@ def read_chat(visit: Visit, agent: Agent) -> Chat:
     latest, state = runs[-1], msgspec.json.decode(conversation.state, type=State)
     outlook, asks, live = outlooks(visit.tenant.id, [latest])[latest.id], open_asks_under(latest), state.live_run
     writing = None
-    if live and live.id == latest.id and live.request and outlook.state == "running":
+    if live and live.id == latest.id and live.request and not live.request.summary and outlook.state == "running":
         writing = Writing(live.step, live.request.attempt)
     return replace(
         chat,

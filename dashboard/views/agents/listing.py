@@ -8,6 +8,7 @@ from dashboard.views.shown.next_step import next_step
 from dashboard.views.visit import Visit
 from runs import track_record
 from tenants import vault
+from tenants.money import dollars
 
 _PER_PAGE = 50
 
@@ -17,10 +18,10 @@ def agents(visit: Visit) -> Page:
     if text := visit.query.get("q", "").strip()[:100]:
         found = found.filter(name__icontains=text)
     rows = Paginator(found, _PER_PAGE).get_page(visit.number("page") or 1)
-    records = track_record.of_agents(visit.tenant, [agent.id for agent in rows])
+    records = track_record.of_agents(visit.actor, [agent.id for agent in rows])
     context = {
         "rows": rows,
-        "agents": [(agent, records[agent.id]) for agent in rows],
+        "agents": [(agent, records[agent.id], dollars(records[agent.id].cost)) for agent in rows],
         "days": track_record.DAYS,
         "most_runs": track_record.MOST_RUNS,
         "default": vault.list_models(visit.tenant).filter(is_default=True).values_list("name", flat=True).first(),

@@ -12,8 +12,8 @@ from agents.models import McpServer
 from dashboard.views import numbers
 from dashboard.views.drafts import Form, refused
 from dashboard.views.page import Again, Done, Page
+from dashboard.views.tools.typed_keys import credential_options, typed_key
 from dashboard.views.visit import Visit
-from tenants import vault
 from tenants.receipts import make_ticket
 from tenants.refusals import Conflict, Invalid, TooMany, Unavailable
 from tenants.roles import Permission
@@ -39,27 +39,29 @@ def editor(visit: Visit, id: int | None = None) -> Page:
     server = None if id is None else mcp_servers.get_server(visit.actor, id)
     stored = mcp_servers.as_written(server).model_dump() if server else {"timeout_seconds": _USUAL_TIMEOUT}
     values = {key: f"{value:g}" if isinstance(value, int | float) else value or "" for key, value in stored.items()}
-    names = vault.list_credentials(visit.actor).values_list("name", flat=True)
     context = {
         "server": server,
         "draft": visit.draft if visit.draft.form else replace(visit.draft, values=values),
-        "credentials": [("", "None"), *((name, name) for name in names)],
+        "credentials": credential_options(visit.actor),
     }
     return Page("tools/server.html", server.name if server else "Add an MCP server", "tools", context)
 
 
 def save(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
-    visit.actor.require(Permission.ADMINISTER)
+    actor = visit.actor
+    actor.require(Permission.ADMINISTER)
+    echoed = {key: form[key] for key in _FIELDS} | {"had_key": "yes" if form["key"] else ""}
     try:
-        data = _server_data(form)
-        if id is None:
-            # The listing takes long enough for a second click, which must not be told that the name is taken.
-            ticket = make_ticket(visit.actor, visit.path, repr((form["csrfmiddlewaretoken"], data)), None)
-            notice = list_and_save_once(visit.actor, lambda: mcp_servers.draft_new(visit.actor, data), ticket, _listed)
-        else:
-            notice = _listed(list_and_save(visit.actor, mcp_servers.draft_change(visit.actor, id, data)))
+        with typed_key(actor, "mcp", form["key"]) as typed:
+            data = _server_data(form, typed)
+            if id is None:
+                # The listing takes long enough for a second click, which must not be told that the name is taken.
+                ticket = make_ticket(actor, visit.path, repr((form["csrfmiddlewaretoken"], echoed)), None)
+                notice = list_and_save_once(actor, lambda: mcp_servers.draft_new(actor, data), ticket, _listed)
+            else:
+                notice = _listed(list_and_save(actor, mcp_servers.draft_change(actor, id, data)))
     except _WORTH_RETRYING as refusal:
-        return Again(visit.path, refused("server", form, refusal, _FIELDS))
+        return Again(visit.path, refused("server", echoed, refusal, _FIELDS | {"secret": "key"}))
     return Done(visit.url("mcp-servers"), notice)
 
 
@@ -77,12 +79,12 @@ def delete(visit: Visit, form: Form, id: int) -> Done:
     return Done(visit.url("mcp-servers"), "Deleted the server and its tools.")
 
 
-def _server_data(form: Form) -> dict[str, Any]:
+def _server_data(form: Form, new_credential: str | None) -> dict[str, Any]:
     seconds = numbers.decimal_number("timeout_seconds", form["timeout_seconds"])
     return {
         "name": form["name"],
         "url": form["url"].strip(),
-        "credential": form["credential"] or None,
+        "credential": new_credential or form["credential"] or None,
         "auth_header": form["auth_header"].strip() or None,
         "prefix": form["prefix"].strip(),
         "timeout_seconds": _USUAL_TIMEOUT if seconds is None else float(seconds),

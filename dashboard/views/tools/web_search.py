@@ -1,14 +1,12 @@
 """The endpoint that `web_search` asks."""
 
-import itertools
 from typing import Any
-
-from django.db import transaction
 
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Page
+from dashboard.views.tools.typed_keys import credential_options, typed_key
 from dashboard.views.visit import Visit
-from tenants import search, vault
+from tenants import search
 from tenants.refusals import Invalid
 from tenants.roles import Permission
 
@@ -26,13 +24,12 @@ def endpoint(visit: Visit) -> Page:
         values = {}
         if stored and stored.provider == provider:
             values = {"url": stored.url, "credential": stored.credential.name if stored.credential else ""}
-        names = vault.list_credentials(visit.actor).values_list("name", flat=True)
         context |= {
             "stored": stored,
             "provider": provider,
             "brave_url": search.BRAVE_URL,
             "draft": visit.draft if visit.draft.form else Draft(values=values),
-            "credentials": [("", "None"), *((name, name) for name in names)] if names else [],
+            "credentials": credential_options(visit.actor),
         }
     return Page("tools/search.html", "Web search", "tools", context)
 
@@ -41,10 +38,9 @@ def save(visit: Visit, form: Form) -> Done | Again:
     visit.actor.require(Permission.ADMINISTER)
     data = {key: form[key].strip() or None for key in _ECHOED}
     try:
-        with transaction.atomic():
-            if form["key"].strip():
-                data["credential"] = vault.create_credential(visit.actor, _name_for_key(visit), form["key"]).name
-            elif data["provider"] == "brave" and not data["credential"]:
+        with typed_key(visit.actor, "search", form["key"]) as typed:
+            data["credential"] = typed or data["credential"]
+            if data["provider"] == "brave" and not data["credential"]:
                 raise Invalid.field("secret", "Brave needs a key.")
             saved = search.save_search(visit.actor, data)
     except Invalid as refusal:
@@ -57,9 +53,3 @@ def save(visit: Visit, form: Form) -> Done | Again:
 def delete(visit: Visit, form: Form) -> Done:
     search.delete_search(visit.actor)
     return Done(visit.url("web-search"), "Agents are no longer offered web_search.")
-
-
-def _name_for_key(visit: Visit) -> str:
-    taken = set(vault.list_credentials(visit.actor).values_list("name", flat=True))
-    names = itertools.chain(["search-key"], (f"search-key-{number}" for number in itertools.count(2)))
-    return next(name for name in names if name not in taken)

@@ -7,9 +7,10 @@ from pydantic import BaseModel
 
 from agents import actions
 from agents.definition import Definition
-from dashboard.views.presets import EXAMPLE_SCRIPT
+from dashboard.views.presets import EXAMPLE_SCRIPT, PRESETS
 from runs import track_record
 from tests.dashboard.pages.people import Person, words
+from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call
 
 CHAT = "chat=chat-0123456789abcdef"
@@ -228,12 +229,24 @@ def test_the_list_gives_the_failure_rate_of_an_agents_latest_runs(api, model, ag
     for fails in (True, True, False):
         api.send(agent)
         model.fail(model.request(), "No.", status_code=400) if fails else model.finishes()
-    assert re.search(r"helper .* 67% failed of 3 .* unused .* No runs", boss.reads("agents"))
+    assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* No runs \$0.00", boss.reads("agents"))
     monkeypatch.setattr(track_record, "MOST_RUNS", 2)
     assert "50% failed of 2" in boss.reads("agents")
     assert "helper" not in boss.reads("agents?q=UNUS")
     pass_time(8 * 86_400)
     assert "% failed" not in boss.reads("agents")
+
+
+def test_the_list_gives_what_an_agent_cost_lately(api, viewer, pass_time):
+    with MockProvider(lambda request: Reply("Hi", input_tokens=1000, output_tokens=500)) as provider:
+        prices = {"input_usd_per_mtok": "100", "output_usd_per_mtok": "300"}
+        api.post(
+            "/models", name="dear", provider=PRESETS["vllm"].provider, model_id="m", base_url=provider.url, **prices
+        )
+        api.reaches(api.send(api.agent(model="dear")), "completed")
+    assert "0% failed of 1 $0.25" in viewer.reads("agents")
+    pass_time(8 * 86_400)
+    assert "$0.25" not in viewer.reads("agents")
 
 
 def test_only_an_admin_of_its_tenant_removes_an_agent(agent, boss, operator, outsider):

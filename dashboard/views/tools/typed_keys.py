@@ -1,0 +1,33 @@
+"""For forms that take either a new secret or a stored credential."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tenants import vault
+from tenants.refusals import Conflict, NotFound
+from tenants.roles import Actor
+
+
+def credential_options(actor: Actor) -> list[tuple[str, str]]:
+    names = vault.list_credentials(actor).values_list("name", flat=True)
+    return [("", "None"), *((name, name) for name in names)] if names else []
+
+
+@contextmanager
+def typed_key(actor: Actor, purpose: str, secret: str) -> Iterator[str | None]:
+    """The name of a new credential, if a secret was typed. It stays only if something has come to use it.
+
+    A transaction won't do, since an MCP server is asked for its tools in between.
+    """
+    if not secret.strip():
+        yield None
+        return
+    taken = set(vault.list_credentials(actor).values_list("name", flat=True))
+    names = itertools.chain([f"{purpose}-key"], (f"{purpose}-key-{number}" for number in itertools.count(2)))
+    credential = vault.create_credential(actor, next(name for name in names if name not in taken), secret)
+    try:
+        yield credential.name
+    finally:
+        with suppress(Conflict, NotFound):
+            vault.delete_credential(actor, credential.id)
