@@ -76,7 +76,7 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
     tools = known_tools(config)
     tool = _tool(tools, "tool", call.tool)
     made = [(_tool(tools, "calls_made", name), count) for name, count in call.calls_made.items()]
-    target = target_named(config, str(call.arguments.get("agent_name"))) if tool.name == "launch_agent" else None
+    target = target_named(config, str(call.arguments.get("agent_name", ""))) if tool.name == "launch_agent" else None
     ruling, reasons = weigh(supposed_run(config, agent.id, ancestors), tool, call.arguments, made, target)
     has_children = any(call.calls_made.get(name) for name in ("launch_agent", "delegate"))
     alone = Prompt("", (OfferedTool(tool.name, tool.description, repair(tool.input_schema)),))

@@ -56,7 +56,7 @@ def facts_in(entry: AuditEntry) -> list[tuple[str, str]]:
 def _between_versions(entry: AuditEntry) -> list[Change]:
     number = entry.details["version"]
     versions = AgentVersion.objects.filter(
-        agent__tenant=entry.tenant_id, agent=entry.target.partition(":")[2], number__in=(number - 1, number)
+        agent__tenant=entry.tenant_id, agent=int(entry.target.partition(":")[2]), number__in=(number - 1, number)
     )
     definitions = list(versions.order_by("number").values_list("definition", flat=True))
     return list(_between(*definitions)) if len(definitions) == 2 else []

@@ -35,6 +35,7 @@ def explanation(visit: Visit) -> Page:
     context: dict[str, Any] = {
         "tab": "policy-explain",
         "draft": Draft(_FORM, query),
+        "example": '{"amount": 250}',
         "agents": [(name, name) for name in config.agents_by_name],
         "tools": [(name, name) for name in sorted(known_tools(config))],
         "next_step": None if config.agents_by_name else next_step(visit),

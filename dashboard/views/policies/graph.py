@@ -19,10 +19,14 @@ _MOST_ARROWS = 120
 
 class Box(NamedTuple):
     agent_id: int
-    names: list[str]
+    members: dict[int, str]
     x: int
     y: int
     launches_itself: bool
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.members.values())
 
 
 class Picture(NamedTuple):
@@ -77,7 +81,10 @@ def _draw(config: Config, focus: int | None) -> Picture:
     layout = lay_out([node for node in groups if node in kept], edges)
     return Picture(
         layout,
-        [Box(node, [names[id] for id in groups[node]], x, y, node in loops) for node, (x, y) in layout.corners.items()],
+        [
+            Box(node, {id: names[id] for id in groups[node]}, x, y, node in loops)
+            for node, (x, y) in layout.corners.items()
+        ],
         [(path, edges[edge], f"{label(edge[0])} may launch {label(edge[1])}") for edge, path in layout.lines],
         left_out=sum(len(members) for node, members in groups.items() if node not in kept and node != _ANYONE),
     )

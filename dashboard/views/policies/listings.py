@@ -5,16 +5,15 @@ from dashboard.views.page import Page
 from dashboard.views.policies.windows import window
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.visit import Visit
-from runs.engine.tools.registry import BUILTINS
 from runs.permissions import permissions_of
 from runs.supposing import known_tools
 
 
 def tools(visit: Visit) -> Page:
     config = current_config(visit.tenant.id)
-    known = known_tools(config)
     agents = window(visit, config.agents_by_name, "agent", 25)
-    columns = window(visit, dict(sorted(known.items(), key=lambda item: item[0] in BUILTINS)), "tool", 10)
+    held = {*config.tools, *(name for agent in agents.shown for name in permissions_of(config, agent.id).equipment)}
+    columns = window(visit, {name: tool for name, tool in known_tools(config).items() if name in held}, "tool", 10)
     rows = [
         (agent, [(tool.name, permissions_of(config, agent.id).with_tool(tool)) for tool in columns.shown])
         for agent in agents.shown

@@ -16,6 +16,7 @@ from policies.schema import Policy, Rule, WrittenPolicy
 from tenants.refusals import Invalid
 from tenants.strict import parse
 
+_MOST_RULES = 500
 _COUNTS = ("max_requests", "max_tool_calls", "max_tokens")
 
 
@@ -37,7 +38,7 @@ def closed_rules(fields: Fields) -> list[Rule]:
     try:
         return parse(WrittenPolicy, {"rules": read_json(fields.get("rules", ""))}).rules
     except ValueError:
-        raise Invalid.field("rules", "came back damaged. Reload the page.") from None
+        raise Invalid.field("rules", "The form came back damaged. Reload the page.") from None
 
 
 def open_at(fields: Fields) -> int | None:
@@ -62,6 +63,8 @@ def after_step(fields: Fields, step: str) -> dict[str, str]:
         rules.insert(opened, rule_form.read_rule(fields))
     opening: dict[str, str] = {"open": ""}
     if verb == "add":
+        if len(rules) >= _MOST_RULES:
+            raise Invalid.field("rules", f"A policy holds {_MOST_RULES} rules at most. A pattern can stand for many.")
         opening = {"open": str(len(rules)), "verdict": "ask"}
     elif verb == "edit" and at < len(rules):
         opening = {"open": str(at), **rule_form.fields_of(rules.pop(at))}

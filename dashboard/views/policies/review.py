@@ -55,7 +55,7 @@ def latest_entry(visit: Visit) -> str:
 
 def rivals(visit: Visit, agent_ids: Sequence[int | None], since: int) -> list[Rival]:
     """The admins' changes of these policies, oldest first for each."""
-    found = []
+    found: list[AuditEntry] = []
     for id in agent_ids:
         target = f"tenant:{visit.tenant.id}" if id is None else f"agent:{id}"
         entries = audit.list_entries(visit.actor, action="policy.update", target=target)

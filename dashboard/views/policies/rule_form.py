@@ -62,12 +62,12 @@ def read_rule(fields: Fields) -> Rule:
             faults.update(invalid.fields)
             return None
 
-    typed = [(at, *each) for at, each in enumerate(conditions_in(fields)) if each[0].strip() or each[2].strip()]
+    typed = {at: each for at, each in enumerate(conditions_in(fields)) if each[0].strip() or each[2].strip()}
     data = {
         "tool": fields.get("tool", "").strip(),
         "except": _words(fields.get("except", "")),
         "verdict": fields.get("verdict", ""),
-        "when": [{"arg": arg.strip(), "op": op, "value": _as_value(op, value)} for _, arg, op, value in typed],
+        "when": [{"arg": arg.strip(), "op": op, "value": _as_value(op, value)} for arg, op, value in typed.values()],
         "after_calls": read(numbers.whole_number, "after_calls"),
         "approvers": _words(fields.get("approvers", "")),
         "expires_after": read(_seconds, "expires_after"),
@@ -77,7 +77,7 @@ def read_rule(fields: Fields) -> Rule:
     try:
         rule = parse(Rule, data)
     except Invalid as invalid:
-        blamed = (_blame(key, texts, [each[0] for each in typed]) for key, texts in invalid.fields.items())
+        blamed = (_blame(key, texts, list(typed)) for key, texts in invalid.fields.items())
         raise Invalid(dict(blamed) | faults) from None
     if faults:
         raise Invalid(faults)
