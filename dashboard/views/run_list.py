@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Left
@@ -121,7 +122,7 @@ def _rows(visit: Visit, ids: list[int]) -> list[Row]:
     return rows
 
 
-def _trees_below(ids: list[int]) -> QuerySet[Run, dict[str, int]]:
+def _trees_below(ids: list[int]) -> QuerySet[Run, Any]:
     children = Run.objects.filter(root_run_id__in=ids, parent_run_id__isnull=False).values("root_run_id")
     sums = {f"all_{name}": Sum(name) for name in _FIGURES}
     return children.annotate(runs=Count("id"), failed=Count("id", filter=Q(state="failed")), **sums)

@@ -30,8 +30,8 @@ document.addEventListener("change", ({ target }) => {
 });
 
 document.addEventListener("click", ({ target }) => {
-  const verdict = target.closest(".verdicts summary")?.parentElement;
-  if (verdict) setTimeout(() => verdict.open && verdict.querySelector("textarea").focus());
+  const verdict = target.closest(":is(.verdicts, .batch) summary")?.parentElement;
+  if (verdict) setTimeout(() => verdict.open && verdict.querySelector("textarea")?.focus());
 });
 
 // An edit that was typed and then put away is not what "Approve" sends, and the button has to say so.
