@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 import msgspec
+from django.db import transaction
 
 from agents.config import Config
 from handrail.wire import ModelLimits, ModelReply, Result
@@ -25,7 +26,12 @@ def ask(model: str, config: Config) -> Route:
     identity = identity_of(model, config)
     id = "limits-" + hashlib.blake2b(f"{config.tenant_id}:{model}:{identity}".encode(), digest_size=12).hexdigest()
     task = QueuedTask(id, Route(config.tenant_id, "limits", model), LimitsWork(identity))
-    bulk.insert(Task, [task.to_row(None, bulk.timestamp(clock.now_ms()))], skip_existing=True)
+    with transaction.atomic():
+        # The row, not `config`: an answer may have been stored since that was read.
+        now = clock.now_ms()
+        unasked = VaultModel.objects.filter(tenant=config.tenant_id, name=model, ask_limits_at__lte=now)
+        if unasked.select_for_update().first():
+            bulk.insert(Task, [task.to_row(None, bulk.timestamp(now))], skip_existing=True)
     return task.route
 
 
@@ -40,12 +46,10 @@ class RecordLimits(Command):
     def run(self, batch: Batch) -> None:
         assert isinstance(self.task.work, LimitsWork)
         hints.config_changed(self.tenant_id)
-        Task.objects.filter(id=self.task.id).delete()
         model = VaultModel.objects.filter(tenant=self.tenant_id, name=self.task.route.name).first()
-        if model is None or identity_of_entry(model) != self.task.work.identity:
-            return
-        if isinstance(self.result, ModelReply):
-            model.endpoint_limits, model.ask_limits_at = msgspec.to_builtins(self.result.limits or ModelLimits()), None
-        else:
-            model.ask_limits_at = clock.now_ms() + _AGAIN_AFTER_MS
-        model.save(update_fields=["endpoint_limits", "ask_limits_at"])
+        if model and identity_of_entry(model) == self.task.work.identity:
+            if isinstance(self.result, ModelReply):
+                model.endpoint_limits = msgspec.to_builtins(self.result.limits or ModelLimits())
+            model.ask_limits_at = None if isinstance(self.result, ModelReply) else clock.now_ms() + _AGAIN_AFTER_MS
+            model.save(update_fields=["endpoint_limits", "ask_limits_at"])
+        Task.objects.filter(id=self.task.id).delete()
