@@ -14,14 +14,14 @@ from tenants.refusals import Conflict, Invalid, Refusal
 
 def new_fork(visit: Visit, id: int) -> Page:
     run = access.get_run(visit.tenant, id)
-    step = min(visit.number("step"), run.step) if "step" in visit.query else run.step
-    last_turn = read_transcript(visit, run, 1, reply_at(run, step))
-    if "step" not in visit.query:
-        step = last_turn.turns[0].step or run.forked_from_step or 0
+    latest = run.step if run.ended_at else run.step - 1  # A live run's last step is not over.
+    asked = min(visit.number("step"), run.step) if "step" in visit.query else latest
+    last_turn = read_transcript(visit, run, 1, reply_at(run, asked)).turns[0]
+    step = last_turn.step or run.forked_from_step or 0
     context = {
         "run": run,
         "step": step,
-        "last_turn": last_turn.turns[0],
+        "last_turn": last_turn,
         "draft": visit.draft if visit.draft.form else Draft(values={"step": str(step)}),
         "once": secrets.token_hex(8),
     }

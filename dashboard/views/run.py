@@ -22,7 +22,7 @@ from runs.models import Run
 from runs.outlook import open_asks_under
 from tenants.refusals import Conflict
 
-_TURNS_PER_PAGE = 30
+_TURNS_PER_PAGE = 20
 _ASKS_SHOWN = 5
 _TABS = {
     "transcript": "run/turns.html",
@@ -99,4 +99,4 @@ def _tab(visit: Visit, run: Run, tree: Tree, tab: str) -> dict[str, Any]:
         case "events":
             return {"events": read_events(visit, run)}
     through = visit.number("through") or ("step" in visit.query and reply_at(run, visit.number("step")))
-    return {"transcript": read_transcript(visit, run, _TURNS_PER_PAGE, through)}
+    return {"transcript": read_transcript(visit, run, _TURNS_PER_PAGE, through, pages_calls=True)}

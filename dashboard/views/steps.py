@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from runs.seen import request_at
-
 from dashboard.views.page import Download, Page, Part
 from dashboard.views.shown.payloads import Payload, payload, pretty
 from dashboard.views.visit import Visit, whole_number
 from handrail.wire import to_json
 from runs import access
+from runs.seen import request_at
 from tenants.refusals import NotFound
 
 _MESSAGES_PER_PAGE = 40

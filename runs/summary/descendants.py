@@ -1,5 +1,7 @@
 """The runs below a run, added up by the database."""
 
+from collections import Counter
+
 from django.db.models import Count, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
@@ -14,9 +16,12 @@ _ADDED_UP = ("input_tokens", "output_tokens", "cost", "unpriced_calls")
 
 def roll_up(run: Run) -> ChildrenRollUp:
     below = _below(run)
-    states = list(below.values("state").annotate(runs=Count("id"), **{f"all_{name}": Sum(name) for name in _ADDED_UP}))
-    totals = {name: sum(int(state[f"all_{name}"]) for state in states) for name in _ADDED_UP}
-    counts = {state["state"]: state["runs"] for state in states}
+    counts: dict[str, int] = {}
+    totals: Counter[str] = Counter()
+    by_state = below.values_list("state").annotate(Count("id"), *(Sum(name) for name in _ADDED_UP))
+    for state, runs, *sums in by_state:
+        counts[state] = runs
+        totals.update(dict(zip(_ADDED_UP, map(int, sums), strict=True)))
     failed = below.filter(state="failed").order_by("id").values_list("id", flat=True)
     return ChildrenRollUp(
         runs=sum(counts.values()),

@@ -101,7 +101,7 @@ def _read_excerpts(run: Run, sources: Collection[Source]) -> Excerpts:
         cut = f"substr({text}, 1, {EXCERPT_CHARS + 1})"
         selects.append(f"SELECT {number}, {cut} FROM runs_event WHERE run_id = %s AND sequence = %s")
         values += [route, run.id, sequence]
-    excerpts = {}
+    excerpts: Excerpts = {}
     with connection.cursor() as cursor:
         for at in range(0, len(selects), _SELECTS_AT_ONCE):
             end = at + _SELECTS_AT_ONCE

@@ -135,7 +135,19 @@ def test_a_call_that_is_overdue_or_cut_off_is_unreturned_and_no_fault_of_its_too
     assert signal["detail"] == "A call to look never returned, and may have run."
 
 
-def test_children_are_rolled_up_at_any_depth_with_their_cost(api, family):
+def test_a_call_that_was_lost_with_its_worker_is_unreturned_until_someone_gives_its_result(api, model, connect):
+    worker = connect(tools=[tool("refund", side_effect=True)])
+    run_id = api.send(api.agent())
+    model.calls(call("refund"))
+    worker.tool_task()
+    worker.close()
+    (ask,) = api.open_asks()
+    assert kinds(api, run_id) == ["unreturned_call", "parked_unanswered"]
+    api.post(f"/asks/{ask['id']}/answer", answer="It went through")
+    assert kinds(api, run_id) == []
+
+
+def test_children_are_rolled_up_at_any_depth(api, family):
     family.start(child={"retry": {"max_retries": 0}})
     family.does("Lead", launch("Middle"), launch("Sibling"))
     family.does("Middle", launch("Leaf"))

@@ -81,6 +81,10 @@ class Call:
     reports: Cards | None = None
 
 
+ByPlace = dict[tuple[int | None, int], Call]
+"""By the turn and slot of their results."""
+
+
 def show_call(call: dict[str, Any], url: str) -> Call:
     """The arguments are as the model wrote them, and may fit no schema."""
     name, arguments = call["name"], call["arguments"]
@@ -115,15 +119,15 @@ def _input_in_words(name: str, value: Any, arguments: dict[str, Any]) -> str | N
     return value if isinstance(value, str) else None
 
 
-def follow_calls(visit: Visit, run: Run, events: QuerySet[Event], by_turn: dict[int | None, list[Call]]) -> None:
+def follow_calls(visit: Visit, run: Run, events: QuerySet[Event], by_place: ByPlace) -> None:
     """Fill in what `events`, which are all those of these turns, say became of the calls."""
-    calls = {call.id: call for turn in by_turn.values() for call in turn}
+    calls = {call.id: call for call in by_place.values()}
     for type, data in events.filter(_ABOUT_CALLS).values_list("type", "data"):
         facts = msgspec.json.decode(data)
         # A model call's `task_sent` names no call, nor does an answer that waits for nothing.
         if call := calls.get(facts.get("tool_call_id") or facts.get("waits_again")):
             _note(visit, call, type, facts)
-    _add_results(visit, run, events, by_turn)
+    _add_results(visit, run, events, by_place)
     _add_children(visit, list(calls.values()))
 
 
@@ -164,7 +168,7 @@ def _note(visit: Visit, call: Call, type: str, facts: dict[str, Any]) -> None:
             call.target = facts.get("target_agent_name", "")
 
 
-def _add_results(visit: Visit, run: Run, events: QuerySet[Event], by_turn: dict[int | None, list[Call]]) -> None:
+def _add_results(visit: Visit, run: Run, events: QuerySet[Event], by_place: ByPlace) -> None:
     """A large result stays in the database. Its place says whose it is, and its last key whether it is an error."""
     results = events.filter(type="tool_result").annotate(size=Length("message"))
     small = Case(When(size__lte=INLINE_BYTES + _ENVELOPE, then=F("message")), output_field=TextField())
@@ -172,8 +176,9 @@ def _add_results(visit: Visit, run: Run, events: QuerySet[Event], by_turn: dict[
     for turn, slot, sequence, size, message, failed in columns.values_list(
         "turn", "slot", "sequence", "size", "small", "failed"
     ):
-        assert slot
-        call, url = by_turn[turn][slot - 1], visit.url("event", run.id, sequence, part="text")
+        if (call := by_place.get((turn, slot or 0))) is None:
+            continue
+        url = visit.url("event", run.id, sequence, part="text")
         if call.state != "denied":
             call.state = "failed" if failed else "completed"
         if message is None and call.name == "wait_agents" and size <= _REPORTS_BYTES:

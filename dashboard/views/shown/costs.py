@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import msgspec
-from runs.engine.amounts import Amount, Caps
-from runs.engine.limits import caps_at
 
 from agents.config_cache import current_config
 from dashboard.templatetags.pages import brief
 from runs import history
+from runs.engine.amounts import Amount, Caps
+from runs.engine.limits import caps_at
 from runs.engine.state import State
 from runs.models import Run
 from tenants.money import dollars

@@ -59,4 +59,6 @@ def _long_gaps(gaps: Sequence[Stretch], work: Sequence[Stretch]) -> set[Stretch]
 
     long = {gap for gap in gaps if is_long(*gap)}
     waited = sum((end - start for start, end in long), timedelta())
-    return long if len(long) < len(gaps) and waited * 2 > gaps[-1][1] - gaps[0][0] else set()
+    if not timedelta() < (rest := gaps[-1][1] - gaps[0][0] - waited) < waited:
+        return set()
+    return {(start, end) for start, end in long if (end - start) / rest * 100 > _SHRUNK_WIDTH}

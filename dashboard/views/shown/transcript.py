@@ -16,6 +16,7 @@ from dashboard.views.visit import Visit, whole_number
 from runs import history
 from runs.models import Event, Run
 
+_CALLS_PER_PAGE = 12
 _MESSAGES = ("run_started", "llm_response", "message_received")
 _COMPACTIONS = ("compacted", "results_stubbed")
 
@@ -38,6 +39,11 @@ class Turn:
     unread: bool = False
     """No request of this run has carried it."""
     spent: Spent | None = None
+    calls_before: int = 0
+    calls_after: int = 0
+    earlier_calls: str = ""
+    later_calls: str = ""
+    """How many of its calls are left out on each side, and the addresses that show them."""
     stubbed: int = 0
     summary: Payload | None = None
 
@@ -53,8 +59,11 @@ class Transcript:
         return next((call for turn in self.turns for call in turn.calls if call.id == id), None)
 
 
-def read_transcript(visit: Visit, run: Run, size: int, through: int = 0) -> Transcript:
-    """The `size` turns that end with the last to arrive by the event `through`, or else the run's last."""
+def read_transcript(visit: Visit, run: Run, size: int, through: int = 0, *, pages_calls: bool = False) -> Transcript:
+    """The `size` turns that end with the last to arrive by the event `through`, or else the run's last.
+
+    With `pages_calls`, a turn has only a page of its calls: the first, or the one that the address names.
+    """
     # Events that came after the run's row was read are left for the next reading, so that the page agrees with itself.
     events = history.list_events(run).filter(sequence__lte=run.last_sequence)
     messages = events.filter(type__in=_MESSAGES)
@@ -65,13 +74,18 @@ def read_transcript(visit: Visit, run: Run, size: int, through: int = 0) -> Tran
     found = list((messages.exclude(later) if later else messages).order_by("-turn", "-slot")[: size + 1])
     if not (rows := found[:size][::-1]):
         return Transcript([_never_started(visit, run)], None, True)
-    turns = {row.sequence: _turn(visit, run, row) for row in rows}
+    turns = {row.sequence: _turn(visit, run, row, pages_calls) for row in rows}
     replies = [row for row in rows if row.type == "llm_response"]
     following = events.filter(type="llm_response", sequence__gt=(replies or rows)[-1].sequence)
     end = following.values_list("sequence", flat=True).first() or run.last_sequence + 1
     if replies:
         between = events.filter(sequence__gt=replies[0].sequence, sequence__lt=end)
-        follow_calls(visit, run, between, {row.turn: turns[row.sequence].calls for row in replies})
+        by_place = {
+            (row.turn, slot): call
+            for row in replies
+            for slot, call in enumerate(turns[row.sequence].calls, turns[row.sequence].calls_before + 1)
+        }
+        follow_calls(visit, run, between, by_place)
     if received := [row for row in rows if row.type == "message_received"]:
         request = events.filter(type="llm_request").values_list("data", flat=True).last()
         for row in received:
@@ -132,7 +146,7 @@ def _never_started(visit: Visit, run: Run) -> Turn:
     return Turn(1, run.inserted_at, "task", text, unread=True)
 
 
-def _turn(visit: Visit, run: Run, row: Event) -> Turn:
+def _turn(visit: Visit, run: Run, row: Event, pages_calls: bool) -> Turn:
     message, url = history.show_message(row), visit.url("event", run.id, row.sequence)
     if row.type == "message_received":
         return _received(row, message["content"], f"{url}?part=text")
@@ -140,9 +154,16 @@ def _turn(visit: Visit, run: Run, row: Event) -> Turn:
     if row.type == "run_started":
         return Turn(row.sequence, row.inserted_at, "task", text)
     data = msgspec.json.decode(row.data)
-    calls = [show_call(call, f"{url}?part={call['id']}") for call in message.get("tool_calls", ())]
-    cut_short = data["finish_reason"] == "length"
-    return Turn(row.sequence, row.inserted_at, "model", text, calls, data["step"], cut_short, spent=_spent(data))
+    turn = Turn(row.sequence, row.inserted_at, "model", text, step=data["step"], spent=_spent(data))
+    turn.cut_short, calls = data["finish_reason"] == "length", message.get("tool_calls", [])
+    if pages_calls and len(calls) > _CALLS_PER_PAGE:
+        first = min(visit.number("calls"), len(calls) - 1) if visit.number("turn") == row.sequence else 0
+        end = min(first + _CALLS_PER_PAGE, len(calls))
+        turn.calls_before, turn.calls_after = first, len(calls) - end
+        turn.earlier_calls = visit.here(turn=row.sequence, calls=max(first - _CALLS_PER_PAGE, 0))
+        turn.later_calls, calls = visit.here(turn=row.sequence, calls=end), calls[first:end]
+    turn.calls = [show_call(call, f"{url}?part={call['id']}") for call in calls]
+    return turn
 
 
 def _received(row: Event, content: str, url: str) -> Turn:

@@ -15,11 +15,11 @@ from dashboard.views.visit import Visit
 from runs.models import Run
 from tenants.clock import now_ms, to_datetime
 
-_EVENTS_DRAWN = 240
+_EVENTS_DRAWN = 200
 _DEEPEST_INDENT = 6
 _THINNEST_BAR = 0.4
 _TICKS = (0, 20, 40, 60, 80)
-_LABEL_WIDTH = 13
+_LABEL_WIDTH = 20
 KINDS = {"model": "Model", "tool": "Tool", "person": "Waiting for a person", "wait": "Other wait", "failure": "Failed"}
 
 
@@ -77,10 +77,10 @@ def read_waterfall(visit: Visit, run: Run, tree: Tree) -> Waterfall:
     for each in (branch.run for branch in branches if branch.run.id not in beyond):
         moments += [each.inserted_at, each.ended_at or now]
     scale = TimeScale(moments, [(phase.start, phase.end) for phase in phases if phase.kind in ("model", "tool")])
-    lanes = _Lanes(visit, run, scale, spans, now)
+    lanes = _Lanes(visit.url("runs"), run, scale, spans, now)
     shrunk = [Mark(_percent(gap.x), _percent(gap.width), lasted(gap.start, gap.end)) for gap in scale.shrunk]
     folded = len({branch.run.id for branch in branches} - spans.keys())
-    ticks = _ticks(scale, min(scale.start, run.inserted_at))
+    ticks = _ticks(scale)
     earlier, later = window[0] - 1 or None, last + _EVENTS_DRAWN if last < run.last_sequence else None
     return Waterfall(
         list(lanes.of_page(branches)), ticks, shrunk, _shrunk_labels(scale), window, folded, earlier, later
@@ -98,7 +98,7 @@ def _windows(run: Run, window: range, branches: Sequence[Branch]) -> dict[Run, r
 
 @dataclass
 class _Lanes:
-    visit: Visit
+    runs_url: str
     run: Run
     scale: TimeScale
     spans: dict[int, list[Span]]
@@ -118,11 +118,10 @@ class _Lanes:
         yield self._run_lane(branch)
         launched = {child.run.id for child in below}
         calls = [span for span in self.spans.get(run.id, ()) if span.child_run_id not in launched]
-        url = self.visit.url("run", run.id, tab="events")
         items: list[Span | Branch] = [*calls, *below]
         for item in sorted(items, key=lambda item: item.start if isinstance(item, Span) else item.run.inserted_at):
             if isinstance(item, Span):
-                yield self._span_lane(run, item, url)
+                yield self._span_lane(run, item)
             else:
                 yield from self._of_run(item, children)
 
@@ -132,7 +131,7 @@ class _Lanes:
         return Lane(
             id=f"lane-{run.id}",
             label=run.name,
-            url=self.visit.url("run", run.id, tab="timeline"),
+            url=f"{self.runs_url}/{run.id}?tab=timeline",
             indent=min(run.depth, _DEEPEST_INDENT),
             icon=look.icon,
             colour=look.colour,
@@ -143,14 +142,14 @@ class _Lanes:
             is_current=run.id == self.run.id,
         )
 
-    def _span_lane(self, run: Run, span: Span, events_url: str) -> Lane:
+    def _span_lane(self, run: Run, span: Span) -> Lane:
         lasting = [phase for phase in span.phases if phase.end > phase.start or phase.kind == "failure"]
         bars = [self._bar(kind, KINDS[kind], start, end) for kind, start, end in lasting or span.phases[:1]]
         failed = span.phases[-1].kind == "failure"
         return Lane(
             id=f"lane-{run.id}-{span.sequence}",
             label=span.label,
-            url=f"{events_url}&at={span.sequence}#event-{span.sequence}",
+            url=f"{self.runs_url}/{run.id}?tab=events&at={span.sequence}#event-{span.sequence}",
             indent=min(run.depth, _DEEPEST_INDENT) + 1,
             icon="failed" if failed else {"model": "model", "tool": "tool"}.get(span.work, "clock"),
             colour="red" if failed else "",
@@ -165,11 +164,16 @@ class _Lanes:
         return Mark(_percent(left), _percent(width), f"{word}: {lasted(start, end)}", kind)
 
 
-def _ticks(scale: TimeScale, origin: datetime) -> list[Mark]:
-    """None falls inside a shrunk wait, where a place stands for no one time."""
-    clear = [x for x in _TICKS if not any(gap.x < x < gap.x + gap.width for gap in scale.shrunk)]
-    labels = {lasted(origin, scale.moment(x)): x for x in reversed(clear)}
-    return [Mark(_percent(x), "", label) for label, x in reversed(labels.items())]
+def _ticks(scale: TimeScale) -> list[Mark]:
+    """Each counts from the end of the shrunk wait before it. After hours, seconds would not show in a total."""
+    ticks = []
+    for x in _TICKS:
+        before = [gap for gap in scale.shrunk if gap.x <= x]
+        if not before:
+            ticks.append(Mark(_percent(x), "", lasted(scale.start, scale.moment(x)) if x else "0"))
+        elif x > before[-1].x + before[-1].width:
+            ticks.append(Mark(_percent(x), "", f"+{lasted(before[-1].end, scale.moment(x))}"))
+    return ticks
 
 
 def _shrunk_labels(scale: TimeScale) -> list[Mark]:

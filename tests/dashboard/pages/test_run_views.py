@@ -78,6 +78,7 @@ def test_cost_stands_against_the_limit_as_an_admin_raises_it(api, viewer):
     assert re.search(r"Cost \$0\.0\d+ of \$2\.00", page)
     assert len(re.findall(r"tok · \$0\.0\d+", page)) == 2
     assert "Held by a limit" in dict(lanes(viewer.sees(f"runs/{run_id}?tab=timeline")))
+    assert api.get(f"/runs/{run_id}/summary")["cost_usd"] == api.run(run_id)["cost_usd"] != "0"
 
 
 def test_the_tree_tells_of_trouble_below_and_calls_no_unpriced_run_free(family, viewer):
@@ -89,6 +90,26 @@ def test_the_tree_tells_of_trouble_below_and_calls_no_unpriced_run_free(family, 
     page = viewer.reads(f"runs/{family.root}")
     assert "Lead 45 tok 1 failed 1 waiting 1 live below" in page
     assert "Cost Unpriced" in page
+
+
+def test_the_many_calls_of_one_step_are_paged(api, model, agent, viewer):
+    run_id = api.send(agent)
+    model.calls(*[call(f"tool_{number}") for number in range(14)])
+    page = viewer.sees(f"runs/{run_id}")
+    assert page.count('class="call"') == 12
+    later = viewer.reads(link(page, "2 more calls").partition("#")[0])
+    assert "12 earlier calls in this step tool_12 Failed Arguments {} Result Error: no tool named tool_12" in later
+
+
+def test_a_run_says_when_it_waits_for_room_or_for_budget(api, family, viewer):
+    family.start(child={"model_settings": {"max_tokens": 4000}}, policy={"limits": {"max_tokens": 12_000}})
+    family.does("Lead", launch("One"), launch("Two"))
+    assert "It waits for room." in viewer.reads(f"runs/{family.child('Two')['id']}")
+    assert "Held by a limit" in dict(lanes(viewer.sees(f"runs/{family.root}?tab=timeline")))
+    api.post("/models", name="priced", provider="scripted", input_usd_per_mtok=10, output_usd_per_mtok=10)
+    api.put("/budget", monthly_usd=0)
+    blocked = api.send(api.agent("spender", model="priced"))
+    assert "of its monthly budget of $0.00" in viewer.reads(f"runs/{blocked}")
 
 
 def test_a_compaction_is_marked_and_a_step_shows_what_was_sent(api, model, connect, viewer, monkeypatch):
