@@ -56,7 +56,7 @@ class Row:
 def runs(visit: Visit) -> Page:
     text, agent_id, before = visit.query.get("q", "").strip(), visit.number("agent") or None, visit.number("before")
     tab = state if (state := visit.query.get("state", "")) in STATES else ""
-    searches_all = bool(text and visit.query.get("all"))
+    searches_all = bool(visit.query.get("all"))
     root = None if visit.query.get("children") else True
     found = access.list_runs(visit.tenant, agent_id=agent_id, root=root, text=text)
     unread = _newest_unsearched(visit, agent_id) if text and not searches_all else None
@@ -76,7 +76,7 @@ def runs(visit: Visit) -> Page:
         "once": secrets.token_hex(8),
         "next_step": None if ids or text or agent_id or tab or before else next_step(visit),
     }
-    if searches_all:  # Too slow to repeat at every change, so its socket reads the plain list and sends none of it.
+    if searches_all:  # Too slow to repeat at every change, so its socket leaves out the text, and sends no rows.
         return Page("runs/page.html", "Runs", "runs", context, pinned={"q": ""})
     return Page("runs/page.html", "Runs", "runs", context, ("runs/tabs.html", "runs/list.html"), every_tree=True)
 

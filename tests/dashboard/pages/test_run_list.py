@@ -1,6 +1,8 @@
 import re
+from urllib.parse import unquote
 
 from dashboard.views import run_list, run_tabs
+from dashboard.views.routing import page_at
 from runs.models import Run
 from tests.dashboard.pages.people import Person, words
 from tests.support.worker import call
@@ -48,6 +50,9 @@ def test_counts_are_capped_and_a_search_says_how_far_it_read(api, model, agent, 
     assert listed(viewer, "?q=needle") == ids[:2]
     assert "searches the newest 2 runs. Search all" in viewer.reads("runs?q=needle+0")
     assert listed(viewer, "?q=needle+0&all=1") == ids[2:]
+    followed = unquote(re.search(r'ws-connect="/live\?page=(.*?)"', viewer.sees("runs?q=needle&all=1"))[1])
+    assert "needle" not in followed
+    assert page_at(viewer.member.user, followed)[1].fragments == ()
 
 
 def test_a_roots_cost_is_that_of_its_tree_and_says_when_prices_are_missing(api, model, agent, viewer):
