@@ -78,7 +78,7 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any], seen_version: int 
             agent.save()
             _keep_version(actor, agent)
             audit.record(actor, "agent.update", f"agent:{id}", name=agent.name, version=agent.version, changed=changed)
-        if policy != with_ids(old.policy, ids):
+        if changed_keys(with_ids(old.policy, ids).model_dump(), policy.model_dump()):
             agent.policy = policy.model_dump(mode="json")
             agent.save()
             require_answerable_asks(agent)

@@ -14,8 +14,8 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
     match event:
         case e.LlmRequest():
             request = Request(event.reserved, event.slide)
-            if run.withdrawn:  # Attempts share one tally.
-                request = replace(request, failures=run.withdrawn.failures, losses=run.withdrawn.losses)
+            if before := run.withdrawn:  # A step's attempts share one tally.
+                request = replace(request, attempt=before.attempt + 1, failures=before.failures, losses=before.losses)
             run = replace(_begun(run, request), step=event.step, prompt=event.prompt, withdrawn=None)
             return replace(state, run=run, turn=event.turn + 1, unread=False)
         case e.LlmResponse():

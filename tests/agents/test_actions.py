@@ -146,3 +146,12 @@ def test_simultaneous_changes_are_all_kept(admin):
     agent.refresh_from_db()
     assert agent.version == 4
     assert {key: agent.definition[key] for key in changes} == changes
+
+
+def test_a_condition_that_changes_only_from_one_to_true_is_saved(admin):
+    def policy(value):
+        return {"rules": [{"tool": "pay", "verdict": "deny", "when": [{"arg": "now", "op": "==", "value": value}]}]}
+
+    agent = actions.create_agent(admin, {"name": "payer", "policy": policy(1)})
+    saved = actions.update_agent(admin, agent.id, {"policy": policy(True)})
+    assert saved.policy["rules"][0]["when"][0]["value"] is True
