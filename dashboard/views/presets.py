@@ -1,8 +1,9 @@
-"""What the form for a new model fills in for each kind of endpoint."""
+"""What the form for a model fills in for each kind of endpoint."""
 
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from tenants.models import Provider
+from tenants.models import Provider, VaultModel
 
 
 class Preset(NamedTuple):
@@ -13,18 +14,38 @@ class Preset(NamedTuple):
     """A model id, shown as a hint."""
     base_url: str = ""
     needs_key: bool = True
+    is_local: bool = False
+    """Nobody bills for its calls, so the form offers a price of 0."""
+    needs_window: bool = False
+    """It cuts a prompt that is too long, and reports no error."""
+
+    @property
+    def needs_url(self) -> bool:
+        return self.provider == Provider.OPENAI_COMPATIBLE
 
 
 _COMPATIBLE = Provider.OPENAI_COMPATIBLE
 
 PRESETS = {
     "openai": Preset("OpenAI", "GPT models", Provider.OPENAI, "gpt-5"),
-    "anthropic": Preset("Anthropic", "Claude models", Provider.ANTHROPIC, "claude-sonnet-4-5"),
+    "anthropic": Preset("Anthropic", "Claude models", Provider.ANTHROPIC, "claude-sonnet-5"),
     "google": Preset("Google", "Gemini models", Provider.GOOGLE, "gemini-2.5-flash"),
     "openrouter": Preset("OpenRouter", "Many providers", _COMPATIBLE, "openai/gpt-5", "https://openrouter.ai/api/v1"),
-    "ollama": Preset("Ollama", "Local models", _COMPATIBLE, "qwen3:8b", "http://localhost:11434/v1", False),
-    "vllm": Preset("vLLM", "Or any compatible", _COMPATIBLE, "Qwen/Qwen3-8B", "http://localhost:8000/v1", False),
-    "scripted": Preset("Scripted", "No key, no cost", Provider.SCRIPTED, needs_key=False),
+    "ollama": Preset(
+        "Ollama",
+        "Local models",
+        _COMPATIBLE,
+        "qwen3:8b",
+        "http://localhost:11434/v1",
+        needs_key=False,
+        is_local=True,
+        needs_window=True,
+    ),
+    "vllm": Preset(
+        "vLLM", "Your own server", _COMPATIBLE, "Qwen/Qwen3-8B", "http://localhost:8000/v1", False, is_local=True
+    ),
+    "compatible": Preset("Other", "Chat completions", _COMPATIBLE, needs_key=False),
+    "scripted": Preset("Scripted", "No key, no cost", Provider.SCRIPTED, needs_key=False, is_local=True),
 }
 
 EXAMPLE_SCRIPT = """\
@@ -34,3 +55,15 @@ EXAMPLE_SCRIPT = """\
     {"say": "You said: {result}"}
   ]}
 ]"""
+
+
+def preset_of(model: VaultModel) -> str:
+    """Which preset made a model isn't stored. Among the compatible ones, the usual port or host tells."""
+    if model.provider != _COMPATIBLE:
+        return model.provider
+    address = urlsplit(model.base_url or "")
+    for key, preset in PRESETS.items():
+        usual = urlsplit(preset.base_url)
+        if preset.base_url and (address.port == usual.port if usual.port else address.hostname == usual.hostname):
+            return key
+    return "compatible"

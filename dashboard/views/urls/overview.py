@@ -1,8 +1,8 @@
 from django.urls import path
 
-from dashboard.views import inbox
+from dashboard.views import overview
 from dashboard.views.routing import TenantView as View
 
 patterns = [
-    path("", View(inbox.tenant_home), name="overview"),
+    path("", View(overview.overview), name="overview"),
 ]

@@ -1,8 +1,11 @@
 from django.urls import path
 
-from dashboard.views import inbox
+from dashboard.views import usage
 from dashboard.views.routing import TenantView as View
 
 patterns = [
-    path("usage", View(inbox.tenant_home), name="usage"),
+    path("usage", View(usage.usage), name="usage"),
+    path("usage.csv", View(usage.spreadsheet), name="usage-csv"),
+    path("usage/runs", View(usage.to_runs), name="usage-runs"),
+    path("usage/budget", View(post=usage.set_budget), name="budget"),
 ]

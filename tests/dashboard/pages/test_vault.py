@@ -1,7 +1,10 @@
+import html
+import re
+
 import pytest
 
-from dashboard.views.presets import PRESETS
-from tenants import vault
+from dashboard.views.presets import PRESETS, preset_of
+from tenants import search, vault
 from tenants.sealing import unseal
 from tests.dashboard.pages.people import marked
 from tests.support.provider import HttpError, MockProvider
@@ -14,10 +17,12 @@ NEW = "vault/models/new?preset="
 def test_each_preset_stores_a_model_with_its_key(admin, boss, name):
     preset = PRESETS[name]
     assert f'value="{preset.base_url}"' in boss.sees(NEW + name)
-    boss.submits(NEW + name, name=name, model_id="some-model", base_url=preset.base_url, key=KEY)
+    url = preset.base_url or ("https://models.example.com" if preset.needs_url else "")
+    boss.submits(NEW + name, name=name, model_id="some-model", base_url=url, key=KEY, context_tokens="8,192")
     model = vault.list_models(admin.tenant).get()
     assert (model.provider, unseal(model.credential.sealed_secret)) == (preset.provider, KEY)
-    assert KEY not in boss.sees("vault")
+    assert preset_of(model) == name
+    assert KEY not in boss.sees("vault") + boss.sees(f"vault/models/{model.id}")
 
 
 def test_a_refused_model_stores_no_key_and_echoes_none(admin, boss):
@@ -27,6 +32,10 @@ def test_a_refused_model_stores_no_key_and_echoes_none(admin, boss):
     assert "my-model" in page
     assert KEY not in page
     assert not vault.list_credentials(admin).exists()
+    for url in (f"https://me:{KEY}@models.example.com/v1", f"https://models.example.com/v1?key={KEY}"):
+        page = boss.is_refused(f"{NEW}vllm", name="mine", model_id="my-model", base_url=url)
+        assert 'value="https://models.example.com/v1"' in page
+        assert KEY not in page
 
 
 @pytest.mark.parametrize(
@@ -36,6 +45,10 @@ def test_a_refused_model_stores_no_key_and_echoes_none(admin, boss):
         ("openai", {"key": "two\nlines"}, "key"),
         ("openai", {"key": KEY, "credential": "stored"}, "credential"),
         ("vllm", {"base_url": "ftp://models"}, "base_url"),
+        ("ollama", {"base_url": "http://localhost:11434/v1"}, "context_tokens"),
+        ("scripted", {"max_concurrency": "2.5"}, "max_concurrency"),
+        ("scripted", {"input_usd_per_mtok": "-1", "output_usd_per_mtok": "1"}, "input_usd_per_mtok"),
+        ("scripted", {"input_usd_per_mtok": "1"}, "output_usd_per_mtok"),
         ("scripted", {"script": "[{"}, "script"),
         ("scripted", {"script": '[{"steps": [{"sai": "Hi"}]}]'}, "script"),
     ],
@@ -59,3 +72,57 @@ def test_a_model_with_a_stored_key_is_tested_made_default_and_deleted(node, admi
     assert "These models use the credential" in boss.sees(boss.submits(f"vault/credentials/{credential.id}/delete"))
     assert "No models yet" in boss.reads(boss.submits(f"{path}/delete"))
     assert "shared-key" not in boss.sees(boss.submits(f"vault/credentials/{credential.id}/delete"))
+
+
+def filled_in(page):
+    """What the page's form would send untouched."""
+    inputs = re.findall(r'<input type="text" value="([^"]*)"\s+id="[^"]*" name="(\w+)"', page)
+    texts = re.findall(r'<textarea[^>]* name="(\w+)"[^>]*>\n(.*?)</textarea>', page, re.DOTALL)
+    picked = [("credential", name) for name in re.findall(r'<option value="([^"]+)" selected', page)]
+    return {name: html.unescape(value) for name, value in [*(each[::-1] for each in inputs), *texts, *picked]}
+
+
+def test_an_edit_changes_what_was_typed_and_the_vault_says_what_holds(admin, boss, viewer):
+    boss.submits(f"{NEW}anthropic", name="sonnet", model_id="claude-sonnet-5", key=KEY)
+    path = f"vault/models/{vault.list_models(admin.tenant).get().id}"
+    assert re.search(r"4,096 Assumed Per million tokens \$\S+ in, \$\S+ out From the catalogue", viewer.reads("vault"))
+    typed = {
+        "output_tokens": "8,000",
+        "input_usd_per_mtok": "0,50",
+        "output_usd_per_mtok": "$5",
+        "max_concurrency": "3",
+    }
+    boss.submits(path, **filled_in(boss.sees(path)) | typed)
+    boss.submits(path, **filled_in(boss.sees(path)) | {"key": f"{KEY}-2"})
+    assert "8,000 Set here Per million tokens $0.50 in, $5.00 out Set here Calls at once 3" in viewer.reads("vault")
+    assert unseal(vault.list_models(admin.tenant).get().credential.sealed_secret) == f"{KEY}-2"
+    moved = filled_in(boss.sees(path)) | {"base_url": "https://elsewhere.example.com"}
+    assert marked(boss.is_refused(path, **moved)) == ["credential"]
+    viewer.is_refused(path, 403, **moved)
+
+    boss.submits(f"{path}?preset=scripted", **filled_in(boss.sees(f"{path}?preset=scripted")))
+    boss.submits(path, **filled_in(boss.sees(path).replace("Shall I go ahead?", "Ready?")))
+    model = vault.list_models(admin.tenant).get()
+    assert (model.provider, model.credential, model.input_usd_per_mtok) == ("scripted", None, "0")
+    assert model.script[0]["steps"][0]["calls"][0]["arguments"] == {"question": "Ready?"}
+
+
+def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outsider, boss, operator):
+    boss.submits("vault/credentials/new", name=" shared ", secret=KEY)
+    refusal = boss.is_refused("vault/credentials/new", name="shared", secret=KEY)
+    assert marked(refusal) == ["name"]
+    assert "Nothing uses it" in boss.reads("vault")
+    path = f"vault/credentials/{vault.list_credentials(admin).get().id}"
+    with MockProvider(lambda request: "Ready.") as provider:
+        boss.submits(f"{NEW}vllm", name="local", model_id="small", base_url=provider.url, credential="shared")
+        search.save_search(admin, {"provider": "searxng", "url": provider.url, "credential": "shared"})
+        assert re.search("No model call yet .* Used by Model local Web search", boss.reads("vault"))
+        boss.submits(path, name="shared", secret=f"{KEY}-2")
+        boss.submits(path, name="renamed", secret="")
+        api.reaches(api.send(api.agent(model="local")), "completed")
+        assert provider.requests[-1].key == f"{KEY}-2"
+    assert re.search("renamed .* Last model call today", boss.reads("vault"))
+    assert KEY not in refusal + boss.sees("vault") + boss.sees(path) + boss.is_refused(path, name="x", secret=f"{KEY}é")
+    operator.is_refused(path, 403, name="mine", secret=KEY)
+    foreign = vault.create_credential(outsider, "theirs", KEY)
+    boss.is_refused(f"vault/credentials/{foreign.id}", 404, name="mine", secret=KEY)

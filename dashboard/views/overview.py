@@ -1,0 +1,109 @@
+"""A tenant's home: what needs a person, what is stuck and why, and what it has cost."""
+
+from typing import Any, NamedTuple
+
+from django.db.models.functions import Left
+
+from agents import actions
+from dashboard.templatetags.pages import brief
+from dashboard.views.page import Page
+from dashboard.views.run_tabs import MOST_COUNTED, Tabs
+from dashboard.views.shown.charts import Column, bar_chart
+from dashboard.views.shown.spend import Figures, budget_gauge
+from dashboard.views.visit import Visit
+from runs import access, activity, spending
+from runs.models import Ask, Run
+from runs.outlook import outlooks
+from tenants import vault
+from tenants.roles import Permission
+from workers.presence import Presence, presence
+
+_LISTED = 5
+_FRAGMENTS = tuple(f"overview/{name}.html" for name in ("board", "asks", "blocked", "failed", "hours"))
+
+
+class Step(NamedTuple):
+    title: str
+    advice: str
+    label: str
+    url: str
+    is_done: bool
+    barred: str
+
+
+def overview(visit: Visit) -> Page:
+    present, runs = presence(visit.actor), access.list_runs(visit.tenant)
+    tabs = Tabs(runs, visit.tenant.id)
+    counts = tabs.counts()
+    today = spending.today()
+    month = Figures.of(spending.read_usage(visit.actor, today.replace(day=1), today))
+    failures = activity.recent_failures(visit.tenant)
+    context = {
+        "asks": _oldest_asks(visit),
+        "counts": {tab: _capped(count, MOST_COUNTED) for tab, count in counts.items() if count},
+        "blocked": _blocked(visit, tabs.newest("blocked", 0, _LISTED)) if counts["blocked"] else [],
+        "failed_count": _capped(len(failures), activity.MOST_FAILURES),
+        "failed": _light(failures[:_LISTED]),
+        "today": today,
+        "month": month,
+        "gauge": budget_gauge(month.cost, present.config.monthly_budget),
+        "presence": present,
+        **(_last_day(visit) if counts[""] else _checklist(visit, present)),
+    }
+    return Page("overview/page.html", "Overview", "overview", context, _FRAGMENTS, every_tree=True)
+
+
+def _oldest_asks(visit: Visit) -> list[Ask]:
+    asks = access.list_asks(visit.tenant, "open").select_related(None).select_related("run")
+    light = asks.only("kind", "inserted_at", "run__name").annotate(gist=Left("question", 200))
+    return list(light.order_by("id")[:_LISTED])
+
+
+def _blocked(visit: Visit, ids: list[int]) -> list[tuple[Run, str]]:
+    runs = _light(ids)
+    seen = outlooks(visit.tenant.id, runs)
+    return [(run, cause) for run in runs if (cause := seen[run.id].blocked_on)]
+
+
+def _light(ids: list[int]) -> list[Run]:
+    """The ids are the tenant's."""
+    runs = Run.objects.filter(id__in=ids).only("name", "state", "root_run_id", "updated_at", "ended_at")
+    return sorted(runs.annotate(gist=Left("error", 200)), key=lambda run: ids.index(run.id))
+
+
+def _last_day(visit: Visit) -> dict[str, Any]:
+    rows, columns = [], []
+    for hour in activity.last_hours(visit.tenant):
+        label = f"{hour.start:%H:%M}"
+        started, failed = (_capped(count, activity.MOST_IN_AN_HOUR) for count in (hour.started, hour.failed))
+        url = visit.url("runs", children=1, before=hour.last_run_id + 1) if hour.started else ""
+        amount, part = (min(count, activity.MOST_IN_AN_HOUR) for count in (hour.started, hour.failed))
+        title = f"{label} UTC: {started} started, {failed} failed"
+        columns.append(Column(label, title, amount, part, url, is_marked=hour.started > amount))
+        rows += [(label, url, started, failed)] if hour.started else []
+    return {
+        "chart": bar_chart(columns, brief, least=4),
+        "hours": rows[::-1],
+        "uncounted": f"{activity.MOST_IN_AN_HOUR:,}" if any(column.is_marked for column in columns) else "",
+    }
+
+
+def _checklist(visit: Visit, present: Presence) -> dict[str, Any]:
+    def step(title: str, advice: str, label: str, route: str, is_done: bool, needed: Permission) -> Step:
+        barred = "" if visit.actor.may(needed) else visit.actor.why_not(needed)
+        return Step(title, advice, label, visit.url(route), is_done, barred)
+
+    has_model = vault.list_models(visit.tenant).exists() or present.llm_available
+    has_agent = actions.list_agents(visit.tenant).exists()
+    models = "A provider's key, a local server, or a script that needs neither."
+    agents, runs = "A name, a prompt and a model.", "Send the agent a message, and follow its work live."
+    steps = [
+        step("A model", models, "Add a model", "model-new", has_model, Permission.ADMINISTER),
+        step("An agent", agents, "Create an agent", "agent-new", has_agent, Permission.ADMINISTER),
+        step("A first run", runs, "Start a run", "run-new", False, Permission.SEND),
+    ]
+    return {"steps": steps, "next": next(each for each in steps if not each.is_done)}
+
+
+def _capped(count: int, most: int) -> str:
+    return f"{most:,}+" if count > most else f"{count:,}"

@@ -1,0 +1,42 @@
+"""Sums of model calls, and how a month's spend stands against the budget."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from dashboard.views.shown.costs import Gauge, Spent
+from tenants.money import dollars
+
+
+class Figures(NamedTuple):
+    """Each field is a column of `runs.models.Usage`."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cost: int = 0
+    unpriced_calls: int = 0
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]]) -> "Figures":
+        return cls(*map(sum, zip(*([row[name] for name in cls._fields] for row in rows), strict=True)))
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def price(self) -> str:
+        return Spent(self.requests, 0, self.input_tokens, self.output_tokens, self.cost, self.unpriced_calls).price
+
+    @property
+    def headline(self) -> str:
+        """For where the number of unpriced calls stands beside it."""
+        return dollars(self.cost) if self.cost else self.price
+
+
+def budget_gauge(spent: int, monthly: int | None) -> Gauge | None:
+    if monthly is None:
+        return None
+    percent = min(spent * 100 // monthly, 100) if monthly else 100
+    return Gauge("Monthly budget", dollars(spent), dollars(monthly), percent, "the tenant")

@@ -1,0 +1,51 @@
+"""The limits and prices that hold for a vault model, and where each comes from."""
+
+from typing import NamedTuple
+
+from agents.config_cache import terms_of_stored
+from agents.model_terms import Source, Terms
+from handrail.wire import Usage
+from tenants import clock
+from tenants.models import VaultModel
+from tenants.money import dollars, to_nanos
+
+_SOURCES: dict[Source, str] = {
+    "vault": "Set here",
+    "endpoint": "From the endpoint",
+    "catalogue": "From the catalogue",
+    "default": "Assumed",
+}
+_SAMPLE = 1000
+"""Tokens. So few that a price with tiers gives its first."""
+
+
+class Fact(NamedTuple):
+    label: str
+    value: str
+    source: str
+    is_missing: bool = False
+
+
+def facts_of(model: VaultModel) -> list[Fact]:
+    terms, most = terms_of_stored(model), model.max_concurrency
+    return [
+        Fact("Context window", f"{terms.context.tokens:,}", _SOURCES[terms.context.source]),
+        Fact("Output limit", f"{terms.output.tokens:,}", _SOURCES[terms.output.source]),
+        _price(terms),
+        Fact("Calls at once", f"{most:,}" if most else "No limit", _SOURCES["vault"] if most else ""),
+    ]
+
+
+def _price(terms: Terms) -> Fact:
+    label = "Per million tokens"
+    if not terms.is_priced:
+        return Fact(label, "Unpriced", "No budget covers it", is_missing=True)
+    per_input, per_output = map(to_nanos, terms.own_price) if terms.own_price else _listed_prices(terms)
+    source = _SOURCES["vault" if terms.own_price else "catalogue"]
+    return Fact(label, f"{dollars(per_input)} in, {dollars(per_output)} out", source)
+
+
+def _listed_prices(terms: Terms) -> list[int]:
+    now = clock.now_ms()
+    per_call, *samples = (terms.cost(each, now) or 0 for each in (Usage(), Usage(_SAMPLE, 0), Usage(0, _SAMPLE)))
+    return [(sample - per_call) * (1_000_000 // _SAMPLE) for sample in samples]

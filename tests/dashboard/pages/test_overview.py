@@ -1,0 +1,78 @@
+import re
+from datetime import timedelta
+
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from runs import activity
+from runs.models import Run
+from tenants import vault
+from tests.dashboard.pages.people import Person
+
+
+def test_a_new_tenant_is_led_to_its_first_run(api, admin, boss, viewer):
+    assert "Add a model" in boss.reads("")
+    assert 'aria-description="The viewer role can' in viewer.sees("")
+    vault.create_model(admin, {"name": "rehearsal", "provider": "scripted"})
+    assert re.search("A model .* Done .* Create an agent", boss.reads(""))
+    agent = api.agent(model="rehearsal")
+    assert re.search("An agent .* Done .* Start a run", boss.reads(""))
+    api.send(agent)
+    assert "Get to a first run" not in boss.reads("")
+
+
+def test_it_says_what_waits_what_is_stuck_and_what_failed(api, admin, outsider, viewer, ask, model, pass_time):
+    oldest = ask("<b>Which</b> colour?")
+    ask("Which size?")
+    script = [{"steps": [{"error": {"status": 400, "message": "No such thing"}}]}]
+    vault.create_model(admin, {"name": "broken", "provider": "scripted", "script": script})
+    api.reaches(api.send(api.agent("unlucky", model="broken")), "failed")
+    api.put("/budget", monthly_usd="0")
+    prices = {"input_usd_per_mtok": 1, "output_usd_per_mtok": 1}
+    vault.create_model(admin, {"name": "dear", "provider": "scripted", **prices})
+    stuck = api.reaches(api.send(api.agent("spender", model="dear")), "blocked")
+
+    page, text = viewer.sees(""), viewer.reads("")
+    assert "Waiting on you 2 Oldest just now Running 0 0 queued, 1 blocked Failed 1" in text
+    assert "Workers 1 Hosted worker is up" in text
+    assert "Unpriced of $0.00 3 unpriced calls" in text
+    assert text.index("<b>Which</b> colour?") < text.index("Which size?")
+    assert f"spender #{stuck['id']} just now {stuck['blocked_on']}" in text
+    assert "No such thing" in text
+    assert f'inbox/{oldest["id"]}"' in page
+    assert "Which" not in Person(outsider, "viewer").reads("")
+
+    pass_time(25 * 3600)
+    assert "Failed 0 In the last 24 hours" in viewer.reads("")
+
+
+def test_runs_are_counted_in_their_hours_with_no_more_queries(api, admin, outsider, viewer, ask, monkeypatch):
+    first = Run.objects.get(id=ask()["run_id"])
+    now = timezone.now()
+    Run.objects.filter(id=first.id).update(inserted_at=now - timedelta(hours=30))
+
+    def add(hours_ago, state, tenant=admin.tenant):
+        first.id, first.tenant, first.state = None, tenant, state
+        first.inserted_at = first.ended_at = now - timedelta(hours=hours_ago)
+        first.save()
+        return first.id
+
+    def queries():
+        with CaptureQueriesContext(connection) as captured:
+            viewer.sees("")
+        return len(captured)
+
+    add(24, "failed")
+    add(5, "failed")
+    few = queries()
+    add(5, "failed", outsider.tenant)
+    last = add(5, "completed")
+    for _ in range(5):
+        add(2, "completed")
+    monkeypatch.setattr(activity, "MOST_IN_AN_HOUR", 3)
+    counted = [(hour.start.hour, hour.started, hour.failed) for hour in activity.last_hours(admin.tenant)]
+    assert [each for each in counted if each[1]] == [((now.hour - 5) % 24, 2, 1), ((now.hour - 2) % 24, 4, 0)]
+    assert "3+ started, 0 failed" in viewer.reads("")
+    assert f'before={last + 1}"' in viewer.sees("")
+    assert queries() == few

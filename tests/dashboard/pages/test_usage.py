@@ -1,0 +1,92 @@
+import csv
+import io
+from datetime import date
+
+import httpx2
+import pytest
+from django.conf import settings
+
+from agents import actions
+from runs import spending
+from runs.models import Usage
+from tenants import vault
+from tests.dashboard.pages.people import Person, marked
+
+MARCH = "usage?month=2026-03"
+
+
+@pytest.fixture
+def used(admin):
+    """Two agents' calls in March, and some on the first of April."""
+    writer, critic = (actions.create_agent(admin, {"name": name}).id for name in ("writer", "critic"))
+    for day, agent, model, cents in [
+        (date(2026, 3, 1), writer, "large", 150),
+        (date(2026, 3, 31), critic, "large", 250),
+        (date(2026, 3, 31), writer, "=<i>local", None),
+        (date(2026, 4, 1), writer, "large", 900),
+    ]:
+        figures = (2, 1000, 100, 0, 0, (cents or 0) * 10**7, 0 if cents else 2)
+        key = {"tenant_id": admin.tenant.id, "day": day, "agent_id": agent, "model": model, "writer": 0}
+        Usage.objects.create(**key, **dict(zip(Usage.FIGURES, figures, strict=True)))
+    return writer
+
+
+def test_a_month_is_told_by_agent_model_and_day(viewer, boss, outsider, used):
+    boss.submits("usage/budget", monthly_usd="$10")
+    text = viewer.reads(MARCH)
+    assert "Spend $4.00 2 unpriced calls Model calls 6" in text
+    assert "40% of $10.00" in text
+    assert "critic 62% $2.50 2 1,000 100 Runs writer 38% $1.50 + unpriced 4 2,000 200" in text
+    assert "=<i>local Unpriced 2" in viewer.reads(f"{MARCH}&by=model")
+    assert "Tue 31 Mar 2026 62% $2.50 + unpriced $4.00" in viewer.reads(f"{MARCH}&by=day")
+    narrowed = viewer.reads(f"usage?since=2026-03-02&until=2026-04-01&agent={used}&model=large")
+    assert "Spend $9.00 Every call is priced" in narrowed
+    assert "of $10.00" not in narrowed
+    assert "No model calls" in Person(outsider, "viewer").reads(f"{MARCH}&agent={used}")
+
+
+def test_a_real_call_is_shown_and_leads_to_its_run(api, admin, viewer):
+    assert "No model calls this month" in viewer.reads("usage")
+    vault.create_model(
+        admin, {"name": "free", "provider": "scripted", "input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
+    )
+    agent = api.agent(model="free")
+    run = api.reaches(api.send(agent, "Count me"), "completed")
+    assert "Spend $0.00 Every call is priced Model calls 1" in viewer.reads("usage")
+    link = f"usage/runs?day={spending.today()}&agent={agent}"
+    assert f"#{run['id']} Count me" in viewer.reads(viewer.client.get(viewer.url(link))["Location"])
+    assert "No runs match" in viewer.reads(viewer.client.get(viewer.url("usage/runs?day=2020-01-01"))["Location"])
+
+
+def test_the_spreadsheet_leaves_an_unknown_cost_empty(node, viewer, used):
+    cookies = {settings.SESSION_COOKIE_NAME: viewer.session}
+    url = node.url + viewer.url("usage.csv?month=2026-03")
+    text = httpx2.get(url, cookies=cookies, trust_env=False, verify=False).content.decode("utf-8-sig")
+    assert [(row["day"], row["agent"], row["model"], row["cost_usd"]) for row in csv.DictReader(io.StringIO(text))] == [
+        ("2026-03-01", "writer", "large", "1.5"),
+        ("2026-03-31", "writer", "'=<i>local", ""),
+        ("2026-03-31", "critic", "large", "2.5"),
+    ]
+
+
+def test_only_an_admin_sets_the_budget_and_only_to_an_amount(admin, boss, operator):
+    assert boss.submits("usage/budget?by=day", monthly_usd="1,000") == "usage?by=day"
+    operator.is_refused("usage/budget", 403, monthly_usd="1")
+    for wrong in ("-5", "lots", "9" * 20):
+        page = boss.is_refused("usage/budget", monthly_usd=wrong)
+        assert marked(page) == ["monthly_usd"]
+        assert f'value="{wrong}"' in page
+    assert spending.get_budget(admin).monthly == 1000 * 10**9
+    boss.submits("usage/budget", monthly_usd=" ")
+    assert spending.get_budget(admin).monthly is None
+
+
+def test_days_that_make_no_period_are_refused_with_the_cause(viewer):
+    for query, cause in [
+        ("month=2026-13", "must be a month"),
+        ("until=9999-12-31", "must be a date"),
+        ("since=2026-03-02&until=2026-03-01", "must not be after"),
+        ("since=2020-01-01&until=2026-03-01", "within 366 days"),
+    ]:
+        assert cause in viewer.reads(f"usage?{query}")
+        assert cause in viewer.reads(f"usage.csv?{query}", 422)
