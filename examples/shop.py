@@ -19,7 +19,12 @@ CREATE TABLE IF NOT EXISTS refunds (idempotency_key TEXT PRIMARY KEY, order_id T
 INSERT OR IGNORE INTO orders VALUES
     ('A-1001', 'Desk lamp', 4900, 'delivered'),
     ('A-1002', 'Standing desk', 64000, 'delivered damaged'),
-    ('A-1003', 'Cable tray', 2400, 'on its way');
+    ('A-1003', 'Cable tray', 2400, 'on its way'),
+    ('A-1004', 'Office chair', 38000, 'delivered late'),
+    ('A-1005', 'Bookshelf', 21000, 'delivered'),
+    ('A-1006', 'Meeting table', 129000, 'delivered'),
+    ('A-1007', 'Monitor arm', 8900, 'on its way'),
+    ('A-1008', 'Filing cabinet', 17500, 'being packed');
 """
 
 ORDER = """
@@ -43,6 +48,12 @@ def offer_shop(worker: Worker, path: Path) -> None:
         if order := shop.execute(ORDER, [order_id]).fetchone():
             return dict(order)
         raise ToolError(f"There is no order {order_id}. Ask the customer for its number.")
+
+    @worker.tool
+    def list_orders() -> list[dict[str, Any]]:
+        """List the orders, each with its item and how its delivery went."""
+        with transaction() as shop:
+            return [dict(order) for order in shop.execute("SELECT id, item, status FROM orders ORDER BY id")]
 
     @worker.tool
     def look_up_order(order_id: str) -> dict[str, Any]:

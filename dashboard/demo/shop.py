@@ -19,6 +19,7 @@ class Shop:
     def __init__(self, url: str) -> None:
         self._url = url
         self._serving: tuple[Worker, threading.Thread] | None = None
+        self.closed = threading.Event()
 
     def open(self, actor: Actor) -> None:
         """Returns once its tools are in the catalogue, so that the first run is offered them."""
@@ -33,6 +34,7 @@ class Shop:
             time.sleep(0.02)
 
     def close(self) -> None:
+        self.closed.set()
         if self._serving:
             worker, thread = self._serving
             worker.drain()

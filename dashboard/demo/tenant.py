@@ -2,14 +2,12 @@
 
 from django.db import transaction
 
-from agents import actions
-from dashboard.demo.cast import AGENTS, FIRST_MESSAGES, MODEL, SCRIPT
+from agents import actions, memory, policing, skill_sources, skills
+from dashboard.demo import cast, day
 from dashboard.demo.shop import Shop
-from runs.messaging import NewMessage, send_message
-from runs.models import Run
+from runs import spending
 from tenants import members, tenancy, vault
 from tenants.models import AuditEntry, Role, User
-from tenants.receipts import make_ticket
 from tenants.refusals import Conflict
 from tenants.roles import Actor
 
@@ -31,15 +29,17 @@ def install(shop: Shop) -> User:
         raise Conflict(f"The tenant '{SLUG}' exists, but not as --demo made it. Use another HANDRAIL_DATA_DIR.")
     actor = Actor(tenant, Role.ADMIN, _BY)
     shop.open(actor)
-    for agent in actions.list_agents(tenant).filter(name__in=FIRST_MESSAGES):
-        if not Run.objects.filter(agent=agent).exists():
-            ticket = make_ticket(actor, "demo", agent.name, None)
-            send_message(actor, agent.id, NewMessage(content=FIRST_MESSAGES[agent.name]), ticket)
+    day.play(actor, shop.closed)
     return member.user
 
 
 def _furnish(actor: Actor) -> None:
     members.add_member(actor, EMAIL, Role.ADMIN.value)
-    vault.create_model(actor, {"name": MODEL, "provider": "scripted", "script": SCRIPT})
-    for agent in AGENTS:
-        actions.create_agent(actor, agent)
+    spending.set_budget(actor, cast.MONTHLY_USD)
+    policing.update_tenant_policy(actor, cast.TENANT_POLICY)
+    skills.save_skill(actor, skill_sources.from_files((path, text.encode()) for path, text in cast.SKILL.items()))
+    for model in cast.MODELS:
+        vault.create_model(actor, model)
+    support = {agent["name"]: actions.create_agent(actor, agent) for agent in cast.AGENTS}["support"]
+    actions.update_agent(actor, support.id, cast.SUPPORT_REVISED)
+    memory.add_memory(actor, support.id, cast.MEMORY)

@@ -1,12 +1,16 @@
 import signal
 import socket
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet
 
 from tests.support import databases
+from tests.support.waiting import until
+
+DEMO_STATES = {"completed": 16, "failed": 2, "waiting": 3, "deferred": 1}
 
 
 def refusal(server, *arguments):
@@ -16,12 +20,24 @@ def refusal(server, *arguments):
     return line
 
 
-def test_the_demo_waits_on_a_question_and_a_refund_finishes_on_their_answers_and_is_made_once(server):
+def assert_the_demo_shows_everything(api):
+    runs = api.get("/runs")
+    summaries = [api.get(f"/runs/{run['id']}/summary") for run in runs]
+    assert max(summary["depth"] for summary in summaries) == 3
+    assert {"loop", "retry_storm"} <= {signal["kind"] for summary in summaries for signal in summary["signals"]}
+    assert {"fork", "retry"} <= {run["trigger_type"] for run in runs if run["state"] == "completed"}
+    assert {"compacted", "subagent_launch_denied"} <= {kind for run in runs for kind in api.events(run["id"])}
+    assert Counter(ask["status"] for ask in api.get("/asks")) == {"open": 3, "approved": 2, "denied": 1}
+    assert [float(row["cost_usd"]) > 0 for row in api.get("/usage", group_by="model")] == [True, True]
+
+
+def test_the_demo_waits_on_a_question_a_refund_and_a_limit_finishes_on_their_answers_and_is_made_once(server):
     server.start("--demo").printed(r"Sign in to the demo: (\S+/welcome/\S+)")
     api = server.api("demo", create=False)
-    approval, question = sorted(api.open_asks(2), key=lambda ask: ask["kind"])
-    api.reaches(question["root_run_id"], "deferred")
-    made = ("/agents", "/models", "/members", "/keys", "/runs")
+    approval, limit, question = sorted(api.open_asks(3), key=lambda ask: ask["kind"])
+    until(lambda: Counter(run["state"] for run in api.get("/runs")) == DEMO_STATES)
+    assert_the_demo_shows_everything(api)
+    made = ("/agents", "/models", "/members", "/keys", "/runs", "/asks", "/skills")
     before = [api.get(path) for path in made]
     server.process.send_signal(signal.SIGINT)
     assert server.process.wait(30) == 0
@@ -32,8 +48,11 @@ def test_the_demo_waits_on_a_question_and_a_refund_finishes_on_their_answers_and
     api.post(f"/asks/{approval['id']}/approve")
     assert question["choices"][1] in api.reaches(question["root_run_id"], "completed")["output"]
     assert api.reaches(approval["run_id"], "completed")["output"] == "Refunded €160.00 of order A-1002."
+    api.post(f"/asks/{limit['id']}/approve")
+    assert "wholesaler" in api.reaches(limit["run_id"], "completed")["output"]
     with closing(sqlite3.connect(server.folder / "data/demo-shop.sqlite3")) as shop:
-        assert shop.execute("SELECT order_id, cents FROM refunds").fetchall() == [("A-1002", 16_000)]
+        refunds = shop.execute("SELECT order_id, cents FROM refunds ORDER BY order_id").fetchall()
+    assert refunds == [("A-1001", 600), ("A-1002", 16_000), ("A-1004", 3800)]
     assert server.log == ""
 
 
