@@ -91,6 +91,15 @@ class Config:
             terms = self.memo[Terms, model] = terms_of(model, self.models.get(model))
         return terms
 
+    def stamp(self, model: str) -> str:
+        """Changes with the model's terms, and with any usage limit."""
+        if ("stamp", model) not in self.memo:
+            limits = [(layer.name, layer.policy.limits) for layer in self._layers if layer.policy.limits != OPEN.limits]
+            facts = repr((self.terms(model).digest, limits))
+            self.memo["stamp", model] = hashlib.blake2b(facts.encode(), digest_size=4).hexdigest()
+        stamp: str = self.memo["stamp", model]
+        return stamp
+
     def model_for(self, agent: AgentConfig) -> str | None:
         return agent.definition.model or self.default_model
 
@@ -100,13 +109,14 @@ class Config:
         return Standing((tenant, *self.agents[agent_id].layers), tuple(inherited), len(ancestors))
 
     @cached_property
+    def _layers(self) -> list[Layer]:
+        own = (layer for id in sorted(self.agents) for layer in self.agents[id].layers)
+        return [Layer("tenant", self.policy), *own]
+
+    @cached_property
     def policies_digest(self) -> str:
         """Changes with anything that could change the verdict on a call, and with little else."""
-        layers = [
-            Layer("tenant", self.policy),
-            *(layer for id in sorted(self.agents) for layer in self.agents[id].layers),
-        ]
-        rules = [layer for layer in layers if layer.policy.rules or layer.policy.otherwise != "allow"]
+        rules = [layer for layer in self._layers if layer.policy.rules or layer.policy.otherwise != "allow"]
         marked = [
             (tool.name, tool.side_effect, tool.requires_approval)
             for tool in self.tools.values()

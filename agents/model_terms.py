@@ -3,10 +3,10 @@
 import hashlib
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from handrail.wire import SERVED_AGENT, ModelLimits, Usage
+from handrail.wire import SERVED_AGENT, ModelLimits, Usage, Value
 from tenants.money import to_nanos
 
 if TYPE_CHECKING:
@@ -40,46 +40,50 @@ class Limit(NamedTuple):
     source: Source
 
 
-@dataclass(frozen=True)
-class Terms:
+class Price(Value, frozen=True):
+    """Which model a call goes to, and what that costs. A call keeps it, whatever becomes of the vault entry."""
+
     provider: str
     model_id: str
+    base_url: str | None = None
+    usd_per_mtok: tuple[Decimal, Decimal] | None = None
+    """For input and for output. Without them, the catalogue decides."""
+
+    def cost(self, usage: Usage, at_ms: int) -> int | None:
+        """In nanodollars. None is unpriced, which is not free."""
+        if self.usd_per_mtok:
+            per_input, per_output = self.usd_per_mtok
+            return to_nanos((per_input * usage.input_tokens + per_output * usage.output_tokens) / 1_000_000)
+        if (listing := _known(self.provider, self.model_id, self.base_url)[0]) is None:
+            return None
+        from agents import known_models
+
+        return to_nanos(known_models.cost(listing, usage, at_ms))
+
+    def worst_cost(self, input_tokens: int, output_tokens: int, at_ms: int) -> int | None:
+        """Writing to a provider's cache can cost more than plain input."""
+        plain, cached = (self.cost(Usage(input_tokens, output_tokens, 0, each), at_ms) for each in (0, input_tokens))
+        return None if plain is None or cached is None else max(plain, cached)
+
+
+@dataclass(frozen=True)
+class Terms:
     context: Limit
     output: Limit
-    own_price: tuple[Decimal, Decimal] | None = None
-    listing: "ModelInfo | None" = None
-    """Its entry in genai-prices, if that has the price."""
-
-    @property
-    def is_priced(self) -> bool:
-        return self.own_price is not None or self.listing is not None
-
-    @cached_property
-    def answerer(self) -> str:
-        """As a reply's event records it."""
-        return f"{self.provider}:{self.model_id}"
+    price: Price
+    price_source: Literal["vault", "catalogue", "unpriced"]
+    is_provisional: bool
+    """Its endpoint is about to be asked for its limits."""
 
     @cached_property
     def digest(self) -> str:
         """Changes with anything that would change the plan or the reservation of a call."""
-        facts = (self.context, self.output, self.own_price, self.listing and self.listing.id)
-        return hashlib.blake2b(repr(facts).encode(), digest_size=4).hexdigest()
+        return hashlib.blake2b(repr((self.context, self.output, self.price)).encode(), digest_size=4).hexdigest()
 
-    def cost(self, usage: Usage, at_ms: int) -> int | None:
-        """In nanodollars. None is unpriced, which is not free."""
-        if self.own_price:
-            per_input, per_output = self.own_price
-            return to_nanos((per_input * usage.input_tokens + per_output * usage.output_tokens) / 1_000_000)
-        if self.listing is None:
-            return None
-        from agents import known_models
-
-        return to_nanos(known_models.cost(self.listing, usage, at_ms))
-
-    def worst_cost(self, input_tokens: int, output_tokens: int, at_ms: int) -> int | None:
-        """Writing to a provider's cache can cost more than plain input."""
-        cases = (Usage(input_tokens, output_tokens, 0, written) for written in (0, input_tokens))
-        return max(self.cost(usage, at_ms) or 0 for usage in cases) if self.is_priced else None
+    @property
+    def is_window_sure(self) -> bool:
+        """A name in the catalogue may stand for a model that is served with another window."""
+        return self.context.source in ("vault", "endpoint")
 
     def max_tokens_within(self, window: int) -> int:
         """For an agent that sets none. Some endpoints give the whole window as the output's limit."""
@@ -89,20 +93,24 @@ class Terms:
 def terms_of(name: str, entry: ModelConfig | None) -> Terms:
     """With no vault entry, the model is a worker's, and only its name says what it is."""
     entry = entry or ModelConfig("worker", name)
-    listing, window = None, None
-    if entry.provider != "scripted" and not name.startswith(SERVED_AGENT):
-        from agents import known_models  # It takes half a second to load.
-
-        listing, window = known_models.look_up(entry.provider, entry.model_id, entry.base_url)
+    listing, window = _known(entry.provider, entry.model_id, entry.base_url)
     told = entry.endpoint_limits
     return Terms(
-        entry.provider,
-        entry.model_id,
         _first(entry.context_tokens, told.context_tokens, window, DEFAULT_CONTEXT_TOKENS),
         _first(entry.output_tokens, told.output_tokens, None, DEFAULT_OUTPUT_TOKENS),
-        entry.usd_per_mtok,
-        None if entry.usd_per_mtok else listing,
+        Price(entry.provider, entry.model_id, entry.base_url, entry.usd_per_mtok),
+        "vault" if entry.usd_per_mtok else "catalogue" if listing else "unpriced",
+        is_provisional=entry.ask_limits_at == 0 and not entry.context_tokens,
     )
+
+
+@lru_cache(maxsize=4096)
+def _known(provider: str, model_id: str, base_url: str | None) -> "tuple[ModelInfo | None, int | None]":
+    if provider == "scripted" or model_id.startswith(SERVED_AGENT):
+        return None, None
+    from agents import known_models  # It takes half a second to load.
+
+    return known_models.look_up(provider, model_id, base_url)
 
 
 def _first(vault: int | None, endpoint: int | None, catalogue: int | None, default: int) -> Limit:

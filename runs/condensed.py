@@ -55,7 +55,11 @@ def summary_request(conversation_id: int, view: View, plan: SummaryPlan, prompt:
         "purpose": "compact",
         "system_prompt": _SYSTEM_PROMPT,
         "tools": [],
-        "settings": {key: value for key, value in prompt.settings.items() if key == "timeout"},
+        "settings": {
+            key: value
+            for key, value in prompt.settings.items()
+            if key == "timeout" or (key, value) == ("thinking", False)
+        },
         "messages": [UserMessage(f"<history>\n{history}</history>\n\n{_REQUEST}")],
     }
 

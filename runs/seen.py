@@ -25,7 +25,7 @@ def request_at(run: Run, step: int) -> dict[str, Any]:
     assert isinstance(event, LlmRequest)
     for_code: dict[str, Any] | None = {} if event.model.startswith(SERVED_AGENT) else None
     work = ModelWork(
-        run.agent_id, step, event.turn, event.prompt, event.reserved, event.view, event.slide, for_code=for_code
+        run.agent_id, step, event.turn, event.prompt, event.reserved, "", event.view, event.slide, for_code=for_code
     )
     prompt = stored_prompt(run.tenant_id, event.prompt)
     span = plain_span(run.conversation_id, work, prompt)

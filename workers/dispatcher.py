@@ -212,7 +212,7 @@ class Dispatcher(Background):
     ) -> None:
         """Adds what it looks at to `tasks`. Calls that only another version of their tool accepts are passed over."""
         unspent = gate.unspent(route, config)
-        within = None if unspent is None else (unspent, config.terms(route.name).digest)
+        within = None if unspent is None else (unspent, config.stamp(route.name))
         while page := queue.oldest_waiting(route, _CLAIM_AT_ONCE if tasks else room, len(tasks), within):
             tasks += page
             for task in page:
@@ -231,7 +231,7 @@ class Dispatcher(Background):
         work = task.work
         if isinstance(work, ModelWork):
             is_refused = work.reserved.cost is None and config.monthly_budget is not None
-            return is_refused or work.reserved.terms != config.terms(task.route.name).digest
+            return is_refused or work.stamp != config.stamp(task.route.name)
         if not isinstance(work, ToolWork):
             return False
         if task.route.is_forgotten(config) or work.policies != config.policies_digest:

@@ -125,7 +125,7 @@ def _show(model: models.VaultModel) -> Model:
         context_tokens_source=terms.context.source,
         output_tokens=terms.output.tokens,
         output_tokens_source=terms.output.source,
-        price_source="vault" if terms.own_price else "catalogue" if terms.is_priced else "unpriced",
+        price_source=terms.price_source,
     )
     written = vault.as_written(model).model_dump() | {"script": model.script, "effective": effective}
     return Model.model_validate(dict(Stamped.model_validate(model)) | written)

@@ -19,10 +19,6 @@ _LAST_PAGE = 1_000_000
 _LAST_TURNS = 3
 
 
-def tenant_home(visit: Visit) -> Done:
-    return Done(visit.url("inbox"))
-
-
 def inbox(visit: Visit, id: int | None = None) -> Page:
     """Without an id the first ask is open beside the list, and stays so when the list changes."""
     listing = _listing(visit)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agents.model_terms import Price
 from handrail.wire import Failure, Usage
 from runs.engine import retries
 from runs.engine.amounts import Reservation
@@ -16,9 +17,13 @@ def reserve(t: Transition, size: int, max_tokens: int, prompt: str | None = None
     terms, measure, tokens = t.terms, t.state.measure, size
     if measure and measure.prompt == prompt:
         tokens = measure.tokens + max(size - measure.size, 0)
-    if terms.context.source != "default":
+    if terms.is_window_sure:
         tokens = min(tokens, terms.context.tokens)
-    return Reservation(size, tokens, max_tokens, terms.digest, terms.worst_cost(tokens, max_tokens, t.world.now))
+    return Reservation(size, tokens, max_tokens, terms.digest, terms.price.worst_cost(tokens, max_tokens, t.world.now))
+
+
+def price_if_new(t: Transition) -> Price | None:
+    return None if t.terms.price == t.run.price else t.terms.price
 
 
 def for_reply(t: Transition, reported: Usage | None, reply_bytes: int) -> dict[str, Any]:
@@ -32,7 +37,7 @@ def charge_failure(t: Transition, failure: Failure) -> None:
     """A provider bills nothing for a request that it turns away. Any other may have been worked on to its end."""
     if failure.usage is not None:
         t.record(AttemptCharged(**_priced(t, failure.usage, estimated=False)))
-    elif retries.is_broken_off(failure):
+    elif failure.began or retries.is_broken_off(failure):
         charge_lost(t)
     else:
         t.record(AttemptCharged(**_priced(t, Usage(), estimated=False)))
@@ -56,4 +61,5 @@ def _estimate(t: Transition, output_tokens: int | None) -> Usage:
 
 
 def _priced(t: Transition, usage: Usage, *, estimated: bool) -> dict[str, Any]:
-    return {"usage": usage, "cost": t.terms.cost(usage, t.world.now), "estimated": estimated}
+    assert t.run.price
+    return {"usage": usage, "cost": t.run.price.cost(usage, t.world.now), "estimated": estimated}

@@ -35,7 +35,7 @@ class Summarise(NamedTuple):
 
 def make_room(t: Transition, prompt: Prompt, window: Window, rules: Compaction) -> Summarise | None:
     """Stubs results if that is enough. Otherwise it says which summary is needed before the request."""
-    size, aim = prompt.size + t.state.size, window.room(window.max_tokens, rules.start_at)
+    size, aim = prompt.size + t.state.size, window.room(rules.start_at)
     norns = t.definition.norns.context_policy
     start = min(aim, int(norns.compact_at * window.bytes_per_token)) if norns and norns.compact_at else aim
     if size <= start:
@@ -49,18 +49,20 @@ def make_room(t: Transition, prompt: Prompt, window: Window, rules: Compaction) 
             turns[message.place.turn].append(message)
     if not turns:
         return None
-    fits = window.room(window.max_tokens)
-    max_tokens = _summary_tokens(t, window, rules, fits - fixed)
+    fits, latest = window.room(), sum(message.size for message in turns[max(turns)])
+    # The model has yet to read the latest turn, which therefore stays whenever it can, at the summary's expense.
+    least_summary = 2 * _LEAST_SUMMARY_TOKENS * window.bytes_per_token + len(_HEADING)
+    latest = latest if fixed + latest + least_summary <= fits else 0
+    max_tokens = _summary_tokens(t, window, rules, fits - fixed - latest - len(_HEADING))
     summary_size = int(max_tokens * window.bytes_per_token) + len(_HEADING)
     tail = rules.tail_tokens if rules.tail_tokens is not None else min(window.tokens // 4, MOST_TAIL_TOKENS)
     spare = aim - fixed - summary_size
     wanted = min(tail * window.bytes_per_token, spare * _TAIL_SHARE)
-    cut = _start_of_tail(turns, wanted, spare, norns.keep if norns else None)
-    # The latest results are never stubbed: the model has yet to read them.
+    cut = _start_of_tail(turns, wanted, max(spare, latest), norns.keep if norns else None)
     old = {turn: messages for turn, messages in turns.items() if turn < min(cut, max(turns))}
     if _stub(t, old, needed=size - start, wanted=size - fixed - (start - fixed) * _STUB_DOWN_TO):
         return None
-    room = max(window.room(max_tokens, rules.start_at) - INSTRUCTION_BYTES, _LEAST_HISTORY_BYTES)
+    room = max(window.room_for_summary(max_tokens, rules.start_at) - INSTRUCTION_BYTES, _LEAST_HISTORY_BYTES)
     if (plan := _plan(t, shown, pinned, [turn for turn in turns if turn < cut], room)) is None:
         return None
     is_pointless = start == aim and size <= fits and plan.frees <= summary_size
@@ -99,7 +101,8 @@ def _pinned(t: Transition, shown: list[Sized], room: int) -> set[Place]:
 def _summary_tokens(t: Transition, window: Window, rules: Compaction, spare_bytes: int) -> int:
     wanted = rules.summary_tokens or min(window.tokens // 8, MOST_SUMMARY_TOKENS)
     spare = int(spare_bytes / window.bytes_per_token) // 2
-    return min(max(min(wanted, spare), _LEAST_SUMMARY_TOKENS), t.terms.output.tokens)
+    tokens = max(min(wanted, spare), _LEAST_SUMMARY_TOKENS)
+    return tokens if t.terms.output.source == "default" else min(tokens, t.terms.output.tokens)
 
 
 def _start_of_tail(turns: dict[int, list[Sized]], wanted: float, most: int, keep_messages: int | None) -> int:

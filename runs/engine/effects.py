@@ -16,6 +16,8 @@ class ModelWork(Value, frozen=True, tag="model"):
     turn: int
     prompt: str
     reserved: Reservation
+    stamp: str
+    """Of the terms and limits that let it go. If it has to queue, and they change, it is judged again."""
     view: View = WHOLE
     slide: Slide | None = None
     summary: SummaryPlan | None = None

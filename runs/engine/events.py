@@ -7,6 +7,7 @@ raise VERSION with a conversion in `runs.event_log` for anything else.
 import re
 from typing import Any, Literal
 
+from agents.model_terms import Price
 from handrail.wire import AssistantMessage, Message, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
 from runs.engine.amounts import Reservation
@@ -92,6 +93,8 @@ class LlmRequest(ModelEvent, frozen=True):
     reserved: Reservation
     view: View = WHOLE
     slide: Slide | None = None
+    price: Price | None = None
+    """If it is not that of the run's call before."""
 
 
 class LlmResponse(ModelEvent, frozen=True):
@@ -141,6 +144,7 @@ class CompactionRequested(ModelEvent, frozen=True):
     plan: SummaryPlan
     prompt: str
     reserved: Reservation
+    price: Price | None = None
 
 
 class Compacted(ModelEvent, frozen=True):
@@ -148,6 +152,7 @@ class Compacted(ModelEvent, frozen=True):
 
     message: UserMessage
     place: Place
+    finish_reason: str
     usage: Usage
     cost: int | None
     by: str

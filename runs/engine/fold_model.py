@@ -16,7 +16,7 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
             request = Request(event.reserved, event.slide)
             if before := run.withdrawn:  # A step's attempts share one tally.
                 request = replace(request, attempt=before.attempt + 1, failures=before.failures, losses=before.losses)
-            run = replace(_begun(run, request), step=event.step, prompt=event.prompt, withdrawn=None)
+            run = replace(_begun(run, event, request), step=event.step, withdrawn=None)
             return replace(state, run=run, turn=event.turn + 1, unread=False)
         case e.LlmResponse():
             return _replied(state, run, event)
@@ -30,12 +30,15 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
             run = replace(run, request=None)
         case e.RequestWithdrawn(overflow=overflow):
             assert run.request
-            run = replace(run, request=None, withdrawn=run.withdrawn if run.request.summary else run.request)
-            run = replace(run, overflow=overflow, overflowed=True) if overflow else run
+            if run.request.summary:
+                run = replace(run, summary_overflows=run.summary_overflows + bool(overflow))
+            else:
+                run = replace(run, withdrawn=run.request, overflowed=run.overflowed or bool(overflow))
+            run = replace(run, request=None, overflow=overflow or run.overflow)
         case e.ResultsStubbed():
             state = _viewed(state, replace(state.view, stubs_before=event.before_turn), -event.frees)
         case e.CompactionRequested():
-            run = replace(_begun(run, Request(event.reserved, summary=event.plan)), prompt=event.prompt)
+            run = _begun(run, event, Request(event.reserved, summary=event.plan))
             state = replace(state, turn=state.turn + 1)  # What arrives meanwhile must land after the cut.
         case e.Compacted():
             assert run.request
@@ -61,7 +64,8 @@ def with_request(run: Run, **changes: Any) -> Run:
     return replace(run, request=replace(run.request, **changes))
 
 
-def _begun(run: Run, request: Request) -> Run:
+def _begun(run: Run, event: e.LlmRequest | e.CompactionRequested, request: Request) -> Run:
+    run = replace(run, prompt=event.prompt, price=event.price or run.price)
     return replace(run, request=request, model_calls=run.model_calls + 1, resting=False)
 
 
@@ -72,7 +76,9 @@ def _replied(state: State, run: Run, event: e.LlmResponse) -> State:
         measure = Measure(run.request.reserved.size, usage.input_tokens, run.prompt)
     calls = tuple(Call(call.id, at, call.name, call.arguments) for at, call in enumerate(event.message.tool_calls))
     run = run if event.late else _charged(run, usage, event.cost)
-    run = replace(run, request=None, error=None, order_broken_at=None, overflowed=False, calls=calls)
+    run = replace(
+        run, request=None, error=None, order_broken_at=None, overflowed=False, summary_overflows=0, calls=calls
+    )
     return replace(state, run=run, call_count=state.call_count + len(calls), measure=measure)
 
 

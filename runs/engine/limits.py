@@ -64,7 +64,7 @@ def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None)
 
 
 def why_unpriced_is_refused(t: Transition) -> str | None:
-    if t.terms.is_priced:
+    if t.terms.price_source != "unpriced":
         return None
     capped = (whose for _, each in _layers(t) for whose, caps in each if "max_cost_usd" in caps.limits)
     if t.world.config.monthly_budget is not None:

@@ -1,5 +1,9 @@
 """Model calls, for a step or for a summary: the request, its attempts, and their failures."""
 
+import re
+
+from msgspec.structs import replace
+
 from handrail import wire
 from handrail.wire import Failure, ModelReply
 from runs.engine import charging, compaction, endings, limits, offer, replies, retries, window
@@ -13,6 +17,10 @@ from runs.engine.transition import Transition
 from runs.engine.view import Slide
 
 _ERROR_CHARS = 4000
+_SURELY_FITS = 0.1
+"""Of a window: no compaction starts sooner."""
+_SUMMARY_OVERFLOWS = 3
+"""Each halves the history that a summary's request holds."""
 
 
 def request(t: Transition) -> None:
@@ -26,18 +34,22 @@ def request(t: Transition) -> None:
         return endings.fail(t, cause, "unpriced")
     prompt = offer.prompt_for(t)
     room = window.window_for(t, prompt)
-    if not _is_served(run):
+    is_guess = t.terms.is_provisional and not _is_served(run) and prompt.size + t.state.size > room.room(_SURELY_FITS)
+    if not is_guess and not _is_served(run):
         if cause := window.why_too_large(t, prompt, room):
             return endings.fail(t, cause, "context_overflow")
         if (rules := t.definition.compaction_rules) and (summary := compaction.make_room(t, prompt, room, rules)):
             return _request_summary(t, prompt, summary)
     state = t.state
     reserved = charging.reserve(t, prompt.size + state.size, room.max_tokens, prompt.digest)
+    if is_guess:  # On terms that nothing has, it comes back to be planned anew once the endpoint has been asked.
+        reserved = replace(reserved, terms="")
     if limits.admit(t, reserved.amount):
         t.effects.append(KeepPrompt(prompt))
         model, count = run.origin.model, state.message_count
         slide = Slide(run.input_place.turn, step - 1 - run.input_step) if prompt.window else None
-        t.record(e.LlmRequest(step, state.turn, model, count, prompt.digest, reserved, state.view, slide))
+        price = charging.price_if_new(t)
+        t.record(e.LlmRequest(step, state.turn, model, count, prompt.digest, reserved, state.view, slide, price))
         _start_task(t)
     return None
 
@@ -91,7 +103,7 @@ def _request_summary(t: Transition, prompt: Prompt, summary: compaction.Summaris
     reserved = charging.reserve(t, summary.plan.room + compaction.INSTRUCTION_BYTES, summary.max_tokens)
     if limits.admit(t, reserved.amount):
         t.effects.append(KeepPrompt(prompt))
-        t.record(e.CompactionRequested(summary.plan, prompt.digest, reserved))
+        t.record(e.CompactionRequested(summary.plan, prompt.digest, reserved, charging.price_if_new(t)))
         _start_task(t)
 
 
@@ -108,6 +120,7 @@ def _start_task(t: Transition) -> None:
         state.turn - 1,
         run.prompt,
         run.request.reserved,
+        t.world.config.stamp(origin.model) if run.request.reserved.terms else "",
         state.view,
         run.request.slide,
         run.request.summary,
@@ -146,7 +159,9 @@ def _explain_silence(reply: ModelReply) -> Failure:
 
 def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     rules, error = t.definition.retry, failure.error[:_ERROR_CHARS]
-    error = f"The history could not be summarised. {error}" if request.summary else error
+    if request.summary:
+        error = re.sub(r"Raise \S*max_tokens`?", "Raise `compaction.summary_tokens`", error)
+        error = f"The history could not be summarised. {error}"
     if t.run.reserved:
         charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
@@ -166,7 +181,9 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
 
 def _take_overflow(t: Transition, failure: Failure, error: str) -> None:
     """One compaction, and one more try."""
-    if t.definition.compaction_rules is None or t.run.overflowed:
+    assert t.run.request
+    is_spent = t.run.summary_overflows >= _SUMMARY_OVERFLOWS if t.run.request.summary else t.run.overflowed
+    if t.definition.compaction_rules is None or is_spent:
         endings.fail(t, f"{error.rstrip('.')}. {window.advice_on_overflow(t)}", "context_overflow")
     else:
         _drop_task(t)

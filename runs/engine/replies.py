@@ -46,7 +46,8 @@ def take_summary(t: Transition, reply: ModelReply, served_by: str | None, *, lat
     message = compaction.summary_message(reply.content or "", request.reserved.max_tokens)
     charge = charging.for_reply(t, reply.usage, size_of(message))
     facts = charge | _source(t, reply, late)
-    t.record(Compacted(message, Place(request.summary.first_turn - 1, SUMMARY_SLOT), **facts))
+    place = Place(request.summary.first_turn - 1, SUMMARY_SLOT)
+    t.record(Compacted(message, place, "length" if reply.finish_reason == "length" else "stop", **facts))
 
 
 def open_calls(t: Transition, unreadable: dict[str, str]) -> None:
@@ -57,7 +58,9 @@ def open_calls(t: Transition, unreadable: dict[str, str]) -> None:
 
 
 def _source(t: Transition, reply: ModelReply, late: bool) -> dict[str, Any]:
-    return {"response_id": reply.response_id and reply.response_id[:200], "by": t.terms.answerer, "late": late}
+    assert t.run.price
+    by = f"{t.run.price.provider}:{t.run.price.model_id}"
+    return {"response_id": reply.response_id and reply.response_id[:200], "by": by, "late": late}
 
 
 def _read(t: Transition, reply: ModelReply, served_by: str | None) -> tuple[AssistantMessage, dict[str, str]]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from agents.model_terms import Price
 from handrail.wire import Value
 from runs.engine.amounts import Amount, Caps, Reservation, Share
 from runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
@@ -99,10 +100,13 @@ class OnLimit(Value, frozen=True, tag="limit"):
 class Overflow(Value, frozen=True):
     """What a request that was too large has taught."""
 
-    ceiling: int
-    """In bytes."""
+    ceiling: int | None = None
+    """The bytes that a step's request may have."""
+    summary_ceiling: int | None = None
     window: int | None = None
     """In tokens, if the error named it."""
+    bytes_per_token: float | None = None
+    """If the error counted the request's tokens."""
 
 
 class Child(Value, frozen=True):
@@ -238,12 +242,15 @@ class Run(Value, frozen=True):
     """Summaries and withdrawn requests included."""
     prompt: str = ""
     """The digest of the latest request's."""
+    price: Price | None = None
+    """Likewise."""
     request: Request | None = None
     withdrawn: Request | None = None
     """The step's request, which is to be planned anew."""
     overflow: Overflow | None = None
     overflowed: bool = False
     """This step has had its one compaction for an overflow."""
+    summary_overflows: int = 0
     held: OnRoom | OnLimit | None = None
     """By a usage limit, before its next request or, if it has calls, before any of them."""
     unreadable: dict[str, str] = {}

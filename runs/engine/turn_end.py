@@ -34,7 +34,7 @@ def end_turn(t: Transition, text: str) -> None:
 
 def stays_at_rest(t: Transition) -> bool:
     """A run that waits for its children wakes for whatever comes in, but saves its last step until all are done."""
-    if t.run.children and t.run.step + 1 >= t.definition.max_steps:
+    if t.run.children and t.run.step - t.run.first_step + 1 >= t.definition.max_steps:
         decline_questions(t)
         return True
     return not t.state.has_unread_input

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from handrail.wire import Failure
 from runs.engine.prompt import Prompt
 from runs.engine.state import Overflow, State
@@ -22,6 +24,9 @@ _WINDOW_IN_ERROR = re.compile(
     r"|tokens > (\d{3,9}) maximum"  # Anthropic
     r"|maximum number of tokens allowed \((\d{3,9})\)"  # Google
 )
+_TOKENS_IN_ERROR = re.compile(
+    r"(?:request \(|resulted in |you requested (?:about )?|too long: |input token count \()(\d{3,9})\b"
+)
 
 
 class Window(NamedTuple):
@@ -29,23 +34,29 @@ class Window(NamedTuple):
     max_tokens: int
     """For the reply."""
     bytes_per_token: float
-    ceiling: int | None
-    """In bytes, if a larger request has overflowed."""
+    learnt: Overflow
 
-    def room(self, output_tokens: int, share: float | None = None) -> int:
-        """The bytes that fit beside so much output. With `share`, those that fit with room to spare."""
+    def room(self, share: float | None = None) -> int:
+        """The bytes that fit beside the reply. With `share`, those that fit with room to spare."""
+        return self._room(self.max_tokens, share, self.learnt.ceiling)
+
+    def room_for_summary(self, summary_tokens: int, share: float) -> int:
+        return self._room(summary_tokens, share, self.learnt.summary_ceiling)
+
+    def _room(self, output_tokens: int, share: float | None, ceiling: int | None) -> int:
         tokens: float = self.tokens - output_tokens
         if share is not None:
             tokens = min(self.tokens * share, tokens * _MARGIN)
         size = int(tokens * self.bytes_per_token)
-        return size if self.ceiling is None else min(size, self.ceiling)
+        return size if ceiling is None else min(size, ceiling)
 
 
 def window_for(t: Transition, prompt: Prompt) -> Window:
-    overflow, tokens = t.run.overflow, t.terms.context.tokens
-    tokens = min(tokens, overflow.window or tokens) if overflow else tokens
+    learnt = t.run.overflow or Overflow()
+    tokens = min(t.terms.context.tokens, learnt.window or t.terms.context.tokens)
     max_tokens = prompt.max_tokens or t.terms.max_tokens_within(tokens)
-    return Window(tokens, max_tokens, bytes_per_token(t.state), overflow.ceiling if overflow else None)
+    density = min(bytes_per_token(t.state), learnt.bytes_per_token or USUAL_BYTES_PER_TOKEN)
+    return Window(tokens, max_tokens, density, learnt)
 
 
 def bytes_per_token(state: State) -> float:
@@ -72,7 +83,7 @@ def why_too_large(t: Transition, prompt: Prompt, window: Window) -> str | None:
         )
     if fixed + message + reply > window.tokens:
         return f"The message takes about {message:,} tokens, the prompt and tools {fixed:,}, and {model}."
-    if whole > window.tokens and not compacts and not prompt.window and t.terms.context.source != "catalogue":
+    if whole > window.tokens and not compacts and not prompt.window and t.terms.is_window_sure:
         return f"The request would take about {whole:,} tokens, and {model}. {advice_on_overflow(t)}"
     return None
 
@@ -85,14 +96,18 @@ def is_overflow(failure: Failure) -> bool:
 
 def learn_from(t: Transition, failure: Failure) -> Overflow:
     assert t.run.request
-    fixed = 0 if t.run.request.summary else t.world.prompt(t.run.prompt).size + t.run.input_size
-    said = _WINDOW_IN_ERROR.search(failure.error[:4000])
-    window = failure.context_tokens or (int(said[said.lastindex or 0]) if said else None)
-    ceiling = fixed + int(max(t.run.request.reserved.size - fixed, 0) * _AFTER_OVERFLOW)
-    return Overflow(ceiling, window or (t.run.overflow.window if t.run.overflow else None))
+    learnt, size, error = t.run.overflow or Overflow(), t.run.request.reserved.size, failure.error[:4000]
+    said = _WINDOW_IN_ERROR.search(error)
+    window = failure.context_tokens or (int(said[said.lastindex or 0]) if said else learnt.window)
+    if t.run.request.summary:
+        return replace(learnt, window=window, summary_ceiling=size // 2)
+    if counted := _TOKENS_IN_ERROR.search(error):
+        learnt = replace(learnt, bytes_per_token=max(size / max(int(counted[1]), 1), 1))
+    fixed = t.world.prompt(t.run.prompt).size + t.run.input_size
+    return replace(learnt, window=window, ceiling=fixed + int(max(size - fixed, 0) * _AFTER_OVERFLOW))
 
 
 def advice_on_overflow(t: Transition) -> str:
     if t.definition.compaction_rules is None:
         return "Set `compaction: {}` on the agent to have its history shortened, or begin a new conversation."
-    return "The history was compacted, and still doesn't fit. Check the model's `context_tokens`."
+    return "Compaction could not make it fit. If the model's `context_tokens` is right, lower `compaction.start_at`."

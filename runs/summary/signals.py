@@ -38,7 +38,8 @@ def _about_steps(run: Run, tally: Tally) -> Iterator[Signal]:
         detail = f"It called {loop.tool} with the same arguments at least {loop.times} times."
         yield Signal(kind="loop", severity="error", detail=detail, seq=loop.sequence)
     if run.failure_reason == "max_steps":
-        detail = f"It had not finished after {counted(run.step, 'step')}, which is all that its agent allows."
+        steps = counted(run.step - (run.forked_from_step or 0), "step")
+        detail = f"It had not finished after {steps}, which is all that its agent allows."
         yield Signal(kind="max_steps", severity="error", detail=detail, seq=tally.terminal or tally.sequence)
     if storm := tally.storm:
         detail = f"One model call was retried {storm.times:,} times."

@@ -63,7 +63,7 @@ def _counters(run: Run, tally: Tally, duration: timedelta) -> Counters:
     events = tally.events
     return Counters(
         steps=run.step,
-        llm_calls=events["llm_response"] + events["retry"] + events["compacted"],
+        llm_calls=run.requests,
         tool_calls=events["tool_call"],
         tool_errors=sum(use.errors for use in tally.tools.values()),
         duplicates_skipped=events["tool_duplicate"],

@@ -99,6 +99,8 @@ class Tally:
                 self.step, self.prompt = data["step"], data["prompt"]
             case "llm_response":
                 self.reply, self.retrying = sequence, None
+            case "compacted":
+                self.retrying = None
             case "retry":
                 self._add_retry(sequence)
             case "tool_call":

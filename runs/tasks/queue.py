@@ -70,7 +70,7 @@ class QueuedTask(Value, frozen=True):
     priority: int = 0
 
     def to_row(self, holder_id: str | None, at: str) -> bulk.Row:
-        reserved = self.work.reserved if isinstance(self.work, ModelWork) else None
+        call = self.work if isinstance(self.work, ModelWork) else None
         return {
             "id": self.id,
             **self.route._asdict(),
@@ -79,8 +79,8 @@ class QueuedTask(Value, frozen=True):
             "conversation_id": self.home.conversation_id if self.home else None,
             "root_id": self.home.root_id if self.home else None,
             "priority": self.priority,
-            "reserved": (reserved and reserved.cost) or 0,
-            "terms": reserved.terms if reserved else "",
+            "reserved": (call and call.reserved.cost) or 0,
+            "terms": call.stamp if call else "",
             "holder_id": holder_id,
             "inserted_at": at,
         }
@@ -107,7 +107,7 @@ def waiting_routes(tenant_id: int | None = None) -> list[Route]:
 def oldest_waiting(route: Route, limit: int, offset: int, within: tuple[int, str] | None = None) -> list[QueuedTask]:
     """Locks them until the transaction ends, and passes over those that another node is taking.
 
-    `within` is what is left of a budget, and the model's terms. Calls that would cost more on those terms are left out.
+    `within` is what is left of a budget, and the model's stamp. Calls that would cost more by that are left out.
     """
     return _select(
         "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s "

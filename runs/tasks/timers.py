@@ -4,7 +4,7 @@ from concurrent.futures import Future
 
 from runs.background import Background
 from runs.engine.inputs import Tick
-from runs.models import Conversation
+from runs.models import Ask, Conversation
 from runs.tasks.queue import Home
 from runs.writer.commands import Deliver
 from runs.writer.writer import Writer
@@ -19,12 +19,24 @@ class Timers(Background):
         super().__init__("timers", self._fire)
         self._writer = writer
         self._ticking: dict[int, Future[int | None]] = {}
+        self._reconfigured: set[int] = set()
 
     def hear(self, hint: hints.Hint) -> None:
-        if isinstance(hint, hints.Changed) and "timers" in hint.topics:
+        if isinstance(hint, hints.Changed) and not hint.topics.isdisjoint(("timers", "config")):
+            if "config" in hint.topics:
+                self._reconfigured.add(hint.tenant_id)
             self.wake()
 
+    def _wake_held(self) -> None:
+        """A policy's limit may have been raised, which leaves nothing to ask."""
+        while self._reconfigured:
+            tenant_id = self._reconfigured.pop()
+            asks = Ask.objects.filter(tenant=tenant_id, status="open", kind="limit")
+            for ids in asks.values_list("run__conversation_id", "run__conversation__root_id"):
+                self._writer.submit(Deliver(Home(tenant_id, *ids), Tick()))
+
     def _fire(self) -> float:
+        self._wake_held()
         self._ticking = {id: tick for id, tick in self._ticking.items() if not tick.done()}
         now = clock.now_ms()
         next_up = Conversation.objects.filter(wake_at__lte=now + _POLL_SECONDS * 1000).order_by("wake_at")

@@ -244,6 +244,8 @@ class Failure(Value, frozen=True):
     retry_after: Annotated[float, Meta(ge=0)] | None = None
     usage: Usage | None = None
     """What the failed attempt used, if that is known. All zero says that the provider never got it."""
+    began: bool = False
+    """The provider had begun its reply, so without `usage` an estimate is due."""
     context_tokens: Count | None = None
     """With an overflow, the window that was exceeded, if that is known."""
 

@@ -1,11 +1,12 @@
 """Prices, usage, the monthly budget, and what else a vault model's calls must pass."""
 
+import json
 import threading
 from decimal import Decimal
 
 import pytest
 
-from tests.support.provider import MockProvider, Reply
+from tests.support.provider import MockProvider, Raw, Reply
 from tests.support.waiting import until
 
 A_DOLLAR_A_CALL = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 1000, "output_tokens": 1000}
@@ -170,3 +171,32 @@ def test_limits_come_field_by_field_from_the_vault_the_endpoint_the_catalogue_an
     assert effective() == [5000, "vault", 700, "endpoint", "unpriced"]
     api.put(f"/models/{add_model.id}", model_id="unheard-of", context_tokens=None)
     assert effective() == [128_000, "default", 4096, "default", "unpriced"]
+
+
+def test_a_call_is_charged_as_it_was_reserved_whatever_becomes_of_its_model(api, provider, add_model):
+    slow = provider.gate()
+    provider.respond = lambda request: Reply("Done.", output_tokens=1000, hold=slow)
+    run_id = api.send(add_model(**A_DOLLAR_A_CALL))
+    until(lambda: provider.requests)
+    api.put(f"/models/{add_model.id}", model_id="dearer", output_usd_per_mtok=50_000)
+    slow.set()
+    assert api.reaches(run_id, "completed")["cost_usd"] == "1"
+    assert api.events(run_id, "llm_response")[0]["model_id"] == "m"
+
+
+def test_a_stream_that_ends_in_an_error_is_charged_an_estimate(api, provider, add_model):
+    said = {"id": "x", "model": "m", "created": 1, "choices": [{"index": 0, "delta": {"content": "Word " * 400}}]}
+    events = (said, {"error": {"message": "Overloaded", "code": 503}})
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    provider.respond = lambda request: Raw(stream, headers={"content-type": "text/event-stream"})
+    api.put(f"/agents/{(agent := add_model(**A_DOLLAR_A_CALL))}", retry={"max_retries": 0})
+    assert api.reaches(api.send(agent), "failed")["cost_usd"] == "1"
+
+
+def test_a_call_that_the_budget_held_back_obeys_a_limit_that_was_set_meanwhile(api, provider, add_model):
+    agent = add_model(**A_DOLLAR_A_CALL)
+    api.put("/budget", monthly_usd=0)
+    api.reaches(run_id := api.send(agent), "blocked")
+    api.put("/policy", limits={"max_cost_usd": "0.01"})
+    api.put("/budget", monthly_usd=10)
+    assert ("max_cost_usd=$0.01" in api.reaches(run_id, "failed")["error"], provider.requests) == (True, [])

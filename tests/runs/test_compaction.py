@@ -155,7 +155,7 @@ def test_a_second_overflow_in_one_step_fails(api, model):
     run_id = api.send(api.agent(compaction={}))
     for _ in range(2):
         model.fail(model.request(), "litellm.ContextWindowExceededError: too long")
-    assert "still doesn't fit" in api.reaches(run_id, "failed")["error"]
+    assert "could not make it fit" in api.reaches(run_id, "failed")["error"]
 
 
 def test_a_task_too_large_for_its_worker_is_compacted(api, connect):
@@ -200,3 +200,31 @@ def test_storage_grows_linearly_over_a_hundred_calls_with_five_kilobyte_results(
             stored.append(sum(sizes.values()))
     assert stored[1] < 100 * 6500
     assert stored[1] < 2.05 * stored[0]
+
+
+def test_a_result_that_fits_beside_a_large_prompt_is_shown_before_it_is_summarised(api, reader):
+    model, run_id = reader(3, size=4500, window=10_000, entry={"context_tokens": 10_000}, system_prompt="Rule. " * 2750)
+    api.reaches(run_id, "completed")
+    assert ([len(request.results[0].text) for request in model.steps[1:]], model.refused) == ([4500] * 3, [])
+
+
+def test_a_summary_of_dense_text_that_overflows_is_halved_until_it_fits(api, connect):
+    worker = connect(capabilities=["llm", "tools"], tools=[tool("read")])
+    run_id = api.send(api.agent(compaction={}, tools=["read"], model_settings={"thinking": False, "max_tokens": 500}))
+    worker.calls(call("read"))
+    worker.returns(worker.tool_task(), "1234,5678," * 2300)
+    sizes = []
+    while (size := len(str((task := worker.request())["messages"]))) > 8000:
+        sizes.append(size)
+        worker.fail(task, "This model's maximum context length is 8000 tokens.", error_type="overflow")
+    assert (len(sizes), task["purpose"], task["settings"]) == (3, "compact", {"thinking": False})
+    worker.say(task, "Digits.")
+    worker.finishes()
+    api.reaches(run_id, "completed")
+
+
+def test_the_catalogues_window_refuses_nothing_before_the_endpoint_has_been_asked(api):
+    with MockProvider() as provider:
+        provider.models = [{"id": "gpt-4", "context_length": 131_072}]
+        api.post("/models", name="large", provider="openai-compatible", model_id="gpt-4", base_url=provider.url)
+        api.reaches(api.send(api.agent(model="large"), "Word " * 8000), "completed")

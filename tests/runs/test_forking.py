@@ -131,3 +131,14 @@ def test_what_cannot_be_forked_says_why(api, model, tools):
     api.delete(f"/agents/{agent}")
     assert "was removed" in api.post(f"/runs/{run_id}/retry", 409)["error"]
     assert len(api.get("/runs")) == 2
+
+
+def test_a_retry_of_a_run_that_ran_out_of_steps_still_hears_its_children(api, family):
+    family.start(max_steps=4)
+    for _ in range(4):
+        family.does("Lead", call("list_agents"))
+    api.post(f"/runs/{api.reaches(family.root, 'failed')['id']}/retry")
+    family.does("Lead", launch(mode="background"))
+    family.does("Lead", says="I will wait.")
+    family.does("Your part", call("ask_parent", question="Which?"))
+    assert "Which?" in family.next("Lead")["messages"][-1]["content"]

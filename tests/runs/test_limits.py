@@ -176,3 +176,11 @@ def test_a_cancel_closes_the_ask_about_a_limit(api):
     api.post(f"/runs/{run_id}/cancel")
     until(lambda: api.get(f"/asks/{ask['id']}")["status"] == "cancelled")
     assert api.run(run_id)["state"] == "cancelled"
+
+
+def test_raising_the_limit_in_the_policy_closes_its_ask(api, model):
+    run_id = api.send(agent := api.agent(**limited(max_requests=0, on_limit="ask")))
+    (ask,) = api.open_asks()
+    api.put(f"/agents/{agent}", **limited(max_requests=1))
+    model.finishes()
+    assert (api.reaches(run_id, "completed")["requests"], api.get(f"/asks/{ask['id']}")["status"]) == (1, "superseded")

@@ -38,14 +38,15 @@ def facts_of(model: VaultModel) -> list[Fact]:
 
 def _price(terms: Terms) -> Fact:
     label = "Per million tokens"
-    if not terms.is_priced:
+    if terms.price_source == "unpriced":
         return Fact(label, "Unpriced", "No budget covers it", is_missing=True)
-    per_input, per_output = map(to_nanos, terms.own_price) if terms.own_price else _listed_prices(terms)
-    source = _SOURCES["vault" if terms.own_price else "catalogue"]
+    own = terms.price.usd_per_mtok
+    per_input, per_output = map(to_nanos, own) if own else _listed_prices(terms)
+    source = _SOURCES[terms.price_source]
     return Fact(label, f"{dollars(per_input)} in, {dollars(per_output)} out", source)
 
 
 def _listed_prices(terms: Terms) -> list[int]:
     now = clock.now_ms()
-    per_call, *samples = (terms.cost(each, now) or 0 for each in (Usage(), Usage(_SAMPLE, 0), Usage(0, _SAMPLE)))
+    per_call, *samples = (terms.price.cost(each, now) or 0 for each in (Usage(), Usage(_SAMPLE, 0), Usage(0, _SAMPLE)))
     return [(sample - per_call) * (1_000_000 // _SAMPLE) for sample in samples]

@@ -33,7 +33,8 @@ async def stream_reply(
     ) as stream:
         async for event in stream:
             pass_on_text(event, on_text)
-    return read_reply(stream.get(), endpoint)
+    outcome = read_reply(stream.get(), endpoint)
+    return replace(outcome, began=True) if isinstance(outcome, Failure) else outcome
 
 
 def pass_on_text(event: object, on_text: OnText) -> None:
@@ -58,13 +59,20 @@ class ServedModel:
         if task.max_tokens is None:
             del settings["max_tokens"]  # Or it would replace the model's own.
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
+        began = False
+
+        def note(text: str) -> None:
+            nonlocal began
+            began = True
+            on_text(text)
+
         try:
             async with asyncio.timeout(seconds):
-                return await stream_reply(self._model, task, self._endpoint, on_text, settings)
+                return await stream_reply(self._model, task, self._endpoint, note, settings)
         except TimeoutError:
             return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except Exception as error:
-            return failure_of(error, task, self._model, "The model call")
+            return replace(failure_of(error, task, self._model, "The model call"), began=began)
 
 
 def failure_of(error: Exception, task: ModelTask, model: object, what: str) -> Failure:

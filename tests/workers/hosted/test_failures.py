@@ -126,7 +126,7 @@ def test_an_error_inside_a_stream_counts_as_its_status(hosted, provider):
     error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     provider.respond = lambda request: Raw(f"event: error\ndata: {json.dumps(error)}\n\n", headers=EVENTS)
 
-    assert hosted.call("anthropic") == Failure("The provider answered 529: Overloaded", "http", 529)
+    assert hosted.call("anthropic") == Failure("The provider answered 529: Overloaded", "http", 529, began=True)
 
 
 @every_provider
@@ -193,7 +193,7 @@ def test_a_reply_is_bounded_by_what_it_swells_to(hosted, provider, kind):
 
     failure = hosted.call(kind, max_tokens=1)
 
-    assert failure == Failure(f"The reply is larger than the limit of {MIB + 1024} bytes.", "refused")
+    assert failure == Failure(f"The reply is larger than the limit of {MIB + 1024} bytes.", "refused", began=True)
 
 
 @pytest.mark.parametrize(
