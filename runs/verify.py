@@ -7,8 +7,9 @@ from django.db import connection, transaction
 
 from runs import bulk, event_log
 from runs.engine.fold import fold
-from runs.engine.state import OnAsk, OnLimit, State
+from runs.engine.state import State
 from runs.engine.task_ids import open_tasks
+from runs.engine.waits import OnAsk, OnLimit
 from runs.models import Ask, Conversation, Event, Run, Task
 from runs.writer.rows import queued_summary, summary_of
 

@@ -12,10 +12,11 @@ from policies.calls import TOOLS_DEMAND, Ruling, is_approver, judge
 from runs.engine.effects import StartTask, ToolWork
 from runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
 from runs.engine.prompt import Prompt
-from runs.engine.state import Call, OnTurn, State
+from runs.engine.state import Call, State
 from runs.engine.task_ids import TaskId
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
+from runs.engine.waits import OnTurn
 from tenants.strict import suggest
 
 ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent that launched you."

@@ -7,8 +7,9 @@ from policies.calls import is_approver
 from runs.engine import admission, limits
 from runs.engine.events import CallApproved
 from runs.engine.inputs import Settle
-from runs.engine.state import Approval, Call, OnAsk, OnLimit
+from runs.engine.state import Approval, Call
 from runs.engine.transition import Transition
+from runs.engine.waits import OnAsk, OnLimit
 from tenants.refusals import Conflict, Forbidden, Invalid
 from tenants.strict import changed_keys
 

@@ -9,8 +9,9 @@ from runs.engine import endings, reports
 from runs.engine import events as e
 from runs.engine.effects import Send
 from runs.engine.inputs import ChildChanged, ChildEnded, ParentWaiting
-from runs.engine.state import Call, Child, OnChild, OnChildren, OnTimer, Report, Run
+from runs.engine.state import Call, Child, Report, Run
 from runs.engine.transition import Transition
+from runs.engine.waits import OnChild, OnChildren, OnTimer
 
 _INTERRUPTED = "A sub-agent has a question for you"
 

@@ -6,9 +6,10 @@ from runs.engine import charging, reports
 from runs.engine import events as e
 from runs.engine.effects import DropTask, Send
 from runs.engine.inputs import Cancel, ChildEnded, StartNext
-from runs.engine.state import Call, OnChild, OnLimit, OnTask, Report
+from runs.engine.state import Call, Report
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
+from runs.engine.waits import OnChild, OnLimit, OnTask
 
 NEVER_RAN = "cancelled before it ran"
 MAY_HAVE_RUN = "cancelled; it may have run"

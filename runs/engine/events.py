@@ -11,8 +11,9 @@ from agents.model_terms import Price
 from handrail.wire import AssistantMessage, Message, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
 from runs.engine.amounts import Reservation
-from runs.engine.state import Approval, AskKind, Dynamic, Origin, Overflow, Report
+from runs.engine.state import Approval, Dynamic, Origin, Overflow, Report
 from runs.engine.view import WHOLE, Place, Slide, SummaryPlan, View
+from runs.engine.waits import AskKind
 
 VERSION = 1
 

@@ -9,8 +9,9 @@ from handrail.wire import AssistantMessage, Message, to_json
 from runs.engine import events as e
 from runs.engine.fold_family import apply_family
 from runs.engine.fold_model import apply_model, with_request
-from runs.engine.state import UNCOUNTED_TOOL, Call, OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn, Run, State
+from runs.engine.state import UNCOUNTED_TOOL, Call, Run, State
 from runs.engine.view import size_of
+from runs.engine.waits import OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn
 
 INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "agents")
 """What a fork takes over from the state of its original."""

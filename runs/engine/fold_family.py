@@ -5,7 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from runs.engine import events as e
-from runs.engine.state import Child, OnChild, OnChildren, OnParent, Report, Run, State
+from runs.engine.state import Child, Report, Run, State
+from runs.engine.waits import OnChild, OnChildren, OnParent
 
 
 def apply_family(state: State, run: Run, event: e.FamilyEvent) -> State:

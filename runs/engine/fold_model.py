@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from handrail.wire import Usage
 from runs.engine import events as e
-from runs.engine.state import Call, OnLimit, OnRoom, Request, Run, State
+from runs.engine.state import Call, Request, Run, State
 from runs.engine.view import Measure, View, size_of
+from runs.engine.waits import OnLimit, OnRoom
 
 
 def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:

@@ -10,8 +10,9 @@ from runs.engine import events as e
 from runs.engine.amounts import Amount, Caps
 from runs.engine.effects import OpenAsk, Send
 from runs.engine.inputs import Exhausted, Raise, Settle, Tick
-from runs.engine.state import OnLimit, OnRoom, Origin, Run, State
+from runs.engine.state import Origin, Run, State
 from runs.engine.transition import Transition
+from runs.engine.waits import OnLimit, OnRoom
 from tenants.money import dollars, usd_text
 from tenants.refusals import Conflict, Forbidden, Invalid
 from tenants.strict import parse

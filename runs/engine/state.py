@@ -9,12 +9,23 @@ from agents.model_terms import Price
 from handrail.wire import Value
 from runs.engine.amounts import Amount, Caps, Reservation, Share
 from runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
+from runs.engine.waits import (
+    OnAsk,
+    OnChild,
+    OnChildren,
+    OnLimit,
+    OnParent,
+    OnResult,
+    OnRoom,
+    OnTask,
+    OnTimer,
+    OnTurn,
+)
 
 Ending = Literal["completed", "idle", "failed", "cancelled"]
 Activity = Literal[
     "cancelling", "running", "retrying", "sleeping", "awaiting_children", "waiting", "deferred", "awaiting_parent"
 ]
-AskKind = Literal["question", "approval", "lost_call", "limit"]
 
 STATUS_OF_STATE: dict[str, str] = {
     "queued": "pending",
@@ -40,61 +51,6 @@ PRIORITIES = {"low": -1, "normal": 0, "high": 1, "critical": 2}
 
 UNCOUNTED_TOOL = "finish"
 """No limit on tool calls keeps a child from handing in its result."""
-
-
-class OnTask(Value, frozen=True, tag="task"):
-    pass
-
-
-class OnResult(Value, frozen=True, tag="result"):
-    """The tool deferred its result, which REST will bring."""
-
-
-class OnTurn(Value, frozen=True, tag="turn"):
-    """An earlier side effect has yet to end."""
-
-
-class OnTimer(Value, frozen=True, tag="timer"):
-    until: int
-
-
-class OnAsk(Value, frozen=True, tag="ask"):
-    ask_id: int
-    kind: AskKind
-    choices: tuple[str, ...] | None = None
-    until: int | None = None
-
-
-class OnChild(Value, frozen=True, tag="child"):
-    child_id: int
-
-
-class OnChildren(Value, frozen=True, tag="children"):
-    child_ids: tuple[int, ...]
-    mode: Literal["all", "any"]
-    until: int
-
-
-class OnParent(Value, frozen=True, tag="parent"):
-    question: str
-    until: int | None
-    """None while the parent waits for a person."""
-    left_ms: int = 0
-    """How long it then still has."""
-
-
-class OnRoom(Value, frozen=True, tag="room"):
-    """Its model call fits a usage limit only once other calls have settled."""
-
-
-class OnLimit(Value, frozen=True, tag="limit"):
-    """An admin is asked to raise a usage limit."""
-
-    ask_id: int
-    limited_run_id: int
-    error: str
-    needed: dict[str, int]
-    proposed: dict[str, int]
 
 
 class Overflow(Value, frozen=True):

@@ -8,7 +8,8 @@ import hashlib
 import re
 
 from handrail.wire import Value
-from runs.engine.state import Call, OnTask, Origin, Run
+from runs.engine.state import Call, Origin, Run
+from runs.engine.waits import OnTask
 
 _FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
 _MODEL = "model"

@@ -6,9 +6,10 @@ from runs.engine.effects import DropTask
 from runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
 from runs.engine.events import ApprovalDemanded, CallDeferred, TaskLost, ToolDuplicate
 from runs.engine.inputs import TaskEnded, TaskMissing
-from runs.engine.state import Call, OnAsk, OnTask
+from runs.engine.state import Call
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
+from runs.engine.waits import OnAsk, OnTask
 from tenants.refusals import Conflict
 
 

@@ -20,8 +20,9 @@ from runs.engine.events import (
 )
 from runs.engine.fold import apply
 from runs.engine.inputs import Cancel, Register, Settle
-from runs.engine.state import AskKind, Call, Dynamic, OnAsk, OnLimit, OnTask, Run, State
+from runs.engine.state import Call, Dynamic, Run, State
 from runs.engine.task_ids import TaskId
+from runs.engine.waits import AskKind, OnAsk, OnLimit, OnTask
 from runs.engine.world import World
 from tenants.refusals import Conflict
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from django.utils.text import get_text_list
 
 from runs.engine import state as engine
+from runs.engine import waits
 from runs.models import Run
 from runs.outlook import Outlook
 from tenants.clock import to_datetime
@@ -34,7 +35,7 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
     if outlook.blocked_on:
         return Reason(f"{outlook.blocked_on} The run goes on by itself once that changes.")
     wake_at = to_datetime(live.wake_at) if live.wake_at else None
-    tools = _some(call.name for call in live.calls if isinstance(call.on, engine.OnTask))
+    tools = _some(call.name for call in live.calls if isinstance(call.on, waits.OnTask))
     ask = outlook.waiting_for
     match live.state:
         case "cancelling":
@@ -65,7 +66,7 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
                 return Reason(f"{who} wants to call {ask.tool}, and waits for approval.", ask.expires_at)
             what = "asked a question" if ask.kind == "question" else f"lost a call to {ask.tool}"
             return Reason(f"{who} {what}, and waits for a person.", ask.expires_at)
-    if not tools and (deferred := _some(call.name for call in live.calls if isinstance(call.on, engine.OnResult))):
+    if not tools and (deferred := _some(call.name for call in live.calls if isinstance(call.on, waits.OnResult))):
         return Reason(f"The result of {deferred} was deferred. The run goes on when it is delivered.")
     return Reason(f"Waiting for {tools} to return." if tools else f"The model is working on step {live.step}.")
 
@@ -81,9 +82,9 @@ def _in_queue(run: Run, conversation: engine.State) -> str:
 def _awaited(live: engine.Run) -> str:
     ids = set(live.children) if live.resting else set()
     for call in live.calls:
-        if isinstance(call.on, engine.OnChild):
+        if isinstance(call.on, waits.OnChild):
             ids.add(call.on.child_id)
-        elif isinstance(call.on, engine.OnChildren):
+        elif isinstance(call.on, waits.OnChildren):
             ids.update(call.on.child_ids)
     return _some(child.name for id, child in live.children.items() if id in ids)
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from runs.engine.events import WaitingForTimer
-from runs.engine.state import Call, OnTimer
+from runs.engine.state import Call
 from runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, Builtin, parameters
 from runs.engine.transition import Transition
+from runs.engine.waits import OnTimer
 
 
 def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

@@ -14,9 +14,10 @@ from runs.engine import effects as fx
 from runs.engine import events as e
 from runs.engine import inputs as i
 from runs.engine.decide import decide
-from runs.engine.state import OnResult, Report, State
+from runs.engine.state import Report, State
 from runs.engine.task_ids import TaskId
 from runs.engine.view import SUMMARY_SLOT, Sized, size_of
+from runs.engine.waits import OnResult
 from tenants.limits import Limits
 from tenants.refusals import Refusal
 from tests.runs.engine import dice

@@ -9,8 +9,9 @@ import pytest
 from runs.engine import events as e
 from runs.engine.amounts import Caps
 from runs.engine.fold import apply, fold
-from runs.engine.state import OnAsk, OnChild, OnChildren, OnLimit, OnRoom, OnTurn, State
+from runs.engine.state import State
 from runs.engine.task_ids import open_tasks
+from runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRoom, OnTurn
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 
