@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # The tests start many processes, each of which would otherwise compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-postgres test-norns simulate lint bench lock
+.PHONY: run test test-postgres test-norns simulate lint bench bench-pages lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in
 	$(BIN)/handrail serve --demo $(ARGS)
@@ -31,6 +31,9 @@ lint: .venv/installed
 
 bench: .venv/installed bench/.venv/installed ## Turns per second, beside LangGraph
 	scripts/with-postgres $(BIN)/python -m bench $(ARGS)
+
+bench-pages: .venv/installed ## Every page on 100,000 runs, beside the demo. ARGS=--sqlite needs no PostgreSQL
+	$(if $(filter --sqlite,$(ARGS)),,scripts/with-postgres) $(BIN)/python -m bench.pages $(ARGS)
 
 lock: ## Pin the dependencies anew. Needs uv
 	uv pip compile pyproject.toml --extra dev $(PINNED) -o requirements.txt

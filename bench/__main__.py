@@ -1,20 +1,14 @@
 """Runs the engines in turn, round after round, and prints the medians."""
 
 import argparse
-import contextlib
 import json
-import os
-import secrets
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from urllib.parse import urlsplit
-
-import psycopg
 
 from bench import on_handrail
+from bench.serving import new_database
 from bench.workload import Outcome, Workload
 
 TARGET = 3
@@ -27,17 +21,6 @@ def on_langgraph(workload: Workload, url: str) -> Outcome:
     python = Path(__file__).parent / ".venv/bin/python"
     command = [str(python), "-m", "bench.on_langgraph", str(workload.runs), str(workload.turns), url]
     return Outcome(**json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-
-
-@contextlib.contextmanager
-def new_database() -> Iterator[str]:
-    server_url, name = os.environ["HANDRAIL_TEST_POSTGRES"], f"handrail_bench_{secrets.token_hex(4)}"
-    with psycopg.connect(server_url, autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name}")
-        try:
-            yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
-        finally:
-            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def main() -> None:

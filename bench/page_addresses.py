@@ -1,0 +1,117 @@
+"""The address of every page, found from the URL patterns. A route that can't be filled in is an error."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from django.urls import URLPattern, reverse
+
+from agents import mcp_servers
+from agents.models import Agent, Skill
+from bench.page_runs import CHAT, Subjects
+from dashboard.demo.tenant import EMAIL, SLUG
+from dashboard.views import run as run_page
+from dashboard.views import run_tabs, urls
+from dashboard.views.visit import actor_in
+from runs import spending
+from runs.models import Ask, Run
+from tenants import invitations, links, members, passwords, vault
+from tenants.models import AuditEntry, User
+
+_ONLY_POSTED_TO = ("sign-out", "theme", "password")
+
+Choices = dict[str, dict[str, Any]]
+"""By a label, which is the same in any installation, the arguments of a path or the parameters of a query."""
+
+
+def addresses(subjects: Subjects) -> dict[str, str]:
+    """By a name that is the same in any installation. It adds what the demo lacks for some page, so call it once."""
+    arguments, queries = _arguments(subjects), _queries(subjects)
+    found = {}
+    for pattern, tenant in _pages():
+        for subject, given in _fill(pattern, arguments).items():
+            path = reverse(pattern.name, kwargs=tenant | given)
+            for label, query in queries.get(pattern.name or "", {"": {}}).items():
+                name = " ".join(filter(None, (pattern.name, subject and f"({subject})", label)))
+                found[name] = f"{path}?{urlencode(query)}" if query else path
+    return found
+
+
+def _pages() -> Iterator[tuple[URLPattern, dict[str, str]]]:
+    for pattern in urls.urlpatterns:
+        if isinstance(pattern, URLPattern) and pattern.name and pattern.name not in _ONLY_POSTED_TO:
+            yield pattern, {}
+    yield from ((pattern, {"slug": SLUG}) for pattern in urls.tenant_patterns if pattern.callback.get)
+
+
+def _fill(pattern: URLPattern, arguments: dict[str, Choices]) -> Choices:
+    route, wanted = str(pattern.pattern), set(pattern.pattern.converters)
+    if not wanted:
+        return {"": {}}
+    choices = arguments.get(route.partition("/<")[0], {})
+    if not choices or any(wanted - given.keys() for given in choices.values()):
+        raise LookupError(f"Give the route {route} its arguments in bench/page_addresses.py.")
+    return {label: {name: given[name] for name in wanted} for label, given in choices.items()}
+
+
+def _arguments(subjects: Subjects) -> dict[str, Choices]:
+    """By the part of a route that comes before its first argument."""
+    User.objects.filter(email=EMAIL).update(is_owner=True)
+    actor = actor_in(user := User.objects.get(email=EMAIL), SLUG)
+    draft = mcp_servers.draft_new(actor, {"name": "never called", "url": "http://127.0.0.1:9/mcp"})
+    member = members.add_member(actor, "viewer@example.com", "viewer")
+    support = Agent.objects.get(name="support").id
+    open_asks = Ask.objects.filter(status="open").order_by("-id")
+
+    def one(**given: Any) -> Choices:
+        return {"": given}
+
+    def late_in(run_id: int) -> dict[str, int]:
+        """The long run is compacted near its end, so its last request is not among its largest."""
+        run = Run.objects.get(id=run_id)
+        return {"id": run.id, "number": run.step * 4 // 5, "sequence": run.last_sequence}
+
+    return {
+        "welcome": one(token=links.issue_link(user)),
+        "join": one(token=invitations.invite(actor, "invited@example.com", "viewer")[1]),
+        "reset": one(token=passwords.issue_reset(actor, member.id)[1]),
+        "inbox": {kind: {"id": open_asks.filter(kind=kind)[0].id} for kind in ("question", "approval", "limit")},
+        "runs": {"tree": late_in(subjects.tree), "long": late_in(subjects.long)},
+        "agents": one(id=support),
+        "policies/agents": one(id=support),
+        "skills": one(id=Skill.objects.get().id),
+        "audit": one(id=AuditEntry.objects.filter(action="agent.update").earliest("id").id),
+        "vault/models": one(id=vault.list_models(actor.tenant)[0].id),
+        "vault/credentials": one(id=vault.create_credential(actor, "never used", "no secret").id),
+        "tools/catalogue": one(name="refund"),
+        "tools/servers": one(id=mcp_servers.save_server(actor, draft, [], ()).id),
+    }
+
+
+def _queries(subjects: Subjects) -> dict[str, Choices]:
+    """By the name of a route, for those that have tabs or filters."""
+
+    def each(*queries: dict[str, Any]) -> Choices:
+        return {urlencode(query, safe="*:"): query for query in queries}
+
+    support, today = Agent.objects.get(name="support").id, spending.today()
+    return {
+        "inbox": each({}, {"show": "decided"}),
+        "ask-text": each({"part": "question"}),
+        "runs": {
+            **each({}, *({"state": state} for state in run_tabs.STATES), {"children": 1}),
+            **each({"q": "bookshelf"}, {"q": "nowhere"}),
+            "of an agent": {"agent": support},
+            "of an agent, failed": {"agent": Agent.objects.get(name="tracker").id, "state": "failed"},
+            "with the tree": {"agent": Run.objects.get(id=subjects.tree).agent_id},
+        },
+        "run": each(*({"tab": tab} for tab in run_page._TABS)),
+        "agent": each({}, {"chat": CHAT}),
+        "policy-explain": {"": {"agent": "support", "tool": "refund", "arguments": '{"cents": 20000}'}},
+        "usage": each({}, {"by": "model"}, {"by": "day"}),
+        "usage-runs": {"": {"day": today}},
+        "audit": {
+            **each({}, {"action": "ask.*"}, {"action": "agent.create"}, {"target": "key:1"}),
+            "of today": {"from": today, "to": today},
+        },
+    }

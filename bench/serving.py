@@ -1,0 +1,66 @@
+"""A database, processes and a REST client that last as long as a benchmark."""
+
+import contextlib
+import http.client
+import json
+import os
+import queue
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import psycopg
+
+HANDRAIL = [sys.executable, "-m", "dashboard.cli"]
+SENDERS = 16
+
+
+class Rest:
+    """On `http.client`, because the load shares its cores with what it measures."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self._headers = {"Authorization": f"Bearer {key}"}
+        self._idle: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
+        for _ in range(SENDERS):
+            self._idle.put(http.client.HTTPConnection(urlsplit(url).netloc, timeout=60))
+
+    def __call__(self, path: str, body: Any = None, method: str = "POST") -> Any:
+        connection = self._idle.get()
+        method, content = ("GET", None) if body is None else (method, json.dumps(body).encode())
+        connection.request(method, path, content, self._headers)
+        response = connection.getresponse()
+        reply = json.loads(response.read())
+        self._idle.put(connection)
+        return reply
+
+
+@contextlib.contextmanager
+def new_database() -> Iterator[str]:
+    server_url, name = os.environ["HANDRAIL_TEST_POSTGRES"], f"handrail_bench_{secrets.token_hex(4)}"
+    with psycopg.connect(server_url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+        finally:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def environment(folder: str, database_url: str) -> dict[str, str]:
+    """With none of the caller's own settings. An empty URL means SQLite."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("HANDRAIL_")}
+    return env | {"HANDRAIL_DATA_DIR": folder, "HANDRAIL_DATABASE_URL": database_url}
+
+
+@contextlib.contextmanager
+def lines(command: list[str], env: dict[str, str], stdin: str = "") -> Iterator[Iterator[str]]:
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdin
+        assert process.stdout
+        try:
+            print(stdin, file=process.stdin, flush=True)
+            yield iter(process.stdout)
+        finally:
+            process.kill()
