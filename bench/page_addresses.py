@@ -94,7 +94,8 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
     def each(*queries: dict[str, Any]) -> Choices:
         return {urlencode(query, safe="*:"): query for query in queries}
 
-    support, today = Agent.objects.get(name="support").id, spending.today()
+    support, tracker, researcher = (Agent.objects.get(name=name).id for name in ("support", "tracker", "researcher"))
+    today = spending.today()
     return {
         "inbox": each({}, {"show": "decided"}),
         "ask-text": each({"part": "question"}),
@@ -102,7 +103,9 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
             **each({}, *({"state": state} for state in run_tabs.STATES), {"children": 1}),
             **each({"q": "bookshelf"}, {"q": "nowhere"}),
             "of an agent": {"agent": support},
-            "of an agent, failed": {"agent": Agent.objects.get(name="tracker").id, "state": "failed"},
+            "of an agent, failed": {"agent": tracker, "state": "failed"},
+            "of a sub-agent": {"agent": researcher},
+            "of a sub-agent, children=1": {"agent": researcher, "children": 1},
             "with the tree": {"agent": Run.objects.get(id=subjects.tree).agent_id},
         },
         "run": each(*({"tab": tab} for tab in run_page._TABS)),
@@ -111,7 +114,7 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
         "usage": each({}, {"by": "model"}, {"by": "day"}),
         "usage-runs": {"": {"day": today}},
         "audit": {
-            **each({}, {"action": "ask.*"}, {"action": "agent.create"}, {"target": "key:1"}),
+            **each({}, {"action": "ask.*"}, {"action": "agent.create"}, {"target": "key:1"}, {"actor": EMAIL}),
             "of today": {"from": today, "to": today},
         },
     }

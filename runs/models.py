@@ -80,6 +80,9 @@ class Run(models.Model):
             models.Index(fields=["tenant", "-id"], name="run_newest"),
             models.Index(fields=["tenant", "state", "-id"], name="run_by_state"),
             models.Index(fields=["agent", "-id"], name="run_by_agent"),
+            models.Index(
+                fields=["agent", "tenant", "state", "-id"], condition=Q(parent_run_id__isnull=True), name="agent_roots"
+            ),
             models.Index(fields=["root_run_id"], condition=Q(held_for__isnull=False), name="run_held"),
         ]
 
@@ -182,6 +185,7 @@ class Ask(models.Model):
         indexes = [
             models.Index(fields=["tenant", "status", "id"], name="ask_by_status"),
             models.Index(fields=["root_run_id"], condition=Q(status="open"), name="ask_open_in_tree"),
+            models.Index(fields=["tenant", "-decided_at", "-id"], condition=~Q(status="open"), name="ask_decided"),
         ]
 
 

@@ -311,6 +311,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
+                condition=models.Q(("parent_run_id__isnull", True)),
+                fields=["agent", "tenant", "state", "-id"],
+                name="agent_roots",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
                 condition=models.Q(("held_for__isnull", False)), fields=["root_run_id"], name="run_held"
             ),
         ),
@@ -321,5 +329,13 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="ask",
             index=models.Index(condition=models.Q(("status", "open")), fields=["root_run_id"], name="ask_open_in_tree"),
+        ),
+        migrations.AddIndex(
+            model_name="ask",
+            index=models.Index(
+                condition=models.Q(("status", "open"), _negated=True),
+                fields=["tenant", "-decided_at", "-id"],
+                name="ask_decided",
+            ),
         ),
     ]
