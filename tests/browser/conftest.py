@@ -2,13 +2,19 @@ import pytest
 from django.conf import settings
 
 from tests.dashboard.pages.people import Person
-from tests.support.browser import Browser, live
+from tests.support.browser import Browser, Chromium, live
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    with Chromium() as started:
+        yield started
 
 
 @pytest.fixture
-def browser():
-    with Browser() as chromium:
-        yield chromium
+def browser(chromium):
+    with Browser(chromium) as tabs:
+        yield tabs
 
 
 @pytest.fixture
@@ -18,11 +24,11 @@ def operator(admin):
 
 @pytest.fixture
 def visit(node, operator, browser):
-    """Opens a page of the tenant as its operator."""
+    """Opens a page of the tenant in a browser of its own, as its operator unless another person is named."""
 
-    def opened(path, **options):
-        page = browser.page(node.url, {settings.SESSION_COOKIE_NAME: operator.session}, **options)
-        page.goto(operator.url(path))
+    def opened(path, person=operator, **options):
+        page = browser.page(node.url, {settings.SESSION_COOKIE_NAME: person.session}, **options)
+        page.goto(person.url(path))
         return live(page) if options.get("java_script_enabled", True) else page
 
     return opened

@@ -1,5 +1,6 @@
 """Chromium, watched for console errors and for requests that leave the server's origin."""
 
+import asyncio
 import contextlib
 import re
 import shutil
@@ -17,17 +18,56 @@ _QUIET = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-OUTAGE = r"WebSocket connection to .* failed|^\[object Event\]$"
+# Left on, an emulated GPU and the address bar's own web pages take more time than the pages under test.
+_LEAN = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,RenderDocument,PaintHolding",
+]
+OUTAGE = r"WebSocket connection to .* failed|: \[object Event\]$"
 """What the console shows while the server is down: Chromium's own line, and htmx's."""
+DESK = {"width": 1440, "height": 900}
+PHONE = {"width": 390, "height": 700}
 
 
-class Browser:
-    """It starts with its first page. Playwright then runs an event loop on this thread, which rules out the ORM."""
+class Chromium:
+    """One for each test process, since starting it and Playwright takes longer than most tests do."""
 
     def __init__(self):
         self._path = need(next(filter(None, map(shutil.which, _NAMES)), None), "Install Chromium for browser tests.")
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            playwright = stack.enter_context(sync_playwright())
+            self._browser = playwright.chromium.launch(executable_path=self._path, args=_QUIET + _LEAN)
+            self._loop, self._stack = asyncio.get_running_loop(), stack.pop_all()
+        expect.set_options(timeout=20_000)
+        asyncio._set_running_loop(None)
+        return self
+
+    def __exit__(self, *_):
+        with self.in_use(), self._stack:
+            self._browser.close()
+
+    @contextlib.contextmanager
+    def in_use(self):
+        """Playwright leaves its event loop marked as running on this thread, which rules out the ORM and `asyncio.run`.
+
+        Between its calls the loop is only suspended, so the mark can be lifted for the tests that need no browser.
+        """
+        asyncio._set_running_loop(self._loop)
+        try:
+            yield self._browser
+        finally:
+            asyncio._set_running_loop(None)
+
+
+class Browser:
+    """One test's tabs. From the first of them to the test's end, the ORM can't be used on this thread."""
+
+    def __init__(self, chromium):
+        self._chromium, self._browser = chromium, None
         self._stack = contextlib.ExitStack()
-        self._chromium = None
         self._faults, self._expected = [], []
 
     def __enter__(self):
@@ -43,17 +83,19 @@ class Browser:
 
     def page(self, origin, cookies=None, **options):
         """A tab with cookies of its own."""
-        if not self._chromium:
-            playwright = self._stack.enter_context(sync_playwright())
-            self._chromium = playwright.chromium.launch(executable_path=self._path, args=_QUIET)
-            self._stack.callback(self._chromium.close)
-            expect.set_options(timeout=20_000)
-        context = self._chromium.new_context(base_url=origin, **options)
+        self._browser = self._browser or self._stack.enter_context(self._chromium.in_use())
+        # A turning icon would have Chromium draw sixty frames a second.
+        context = self._browser.new_context(base_url=origin, reduced_motion="reduce", **options)
+        self._stack.callback(context.close)
         context.add_cookies([{"name": name, "value": value, "url": origin} for name, value in (cookies or {}).items()])
         context.on("request", lambda request: self._note_request(origin, request.url))
-        context.on("console", lambda message: self._faults.append(message.text) if message.type == "error" else None)
+        context.on("console", self._note_message)
         context.on("weberror", lambda error: self._faults.append(str(error.error)))
         return context.new_page()
+
+    def _note_message(self, message):
+        if message.type == "error":
+            self._faults.append(f"{message.page.url}: {message.text}")
 
     def _note_request(self, origin, url):
         if not url.startswith((f"{origin}/", "data:")):
