@@ -166,7 +166,12 @@ class AuditEntry(models.Model):
     inserted_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        indexes = [models.Index(fields=["tenant", "-id"], name="audit_newest")]
+        indexes = [
+            models.Index(fields=["tenant", "-id"], name="audit_newest"),
+            models.Index(fields=["tenant", "action", "-id"], name="audit_by_action"),
+            models.Index(fields=["tenant", "actor", "-id"], name="audit_by_actor"),
+            models.Index(fields=["tenant", "target", "-id"], name="audit_by_target"),
+        ]
 
 
 class Receipt(models.Model):

@@ -32,7 +32,7 @@ def home(request: HttpRequest) -> HttpResponse:
     if not isinstance(request.user, User):
         return redirect("sign-in")
     if slug := request.user.memberships.order_by("id").values_list("tenant__slug", flat=True).first():
-        return redirect("inbox", slug)
+        return redirect("overview", slug)
     draft = Draft()
     # An owner who has left every tenant has no Settings to create one under.
     if request.method == "POST" and request.user.is_owner:

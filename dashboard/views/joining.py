@@ -28,7 +28,7 @@ def join(request: HttpRequest, token: str) -> HttpResponse:
                 else:
                     password = accounts.typed_twice(read_form(request))
                     accounts.let_in(request, invitations.accept_as_newcomer(token, password).user)
-                return redirect("inbox", invitation.tenant.slug)
+                return redirect("overview", invitation.tenant.slug)
             except (Invalid, Conflict) as refusal:
                 draft = refused("", {}, refusal, _FIELDS)
     except Refusal as void:
@@ -50,7 +50,7 @@ def reset(request: HttpRequest, token: str) -> HttpResponse:
         member = passwords.peek_reset(token)
         if request.method == "POST":
             accounts.let_in(request, passwords.use_reset(token, accounts.typed_twice(read_form(request))).user)
-            return redirect("inbox", member.tenant.slug)
+            return redirect("overview", member.tenant.slug)
     except Invalid as refusal:
         draft = refused("", {}, refusal, _FIELDS)
     except Refusal as void:

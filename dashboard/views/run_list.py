@@ -61,9 +61,11 @@ def runs(visit: Visit) -> Page:
     found = access.list_runs(visit.tenant, agent_id=agent_id, root=root, text=text)
     unread = _newest_unsearched(visit, agent_id) if text and not searches_all else None
     tabs = Tabs(found.filter(id__gt=unread) if unread else found, visit.tenant.id)
-    ids = tabs.newest(tab, before, _PER_PAGE + 1)
+    counts = tabs.counts()
+    # Where nothing matches, a search for the newest would read every run.
+    ids = tabs.newest(tab, before, _PER_PAGE + 1) if counts[tab] else []
     context = {
-        "tabs": [(name, name.capitalize() or "All", _capped(count)) for name, count in tabs.counts().items()],
+        "tabs": [(name, name.capitalize() or "All", _capped(count)) for name, count in counts.items()],
         "tab": tab,
         "rows": _rows(visit, ids[:_PER_PAGE]),
         "older": ids[_PER_PAGE - 1] if len(ids) > _PER_PAGE else None,

@@ -282,6 +282,18 @@ class Migration(migrations.Migration):
             model_name="auditentry",
             index=models.Index(fields=["tenant", "-id"], name="audit_newest"),
         ),
+        migrations.AddIndex(
+            model_name="auditentry",
+            index=models.Index(fields=["tenant", "action", "-id"], name="audit_by_action"),
+        ),
+        migrations.AddIndex(
+            model_name="auditentry",
+            index=models.Index(fields=["tenant", "actor", "-id"], name="audit_by_actor"),
+        ),
+        migrations.AddIndex(
+            model_name="auditentry",
+            index=models.Index(fields=["tenant", "target", "-id"], name="audit_by_target"),
+        ),
         migrations.AddConstraint(
             model_name="vaultmodel",
             constraint=models.UniqueConstraint(fields=("tenant", "name"), name="model_name"),

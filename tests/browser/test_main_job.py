@@ -51,6 +51,7 @@ def test_an_agent_delegates_asks_a_person_survives_a_crash_and_finishes(server, 
         live(page).evaluate("window.neverReloaded = true")
         inbox = page.context.new_page()
         inbox.goto("/")
+        inbox.get_by_role("navigation", name="Main").get_by_role("link", name="Inbox").click()
         expect(live(inbox).get_by_text("Nothing needs you")).to_be_visible()
         delegating.set()
         expect(tree).to_have_text([re.compile(r"planner\s*Deferred"), re.compile(r"booker\s*Waiting")])

@@ -19,7 +19,7 @@ def test_the_command_serves_the_demo_with_its_styles(tmp_path):
     with Server(tmp_path, [COMMAND]) as server, httpx2.Client(trust_env=False, follow_redirects=True) as browser:
         link = server.start("--demo").printed(r"Sign in to the demo: (\S+)")
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
-        inbox = browser.post(link, data={"csrfmiddlewaretoken": token}).url
+        inbox = browser.post(link, data={"csrfmiddlewaretoken": token}).url.join("inbox")
         page = until(lambda: text if "The garden studio is free" in (text := browser.get(inbox).text) else None)
 
         assets = {path: browser.get(server.url + path) for path in re.findall(r'(?:href|src)="(/static/[^"]+)"', page)}

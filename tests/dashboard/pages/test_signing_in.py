@@ -49,8 +49,8 @@ def test_nul_and_oversized_text_are_only_wrong_credentials(database, client):
     assert client.get("/welcome/%00").status_code == 404
 
 
-def test_the_root_leads_to_the_inbox_until_one_signs_out(viewer):
-    assert viewer.client.get("/")["Location"] == viewer.url("inbox")
+def test_the_root_leads_to_the_overview_until_one_signs_out(viewer):
+    assert viewer.client.get("/")["Location"] == viewer.url("")
     assert viewer.client.get("/sign-out").status_code == 405
     assert viewer.submits("/sign-out") == "/sign-in"
     assert viewer.client.get("/")["Location"] == "/sign-in"
@@ -60,7 +60,7 @@ def test_opening_a_link_leaves_it_unused_and_continuing_uses_it_up(admin, client
     path = links.link_path(links.issue_link(new_member(admin, "viewer", None).user))
     assert "Continue" in client.get(path).text
     assert client.get("/")["Location"] == "/sign-in"
-    assert client.post(path, follow=True).request["PATH_INFO"] == f"/t/{admin.tenant.slug}/inbox"
+    assert client.post(path, follow=True).request["PATH_INFO"] == f"/t/{admin.tenant.slug}/"
     assert "has been used" in Client().get(path).text
 
 
