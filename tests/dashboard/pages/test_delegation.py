@@ -145,4 +145,4 @@ def test_a_credential_that_an_mcp_server_uses_is_not_offered_for_deletion(admin,
     credential = vault.create_credential(admin, "token", "not-a-real-key")
     server = {"name": "docs", "url": "http://127.0.0.1/mcp", "timeout_seconds": 5, "listed_at": timezone.now()}
     McpServer.objects.create(tenant=admin.tenant, credential=credential, **server)
-    assert in_order(boss.reads("vault"), "token", "docs", "To delete it, first change or delete what uses it")
+    assert in_order(boss.reads("vault"), "first change or delete what uses it", "Used by MCP server docs")
