@@ -64,6 +64,8 @@ def _take(t: Transition, input: i.Input) -> None:
             starting.start(t, input)
         case i.StartNext():
             starting.start_next(t)
+        case i.Tell() | i.Register() if not t.state.live_run:
+            pass  # A relative sent it just before a usage limit ended this run, in the same transaction.
         case i.Tell():
             t.receive(input.text, input.sender)
         case i.Settle():
