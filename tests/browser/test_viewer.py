@@ -27,7 +27,7 @@ def test_a_viewer_can_change_nothing_and_is_told_why(admin, api, model, connect,
         ("vault", "Test"),
     ]:
         page.goto(viewer.url(path))
-        control = page.locator("main").get_by_role("button", name=label)
+        control = page.get_by_role("button", name=label, exact=True)
         control.press("Enter")
         assert "The viewer role can't" in control.evaluate(_SHOWN_ON_FOCUS)
         expect(page.locator("main form[method=post]").locator(_USABLE)).to_have_count(0)
