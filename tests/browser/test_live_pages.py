@@ -58,3 +58,10 @@ def test_rows_hold_still_under_the_pointer_until_the_new_ones_are_asked_for(api,
 
     api.delete(f"/members/{operator.member.id}")
     expect(page.get_by_text("your access to it has changed")).to_be_visible()
+
+
+def test_an_empty_graph_fills_when_the_first_agent_is_made(api, visit):
+    page = visit("policies/graph")
+    expect(page.get_by_text("No agents yet")).to_be_visible()
+    api.agent("pioneer")
+    expect(page.locator("#launch-picture")).to_contain_text("pioneer")
