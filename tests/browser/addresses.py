@@ -1,0 +1,83 @@
+"""An address for each page, found from the URL patterns, so that a new page can't be missed."""
+
+import re
+
+from django.test import Client
+
+from agents.models import Agent, McpServer, Skill
+from dashboard.views.urls import accounts, tenant_patterns
+from runs.models import Ask, Run
+from tenants import invitations, links, passwords
+from tenants.models import AuditEntry, Credential, VaultModel
+from tests.dashboard.pages.people import new_member
+
+_PARAMETER = re.compile(r"[^/]+/<.+?>")
+_QUERIES = {"ask-text": "?part=arguments", "usage-runs": "?day=2026-01-01"}
+"""For the routes that can't do without one."""
+
+
+def inside(person):
+    """The pages that every tenant has, however empty."""
+    return _pages(person.client, [person.url(route) for route in _tenant_routes() if "<" not in route])
+
+
+def of_objects(person, tenant):
+    """The pages that show one of the demo's objects."""
+    runs, asks = Run.objects.filter(tenant=tenant).order_by("id"), Ask.objects.filter(tenant=tenant).order_by("id")
+    looped = runs.filter(failure_reason="max_steps", parent_run_id=None).first()
+    examples = {
+        "agents": Agent.objects.get(tenant=tenant, name="support").id,
+        "audit": AuditEntry.objects.filter(tenant=tenant, action="agent.update").earliest("id").id,
+        "catalogue": "refund",
+        "credentials": Credential.objects.filter(tenant=tenant).earliest("id").id,
+        "events": 1,
+        "inbox": asks.get(kind="approval", status="open").id,
+        "models": VaultModel.objects.filter(tenant=tenant).earliest("id").id,
+        "runs": looped.id,
+        "servers": McpServer.objects.get(tenant=tenant).id,
+        "skills": Skill.objects.filter(tenant=tenant).earliest("id").id,
+        "steps": 2,
+    }
+    paths = [_filled(route, examples) for route in _tenant_routes() if "<" in route]
+    # One route each, but they share little of what they show.
+    paths += [f"inbox/{ask.id}" for ask in asks.filter(status="open").exclude(kind="approval")]
+    paths += [f"inbox/{asks.exclude(edited_arguments=None).first().id}"]
+    tree = runs.get(name="manager").id
+    paths += [f"runs/{tree}?tab=timeline", f"runs/{asks.get(kind='question', status='open').root_run_id}"]
+    paths += ["policies/explain?agent=support&tool=refund"]
+    return _pages(person.client, map(person.url, paths))
+
+
+def outside(admin):
+    """The pages of someone who is not signed in."""
+    examples = {
+        "join": invitations.invite(admin, "newcomer@example.com", "viewer")[1],
+        "reset": passwords.issue_reset(admin, new_member(admin, "viewer").id)[1],
+        "welcome": links.issue_link(new_member(admin, "viewer", password=None).user),
+    }
+    return _pages(Client(), [f"/{_filled(str(route.pattern), examples)}" for route in accounts.patterns])
+
+
+def _tenant_routes():
+    return [f"{route.pattern}{_QUERIES.get(route.name, '')}" for route in tenant_patterns if route.callback.get]
+
+
+def _filled(route, examples):
+    def fill(match):
+        before = match[0].partition("/")[0]
+        assert before in examples, f"Add an example of '{before}' to {__name__}, for the route {route}."
+        return f"{before}/{examples[before]}"
+
+    return _PARAMETER.sub(fill, route)
+
+
+def _pages(client, addresses):
+    """Without those that redirect, download or only take a form."""
+    answers = {address: client.head(address) for address in addresses}
+    for address, answer in answers.items():
+        assert answer.status_code in (200, 302, 405), (address, answer.status_code)
+    return [
+        address
+        for address, answer in answers.items()
+        if answer.status_code == 200 and answer["Content-Type"].startswith("text/html")
+    ]

@@ -1,0 +1,94 @@
+"""Every page and tab, on the demo's data. `Browser` watches the console and the requests meanwhile."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from django.conf import settings
+
+from agents import mcp_servers
+from dashboard.demo import tenant as demo_tenant
+from dashboard.demo.shop import Shop
+from handrail.wire import McpTool
+from runs.models import Ask
+from tenants import vault
+from tenants.models import Role, Tenant, User
+from tenants.roles import Actor
+from tests.browser import addresses
+from tests.dashboard.pages.people import Person
+from tests.support.browser import DESK, PHONE
+from tests.support.waiting import until
+
+SCREENSHOTS = os.environ.get("HANDRAIL_TEST_SCREENSHOTS")
+LOOKS = [("light", DESK), ("dark", PHONE), ("dark", DESK), ("light", PHONE)]
+
+
+@pytest.fixture
+def demo(node):
+    """The demo's admin, once its day is over, with the few things that the demo lacks."""
+    shop = Shop(node.local_url)
+    try:
+        demo_tenant.install(shop)
+        admin = Actor(Tenant.objects.get(slug=demo_tenant.SLUG), Role.ADMIN, demo_tenant.EMAIL)
+        vault.create_credential(admin, "spare", "not-a-real-key")
+        crm = mcp_servers.draft_new(admin, {"name": "crm", "url": f"{node.url}/never-called"})
+        mcp_servers.save_server(admin, crm, [McpTool(name="find_customer", input_schema={"type": "object"})], ())
+        until(lambda: Ask.objects.filter(tenant=admin.tenant, status="open").count() == 3)
+        yield admin
+    finally:
+        shop.close()
+
+
+def owner_in(admin):
+    person = Person(admin, "admin")
+    User.objects.filter(email=person.email).update(is_owner=True)
+    return person
+
+
+@pytest.mark.timeout(3600 if SCREENSHOTS else 300)
+def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, node, browser):
+    owner = owner_in(demo)
+    walks = [
+        ("outside", None, addresses.outside(demo)),
+        ("full", owner, addresses.inside(owner) + addresses.of_objects(owner, demo.tenant)),
+    ]
+    if SCREENSHOTS:
+        newcomer = owner_in(admin)
+        walks.append(("empty", newcomer, addresses.inside(newcomer)))
+
+    faults = []
+    for name, person, found in walks:
+        page = browser.page(node.url, person and {settings.SESSION_COOKIE_NAME: person.session})
+        page.add_init_script(Axe().axe_script)
+        page.add_init_script(path=Path(__file__).with_name("inspecting.js"))
+        faults += walk(page, name, found)
+    assert not faults, "\n".join(faults)
+
+
+def walk(page, name, found):
+    """Tabs join the list as they are met. Each page gets one look, or for screenshots all four."""
+    turns = itertools.cycle(LOOKS)
+    for address in found:
+        for scheme, viewport in LOOKS if SCREENSHOTS else [next(turns)]:
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size(viewport)
+            assert page.goto(address).ok, address
+            page.wait_for_function("() => inspecting.isSettled()")
+            faults = page.evaluate("inspecting.graveViolations", bool(SCREENSHOTS))
+            if SCREENSHOTS:
+                words = re.findall(r"\w+", re.sub(r"^/t/[^/]+", "", address)) or ["overview"]
+                file = f"{'-'.join(words)}.{scheme}-{viewport['width']}.png"
+                page.screenshot(path=Path(SCREENSHOTS, name, file), full_page=True)
+            page.set_viewport_size(PHONE)
+            faults += page.evaluate("inspecting.overflows")
+            yield from (f"{address} ({name}, {scheme}, {viewport['width']} px): {fault}" for fault in faults)
+        met = set(map(shape, found))
+        found += [tab for tab in page.evaluate("inspecting.otherTabs") if shape(tab) not in met]
+
+
+def shape(address):
+    """What makes a tab the same one, whichever object it is of."""
+    return re.sub(r"[?&]chat=[\w-]+|\d+", "", address)
