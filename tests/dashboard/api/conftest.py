@@ -7,6 +7,7 @@ from django.test import Client
 
 from agents import actions
 from tenants import keys, members, vault
+from tests.access.conftest import changing_home, mcp_url  # noqa: F401
 
 
 class Bearer:

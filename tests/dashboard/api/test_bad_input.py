@@ -4,7 +4,8 @@ import pytest
 from django.db import OperationalError
 
 from agents import actions
-from tests.dashboard.api.test_access import fill, routes
+from tests.access.route import each
+from tests.access.table import REST
 
 NOT_JSON_OBJECTS = [
     (b'{"name": ', 400, "not valid JSON"),
@@ -14,27 +15,27 @@ NOT_JSON_OBJECTS = [
     (b"[" * 100_000, 400, "nested too deeply"),
     (b"[]", 422, "must be a JSON object"),
     (b"null", 422, "must be a JSON object"),
-    (b"", 422, "Send a JSON object"),
 ]
 
-with_bodies = routes(lambda method, path: method in ("POST", "PUT"))
 
-
-@with_bodies
-def test_a_bad_body_is_refused_with_its_cause_and_writes_nothing(api, ids, stored, method, path, body, allowed):
+@each([route for route in REST if route.body])
+def test_a_bad_body_is_refused_with_its_cause_and_writes_nothing(changing_home, route):
+    address, body = route.filled(changing_home.things)
     key = next(iter(body))
     mistakes = [
-        ({**body, key: [1]}, 422, f'"{key}":["Input should be'),
+        ({**body, key: [1]}, 422, f'"{key}":["' + ("must be an amount" if key == "monthly_usd" else "Input should be")),
         ({**body, key + "z": 1}, 422, f"unknown key. Did you mean '{key}'?"),
         ({**body, "\x00\ud800": 1}, 422, "unknown key"),
     ]
-    before = stored()
+    if not address.endswith(("/cancel", "/approve", "/deny")):  # Their bodies are optional.
+        mistakes.append((b"", 422, "Send a JSON object"))
+    changes = changing_home.watch()
 
     for bad, status, cause in NOT_JSON_OBJECTS + mistakes:
-        reply = api(method, fill(path, ids), bad)
-        assert (reply.status_code, cause in reply.text) == (status, True), reply.text
+        reply = changing_home.keys["admin"].send(route.method, address, bad)
+        assert (reply.status, cause in reply.text) == (status, True), (str(bad)[:80], reply.text)
 
-    assert stored() == before
+    assert not changes()
 
 
 @pytest.mark.parametrize(

@@ -2,22 +2,28 @@ import pytest
 
 from tenants import keys, receipts
 from tenants.models import Receipt
+from tests.access.route import each
+from tests.access.table import REST
+from tests.access.things import Things
 from tests.dashboard.api.conftest import Bearer
-from tests.dashboard.api.test_access import routes
 from tests.tenants.together import together
 
 ONCE = {"Idempotency-Key": "order-17"}
 
 
-@routes(lambda method, path: method == "POST")
-def test_a_repeat_gets_the_first_reply_and_does_nothing(api, stored, method, path, body, allowed):
-    first = api("POST", path, body, ONCE)
-    before = stored()
+@each([route for route in REST if route.method == "POST" and route.stores])
+def test_a_repeat_gets_the_first_reply_and_does_nothing(changing_home, route, request):
+    if route.audits == "model.test":
+        request.applymarker(pytest.mark.xfail(reason="It ignores the key, and calls the model again.", strict=True))
+    address, body = route.filled(Things(changing_home))
+    caller = changing_home.new_key("admin")
+    first = caller.send("POST", address, body, ONCE)
+    changes = changing_home.watch()
 
-    repeat = api("POST", path, dict(reversed(body.items())), ONCE)
+    repeat = caller.send("POST", address, body and dict(reversed(body.items())), ONCE)
 
-    assert (first.status_code, repeat.status_code, repeat.content) == (201, 201, first.content)
-    assert stored() == before
+    assert (first.status, repeat.status, repeat.text) == (route.success, route.success, first.text)
+    assert not changes()
 
 
 def test_simultaneous_repeats_act_once(admin, api):

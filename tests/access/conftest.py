@@ -1,0 +1,47 @@
+"""The lines of the table share their tenants, since setting one up costs more than trying a line."""
+
+import secrets
+
+import pytest
+
+from runs import spending
+from tests.access.home import Home
+from tests.access.table import PAGES, REST
+
+
+@pytest.fixture(scope="module")
+def mcp_url():
+    from tests.mcp.server import running_remote  # Importing `mcp` takes seconds, which collection shouldn't.
+
+    with running_remote() as remote:
+        yield remote.url
+
+
+@pytest.fixture(scope="module")
+def changing_home(node, mcp_url):
+    with Home(node.url, mcp_url, f"acme-{secrets.token_hex(4)}") as home:
+        yield home
+
+
+@pytest.fixture(scope="module")
+def still_home(node, mcp_url):
+    """It has one of all that can be read, and stays that small, so its pages are quick."""
+    with Home(node.url, mcp_url, f"acme-{secrets.token_hex(4)}") as home:
+        for route in REST + PAGES:
+            if route.method == "GET":
+                route.filled(home.things)
+        yield home
+
+
+@pytest.fixture
+def home(route, still_home, changing_home):
+    yield changing_home if route.method in ("POST", "PUT", "DELETE") else still_home
+    if "budget" in route.address:  # A budget would hold back the runs of later lines, whose model has no price.
+        spending.set_budget(changing_home.admin, None)
+
+
+@pytest.fixture(scope="module")
+def abroad(still_home):
+    """Another tenant, whose slug begins like one of ours."""
+    with Home(still_home.url, still_home.mcp_url, f"{still_home.things.tenant}-corp") as home:
+        yield home

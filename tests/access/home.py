@@ -1,0 +1,104 @@
+"""A tenant on the real server, with a caller for each role and workers that the tests play."""
+
+import contextlib
+import secrets
+from functools import cached_property
+
+from django.apps import apps
+from django.db import connection, transaction
+
+from runs.models import Event, Holder, Run, Task
+from tenants import hints, keys
+from tenants.models import Member, PasswordReset, Role, Tenant, User
+from tenants.roles import Actor
+from tests.access.callers import Caller
+from tests.access.things import Things
+from tests.dashboard.pages.people import Person
+from tests.support.waiting import until
+from tests.support.worker import HandWorker, tool
+
+
+class Home(contextlib.ExitStack):
+    def __init__(self, url, mcp_url, slug):
+        super().__init__()
+        self.url, self.mcp_url = url, mcp_url
+        self.admin = Actor(Tenant.objects.create(slug=slug), Role.ADMIN, "admin@example.com")
+        self.mark = f"x{secrets.token_hex(4)}"
+        """In the name of each of its things, so that a leak shows."""
+        self.things = Things(self)
+        """For requests that change nothing."""
+        self.keys = {role: self.new_key(role) for role in Role.values}
+        self.people = {role: self.new_person(role) for role in ("viewer", "operator", "admin")}
+        self.anonymous, self.revoked = Caller(url), self.new_revoked_key()
+        self.owner, self.owning_admin = (self.new_person(role, is_owner=True) for role in ("viewer", "admin"))
+        """Both own the installation."""
+
+    def new_key(self, role):
+        key, secret = keys.create_key(self.admin, None, role)
+        return Caller(self.url, key=secret, name=f"key:{key.name}")
+
+    def new_person(self, role, is_owner=False):
+        person = Person(self.admin, role)
+        User.objects.filter(email=person.email).update(is_owner=is_owner)
+        return Caller(self.url, session=person.session, name=person.email)
+
+    def new_lone_owner(self):
+        """One who has left every tenant."""
+        owner = self.new_person("viewer", is_owner=True)
+        Member.objects.filter(user__email=owner.name).delete()
+        return owner
+
+    def new_revoked_key(self):
+        key, secret = keys.create_key(self.admin, None, "admin")
+        keys.revoke_key(self.admin, key.id)
+        return Caller(self.url, key=secret)
+
+    @cached_property
+    def model(self):
+        return self._worker(capabilities=["llm"])
+
+    @cached_property
+    def shop(self):
+        return self._worker(tools=[tool("pay"), tool("refund", requires_approval=True)])
+
+    def _worker(self, **join):
+        # Most tasks are never answered, so that nothing changes behind a test's back.
+        return self.enter_context(HandWorker(self.url, self.keys["worker"].key, concurrency=10_000, **join))
+
+    def request_of(self, run_id):
+        return _task_of(self.model, run_id)
+
+    def tool_task_of(self, run_id):
+        return _task_of(self.shop, run_id)
+
+    @contextlib.contextmanager
+    def changing_config(self):
+        with transaction.atomic():
+            hints.config_changed(self.admin.tenant.id)
+            yield
+
+    @cached_property
+    def _queries(self):
+        id = self.admin.tenant.id
+        # Leases are renewed, and tasks claimed, at any time. A new task comes with an event.
+        tables = [table for table in apps.get_models() if hasattr(table, "tenant_id") and table not in (Holder, Task)]
+        found = [table.objects.filter(tenant_id=id) for table in tables] + [
+            Tenant.objects.filter(id=id),
+            User.objects.filter(memberships__tenant=id),
+            PasswordReset.objects.filter(member__tenant=id),
+            Event.objects.filter(run_id__in=Run.objects.filter(tenant=id).values("id")).values("run_id", "sequence"),
+        ]
+        return {rows.model.__name__: rows.order_by("pk").query.sql_with_params() for rows in found}
+
+    def _stored(self):
+        with connection.cursor() as cursor:
+            return {table: cursor.execute(*query).fetchall() for table, query in self._queries.items()}
+
+    def watch(self):
+        """Gives a function that names the tables in which the tenant's rows have changed since."""
+        before = self._stored()
+        return lambda: [table for table, rows in self._stored().items() if rows != before[table]]
+
+
+def _task_of(worker, run_id):
+    return until(lambda: [task for _, task in worker.unread() if task.get("run_id") == run_id])[0]

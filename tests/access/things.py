@@ -1,0 +1,216 @@
+"""The real objects that the table's lines name. Each is made when a line first asks for it."""
+
+import itertools
+import secrets
+from functools import cached_property
+from typing import NamedTuple
+
+from django.utils.timezone import now
+
+from agents import actions, memory, skill_sources, skills
+from agents.config_cache import current_config
+from agents.models import CatalogueTool, McpServer
+from agents.policy_edits import digest_of, policy_in
+from runs import access, deciding, history, messaging
+from tenants import audit, invitations, keys, links, passwords, search, vault
+from tests.access.route import fill
+from tests.dashboard.pages.people import new_member
+from tests.support.worker import call
+
+SKILL = "---\nname: {new}\ndescription: Counts things.\n---\nCount them."
+
+_numbers = itertools.count(1000)
+
+
+class Upload(NamedTuple):
+    name: str
+    text: str
+
+
+class Things:
+    """One of each kind in a tenant. A request that changes one gets a set of its own."""
+
+    NO_OBJECTS = frozenset(
+        {"tenant", "new", "number", "email", "upload", "mcp_url", "agent_digest", "tenant_digest", "childs_call"}
+    )
+    """Values that name nothing which could be another tenant's."""
+
+    def __init__(self, home):
+        self._home, self._admin = home, home.admin
+        self.tenant, self.mcp_url = home.admin.tenant.slug, home.mcp_url
+        self.new, self.number = self._name(), next(_numbers)
+        self.email = f"{self.new}@example.com"
+        self.upload = Upload("SKILL.md", fill(SKILL, self))
+
+    def __getitem__(self, name):
+        return getattr(self, name)
+
+    def _name(self):
+        return f"{self._home.mark}-{secrets.token_hex(4)}"
+
+    def _agent(self, actor=None, **definition):
+        return actions.create_agent(actor or self._admin, {"name": self._name(), "model": "by-hand", **definition})
+
+    def _send(self, agent_id=None, **message):
+        message = messaging.NewMessage(content=self._name(), **message)
+        return messaging.send_message(self._admin, agent_id or self.agent, message)
+
+    def _calling(self, *calls, **message):
+        """A run whose model has made its first reply."""
+        run_id = self._send(**message)
+        self._home.model.say(self._home.request_of(run_id), self._name(), *calls)
+        return run_id
+
+    def _ask_of(self, run_id):
+        return access.list_asks(self._admin.tenant, "open").get(run_id=run_id).id
+
+    @cached_property
+    def agent(self):
+        return self._agent().id
+
+    @cached_property
+    def workers_agent(self):
+        key = keys.create_key(self._admin, None, "worker")[1]
+        return self._agent(keys.authenticate(key)).id
+
+    @cached_property
+    def second_version(self):
+        return actions.update_agent(self._admin, self.agent, {"max_steps": 7}).version
+
+    @cached_property
+    def no_assistant(self):
+        for agent in actions.list_agents(self._admin.tenant).filter(name="assistant"):
+            actions.remove_agent(self._admin, agent.id)
+
+    @cached_property
+    def agent_digest(self):
+        agent_id = self.agent
+        return digest_of(policy_in(current_config(self._admin.tenant.id), agent_id))
+
+    @cached_property
+    def tenant_digest(self):
+        return digest_of(policy_in(current_config(self._admin.tenant.id), None))
+
+    @cached_property
+    def memory(self):
+        return memory.add_memory(self._admin, self.agent, {"title": self._name(), "body": "Prefers mail."}).id
+
+    @cached_property
+    def skill(self):
+        text = fill(SKILL, {"new": self._name()})
+        return skills.save_skill(self._admin, skill_sources.from_files([("SKILL.md", text.encode())]))[0].id
+
+    @cached_property
+    def run(self):
+        """Completed, in the conversation `k`."""
+        return self._calling(conversation_key="k")
+
+    @cached_property
+    def live_run(self):
+        return self._send()
+
+    @cached_property
+    def cancelled_run(self):
+        return deciding.cancel_run(self._admin, self._send(), force=True)
+
+    @cached_property
+    def asking_run(self):
+        return self._calling(call("ask_human", question=f"{self._name()}?"))
+
+    @cached_property
+    def asking_child(self):
+        lead = self._calling(call("launch_agent", agent_name=self._agent().name, message="Yours", mode="background"))
+        child = access.list_runs(self._admin.tenant).get(parent_run_id=lead).id
+        self._home.model.say(self._home.request_of(child), "", call("ask_parent", question="Which year?"))
+        return child
+
+    @cached_property
+    def childs_call(self):
+        run = access.get_run(self._admin.tenant, self.asking_child)
+        events = history.show_events(run, history.list_events(run))
+        return next(event.payload["tool_call_id"] for event in events if event.event_type == "tool_call")
+
+    @cached_property
+    def question(self):
+        return self._ask_of(self.asking_run)
+
+    @cached_property
+    def approval(self):
+        assert self._home.shop
+        return self._ask_of(self._calling(call("refund")))
+
+    @cached_property
+    def limit(self):
+        return self._ask_of(self._send(self._agent(policy={"limits": {"max_requests": 0, "on_limit": "ask"}}).id))
+
+    @cached_property
+    def deferred_call(self):
+        shop = self._home.shop
+        task = self._home.tool_task_of(self._calling(call("pay")))
+        shop.result(task, status="deferred")
+        return task["idempotency_key"]
+
+    @cached_property
+    def offline_tool(self):
+        facts = {"side_effect": False, "idempotent": True, "requires_approval": False}
+        tool = {"name": self._name(), "description": "Retired.", "input_schema": {"type": "object"}, **facts}
+        with self._home.changing_config():
+            return CatalogueTool.objects.create(tenant=self._admin.tenant, **tool).name
+
+    @cached_property
+    def server(self):
+        server = {"name": self._name(), "url": self.mcp_url, "timeout_seconds": 5, "listed_at": now()}
+        return McpServer.objects.create(tenant=self._admin.tenant, **server).id
+
+    @cached_property
+    def search(self):
+        return search.save_search(self._admin, {"provider": "searxng", "url": f"{self.mcp_url}/{self._name()}"}).id
+
+    @cached_property
+    def credential(self):
+        return vault.create_credential(self._admin, self._name(), "sk-test").id
+
+    @cached_property
+    def model(self):
+        script = [{"steps": [{"say": "Hello"}]}]
+        return vault.create_model(self._admin, {"name": self._name(), "provider": "scripted", "script": script}).id
+
+    @cached_property
+    def key(self):
+        return keys.create_key(self._admin, self._name(), "viewer")[0].id
+
+    @cached_property
+    def _member(self):
+        return new_member(self._admin, "viewer")
+
+    @property
+    def member(self):
+        return self._member.id
+
+    @property
+    def members_email(self):
+        return self._member.user.email
+
+    @cached_property
+    def _invited(self):
+        return invitations.invite(self._admin, f"{self._name()}@example.com", "viewer")
+
+    @property
+    def invitation(self):
+        return self._invited[0].id
+
+    @property
+    def invitation_token(self):
+        return self._invited[1]
+
+    @cached_property
+    def reset_token(self):
+        return passwords.issue_reset(self._admin, self.member)[1]
+
+    @cached_property
+    def sign_in_token(self):
+        return links.issue_link(self._member.user)
+
+    @cached_property
+    def entry(self):
+        return audit.list_entries(self._admin).get(target=f"credential:{self.credential}").id
