@@ -10,16 +10,19 @@ from django.db import transaction
 
 from dashboard.views import numbers
 from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.faults import Faults
+from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.presets import EXAMPLE_SCRIPT, PRESETS, Preset, preset_of
 from dashboard.views.shown.terms import facts_of
 from dashboard.views.visit import Visit
 from handrail.text import deeper_than, read_json
-from tenants import vault
+from tenants import hints, vault
 from tenants.models import Provider, VaultModel
 from tenants.refusals import Invalid
 from tenants.roles import Permission
-from tenants.vault_schema import read_model
+from tenants.strict import parse
+from tenants.vault_schema import CredentialChange, read_model
 
 _SCRIPT_DEPTH = 64
 _NUMBERS: dict[str, Callable[[str, str], object]] = {
@@ -55,10 +58,16 @@ def editor(visit: Visit, id: int | None = None) -> Page:
 def save(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
     visit.actor.require(Permission.ADMINISTER)
     model = None if id is None else vault.get_model(visit.tenant, id)
+    echoed = {field: form[field] for field in (*_ECHOED, "seen")}
+    echoed |= {"had_key": "yes" if form["key"] else "", "base_url": _SECRET_IN_URL.sub("", form["base_url"][:4000])}
     try:
-        data = _model_data(PRESETS[_preset_key(visit, model)], form, model)
-        name = read_model(data).name
         with transaction.atomic():
+            hints.config_changed(visit.tenant.id)
+            if model:
+                model = vault.get_model(visit.tenant, model.id)
+                require_unchanged(form["seen"], _stored(model))
+            data = _model_data(visit, form, model)
+            name = read_model(data).name
             if form["key"].strip() and data["provider"] != Provider.SCRIPTED:
                 taken = set(vault.list_credentials(visit.actor).values_list("name", flat=True))
                 credential = vault.create_credential(visit.actor, _unused(f"{name[:90]}-key", taken), form["key"])
@@ -67,9 +76,9 @@ def save(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
                 vault.update_model(visit.actor, model.id, data)
             else:
                 vault.create_model(visit.actor, data)
+    except Overtaken as overtaken:
+        return Again(visit.here(), overtaken.draft("model", echoed))
     except Invalid as refusal:
-        echoed = {field: form[field] for field in _ECHOED}
-        echoed |= {"had_key": "yes" if form["key"] else "", "base_url": _SECRET_IN_URL.sub("", form["base_url"][:4000])}
         fields = {field: field for field in _ECHOED} | {"secret": "key"}
         return Again(visit.here(), refused("model", echoed, refusal, fields))
     return Done(visit.url("vault"), f"{'Saved' if model else 'Added'} {name}.")
@@ -93,35 +102,58 @@ def _values(visit: Visit, key: str, model: VaultModel | None) -> dict[str, str]:
     if model is None:
         name = _unused(key, set(models.values_list("name", flat=True)))
         return fresh | {"name": name, "default": "" if models.filter(is_default=True).exists() else "on"}
-    own = {"name": model.name, "default": "on" if model.is_default else ""}
+    stored = _stored(model)
     if key != preset_of(model):  # One endpoint's key, limits and prices say nothing of another's.
-        return fresh | own
-    written = vault.as_written(model).model_dump(mode="json", exclude={"script"}, exclude_none=True)
+        return fresh | {"name": model.name, "default": stored["default"], "seen": fingerprints(stored)}
+    return stored | {"seen": fingerprints(stored)}
+
+
+def _stored(model: VaultModel) -> dict[str, str]:
+    written = vault.as_written(model).model_dump(mode="json", exclude={"script"})
     script = "" if model.script is None else json.dumps(model.script, indent=2, ensure_ascii=False)
-    return {field: str(value) for field, value in written.items()} | own | {"script": script}
+    texts = {field: "" if value is None else str(value) for field, value in written.items()}
+    return texts | {"default": "on" if model.is_default else "", "script": script}
 
 
-def _model_data(preset: Preset, form: Form, model: VaultModel | None) -> dict[str, Any]:
+def _model_data(visit: Visit, form: Form, model: VaultModel | None) -> dict[str, Any]:
     """Every key, so that an edit clears what its provider has no field for."""
+    preset, faults = PRESETS[_preset_key(visit, model)], Faults()
     data: dict[str, Any] = {
         "name": model.name if model else form["name"],
         "provider": preset.provider.value,
         "default": bool(form["default"]),
-        **{field: read(field, form[field]) for field, read in _NUMBERS.items()},
+        **{field: faults.read(read, field, form[field]) for field, read in _NUMBERS.items()},
     }
     if preset.provider == Provider.SCRIPTED:
         kept_id = model.model_id if model and model.provider == Provider.SCRIPTED else ""
-        return data | {"model_id": kept_id, "base_url": None, "credential": None, "script": _script(form["script"])}
+        script = faults.read(_script, form["script"])
+        data |= {"model_id": kept_id, "base_url": None, "credential": None, "script": script}
+    else:
+        data |= _endpoint(preset, form, model, faults)
+    if preset.needs_window and data["context_tokens"] is None:
+        faults.add("context_tokens", f"is required, since {preset.label} cuts a longer prompt silently.")
+    faults.check(read_model, data, {"name": "model"})
+    if not model and "name" not in faults.fields and vault.list_models(visit.tenant).filter(name=data["name"].strip()):
+        faults.add("name", "is taken by another model.")
+    faults.refuse()
+    return data
+
+
+def _endpoint(preset: Preset, form: Form, model: VaultModel | None, faults: Faults) -> dict[str, Any]:
     has_key, base_url = bool(form["key"].strip()), form["base_url"].strip()
     replaced = model.credential.name if model and model.credential else ""
+    if has_key:
+        faults.read(parse, CredentialChange, {"secret": form["key"]})
     if has_key and form["credential"] not in ("", replaced):
-        raise Invalid.field("credential", "Enter a key or pick a stored one, not both.")
+        faults.add("credential", "Enter a key or pick a stored one, not both.")
     if preset.needs_key and not has_key and not form["credential"] and base_url in ("", preset.base_url):
-        raise Invalid.field("secret", f"{preset.label} needs a key.")
-    if preset.needs_window and data["context_tokens"] is None:
-        raise Invalid.field("context_tokens", f"is required, since {preset.label} cuts a longer prompt silently.")
-    endpoint = {"model_id": form["model_id"], "base_url": base_url or None, "credential": form["credential"] or None}
-    return data | endpoint | {"script": None}
+        faults.add("secret", f"{preset.label} needs a key.")
+    return {
+        "model_id": form["model_id"],
+        "base_url": base_url or None,
+        "credential": form["credential"] or None,
+        "script": None,
+    }
 
 
 def _script(text: str) -> Any:

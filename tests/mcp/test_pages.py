@@ -1,5 +1,6 @@
 """MCP servers, as an admin looks after them in the dashboard."""
 
+from tests.dashboard.pages.filling import Filling
 from tests.dashboard.pages.people import Person, marked, words
 from tests.mcp.conftest import SECRET
 
@@ -37,3 +38,18 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     remote.offer("book")
     assert "sales has 2 tools, and 1 skipped." in boss.sees(boss.submits(f"{path}/refresh"))
     assert "No MCP servers yet" in boss.reads(boss.submits(f"{path}/delete"))
+
+
+def test_a_servers_faults_are_marked_together_and_an_edit_undoes_no_other(admin, api, remote):
+    boss = Person(admin, "admin")
+    boss.submits("tools/servers/new", name="crm", url=remote.url)
+    typed = {"name": "crm", "url": "ftp://x", "auth_header": "X-Key", "prefix": "1", "timeout_seconds": "soon"}
+    assert marked(boss.is_refused("tools/servers/new", **typed)) == list(typed)
+
+    path = f"tools/servers/{api.get('/mcp-servers')[0]['id']}"
+    mine, theirs = Filling(boss, path), Filling(Person(admin, "admin"), path)
+    theirs.send(302, prefix="crm_")
+    mine = mine.send(409, timeout_seconds="5")
+    assert "Someone else saved a change" in mine.text
+    mine.send(302)
+    assert {"prefix": "crm_", "timeout_seconds": 5}.items() <= api.get("/mcp-servers")[0].items()

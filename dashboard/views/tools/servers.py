@@ -7,21 +7,26 @@ from django.core.paginator import Paginator
 from django.template.defaultfilters import pluralize
 
 from agents import mcp_servers
-from agents.mcp_schema import WrittenServer
+from agents.mcp_schema import WrittenServer, read_server
 from agents.models import McpServer
 from dashboard.views import numbers
 from dashboard.views.drafts import Form, refused
+from dashboard.views.faults import Faults
+from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.tools.typed_keys import credential_options, typed_key
 from dashboard.views.visit import Visit
 from tenants.receipts import make_ticket
 from tenants.refusals import Conflict, Invalid, TooMany, Unavailable
-from tenants.roles import Permission
+from tenants.roles import Actor, Permission
+from tenants.strict import parse
+from tenants.vault_schema import CredentialChange
 from workers.mcp_listing import list_and_save, list_and_save_once
 
 _PER_PAGE = 20
 _FIELDS = {name: name for name in WrittenServer.model_fields}
 _USUAL_TIMEOUT = WrittenServer.model_fields["timeout_seconds"].default
+_STAND_INS = {"name": "server", "url": "https://tools.example.com"}
 _WORTH_RETRYING = (Invalid, Conflict, TooMany, Unavailable)
 
 
@@ -37,8 +42,10 @@ def servers(visit: Visit) -> Page:
 def editor(visit: Visit, id: int | None = None) -> Page:
     visit.actor.require(Permission.ADMINISTER)
     server = None if id is None else mcp_servers.get_server(visit.actor, id)
-    stored = mcp_servers.as_written(server).model_dump() if server else {"timeout_seconds": _USUAL_TIMEOUT}
-    values = {key: f"{value:g}" if isinstance(value, int | float) else value or "" for key, value in stored.items()}
+    values = {"timeout_seconds": f"{_USUAL_TIMEOUT:g}"}
+    if server:
+        stored = _texts(mcp_servers.as_written(server))
+        values = stored | {"seen": fingerprints(stored)}
     context = {
         "server": server,
         "draft": visit.draft if visit.draft.form else replace(visit.draft, values=values),
@@ -50,16 +57,24 @@ def editor(visit: Visit, id: int | None = None) -> Page:
 def save(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
     actor = visit.actor
     actor.require(Permission.ADMINISTER)
-    echoed = {key: form[key] for key in _FIELDS} | {"had_key": "yes" if form["key"] else ""}
+    echoed = {key: form[key] for key in (*_FIELDS, "seen")} | {"had_key": "yes" if form["key"] else ""}
     try:
+        if id is not None:
+            require_unchanged(form["seen"], _texts(mcp_servers.as_written(mcp_servers.get_server(actor, id))))
+        data = _server_data(actor, form, id)
         with typed_key(actor, "mcp", form["key"]) as typed:
-            data = _server_data(form, typed)
+            data["credential"] = typed or data["credential"]
             if id is None:
                 # The listing takes long enough for a second click, which must not be told that the name is taken.
                 ticket = make_ticket(actor, visit.path, repr((form["csrfmiddlewaretoken"], echoed)), None)
                 notice = list_and_save_once(actor, lambda: mcp_servers.draft_new(actor, data), ticket, _listed)
             else:
-                notice = _listed(list_and_save(actor, mcp_servers.draft_change(actor, id, data)))
+                change = mcp_servers.draft_change(actor, id, data)
+                # From here on the action itself refuses if the server changes.
+                require_unchanged(form["seen"], _texts(change.before or change.written))
+                notice = _listed(list_and_save(actor, change))
+    except Overtaken as overtaken:
+        return Again(visit.path, overtaken.draft("server", echoed))
     except _WORTH_RETRYING as refusal:
         return Again(visit.path, refused("server", echoed, refusal, _FIELDS | {"secret": "key"}))
     return Done(visit.url("mcp-servers"), notice)
@@ -79,16 +94,31 @@ def delete(visit: Visit, form: Form, id: int) -> Done:
     return Done(visit.url("mcp-servers"), "Deleted the server and its tools.")
 
 
-def _server_data(form: Form, new_credential: str | None) -> dict[str, Any]:
-    seconds = numbers.decimal_number("timeout_seconds", form["timeout_seconds"])
-    return {
+def _texts(server: WrittenServer) -> dict[str, str]:
+    stored = server.model_dump()
+    return {key: f"{value:g}" if isinstance(value, int | float) else value or "" for key, value in stored.items()}
+
+
+def _server_data(actor: Actor, form: Form, id: int | None) -> dict[str, Any]:
+    faults, has_key = Faults(), bool(form["key"].strip())
+    seconds = faults.read(numbers.decimal_number, "timeout_seconds", form["timeout_seconds"])
+    data = {
         "name": form["name"],
         "url": form["url"].strip(),
-        "credential": new_credential or form["credential"] or None,
+        "credential": form["credential"] or None,
         "auth_header": form["auth_header"].strip() or None,
         "prefix": form["prefix"].strip(),
         "timeout_seconds": _USUAL_TIMEOUT if seconds is None else float(seconds),
     }
+    if has_key:
+        faults.read(parse, CredentialChange, {"secret": form["key"]})
+    faults.check(read_server, data | ({"credential": "typed"} if has_key else {}), _STAND_INS)
+    # By itself a taken name is left to the action, which can tell a second click from a second server.
+    others = mcp_servers.list_servers(actor).exclude(id=id or 0)
+    if faults.fields and "name" not in faults.fields and others.filter(name=form["name"].strip()).exists():
+        faults.add("name", "is taken by another MCP server.")
+    faults.refuse()
+    return data
 
 
 def _listed(server: McpServer) -> str:

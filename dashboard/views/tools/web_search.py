@@ -3,6 +3,7 @@
 from typing import Any
 
 from dashboard.views.drafts import Draft, Form, refused
+from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.tools.typed_keys import credential_options, typed_key
 from dashboard.views.visit import Visit
@@ -21,9 +22,8 @@ def endpoint(visit: Visit) -> Page:
         stored = search.get_search(visit.actor)
         asked = visit.draft.values.get("provider") or visit.query.get("provider", "")
         provider = asked if asked in _PROVIDERS else stored.provider if stored else "searxng"
-        values = {}
-        if stored and stored.provider == provider:
-            values = {"url": stored.url, "credential": stored.credential.name if stored.credential else ""}
+        texts = _texts(visit)
+        values = (texts if texts["provider"] == provider else {}) | {"seen": fingerprints(texts)}
         context |= {
             "stored": stored,
             "provider": provider,
@@ -37,14 +37,17 @@ def endpoint(visit: Visit) -> Page:
 def save(visit: Visit, form: Form) -> Done | Again:
     visit.actor.require(Permission.ADMINISTER)
     data = {key: form[key].strip() or None for key in _ECHOED}
+    echoed = {key: form[key] for key in (*_ECHOED, "seen")} | {"had_key": "yes" if form["key"] else ""}
     try:
+        require_unchanged(form["seen"], _texts(visit))
         with typed_key(visit.actor, "search", form["key"]) as typed:
             data["credential"] = typed or data["credential"]
             if data["provider"] == "brave" and not data["credential"]:
                 raise Invalid.field("secret", "Brave needs a key.")
             saved = search.save_search(visit.actor, data)
+    except Overtaken as overtaken:
+        return Again(visit.path, overtaken.draft("search", echoed))
     except Invalid as refusal:
-        echoed = {key: form[key] for key in _ECHOED} | {"had_key": "yes" if form["key"] else ""}
         fields = {"url": "url", "credential": "credential", "secret": "key"}
         return Again(visit.path, refused("search", echoed, refusal, fields))
     return Done(visit.path, f"Agents that have the web now search with {_PROVIDERS[saved.provider]}.")
@@ -53,3 +56,10 @@ def save(visit: Visit, form: Form) -> Done | Again:
 def delete(visit: Visit, form: Form) -> Done:
     search.delete_search(visit.actor)
     return Done(visit.url("web-search"), "Agents are no longer offered web_search.")
+
+
+def _texts(visit: Visit) -> dict[str, str]:
+    if (stored := search.get_search(visit.actor)) is None:
+        return dict.fromkeys(_ECHOED, "")
+    credential = stored.credential.name if stored.credential else ""
+    return {"provider": stored.provider, "url": stored.url, "credential": credential}

@@ -27,7 +27,7 @@ class Filling(HTMLParser):
         elif given.get("type") == "checkbox":
             self.values[name] = "checked" in given
         elif tag == "input":
-            self.values[name] = given["value"]
+            self.values[name] = given.get("value", "")
 
     def handle_endtag(self, tag):
         self._select = None if tag == "select" else self._select
@@ -35,12 +35,16 @@ class Filling(HTMLParser):
     def press(self, button, status=200, **typed):
         """The form that comes next."""
         assert button in self.buttons
+        self.values["do"] = button
+        return self.send(status, **typed)
+
+    def send(self, status, **typed):
         assert typed.keys() <= self.values.keys()
         sent = {
             name: "on" if value is True else value
             for name, value in (self.values | typed).items()
             if value is not False
         }
-        response = self.person.client.post(self.person.url(self.path), sent | {"do": button})
+        response = self.person.client.post(self.person.url(self.path), sent)
         assert response.status_code == status, words(response.text)
         return Filling(self.person, self.path, response.text)

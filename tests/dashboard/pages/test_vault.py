@@ -6,6 +6,7 @@ import pytest
 from dashboard.views.presets import PRESETS, preset_of
 from tenants import search, vault
 from tenants.sealing import unseal
+from tests.dashboard.pages.filling import Filling
 from tests.dashboard.pages.people import marked
 from tests.support.provider import HttpError, MockProvider
 
@@ -126,3 +127,25 @@ def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outs
     operator.is_refused(path, 403, name="mine", secret=KEY)
     foreign = vault.create_credential(outsider, "theirs", KEY)
     boss.is_refused(f"vault/credentials/{foreign.id}", 404, name="mine", secret=KEY)
+
+
+def test_every_fault_of_a_model_is_marked_at_once(admin, boss):
+    vault.create_model(admin, {"name": "taken", "provider": "scripted"})
+    typed = {"base_url": "ftp://x", "key": "two\nlines", "context_tokens": "lots", "input_usd_per_mtok": "1"}
+    page = boss.is_refused(f"{NEW}vllm", name="taken", max_concurrency="0", **typed)
+    wrong = ["name", "model_id", "base_url", "key", "context_tokens", "output_usd_per_mtok", "max_concurrency"]
+    assert marked(page) == wrong
+
+
+def test_an_edit_of_a_model_undoes_nothing_that_was_saved_meanwhile(admin, boss):
+    model = vault.create_model(
+        admin, {"name": "mine", "provider": "openai-compatible", "model_id": "a", "base_url": "http://127.0.0.1:1/v1"}
+    )
+    form = Filling(boss, f"vault/models/{model.id}")
+    vault.update_model(admin, model.id, {"model_id": "theirs", "max_concurrency": 3, "default": True})
+    form = form.send(409, max_concurrency="5", output_tokens="100")
+    assert (form.marked, "They changed this to 3." in form.text) == (["max_concurrency"], True)
+    assert vault.get_model(admin.tenant, model.id).output_tokens is None
+    form.send(302)
+    saved = vault.get_model(admin.tenant, model.id)
+    assert (saved.model_id, saved.is_default, saved.max_concurrency, saved.output_tokens) == ("theirs", True, 5, 100)
