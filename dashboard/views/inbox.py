@@ -3,10 +3,10 @@
 from typing import Any
 
 from django.db.models import Q
-from django.db.models.functions import Left
 
 from dashboard.views.page import Done, Page, Part
 from dashboard.views.shown.asks import show_ask
+from dashboard.views.shown.gists import with_gists
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.shown.transcript import read_transcript
 from dashboard.views.visit import Visit
@@ -55,8 +55,8 @@ def _listing(visit: Visit) -> dict[str, Any]:
     number = min(visit.number("page") or 1, _LAST_PAGE)
     columns = ("kind", "status", "tool", "inserted_at", "expires_at", "decided_at", "decided_by", "run__name")
     light = asks.select_related(None).select_related("run").only(*columns)
-    light = light.annotate(gist=Left("question", 200), is_edited=Q(edited_arguments__isnull=False))
-    rows = list(light[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
+    light = light.annotate(is_edited=Q(edited_arguments__isnull=False))
+    rows = with_gists(light[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
     return {
         "decided": decided,
         "rows": rows[:_PER_PAGE],

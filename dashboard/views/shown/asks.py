@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dashboard.views.drafts import Draft
 from dashboard.views.shown.approvals import ApprovalForm, approval_form
 from dashboard.views.shown.arguments import Arguments, Change, show_arguments, show_changes
+from dashboard.views.shown.grounds import ShownGround, show_ground
 from dashboard.views.shown.limits import ShownLimit, show_limit
 from dashboard.views.shown.payloads import Prose, prose
 from dashboard.views.visit import Visit
@@ -23,6 +24,7 @@ class ShownAsk:
     """What its approver changed."""
     answer: Prose | None
     approvers: str
+    ground: ShownGround | None
     approval: ApprovalForm | None
     limit: ShownLimit | None
     draft: Draft
@@ -43,6 +45,7 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
         [] if ask.edited_arguments is None or not ask.tool else show_changes(ask.arguments, ask.edited_arguments),
         prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
         _approvers(ask),
+        show_ground(visit, ask) if ask.kind == "approval" else None,
         approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
         show_limit(ask, draft) if ask.kind == "limit" else None,
         draft,

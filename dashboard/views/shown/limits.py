@@ -28,7 +28,7 @@ def show_limit(ask: Ask, draft: Draft) -> ShownLimit:
     limits = ask.edited_arguments or ask.arguments
     return ShownLimit(
         (ask.reason or "").removeprefix("usage limit exceeded: "),
-        " and ".join(_amount(name, value) for name, value in limits.items()),
+        in_words(limits),
         [(name, f"New limit in {UNITS[name]}") for name in limits],
         replace(draft, values={**{name: str(value) for name, value in limits.items()}, **draft.values}),
     )
@@ -41,6 +41,10 @@ def read_limits(ask: Ask, form: Form) -> dict[str, Any]:
     if empty := [name for name, value in limits.items() if value is None]:
         raise Invalid({name: ["must not be empty"] for name in empty})
     return limits
+
+
+def in_words(limits: dict[str, Any]) -> str:
+    return " and ".join(_amount(name, value) for name, value in limits.items())
 
 
 def _amount(name: str, value: int | str) -> str:

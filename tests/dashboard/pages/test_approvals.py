@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from agents import actions
 from dashboard.views.shown.unseen import revealed
 from tests.dashboard.pages.people import marked, words
 from tests.support.worker import call, tool
@@ -138,3 +139,18 @@ def test_revealing_keeps_the_meaning_of_json_and_leaves_real_text_alone():
     assert "\x7f" not in revealed(unseen)
     assert json.loads(revealed(f'"{unseen}"')) == unseen
     assert revealed("Zoë 東京 שלום 🙂") == "Zoë 東京 שלום 🙂"
+
+
+def test_an_approval_gives_the_rule_as_it_was_when_it_asked(admin, api, gated, viewer):
+    ask, run = gated({**ASK, "when": OVER_1000}, to="ann", amount=5000, lines=[1, 2])
+    agent = api.get("/agents")[0]["id"]
+    assert "Call refund with to: “ann”, amount: 5000, lines: 2 items" in viewer.reads("inbox")
+    assert f'policies/agents/{agent}">Open the policy' in viewer.sees(run)
+    assert "ask refund when amount > 1000" in viewer.reads(run)
+    assert "has changed since" not in viewer.reads(ask)
+    for limit in (2000, 3000):
+        rule = {**ASK, "when": [{"arg": "amount", "op": ">", "value": limit}]}
+        actions.update_agent(admin, agent, {"policy": {"rules": [rule]}})
+    page = viewer.reads(ask)
+    assert "ask refund when amount > 1000" in page
+    assert "The policy has changed since." in page
