@@ -14,6 +14,7 @@ MODELS: list[dict[str, Any]] = [
         "name": MODEL,
         "provider": "scripted",
         "script": SCRIPT,
+        "default": True,
         "input_usd_per_mtok": "5",
         "output_usd_per_mtok": "25",
     },

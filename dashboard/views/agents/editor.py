@@ -5,6 +5,7 @@ from typing import Any
 
 from agents import actions
 from agents.definition import Definition
+from dashboard.views.agents.doubts import doubts_about
 from dashboard.views.agents.form import BLANK, OTHER_MODEL, edits_in, marked, read_edits, texts_of
 from dashboard.views.agents.frame import framed
 from dashboard.views.agents.saving import base_of, overtaken, saved
@@ -44,6 +45,8 @@ def create(visit: Visit, form: Form) -> Done | Again:
         agent = actions.create_agent(visit.actor, {"name": ""} | read_edits(edits_in(form, BLANK), BLANK))
     except Invalid as refusal:
         return Again(visit.path, marked(form, refusal))
+    if doubts_about(visit.tenant.id, Definition.model_validate(agent.definition)):
+        return Done(visit.url("agent", agent.id), f"Created {agent.name}, but it names an unknown tool or skill.")
     return Done(visit.url("run-new", agent=agent.id), f"Created {agent.name}. Send it a first message.")
 
 
@@ -75,8 +78,15 @@ def _form(visit: Visit, definition: Definition, version: int) -> dict[str, Any]:
         if any(key.startswith("model_settings.") for key in keys):
             is_open = is_open or bool(values.get(OTHER_MODEL))
         folds.append(Fold(group, sum(stored[key] != usual[key] for key in keys), is_open))
-    context = {"draft": replace(draft, values=values), "common": COMMON, "folds": folds}
-    return context | _models(visit, definition.model, values["model"])
+    models = _models(visit, definition.model, values["model"])
+    if not version and not draft.values and not models["model_in_use"] and models["has_models"]:
+        values["model"] = models["models"][1][0]
+    return models | {
+        "draft": replace(draft, values=values),
+        "common": COMMON,
+        "folds": folds,
+        "doubts": doubts_about(visit.tenant.id, definition),
+    }
 
 
 def _models(visit: Visit, own: str | None, chosen: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from agents import actions
 from agents.definition import Definition
 from agents.models import Agent
+from dashboard.views.agents.doubts import doubts_about
 from dashboard.views.drafts import Draft, Form
 from dashboard.views.page import Done
 from dashboard.views.visit import Visit, whole_number
@@ -20,8 +21,11 @@ def base_of(visit: Visit, form: Form, id: int) -> tuple[int, Definition]:
 
 
 def saved(visit: Visit, agent: Agent, base_version: int) -> Done:
-    is_new = agent.version != base_version
-    return Done(visit.here(), f"Saved {agent.name} as version {agent.version}." if is_new else "Nothing has changed.")
+    if agent.version == base_version:
+        return Done(visit.here(), "Nothing has changed.")
+    doubts = doubts_about(visit.tenant.id, Definition.model_validate(agent.definition))
+    but = ", but it names an unknown tool or skill" if doubts else ""
+    return Done(visit.here(), f"Saved {agent.name} as version {agent.version}{but}.")
 
 
 def overtaken(form: str, values: Mapping[str, str], base: Definition, conflict: actions.Overtaken) -> Draft:

@@ -9,6 +9,7 @@ from agents import actions
 from agents.definition import Definition
 from dashboard.views.presets import EXAMPLE_SCRIPT, PRESETS
 from runs import track_record
+from tenants import vault
 from tests.dashboard.pages.people import Person, words
 from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call
@@ -254,3 +255,12 @@ def test_only_an_admin_of_its_tenant_removes_an_agent(agent, boss, operator, out
     Person(outsider, "admin").is_refused(f"agents/{agent}/remove", 404)
     assert "No agents yet" in boss.reads(boss.submits(f"agents/{agent}/remove"))
     boss.sees(f"agents/{agent}", 404)
+
+
+def test_a_new_agent_starts_with_a_model_and_is_warned_of_unknown_tools_and_skills(admin, boss):
+    vault.create_model(admin, {"name": "only", "provider": "scripted"})
+    form = form_at(boss, "agents/new")
+    assert form["model"] == "only"
+    page = boss.reads(boss.submits("agents/new", **form | {"name": "typo", "tools": "wiat, sk*", "skills": "tone"}))
+    assert "No known tool matches wiat . Did you mean 'wait'? No skill is called tone" in page
+    assert actions.list_agents(admin.tenant).get().definition["model"] == "only"
