@@ -1,24 +1,15 @@
 // An agent's editor and its chat share a page. Each sends its forms in the background, so that neither loses what the
 // other holds.
 
+import { guard, isUnsaved } from "./unsaved.js";
+
 const chat = document.getElementById("chat");
 const sending = new WeakSet();
 
 const definition = () => document.getElementById("definition");
 
-function isEdited(field) {
-  if (field.type === "checkbox") return field.checked !== field.defaultChecked;
-  if (field.options) return field.selectedIndex !== Math.max([...field.options].findIndex((each) => each.defaultSelected), 0);
-  return field.value !== field.defaultValue;
-}
-
-function isUnsaved() {
-  const form = definition();
-  return Boolean(form) && (form.hasAttribute("data-refused") || [...form.querySelectorAll("input, select, textarea")].some(isEdited));
-}
-
 function showWhetherSaved() {
-  definition()?.toggleAttribute("data-unsaved", isUnsaved());
+  definition()?.toggleAttribute("data-unsaved", isUnsaved(definition()));
 }
 
 function toast(element) {
@@ -158,8 +149,6 @@ chat.addEventListener("keydown", (event) => {
 
 document.addEventListener("input", showWhetherSaved);
 
-addEventListener("beforeunload", (event) => {
-  if (isUnsaved() || document.getElementById("chat-message").value) event.preventDefault();
-});
+guard(() => isUnsaved(definition()) || document.getElementById("chat-message").value);
 
 showAddress();

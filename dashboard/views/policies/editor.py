@@ -8,6 +8,7 @@ from agents.config_cache import current_config
 from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
 from agents.written import with_names
 from dashboard.views.drafts import Draft, Form
+from dashboard.views.faults import Faults
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.policies import policy_form, review, rule_form
 from dashboard.views.policies.review import Reviewed
@@ -80,22 +81,25 @@ def edit(visit: Visit, form: Form, id: int | None = None) -> Done | Again:
     config, step, fields = current_config(visit.tenant.id), form["do"], dict(form)
     policy_in(config, id)
     try:
-        fields = policy_form.after_step(fields, step)
         if step not in ("preview", "save"):
-            return Again(visit.path, Draft(_FORM, fields))
-        edits = [Edit(id, policy_form.read_policy(fields, _names(config)), form["digest"])]
+            return Again(visit.here(), Draft(_FORM, policy_form.after_step(fields, step)))
+        faults = Faults()
+        fields = faults.read(policy_form.after_step, fields, step) or fields
+        policy = faults.read(policy_form.read_policy, fields, _names(config)) or {}
+        faults.refuse()
+        edits = [Edit(id, policy, form["digest"])]
         if step == "preview":
-            return Again(visit.path, Reviewed(_FORM, fields, preview=review.preview(visit, config, edits)))
+            return Again(visit.here(), Reviewed(_FORM, fields, preview=review.preview(visit, config, edits)))
         save_edits(visit.actor, edits)
     except Outdated as outdated:
         # In this order, a change that slips in between is either shown now or is the next conflict.
         fields["since"] = review.latest_entry(visit)
         fields["digest"] = digest_of(policy_in(current_config(visit.tenant.id), id))
         rivals = review.rivals(visit, [id], whole_number(form["since"]))
-        return Again(visit.path, Reviewed(_FORM, fields, problem=outdated.message, status=409, rivals=rivals))
+        return Again(visit.here(), Reviewed(_FORM, fields, problem=outdated.message, status=409, rivals=rivals))
     except Invalid as invalid:
-        return Again(visit.path, _refused(fields, invalid))
-    return Done(visit.path, "Saved. It binds live runs from now on.")
+        return Again(visit.here(), _refused(fields, invalid))
+    return Done(visit.here(), "Saved. It binds live runs from now on.")
 
 
 def _refused(fields: dict[str, str], invalid: Invalid) -> Draft:

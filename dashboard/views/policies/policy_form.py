@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dashboard.views import numbers
+from dashboard.views.faults import Faults
 from dashboard.views.policies import rule_form
 from dashboard.views.policies.rule_form import Fields
 from dashboard.views.visit import whole_number
@@ -72,11 +73,11 @@ def after_step(fields: Fields, step: str) -> dict[str, str]:
 
 
 def read_policy(fields: Fields, names: Mapping[int, str]) -> dict[str, Any]:
-    """Of a form with no open rule. `names` are those of the tenant's agents."""
-    mode = fields.get("mode")
-    if (depth := numbers.whole_number("max_depth", fields.get("max_depth", ""))) is None:
-        raise Invalid.field("max_depth", "must be a number from 0 to 20")
-    return {
+    """An open rule is left out. `names` are those of the tenant's agents."""
+    mode, faults = fields.get("mode"), Faults()
+    if (depth := faults.read(numbers.whole_number, "max_depth", fields.get("max_depth", ""))) is None:
+        faults.add("max_depth", "must be a number from 0 to 20")
+    data = {
         "rules": [rule.model_dump(mode="json") for rule in closed_rules(fields)],
         "otherwise": fields.get("otherwise"),
         "subagents": {
@@ -85,15 +86,18 @@ def read_policy(fields: Fields, names: Mapping[int, str]) -> dict[str, Any]:
                 name for id, name in names.items() if mode == "allowlist" and fields.get(f"allowed_{id}")
             ],
             "allow_list_agents": bool(fields.get("allow_list_agents")),
-            "max_depth": depth,
+            "max_depth": depth or 0,
             "child_humans": fields.get("child_humans"),
         },
         "limits": {
-            **{key: numbers.whole_number(key, fields.get(key, "")) for key in _COUNTS},
-            "max_cost_usd": numbers.usd("max_cost_usd", fields.get("max_cost_usd", "")),
+            **{key: faults.read(numbers.whole_number, key, fields.get(key, "")) for key in _COUNTS},
+            "max_cost_usd": faults.read(numbers.usd, "max_cost_usd", fields.get("max_cost_usd", "")),
             "on_limit": fields.get("on_limit"),
         },
     }
+    faults.read(parse, WrittenPolicy, data)
+    faults.refuse()
+    return data
 
 
 def _as_json(rules: list[Rule]) -> str:

@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from django.conf import settings
-
 from dashboard.views import numbers
-from handrail.text import deeper_than, read_json
-from handrail.wire import to_json
+from dashboard.views.faults import Faults
+from dashboard.views.policies.condition_values import as_typed, read_value
 from policies.schema import Rule
 from policies.wording import TIME_UNITS, span
 from tenants.refusals import Invalid
@@ -18,7 +16,6 @@ MOST_CONDITIONS = 50
 _CONDITION = ("arg", "op", "value")
 _PLAIN = ("tool", "except", "verdict", "after_calls", "approvers", "expires_after", "valid_for", "when_lost")
 _SPAN = re.compile(r"(.*?\d)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)?", re.IGNORECASE)
-_WITH_COMMA = re.compile(r"-?\d[\d.]{0,40},[\d.,]{1,40}", re.ASCII)
 
 Fields = Mapping[str, str]
 TypedCondition = tuple[str, ...]
@@ -34,7 +31,7 @@ def fields_of(rule: Rule) -> dict[str, str]:
         "expires_after": span(rule.expires_after) if rule.expires_after else "",
         "valid_for": span(rule.valid_for) if rule.valid_for else "",
         "when_lost": rule.when_lost or "",
-    } | _condition_fields([(each.arg, each.op, _as_typed(each.op, each.value)) for each in rule.when])
+    } | _condition_fields([(each.arg, each.op, as_typed(each.op, each.value)) for each in rule.when])
 
 
 def conditions_in(fields: Fields) -> list[TypedCondition]:
@@ -53,21 +50,20 @@ def without_rule(fields: Fields) -> dict[str, str]:
 
 def read_rule(fields: Fields) -> Rule:
     """Faults are keyed by field. A condition that was left blank is none."""
-    faults: dict[str, list[str]] = {}
+    faults = Faults()
 
     def read(reader: Callable[[str, str], Any], name: str) -> Any:
-        try:
-            return reader(name, fields.get(name, ""))
-        except Invalid as invalid:
-            faults.update(invalid.fields)
-            return None
+        return faults.read(reader, name, fields.get(name, ""))
 
     typed = {at: each for at, each in enumerate(conditions_in(fields)) if each[0].strip() or each[2].strip()}
     data = {
         "tool": fields.get("tool", "").strip(),
         "except": _words(fields.get("except", "")),
         "verdict": fields.get("verdict", ""),
-        "when": [{"arg": arg.strip(), "op": op, "value": _as_value(op, value)} for arg, op, value in typed.values()],
+        "when": [
+            {"arg": arg.strip(), "op": op, "value": faults.read(read_value, f"value_{at}", op, value)}
+            for at, (arg, op, value) in typed.items()
+        ],
         "after_calls": read(numbers.whole_number, "after_calls"),
         "approvers": _words(fields.get("approvers", "")),
         "expires_after": read(_seconds, "expires_after"),
@@ -78,9 +74,8 @@ def read_rule(fields: Fields) -> Rule:
         rule = parse(Rule, data)
     except Invalid as invalid:
         blamed = (_blame(key, texts, list(typed)) for key, texts in invalid.fields.items())
-        raise Invalid(dict(blamed) | faults) from None
-    if faults:
-        raise Invalid(faults)
+        raise Invalid(dict(blamed) | faults.fields) from None
+    faults.refuse()
     return rule
 
 
@@ -116,38 +111,3 @@ def _seconds(field: str, typed: str) -> int | None:
     if seconds != int(seconds):
         raise Invalid.field(field, "must be a whole number of seconds")
     return int(seconds)
-
-
-def _as_value(op: str, typed: str) -> Any:
-    """JSON if it is that, and otherwise the number, the list or the text that it looks like."""
-    text = typed.strip()
-    try:
-        value = read_json(text)
-    except ValueError:
-        pass
-    else:
-        fits = isinstance(value, {"matches": str, "in": list}.get(op, object))
-        if fits and not deeper_than(value, settings.LIMITS.json_depth):
-            return value
-    if op == "in":
-        return [_as_value("==", part) for part in text.split(",") if part.strip()]
-    if op == "matches":
-        return typed
-    return _as_number(text) if op[:1] in ("<", ">") or _WITH_COMMA.fullmatch(text) else text
-
-
-def _as_number(text: str) -> int | float | str:
-    try:
-        amount = numbers.usd("value", text)
-    except Invalid:
-        return text
-    return text if amount is None else float(amount) if "." in amount else int(amount)
-
-
-def _as_typed(op: str, value: Any) -> str:
-    """Bare, where that reads back as the same value."""
-    listed = op == "in" and all(isinstance(each, str) for each in value)
-    bare = ", ".join(value) if listed else value
-    if isinstance(bare, str) and bare and bare.isprintable() and _as_value(op, bare) == value:
-        return bare
-    return to_json(value)

@@ -6,6 +6,7 @@ from agents import actions, policing
 from agents.policy_edits import Edit, Outdated, digest_of, save_edits
 from dashboard.views.policies import matrix, rule_form
 from policies.schema import OPEN, Rule
+from tenants.refusals import Invalid
 from tests.dashboard.pages.filling import Filling
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call, tool
@@ -62,8 +63,29 @@ def test_a_long_policy_fits_the_form_and_rules_can_go_while_another_is_open(admi
 @pytest.mark.parametrize(
     ("op", "values"),
     [
-        ("==", ["100", 100, 0.5, "1,000", True, "true", None, "", " padded ", "two\nlines", {"a": [1]}]),
-        ("in", [["EUR", "USD"], ["a,b"], ["1", 1], [""]]),
+        (
+            "==",
+            [
+                "100",
+                100,
+                0.5,
+                1.125,
+                -2.375,
+                "1.000",
+                "$5",
+                "€5",
+                "007",
+                "1,000",
+                True,
+                "true",
+                None,
+                "",
+                " padded ",
+                "two\nlines",
+                {"a": [1]},
+            ],
+        ),
+        ("in", [["EUR", "USD"], ["a,b"], ["1", 1], [""], [1.125, 1], ["1,000", "[x"]]),
         ("matches", ["^a, b$ ", "100", '"quoted"', ""]),
     ],
 )
@@ -150,3 +172,43 @@ def test_others_see_a_policy_with_what_a_worker_sent_and_change_nothing(api_as, 
     boss.is_refused(f"policies/agents/{foreign}", 404, do="save")
     boss.submits("policies", do="save", rows=foreign, **{f"mode_{foreign}": "disabled"})
     assert policy_of(outsider, foreign).subagents.mode == "open"
+
+
+def value_of(op, typed):
+    fields = {"tool": "t", "verdict": "ask", "arg_0": "cents", "op_0": op, "value_0": typed}
+    return rule_form.read_rule(fields).when[0].value
+
+
+def test_a_condition_reads_money_under_every_test_and_refuses_a_number_with_two_meanings():
+    for op, typed, value in [
+        ("==", "$5", 5), ("!=", "0,50 USD", 0.5), (">", "$1,000", 1000), ("==", "1,000", 1000), ("<", "0.125", 0.125),
+        (">", "1.1250", 1.125), ("in", "$5, 1000, EUR", [5, 1000, "EUR"]), ("in", "1,2,3", [1, 2, 3]),
+        ("in", '"a, b", "c"', ["a, b", "c"]), ("==", '"$5"', "$5"), ("==", "02134", "02134"),
+        ("==", "10.0.0.1", "10.0.0.1"), ("==", "USD", "USD"), ("matches", "1.000", "1.000"),
+    ]:  # fmt: skip
+        assert repr(value_of(op, typed)) == repr(value), typed
+    for op, typed in [
+        ("in", "1,000, 2,000"), ("in", "100,200"), ("in", "0,5"), ("in", "[1,000]"), ("in", "1.000, 5"),
+        (">", "1.000"), ("==", "$1.000"), ("==", "1.000.000"), ("==", "1 000"), ("!=", "€5"),
+    ]:  # fmt: skip
+        with pytest.raises(Invalid) as refusal:
+            value_of(op, typed)
+        assert list(refusal.value.fields) == ["value_0"], typed
+
+
+def test_every_fault_of_a_policy_is_marked_at_once_and_the_edit_is_guarded(admin, boss):
+    form = Filling(boss, f"policies/agents/{make(admin, 'lead')}")
+    assert "Settings YAML Versions Policy" in form.text
+    assert "data-pending" not in form.page
+    form = form.press("add").press("add-condition", tool="refund")
+    form = form.press(
+        "save", 422, arg_0="cents", op_0=">", value_0="1.000", max_depth="21", max_tokens="x", max_cost_usd="y"
+    )
+    assert form.marked == ["value_0", "max_depth", "max_tokens", "max_cost_usd"]
+    assert "Write 1000, or 1.0000 for the fraction" in form.text
+    assert "data-guarded data-pending" in form.page
+
+
+def test_a_tenant_without_agents_has_a_place_for_each_live_fragment(viewer):
+    for path, id in (("policies/graph", "launch-picture"), ("policies/tools", "tool-grid")):
+        assert "No agents yet" in viewer.sees(path).partition(f'id="{id}"')[2]

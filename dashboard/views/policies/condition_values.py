@@ -1,0 +1,82 @@
+"""A condition's value as people type it. One that could mean two things is refused, never guessed."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from django.conf import settings
+
+from dashboard.views import numbers
+from handrail.text import deeper_than, read_json
+from handrail.wire import to_json
+from tenants.refusals import Invalid
+
+_LONGEST_NUMBER = 80
+_DOTTED_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}(\.\d{3}|(\.\d{3})+\.000)\D*")
+_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([\s_'\u2019]\d{3})+([.,]\d+)?")
+_AMOUNT = re.compile(r"(?i)(-?\s*(US\$|USD|\$))?[-\u2212\d.,\s]+(USD|\$)?")
+_OTHER_MONEY = re.compile(r"-?[€£¥]\s*-?\d[\d.,\s]*|-?\d[\d.,\s]*[€£¥]")
+_OR_TEXT = "If it is text, put it in double quotes."
+
+
+def read_value(field: str, op: str, typed: str) -> Any:
+    """JSON if it is that, and otherwise the number, the list or the text that it looks like."""
+    text = typed.strip()
+    if op not in ("in", "matches"):
+        _refuse_doubtful_number(field, text)
+    with suppress(ValueError):
+        value = read_json(text)
+        fits = isinstance(value, {"matches": str, "in": list}.get(op, object))
+        if fits and not deeper_than(value, settings.LIMITS.json_depth):
+            return value
+    if op == "matches":
+        return typed
+    if op == "in":
+        return _read_list(field, text)
+    # Digits alone that aren't JSON, as in `007` or `555 0100`, name something unless they are being put in order.
+    is_amount = op[:1] in ("<", ">") or (_AMOUNT.fullmatch(text) and re.search(r"(?i)[$.,]|USD", text))
+    return number if is_amount and (number := _number(text)) is not None else text
+
+
+def as_typed(op: str, value: Any) -> str:
+    """Bare, where that reads back as the same value."""
+    listed = op == "in" and all(isinstance(each, str) for each in value)
+    bare = ", ".join(value) if listed else value
+    with suppress(Invalid):
+        if isinstance(bare, str) and bare and bare.isprintable() and read_value("value", op, bare) == value:
+            return bare
+    text = to_json(value)
+    return f"{text}0" if isinstance(value, float) and _DOTTED_THOUSANDS.fullmatch(text) else text
+
+
+def _refuse_doubtful_number(field: str, text: str) -> None:
+    if len(text) > _LONGEST_NUMBER:
+        return
+    if _AMOUNT.fullmatch(text) and _DOTTED_THOUSANDS.fullmatch(text):
+        digits = re.sub(r"[^\d.-]", "", text)
+        fraction = f", or {digits}0 for the fraction" if digits.count(".") == 1 else ""
+        raise Invalid.field(field, f"{text} can be read in two ways. Write {digits.replace('.', '')}{fraction}.")
+    if _SPACED_THOUSANDS.fullmatch(text) or _OTHER_MONEY.fullmatch(text):
+        raise Invalid.field(field, f"Write {text} as a plain number, like 1000 or 0.5. {_OR_TEXT}")
+
+
+def _read_list(field: str, text: str) -> list[Any]:
+    with suppress(ValueError):
+        if all(isinstance(each, str) for each in read_json(f"[{text}]")):
+            return list(read_json(f"[{text}]"))
+    parts = [part.strip() for part in text.split(",") if part.strip()]
+    if text.startswith("[") or any(part.startswith('"') != part.endswith('"') for part in parts):
+        raise Invalid.field(field, 'This is not a list. Write it like `1000, 2000` or `["a, b", "c"]`.')
+    joined = (part for part in re.split(r",\s", text) if "," in part.strip(","))
+    if any(_number(part) is not None or re.search(r"\d,\d{3}\b", part) for part in joined):
+        advice = "Put a space after each comma of the list, and no comma in a number: `1000, 2000.5`."
+        raise Invalid.field(field, f"A comma between digits can be read in two ways. {advice}")
+    return [read_value(field, "==", part) for part in parts]
+
+
+def _number(text: str) -> int | float | None:
+    try:
+        amount = numbers.usd("value", text) if len(text) <= _LONGEST_NUMBER else None
+    except Invalid:
+        return None
+    return None if amount is None else float(amount) if "." in amount else int(amount)
