@@ -1,20 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 PIP := -m pip install --quiet --disable-pip-version-check
 
 # The tests start many processes, each of which would otherwise compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-postgres test-norns simulate lint bench bench-pages lock
+.PHONY: run test test-slow test-postgres test-norns simulate lint bench bench-pages lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in
 	$(BIN)/handrail serve --demo $(ARGS)
 
-test: .venv/installed ## The whole suite, on SQLite
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+test: .venv/installed ## The suite, on SQLite, without its slow part
+	$(PYTEST) -m "not slow and not norns" $(ARGS)
 
-test-postgres: .venv/installed ## The same, on a throwaway PostgreSQL
-	scripts/with-postgres $(MAKE) --no-print-directory test
+test-slow: .venv/installed ## That part: servers that are killed, the command line, and every page
+	$(PYTEST) -m slow $(ARGS)
+
+test-postgres: .venv/installed ## Both parts, on a throwaway PostgreSQL
+	scripts/with-postgres $(PYTEST) $(ARGS)
 
 test-norns: .venv/installed tests/norns/.venv/installed ## The real norns-sdk against the server
 	$(BIN)/pytest -m norns tests/norns

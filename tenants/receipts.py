@@ -1,9 +1,10 @@
 """Doing a request once, however often it is sent."""
 
+import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import transaction
 from django.utils.crypto import salted_hmac
@@ -12,6 +13,8 @@ from tenants.models import Receipt
 from tenants.refusals import Conflict, Invalid
 from tenants.roles import Actor
 from tenants.sealing import WrongVaultKeys, seal, unseal
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,14 @@ def once(actor: Actor, ticket: Ticket, act: Callable[[], str]) -> str:
         return unseal(receipt.reply)
     except WrongVaultKeys:
         raise Conflict("This request was already done, but its reply is under a retired vault key.") from None
+
+
+def once_after(actor: Actor, ticket: Ticket, prepare: Callable[[], T], act: Callable[[T], str]) -> str:
+    """For work that must first wait for a worker, which no transaction may span. A repeat skips that too."""
+    prepared = functools.cache(prepare)
+    if not Receipt.objects.filter(id=ticket.id).exists():
+        prepared()
+    return once(actor, ticket, lambda: act(prepared()))
 
 
 def _keyed_hash(value: Any) -> str:

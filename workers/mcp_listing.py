@@ -1,6 +1,5 @@
 """Saving an MCP server: a hosted worker lists its tools, outside any transaction, and then both are stored."""
 
-import functools
 from collections.abc import Callable
 
 from agents.mcp_servers import Draft, save_server
@@ -9,7 +8,6 @@ from handrail.wire import McpTool
 from runs.engine.tools.registry import BUILTINS
 from runs.tasks.probes import list_mcp_tools
 from tenants import receipts
-from tenants.models import Receipt
 from tenants.roles import Actor
 
 
@@ -22,11 +20,10 @@ def list_and_save_once(
 ) -> str:
     """A repeat gets the first reply. It drafts and lists nothing, since the first has taken the server's name."""
 
-    @functools.cache
     def listing() -> tuple[Draft, list[McpTool]]:
         draft = make_draft()
         return draft, list_mcp_tools(actor, draft)
 
-    if not Receipt.objects.filter(id=ticket.id).exists():
-        listing()
-    return receipts.once(actor, ticket, lambda: reply(save_server(actor, *listing(), reserved=BUILTINS)))
+    return receipts.once_after(
+        actor, ticket, listing, lambda found: reply(save_server(actor, *found, reserved=BUILTINS))
+    )

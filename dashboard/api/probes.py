@@ -2,10 +2,11 @@
 
 from ninja import Router
 
+from dashboard.api.idempotency import ticket_for
 from dashboard.api.replies import Data, Shown
 from dashboard.api.requests import Request
 from runs.tasks.probes import probe_model
-from tenants import vault
+from tenants import receipts, vault
 from tenants.roles import Permission
 
 router = Router(tags=["vault"])
@@ -21,6 +22,13 @@ class ModelTest(Shown):
 def test_model(request: Request, id: int) -> Data[ModelTest]:
     """Answers 200 whether or not the model works: `ok` says which."""
     request.auth.require(Permission.ADMINISTER)
-    probed = probe_model(request.auth, vault.get_model(request.auth.tenant, id))
-    text = probed.text
-    return Data(data=ModelTest(ok=probed.ok, reply=text if probed.ok else None, error=None if probed.ok else text))
+    model = vault.get_model(request.auth.tenant, id)
+
+    def probe() -> Data[ModelTest]:
+        probed = probe_model(request.auth, model)
+        reply, error = (probed.text, None) if probed.ok else (None, probed.text)
+        return Data(data=ModelTest(ok=probed.ok, reply=reply, error=error))
+
+    if (ticket := ticket_for(request)) is None:
+        return probe()
+    return Data[ModelTest].model_validate_json(receipts.once_after(request.auth, ticket, probe, Data.model_dump_json))

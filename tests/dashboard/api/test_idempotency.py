@@ -12,9 +12,7 @@ ONCE = {"Idempotency-Key": "order-17"}
 
 
 @each([route for route in REST if route.method == "POST" and route.stores])
-def test_a_repeat_gets_the_first_reply_and_does_nothing(changing_home, route, request):
-    if route.audits == "model.test":
-        request.applymarker(pytest.mark.xfail(reason="It ignores the key, and calls the model again.", strict=True))
+def test_a_repeat_gets_the_first_reply_and_does_nothing(changing_home, route):
     address, body = route.filled(Things(changing_home))
     caller = changing_home.new_key("admin")
     first = caller.send("POST", address, body, ONCE)

@@ -6,7 +6,7 @@ import pytest
 from django.contrib.staticfiles import finders
 
 from agents import actions
-from tests.dashboard.api.test_access import ROUTES, fill
+from tests.dashboard.api.test_auditing import ROUTES, fill
 
 SECRET = "sk-test-0123456789abcdefwxyz"
 

@@ -13,6 +13,8 @@ import pytest
 
 from tests.support import databases
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "plum-harbour-lantern"
 
 
