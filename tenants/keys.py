@@ -1,5 +1,6 @@
 """API keys. Each has a tenant and a role, and is shown once."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from django.db import transaction
@@ -8,14 +9,16 @@ from django.utils import timezone
 
 from tenants import audit, hints
 from tenants.lookup import find
-from tenants.models import ApiKey, Role, Tenant
-from tenants.refusals import Unauthorized
-from tenants.roles import Actor, Permission
+from tenants.models import ApiKey, Member, Role, Tenant
+from tenants.refusals import Forbidden, Unauthorized
+from tenants.roles import GRANTS, Actor, Permission
 from tenants.strict import Name, Strict, parse
 from tenants.tokens import digest, new_token
 
 PREFIX = "hr_"
 """Lets people and secret scanners tell a key when they see one."""
+
+_REVOKED = "That API key was revoked. Ask an admin for a new one."
 
 
 class NewKey(Strict):
@@ -36,6 +39,7 @@ def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
             role=new.role,
             digest=digest(secret),
             last_four=secret[-4:],
+            created_by=_person_behind(actor),
         )
         audit.record(actor, "key.create", f"key:{key.id}", name=key.name, role=key.role)
     return key, secret
@@ -52,6 +56,17 @@ def revoke_key(actor: Actor, id: int) -> ApiKey:
             key.save()
             audit.record(actor, "key.revoke", f"key:{id}", name=key.name, role=key.role)
     return key
+
+
+def made_by(tenant: Tenant, emails: Iterable[str]) -> list[ApiKey]:
+    """Those that still work."""
+    return list(ApiKey.objects.filter(tenant=tenant, created_by__in=emails, revoked_at=None).order_by("id"))
+
+
+def exceeding(keys: Iterable[ApiKey], role: str | None) -> list[ApiKey]:
+    """Those that can do something that `role` can't. None is no role at all."""
+    allowed = GRANTS[Role(role)] if role else set()
+    return [key for key in keys if not GRANTS[Role(key.role)] <= allowed]
 
 
 def get_key(tenant: Tenant, id: int) -> ApiKey:
@@ -71,5 +86,16 @@ def authenticate(secret: str) -> Actor:
     except ApiKey.DoesNotExist:
         raise Unauthorized("That API key is unknown. Create one with `handrail key create`.") from None
     if key.revoked_at:
-        raise Unauthorized("That API key was revoked. Ask an admin for a new one.")
+        raise Unauthorized(_REVOKED)
     return Actor(key.tenant, Role(key.role), f"key:{key.name}", key_id=key.id)
+
+
+def _person_behind(actor: Actor) -> str | None:
+    """Asked under the tenant's lock, so that a request under way makes no key that its maker's removal has missed."""
+    if actor.key_id:
+        if (key := get_key(actor.tenant, actor.key_id)).revoked_at:
+            raise Unauthorized(_REVOKED)
+        return key.created_by
+    if actor.user_id and not Member.objects.filter(tenant=actor.tenant, user=actor.user_id, role=actor.role).exists():
+        raise Forbidden("Your role has just changed, so no key was made.")
+    return actor.name if actor.user_id else None

@@ -10,9 +10,9 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import AfterValidator, Field
 
-from tenants import audit, hints
+from tenants import audit, hints, keys
 from tenants.lookup import find
-from tenants.models import Invitation, Member, PasswordReset, Role, SignInLink, Tenant, User
+from tenants.models import MEMBER_ROLES, Invitation, Member, PasswordReset, Role, SignInLink, Tenant, User
 from tenants.refusals import Conflict, Invalid, NotFound
 from tenants.roles import Actor, Permission
 from tenants.strict import Strict, parse
@@ -70,7 +70,8 @@ def enrol(actor: Actor, user: User, role: str) -> Member:
     return member
 
 
-def change_role(actor: Actor, id: int, role: str) -> Member:
+def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True) -> Member:
+    """With `revoke_keys`, a demotion revokes the keys that they made and that can do more than the new role."""
     actor.require(Permission.ADMINISTER)
     role = parse(MemberRole, {"role": str(role)}).role
     with transaction.atomic():
@@ -80,12 +81,18 @@ def change_role(actor: Actor, id: int, role: str) -> Member:
             _keep_an_admin(member)
             _void_links_from(member)
             audit.record(actor, "member.update", f"member:{id}", email=member.user.email, role=role, was=member.role)
+            if revoke_keys and is_demotion(member, role):
+                _revoke_keys_from(actor, member, role)
             member.role = role
             member.save()
     return member
 
 
-def remove_member(actor: Actor, id: int) -> User:
+def is_demotion(member: Member, role: str) -> bool:
+    return MEMBER_ROLES.index(Role(role)) < MEMBER_ROLES.index(Role(member.role))
+
+
+def remove_member(actor: Actor, id: int, revoke_keys: bool = True) -> User:
     """A user goes with their last membership, so that no old password or link works if the address is added again."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
@@ -95,6 +102,8 @@ def remove_member(actor: Actor, id: int) -> User:
         user = User.objects.select_for_update().get(id=member.user_id)
         audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role)
         _void_links_from(member)
+        if revoke_keys:
+            _revoke_keys_from(actor, member, None)
         member.delete()
         if not user.is_owner and not user.memberships.exists():
             user.delete()
@@ -145,6 +154,11 @@ def _keep_an_admin(leaving: Member) -> None:
     admins = Member.objects.filter(tenant_id=leaving.tenant_id, role=Role.ADMIN)
     if leaving.role == Role.ADMIN and not admins.exclude(id=leaving.id).exists():
         raise Conflict(f"{leaving.user.email} is this tenant's last admin. Make someone else an admin first.")
+
+
+def _revoke_keys_from(actor: Actor, member: Member, new_role: str | None) -> None:
+    for key in keys.exceeding(keys.made_by(actor.tenant, [member.user.email]), new_role):
+        keys.revoke_key(actor, key.id)
 
 
 def _void_links_from(former_admin: Member) -> None:

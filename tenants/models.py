@@ -95,6 +95,8 @@ class Invitation(AdminsLink):
 
 class PasswordReset(AdminsLink):
     member = models.OneToOneField(Member, models.CASCADE, related_name="reset")
+    is_from_owner = models.BooleanField(default=False)
+    """Then it works however many tenants the member is in."""
 
 
 class ApiKey(Stamped):
@@ -103,6 +105,8 @@ class ApiKey(Stamped):
     role = models.CharField(max_length=16)
     digest = models.CharField(max_length=64, unique=True)
     last_four = models.CharField(max_length=4)
+    created_by = models.EmailField(null=True)
+    """The person who made it, or who made the key that did. An address, since it outlasts their account."""
     revoked_at = models.DateTimeField(null=True)
 
 

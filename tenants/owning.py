@@ -11,7 +11,7 @@ from tenants.roles import Actor
 
 def list_tenants(user: User) -> QuerySet[Tenant]:
     """Each with `member_count`, and `is_own` if the owner is one of them."""
-    _require_owner(user)
+    require_owner(user)
     return tenancy.list_tenants().annotate(
         member_count=Count("members"), is_own=Count("members", filter=Q(members__user=user))
     )
@@ -19,13 +19,13 @@ def list_tenants(user: User) -> QuerySet[Tenant]:
 
 def create_tenant(user: User, slug: str) -> Tenant:
     """The owner becomes its first admin, so that someone can invite the rest."""
-    _require_owner(user)
+    require_owner(user)
     with transaction.atomic():
         tenant = tenancy.create_tenant(slug.strip(), by=user.email)
         members.enrol(Actor(tenant, Role.ADMIN, user.email, user_id=user.id), user, Role.ADMIN.value)
     return tenant
 
 
-def _require_owner(user: User) -> None:
+def require_owner(user: User) -> None:
     if not user.is_owner:
-        raise Forbidden("Only the installation's owner can list and create tenants.")
+        raise Forbidden("Only the installation's owner can list and create tenants, or reset anyone's password.")

@@ -1,13 +1,13 @@
-"""Changing one's own password, and the link by which an admin lets a member choose a new one."""
+"""Changing one's own password, and the link by which an admin or the owner lets a member choose a new one."""
 
 from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import audit, hints, members
-from tenants.models import Member, PasswordReset, SignInLink, User
-from tenants.refusals import Conflict, NotFound
+from tenants import audit, hints, members, owning
+from tenants.models import Member, PasswordReset, Role, SignInLink, User
+from tenants.refusals import Conflict, Invalid, NotFound
 from tenants.roles import Actor, Permission
 from tenants.tokens import digest, new_token
 
@@ -24,12 +24,10 @@ def change_password(user: User, password: str) -> None:
 def why_no_reset(member: Member, is_elsewhere: bool) -> str:
     """An admin can use the link themselves, so the account must open nothing but their own tenant."""
     if member.user.is_owner:
-        why = "owns this installation"
-    elif is_elsewhere:
-        why = "is also in another tenant"
-    else:
-        return ""
-    return f"{member.user.email} {why}, so only `handrail user link` on the server can let them back in."
+        return f"{member.user.email} owns this installation, so only `handrail user link` can let them back in."
+    if is_elsewhere:
+        return f"{member.user.email} is also in another tenant, so only the installation's owner can give them a link."
+    return ""
 
 
 def issue_reset(actor: Actor, member_id: int) -> tuple[Member, str]:
@@ -42,10 +40,27 @@ def issue_reset(actor: Actor, member_id: int) -> tuple[Member, str]:
         if member.user_id == actor.user_id:
             raise Conflict("Change your own password under Account.")
         _require_resettable(member)
-        link = {"digest": digest(token), "issued_by_id": actor.user_id, "expires_at": timezone.now() + LIFETIME}
-        PasswordReset.objects.update_or_create(member=member, defaults=link)
+        _replace_link(member, token, actor.user_id, is_from_owner=False)
         audit.record(actor, "reset.create", f"member:{member.id}", email=member.user.email)
     return member, token
+
+
+def issue_reset_as_owner(owner: User, email: str) -> tuple[User, str]:
+    """For anyone else. The owner could use the link, so every tenant that it opens is told in its audit log."""
+    owning.require_owner(owner)
+    token, found = new_token(), members.find_user(email)
+    with transaction.atomic():
+        # Joining or leaving a tenant takes this lock too.
+        user = User.objects.select_for_update().filter(id=found.id).first() if found else None
+        if user is None or not (memberships := list(user.memberships.select_related("tenant").order_by("id"))):
+            raise Invalid.field("email", "must be that of a member of some tenant")
+        if user.is_owner:
+            raise Invalid.field("email", "is the owner's. Change your own password under Account.")
+        _replace_link(memberships[0], token, owner.id, is_from_owner=True)
+        for member in memberships:
+            actor = Actor(member.tenant, Role.ADMIN, owner.email, user_id=owner.id)
+            audit.record(actor, "reset.create", f"member:{member.id}", email=user.email, as_owner=True)
+    return user, token
 
 
 def revoke_reset(actor: Actor, member_id: int) -> Member:
@@ -62,9 +77,10 @@ def revoke_reset(actor: Actor, member_id: int) -> Member:
 def peek_reset(token: str) -> Member:
     """Whose link it is. They may have joined another tenant since it was made, so that is checked again."""
     pending = Member.objects.filter(reset__digest=digest(token), reset__expires_at__gt=timezone.now())
-    if (member := pending.select_related("user", "tenant").first()) is None:
+    if (member := pending.select_related("user", "tenant", "reset").first()) is None:
         raise NotFound("This link has been used, was revoked or has expired. Ask an admin for a new one.")
-    _require_resettable(member)
+    if not member.reset.is_from_owner:
+        _require_resettable(member)
     return member
 
 
@@ -78,6 +94,17 @@ def use_reset(token: str, password: str) -> Member:
         member = peek_reset(token)
         _store(member.user, password_hash, "reset.use")
     return member
+
+
+def _replace_link(member: Member, token: str, issuer_id: int | None, *, is_from_owner: bool) -> None:
+    PasswordReset.objects.filter(member__user=member.user_id).delete()
+    PasswordReset.objects.create(
+        member=member,
+        digest=digest(token),
+        issued_by_id=issuer_id,
+        is_from_owner=is_from_owner,
+        expires_at=timezone.now() + LIFETIME,
+    )
 
 
 def _require_resettable(member: Member) -> None:

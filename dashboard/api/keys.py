@@ -21,6 +21,9 @@ class Key(Stamped):
     name: str
     role: Role
     last_four: str
+    created_by: Annotated[
+        str | None, Field(description="The member who made it, also through another key. Null for `handrail key`.")
+    ]
     revoked_at: datetime | None
 
 

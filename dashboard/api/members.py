@@ -17,6 +17,10 @@ class Member(Stamped):
     role: models.Role
 
 
+class RoleChange(members.MemberRole):
+    revoke_keys: bool = True
+
+
 @router.get("/members", response=Page[Member])
 def list_members(request: Request, paging: Query[OptionalPaging]) -> Page[Member]:
     rows, meta = paginate(members.list_members(request.auth), paging)
@@ -37,15 +41,15 @@ def get_member(request: Request, id: int) -> Data[Member]:
 
 
 @router.put("/members/{int:id}", response=Data[Member])
-def change_member_role(request: Request, id: int, body: members.MemberRole) -> Data[Member]:
-    """409 for the last admin."""
-    return Data(data=_show(members.change_role(request.auth, id, body.role)))
+def change_member_role(request: Request, id: int, body: RoleChange) -> Data[Member]:
+    """A demotion revokes the keys that they made and that exceed the new role. 409 for the last admin."""
+    return Data(data=_show(members.change_role(request.auth, id, body.role, body.revoke_keys)))
 
 
 @router.delete("/members/{int:id}", response=Deleted)
-def remove_member(request: Request, id: int) -> Deleted:
-    """409 for the last admin."""
-    members.remove_member(request.auth, id)
+def remove_member(request: Request, id: int, revoke_keys: bool = True) -> Deleted:
+    """It revokes the keys that they made, unless `revoke_keys` is false. 409 for the last admin."""
+    members.remove_member(request.auth, id, revoke_keys)
     return Deleted()
 
 

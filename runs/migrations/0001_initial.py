@@ -323,6 +323,14 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("forked_from_run_id__isnull", False)),
+                fields=["forked_from_run_id", "-id"],
+                name="run_forks",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="ask",
             index=models.Index(fields=["tenant", "status", "id"], name="ask_by_status"),
         ),

@@ -81,6 +81,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("expires_at", models.DateTimeField()),
+                ("is_from_owner", models.BooleanField(default=False)),
                 (
                     "issued_by",
                     models.ForeignKey(
@@ -206,6 +207,7 @@ class Migration(migrations.Migration):
                 ("role", models.CharField(max_length=16)),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("last_four", models.CharField(max_length=4)),
+                ("created_by", models.EmailField(max_length=254, null=True)),
                 ("revoked_at", models.DateTimeField(null=True)),
                 (
                     "tenant",

@@ -7,9 +7,11 @@ from typing import Any
 from django.conf import settings
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
+from django.urls import reverse
 
 from dashboard.views.page import Done, Page
 from dashboard.views.visit import Visit
+from tenants import passwords
 from tenants.roles import Permission
 
 _PER_PAGE = 50
@@ -29,6 +31,15 @@ class Secret:
     advice: str
     text: str = field(repr=False)
     is_path: bool = False
+
+
+def link_secret(heading: str, advice: str, path: str) -> Secret:
+    return Secret(heading, f"{advice} Handrail sends no mail, and won't show the link again.", path, is_path=True)
+
+
+def reset_secret(email: str, token: str) -> Secret:
+    advice = f"It sets a new password once, within {passwords.LIFETIME.total_seconds() / 3600:.0f} hours."
+    return link_secret(f"Send this reset link to {email}", advice, reverse("reset", args=[token]))
 
 
 def first_tab(visit: Visit) -> Done:

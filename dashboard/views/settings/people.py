@@ -1,6 +1,7 @@
 """Members, their roles, and the links that let someone join or choose a new password."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef
 from django.urls import reverse
@@ -8,11 +9,20 @@ from django.utils import timezone
 
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.frame import ROLES, Secret, paged, settings_page
+from dashboard.views.settings.frame import ROLES, link_secret, paged, reset_secret, settings_page
 from dashboard.views.visit import Visit
-from tenants import invitations, members, passwords
-from tenants.models import Member, PasswordReset, Role
+from tenants import invitations, keys, members, passwords
+from tenants.models import ApiKey, Member, PasswordReset, Role
 from tenants.refusals import Conflict, Invalid
+
+
+class Row(NamedTuple):
+    member: Member
+    why_no_reset: str
+    keys: list[ApiKey]
+    """Those that they made, and that still work."""
+    choices: list[tuple[str, str, list[ApiKey]]]
+    """Each role, its meaning, and the keys that a change to it would revoke."""
 
 
 def people(visit: Visit) -> Page:
@@ -22,13 +32,13 @@ def people(visit: Visit) -> Page:
         has_reset=Exists(PasswordReset.objects.filter(member=OuterRef("id"), expires_at__gt=timezone.now())),
     )
     shown = paged(visit, listed)
-    shown["rows"] = [(member, passwords.why_no_reset(member, member.is_elsewhere)) for member in shown["rows"]]
+    made = keys.made_by(visit.tenant, [member.user.email for member in shown["rows"]])
+    shown["rows"] = [_row(each, passwords.why_no_reset(each, each.is_elsewhere), made) for each in shown["rows"]]
     draft = visit.draft.of("invite")
     context = {
         "members": shown,
         "has_one_admin": everyone.filter(role=Role.ADMIN).count() == 1,
         "invitations": paged(visit, invitations.list_invitations(visit.actor), "invitations"),
-        "roles": ROLES,
         "role_options": [(role, role.capitalize()) for role in ROLES],
         "invite_draft": replace(draft, values={"role": "operator", **draft.values}),
     }
@@ -37,7 +47,7 @@ def people(visit: Visit) -> Page:
 
 def change_role(visit: Visit, form: Form, id: int) -> Done:
     try:
-        member = members.change_role(visit.actor, id, form["role"])
+        member = members.change_role(visit.actor, id, form["role"], form["revoke_keys"] != "off")
     except Conflict as last_admin:
         return Done(_list_url(visit), last_admin.message, failed=True)
     url = visit.url("settings") if member.user_id == visit.actor.user_id else _list_url(visit)
@@ -46,7 +56,7 @@ def change_role(visit: Visit, form: Form, id: int) -> Done:
 
 def remove(visit: Visit, form: Form, id: int) -> Done:
     try:
-        user = members.remove_member(visit.actor, id)
+        user = members.remove_member(visit.actor, id, form["revoke_keys"] != "off")
     except Conflict as last_admin:
         return Done(_list_url(visit), last_admin.message, failed=True)
     if user.email == visit.actor.name:
@@ -60,7 +70,8 @@ def invite(visit: Visit, form: Form) -> Again:
     except Invalid as refusal:
         return Again(visit.url("members"), refused("invite", form, refusal, {"email": "email", "role": "role"}))
     advice = f"It works once, within {invitations.LIFETIME.days} days."
-    return _show_link(visit, f"Send this invitation to {invitation.email}", advice, reverse("join", args=[token]))
+    secret = link_secret(f"Send this invitation to {invitation.email}", advice, reverse("join", args=[token]))
+    return Again(_list_url(visit), Draft("secret", result=secret))
 
 
 def revoke_invitation(visit: Visit, form: Form, id: int) -> Done:
@@ -73,8 +84,7 @@ def issue_reset(visit: Visit, form: Form, id: int) -> Done | Again:
         member, token = passwords.issue_reset(visit.actor, id)
     except Conflict as refusal:
         return Again(_list_url(visit), refused("reset", {}, refusal, {}))
-    advice = f"It sets a new password once, within {passwords.LIFETIME.total_seconds() / 3600:.0f} hours."
-    return _show_link(visit, f"Send this reset link to {member.user.email}", advice, reverse("reset", args=[token]))
+    return Again(_list_url(visit), Draft("secret", result=reset_secret(member.user.email, token)))
 
 
 def revoke_reset(visit: Visit, form: Form, id: int) -> Done:
@@ -82,9 +92,13 @@ def revoke_reset(visit: Visit, form: Form, id: int) -> Done:
     return Done(_list_url(visit), f"The reset link for {member.user.email} no longer works.")
 
 
-def _show_link(visit: Visit, heading: str, advice: str, path: str) -> Again:
-    secret = Secret(heading, f"{advice} Handrail sends no mail, and won't show the link again.", path, is_path=True)
-    return Again(_list_url(visit), Draft("secret", result=secret))
+def _row(member: Member, why_no_reset: str, made: list[ApiKey]) -> Row:
+    own = [key for key in made if key.created_by == member.user.email]
+    choices = [
+        (role, meaning, keys.exceeding(own, role) if members.is_demotion(member, role) else [])
+        for role, meaning in ROLES.items()
+    ]
+    return Row(member, why_no_reset, own, choices)
 
 
 def _list_url(visit: Visit) -> str:

@@ -17,4 +17,5 @@ patterns = [
     path("settings/keys/new", View(post=api_keys.create), name="key-new"),
     path("settings/keys/<int:id>/revoke", View(post=api_keys.revoke), name="key-revoke"),
     path("settings/tenants", View(installation.tenants, installation.create), name="tenants"),
+    path("settings/tenants/reset", View(post=installation.issue_reset), name="owner-reset"),
 ]

@@ -208,3 +208,51 @@ def test_the_navigation_says_why_a_section_is_closed(boss, operator):
     page = operator.sees("runs")
     assert f'href="{boss.url("audit")}"' not in page
     assert "the audit log. That takes the admin role." in page
+
+
+def test_keys_go_with_the_role_of_whoever_made_them(api, admin, boss):
+    leaver = Person(admin, "admin")
+    path = f"settings/members/{leaver.member.id}"
+    spare = secret(leaver, "settings/keys/new", name="spare", role="admin")
+    for name, role in [("through", "worker"), ("shop", "client"), ("board", "viewer")]:
+        keys.create_key(keys.authenticate(spare), name, role)
+    secret(boss, "settings/keys/new", name="other", role="admin")
+
+    def working():
+        return [key["name"] for key in api.get("/keys") if key["created_by"] == leaver.email and not key["revoked_at"]]
+
+    assert boss.reads("settings/keys").count(f"by {leaver.email}") == 4
+    assert "made: spare (admin), through (worker) Demote to operator" in boss.reads("settings/members")
+    assert f"shop (client), board (viewer) Remove {leaver.email}" in boss.reads("settings/members")
+    boss.submits(f"{path}/role", role="viewer", revoke_keys="off")
+    api.put(f"/members/{leaver.member.id}", role="admin")
+    api.put(f"/members/{leaver.member.id}", role="viewer", revoke_keys=False)
+    boss.submits(f"{path}/role", role="operator")
+    assert working() == ["spare", "through", "shop", "board"]
+
+    under_way = keys.authenticate(spare)
+    boss.submits(f"{path}/role", role="viewer", revoke_keys=["off", "on"])
+    assert working() == ["board"]
+    with pytest.raises(Unauthorized):
+        keys.create_key(under_way, "late", "admin")
+    api.delete(f"/members/{leaver.member.id}")
+    assert working() == []
+    Person(admin, "admin")
+    api.delete(f"/members/{boss.member.id}?revoke_keys=false")
+    assert AuditEntry.objects.filter(tenant=admin.tenant, action="key.revoke").count() == 4
+
+
+def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, outsider, boss, viewer, client):
+    path = "settings/tenants/reset"
+    members.add_member(outsider, viewer.email, "admin")
+    boss.is_refused(path, 403, email=viewer.email)
+    User.objects.filter(email=boss.email).update(is_owner=True)
+    for wrong in ("nobody@example.com", boss.email):
+        assert marked(boss.is_refused(path, email=wrong)) == ["email"]
+    replaced, link = (secret(boss, path, email=viewer.email.upper()) for _ in range(2))
+    assert client.get(replaced).status_code == 404
+    assert client.post(link, TWICE).status_code == 302
+    assert has_password(viewer, NEW)
+    for tenant in (admin.tenant, outsider.tenant):
+        entry = AuditEntry.objects.filter(tenant=tenant, action="reset.create").last()
+        assert (entry.actor, entry.details) == (boss.email, {"email": viewer.email, "as_owner": True})
