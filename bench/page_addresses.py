@@ -102,6 +102,8 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
         "runs": {
             **each({}, *({"state": state} for state in run_tabs.STATES), {"children": 1}),
             **each({"q": "bookshelf"}, {"q": "nowhere"}),
+            "of this month": {"since": today.replace(day=1), "until": today, "children": 1},
+            "of this month, by a model": {"since": today.replace(day=1), "model": "nowhere", "children": 1},
             "of an agent": {"agent": support},
             "of an agent, failed": {"agent": tracker, "state": "failed"},
             "of a sub-agent": {"agent": researcher},
@@ -112,7 +114,6 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
         "agent": each({}, {"chat": CHAT}),
         "policy-explain": {"": {"agent": "support", "tool": "refund", "arguments": '{"cents": 20000}'}},
         "usage": each({}, {"by": "model"}, {"by": "day"}),
-        "usage-runs": {"": {"day": today}},
         "audit": {
             **each({}, {"action": "ask.*"}, {"action": "agent.create"}, {"target": "key:1"}, {"actor": EMAIL}),
             "of today": {"from": today, "to": today},

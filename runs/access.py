@@ -1,6 +1,8 @@
 """Finding a tenant's runs, asks and conversations."""
 
-from django.db.models import Q, QuerySet
+from collections.abc import Iterable
+
+from django.db.models import Max, Q, QuerySet
 
 from agents.models import Agent
 from handrail.text import clean_text
@@ -64,6 +66,20 @@ def tree_of(run: Run) -> list[Run]:
     tree = Run.objects.filter(root_run_id=run.root_run_id)
     below = (other for other in tree if other.id == run.id or run.id in other.lineage)
     return sorted(below, key=lambda other: (*other.lineage, other.id))
+
+
+def forks_of(run: Run) -> QuerySet[Run]:
+    """Its retries too. Newest first, and without their texts."""
+    forks = Run.objects.filter(forked_from_run_id=run.id).order_by("-id")
+    return forks.only("state", "root_run_id", "trigger_type", "forked_from_step")
+
+
+def latest_retries(run_ids: Iterable[int]) -> dict[int, Run]:
+    """By the id of each of these runs that was retried. The caller has found them in its tenant."""
+    retries = Run.objects.filter(forked_from_run_id__in=run_ids, trigger_type="retry")
+    latest = retries.values("forked_from_run_id").annotate(latest=Max("id")).values("latest")
+    found = Run.objects.filter(id__in=latest).only("state", "root_run_id", "trigger_type", "forked_from_run_id")
+    return {retry.forked_from_run_id: retry for retry in found if retry.forked_from_run_id}
 
 
 def get_ask(tenant: Tenant, id: int) -> Ask:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -39,6 +41,22 @@ def dollars(nanos: int) -> str:
         if usd != round(usd, 2):
             return f"${usd:f}"
     return f"${usd:,.2f}"
+
+
+def cents(nanos: int) -> str:
+    """For a figure that is read at a glance."""
+    return _with_decimals(2, nanos)
+
+
+def in_a_column(amounts: Iterable[int]) -> Callable[[int], str]:
+    """Writes all of these with the same number of decimals: two, or four if any is under ten cents."""
+    return partial(_with_decimals, 4 if any(0 < nanos < _NANOS // 10 for nanos in amounts) else 2)
+
+
+def _with_decimals(decimals: int, nanos: int) -> str:
+    """What cost something never reads as free."""
+    usd, least = to_usd(nanos), Decimal(1).scaleb(-decimals)
+    return f"<${least}" if 0 < usd < least else f"${usd:,.{decimals}f}"
 
 
 def _read(given: Any) -> Decimal:

@@ -6,10 +6,12 @@ from dashboard.views import numbers
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.shown.transcript import read_transcript, reply_at
-from dashboard.views.visit import Visit
+from dashboard.views.visit import Visit, whole_number
 from runs import access, forking
-from tenants.receipts import make_ticket
+from tenants.models import Receipt
+from tenants.receipts import Ticket, make_ticket
 from tenants.refusals import Conflict, Invalid, Refusal
+from tenants.roles import Permission
 
 
 def new_fork(visit: Visit, id: int) -> Page:
@@ -45,6 +47,16 @@ def fork(visit: Visit, form: Form, id: int) -> Done | Again:
 def retry(visit: Visit, form: Form, id: int) -> Done:
     ticket = make_ticket(visit.actor, visit.path, form["once"] or secrets.token_hex(), None)
     try:
-        return Done(visit.url("run", forking.retry_run(visit.actor, id, ticket)))
+        return Done(visit.url("run", retry_knowingly(visit, id, ticket, whole_number(form["after"]))))
     except (Conflict, Invalid) as refusal:
         return Done(visit.url("run", id), refusal.message, failed=True)
+
+
+def retry_knowingly(visit: Visit, id: int, ticket: Ticket, known_retry_id: int = 0) -> int:
+    """A second retry can repeat what the first did, so only someone who has seen the first gets one."""
+    visit.actor.require(Permission.OPERATE)
+    latest = access.latest_retries([access.get_run(visit.tenant, id).id]).get(id)
+    # A form that is sent twice has a receipt, and gets the run that it began.
+    if latest and latest.id != known_retry_id and not Receipt.objects.filter(id=ticket.id).exists():
+        raise Conflict(f"Run {id} was already retried as #{latest.id}. To repeat that, use Retry again on its page.")
+    return forking.retry_run(visit.actor, id, ticket)

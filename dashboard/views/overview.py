@@ -1,21 +1,25 @@
 """A tenant's home: what needs a person, what is stuck and why, and what it has cost."""
 
+import json
 from typing import Any, NamedTuple
 
-from django.db.models.functions import Left
+from django.db.models import Count, Q, TextField
+from django.db.models.functions import Cast, Left
 
 from agents import actions
 from dashboard.templatetags.pages import brief
 from dashboard.views.page import Page
 from dashboard.views.run_tabs import MOST_COUNTED, Tabs
 from dashboard.views.shown.charts import Column, bar_chart
+from dashboard.views.shown.offshoots import read_retries
 from dashboard.views.shown.spend import Figures, budget_gauge
 from dashboard.views.visit import Visit
+from policies.calls import is_approver
 from runs import access, activity, spending
-from runs.models import Ask, Run
+from runs.models import Run
 from runs.outlook import outlooks
 from tenants import vault
-from tenants.roles import Permission
+from tenants.roles import Actor, Permission
 from workers.presence import Presence, presence
 
 _LISTED = 5
@@ -38,12 +42,13 @@ def overview(visit: Visit) -> Page:
     today = spending.today()
     month = Figures.of(spending.read_usage(visit.actor, today.replace(day=1), today))
     failures = activity.recent_failures(visit.tenant)
+    retries = read_retries(visit, failures[:_LISTED])
     context = {
-        "asks": _oldest_asks(visit),
+        **_waiting(visit),
         "counts": {tab: _capped(count, MOST_COUNTED) for tab, count in counts.items() if count},
         "blocked": _blocked(visit, tabs.newest("blocked", 0, _LISTED)) if counts["blocked"] else [],
         "failed_count": _capped(len(failures), activity.MOST_FAILURES),
-        "failed": _light(failures[:_LISTED]),
+        "failed": [(run, retries.get(run.id)) for run in _light(failures[:_LISTED])],
         "today": today,
         "month": month,
         "gauge": budget_gauge(month.cost, present.config.monthly_budget),
@@ -53,10 +58,29 @@ def overview(visit: Visit) -> Page:
     return Page("overview/page.html", "Overview", "overview", context, _FRAGMENTS, every_tree=True)
 
 
-def _oldest_asks(visit: Visit) -> list[Ask]:
-    asks = access.list_asks(visit.tenant, "open").select_related(None).select_related("run")
-    light = asks.only("kind", "inserted_at", "run__name").annotate(gist=Left("question", 200))
-    return list(light.order_by("id")[:_LISTED])
+def _waiting(visit: Visit) -> dict[str, Any]:
+    """The open asks that this member can decide. Someone who can decide none is shown all, as those of others."""
+    asks = access.list_asks(visit.tenant, "open").select_related(None).annotate(named=Cast("approvers", TextField()))
+    decides = visit.actor.may(Permission.OPERATE)
+    shown, count, others = Q(id=0), 0, 0
+    for kind, named, size in asks.order_by().values_list("kind", "named").annotate(size=Count("id")):
+        if decides and not _is_for(visit.actor, kind, json.loads(named)):
+            others += size
+        else:
+            shown, count = shown | Q(kind=kind, named=named), count + size
+    light = asks.select_related("run").only("kind", "inserted_at", "run__name").annotate(gist=Left("question", 200))
+    return {
+        "asks": list((light.filter(shown) if others else light)[:_LISTED]),
+        "asks_title": "Waiting on you" if decides else "Waiting on others",
+        "ask_count": count,
+        "asks_of_others": others,
+    }
+
+
+def _is_for(actor: Actor, kind: str, approvers: list[list[str]]) -> bool:
+    if kind == "limit":
+        return actor.may(Permission.ADMINISTER)
+    return is_approver(approvers, actor.name, actor.role.value)
 
 
 def _blocked(visit: Visit, ids: list[int]) -> list[tuple[Run, str]]:

@@ -9,6 +9,7 @@ from dashboard.views.page import Done, Page, Writing
 from dashboard.views.shown.asks import show_ask
 from dashboard.views.shown.costs import Spent, read_gauges
 from dashboard.views.shown.events import read_events
+from dashboard.views.shown.offshoots import read_offshoots, read_retries
 from dashboard.views.shown.questions import show_question
 from dashboard.views.shown.reasons import reason_for
 from dashboard.views.shown.summary import show_summary
@@ -16,11 +17,12 @@ from dashboard.views.shown.transcript import read_transcript, reply_at
 from dashboard.views.shown.tree import Tree, read_tree
 from dashboard.views.shown.waterfall import read_waterfall
 from dashboard.views.visit import Visit
-from runs import access, deciding
+from runs import access, deciding, messaging
 from runs.engine.state import State
 from runs.models import Run
 from runs.outlook import open_asks_under
 from tenants.refusals import Conflict
+from tenants.roles import Permission
 
 _TURNS_PER_PAGE = 20
 _ASKS_SHOWN = 5
@@ -49,6 +51,9 @@ def run(visit: Visit, id: int) -> Page:
         "state": tree.outlook.state,
         "reason": reason_for(run, tree.outlook, conversation),
         "gauges": read_gauges(run, conversation, tree.spent),
+        "offshoots": read_offshoots(visit, run),
+        "retry": read_retries(visit, [id]).get(id) if run.state in ("failed", "cancelled") else None,
+        "conversation_is_live": conversation.live_run is not None,
         "asks": [show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]],
         "more_asks": len(asks[_ASKS_SHOWN:]),
         "question": show_question(visit, run, live),
@@ -83,6 +88,18 @@ def cancel(visit: Visit, form: Form, id: int) -> Done:
     except Conflict as ended:
         return Done(visit.url("run", id), ended.message, failed=True)
     return Done(visit.url("run", id))
+
+
+def delete_conversation(visit: Visit, form: Form, id: int) -> Done:
+    visit.actor.require(Permission.OPERATE)
+    run = access.get_run(visit.tenant, id)
+    try:
+        if (key := run.conversation.key) is None:
+            raise Conflict(f"A child is deleted with the conversation of its root, which is run {run.root_run_id}.")
+        messaging.delete_conversation(visit.actor, run.agent, key)
+    except Conflict as refusal:
+        return Done(visit.url("run", id), refusal.message, failed=True)
+    return Done(visit.url("runs"), f"Deleted the conversation {key}.")
 
 
 def _neighbours(run: Run) -> dict[str, int | None]:

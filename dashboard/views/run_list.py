@@ -1,7 +1,9 @@
 """The list of runs, and cancelling or retrying several at once."""
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
@@ -10,20 +12,24 @@ from django.db.models.functions import Left
 from agents import actions
 from dashboard.views.batches import Line, beside, for_each_picked
 from dashboard.views.drafts import Form
+from dashboard.views.forks import retry_knowingly
 from dashboard.views.page import Again, Done, Page
+from dashboard.views.periods import read_day
 from dashboard.views.run_tabs import MOST_COUNTED, STATES, Tabs
 from dashboard.views.shown.next_step import next_step
+from dashboard.views.shown.offshoots import Offshoot, read_retries
 from dashboard.views.visit import Visit
-from runs import access, deciding, forking
+from runs import access, activity, deciding
 from runs.models import Run
 from runs.outlook import Outlook, outlooks
-from tenants.money import dollars
+from tenants.money import dollars, in_a_column
 from tenants.receipts import make_ticket
 
 _PER_PAGE = 50
 _SEARCHED = 2000
-"""How many of the newest runs a search reads, unless it is asked to read all. No index helps it."""
+"""How many of the newest runs a search by text or model reads, unless it is asked to read all. No index helps it."""
 
+_REMOVABLE = {"since": "Started from", "until": "Started through", "model": "Model"}
 _COLUMNS = ("name", "model", "state", "parent_run_id", "root_run_id", "inserted_at")
 _FIGURES = ("input_tokens", "output_tokens", "cost", "unpriced_calls")
 
@@ -36,6 +42,8 @@ class Row:
     failed_below: int
     totals: dict[str, int]
     """Each of _FIGURES. A root's are those of its whole tree."""
+    retry: Offshoot | None
+    money: Callable[[int], str] = dollars
 
     @property
     def tokens(self) -> int:
@@ -44,8 +52,8 @@ class Row:
     @property
     def cost(self) -> str:
         if not self.totals["unpriced_calls"]:
-            return dollars(self.totals["cost"])
-        return f"{dollars(self.totals['cost'])}+" if self.totals["cost"] else "Unpriced"
+            return self.money(self.totals["cost"])
+        return f"{self.money(self.totals['cost'])}+" if self.totals["cost"] else "Unpriced"
 
     @property
     def waits_below(self) -> bool:
@@ -58,8 +66,16 @@ def runs(visit: Visit) -> Page:
     tab = state if (state := visit.query.get("state", "")) in STATES else ""
     searches_all = bool(visit.query.get("all"))
     root = None if visit.query.get("children") else True
-    found = access.list_runs(visit.tenant, agent_id=agent_id, root=root, text=text)
-    unread = _newest_unsearched(visit, agent_id) if text and not searches_all else None
+    model, within = visit.query.get("model", ""), _within_days(visit)
+    found = access.list_runs(visit.tenant, agent_id=agent_id, root=root, text=text).filter(within)
+    found = found.filter(model=model) if model else found
+    searchable = access.list_runs(visit.tenant, agent_id=agent_id).filter(within)
+    unread = _newest_unsearched(searchable) if (text or model) and not searches_all else None
+    removable = [
+        (name, label, value, visit.here(**{name: None}, before=None, all=None))
+        for name, label in _REMOVABLE.items()
+        if (value := visit.query.get(name))
+    ]
     tabs = Tabs(found.filter(id__gt=unread) if unread else found, visit.tenant.id)
     counts = tabs.counts()
     # Where nothing matches, a search for the newest would read every run.
@@ -73,13 +89,14 @@ def runs(visit: Visit) -> Page:
         "searches_all": searches_all,
         "agents": actions.list_agents(visit.tenant).values_list("id", "name"),
         "agent_id": agent_id,
+        "removable": removable,
         "cancel_url": beside(visit, "runs-cancel"),
         "retry_url": beside(visit, "runs-retry"),
         "once": secrets.token_hex(8),
-        "next_step": None if ids or text or agent_id or tab or before else next_step(visit),
+        "next_step": None if ids or text or agent_id or tab or before or removable else next_step(visit),
     }
-    if searches_all:  # Too slow to repeat at every change, so its socket leaves out the text, and sends no rows.
-        return Page("runs/page.html", "Runs", "runs", context, pinned={"q": ""})
+    if searches_all:  # Too slow to repeat at every change, so its socket leaves out the search, and sends no rows.
+        return Page("runs/page.html", "Runs", "runs", context, pinned={"q": "", "model": ""})
     return Page("runs/page.html", "Runs", "runs", context, ("runs/tabs.html", "runs/list.html"), every_tree=True)
 
 
@@ -96,14 +113,23 @@ def retry_picked(visit: Visit, form: Form) -> Done | Again:
     def retry(id: int) -> Line:
         # A reload sends the form again, and must start nothing twice.
         ticket = make_ticket(visit.actor, visit.path, repr((form["once"] or secrets.token_hex(), id)), None)
-        return Line(id, new_run_id=forking.retry_run(visit.actor, id, ticket))
+        return Line(id, new_run_id=retry_knowingly(visit, id, ticket))
 
     return for_each_picked(visit, form, "runs", "Retried", "run", retry)
 
 
-def _newest_unsearched(visit: Visit, agent_id: int | None) -> int | None:
-    ids = access.list_runs(visit.tenant, agent_id=agent_id).values_list("id", flat=True)
-    return next(iter(ids[_SEARCHED : _SEARCHED + 1]), None)
+def _within_days(visit: Visit) -> Q:
+    """Those that started from the UTC day `since` through the day `until`, told by their ids."""
+    within = Q()
+    for name, lookup, days_on in (("since", "id__gt", 0), ("until", "id__lte", 1)):
+        if text := visit.query.get(name):
+            midnight = datetime.combine(read_day(name, text) + timedelta(days=days_on), time(), UTC)
+            within &= Q((lookup, activity.last_runs_before(visit.tenant, [midnight])[0]))
+    return within
+
+
+def _newest_unsearched(runs: QuerySet[Run]) -> int | None:
+    return next(iter(runs.values_list("id", flat=True)[_SEARCHED : _SEARCHED + 1]), None)
 
 
 def _capped(count: int) -> str:
@@ -116,12 +142,14 @@ def _rows(visit: Visit, ids: list[int]) -> list[Row]:
     shown = list(light.annotate(task=Left("user_message", 200)).order_by("-id"))
     below = {tree.pop("root_run_id"): tree for tree in _trees_below(ids)}
     seen = outlooks(visit.tenant.id, shown)
+    retries = read_retries(visit, ids)
     rows = []
     for run in shown:
         tree = below.get(run.id, {})
         totals = {name: getattr(run, name) + int(tree.get(f"all_{name}", 0)) for name in _FIGURES}
-        rows.append(Row(run, seen[run.id], tree.get("runs", 0), tree.get("failed", 0), totals))
-    return rows
+        rows.append(Row(run, seen[run.id], tree.get("runs", 0), tree.get("failed", 0), totals, retries.get(run.id)))
+    money = in_a_column(row.totals["cost"] for row in rows)
+    return [replace(row, money=money) for row in rows]
 
 
 def _trees_below(ids: list[int]) -> QuerySet[Run, Any]:

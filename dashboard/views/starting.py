@@ -3,10 +3,12 @@
 import secrets
 
 from agents import actions
+from dashboard.views import numbers
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.visit import Visit, whole_number
+from policies.schema import UsageLimits
 from runs import access, messaging
 from tenants import vault
 from tenants.receipts import make_ticket
@@ -14,7 +16,15 @@ from tenants.refusals import Conflict, Invalid, Refusal
 from tenants.roles import Permission
 from tenants.strict import parse
 
-_FIELDS = {"content": "message", "conversation_key": "key", "agent": "agent", "model": "agent"}
+_LIMITS = {
+    "max_requests": "Model calls",
+    "max_tool_calls": "Tool calls",
+    "max_tokens": "Tokens",
+    "max_cost_usd": "Cost in US dollars",
+}
+_FIELDS = {"content": "message", "conversation_key": "key", "agent": "agent", "model": "agent"} | {
+    name: name for name in (*_LIMITS, "on_limit")
+}
 
 
 def new_run(visit: Visit) -> Page:
@@ -28,6 +38,9 @@ def new_run(visit: Visit) -> Page:
     context = {
         "draft": visit.draft if visit.draft.form else Draft(values={"agent": visit.query.get("agent", "")}),
         "agents": options,
+        "limits": _LIMITS.items(),
+        "at_a_limit": [("fail", "Fail the run"), ("ask", "Ask an admin for more")],
+        "has_limits": any(visit.draft.values.get(name) for name in _LIMITS),
         "once": secrets.token_hex(8),
         "next_step": None if options else next_step(visit),
     }
@@ -39,7 +52,8 @@ def start(visit: Visit, form: Form) -> Done | Again:
     try:
         if not (agent_id := whole_number(form["agent"])):
             raise Invalid.field("agent", "Pick an agent.")
-        return _send(visit, agent_id, form["message"], form["key"].strip() or None, form["once"] or secrets.token_hex())
+        key, once = form["key"].strip() or None, form["once"] or secrets.token_hex()
+        return _send(visit, agent_id, form["message"], key, once, _read_limits(form))
     except Refusal as refusal:
         return Again(visit.url("run-new"), refused("start", form, refusal, _FIELDS))
 
@@ -55,9 +69,21 @@ def follow_up(visit: Visit, form: Form, id: int) -> Done | Again:
         return Again(visit.url("run", id), refused("follow-up", form, refusal, {"content": "message"}))
 
 
-def _send(visit: Visit, agent_id: int, text: str, key: str | None, once: str) -> Done:
+def _read_limits(form: Form) -> UsageLimits | None:
+    typed = {
+        name: (numbers.usd if name == "max_cost_usd" else numbers.whole_number)(name, form[name]) for name in _LIMITS
+    }
+    given = {name: limit for name, limit in typed.items() if limit is not None}
+    return parse(UsageLimits, {**given, "on_limit": form["on_limit"] or "fail"}) if given else None
+
+
+def _send(
+    visit: Visit, agent_id: int, text: str, key: str | None, once: str, limits: UsageLimits | None = None
+) -> Done:
     """`once` names the form as it was shown, so that sending it twice starts one run."""
     # Without `if_busy`, a message to a busy conversation could answer a question that its sender never saw.
-    message = parse(messaging.NewMessage, {"content": text, "conversation_key": key, "if_busy": "reject"})
-    ticket = make_ticket(visit.actor, visit.path, repr((once, agent_id, key, text)), None)
+    message = parse(
+        messaging.NewMessage, {"content": text, "conversation_key": key, "if_busy": "reject", "limits": limits}
+    )
+    ticket = make_ticket(visit.actor, visit.path, repr((once, agent_id, key, text, limits)), None)
     return Done(visit.url("run", messaging.send_message(visit.actor, agent_id, message, ticket)))

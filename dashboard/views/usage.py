@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, timedelta
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,14 +13,14 @@ from dashboard.templatetags.pages import brief
 from dashboard.views import numbers
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Download, Page
-from dashboard.views.periods import Period, read_day, read_period
+from dashboard.views.periods import Period, read_period
 from dashboard.views.shown.charts import Chart, Column, bar_chart
 from dashboard.views.shown.next_step import next_step
 from dashboard.views.shown.spend import Figures, budget_gauge
 from dashboard.views.spreadsheets import csv_download
 from dashboard.views.visit import Visit
-from runs import activity, spending
-from tenants.money import Usd, dollars, to_usd, usd_text
+from runs import spending
+from tenants.money import Usd, cents, dollars, in_a_column, to_usd, usd_text
 from tenants.refusals import Invalid
 from tenants.roles import Permission
 from tenants.strict import Strict, parse
@@ -43,7 +43,8 @@ class Row(NamedTuple):
     figures: Figures
     url: str
     """This page, narrowed to the row."""
-    runs_url: str = ""
+    runs_url: str
+    price: str
     so_far: str = ""
     """For a day, the spend up to its end."""
 
@@ -64,6 +65,10 @@ class _Selection:
     def read(self, *by: spending.Grouping) -> list[dict[str, Any]]:
         first, last = self.period.first, self.period.last
         return spending.read_usage(self.visit.actor, first, last, by, agent_id=self.agent_id, model=self.model)
+
+    def runs_url(self, **narrower: object) -> str:
+        own = {"since": self.period.first, "until": self.period.last, "agent": self.agent_id, "model": self.model}
+        return self.visit.url("runs", children=1, **own | narrower)
 
 
 def usage(visit: Visit) -> Page:
@@ -91,8 +96,8 @@ def usage(visit: Visit) -> Page:
         "total": total,
         "is_whole": is_whole,
         "gauge": budget_gauge(total.cost, monthly),
-        "left": dollars(max((monthly or 0) - total.cost, 0)),
-        "reserved": dollars(budget.reserved) if budget.reserved else "",
+        "left": cents(max((monthly or 0) - total.cost, 0)),
+        "reserved": cents(budget.reserved) if budget.reserved else "",
         "tabs": _TABS,
         "tab": tab,
         "rows": Paginator(rows, _PER_PAGE).get_page(visit.number("page") or 1),
@@ -137,13 +142,6 @@ def spreadsheet(visit: Visit) -> Download:
     return csv_download(f"usage-{period.first}-{period.last}.csv", header, rows())
 
 
-def to_runs(visit: Visit) -> Done:
-    """The list of runs, from the last that started on a day backwards."""
-    midnight = datetime.combine(read_day("day", visit.query.get("day", "")) + timedelta(days=1), time(), UTC)
-    (last,) = activity.last_runs_before(visit.tenant, [midnight])
-    return Done(visit.url("runs", children=1, agent=visit.number("agent"), before=last + 1))
-
-
 def _agent_names(visit: Visit) -> dict[int, str]:
     agents = current_config(visit.tenant.id).agents
     return {id: f"{agent.name} (removed)" if agent.removed else agent.name for id, agent in agents.items()}
@@ -159,14 +157,16 @@ def _so_far(days: dict[date, Figures]) -> dict[date, int]:
 
 def _day_rows(selection: _Selection, days: dict[date, Figures]) -> list[Row]:
     visit, so_far = selection.visit, _so_far(days)
+    spend, running = in_a_column(each.cost for each in days.values()), in_a_column(so_far.values())
     return [
         Row(
             str(day),
             f"{day:%a} {day.day} {day:%b %Y}",
             figures,
             _day_url(visit, day),
-            visit.url("usage-runs", day=day, agent=selection.agent_id),
-            dollars(so_far[day]),
+            selection.runs_url(since=day, until=day),
+            figures.price_in(spend),
+            running(so_far[day]),
         )
         for day, figures in reversed(days.items())
     ]
@@ -174,14 +174,13 @@ def _day_rows(selection: _Selection, days: dict[date, Figures]) -> list[Row]:
 
 def _ranked_rows(selection: _Selection, tab: str, names: dict[int, str]) -> list[Row]:
     visit, rows = selection.visit, []
-    for row in selection.read("model" if tab == "model" else "agent_id"):
-        if tab == "model":
-            narrowed = visit.here(model=row["model"], by=None, page=None)
-            rows.append(Row(row["model"], row["model"], Figures.of([row]), narrowed))
-        else:
-            narrowed = visit.here(agent=row["agent_id"], by="model", page=None)
-            runs = visit.url("usage-runs", day=selection.period.last, agent=row["agent_id"])
-            rows.append(Row(str(row["agent_id"]), names[row["agent_id"]], Figures.of([row]), narrowed, runs))
+    read = selection.read("model" if tab == "model" else "agent_id")
+    money = in_a_column(row["cost"] for row in read)
+    for row in read:
+        figures, key = Figures.of([row]), row["model" if tab == "model" else "agent_id"]
+        narrowed = visit.here(**{tab: key}, by=None if tab == "model" else "model", page=None)
+        name, runs = key if tab == "model" else names[key], selection.runs_url(**{tab: key})
+        rows.append(Row(str(key), name, figures, narrowed, runs, figures.price_in(money)))
     return sorted(rows, key=lambda row: (-row.figures.cost, -row.figures.tokens, row.name))
 
 

@@ -123,7 +123,7 @@ def follow_calls(visit: Visit, run: Run, events: QuerySet[Event], by_place: ByPl
     """Fill in what `events`, which are all those of these turns, say became of the calls."""
     calls = {call.id: call for call in by_place.values()}
     for waiting in calls.values() if run.held_for else ():  # Under a usage limit, none that is open has begun.
-        waiting.state = "queued"
+        waiting.state = "held"
     for type, data in events.filter(_ABOUT_CALLS).values_list("type", "data"):
         facts = msgspec.json.decode(data)
         # A model call's `task_sent` names no call, nor does an answer that waits for nothing.

@@ -1,5 +1,6 @@
 """What runs have used, and how that stands against their limits."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -42,10 +43,13 @@ class Spent(NamedTuple):
 
     @property
     def price(self) -> str:
+        return self.price_in(dollars)
+
+    def price_in(self, money: Callable[[int], str]) -> str:
         """What has no price is never shown as free."""
         if not self.unpriced_calls:
-            return dollars(self.cost)
-        return f"{dollars(self.cost)} + unpriced" if self.cost else "Unpriced"
+            return money(self.cost)
+        return f"{money(self.cost)} + unpriced" if self.cost else "Unpriced"
 
 
 class Gauge(NamedTuple):

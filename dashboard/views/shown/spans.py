@@ -46,6 +46,7 @@ class Span:
     phases: list[Phase] = field(default_factory=list)
     current: tuple[Kind, datetime] | None = None
     child_run_id: int | None = None
+    is_open: bool = False
 
     def turn_to(self, kind: Kind | None, at: datetime, *, failed: bool = False) -> None:
         """Ends the current phase, and begins another unless `kind` is None."""
@@ -71,6 +72,7 @@ def read_spans(windows: dict[Run, range], now: datetime) -> dict[int, list[Span]
         reader, is_whole = readers[run.id], window[-1] == run.last_sequence
         end = (run.ended_at or now) if is_whole else reader.latest
         for span in reader.open.values():
+            span.is_open = is_whole and run.ended_at is None
             span.turn_to(None, end or now, failed=is_whole and run.state == "failed")
     return {id: reader.spans for id, reader in readers.items()}
 

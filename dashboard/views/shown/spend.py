@@ -1,10 +1,10 @@
 """Sums of model calls, and how a month's spend stands against the budget."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from dashboard.views.shown.costs import Gauge, Spent
-from tenants.money import dollars
+from tenants.money import cents, dollars
 
 
 class Figures(NamedTuple):
@@ -27,16 +27,20 @@ class Figures(NamedTuple):
 
     @property
     def price(self) -> str:
-        return Spent(self.requests, 0, self.input_tokens, self.output_tokens, self.cost, self.unpriced_calls).price
+        return self.price_in(dollars)
+
+    def price_in(self, money: Callable[[int], str]) -> str:
+        spent = Spent(self.requests, 0, self.input_tokens, self.output_tokens, self.cost, self.unpriced_calls)
+        return spent.price_in(money)
 
     @property
     def headline(self) -> str:
         """For where the number of unpriced calls stands beside it."""
-        return dollars(self.cost) if self.cost else self.price
+        return cents(self.cost) if self.cost else self.price
 
 
 def budget_gauge(spent: int, monthly: int | None) -> Gauge | None:
     if monthly is None:
         return None
     percent = min(spent * 100 // monthly, 100) if monthly else 100
-    return Gauge("Monthly budget", dollars(spent), dollars(monthly), percent, "the tenant")
+    return Gauge("Monthly budget", cents(spent), cents(monthly), percent, "the tenant")

@@ -25,6 +25,7 @@ LOOKS = {
     "cancelling": Look("grey", "running", "Cancelling"),
     "cancelled": Look("grey", "stopped", "Cancelled"),
     # Calls
+    "held": Look("amber", "pause", "Held by a limit"),
     "skipped": Look("grey", "stopped", "Skipped"),
     # Asks
     "open": Look("amber", "person", "Waiting"),

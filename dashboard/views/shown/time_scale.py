@@ -33,6 +33,7 @@ class TimeScale:
         kept = sum((end - start for start, end in gaps if (start, end) not in long), timedelta())
         room = 100 - shrunk_width * len(long)
         widths = [shrunk_width if (start, end) in long else (end - start) / kept * room for start, end in gaps]
+        self.per_hundredth = kept / room
         self._positions = [0.0, *accumulate(widths)]
         self.start, self.end = self._moments[0], self._moments[-1]
         self.shrunk = [Shrunk(self.x(start), shrunk_width, start, end) for start, end in sorted(long)]
@@ -42,11 +43,6 @@ class TimeScale:
         at = min(bisect_right(self._moments, moment), len(self._moments) - 1)
         (start, end), (left, right) = self._moments[at - 1 : at + 1], self._positions[at - 1 : at + 1]
         return left + (right - left) * ((moment - start) / (end - start))
-
-    def moment(self, x: float) -> datetime:
-        at = min(bisect_right(self._positions, x), len(self._positions) - 1)
-        (start, end), (left, right) = self._moments[at - 1 : at + 1], self._positions[at - 1 : at + 1]
-        return start + (end - start) * ((x - left) / (right - left))
 
 
 def _long_gaps(gaps: Sequence[Stretch], work: Sequence[Stretch]) -> set[Stretch]:

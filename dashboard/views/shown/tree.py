@@ -13,6 +13,7 @@ from dashboard.views.visit import Visit
 from runs.engine.state import ENDINGS
 from runs.models import Event, Run
 from runs.outlook import Outlook, outlooks
+from tenants.money import in_a_column
 from tenants.refusals import NotFound
 
 _PER_PAGE = 50
@@ -47,6 +48,11 @@ class Tree:
     outlook: Outlook
     spent: Spent
     """These last three are the run's own."""
+
+    @property
+    def priced_branches(self) -> list[tuple[Branch, str]]:
+        money = in_a_column(branch.spent.cost for branch in self.branches)
+        return [(branch, branch.spent.price_in(money)) for branch in self.branches]
 
 
 @dataclass(slots=True)

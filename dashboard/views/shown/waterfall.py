@@ -1,9 +1,10 @@
 """A page of a tree against time: a bar for each run, and under it one for each of its calls."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from dashboard.templatetags.pages import lasted
@@ -18,9 +19,15 @@ from tenants.clock import now_ms, to_datetime
 _EVENTS_DRAWN = 200
 _DEEPEST_INDENT = 6
 _THINNEST_BAR = 0.4
-_TICKS = (0, 20, 40, 60, 80)
+_TICK_WIDTH, _LAST_TICK = 12, 90
+_STEPS = (
+    *(timedelta(milliseconds=count) for count in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
+    *(timedelta(seconds=count * unit) for unit in (1, 60) for count in (1, 2, 5, 10, 15, 30)),
+    *(timedelta(hours=count) for count in (1, 2, 3, 6, 12)),
+)
 _LABEL_WIDTH = 20
 KINDS = {"model": "Model", "tool": "Tool", "person": "Waiting for a person", "wait": "Other wait", "failure": "Failed"}
+_LEGEND = {"running": "Running", **KINDS}
 
 
 class Mark(NamedTuple):
@@ -61,7 +68,7 @@ class Waterfall:
     earlier: int | None
     later: int | None
     """The `through` of the windows before and after this one."""
-    legend = tuple(KINDS.items())
+    legend = tuple(_LEGEND.items())
 
 
 def read_waterfall(visit: Visit, run: Run, tree: Tree) -> Waterfall:
@@ -145,6 +152,8 @@ class _Lanes:
     def _span_lane(self, run: Run, span: Span) -> Lane:
         lasting = [phase for phase in span.phases if phase.end > phase.start or phase.kind == "failure"]
         bars = [self._bar(kind, KINDS[kind], start, end) for kind, start, end in lasting or span.phases[:1]]
+        if span.is_open and bars[-1].kind == span.phases[-1].kind == span.work != "wait":
+            bars[-1] = bars[-1]._replace(kind="running", label=f"{bars[-1].label} so far")
         failed = span.phases[-1].kind == "failure"
         return Lane(
             id=f"lane-{run.id}-{span.sequence}",
@@ -166,13 +175,15 @@ class _Lanes:
 
 def _ticks(scale: TimeScale) -> list[Mark]:
     """Each counts from the end of the shrunk wait before it. After hours, seconds would not show in a total."""
-    ticks = []
-    for x in _TICKS:
-        before = [gap for gap in scale.shrunk if gap.x <= x]
-        if not before:
-            ticks.append(Mark(_percent(x), "", lasted(scale.start, scale.moment(x)) if x else "0"))
-        elif x > before[-1].x + before[-1].width:
-            ticks.append(Mark(_percent(x), "", f"+{lasted(before[-1].end, scale.moment(x))}"))
+    least = scale.per_hundredth * _TICK_WIDTH
+    step = next((step for step in _STEPS if step >= least), timedelta(days=least.days + 1))
+    ticks = [Mark(_percent(0), "", "0")]
+    starts, ends = [scale.start, *(gap.end for gap in scale.shrunk)], [*(gap.start for gap in scale.shrunk), scale.end]
+    for start, end in zip(starts, ends, strict=True):
+        for moment in (start + step * count for count in range(1, (end - start) // step + 1)):
+            label = re.sub(r"\.0| 0\w", "", lasted(start, moment))
+            if (x := scale.x(moment)) <= _LAST_TICK:
+                ticks.append(Mark(_percent(x), "", label if start == scale.start else f"+{label}"))
     return ticks
 
 

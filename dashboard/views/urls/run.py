@@ -6,6 +6,7 @@ from dashboard.views.routing import TenantView as View
 patterns = [
     path("runs/<int:id>", View(run.run, starting.follow_up), name="run"),
     path("runs/<int:id>/cancel", View(post=run.cancel), name="run-cancel"),
+    path("runs/<int:id>/conversation/delete", View(post=run.delete_conversation), name="conversation-delete"),
     path("runs/<int:id>/steer", View(post=talking.steer), name="run-steer"),
     path("runs/<int:id>/answer", View(post=talking.answer), name="run-answer"),
     path("runs/<int:id>/retry", View(post=forks.retry), name="run-retry"),

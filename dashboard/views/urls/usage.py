@@ -6,6 +6,5 @@ from dashboard.views.routing import TenantView as View
 patterns = [
     path("usage", View(usage.usage), name="usage"),
     path("usage.csv", View(usage.spreadsheet), name="usage-csv"),
-    path("usage/runs", View(usage.to_runs), name="usage-runs"),
     path("usage/budget", View(post=usage.set_budget), name="budget"),
 ]

@@ -9,6 +9,7 @@ from runs import activity
 from runs.models import Run
 from tenants import vault
 from tests.dashboard.pages.people import Person
+from tests.support.worker import call
 
 
 def test_a_new_tenant_is_led_to_its_first_run(api, admin, boss, viewer):
@@ -34,7 +35,7 @@ def test_it_says_what_waits_what_is_stuck_and_what_failed(api, admin, outsider, 
     stuck = api.reaches(api.send(api.agent("spender", model="dear")), "blocked")
 
     page, text = viewer.sees(""), viewer.reads("")
-    assert "Waiting on you 2 Oldest just now Running 0 0 queued, 1 blocked Failed 1" in text
+    assert "Waiting on others 2 Oldest just now Running 0 0 queued, 1 blocked Failed 1" in text
     assert "Workers 1 Hosted worker is up" in text
     assert "Unpriced of $0.00 3 unpriced calls" in text
     assert text.index("<b>Which</b> colour?") < text.index("Which size?")
@@ -76,3 +77,18 @@ def test_runs_are_counted_in_their_hours_with_no_more_queries(api, admin, outsid
     assert "3+ started, 0 failed" in viewer.reads("")
     assert f'before={last + 1}"' in viewer.sees("")
     assert queries() == few
+
+
+def test_only_what_a_member_can_decide_waits_on_them(api, model, ask, boss, operator, viewer):
+    ask("Which colour?")
+    api.send(api.agent("capped"), limits={"max_requests": 0, "on_limit": "ask"})
+    rule = {"tool": "list_agents", "verdict": "ask", "approvers": [operator.email]}
+    api.send(api.agent("careful", policy={"rules": [rule]}))
+    model.calls(call("list_agents"))
+    api.open_asks(3)
+    for person, own, other in [(boss, "capped", "careful"), (operator, "careful", "capped")]:
+        text = person.reads("")
+        assert "Waiting on you 2 Oldest just now · 1 for others" in text
+        assert own in text
+        assert other not in text
+    assert "Waiting on others 3" in viewer.reads("")

@@ -1,9 +1,11 @@
 import html
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 from dashboard.views import steps
 from dashboard.views.shown import waterfall
+from dashboard.views.shown.time_scale import TimeScale
 from tests.dashboard.pages.people import Person, marked, words
 from tests.dashboard.pages.test_runs import MARKUP, link
 from tests.runs.family import launch
@@ -186,3 +188,49 @@ def test_events_are_exported_whole_to_their_own_tenant(api, model, agent, viewer
         stranger.sees(f"runs/{run_id}/{path}", 404)
     stranger.is_refused(f"runs/{run_id}/fork", 404, step="0")
     stranger.is_refused(f"runs/{run_id}/retry", 404)
+
+
+def test_a_run_names_its_retries_and_forks_and_a_second_retry_is_deliberate(api, model, agent, operator, viewer):
+    run_id = api.send(agent)
+    model.fail(model.request(), "Bad key", error_type="http", http_status=401)
+    path = f"runs/{run_id}"
+    fork = api.post(f"/{path}/fork", step=0)["run_id"]
+    model.finishes()
+    assert 'id="retry"' in operator.sees(path)
+    retry = int(operator.submits(f"{path}/retry", once="first").removeprefix("runs/"))
+    model.finishes()
+    api.reaches(retry, "completed")
+    page = operator.sees(path)
+    assert f"Retried as #{retry}, completed Forked at step 0 as #{fork}, completed" in words(page)
+    assert 'id="retry"' not in page
+    assert f'name="after" value="{retry}"' in page
+    assert f"Retried as #{retry}, completed" in viewer.reads("")
+    assert f"Retried as #{retry}" in viewer.reads("runs?state=failed")
+    assert f"already retried as #{retry}" in operator.sees(operator.submits(f"{path}/retry", once="stale page"))
+    assert operator.submits(f"{path}/retry", after=retry) not in (path, f"runs/{retry}")
+
+
+def test_a_conversation_is_deleted_from_its_root_once_it_has_ended(api, model, agent, operator):
+    root = api.send(agent, conversation_key="ticket")
+    model.calls(call("launch_agent", agent_name="helper", message="Help"))
+    model.finishes()
+    child = api.get("/runs")[0]["id"]
+    for id, why in [(root, "still live"), (child, "A child is deleted with")]:
+        assert why in operator.sees(operator.submits(f"runs/{id}/conversation/delete"))
+    model.finishes()
+    api.reaches(root, "completed")
+    assert "Delete the conversation…" in operator.reads(f"runs/{root}")
+    assert "Deleted the conversation ticket" in operator.sees(operator.submits(f"runs/{root}/conversation/delete"))
+    assert api.get("/runs") == []
+
+
+def test_only_work_under_way_is_drawn_as_running_on_an_axis_of_round_times(api, model, agent, viewer):
+    run_id = api.send(agent)
+    model.calls(call("list_agents"))
+    model.request()
+    drawn = dict(lanes(viewer.sees(f"runs/{run_id}?tab=timeline")))
+    assert [drawn[label][-1][0] for label in ("Step 1", "Step 2")] == ["model", "running"]
+    start = datetime(2026, 3, 1, tzinfo=UTC)
+    moments = [start + timedelta(seconds=seconds) for seconds in (0, 1.198, 3600, 3601.797)]
+    ticks = waterfall._ticks(TimeScale(moments, []))
+    assert [tick.label for tick in ticks] == ["0", "500ms", "1s", "+500ms", "+1s"]

@@ -66,7 +66,7 @@ def test_a_newcomer_joins_by_a_link_that_works_once(boss, email, client):
     assert "Choose a password" in client.get(link).text
     assert marked(client.post(link, {"password": NEW, "again": PASSWORD}).text) == ["again"]
     assert marked(client.post(link, {"password": "short", "again": "short"}).text) == ["password"]
-    assert client.post(link, TWICE, follow=True).request["PATH_INFO"] == boss.url("inbox")
+    assert client.post(link, TWICE, follow=True).request["PATH_INFO"] == boss.home
     assert members.get_user(email).memberships.get().role == "operator"
     assert "Invited" not in boss.reads("settings/members")
     assert Client().post(link, TWICE).status_code == 404
@@ -83,7 +83,7 @@ def test_an_invitation_never_opens_an_existing_account(boss, outsider, client):
     assert has_password(stranger, PASSWORD)
     assert client.get("/")["Location"] == "/sign-in"
     assert client.post("/sign-in", {"email": stranger.email, "password": PASSWORD, "next": link})["Location"] == link
-    assert client.post(link)["Location"] == boss.url("inbox")
+    assert client.post(link)["Location"] == boss.home
     assert f'href="{boss.url("runs")}"' in stranger.sees("runs")
 
 
@@ -150,7 +150,7 @@ def test_a_reset_link_sets_a_password_once_and_ends_the_old_sessions(admin, boss
     link = reset(boss, viewer)
     assert marked(client.post(link).text) == ["password"]
     assert is_signed_in(viewer)
-    assert client.post(link, TWICE)["Location"] == viewer.url("inbox")
+    assert client.post(link, TWICE)["Location"] == viewer.home
     assert has_password(viewer, NEW)
     assert not is_signed_in(viewer)
     assert Client().post(link, TWICE).status_code == 404

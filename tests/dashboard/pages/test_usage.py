@@ -1,5 +1,7 @@
 import csv
+import html
 import io
+import re
 from datetime import date
 
 import httpx2
@@ -53,9 +55,24 @@ def test_a_real_call_is_shown_and_leads_to_its_run(api, admin, viewer):
     agent = api.agent(model="free")
     run = api.reaches(api.send(agent, "Count me"), "completed")
     assert "Spend $0.00 Every call is priced Model calls 1" in viewer.reads("usage")
-    link = f"usage/runs?day={spending.today()}&agent={agent}"
-    assert f"#{run['id']} Count me" in viewer.reads(viewer.client.get(viewer.url(link))["Location"])
-    assert "No runs match" in viewer.reads(viewer.client.get(viewer.url("usage/runs?day=2020-01-01"))["Location"])
+    for by in ("agent", "model", "day"):
+        link = html.unescape(
+            re.search(r'href="([^"]*)" aria-label="Runs of', viewer.sees(f"usage?by={by}&model=free"))[1]
+        )
+        first = spending.today() if by == "day" else spending.today().replace(day=1)
+        assert f"since={first}&until=" in link
+        assert "model=free" in link
+        assert (f"agent={agent}" in link) == (by == "agent")
+        assert f"#{run['id']} Count me" in viewer.reads(link)
+
+
+def test_a_column_has_one_number_of_decimals_and_a_tile_has_cents(viewer, used):
+    Usage.objects.filter(agent_id=used, day=date(2026, 3, 1)).update(cost=271_000)
+    Usage.objects.filter(agent_id=used, day=date(2026, 4, 1)).update(cost=40)
+    text = viewer.reads("usage?since=2026-03-01&until=2026-04-01&by=day")
+    assert re.findall(r"% (<?\$\S+)", text) == ["<$0.0001", "$2.5000", "$0.0003"]
+    assert "Spend $2.50 " in text
+    assert "Spend <$0.01 " in viewer.reads("usage?month=2026-04")
 
 
 def test_the_spreadsheet_leaves_an_unknown_cost_empty(node, viewer, used):
