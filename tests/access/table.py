@@ -153,6 +153,7 @@ PAGES = under(
     Route("POST /runs/{live_run}/steer", OPERATORS, {"message": "Hurry"}, "run.steer"),
     Route("POST /runs/{asking_child}/answer", OPERATORS, {"answer": "Yes", "call": "{childs_call}"}, "run.answer"),
     Route("POST /runs/{cancelled_run}/retry", OPERATORS, {}, "run.retry"),
+    Route("POST /runs/{cancelled_run}/conversation/delete", OPERATORS, {}, "conversation.delete"),
     Route("GET /runs/{run}/fork", READERS),
     Route("POST /runs/{run}/fork", OPERATORS, {"step": "0"}, "run.fork"),
     Route("GET /runs/{run}/steps/1", READERS),
@@ -223,7 +224,6 @@ PAGES = under(
     Route("GET /usage", READERS),
     Route("GET /usage?agent={agent}", READERS, given="run"),
     Route("GET /usage.csv", READERS),
-    Route("GET /usage/runs?day=2026-01-31", READERS, status=302),
     Route("POST /usage/budget", ADMINS, {"monthly_usd": "{number}"}, "budget.update"),
     Route("GET /audit", ADMINS),
     Route("GET /audit.csv", ADMINS),
@@ -242,6 +242,7 @@ PAGES = under(
     Route("POST /settings/keys/{key}/revoke", ADMINS, {}, "key.revoke"),
     Route("GET /settings/tenants", OWNER, says=_OWNER_ALONE),
     Route("POST /settings/tenants", OWNER, {"slug": "{new}"}, "tenant.create", says=_OWNER_ALONE),
+    Route("POST /settings/tenants/reset", OWNER, {"email": "{members_email}"}, "reset.create", 200, says=_OWNER_ALONE),
 )
 
 # Outside any tenant. A link's token is its own permission, and whoever is refused is sent elsewhere.

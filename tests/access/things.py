@@ -31,7 +31,18 @@ class Things:
     """One of each kind in a tenant. A request that changes one gets a set of its own."""
 
     NO_OBJECTS = frozenset(
-        {"tenant", "new", "number", "email", "upload", "mcp_url", "agent_digest", "tenant_digest", "childs_call"}
+        {
+            "tenant",
+            "new",
+            "number",
+            "email",
+            "members_email",
+            "upload",
+            "mcp_url",
+            "agent_digest",
+            "tenant_digest",
+            "childs_call",
+        }
     )
     """Values that name nothing which could be another tenant's."""
 

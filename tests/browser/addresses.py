@@ -12,7 +12,7 @@ from tenants.models import AuditEntry, Credential, VaultModel
 from tests.dashboard.pages.people import new_member
 
 _PARAMETER = re.compile(r"[^/]+/<.+?>")
-_QUERIES = {"ask-text": "?part=arguments", "usage-runs": "?day=2026-01-01"}
+_QUERIES = {"ask-text": "?part=arguments"}
 """For the routes that can't do without one."""
 
 
