@@ -154,3 +154,13 @@ def test_an_approval_gives_the_rule_as_it_was_when_it_asked(admin, api, gated, v
     page = viewer.reads(ask)
     assert "ask refund when amount > 1000" in page
     assert "The policy has changed since." in page
+
+
+def test_a_limit_ask_has_one_heading_and_a_row_in_words(api, model, viewer):
+    run_id = api.send(api.agent(policy={"limits": {"max_requests": 1, "on_limit": "ask"}}))
+    model.calls(call("list_agents"))
+    ask = api.open_asks()[0]["id"]
+    assert viewer.reads(f"runs/{run_id}").count("helper has reached a usage limit") == 1
+    page = viewer.reads(f"inbox/{ask}")
+    assert "Raise the limit to 2 model requests?" in page
+    assert page.count("helper has reached a usage limit") == 1
