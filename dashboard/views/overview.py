@@ -11,6 +11,7 @@ from dashboard.templatetags.pages import brief
 from dashboard.views.page import Page
 from dashboard.views.run_tabs import MOST_COUNTED, Tabs
 from dashboard.views.shown.charts import Column, bar_chart
+from dashboard.views.shown.gists import with_gists
 from dashboard.views.shown.offshoots import read_retries
 from dashboard.views.shown.spend import Figures, budget_gauge
 from dashboard.views.visit import Visit
@@ -68,9 +69,9 @@ def _waiting(visit: Visit) -> dict[str, Any]:
             others += size
         else:
             shown, count = shown | Q(kind=kind, named=named), count + size
-    light = asks.select_related("run").only("kind", "inserted_at", "run__name").annotate(gist=Left("question", 200))
+    light = asks.select_related("run").only("kind", "tool", "inserted_at", "run__name")
     return {
-        "asks": list((light.filter(shown) if others else light)[:_LISTED]),
+        "asks": with_gists((light.filter(shown) if others else light)[:_LISTED]),
         "asks_title": "Waiting on you" if decides else "Waiting on others",
         "ask_count": count,
         "asks_of_others": others,

@@ -8,7 +8,7 @@ from dashboard.views.shown.next_step import next_step
 from dashboard.views.visit import Visit
 from runs import track_record
 from tenants import vault
-from tenants.money import dollars
+from tenants.money import in_a_column
 
 _PER_PAGE = 50
 
@@ -19,6 +19,7 @@ def agents(visit: Visit) -> Page:
         found = found.filter(name__icontains=text)
     rows = Paginator(found, _PER_PAGE).get_page(visit.number("page") or 1)
     records = track_record.of_agents(visit.actor, [agent.id for agent in rows])
+    dollars = in_a_column(record.cost for record in records.values())
     context = {
         "rows": rows,
         "agents": [(agent, records[agent.id], dollars(records[agent.id].cost)) for agent in rows],
