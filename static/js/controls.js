@@ -68,3 +68,9 @@ for (const failure of ["htmx:responseError", "htmx:sendError"]) {
 if (location.pathname !== document.body.dataset.address.split("?")[0]) {
   history.replaceState(null, "", document.body.dataset.address);
 }
+
+// On a phone a row of tabs scrolls sideways, and the current one may begin out of sight.
+for (const tab of document.querySelectorAll(".tabs > [aria-current]")) {
+  const [row, box] = [tab.parentElement, tab].map((each) => each.getBoundingClientRect());
+  if (box.right > row.right) tab.parentElement.scrollLeft += box.left - row.left - (row.width - box.width) / 2;
+}

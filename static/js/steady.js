@@ -31,5 +31,5 @@ for (const list of document.querySelectorAll(".steady")) {
   list.addEventListener("pointerleave", releaseIfFree);
   list.addEventListener("focusout", releaseIfFree);
   list.addEventListener("change", releaseIfFree);
-  list.querySelector(".news").addEventListener("click", () => release(list));
+  list.addEventListener("click", ({ target }) => target.closest(".news") && release(list));
 }

@@ -50,16 +50,14 @@ def owner_in(admin):
     return person
 
 
-@pytest.mark.timeout(3600 if SCREENSHOTS else 300)
+@pytest.mark.timeout(3600 if SCREENSHOTS else 600)
 def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, node, browser):
-    owner = owner_in(demo)
+    owner, newcomer = owner_in(demo), owner_in(admin)
     walks = [
         ("outside", None, addresses.outside(demo)),
         ("full", owner, addresses.inside(owner) + addresses.of_objects(owner, demo.tenant)),
+        ("empty", newcomer, addresses.inside(newcomer)),
     ]
-    if SCREENSHOTS:
-        newcomer = owner_in(admin)
-        walks.append(("empty", newcomer, addresses.inside(newcomer)))
 
     faults = []
     for name, person, found in walks:

@@ -39,7 +39,7 @@ def facts_of(model: VaultModel) -> list[Fact]:
 def _price(terms: Terms) -> Fact:
     label = "Per million tokens"
     if terms.price_source == "unpriced":
-        return Fact(label, "Unpriced", "No budget covers it", is_missing=True)
+        return Fact(label, "Unpriced", "Refused under a budget", is_missing=True)
     own = terms.price.usd_per_mtok
     per_input, per_output = map(to_nanos, own) if own else _listed_prices(terms)
     source = _SOURCES[terms.price_source]

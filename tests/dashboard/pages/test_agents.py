@@ -230,7 +230,7 @@ def test_the_list_gives_the_failure_rate_of_an_agents_latest_runs(api, model, ag
     for fails in (True, True, False):
         api.send(agent)
         model.fail(model.request(), "No.", status_code=400) if fails else model.finishes()
-    assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* No runs \$0.00", boss.reads("agents"))
+    assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* None ended \$0.00", boss.reads("agents"))
     monkeypatch.setattr(track_record, "MOST_RUNS", 2)
     assert "50% failed of 2" in boss.reads("agents")
     assert "helper" not in boss.reads("agents?q=UNUS")
