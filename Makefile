@@ -14,7 +14,7 @@ run: .venv/installed ## Serve the demo, and print a link that signs you in
 test: .venv/installed ## The suite, on SQLite, without its slow part
 	$(PYTEST) -m "not slow and not norns" $(ARGS)
 
-test-slow: .venv/installed ## That part: servers that are killed, the command line, and every page
+test-slow: .venv/installed ## That part: processes, the browser, and every route as every role
 	$(PYTEST) -m slow $(ARGS)
 
 test-postgres: .venv/installed ## Both parts, on a throwaway PostgreSQL

@@ -105,6 +105,7 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
             "of this month": {"since": today.replace(day=1), "until": today, "children": 1},
             "of this month, by a model": {"since": today.replace(day=1), "model": "nowhere", "children": 1},
             "of an agent": {"agent": support},
+            "of an agent, children=1": {"agent": support, "children": 1},
             "of an agent, failed": {"agent": tracker, "state": "failed"},
             "of a sub-agent": {"agent": researcher},
             "of a sub-agent, children=1": {"agent": researcher, "children": 1},

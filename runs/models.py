@@ -83,6 +83,11 @@ class Run(models.Model):
             models.Index(
                 fields=["agent", "tenant", "state", "-id"], condition=Q(parent_run_id__isnull=True), name="agent_roots"
             ),
+            models.Index(
+                fields=["agent", "tenant", "state", "-id"],
+                condition=Q(parent_run_id__isnull=False),
+                name="agent_children",
+            ),
             models.Index(fields=["root_run_id"], condition=Q(held_for__isnull=False), name="run_held"),
             models.Index(
                 fields=["forked_from_run_id", "-id"], condition=Q(forked_from_run_id__isnull=False), name="run_forks"

@@ -1,6 +1,7 @@
 """One real database for each test process. Tests keep apart by each having tenants of their own."""
 
 import contextlib
+import gc
 import os
 import secrets
 
@@ -16,6 +17,15 @@ from tests.support.api import Api
 from tests.support.node import running_node
 from tests.support.server import Server
 from tests.support.worker import HandWorker
+
+SLOW = (
+    "tests/access/",
+    "tests/browser/",
+    "tests/dashboard/cli/",
+    "tests/sdk/test_processes.py",
+    "tests/serving/",
+    "tests/workers/hosted/test_process.py",
+)
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +100,16 @@ def server(tmp_path):
     """A `handrail serve` process with a database of its own, not yet started."""
     with Server(tmp_path) as process:
         yield process
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """As `handrail serve` does: the collector needn't walk all that was imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)

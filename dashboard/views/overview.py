@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 def overview(visit: Visit) -> Page:
     present, runs = presence(visit.actor), access.list_runs(visit.tenant)
-    tabs = Tabs(runs, visit.tenant.id)
+    tabs = Tabs([runs], visit.tenant.id)
     counts = tabs.counts()
     today = spending.today()
     month = Figures.of(spending.read_usage(visit.actor, today.replace(day=1), today))

@@ -76,7 +76,10 @@ def runs(visit: Visit) -> Page:
         for name, label in _REMOVABLE.items()
         if (value := visit.query.get(name))
     ]
-    tabs = Tabs(found.filter(id__gt=unread) if unread else found, visit.tenant.id)
+    found = found.filter(id__gt=unread) if unread else found
+    # An agent's roots and its children are in an index each, so that a run's change of state writes to only one.
+    by_kind = [found.filter(parent_run_id__isnull=is_root) for is_root in (True, False)]
+    tabs = Tabs(by_kind if agent_id and not root else [found], visit.tenant.id)
     counts = tabs.counts()
     # Where nothing matches, a search for the newest would read every run.
     ids = tabs.newest(tab, before, _PER_PAGE + 1) if counts[tab] else []

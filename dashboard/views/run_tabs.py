@@ -1,6 +1,9 @@
 """Counting and listing the runs under each tab, at a cost that doesn't grow with the number of runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from django.db.models import QuerySet
 
@@ -28,7 +31,8 @@ STATES = {
 
 @dataclass
 class Tabs:
-    found: QuerySet[Run]
+    parts: Sequence[QuerySet[Run]]
+    """The runs, in as many parts as it takes for each to lie in one index."""
     tenant_id: int
 
     def __post_init__(self) -> None:
@@ -37,20 +41,26 @@ class Tabs:
     def counts(self) -> dict[str, int]:
         """Counting stops once it has passed MOST_COUNTED. The empty name is the tab of all."""
         counts = {
-            tab: self._under(tab).filter(state__in=states).order_by().values("id")[: MOST_COUNTED + 1].count()
+            tab: sum(
+                part.filter(state__in=states).order_by().values("id")[: MOST_COUNTED + 1].count()
+                for part in self._under(tab)
+            )
             for tab, states in STATES.items()
         }
         return {"": sum(counts.values()), **counts}
 
     def newest(self, tab: str, before: int, count: int) -> list[int]:
-        ids = self._under(tab).values_list("id", flat=True)
-        if before:
-            ids = ids.filter(id__lt=before)
+        parts = [part.filter(id__lt=before) if before else part for part in self._under(tab)]
         # The index holds each state in order. Asked for several at once, a database sorts or scans them all.
-        parts = [ids.filter(state=state) for state in STATES[tab]] if tab else [ids]
-        return sorted((id for part in parts for id in part[:count]), reverse=True)[:count]
+        if tab:
+            parts = [part.filter(state=state) for part in parts for state in STATES[tab]]
+        else:
+            parts = [reduce(or_, parts)]
+        return sorted((id for part in parts for id in part.values_list("id", flat=True)[:count]), reverse=True)[:count]
 
-    def _under(self, tab: str) -> QuerySet[Run]:
+    def _under(self, tab: str) -> Sequence[QuerySet[Run]]:
         if tab == "blocked":
-            return self.found.filter(id__in=self._blocked)
-        return self.found.exclude(state="running", id__in=self._blocked) if tab == "running" else self.found
+            return [part.filter(id__in=self._blocked) for part in self.parts]
+        if tab == "running":
+            return [part.exclude(state="running", id__in=self._blocked) for part in self.parts]
+        return self.parts

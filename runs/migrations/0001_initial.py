@@ -319,6 +319,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
+                condition=models.Q(("parent_run_id__isnull", False)),
+                fields=["agent", "tenant", "state", "-id"],
+                name="agent_children",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
                 condition=models.Q(("held_for__isnull", False)), fields=["root_run_id"], name="run_held"
             ),
         ),

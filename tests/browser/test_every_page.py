@@ -22,8 +22,6 @@ from tests.dashboard.pages.people import Person
 from tests.support.browser import DESK, PHONE
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
-
 SCREENSHOTS = os.environ.get("HANDRAIL_TEST_SCREENSHOTS")
 LOOKS = [("light", DESK), ("dark", PHONE), ("dark", DESK), ("light", PHONE)]
 

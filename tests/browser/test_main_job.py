@@ -1,14 +1,11 @@
 import re
 from collections import Counter
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.pages.people import PASSWORD
 from tests.support.browser import OUTAGE, live
 from tests.support.provider import Call, MockProvider, Reply
-
-pytestmark = pytest.mark.slow
 
 
 def test_an_agent_delegates_asks_a_person_survives_a_crash_and_finishes(server, browser):

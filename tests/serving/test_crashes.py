@@ -14,8 +14,6 @@ from tests.support.waiting import until
 from tests.support.windowed import Windowed
 from tests.support.worker import HandWorker, call, tool
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def provider():

@@ -6,12 +6,9 @@ import sys
 from pathlib import Path
 
 import httpx2
-import pytest
 
 from tests.support.server import Server
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.slow
 
 COMMAND = os.environ.get("HANDRAIL_TEST_INSTALLED") or str(Path(sys.executable).with_name("handrail"))
 

@@ -5,8 +5,6 @@ import pytest
 from tests.support.provider import HttpError, MockProvider, Reply
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
-
 PROVIDERS = ("openai", "openai-compatible", "anthropic", "google")
 
 

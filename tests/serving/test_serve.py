@@ -10,8 +10,6 @@ from cryptography.fernet import Fernet
 from tests.support import databases
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
-
 DEMO_STATES = {"completed": 16, "failed": 2, "waiting": 3, "deferred": 1}
 
 

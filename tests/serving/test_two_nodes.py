@@ -4,8 +4,6 @@ from tests.support import databases
 from tests.support.server import Server
 from tests.support.worker import HandWorker, call
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
 def test_a_run_moves_between_nodes_also_when_one_is_killed(server, tmp_path):

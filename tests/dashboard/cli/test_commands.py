@@ -13,8 +13,6 @@ import pytest
 
 from tests.support import databases
 
-pytestmark = pytest.mark.slow
-
 PASSWORD = "plum-harbour-lantern"
 
 
