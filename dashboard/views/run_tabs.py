@@ -52,10 +52,7 @@ class Tabs:
     def newest(self, tab: str, before: int, count: int) -> list[int]:
         parts = [part.filter(id__lt=before) if before else part for part in self._under(tab)]
         # The index holds each state in order. Asked for several at once, a database sorts or scans them all.
-        if tab:
-            parts = [part.filter(state=state) for part in parts for state in STATES[tab]]
-        else:
-            parts = [reduce(or_, parts)]
+        parts = [part.filter(state=state) for part in parts for state in STATES[tab]] if tab else [reduce(or_, parts)]
         return sorted((id for part in parts for id in part.values_list("id", flat=True)[:count]), reverse=True)[:count]
 
     def _under(self, tab: str) -> Sequence[QuerySet[Run]]:
