@@ -10,8 +10,6 @@ from django.db import transaction
 from django.db.models import Sum
 
 from agents.config_cache import current_config
-from runs.engine.limits import caps_at
-from runs.engine.state import Run as LiveRun
 from runs.models import Task, Usage
 from runs.tasks.queue import STALE
 from tenants import audit, clock, hints
@@ -86,14 +84,3 @@ def read_usage(
         {key: group[key] for key in by} | {name: int(group[f"sum_{name}"]) for name in Usage.FIGURES}
         for group in groups
     ]
-
-
-def limits_of(tenant_id: int, agent_id: int, run: LiveRun) -> dict[str, int]:
-    """The tightest of each limit that covers this run and all below it, as far as an admin has raised it."""
-    origin, tightest = run.origin, dict[str, int]()
-    layers = caps_at(current_config(tenant_id), agent_id, origin.limits, is_root=not origin.lineage)
-    for _, caps in layers:
-        for name, limit in caps.limits.items():
-            limit = max(limit, run.raised.get(name, 0)) if caps.asks else limit
-            tightest[name] = min(limit, tightest.get(name, limit))
-    return tightest

@@ -69,8 +69,6 @@ def take_result(t: Transition, input: TaskEnded) -> None:
             take(t, result, input.served_by, late=not is_current)
             return
         result = _explain_silence(result)
-        if is_current and result.usage is None:
-            charging.charge_lost(t)
     if isinstance(result, Failure) and is_current:
         _take_failure(t, run.request, result)
 
@@ -153,8 +151,8 @@ def _send_again(t: Transition) -> None:
 def _explain_silence(reply: ModelReply) -> Failure:
     if reply.finish_reason == "length":
         cause = "The model ran out of tokens before it said anything. Raise `max_tokens`."
-        return Failure(cause, "refused", usage=reply.usage)
-    return Failure("The model's reply had neither text nor tool calls.", "empty", usage=reply.usage)
+        return Failure(cause, "refused", usage=reply.usage, began=True)
+    return Failure("The model's reply had neither text nor tool calls.", "empty", usage=reply.usage, began=True)
 
 
 def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
@@ -162,8 +160,7 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     if request.summary:
         error = re.sub(r"Raise \S*max_tokens`?", "Raise `compaction.summary_tokens`", error)
         error = f"The history could not be summarised. {error}"
-    if t.run.reserved:
-        charging.charge_failure(t, failure)
+    charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
         endings.drop_request(t)
     elif window.is_overflow(failure) and not _is_served(t.run):
