@@ -62,8 +62,9 @@ class Price(Value, frozen=True):
 
     def worst_cost(self, input_tokens: int, output_tokens: int, at_ms: int) -> int | None:
         """Writing to a provider's cache can cost more than plain input."""
-        plain, cached = (self.cost(Usage(input_tokens, output_tokens, 0, each), at_ms) for each in (0, input_tokens))
-        return None if plain is None or cached is None else max(plain, cached)
+        if (plain := self.cost(Usage(input_tokens, output_tokens), at_ms)) is None:
+            return None
+        return max(plain, self.cost(Usage(input_tokens, output_tokens, 0, input_tokens), at_ms) or 0)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
 
 def release_next(t: Transition) -> None:
     """Side effects go one at a time, and one that is denied or fails takes those behind it along."""
-    while (run := t.state.live_run) and (line := [call for call in run.calls if call.ordered]):
+    while (run := t.live_run) and (line := [call for call in run.calls if call.ordered]):
         if not isinstance(line[0].on, OnTurn):
             return
         if run.order_broken_at is not None and run.order_broken_at < line[0].position:

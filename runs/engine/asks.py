@@ -35,7 +35,7 @@ def settle(t: Transition, input: Settle) -> None:
 
 
 def move_deadlines(t: Transition, by_ms: int) -> None:
-    if by_ms and (run := t.state.live_run) and any(map(deadline_of, run.calls)):
+    if by_ms and (run := t.live_run) and any(map(deadline_of, run.calls)):
         t.record(DeadlinesMoved(by_ms))
         asks = (call.on for call in t.run.calls if isinstance(call.on, OnAsk))
         t.effects += [MoveAsk(ask.ask_id, ask.until) for ask in asks if ask.until]

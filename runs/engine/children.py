@@ -48,7 +48,7 @@ def end_waits(t: Transition) -> None:
 
     A child's question ends every such wait, and every timer. That is why no wait can deadlock.
     """
-    if (run := t.state.live_run) is None:
+    if (run := t.live_run) is None:
         return
     asked = run.cancelled_by is None and any(report.question is not None for report in t.state.reports)
     for call in run.calls:
@@ -62,7 +62,9 @@ def end_waits(t: Transition) -> None:
 
 def hold_question_timers(t: Transition, before: Run | None) -> None:
     """A child's wait for its parent's answer doesn't run out while the parent waits for a person."""
-    if (run := t.state.live_run) is None or not (asking := [id for id, c in run.children.items() if c.question]):
+    if (run := t.live_run) is None or not run.children:
+        return
+    if not (asking := [id for id, child in run.children.items() if child.question]):
         return
     parked, was_parked = run.held_by_person, before is not None and before.held_by_person
     for child_id in asking:

@@ -40,19 +40,20 @@ def decide(state: State, input: i.Input, world: World, paused_ms: int = 0) -> De
     `paused_ms` is how long the tenant has been suspended since the state last changed.
     """
     t = Transition(state, world)
+    before = t.live_run
     asks.move_deadlines(t, paused_ms)
     _take(t, input)
-    if (run := t.state.live_run) and run.held and run.calls:
+    if (run := t.live_run) and run.held and run.calls:
         replies.open_calls(t, run.unreadable)
-    if (run := t.state.live_run) and run.calls:
+    if (run := t.live_run) and run.calls:
         admission.release_next(t)
         children.end_waits(t)
     _go_on(t)
-    limits.pass_on_room(t, state.live_run)
-    children.hold_question_timers(t, state.live_run)
-    if (run := t.state.live_run) and (parent_id := run.origin.parent_id) is not None:
+    limits.pass_on_room(t, before)
+    children.hold_question_timers(t, before)
+    if (run := t.live_run) and (parent_id := run.origin.parent_id) is not None:
         seen = _seen_by_parent(run)
-        if seen != _seen_by_parent(state.live_run):
+        if seen != _seen_by_parent(before):
             t.effects.append(Send(parent_id, i.ChildChanged(state.id, run.id, *seen)))
     return Decision(t.events, t.effects, t.state)
 
@@ -69,7 +70,7 @@ def _take(t: Transition, input: i.Input) -> None:
             starting.start(t, input)
         case i.StartNext():
             starting.start_next(t)
-        case i.Tell() | i.Register() if not t.state.live_run:
+        case i.Tell() | i.Register() if not t.live_run:
             pass  # A relative sent it just before a usage limit ended this run, in the same transaction.
         case i.Tell():
             t.receive(input.text, input.sender)
@@ -95,10 +96,10 @@ def _take(t: Transition, input: i.Input) -> None:
         case i.Raise():
             limits.take_raise(t, input)
         case i.Exhausted():
-            if t.state.live_run and t.run.id == input.run_id:
+            if t.live_run and t.run.id == input.run_id:
                 endings.fail(t, input.error, "usage_limit")
         case i.Fault():
-            if t.state.live_run:
+            if t.live_run:
                 endings.fail(t, input.error, "internal_error")
         case _:
             assert_never(input)
@@ -106,7 +107,7 @@ def _take(t: Transition, input: i.Input) -> None:
 
 def _go_on(t: Transition) -> None:
     """A live run that waits for nothing takes its next step."""
-    run = t.state.live_run
+    run = t.live_run
     if run is None or run.request or run.calls:
         return
     if run.cancelled_by is not None:

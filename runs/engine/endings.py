@@ -36,7 +36,7 @@ def cancel(t: Transition, input: Cancel) -> None:
     if input.run_id in t.state.queue:
         t.record(e.RunCancelled(f"Cancelled by {input.by}.", input.run_id), run_id=input.run_id)
         return
-    run = t.state.live_run
+    run = t.live_run
     if not run or run.id != input.run_id or (run.cancelled_by is not None and not input.force):
         return
     t.record(e.CancelRequested(input.by, input.force))

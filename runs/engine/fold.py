@@ -5,7 +5,7 @@ from functools import reduce
 
 from msgspec.structs import replace
 
-from handrail.wire import AssistantMessage, Message, to_json
+from handrail.wire import AssistantMessage, Message, ToolMessage, to_json
 from runs.engine import events as e
 from runs.engine.deadlines import moved
 from runs.engine.fold_family import apply_family
@@ -16,6 +16,7 @@ from runs.engine.waits import OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn
 
 INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "agents")
 """What a fork takes over from the state of its original."""
+ADD_A_MESSAGE = (e.LlmResponse, e.ToolResult, e.RunStarted, e.MessageReceived)
 
 
 def fold(state: State, events: Iterable[e.Event]) -> State:
@@ -23,17 +24,23 @@ def fold(state: State, events: Iterable[e.Event]) -> State:
 
 
 def apply(state: State, event: e.Event) -> State:
-    if isinstance(event, e.RunStarted | e.LlmResponse | e.ToolResult | e.MessageReceived):
+    """The events of an ordinary turn come first, since every case that is passed over takes time."""
+    if isinstance(event, ADD_A_MESSAGE):
         state = with_message(state, event.message)
-    if isinstance(event, e.RunStarted):
-        return replace(
-            _dequeued(state, event.origin.run_id), run=Run(event.origin, event.place, size_of(event.message))
-        )
+        if isinstance(event, e.RunStarted):
+            started = Run(event.origin, event.place, size_of(event.message))
+            return replace(_dequeued(state, started.id), run=started)
     run = state.run
     assert run, "a conversation begins with a run"
     match event:
         case e.ModelEvent():
             return apply_model(state, run, event)
+        case e.ToolResult():
+            return replace(state, run=_answered(run, event.message))
+        case e.ToolCall():
+            return _called(state, run, event)
+        case e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id):
+            state, run = _counted(state, run, _call(run, id))
         case e.RunForked():
             run = replace(run, step=event.step, first_step=event.step, input_step=event.input_step)
             return replace(state, run=run, **{name: getattr(event, name) for name in INHERITED})
@@ -47,40 +54,46 @@ def apply(state: State, event: e.Event) -> State:
             return _dequeued(state, queued)
         case e.RunCompleted() | e.RunFailed() | e.RunCancelled():
             return _ended(state, run, event)
-        case e.ToolResult(message=result):
-            call, broken_at = _call(run, result.tool_call_id), run.order_broken_at
-            if call.ordered and result.is_error:
-                broken_at = call.position if broken_at is None else min(broken_at, call.position)
-            run = replace(
-                run, calls=tuple(other for other in run.calls if other is not call), order_broken_at=broken_at
-            )
-            return replace(state, run=run)
-        case (
-            e.ToolCall(sent=True, tool_call_id=id) | e.TaskSent(tool_call_id=str(id)) | e.CallAdmitted(tool_call_id=id)
-        ):
-            if not (call := _call(run, id)).counted:
-                run = run.with_call(id, counted=sum(state.calls_made.values()) + 1)
-                state = replace(
-                    state, calls_made=state.calls_made | {call.name: state.calls_made.get(call.name, 0) + 1}
-                )
     return replace(state, run=_apply_to_run(run, event))
 
 
 def with_message(state: State, message: Message) -> State:
-    calls = message.tool_calls if isinstance(message, AssistantMessage) else ()
-    characters = state.characters + len(message.content) + sum(len(to_json(call.arguments)) for call in calls)
+    characters = state.characters + len(message.content)
+    if isinstance(message, AssistantMessage):
+        for call in message.tool_calls:
+            characters += len(to_json(call.arguments))
     size = state.size + size_of(message)
     return replace(state, message_count=state.message_count + 1, characters=characters, size=size)
 
 
+def _called(state: State, run: Run, event: e.ToolCall) -> State:
+    run = replace(run, tool_calls=run.tool_calls + (event.name != UNCOUNTED_TOOL))
+    if not event.sent:
+        run = run.with_call(event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
+        return replace(state, run=run)
+    state, run = _counted(state, run, _call(run, event.tool_call_id))
+    run = run.with_call(event.tool_call_id, on=OnTask(), attempt=1, ordered=event.ordered, repeatable=event.repeatable)
+    return replace(state, run=run)
+
+
+def _counted(state: State, run: Run, call: Call) -> tuple[State, Run]:
+    """Policy has let the call through, which counts only the first time."""
+    if call.counted:
+        return state, run
+    made = state.calls_made
+    state = replace(state, calls_made=made | {call.name: made.get(call.name, 0) + 1})
+    return state, run.with_call(call.id, counted=sum(made.values()) + 1)
+
+
+def _answered(run: Run, result: ToolMessage) -> Run:
+    call, broken_at = _call(run, result.tool_call_id), run.order_broken_at
+    if call.ordered and result.is_error:
+        broken_at = call.position if broken_at is None else min(broken_at, call.position)
+    return replace(run, calls=tuple([other for other in run.calls if other is not call]), order_broken_at=broken_at)
+
+
 def _apply_to_run(run: Run, event: e.Event) -> Run:
     match event:
-        case e.ToolCall():
-            run = replace(run, tool_calls=run.tool_calls + (event.name != UNCOUNTED_TOOL))
-            if event.sent:
-                changes = {"ordered": event.ordered, "repeatable": event.repeatable}
-                return run.with_call(event.tool_call_id, on=OnTask(), attempt=1, **changes)
-            return run.with_call(event.tool_call_id, on=OnTurn() if event.held else None, ordered=event.ordered)
         case e.CallApproved(arguments=None):
             return run.with_call(event.tool_call_id, approval=event.approval)
         case e.CallApproved():

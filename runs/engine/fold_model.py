@@ -75,7 +75,7 @@ def _replied(state: State, run: Run, event: e.LlmResponse) -> State:
     measure, usage = state.measure, event.usage
     if usage.input_tokens and not event.estimated:
         measure = Measure(run.request.reserved.size, usage.input_tokens, run.prompt)
-    calls = tuple(Call(call.id, at, call.name, call.arguments) for at, call in enumerate(event.message.tool_calls))
+    calls = tuple([Call(call.id, at, call.name, call.arguments) for at, call in enumerate(event.message.tool_calls)])
     run = run if event.late else _charged(run, usage, event.cost)
     run = replace(
         run, request=None, error=None, order_broken_at=None, overflowed=False, summary_overflows=0, calls=calls

@@ -10,7 +10,7 @@ from runs.engine import events as e
 from runs.engine.amounts import Amount, Caps
 from runs.engine.effects import OpenAsk, Send
 from runs.engine.inputs import Exhausted, Raise, Settle, Tick
-from runs.engine.state import Origin, Run, State
+from runs.engine.state import Run, State
 from runs.engine.transition import Transition
 from runs.engine.waits import OnLimit, OnRoom
 from tenants.money import dollars, usd_text
@@ -46,9 +46,9 @@ def fits(t: Transition, need: Amount) -> bool:
 
 def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None) -> bool:
     """Whether the run may go on. If not, it now waits for other calls to settle or for an admin, or it has failed."""
-    caps = list(_caps(t, need))
-    if not caps and t.run.held is None:
+    if t.run.held is None and not _may_be_limited(t):
         return True
+    caps = list(_caps(t, need))
     if passed := [cap for cap in caps if cap.used + getattr(need, cap.name) > cap.limit]:
         if final := next((cap for cap in passed if not (cap.asks and t.standing.may_ask_people)), None):
             endings.fail(t, _exceeded(final, need), "usage_limit")
@@ -69,10 +69,9 @@ def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None)
 def why_unpriced_is_refused(t: Transition) -> str | None:
     if t.terms.price_source != "unpriced":
         return None
-    capped = (whose for _, each in _layers(t) for whose, caps in each if "max_cost_usd" in caps.limits)
     if t.world.config.monthly_budget is not None:
         cap = "the tenant has a monthly budget"
-    elif whose := next(capped, None):
+    elif _may_be_limited(t) and (whose := next(_who_caps_cost(t), None)):
         cap = f"{whose} sets max_cost_usd"
     else:
         return None
@@ -103,7 +102,7 @@ def settle(t: Transition, held: OnLimit, input: Settle) -> None:
 
 def take_raise(t: Transition, input: Raise) -> None:
     """Other runs below may have asked about the same limit, and an older, smaller figure must not lower it again."""
-    if not (run := t.state.live_run) or run.id != input.run_id:
+    if not (run := t.live_run) or run.id != input.run_id:
         return
     if higher := {name: limit for name, limit in input.limits.items() if limit > run.raised.get(name, 0)}:
         t.record(e.LimitRaised(higher, input.by))
@@ -125,11 +124,17 @@ def as_written(limits: dict[str, int]) -> dict[str, int | str]:
     return {name: usd_text(value) if name == "max_cost_usd" else value for name, value in limits.items()}
 
 
+def _may_be_limited(t: Transition) -> bool:
+    return t.run.origin.limits is not None or t.world.config.has_usage_limits
+
+
+def _who_caps_cost(t: Transition) -> Iterator[str]:
+    return (whose for _, each in _layers(t) for whose, caps in each if "max_cost_usd" in caps.limits)
+
+
 def _layers(t: Transition) -> Iterator[tuple[int, list[tuple[str, Caps]]]]:
     """For each run from the root down to this one."""
-    origin: Origin = t.run.origin
-    if origin.limits is None and not t.world.config.has_usage_limits:
-        return
+    origin = t.run.origin
     runs = zip((*origin.lineage, origin.run_id), (*origin.ancestors, t.state.agent_id), strict=True)
     for run_id, agent_id in runs:
         if caps := caps_at(t.world.config, agent_id, origin.limits, is_root=run_id == origin.root_run_id):

@@ -56,10 +56,10 @@ def request(t: Transition) -> None:
 
 def take_result(t: Transition, input: TaskEnded) -> None:
     """A reply counts from whichever attempt. A failure counts only from the current one."""
-    run = t.state.live_run
-    if not run or not run.request or input.task.key != TaskId.of(run).key:
+    run = t.live_run
+    if not run or not run.request or input.task.key != (latest := TaskId.of(run)).key:
         return
-    result, is_current = input.result, input.task in open_tasks(run)
+    result, is_current = input.result, input.task == latest and run.request.retry_at is None
     if isinstance(result, ModelReply):
         if (result.content or "").strip() or (result.tool_calls and not run.request.summary):
             if not is_current:
@@ -74,13 +74,13 @@ def take_result(t: Transition, input: TaskEnded) -> None:
 
 
 def retry_if_due(t: Transition) -> None:
-    run = t.state.live_run
+    run = t.live_run
     if run and run.request and run.request.retry_at is not None and run.request.retry_at <= t.world.now:
         _send_again(t)
 
 
 def recover(t: Transition, input: TaskMissing) -> None:
-    run = t.state.live_run
+    run = t.live_run
     if not run or input.task not in open_tasks(run):
         return
     if input.cause != "unsent":

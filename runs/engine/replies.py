@@ -14,6 +14,7 @@ from runs.engine.transition import Transition
 from runs.engine.view import SUMMARY_SLOT, Place, size_of
 from tenants.limits import Limits
 
+_NAME = re.compile(wire.TOOL_NAME)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -75,7 +76,9 @@ def _read(t: Transition, reply: ModelReply, served_by: str | None) -> tuple[Assi
         except ValueError as error:
             arguments, faults[call_id] = {}, str(error)
         calls.append(wire.ToolCall(call_id, safe_name(call.name), arguments))
-    part = reply.provider_part if served_by and not deeper_than(reply.provider_part, bounds.json_depth) else None
+    part = reply.provider_part if served_by else None
+    if part is not None and deeper_than(part, bounds.json_depth):
+        part = None
     return AssistantMessage(reply.content or "", tuple(calls), part, None if part is None else served_by), faults
 
 
@@ -98,4 +101,4 @@ def _read_arguments(arguments: Any, bounds: Limits, *, cut_off: bool) -> dict[st
 
 def safe_name(name: str) -> str:
     """A name that providers take back. One that they wouldn't gets a prefix, so it can't turn into a real tool's."""
-    return name if re.fullmatch(wire.TOOL_NAME, name) else f"_invalid_{_NOT_IN_A_NAME.sub('_', name[:55])}"
+    return name if _NAME.fullmatch(name) else f"_invalid_{_NOT_IN_A_NAME.sub('_', name[:55])}"

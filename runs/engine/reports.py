@@ -51,7 +51,7 @@ def take(t: Transition, child_ids: tuple[int, ...] | None = None) -> list[Report
 
 def feed(t: Transition) -> None:
     """Put the reports that no call has taken before the next request."""
-    if taken := take(t):
+    if t.state.reports and (taken := take(t)):
         t.receive("Reports from your sub-agents:\n" + "\n".join(map(to_json, taken)), sender="children")
 
 

@@ -17,7 +17,7 @@ def start(t: Transition, input: Start) -> None:
         raise Conflict(f"The agent '{agent.name}' was removed, and takes no new work.")
     if (model := made.model if made else t.world.config.model_for(agent)) is None:
         raise Invalid.field("model", lacks_model(agent))
-    if t.state.live_run:
+    if t.live_run:
         if not input.may_queue:
             raise Conflict(f"The conversation is busy with run {t.run.id}.")
         if len(t.state.queue) >= t.world.limits.queued_runs:
@@ -52,7 +52,7 @@ def start(t: Transition, input: Start) -> None:
 
 
 def start_next(t: Transition) -> None:
-    while t.state.queue and not t.state.live_run:
+    while t.state.queue and not t.live_run:
         run_id = t.state.queue[0]
         try:
             start(t, t.world.queued_start(run_id, t.run.origin.conversation_key))

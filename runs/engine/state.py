@@ -258,7 +258,10 @@ class Run(Value, frozen=True):
         return None if self.held is None else "room" if isinstance(self.held, OnRoom) else "limit"
 
     def call(self, call_id: str) -> Call | None:
-        return next((call for call in self.calls if call.id == call_id), None)
+        for call in self.calls:
+            if call.id == call_id:
+                return call
+        return None
 
     def with_call(self, call_id: str, **changes: Any) -> "Run":
         return replace(self, calls=tuple([replace(c, **changes) if c.id == call_id else c for c in self.calls]))
@@ -310,9 +313,11 @@ class Run(Value, frozen=True):
 
     @property
     def wake_at(self) -> int | None:
-        times = [call.on.until for call in self.calls if isinstance(call.on, OnTimer | OnAsk | OnChildren | OnParent)]
-        times.append(self.request.retry_at if self.request else None)
-        return min((time for time in times if time is not None), default=None)
+        earliest = self.request.retry_at if self.request else None
+        for call in self.calls:
+            if (until := getattr(call.on, "until", None)) is not None and (earliest is None or until < earliest):
+                earliest = until
+        return earliest
 
 
 class State(Value, frozen=True):

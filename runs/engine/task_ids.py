@@ -9,7 +9,7 @@ import re
 from functools import lru_cache
 
 from handrail.wire import Value
-from runs.engine.state import Call, Origin, Run
+from runs.engine.state import Call, Run
 from runs.engine.waits import OnTask
 
 _FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
@@ -27,18 +27,16 @@ class TaskId(Value, frozen=True):
     def of(cls, run: Run, call: Call | None = None) -> "TaskId":
         """The current attempt at a tool call or, with none, at the run's model call."""
         if call:
-            return cls._signed(run.origin, call.id, call.attempt)
-        assert run.request, "there is no model call"
-        return cls._signed(run.origin, f"{_MODEL}{run.model_calls}", run.request.attempt)
+            subject, attempt = call.id, call.attempt
+        else:
+            assert run.request, "there is no model call"
+            subject, attempt = f"{_MODEL}{run.model_calls}", run.request.attempt
+        return cls(run.origin.run_id, subject, _sign(run.origin.secret, subject), attempt)
 
     @classmethod
     def parse(cls, text: str) -> "TaskId | None":
         match = _FORM.fullmatch(text)
         return cls(int(match[1]), match[2], match[3], int(match[4])) if match else None
-
-    @classmethod
-    def _signed(cls, origin: Origin, subject: str, attempt: int) -> "TaskId":
-        return cls(origin.run_id, subject, _sign(origin.secret, subject), attempt)
 
     @property
     def is_model_call(self) -> bool:
@@ -53,7 +51,7 @@ class TaskId(Value, frozen=True):
         return self.signature == _sign(secret, self.subject)
 
     def __str__(self) -> str:
-        return f"{self.key}-{self.attempt}"
+        return f"{self.run_id}-{self.subject}-{self.signature}-{self.attempt}"
 
 
 def open_tasks(run: Run) -> list[TaskId]:

@@ -55,7 +55,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
 
 def _end_attempt(t: Transition, task: TaskId) -> Call | None:
     """The task's call, unless that has moved on."""
-    run = t.state.live_run
+    run = t.live_run
     if not run or task not in open_tasks(run):
         return None
     t.effects.append(DropTask(str(task)))

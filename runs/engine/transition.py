@@ -15,6 +15,7 @@ from runs.engine.events import (
     AskOutcome,
     Event,
     MessageReceived,
+    RunStarted,
     ToolResult,
     WaitingForUser,
 )
@@ -28,8 +29,14 @@ from tenants.refusals import Conflict
 
 
 class Transition:
+    run: Run
+    """That of `state`, from the start of the conversation's first. Only `record` changes it, `live_run` and `state`."""
+
     def __init__(self, state: State, world: World) -> None:
         self.state = state
+        self.live_run = state.live_run
+        if state.run:
+            self.run = state.run
         self.world = world
         self.events: list[tuple[int, Event]] = []
         """Each with the run whose log it joins."""
@@ -37,11 +44,8 @@ class Transition:
         self.raised: dict[int, dict[str, int]] = {}
         """Limits that this decision raises, by the run that has yet to hear of it."""
         self._registered: dict[str, Dynamic | None] = {}
-
-    @property
-    def run(self) -> Run:
-        assert self.state.run
-        return self.state.run
+        self._definition: Definition | None = None
+        self._terms: Terms | None = None
 
     @property
     def agent(self) -> AgentConfig:
@@ -49,15 +53,20 @@ class Transition:
 
     @property
     def definition(self) -> Definition:
-        origin = self.run.origin
-        stored = self.world.definition(self.state.agent_id, origin.agent_version)
-        if (made := origin.dynamic) is None:
-            return stored
-        return stored.for_created_agent(made.name, self.world.prompt(made.instructions).system_prompt, made.tools)
+        if self._definition is None:
+            origin = self.run.origin
+            definition = self.world.definition(self.state.agent_id, origin.agent_version)
+            if made := origin.dynamic:
+                instructions = self.world.prompt(made.instructions).system_prompt
+                definition = definition.for_created_agent(made.name, instructions, made.tools)
+            self._definition = definition
+        return self._definition
 
     @property
     def terms(self) -> Terms:
-        return self.world.config.terms(self.run.origin.model)
+        if self._terms is None:
+            self._terms = self.world.config.terms(self.run.origin.model)
+        return self._terms
 
     @property
     def created_agents(self) -> dict[str, Dynamic]:
@@ -98,7 +107,12 @@ class Transition:
 
     def record(self, event: Event, run_id: int | None = None) -> None:
         self.state = apply(self.state, event)
-        self.events.append((run_id or self.run.id, event))
+        run = self.state.run
+        assert run
+        self.run, self.live_run = run, None if run.ending else run
+        if type(event) is RunStarted:
+            self._definition = self._terms = None
+        self.events.append((run_id or run.origin.run_id, event))
 
     def receive(self, text: str, sender: str) -> None:
         """The message lands before the next request, and never between a call and its result."""

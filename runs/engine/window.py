@@ -52,9 +52,9 @@ class Window(NamedTuple):
 
 
 def window_for(t: Transition, prompt: Prompt) -> Window:
-    learnt = t.run.overflow or Overflow()
-    tokens = min(t.terms.context.tokens, learnt.window or t.terms.context.tokens)
-    max_tokens = prompt.max_tokens or t.terms.max_tokens_within(tokens)
+    learnt, terms = t.run.overflow or Overflow(), t.terms
+    tokens = min(terms.context.tokens, learnt.window or terms.context.tokens)
+    max_tokens = prompt.max_tokens or terms.max_tokens_within(tokens)
     density = min(bytes_per_token(t.state), learnt.bytes_per_token or USUAL_BYTES_PER_TOKEN)
     return Window(tokens, max_tokens, density, learnt)
 

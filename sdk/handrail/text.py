@@ -9,6 +9,7 @@ import msgspec
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _MAX_DIGITS = 4000
+_CONTAINERS = (dict, list)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -47,12 +48,14 @@ def read_json(text: str, *, allow_nan: bool = False) -> Any:
 def deeper_than(value: Any, limit: int) -> bool:
     """Whether a JSON value has more than `limit` levels of arrays and objects."""
     level = [value]
-    for _ in range(limit + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
+    for _ in range(limit):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, _CONTAINERS):
+                below += item.values() if isinstance(item, dict) else item
+        if not (level := below):
             return False
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    return True
+    return any(isinstance(item, _CONTAINERS) for item in level)
 
 
 def _finite(literal: str) -> float:
