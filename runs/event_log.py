@@ -17,13 +17,12 @@ _SHOWN_DEFAULTS: dict[str, dict[str, Any]] = msgspec.json.decode(to_json(_DEFAUL
 
 
 def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int, at: str) -> Row:
-    type, data = events.TYPE_OF[event.__class__], msgspec.structs.asdict(event)
-    message, place = data.pop("message", None), data.pop("place", None)
-    for name, default in _DEFAULTS[type].items():
-        if data[name] is default:
-            del data[name]
-    if isinstance(event, events.ToolResult):  # Repeated, so that a trace summary need read no message.
-        data = {"tool_call_id": event.message.tool_call_id, "is_error": event.message.is_error}
+    kind, message, place = event.__class__, getattr(event, "message", None), getattr(event, "place", None)
+    data: object = event
+    if message and kind is events.ToolResult:  # Repeated, so that a trace summary need read no message.
+        data = {"tool_call_id": message.tool_call_id, "is_error": message.is_error}
+    elif message:
+        data = msgspec.structs.replace(event, message=msgspec.UNSET, place=msgspec.UNSET)
     return {
         "run_id": run_id,
         "sequence": sequence,
@@ -32,7 +31,7 @@ def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int
         "turn": place.turn if place else None,
         "slot": place.slot if place else None,
         "version": events.VERSION,
-        "type": type,
+        "type": events.TYPE_OF[kind],
         "data": to_json(data),
         "message": to_json(message) if message else None,
     }

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 
 from django.db import Error
 
@@ -22,6 +21,7 @@ from runs.tasks import endpoint_limits, queue
 from runs.tasks.gate import Gate
 from runs.tasks.probes import RecordProbe
 from runs.tasks.queue import DeliveryWork, LimitsWork, QueuedTask, Route
+from runs.writer.backlog import Job, Outcome, Then
 from runs.writer.commands import Command, Deliver, fault
 from runs.writer.news import Observer
 from runs.writer.writer import Writer
@@ -89,7 +89,7 @@ class Dispatcher(Background):
             self.wake()
         return wanted
 
-    def deliver(self, held: Held, result: Result, size: int = 0) -> "Future[int | None]":
+    def deliver(self, held: Held, result: Result, size: int = 0, then: Then | None = None) -> None:
         """Free the task's slot, and commit its result."""
         task = held.task
         self.roster.answered(held)
@@ -102,14 +102,14 @@ class Dispatcher(Background):
         else:
             command = _record(task, result)
 
-        def forget(stored: "Future[int | None]") -> None:
+        def stored(outcome: Outcome) -> None:
             # A result that couldn't be stored stays on the books, or its task would pass for unsent and run again.
-            if stored.exception() is None or isinstance(stored.exception(), Refusal):
+            if not isinstance(outcome, Exception) or isinstance(outcome, Refusal):
                 self.roster.forget(task.id)
+            if then:
+                then(outcome)
 
-        stored = self.writer.submit(command)
-        stored.add_done_callback(forget)
-        return stored
+        self.writer.add(Job(command, stored))
 
     def report_missing(self, task: QueuedTask, cause: LossCause) -> None:
         if task.home and (task_id := TaskId.parse(task.id)):

@@ -16,11 +16,17 @@ class _AboutTask(Value, frozen=True):
 
 
 _read_envelope = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str, str, _AboutTask]).decode
+_read_frame = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str, str, dict[str, Any]]).decode
 
 
 def read_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
     if text is None:
         raise ValueError("it is binary, and must be text")
+    if "\\u0000" not in text:
+        try:
+            return _read_frame(text)
+        except (ValueError, RecursionError):
+            pass  # What follows cleans the text, or words the error.
     match read_json(text, allow_nan=True):
         case [str() | int() | None as join_ref, str() | int() | None as ref, str(topic), str(event), dict(payload)]:
             return join_ref, ref, topic, event, payload

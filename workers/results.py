@@ -1,7 +1,6 @@
 """What a worker says about its tasks: results, and text while a model writes."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ from handrail.wire import CACHE_MISS, STATUS_OF, Count, Failure, ModelReply, Res
 from runs.engine.effects import ModelWork
 from runs.engine.inputs import TaskEnded
 from runs.engine.task_ids import TaskId
+from runs.writer.backlog import Job, Outcome
 from runs.writer.commands import DeliverLate
 from tenants import hints
 from tenants.hints import EVERY_TENANT
@@ -36,7 +36,7 @@ class Results:
     def __init__(self, dispatcher: Dispatcher, link: Link) -> None:
         self._dispatcher = dispatcher
         self._link = link
-        self._uncommitted: set[Future[int | None]] = set()
+        self._uncommitted: set[Job] = set()
 
     def take(self, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
         """Acknowledges after the commit."""
@@ -62,7 +62,7 @@ class Results:
                     Failure(f"The worker's result was unusable, so the call may have run: {refusal}", "refused"),
                     refusal.message,
                 )
-            self._dispatcher.deliver(held, result, size).add_done_callback(partial(_acknowledge, acknowledge, fault))
+            self._dispatcher.deliver(held, result, size, partial(_acknowledge, acknowledge, fault))
 
     def take_text(self, payload: dict[str, Any]) -> None:
         try:
@@ -90,17 +90,20 @@ class Results:
         late = DeliverLate(
             tenant_id, TaskEnded(task, _read(payload, for_model=task.is_model_call)), size, pool == "shared"
         )
-        stored = self._dispatcher.writer.submit(late)
-        self._uncommitted.add(stored)
-        stored.add_done_callback(self._uncommitted.discard)
-        stored.add_done_callback(partial(_acknowledge, acknowledge, None))
+
+        def stored(outcome: Outcome) -> None:
+            self._uncommitted.discard(job)
+            _acknowledge(acknowledge, None, outcome)
+
+        self._uncommitted.add(job := Job(late, stored))
+        self._dispatcher.writer.add(job)
 
 
-def _acknowledge(acknowledge: Acknowledge, fault: str | None, stored: "Future[int | None]") -> None:
-    if (error := stored.exception()) is None:
-        acknowledge(fault)
+def _acknowledge(acknowledge: Acknowledge, fault: str | None, outcome: Outcome) -> None:
+    if isinstance(outcome, Exception):
+        acknowledge(outcome.message if isinstance(outcome, Refusal) else "The server failed to store the result.")
     else:
-        acknowledge(error.message if isinstance(error, Refusal) else "The server failed to store the result.")
+        acknowledge(fault)
 
 
 def _read(payload: dict[str, Any], *, for_model: bool) -> Result:

@@ -45,12 +45,9 @@ class Link:
     """By run. Only the dispatcher's thread uses it."""
 
     def __post_init__(self) -> None:
+        self.is_hosted = self.pool == "hosted"
         self._tools = {tool.name: tool for tool in self.join.tools}
         self._checkers: dict[str, SchemaChecker] = {}
-
-    @property
-    def is_hosted(self) -> bool:
-        return self.pool == "hosted"
 
     def accepts(self, task: QueuedTask, config: Config) -> bool:
         """Whether its own schema takes the call. During a deploy, that need not be the one that was offered."""
@@ -204,15 +201,14 @@ class Roster:
 
     def answered(self, held: Held) -> None:
         with self._lock:
-            if held.phase != "answered" and self._held.get(held.task.id) is held:
-                self._count(held, -1)
-                held.phase = "answered"
+            if self._held.get(held.task.id) is held:
+                self._free_slot(held)
 
     def forget(self, task_id: str) -> None:
         with self._lock:
-            if held := self._held.get(task_id):
-                self.answered(held)
-                del self._held[task_id], held.link.held[task_id]
+            if held := self._held.pop(task_id, None):
+                del held.link.held[task_id]
+                self._free_slot(held)
 
     def stop(self, graces: Mapping[str, float | None]) -> None:
         """These tasks' rows are gone. A worker that is still at one is told, and keeps the slot until it stops."""
@@ -250,11 +246,16 @@ class Roster:
         return [link for link in links if link.join.instance_id and not link.is_hosted] if self.is_closing else links
 
     def _hold(self, held: Held) -> None:
-        self.forget(held.task.id)
-        self._held[held.task.id] = held.link.held[held.task.id] = held
-        self._count(held, 1)
+        task, link = held.task, held.link
+        if task.id in self._held:
+            self.forget(task.id)
+        self._held[task.id] = link.held[task.id] = held
+        link.busy += 1
+        link.busy_for[task.route.tenant_id] += 1
 
     @staticmethod
-    def _count(held: Held, change: int) -> None:
-        held.link.busy += change
-        held.link.busy_for[held.task.route.tenant_id] += change
+    def _free_slot(held: Held) -> None:
+        if held.phase != "answered":
+            held.phase = "answered"
+            held.link.busy -= 1
+            held.link.busy_for[held.task.route.tenant_id] -= 1

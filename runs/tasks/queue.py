@@ -90,7 +90,9 @@ class QueuedTask(Value, frozen=True):
         call = self.work if isinstance(self.work, ModelWork) else None
         return {
             "id": self.id,
-            **self.route._asdict(),
+            "tenant_id": self.route.tenant_id,
+            "kind": self.route.kind,
+            "name": self.route.name,
             "work": to_json(self.work),
             "run_id": self.run_id,
             "conversation_id": self.home.conversation_id if self.home else None,

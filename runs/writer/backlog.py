@@ -3,8 +3,8 @@
 import threading
 import time
 from collections import deque
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from runs.writer.commands import Command
 from tenants.receipts import Ticket
@@ -12,10 +12,16 @@ from tenants.receipts import Ticket
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5
 
+Outcome = int | Exception | None
+"""What a command returned, or why it had no effect."""
+Then = Callable[[Outcome], None]
+
 
 @dataclass(slots=True, eq=False)
 class Job:
     command: Command
+    then: Then | None = None
+    """Called on the writer's thread, after the commit."""
     ticket: Ticket | None = None
     may_be_done: bool = False
     """Its receipt may exist: the caller chose the ticket, or a commit's outcome is unknown."""
@@ -24,7 +30,6 @@ class Job:
     """For how long it was last skipped."""
     alone: bool = False
     """It has run into another node's lock, and would take a whole batch with it if it did so again."""
-    future: "Future[int | None]" = field(default_factory=Future)
 
     @property
     def line(self) -> object:

@@ -125,12 +125,12 @@ class Batch:
             self._paused_ms.pop(home.conversation_id, None)
             self.rows.take(home, input, decision, self.config(home.tenant_id))
             for effect in decision.effects:
-                if isinstance(effect, Launch):
+                if type(effect) is Launch:
                     child = home._replace(conversation_id=effect.child_id)
                     self._states[effect.child_id] = State(effect.child_id, effect.agent_id)
                     self.rows.add_conversation(child, effect.agent_id, key=None)
                     pending.append((child, effect.start))
-                elif isinstance(effect, Send):
+                elif type(effect) is Send:
                     pending.append((home._replace(conversation_id=effect.conversation_id), effect.input))
             if not pending:
                 return

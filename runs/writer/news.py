@@ -1,14 +1,15 @@
 """What a batch tells those who watch the writer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from agents.config import Config
 from runs.engine.events import Event
 from runs.engine.state import State
 
 
-class News(NamedTuple):
+class News(Struct, frozen=True):
     config: Config
     state: State
     """Of the conversation, after the whole decision that made the event."""

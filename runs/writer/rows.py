@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from agents import memory
 from agents.config import Config
@@ -23,6 +24,8 @@ from tenants.hints import Changed, Topic
 from tenants.models import AuditEntry, Receipt
 
 _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
+_ONLY_LOGGED = frozenset({e.LlmRequest, e.ToolCall, e.ToolResult})
+"""Most events are of these, for which `_follow` would find nothing to do."""
 
 
 def summary_of(run: Run) -> Row:
@@ -114,12 +117,17 @@ class Rows:
         if isinstance(input, Start):
             self._add_run(home, state.agent_id, input, config)
         for run_id, event in decision.events:
-            if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
-                self._add_queued(config, state.agent_id, run_id, event)
-            elif isinstance(event, Charge):
-                self._ledger.charge(home.tenant_id, state.agent_id, run.origin.model, event)
-            self._add_event(home, run, run_id, event)
-            self.news.append(News(config, state, run_id, self.sequences[run_id], event))
+            if run_id not in self.sequences:
+                self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
+            self.sequences[run_id] = sequence = self.sequences[run_id] + 1
+            self._events.append(event_log.to_row(event, state.id, run_id, sequence, self.at))
+            self.news.append(News(config, state, run_id, sequence, event))
+            if type(event) is e.ToolDuplicate:  # It alone can follow its run's end, and it changes no other column.
+                self._late.add(run_id)
+            elif run_id == run.origin.run_id:
+                self._runs[run_id] = run
+            if type(event) not in _ONLY_LOGGED:
+                self._follow(config, state, run_id, event)
         for effect in decision.effects:
             self._add_effect(home, run, effect, config)
 
@@ -134,7 +142,7 @@ class Rows:
 
     def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
         """The last statement of the batch."""
-        urgent_first = sorted(self.tasks.values(), key=lambda task: -task.priority)
+        urgent_first = sorted(self.tasks.values(), key=attrgetter("priority"), reverse=True)
         tasks = [task.to_row(reserve(task), self.at) for task in urgent_first]
         self._gather()
         prompts = [
@@ -202,15 +210,13 @@ class Rows:
         self._queued[run_id] = summary_of(Run(origin)) | queued_summary(event)
         self.touch(config.tenant_id, run_id)
 
-    def _add_event(self, home: Home, run: Run, run_id: int, event: e.Event) -> None:
-        if run_id not in self.sequences:
-            self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
-        if isinstance(event, e.ToolDuplicate):  # It alone can follow its run's end, and it changes no other column.
-            self._late.add(run_id)
-        elif run_id == run.id:
-            self._runs[run_id] = run
-        self.sequences[run_id] += 1
-        self._events.append(event_log.to_row(event, home.conversation_id, run_id, self.sequences[run_id], self.at))
+    def _follow(self, config: Config, state: State, run_id: int, event: e.Event) -> None:
+        """What an event means for rows other than its own."""
+        if isinstance(event, Charge):
+            assert state.run
+            return self._ledger.charge(config.tenant_id, state.agent_id, state.run.origin.model, event)
+        if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
+            self._add_queued(config, state.agent_id, run_id, event)
         match event:
             case e.RunCompleted(output=output):
                 self._endings[run_id] = _NO_ENDING | {"output": output, "ended_at": self.at}
@@ -219,19 +225,22 @@ class Rows:
             case e.RunCancelled():
                 self._endings[run_id] = _NO_ENDING | {"failure_reason": "cancelled", "ended_at": self.at}
         if getattr(event, "until", None):
-            self._topics[home.tenant_id].add("timers")
+            self._topics[config.tenant_id].add("timers")
+        return None
 
     def _add_effect(self, home: Home, run: Run, effect: fx.Effect, config: Config) -> None:
         match effect:
-            case fx.DropTask(task_id=task_id):
-                if self.tasks.pop(task_id, None) is None:
-                    self.dropped[task_id] = run.origin.cancel_grace
-                    self._ended_tasks.append(task_id)
-            case fx.StartTask(work=work):
+            case fx.DropTask():
+                if self.tasks.pop(effect.task_id, None) is None:
+                    self.dropped[effect.task_id] = run.origin.cancel_grace
+                    self._ended_tasks.append(effect.task_id)
+            case fx.StartTask():
+                id, work = effect.task_id, effect.work
                 route = Route(home.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
-                self.tasks[effect.task_id] = QueuedTask(effect.task_id, route, work, run.id, home, effect.priority)
-            case fx.KeepPrompt(prompt=prompt) if ("stored", prompt.digest) not in config.memo:
-                self._prompts[home.tenant_id, prompt.digest] = (config, prompt)
+                self.tasks[id] = QueuedTask(id, route, work, run.id, home, effect.priority)
+            case fx.KeepPrompt():
+                if ("stored", effect.prompt.digest) not in config.memo:
+                    self._prompts[home.tenant_id, effect.prompt.digest] = (config, effect.prompt)
             case fx.OpenAsk():
                 self._new_asks.append(self._ask_row(home, run, effect))
                 self._topics[home.tenant_id].add("asks")
@@ -272,8 +281,8 @@ class Rows:
 
     def _conversation_row(self, state: State) -> Row:
         assert state.run
-        row = {"id": state.id, "run_id": state.run.id, "state": to_json(state), "wake_at": state.run.wake_at}
-        return row | {"updated_at": self.at}
+        run_id, wake_at = state.run.id, state.run.wake_at
+        return {"id": state.id, "run_id": run_id, "state": to_json(state), "wake_at": wake_at, "updated_at": self.at}
 
     def _run_row(self, id: int, summary: Row) -> Row:
         row = {"id": id, "last_sequence": self.sequences[id], "updated_at": self.at}

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from django.conf import settings
 from django.db import IntegrityError, connection, transaction
@@ -12,7 +13,7 @@ from django.db import IntegrityError, connection, transaction
 from runs import bulk
 from runs.background import Background
 from runs.tasks.queue import Dispatcher
-from runs.writer.backlog import Backlog, Job
+from runs.writer.backlog import Backlog, Job, Outcome
 from runs.writer.batch import Batch, TreeBusy
 from runs.writer.commands import Command
 from runs.writer.news import Observer
@@ -41,9 +42,11 @@ def commit(command: Command, ticket: Ticket | None = None) -> int:
     if _running.backlog.size >= settings.LIMITS.queued_inputs:
         raise Unavailable(f"The server is overloaded ({settings.LIMITS.named('queued_inputs')}). Try again shortly.")
     bulk.give_up_connection()
-    job = Job(command, ticket or Ticket(secrets.token_hex(16), ""), may_be_done=ticket is not None)
+    stored: Future[int | None] = Future()
+    given = ticket is not None
+    _running.add(Job(command, partial(_settle, stored), ticket or Ticket(secrets.token_hex(16), ""), may_be_done=given))
     try:
-        run_id = _running.add(job).result(_PATIENCE_SECONDS)
+        run_id = stored.result(_PATIENCE_SECONDS)
     except TimeoutError:
         raise Unavailable(
             "The database is not answering. The request may yet take effect: repeat it with an Idempotency-Key."
@@ -81,12 +84,14 @@ class Writer(Background):
 
     def submit(self, command: Command) -> "Future[int | None]":
         """For the node's own commands, which are harmless twice and never turned away."""
-        return self.add(Job(command))
+        stored: Future[int | None] = Future()
+        self.add(Job(command, partial(_settle, stored)))
+        return stored
 
-    def add(self, job: Job) -> "Future[int | None]":
+    def add(self, job: Job) -> None:
+        """Workers' results come this way, since a Future would cost a tenth of what storing them does."""
         self.backlog.add(job)
         self.wake()
-        return job.future
 
     def _write(self) -> float:
         if jobs := self.backlog.take(self._max_count, _MAX_BYTES):
@@ -106,13 +111,13 @@ class Writer(Background):
             batch.close()
         return self.backlog.seconds_until_more()
 
-    def _run(self, batch: Batch, jobs: list[Job]) -> list[int | Exception | None]:
+    def _run(self, batch: Batch, jobs: list[Job]) -> list[Outcome]:
         batch.begin([job.command.home for job in jobs if job.command.home])
         batch.ids.expect(sum(job.ticket is not None and not job.command.home for job in jobs))
         doubtful = [job.ticket.id for job in jobs if job.ticket and job.may_be_done]
         found = bulk.query_among("SELECT id, fingerprint, reply FROM tenants_receipt WHERE id IN (...)", doubtful)
         receipts = {id: Receipt(fingerprint=fingerprint, reply=reply) for id, fingerprint, reply in found}
-        outcomes: list[int | Exception | None] = []
+        outcomes: list[Outcome] = []
         for job in jobs:
             try:
                 outcomes.append(self._run_once(batch, job, receipts))
@@ -137,7 +142,7 @@ class Writer(Background):
             receipts[ticket.id] = Receipt(**fields)
         return run_id
 
-    def _announce(self, batch: Batch, jobs: list[Job], outcomes: list[int | Exception | None]) -> None:
+    def _announce(self, batch: Batch, jobs: list[Job], outcomes: list[Outcome]) -> None:
         self._max_count, self._pause = min(self._max_count * 2, _MAX_COUNT), 0
         batch.committed()
         skipped = []
@@ -145,10 +150,8 @@ class Writer(Background):
             if isinstance(outcome, TreeBusy):
                 job.command.home = outcome.home
                 skipped.append(job)
-            elif isinstance(outcome, Exception):
-                job.future.set_exception(outcome)
             else:
-                job.future.set_result(outcome)
+                _tell(job, outcome)
         self.backlog.skip(skipped)
         for hint in batch.rows.hints():
             hints.send(hint)
@@ -181,7 +184,7 @@ class Writer(Background):
             if not isinstance(error, IntegrityError) or job.failures > 2:
                 logger.error("A command could not be stored", exc_info=error)
                 if (substitute := job.command.instead(error)) is None:
-                    job.future.set_exception(error)
+                    _tell(job, error)
                     return
                 job.command = substitute
         self.backlog.put_back(jobs)
@@ -194,3 +197,18 @@ class Writer(Background):
         else:
             self._max_count = len(jobs) // 2
             self.backlog.put_back(jobs)
+
+
+def _tell(job: Job, outcome: Outcome) -> None:
+    try:
+        if job.then:
+            job.then(outcome)
+    except Exception:
+        logger.exception("The outcome of a command could not be passed on")
+
+
+def _settle(future: "Future[int | None]", outcome: Outcome) -> None:
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
