@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, InternalError, OperationalError, connection, connections
 from django.db.models import Model
 
 from handrail.wire import to_json
+from runs import columns
+from runs.columns import Table
 from tenants.clock import to_datetime
 
 Row = dict[str, Any]
-"""By column. All rows of one statement have the same columns, in the same order."""
+"""By column. All rows of one statement have the same columns."""
 
 PASSING_ERRORS = (OperationalError, InterfaceError, InternalError)
 """A deadlock, a lost connection, a full disk, a transaction that was idle for too long: no fault of the statement's."""
@@ -37,42 +39,51 @@ def timestamp(ms: int) -> str:
     return to_datetime(ms).replace(tzinfo=None).isoformat(" ")
 
 
+class _Statement(NamedTuple):
+    verb: Literal["insert", "insert_new", "add", "update", "delete"]
+    table: Table
+    key: tuple[str, ...] = ()
+
+
 class Writes:
     """Statements that touch no row twice. PostgreSQL gets them as one, since a round trip costs more than its rows."""
 
     def __init__(self) -> None:
-        self._unsent: list[tuple[str, Any]] = []
+        self._unsent: list[tuple[_Statement, Sequence[Row]]] = []
 
     def insert(self, model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
         if rows:
-            self._unsent.append((_insert_sql(model, tuple(rows[0]), skip_existing, on_postgres()), rows))
+            verb: Literal["insert", "insert_new"] = "insert_new" if skip_existing else "insert"
+            self._unsent.append((_Statement(verb, Table(model, tuple(rows[0]))), rows))
 
     def add_to(self, model: type[Model], rows: Sequence[Row], key: tuple[str, ...]) -> None:
         """Insert the rows. Where one with that key exists, add to its other columns."""
         if rows:
-            self._unsent.append((_add_sql(model, tuple(rows[0]), key, on_postgres()), rows))
+            self._unsent.append((_Statement("add", Table(model, tuple(rows[0])), key), rows))
 
     def update(self, model: type[Model], rows: Sequence[Row]) -> None:
         """Each row names itself by `id`."""
         if rows:
-            self._unsent.append((_update_sql(model, tuple(rows[0]), on_postgres()), rows))
+            self._unsent.append((_Statement("update", Table(model, tuple(rows[0]))), rows))
 
     def delete(self, model: type[Model], ids: Collection[str]) -> None:
         if ids:
-            self._unsent.append((_delete_sql(model, on_postgres()), [{"id": id} for id in ids]))
+            self._unsent.append((_Statement("delete", Table(model, ("id",))), [{"id": id} for id in ids]))
 
     def send(self) -> None:
         unsent, self._unsent = self._unsent, []
-        if unsent and on_postgres():
-            values = []
-            for sql, rows in unsent:
-                values += [to_json(rows), _array([row["id"] for row in rows])] if "ANY(" in sql else [to_json(rows)]
-            query(_as_one(*(sql for sql, _ in unsent)), *values)
-        elif unsent:
-            connection.ensure_connection()
-            with connection.wrap_database_errors:
-                for sql, rows in unsent:
-                    connection.connection.executemany(sql, rows)
+        if not unsent:
+            return
+        database = connections[DEFAULT_DB_ALIAS]
+        database.ensure_connection()
+        with database.wrap_database_errors:
+            if on_postgres():
+                values = columns.parameters([(statement.table, rows) for statement, rows in unsent])
+                cursor = database.Database.RawCursor(database.connection)  # type: ignore[attr-defined]
+                cursor.execute(_for_postgres(*(statement for statement, _ in unsent)), values)
+            else:
+                for statement, rows in unsent:
+                    database.connection.executemany(_for_sqlite(statement), rows)
 
 
 def insert(model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
@@ -124,49 +135,44 @@ def _numbered(sql: str) -> bytes:
 
 
 @lru_cache(maxsize=512)
-def _as_one(*statements: str) -> str:
-    *others, last = statements
-    return f"WITH {', '.join(f'w{n} AS ({sql})' for n, sql in enumerate(others))} {last}" if others else last
+def _for_postgres(*statements: _Statement) -> bytes:
+    parts, first = ["marks AS (SELECT $1::text, $2::text)"], columns.FIRST
+    for statement in statements:
+        table, given = statement.table, columns.select(statement.table, first)
+        name = table.model._meta.db_table
+        if statement.verb == "delete":
+            parts.append(f"DELETE FROM {name} WHERE id = ANY({columns.among(table, first)})")
+        elif statement.verb == "update":
+            # The ids come twice, since a join that was planned while the table was nearly empty would read all of it.
+            named = f"{name}.id = given.id AND {name}.id = ANY({columns.among(table, first)})"
+            parts.append(f"{_update(table, 'given.')} FROM ({given}) AS given WHERE {named}")
+        else:
+            parts.append(_insert(statement, given))
+        first += len(table.columns)
+    marks, *others, last = parts
+    return f"WITH {', '.join([marks, *(f'w{n} AS ({sql})' for n, sql in enumerate(others))])} {last}".encode()
 
 
 @cache
-def _insert_sql(model: type[Model], columns: tuple[str, ...], skip_existing: bool, postgres: bool) -> str:
-    names = ", ".join(f'"{column}"' for column in columns)
-    if postgres:
-        source = f"SELECT * FROM {_given(model, columns)}"
-    else:
-        source = f"VALUES ({', '.join(f':{column}' for column in columns)})"
-    return f"INSERT INTO {model._meta.db_table} ({names}) {source}{' ON CONFLICT DO NOTHING' if skip_existing else ''}"
+def _for_sqlite(statement: _Statement) -> str:
+    table = statement.table
+    if statement.verb == "delete":
+        return f"DELETE FROM {table.model._meta.db_table} WHERE id = :id"
+    if statement.verb == "update":
+        return f"{_update(table, ':')} WHERE id = :id"
+    return _insert(statement, f"VALUES ({', '.join(f':{column}' for column in table.columns)})")
 
 
-@cache
-def _add_sql(model: type[Model], columns: tuple[str, ...], key: tuple[str, ...], postgres: bool) -> str:
+def _insert(statement: _Statement, source: str) -> str:
+    verb, (model, names), key = statement
     table = model._meta.db_table
-    sums = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in columns if column not in key)
-    return f"{_insert_sql(model, columns, False, postgres)} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
+    sql = f"""INSERT INTO {table} ({", ".join(f'"{name}"' for name in names)}) {source}"""
+    if verb == "add":
+        sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names if name not in key)
+        return f"{sql} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
+    return f"{sql} ON CONFLICT DO NOTHING" if verb == "insert_new" else sql
 
 
-@cache
-def _update_sql(model: type[Model], columns: tuple[str, ...], postgres: bool) -> str:
-    table, prefix = model._meta.db_table, "given." if postgres else ":"
-    changes = ", ".join(f'"{column}" = {prefix}{column}' for column in columns if column != "id")
-    source = f" FROM {_given(model, columns)}" if postgres else ""
-    return f"UPDATE {table} SET {changes}{source} WHERE {_named(table, postgres)}"
-
-
-@cache
-def _delete_sql(model: type[Model], postgres: bool) -> str:
-    table = model._meta.db_table
-    source = f" USING {_given(model, ('id',))}" if postgres else ""
-    return f"DELETE FROM {table}{source} WHERE {_named(table, postgres)}"
-
-
-def _named(table: str, postgres: bool) -> str:
-    """The ids come twice, since a join that was planned while the table was nearly empty would read all of it."""
-    return f"{table}.id = given.id AND {table}.id = ANY(%s)" if postgres else f"{table}.id = :id"
-
-
-def _given(model: type[Model], columns: tuple[str, ...]) -> str:
-    types = {field.column: field.rel_db_type(connection) for field in model._meta.concrete_fields}
-    declared = ", ".join(f'"{column}" {types[column]}' for column in columns)
-    return f"json_to_recordset(%s::json) AS given({declared})"
+def _update(table: Table, prefix: str) -> str:
+    changes = ", ".join(f'"{column}" = {prefix}{column}' for column in table.columns if column != "id")
+    return f"UPDATE {table.model._meta.db_table} SET {changes}"

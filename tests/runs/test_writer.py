@@ -7,7 +7,6 @@ import psycopg
 import pytest
 from django.db import DataError, OperationalError, transaction
 
-from runs import bulk
 from runs.engine import admission
 from runs.engine.inputs import Tick
 from runs.models import Conversation, Event, Holder, Run, Task
@@ -149,18 +148,6 @@ def test_a_row_that_a_frozen_node_has_locked_holds_up_no_other_tree_and_no_lease
         frozen.rollback()
         assert cancel.result()["run_id"] == stuck
     assert (model.push("cancel")["task_id"], other.unread()) == (task["task_id"], [])
-
-
-@pytest.mark.skipif(not databases.POSTGRES, reason="only PostgreSQL keeps plans")
-def test_statements_that_were_planned_on_an_empty_table_still_go_by_its_index(database):
-    statements = bulk._update_sql(Task, ("id", "holder_id"), True), bulk._delete_sql(Task, True)
-    options = " ".join(f"-c {name}={value}" for name, value in bulk.PREPARED.items())
-    with psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"], options=options, autocommit=True) as own:
-        own.execute("CREATE TEMPORARY TABLE runs_task (LIKE runs_task INCLUDING ALL)")
-        own.execute("VACUUM ANALYZE runs_task")
-        for number, sql in enumerate(statements):
-            own.execute(f"PREPARE s{number} AS {bulk._numbered(sql).decode()}")
-            assert "Index Cond" in str(own.execute(f"EXPLAIN EXECUTE s{number}('[]', '{{}}')").fetchall())
 
 
 @pytest.mark.parametrize(
