@@ -35,6 +35,7 @@ class CappedServer(daphne.Server):  # type: ignore[misc]
             return channel
 
         self.http_factory.buildProtocol = build_capped
+        self.http_factory.log = lambda request: None  # Twisted would write a line for a log that daphne discards.
         self.ws_factory.protocol = _CappedSocket
 
     def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:

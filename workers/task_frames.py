@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
@@ -23,15 +24,31 @@ logger = logging.getLogger(__name__)
 _RUNS_CACHED = 4096
 
 
+@dataclass(slots=True)
+class _ModelCall:
+    work: ModelWork
+    conversation_id: int
+    prompt: Prompt
+    identity: str
+    base: Cached | None
+    """What its worker has of the history."""
+    span: Span | None
+    messages: list[str] | None = None
+    """Those of the span."""
+
+
 def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
     """Each task with its frame, or with the reason why it can't be sent."""
-    known = {held: _known(held) for held in tasks if isinstance(held.task.work, ModelWork)}
-    spans = {held: span for held, base in known.items() if (span := _span(held, base))}
-    messages = dict(zip(spans, stored_messages(list(spans.values())), strict=True))
+    calls = {held: _plan(held, held.task.work) for held in tasks if isinstance(held.task.work, ModelWork)}
+    spanned = [(call, call.span) for call in calls.values() if call.span]
+    for (call, _), messages in zip(spanned, stored_messages([span for _, span in spanned]), strict=True):
+        call.messages = messages
     for held in tasks:
         work = held.task.work
         try:
-            if isinstance(work, ToolWork):
+            if isinstance(work, ModelWork):
+                text = frame("llm_task", _model_task(held, calls[held]))
+            elif isinstance(work, ToolWork):
                 target = mcp_frames.call_target(held) or web_frames.call_target(held)
                 text = frame("tool_task", _tool_task(held, work) | target)
             elif isinstance(work, ListingWork):
@@ -41,8 +58,6 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
                     yield held, task
                     continue
                 text = frame("tool_task", task)
-            elif isinstance(work, ModelWork):
-                text = frame("llm_task", _model_task(held, work, known[held], messages.get(held)))
             elif isinstance(work, LimitsWork):
                 text = frame("llm_task", _probe(held) | {"purpose": "limits"})
             else:
@@ -67,36 +82,25 @@ def _too_large(held: Held, size: int) -> Failure:
     return Failure(f"The task has {size} bytes, and {limit}.", "overflow", context_tokens=join.max_frame // 5)
 
 
-def _known(held: Held) -> Cached | None:
-    assert held.task.run_id
-    cached, work = held.link.cached.pop(held.task.run_id, None), _work(held)
-    if cached is None or held.sent_whole or _prompt(held).window or work.summary or cached.view != work.view:
-        return None
+def _plan(held: Held, work: ModelWork) -> _ModelCall:
+    task = held.task
+    assert task.run_id
+    assert task.home
+    prompt, identity = stored_prompt(task.route.tenant_id, work.prompt), identity_of(task.route.name, held.config)
+    id, base = task.home.conversation_id, held.link.cached.pop(task.run_id, None)
     # Which provider parts a message keeps depends on the model, so another model needs the whole history.
-    return cached if cached.identity == identity_of(held.task.route.name, held.config) else None
+    is_same = base is not None and base.identity == identity and base.view == work.view
+    if base and is_same and not (held.sent_whole or prompt.window or work.summary):
+        return _ModelCall(work, id, prompt, identity, base, Span(id, base.turn + 1, work.turn))
+    return _ModelCall(work, id, prompt, identity, None, plain_span(id, work, prompt))
 
 
-def _remember(held: Held, count: int) -> None:
-    link, task, work = held.link, held.task, _work(held)
-    if task.run_id and not work.summary and MESSAGE_CACHE in link.join.features:
-        link.cached[task.run_id] = Cached(work.turn, count, identity_of(task.route.name, held.config), work.view)
+def _remember(held: Held, call: _ModelCall, count: int) -> None:
+    link, run_id, work = held.link, held.task.run_id, call.work
+    if run_id and not work.summary and MESSAGE_CACHE in link.join.features:
+        link.cached[run_id] = Cached(work.turn, count, call.identity, work.view)
         if len(link.cached) > _RUNS_CACHED:
             link.cached.popitem(last=False)
-
-
-def _span(held: Held, base: Cached | None) -> Span | None:
-    assert held.task.home
-    conversation_id, work = held.task.home.conversation_id, _work(held)
-    return Span(conversation_id, base.turn + 1, work.turn) if base else plain_span(conversation_id, work, _prompt(held))
-
-
-def _work(held: Held) -> ModelWork:
-    assert isinstance(held.task.work, ModelWork)
-    return held.task.work
-
-
-def _prompt(held: Held) -> Prompt:
-    return stored_prompt(held.config.tenant_id, _work(held).prompt)
 
 
 def _tool_task(held: Held, work: ToolWork) -> dict[str, Any]:
@@ -120,11 +124,10 @@ def _traceparent(held: Held, trace_id: str, subject: str) -> str:
     return TraceParent(trace_id, span_id(trace_id, held.task.run_id or 0, subject)).header
 
 
-def _model_task(held: Held, work: ModelWork, base: Cached | None, messages: list[str] | None) -> dict[str, Any]:
-    assert held.task.home
-    config, identity = held.config, identity_of(held.task.route.name, held.config)
-    request = build_request(held.task.home.conversation_id, work, _prompt(held), identity, messages)
-    _remember(held, len(request["messages"]) + (base.message_count if base else 0))
+def _model_task(held: Held, call: _ModelCall) -> dict[str, Any]:
+    config, work, base = held.config, call.work, call.base
+    request = build_request(call.conversation_id, work, call.prompt, call.identity, call.messages)
+    _remember(held, call, len(request["messages"]) + (base.message_count if base else 0))
     request["context_policy"] = {"managed_by": "handrail"}  # Without one, Norns' worker cuts old results short.
     request["traceparent"] = _traceparent(held, work.trace_id, RUN if work.summary else of_step(work.step))
     if base:

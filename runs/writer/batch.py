@@ -123,7 +123,7 @@ class Batch:
         while True:
             self._states[home.conversation_id] = decision.state
             self._paused_ms.pop(home.conversation_id, None)
-            self.rows.take(home, input, decision, self.config(home.tenant_id))
+            self.rows.take(home, input, decision, self._worlds[home.tenant_id].config)
             for effect in decision.effects:
                 if type(effect) is Launch:
                     child = home._replace(conversation_id=effect.child_id)
