@@ -18,17 +18,14 @@ from runs.models import Conversation
 from runs.tasks.gate import Gate
 from runs.tasks.queue import Dispatcher, Home, QueuedTask
 from runs.writer.commands import fault
+from runs.writer.locks import Locks
+from runs.writer.recent import Recent, Stored
 from runs.writer.rows import Rows
 from runs.writer.world import BatchWorld, Ids
-from tenants import clock
 from tenants.refusals import NotFound, Refusal
 
 logger = logging.getLogger(__name__)
 
-_LOCK_SQL = (
-    f"SELECT {clock.POSTGRES_MS}, array_agg(id) "
-    "FROM (SELECT id FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED) AS won"
-)
 _read_state = msgspec.json.Decoder(State).decode
 
 
@@ -40,21 +37,23 @@ class TreeBusy(Exception):
 
 
 class Batch:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, recent: Recent) -> None:
         self.rows = Rows()
         self.ids = Ids()
         self._dispatcher = dispatcher
+        self._recent = recent
         self.now = 0
-        self._locked: dict[int, bool] = {}
+        self._locks = Locks()
         self._states: dict[int, State] = {}
         self._paused_ms: dict[int, int] = {}
         """By conversation, until a decision has made up for it."""
         self._worlds: dict[int, BatchWorld] = {}
 
     def begin(self, homes: Collection[Home]) -> None:
-        self.now = self._lock({home.root_id for home in homes})
+        self.now = self._locks.try_for({home.root_id for home in homes})
         self.rows.at = bulk.timestamp(self.now)
-        self._load({home.conversation_id for home in homes if self._locked[home.root_id]})
+        won = {home for home in homes if self._locks.won[home.root_id]}
+        self._load({home.conversation_id for home in won if not self._recall(home)})
 
     def config(self, tenant_id: int) -> Config:
         if tenant_id not in self._worlds:
@@ -63,10 +62,10 @@ class Batch:
 
     def state(self, home: Home) -> State:
         """Locks the tree if need be. Until the batch ends, nothing else can change it."""
-        if home.root_id not in self._locked:
-            self._lock({home.root_id})
+        if home.root_id not in self._locks.won:
+            self._locks.try_for({home.root_id})
             self.ids.expect(1)  # Until now, another node could give the tree a run with a higher id.
-        if not self._locked[home.root_id]:
+        if not self._locks.won[home.root_id]:
             if bulk.query("SELECT 1 FROM runs_conversation WHERE id = %s", home.root_id):
                 raise TreeBusy(home)
         elif home.conversation_id not in self._states:
@@ -91,7 +90,7 @@ class Batch:
         self.config(tenant_id)
         id = self.ids.next("conversation")
         decision = decide(State(id, agent_id), start, self._worlds[tenant_id])
-        self._locked[id] = True
+        self._locks.won[id] = True
         self.rows.add_conversation(home := Home(tenant_id, id, id), agent_id, start.conversation_key)
         self._cascade(home, start, decision)
 
@@ -111,6 +110,10 @@ class Batch:
 
     def committed(self) -> None:
         self.rows.committed()
+        if transaction := self._locks.transaction:
+            for state, size in self.rows.written.values():
+                if (run := state.live_run) and run.origin.parent_id is None and state is self._states.get(state.id):
+                    self._recent.keep(Stored(state, self.rows.sequences[run.id], size, transaction))
         self._dispatcher.committed(self.rows.tasks.values(), self.rows.dropped)
 
     def close(self) -> None:
@@ -165,28 +168,30 @@ class Batch:
             self._load({id})
         return self._states.get(id)
 
-    def _lock(self, root_ids: set[int]) -> int:
-        """Returns the time, read after the locks are won, so that no tree's runs backwards."""
-        if bulk.on_postgres():
-            ((now, ids),) = bulk.query_among(_LOCK_SQL, root_ids or {0})
-            now, won = now + clock.skew_ms, set(ids or ())
-        else:  # The transaction has the whole database to itself.
-            now, won = clock.now_ms(), root_ids
-        self._locked |= {root_id: root_id in won for root_id in root_ids}
-        return int(now)
+    def _recall(self, home: Home) -> bool:
+        """Only a root, since the lock shows its own row as it is now, and any other as it was a moment before."""
+        stored = self._recent.take(home.conversation_id)
+        if stored is None or stored.transaction != self._locks.written_by.get(home.conversation_id):
+            return False
+        self._adopt(stored.state, stored.last_sequence, home.tenant_id, self._locks.config_versions[home.tenant_id])
+        return True
 
     def _load(self, conversation_ids: set[int]) -> None:
         # Not part of the locking statement, whose joins would show what was there before the lock was won.
-        for id, state, run_id, last_sequence, tenant_id, config_version in bulk.query_among(
-            "SELECT c.id, c.state, c.run_id, (SELECT last_sequence FROM runs_run WHERE id = c.run_id), c.tenant_id, "
+        for state, last_sequence, tenant_id, config_version in bulk.query_among(
+            "SELECT c.state, (SELECT last_sequence FROM runs_run WHERE id = c.run_id), c.tenant_id, "
             f"coalesce(({VERSION_SQL.format('c.tenant_id')}), 0) "
             "FROM runs_conversation c WHERE c.id IN (...)",
             conversation_ids,
         ):
-            self._states[id] = _read_state(state)
-            self.rows.sequences[run_id] = last_sequence
-            if tenant_id not in self._worlds or self._worlds[tenant_id].config.version < config_version:
-                self._worlds[tenant_id] = self._world(config_at(tenant_id, config_version))
-            if (config := self._worlds[tenant_id].config).pauses and (run := self._states[id].run) and run.wake_at:
-                changed_at = Conversation.objects.values_list("updated_at", flat=True).get(id=id)
-                self._paused_ms[id] = config.paused_ms(round(changed_at.timestamp() * 1000), self.now)
+            self._adopt(_read_state(state), last_sequence, tenant_id, config_version)
+
+    def _adopt(self, state: State, last_sequence: int, tenant_id: int, config_version: int) -> None:
+        assert state.run
+        self._states[state.id] = state
+        self.rows.sequences[state.run.id] = last_sequence
+        if tenant_id not in self._worlds or self._worlds[tenant_id].config.version < config_version:
+            self._worlds[tenant_id] = self._world(config_at(tenant_id, config_version))
+        if (config := self._worlds[tenant_id].config).pauses and state.run.wake_at:
+            changed_at = Conversation.objects.values_list("updated_at", flat=True).get(id=state.id)
+            self._paused_ms[state.id] = config.paused_ms(round(changed_at.timestamp() * 1000), self.now)

@@ -69,6 +69,8 @@ class Rows:
         """Each with its grace, if that is not the usual."""
         self.news: list[News] = []
         self.shares = Shares()
+        self.written: dict[int, tuple[State, int]] = {}
+        """The state that each conversation's row was last given, with its size there."""
         self._writes = bulk.Writes()
         self._ledger = Ledger()
         self._states: dict[int, State] = {}
@@ -281,8 +283,9 @@ class Rows:
 
     def _conversation_row(self, state: State) -> Row:
         assert state.run
-        run_id, wake_at = state.run.id, state.run.wake_at
-        return {"id": state.id, "run_id": run_id, "state": to_json(state), "wake_at": wake_at, "updated_at": self.at}
+        run_id, wake_at, text = state.run.id, state.run.wake_at, to_json(state)
+        self.written[state.id] = (state, len(text))
+        return {"id": state.id, "run_id": run_id, "state": text, "wake_at": wake_at, "updated_at": self.at}
 
     def _run_row(self, id: int, summary: Row) -> Row:
         row = {"id": id, "last_sequence": self.sequences[id], "updated_at": self.at}

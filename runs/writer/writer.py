@@ -17,6 +17,7 @@ from runs.writer.backlog import Backlog, Job, Outcome
 from runs.writer.batch import Batch, TreeBusy
 from runs.writer.commands import Command
 from runs.writer.news import Observer
+from runs.writer.recent import Recent
 from tenants import hints
 from tenants.models import Receipt
 from tenants.receipts import Ticket
@@ -66,6 +67,7 @@ class Writer(Background):
         self.backlog = Backlog()
         self._dispatcher = dispatcher
         self._observers = observers
+        self._recent = Recent()
         self._max_count = _MAX_COUNT
         self._pause = self.busy_until = 0.0
 
@@ -95,7 +97,7 @@ class Writer(Background):
 
     def _write(self) -> float:
         if jobs := self.backlog.take(self._max_count, _MAX_BYTES):
-            batch, began = Batch(self._dispatcher), time.monotonic()
+            batch, began = Batch(self._dispatcher, self._recent), time.monotonic()
             if len(jobs) >= _BUSY_COUNT:
                 self.busy_until = began + 0.5
             try:
@@ -169,6 +171,7 @@ class Writer(Background):
             self._step_around(jobs)
             return
         connection.close()
+        self._recent = Recent()  # After a failover, the ids of transactions can come again.
         self._max_count = max(len(jobs) // 2, 1)
         for job in jobs:
             job.may_be_done = True
