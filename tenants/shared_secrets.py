@@ -50,7 +50,7 @@ def enter(name: str) -> int:
         # Written before the others are read, so that of two nodes that start at once at least one sees the other.
         samples = sealing.seal_under_each_key(_TEXT)
         own = NodeStart.objects.create(name=name, signature=_signature(), samples=samples, expires_at=lease_end())
-        if not (clashes := [(node, clash) for node in _running() if (clash := _clash_with(node))]):
+        if not (clashes := [(node, clash) for node in running_nodes() if (clash := _clash_with(node))]):
             NodeStart.objects.filter(expires_at__lt=Now() - _KEPT).delete()
             return own.id
         own.delete()
@@ -71,14 +71,18 @@ def leave(id: int) -> None:
     NodeStart.objects.filter(id=id).update(expires_at=Now())
 
 
+def running_nodes() -> QuerySet[NodeStart]:
+    return NodeStart.objects.filter(expires_at__gt=Now()).order_by("id")
+
+
 def end_all_leases() -> None:
     """For a database on which no node can be running, such as a copy."""
-    _running().update(expires_at=Now())
+    running_nodes().update(expires_at=Now())
 
 
 def require_first_key_everywhere() -> None:
     """For a command that is about to seal something."""
-    if names := "; ".join(node.name for node in _running() if not _has_first_key(node)):
+    if names := "; ".join(node.name for node in running_nodes() if not _has_first_key(node)):
         raise WrongVaultKeys(
             f"A node is running without the first of HANDRAIL_VAULT_KEYS, or was a few seconds ago: {names}. "
             "It couldn't open what this command seals. Restart every node with that key, or stop them all."
@@ -88,7 +92,8 @@ def require_first_key_everywhere() -> None:
 def require_same_first_key() -> None:
     """For a rotation, which a node would undo with each secret that it seals."""
     require_first_key_everywhere()
-    if names := "; ".join(node.name for node in _running() if not sealing.is_under_first_key(node.samples[0])):
+    others = (node for node in running_nodes() if not sealing.is_under_first_key(node.samples[0]))
+    if names := "; ".join(node.name for node in others):
         raise WrongVaultKeys(
             f"A node seals under another key than the first of HANDRAIL_VAULT_KEYS, or did a few seconds ago: {names}. "
             "Put the new key first on every node, and for this command."
@@ -105,10 +110,6 @@ def _clash_with(node: NodeStart) -> str | None:
 
 def _has_first_key(node: NodeStart) -> bool:
     return any(map(sealing.is_under_first_key, node.samples))
-
-
-def _running() -> QuerySet[NodeStart]:
-    return NodeStart.objects.filter(expires_at__gt=Now()).order_by("id")
 
 
 def _signature() -> str:

@@ -15,10 +15,10 @@ from django.db.backends.signals import connection_created
 from filelock import FileLock, Timeout
 
 from dashboard import environment
+from dashboard.environment import URL_VARIABLE
 
 _MIGRATION_LOCK = int.from_bytes(b"handrail")
 _MOVED = "moved-to-postgresql"
-_URL = "HANDRAIL_DATABASE_URL"
 
 
 def start(migrate: bool = False) -> None:
@@ -61,7 +61,7 @@ def set_up() -> None:
         connection_created.connect(_overwrite_what_is_deleted)
 
 
-def require_connection(given_as: str = _URL) -> None:
+def require_connection(given_as: str = URL_VARIABLE) -> None:
     if connection.vendor != "sqlite":
         with _direct_connection(given_as):
             pass
@@ -145,7 +145,7 @@ def _is_behind() -> bool:
 
 
 @contextmanager
-def _direct_connection(given_as: str = _URL) -> Iterator[Any]:
+def _direct_connection(given_as: str = URL_VARIABLE) -> Iterator[Any]:
     """Outside the pool, which would wait out its timeout and then hide why it can't connect.
 
     Closing it also frees its advisory lock, as does the death of the process.

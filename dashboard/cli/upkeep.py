@@ -13,8 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from dashboard import environment
 from dashboard.cli import output, startup
-
-_URL = "HANDRAIL_DATABASE_URL"
+from dashboard.environment import URL_VARIABLE
 
 
 def backup(
@@ -49,7 +48,7 @@ def restore(
 
     _clean_up_on_sigterm()
     with startup.no_server(), backup_file.opened(file) as opened:
-        _migrate_if_empty(_URL)
+        _migrate_if_empty(URL_VARIABLE)
         with _progress("Restoring") as progress:
             done = restoring.restore(COMMAND_LINE_OWNER, opened, progress, suspend=suspend)
     when = f"{done.taken_at:%Y-%m-%d %H:%M:%S} UTC"
@@ -65,17 +64,22 @@ def restore(
 
 def move_to(
     url: Annotated[
-        str, typer.Argument(metavar="URL", envvar=_URL, help="An empty database: postgresql://USER:PASSWORD@HOST/NAME.")
+        str,
+        typer.Argument(
+            metavar="URL", envvar=URL_VARIABLE, help="An empty database: postgresql://USER:PASSWORD@HOST/NAME."
+        ),
     ],
 ) -> None:
     """Move the data folder's SQLite database to PostgreSQL. Stop the server first."""
     if environment.read_postgres_url(url) is None:
         raise ImproperlyConfigured(f"The URL must look like {environment.URL_FORM}.")
-    if os.environ.pop(_URL, "").strip() not in ("", url.strip()):
-        raise ImproperlyConfigured(f"{_URL} names another database. Only SQLite is moved: unset it, or use a backup.")
+    if os.environ.pop(URL_VARIABLE, "").strip() not in ("", url.strip()):
+        raise ImproperlyConfigured(
+            f"{URL_VARIABLE} names another database. Only SQLite is moved: unset it, or use a backup."
+        )
     environment.require_database()
     source = environment.database()["NAME"]
-    os.environ[_URL] = url
+    os.environ[URL_VARIABLE] = url
     startup.set_up()
     from integrations.upkeep.moving import move_from
     from tenants.tenancy import COMMAND_LINE_OWNER
@@ -85,7 +89,9 @@ def move_to(
         _migrate_if_empty("the URL")
         with _progress("Moving") as progress:
             rows = move_from(COMMAND_LINE_OWNER, source, progress)
-    output.note(f"Moved {rows:,} rows, and counted them again. Set {_URL} to that URL, and keep the same secrets.")
+    output.note(
+        f"Moved {rows:,} rows, and counted them again. Set {URL_VARIABLE} to that URL, and keep the same secrets."
+    )
     output.note(f"{source} is no longer served. Delete it once you trust the move.")
     _warn_of_another_secret_key()
 

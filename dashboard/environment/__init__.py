@@ -16,6 +16,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from tenants.limits import Limits
 
+URL_VARIABLE = "HANDRAIL_DATABASE_URL"
 URL_FORM = "postgresql://USER:PASSWORD@HOST/NAME, with any of @:/?#% in the password percent-encoded"
 
 _SQLITE_FILE = "handrail.sqlite3"
@@ -47,7 +48,7 @@ def vault_keys() -> list[str]:
 
 
 def database() -> dict[str, Any]:
-    if not (url := variable("HANDRAIL_DATABASE_URL")):
+    if not (url := variable(URL_VARIABLE)):
         path = _private_dir() / _SQLITE_FILE
         if not path.exists():  # Never opened otherwise: closing a file drops this process's SQLite locks on it.
             path.touch(mode=0o600)
@@ -82,7 +83,7 @@ def read_postgres_url(url: str) -> dict[str, Any] | None:
 
 
 def require_database() -> None:
-    if not variable("HANDRAIL_DATABASE_URL") and not (data_dir() / _SQLITE_FILE).exists():
+    if not variable(URL_VARIABLE) and not (data_dir() / _SQLITE_FILE).exists():
         raise ImproperlyConfigured(
             f"There is no database in {data_dir()}. Set HANDRAIL_DATA_DIR to the server's folder."
         )

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.db import DataError, connection, transaction
-from django.db.models.functions import Now
 
 from integrations.upkeep import schema
 from integrations.upkeep.schema import Table
 from integrations.upkeep.timeouts import allow_a_long_transaction
 from runs import bulk, erasing
-from runs.models import Holder
 from tenants import sealing, shared_secrets
-from tenants.models import ApiKey, AuditEntry, Tenant, User
+from tenants.models import ApiKey, AuditEntry, NodeStart, Tenant, User
 from tenants.refusals import Conflict
 
 Progress = Callable[[int, int], None]
@@ -30,14 +28,13 @@ def require_empty() -> None:
         if model._meta.db_table in tables and model._default_manager.exists():
             where = "Create a new database for it" if bulk.on_postgres() else "Set HANDRAIL_DATA_DIR to a new folder"
             raise Conflict(f"The installation to be filled is not empty: it has {what}. {where}.")
-    if Holder._meta.db_table in tables:
+    if NodeStart._meta.db_table in tables:
         require_no_node()
 
 
 def require_no_node() -> None:
-    """On PostgreSQL, where each node renews its hosted worker's lease. On SQLite the caller holds `serve.lock`."""
-    hosted = Holder.objects.filter(is_hosted=True, status__in=("connected", "dropped"), expires_at__gt=Now())
-    if bulk.on_postgres() and hosted.exists():
+    """On PostgreSQL, where each node renews a lease. On SQLite the caller holds `serve.lock`."""
+    if bulk.on_postgres() and shared_secrets.running_nodes().exists():
         raise Conflict("A server is running on the database, or was a few seconds ago. Stop every node first.")
 
 
