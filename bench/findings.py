@@ -1,7 +1,7 @@
 """A figure, and how it stands to its target."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
@@ -40,6 +40,13 @@ def in_turn(rounds: int, contenders: Mapping[str, Callable[[], T]]) -> dict[str,
 
 def medians(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> list[float]:
     return [median(each) for each in in_turn(rounds, contenders).values()]
+
+
+def ratio(own: Sequence[float], others: Sequence[float]) -> tuple[float, str]:
+    """Of the medians, and its basis. That has the range of single rounds, which shows how far to trust it."""
+    rounds = [one / other for one, other in zip(own, others, strict=True)]
+    basis = f"{median(own):.4g} and {median(others):.4g}; rounds from {min(rounds):.2f} to {max(rounds):.2f} x"
+    return median(own) / median(others), basis
 
 
 def _rounded(outcome: object) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from bench import parking
-from bench.findings import Finding, in_turn, medians
+from bench.findings import Finding, in_turn, medians, ratio
 from bench.installation import Installation
 from bench.serving import new_database
 from bench.workload import Workload
@@ -27,13 +27,9 @@ def long_run(rounds: int) -> Iterator[Finding]:
             return tuple(median(took[turn - _AROUND : turn + _AROUND]) for turn in (10, 1000))
 
         handrail.measure(Workload(), handrail.agent("warm-up"))
-        early, late = map(median, zip(*in_turn(rounds, {"ms": turns})["ms"], strict=True))
-    yield Finding(
-        "The node's time for turn 1,000 against turn 10",
-        late / early,
-        at_most=1.5,
-        basis=f"{late:.1f} and {early:.1f} ms",
-    )
+        early, late = zip(*in_turn(rounds, {"ms": turns})["ms"], strict=True)
+    times, basis = ratio(late, early)
+    yield Finding("The node's ms for turn 1,000 against turn 10", times, at_most=1.5, basis=basis)
 
 
 def children(rounds: int) -> Iterator[Finding]:

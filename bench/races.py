@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.findings import Finding, in_turn, medians
+from bench.findings import Finding, in_turn, medians, ratio
 from bench.installation import Installation, provider
 from bench.serving import new_database
 from bench.workload import Outcome, Workload
@@ -44,13 +44,11 @@ def throughput(rounds: int) -> Iterator[Finding]:
         del peers["Temporal"]
     engines = {"Handrail": partial(on_handrail, workload), **{name: run for name, (_, run) in peers.items()}}
     outcomes = in_turn(rounds, engines)
-    speed = {name: median(each.turns_per_second for each in results) for name, results in outcomes.items()}
+    speed = {name: [each.turns_per_second for each in results] for name, results in outcomes.items()}
     stored = {name: median(each.kb_per_turn for each in results) for name, results in outcomes.items()}
     for name, (target, _) in peers.items():
-        pairs = zip(outcomes["Handrail"], outcomes[name], strict=True)
-        ratios = [own.turns_per_second / peers.turns_per_second for own, peers in pairs]
-        basis = f"{speed['Handrail']:.0f} and {speed[name]:.0f}; rounds from {min(ratios):.1f} to {max(ratios):.1f} x"
-        yield Finding(f"Turns/s against {name}", speed["Handrail"] / speed[name], at_least=target, basis=basis)
+        times, basis = ratio(speed["Handrail"], speed[name])
+        yield Finding(f"Turns/s against {name}", times, at_least=target, basis=basis)
     basis = "; ".join(f"{name} {stored[name]:.1f}" for name in peers if name != "Temporal")
     yield Finding("Stored per turn, at 10 turns", stored["Handrail"], "KB", at_most=4, basis=basis)
 
@@ -72,16 +70,15 @@ def storage(rounds: int) -> Iterator[Finding]:
 def lone(rounds: int) -> Iterator[Finding]:
     """Deltas make no difference to LangGraph here."""
     workload = Workload(30, one_by_one=True)
-    own, peers = medians(
+    ms = in_turn(
         rounds,
         {
             "Handrail": lambda: 1000 / on_handrail(workload).turns_per_second,
             "LangGraph": lambda: 1000 / on_peer("on_langgraph", workload).turns_per_second,
         },
     )
-    yield Finding(
-        "A lone run's time per turn against LangGraph", own / peers, at_most=2, basis=f"{own:.1f} and {peers:.1f} ms"
-    )
+    times, basis = ratio(*ms.values())
+    yield Finding("A lone run's ms per turn against LangGraph", times, at_most=2, basis=basis)
 
 
 def hosted(rounds: int) -> Iterator[Finding]:
@@ -95,6 +92,5 @@ def hosted(rounds: int) -> Iterator[Finding]:
         with provider() as (address, _):
             return on_peer("on_dbos", Workload(), "agent_engine", provider_url=address).turns_per_second
 
-    ours, theirs = medians(rounds, {"Handrail": own, "pydantic-ai": peers})
-    what = "Turns/s on a provider against pydantic-ai under DBOS"
-    yield Finding(what, ours / theirs, at_least=1.5, basis=f"{ours:.0f} and {theirs:.0f}")
+    times, basis = ratio(*in_turn(rounds, {"Handrail": own, "pydantic-ai": peers}).values())
+    yield Finding("Turns/s on a provider against pydantic-ai under DBOS", times, at_least=1.5, basis=basis)

@@ -11,12 +11,11 @@ import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import median
 from urllib.parse import quote, urlencode
 
 from websockets.asyncio.client import connect
 
-from bench.findings import Finding, medians
+from bench.findings import Finding, in_turn, ratio
 from bench.installation import Installation
 from bench.serving import new_database
 from bench.workload import Workload
@@ -57,11 +56,11 @@ def live_pages(rounds: int) -> Iterator[Finding]:
             lags[name].append(max(end - start for each in moments for start, end in itertools.pairwise(each)))
             return figure
 
-        none, *figures = medians(rounds, {"none": speed, **{name: partial(watched, name) for name in sets}})
-    for name, many in zip(sets, figures, strict=True):
-        basis = f"{many:.0f} and {none:.0f}"
-        yield Finding(f"Turns/s with {_PAGES} {name}, against none", many / none, at_least=0.8, basis=basis)
-        yield Finding("The longest that a list of runs stood still", median(lags[name]), "s", at_most=_LONGEST_LAG)
+        speeds = in_turn(rounds, {"none": speed, **{name: partial(watched, name) for name in sets}})
+    for name in sets:
+        times, basis = ratio(speeds[name], speeds["none"])
+        yield Finding(f"Turns/s with {_PAGES} {name}, against none", times, at_least=0.8, basis=basis)
+        yield Finding("The longest that a list of runs stood still", max(lags[name]), "s", at_most=_LONGEST_LAG)
 
 
 def _sign_in(url: str) -> str:
