@@ -2,9 +2,12 @@ import pytest
 from cryptography.fernet import Fernet
 from django.db import transaction
 
+from integrations.upkeep.loading import require_no_node
 from tenants.models import NodeStart
+from tenants.refusals import Conflict
 from tenants.sealing import WrongVaultKeys
 from tenants.shared_secrets import changed_secrets, enter, leave, require_first_key_everywhere
+from tests.support import databases
 
 OLD, NEW = (Fernet.generate_key().decode() for _ in range(2))
 
@@ -39,3 +42,12 @@ def test_a_command_may_seal_only_under_a_key_that_the_running_nodes_have(setting
         require_first_key_everywhere()
     leave(lease)
     require_first_key_everywhere()
+
+
+@pytest.mark.skipif(not databases.POSTGRES, reason="On SQLite a file's lock tells")
+def test_a_node_counts_as_running_before_its_hosted_worker_has_joined():
+    lease = enter("starting")
+    with pytest.raises(Conflict, match="A server is running"):
+        require_no_node()
+    leave(lease)
+    require_no_node()
