@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from bench import parking
-from bench.findings import Finding, in_turn, medians, ratio
+from bench.findings import Finding, in_turn, ratio
 from bench.installation import Installation
 from bench.serving import new_database
 from bench.workload import Workload
@@ -48,8 +48,9 @@ def children(rounds: int) -> Iterator[Finding]:
             return seconds * 1000 / size
 
         ms_per_child(50)
-        few, many = medians(rounds, {f"{size} children": partial(ms_per_child, size) for size in (50, 500)})
-    yield Finding("A child's cost among 500 against 50", many / few, at_most=1.5, basis=f"{many:.1f} and {few:.1f} ms")
+        few, many = in_turn(rounds, {f"{size} children": partial(ms_per_child, size) for size in (50, 500)}).values()
+    times, basis = ratio(many, few)
+    yield Finding("A child's ms among 500 against 50", times, at_most=1.5, basis=basis)
 
 
 def parked(rounds: int, count: int = 100_000) -> Iterator[Finding]:
@@ -62,10 +63,10 @@ def parked(rounds: int, count: int = 100_000) -> Iterator[Finding]:
         parking.park(empty, 0)
         parking.park(full, count)
         outcomes = in_turn(rounds, {"none": partial(figures, empty), "parked": partial(figures, full)})
-    none, many = ([median(each) for each in zip(*results, strict=True)] for results in outcomes.values())
+    none, many = (zip(*results, strict=True) for results in outcomes.values())
     bounds = ({"at_most": 1.15}, {"at_most": 1.15}, {"at_least": 0.85})
     for name, without, beside, bound in zip(
         ("MB of memory", "Seconds to start", "Turns/s"), none, many, bounds, strict=True
     ):
-        basis = f"{beside:.4g} and {without:.4g}"
-        yield Finding(f"{name} with {count:,} parked runs against none", beside / without, basis=basis, **bound)
+        times, basis = ratio(beside, without)
+        yield Finding(f"{name} with {count:,} parked runs against none", times, basis=basis, **bound)

@@ -7,7 +7,7 @@ from statistics import median
 
 import psycopg
 
-from bench.findings import Finding, medians
+from bench.findings import Finding, in_turn, ratio
 from bench.installation import Installation, provider
 from bench.serving import new_database
 
@@ -46,13 +46,13 @@ def spread(rounds: int) -> Iterator[Finding]:
 
         together, apart = [provision("one")] * _TENANTS, [provision(f"customer-{each}") for each in range(_TENANTS)]
         timed(together[:10])
-        cold, one, many = medians(
+        cold, one, many = in_turn(
             rounds, {"cold": with_nothing_cached, "one": lambda: timed(together), "many": lambda: timed(apart)}
-        )
-    yield Finding(
-        f"Turns/s in {_TENANTS} tenants against one", many / one, at_least=0.7, basis=f"{many:.0f} and {one:.0f}"
-    )
-    yield Finding("The same, with no configuration cached", cold / one, basis=f"{cold:.0f}")
+        ).values()
+    times, basis = ratio(many, one)
+    yield Finding(f"Turns/s in {_TENANTS} tenants against one", times, at_least=0.7, basis=basis)
+    times, basis = ratio(cold, one)
+    yield Finding("The same, with no configuration cached", times, basis=basis)
 
 
 def fairness(rounds: int) -> Iterator[Finding]:
