@@ -44,7 +44,7 @@ class Server:
         self.url: str = settings.PUBLIC_URL or self.local_url
         settings.OWN_URL = self.url
         self.only_local = ipaddress.ip_address(bound).is_loopback and not settings.PUBLIC_URL
-        self.node = Node(lease)
+        self.node = Node(lease, self.stop)
         self.before_draining: list[Callable[[], None]] = []
         self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
         self._relay: asyncio.Task[None] | None = None
@@ -74,6 +74,8 @@ class Server:
         self._daphne.run()
         if started.done():
             started.result()
+        if self.node.fault:
+            raise self.node.fault
 
     def stop(self) -> None:
         """Drain, then return from `run`. Safe from any thread, and from a signal handler."""

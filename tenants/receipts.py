@@ -12,7 +12,7 @@ from django.utils.crypto import salted_hmac
 from tenants.models import Receipt, Tenant
 from tenants.refusals import Conflict, Invalid
 from tenants.roles import Actor, Owner
-from tenants.sealing import WrongVaultKeys, seal, unseal
+from tenants.sealing import UnopenedSecret, seal, unseal
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def once(actor: Actor | Owner, ticket: Ticket, act: Callable[[], str]) -> str:
     ticket.require_same_body(receipt.fingerprint)
     try:
         return unseal(receipt.reply)
-    except WrongVaultKeys:
+    except UnopenedSecret:
         raise Conflict("This request was already done, but its reply is under a retired vault key.") from None
 
 

@@ -9,6 +9,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import QuerySet
 
+from tenants.refusals import Unavailable
+
 PREFIX = "sealed_"
 """Of the name of every column that holds sealed text."""
 
@@ -19,7 +21,11 @@ _ADVICE = (
 
 
 class WrongVaultKeys(ImproperlyConfigured):
-    """None of the installation's keys opens a sealed text."""
+    """This process must not go on with the keys that it has."""
+
+
+class UnopenedSecret(Unavailable):
+    """None of this node's keys opens a sealed text. Another node's may."""
 
 
 def seal(text: str) -> str:
@@ -31,7 +37,7 @@ def unseal(sealed: str) -> str:
     try:
         return _keys().decrypt(sealed.encode()).decode()
     except InvalidToken:
-        raise WrongVaultKeys(f"The vault keys don't open a stored secret. {_ADVICE}") from None
+        raise UnopenedSecret(f"The vault keys don't open a stored secret. {_ADVICE}") from None
 
 
 def seal_under_each_key(text: str) -> list[str]:

@@ -37,8 +37,8 @@ def changed_secrets() -> list[str]:
     return [setting for setting, same in is_same.items() if not same]
 
 
-def enter(name: str) -> int:
-    """Begin a node's lease, unless it and a running node could seal what the other can't open. Returns the lease's id.
+def enter(name: str) -> NodeStart:
+    """Begin a node's lease, unless it and a running node could seal what the other can't open.
 
     A node that was killed passes for running until its lease runs out, so that is waited for. One that renews its lease
     is not: this node would take its place at its next restart.
@@ -50,9 +50,9 @@ def enter(name: str) -> int:
         # Written before the others are read, so that of two nodes that start at once at least one sees the other.
         samples = sealing.seal_under_each_key(_TEXT)
         own = NodeStart.objects.create(name=name, signature=_signature(), samples=samples, expires_at=lease_end())
-        if not (clashes := [(node, clash) for node in running_nodes() if (clash := _clash_with(node))]):
+        if not (clashes := _clashes()):
             NodeStart.objects.filter(expires_at__lt=Now() - _KEPT).delete()
-            return own.id
+            return own
         own.delete()
         if not seen:
             logger.warning("%s. Waiting to see whether that node has stopped.", clashes[0][1])
@@ -63,12 +63,19 @@ def enter(name: str) -> int:
         sealing.check_vault_keys()  # That node may have sealed something meanwhile.
 
 
-def renew(id: int) -> None:
-    NodeStart.objects.filter(id=id).update(expires_at=lease_end())
+def renew(own: NodeStart) -> None:
+    """A lease that has run out is taken up only if the keys still fit, since they may have been changed meanwhile."""
+    if running_nodes().filter(id=own.id).update(expires_at=lease_end()):
+        return
+    _require_no_clash()
+    sealing.check_vault_keys()
+    own.expires_at = lease_end()
+    own.save()  # It may have been forgotten.
+    _require_no_clash()  # With a node that started just now, and didn't see this one.
 
 
-def leave(id: int) -> None:
-    NodeStart.objects.filter(id=id).update(expires_at=Now())
+def leave(own: NodeStart) -> None:
+    NodeStart.objects.filter(id=own.id).update(expires_at=Now())
 
 
 def running_nodes() -> QuerySet[NodeStart]:
@@ -98,6 +105,15 @@ def require_same_first_key() -> None:
             f"A node seals under another key than the first of HANDRAIL_VAULT_KEYS, or did a few seconds ago: {names}. "
             "Put the new key first on every node, and for this command."
         )
+
+
+def _require_no_clash() -> None:
+    if clashes := _clashes():
+        raise WrongVaultKeys(f"{clashes[0][1]}. {_ADVICE}")
+
+
+def _clashes() -> list[tuple[NodeStart, str]]:
+    return [(node, clash) for node in running_nodes() if (clash := _clash_with(node))]
 
 
 def _clash_with(node: NodeStart) -> str | None:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.conf import settings
@@ -10,7 +11,7 @@ from django.utils import timezone
 from handrail.wire import frame
 from runs.background import Background
 from runs.tasks import holders, probes, queue
-from tenants import hints, shared_secrets
+from tenants import hints
 from tenants.models import ApiKey, Receipt
 from workers.dispatcher import Dispatcher
 from workers.roster import Link
@@ -32,10 +33,10 @@ def dismiss_replaced(link: Link) -> None:
 
 
 class Leases(Background):
-    def __init__(self, dispatcher: Dispatcher, node_lease: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, renew_node: Callable[[], None]) -> None:
         super().__init__("lease keeper", self._keep, {"lock_timeout": "1s"})
         self._dispatcher = dispatcher
-        self._node_lease = node_lease
+        self._renew_node = renew_node
         self._roster = dispatcher.roster
         self._well_since = self._last_pass = time.monotonic()
         self._tidy_at = 0.0
@@ -46,8 +47,8 @@ class Leases(Background):
 
     def _keep(self) -> float:
         lease: int = settings.LEASE_SECONDS
+        self._renew_node()
         self._renew()
-        shared_secrets.renew(self._node_lease)
         now = time.monotonic()
         if now - self._last_pass > lease / 2:
             self._well_since = now

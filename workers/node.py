@@ -14,7 +14,8 @@ from runs import bulk
 from runs.tasks import holders
 from runs.tasks.timers import Timers
 from tenants import hints, shared_secrets
-from tenants.models import VaultModel
+from tenants.models import NodeStart, VaultModel
+from tenants.sealing import WrongVaultKeys
 from workers.dispatcher import Dispatcher
 from workers.hosted.addresses import AllowPrivate
 from workers.hosted.launch import Launch
@@ -25,15 +26,17 @@ DRAIN_SECONDS = 20
 
 
 class Node:
-    def __init__(self, lease: int) -> None:
-        """`lease` is what `shared_secrets.enter` gave."""
+    def __init__(self, lease: NodeStart, stop: Callable[[], None]) -> None:
+        """`stop` leads to `drain`, on another thread. The node calls it when it has a `fault`."""
         self._lease = lease
+        self._stop = stop
+        self.fault: WrongVaultKeys | None = None
         self.hosted_id = f"hosted@{secrets.token_hex(4)}"
         self.hosted_token = secrets.token_urlsafe(32)
         self.stopping = False
         self._recorder = Recorder()
         self.dispatcher = Dispatcher([Outbox(), self._recorder])
-        self.leases = Leases(self.dispatcher, lease)
+        self.leases = Leases(self.dispatcher, self._renew_lease)
         writer = self.dispatcher.writer
         self._threads = (self.dispatcher, self.leases, Timers(writer), Scheduler(writer), Courier(), Pruner())
         self._supervisor: Supervisor | None = None
@@ -77,3 +80,11 @@ class Node:
         holders.strand_hosted(self.hosted_id)
         shared_secrets.leave(self._lease)
         self._recorder.close()
+
+    def _renew_lease(self) -> None:
+        try:
+            shared_secrets.renew(self._lease)
+        except WrongVaultKeys as error:
+            self.fault = WrongVaultKeys(f"This node has stopped, as the vault keys changed while it was away. {error}")
+            self.dispatcher.roster.is_closing = True
+            self._stop()

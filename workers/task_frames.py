@@ -8,14 +8,14 @@ from typing import Any
 from django.conf import settings
 
 from handrail.tracing import TraceParent
-from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, UserMessage, frame
+from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, Usage, UserMessage, frame
 from runs.engine.effects import ModelWork, ToolWork
 from runs.engine.prompt import Prompt
 from runs.engine.spans import RUN, of_step, span_id
 from runs.requests import Span, build_request, identity_of, plain_span, stored_messages, stored_prompt
 from runs.tasks import probes
 from runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork
-from tenants.sealing import WrongVaultKeys, unseal
+from tenants.sealing import UnopenedSecret, unseal
 from workers import deliveries, mcp_frames, web_frames
 from workers.roster import Cached, Held
 
@@ -62,9 +62,9 @@ def frames_for(tasks: Sequence[Held]) -> Iterator[tuple[Held, str | Failure]]:
                 text = frame("llm_task", _probe(held) | {"purpose": "limits"})
             else:
                 text = frame("llm_task", _probe(held))
-        except WrongVaultKeys as error:
+        except UnopenedSecret as error:
             logger.error("Task %s can't be sent. %s", held.task.id, error)
-            yield held, Failure(str(error), "refused")
+            yield held, Failure(error.message, "transport", usage=Usage())  # Tried again, perhaps on another node.
             continue
         limit = held.link.join.max_frame
         if len(text) * 4 > limit and (size := len(text.encode())) > limit:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+from django.db import transaction
 from typer.testing import CliRunner
 
 from dashboard import environment
@@ -66,13 +67,15 @@ def test_no_reply_gives_a_stored_secret_back(api):
 def test_private_urls_have_leave_by_default_only_on_loopback_with_no_public_url(
     node, monkeypatch, listens_on, public_url, has_leave
 ):
-    """Nothing listens here, and the node of this process keeps its own settings."""
+    """Nothing listens here, and the node of this process keeps its own settings and lease."""
     from dashboard import server
 
     monkeypatch.setattr(server, "_listen", lambda host, port: SimpleNamespace(getsockname=lambda: (host, port)))
     monkeypatch.setattr(server, "settings", SimpleNamespace(PUBLIC_URL=public_url, ALLOWED_HOSTS=[]))
 
-    assert server.Server(listens_on, 8000).only_local is has_leave
+    with transaction.atomic():
+        assert server.Server(listens_on, 8000).only_local is has_leave
+        transaction.set_rollback(True)
 
 
 @pytest.mark.parametrize(

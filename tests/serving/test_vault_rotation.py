@@ -1,6 +1,10 @@
+import contextlib
+import os
 import re
 import secrets
+import signal
 import socket
+import sqlite3
 import subprocess
 
 import pytest
@@ -9,10 +13,26 @@ from cryptography.fernet import Fernet
 from tests.support import databases
 from tests.support.api import Api
 from tests.support.server import HANDRAIL, Server
+from tests.support.waiting import until
 
 
 def named(refusal):
     return [int(pid) for pid in re.findall(r"process (\d+) on", refusal)]
+
+
+@contextlib.contextmanager
+def frozen(server):
+    """On SQLite, at a moment when it holds no write lock, which would keep every command out."""
+    with contextlib.ExitStack() as stack:
+        if not databases.POSTGRES:
+            file = stack.enter_context(contextlib.closing(sqlite3.connect(server.folder / "data/handrail.sqlite3")))
+            file.execute("BEGIN IMMEDIATE")
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
 
 
 def test_after_a_rotation_every_kind_of_secret_opens_under_the_new_key_alone(server):
@@ -103,3 +123,35 @@ def test_a_node_that_waits_for_a_lease_takes_no_connection_and_a_copy_has_no_lea
     server.env |= {"HANDRAIL_DATABASE_URL": "", "HANDRAIL_DATA_DIR": str(tmp_path / "restored")}
     server.command("restore", file)
     server.command("vault", "rotate")
+
+
+def test_a_node_that_was_frozen_through_a_rotation_stops_when_it_thaws(server):
+    old, new = (Fernet.generate_key().decode() for _ in range(2))
+    server.env |= {"HANDRAIL_VAULT_KEYS": old, "HANDRAIL_LEASE_SECONDS": "4"}
+    server.start().api().post("/credentials", name="key", secret="sk-test")
+    server.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
+    with frozen(server):
+        until(lambda: "moved to the first key: 1." in server.run("vault", "rotate").stderr)
+
+    assert server.process.wait(60) == 1
+    assert "don't open 1 of the 1 stored secrets" in server.log.splitlines()[-1]
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
+def test_of_two_thawed_nodes_the_one_whose_keys_no_longer_go_with_a_running_nodes_stops(server, tmp_path):
+    old, new = (Fernet.generate_key().decode() for _ in range(2))
+    server.env |= {"HANDRAIL_VAULT_KEYS": old, "HANDRAIL_LEASE_SECONDS": "4"}
+    server.start()
+    with Server(tmp_path / "second", beside=server) as second, Server(tmp_path / "third", beside=server) as third:
+        second.env["HANDRAIL_VAULT_KEYS"] = f"{old},{new}"
+        third.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
+        api = second.start().api()
+        with frozen(second), frozen(server):
+            third.start()
+
+        assert server.process.wait(60) == 1
+        assert named(server.log.splitlines()[-1]) == [third.process.pid]
+        until(lambda: named(third.run("vault", "rotate").stderr) == [second.process.pid])
+        api.post("/models", name="rehearsal", provider="scripted")
+        api.reaches(api.send(api.agent(model="rehearsal")), "completed")

@@ -6,7 +6,7 @@ from integrations.upkeep.loading import require_no_node
 from tenants.models import NodeStart
 from tenants.refusals import Conflict
 from tenants.sealing import WrongVaultKeys
-from tenants.shared_secrets import changed_secrets, enter, leave, require_first_key_everywhere
+from tenants.shared_secrets import changed_secrets, enter, leave, renew, require_first_key_everywhere, running_nodes
 from tests.support import databases
 
 OLD, NEW = (Fernet.generate_key().decode() for _ in range(2))
@@ -42,6 +42,24 @@ def test_a_command_may_seal_only_under_a_key_that_the_running_nodes_have(setting
         require_first_key_everywhere()
     leave(lease)
     require_first_key_everywhere()
+
+
+@pytest.mark.parametrize("away", [leave, lambda lease: NodeStart.objects.all().delete()], ids=["briefly", "for days"])
+def test_a_node_that_was_away_counts_as_running_again(away):
+    away(lease := enter("first"))
+    renew(lease)
+    assert [node.name for node in running_nodes()] == ["first"]
+
+
+def test_a_node_that_was_away_yields_to_one_that_started_with_other_keys_meanwhile(settings):
+    own = settings.VAULT_KEYS
+    leave(lease := enter("first"))
+    settings.VAULT_KEYS = [NEW, *own]
+    enter("second")
+    settings.VAULT_KEYS = own
+    with pytest.raises(WrongVaultKeys, match=r"node \(second\) seals"):
+        renew(lease)
+    assert [node.name for node in running_nodes()] == ["second"]
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="On SQLite a file's lock tells")
