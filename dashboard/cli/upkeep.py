@@ -26,7 +26,7 @@ def backup(
     environment.require_database()
     startup.set_up()  # Without migrating: a backup is what one wants before that.
     startup.require_connection()
-    from integrations.upkeep.backing_up import back_up
+    from integrations.upkeep.backing_up import back_up, unopened_secrets
 
     _clean_up_on_sigterm()
     taken_at = back_up(file, replace=force)
@@ -35,6 +35,11 @@ def backup(
         "It holds neither the vault keys nor the secret key. Keep HANDRAIL_VAULT_KEYS and HANDRAIL_SECRET_KEY, or the "
         "data folder's files vault-keys and secret-key, apart from it: a restore needs them."
     )
+    if unopened := unopened_secrets(file):
+        output.note(
+            f"Warning: the vault keys that this command has don't open {unopened:,} of the backup's secrets, so they "
+            "wouldn't restore it. Keep the ones that the server runs with."
+        )
 
 
 def restore(

@@ -13,7 +13,7 @@ from integrations.upkeep import backup_file, schema
 from integrations.upkeep.schema import Table
 from integrations.upkeep.timeouts import allow_a_long_transaction
 from runs import bulk
-from tenants import clock
+from tenants import clock, sealing
 from tenants.refusals import Conflict
 
 _ROWS_AT_ONCE = 200
@@ -46,6 +46,12 @@ def back_up(path: Path, *, replace: bool = False) -> datetime:
         cause = getattr(error, "strerror", None) or error
         raise Conflict(f"Can't write {path}: {cause}. Check its folder, and that the disk has room.") from None
     return taken_at
+
+
+def unopened_secrets(backup: Path) -> int:
+    """How many of its secrets this process's vault keys don't open."""
+    with closing(backup_file.connect(backup)) as file:
+        return sum(not sealing.opens(sealed) for sealed in schema.secrets_in(file))
 
 
 def _taken(path: Path, advice: str) -> Conflict:

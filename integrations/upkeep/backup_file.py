@@ -32,6 +32,11 @@ def is_backup(path: Path) -> bool:
     return path.is_file() and _whole_size(path) is not None
 
 
+def connect(path: Path) -> sqlite3.Connection:
+    """Only for reading, and with no check."""
+    return sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """Only for reading, once it is known to be whole."""
@@ -41,7 +46,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
         raise Conflict(f"{path} is not a backup. `handrail backup FILE` makes one.")
     if (size := path.stat().st_size) < whole:
         raise Conflict(f"{path} is cut short: it has {size:,} of its {whole:,} bytes. Copy it again.")
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as file:
+    with closing(connect(path)) as file:
         try:
             (finding,) = file.execute("PRAGMA quick_check(1)").fetchone()
         except sqlite3.DatabaseError as error:

@@ -42,7 +42,7 @@ def require_no_node() -> None:
 def loaded(file: sqlite3.Connection, progress: Progress, skipped_ids: Mapping[str, int]) -> Iterator[int]:
     """Gives the count of rows, inside the one transaction that writes them. `skipped_ids` is by table."""
     tables = schema.tables_of(file)
-    sealing.require_all_open(_secrets(file, tables))
+    sealing.require_all_open(schema.secrets_in(file))
     counts = {table.name: file.execute(table.count).fetchone()[0] for table in tables}
     total, done = sum(counts.values()), 0
     last_ids = dict(file.execute("SELECT name, seq FROM sqlite_sequence"))
@@ -66,16 +66,6 @@ def loaded(file: sqlite3.Connection, progress: Progress, skipped_ids: Mapping[st
         progress(total, total)
         yield total
     erasing.empty_the_log()
-
-
-def _secrets(file: sqlite3.Connection, tables: list[Table]) -> list[str]:
-    return [
-        sealed
-        for table in tables
-        for column in table.types
-        if column.startswith(sealing.PREFIX)
-        for (sealed,) in file.execute(f'SELECT "{column}" FROM "{table.name}" WHERE "{column}" IS NOT NULL')
-    ]
 
 
 def _clear(tables: list[Table]) -> None:

@@ -13,6 +13,7 @@ from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
+from tenants import sealing
 from tenants.refusals import Conflict
 
 Migration = tuple[str, str]
@@ -51,6 +52,16 @@ def tables_of(file: sqlite3.Connection) -> list[Table]:
         Table(name, {column: type.lower() for _, column, type, *_ in file.execute(f'PRAGMA table_info("{name}")')})
         for (name,) in file.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name").fetchall()
         if name in names and not name.startswith(_MADE_BY_MIGRATING)
+    ]
+
+
+def secrets_in(file: sqlite3.Connection) -> list[str]:
+    return [
+        sealed
+        for table in tables_of(file)
+        for column in table.types
+        if column.startswith(sealing.PREFIX)
+        for (sealed,) in file.execute(f'SELECT "{column}" FROM "{table.name}" WHERE "{column}" IS NOT NULL')
     ]
 
 
