@@ -26,7 +26,7 @@ _READ_ONLY = ("id", "inserted_at", "updated_at", "effective")
 def _secret(text: str) -> str:
     text = text.strip()
     if not re.fullmatch(r"[ -~]{1,8192}", text):
-        raise ValueError("must be 1 to 8192 printable ASCII characters on one line, since it goes in an HTTP header")
+        raise ValueError("must be 1 to 8192 printable ASCII characters on one line, as it may go in an HTTP header")
     return text
 
 

@@ -52,7 +52,8 @@ def apply(actor: Actor, document: dict[str, Any], built_ins: Collection[str], *,
             transaction.set_rollback(True)
     known = [*built_ins, *WEB_TOOLS, *current_config(actor.tenant.id).tools]
     warnings = [
-        f"'{agent}': no worker has declared the tool '{name}' yet, so it is not offered. {suggest(name, known)}"
+        f"'{agent}': no worker has declared the tool '{name}' yet, so it is not offered. "
+        f"Start its worker, or mend the name. {suggest(name, known)}"
         for agent, name in work.tools_named
         if name not in known
     ]

@@ -42,7 +42,7 @@ def vault_keys() -> list[str]:
             Fernet(key)
     except ValueError:
         raise ImproperlyConfigured(
-            "HANDRAIL_VAULT_KEYS must be keys of 32 bytes in URL-safe base64, newest first, with commas between them"
+            "HANDRAIL_VAULT_KEYS must be keys of 32 bytes in URL-safe base64, with commas between them"
         ) from None
     return keys
 

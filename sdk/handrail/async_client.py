@@ -161,7 +161,7 @@ class AsyncClient:
         return other
 
     async def apply(self, document: Mapping[str, Any], *, dry_run: bool = False) -> Applied:
-        return await self._do(self._routes.create("/apply", Applied, None, **{**document, "dry_run": dry_run}))
+        return await self._do(self._routes.apply(document, dry_run))
 
     async def export(self) -> dict[str, Any]:
         return await self._do(self._routes.read("/export", dict[str, Any]))

@@ -180,7 +180,7 @@ class Client:
 
     def apply(self, document: Mapping[str, Any], *, dry_run: bool = False) -> Applied:
         """Create or change, by name, the `agents`, `models`, `skills` and `policy` of an agent file: all, or none."""
-        return self._do(self._routes.create("/apply", Applied, None, **{**document, "dry_run": dry_run}))
+        return self._do(self._routes.apply(document, dry_run))
 
     def export(self) -> dict[str, Any]:
         """The tenant's set-up, as `apply` takes it. It holds no secret."""

@@ -84,6 +84,9 @@ class Connection:
         self._url = (
             f"{base.scheme.replace('http', 'ws')}://{base.netloc}{base.path.rstrip('/')}/worker/websocket?{query}"
         )
+        self._why_refused = "the server refused the key: it needs a worker or admin key"
+        if base.path.strip("/"):  # A socket at an unknown path is refused in the same way.
+            self._why_refused += f". Or the URL is wrong, and should be without {base.path}"
         self._join = wire.Join(
             worker_id=worker_id,
             tools=tuple(tools),
@@ -119,8 +122,7 @@ class Connection:
                 except (OSError, TimeoutError, WebSocketException) as error:
                     if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                         await asyncio.gather(*self._running.values(), return_exceptions=True)
-                        refusal = Refused("the server refused the key: it needs a worker or admin key")
-                        raise self._dismissal or refusal from None
+                        raise self._dismissal or Refused(self._why_refused) from None
                     if self.joined.is_set() or str(error) != last_error:
                         logger.warning("No connection to Handrail (%s); trying again", error)
                     last_error = str(error)

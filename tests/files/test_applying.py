@@ -209,7 +209,8 @@ def test_a_tool_that_no_worker_has_declared_gets_a_warning(api, connect):
     connect(tools=[{"name": "add_note"}])
     agent = {"name": "clerk", "tools": ["add_note", "add_notes", "ask_human", "web_fetch", "read_*", "@read_only"]}
     (warning,) = api.post("/apply", agents=[agent], dry_run=True)["warnings"]
-    assert "'add_notes' yet, so it is not offered. Did you mean 'add_note'?" in warning
+    assert "'add_notes' yet, so it is not offered. Start its worker" in warning
+    assert warning.endswith("Did you mean 'add_note'?")
 
 
 def test_a_model_that_stops_being_the_default_is_among_the_changes(api):

@@ -182,6 +182,11 @@ def test_what_is_no_servers_url_is_refused_at_once(url):
         Client(url, "key")
 
 
+def test_apply_says_that_it_takes_no_path():
+    with Client(key="key") as client, pytest.raises(TypeError, match="as a dict"):
+        client.apply("agents.yaml")
+
+
 def test_both_clients_take_the_same_arguments():
     def offered(kind):
         methods = {name: method for name, method in vars(kind).items() if name[0] != "_" and "close" not in name}

@@ -133,10 +133,14 @@ def test_an_exception_or_an_oversized_result_is_a_tool_error(api, model):
     assert "frames of up to 16777216" in oversized
 
 
-def test_a_bad_key_or_join_ends_the_worker_with_the_reason(api):
-    for key, tools, reason in (("wrong", PAY, "refused the key"), (api.key, [Tool("wait")], "built-in")):
+def test_a_bad_url_key_or_join_ends_the_worker_with_the_reason(api):
+    for url, key, tools, reason in (
+        (api.url, "wrong", PAY, "refused the key"),
+        (f"{api.url}/api/v1", api.key, PAY, "should be without /api/v1"),
+        (api.url, api.key, [Tool("wait")], "built-in"),
+    ):
         with (
-            serving(api.url, key, tools=tools, serve_tool=SlowTool()) as connection,
+            serving(url, key, tools=tools, serve_tool=SlowTool()) as connection,
             pytest.raises(Refused, match=reason),
         ):
             connection.ended.result(30)

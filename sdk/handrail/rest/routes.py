@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from handrail.errors import Conflict, NotFound, WaitTimeout
-from handrail.records import Ask, Event, ModelRequest, Run, Tenant, Usage
+from handrail.records import Applied, Ask, Event, ModelRequest, Run, Tenant, Usage
 from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
 
 T = TypeVar("T")
@@ -66,6 +66,11 @@ class Routes:
 
     def change(self, path: str, record: type[T], /, **body: Any) -> Plan[T]:
         return (yield from exchange(put(path, body), _reply_of(record), self.retry_for)).data
+
+    def apply(self, document: Mapping[str, Any], dry_run: bool) -> Plan[Applied]:
+        if not isinstance(document, Mapping):
+            raise TypeError("apply takes what an agent file holds, as a dict. For a file, run `handrail apply FILE`")
+        return self.create("/apply", Applied, None, **{**document, "dry_run": dry_run})
 
     def set_prices(self, usd_per_mtok: Mapping[str, tuple[Usd, Usd]]) -> Plan[dict[str, Any]]:
         prices = [
