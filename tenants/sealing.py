@@ -15,8 +15,8 @@ PREFIX = "sealed_"
 """Of the name of every column that holds sealed text."""
 
 _ADVICE = (
-    "Set HANDRAIL_VAULT_KEYS to include the key that was in use when secrets were stored, "
-    "or restore the file vault-keys in the data folder."
+    "Add the key that was in use when they were stored to HANDRAIL_VAULT_KEYS or, if that is not set, "
+    "to the file vault-keys in the data folder."
 )
 
 
@@ -37,7 +37,7 @@ def unseal(sealed: str) -> str:
     try:
         return _keys().decrypt(sealed.encode()).decode()
     except InvalidToken:
-        raise UnopenedSecret(f"The vault keys don't open a stored secret. {_ADVICE}") from None
+        raise UnopenedSecret("This node's HANDRAIL_VAULT_KEYS lack the key that opens a stored secret.") from None
 
 
 def seal_under_each_key(text: str) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.db import connection
@@ -13,6 +14,7 @@ from django.utils.crypto import salted_hmac
 from tenants import sealing
 from tenants.clock import lease_end
 from tenants.models import NodeStart
+from tenants.refusals import Unavailable
 from tenants.sealing import WrongVaultKeys
 
 logger = logging.getLogger(__name__)
@@ -50,7 +52,7 @@ def enter(name: str) -> NodeStart:
         # Written before the others are read, so that of two nodes that start at once at least one sees the other.
         samples = sealing.seal_under_each_key(_TEXT)
         own = NodeStart.objects.create(name=name, signature=_signature(), samples=samples, expires_at=lease_end())
-        if not (clashes := _clashes()):
+        if not (clashes := [(node, _clash_with(node)) for node in _shut_out(_clash_with)]):
             NodeStart.objects.filter(expires_at__lt=Now() - _KEPT).delete()
             return own
         own.delete()
@@ -64,14 +66,12 @@ def enter(name: str) -> NodeStart:
 
 
 def renew(own: NodeStart) -> None:
-    """A lease that has run out is taken up only if the keys still fit, since they may have been changed meanwhile."""
-    if running_nodes().filter(id=own.id).update(expires_at=lease_end()):
-        return
-    _require_no_clash()
-    sealing.check_vault_keys()
-    own.expires_at = lease_end()
-    own.save()  # It may have been forgotten.
-    _require_no_clash()  # With a node that started just now, and didn't see this one.
+    """Even if it has run out, unless the node was shut out meanwhile."""
+    if not NodeStart.objects.filter(id=own.id).update(expires_at=lease_end()):
+        raise WrongVaultKeys(
+            "This node was frozen, or cut off from the database. Meanwhile a node or command began to use other vault "
+            "keys, or a day passed. Check HANDRAIL_VAULT_KEYS, and start it again."
+        )
 
 
 def leave(own: NodeStart) -> None:
@@ -87,9 +87,16 @@ def end_all_leases() -> None:
     running_nodes().update(expires_at=Now())
 
 
+def seal_for_all_nodes(text: str) -> str:
+    """For a secret that is stored. A node that thaws takes up its requests before it learns that it was shut out."""
+    if any(map(_lacks_first_key, running_nodes())):
+        raise Unavailable("This node has other vault keys than the rest, so it stores no secret. Try again.")
+    return sealing.seal(text)
+
+
 def require_first_key_everywhere() -> None:
     """For a command that is about to seal something."""
-    if names := "; ".join(node.name for node in running_nodes() if not _has_first_key(node)):
+    if names := "; ".join(node.name for node in _shut_out(_lacks_first_key)):
         raise WrongVaultKeys(
             f"A node is running without the first of HANDRAIL_VAULT_KEYS, or was a few seconds ago: {names}. "
             "It couldn't open what this command seals. Restart every node with that key, or stop them all."
@@ -99,7 +106,7 @@ def require_first_key_everywhere() -> None:
 def require_same_first_key() -> None:
     """For a rotation, which a node would undo with each secret that it seals."""
     require_first_key_everywhere()
-    others = (node for node in running_nodes() if not sealing.is_under_first_key(node.samples[0]))
+    others = _shut_out(lambda node: not sealing.is_under_first_key(node.samples[0]))
     if names := "; ".join(node.name for node in others):
         raise WrongVaultKeys(
             f"A node seals under another key than the first of HANDRAIL_VAULT_KEYS, or did a few seconds ago: {names}. "
@@ -107,25 +114,25 @@ def require_same_first_key() -> None:
         )
 
 
-def _require_no_clash() -> None:
-    if clashes := _clashes():
-        raise WrongVaultKeys(f"{clashes[0][1]}. {_ADVICE}")
-
-
-def _clashes() -> list[tuple[NodeStart, str]]:
-    return [(node, clash) for node in running_nodes() if (clash := _clash_with(node))]
+def _shut_out(is_at_odds: Callable[[NodeStart], object]) -> list[NodeStart]:
+    """Forget such nodes, so that none can renew its lease. If any is running, returns those that are instead."""
+    at_odds = [node.id for node in NodeStart.objects.all() if is_at_odds(node)]
+    if running := list(running_nodes().filter(id__in=at_odds)):
+        return running
+    NodeStart.objects.filter(id__in=at_odds, expires_at__lte=Now()).delete()
+    return list(NodeStart.objects.filter(id__in=at_odds))  # Any that renewed its lease just in time.
 
 
 def _clash_with(node: NodeStart) -> str | None:
     if not sealing.opens(node.samples[0]):
         return f"The running node ({node.name}) seals secrets under a key that is not in this one's HANDRAIL_VAULT_KEYS"
-    if not _has_first_key(node):
+    if _lacks_first_key(node):
         return f"The running node ({node.name}) lacks the first of this one's HANDRAIL_VAULT_KEYS"
     return None
 
 
-def _has_first_key(node: NodeStart) -> bool:
-    return any(map(sealing.is_under_first_key, node.samples))
+def _lacks_first_key(node: NodeStart) -> bool:
+    return not any(map(sealing.is_under_first_key, node.samples))
 
 
 def _signature() -> str:

@@ -1,5 +1,6 @@
 """The threads and the process that move runs along, started and stopped together."""
 
+import logging
 import secrets
 from collections.abc import Callable
 
@@ -21,6 +22,8 @@ from workers.hosted.addresses import AllowPrivate
 from workers.hosted.launch import Launch
 from workers.leases import Leases
 from workers.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20
 
@@ -82,9 +85,12 @@ class Node:
         self._recorder.close()
 
     def _renew_lease(self) -> None:
+        if self.fault:
+            return
         try:
             shared_secrets.renew(self._lease)
         except WrongVaultKeys as error:
-            self.fault = WrongVaultKeys(f"This node has stopped, as the vault keys changed while it was away. {error}")
+            logger.error("Stopping. %s", error)
+            self.fault = error
             self.dispatcher.roster.is_closing = True
             self._stop()

@@ -4,7 +4,6 @@ import re
 import secrets
 import signal
 import socket
-import sqlite3
 import subprocess
 
 import pytest
@@ -25,8 +24,7 @@ def frozen(server):
     """On SQLite, at a moment when it holds no write lock, which would keep every command out."""
     with contextlib.ExitStack() as stack:
         if not databases.POSTGRES:
-            file = stack.enter_context(contextlib.closing(sqlite3.connect(server.folder / "data/handrail.sqlite3")))
-            file.execute("BEGIN IMMEDIATE")
+            stack.enter_context(server.database()).execute("BEGIN IMMEDIATE")
         server.process.send_signal(signal.SIGSTOP)
         os.waitpid(server.process.pid, os.WUNTRACED)
     try:
@@ -53,9 +51,11 @@ def test_after_a_rotation_every_kind_of_secret_opens_under_the_new_key_alone(ser
 
     server.env["HANDRAIL_VAULT_KEYS"] = new
     assert "don't open 5 of the 5 stored secrets" in server.run("serve", "--port", "0").stderr
+    assert "don't open 5 of the backup's secrets" in server.run("backup", "before.db").stderr
     server.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
     assert "moved to the first key: 5." in server.run("vault", "rotate").stderr
     server.env["HANDRAIL_VAULT_KEYS"] = new
+    assert "Warning" not in server.run("backup", "after.db").stderr
     server.start()
     assert (api.get("/hooks"), api.get("/webhooks")) == before
 
@@ -134,8 +134,23 @@ def test_a_node_that_was_frozen_through_a_rotation_stops_when_it_thaws(server):
         until(lambda: "moved to the first key: 1." in server.run("vault", "rotate").stderr)
 
     assert server.process.wait(60) == 1
-    assert "don't open 1 of the 1 stored secrets" in server.log.splitlines()[-1]
+    assert "ERROR workers.node: Stopping. This node was frozen" in server.log
+    assert "Check HANDRAIL_VAULT_KEYS" in server.log.splitlines()[-1]
     assert "Traceback" not in server.log
+
+
+def test_a_secret_that_a_node_cannot_open_does_not_stop_it_when_it_thaws(server):
+    server.env["HANDRAIL_LEASE_SECONDS"] = "2"
+    api = server.start().api()
+    api.post("/credentials", name="key", secret="sk-test")
+    running = "SELECT id FROM tenants_nodestart WHERE expires_at > CURRENT_TIMESTAMP"
+    with server.database() as database:
+        with frozen(server):
+            database.execute("UPDATE tenants_credential SET sealed_secret = 'stray'")
+            until(lambda: not database.execute(running).fetchall())
+        until(lambda: database.execute(running).fetchall())
+    api.post("/models", name="rehearsal", provider="scripted")
+    api.reaches(api.send(api.agent(model="rehearsal")), "completed")
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
@@ -151,7 +166,7 @@ def test_of_two_thawed_nodes_the_one_whose_keys_no_longer_go_with_a_running_node
             third.start()
 
         assert server.process.wait(60) == 1
-        assert named(server.log.splitlines()[-1]) == [third.process.pid]
-        until(lambda: named(third.run("vault", "rotate").stderr) == [second.process.pid])
+        assert "other vault keys" in server.log
+        until(lambda: named(second.run("vault", "rotate").stderr) == [third.process.pid])
         api.post("/models", name="rehearsal", provider="scripted")
         api.reaches(api.send(api.agent(model="rehearsal")), "completed")

@@ -4,10 +4,12 @@ import contextlib
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 
 import httpx2
+import psycopg
 
 from tests.support import databases
 from tests.support.api import Api
@@ -80,6 +82,12 @@ class Server:
         done = self.run(*arguments, stdin=stdin)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
+
+    def database(self):
+        """A connection of the test's own, on which each statement commits, for a `with` block."""
+        if url := self.env.get("HANDRAIL_DATABASE_URL"):
+            return psycopg.connect(url, autocommit=True)
+        return contextlib.closing(sqlite3.connect(self.folder / "data/handrail.sqlite3", 20, isolation_level=None))
 
     def api(self, slug="acme", create=True):
         """An admin's REST client for a tenant."""

@@ -3,6 +3,8 @@
 import pytest
 from cryptography.fernet import Fernet
 
+from integrations.triggers.models import Hook
+from tenants.models import Credential
 from tenants.sealing import reseal_all
 from tests.dashboard.pages.people import Person
 from tests.support.provider import MockProvider
@@ -12,18 +14,19 @@ SECRET = "not-a-real-key-0123456789"
 
 
 @pytest.fixture
-def sealed_elsewhere(api, settings):
-    """Posts as a node with another vault key would."""
-    own = settings.VAULT_KEYS
+def sealed_elsewhere(admin, api, settings):
+    """Posts a credential or a hook, and leaves its secret under a key that the node lacks."""
 
     def post(path, **body):
-        settings.VAULT_KEYS = [OTHER]
         created = api.post(path, **body)
-        settings.VAULT_KEYS = own
+        for table in (Credential, Hook):
+            table.objects.filter(tenant=admin.tenant).update(
+                sealed_secret=Fernet(OTHER).encrypt(SECRET.encode()).decode()
+            )
         return created
 
     yield post
-    settings.VAULT_KEYS = [*own, OTHER]
+    settings.VAULT_KEYS = [*settings.VAULT_KEYS, OTHER]
     reseal_all()
 
 
@@ -50,7 +53,7 @@ def test_requests_pages_and_hooks_are_told_to_try_again_and_why(api, admin, seal
     signed = {"signature_type": "github", "signing_secret": SECRET}
     hook = sealed_elsewhere("/hooks", agent_id=api.agent(), name="in", **signed)
 
-    assert "HANDRAIL_VAULT_KEYS" in api.get(f"/hooks/{hook['id']}", 503)["error"]
+    assert "HANDRAIL_VAULT_KEYS" in api.put(f"/hooks/{hook['id']}", 503, name="out")["error"]
     assert "HANDRAIL_VAULT_KEYS" in api.post(f"/hooks/{hook['token']}", 503, text="Hello")["error"]
     assert "HANDRAIL_VAULT_KEYS" in Person(admin, "admin").reads(f"settings/hooks/{hook['id']}", 503)
     assert api.get("/runs") == []

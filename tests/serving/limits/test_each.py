@@ -2,14 +2,12 @@
 
 import json
 import socket
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 
-import psycopg
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync import client
@@ -231,14 +229,10 @@ def test_a_conversations_queue(api):
 
 @contextmanager
 def writes_held_up(server):
-    if url := server.env.get("HANDRAIL_DATABASE_URL"):
-        with psycopg.connect(url) as database:
-            database.execute("LOCK runs_run IN EXCLUSIVE MODE")
-            yield
-    else:
-        with closing(sqlite3.connect(server.folder / "data/handrail.sqlite3", timeout=20)) as database:
-            database.execute("BEGIN IMMEDIATE")
-            yield
+    on_postgres = server.env.get("HANDRAIL_DATABASE_URL")
+    with server.database() as database:
+        database.execute("BEGIN; LOCK runs_run IN EXCLUSIVE MODE" if on_postgres else "BEGIN IMMEDIATE")
+        yield
 
 
 @tries("queued_inputs")
