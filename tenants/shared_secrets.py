@@ -27,6 +27,9 @@ _ADVICE = (
     "and only then each with NEW,OLD."
 )
 
+own_lease: NodeStart | None = None
+"""Of the node that this process runs, if any."""
+
 
 def changed_secrets() -> list[str]:
     """The settings in which this process differs from the last node that started."""
@@ -52,7 +55,7 @@ def enter(name: str) -> NodeStart:
         # Written before the others are read, so that of two nodes that start at once at least one sees the other.
         samples = sealing.seal_under_each_key(_TEXT)
         own = NodeStart.objects.create(name=name, signature=_signature(), samples=samples, expires_at=lease_end())
-        if not (clashes := [(node, _clash_with(node)) for node in _shut_out(_clash_with)]):
+        if not (clashes := [(node, _clash_with(node)) for node in _shut_out_unless_running(_clash_with)]):
             NodeStart.objects.filter(expires_at__lt=Now() - _KEPT).delete()
             return own
         own.delete()
@@ -69,8 +72,8 @@ def renew(own: NodeStart) -> None:
     """Even if it has run out, unless the node was shut out meanwhile."""
     if not NodeStart.objects.filter(id=own.id).update(expires_at=lease_end()):
         raise WrongVaultKeys(
-            "This node was frozen, or cut off from the database. Meanwhile a node or command began to use other vault "
-            "keys, or a day passed. Check HANDRAIL_VAULT_KEYS, and start it again."
+            "This node's lease is gone from the database. Most likely, other vault keys came into use while it was "
+            "frozen or cut off. Check HANDRAIL_VAULT_KEYS, and start it again."
         )
 
 
@@ -87,26 +90,22 @@ def end_all_leases() -> None:
     running_nodes().update(expires_at=Now())
 
 
-def seal_for_all_nodes(text: str) -> str:
-    """For a secret that is stored. A node that thaws takes up its requests before it learns that it was shut out."""
-    if any(map(_lacks_first_key, running_nodes())):
-        raise Unavailable("This node has other vault keys than the rest, so it stores no secret. Try again.")
+def seal_to_store(text: str) -> str:
+    """A node that thaws takes up its requests before it learns that it was shut out, and then drains."""
+    if own_lease and not NodeStart.objects.filter(id=own_lease.id).exists():
+        raise Unavailable("This node is stopping, and stores no secret. Try again.")
     return sealing.seal(text)
 
 
-def require_first_key_everywhere() -> None:
-    """For a command that is about to seal something."""
-    if names := "; ".join(node.name for node in _shut_out(_lacks_first_key)):
-        raise WrongVaultKeys(
-            f"A node is running without the first of HANDRAIL_VAULT_KEYS, or was a few seconds ago: {names}. "
-            "It couldn't open what this command seals. Restart every node with that key, or stop them all."
-        )
+def begin_sealing() -> None:
+    """For a command that is about to seal something, which every node must be able to open."""
+    _refuse_if_any_lacks_first_key(_shut_out_unless_running(_lacks_first_key))
 
 
-def require_same_first_key() -> None:
-    """For a rotation, which a node would undo with each secret that it seals."""
-    require_first_key_everywhere()
-    others = _shut_out(lambda node: not sealing.is_under_first_key(node.samples[0]))
+def begin_rotation() -> None:
+    """A node with another first key would undo it with each secret that it seals."""
+    others = _shut_out_unless_running(lambda node: not sealing.is_under_first_key(node.samples[0]))
+    _refuse_if_any_lacks_first_key(others)
     if names := "; ".join(node.name for node in others):
         raise WrongVaultKeys(
             f"A node seals under another key than the first of HANDRAIL_VAULT_KEYS, or did a few seconds ago: {names}. "
@@ -114,8 +113,16 @@ def require_same_first_key() -> None:
         )
 
 
-def _shut_out(is_at_odds: Callable[[NodeStart], object]) -> list[NodeStart]:
-    """Forget such nodes, so that none can renew its lease. If any is running, returns those that are instead."""
+def _refuse_if_any_lacks_first_key(nodes: list[NodeStart]) -> None:
+    if names := "; ".join(node.name for node in nodes if _lacks_first_key(node)):
+        raise WrongVaultKeys(
+            f"A node is running without the first of HANDRAIL_VAULT_KEYS, or was a few seconds ago: {names}. "
+            "It couldn't open what this command seals. Restart every node with that key, or stop them all."
+        )
+
+
+def _shut_out_unless_running(is_at_odds: Callable[[NodeStart], object]) -> list[NodeStart]:
+    """Returns the running nodes that are at odds. If there are none, forgets the others, which then can't renew."""
     at_odds = [node.id for node in NodeStart.objects.all() if is_at_odds(node)]
     if running := list(running_nodes().filter(id__in=at_odds)):
         return running

@@ -12,7 +12,7 @@ from tenants.lookup import find
 from tenants.models import Credential, Tenant, VaultModel
 from tenants.refusals import Conflict, Invalid
 from tenants.roles import Actor, Permission
-from tenants.shared_secrets import seal_for_all_nodes
+from tenants.shared_secrets import seal_to_store
 from tenants.strict import changed_keys, parse, suggest
 from tenants.vault_schema import CredentialChange, NewCredential, WrittenModel, origin_of, read_model
 
@@ -186,7 +186,7 @@ def _name_credential(credential: Credential, name: str) -> None:
 
 
 def _enter(credential: Credential, secret: str) -> None:
-    credential.sealed_secret = seal_for_all_nodes(secret)
+    credential.sealed_secret = seal_to_store(secret)
     credential.last_four = secret[-4:] if len(secret) >= _LONG_SECRET else ""
 
 

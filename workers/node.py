@@ -51,6 +51,7 @@ class Node:
 
     def start(self, url: str, allow_private: AllowPrivate) -> None:
         """`url` is where the hosted worker finds this node."""
+        shared_secrets.own_lease = self._lease
         if not bulk.on_postgres():
             holders.strand_hosted()  # SQLite has one node, so any hosted worker on the books died with the last one.
         self.dispatcher.writer.start()

@@ -119,7 +119,7 @@ def _create(folder: Path, slug: str, model: dict[str, Any], secret: str | None) 
         with transaction.atomic():
             actor = tenancy.command_line_actor(tenancy.create_tenant(slug).slug)
             if secret is not None:
-                shared_secrets.require_first_key_everywhere()
+                shared_secrets.begin_sealing()
                 vault.create_credential(actor, model["credential"], secret)
             apply(actor, read_yaml(document), BUILTINS)
             texts = [document, json.dumps(json_schema(), indent=2), (starter / "worker.py").read_text()]

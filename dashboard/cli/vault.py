@@ -14,7 +14,7 @@ def rotate() -> None:
     from tenants import sealing, shared_secrets
 
     sealing.check_vault_keys()
-    shared_secrets.require_same_first_key()
+    shared_secrets.begin_rotation()
     if not (moved := sealing.reseal_all()):
         output.note("Every secret was under the first key already. If you meant another, put that one first.")
         return

@@ -17,7 +17,7 @@ from tenants.lookup import find
 from tenants.refusals import Conflict, Invalid
 from tenants.roles import Actor, Permission
 from tenants.sealing import unseal
-from tenants.shared_secrets import seal_for_all_nodes
+from tenants.shared_secrets import seal_to_store
 from tenants.strict import changed_keys
 from tenants.vault_schema import origin_of_url
 
@@ -145,5 +145,5 @@ def _save(actor: Actor, webhook: Webhook, new: WrittenWebhook) -> None:
         webhook.reminded_through = Ask.objects.aggregate(last=Max("id", default=0))["last"]
     for name in _PLAIN:
         setattr(webhook, name, getattr(new, name))
-    webhook.sealed_url, webhook.sealed_secret = (text and seal_for_all_nodes(text) for text in (new.url, new.secret))
+    webhook.sealed_url, webhook.sealed_secret = (text and seal_to_store(text) for text in (new.url, new.secret))
     webhook.save()

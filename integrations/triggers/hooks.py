@@ -13,7 +13,7 @@ from tenants.lookup import find
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
 from tenants.sealing import unseal
-from tenants.shared_secrets import seal_for_all_nodes
+from tenants.shared_secrets import seal_to_store
 from tenants.tokens import digest, new_token
 
 TOKEN_PREFIX = "hk_"
@@ -34,7 +34,7 @@ def save_hook(actor: Actor, id: int | None, data: dict[str, Any]) -> Hook:
             new = new.model_copy(update={"signing_secret": None})
         elif not new.signing_secret:
             raise Invalid.field("signing_secret", f"is required to check {new.signature_type}'s signature")
-        sealed_secret = new.signing_secret and seal_for_all_nodes(new.signing_secret)
+        sealed_secret = new.signing_secret and seal_to_store(new.signing_secret)
         saving.save(actor, hook, old, new, sealed_secret=sealed_secret)
     return hook
 
@@ -75,4 +75,4 @@ def as_written(hook: Hook) -> WrittenHook:
 
 def _new_token() -> dict[str, str]:
     token = TOKEN_PREFIX + new_token()
-    return {"token_digest": digest(token), "sealed_token": seal_for_all_nodes(token)}
+    return {"token_digest": digest(token), "sealed_token": seal_to_store(token)}

@@ -86,7 +86,7 @@ class Connection:
         )
         self._why_refused = "the server refused the key: it needs a worker or admin key"
         if base.path.strip("/"):  # A socket at an unknown path is refused in the same way.
-            self._why_refused += f". Or the URL is wrong, and should be without {base.path}"
+            self._why_refused += f". If it is one, check that the server's root is at {base.path}"
         self._join = wire.Join(
             worker_id=worker_id,
             tools=tuple(tools),

@@ -135,8 +135,8 @@ def test_an_exception_or_an_oversized_result_is_a_tool_error(api, model):
 
 def test_a_bad_url_key_or_join_ends_the_worker_with_the_reason(api):
     for url, key, tools, reason in (
-        (api.url, "wrong", PAY, "refused the key"),
-        (f"{api.url}/api/v1", api.key, PAY, "should be without /api/v1"),
+        (api.url, "wrong", PAY, "refused the key.*admin key$"),
+        (f"{api.url}/api/v1", api.key, PAY, "root is at /api/v1"),
         (api.url, api.key, [Tool("wait")], "built-in"),
     ):
         with (

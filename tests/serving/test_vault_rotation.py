@@ -11,12 +11,19 @@ from cryptography.fernet import Fernet
 
 from tests.support import databases
 from tests.support.api import Api
+from tests.support.provider import MockProvider, Reply
 from tests.support.server import HANDRAIL, Server
 from tests.support.waiting import until
 
 
 def named(refusal):
     return [int(pid) for pid in re.findall(r"process (\d+) on", refusal)]
+
+
+def running(server):
+    with server.database() as database:
+        rows = database.execute("SELECT name FROM tenants_nodestart WHERE expires_at > CURRENT_TIMESTAMP ORDER BY id")
+        return named(str(rows.fetchall()))
 
 
 @contextlib.contextmanager
@@ -128,13 +135,20 @@ def test_a_node_that_waits_for_a_lease_takes_no_connection_and_a_copy_has_no_lea
 def test_a_node_that_was_frozen_through_a_rotation_stops_when_it_thaws(server):
     old, new = (Fernet.generate_key().decode() for _ in range(2))
     server.env |= {"HANDRAIL_VAULT_KEYS": old, "HANDRAIL_LEASE_SECONDS": "4"}
-    server.start().api().post("/credentials", name="key", secret="sk-test")
-    server.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
-    with frozen(server):
-        until(lambda: "moved to the first key: 1." in server.run("vault", "rotate").stderr)
+    (api := server.start().api()).post("/credentials", name="key", secret="sk-test")
+    with MockProvider() as provider:  # A call that is out keeps the node draining.
+        reply = provider.gate()
+        provider.respond = lambda request: Reply("Hello", hold=reply)
+        api.post("/models", name="slow", provider="openai-compatible", model_id="m", base_url=provider.url)
+        api.send(api.agent(model="slow"))
+        until(lambda: provider.requests)
+        server.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
+        with frozen(server):
+            until(lambda: "moved to the first key: 1." in server.run("vault", "rotate").stderr)
 
+        assert "stores no secret" in api.post("/credentials", 503, name="late", secret="sk-test")["error"]
     assert server.process.wait(60) == 1
-    assert "ERROR workers.node: Stopping. This node was frozen" in server.log
+    assert "ERROR workers.node: Stopping. This node's lease is gone" in server.log
     assert "Check HANDRAIL_VAULT_KEYS" in server.log.splitlines()[-1]
     assert "Traceback" not in server.log
 
@@ -143,12 +157,10 @@ def test_a_secret_that_a_node_cannot_open_does_not_stop_it_when_it_thaws(server)
     server.env["HANDRAIL_LEASE_SECONDS"] = "2"
     api = server.start().api()
     api.post("/credentials", name="key", secret="sk-test")
-    running = "SELECT id FROM tenants_nodestart WHERE expires_at > CURRENT_TIMESTAMP"
-    with server.database() as database:
-        with frozen(server):
-            database.execute("UPDATE tenants_credential SET sealed_secret = 'stray'")
-            until(lambda: not database.execute(running).fetchall())
-        until(lambda: database.execute(running).fetchall())
+    with frozen(server), server.database() as database:
+        database.execute("UPDATE tenants_credential SET sealed_secret = 'stray'")
+        until(lambda: not running(server))
+    until(lambda: running(server))
     api.post("/models", name="rehearsal", provider="scripted")
     api.reaches(api.send(api.agent(model="rehearsal")), "completed")
 
@@ -167,6 +179,6 @@ def test_of_two_thawed_nodes_the_one_whose_keys_no_longer_go_with_a_running_node
 
         assert server.process.wait(60) == 1
         assert "other vault keys" in server.log
-        until(lambda: named(second.run("vault", "rotate").stderr) == [third.process.pid])
+        until(lambda: running(server) == [second.process.pid, third.process.pid])
         api.post("/models", name="rehearsal", provider="scripted")
         api.reaches(api.send(api.agent(model="rehearsal")), "completed")

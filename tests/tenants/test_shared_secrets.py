@@ -2,22 +2,23 @@ from contextlib import nullcontext
 
 import pytest
 from cryptography.fernet import Fernet
-from django.db import transaction
+from django.db import connection, transaction
 
 from agents.actions import create_agent
 from integrations.notifications.webhooks import create_webhook
-from integrations.triggers.hooks import save_hook
+from integrations.triggers.hooks import rotate_token, save_hook
 from integrations.upkeep.loading import require_no_node
+from tenants import shared_secrets
 from tenants.models import NodeStart
 from tenants.refusals import Conflict, Unavailable
 from tenants.sealing import WrongVaultKeys
 from tenants.shared_secrets import (
+    begin_rotation,
+    begin_sealing,
     changed_secrets,
     enter,
     leave,
     renew,
-    require_first_key_everywhere,
-    require_same_first_key,
     running_nodes,
 )
 from tenants.vault import create_credential
@@ -54,12 +55,12 @@ def test_a_command_may_seal_only_under_a_key_that_the_running_nodes_have(setting
     settings.VAULT_KEYS = [OLD]
     lease = enter("first")
     settings.VAULT_KEYS = [OLD, NEW]
-    require_first_key_everywhere()
+    begin_sealing()
     settings.VAULT_KEYS = [NEW, OLD]
     with pytest.raises(WrongVaultKeys, match="ago: first"):
-        require_first_key_everywhere()
+        begin_sealing()
     leave(lease)
-    require_first_key_everywhere()
+    begin_sealing()
 
 
 @pytest.mark.parametrize(
@@ -69,10 +70,10 @@ def test_a_command_may_seal_only_under_a_key_that_the_running_nodes_have(setting
         ([OLD], [NEW, OLD], start_and_stop, True),
         ([OLD, NEW], [NEW, OLD], start_and_stop, False),
         ([OLD, NEW], [NEW], start_and_stop, True),
-        ([OLD], [NEW, OLD], require_first_key_everywhere, True),
-        ([OLD, NEW], [NEW, OLD], require_first_key_everywhere, False),
-        ([OLD, NEW], [NEW, OLD], require_same_first_key, True),
-        ([NEW, OLD], [NEW], require_same_first_key, False),
+        ([OLD], [NEW, OLD], begin_sealing, True),
+        ([OLD, NEW], [NEW, OLD], begin_sealing, False),
+        ([OLD, NEW], [NEW, OLD], begin_rotation, True),
+        ([NEW, OLD], [NEW], begin_rotation, False),
     ],
 )
 def test_a_node_that_was_away_runs_again_unless_the_keys_moved_on(settings, own, others, change, is_shut_out):
@@ -87,32 +88,45 @@ def test_a_node_that_was_away_runs_again_unless_the_keys_moved_on(settings, own,
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
-def test_a_command_that_is_refused_shuts_no_node_out(settings):
+@pytest.mark.parametrize("running", [[OLD], [OLD, NEW]])
+def test_a_rotation_that_is_refused_shuts_no_node_out(settings, running):
     settings.VAULT_KEYS = [OLD]
     leave(away := enter("away"))
+    settings.VAULT_KEYS = running
     enter("running")
     settings.VAULT_KEYS = [NEW, OLD]
     with pytest.raises(WrongVaultKeys, match=r"ago: running\."):
-        require_same_first_key()
+        begin_rotation()
     renew(away)
     assert running_nodes().count() == 2
 
 
-@pytest.mark.parametrize(
-    "store",
-    [
-        lambda admin: create_credential(admin, "main", "sk-test"),
-        lambda admin: save_hook(admin, None, {"name": "in", "agent_id": create_agent(admin, {"name": "helper"}).id}),
-        lambda admin: create_webhook(admin, {"name": "out", "url": "https://example.com"}),
-    ],
-    ids=["credential", "hook", "notification"],
-)
-def test_no_secret_is_stored_that_a_running_node_could_not_open(settings, admin, store):
-    settings.VAULT_KEYS = [NEW]
-    enter("up to date")
+def test_a_node_that_comes_back_as_it_is_about_to_be_shut_out_stops_the_rotation(settings):
+    def renewed_first(execute, sql, *rest):
+        if sql.startswith("DELETE"):
+            renew(lease)
+        return execute(sql, *rest)
+
     settings.VAULT_KEYS = [OLD]
-    with pytest.raises(Unavailable, match="stores no secret"):
-        store(admin)
+    leave(lease := enter("back"))
+    settings.VAULT_KEYS = [NEW, OLD]
+    with connection.execute_wrapper(renewed_first), pytest.raises(WrongVaultKeys, match=r"ago: back\."):
+        begin_rotation()
+
+
+def test_a_node_that_was_shut_out_stores_no_kind_of_secret(admin, monkeypatch):
+    monkeypatch.setattr(shared_secrets, "own_lease", lease := enter("first"))
+    hook = save_hook(admin, None, {"name": "in", "agent_id": create_agent(admin, {"name": "helper"}).id})
+    NodeStart.objects.filter(id=lease.id).delete()
+
+    for store in (
+        lambda: create_credential(admin, "main", "sk-test"),
+        lambda: rotate_token(admin, hook.id),
+        lambda: save_hook(admin, hook.id, {"signature_type": "github", "signing_secret": "ours"}),
+        lambda: create_webhook(admin, {"name": "out", "url": "https://example.com"}),
+    ):
+        with pytest.raises(Unavailable, match="stores no secret"):
+            store()
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="On SQLite a file's lock tells")
