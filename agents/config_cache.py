@@ -44,6 +44,12 @@ def current_config(tenant_id: int) -> Config:
     return config_at(tenant_id, row[0])
 
 
+def is_current(config: Config) -> bool:
+    """Loads nothing, so it is safe in a transaction that has changed the configuration and may yet roll back."""
+    row = _first_row(VERSION_SQL.format("%s"), config.tenant_id)
+    return row is not None and row[0] <= config.version
+
+
 def known_config(tenant_id: int) -> Config:
     """The node's copy, however old."""
     return config_at(tenant_id, 0)

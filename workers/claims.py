@@ -4,6 +4,7 @@ from django.db import transaction
 
 from agents.catalogue import tighten_tool
 from agents.config import Config
+from agents.config_cache import is_current
 from runs import bulk
 from runs.engine.effects import ModelWork, ToolWork
 from runs.models import Task
@@ -24,6 +25,8 @@ class Claim:
         self.stale: list[QueuedTask] = []
         """Their runs must decide again."""
         self.may_have_left_some = True
+        self.is_outdated = False
+        """The configuration changed before tasks were read, so they may be of an agent or a secret that it lacks."""
 
     def commit(self, room: int) -> None:
         try:
@@ -35,7 +38,7 @@ class Claim:
             for held in self.reserved:
                 self._roster.release(held)
             raise
-        self.may_have_left_some = self._seen >= room or len(rows) + len(self.stale) < self._seen
+        self.may_have_left_some = self.is_outdated or self._seen >= room or len(rows) + len(self.stale) < self._seen
 
     def _place_oldest(self, room: int) -> None:
         """Calls that only another version of their tool accepts are passed over."""
@@ -43,6 +46,9 @@ class Claim:
         unspent = gate.unspent(route, config)
         within = None if unspent is None else (unspent, config.stamp(route.name))
         while page := queue.oldest_waiting(route, AT_ONCE if self._seen else room, self._seen, within):
+            if not is_current(config):
+                self.is_outdated = True
+                return
             self._seen += len(page)
             for task in page:
                 if self._is_stale(task):

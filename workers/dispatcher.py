@@ -173,7 +173,7 @@ class Dispatcher(Background):
                     self._send_all([held])
 
     def _claim(self, route: Route, arrivals: int) -> bool:
-        """Take the route's oldest tasks, as far as there is room. Whether there were any."""
+        """Take the route's oldest tasks, as far as there is room. Whether to look again at once."""
         config = known_config(route.tenant_id)
         if not route.is_forgotten(config) and not self.roster.has_links_for(route, config):
             with self._lock:
@@ -197,7 +197,7 @@ class Dispatcher(Background):
             if claim.may_have_left_some or latest != arrivals:
                 self._queued[route] = latest  # At the end of the line.
         self._send()
-        return bool(claim.reserved or claim.stale)
+        return bool(claim.reserved or claim.stale or claim.is_outdated)
 
     def _room_for(self, route: Route, config: Config) -> int:
         """The calls of a forgotten tool need no worker: they go back to their runs."""

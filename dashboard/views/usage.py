@@ -79,11 +79,11 @@ def usage(visit: Visit) -> Page:
     except Invalid as refusal:
         period = Period.month_of(today)
         range_draft = refused("range", visit.query, refusal, _RANGE)
-    selection, names = _Selection(visit, period), _agent_names(visit)
+    selection = _Selection(visit, period)
     by_day = selection.read("day")
     days, total = {row["day"]: Figures.of([row]) for row in by_day}, Figures.of(by_day)
     tab = by if (by := visit.query.get("by", "")) in _TABS else _TABS[0]
-    rows = _day_rows(selection, days) if tab == "day" else _ranked_rows(selection, tab, names)
+    rows = _day_rows(selection, days) if tab == "day" else _ranked_rows(selection, tab)
     # A budget is for a whole month of the whole tenant, so nothing less is held against it.
     is_whole = period.is_month and not selection.agent_id and not selection.model
     monthly = budget.monthly if is_whole else None
@@ -92,7 +92,7 @@ def usage(visit: Visit) -> Page:
         "period": period,
         "is_past": period.last < today,
         "has_later": period.last < today.replace(day=1),
-        "agent_name": names.get(selection.agent_id, "Unknown") if selection.agent_id else "",
+        "agent_name": _agent_names(visit).get(selection.agent_id, "Unknown") if selection.agent_id else "",
         "total": total,
         "is_whole": is_whole,
         "gauge": budget_gauge(total.cost, monthly),
@@ -144,6 +144,7 @@ def spreadsheet(visit: Visit) -> Download:
 
 
 def _agent_names(visit: Visit) -> dict[int, str]:
+    """Read them after the usage, which may have a new agent's by then."""
     agents = current_config(visit.tenant.id).agents
     return {id: f"{agent.name} (removed)" if agent.removed else agent.name for id, agent in agents.items()}
 
@@ -173,10 +174,10 @@ def _day_rows(selection: _Selection, days: dict[date, Figures]) -> list[Row]:
     ]
 
 
-def _ranked_rows(selection: _Selection, tab: str, names: dict[int, str]) -> list[Row]:
+def _ranked_rows(selection: _Selection, tab: str) -> list[Row]:
     visit, rows = selection.visit, []
     read = selection.read("model" if tab == "model" else "agent_id")
-    money = in_a_column(row["cost"] for row in read)
+    money, names = in_a_column(row["cost"] for row in read), _agent_names(visit)
     for row in read:
         figures, key = Figures.of([row]), row["model" if tab == "model" else "agent_id"]
         narrowed = visit.here(**{tab: key}, by=None if tab == "model" else "model", page=None)
