@@ -209,8 +209,8 @@ def test_a_tool_that_no_worker_has_declared_gets_a_warning(api, connect):
     connect(tools=[{"name": "add_note"}])
     agent = {"name": "clerk", "tools": ["add_note", "add_notes", "ask_human", "web_fetch", "read_*", "@read_only"]}
     (warning,) = api.post("/apply", agents=[agent], dry_run=True)["warnings"]
-    assert "'add_notes' yet, so it is not offered. Start its worker" in warning
-    assert warning.endswith("Did you mean 'add_note'?")
+    advice = "Start its worker, or mend the name. Did you mean 'add_note'?"
+    assert warning.endswith(f"'add_notes' yet, so it is not offered. {advice}")
 
 
 def test_a_model_that_stops_being_the_default_is_among_the_changes(api):
