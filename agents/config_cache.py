@@ -170,6 +170,7 @@ def _model_config(model: VaultModel) -> ModelConfig:
         model.max_concurrency,
         ModelLimits(**model.endpoint_limits),
         None if model.context_tokens and model.output_tokens else model.ask_limits_at,
+        model.api,
     )
 
 

@@ -33,6 +33,7 @@ class ModelConfig:
     endpoint_limits: ModelLimits = field(default_factory=ModelLimits)
     ask_limits_at: int | None = None
     """From when its calls wait for the endpoint to be asked. None if there is no need."""
+    api: str | None = None
 
 
 class Limit(NamedTuple):

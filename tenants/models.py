@@ -146,6 +146,8 @@ class VaultModel(Stamped):
     provider = models.CharField(max_length=32, choices=Provider)
     model_id = models.CharField(max_length=200)
     base_url = models.CharField(max_length=2000, null=True)
+    api = models.CharField(max_length=16, null=True)
+    """`chat` or `responses`, for a provider that has both. None chooses by the model."""
     credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="vault_models")
     context_tokens = models.PositiveIntegerField(null=True)
     output_tokens = models.PositiveIntegerField(null=True)

@@ -148,6 +148,6 @@ def _model(held: Held) -> dict[str, Any]:
         entry = held.config.models[name]
         key = unseal(entry.sealed_secret) if entry.sealed_secret else None
         task["endpoint"] = Endpoint(
-            entry.provider, entry.model_id, entry.base_url, key, entry.output_tokens, entry.script
+            entry.provider, entry.model_id, entry.base_url, key, entry.output_tokens, entry.script, entry.api
         )
     return task

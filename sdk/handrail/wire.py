@@ -103,6 +103,8 @@ class Endpoint(Value, frozen=True):
     api_key: str | None = None
     output_tokens: int | None = None
     script: list[dict[str, Any]] | None = None
+    api: str | None = None
+    """`chat` or `responses`, for a provider that has both. None chooses by the model."""
 
     def __repr__(self) -> str:
         return f"Endpoint({self.provider}, {self.model_id})"
@@ -198,6 +200,8 @@ class Usage(Value, frozen=True):
     output_tokens: Count = 0
     cache_read_tokens: Count = 0
     cache_write_tokens: Count = 0
+    cost_usd: Annotated[float, Meta(ge=0, le=1_000_000)] | None = None
+    """What the provider bills for the call, if it says so."""
 
 
 class ProposedCall(Value, frozen=True):
@@ -254,6 +258,8 @@ class Failure(Value, frozen=True):
     """The provider had begun its reply, so without `usage` an estimate is due."""
     context_tokens: Count | None = None
     """With an overflow, the window that was exceeded, if that is known."""
+    may_have_run: bool = False
+    """For tool calls: the tool began, and nobody knows whether it took effect."""
 
 
 def unsent(reason: str) -> Failure:
