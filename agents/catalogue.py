@@ -56,7 +56,7 @@ def tighten_tool(config: Config, declared: Tool) -> None:
     versions = (known, declared)
     stricter = {
         "side_effect": any(tool.side_effect for tool in versions),
-        "idempotent": all(tool.idempotent or not tool.side_effect for tool in versions),
+        "idempotent": all(tool.idempotent for tool in versions),
         "requires_approval": any(tool.requires_approval for tool in versions),
     }
     if replace(known, **stricter) == known:
