@@ -58,8 +58,8 @@ def sign_up(owner: Client, slug: str) -> Client:
 
 def serve_everyone(key: str) -> Worker:
     worker = Worker(key=key)
-    worker.tool(plan)
-    worker.tool(side_effect=True)(refund)
+    worker.tool(side_effect=False)(plan)
+    worker.tool(refund)
     threading.Thread(target=worker.run, daemon=True).start()
     return worker
 

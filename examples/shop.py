@@ -49,13 +49,13 @@ def offer_shop(worker: Worker, path: Path) -> None:
             return dict(order)
         raise ToolError(f"There is no order {order_id}. Ask the customer for its number.")
 
-    @worker.tool
+    @worker.tool(side_effect=False)
     def list_orders() -> list[dict[str, Any]]:
         """List the orders, each with its item and how its delivery went."""
         with transaction() as shop:
             return [dict(order) for order in shop.execute("SELECT id, item, status FROM orders ORDER BY id")]
 
-    @worker.tool
+    @worker.tool(side_effect=False)
     def look_up_order(order_id: str) -> dict[str, Any]:
         """Show an order: the item, what was paid and refunded, and how its delivery went.
 
@@ -66,7 +66,7 @@ def offer_shop(worker: Worker, path: Path) -> None:
             return find(shop, order_id)
 
     # The refund is stored under the call's key, so a repeat pays nothing twice. That is what makes it `idempotent`.
-    @worker.tool(side_effect=True, idempotent=True)
+    @worker.tool(idempotent=True)
     def refund(context: Context, order_id: str, cents: Annotated[int, Field(gt=0)], reason: str) -> str:
         """Pay some or all of an order back to the customer. Look the order up first.
 

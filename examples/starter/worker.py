@@ -11,13 +11,14 @@ NOTES = HERE / "notes.txt"
 worker = Worker(key=os.environ.get("HANDRAIL_KEY") or (HERE / "worker.key").read_text())
 
 
-@worker.tool
+# A tool counts as a side effect, unless it says that it only reads.
+@worker.tool(side_effect=False)
 def read_notes() -> str:
     """Read all of the user's notes."""
     return NOTES.read_text(encoding="utf-8") if NOTES.exists() else "There are no notes yet."
 
 
-@worker.tool(side_effect=True)
+@worker.tool
 def add_note(text: str) -> str:
     """Add one line to the user's notes."""
     with NOTES.open("a", encoding="utf-8") as notes:

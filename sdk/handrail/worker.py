@@ -62,7 +62,7 @@ class Worker:
         *,
         name: str | None = None,
         description: str | None = None,
-        side_effect: bool = False,
+        side_effect: bool = True,
         idempotent: bool = False,
         requires_approval: bool = False,
         timeout: float | None = None,
@@ -75,7 +75,7 @@ class Worker:
         *,
         name: str | None = None,
         description: str | None = None,
-        side_effect: bool = False,
+        side_effect: bool = True,
         idempotent: bool = False,
         requires_approval: bool = False,
         timeout: float | None = None,
@@ -85,8 +85,9 @@ class Worker:
         Args:
             name: In place of the function's.
             description: In place of the docstring's.
-            side_effect: It changes something, so a call that is lost with its worker waits for a person.
-            idempotent: A lost call may go out again all the same, with the same `Context.idempotency_key`.
+            side_effect: It may change something, so a call whose outcome is unknown waits for a person. Pass False
+                for a tool that only reads.
+            idempotent: Such a call may go out again unasked, with the same `Context.idempotency_key`.
             requires_approval: A person approves each call first, whatever the policy allows.
             timeout: Seconds after which the call fails.
         """

@@ -17,12 +17,12 @@ from handrail import Context, Worker
 
 worker = Worker(*sys.argv[1:], worker_id="process")
 
-def slowly(context: Context):
+@worker.tool
+def pay(context: Context):
     os.write(1, f"{context.idempotency_key}\\n".encode())
     return sys.stdin.readline().strip()
 
-worker.tool(name="pay", side_effect=True)(slowly)
-worker.tool(name="reserve", side_effect=True, idempotent=True)(slowly)
+worker.tool(name="reserve", idempotent=True)(pay)
 worker.run()
 """
 
@@ -44,11 +44,11 @@ def standby(worker):
     """The calls that a second worker with the same tools has served."""
     served = []
 
-    @worker.tool(side_effect=True)
+    @worker.tool
     def pay():
         served.append("pay")
 
-    @worker.tool(side_effect=True, idempotent=True)
+    @worker.tool(idempotent=True)
     def reserve(context: Context):
         served.append(context.idempotency_key)
         return "Reserved"
@@ -88,6 +88,26 @@ def test_a_killed_workers_side_effect_waits_for_a_person_and_an_idempotent_one_g
         paid, reserved = model.finishes()
     assert ("It went through" in paid, reserved) == (True, "Reserved")
     assert standby in ([keys[0]], [keys[1]])
+
+
+@pytest.mark.parametrize("verdict", ["ask", "allow"])
+def test_an_unmarked_tool_pays_once_when_its_worker_dies_and_a_person_is_asked(
+    api, model, process, worker, standby, verdict
+):
+    api.send(api.agent(policy={"rules": [{"tool": "pay", "verdict": verdict}]}))
+    model.calls(call("pay"))
+    if verdict == "ask":
+        (approval,) = api.open_asks()
+        api.post(f"/asks/{approval['id']}/approve")
+    assert process.stdout.readline().strip()
+    with working(worker):
+        process.kill()
+        (ask,) = api.open_asks()
+        assert (ask["kind"], ask["tool"]) == ("lost_call", "pay")
+        api.post(f"/asks/{ask['id']}/answer", answer="It went through")
+        (paid,) = model.finishes()
+    assert "It went through" in paid
+    assert (process.stdout.read(), standby) == ("", [])
 
 
 def test_a_second_signal_ends_a_worker_whose_tool_hangs(api, model, process):

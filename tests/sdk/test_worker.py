@@ -66,7 +66,7 @@ def test_a_function_is_offered_by_its_signature_and_called_with_its_own_types(ap
 def test_a_tool_asks_for_approval_and_is_called_again_with_the_same_context(api, admin, model, worker):
     seen = []
 
-    @worker.tool(name="pay", side_effect=True)
+    @worker.tool(name="pay")
     async def make_payment(context: Context, cents: Annotated[int, Field(gt=0)]):
         seen.append(context)
         if not context.approved:
@@ -97,11 +97,11 @@ def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_surprises_are_
 
     ways = {"refuse": refuse, "time_out": time_out, "exit": sys.exit, "stop": iter(()).__next__, "odd": object}
 
-    @worker.tool(timeout=30)
+    @worker.tool(side_effect=False, timeout=30)
     def fail(way: str, day: date | None = None):
         return ways[way]()
 
-    @worker.tool
+    @worker.tool(side_effect=False)
     async def give_up():
         raise asyncio.CancelledError
 
@@ -120,7 +120,7 @@ def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_surprises_are_
 def test_a_timed_out_function_keeps_its_thread_and_a_call_that_found_none_never_starts(api, model):
     worker, started, may_end = Worker(api.url, api.key, concurrency=1), [], threading.Event()
 
-    @worker.tool(timeout=0.2)
+    @worker.tool(side_effect=False, timeout=0.2)
     def hang(context: Context):
         started.append(context)
         may_end.wait(30)
@@ -138,12 +138,12 @@ def test_a_timed_out_function_keeps_its_thread_and_a_call_that_found_none_never_
 def test_a_forced_cancel_interrupts_an_async_tool_and_tells_a_sync_one(api, model, worker):
     log = []
 
-    @worker.tool
+    @worker.tool(side_effect=False)
     def poll(context: Context):
         log.append("polling")
         log.append(f"told: {context.cancelled.wait(30)}")
 
-    @worker.tool
+    @worker.tool(side_effect=False)
     async def listen():
         log.append("listening")
         try:
@@ -158,6 +158,22 @@ def test_a_forced_cancel_interrupts_an_async_tool_and_tells_a_sync_one(api, mode
         api.post(f"/runs/{run_id}/cancel", force=True)
         until(lambda: len(log) == 4)
     assert set(log[2:]) == {"told: True", "interrupted"}
+
+
+@pytest.mark.parametrize(
+    ("options", "side_effect", "idempotent"),
+    [
+        ({}, True, False),
+        ({"idempotent": True}, True, True),
+        ({"side_effect": False}, False, False),
+        ({"side_effect": False, "idempotent": True}, False, True),
+    ],
+)
+def test_a_tool_is_a_side_effect_unless_it_says_that_it_only_reads(api, worker, options, side_effect, idempotent):
+    worker.tool(**options)(fine)
+    with working(worker):
+        (listed,) = [tool for tool in api.get("/tools") if tool["name"] == "fine"]
+    assert (listed["side_effect"], listed["idempotent"]) == (side_effect, idempotent)
 
 
 def fine(): ...

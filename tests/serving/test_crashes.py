@@ -59,7 +59,7 @@ def test_a_kill_repeats_only_the_model_call_in_flight_and_no_tool(server, api, p
     provider.respond, payments = respond, []
     workers = [Worker(server.url, api.key) for _ in range(2)]
     for worker in workers:
-        worker.tool(side_effect=True)(pay)
+        worker.tool(pay)
     with working(workers[0]), working(workers[1]), Client(server.url, api.key) as client:
         run_id = client.send(api.agent(model=None), "Parent")
         until(lambda: payments and len(provider.requests) == 2)
@@ -147,7 +147,7 @@ def test_three_hundred_turns_fit_a_small_window_through_a_kill_during_compaction
     provider.respond = model = Windowed(8000, step)
     model.hold_summary, pages = provider.gate(), []
     api.put(f"/models/{api.get('/models')[0]['id']}", context_tokens=8000, output_tokens=1000)
-    (worker := Worker(server.url, api.key)).tool(read)
+    (worker := Worker(server.url, api.key)).tool(side_effect=False)(read)
     with working(worker):
         run_id = api.send(api.agent(model="mock", max_steps=301, compaction={}), "Read all 300 pages.")
         until(lambda: model.summaries)
