@@ -40,7 +40,7 @@ def read_workers_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, 
     except TooLarge as refusal:
         with contextlib.suppress(ValueError, RecursionError):
             join_ref, ref, topic, event, about = _read_envelope(text or "")
-            error = {"status": "error", "error": f"It ran, but its result is unusable. {refusal}"}
+            error = {"status": "error", "error": f"It ran, but its result is unusable. {refusal}", "may_have_run": True}
             if event == "tool_result":
                 return join_ref, ref, topic, event, {"task_id": about.task_id, **error, "error_type": "refused"}
         raise ValueError(refusal.message) from None

@@ -58,10 +58,8 @@ class Results:
             try:
                 result, fault = _read(payload, for_model=held.task.route.kind in ("model", "limits")), None
             except Refusal as refusal:  # The call gets an error, since nothing else will ever answer it.
-                result, fault = (
-                    Failure(f"The worker's result was unusable, so the call may have run: {refusal}", "refused"),
-                    refusal.message,
-                )
+                error = f"The worker's result was unusable, so the call may have run: {refusal}"
+                result, fault = Failure(error, "refused", may_have_run=True), refusal.message
             self._dispatcher.deliver(held, result, size, partial(_acknowledge, acknowledge, fault))
 
     def take_text(self, payload: dict[str, Any]) -> None:

@@ -11,7 +11,6 @@ from runs.writer.news import News, Observer
 
 _NAMES: dict[type[e.Event], str] = {
     e.WaitingForUser: "ask.opened",
-    e.LimitReached: "ask.opened",
     e.AskClosed: "ask.decided",
     e.RunCompleted: "run.completed",
     e.RunFailed: "run.failed",
@@ -49,7 +48,7 @@ def _webhooks_of(config: Config) -> list[Webhook]:
 
 def _notice(news: News, name: str) -> notices.Notice | None:
     """None if a later command of the same batch has deleted the conversation."""
-    if isinstance(news.event, e.WaitingForUser | e.LimitReached | e.AskClosed):
+    if isinstance(news.event, e.WaitingForUser | e.AskClosed):
         ask = Ask.objects.select_related("run__agent").filter(id=news.event.ask_id).first()
         return notices.about_ask(name, news.config, ask) if ask else None
     return next(iter(notices.about_runs(name, news.config, list(Run.objects.filter(id=news.run_id)))), None)

@@ -34,7 +34,7 @@ def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
         fault = (unreadable.get(call.id) or faults_in(prompt, call.name, call.arguments)) if offered else None
         ruling = rule_on(t, call) if offered and not fault and not held else None
         sent = ruling is not None and ruling.verdict == "allow" and call.name not in BUILTINS
-        repeatable = sent and is_repeatable(tool)
+        repeatable = sent and is_repeatable(tool, call)
         t.record(ToolCall(call.id, call.name, t.state.turn, _digest(call), offered, ordered, held, sent, repeatable))
         if sent:
             _start_task(t, t.current(call))
@@ -69,7 +69,7 @@ def admit(t: Transition, call: Call, ruling: Ruling | None = None) -> None:
         t.record(CallAdmitted(call.id))
         builtin.call(t, t.current(call), _without_nulls(call.arguments))
     else:
-        t.record(TaskSent(call.id, call.attempt + 1, is_repeatable(tool_named(t, call.name))))
+        t.record(TaskSent(call.id, call.attempt + 1, is_repeatable(tool_named(t, call.name), call)))
         _start_task(t, t.current(call))
 
 
@@ -99,7 +99,7 @@ def ruling_in(state: State, config: Config, call: Call) -> Ruling:
         if config.tool(call.name) and is_unconditional(standing, tool):
             config.memo[key] = ruling
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
-    if is_restored and ruling.verdict != "deny" and not is_repeatable(_tool(config, call.name)):
+    if is_restored and ruling.verdict != "deny" and not is_repeatable(_tool(config, call.name), call):
         return Ruling((RESTORES_DEMAND, *ruling.grounds))
     return Ruling((TOOLS_DEMAND, *ruling.grounds)) if call.demands_approval and ruling.verdict == "allow" else ruling
 
@@ -114,8 +114,9 @@ def _tool(config: Config, name: str) -> Tool:
     return config.tool(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
 
 
-def is_repeatable(tool: Tool) -> bool:
-    return tool.idempotent or not tool.side_effect
+def is_repeatable(tool: Tool, call: Call) -> bool:
+    """A call that needed approval matters to someone, even if its worker declares no side effect."""
+    return tool.idempotent or not (tool.side_effect or call.approval)
 
 
 def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any]) -> str | None:

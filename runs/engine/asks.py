@@ -68,7 +68,7 @@ def _decide_call(t: Transition, call: Call, ask: OnAsk, input: Settle) -> None:
     if input.outcome == "answered":
         t.give_result(call, input.text or "")
     elif input.outcome == "approved" and ask.kind == "lost_call":
-        admission.admit(t, call)  # Leave to repeat it is no approval of it: the person was shown no demand for one.
+        admission.admit(t, call)  # Agreeing to rerun a lost call does not approve it, so policy is checked again.
     elif input.outcome == "approved":
         note = None if edited is None else _what_changed(call.arguments, edited)
         t.record(CallApproved(call.id, Approval(input.by, input.role, t.world.now), edited, note))
@@ -76,7 +76,7 @@ def _decide_call(t: Transition, call: Call, ask: OnAsk, input: Settle) -> None:
     elif ask.kind == "approval":
         admission.deny(t, call, "person", input.by, f"was denied by a person.{said}")
     else:
-        t.give_error(call, f"{call.name} was lost with its worker, and a person chose not to run it again.{said}")
+        t.give_error(call, f"{call.name} may have run, and a person chose not to run it again.{said}")
 
 
 def _require_approver(lists: list[list[str]], input: Settle) -> None:

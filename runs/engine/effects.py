@@ -45,6 +45,8 @@ class ToolWork(Value, frozen=True, tag="tool"):
         """Whether it got all the care that this version of its tool asks for. Workers can differ during a deploy."""
         if tool.requires_approval and not self.approved:
             return False
+        if self.approved and self.repeatable and not tool.idempotent:
+            return False
         return not tool.side_effect or (self.side_effect and (tool.idempotent or not self.repeatable))
 
 

@@ -19,8 +19,8 @@ from runs.engine.waits import AskKind
 VERSION = 1
 
 AskOutcome = Literal["answered", "approved", "denied", "expired", "cancelled", "superseded"]
-LossCause = Literal["worker", "node", "unsent"]
-"""Only `worker` counts toward giving a task up, and only `unsent` is sure not to have run."""
+LossCause = Literal["worker", "node", "unsent", "unknown_outcome"]
+"""Only `unsent` is sure not to have run. With `unknown_outcome` the worker lives, but can't say what the tool did."""
 FailureReason = Literal[
     "model_error",
     "max_steps",
@@ -259,6 +259,8 @@ class TaskLost(Event, frozen=True):
     tool_call_id: str | None
     attempt: int
     cause: LossCause
+    error: str | None = None
+    """What the worker said about an unknown outcome."""
 
 
 class ToolResult(Event, frozen=True):

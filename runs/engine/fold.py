@@ -113,8 +113,10 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
             return with_request(run, losses=run.request.losses + (event.cause == "worker"), settled=True)
         case e.TaskLost(tool_call_id=str(call_id)):
             call = _call(run, call_id)
-            losses, doubt = call.losses + (event.cause == "worker"), call.may_have_run or event.cause != "unsent"
-            return run.with_call(call_id, on=None, losses=losses, may_have_run=doubt)
+            losses = call.losses + (event.cause in ("worker", "unknown_outcome"))
+            return run.with_call(
+                call_id, on=None, losses=losses, may_have_run=call.may_have_run or event.cause != "unsent"
+            )
         case e.WaitingForUser():
             return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
         case e.AskClosed(tool_call_id=""):

@@ -12,6 +12,8 @@ from runs.engine.transition import Transition
 from runs.engine.waits import OnAsk, OnTask
 from tenants.refusals import Conflict
 
+_ERROR_CHARS = 2000
+
 
 def take_result(t: Transition, input: TaskEnded) -> None:
     """The first result wins, from whichever attempt."""
@@ -19,6 +21,9 @@ def take_result(t: Transition, input: TaskEnded) -> None:
     if isinstance(result, ApprovalRequired | Deferred):
         if call := _end_attempt(t, task):
             _take_instead_of_result(t, call, result)
+        return
+    if isinstance(result, Failure) and result.may_have_run and (call := t.run.call(task.subject)):
+        _take_unknown_outcome(t, call, task, result.error[:_ERROR_CHARS])
         return
     if isinstance(result, Failure):
         content, is_error = f"Error: {result.error}", True
@@ -43,7 +48,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
     if t.run.cancelled_by is not None:
         t.give_error(call, MAY_HAVE_RUN if call.may_have_run else NEVER_RAN)
     elif input.cause != "unsent":
-        _recover_lost(t, call)
+        _recover_lost(t, call, f"{call.name} was lost with its worker")
     elif t.world.config.tool(call.name) is None:
         outcome = "An earlier attempt was lost, and may have run" if call.may_have_run else "It did not run"
         t.give_error(call, f"{call.name} was removed from the catalogue while the call waited. {outcome}.")
@@ -77,16 +82,39 @@ def _take_instead_of_result(t: Transition, call: Call, reply: ApprovalRequired |
             admission.admit(t, call)
 
 
-def _recover_lost(t: Transition, call: Call) -> None:
-    policy = admission.rule_on(t, call).when_lost or ("retry" if call.repeatable else "ask")
-    if call.losses >= retries.MAX_LOSSES:
-        t.give_error(call, f"{call.name} was lost with its worker {retries.MAX_LOSSES} times; it may have run.")
-    elif policy == "retry":
-        admission.admit(t, call)
-    elif policy == "fail":
-        t.give_error(call, f"{call.name} was lost with its worker; it may have run.")
-    elif t.standing.may_ask_people:
-        question = f"The worker was lost while it ran {call.name}, which may have taken effect."
-        t.open_ask(call, "lost_call", question, approvers=admission.rule_on(t, call).approvers)
+def _take_unknown_outcome(t: Transition, call: Call, task: TaskId, error: str) -> None:
+    """The call counts as lost. If the model were told instead, it could repeat a side effect under a new key."""
+    if not _end_attempt(t, task):
+        return  # This attempt has been given up already, so its doubt is no news.
+    if not _could_do_harm(t, call) and admission.rule_on(t, call).when_lost != "ask":
+        t.give_error(call, error)
+        return
+    t.record(TaskLost(call.id, call.attempt, "unknown_outcome", error))
+    if t.run.cancelled_by is not None:
+        t.give_error(t.current(call), MAY_HAVE_RUN)
     else:
-        t.give_error(call, f"{call.name} was lost with its worker and may have run, and {admission.ASK_YOUR_PARENT}")
+        _recover_lost(t, t.current(call), f"{call.name} ended without a result", error)
+
+
+def _could_do_harm(t: Transition, call: Call) -> bool:
+    """Whether the model must not be left to make the call a second time."""
+    return not call.repeatable or call.approval is not None or admission.tool_named(t, call.name).side_effect
+
+
+def _recover_lost(t: Transition, call: Call, what_happened: str, error: str | None = None) -> None:
+    ruling = admission.rule_on(t, call)
+    # Both the declaration under which it went out and today's must allow it.
+    is_safe = call.repeatable and admission.is_repeatable(admission.tool_named(t, call.name), call)
+    action = ruling.when_lost or ("retry" if is_safe else "ask")
+    if action == "retry" and call.losses >= retries.MAX_LOSSES:
+        action = "ask" if _could_do_harm(t, call) else "fail"
+        what_happened += f" {retries.MAX_LOSSES} times"
+    doubt = f"{what_happened}; it may have run." + (f" {error}" if error else "")
+    if action == "retry":
+        admission.admit(t, call)
+    elif action == "fail":
+        t.give_error(call, doubt)
+    elif t.standing.may_ask_people:
+        t.open_ask(call, "lost_call", doubt, approvers=ruling.approvers)
+    else:
+        t.give_error(call, f"{doubt} Don't make the call again: {admission.ASK_YOUR_PARENT}")

@@ -117,6 +117,88 @@ def test_a_task_lost_five_times_fails(api, start, connect, model):
     assert "lost with its worker 5 times" in model.finishes()[0]
 
 
+def test_an_idempotent_side_effect_lost_five_times_goes_to_a_person(api, start, connect):
+    _, worker, _ = start("put")
+    for _ in range(4):
+        worker.close()
+        (worker := connect(tools=TOOLS)).tool_task()
+    worker.close()
+    assert api.open_asks()[0]["question"] == "put was lost with its worker 5 times; it may have run."
+
+
+def start_approved(api, model, connect, declared):
+    worker = connect(tools=[declared])
+    api.send(api.agent(policy={"rules": [{"tool": "pay", "verdict": "ask"}]}))
+    model.calls(call("pay", amount=5))
+    api.post(f"/asks/{api.open_asks()[0]['id']}/approve")
+    return worker, worker.tool_task()
+
+
+@pytest.mark.parametrize("declared", [tool("pay"), tool("pay", side_effect=False)])
+def test_an_approved_call_is_not_repeated_unasked_though_its_worker_declares_no_side_effect(
+    api, model, connect, declared
+):
+    worker, _ = start_approved(api, model, connect, declared)
+    for _ in range(2):
+        worker.close()
+        worker = connect(tools=[declared])
+        (ask,) = api.open_asks()
+        assert (ask["kind"], worker.unread()) == ("lost_call", [])
+        api.post(f"/asks/{ask['id']}/approve")
+        worker.tool_task()
+
+
+def test_an_approved_call_that_is_idempotent_goes_out_again(api, model, connect):
+    declared = tool("pay", idempotent=True)
+    worker, task = start_approved(api, model, connect, declared)
+    worker.close()
+    assert connect(tools=[declared]).tool_task()["idempotency_key"] == task["idempotency_key"]
+    assert api.get("/asks", status="open") == []
+
+
+def test_an_approved_call_with_an_unknown_outcome_goes_to_a_person(api, model, connect):
+    worker, task = start_approved(api, model, connect, tool("pay"))
+    worker.fail(task, "It timed out.", may_have_run=True)
+    assert api.open_asks()[0]["kind"] == "lost_call"
+
+
+def test_a_side_effect_with_an_unknown_outcome_goes_to_a_person_until_its_result_comes(api, start, model):
+    run_id, worker, task = start("pay")
+    for _ in range(2):  # A worker sends a result again if the acknowledgement was lost.
+        worker.fail(task, "It timed out.", may_have_run=True)
+    (ask,) = api.open_asks()
+    assert (ask["kind"], ask["question"]) == ("lost_call", "pay ended without a result; it may have run. It timed out.")
+    assert (model.unread(), [lost["cause"] for lost in api.events(run_id, "task_lost")]) == ([], ["unknown_outcome"])
+
+    worker.returns(task, "Paid")
+    assert (model.finishes(), api.get(f"/asks/{ask['id']}")["status"]) == (["Paid"], "superseded")
+
+
+def test_a_side_effect_whose_result_is_unreadable_goes_to_a_person(api, start):
+    _, worker, task = start("pay")
+    assert worker.send("tool_result", {"task_id": task["task_id"], "status": "paid"})["status"] == "error"
+    assert api.open_asks()[0]["kind"] == "lost_call"
+
+
+def test_an_idempotent_call_with_an_unknown_outcome_goes_out_again_with_the_same_key(start, model):
+    _, worker, task = start("put")
+    worker.fail(task, "It timed out.", may_have_run=True)
+    assert (worker.tool_task()["idempotency_key"], model.unread()) == (task["idempotency_key"], [])
+
+
+def test_a_read_with_an_unknown_outcome_is_a_tool_error(start, model):
+    _, worker, task = start("read")
+    worker.fail(task, "It timed out.", may_have_run=True)
+    assert model.finishes() == ["Error: It timed out."]
+
+
+def test_a_rule_can_fail_a_call_with_an_unknown_outcome(api, start, model):
+    api.put("/policy", rules=[{"tool": "pay", "verdict": "allow", "when_lost": "fail"}])
+    _, worker, task = start("pay")
+    worker.fail(task, "It timed out.", may_have_run=True)
+    assert model.finishes() == ["Error: pay ended without a result; it may have run. It timed out."]
+
+
 def test_a_lost_model_call_goes_out_again_and_fails_the_run_the_fifth_time(api, connect):
     run_id = api.send(api.agent())
     for _ in range(5):
