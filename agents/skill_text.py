@@ -9,7 +9,8 @@ from tenants.refusals import Invalid
 
 MAIN_FILE = "SKILL.md"
 
-_MAX_CHARS = {"name": 100, "description": 1024}
+_MAX_CHARS = {"name": 100, "description": 4096}
+"""The Agent Skills format allows a description of 1,024 characters, but published skills have longer ones."""
 _MAX_FRONT_MATTER_CHARS = 20_000
 _OPENING = re.compile(r"\s*---[ \t]*$", re.MULTILINE)
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)

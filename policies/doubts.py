@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from handrail.wire import Tool
+from handrail.wire import Tool, to_json
 from policies.conditions import Condition
 from policies.patterns import names
 from policies.schema import Rule
@@ -15,7 +15,7 @@ _TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
 
 def doubts_about(rule: Rule, tools: Sequence[Tool]) -> list[str]:
     found = [
-        f"No known tool matches `{pattern}`. {suggest(pattern, (tool.name for tool in tools))}"
+        no_such_tool(pattern, tools)
         for pattern in (rule.tool, *rule.except_)
         if not any(names(pattern, tool) for tool in tools)
     ]
@@ -24,6 +24,12 @@ def doubts_about(rule: Rule, tools: Sequence[Tool]) -> list[str]:
     schemas = [tool.input_schema for tool in tools if rule.names(tool)] if rule.when else []
     effect = "never holds" if rule.verdict == "allow" else "always holds"
     return found + [doubt for condition in rule.when if (doubt := _doubt_about(condition, schemas, effect))]
+
+
+def no_such_tool(pattern: str, tools: Sequence[Tool]) -> str:
+    same_letters = [tool.name for tool in tools if tool.name.lower() == pattern.lower()]
+    hint = f"Did you mean '{same_letters[0]}'?" if same_letters else suggest(pattern, (tool.name for tool in tools))
+    return f"No known tool matches `{pattern}`. {hint}"
 
 
 def _doubt_about(condition: Condition, schemas: list[Any], effect: str) -> str | None:
@@ -35,9 +41,12 @@ def _doubt_about(condition: Condition, schemas: list[Any], effect: str) -> str |
         schemas = inner
     declared = {_KINDS.get(str(schema.get("type"))) if isinstance(schema, dict) else None for schema in schemas}
     values = condition.value if condition.op == "in" else [condition.value]
-    if None in declared or declared & {_KINDS.get(_TYPES.get(type(value), "")) for value in values}:
+    misfits = [value for value in values if _KINDS.get(_TYPES.get(type(value), "")) not in declared]
+    if None in declared or not misfits:
         return None
     kinds = " or ".join(sorted(map(str, declared)))
+    if len(misfits) < len(values):
+        return f"`{condition.arg}` is {kinds}, and {to_json(misfits[0])[:100]} in the list is not. Check its quotes."
     return f"`{condition.arg}` is {kinds} and the value is not, so the condition {effect}."
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from agents import actions
 from agents.definition import Definition
-from dashboard.views.agents.doubts import doubts_about
 from dashboard.views.agents.form import BLANK, OTHER_MODEL, edits_in, marked, read_edits, texts_of
 from dashboard.views.agents.frame import framed
-from dashboard.views.agents.saving import base_of, overtaken, saved
+from dashboard.views.agents.saving import base_of, overtaken, saved, warnings_about
 from dashboard.views.agents.settings import COMMON, GROUPS, Group
 from dashboard.views.drafts import Form
 from dashboard.views.page import Again, Done, Page
@@ -36,7 +35,8 @@ def new_agent(visit: Visit) -> Page:
 def editor(visit: Visit, id: int) -> Page:
     """Those who can't change an agent may still read it here."""
     agent = actions.get_agent(visit.tenant, id)
-    return framed(visit, agent, "settings", _form(visit, Definition.model_validate(agent.definition), agent.version))
+    form = _form(visit, Definition.model_validate(agent.definition), agent.version)
+    return framed(visit, agent, "settings", form | {"doubts": warnings_about(agent)})
 
 
 def create(visit: Visit, form: Form) -> Done | Again:
@@ -45,8 +45,8 @@ def create(visit: Visit, form: Form) -> Done | Again:
         agent = actions.create_agent(visit.actor, {"name": ""} | read_edits(edits_in(form, BLANK), BLANK))
     except Invalid as refusal:
         return Again(visit.path, marked(form, refusal))
-    if doubts_about(visit.tenant.id, Definition.model_validate(agent.definition)):
-        return Done(visit.url("agent", agent.id), f"Created {agent.name}, but it names an unknown tool or skill.")
+    if warnings_about(agent):
+        return Done(visit.url("agent", agent.id), f"Created {agent.name}, with the warnings below.")
     return Done(visit.url("run-new", agent=agent.id), f"Created {agent.name}. Send it a first message.")
 
 
@@ -85,7 +85,6 @@ def _form(visit: Visit, definition: Definition, version: int) -> dict[str, Any]:
         "draft": replace(draft, values=values),
         "common": COMMON,
         "folds": folds,
-        "doubts": doubts_about(visit.tenant.id, definition),
     }
 
 

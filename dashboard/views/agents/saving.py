@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from agents import actions
 from agents.definition import Definition
+from agents.lint import Linter
 from agents.models import Agent
-from dashboard.views.agents.doubts import doubts_about
 from dashboard.views.drafts import Draft, Form
 from dashboard.views.page import Done
 from dashboard.views.visit import Visit, number_or_zero
+from runs.engine.tools.registry import BUILTINS
 from tenants.roles import Permission
 from tenants.strict import changed_keys
 
@@ -20,11 +21,14 @@ def base_of(visit: Visit, form: Form, id: int) -> tuple[int, Definition]:
     return version.number, Definition.model_validate(version.definition)
 
 
+def warnings_about(agent: Agent) -> list[str]:
+    return Linter(agent.tenant_id, BUILTINS).agent_warnings(agent)
+
+
 def saved(visit: Visit, agent: Agent, base_version: int) -> Done:
     if agent.version == base_version:
         return Done(visit.here(), "Nothing has changed.")
-    doubts = doubts_about(visit.tenant.id, Definition.model_validate(agent.definition))
-    but = ", but it names an unknown tool or skill" if doubts else ""
+    but = ", with warnings under Settings" if warnings_about(agent) else ""
     return Done(visit.here(), f"Saved {agent.name} as version {agent.version}{but}.")
 
 

@@ -1,10 +1,11 @@
 """The editor of the tenant's policy, and of each agent's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 
 from agents.config import Config
 from agents.config_cache import current_config
+from agents.lint import Linter, capped
 from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
 from agents.written import with_names
 from dashboard.views.drafts import Draft, Form
@@ -13,11 +14,10 @@ from dashboard.views.page import Again, Done, Page
 from dashboard.views.policies import policy_form, review, rule_form
 from dashboard.views.policies.review import Preview, Reviewed
 from dashboard.views.visit import Visit, number_or_zero
-from handrail.wire import Tool
 from policies import wording
 from policies.conditions import Condition
-from policies.doubts import doubts_about
 from policies.schema import OPEN, Policy, Rule
+from runs.engine.tools.registry import BUILTINS
 from runs.supposing import known_tools
 from tenants.refusals import Invalid
 from tenants.roles import Permission
@@ -50,24 +50,30 @@ def editor(visit: Visit, id: int | None = None) -> Page:
     since = review.latest_entry(visit)
     config = current_config(visit.tenant.id)
     policy, may_edit = policy_in(config, id), visit.actor.may(Permission.ADMINISTER)
+    linter = Linter(visit.tenant.id, BUILTINS)
     context = {
         "agent": config.agents[id] if id else None,
         "locked": "" if may_edit else visit.actor.why_not(Permission.ADMINISTER),
         "options": OPTIONS,
-        "sent": _sent_layers(config, id, list(known_tools(config).values())) if id else [],
+        "sent": _sent_layers(config, id, linter) if id else [],
     }
     title = f"Policy of {config.agents[id].name}" if id else "The tenant's policy"
-    return editor_page(visit, title, config, policy, context, since)
+    return editor_page(visit, title, config, policy, linter, context, since)
 
 
 def editor_page(
-    visit: Visit, title: str, config: Config, policy: Policy, context: Mapping[str, Any], since: str = ""
+    visit: Visit,
+    title: str,
+    config: Config,
+    policy: Policy,
+    linter: Linter,
+    context: Mapping[str, Any],
+    since: str = "",
 ) -> Page:
     tools, draft = known_tools(config), visit.draft
     if draft.form != FORM:
         draft = Draft(FORM, policy_form.fields_of(policy) | {"digest": digest_of(policy), "since": since})
-    known = list(tools.values())
-    rules: list[ShownRule | None] = [_shown(rule, known) for rule in policy_form.closed_rules(draft.values)]
+    rules: list[ShownRule | None] = [_shown(rule, linter) for rule in policy_form.closed_rules(draft.values)]
     if (opened := policy_form.open_at(draft.values)) is not None:
         rules.insert(opened, None)
     conditions = len(rule_form.conditions_in(draft.values))
@@ -141,20 +147,20 @@ def _refused(fields: dict[str, str], invalid: Invalid) -> Draft:
     return Draft(FORM, fields, errors, problem, invalid.status)
 
 
-def _shown(rule: Rule, tools: Sequence[Tool]) -> ShownRule:
+def _shown(rule: Rule, linter: Linter) -> ShownRule:
     data = rule.model_dump(mode="json")
     return ShownRule(
-        rule.verdict, wording.calls_in_words(data), wording.terms_in_words(data), doubts_about(rule, tools)
+        rule.verdict, wording.calls_in_words(data), wording.terms_in_words(data), capped(linter.rule_warnings(rule))
     )
 
 
-def _sent_layers(config: Config, id: int, tools: Sequence[Tool]) -> list[dict[str, Any]]:
+def _sent_layers(config: Config, id: int, linter: Linter) -> list[dict[str, Any]]:
     """Of each, its rules, and the settings in which it forbids anything."""
     layers = []
     for layer in config.agents[id].layers[1:]:
         sent = with_names(layer.policy, _names(config)).model_dump(mode="json", exclude={"rules"})
         settings = wording.changes_between(OPEN.model_dump(mode="json"), sent)
-        layers.append({"rules": [_shown(rule, tools) for rule in layer.policy.rules], "settings": settings})
+        layers.append({"rules": [_shown(rule, linter) for rule in layer.policy.rules], "settings": settings})
     return layers
 
 

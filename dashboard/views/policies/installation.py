@@ -5,6 +5,7 @@ from typing import Any
 
 from agents import installation
 from agents.config_cache import current_config
+from agents.lint import Linter
 from agents.policy_edits import Outdated, digest_of
 from dashboard.views.drafts import Form
 from dashboard.views.page import Again, Done, Page
@@ -12,6 +13,7 @@ from dashboard.views.policies.editor import FORM, OPTIONS, editor_page, take_ste
 from dashboard.views.policies.review import Preview, Reviewed
 from dashboard.views.visit import Visit
 from policies.wording import changes_between
+from runs.engine.tools.registry import BUILTINS
 from runs.what_if import replay
 from tenants import owning
 
@@ -26,7 +28,9 @@ def editor(visit: Visit) -> Page:
         "locked": "" if visit.user.is_owner else "Only the installation's owner can change this policy.",
         "options": {name: [each for each in all if each[0] != _LEFT_OUT.get(name)] for name, all in OPTIONS.items()},
     }
-    return editor_page(visit, "The installation's policy", config, config.installation.policy, context)
+    # Only the owner may learn the names of other tenants' tools.
+    linter = Linter(None if visit.user.is_owner else visit.tenant.id, BUILTINS)
+    return editor_page(visit, "The installation's policy", config, config.installation.policy, linter, context)
 
 
 def edit(visit: Visit, form: Form) -> Done | Again:
