@@ -106,7 +106,7 @@ def _warn_of_changed_secrets() -> None:
     for setting in shared_secrets.changed_secrets():
         logger.warning(
             "%s is not the one that the last node started with. Unless you meant to change it, go back to that one, "
-            "or sessions, Idempotency-Keys and secrets from other nodes and earlier starts won't work on this one.",
+            "or sessions and secrets from other nodes and earlier starts won't work on this one.",
             setting,
         )
 

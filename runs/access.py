@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from agents.models import Agent
 from handrail.text import clean_text
@@ -74,12 +74,10 @@ def forks_of(run: Run) -> QuerySet[Run]:
     return forks.only("state", "root_run_id", "trigger_type", "forked_from_step")
 
 
-def latest_retries(run_ids: Iterable[int]) -> dict[int, Run]:
+def latest_retry_ids(run_ids: Iterable[int]) -> dict[int, int]:
     """By the id of each of these runs that was retried. The caller has found them in its tenant."""
-    retries = Run.objects.filter(forked_from_run_id__in=run_ids, trigger_type="retry")
-    latest = retries.values("forked_from_run_id").annotate(latest=Max("id")).values("latest")
-    found = Run.objects.filter(id__in=latest).only("state", "root_run_id", "trigger_type", "forked_from_run_id")
-    return {retry.forked_from_run_id: retry for retry in found if retry.forked_from_run_id}
+    retried = Run.objects.filter(id__in=run_ids).values_list("id", "last_retry_id")
+    return {id: retry_id for id, retry_id in retried if retry_id}
 
 
 def get_ask(tenant: Tenant, id: int) -> Ask:

@@ -87,9 +87,15 @@ def cancel_run(actor: Actor, run_id: int, force: bool = False, ticket: Ticket | 
 
 
 def steer_run(actor: Actor, run_id: int, message: str, ticket: Ticket | None = None) -> int:
-    """Have a live run read a message before its next step."""
-    actor.require(Permission.OPERATE)
-    return commit(_Steer(actor, access.get_run(actor.tenant, run_id), _checked("message", message)), ticket)
+    """Have a live run read a message before its next step.
+
+    Whoever may send messages may steer a root run, as a message with `if_busy: steer` does. No message reaches a child.
+    """
+    actor.require(Permission.SEND)
+    run = access.get_run(actor.tenant, run_id)
+    if run.parent_run_id is not None:
+        actor.require(Permission.OPERATE)
+    return commit(_Steer(actor, run, _checked("message", message)), ticket)
 
 
 def tell(batch: Batch, actor: Actor, home: Home, run_id: int, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Fork and retry: a new conversation that begins with a copy of a run's history. The original is only read."""
+"""Fork and retry: a new conversation that begins with a copy of a run's history, and leaves that as it is."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -25,6 +25,16 @@ from tenants.roles import Actor, Permission
 _WITH_MESSAGE = (e.RunStarted, e.MessageReceived, e.LlmResponse, e.ToolResult, e.Compacted, e.MessageCopied)
 
 
+class AlreadyRetried(Conflict):
+    def __init__(self, run_id: int, first_retry_id: int, last_retry_id: int) -> None:
+        super().__init__(
+            f"Run {run_id} was already retried as run {first_retry_id}. Another retry starts from the same step, "
+            "and can repeat what that one did. If you want that, send `again: true`.",
+            run_id=first_retry_id,
+        )
+        self.last_retry_id = last_retry_id
+
+
 def fork_run(actor: Actor, run_id: int, step: int, message: str | None = None, ticket: Ticket | None = None) -> int:
     """Go on from the history through `step`, with that step's results. Step 0 is the run's input alone."""
     run = _forkable(actor, run_id)
@@ -35,16 +45,22 @@ def fork_run(actor: Actor, run_id: int, step: int, message: str | None = None, t
         if not (message := clean_text(message)).strip():
             raise Invalid.field("message", "must not be empty. Leave it out to go on without one.")
         settings.LIMITS.require("message_bytes", "message", message)
-    return commit(_fork(actor, run, step, message, "fork"), ticket)
+    return commit(_Fork(actor, run, *_plan_start(run, step, message, "fork")), ticket)
 
 
-def retry_run(actor: Actor, run_id: int, ticket: Ticket | None = None) -> int:
-    """Go on from where it stopped. No call that has a result is made again."""
+def retry_run(
+    actor: Actor, run_id: int, ticket: Ticket | None = None, *, again: bool = False, seen_retry_id: int | None = None
+) -> int:
+    """Go on from where it stopped. No call that has a result is made again.
+
+    A second retry starts from the same step as the first, and can repeat its side effects. So it is refused, unless the
+    caller says `again`, or shows with `seen_retry_id` that they know of the latest retry.
+    """
     run = _forkable(actor, run_id)
     if run.state not in ("failed", "cancelled"):
         advice = f"Only a failed or cancelled run is retried, and run {run.id} is {run.state}. Fork it instead."
         raise Conflict(advice, state=run.state)
-    return commit(_fork(actor, run, run.step, None, "retry"), ticket)
+    return commit(_Retry(actor, run, *_plan_start(run, run.step, None, "retry"), again, seen_retry_id), ticket)
 
 
 def _forkable(actor: Actor, run_id: int) -> Run:
@@ -88,7 +104,8 @@ def _ends_in_an_answer(past: _Past) -> bool:
     return isinstance(max(past.messages, key=lambda copy: copy.place).message, AssistantMessage)
 
 
-def _fork(actor: Actor, run: Run, step: int, message: str | None, trigger: str) -> "_Fork":
+def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple[Start, int]:
+    """The input that begins the new run, and the size of the history that it copies."""
     past = _read_past(run, step)
     if message is None and _ends_in_an_answer(past):  # There is nothing to reply to, so that answer is made anew.
         past = _read_past(run, past.step - 1)
@@ -113,7 +130,7 @@ def _fork(actor: Actor, run: Run, step: int, message: str | None, trigger: str) 
         limits=original.origin.limits,
         inheritance=Inheritance(forked, input, place, history),
     )
-    return _Fork(actor, run, start, state.characters)
+    return start, state.characters
 
 
 @dataclass
@@ -121,7 +138,7 @@ class _Fork(Command):
     actor: Actor
     original: Run
     start: Start
-    size: int
+    size: int = field()
 
     def __post_init__(self) -> None:
         self.tenant_id = self.actor.tenant.id
@@ -134,3 +151,25 @@ class _Fork(Command):
         action = Audit(self.actor.name, f"run.{start.trigger}", f"run:{self.original.id}", details)
         batch.rows.audit(self.tenant_id, action)
         return start.run_id
+
+
+@dataclass
+class _Retry(_Fork):
+    again: bool
+    seen_retry_id: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.home = access.home_of(self.original)
+
+    def run(self, batch: Batch) -> int:
+        assert self.home
+        batch.state(self.home)  # Locks the original's tree, so that retries take turns, also across nodes.
+        original = Run.objects.filter(id=self.original.id)
+        first_id, last_id = original.values_list("first_retry_id", "last_retry_id").get()
+        if first_id and last_id and not self.again and self.seen_retry_id != last_id:
+            raise AlreadyRetried(self.original.id, first_id, last_id)
+        retry_id = super().run(batch)
+        original.update(first_retry_id=first_id or retry_id, last_retry_id=retry_id)
+        batch.rows.touch(self.tenant_id, self.original.id)
+        return retry_id

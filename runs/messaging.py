@@ -16,6 +16,7 @@ from runs.engine.amounts import Caps
 from runs.engine.effects import Audit
 from runs.engine.inputs import Start
 from runs.engine.starting import seeded
+from runs.engine.state import Run
 from runs.erasing import empty_the_log, erase_trees
 from runs.outlook import open_asks, waiting_for
 from runs.tasks.queue import Home
@@ -24,9 +25,9 @@ from runs.writer.commands import Command
 from runs.writer.writer import commit
 from tenants.lookup import MAX_ID
 from tenants.receipts import Ticket
-from tenants.refusals import Conflict, NotFound
+from tenants.refusals import Conflict, Invalid, NotFound
 from tenants.roles import Actor, Permission
-from tenants.strict import Strict
+from tenants.strict import Strict, changed_keys
 
 
 class EarlierMessage(Strict):
@@ -106,10 +107,11 @@ class Send(Command):
         home = self.home if self.home and batch.exists(self.home) else self.find_home(batch)
         if home and (live := batch.state(home).live_run) and self.message.if_busy != "queue":
             if self.message.if_busy == "steer":
+                self._require_same_terms(live, "steer")
                 deciding.tell(batch, self.actor, home, live.id, seeded(self.message.content, self.context))
                 return live.id
             batch.rows.flush()
-            return self._answer(batch, live.id, live.parked)
+            return self._answer(batch, live)
         key = self.message.conversation_key or f"c-{secrets.token_hex(8)}"
         start = Start(
             batch.ids.next("run"),
@@ -130,9 +132,25 @@ class Send(Command):
             batch.rows.audit(self.tenant_id, Audit(self.actor.name, "run.start", f"run:{start.run_id}", {}))
         return start.run_id
 
-    def _answer(self, batch: Batch, run_id: int, parked: bool) -> int:
-        asks = open_asks([run_id])
-        if parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
+    def _require_same_terms(self, live: Run, verb: str) -> None:
+        """A run's limits and metadata are set when it begins. A message that joins it may only repeat them."""
+        faults = []
+        if (limits := Caps.of(self.message.limits)) and limits != live.origin.limits:
+            faults.append("limits")
+        given = self.message.metadata or {}
+        if given.keys() - live.origin.metadata.keys() or changed_keys(live.origin.metadata, given):
+            faults.append("metadata")
+        if faults:
+            advice = (
+                f"can't be changed for run {live.id}, which this message would {verb}. "
+                "Leave this key out, or send `if_busy: queue` to give the message a run of its own."
+            )
+            raise Invalid({name: [advice] for name in faults}, run_id=live.id)
+
+    def _answer(self, batch: Batch, live: Run) -> int:
+        asks = open_asks([run_id := live.id])
+        if live.parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
+            self._require_same_terms(live, "answer")
             deciding.answer_question(batch, self.actor, asks[0], seeded(self.message.content, self.context))
             return run_id
         advice = f"It waits on {deciding.enumerate_asks(asks)}" if asks else "Wait for it to end, or cancel it"

@@ -71,6 +71,9 @@ class Run(models.Model):
     trace_id = models.CharField(max_length=32)
     forked_from_run_id = models.BigIntegerField(null=True)
     forked_from_step = models.PositiveIntegerField(null=True)
+    first_retry_id = models.BigIntegerField(null=True)
+    last_retry_id = models.BigIntegerField(null=True)
+    """Both stay when a retry is deleted, because what the retry did is not undone."""
     inserted_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)

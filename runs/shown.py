@@ -10,6 +10,14 @@ from runs import models, outlook
 from tenants.money import cost_usd
 from tenants.shown import Shown, Stamped
 
+_ERROR_CLASSES = {
+    "transient": ("task_lost",),
+    "validation": ("context_overflow", "invalid_output", "no_model", "agent_removed"),
+    "policy": ("max_steps", "limit", "usage_limit", "unpriced", "cancelled"),
+    "internal": ("internal_error",),
+}
+"""Norns' classes, with the failure reasons in each. Any other reason lies with a model or a child."""
+
 
 class WaitingFor(Shown):
     ask_id: int
@@ -19,6 +27,14 @@ class WaitingFor(Shown):
     choices: list[str] | None
     tool_call_id: str
     asked_at: datetime
+
+
+class FailureInspector(Shown):
+    """Why a run failed, in the terms that Norns' clients print."""
+
+    error_class: Annotated[str, Field(description="external_dependency, transient, validation, policy or internal.")]
+    error_code: Annotated[str, Field(description="The same as `failure_metadata.reason`.")]
+    retry_decision: Annotated[str, Field(description="Always `terminal`: a run fails after its last try.")] = "terminal"
 
 
 class RunInput(Shown):
@@ -44,6 +60,7 @@ class Run(Stamped):
     output: str | None
     error: str | None
     failure_metadata: dict[str, Any]
+    failure_inspector: Annotated[FailureInspector | None, Field(description="Null unless `status` is failed.")]
     step: int
     retry_count: int
     input_tokens: int
@@ -96,6 +113,11 @@ def show_ask(ask: models.Ask) -> Ask:
     )
 
 
+def _inspect_failure(reason: str) -> FailureInspector:
+    fitting = (name for name, reasons in _ERROR_CLASSES.items() if reason in reasons)
+    return FailureInspector(error_class=next(fitting, "external_dependency"), error_code=reason)
+
+
 def _show_run(run: models.Run, view: outlook.Outlook) -> Run:
     derived = {
         "status": view.status,
@@ -103,6 +125,7 @@ def _show_run(run: models.Run, view: outlook.Outlook) -> Run:
         "blocked_on": view.blocked_on,
         "input": RunInput(user_message=run.user_message, context=run.context),
         "failure_metadata": {"reason": run.failure_reason, "step": run.step} if run.failure_reason else {},
+        "failure_inspector": _inspect_failure(run.failure_reason) if run.failure_reason else None,
         "cost_usd": cost_usd(run.cost, run.requests, run.unpriced_calls),
         "waiting_for": view.waiting_for and outlook.waiting_for(view.waiting_for),
     }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.db import transaction
 from django.utils.crypto import salted_hmac
 
@@ -29,10 +30,17 @@ class Ticket:
             raise Invalid.field("Idempotency-Key", "was already used with another body. Give each request its own key.")
 
 
-def make_ticket(actor: Actor | Owner, route: str, key: str, body: Any) -> Ticket:
-    """`body` is parsed JSON, so that spacing and the order of keys don't count."""
-    id = _keyed_hash([_tenant_id(actor), actor.key_id, actor.user_id, route, key])
-    return Ticket(id, _keyed_hash([id, body]))
+def make_ticket(actor: Actor | Owner, route: str, key: str, body: Any, api_key: str = "") -> Ticket:
+    """The same on every node, because it depends on none of a node's secrets.
+
+    `body` is parsed JSON, so that spacing and the order of keys don't count. It may hold a password, and a plain hash
+    would let a stolen database test guesses. So it is hashed under the sender's `api_key`, which is never stored.
+    """
+    request = [_tenant_id(actor), actor.key_id, actor.user_id, route, key]
+    # Release 0.1.0 hashed both under the node's secret key, and its receipts count until they expire.
+    if Receipt.objects.filter(id=(old_id := _hash(request, settings.SECRET_KEY))).exists():
+        return Ticket(old_id, _hash([old_id, body], settings.SECRET_KEY))
+    return Ticket(id := _hash(request, ""), _hash([id, body], api_key))
 
 
 def once(actor: Actor | Owner, ticket: Ticket, act: Callable[[], str]) -> str:
@@ -74,6 +82,5 @@ def _tenant_id(actor: Actor | Owner) -> int | None:
     return actor.tenant.id if isinstance(actor, Actor) else None
 
 
-def _keyed_hash(value: Any) -> str:
-    """Keyed, since a body may hold a password, and a plain hash would let a stolen database test guesses."""
-    return salted_hmac("handrail.receipts", json.dumps(value, sort_keys=True), algorithm="sha256").hexdigest()
+def _hash(value: Any, secret: str) -> str:
+    return salted_hmac("handrail.receipts", json.dumps(value, sort_keys=True), secret, algorithm="sha256").hexdigest()

@@ -36,7 +36,11 @@ class Conversation(Stamped):
 class AgentStatus(Shown):
     agent_id: int
     status: Annotated[str, Field(description="That of its newest live run, or `stopped`.")]
-    run_id: int | None
+    run_id: int | None = None
+    step: int = 0
+    conversation_id: int | None = None
+    conversation_key: Annotated[str | None, Field(description="Null for a child's conversation.")] = None
+    message_count: int = 0
 
 
 @router.post("/agents/{int:id}/messages", response={202: Accepted})
@@ -60,9 +64,20 @@ def list_messages(
 
 @router.get("/agents/{int:id}/status", response=Data[AgentStatus])
 def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
-    runs = access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id)
-    run_id, state = runs.filter(state__in=LIVE_STATES).values_list("id", "state").first() or (None, None)
-    return Data(data=AgentStatus(agent_id=id, status=STATUS_OF_STATE[state] if state else "stopped", run_id=run_id))
+    """Describes its newest run that has started and not ended."""
+    runs = access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id).select_related("conversation")
+    if (run := runs.filter(state__in=LIVE_STATES).exclude(state="queued").first()) is None:
+        return Data(data=AgentStatus(agent_id=id, status="stopped"))
+    status = AgentStatus(
+        agent_id=id,
+        status=STATUS_OF_STATE[run.state],
+        run_id=run.id,
+        step=run.step,
+        conversation_id=run.conversation_id,
+        conversation_key=run.conversation.key,
+        message_count=_show(run.conversation).message_count,
+    )
+    return Data(data=status)
 
 
 @router.get("/agents/{int:id}/runs", response=Page[Run])

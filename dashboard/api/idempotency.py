@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dashboard.api.requests import OwnerRequest, Request, json_body
+from dashboard.api.requests import OwnerRequest, Request, bearer_of, json_body
 from handrail.text import read_json
 from tenants import receipts
 from tenants.refusals import Invalid
@@ -21,7 +21,8 @@ def ticket_for(request: Request | OwnerRequest, digest: str | None = None) -> re
         return None
     if not re.fullmatch(r"[ -~]{1,255}", key):
         raise Invalid.field(HEADER, "must be 1 to 255 printable ASCII characters")
-    return receipts.make_ticket(request.auth, request.path_info, key, digest or json_body(request))
+    body = digest or json_body(request)
+    return receipts.make_ticket(request.auth, request.path_info, key, body, bearer_of(request).secret)
 
 
 def idempotent(route: Callable[..., BaseModel]) -> Callable[..., Any]:

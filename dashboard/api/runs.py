@@ -79,6 +79,10 @@ class Cancel(Strict):
     force: bool = False
 
 
+class RetryOptions(Strict):
+    again: Annotated[bool, Field(description="Retry a run that was retried before. Side effects may repeat.")] = False
+
+
 class Fork(Strict):
     step: int
     message: str | None = None
@@ -152,7 +156,7 @@ def reply_to_run(request: Request, id: int, body: Body[Reply]) -> Accepted:
 
 @router.post("/runs/{int:id}/steer", response={202: Accepted})
 def steer_run(request: Request, id: int, body: Body[Steer]) -> Accepted:
-    """The run reads the message before its next step. It answers no question."""
+    """The run reads the message before its next step. It answers no question. A child takes the operator role."""
     return Accepted(run_id=deciding.steer_run(request.auth, id, body.message, ticket_for(request)))
 
 
@@ -163,9 +167,12 @@ def cancel_run(request: Request, id: int, body: Body[Cancel] = Cancel()) -> Acce
 
 
 @router.post("/runs/{int:id}/retry", response={202: Accepted})
-def retry_run(request: Request, id: int) -> Accepted:
-    """A fork of a failed or cancelled run, from where it stopped. `run_id` is the new run's."""
-    return Accepted(run_id=forking.retry_run(request.auth, id, ticket_for(request)))
+def retry_run(request: Request, id: int, body: Body[RetryOptions] = RetryOptions()) -> Accepted:
+    """A fork of a failed or cancelled run, from where it stopped. `run_id` is the new run's.
+
+    A second retry gets 409, with the first retry as `run_id`, unless it says `again`.
+    """
+    return Accepted(run_id=forking.retry_run(request.auth, id, ticket_for(request), again=body.again))
 
 
 @router.post("/runs/{int:id}/fork", response={202: Accepted})

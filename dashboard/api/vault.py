@@ -40,6 +40,7 @@ class Model(Stamped):
     provider: models.Provider
     model_id: str
     base_url: str | None
+    api: Literal["chat", "responses"] | None = None
     credential: str | None
     context_tokens: int | None
     output_tokens: int | None

@@ -32,8 +32,8 @@ def backup(
     taken_at = back_up(file, replace=force)
     output.note(f"Wrote {file}: {file.stat().st_size / 1e6:,.1f} MB, as of {taken_at:%Y-%m-%d %H:%M:%S} UTC.")
     output.note(
-        "It holds neither the vault keys nor the secret key. Keep HANDRAIL_VAULT_KEYS and HANDRAIL_SECRET_KEY, or the "
-        "data folder's files vault-keys and secret-key, apart from it: a restore needs them."
+        "It holds neither the vault keys nor the secret key. Keep HANDRAIL_VAULT_KEYS, or the data folder's file "
+        "vault-keys, apart from it: a restore needs them."
     )
     if unopened := unopened_secrets(file):
         output.note(
@@ -62,7 +62,6 @@ def restore(
         "All that happened after that is undone here, but not in the world. Revoke again the keys that were revoked "
         "since. Runs that were live now ask before each side effect: check whether it has run before you approve."
     )
-    _warn_of_another_secret_key()
     if suspend:
         output.note("Every tenant is suspended. `handrail tenant resume SLUG` lets one go on.")
 
@@ -98,7 +97,6 @@ def move_to(
         f"Moved {rows:,} rows, and counted them again. Set {URL_VARIABLE} to that URL, and keep the same secrets."
     )
     output.note(f"{source} is no longer served. Delete it once you trust the move.")
-    _warn_of_another_secret_key()
 
 
 def prune(
@@ -143,17 +141,6 @@ def _migrate_if_empty(given_as: str) -> None:
     startup.require_connection(given_as)
     require_empty()
     startup.start(migrate=True)
-
-
-def _warn_of_another_secret_key() -> None:
-    from tenants.shared_secrets import changed_secrets
-
-    if "HANDRAIL_SECRET_KEY" in changed_secrets():
-        output.note(
-            "Warning: the secret key is not the one that this data was served with, so a request that repeats an "
-            "Idempotency-Key would be done again. Before you serve, set HANDRAIL_SECRET_KEY to the old one, "
-            "or copy the old file secret-key into the data folder."
-        )
 
 
 def _clean_up_on_sigterm() -> None:

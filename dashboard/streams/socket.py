@@ -106,6 +106,9 @@ class _Socket:
                 if event == "phx_leave":
                     self._leave(topic)
                 await self._push(reply_frame(join_ref, ref, topic))
+            else:
+                reason = "This socket only follows runs. Send, steer and reply through REST, under /api/v1."
+                await self._push(reply_frame(join_ref, ref, topic, reason))
 
     async def _join(self, join_ref: Any, ref: Any, topic: str, payload: dict[str, Any]) -> None:
         try:

@@ -8,10 +8,8 @@ from dashboard.views.page import Again, Done, Page
 from dashboard.views.shown.transcript import read_transcript, reply_at
 from dashboard.views.visit import Visit, number_or_zero
 from runs import access, forking
-from tenants.models import Receipt
 from tenants.receipts import Ticket, make_ticket
 from tenants.refusals import Conflict, Invalid, Refusal
-from tenants.roles import Permission
 
 
 def new_fork(visit: Visit, id: int) -> Page:
@@ -54,9 +52,8 @@ def retry(visit: Visit, form: Form, id: int) -> Done:
 
 def retry_knowingly(visit: Visit, id: int, ticket: Ticket, known_retry_id: int = 0) -> int:
     """A second retry can repeat what the first did, so only someone who has seen the first gets one."""
-    visit.actor.require(Permission.OPERATE)
-    latest = access.latest_retries([access.get_run(visit.tenant, id).id]).get(id)
-    # A form that is sent twice has a receipt, and gets the run that it began.
-    if latest and latest.id != known_retry_id and not Receipt.objects.filter(id=ticket.id).exists():
-        raise Conflict(f"Run {id} was already retried as #{latest.id}. To repeat that, use Retry again on its page.")
-    return forking.retry_run(visit.actor, id, ticket)
+    try:
+        return forking.retry_run(visit.actor, id, ticket, seen_retry_id=known_retry_id)
+    except forking.AlreadyRetried as refusal:
+        advice = "To repeat that, use Retry again on its page."
+        raise Conflict(f"Run {id} was already retried as #{refusal.last_retry_id}. {advice}") from None

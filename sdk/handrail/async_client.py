@@ -113,8 +113,12 @@ class AsyncClient:
     async def fork(self, run_id: int, step: int, message: str | None = None) -> int:
         return await self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
 
-    async def retry(self, run_id: int) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/retry"))
+    async def retry(self, run_id: int, *, again: bool = False) -> int:
+        """Begin a new run from where a failed or cancelled one stopped.
+
+        A second retry can repeat the first one's side effects, so it raises `Conflict` unless you pass `again`.
+        """
+        return await self._do(self._routes.act(f"/runs/{run_id}/retry", again=again))
 
     async def usage(
         self,

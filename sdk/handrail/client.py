@@ -123,9 +123,12 @@ class Client:
         """Begin a new run from the history through `step`, and then `message`. Step 0 is the input alone."""
         return self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
 
-    def retry(self, run_id: int) -> int:
-        """Begin a new run from where a failed or cancelled one stopped."""
-        return self._do(self._routes.act(f"/runs/{run_id}/retry"))
+    def retry(self, run_id: int, *, again: bool = False) -> int:
+        """Begin a new run from where a failed or cancelled one stopped.
+
+        A second retry can repeat the first one's side effects, so it raises `Conflict` unless you pass `again`.
+        """
+        return self._do(self._routes.act(f"/runs/{run_id}/retry", again=again))
 
     def usage(
         self,

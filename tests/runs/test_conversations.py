@@ -50,7 +50,8 @@ def test_a_key_continues_a_conversation_and_no_key_begins_another(api, model):
 def test_a_busy_conversation_refuses_a_message(api, model):
     agent = api.agent()
     run_id = api.send(agent, conversation_key="k")
-    assert api.get(f"/agents/{agent}/status") == {"agent_id": agent, "status": "running", "run_id": run_id}
+    status = api.get(f"/agents/{agent}/status")
+    assert (status["agent_id"], status["status"], status["run_id"]) == (agent, "running", run_id)
     refusal = api.post(f"/agents/{agent}/messages", 409, content="More", conversation_key="k")
     assert (refusal["run_id"], refusal["waiting_for"]) == (run_id, None)
     model.finishes()

@@ -244,6 +244,9 @@ def test_a_run_that_hit_its_limit_is_looked_into_retried_forked_and_accounted_fo
     assert ("Be brief." in sent.system_prompt, sent.messages) == (True, [{"role": "user", "content": "otters"}])
 
     retried = client.wait(client.retry(limited.id))
+    with pytest.raises(handrail.Conflict) as second_retry:
+        client.retry(limited.id)
+    assert second_retry.value.details == {"run_id": retried.id}
     forked = client.wait(client.fork(limited.id, 1, "seals"))
     assert (retried.output, retried.forked_from_run_id) == ("About otters", limited.id)
     assert (forked.output, forked.forked_from_step) == ("About seals", 1)
@@ -253,3 +256,4 @@ def test_a_run_that_hit_its_limit_is_looked_into_retried_forked_and_accounted_fo
     assert (usage.model, usage.day, usage.requests) == ("priced", None, 3)
     assert usage.cost_usd == limited.cost_usd + retried.cost_usd + forked.cost_usd
     assert {(row.agent, row.model) for row in client.usage()} == {("support", "priced")}
+    assert client.retry(limited.id, again=True) > forked.id

@@ -81,6 +81,7 @@ def test_a_restore_brings_all_back_and_takes_the_calls_that_were_out_or_queued_a
         out = {task["input"]["of"]: task for task in (worker.tool_task(), worker.tool_task())}
         api.post("/triggers", name="yearly", agent_id=agent, cron="@yearly", message="Go")
         api.post("/invitations", email="ann@example.com", role="admin")
+        made = api.post("/keys", headers=(once := {"Idempotency-Key": "once"}), role="viewer")
         before = everything(api)
         assert "neither the vault keys nor the secret key" in server.run("backup", file).stderr
         worker.returns(out["Held"], "Paid")
@@ -99,9 +100,9 @@ def test_a_restore_brings_all_back_and_takes_the_calls_that_were_out_or_queued_a
         shutil.copy(server.folder / "data/vault-keys", new.folder / "data")
         said = new.run("restore", file).stderr
         assert "Tool calls that count as lost: 3" in said
-        assert "the secret key is not the one" in said
         with Api(new.start().url, api.key) as api, model_of(api) as model:
             assert "HANDRAIL_SECRET_KEY is not the one" in new.log
+            assert api.post("/keys", headers=once, role="viewer") == made
             lost = [ask for ask in api.open_asks(4) if ask["kind"] == "lost_call"]
             assert {ask["arguments"]["of"] for ask in lost} == {"Held", "Queued"}
             assert [event["cause"] for event in api.events(lost[0]["run_id"], "task_lost")] == ["node"]

@@ -38,9 +38,14 @@ def read_offshoots(visit: Visit, run: Run) -> Offshoots:
 
 
 def read_retries(visit: Visit, run_ids: Iterable[int]) -> dict[int, Offshoot]:
-    """The latest retry of each of these runs that has one."""
-    latest = access.latest_retries(run_ids)
-    return dict(zip(latest, _shown(visit, list(latest.values())), strict=True))
+    """The latest retry of each of these runs that has one, even if it has been deleted since."""
+    latest = access.latest_retry_ids(run_ids)
+    stored = Run.objects.filter(id__in=latest.values()).only("state", "root_run_id", "trigger_type")
+    shown = {retry.run.id: retry for retry in _shown(visit, list(stored))}
+    return {
+        id: shown.get(retry_id) or Offshoot(Run(id=retry_id, trigger_type="retry"), "deleted")
+        for id, retry_id in latest.items()
+    }
 
 
 def _shown(visit: Visit, runs: Sequence[Run]) -> list[Offshoot]:

@@ -1,9 +1,12 @@
+import json
 from dataclasses import replace
 
 import pytest
+from django.utils.crypto import salted_hmac
 
 from tenants import keys, receipts
 from tenants.models import Receipt
+from tenants.sealing import seal
 from tests.access.route import each
 from tests.access.table import INSTALLATION, REST
 from tests.access.things import SKILL, Things
@@ -77,6 +80,36 @@ def test_a_stored_reply_does_not_give_a_new_key_away(admin, api):
     secret = api("POST", "/keys", {"role": "admin"}, ONCE).json()["data"]["key"]
 
     assert secret not in str(Receipt.objects.filter(tenant=admin.tenant).values().get())
+
+
+def test_a_repeat_is_known_under_another_secret_key(api, settings):
+    first = api("POST", "/keys", {"role": "client"}, ONCE)
+    settings.SECRET_KEY = "another node's"
+
+    assert api("POST", "/keys", {"role": "client"}, ONCE).content == first.content
+    assert api("POST", "/keys", {"role": "admin"}, ONCE).status_code == 422
+
+
+def test_a_receipt_that_release_0_1_0_stored_still_counts(admin, api):
+    def hashed(value):
+        return salted_hmac("handrail.receipts", json.dumps(value, sort_keys=True), algorithm="sha256").hexdigest()
+
+    first = api("POST", "/keys", body := {"role": "client"})
+    id = hashed([admin.tenant.id, api.key.id, None, "/api/v1/keys", "order-17"])
+    Receipt.objects.create(id=id, tenant=admin.tenant, fingerprint=hashed([id, body]), reply=seal(first.text))
+
+    assert api("POST", "/keys", body, ONCE).json() == first.json()
+    assert api("POST", "/keys", {"role": "admin"}, ONCE).status_code == 422
+
+
+def test_a_guess_at_a_password_in_the_body_cannot_be_tested_without_the_senders_key(admin, api):
+    body = {"email": f"ann@{admin.tenant.slug}.example.com", "role": "viewer", "password": "a long and unusual one"}
+    assert api("POST", "/members", body, ONCE).status_code == 201
+    stored, sender = Receipt.objects.get(tenant=admin.tenant), replace(admin, key_id=api.key.id)
+
+    with_key, without = (receipts.make_ticket(sender, "/api/v1/members", "order-17", body, k) for k in (api.secret, ""))
+
+    assert with_key.fingerprint == stored.fingerprint != without.fingerprint
 
 
 @pytest.mark.parametrize("key", ["", "k" * 256, "\x00", "\ud800"])

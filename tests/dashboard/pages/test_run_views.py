@@ -208,6 +208,19 @@ def test_a_run_names_its_retries_and_forks_and_a_second_retry_is_deliberate(api,
     assert f"Retried as #{retry}" in viewer.reads("runs?state=failed")
     assert f"already retried as #{retry}" in operator.sees(operator.submits(f"{path}/retry", once="stale page"))
     assert operator.submits(f"{path}/retry", after=retry) not in (path, f"runs/{retry}")
+    assert operator.submits(f"{path}/retry", after=retry) == path, "this sender has not seen the second retry"
+
+
+def test_a_retry_that_was_deleted_is_still_named_and_not_repeated_by_accident(api, model, agent, operator):
+    run_id = api.post(f"/runs/{api.send(agent)}/cancel", force=True)["run_id"]
+    retry = api.post(f"/runs/{run_id}/retry")["run_id"]
+    api.post(f"/runs/{retry}/cancel", force=True)
+    api.delete(f"/agents/{agent}/conversations/{api.get(f'/agents/{agent}/conversations')[0]['key']}")
+
+    assert f"Retried as #{retry}, deleted" in operator.reads(path := f"runs/{run_id}")
+    assert f"Retried as #{retry}" in operator.reads("runs?state=cancelled")
+    assert f"already retried as #{retry}" in operator.sees(operator.submits(f"{path}/retry"))
+    assert operator.submits(f"{path}/retry", after=retry) != path
 
 
 def test_a_conversation_is_deleted_from_its_root_once_it_has_ended(api, model, agent, operator):

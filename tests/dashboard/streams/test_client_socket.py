@@ -133,3 +133,13 @@ def test_a_client_that_has_stalled_is_cut_off(api, admin, client, monkeypatch):
         for _ in range(30):
             listener.socket.send(echoed)
     until(lambda: admin.tenant.id not in hints._listeners, seconds=10)
+
+
+@pytest.mark.parametrize("event", ["send_message", "steer"])
+def test_the_socket_refuses_whatever_would_change_a_run(api, model, client, event):
+    run_id = api.send(agent := api.agent())
+    model.request()
+    assert (socket := client()).join(agent, run_id) == "ok"
+
+    assert "only follows runs" in socket.send(f"agent:{agent}", event, content="Hurry")
+    assert (len(api.get("/runs")), api.events(run_id, "message_received")) == (1, [])
