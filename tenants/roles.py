@@ -11,7 +11,7 @@ class Permission(Enum):
     READ = "read runs"
     SEND = "send messages"
     ANSWER = "answer questions"
-    OPERATE = "steer or cancel runs, or decide calls"
+    OPERATE = "cancel, retry or fork runs, steer a child, or decide calls"
     ADMINISTER = "change agents, policies, the vault, members or keys"
     INSPECT = "see credentials, members, keys or the audit log"
     READ_AGENTS = "read agents"
