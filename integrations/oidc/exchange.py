@@ -1,7 +1,7 @@
 """The authorization-code flow with PKCE. Authlib checks the state, and the ID token's signature, claims and nonce."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -34,17 +34,29 @@ def finish(provider: Provider, request: HttpRequest) -> Claims:
         token = client.authorize_access_token(request)
         if "id_token" not in token:
             raise Forbidden("The provider sent no ID token, so it is not known who signed in.")
-        facts = token["userinfo"]
-        if "email" not in facts and client.server_metadata.get("userinfo_endpoint"):
-            facts = client.userinfo(token=token)
-    is_verified = facts.get("email_verified") in (True, "true") or (
-        provider.trusts_email and "email_verified" not in facts
-    )
-    email = clean_text(str(facts.get("email") or "")).strip()
+        sources = [id_token := token["userinfo"]]
+        is_incomplete = not id_token.get("email") or id_token.get("email_verified") is None
+        if is_incomplete and client.server_metadata.get("userinfo_endpoint"):
+            # Okta puts the address into the ID token, and says only at this endpoint whether it is verified.
+            sources.append(client.userinfo(token=token))
+    if any(source.get("sub") != id_token["sub"] for source in sources):
+        raise Forbidden(f"Signing in with {provider.name} failed: its ID token and user info name different accounts.")
+    email = next(filter(None, map(_address, sources)), "")
+    return Claims(provider.issuer, clean_text(str(id_token["sub"])), email, _is_verified(provider, email, sources))
+
+
+def _address(source: Mapping[str, Any]) -> str:
+    email = clean_text(str(source.get("email") or "")).strip()
     # Lower-casing can turn another script's letter into a Latin one, and so into someone else's address.
-    return Claims(
-        provider.issuer, clean_text(str(facts["sub"])), email.lower() if email.isascii() else email, is_verified
-    )
+    return email.lower() if email.isascii() else email
+
+
+def _is_verified(provider: Provider, email: str, sources: Sequence[Mapping[str, Any]]) -> bool:
+    """A source vouches only for the address that it gives itself. One that denies it outweighs the other."""
+    stating = [source for source in sources if source.get("email_verified") is not None]
+    if any(source["email_verified"] not in (True, "true") for source in stating):
+        return False
+    return provider.trusts_email or any(_address(source) == email for source in stating)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A real OpenID Connect provider, django-oauth-toolkit, as a process. It prints its address once it is ready.
 
 Whoever `/login?sub=…&email=…` names is signed in there. With `says`, a JSON object, its ID tokens are falsified.
+The key `userinfo` in it does the same to that endpoint. Null leaves a claim out.
 """
 
 import json
@@ -52,7 +53,7 @@ def main(redirect_uri):
     from oauth2_provider.oauth2_validators import OAuth2Validator
 
     global Validator, urlpatterns
-    says = {}
+    says, userinfo_says = {}, {}
 
     class Validator(OAuth2Validator):
         def get_additional_claims(self, request):
@@ -62,9 +63,15 @@ def main(redirect_uri):
             claims, expires_at = super().get_id_token_dictionary(*arguments)
             return {name: value for name, value in (claims | says).items() if value is not None}, expires_at
 
+        def get_userinfo_claims(self, request):
+            claims = super().get_userinfo_claims(request) | userinfo_says
+            return {name: value for name, value in claims.items() if value is not None}
+
     def login(request):
         says.clear()
         says.update(json.loads(request.GET.get("says", "{}")))
+        userinfo_says.clear()
+        userinfo_says.update(says.pop("userinfo", {}))
         users = auth.get_user_model().objects
         auth.login(
             request, users.update_or_create(username=request.GET["sub"], defaults={"email": request.GET["email"]})[0]

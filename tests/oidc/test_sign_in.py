@@ -75,7 +75,12 @@ def test_a_stranger_gets_no_account(sign_in):
     ("says", "cause"),
     [
         ({"email_verified": False}, "has not verified"),
-        ({"email_verified": None}, "has not verified"),
+        ({"email_verified": None, "userinfo": {"email_verified": None}}, "has not verified"),
+        ({"email_verified": None, "userinfo": {"email_verified": False}}, "has not verified"),
+        ({"email_verified": None, "userinfo": {"email": "other@example.com"}}, "has not verified"),
+        ({"email_verified": None, "userinfo": {"email": None}}, "has not verified"),
+        ({"email_verified": None, "userinfo": {"sub": "someone-else"}}, "failed"),
+        ({"email_verified": False, "email": None}, "has not verified"),
         ({"aud": "another-client"}, "failed"),
         ({"iss": "https://elsewhere.example"}, "failed"),
         ({"email": None, "sub": "someone-else"}, "failed"),
@@ -94,7 +99,13 @@ def test_an_address_comes_from_userinfo_or_is_trusted_if_the_installation_says_s
     assert sign_in(other, email=None, email_verified=None).status_code == 200
     settings.OIDC = replace(settings.OIDC, trusts_email=True)
     assert sign_in(invited, email_verified=False).status_code == 403
-    assert sign_in(invited, email_verified=None).status_code == 200
+    assert sign_in(invited, email_verified=None, userinfo={"email_verified": False}).status_code == 403
+    assert sign_in(invited, email_verified=None, userinfo={"email_verified": None}).status_code == 200
+
+
+def test_an_address_in_the_id_token_may_be_verified_at_userinfo_alone_as_okta_does(admin, invited, sign_in):
+    assert sign_in(invited, email_verified=None, userinfo={"email": invited.upper()}).status_code == 200
+    assert [member.user.email for member in members.list_members(admin)] == [invited]
 
 
 def test_an_address_that_has_passed_to_someone_else_opens_nothing_until_it_is_unlinked(invited, sign_in):
