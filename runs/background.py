@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connection, connections
 
 from runs import bulk
+from runs.database_errors import is_temporary
 from tenants.hints import Hint
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,17 @@ async def off_loop(work: Callable[[], T]) -> T:
             close_old_connections()
 
     return await asyncio.get_running_loop().run_in_executor(None, with_connection)
+
+
+@contextmanager
+def logging_failure(what: str) -> Iterator[None]:
+    """For one item of a chore, so that an item that always fails doesn't keep the later ones from their turn."""
+    try:
+        yield
+    except Exception as error:
+        if is_temporary(error):
+            raise
+        logger.exception("Could not %s", what)
 
 
 class Background:
@@ -66,7 +79,7 @@ class Background:
             try:
                 pause = self._chore()
             except Exception as error:
-                if not (is_away := isinstance(error, bulk.PASSING_ERRORS)):
+                if not (is_away := is_temporary(error)):
                     logger.exception("The %s failed, and will try again", self._thread.name)
                 elif not was_away:
                     logger.warning("The database failed the %s, which will keep trying: %s", self._thread.name, error)
@@ -86,6 +99,6 @@ def _leave_the_pool(session: Mapping[str, str]) -> None:
     """For this thread."""
     pooled = connections[DEFAULT_DB_ALIAS]
     options = {name: value for name, value in pooled.settings_dict["OPTIONS"].items() if name != "pool"}
-    options["options"] += "".join(f" -c {name}={value}" for name, value in session.items())
     options["prepare_threshold"] = 0 if bulk.PREPARED.items() <= session.items() else None
-    connections[DEFAULT_DB_ALIAS] = type(pooled)({**pooled.settings_dict, "OPTIONS": options})
+    own = {"OPTIONS": options, "SESSION": {**pooled.settings_dict["SESSION"], **session}}
+    connections[DEFAULT_DB_ALIAS] = type(pooled)({**pooled.settings_dict, **own})

@@ -150,11 +150,27 @@ def _direct_connection(given_as: str = URL_VARIABLE) -> Iterator[Any]:
 
     Closing it also frees its advisory lock, as does the death of the process.
     """
+    with _connect(given_as) as direct:
+        with _connect(given_as) as other:
+            _require_own_sessions(direct, other, given_as)
+        yield direct
+
+
+def _connect(given_as: str) -> Any:
     import psycopg  # Slow to load, and not needed with SQLite.
 
     try:
-        direct = psycopg.connect(**connection.get_connection_params(), autocommit=True)
+        return psycopg.connect(**connection.get_connection_params(), autocommit=True)
     except psycopg.Error as error:
         raise OperationalError(f"{str(error).splitlines()[0]}. Check {given_as}.") from None
-    with direct:
-        yield direct
+
+
+def _require_own_sessions(first: Any, second: Any, given_as: str) -> None:
+    """A pooler in transaction mode moves a connection between server processes, or lends one process to both."""
+    seen = [each.execute("SELECT pg_backend_pid()").fetchone()[0] for each in [first, first, second] * 3]
+    if seen != [seen[0], seen[0], seen[2]] * 3 or seen[0] == seen[2]:
+        raise ImproperlyConfigured(
+            f"{given_as} leads to a connection pooler in transaction or statement mode, which loses the locks, "
+            "timeouts and prepared statements that Handrail keeps on each connection. In PgBouncer, add "
+            "pool_mode=session to this database's line under [databases]. Or connect to PostgreSQL directly."
+        )

@@ -58,7 +58,7 @@ def database() -> dict[str, Any]:
     if (config := read_postgres_url(url)) is None:
         raise ImproperlyConfigured(f"HANDRAIL_DATABASE_URL must look like {URL_FORM}. Leave it unset for SQLite.")
     # A node that freezes or is cut off inside a transaction loses its locks, and notices a database that has vanished.
-    timeouts = "-c lock_timeout=5s -c idle_in_transaction_session_timeout=10s -c tcp_user_timeout=10s"
+    timeouts = {"lock_timeout": "5s", "idle_in_transaction_session_timeout": "10s", "tcp_user_timeout": "10s"}
     given: Any = config.get("OPTIONS") or {}
     config["OPTIONS"] = {
         "connect_timeout": 5,
@@ -66,11 +66,11 @@ def database() -> dict[str, Any]:
         "keepalives_interval": 2,
         "tcp_user_timeout": 15_000,
         **given,
-        "options": f"{timeouts} {given.get('options', '')}",
         # Attempts to connect back off without bound. Given up soon, they begin afresh with the next request.
         "pool": {"min_size": 2, "max_size": 13, "timeout": 10, "reconnect_timeout": 1},
     }
-    return {**config, "ENGINE": "dashboard.postgresql"}
+    session = {name: value for name, value in timeouts.items() if f"{name}=" not in given.get("options", "")}
+    return {**config, "ENGINE": "dashboard.postgresql", "SESSION": session}
 
 
 def read_postgres_url(url: str) -> dict[str, Any] | None:

@@ -1,23 +1,52 @@
-"""Django's PostgreSQL backend, with a check of pooled connections that costs no query.
+"""Django's PostgreSQL backend, with three additions.
 
-The pool's own check is a round trip for each request, and after a restart of the database it sleeps longer for each
-dead connection that it meets, until the request times out.
+- It applies the `SESSION` settings after connecting. PgBouncer refuses them as the startup parameter `options`.
+- It checks a pooled connection without a query. The pool's own check is a round trip for each request, and after a
+  restart of the database it sleeps longer for each dead connection that it meets, until the request times out.
+- A thread can be held to quotas, so that requests that wait for a lock don't take all of the pool.
 """
 
 import selectors
+from collections.abc import Sequence
+from contextlib import ExitStack
+from threading import Semaphore
 from typing import Any
 
 from django.db.backends.postgresql import base
+from psycopg import OperationalError
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    quotas: Sequence[Semaphore] = ()
+    """This thread holds each of them for as long as it has a connection of the pool."""
+    _held: ExitStack | None = None
+
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        while True:
-            connection = super().get_new_connection(conn_params)
-            if not (self.pool and _has_ended(connection.fileno())):
-                return connection
-            connection.close()
-            self.pool.putconn(connection)
+        if not self.pool:
+            return super().get_new_connection(conn_params)
+        with ExitStack() as held:
+            for quota in self.quotas:
+                if not quota.acquire(timeout=self.pool.timeout):
+                    raise OperationalError("other requests have all the connections that this one may use")
+                held.callback(quota.release)
+            while _has_ended((connection := super().get_new_connection(conn_params)).fileno()):
+                connection.close()
+                self.pool.putconn(connection)
+            self._held = held.pop_all()
+        return connection
+
+    def _close(self) -> None:
+        with self._held or ExitStack():
+            super()._close()  # type: ignore[misc]
+
+    def _configure_connection(self, connection: Any) -> bool:
+        super()._configure_connection(connection)  # type: ignore[misc]
+        session = self.settings_dict["SESSION"]
+        connection.execute(
+            "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS given (name, value)",
+            [list(session), list(session.values())],
+        )
+        return True  # Django then commits, if a transaction is open.
 
 
 def _has_ended(socket: int) -> bool:
