@@ -2,8 +2,10 @@
 
 import asyncio
 import io
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, TypeVar
 
 from django.conf import settings
 from django.contrib.staticfiles import finders
@@ -11,26 +13,54 @@ from django.core import signals
 from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import convert_exception_to_response
-from django.db import Error, connection
+from django.db import Error, close_old_connections, connection
+from django.http import HttpRequest, HttpResponse
 from servestatic import ServeStaticASGI
 
+from dashboard.api import errors as api_errors
+from dashboard.callers import Callers
 from dashboard.live import socket as live
 from dashboard.streams.files import FileStream
 from dashboard.streams.socket import serve_client
 from dashboard.streams.sse import EventStream
+from dashboard.view_threads import ViewThreads
+from dashboard.views import errors as page_errors
 from handrail.wire import MIB, to_json
-from runs.background import off_loop
+from tenants.refusals import Refusal
 from workers.node import Node
 from workers.socket import Message, Receive, Send, serve_worker
+
+T = TypeVar("T")
 
 BODY = "handrail.body"
 """In the scope of a request: all of its body, as a file."""
 
-_VIEW_THREADS = 48
-# Reading a body takes several times its size in memory, so large ones take turns. They wait on disk.
 _LARGE_BODY_BYTES = MIB
-_large_body_threads = ThreadPoolExecutor(2, "large-body")
+_READY_SECONDS = 3
 _Stream = EventStream | FileStream
+_Reply = tuple[int, list[tuple[bytes, bytes]], bytes | _Stream]
+
+
+class _Pools:
+    """Reads have threads of their own, so they are answered while writes wait for the database."""
+
+    def __init__(self) -> None:
+        self._reads = ViewThreads("read", 48, patience_seconds=10)
+        self._writes = ViewThreads("write", 96, patience_seconds=5)
+        # Reading a body takes several times its size in memory, so large ones take turns. They wait on disk.
+        self._large_bodies = ViewThreads("large-body", 2, patience_seconds=30)
+        self._callers = Callers(self._reads)
+
+    async def run(self, scope: Message, work: Callable[[], T]) -> T:
+        size = scope[BODY].seek(0, io.SEEK_END)
+        scope[BODY].seek(0)
+        if size > _LARGE_BODY_BYTES:
+            threads = self._large_bodies
+        elif scope["method"] in ("GET", "HEAD") and not scope["path"].startswith("/oidc/"):
+            threads = self._reads
+        else:
+            threads = self._writes
+        return await threads.run(await self._callers.of(scope), work)
 
 
 class _Views(BaseHandler):
@@ -40,27 +70,35 @@ class _Views(BaseHandler):
     more than a run's whole turn.
     """
 
-    def __init__(self, *, middleware: bool) -> None:
+    def __init__(self, pools: _Pools, *, middleware: bool) -> None:
+        self._pools, self._serves_pages = pools, middleware
         self.load_middleware()
         if not middleware:
             self._view_middleware: list[Any] = []
             self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
-        self._threads = ThreadPoolExecutor(_VIEW_THREADS, "view")
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if (await receive())["type"] != "http.request":
             return
-        body = scope[BODY]
-        threads = _large_body_threads if body.seek(0, io.SEEK_END) > _LARGE_BODY_BYTES else self._threads
-        body.seek(0)
-        status, headers, content = await asyncio.get_running_loop().run_in_executor(threads, self._answer, scope, body)
+        try:
+            status, headers, content = await self._pools.run(scope, partial(self._answer, scope, scope[BODY]))
+        except (Refusal, Error) as error:
+            status, headers, content = _parts_of(self._turn_away(scope, error))
         if isinstance(content, _Stream):
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await content.send_body(receive, send)
         else:
             await _respond(send, status, headers, content)
 
-    def _answer(self, scope: Message, body: IO[bytes]) -> tuple[int, list[tuple[bytes, bytes]], bytes | _Stream]:
+    def _turn_away(self, scope: Message, error: Refusal | Error) -> HttpResponse:
+        """For a request that never reached a thread. It must not touch the database."""
+        request = HttpRequest()
+        request.method, request.path = scope["method"], scope["path"]
+        if self._serves_pages and isinstance(error, Refusal):
+            return page_errors.refuse(request, error)
+        return api_errors.answer_exception(request, error)
+
+    def _answer(self, scope: Message, body: IO[bytes]) -> _Reply:
         try:
             request = ASGIRequest({**scope, "root_path": ""}, body)
         except (LookupError, ValueError):  # It reads nothing else that can fail.
@@ -68,9 +106,7 @@ class _Views(BaseHandler):
         signals.request_started.send(sender=type(self), scope=scope)
         response = self.get_response(request)
         try:
-            cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
-            headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
-            return response.status_code, headers, response if isinstance(response, _Stream) else b"".join(response)
+            return _parts_of(response)
         finally:
             response.close()
 
@@ -78,8 +114,10 @@ class _Views(BaseHandler):
 class Application:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._api = _Views(middleware=False)  # It has no cookies, so it needs neither sessions nor CSRF.
-        self._pages: Any = ServeStaticASGI(_Views(middleware=True), max_age=0, allow_all_origins=False)
+        self._readiness_threads = ThreadPoolExecutor(2, "readiness")
+        pools = _Pools()
+        self._api = _Views(pools, middleware=False)  # It has no cookies, so it needs neither sessions nor CSRF.
+        self._pages: Any = ServeStaticASGI(_Views(pools, middleware=True), max_age=0, allow_all_origins=False)
         for finder in finders.get_finders():
             for storage in getattr(finder, "storages", {}).values():
                 self._pages.add_files(storage.location, settings.STATIC_URL)
@@ -120,11 +158,27 @@ class Application:
             return "The server is stopping."
         if not self._node.hosted_worker_is_up:
             return "The hosted worker is not connected."
+        if self._node.dispatcher.writer.is_stalled:
+            return "The writer is stalled: inputs are waiting, and none has been stored for some seconds."
         try:
-            await off_loop(lambda: connection.cursor().execute("SELECT 1 FROM tenants_tenant LIMIT 1"))
-        except Error:
+            async with asyncio.timeout(_READY_SECONDS):
+                await asyncio.get_running_loop().run_in_executor(self._readiness_threads, _read_a_row)
+        except (Error, TimeoutError):
             return "The database is out of reach."
         return None
+
+
+def _read_a_row() -> None:
+    try:
+        connection.cursor().execute("SELECT 1 FROM tenants_tenant LIMIT 1")
+    finally:
+        close_old_connections()
+
+
+def _parts_of(response: Any) -> _Reply:
+    cookies = [("Set-Cookie", cookie.output(header="").strip()) for cookie in response.cookies.values()]
+    headers = [(name.encode(), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
+    return response.status_code, headers, response if isinstance(response, _Stream) else b"".join(response)
 
 
 async def _respond_json(send: Send, status: int, body: dict[str, str]) -> None:

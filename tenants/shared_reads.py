@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.05
 """For the read before, whose connection may have gone silent."""
+_SHARED_SECONDS = 0.5
+"""For a shared read, whose thread may be waiting for a connection that this one could have at once."""
 
 
 class SharedReads(Generic[T]):
@@ -28,6 +30,8 @@ class SharedReads(Generic[T]):
             if before:
                 wait([before], _PATIENCE_SECONDS)
             self._carry_out(key, own)
+        elif wait([shared], _SHARED_SECONDS).not_done:
+            return self._read(key)
         return shared.result()
 
     def _carry_out(self, key: str, read: Future[T]) -> None:

@@ -12,7 +12,8 @@ from agents.config_cache import current_config, known_config
 from handrail.wire import Failure, Result
 from integrations.notifications.attempts import RecordAttempt
 from runs import bulk
-from runs.background import Background
+from runs.background import Background, logging_failure
+from runs.database_errors import is_temporary
 from runs.engine.events import LossCause
 from runs.engine.inputs import TaskEnded, TaskMissing
 from runs.engine.task_ids import TaskId
@@ -135,14 +136,18 @@ class Dispatcher(Background):
             self._poll_at = time.monotonic() + _POLL_SECONDS
             routes = queue.waiting_routes()
             for tenant_id in {route.tenant_id for route in routes}:
-                current_config(tenant_id)
+                with logging_failure(f"load the configuration of tenant {tenant_id}"):
+                    current_config(tenant_id)
             with self._lock:
                 for route in routes:
                     self._note_waiting(route)
         with self._lock:
             queued = list(self._queued.items())
-        claimed = [self._claim(route, arrivals) for route, arrivals in queued]
-        return 0 if any(claimed) else max(self._poll_at - time.monotonic(), 0)
+        claimed = False
+        for route, arrivals in queued:
+            with logging_failure(f"claim tasks of tenant {route.tenant_id}"):
+                claimed |= self._claim(route, arrivals)
+        return 0 if claimed else max(self._poll_at - time.monotonic(), 0)
 
     def _send(self) -> None:
         with self._lock:
@@ -161,9 +166,9 @@ class Dispatcher(Background):
                     self.deliver(held, outcome)
                 elif not self.roster.send(held, outcome) and held.task.run_id:
                     held.link.cached.pop(held.task.run_id, None)
-        except Error:
-            raise
         except Exception as error:
+            if is_temporary(error):
+                raise
             if len(tasks) == 1:
                 task = tasks[0].task
                 logger.exception("Task %s could not be put into a frame", task.id, extra={"run_id": task.run_id})

@@ -10,6 +10,7 @@ _TITLES = {
     403: "You can't do that",
     404: "Nothing here",
     405: "Not a page",
+    429: "Not right now",
     500: "Something broke",
     503: "Not right now",
 }

@@ -1,11 +1,13 @@
 """The one door to a tenant's pages: it finds the member, and turns what a view returns into a response."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from django.contrib import messages
+from django.db import Error
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect
 from django.urls import Resolver404, resolve, reverse
@@ -17,9 +19,12 @@ from dashboard.views.cleaning import clean_request, read_form, read_query
 from dashboard.views.drafts import Draft
 from dashboard.views.page import Again, Done, Download, Page, Part, render_page, render_part
 from dashboard.views.visit import Visit, actor_in
+from runs.database_errors import is_temporary
 from tenants.models import User
-from tenants.refusals import NotFound, Refusal
+from tenants.refusals import NotFound, Refusal, Unavailable
 from tenants.roles import Actor
+
+logger = logging.getLogger(__name__)
 
 _NO_PAGE = "There is no page at this address."
 
@@ -42,6 +47,11 @@ class TenantView:
             response = self._answer(request, request.user, visit, arguments)
         except Refusal as refusal:
             response = errors.refuse(request, refusal)
+        except Error as error:
+            if not is_temporary(error):
+                raise
+            logger.warning("The database failed %s %r: %s", request.method, request.path, error)
+            response = errors.refuse(request, Unavailable("The database is busy or out of reach. Try again."))
         patch_cache_control(response, private=True, no_store=True)
         patch_vary_headers(response, ["HX-Request"])
         return response

@@ -1,7 +1,7 @@
 """What comes of an attempt: the delivery is done, is tried again later, or has failed."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from http import HTTPStatus
 
@@ -11,7 +11,7 @@ from integrations.notifications.models import Delivery, Webhook
 from runs.engine.effects import Audit
 from runs.models import Task
 from runs.writer.batch import Batch
-from runs.writer.commands import Command
+from runs.writer.commands import Command, fault
 from tenants import hints
 from tenants.clock import to_datetime
 
@@ -49,6 +49,11 @@ class RecordAttempt(Command):
             changes |= {"status": Delivery.Status.PENDING, "due_at": batch.now + round(pause * 1000)}
         Delivery.objects.filter(id=delivery.id).update(**changes)
         notices.wake_courier(self.tenant_id)
+
+    def instead(self, error: Exception) -> Command | None:
+        """Otherwise the delivery would read as under way for ever."""
+        failure = Failure(fault(error).error, "refused")
+        return None if self.result == failure else replace(self, result=failure)
 
     def _switch_off(self, batch: Batch, webhook_id: int, began: datetime) -> None:
         """As Standard Webhooks asks. One that was edited since the attempt began may have another address by now."""

@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef
 from integrations.notifications.lookout import look_out
 from integrations.notifications.models import Delivery, Webhook
 from runs import bulk
-from runs.background import Background
+from runs.background import Background, logging_failure
 from runs.models import Task
 from runs.tasks.queue import DeliveryWork, QueuedTask, Route
 from tenants import clock, hints
@@ -40,7 +40,8 @@ class Courier(Background):
         for id in Webhook.objects.filter(Exists(due), enabled=True, tenant__suspended_at=None).values_list(
             "id", flat=True
         ):
-            _hand_over(id, now)
+            with logging_failure(f"queue the deliveries of notification {id}"):
+                _hand_over(id, now)
         if (began := time.monotonic()) >= self._look_at:
             self._look_at = began + _POLL_SECONDS  # Also if it fails.
             look_out(now)

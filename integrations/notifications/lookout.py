@@ -17,6 +17,7 @@ from integrations.notifications import notices
 from integrations.notifications.models import Delivery, Webhook
 from integrations.notifications.notices import Notice
 from runs import outlook, spending
+from runs.background import logging_failure
 from runs.models import Ask, Run, Task
 from tenants.clock import to_datetime
 
@@ -31,10 +32,11 @@ def look_out(now_ms: int) -> None:
     looks = {"ask.reminder": _reminders, "run.blocked": _blocked, "budget.warning": _budget}
     for webhook in Webhook.objects.filter(enabled=True, tenant__suspended_at=None):
         if wanted := [look for event, look in looks.items() if event in webhook.events]:
-            config = current_config(webhook.tenant_id)
-            if found := [notice for look in wanted for notice in look(webhook, config, now)]:
-                with transaction.atomic():
-                    notices.post([notices.delivery(webhook, notice, now_ms) for notice in found])
+            with logging_failure(f"check what notification {webhook.id} is due"):
+                config = current_config(webhook.tenant_id)
+                if found := [notice for look in wanted for notice in look(webhook, config, now)]:
+                    with transaction.atomic():
+                        notices.post([notices.delivery(webhook, notice, now_ms) for notice in found])
 
 
 def _reminders(webhook: Webhook, config: Config, now: datetime) -> Iterator[Notice]:

@@ -1,6 +1,6 @@
 """Starting a schedule's run. The run and the schedule's next time are one commit, so a due time starts one run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.db.models import QuerySet
 
@@ -10,7 +10,7 @@ from runs.engine.effects import Audit
 from runs.messaging import NewMessage, Send
 from runs.models import Run, Task
 from runs.writer.batch import Batch
-from runs.writer.commands import Command
+from runs.writer.commands import Command, fault
 from tenants.clock import to_datetime
 from tenants.models import Role
 from tenants.refusals import Conflict, NotFound, Refusal
@@ -22,6 +22,8 @@ class FireDue(Command):
     tenant_id: int
     schedule_id: int
     due_at: int
+    failure: str | None = None
+    """Why its run could not be stored. The schedule then shows that, and moves on to its next time."""
 
     def run(self, batch: Batch) -> None:
         # Another node may have it in hand, or have moved it on.
@@ -30,12 +32,17 @@ class FireDue(Command):
             return
         now = to_datetime(batch.now)
         try:
+            if self.failure:
+                raise Conflict(self.failure)
             outcome = {"last_run_id": _start(batch, schedule), "last_fired_at": now, "last_error": None}
         except Refusal as refusal:
             outcome = {"last_error": refusal.message}
         # From now and not from the due time, so that a day of downtime is made up for by one run.
         next_at = cron.next_due(schedule.cron, schedule.timezone, max(batch.now, self.due_at))
         row.update(next_at=next_at, last_tried_at=now, **outcome)
+
+    def instead(self, error: Exception) -> Command | None:
+        return None if self.failure else replace(self, failure=fault(error).error)
 
 
 @dataclass

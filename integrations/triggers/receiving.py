@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from django.conf import settings
+from django.db import Error
 from django.utils import timezone
 
 from handrail.text import clean_text, deeper_than, read_json
@@ -22,10 +24,12 @@ from runs.writer.commands import Command
 from runs.writer.writer import commit
 from tenants.clock import to_datetime
 from tenants.models import Role
-from tenants.refusals import Forbidden, Invalid, NotFound, Refusal
+from tenants.refusals import Forbidden, Invalid, NotFound, Refusal, Unavailable
 from tenants.roles import Actor
 from tenants.sealing import unseal
 from tenants.tokens import digest
+
+logger = logging.getLogger(__name__)
 
 REMEMBERED_FOR = timedelta(days=35)
 """Stripe can be made to send an event again for 30."""
@@ -51,14 +55,23 @@ def receive(token: str, headers: Mapping[str, str], body: bytes) -> Received:
         raise NotFound("There is no hook at this address, or it is switched off.")
     if hook.tenant.suspended_at:
         raise Forbidden("This hook's tenant is suspended.")
-    row = Hook.objects.filter(id=hook.id)
     try:
         received = _take(hook, headers, body)
+    except Unavailable:
+        raise  # A note on the hook would wait for the same database.
     except Refusal as refusal:
-        row.update(last_tried_at=timezone.now(), last_error=refusal.message)
+        _note_try(hook, last_error=refusal.message)
         raise
-    row.update(last_tried_at=timezone.now(), last_error=None, last_run_id=received.run_id or hook.last_run_id)
+    _note_try(hook, last_error=None, last_run_id=received.run_id or hook.last_run_id)
     return received
+
+
+def _note_try(hook: Hook, **outcome: Any) -> None:
+    """The run may have started, so a failure here must not make the sender deliver again."""
+    try:
+        Hook.objects.filter(id=hook.id).update(last_tried_at=timezone.now(), **outcome)
+    except Error as error:
+        logger.warning("The latest delivery to hook %s could not be noted on it: %s", hook.id, error)
 
 
 def _take(hook: Hook, headers: Mapping[str, str], body: bytes) -> Received:

@@ -26,6 +26,11 @@ class Job:
     may_be_done: bool = False
     """Its receipt may exist: the caller chose the ticket, or a commit's outcome is unknown."""
     failures: int = 0
+    failed_after_commit: int = 0
+    """How many commits the writer had made when this job first failed."""
+    commits_begun: int = 0
+    """Those that may have stored it. While there are none, its sender can take it back."""
+    is_withdrawn: bool = False
     pause: float = 0
     """For how long it was last skipped."""
     alone: bool = False
@@ -64,6 +69,21 @@ class Backlog:
                 self._skipped.setdefault(job.line, []).append(job)
             self.size += len(jobs)
 
+    def withdraw(self, job: Job) -> bool:
+        """Make sure that the job is never stored, even if the writer has it in hand. False if it may be already."""
+        with self._lock:
+            job.is_withdrawn = job.commits_begun == 0
+            return job.is_withdrawn
+
+    def begin_commit(self, jobs: list[Job]) -> bool:
+        """False if one of them has been withdrawn. Otherwise none can be from now on."""
+        with self._lock:
+            if any(job.is_withdrawn for job in jobs):
+                return False
+            for job in jobs:
+                job.commits_begun += 1
+            return True
+
     def take(self, max_count: int, max_bytes: int) -> list[Job]:
         jobs: list[Job] = []
         with self._lock:
@@ -78,7 +98,9 @@ class Backlog:
                 job = self._by_tenant.pop(tenant_id).popleft()
                 if waiting:
                     self._by_tenant[tenant_id] = waiting
-                if self._skipped and job.line in self._skipped:
+                if job.is_withdrawn:
+                    self.size -= 1
+                elif self._skipped and job.line in self._skipped:
                     self._skipped[job.line].append(job)
                 else:
                     jobs.append(job)

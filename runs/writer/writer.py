@@ -10,7 +10,7 @@ from functools import partial
 from django.conf import settings
 from django.db import IntegrityError, connection, transaction
 
-from runs import bulk
+from runs import bulk, database_errors
 from runs.background import Background
 from runs.tasks.queue import Dispatcher
 from runs.writer.backlog import Backlog, Job, Outcome
@@ -28,27 +28,33 @@ logger = logging.getLogger(__name__)
 _MAX_COUNT = 256
 _MAX_BYTES = 8 * 1024 * 1024
 _BUSY_COUNT = 8
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 20
+_STALLED_SECONDS = 3
+_TRIES = 3
+"""For a command whose failure may or may not be its own fault."""
+_TRIES_IF_NONE_IS_STORED = 30
 _SESSION = {**bulk.PREPARED, "lock_timeout": "50ms"}
 """All of the node's work waits while the writer does, and whoever has the lock may be frozen."""
-_LOCK_NOT_AVAILABLE = "55P03"
 
 _running: "Writer | None" = None
 
 
 def commit(command: Command, ticket: Ticket | None = None) -> int:
     """Have this node's writer carry out a person's or a program's command. Returns after the commit."""
-    if _running is None:
+    if (writer := _running) is None:
         raise Unavailable("The server is starting or stopping. Try again in a moment.")
-    if _running.backlog.size >= settings.LIMITS.queued_inputs:
+    if writer.backlog.size >= settings.LIMITS.queued_inputs:
         raise Unavailable(f"The server is overloaded ({settings.LIMITS.named('queued_inputs')}). Try again shortly.")
     bulk.give_up_connection()
     stored: Future[int | None] = Future()
     given = ticket is not None
-    _running.add(Job(command, partial(_settle, stored), ticket or Ticket(secrets.token_hex(16), ""), may_be_done=given))
+    job = Job(command, partial(_settle, stored), ticket or Ticket(secrets.token_hex(16), ""), may_be_done=given)
+    writer.add(job)
     try:
         run_id = stored.result(_PATIENCE_SECONDS)
     except TimeoutError:
+        if writer.backlog.withdraw(job):
+            raise Unavailable("The database did not take the request in time. Nothing was done. Try again.") from None
         raise Unavailable(
             "The database is not answering. The request may yet take effect: repeat it with an Idempotency-Key."
         ) from None
@@ -61,6 +67,10 @@ def is_busy() -> bool:
     return _running is not None and time.monotonic() < _running.busy_until
 
 
+class _Withdrawn(Exception):
+    """The sender of one of the batch's commands has been told that nothing was done."""
+
+
 class Writer(Background):
     def __init__(self, dispatcher: Dispatcher, observers: Sequence[Observer] = ()) -> None:
         super().__init__("writer", self._write, _SESSION)
@@ -70,6 +80,15 @@ class Writer(Background):
         self._recent = Recent()
         self._max_count = _MAX_COUNT
         self._pause = self.busy_until = 0.0
+        self._commits = 0
+        self._trying_since: float | None = None
+        """When it began on the work that it has not yet been able to commit."""
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether it has had work for some seconds, and committed none of it."""
+        since = self._trying_since
+        return since is not None and time.monotonic() - since >= _STALLED_SECONDS
 
     def start(self) -> None:
         global _running
@@ -100,17 +119,24 @@ class Writer(Background):
             batch, began = Batch(self._dispatcher, self._recent), time.monotonic()
             if len(jobs) >= _BUSY_COUNT:
                 self.busy_until = began + 0.5
+            self._trying_since = self._trying_since or began
             try:
                 with transaction.atomic():
                     outcomes = self._run(batch, jobs)
+                    if not self.backlog.begin_commit(jobs):
+                        raise _Withdrawn
             except Exception as error:
                 self._dispatcher.rolled_back()
                 self._recover(jobs, error)
             else:
+                self._trying_since = None
+                self._commits += 1
                 seconds = time.monotonic() - began
                 self._announce(batch, jobs, outcomes)
                 self._tell_observers(batch, seconds)
             batch.close()
+        if not self.backlog.size:
+            self._trying_since = None
         return self.backlog.seconds_until_more()
 
     def _run(self, batch: Batch, jobs: list[Job]) -> list[Outcome]:
@@ -151,6 +177,7 @@ class Writer(Background):
         for job, outcome in zip(jobs, outcomes, strict=True):
             if isinstance(outcome, TreeBusy):
                 job.command.home = outcome.home
+                job.commits_begun -= 1  # This one held nothing of it.
                 skipped.append(job)
             else:
                 _tell(job, outcome)
@@ -166,8 +193,13 @@ class Writer(Background):
                 logger.exception("An observer of the writer failed")
 
     def _recover(self, jobs: list[Job], error: Exception) -> None:
-        """Halve the batch until the command at fault stands alone. Trouble in the database itself is waited out."""
-        if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+        """Halve the batch until the command at fault stands alone. Trouble that can pass is waited out."""
+        if isinstance(error, _Withdrawn):
+            self.backlog.put_back(jobs)
+            return
+        if database_errors.is_lock_timeout(error):
+            if database_errors.is_row_lock_timeout(error):
+                self._trying_since = None  # Other commands can still be stored.
             self._step_around(jobs)
             return
         connection.close()
@@ -175,22 +207,42 @@ class Writer(Background):
         self._max_count = max(len(jobs) // 2, 1)
         for job in jobs:
             job.may_be_done = True
-        if isinstance(error, bulk.PASSING_ERRORS):
+        if len(jobs) == 1 and database_errors.may_be_too_costly(error):
+            self._set_aside(jobs[0], error)
+        elif database_errors.is_temporary(error):
             if not self._pause:
                 logger.warning("The database failed a commit, which will be tried again: %s", error)
             time.sleep(self._pause)
             self._pause = min(self._pause * 2 + 0.02, 1)
-        elif len(jobs) == 1:
-            (job,) = jobs
-            job.failures += 1
+            self.backlog.put_back(jobs)
+        elif len(jobs) > 1:
+            self.backlog.put_back(jobs)
+        else:
+            jobs[0].failures += 1
             # Another node may have just taken the same conversation key or ticket. The next try will find it.
-            if not isinstance(error, IntegrityError) or job.failures > 2:
-                logger.error("A command could not be stored", exc_info=error)
-                if (substitute := job.command.instead(error)) is None:
-                    _tell(job, error)
-                    return
-                job.command = substitute
-        self.backlog.put_back(jobs)
+            if isinstance(error, IntegrityError) and jobs[0].failures < _TRIES:
+                self.backlog.put_back(jobs)
+            else:
+                self._fail(jobs[0], error)
+
+    def _set_aside(self, job: Job, error: Exception) -> None:
+        """Let the others go first. If they are stored and this one keeps failing, the fault is its own."""
+        if not job.failures:
+            job.failed_after_commit = self._commits
+            logger.warning("The database ran out of time or memory for a command: %s", error)
+        job.failures += 1
+        if job.failures < (_TRIES if self._commits > job.failed_after_commit else _TRIES_IF_NONE_IS_STORED):
+            self._step_around([job])
+        else:
+            self._fail(job, error)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        logger.error("A command could not be stored", exc_info=error)
+        if (substitute := job.command.instead(error)) is None:
+            _tell(job, error)
+        else:
+            job.command, job.failures = substitute, 0
+            self.backlog.put_back([job])
 
     def _step_around(self, jobs: list[Job]) -> None:
         """Another node has a row that one of them needs: a task, or a receipt, key or prompt that it is adding."""
