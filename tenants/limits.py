@@ -22,6 +22,11 @@ class Limits:
     json_depth: int = 64
     json_items: int = 1_000_000
     calls_per_turn: int = 256
+    lookups_per_turn: int = 64
+    lookup_bytes_per_turn: int = 4 * MIB
+    schema_check_ms: int = 250
+    tools_per_tenant: int = 5000
+    tool_bytes_per_tenant: int = 8 * MIB
     live_runs_per_tree: int = 1000
     runs_per_tree: int = 10_000
     queued_runs: int = 100
@@ -29,6 +34,11 @@ class Limits:
     skill_bytes: int = 8 * MIB
     skill_files: int = 200
     skills_per_tenant: int = 500
+    conditions_per_policy: int = 1000
+    pattern_states: int = 200_000
+    rules_per_tenant: int = 10_000
+    policy_steps: int = 300_000_000
+    apply_entries: int = 1000
 
     @staticmethod
     def setting(limit: str) -> str:
