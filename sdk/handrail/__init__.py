@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
+from handrail.calls import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
 from handrail.errors import (
     Conflict,
     Forbidden,
@@ -65,6 +65,7 @@ __all__ = [
     "Member",
     "ModelRequest",
     "NotFound",
+    "OutcomeUnknown",
     "Refused",
     "Run",
     "RunInput",

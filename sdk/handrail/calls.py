@@ -49,6 +49,10 @@ class ToolError(Exception):
     """Fails the call. The model reads the text, so say what it can do instead."""
 
 
+class OutcomeUnknown(Exception):
+    """The tool can't tell whether it took effect, so the call counts as lost. Whoever decides reads the text."""
+
+
 class ApprovalRequired(Exception):
     """Asks a person first. If they approve, the function is called anew, with `Context.approved` set."""
 

@@ -8,7 +8,7 @@ import random
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -17,14 +17,24 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 
 from handrail import bundles, tracing, wire
+from handrail.json_values import shortened
 from handrail.message_cache import MessageCache
-from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolOutcome, ToolTask, frame
+from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolOutcome, ToolReply, ToolTask, frame
 
 logger = logging.getLogger("handrail.worker")
 
+
+class Overdue(NamedTuple):
+    """A call that has timed out, but whose function can't be stopped."""
+
+    failure: Failure
+    late_result: Awaitable[ToolReply | None]
+    """Sent under the same task's id. The server takes it if the call has no result yet."""
+
+
 OnText = Callable[[str], None]
 ServeModel = Callable[[ModelTask, OnText], Awaitable[ModelReply | Failure]]
-ServeTool = Callable[[ToolTask], Awaitable[ToolOutcome]]
+ServeTool = Callable[[ToolTask], Awaitable[ToolOutcome | Overdue]]
 
 HEARTBEAT_SECONDS = 30
 TEXT_SECONDS = 0.05
@@ -32,6 +42,9 @@ MAX_BACKOFF_SECONDS = 2
 """Well under the ten seconds for which a node keeps an absent worker's tasks."""
 PATIENCE_SECONDS = 2.5
 """Between pings, and for an answer. A node that freezes closes no socket, and must be left within those ten seconds."""
+
+_LATE = "/late"
+"""After a task's id, it names the task's late result, which is kept and acknowledged apart from the first."""
 
 _read_frame = msgspec.json.Decoder(tuple[Any, Any, str, str, msgspec.Raw]).decode
 _read_model_task = msgspec.json.Decoder(ModelTask).decode
@@ -174,7 +187,7 @@ class Connection:
                     chore.cancel()
 
     async def _enter(self, socket: ClientConnection) -> None:
-        tasks = (*self._running, *self._unacknowledged)
+        tasks = tuple(ref for ref in (*self._running, *self._unacknowledged) if not ref.endswith(_LATE))
         join = msgspec.structs.replace(self._join, tasks=tasks, attempt=next(self._attempts))
         await socket.send(frame("phx_join", join, ref="join"))
         first, *others = bundles.frames_in(await asyncio.wait_for(socket.recv(decode=True), 30))
@@ -216,11 +229,11 @@ class Connection:
                 logger.warning("The result of task %s was refused: %s", ref, reply["response"]["reason"])
         elif event == "tool_task":
             call = _read_tool_task(payload)
-            self._start(call.task_id, lambda: self._call_tool(call))
+            self._start(call, lambda: self._call_tool(call))
         elif event == "llm_task":
             sent = _read_model_task(payload)
             if whole := self._cache.complete(sent, len(text)):
-                self._start(whole.task_id, lambda: self._call_model(whole))
+                self._start(whole, lambda: self._call_model(whole))
             else:
                 self._outbox.push(self._result_frame(sent.task_id, Failure(wire.CACHE_MISS), ref="miss"))
         elif event == "cancel":
@@ -235,42 +248,70 @@ class Connection:
         worker_id = f"{self._join.worker_id[:150]}-leaving-{self._join.instance_id}"
         self._join = wire.Join(worker_id, capabilities=(), instance_id=self._join.instance_id)
 
-    def _start(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:
-        if task_id not in self._running and task_id not in self._unacknowledged:
-            self._running[task_id] = asyncio.create_task(self._finish(task_id, work))
+    def _start(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | Overdue]]) -> None:
+        if task.task_id not in self._running and task.task_id not in self._unacknowledged:
+            self._running[task.task_id] = asyncio.create_task(self._finish(task, work))
 
     def _cancel(self, task_id: str) -> None:
         def report(_: object) -> None:
             if self._running.pop(task_id, None):  # Otherwise it finished anyway, and has sent its result.
-                self._keep(task_id, frame("tool_result", {"task_id": task_id, "status": "cancelled"}, ref=task_id))
+                self._keep(task_id, self._cancelled_frame(task_id, ref=task_id))
 
         if task := self._running.get(task_id):
             task.cancel()
             task.add_done_callback(report)
 
-    async def _finish(self, task_id: str, work: Callable[[], Awaitable[Result]]) -> None:
+    async def _finish(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | Overdue]]) -> None:
+        task_id = task.task_id
         try:
-            text = self._result_frame(task_id, await work(), ref=task_id)
+            if isinstance(result := await work(), Overdue):
+                self._running[task_id + _LATE] = asyncio.create_task(self._finish_late(task, result.late_result))
+                result = result.failure
+            text = self._fitting_frame(task, result, ref=task_id)
         except Exception as error:
             logger.exception("Task %s failed", task_id)
-            text = self._result_frame(task_id, Failure(f"{type(error).__name__}: {error}"), ref=task_id)
-        # A frame that the node can't take would close the socket, and be sent again for ever.
-        if len(text) * 4 > self._frame_limit and (size := len(text.encode())) > self._frame_limit:
-            cause = f"it ran, but its result has {size} bytes: the server takes frames of up to {self._frame_limit}"
-            text = self._result_frame(task_id, Failure(cause, "refused"), ref=task_id)
+            failure = Failure(f"{type(error).__name__}: {error}", may_have_run=isinstance(task, ToolTask))
+            text = self._fitting_frame(task, failure, ref=task_id)
         del self._running[task_id]
         self._keep(task_id, text)
 
-    def _keep(self, task_id: str, result: str) -> None:
-        self._unacknowledged[task_id] = result
+    async def _finish_late(self, task: ModelTask | ToolTask, late_result: Awaitable[ToolReply | None]) -> None:
+        ref, reply = task.task_id + _LATE, await late_result
+        # Something is sent in either case, since it is an acknowledgement that lets a draining worker leave.
+        text = self._fitting_frame(task, reply, ref) if reply else self._cancelled_frame(task.task_id, ref)
+        del self._running[ref]
+        self._keep(ref, text)
+
+    def _keep(self, ref: str, result: str) -> None:
+        self._unacknowledged[ref] = result
         self._outbox.push(result)
+
+    def _fitting_frame(self, task: ModelTask | ToolTask, result: Result, ref: str) -> str:
+        """A frame that the node can't take would close the socket, and be sent again for ever."""
+        text, limit = self._result_frame(task.task_id, result, ref), self._frame_limit
+        if len(text) * 4 <= limit or (size := len(text.encode())) <= limit:
+            return text
+        if isinstance(result, Failure):
+            result = msgspec.structs.replace(result, error=shortened(result.error, limit // 2))
+        elif isinstance(result, wire.ApprovalRequired):
+            result = wire.ApprovalRequired(shortened(result.reason, limit // 2))
+        elif isinstance(result, ToolReply) and isinstance(task, ToolTask) and task.tool_name:
+            result = ToolReply(shortened(result.result, limit // 2))
+        else:  # A part of a model's reply, or of an MCP server's list of tools, would pass for the whole.
+            cause = f"it ran, but its result has {size} bytes: the server takes frames of up to {limit}"
+            result = Failure(cause, "refused")
+        return self._result_frame(task.task_id, result, ref)
+
+    @staticmethod
+    def _cancelled_frame(task_id: str, ref: str) -> str:
+        return frame("tool_result", {"task_id": task_id, "status": "cancelled"}, ref=ref)
 
     @staticmethod
     def _result_frame(task_id: str, result: Result, ref: str) -> str:
         status = wire.STATUS_OF[type(result)]
         return frame("tool_result", {"task_id": task_id, "status": status, **msgspec.to_builtins(result)}, ref=ref)
 
-    async def _call_tool(self, task: ToolTask) -> Result:
+    async def _call_tool(self, task: ToolTask) -> Result | Overdue:
         assert self._serve_tool, "the node sends only what the join offered"
         with tracing.within(task.traceparent):
             return await self._serve_tool(task)

@@ -2,40 +2,120 @@
 
 import asyncio
 import contextvars
+import dataclasses
 import inspect
 import logging
+import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import Executor, Future
+from typing import Any, ParamSpec, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
 
 from handrail import wire
-from handrail.calls import ApprovalRequired, Context, Deferred, ToolError, context_of
+from handrail.calls import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError, context_of
+from handrail.connection import Overdue
+from handrail.json_values import json_value
 from handrail.signature import Signature
 
 logger = logging.getLogger("handrail.worker")
 
-Invoke = Callable[[dict[str, Any], Context, Executor], Awaitable[Any]]
-"""Takes the model's arguments, the context, and the threads for sync code."""
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+_INTERRUPTIONS = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
+"""A request of the tool's own went unanswered. HTTP and database libraries raise their errors from these."""
 
 
-@dataclass(frozen=True)
+class Attempt(Executor):
+    """Runs one call's sync code on the worker's threads, and records how far the call has got."""
+
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        self._is_called = False
+        self._jobs: list[Future[Any]] = []
+
+    def submit(
+        self, function: Callable[Parameters, Returned], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Future[Returned]:
+        job = self._threads.submit(function, *args, **kwargs)
+        if self._is_called:
+            self._jobs.append(job)
+        return job
+
+    def call_tool_now(self) -> None:
+        """The arguments are checked and the deps are made. What follows may have an effect."""
+        self._is_called = True
+
+    def withdraw(self) -> None:
+        """Stop a function that still waits for a thread."""
+        for job in self._jobs:
+            job.cancel()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._is_called and not (self._jobs and self._jobs[0].cancelled())
+
+    @property
+    def is_on_a_thread(self) -> bool:
+        return any(job.running() for job in self._jobs)
+
+
+Invoke = Callable[[dict[str, Any], Context, Attempt], Awaitable[Any]]
+"""Takes the model's arguments, the context, and the attempt, which runs sync code."""
+
+
+class _CancelEvent(threading.Event):
+    """Records whether the tool saw it set. Such a tool may have stopped half-way, whatever it then returns."""
+
+    was_seen = False
+
+    def is_set(self) -> bool:
+        return self._note(super().is_set())
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._note(super().wait(timeout))
+
+    def _note(self, is_set: bool) -> bool:
+        self.was_seen |= is_set
+        return is_set
+
+
+@dataclasses.dataclass(frozen=True)
 class ServedTool:
     declared: wire.Tool
     invoke: Invoke
     timeout: float | None = None
 
-    async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome:
+    async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome | Overdue:
         if self.declared.requires_approval and not task.approved:  # Whatever the server takes this tool to be.
             return wire.ApprovalRequired()
-        context = context_of(task)
-        deadline = asyncio.timeout(self.timeout)
+        cancelled, attempt = _CancelEvent(), Attempt(threads)
+        context = dataclasses.replace(context_of(task), cancelled=cancelled)
+        call = asyncio.create_task(self._call(task, context, attempt))
         try:
-            async with deadline:
-                result = await self.invoke(task.input, context, threads)
+            await asyncio.wait([call], timeout=self.timeout)
+            if call.done():
+                return call.result()
+            logger.warning("The tool %s timed out in run %s", task.tool_name, task.run_id)
+            cancelled.set()
+            attempt.withdraw()
+            if attempt.is_on_a_thread:
+                return Overdue(self._timed_out(attempt), _late_result(call, cancelled))
+            await _interrupt(call)
+            return self._timed_out(attempt)
+        except asyncio.CancelledError:
+            cancelled.set()
+            await _interrupt(call)
+            if call.cancelled():
+                raise
+            return call.result()
+
+    async def _call(self, task: wire.ToolTask, context: Context, attempt: Attempt) -> wire.ToolOutcome:
+        try:
+            return wire.ToolReply(json_value(await self.invoke(task.input, context, attempt)))
+        except OutcomeUnknown as error:
+            return wire.Failure(str(error) or f"{task.tool_name} may have taken effect.", may_have_run=True)
         except ToolError as error:
             return wire.Failure(str(error) or "The tool failed.")
         except ApprovalRequired as demand:
@@ -44,29 +124,39 @@ class ServedTool:
             return wire.Deferred()
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A CancelledError may also be the tool's own, from something that it awaited. That call needs an answer.
-            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
-                context.cancelled.set()
+            is_cancel = isinstance(error, asyncio.CancelledError)
+            if is_cancel and _is_being_cancelled():
                 raise
-            if deadline.expired():
-                context.cancelled.set()
-                logger.warning("The tool %s timed out in run %s", task.tool_name, task.run_id)
-                advice = "It may have taken effect, and may still be running."
-                return wire.Failure(f"{task.tool_name} didn't finish within {self.timeout:g} s. {advice}")
             logger.exception("The tool %s failed in run %s", task.tool_name, task.run_id)
-            return wire.Failure(f"{type(error).__name__}: {error}")
-        try:
-            return wire.ToolReply(to_jsonable_python(result, inf_nan_mode="null"))
-        except ValueError as error:
-            logger.error("The result of the tool %s can't be written as JSON: %s", task.tool_name, error)
-            return wire.Failure(f"{task.tool_name} ran, but its result can't be written as JSON: {error}")
+            may_have_run = attempt.has_begun and (is_cancel or was_interrupted(error))
+            return wire.Failure(f"{type(error).__name__}: {error}", may_have_run=may_have_run)
+
+    def _timed_out(self, attempt: Attempt) -> wire.Failure:
+        name = self.declared.name
+        if not attempt.has_begun:
+            return wire.Failure(f"{name} couldn't start within {self.timeout:g} s. It did not run.")
+        advice = "It may have taken effect, and may still be running."
+        return wire.Failure(f"{name} didn't finish within {self.timeout:g} s. {advice}", may_have_run=True)
+
+
+async def _interrupt(call: asyncio.Task[wire.ToolOutcome]) -> None:
+    call.cancel()
+    await asyncio.wait([call])
+
+
+async def _late_result(call: asyncio.Task[wire.ToolOutcome], cancelled: _CancelEvent) -> wire.ToolReply | None:
+    """Only a function that ran to its end settles the doubt. After an error, a person still decides."""
+    outcome = await call
+    return outcome if isinstance(outcome, wire.ToolReply) and not cancelled.was_seen else None
 
 
 def invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
-    async def invoke(arguments: dict[str, Any], context: Context, threads: Executor) -> Any:
+    async def invoke(arguments: dict[str, Any], context: Context, attempt: Attempt) -> Any:
         try:
             positional, named = signature.bind(arguments, context)
         except ValidationError as error:
             raise wrong_arguments(error) from None
+        attempt.call_tool_now()
         if inspect.iscoroutinefunction(function):
             return await function(*positional, **named)
 
@@ -76,7 +166,7 @@ def invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
             except StopIteration as error:  # A future can't hold one, and would never finish.
                 raise RuntimeError("the function raised StopIteration") from error
 
-        result = await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, call)
+        result = await asyncio.get_running_loop().run_in_executor(attempt, contextvars.copy_context().run, call)
         return await result if inspect.isawaitable(result) else result  # A plain decorator around an async function.
 
     return invoke
@@ -85,6 +175,19 @@ def invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
 def wrong_arguments(error: ValidationError) -> ToolError:
     faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
     return ToolError(f"The arguments are wrong, so nothing ran. {'; '.join(faults)}")
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """Whether a timeout or a cut connection is among the error's causes."""
+    pending, seen = [error], set()
+    while pending:
+        if isinstance(cause := pending.pop(), _INTERRUPTIONS):
+            return True
+        if id(cause) not in seen:
+            seen.add(id(cause))
+            pending += filter(None, (cause.__cause__, cause.__context__))
+            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+    return False
 
 
 def _is_being_cancelled() -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from handrail import wire
 from handrail.address import Address
 from handrail.calls import Context
-from handrail.connection import Connection, OnText, Refused, ServeModel
+from handrail.connection import Connection, OnText, Overdue, Refused, ServeModel
 from handrail.signals import on_first_signal
 from handrail.signature import Signature
 from handrail.tools import ServedTool, invoker
@@ -89,7 +89,7 @@ class Worker:
                 for a tool that only reads.
             idempotent: Such a call may go out again unasked, with the same `Context.idempotency_key`.
             requires_approval: A person approves each call first, whatever the policy allows.
-            timeout: Seconds after which the call fails.
+            timeout: Seconds after which the call is given up, with its outcome unknown.
         """
 
         def offer(function: Function) -> Function:
@@ -132,7 +132,7 @@ class Worker:
             listing_deps: With such a function, the deps with which the tools are listed at the start.
             side_effect: For all its tools, or by name. By default, each that isn't annotated as read-only.
             idempotent: For all its tools, or by name. By default, each that is annotated so.
-            timeout: Seconds after which a call fails.
+            timeout: Seconds after which a call is given up, with its outcome unknown.
             on_external: Told the context, name and arguments of a call to an external tool, which is then deferred.
         """
         self._require_not_serving()
@@ -224,7 +224,7 @@ class Worker:
         return await self._models[task.model](task, on_text)
 
     async def _serve(self, address: Address, tools: dict[str, ServedTool], threads: ThreadPoolExecutor) -> None:
-        async def serve_tool(task: wire.ToolTask) -> wire.ToolOutcome:
+        async def serve_tool(task: wire.ToolTask) -> wire.ToolOutcome | Overdue:
             return await tools[task.tool_name].serve(task, threads)
 
         async def announce() -> None:

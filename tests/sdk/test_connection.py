@@ -10,6 +10,7 @@ from websockets.sync.server import serve
 from handrail.connection import Refused
 from handrail.message_cache import MessageCache
 from handrail.wire import (
+    Failure,
     MessagesDelta,
     ModelReply,
     ModelTask,
@@ -121,16 +122,20 @@ def test_a_task_that_crosses_the_drain_on_the_wire_is_served():
     assert heard[:3] == ["phx_join", "drain", "tool_result"]
 
 
-def test_an_exception_or_an_oversized_result_is_a_tool_error(api, model):
+def test_an_oversized_outcome_is_shortened_and_a_surprise_leaves_the_outcome_unknown(api, model):
     async def serve_tool(task):
-        return ToolReply("x" * (2**24 // task.input["divisor"]))
+        text = "x" * (2**24 // task.input["divisor"])
+        return Failure(text) if "fails" in task.input else ToolReply({"log": text, "receipt": "R-77"})
 
     with serving(api.url, api.key, tools=PAY, serve_tool=serve_tool):
         api.send(api.agent(side_effects="parallel"))
-        model.calls(call("pay", divisor=0), call("pay", divisor=1))
-        raised, oversized = model.finishes()
-    assert raised.startswith("Error: ZeroDivisionError")
-    assert "frames of up to 16777216" in oversized
+        model.calls(call("pay", divisor=0), call("pay", divisor=1), call("pay", divisor=1, fails=True))
+        (ask,) = api.open_asks()
+        api.post(f"/asks/{ask['id']}/answer", answer="It went through")
+        _, succeeded, failed = model.finishes()
+    assert (ask["kind"], "ZeroDivisionError" in ask["question"]) == ("lost_call", True)
+    assert succeeded.endswith('x [Cut here: the text had 16777216 characters]","receipt":"R-77"}')
+    assert (failed[:10], failed.endswith("had 16777216 characters]")) == ("Error: xxx", True)
 
 
 def test_a_bad_url_key_or_join_ends_the_worker_with_the_reason(api):

@@ -95,7 +95,7 @@ def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_surprises_are_
     def time_out():
         raise TimeoutError("the bank is slow")
 
-    ways = {"refuse": refuse, "time_out": time_out, "exit": sys.exit, "stop": iter(()).__next__, "odd": object}
+    ways = {"refuse": refuse, "time_out": time_out, "exit": sys.exit, "stop": iter(()).__next__}
 
     @worker.tool(side_effect=False, timeout=30)
     def fail(way: str, day: date | None = None):
@@ -107,10 +107,10 @@ def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_surprises_are_
 
     with working(worker):
         api.send(api.agent())
-        model.calls(*(call("fail", way=way) for way in ways), call("fail", way="odd", day="soon"), call("give_up"))
+        model.calls(*(call("fail", way=way) for way in ways), call("fail", way="exit", day="soon"), call("give_up"))
         results = model.finishes()
 
-    told = ["No such order.", "the bank is slow", "SystemExit", "StopIteration", "ran, but", "day", "CancelledError"]
+    told = ["No such order.", "the bank is slow", "SystemExit", "StopIteration", "day", "CancelledError"]
     for result, part in zip(results, told, strict=True):
         assert result.startswith("Error: ")
         assert part in result
@@ -131,7 +131,10 @@ def test_a_timed_out_function_keeps_its_thread_and_a_call_that_found_none_never_
         results = model.finishes()
         may_end.set()
 
-    assert ["within 0.2 s" in result and "may still be running" in result for result in results] == [True, True]
+    assert results == [
+        "Error: hang didn't finish within 0.2 s. It may have taken effect, and may still be running.",
+        "Error: hang couldn't start within 0.2 s. It did not run.",
+    ]
     assert [context.cancelled.is_set() for context in started] == [True]
 
 

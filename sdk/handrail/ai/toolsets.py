@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import re
+import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,9 +18,11 @@ from pydantic_ai.usage import RunUsage
 
 from handrail import wire
 from handrail.ai.factories import is_factory, made_for, settled
-from handrail.calls import ApprovalRequired, Context, Deferred, ToolError
+from handrail.calls import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
 from handrail.connection import Refused
-from handrail.tools import ServedTool, wrong_arguments
+from handrail.tools import Attempt, ServedTool, was_interrupted, wrong_arguments
+
+logger = logging.getLogger("handrail.worker")
 
 _NO_MODEL = TestModel(model_name="handrail")
 """A RunContext must have a model, and the agent's own is out of a worker's reach."""
@@ -38,6 +41,10 @@ class ServedToolset:
     def __post_init__(self) -> None:
         if not isinstance(self.toolset, AbstractToolset):
             raise TypeError(f"{self.toolset!r} is not a pydantic-ai toolset.")
+        if "pydantic_ai.mcp" in sys.modules:  # It is an optional extra, without which no toolset has an MCP server.
+            from handrail.mcp_toolset import with_mcp_servers_wrapped
+
+            self.toolset = with_mcp_servers_wrapped(self.toolset)
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[ServedTool]:
         """It stays entered until the stack closes, so that an MCP server's process lasts from call to call."""
@@ -76,10 +83,11 @@ class ServedToolset:
         )
 
     async def _invoke(
-        self, entered: AbstractToolset[Any], name: str, arguments: dict[str, Any], context: Context, threads: Executor
+        self, entered: AbstractToolset[Any], name: str, arguments: dict[str, Any], context: Context, attempt: Attempt
     ) -> Any:
+        results: list[Any] = []
         try:
-            with Agent.using_thread_executor(threads):
+            with Agent.using_thread_executor(attempt):
                 deps = await made_for(self.deps, context)
                 ctx = _run_context(deps, context)
                 async with self._for_call(entered, ctx) as toolset:
@@ -90,16 +98,24 @@ class ServedToolset:
                     checked = await _checked(tool, arguments, ctx)
                     if tool.tool_def.kind == "unapproved" and not context.approved:
                         raise ApprovalRequired
+                    attempt.call_tool_now()
                     if tool.tool_def.kind == "external" and self.on_external:
                         await settled(self.on_external(context, name, checked))
                         raise Deferred
-                    return _for_model(await toolset.call_tool(name, checked, ctx, tool))
+                    results.append(await toolset.call_tool(name, checked, ctx, tool))
         except (exceptions.ModelRetry, exceptions.ToolFailed) as error:
+            if attempt.has_begun and was_interrupted(error):  # That is how pydantic-ai reports a tool's own `timeout`.
+                raise OutcomeUnknown(f"{error.message} The call may have taken effect.") from None
             raise ToolError(error.message) from None
         except exceptions.ApprovalRequired as demand:
             raise ApprovalRequired((demand.metadata or {}).get("reason", "")) from None
         except exceptions.CallDeferred:
             raise Deferred from None
+        except Exception:
+            if not results:
+                raise
+            logger.exception("The tool %s succeeded, but closing its toolset failed", name)
+        return _for_model(results[0])
 
     @contextlib.asynccontextmanager
     async def _for_call(

@@ -1,0 +1,218 @@
+"""A tool's result as a JSON value. The tool has done its work by then, so nothing here fails.
+
+A part that JSON can't hold, or that is too large, is replaced by text, and the rest is kept.
+"""
+
+import base64
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from handrail.text import clean_text, deeper_than
+from handrail.wire import MIB, to_json
+
+_MAX_DEPTH = 200
+_MAX_VALUES = 400_000
+"""About as many as a model is ever shown. It ends an endless generator, and is within the server's limit on items."""
+_MAX_INTEGER_BITS = 13_000
+"""Python refuses to write or read an integer of many more digits."""
+_MAX_BINARY_BYTES = 1024
+_MAX_DESCRIPTION_BYTES = 2000
+
+_SHORTENED_BYTES = MIB // 4
+"""A result that must be cut anyway is cut to a size that a model can still read."""
+_MARK_BYTES = 64
+"""Room for the words that say what was cut."""
+_LEAST_SHARE_BYTES = 1024
+_REST_DEPTH = 60
+_REST_BYTES = 8 * MIB
+"""Both are within the server's default limits on a request."""
+
+
+def json_value(value: Any) -> Any:
+    """What pydantic would make of the value, with a description in place of each part that it can't write."""
+    converter = _Converter()
+    converted = converter.convert(value, 0, 0)
+    return shortened(converted, _SHORTENED_BYTES) if converter.had_too_many else converted
+
+
+def deliverable(value: Any) -> Any:
+    """A deferred call's result, within the limits of a REST request. The model reads it as JSON text in any case."""
+    converted = json_value(value)
+    if _size(converted) > _REST_BYTES:
+        converted = shortened(converted, _REST_BYTES)
+    return to_json(converted) if deeper_than(converted, _REST_DEPTH) else converted
+
+
+def shortened(value: Any, max_bytes: int) -> Any:
+    """A JSON value with its largest parts cut, so that short fields survive wherever they are."""
+    if _size(value) <= (max_bytes := min(max_bytes, _SHORTENED_BYTES)):
+        return value
+    room = max(max_bytes - _MARK_BYTES, 0)
+    if isinstance(value, dict):
+        return _shortened_object(value, room)
+    if isinstance(value, list):
+        return _shortened_array(value, room)
+    text = value if isinstance(value, str) else to_json(value)
+    kept = text[:room]
+    while _size(kept) > room + 2:  # Encoded and escaped, a character takes up to six bytes.
+        kept = kept[: len(kept) * 3 // 4]
+    return f"{kept} [Cut here: the text had {len(text)} characters]"
+
+
+def _shortened_object(value: dict[str, Any], room: int) -> dict[str, Any]:
+    """The smallest fields are placed first, and the large ones share the room that is left."""
+    kept: dict[str, Any] = {}
+    for key in sorted(value, key=lambda key: _size({key: value[key]})):
+        share = max(room // (len(value) - len(kept)), min(room, _LEAST_SHARE_BYTES)) - _size(key) - 2
+        if share < _MARK_BYTES:
+            break
+        kept[key] = shortened(value[key], share)
+        room -= _size({key: kept[key]})
+    mark = {"…": f"[Cut here: {len(value) - len(kept)} more fields]"} if len(kept) < len(value) else {}
+    return {key: kept[key] for key in value if key in kept} | mark
+
+
+def _shortened_array(value: list[Any], room: int) -> list[Any]:
+    kept: list[Any] = []
+    for item in value:
+        if room < 2 * _MARK_BYTES:
+            return [*kept, f"[Cut here: {len(value) - len(kept)} or more items follow]"]
+        kept.append(shortened(item, room if len(kept) == len(value) - 1 else room // 2))
+        room -= _size(kept[-1]) + 1
+    return kept
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._values_left = _MAX_VALUES
+        self._ancestors: set[int] = set()
+        self.had_too_many = False
+
+    def convert(self, value: Any, depth: int, reserve: int) -> Any:
+        """`reserve` is how many values are kept for the fields that come after this one."""
+        self._values_left -= 1
+        if value is None or type(value) is bool:
+            return value
+        if type(value) is str:
+            return clean_text(value)
+        if type(value) is int:
+            return value if value.bit_length() <= _MAX_INTEGER_BITS else hex(value)
+        if type(value) is float:
+            return value if math.isfinite(value) else None
+        if id(value) in self._ancestors:
+            return "[Not shown: a circular reference]"
+        if depth >= _MAX_DEPTH:
+            return f"[Not shown: nested more than {_MAX_DEPTH} levels deep]"
+        self._ancestors.add(id(value))
+        try:
+            return self._convert_object(value, depth + 1, reserve + max(self._values_left - reserve, 0) // 100)
+        except Exception:
+            return _describe(value)
+        finally:
+            self._ancestors.discard(id(value))
+
+    def _convert_object(self, value: Any, depth: int, reserve: int) -> Any:
+        if isinstance(value, Enum):
+            return self.convert(value.value, depth, reserve)
+        if isinstance(value, str):
+            return clean_text(str.__str__(value))
+        if isinstance(value, bytes | bytearray | memoryview):
+            return _bytes_as_text(bytes(value))
+        if isinstance(value, Mapping):
+            return self._convert_pairs(value.items(), depth, reserve)
+        if isinstance(value, list | tuple | set | frozenset | Iterator):
+            return self._convert_items(value, depth, reserve)
+        if dataclasses.is_dataclass(value) and not hasattr(value, "__pydantic_serializer__"):
+            fields = ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
+            return self._convert_pairs(fields, depth, reserve)
+        try:
+            written = to_jsonable_python(value, inf_nan_mode="null")
+        except Exception:
+            if not hasattr(value, "__pydantic_serializer__"):
+                raise
+            return self._convert_pairs(_fields_of(value), depth, reserve)
+        return self.convert(written, depth - 1, reserve)
+
+    def _convert_items(self, items: Iterable[Any], depth: int, reserve: int) -> list[Any]:
+        converted: list[Any] = []
+        try:
+            for item in items:
+                if self._values_left <= reserve:
+                    converted.append(self._too_many())
+                    break
+                converted.append(self.convert(item, depth, reserve))
+        except Exception as error:
+            converted.append(f"[Cut here: reading the next item failed with {_describe(error)}]")
+        return converted
+
+    def _convert_pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int, reserve: int) -> dict[str, Any]:
+        converted: dict[str, Any] = {}
+        for key, item in pairs:
+            if self._values_left <= reserve:
+                converted["…"] = self._too_many()
+                break
+            if (name := _key_as_text(key)) in converted:  # Such as 1 and "1".
+                name = f"{name} ({len(converted) + 1})"
+            converted[name] = self.convert(item, depth, reserve)
+        return converted
+
+    def _too_many(self) -> str:
+        self.had_too_many = True
+        return "[Cut here: there are too many items]"
+
+
+def _fields_of(model: Any) -> Iterator[tuple[str, Any]]:
+    """Those of a pydantic model or dataclass, each written alone, so that its exclusions and serializers still hold."""
+    names = [*model.__pydantic_fields__, *model.__pydantic_decorators__.computed_fields]
+    if isinstance(model, BaseModel):
+        names += model.model_extra or ()
+    for name in names:
+        for mode in ("json", "python"):
+            try:
+                written = model.__pydantic_serializer__.to_python(
+                    model, mode=mode, include={name}, by_alias=True, warnings=False
+                )
+            except Exception as error:
+                # Never the field's own value, which its serializer may be there to hide.
+                written = {name: f"[Not shown: writing it failed with {_describe(error)}]"}
+            else:
+                break
+        yield from written.items() if isinstance(written, dict) else [(name, written)]
+
+
+def _key_as_text(key: Any) -> str:
+    if type(key) is str:
+        return clean_text(key)
+    try:
+        (text,) = to_jsonable_python({key: None})
+    except Exception:
+        return _bytes_as_text(key) if isinstance(key, bytes) else _describe(key)
+    return clean_text(text)
+
+
+def _bytes_as_text(data: bytes) -> str:
+    try:
+        return clean_text(data.decode())
+    except UnicodeDecodeError:
+        if len(data) > _MAX_BINARY_BYTES:
+            return f"[Not shown: binary data, {len(data)} bytes]"
+        return f"base64:{base64.b64encode(data).decode()}"
+
+
+def _describe(value: Any) -> str:
+    try:
+        has_own_text = type(value).__str__ is not object.__str__ and not isinstance(value, BaseException)
+        text = str(value) if has_own_text else repr(value)
+    except Exception:
+        text = f"<{type(value).__name__} object>"
+    return str(shortened(clean_text(text), _MAX_DESCRIPTION_BYTES))
+
+
+def _size(value: Any) -> int:
+    return len(to_json(value).encode())
