@@ -1,15 +1,33 @@
-"""A rule's tests on a call's arguments."""
+"""A rule's tests on a call's arguments.
+
+A test is true, false, or None if it can't be told. None counts against the call: an ask or deny rule matches, and an
+allow rule doesn't. A tool may convert `"10115"` to 10115 or back, so values of two types are never simply unequal.
+"""
 
 import operator
-from functools import lru_cache
+import re
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from policies.regex import Regex
 from tenants.strict import Strict
 
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+MISSING: Any = object()
+
+_MAX_SEARCH_STEPS = 1_000_000_000
+"""A search holds the interpreter's lock. The engine refuses such a call sooner, so this binds explain and what-if."""
+MAX_NUMBER_CHARS = 4300
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
+_WORDS: dict[str, int | None] = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on"), 1),
+    **dict.fromkeys(("false", "f", "no", "n", "off"), 0),
+    **dict.fromkeys(("", "null", "none"), None),
+}
 
 
 class Condition(Strict):
@@ -20,18 +38,35 @@ class Condition(Strict):
 
     @model_validator(mode="after")
     def _can_hold(self) -> "Condition":
-        if self.op in _ORDERINGS and _kind(self.value) is not float:
+        if self.op in ORDERINGS and _kind(self.value) is not float:
             raise ValueError(f"{self.op} needs a number as its value")
         if self.op == "in" and not (isinstance(self.value, list) and self.value):
             raise ValueError("in needs a list of values")
-        if self.op == "matches":
-            if not isinstance(self.value, str):
-                raise ValueError("matches needs a regular expression as its value")
-            _regex(self.value)
+        if self.op == "matches" and not isinstance(self.value, str):
+            raise ValueError("matches needs a regular expression as its value")
         return self
 
-    def holds(self, arguments: dict[str, Any]) -> bool | None:
-        """None if that can't be told, because the argument is missing or of another type than the value."""
+    @cached_property
+    def regex(self) -> Regex:
+        """Of `matches`."""
+        return Regex(self.value)
+
+    @cached_property
+    def nested_values(self) -> int:
+        """How many values inside lists and objects a call may be compared with, one by one."""
+        level = [each for each in (self.value if self.op == "in" else [self.value]) if isinstance(each, list | dict)]
+        count = len(level)
+        while level := [
+            inner
+            for each in level
+            if isinstance(each, list | dict)
+            for inner in (each.values() if isinstance(each, dict) else each)
+        ]:
+            count += len(level)
+        return count
+
+    def find(self, arguments: dict[str, Any]) -> Any:
+        """The argument that this tests, or MISSING."""
         found: Any = arguments
         for key in self.arg.split("."):
             if isinstance(found, dict) and key in found:
@@ -39,25 +74,120 @@ class Condition(Strict):
             elif isinstance(found, list) and key.isascii() and key.isdecimal() and int(key) < len(found):
                 found = found[int(key)]
             else:
-                return None
-        values = [value for value in (self.value if self.op == "in" else [self.value]) if _kind(value) is _kind(found)]
-        if not values:
+                return MISSING
+        return found
+
+    def holds(self, arguments: dict[str, Any]) -> bool | None:
+        """None if that can't be told, because the argument is missing or of another type than the value."""
+        if (found := self.find(arguments)) is MISSING:
             return None
         if self.op == "matches":
-            return _regex(self.value).isinstance_python(found)
-        if self.op in _ORDERINGS:
-            return bool(_ORDERINGS[self.op](found, self.value))
-        return (found in values) != (self.op == "!=")
+            return self._search(found) if isinstance(found, str) else None
+        if (result := self._compare(found)) is None and (number := _too_exact_for_a_float(found)) is not None:
+            # The engine passes such a number on as text. It may clear a call, but text never meets an allow rule.
+            return False if self._compare(number) is False else None
+        return result
+
+    def _search(self, text: str) -> bool | None:
+        if not self.regex.may_match(text):
+            return False
+        return self.regex.search(text) if self.regex.search_steps(text) <= _MAX_SEARCH_STEPS else None
+
+    def _compare(self, found: Any) -> bool | None:
+        if self.op == "in":
+            return self._choices.contain(found)
+        if self.op in ORDERINGS:
+            return bool(ORDERINGS[self.op](_exact(found), _exact(self.value))) if _kind(found) is float else None
+        return None if (equal := _equal(found, self.value)) is None else equal != (self.op == "!=")
+
+    @cached_property
+    def _choices(self) -> "_Choices":
+        return _Choices(self.value)
+
+
+class _Choices:
+    """The list of `in`, indexed so that a long one costs a call no more than a short one."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self._containers = [value for value in values if isinstance(value, list | dict)]
+        self._exact: dict[type, set[Any]] = {}
+        self._converted: dict[type, set[Any]] = {}
+        for value in (value for value in values if not isinstance(value, list | dict)):
+            self._exact.setdefault(_kind(value), set()).add(_exact(value))
+            self._converted.setdefault(_kind(value), set()).add(_converted(value))
+
+    def contain(self, found: Any) -> bool | None:
+        """In a list of several types, `"10115"` may be the 10115, but `"80331"` is none of them."""
+        results = [_equal(found, value) for value in self._containers]
+        if isinstance(found, list | dict):
+            return True if True in results else None if self._exact or None in results else False
+        kind = _kind(found)
+        if _exact(found) in self._exact.get(kind, ()):
+            return True
+        if results or kind not in self._exact:
+            return None
+        others = [values for other, values in self._converted.items() if other is not kind]
+        if not others:
+            return False
+        converted = _converted(found)
+        return None if converted is MISSING or any(converted in values for values in others) else False
 
 
 def _kind(value: Any) -> type:
-    return float if type(value) is int else type(value)
+    return float if type(value) in (int, Decimal) else type(value)
 
 
-@lru_cache(maxsize=1024)
-def _regex(pattern: str) -> SchemaValidator:
-    """Rust's engine runs in linear time, so no argument can stall the writer."""
+def _exact(value: Any) -> Any:
+    """A float counts as the digits that were written, so 1e23 equals 100000000000000000000000."""
+    return Decimal(repr(value)) if isinstance(value, float) else value
+
+
+def _converted(value: Any) -> Any:
+    """The number or the null that a lenient tool could make of a value. True and false equal 1 and 0."""
+    if not isinstance(value, str):
+        return _exact(value)
+    if len(value) > MAX_NUMBER_CHARS:
+        return MISSING  # Too long to read for each condition, so it might be anything.
+    if (word := value.strip()).lower() in _WORDS:
+        return _WORDS[word.lower()]
     try:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
-    except SchemaError as error:
-        raise ValueError(f"the value is no valid regular expression ({str(error).splitlines()[-1].strip()})") from None
+        number = Decimal(int(word, 0) if re.fullmatch(r"(?i)[-+]?0[xob]\w{1,99}", word) else word)
+    except (InvalidOperation, ValueError):
+        return value
+    return number if number.is_finite() else value
+
+
+def is_exact_as_float(number: str) -> bool:
+    """Whether a float keeps all of its digits."""
+    return bool(Decimal(number) == _exact(float(number)))
+
+
+def plain_number(word: str) -> int | float | None:
+    """The number, if reading the word as one loses nothing. `01067`, `+49`, `1.10` and `1e3` may be names."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", word):
+        return int(word)
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,99})\.(0|[0-9]{0,99}[1-9])", word):
+        return float(word) if is_exact_as_float(word) else None
+    is_scientific = re.fullmatch(r"-?[1-9](\.[0-9]{1,20})?e[-+][0-9]{2,3}", word)
+    return float(word) if is_scientific and repr(float(word)) == word else None
+
+
+def _too_exact_for_a_float(value: Any) -> Decimal | None:
+    if isinstance(value, str) and len(value) <= MAX_NUMBER_CHARS and _JSON_NUMBER.fullmatch(value):
+        return None if is_exact_as_float(value) or value.isdecimal() else Decimal(value)
+    return None
+
+
+def _equal(found: Any, value: Any) -> bool | None:
+    if _kind(found) is not _kind(value):
+        return None
+    if isinstance(value, dict):
+        return found.keys() == value.keys() and _all(_equal(found[key], value[key]) for key in value)
+    if isinstance(value, list):
+        return len(found) == len(value) and _all(map(_equal, found, value))
+    return bool(_exact(found) == _exact(value))
+
+
+def _all(results: Iterable[bool | None]) -> bool | None:
+    seen = set(results)
+    return False if False in seen else None if None in seen else True

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
@@ -81,6 +82,11 @@ class _ToolRules(Strict):
     """The verdict when no rule matches."""
     limits: UsageLimits = UsageLimits()
 
+    @cached_property
+    def name_count(self) -> int:
+        """How many tool patterns each call is compared with."""
+        return sum(1 + len(rule.except_) for rule in self.rules)
+
     @property
     def asks(self) -> bool:
         return self.otherwise == "ask" or any(rule.verdict == "ask" for rule in self.rules)
@@ -97,7 +103,10 @@ class WrittenPolicy(_ToolRules):
 
 
 OPEN = Policy(subagents=SubagentRules[int](max_depth=20))
-"""Forbids nothing. A tenant's policy begins as this, so that it leaves each agent's own to decide."""
+"""Forbids nothing, and so leaves each agent's own policy to decide."""
+
+NEW_TENANTS = Policy(subagents=OPEN.subagents, limits=UsageLimits(max_requests=250, on_limit="ask"))
+"""A tenant's policy begins as this, so that agents which keep launching each other stop and wait for an admin."""
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def test_only_an_admins_own_layer_can_have_a_lost_side_effect_repeated():
         (rule("deny", when_lost="retry"), "no effect"),
         (rule("ask", when=[{"arg": "a", "op": ">", "value": "100"}]), "needs a number"),
         (rule("ask", when=[{"arg": "a", "op": "in", "value": "ab"}]), "needs a list"),
-        (rule("ask", when=[{"arg": "a", "op": "matches", "value": "(?=a)"}]), "regular expression"),
+        (rule("ask", when=[{"arg": "a", "op": "matches", "value": 5}]), "regular expression"),
     ],
 )
 def test_a_rule_that_could_not_work_is_refused(bad, cause):
