@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import Any
 
-from agents.yaml_text import InvalidYaml, read_yaml
+from agents.yaml_text import InvalidYaml, read_yaml_with_sources
 from tenants.refusals import Invalid
 
 MAIN_FILE = "SKILL.md"
@@ -46,11 +46,12 @@ def read_heading(text: str) -> tuple[str, str]:
     if len(front) > _MAX_FRONT_MATTER_CHARS:
         raise _fault(1, f"the front matter has over {_MAX_FRONT_MATTER_CHARS:,} characters. Is a `---` missing?")
     try:
-        keys = read_yaml(front) or {}
+        keys, sources = read_yaml_with_sources(front)
     except InvalidYaml as error:
         raise _fault(error.line, error.cause) from None
-    if not isinstance(keys, dict):
+    if not isinstance(keys := keys or {}, dict):
         raise _fault(2, "the front matter must be lines of `key: value`, with a space after the colon.")
+    keys |= {key: sources[key,].word for key in _MAX_CHARS if isinstance(keys.get(key), int | float)}
     name, description = _line_of_text(keys, "name", front), _line_of_text(keys, "description", front)
     if name == "*" or not name.isprintable():
         raise _fault(_line_of("name", front), "`name` must be printable, and not `*`, which stands for every skill.")

@@ -1,6 +1,8 @@
 """YAML as people write it, to and from JSON's types."""
 
+import contextlib
 import io
+import itertools
 import math
 import re
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 
 from handrail.text import clean_text
+from policies.conditions import plain_number
 from tenants.refusals import Invalid
 
 _MAX_DEPTH = 64
@@ -39,7 +42,10 @@ class Source(NamedTuple):
 
 
 def read_yaml(text: str) -> Any:
-    """One document, or None for an empty one. Keys are always text, and so are `no`, `on` and dates."""
+    """One document, or None for an empty one. Keys are always text.
+
+    So is each word that would not be written back the same: `no`, dates, `01067`, `+4930123`, `1.10` and `1e3`.
+    """
     return read_yaml_with_sources(text)[0]
 
 
@@ -103,13 +109,14 @@ class _Reader:
 
     def value(self, node: Node, place: Place, key: Node | None = None) -> Any:
         self._spend(node, place)
-        word = _text(node) if isinstance(node, ScalarNode) and not node.style else None
+        word = _text(node) if isinstance(node, ScalarNode) and not node.style and not _has_tag(node) else None
         self.sources[place] = Source((key or node).start_mark.line + 1, word)
         match node, str(node.tag).removeprefix(_CORE_TAG):
             case MappingNode(), "map":
                 pairs = self._pairs(node, place, 0).items()
                 return {name: self.value(item, (*place, name), key) for name, (key, item) in pairs}
             case SequenceNode(), "seq":
+                _refuse_thousands_in_list(node.value)
                 return [self.value(item, (*place, at)) for at, item in enumerate(node.value)]
             case ScalarNode(), "str" | "timestamp" | "value" | "merge":
                 return _text(node)
@@ -118,7 +125,7 @@ class _Reader:
             case ScalarNode(), "bool":
                 return {"true": True, "false": False}.get(node.value.lower(), node.value)
             case ScalarNode(), "int" | "float":
-                return _number(node)
+                return _number_or_text(node)
         raise _fault(node, f"the tag {str(node.tag)[:100]} is not supported. Put text that begins with ! in quotes.")
 
     def _pairs(self, node: Node, place: Place, merges: int) -> dict[str, tuple[Node, Node]]:
@@ -126,6 +133,9 @@ class _Reader:
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
         lines: dict[str, int] = {}
+        for (_, item), (key, after) in itertools.pairwise(node.value):
+            if after.value == "" and _is_split_number(item, key):
+                raise _ambiguous(item, key)
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
                 raise _fault(key, "a key must be text. Put text that begins with { or [ in quotes.")
@@ -156,17 +166,53 @@ def _text(node: Node) -> str:
     return clean_text(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
-def _number(node: Node) -> int | float:
-    try:
-        if _WHOLE_NUMBER.fullmatch(node.value):
-            return int(node.value)
-        if re.fullmatch(r"[-+]?0[xob]\w{1,99}", node.value):
-            return int(node.value, 0)
-        if math.isfinite(number := float(node.value)):
+def number_in(word: str) -> int | float | None:
+    """In any of YAML's spellings, for a place that takes a number."""
+    if _WHOLE_NUMBER.fullmatch(word):
+        return int(word.replace("_", ""))
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"[-+]?0[xob]\w{1,99}", word):
+            return int(word, 0)
+        if re.fullmatch(r"[-+]?[0-9_.]{1,200}([eE][-+]?[0-9]{1,3})?", word) and math.isfinite(number := float(word)):
             return number
-    except ValueError:
-        pass
-    raise _fault(node, f"{node.value[:40]} is not a finite number. If it is text, put it in quotes.")
+    return None
+
+
+def _number_or_text(node: Node) -> int | float | str:
+    if not _has_tag(node) and not node.value.lower().endswith((".inf", ".nan")):
+        return _text(node) if (number := plain_number(node.value)) is None else number
+    if (number := number_in(node.value)) is None:
+        raise _fault(node, f"{node.value[:40]} is not a finite number. If it is text, put it in quotes.")
+    return number
+
+
+def _has_tag(node: Node) -> bool:
+    """Whether its type was spelled out, as in `!!float 1.10`."""
+    start, end = node.start_mark, node.end_mark
+    return bool(re.match(r"(&\S+\s+)?!", start.buffer[start.pointer : end.pointer]))
+
+
+def _is_split_number(first: Node, second: Node) -> bool:
+    """In brackets or braces, YAML ends a value at the comma of `1,250`."""
+    is_plain = all(isinstance(node, ScalarNode) and not node.style for node in (first, second))
+    is_adjacent = is_plain and second.start_mark.index == first.end_mark.index + 1
+    return is_adjacent and bool(re.fullmatch(r"-?\$?[0-9.]+,[0-9][0-9.]*", f"{first.value},{second.value}"))
+
+
+def _refuse_thousands_in_list(items: list[Node]) -> None:
+    """`[100,200]` is two numbers. `[1,250]` and `[1,250, 2,500]` may not be what they seem."""
+    pairs = list(itertools.pairwise(items))
+    split = [pair for pair in pairs if _is_split_number(*pair)]
+    has_spaces = any(second.start_mark.index > first.end_mark.index + 1 for first, second in pairs)
+    for first, second in split:
+        is_grouped = re.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?", f"{first.value},{second.value}")
+        if is_grouped and (has_spaces or second.value[0] == "0" or (len(items) == 2 and len(first.value) < 3)):
+            raise _ambiguous(first, second)
+
+
+def _ambiguous(first: Node, second: Node) -> InvalidYaml:
+    advice = "Write a number with no comma, and put a space after a comma that separates two values."
+    return _fault(first, f"{first.value[:40]},{second.value[:40]} can be read in two ways. {advice}")
 
 
 def _fault(node: Node, cause: str) -> InvalidYaml:

@@ -62,7 +62,8 @@ def _with_decimals(decimals: int, nanos: int) -> str:
 def _read(given: Any) -> Decimal:
     # A JSON number arrives as a float, whose shortest form has the digits that were written.
     if not isinstance(given, str | int | float | Decimal) or not _NUMBER.fullmatch(text := str(given).strip()):
-        raise ValueError('must be an amount of US dollars, such as 5 or "0.25"')
+        comma = ". A comma can be read in two ways, so write none" if isinstance(given, str) and "," in given else ""
+        raise ValueError(f'must be an amount of US dollars, such as 5 or "0.25"{comma}')
     if (usd := Decimal(text)) < 0:
         raise ValueError("can't be negative")
     if usd > _MOST_USD or usd != round(usd, 9):

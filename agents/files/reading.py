@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -12,6 +11,7 @@ from typing import Any
 
 from agents import skill_sources
 from agents.files.schema import LISTS, types_at
+from agents.files.typed_yaml import read_typed_yaml
 from agents.yaml_text import InvalidYaml, Place, Source, read_yaml_with_sources
 from handrail.text import clean, clean_text, deeper_than
 from tenants.refusals import Refusal
@@ -24,7 +24,6 @@ _JSON_SLIPS = {
     **dict.fromkeys("/#", "JSON takes no comments. YAML does."),
     **dict.fromkeys(",]}", "JSON takes no comma before a closing bracket."),
 }
-_YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
 
 
 class BadFile(Refusal):
@@ -171,23 +170,8 @@ def _read_json(path: Path, text: str) -> _File | None:
 
 
 def _read_yaml(path: Path, text: str) -> _File:
-    """YAML guesses a type from a word's looks. Here the setting decides: `1.10` is a name, and `no` a switch."""
-    data, sources = read_yaml_with_sources(text)
-    lines, warnings = text.split("\n"), []
-    for place, source in sources.items():
-        if source.word is not None and place and (types := types_at(place)) in ({"string"}, {"boolean"}):
-            parent = data
-            for part in place[:-1]:
-                parent = parent[part]
-            if types == {"string"} and parent[place[-1]] is not None:
-                parent[place[-1]] = source.word
-                if re.search(re.escape(source.word[-40:]) + r" #\S", lines[source.line - 1]):
-                    warnings.append(
-                        f"{path}, line {source.line}: the text ends at the #. If more belongs to it, use quotes."
-                    )
-            elif source.word.lower() in _YES_AND_NO:
-                parent[place[-1]] = _YES_AND_NO[source.word.lower()]
-    return _File(path, data, lambda: sources, warnings)
+    data, sources, warnings = read_typed_yaml(text)
+    return _File(path, data, lambda: sources, [f"{path}, {warning}" for warning in warnings])
 
 
 def _with_files(file: _File, at: int, skill: Any) -> Any:

@@ -10,29 +10,47 @@ _SPACES = re.compile(r"[\s_'\u2019]")
 _PLAIN = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+", re.ASCII)
+_SPACED = re.compile(r"[1-9][0-9]{0,2}([\s_'\u2019][0-9]{3})+([.,][0-9]*)?")
+_AMBIGUOUS = re.compile(r"[-+\u2212]?\s*([1-9][0-9]{0,2})(?:,|\.(?=..0))([0-9]{3})")
+"""`1,250` and `1.250`. `1.125` is a fraction, since the forms show one so. They never show a last zero."""
 _MOST_CHARS = 40
 _SPAN = re.compile(r"(.*?\d)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)?", re.IGNORECASE)
 
 
-def decimal_number(field: str, typed: str, example: str = "1000 or 0.5") -> Decimal | None:
-    """None if nothing was typed. `1,000` is a thousand, and `0,50` a half."""
-    if not (text := _SPACES.sub("", typed)):
+class Ambiguous(Invalid):
+    """It is a number, but not the same one to every reader."""
+
+
+def decimal_number(field: str, typed: str) -> Decimal | None:
+    """None if nothing was typed. `0,50` is a half and `1,250,000` over a million, but `1,250` could be either kind."""
+    number = _read(field, typed, "1000 or 0.5")
+    if number is not None and (found := _AMBIGUOUS.fullmatch(typed.strip())):
+        whole, fraction = found[1] + found[2], f"{found[1]}.{found[2]}".rstrip("0").rstrip(".")
+        raise Ambiguous({field: [f"{typed.strip()} can be read in two ways. Write {whole} or {fraction}."]})
+    return number
+
+
+def whole_number(field: str, typed: str) -> int | None:
+    """`1,250` has one meaning here, since no fraction is taken."""
+    number = _read(field, typed, "1000")
+    if number is not None and number.as_tuple().exponent != 0:  # `1.000` is a thousand to some, and one to others.
+        raise Invalid.field(field, "must be a whole number, with no decimal point")
+    return None if number is None else int(number)
+
+
+def _read(field: str, typed: str, example: str) -> Decimal | None:
+    if not (text := typed.strip()):
         return None
-    sign, digits = ("-", text[1:]) if text[0] in "-\u2212" else ("", text.removeprefix("+"))
-    if _GROUPED.fullmatch(digits):
+    sign, digits = ("-", text[1:].lstrip()) if text[0] in "-\u2212" else ("", text.removeprefix("+"))
+    if _SPACED.fullmatch(digits):
+        digits = _SPACES.sub("", digits).replace(",", ".")
+    elif _GROUPED.fullmatch(digits):
         digits = digits.replace(",", "")
     elif _DECIMAL_COMMA.fullmatch(digits):
         digits = digits.replace(".", "").replace(",", ".")
     if len(digits) > _MOST_CHARS or not _PLAIN.fullmatch(digits):
-        raise Invalid.field(field, f"'{typed.strip()[:_MOST_CHARS]}' is not a number. Write it like {example}.")
+        raise Invalid.field(field, f"'{text[:_MOST_CHARS]}' is not a number. Write it like {example}.")
     return Decimal(sign + digits)
-
-
-def whole_number(field: str, typed: str) -> int | None:
-    number = decimal_number(field, typed, "1000")
-    if number is not None and number.as_tuple().exponent != 0:  # `1.000` is a thousand to some, and one to others.
-        raise Invalid.field(field, "must be a whole number, with no decimal point")
-    return None if number is None else int(number)
 
 
 def usd(field: str, typed: str) -> str | None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from agents import actions
 from agents.definition import Definition
+from agents.files.typed_yaml import read_typed_yaml
 from agents.written import read_agent
-from agents.yaml_text import InvalidYaml, read_yaml, write_yaml
+from agents.yaml_text import InvalidYaml, write_yaml
 from dashboard.views.agents.frame import framed
 from dashboard.views.agents.saving import base_of, overtaken, saved
 from dashboard.views.drafts import Draft, Form
@@ -47,7 +48,7 @@ def save(visit: Visit, form: Form, id: int) -> Done | Again:
 
 def _read(text: str) -> dict[str, Any]:
     """The whole definition: what the text leaves out goes back to its default."""
-    if not isinstance(data := read_yaml(text), dict):
+    if not isinstance(data := read_typed_yaml(text, ("agents", 0)).data, dict):
         raise Invalid.field("body", "It must be keys with values, such as `name: support`.")
     if "policy" in data:
         raise Invalid.field("body", "The policy is no part of a version. Take `policy` out, and edit it under Policy.")

@@ -1,5 +1,6 @@
 """A condition's value as people type it. One that could mean two things is refused, never guessed."""
 
+import json
 import re
 from contextlib import suppress
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 from django.conf import settings
 
 from dashboard.views import numbers
-from handrail.text import deeper_than, read_json
+from handrail.text import clean, deeper_than, read_json
 from handrail.wire import to_json
+from policies.conditions import ORDERINGS, is_exact_as_float, plain_number
 from tenants.refusals import Invalid
 
 _LONGEST_NUMBER = 80
@@ -20,7 +22,10 @@ _OR_TEXT = "If it is text, put it in double quotes."
 
 
 def read_value(field: str, op: str, typed: str) -> Any:
-    """JSON if it is that, and otherwise the number, the list or the text that it looks like."""
+    """JSON if it is that, and otherwise the number, the list or the text that it looks like.
+
+    A word such as `01067`, `1.10` or `1e3` stays text, as in an agent file, unless it is being put in order.
+    """
     text = typed.strip()
     if op not in ("in", "matches"):
         _refuse_doubtful_number(field, text)
@@ -28,14 +33,18 @@ def read_value(field: str, op: str, typed: str) -> Any:
         value = read_json(text)
         fits = isinstance(value, {"matches": str, "in": list}.get(op, object))
         if fits and not deeper_than(value, settings.LIMITS.json_depth):
-            return value
+            if op in ORDERINGS:
+                return _unrounded(field, text) if isinstance(value, float) else value
+            return clean(json.loads(text, parse_float=_fraction_or_text))
     if op == "matches":
         return typed
     if op == "in":
         return _read_list(field, text)
-    # Digits alone that aren't JSON, as in `007` or `555 0100`, name something unless they are being put in order.
-    is_amount = op[:1] in ("<", ">") or (_AMOUNT.fullmatch(text) and re.search(r"(?i)[$.,]|USD", text))
-    return number if is_amount and (number := _number(text)) is not None else text
+    # Digits that aren't JSON, as in `007` or `555 0100`, name something unless they are being put in order.
+    is_amount = op in ORDERINGS or (_AMOUNT.fullmatch(text) and re.search(r"(?i)[$,]|USD", text))
+    if not is_amount or (amount := _amount(field, text)) is None:
+        return text
+    return _unrounded(field, amount) if "." in amount else int(amount)
 
 
 def as_typed(op: str, value: Any) -> str:
@@ -47,6 +56,18 @@ def as_typed(op: str, value: Any) -> str:
             return bare
     text = to_json(value)
     return f"{text}0" if isinstance(value, float) and _DOTTED_THOUSANDS.fullmatch(text) else text
+
+
+def _fraction_or_text(word: str) -> float | str:
+    """The editor itself writes 1.125 as `1.1250`, and a very small number as `1e-7`."""
+    is_own = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}0", word) or to_json(float(word)) == word
+    return float(word) if is_own or plain_number(word) is not None else word
+
+
+def _unrounded(field: str, number: str) -> float:
+    if not is_exact_as_float(number):
+        raise Invalid.field(field, "This has too many digits for a condition. Use at most 15.")
+    return float(number)
 
 
 def _refuse_doubtful_number(field: str, text: str) -> None:
@@ -68,15 +89,17 @@ def _read_list(field: str, text: str) -> list[Any]:
     if text.startswith("[") or any(part.startswith('"') != part.endswith('"') for part in parts):
         raise Invalid.field(field, 'This is not a list. Write it like `1000, 2000` or `["a, b", "c"]`.')
     joined = (part for part in re.split(r",\s", text) if "," in part.strip(","))
-    if any(_number(part) is not None or re.search(r"\d,\d{3}\b", part) for part in joined):
+    if any(re.search(r"\d,\d{3}\b", part) or _amount(field, part) is not None for part in joined):
         advice = "Put a space after each comma of the list, and no comma in a number: `1000, 2000.5`."
         raise Invalid.field(field, f"A comma between digits can be read in two ways. {advice}")
     return [read_value(field, "==", part) for part in parts]
 
 
-def _number(text: str) -> int | float | None:
+def _amount(field: str, text: str) -> str | None:
+    """None if it is no number at all."""
     try:
-        amount = numbers.usd("value", text) if len(text) <= _LONGEST_NUMBER else None
+        return numbers.usd(field, text) if len(text) <= _LONGEST_NUMBER else None
+    except numbers.Ambiguous:
+        raise
     except Invalid:
         return None
-    return None if amount is None else float(amount) if "." in amount else int(amount)

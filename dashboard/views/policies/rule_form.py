@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from django.conf import settings
+
 from dashboard.views import numbers
 from dashboard.views.faults import Faults
 from dashboard.views.policies.condition_values import as_typed, read_value
+from policies.cost import require_affordable
 from policies.schema import Rule
 from policies.wording import span
 from tenants.refusals import Invalid
@@ -71,8 +74,9 @@ def read_rule(fields: Fields) -> Rule:
     }
     try:
         rule = parse(Rule, data)
+        require_affordable([rule], settings.LIMITS)
     except Invalid as invalid:
-        blamed = (_blame(key, texts, list(typed)) for key, texts in invalid.fields.items())
+        blamed = (_blame(key.removeprefix("rules.0."), texts, list(typed)) for key, texts in invalid.fields.items())
         raise Invalid(dict(blamed) | faults.fields) from None
     faults.refuse()
     return rule

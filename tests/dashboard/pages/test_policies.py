@@ -37,7 +37,7 @@ def test_a_rule_is_written_previewed_and_saved_without_script(api, model, connec
     form = form.press("add-condition", arg_0="wrong").press("remove-condition:0", arg_1="amuont", op_1=">", value_1="x")
     form = form.press("preview", 422, expires_after="soon")
     assert (form.marked, form.values["arg_0"]) == (["value_0", "expires_after"], "amuont")
-    form = form.press("close:0", value_0="1,000", expires_after="1.5 hours", approvers="admin")
+    form = form.press("close:0", value_0="$1000", expires_after="1.5 hours", approvers="admin")
     assert "argument amuont , so the condition always holds. Did you mean 'amount'?" in form.text
 
     form = form.press("edit:0").press("preview", arg_0="amount", max_cost_usd="$0,50", max_tokens="1,000")
@@ -181,7 +181,10 @@ def value_of(op, typed):
 
 def test_a_condition_reads_money_under_every_test_and_refuses_a_number_with_two_meanings():
     for op, typed, value in [
-        ("==", "$5", 5), ("!=", "0,50 USD", 0.5), (">", "$1,000", 1000), ("==", "1,000", 1000), ("<", "0.125", 0.125),
+        ("==", "$5", 5), ("!=", "0,50 USD", 0.5), (">", "$1,000.00", 1000.0), ("<", "0.125", 0.125),
+        ("in", "10115, 01067, SW1A", [10115, "01067", "SW1A"]), ("==", "+4930123", "+4930123"), ("==", "1.10", "1.10"),
+        ("!=", "1e3", "1e3"), ("in", "[1.10, 1.5]", ["1.10", 1.5]), ("==", "01.02", "01.02"), ("==", "12:30", "12:30"),
+        (">", "1.10", 1.1), ("==", "$9.90", 9.9), ("==", "1.1250", 1.125), ("==", "1e-7", 1e-7),
         (">", "1.1250", 1.125), ("in", "$5, 1000, EUR", [5, 1000, "EUR"]), ("in", "1,2,3", [1, 2, 3]),
         ("in", '"a, b", "c"', ["a, b", "c"]), ("==", '"$5"', "$5"), ("==", "02134", "02134"),
         ("==", "10.0.0.1", "10.0.0.1"), ("==", "USD", "USD"), ("matches", "1.000", "1.000"),
@@ -190,6 +193,7 @@ def test_a_condition_reads_money_under_every_test_and_refuses_a_number_with_two_
     for op, typed in [
         ("in", "1,000, 2,000"), ("in", "100,200"), ("in", "0,5"), ("in", "[1,000]"), ("in", "1.000, 5"),
         (">", "1.000"), ("==", "$1.000"), ("==", "1.000.000"), ("==", "1 000"), ("!=", "€5"),
+        (">", "$1,250"), ("==", "1,250"), (">", "100.000000000000000001"),
     ]:  # fmt: skip
         with pytest.raises(Invalid) as refusal:
             value_of(op, typed)
