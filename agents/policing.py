@@ -1,14 +1,16 @@
 """The tenant's own policy, and what must hold between policies."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 
 from agents import norns
 from agents.models import Agent, TenantPolicy
 from agents.written import read_policy, with_ids, with_names
-from policies.schema import OPEN, Layer, Policy, WrittenPolicy
+from policies.schema import NEW_TENANTS, OPEN, Layer, Policy, WrittenPolicy
 from tenants import audit, hints
 from tenants.models import Tenant
 from tenants.refusals import Invalid
@@ -25,11 +27,15 @@ def layers_of(agent: Agent, agent_ids: Mapping[str, int]) -> tuple[Layer, ...]:
     for sent in (agent.worker_policy, norns.policy_in(agent.definition.get("model_config"))):
         if sent:
             # A worker may name agents that it has yet to register, so its allowlist is matched by name, each time.
-            written = read_policy(sent, with_names(OPEN, {}))
+            written = WrittenPolicy.model_validate(overlay(OPEN, sent))
             allowed = [agent_ids[name] for name in written.subagents.allowed_agents if name in agent_ids]
             policy = Policy.model_validate(overlay(written, {"subagents": {"allowed_agents": allowed}}))
             layers.append(Layer(f"worker:{agent.name}", policy, by_admin=False))
     return tuple(layers)
+
+
+def give_first_policy(tenant: Tenant, **_: Any) -> None:
+    TenantPolicy.objects.create(tenant=tenant, policy=NEW_TENANTS.model_dump(mode="json"))
 
 
 def stored_tenant_policy(tenant_id: int) -> Policy:
@@ -57,18 +63,49 @@ def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
                 actor, "policy.update", f"tenant:{actor.tenant.id}", policy=new.model_dump(), was=old.model_dump()
             )
             require_answerable_among(stored_policies(actor.tenant.id), None, at="")
+            if new.rules and new.rules != old.rules:
+                require_few_rules(actor.tenant.id, at="")
     return new
 
 
 def require_answerable_asks(agent: Agent) -> None:
     """Refuse a policy under which a listed child's `ask` rule could only ever fail. Call it after the save."""
     require_answerable_among(stored_policies(agent.tenant_id), agent.id, at="policy.")
+    if agent.policy.get("rules"):
+        require_few_rules(agent.tenant_id, at="policy.")
+
+
+def require_few_rules(tenant_id: int, at: str) -> None:
+    """The writer reads all of a tenant's policies whenever its configuration changes. Call it after the save."""
+    pairs = Agent.objects.filter(tenant=tenant_id, removed_at=None).values_list("policy", "worker_policy")
+    tenants = TenantPolicy.objects.filter(tenant=tenant_id).values_list("policy", flat=True)
+    require_few_rules_in(itertools.chain(tenants, *pairs), at)
+
+
+def require_few_rules_in(policies: Iterable[Mapping[str, Any] | None], at: str) -> None:
+    rules = [rule for policy in policies if policy for rule in policy.get("rules", ())]
+    if (count := len(rules) + sum(len(rule.get("when", ())) for rule in rules)) > settings.LIMITS.rules_per_tenant:
+        raise Invalid.field(
+            f"{at}rules",
+            f"The tenant would have {count:,} rules and conditions, and {settings.LIMITS.named('rules_per_tenant')}. "
+            "Rules that many agents share can go into the tenant's policy.",
+        )
 
 
 def stored_policies(tenant_id: int) -> Policies:
-    agents = Agent.objects.filter(tenant=tenant_id, removed_at=None)
+    agents = Agent.objects.filter(tenant=tenant_id, removed_at=None).only("name", "policy")
     tenants: Policies = {None: ("", stored_tenant_policy(tenant_id))}
     return tenants | {agent.id: (agent.name, Policy.model_validate(agent.policy)) for agent in agents}
+
+
+def with_unanswerable_asks(policies: Policies) -> Policies:
+    """Only the parents and children among which `require_answerable_among` can find fault."""
+    asking = {id for id, (_, policy) in policies.items() if policy.asks}
+    involved: set[int | None] = set()
+    for id, (_, policy) in policies.items():
+        if policy.subagents.child_humans == "never" and (children := asking & {*policy.subagents.allowed_agents}):
+            involved |= {id, *children}
+    return {id: each for id, each in policies.items() if id in involved}
 
 
 def require_answerable_among(policies: Policies, changed_id: int | None, at: str) -> None:

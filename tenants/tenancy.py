@@ -4,6 +4,7 @@ import re
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
+from django.dispatch import Signal
 
 from tenants import audit
 from tenants.models import Role, Tenant
@@ -17,6 +18,9 @@ COMMAND_LINE = "cli"
 """The audit log's name for whoever runs `handrail` on the server."""
 COMMAND_LINE_OWNER = Owner(COMMAND_LINE)
 
+tenant_created = Signal()
+"""Sent with `tenant`, inside the transaction that makes it, so that the packages above can add their rows."""
+
 
 def create_tenant(slug: str, *, by: str = COMMAND_LINE) -> Tenant:
     if not _SLUG.fullmatch(slug):
@@ -24,6 +28,7 @@ def create_tenant(slug: str, *, by: str = COMMAND_LINE) -> Tenant:
     try:
         with transaction.atomic():
             tenant = Tenant.objects.create(slug=slug)
+            tenant_created.send(Tenant, tenant=tenant)
             audit.record(Actor(tenant, Role.ADMIN, by), "tenant.create", f"tenant:{tenant.id}", slug=slug)
     except IntegrityError:
         raise Invalid.field("slug", f"a tenant is already called '{slug}'. Choose another slug.") from None

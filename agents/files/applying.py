@@ -1,30 +1,34 @@
-"""Making a tenant's set-up what a document says, all or nothing. What the document doesn't name is left alone."""
+"""Making a tenant's set-up what a document says, all or nothing. What the document doesn't name is left alone.
+
+A transaction holds SQLite's only write lock, so the transactions here only write. The document is read before them, and
+the differences and the warnings are worked out after a rehearsal that is rolled back.
+"""
 
 import base64
 import binascii
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from pydantic import BaseModel
 
 from agents import actions, policing, skill_sources, skills
-from agents.config_cache import current_config
 from agents.files import subagents
-from agents.files.changes import TENANT, Change, Kind, changes_between
-from agents.files.exporting import document_of
+from agents.files.bulk_agents import AgentEntry, AgentWriter
+from agents.files.changes import LIFTS_A_LIMIT, TENANT, Change, Kind, changes_between
+from agents.files.exporting import Snapshot, document_of, stored_skills
 from agents.files.schema import LISTS, WorkersPart, WrittenSkill
-from agents.models import Agent
+from agents.lint import BuiltIn, Linter, capped
 from agents.skill_folder import SkillFolder
-from agents.web_tools import WEB_TOOLS
-from agents.written import WrittenAgent, read_agent, read_policy, with_names
-from policies.schema import OPEN
-from tenants import audit, hints, vault
+from agents.written import read_agent, read_policy, with_names
+from policies.schema import OPEN, WrittenPolicy
+from tenants import hints, vault
 from tenants.refusals import Conflict, Invalid, TooLarge
 from tenants.roles import Actor, Permission
 from tenants.strict import parse, suggest
-from tenants.vault_schema import read_model
+from tenants.vault_schema import WrittenModel, read_model
 
 _KEYS = ("policy", *LISTS)
 _PROVIDERS = {"google": ("google", "google-gla"), "openai": ("openai", "openai-chat", "openai-responses")}
@@ -37,154 +41,202 @@ class Applied(BaseModel):
     warnings: list[str]
 
 
-def apply(actor: Actor, document: dict[str, Any], built_ins: Collection[str], *, dry_run: bool = False) -> Applied:
-    """A dry run does it all and rolls it back, so it refuses exactly what a real one would."""
-    actor.require(Permission.ADMINISTER)
-    work = _Application(actor, document)
-    folders = work.read_skills()
-    names = [folder.name for folder in folders.values()]
-    with transaction.atomic():
-        hints.lock_config(actor.tenant.id)
-        before = document_of(actor.tenant, only_skills=names)
-        work.save(folders)
-        changes = changes_between(before, document_of(actor.tenant, only_skills=names), work.named)
-        if dry_run or all(change.action == "unchanged" for change in changes):
+def apply(
+    actor: Actor, document: dict[str, Any], built_ins: Mapping[str, BuiltIn], *, dry_run: bool = False
+) -> Applied:
+    return Rehearsal(actor, document, built_ins, dry_run=dry_run).finish()
+
+
+class Rehearsal:
+    """Does it all and rolls it back, so a dry run has exactly the refusals and warnings of a real one."""
+
+    def __init__(
+        self, actor: Actor, document: dict[str, Any], built_ins: Mapping[str, BuiltIn], *, dry_run: bool
+    ) -> None:
+        actor.require(Permission.ADMINISTER)
+        self._tenant, self._built_ins, self._dry_run = actor.tenant, built_ins, dry_run
+        self._work = _Application(actor, document)
+        self._new_skills = {
+            folder.name: [(file.path, file.content) for file in folder.files] for folder in self._work.skills.values()
+        }
+        self._old_skills = stored_skills(self._tenant, self._new_skills)
+        with transaction.atomic():
+            self._before = self._save()
+            after = Snapshot.take(self._tenant)
             transaction.set_rollback(True)
-    known = [*built_ins, *WEB_TOOLS, *current_config(actor.tenant.id).tools]
-    warnings = [
-        f"'{agent}': no worker has declared the tool '{name}' yet, so it is not offered. "
-        f"Start its worker, or mend the name. {suggest(name, known)}"
-        for agent, name in work.tools_named
-        if name not in known
-    ]
-    return Applied(dry_run=dry_run, changes=changes, warnings=work.warnings + warnings)
+        self._outcome = self._describe(self._before, after)
+
+    def finish(self) -> Applied:
+        """Saves it, unless it is a dry run or changes nothing."""
+        if self._dry_run or all(change.action == "unchanged" for change in self._outcome.changes):
+            return self._outcome
+        with transaction.atomic():
+            if (before := self._save()) == self._before:
+                return self._outcome
+            after = Snapshot.take(self._tenant)
+        return self._describe(before, after)  # Someone changed the set-up after the rehearsal.
+
+    def _save(self) -> Snapshot:
+        """Returns what was there before."""
+        hints.lock_config(self._tenant.id)
+        before = Snapshot.take(self._tenant)
+        self._work.save()
+        return before
+
+    def _describe(self, before: Snapshot, after: Snapshot) -> Applied:
+        old, new = document_of(before, self._old_skills), document_of(after, self._new_skills)
+        changes = changes_between(old, new, self._work.named)
+        warnings = [*_lifted_limits(before.policy, after.policy), *self._work.warnings, *capped(self._lint(after))]
+        return Applied(dry_run=self._dry_run, changes=changes, warnings=warnings)
+
+    def _lint(self, after: Snapshot) -> Iterator[str]:
+        linter, named = Linter(self._tenant.id, self._built_ins, new_skills=self._new_skills), self._work.named
+        if ("policy", TENANT) in named:
+            yield from linter.policy_warnings(after.policy)
+        agents = [agent for agent in after.agents if ("agent", agent.name) in named]
+        for agent in agents:
+            yield from (f"'{agent.name}': {warning}" for warning in linter.each_agent_warning(agent))
+        known_models = {None, *(model.name for model in after.models)}
+        for agent in agents:
+            if (model := agent.definition["model"]) not in known_models and not agent.by_worker:
+                yield f"'{agent.name}': the model '{model}' is not in the vault, so it needs a worker."
+
+
+def _lifted_limits(before: WrittenPolicy, after: WrittenPolicy) -> list[str]:
+    """A document's policy replaces all of the tenant's, even a limit that its author never saw."""
+    old, new = (policy.limits.model_dump(mode="json", exclude_none=True) for policy in (before, after))
+    if not (lifted := ", ".join(f"{name}: {value}" for name, value in old.items() if name not in new)):
+        return []
+    kept = ", ".join(f"{name}: {value}" for name, value in (old | new | {"on_limit": old["on_limit"]}).items())
+    return [f"{LIFTS_A_LIMIT} ({lifted}), which its `policy` leaves out. To keep it, add `limits: {{{kept}}}`."]
 
 
 class _Application:
+    """Making one reads and checks the document. `save` writes it, and may be called again after a rollback."""
+
     def __init__(self, actor: Actor, document: dict[str, Any]) -> None:
         self.named: dict[tuple[Kind, str], str] = {}
         """Each with its place in the document."""
         self.warnings: list[str] = []
-        self.tools_named: list[tuple[str, str]] = []
-        """Each with its agent. Patterns are left out."""
         self._actor, self._tenant, self._document = actor, actor.tenant, document
         self._faults: dict[str, list[str]] = {}
-        self._policies: dict[str, tuple[Agent, WrittenAgent]] = {}
+        count = sum(len(entries) for key in LISTS if isinstance(entries := document.get(key), list))
+        if count > settings.LIMITS.apply_entries:
+            limit = settings.LIMITS.named("apply_entries")
+            raise TooLarge(f"There are {count:,} agents, models and skills, and {limit}. Apply them in parts.")
         for key in (key for key in document if key not in _KEYS and not key.startswith(("x-", "$schema"))):
             if "subagents" in document:  # Such a file may hold the rest of its program's settings.
                 self.warnings.append(f"{key[:100]} has no meaning here.")
             else:
                 self._faults[key[:100]] = [f"unknown key. {suggest(key, _KEYS)}"]
+        self._models = self._read_models()
+        self.skills = self._read_skills()
+        self._agents = self._read_agents()
+        self._policy = self._read_policy()
+        sent = [entry.worker.policy for entry in self._agents if entry.worker]
+        policies = [self._policy, *(entry.policy for entry in self._agents)]
+        policing.require_few_rules_in([*sent, *(policy.model_dump() for policy in policies if policy)], at="")
 
-    def read_skills(self) -> dict[str, SkillFolder]:
-        folders = {}
-        for at, entry in self._entries("skills"):
-            with self._faults_under(at):
-                folders[at] = _folder(entry)
-        return folders
-
-    def save(self, folders: dict[str, SkillFolder]) -> None:
-        self._save_models()
-        for at, folder in folders.items():
-            with self._faults_under(at):
-                self._name("skill", folder.name, at)
-                skills.save_skill(self._actor, folder)
-        self._save_agents()
-        # Policies come last, since an allowlist may name any agent of the document.
-        if not any(key.startswith(("agents", "subagents")) for key in self._faults):
-            self._save_policies()
-        if self._faults:
-            raise Invalid(self._faults)
-
-    def _save_models(self) -> None:
-        ids, default = dict(vault.list_models(self._tenant).values_list("name", "id")), None
+    def _read_models(self) -> dict[str, WrittenModel]:
+        models: dict[str, WrittenModel] = {}
         for at, entry in self._entries("models"):
             with self._faults_under(at):
                 model = read_model(entry)
                 self._name("model", model.name, at)
-                if model.default and default:
+                if model.default and (default := next((each.name for each in models.values() if each.default), None)):
                     raise Invalid.field("default", f"'{default}' is the default already, and there can be only one")
-                default = model.name if model.default else default
+                models[at] = model
+        return models
+
+    def _read_skills(self) -> dict[str, SkillFolder]:
+        folders = {}
+        for at, entry in self._entries("skills"):
+            with self._faults_under(at):
+                folder = _folder(entry)
+                self._name("skill", folder.name, at)
+                folders[at] = folder
+        return folders
+
+    def _read_agents(self) -> list[AgentEntry]:
+        agents = []
+        for at, entry in self._entries("agents"):
+            with self._faults_under(at):
+                agents.append(self._read_agent(at, entry))
+        models = {model.name: model for model in map(vault.as_written, vault.list_models(self._tenant))}
+        by_provider = {
+            f"{prefix}:{model.model_id}": name
+            for name, model in sorted((models | {model.name: model for model in self._models.values()}).items())
+            for prefix in _PROVIDERS.get(model.provider, (model.provider,))
+        }
+        for at, entry in self._entries("subagents"):
+            with self._faults_under(at):
+                converted, warnings = subagents.as_agent(entry, by_provider)
+                self.warnings += warnings
+                try:
+                    agents.append(self._read_agent(at, converted))
+                except Invalid as invalid:
+                    raise subagents.in_its_words(invalid) from None
+        return agents
+
+    def _read_agent(self, at: str, entry: dict[str, Any]) -> AgentEntry:
+        written, worker = read_agent({key: value for key, value in entry.items() if key != "worker"}), None
+        self._name("agent", written.name, at)
+        if entry.get("worker") is not None:
+            with self._faults_under(f"{at}.worker"):
+                part = parse(WorkersPart, entry["worker"])
+                read_agent({"name": written.name, "policy": part.policy})
+                worker = part
+        return AgentEntry(at, written.definition(), None if entry.get("policy") is None else written.policy, worker)
+
+    def _read_policy(self) -> WrittenPolicy | None:
+        if (given := self._document.get("policy")) is not None:
+            self.named["policy", TENANT] = "policy"
+            with self._faults_under("policy"):
+                if not isinstance(given, dict):
+                    raise Invalid.field("body", "Input should be an object")
+                return read_policy(given, with_names(OPEN, {}))
+        return None
+
+    def save(self) -> None:
+        """The caller holds the tenant's lock, and rolls back if this raises."""
+        self._save_models()
+        for at, folder in self.skills.items():
+            with self._faults_under(at):
+                skills.save_skill(self._actor, folder)
+        # An allowlist may name any agent of the document, so with one of them unread it can't be judged.
+        if not any(key.startswith(("agents", "subagents")) for key in self._faults):
+            self._save_agents_and_policies()
+        if self._faults:
+            raise Invalid(self._faults)
+
+    def _save_models(self) -> None:
+        ids = dict(vault.list_models(self._tenant).values_list("name", "id"))
+        for at, model in self._models.items():
+            with self._faults_under(at):
                 whole = model.model_dump(mode="json")
                 if model.name in ids:
                     vault.update_model(self._actor, ids[model.name], whole)
                 else:
                     vault.create_model(self._actor, whole)
 
-    def _save_agents(self) -> None:
-        ids = {name: id for id, name in actions.agent_names(self._tenant).items()}
-        models, known_skills = list(vault.list_models(self._tenant)), {"*", *skills.index_of(self._tenant.id)}
-        by_provider = {
-            f"{prefix}:{model.model_id}": model.name
-            for model in models
-            for prefix in _PROVIDERS.get(model.provider, (model.provider,))
-        }
-        known_models = {None, *(model.name for model in models)}
-
-        def save(at: str, entry: dict[str, Any]) -> None:
-            agent = self._save_agent(at, entry, ids)
-            if agent.model not in known_models and "worker" not in entry:
-                self.warnings.append(
-                    f"'{agent.name}': the model '{agent.model}' is not in the vault, so it needs a worker."
-                )
-            self.tools_named += [(agent.name, name) for name in agent.tools if not set(name) & set("@*?")]
-            missing = [name for name in agent.skills if name not in known_skills]
-            self.warnings += [f"'{agent.name}': there is no skill '{name}'." for name in missing]
-
-        for at, entry in self._entries("agents"):
-            with self._faults_under(at):
-                save(at, entry)
-        for at, entry in self._entries("subagents"):
-            with self._faults_under(at):
-                converted, warnings = subagents.as_agent(entry, by_provider)
-                self.warnings += warnings
-                try:
-                    save(at, converted)
-                except Invalid as invalid:
-                    raise subagents.in_its_words(invalid) from None
-
-    def _save_agent(self, at: str, entry: dict[str, Any], ids: dict[str, int]) -> WrittenAgent:
-        written = read_agent({key: value for key, value in entry.items() if key != "worker"})
-        self._name("agent", written.name, at)
-        if written.name in ids:
-            agent = actions.update_agent(self._actor, ids[written.name], written.definition())
-        else:
-            alone = (
-                {} if written.policy.subagents.allowed_agents else {"policy": written.policy.model_dump(mode="json")}
-            )
-            agent = actions.create_agent(self._actor, written.definition() | alone)
-        if entry.get("policy") is not None:
-            self._policies[at] = agent, written
-        if entry.get("worker") is not None:
-            with self._faults_under(f"{at}.worker"):
-                self._hand_to_workers(agent, parse(WorkersPart, entry["worker"]))
-        return written
-
-    def _hand_to_workers(self, agent: Agent, part: WorkersPart) -> None:
-        read_agent({"name": agent.name, "policy": part.policy})
-        if not agent.by_worker:
-            agent.by_worker = True
-            agent.save()
-            audit.record(self._actor, "agent.update", f"agent:{agent.id}", name=agent.name, changed=["worker"])
-        actions.keep_workers_policy(self._actor, agent, part.policy)
-
-    def _save_policies(self) -> None:
-        names = actions.agent_names(self._tenant)
-        for at, (agent, written) in self._policies.items():
-            with self._faults_under(at):
-                actions.set_policy(self._actor, agent, written.policy, names)
-        if (given := self._document.get("policy")) is not None:
-            self.named["policy", TENANT] = "policy"
+    def _save_agents_and_policies(self) -> None:
+        writer = AgentWriter(self._actor, actions.list_agents(self._tenant))
+        writer.create_missing(self._agents)
+        for entry in self._agents:
+            with self._faults_under(entry.at):
+                writer.change(entry)
+        writer.flush()
+        if self._policy:
             with self._faults_under("policy"):
-                if not isinstance(given, dict):
-                    raise Invalid.field("body", "Input should be an object")
-                whole = read_policy(given, with_names(OPEN, {}))
-                policing.update_tenant_policy(self._actor, whole.model_dump(mode="json"))
+                policing.update_tenant_policy(self._actor, self._policy.model_dump(mode="json"))
         # Only the end state must hold together: on the way, a parent may have changed and its child not yet.
-        policies = policing.stored_policies(self._tenant.id)
-        for at, (agent, _) in self._policies.items():
-            with self._faults_under(at):
-                policing.require_answerable_among(policies, agent.id, at="policy.")
+        policies = policing.with_unanswerable_asks(policing.stored_policies(self._tenant.id))
+        for entry in self._agents:
+            if entry.policy and (id := writer.agents[entry.name].id) in policies:
+                with self._faults_under(entry.at):
+                    policing.require_answerable_among(policies, id, at="policy.")
+        if any(entry.worker or (entry.policy and entry.policy.rules) for entry in self._agents):
+            policing.require_few_rules(self._tenant.id, at="")
 
     def _entries(self, key: str) -> Iterator[tuple[str, dict[str, Any]]]:
         entries = self._document.get(key)

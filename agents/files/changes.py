@@ -13,6 +13,8 @@ from tenants.strict import changed_keys
 Kind = Literal["policy", "model", "skill", "agent"]
 TENANT = "tenant"
 """The name of the one policy that belongs to no agent."""
+LIFTS_A_LIMIT = "This drops a usage limit of the tenant"
+"""How that warning begins, so that the command can ask before it goes on."""
 
 
 class Change(BaseModel):

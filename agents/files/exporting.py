@@ -1,42 +1,71 @@
 """A tenant's set-up as a document. Settings that have their defaults are left out, and so is every secret."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import transaction
 
 from agents import actions, policing, skills
 from agents.files.reading import written_files
-from agents.models import Agent
-from policies.schema import OPEN
+from agents.models import Agent, SkillFile
+from policies.schema import OPEN, WrittenPolicy
 from tenants import hints, vault
 from tenants.models import Tenant
 from tenants.roles import Actor, Permission
+from tenants.vault_schema import WrittenModel
+
+SkillFiles = dict[str, list[tuple[str, bytes]]]
+"""Each skill's paths and contents, by its name."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The rows of one moment. Taking it is quick, and the slow work of showing it needs no lock."""
+
+    policy: WrittenPolicy
+    models: list[WrittenModel]
+    agents: list[Agent] = field(compare=False)
+    stamps: list[object]
+    """They move with any change of an agent or a skill."""
+
+    @classmethod
+    def take(cls, tenant: Tenant) -> "Snapshot":
+        agents = list(actions.list_agents(tenant))
+        return cls(
+            policing.get_tenant_policy(tenant),
+            [vault.as_written(model) for model in vault.list_models(tenant)],
+            agents,
+            [*((agent.id, agent.updated_at) for agent in agents), *skills.list_skills(tenant).values_list("digest")],
+        )
 
 
 def export(actor: Actor) -> dict[str, Any]:
     actor.require(Permission.READ)
     with transaction.atomic():
-        hints.lock_config(actor.tenant.id)  # So that it shows one moment.
-        return document_of(actor.tenant)
+        hints.lock_config(actor.tenant.id)
+        snapshot = Snapshot.take(actor.tenant)
+    return document_of(snapshot, stored_skills(actor.tenant))
 
 
-def document_of(tenant: Tenant, only_skills: Collection[str] | None = None) -> dict[str, Any]:
-    names, stored = actions.agent_names(tenant), skills.list_skills(tenant)
+def stored_skills(tenant: Tenant, only: Collection[str] | None = None) -> SkillFiles:
+    """They can be large, so they are read outside the lock. One statement still shows one moment."""
+    rows = SkillFile.objects.filter(skill__tenant=tenant).order_by("skill__name")
+    files: SkillFiles = {}
+    for name, path, content in (rows if only is None else rows.filter(skill__name__in=only)).values_list(
+        "skill__name", "path", "content"
+    ):
+        files.setdefault(name, []).append((path, bytes(content)))
+    return files
+
+
+def document_of(snapshot: Snapshot, skill_files: SkillFiles) -> dict[str, Any]:
+    names = {agent.id: agent.name for agent in snapshot.agents}
     return {
-        "policy": _tenants_policy(tenant),
-        "models": [
-            vault.as_written(model).model_dump(mode="json", exclude_defaults=True)
-            for model in vault.list_models(tenant)
-        ],
-        "skills": [
-            {
-                "name": skill.name,
-                "files": written_files(sorted((file.path, bytes(file.content)) for file in skill.files.all())),
-            }
-            for skill in (stored if only_skills is None else stored.filter(name__in=only_skills))
-        ],
-        "agents": [_agent(agent, names) for agent in actions.list_agents(tenant)],
+        "policy": _tenants_policy(snapshot.policy),
+        "models": [model.model_dump(mode="json", exclude_defaults=True) for model in snapshot.models],
+        "skills": [{"name": name, "files": written_files(sorted(files))} for name, files in skill_files.items()],
+        "agents": [_agent(agent, names) for agent in snapshot.agents],
     }
 
 
@@ -48,9 +77,8 @@ def _agent(agent: Agent, names: dict[int, str]) -> dict[str, Any]:
     return data
 
 
-def _tenants_policy(tenant: Tenant) -> dict[str, Any]:
+def _tenants_policy(policy: WrittenPolicy) -> dict[str, Any]:
     """Its default depth is not an agent's."""
-    policy = policing.get_tenant_policy(tenant)
     data = policy.model_dump(mode="json", exclude_defaults=True, exclude={"subagents": {"max_depth"}})
     if policy.subagents.max_depth != OPEN.subagents.max_depth:
         data.setdefault("subagents", {})["max_depth"] = policy.subagents.max_depth

@@ -1,8 +1,9 @@
 """`handrail apply`, `export` and `schema`."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -53,6 +54,9 @@ def apply(
     if "dry_run" in document.data:
         raise refusals.Refusal(document.explain({"dry_run": ["is no key of a file. Use --dry-run."]})[0])
     list_slugs, apply_to = _through_rest(url, document, dry_run) if url else _here(document, dry_run)
+    if not dry_run and "policy" in document.data and _is_at_terminal():
+        _, rehearse = _through_rest(url, document, True) if url else _here(document, True)
+        _confirm_lifted_limits(document, rehearse, list_slugs() if all_tenants else [tenant])
     if all_tenants:
         _apply_to_all(list_slugs(), lambda slug: _tried(document, apply_to, slug, (Exception,)), as_json)
         return
@@ -98,6 +102,24 @@ def schema() -> None:
 
 
 _Way = tuple[Callable[[], list[str]], Callable[[Any], Outcome]]
+
+
+def _is_at_terminal() -> bool:
+    return sys.stdin.isatty()
+
+
+def _confirm_lifted_limits(
+    document: "Document", rehearse: Callable[[Any], Outcome], slugs: Sequence[str | None]
+) -> None:
+    """Gives a person at a terminal the chance to stop. A script gets the warning with the others."""
+    from agents.files.changes import LIFTS_A_LIMIT
+
+    outcomes = (_tried(document, rehearse, slug, (Exception,)) for slug in slugs)
+    warnings = {text for outcome in outcomes for text in outcome.get("warnings", ()) if text.startswith(LIFTS_A_LIMIT)}
+    for warning in sorted(warnings):
+        output.note(f"Warning: {warning}")
+    if warnings:
+        typer.confirm("Apply all the same?", abort=True, err=True)
 
 
 def _here(document: "Document", dry_run: bool) -> _Way:

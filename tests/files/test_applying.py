@@ -139,10 +139,11 @@ def test_the_round_trip_below_sets_every_setting(schema, key):
 
 
 @pytest.mark.parametrize(("name", "write"), [("all.yaml", write_yaml), ("all.json", json.dumps)])
-def test_a_round_trip_loses_no_setting_and_shows_no_secret(api, api_as, outsider, tmp_path, name, write):
+def test_a_round_trip_loses_no_setting_and_shows_no_secret(api, api_as, connect, outsider, tmp_path, name, write):
     other = api_as(outsider)
     for each in (api, other):
         each.post("/credentials", name="key", secret="sk-the-secret")
+    connect(tools=[{"name": "refund"}, {"name": "refund_preview"}])
     with Client(api.url, api.key) as client:
         assert client.apply(EVERYTHING).warnings == []
         exported = client.export()
@@ -207,10 +208,9 @@ def test_policies_are_judged_together_as_they_will_stand(api):
 
 def test_a_tool_that_no_worker_has_declared_gets_a_warning(api, connect):
     connect(tools=[{"name": "add_note"}])
-    agent = {"name": "clerk", "tools": ["add_note", "add_notes", "ask_human", "web_fetch", "read_*", "@read_only"]}
+    agent = {"name": "clerk", "tools": ["add_note", "add_notes", "ask_human", "web_fetch", "add_*", "@read_only"]}
     (warning,) = api.post("/apply", agents=[agent], dry_run=True)["warnings"]
-    advice = "Start its worker, or mend the name. Did you mean 'add_note'?"
-    assert warning.endswith(f"'add_notes' yet, so it is not offered. {advice}")
+    assert warning == "'clerk': No known tool matches `add_notes`. Did you mean 'add_note'?"
 
 
 def test_a_model_that_stops_being_the_default_is_among_the_changes(api):
