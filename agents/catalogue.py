@@ -4,23 +4,44 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from django.conf import settings
+from django.db.models.functions import Length
 from msgspec.structs import replace
 
 from agents import installation
 from agents.config import Config
 from agents.config_cache import current_config, current_installation
 from agents.models import CatalogueTool
-from agents.schemas import SchemaChecker
-from handrail.wire import TOOL_NAME, Tool
+from agents.schemas import require_usable
+from handrail.wire import TOOL_NAME, Tool, to_json
 from tenants import audit, hints
 from tenants.models import Tenant
-from tenants.refusals import Refusal
+from tenants.refusals import Conflict, Refusal
 from tenants.roles import Actor
 
+_AUDITED = ("side_effect", "idempotent", "requires_approval")
+_DECLARED = ("description", "input_schema", *_AUDITED)
 
-def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str]) -> None:
-    """Store what a tenant's joining worker offers. Call it inside the join's transaction."""
-    if not (names := _checked_names(tools, reserved)):
+
+def check_declared(tools: Sequence[Tool], reserved: Collection[str]) -> None:
+    """Refuse tools that no catalogue would take. It can be slow, so call it before the join's transaction."""
+    _require_within_limits([_size(tool) for tool in tools])
+    seen: set[str] = set()
+    for tool in tools:
+        if not re.fullmatch(TOOL_NAME, tool.name):
+            raise Refusal(f"The tool name {tool.name[:100]!r} must match {TOOL_NAME}, which every provider accepts.")
+        if tool.name in reserved:
+            raise Refusal(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
+        if tool.name in seen:
+            raise Refusal(f"The tool {tool.name!r} is declared twice.")
+        if fault := schema_fault(tool.input_schema):
+            raise Refusal(f"The input_schema of the tool {tool.name!r} {fault}")
+        seen.add(tool.name)
+
+
+def remember_tools(actor: Actor, tools: Sequence[Tool]) -> None:
+    """Store what a tenant's joining worker offers, after `check_declared`. Call it inside the join's transaction."""
+    if not (names := {tool.name for tool in tools}):
         return
     # Also a join that changes nothing takes its turn, or an admin could forget a tool while its worker comes back.
     hints.lock_config(actor.tenant.id)
@@ -35,18 +56,24 @@ def remember_tools(actor: Actor, tools: Sequence[Tool], reserved: Collection[str
             raise Refusal(f"The tool name {taken[0]!r} belongs to a shared worker. Give yours another.")
     if changed := _changed([tool for tool in tools if tool.name not in shared], config.tools):
         hints.config_changed(actor.tenant.id)
-    for tool in changed:
-        audit.record(actor, "tool.declare", f"tool:{tool.name}", **_store(actor.tenant, tool))
+        _store(actor.tenant, actor.name, changed)
 
 
-def remember_shared_tools(by: str, tools: Sequence[Tool], reserved: Collection[str]) -> None:
+def remember_shared_tools(by: str, tools: Sequence[Tool]) -> None:
     """The same for a shared worker, whose tools every tenant is offered."""
-    _checked_names(tools, reserved)
     installation.lock()
     if changed := _changed(tools, current_installation().tools):
         installation.changed()
-    for tool in changed:
-        audit.record_for_installation(by, "tool.declare", f"tool:{tool.name}", **_store(None, tool))
+        _store(None, by, changed)
+
+
+def require_room(tenant_id: int | None, tools: Collection[Tool], removed: Collection[str] = ()) -> None:
+    """Refuse to let the catalogue outgrow its limits by taking these tools. One that is over them may still shrink."""
+    rows = CatalogueTool.objects.filter(tenant=tenant_id)
+    before = dict(rows.values_list("name", Length("description") + Length("input_schema")))
+    after = {name: size for name, size in before.items() if name not in removed} | {t.name: _size(t) for t in tools}
+    if len(after) > len(before) or sum(after.values()) > sum(before.values()):
+        _require_within_limits(after.values())
 
 
 def tighten_tool(config: Config, declared: Tool) -> None:
@@ -69,13 +96,13 @@ def tighten_tool(config: Config, declared: Tool) -> None:
 
 
 def schema_fault(schema: dict[str, Any]) -> str | None:
-    """Why no call could be checked against it, as the end of a sentence."""
+    """Why no call could be checked against it, as the end of a sentence. It can be slow, so hold no lock."""
     if schema.get("type", "object") != "object":
         return "must have the type 'object'."
     try:
-        SchemaChecker(schema)
+        require_usable(schema, settings.LIMITS)
     except ValueError as error:
-        return f"is no valid JSON Schema: {error}"
+        return str(error)
     return None
 
 
@@ -84,28 +111,31 @@ def _changed(tools: Sequence[Tool], known: Mapping[str, Tool]) -> list[Tool]:
     return [tool for tool in whole if known.get(tool.name) != tool]
 
 
-def _store(tenant: Tenant | None, tool: Tool) -> dict[str, bool]:
-    """Returns what the audit log says of it."""
-    facts = {name: getattr(tool, name) for name in ("side_effect", "idempotent", "requires_approval")}
-    described = {"description": tool.description, "input_schema": tool.input_schema}
-    CatalogueTool.objects.update_or_create(tenant=tenant, name=tool.name, defaults=described | facts)
-    return facts
+def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
+    require_room(tenant.id if tenant else None, tools)
+    ids = dict(CatalogueTool.objects.filter(tenant=tenant).values_list("name", "id"))
+    rows = [
+        CatalogueTool(id=ids.get(tool.name), tenant=tenant, name=tool.name, **_fields(tool, _DECLARED))
+        for tool in tools
+    ]
+    CatalogueTool.objects.bulk_create(
+        rows, update_conflicts=True, unique_fields=["id"], update_fields=[*_DECLARED, "updated_at"]
+    )
+    audit.record_each(tenant, by, "tool.declare", {f"tool:{tool.name}": _fields(tool, _AUDITED) for tool in tools})
 
 
-def _checked_names(tools: Sequence[Tool], reserved: Collection[str]) -> set[str]:
-    names: set[str] = set()
-    for tool in tools:
-        _check(tool, reserved, names)
-        names.add(tool.name)
-    return names
+def _fields(tool: Tool, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(tool, name) for name in names}
 
 
-def _check(tool: Tool, reserved: Collection[str], seen: Collection[str]) -> None:
-    if not re.fullmatch(TOOL_NAME, tool.name):
-        raise Refusal(f"The tool name {tool.name[:100]!r} must match {TOOL_NAME}, which every provider accepts.")
-    if tool.name in reserved:
-        raise Refusal(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
-    if tool.name in seen:
-        raise Refusal(f"The tool {tool.name!r} is declared twice.")
-    if fault := schema_fault(tool.input_schema):
-        raise Refusal(f"The input_schema of the tool {tool.name!r} {fault}")
+def _size(tool: Tool) -> int:
+    return len(tool.description) + len(to_json(tool.input_schema))
+
+
+def _require_within_limits(sizes: Collection[int]) -> None:
+    for limit, amount, unit in (
+        ("tools_per_tenant", len(sizes), "tools"),
+        ("tool_bytes_per_tenant", sum(sizes), "characters of descriptions and schemas"),
+    ):
+        if amount > getattr(settings.LIMITS, limit):
+            raise Conflict(f"The catalogue would have {amount} {unit}, and {settings.LIMITS.named(limit)}.")

@@ -1,9 +1,10 @@
 """The one schema of an agent, for REST, the editor and the engine."""
 
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from agents.norns import AsGiven, NornsConfig
 from agents.schemas import SchemaChecker
@@ -78,9 +79,15 @@ class Compaction(Strict):
     summary_tokens: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
 
 
-def _usable_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    SchemaChecker(schema)
-    return schema
+def is_plain_name(pattern: str) -> bool:
+    return not pattern.startswith("@") and "*" not in pattern and "?" not in pattern
+
+
+def matcher_for(patterns: Iterable[str]) -> Callable[[Tool], bool]:
+    """Says whether any of the patterns names a tool, at a cost that doesn't grow with the number of plain names."""
+    plain = set(filter(is_plain_name, patterns := set(patterns)))
+    others = patterns - plain
+    return lambda tool: tool.name in plain or any(names(pattern, tool) for pattern in others)
 
 
 class Definition(Strict):
@@ -95,7 +102,7 @@ class Definition(Strict):
     tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[Annotated[str, Field(pattern=f"^{TOOL_NAME}$")], str] = {}
     side_effects: Literal["in_order", "parallel"] = "in_order"
-    output_schema: Annotated[dict[str, Any], AfterValidator(_usable_schema)] | None = None
+    output_schema: dict[str, Any] | None = None
     delegation: Literal["default", "persisted", "persisted_and_oneshot", "oneshot_only"] = "default"
     dynamic: DynamicAgents = DynamicAgents()
     children: Children = Children()
@@ -141,8 +148,9 @@ class Definition(Strict):
             and (dynamic.allowed_models or dynamic.allowed_tools)
         ):
             raise ValueError("dynamic's models and tools have no effect with max_agents: 0")
+        wants = matcher_for(self.tools if dynamic.allowed_tools else ())
         for name in (pattern for pattern in dynamic.allowed_tools if pattern.replace("-", "_").isidentifier()):
-            if name in NEVER_PASSED_ON or not any(self.wants(Tool(name, side_effect=each)) for each in (True, False)):
+            if name in NEVER_PASSED_ON or not any(wants(Tool(name, side_effect=each)) for each in (True, False)):
                 raise ValueError(f"dynamic.allowed_tools has {name}, which this agent could never pass on")
         return self
 

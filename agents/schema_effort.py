@@ -1,7 +1,7 @@
 """How much work it is to say why a value doesn't fit a schema.
 
 The library's verdict is quick, but to explain it, it follows every branch and keeps each fault. With a recursive
-`anyOf` that doubles at each level of the value, and the writer would stand still until its memory ran out.
+`anyOf` that doubles at each level of the value, which would use up the check's time for a verdict that is known.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """Who did what. An entry is written in the transaction of the change that it records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from handrail.text import clean_text
 from tenants.lookup import find
-from tenants.models import AuditEntry
+from tenants.models import AuditEntry, Tenant
 from tenants.roles import Actor, Owner, Permission
 
 
@@ -19,6 +19,14 @@ def record(actor: Actor, action: str, target: str, /, **details: Any) -> None:
 
 def record_for_installation(by: str, action: str, target: str, /, **details: Any) -> None:
     AuditEntry.objects.create(tenant=None, actor=by, action=action, target=target, details=details)
+
+
+def record_each(tenant: Tenant | None, by: str, action: str, details: Mapping[str, Mapping[str, Any]]) -> None:
+    """One entry for each target in `details`, in few statements. With no tenant, they are the installation's."""
+    AuditEntry.objects.bulk_create(
+        AuditEntry(tenant=tenant, actor=by, action=action, target=target, details=facts)
+        for target, facts in details.items()
+    )
 
 
 def list_installations(owner: Owner) -> QuerySet[AuditEntry]:

@@ -25,6 +25,7 @@ class Limits:
     lookups_per_turn: int = 64
     lookup_bytes_per_turn: int = 4 * MIB
     schema_check_ms: int = 250
+    wildcards_per_agent: int = 100
     tools_per_tenant: int = 5000
     tool_bytes_per_tenant: int = 8 * MIB
     live_runs_per_tree: int = 1000

@@ -8,7 +8,7 @@ import msgspec
 from django.conf import settings
 from django.db import transaction
 
-from agents.catalogue import remember_shared_tools, remember_tools
+from agents.catalogue import check_declared, remember_shared_tools, remember_tools
 from agents.config import Config
 from agents.config_cache import current_config
 from handrail.text import deeper_than
@@ -52,10 +52,13 @@ def register(
     """The link, and the tasks that its process still has from an earlier socket. The hosted worker has no key."""
     pool: Pool = "hosted" if key is None else key.tenant_id or "shared"
     socket_id = secrets.token_hex(12)
+    check_declared(join.tools, reserved=BUILTINS)
+    _load_config(pool)
     with transaction.atomic():
         if key:
             _declare(key, join)
         holder_id = holders.join(pool, join, socket_id)
+    _load_config(pool)
     # What it holds in the database and doesn't list, it never received. The lease keeper sends that again.
     listed = set(join.tasks)
     kept = [task for task in queue.held_by(holder_id) if task.id in listed]
@@ -64,13 +67,19 @@ def register(
     return link, [(task, configs[task.route.tenant_id]) for task in kept]
 
 
+def _load_config(pool: Pool) -> None:
+    """A large catalogue takes a while to load. Done here, that happens neither under the lock nor on the writer."""
+    if isinstance(pool, int):
+        current_config(pool)
+
+
 def _declare(key: ApiKey, join: Join) -> None:
     name = f"{'key' if key.tenant else 'shared'}:{key.name}"
     if key.tenant is None:
         if "llm" in join.capabilities and join.models is None:
             raise Refusal("A shared worker must list the models that it serves, or it would take every tenant's calls.")
-        remember_shared_tools(name, join.tools, reserved=BUILTINS)
+        remember_shared_tools(name, join.tools)
     elif not current_config(key.tenant.id).suspended:
-        remember_tools(Actor(key.tenant, Role(key.role), name, key_id=key.id), join.tools, reserved=BUILTINS)
+        remember_tools(Actor(key.tenant, Role(key.role), name, key_id=key.id), join.tools)
     elif not join.tasks:
         raise Suspended

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agents.schemas import SchemaChecker
+from agents.schemas import Allowance, SchemaChecker
 from handrail.wire import OfferedTool, to_json
 
 
@@ -44,11 +44,11 @@ class Prompt:
     def tools_json(self) -> msgspec.Raw:
         return msgspec.Raw(to_json(self.tools))
 
-    def faults(self, tool: str, arguments: dict[str, Any]) -> str | None:
+    def faults(self, tool: str, arguments: dict[str, Any], allowance: Allowance | None = None) -> str | None:
         """What is wrong with a call's arguments, by the schema that the model was shown."""
         if tool not in self._checkers:
             self._checkers[tool] = SchemaChecker(self.tools_by_name[tool].parameters)
-        return self._checkers[tool].faults(arguments)
+        return self._checkers[tool].faults(arguments, allowance)
 
     @cached_property
     def _checkers(self) -> dict[str, SchemaChecker]:

@@ -18,9 +18,8 @@ from tenants.refusals import Invalid
         ({"retry": []}, "retry", "should be an object"),
         ({"name": "two\nlines"}, "name", "printable"),
         ({"output_schema": {"$ref": "urn:example:elsewhere"}}, "output_schema", "Retrieval is disabled"),
-        # Only an engine that backtracks could run these.
-        ({"output_schema": {"pattern": r"(a)\1"}}, "output_schema", "regex"),
-        ({"output_schema": {"patternProperties": {"(?=a)": {}}}}, "output_schema", "regex"),
+        ({"output_schema": {"pattern": "(a"}}, "output_schema", "regex"),
+        ({"output_schema": {"patternProperties": {"(?=a": {}}}}, "output_schema", "regex"),
     ],
 )
 def test_a_mistake_is_named_with_the_way_out(data, field, advice):
