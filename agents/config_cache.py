@@ -1,10 +1,13 @@
 """A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
 
 import itertools
+from collections.abc import Collection
 from decimal import Decimal
 from functools import lru_cache
 
 from django.db import connection
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from agents import skills
 from agents.config import AgentConfig, Config, InstallationConfig, McpServerConfig, McpToolConfig, SearchConfig
@@ -26,6 +29,8 @@ _SURVEY_SQL = f"SELECT config_version, {_INSTALLATIONS}, {_HAS_ROWS} FROM tenant
 """A query through the ORM costs the writer 2 ms, and after a restart it loads every busy tenant at once."""
 
 _configs: dict[int, Config] = {}
+_parsed_agents: dict[int, tuple[dict[str, int], dict[int, tuple[object, AgentConfig]]]] = {}
+"""By tenant: the agents' ids by name, and each agent with the columns that would show a change of it."""
 
 
 def config_at(tenant_id: int, version: int) -> Config:
@@ -40,6 +45,7 @@ def current_config(tenant_id: int) -> Config:
     """A tenant that has been deleted reads as empty and suspended, so that work still under way just ends."""
     if (row := _first_row(VERSION_SQL.format("%s"), tenant_id)) is None:
         _configs.pop(tenant_id, None)
+        _parsed_agents.pop(tenant_id, None)
         return _deleted(tenant_id)
     return config_at(tenant_id, row[0])
 
@@ -108,29 +114,13 @@ def _load(tenant_id: int) -> Config:
     version, installations, *has_rows = survey
     installation, used = _installation_at(installations), set(itertools.compress(_OFTEN_EMPTY, has_rows))
     models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential")) if VaultModel in used else []
-    agents = list(Agent.objects.filter(tenant=tenant))
-    rows = (
-        CatalogueTool.objects.filter(tenant=tenant).select_related("server__credential")
-        if CatalogueTool in used
-        else ()
-    )
-    tools = [row for row in rows if row.name not in installation.tools]
+    tools, mcp_tools = _tools(tenant, hidden=installation.tools) if CatalogueTool in used else ({}, {})
     budget = tenant.spending_cap
-    agent_ids = {agent.name: agent.id for agent in agents if agent.removed_at is None}
     return Config(
         tenant_id=tenant.id,
         slug=tenant.slug,
         version=version + installations,
-        agents={
-            agent.id: AgentConfig(
-                agent.id,
-                agent.version,
-                Definition.model_validate(agent.definition),
-                layers_of(agent, agent_ids),
-                removed=agent.removed_at is not None,
-            )
-            for agent in agents
-        },
+        agents=_agents(tenant),
         models={model.name: _model_config(model) for model in models},
         skills=skills.index_of(tenant.id) if Skill in used else {},
         search=_search_config(tenant) if SearchEndpoint in used else None,
@@ -142,12 +132,43 @@ def _load(tenant_id: int) -> Config:
         restored_through=tenant.restored_through,
         policy=stored_tenant_policy(tenant.id) if TenantPolicy in used else OPEN,
         default_model=next((model.name for model in models if model.is_default), None),
-        tools=dict(sorted(({row.name: declared(row) for row in tools} | installation.tools).items())),
-        mcp_tools={
-            tool.name: McpToolConfig(_server_config(tool.server), tool.mcp_name)
-            for tool in tools
-            if tool.server and tool.mcp_name
-        },
+        tools=dict(sorted((tools | installation.tools).items())),
+        mcp_tools=mcp_tools,
+    )
+
+
+def _agents(tenant: Tenant) -> dict[int, AgentConfig]:
+    """Only those that have changed since the last load are read whole and parsed."""
+    policies = (Cast(column, TextField()) for column in ("policy", "worker_policy"))
+    rows = Agent.objects.filter(tenant=tenant)
+    marks = {row[0]: row for row in rows.values_list("id", "name", "removed_at", "version", "updated_at", *policies)}
+    agent_ids = {name: id for id, name, removed_at, *_ in marks.values() if removed_at is None}
+    earlier_ids, earlier = _parsed_agents.get(tenant.id, ({}, {}))
+    same_names = earlier_ids == agent_ids
+    # Any layer beyond the first is a worker's policy, whose allowlist goes by the other agents' present names.
+    parsed = {
+        id: (mark, config)
+        for id, (mark, config) in earlier.items()
+        if id in marks and mark == marks[id] and (same_names or len(config.layers) == 1)
+    }
+    for id, agent in (rows.in_bulk(marks.keys() - parsed.keys()) if parsed else rows.in_bulk()).items():
+        definition, layers = Definition.model_validate(agent.definition), layers_of(agent, agent_ids)
+        config = AgentConfig(id, agent.version, definition, layers, removed=agent.removed_at is not None)
+        parsed[id] = (marks.get(id), config)
+    _parsed_agents[tenant.id] = (agent_ids, parsed)
+    return {id: parsed[id][1] for id in sorted(parsed)}
+
+
+def _tools(tenant: Tenant, hidden: Collection[str]) -> tuple[dict[str, Tool], dict[str, McpToolConfig]]:
+    """As plain rows, since making a model of each of thousands takes five times as long."""
+    declaration = ("name", "description", "input_schema", "side_effect", "idempotent", "requires_approval")
+    stored = CatalogueTool.objects.filter(tenant=tenant).values_list("server", "mcp_name", *declaration)
+    rows = [(server_id, mcp_name, Tool(*fields)) for server_id, mcp_name, *fields in stored if fields[0] not in hidden]
+    found = McpServer.objects.select_related("credential").in_bulk({row[0] for row in rows} - {None})
+    servers = {id: _server_config(server) for id, server in found.items()}
+    return (
+        {tool.name: tool for server_id, _, tool in rows if server_id is None or server_id in servers},
+        {tool.name: McpToolConfig(servers[id], mcp_name) for id, mcp_name, tool in rows if id in servers},
     )
 
 

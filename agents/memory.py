@@ -19,7 +19,7 @@ from tenants.strict import parse
 
 
 def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
-    """For the model. It runs in the writer's transaction, so no text may make the database fail."""
+    """For the model. Its cost grows with the notes, so the writer must not call it."""
     return [
         {
             "title": found.title,
@@ -32,7 +32,7 @@ def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, 
 
 
 def remember(tenant_id: int, agent_id: int, run_id: int, title: str, body: str, tags: Sequence[str]) -> None:
-    """For the model, like `recall`. The run's events are the record of it."""
+    """For the model. It runs in the writer's transaction, so no text may make the database fail."""
     _store(tenant_id, agent_id, clean(title), clean(body), clean(tags), run_id=run_id)
 
 

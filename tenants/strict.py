@@ -1,6 +1,7 @@
 """The base of every schema that people write by hand: exact types, and a suggestion for each mistyped word."""
 
 import difflib
+import heapq
 import itertools
 import json
 import re
@@ -100,11 +101,23 @@ def _schema_in(annotation: Any) -> type[BaseModel] | None:
 def suggest(word: str, known: Iterable[str]) -> str:
     """One sentence that points from a wrong word to the right ones."""
     choices = sorted(known)
-    if close := difflib.get_close_matches(word[:100], choices, n=1):
+    if close := difflib.get_close_matches(word[:100], _likeliest(word[:100], choices), n=1):
         return f"Did you mean '{close[0]}'?"
     if not choices:
         return "There are none to choose from."
     return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else '.'}"
+
+
+def _likeliest(word: str, choices: list[str]) -> list[str]:
+    """difflib takes up to a millisecond a choice. So it gets only those that share most letter pairs with the word."""
+    if len(choices) <= 30:
+        return choices
+    pairs = set(itertools.pairwise(f" {word} "))
+
+    def likeness(choice: str) -> float:
+        return len(pairs.intersection(itertools.pairwise(f" {choice[:100]} "))) / (len(word) + len(choice) + 1)
+
+    return heapq.nlargest(10, choices, key=likeness)
 
 
 def _name(text: str) -> str:

@@ -1,5 +1,9 @@
 """Which prompt and tools a run is offered."""
 
+from typing import Any
+
+from agents.config import Config
+from agents.definition import matcher_for
 from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool, to_json
 from policies.calls import always_denies
@@ -29,10 +33,16 @@ def prompt_for(t: Transition) -> Prompt:
 
 def offered_tools(t: Transition) -> list[OfferedTool]:
     definition, config = t.definition, t.world.config
-    reworded, standing = definition.tool_descriptions, t.standing
+    reworded, standing, wants = definition.tool_descriptions, t.standing, matcher_for(definition.tools)
+    # A catalogue may have thousands of tools, and some runs are offered theirs anew at every step.
+    denied: dict[str, bool] = config.memo.setdefault((always_denies, t.state.agent_id, t.run.origin.ancestors), {})
 
     def is_wanted(tool: Tool) -> bool:
-        return definition.wants(tool) and not always_denies(standing, tool)
+        if not wants(tool):
+            return False
+        if tool.name not in denied:
+            denied[tool.name] = always_denies(standing, tool)
+        return not denied[tool.name]
 
     builtins = [
         OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
@@ -42,10 +52,17 @@ def offered_tools(t: Transition) -> list[OfferedTool]:
     others = [*config.web_tools.values()] if definition.web else []
     others += [tool for tool in config.tools.values() if definition.norns.allows(tool.name)]
     return builtins + [
-        OfferedTool(tool.name, reworded.get(tool.name, tool.description), repair(tool.input_schema))
+        OfferedTool(tool.name, reworded.get(tool.name, tool.description), _parameters(config, tool))
         for tool in others
         if is_wanted(tool)
     ]
+
+
+def _parameters(config: Config, tool: Tool) -> dict[str, Any]:
+    parameters: dict[str, Any] | None = config.memo.get(key := (repair, tool.name))
+    if parameters is None:
+        parameters = config.memo[key] = repair(tool.input_schema)
+    return parameters
 
 
 def _compose(t: Transition) -> Prompt:

@@ -1,6 +1,7 @@
 """One transaction of the writer: the trees that it has locked, and the inputs that it feeds to the engine."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Collection
 
@@ -9,6 +10,7 @@ from django.db import Error
 
 from agents.config import Config
 from agents.config_cache import VERSION_SQL, config_at, current_config
+from handrail.wire import MIB
 from runs import bulk
 from runs.engine.decide import Decision, decide
 from runs.engine.effects import Launch, Send
@@ -19,6 +21,7 @@ from runs.tasks.gate import Gate
 from runs.tasks.queue import Dispatcher, Home, QueuedTask
 from runs.writer.commands import fault
 from runs.writer.locks import Locks
+from runs.writer.recalls import RECALLS, Notes, Query
 from runs.writer.recent import Recent, Stored
 from runs.writer.rows import Rows
 from runs.writer.world import BatchWorld, Ids
@@ -28,12 +31,19 @@ logger = logging.getLogger(__name__)
 
 _read_state = msgspec.json.Decoder(State).decode
 
+_FULL_SECONDS = 0.1
+_FULL_BYTES = 4 * MIB
+
 
 class TreeBusy(Exception):
-    """Another node holds the tree's lock."""
+    """Another node holds the tree's lock, or the tree waits for a search of its agents' memories."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
+
+
+class StartOver(Exception):
+    """An input that was partly taken has to wait for a search, so the batch must be undone and tried again."""
 
 
 class Batch:
@@ -48,12 +58,26 @@ class Batch:
         self._paused_ms: dict[int, int] = {}
         """By conversation, until a decision has made up for it."""
         self._worlds: dict[int, BatchWorld] = {}
+        self._began = time.monotonic()
+        self._message_bytes = 0
+        self._root_id = 0
+        """Of the input that is being decided."""
+        self._unsearched: list[Query] = []
+        self._searching: set[int] = set()
+        """Roots whose inputs wait for a search. They do so for the whole batch, which keeps them in order."""
+        self._recalled: set[int] = set()
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has taken so long, or has so much to write, that further inputs should wait for the next batch."""
+        return self._message_bytes > _FULL_BYTES or time.monotonic() - self._began > _FULL_SECONDS
 
     def begin(self, homes: Collection[Home]) -> None:
         self.now = self._locks.try_for({home.root_id for home in homes})
         self.rows.at = bulk.timestamp(self.now)
         won = {home for home in homes if self._locks.won[home.root_id]}
-        self._load({home.conversation_id for home in won if not self._recall(home)})
+        self._load({home.conversation_id for home in won if not self._reuse(home)})
+        self._began = time.monotonic()  # Waiting for the database is no tenant's doing.
 
     def config(self, tenant_id: int) -> Config:
         if tenant_id not in self._worlds:
@@ -62,6 +86,8 @@ class Batch:
 
     def state(self, home: Home) -> State:
         """Locks the tree if need be. Until the batch ends, nothing else can change it."""
+        if home.root_id in self._searching:
+            raise TreeBusy(home)
         if home.root_id not in self._locks.won:
             self._locks.try_for({home.root_id})
             self.ids.expect(1)  # Until now, another node could give the tree a run with a higher id.
@@ -95,7 +121,17 @@ class Batch:
         self._cascade(home, start, decision)
 
     def deliver(self, home: Home, input: Input) -> None:
-        self._cascade(home, input, self._decide(home, input))
+        if RECALLS.is_searching(home.root_id):
+            self._searching.add(home.root_id)
+        self._root_id, self._unsearched = home.root_id, []
+        decision = self._decide(home, input)
+        if self._unsearched:
+            self._search(home)
+            raise TreeBusy(home)
+        self._cascade(home, input, decision)
+        if self._unsearched:
+            self._search(home)
+            raise StartOver
 
     def finish(self) -> None:
         gate = Gate(lambda: self.now, before_reading=self.rows.flush_charges)
@@ -110,6 +146,8 @@ class Batch:
 
     def committed(self) -> None:
         self.rows.committed()
+        for root_id in self._recalled - self._searching:
+            RECALLS.forget(root_id)
         if transaction := self._locks.transaction:
             for state, size in self.rows.written.values():
                 if (run := state.live_run) and run.origin.parent_id is None and state is self._states.get(state.id):
@@ -124,6 +162,8 @@ class Batch:
         """Take a decision, then those that it causes in other conversations of the tree, first in, first out."""
         pending: deque[tuple[Home, Input]] = deque()
         while True:
+            before = self._states.get(home.conversation_id)
+            self._message_bytes += max(decision.state.size - (before.size if before else 0), 0)
             self._states[home.conversation_id] = decision.state
             self._paused_ms.pop(home.conversation_id, None)
             self.rows.take(home, input, decision, self._worlds[home.tenant_id].config)
@@ -158,7 +198,18 @@ class Batch:
             return decide(state, fault(error), world)
 
     def _world(self, config: Config) -> BatchWorld:
-        return BatchWorld(self.now, config, self.ids, self.rows, self._relative)
+        return BatchWorld(self.now, config, self.ids, self.rows, self._relative, self._notes_for)
+
+    def _notes_for(self, query: Query) -> Notes:
+        """With no answer at hand it gives none, so that the decision goes on and names its other queries too."""
+        self._recalled.add(self._root_id)
+        if (notes := RECALLS.answer(self._root_id, query)) is None:
+            self._unsearched.append(query)
+        return notes or []
+
+    def _search(self, home: Home) -> None:
+        RECALLS.request(home.tenant_id, home.root_id, dict.fromkeys(self._unsearched))
+        self._searching.add(home.root_id)
 
     def _relative(self, root_id: int, id: int) -> State | None:
         """Never loads a conversation of another tree, whose lock this batch may not have."""
@@ -168,7 +219,7 @@ class Batch:
             self._load({id})
         return self._states.get(id)
 
-    def _recall(self, home: Home) -> bool:
+    def _reuse(self, home: Home) -> bool:
         """Only a root, since the lock shows its own row as it is now, and any other as it was a moment before."""
         stored = self._recent.take(home.conversation_id)
         if stored is None or stored.transaction != self._locks.written_by.get(home.conversation_id):

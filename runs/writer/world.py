@@ -8,7 +8,7 @@ import msgspec
 from django.conf import settings
 from django.db.models import Count, Q
 
-from agents import memory, skills
+from agents import skills
 from agents.config import Config
 from agents.config_cache import definition_at
 from agents.definition import Definition
@@ -21,6 +21,7 @@ from runs.engine.state import LIVE_STATES, Report, State
 from runs.engine.view import Sized, View
 from runs.requests import stored_prompt
 from runs.tasks.queue import STALE
+from runs.writer.recalls import Notes, Query
 from runs.writer.rows import Rows
 from tenants.lookup import MAX_ID
 
@@ -54,7 +55,13 @@ class Ids:
 
 class BatchWorld:
     def __init__(
-        self, now: int, config: Config, ids: Ids, rows: Rows, conversation: Callable[[int, int], State | None]
+        self,
+        now: int,
+        config: Config,
+        ids: Ids,
+        rows: Rows,
+        conversation: Callable[[int, int], State | None],
+        notes_for: Callable[[Query], Notes],
     ) -> None:
         self.now = now
         self.config = config
@@ -62,6 +69,7 @@ class BatchWorld:
         self._ids = ids
         self._rows = rows
         self._conversation = conversation
+        self._notes_for = notes_for
         self._counts: dict[int, dict[str, int]] = {}
 
     def new_id(self, of: str) -> int:
@@ -136,5 +144,5 @@ class BatchWorld:
     def skill_text(self, name: str, file: str | None) -> str:
         return skills.read_for_model(self.config.tenant_id, name, file)
 
-    def recall(self, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
-        return memory.recall(self.config.tenant_id, agent_id, query, k)
+    def recall(self, agent_id: int, query: str, k: int) -> Notes:
+        return self._notes_for(Query(agent_id, query, k))

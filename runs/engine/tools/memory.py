@@ -8,11 +8,15 @@ from runs.engine.effects import Remember
 from runs.engine.state import Call
 from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
 from runs.engine.transition import Transition
+from tenants.refusals import Refusal
 
 
 def _recall(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
-    found = t.world.recall(t.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
-    t.give_result(call, to_json(found) if found else "No memory matches.")
+    try:
+        found = t.world.recall(t.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
+    except Refusal as refusal:
+        return t.give_error(call, refusal.message)
+    return t.give_result(call, to_json(found) if found else "No memory matches.")
 
 
 def _write(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

@@ -8,14 +8,22 @@ from runs.engine.transition import Transition
 from tenants.refusals import Refusal
 from tenants.strict import suggest
 
+_INDEX_CHARS = 500_000
+_LEAST_DESCRIPTION_CHARS = 1024
+"""With very many skills, long descriptions are cut, but never below the length that the skill format recommends."""
+
 
 def index_for(t: Transition) -> str:
-    lines = "\n".join(f"- {name}: {description}" for name, description in _available(t).items())
+    available = _available(t)
+    most = max(_INDEX_CHARS // len(available), _LEAST_DESCRIPTION_CHARS)
+    lines = "\n".join(
+        f"- {name}: {about if len(about) <= most else about[: most - 1] + '…'}" for name, about in available.items()
+    )
     return f"You have these skills. When one fits the task, read it with the `skill` tool before you begin.\n{lines}"
 
 
 def _available(t: Transition) -> dict[str, str]:
-    wanted = t.definition.skills
+    wanted = set(t.definition.skills)
     return {name: about for name, about in t.world.config.skills.items() if "*" in wanted or name in wanted}
 
 
