@@ -1,5 +1,6 @@
 """Prices and context windows from genai-prices, as the installed version has them. Nothing is fetched."""
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -8,6 +9,27 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo
 
 from handrail.wire import Usage
+
+_OUTPUT_TOKENS = (
+    (r"gpt-4o-2024-05-13|.*-(tts|transcribe|realtime|live|audio)\b", None),
+    (r"claude-3[-.]5|gemini-(1\.5|2\.0)|deepseek-chat", 8000),
+    (
+        r"(chat)?gpt-4(o|\.[15])|gpt-([\d.]+-)?(chat|search)|gpt-oss|o[134]\b|grok-([3-9]|code)|deepseek-(reasoner|v[4-9])",
+        16_000,
+    ),
+    (r"claude-(3[-.]7|[4-9]|[a-z]+-[4-9])|gemini-(2\.5|[3-9])|gpt-[5-9]|codex", 32_000),
+)
+"""The default `max_tokens` by the start of a model's name, first match first. genai-prices has no such figure.
+
+Each is within what the family's smallest model allows. It is less than the most, since a call reserves all of it, and
+providers count it against their rate limits.
+"""
+
+
+def default_output_tokens(model_id: str) -> int | None:
+    """None for a model of no known family. A host's prefix, as in `us.anthropic.claude-…`, is passed over."""
+    name = re.sub(r"^.*/|^ft:|^([a-z]+\.)+", "", model_id.lower())
+    return next((tokens for family, tokens in _OUTPUT_TOKENS if re.match(family, name)), None)
 
 
 def look_up(provider: str, model_id: str, base_url: str | None) -> tuple[ModelInfo | None, int | None]:

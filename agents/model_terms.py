@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CONTEXT_TOKENS = 128_000
 DEFAULT_OUTPUT_TOKENS = 4096
+"""For an unknown model. A larger default shrinks no further than this."""
 
 Source = Literal["vault", "endpoint", "catalogue", "default"]
 
@@ -51,7 +52,12 @@ class Price(Value, frozen=True):
     """For input and for output. Without them, the catalogue decides."""
 
     def cost(self, usage: Usage, at_ms: int) -> int | None:
-        """In nanodollars. None is unpriced, which is not free."""
+        """In nanodollars. None is unpriced, which is not free.
+
+        A bill of 0 doesn't replace a price, since gateways report 0 for models whose price they don't know.
+        """
+        if usage.cost_usd:
+            return to_nanos(Decimal(str(usage.cost_usd)))
         if self.usd_per_mtok:
             per_input, per_output = self.usd_per_mtok
             return to_nanos((per_input * usage.input_tokens + per_output * usage.output_tokens) / 1_000_000)
@@ -89,15 +95,17 @@ class Terms:
 
     def max_tokens_within(self, window: int) -> int:
         """For an agent that sets none. Some endpoints give the whole window as the output's limit."""
-        return max(window // 4, 1) if self.output.tokens > window * 0.75 else self.output.tokens
+        if self.output.tokens <= window * 0.75:
+            return self.output.tokens
+        return max(window // 4, DEFAULT_OUTPUT_TOKENS if window * 0.75 >= DEFAULT_OUTPUT_TOKENS else 1)
 
 
 def terms_of(entry: ModelConfig) -> Terms:
-    listing, window = _known(entry.provider, entry.model_id, entry.base_url)
+    listing, window, output = _known(entry.provider, entry.model_id, entry.base_url)
     told = entry.endpoint_limits
     return Terms(
         _first(entry.context_tokens, told.context_tokens, window, DEFAULT_CONTEXT_TOKENS),
-        _first(entry.output_tokens, told.output_tokens, None, DEFAULT_OUTPUT_TOKENS),
+        _first(entry.output_tokens, told.output_tokens, output, DEFAULT_OUTPUT_TOKENS),
         Price(entry.provider, entry.model_id, entry.base_url, entry.usd_per_mtok),
         "vault" if entry.usd_per_mtok else "catalogue" if listing else "unpriced",
         is_provisional=entry.ask_limits_at == 0 and not entry.context_tokens,
@@ -105,12 +113,13 @@ def terms_of(entry: ModelConfig) -> Terms:
 
 
 @lru_cache(maxsize=4096)
-def _known(provider: str, model_id: str, base_url: str | None) -> "tuple[ModelInfo | None, int | None]":
+def _known(provider: str, model_id: str, base_url: str | None) -> "tuple[ModelInfo | None, int | None, int | None]":
+    """The model's entry in the catalogue of prices, its window, and its default `max_tokens`."""
     if provider == "scripted" or model_id.startswith(SERVED_AGENT):
-        return None, None
+        return None, None, None
     from agents import known_models  # It takes half a second to load.
 
-    return known_models.look_up(provider, model_id, base_url)
+    return *known_models.look_up(provider, model_id, base_url), known_models.default_output_tokens(model_id)
 
 
 def _first(vault: int | None, endpoint: int | None, catalogue: int | None, default: int) -> Limit:

@@ -10,6 +10,9 @@ from policies.schema import Layer, Rule, Verdict, WhenLost
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
+CallsMade = Sequence[tuple[Tool, int]]
+"""How often each tool was called before, for rules with `after_calls`."""
+
 
 @dataclass(frozen=True)
 class Ground:
@@ -81,9 +84,16 @@ def is_approver(lists: Iterable[Sequence[str]], name: str, role: str) -> bool:
     return all(not titles.isdisjoint(approvers) for approvers in lists)
 
 
-def judge(standing: Standing, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]] = ()) -> Ruling:
-    """`made` says how often the conversation has called each tool before."""
-    return judge_by(standing, tool, lambda rule: matches(rule, tool, arguments, made))
+def judge(
+    standing: Standing, tool: Tool, arguments: dict[str, Any], made: CallsMade | Callable[[Layer], CallsMade] = ()
+) -> Ruling:
+    """`made` may differ by layer, since each policy counts the calls that it binds. It is called only where needed."""
+    matching: set[int] = set()
+    for layer, _ in _layers(standing):
+        rules = [rule for rule in layer.policy.rules if rule.names(tool)]
+        counts = made if not callable(made) else made(layer) if any(rule.after_calls for rule in rules) else ()
+        matching.update(id(rule) for rule in rules if matches(rule, tool, arguments, counts))
+    return judge_by(standing, tool, lambda rule: id(rule) in matching)
 
 
 def judge_by(standing: Standing, tool: Tool, is_match: Callable[[Rule], bool]) -> Ruling:
@@ -128,7 +138,7 @@ def _layers(standing: Standing) -> Iterable[tuple[Layer, bool]]:
     return (inherited | {id(layer.policy): (layer, True) for layer in standing.own}).values()
 
 
-def matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]] = ()) -> bool:
+def matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: CallsMade = ()) -> bool:
     if not rule.names(tool):
         return False
     if rule.after_calls and sum(count for other, count in made if rule.names(other)) < rule.after_calls:

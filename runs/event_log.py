@@ -48,4 +48,4 @@ def from_row(row: models.Event) -> events.Event:
     data: dict[str, Any] = msgspec.json.decode(row.data)
     if row.message is not None:
         data |= {"message": msgspec.json.decode(row.message), "place": {"turn": row.turn, "slot": row.slot}}
-    return msgspec.convert(data, events.CLASS_OF[row.type])
+    return msgspec.convert(data, events.CLASS_OF[row.type], str_keys=True)

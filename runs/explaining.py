@@ -1,6 +1,7 @@
 """What policy would say to a call, and why. Nothing runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -10,9 +11,10 @@ from agents.config import AgentConfig, Config
 from agents.config_cache import current_config
 from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool
-from policies.calls import Ground, Ruling, judge
+from policies.calls import CallsMade, Ground, Ruling, judge
 from policies.delegation import Denial, Standing
-from policies.schema import Rule, Verdict, WhenLost
+from policies.schema import Layer, Rule, Verdict, WhenLost
+from runs.engine import call_counts
 from runs.engine.admission import faults_in, ruling_in
 from runs.engine.prompt import Prompt
 from runs.engine.state import State
@@ -33,7 +35,7 @@ class SupposedCall(Strict):
     ancestors: Annotated[list[Name | int], Field(max_length=20)] = []
     """The agents above it, root first."""
     calls_made: dict[Name, Annotated[int, Field(ge=0)]] = {}
-    """How often the conversation has called each tool, for `after_calls`. A launch among them gives it children."""
+    """How often each tool was called before, for `after_calls`. A launch among them gives it children."""
 
 
 class Reason(BaseModel):
@@ -94,7 +96,11 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
 
 
 def weigh(
-    t: Transition, tool: Tool, arguments: dict[str, Any], made: Sequence[tuple[Tool, int]], target: Target | None
+    t: Transition,
+    tool: Tool,
+    arguments: dict[str, Any],
+    made: CallsMade | Callable[[Layer], CallsMade],
+    target: Target | None,
 ) -> tuple[Ruling, list[Reason]]:
     """What the rules say, and all the reasons with the sub-agent policy's among them. The first decides."""
     standing = t.standing
@@ -131,10 +137,16 @@ def refresh_approvers(asks: Sequence[Ask]) -> None:
     config = current_config(open_calls[0].tenant_id)
     rows = Conversation.objects.filter(id__in={ask.run.conversation_id for ask in open_calls})
     states = {id: msgspec.json.decode(text, type=State) for id, text in rows.values_list("id", "state")}
+
+    def find(root_id: int, id: int) -> State | None:
+        if id not in states and (text := Conversation.objects.filter(id=id).values_list("state", flat=True).first()):
+            states[id] = msgspec.json.decode(text, type=State)
+        return states.get(id)
+
     for ask in open_calls:
         state = states.get(ask.run.conversation_id)
         if state and state.run and (call := state.run.call(ask.tool_call_id)):
-            ask.approvers = ruling_in(state, config, call).approvers
+            ask.approvers = ruling_in(state, config, call, partial(call_counts.of_others, find, state)).approvers
 
 
 def _reason(ground: Ground) -> Reason:

@@ -129,6 +129,12 @@ def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, An
         case "limit_reached":
             facts = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
             return facts | {"proposed": as_written(data["proposed"])}
+        case "waiting_for_raise":
+            return {}
+        case "reply_cut":
+            return {"continuation": len(data["pieces"])}
+        case "subagent_ended":
+            return {key: value for key, value in data.items() if key != "calls"}
         case "limit_raised":
             return {"limits": as_written(data["limits"]), "by": data["by"]}
         case "run_forked":

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,13 +46,24 @@ class PastCall:
     """It has an id if the launch took place, and so outlasts a rename."""
 
 
+class PastTurn(NamedTuple):
+    at: datetime
+    calls: list[PastCall]
+
+
 @dataclass
 class PastConversation:
+    root_id: int
     agent_id: int
     ancestors: tuple[int, ...]
     calls_made: Counter[str]
     """Before the first of `turns`."""
-    turns: list[list[PastCall]] = field(default_factory=list)
+    turns: list[PastTurn] = field(default_factory=list)
+
+    @property
+    def agent_ids(self) -> tuple[int, ...]:
+        """From the root's agent to its own."""
+        return (*self.ancestors, self.agent_id)
 
 
 class Past(NamedTuple):
@@ -72,7 +84,7 @@ def read_past(tenant_id: int, agent_ids: Collection[int] | None) -> Past:
     """Of the whole tenant, or of these agents' runs and all below them."""
     runs, all_runs = _latest_runs(tenant_id, agent_ids)
     events, all_events = _latest_events({run.id: run for run in runs})
-    launched = {each.child_id for log in events.values() for each in log if isinstance(each, e.SubagentLaunched)}
+    launched = {each.child_id for log in events.values() for _, each in log if isinstance(each, e.SubagentLaunched)}
     rows = Conversation.objects.filter(tenant=tenant_id, id__in=launched).values_list("id", "state")
     children = {id: msgspec.json.decode(text, type=State) for id, text in rows}
     conversations: dict[int, PastConversation] = {}
@@ -80,12 +92,13 @@ def read_past(tenant_id: int, agent_ids: Collection[int] | None) -> Past:
         if turns := list(_turns(run.id, reversed(events.get(run.id, [])), children)):
             if run.conversation_id not in conversations:
                 state = msgspec.json.decode(run.state, type=State)
-                ancestors = state.run.origin.ancestors if state.run else ()
-                conversations[state.id] = PastConversation(state.agent_id, ancestors, Counter(state.calls_made))
+                assert state.run
+                origin, made = state.run.origin, Counter(state.calls_made)
+                conversations[state.id] = PastConversation(origin.root_id, state.agent_id, origin.ancestors, made)
             conversation = conversations[run.conversation_id]
             conversation.turns += turns
             # The count is that of today. What is left of it are the calls that are too old to be read.
-            conversation.calls_made -= Counter(call.name for turn in turns for call in turn if call.let_through)
+            conversation.calls_made -= Counter(call.name for turn in turns for call in turn.calls if call.let_through)
     return Past(list(conversations.values()), all_runs and all_events)
 
 
@@ -107,27 +120,27 @@ def _with_states(runs: QuerySet[Run]) -> list[_Run]:
     return [_Run(*row) for row in rows[: MOST_RUNS + 1]]
 
 
-def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[e.Event]], bool]:
+def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[tuple[datetime, e.Event]]], bool]:
     """Newest first, so that what is cut off is the beginning of each conversation."""
     rows = Event.objects.filter(run_id__in=runs, type__in=[e.TYPE_OF[kind] for kind in _READ])
-    events: dict[int, list[e.Event]] = defaultdict(list)
+    events: dict[int, list[tuple[datetime, e.Event]]] = defaultdict(list)
     characters = 0
     for count, row in enumerate(rows.order_by("-run_id", "-sequence")[: MOST_EVENTS + 1].iterator(200)):
         if count == MOST_EVENTS or characters > _MOST_CHARACTERS:
             return events, False
         characters += len(row.message or "")
         if row.sequence <= runs[row.run_id].last_sequence:
-            events[row.run_id].append(event_log.from_row(row))
+            events[row.run_id].append((row.inserted_at, event_log.from_row(row)))
     return events, True
 
 
-def _turns(run_id: int, events: Iterable[e.Event], children: dict[int, State]) -> Iterator[list[PastCall]]:
+def _turns(run_id: int, events: Iterable[tuple[datetime, e.Event]], children: dict[int, State]) -> Iterator[PastTurn]:
     calls: dict[str, PastCall] = {}
-    for event in events:
+    for at, event in events:
         if isinstance(event, e.LlmResponse):
             calls = {call.id: PastCall(run_id, call.name, call.arguments) for call in event.message.tool_calls}
             if calls:
-                yield list(calls.values())
+                yield PastTurn(at, list(calls.values()))
         elif call := calls.get(getattr(event, "tool_call_id", "")):
             _note(call, event, children)
 

@@ -9,7 +9,7 @@ from runs import bulk, event_log
 from runs.engine.fold import fold
 from runs.engine.state import State
 from runs.engine.task_ids import open_tasks
-from runs.engine.waits import OnAsk, OnLimit
+from runs.engine.waits import OnAsk
 from runs.models import Ask, Conversation, Event, Run, Task
 from runs.writer.rows import queued_summary, summary_of
 
@@ -52,6 +52,6 @@ def _compare(conversation: Conversation) -> Iterator[str]:
     if Task.objects.filter(id__in=tasks).count() != len(tasks):
         yield f"{where}: a task that it waits for is missing from the queue"
     asks = {call.on.ask_id for call in state.run.calls if isinstance(call.on, OnAsk)}
-    asks |= {state.run.held.ask_id} if isinstance(state.run.held, OnLimit) else set()
+    asks |= {state.run.ask_id} if state.run.ask_id else set()
     if asks != set(Ask.objects.filter(run__in=runs, status="open").values_list("id", flat=True)):
         yield f"{where}: its open asks are not those that it waits for"

@@ -1,16 +1,19 @@
 """Which of the latest real calls and launches an edit of policy would have decided otherwise. Nothing is saved."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from agents.config import Config
 from agents.config_cache import current_config
 from agents.policy_edits import Edit, config_after
-from policies.calls import STRICTNESS, always_denies
-from policies.schema import Verdict
+from policies.calls import STRICTNESS, CallsMade, always_denies
+from policies.schema import Layer, Verdict
+from runs.engine import call_counts
 from runs.engine.admission import tool_named
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
@@ -57,6 +60,12 @@ class WhatIf(BaseModel):
     differences: list[Difference]
 
 
+class _Turn(NamedTuple):
+    at: datetime
+    agent_ids: tuple[int, ...]
+    calls: list[PastCall]
+
+
 def what_if(actor: Actor, supposed: SupposedPolicy) -> WhatIf:
     actor.require(Permission.ADMINISTER)
     config = current_config(actor.tenant.id)
@@ -77,12 +86,14 @@ def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | N
     past = read_past(actor.tenant.id, None if None in whose else [id for id in whose if id])
     replayed: Counter[int] = Counter()
     groups: dict[tuple[str, str, str | None, Verdict, Verdict, str], tuple[Reason, list[int]]] = {}
+    trees: defaultdict[int, list[PastConversation]] = defaultdict(list)
     for conversation in past.conversations:
-        if not config.agents.keys() >= {conversation.agent_id, *conversation.ancestors}:
-            continue  # Its agent is newer than the configuration that was edited.
-        agent, turns = config.agents[conversation.agent_id].name, _reaching_policy(config, conversation)
-        now, then = (_judged(each, conversation, turns) for each in (config, edited))
-        for (call, before), (_, after) in zip(now, then, strict=True):
+        if config.agents.keys() >= {conversation.agent_id, *conversation.ancestors}:  # Or it is newer than the edit.
+            trees[conversation.root_id].append(conversation)
+    for tree in trees.values():
+        turns = _reaching_policy(config, tree)
+        now, then = (_judged(each, tree, turns) for each in (config, edited))
+        for (agent, call, before), (_, _, after) in zip(now, then, strict=True):
             replayed[call.run_id] += 1
             if before.verdict != after.verdict:
                 target = _target(config, call)
@@ -113,13 +124,15 @@ def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | N
     )
 
 
-def _reaching_policy(config: Config, conversation: PastConversation) -> list[list[PastCall]]:
-    """Without the calls that failed for another cause first. Each turn is in the order in which it is judged."""
-    t = supposed_run(config, conversation.agent_id, conversation.ancestors)
-    return [
-        sorted((call for call in turn if call.judged or _is_hidden_by_policy(t, call.name)), key=lambda call: call.held)
-        for turn in conversation.turns
-    ]
+def _reaching_policy(config: Config, tree: list[PastConversation]) -> list[_Turn]:
+    """The tree's turns and calls in the order in which they were judged, without calls that failed before that."""
+    turns = []
+    for conversation in tree:
+        t = supposed_run(config, conversation.agent_id, conversation.ancestors)
+        for at, calls in conversation.turns:
+            reaching = (call for call in calls if call.judged or _is_hidden_by_policy(t, call.name))
+            turns.append(_Turn(at, conversation.agent_ids, sorted(reaching, key=lambda call: call.held)))
+    return sorted(turns, key=lambda turn: turn.at)
 
 
 def _is_hidden_by_policy(t: Transition, name: str) -> bool:
@@ -127,27 +140,36 @@ def _is_hidden_by_policy(t: Transition, name: str) -> bool:
     return exists and t.definition.wants(tool := tool_named(t, name)) and always_denies(t.standing, tool)
 
 
-def _judged(
-    config: Config, conversation: PastConversation, turns: list[list[PastCall]]
-) -> Iterator[tuple[PastCall, Reason]]:
+def _judged(config: Config, tree: list[PastConversation], turns: list[_Turn]) -> Iterator[tuple[str, PastCall, Reason]]:
     """As in the engine, a call counts towards `after_calls` from the moment at which it is let through."""
-    t = supposed_run(config, conversation.agent_id, conversation.ancestors)
-    made = conversation.calls_made.copy()
-    for turn in turns:
+    made: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def count(agent_ids: tuple[int, ...], calls: Counter[str]) -> None:
+        for agent_id in set(agent_ids):
+            made[agent_id] += calls
+
+    def made_under(t: Transition, agent_ids: tuple[int, ...], layer: Layer) -> CallsMade:
+        counts = made[call_counts.agent_for(config, layer, agent_ids)]
+        return [(tool_named(t, name), number) for name, number in counts.items()]
+
+    for conversation in tree:
+        count(conversation.agent_ids, conversation.calls_made)
+    for _, agent_ids, calls in turns:
+        t = supposed_run(config, agent_ids[-1], agent_ids[:-1])
         waiting: Counter[str] = Counter()
-        for call in turn:
+        for call in calls:
             if call.held:
-                made, waiting = made + waiting, Counter()
+                count(agent_ids, waiting)
+                waiting.clear()
             tool, target = tool_named(t, call.name), _target(config, call)
-            counts = [(tool_named(t, name), count) for name, count in made.items()]
-            ruling, reasons = weigh(t, tool, call.arguments, counts, target)
-            yield call, reasons[0]
+            ruling, reasons = weigh(t, tool, call.arguments, partial(made_under, t, agent_ids), target)
+            yield t.agent.name, call, reasons[0]
             # A launch that the allowlist stops has passed the rules, and so has been counted.
             if ruling.verdict == "allow" and not (call.name in BUILTINS and BUILTINS[call.name].is_forbidden(t)):
-                made[call.name] += 1
+                count(agent_ids, Counter([call.name]))
             elif reasons[0].verdict == "ask" and (call.let_through or not call.asked):
                 waiting[call.name] += 1
-        made += waiting
+        count(agent_ids, waiting)
 
 
 def _target(config: Config, call: PastCall) -> Target | None:

@@ -17,6 +17,10 @@ from workers.roster import Held, Roster
 AT_ONCE = 64
 
 
+def _held_by(holder_id: str, task: QueuedTask) -> bulk.Row:
+    return {"id": task.id, "holder_id": holder_id, "reserved": task.reserved(is_held=holder_id != queue.STALE)}
+
+
 class Claim:
     def __init__(self, roster: Roster, route: Route, config: Config, gate: Gate) -> None:
         self._roster, self._route, self._config, self._gate = roster, route, config, gate
@@ -32,8 +36,8 @@ class Claim:
         try:
             with transaction.atomic():
                 self._place_oldest(room)
-                rows = [{"id": held.task.id, "holder_id": held.link.holder_id} for held in self.reserved]
-                bulk.update(Task, rows + [{"id": task.id, "holder_id": queue.STALE} for task in self.stale])
+                rows = [_held_by(held.link.holder_id, held.task) for held in self.reserved]
+                bulk.update(Task, rows + [_held_by(queue.STALE, task) for task in self.stale])
         except Exception:
             for held in self.reserved:
                 self._roster.release(held)
@@ -51,7 +55,7 @@ class Claim:
                 return
             self._seen += len(page)
             for task in page:
-                if self._is_stale(task):
+                if self._is_stale(task, unspent):
                     self.stale.append(task)
                 elif not gate.admits(task, config):
                     return
@@ -61,12 +65,12 @@ class Claim:
             if len(self.reserved) + len(self.stale) == self._seen or not self._roster.room_for(route, config):
                 return
 
-    def _is_stale(self, task: QueuedTask) -> bool:
+    def _is_stale(self, task: QueuedTask, unspent: int | None) -> bool:
         """Whether what let it queue no longer holds, so that its run must decide again."""
         work, config = task.work, self._config
         if isinstance(work, ModelWork):
             is_refused = work.reserved.cost is None and config.monthly_budget is not None
-            return is_refused or work.stamp != config.stamp(task.route.name)
+            return is_refused or work.reserved.fits_only_smaller(unspent) or work.stamp != config.stamp(task.route.name)
         if not isinstance(work, ToolWork):
             return False
         if task.route.is_forgotten(config) or work.policies != config.policies_digest:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import Page, Paging, paginate
 from dashboard.api.replies import Data
-from dashboard.api.requests import ApiKey, Request
+from dashboard.api.requests import ApiKey, Request, json_body
 from dashboard.api.runs import Accepted
 from handrail.wire import Failure, ToolReply
 from runs import access, deciding
@@ -78,7 +78,7 @@ def answer_ask(request: Request, id: int, body: Body[Answer]) -> Accepted:
 @router.post("/asks/{int:id}/approve", response={202: Accepted})
 def approve_ask(request: Request, id: int, body: Body[Approval] = Approval()) -> Accepted:
     """Lets a call go, with exactly the arguments shown or given. A lost call runs again, under its idempotency key."""
-    return _decide(request, id, "approved", None, body, body.arguments)
+    return _decide(request, id, "approved", None, body, json_body(request, exact=True).get("arguments"))
 
 
 @router.post("/asks/{int:id}/deny", response={202: Accepted})

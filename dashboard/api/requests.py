@@ -58,11 +58,11 @@ class CleanParser(Parser):
         return clean(super().parse_querydict(data, list_fields, request))
 
 
-def json_body(request: HttpRequest) -> dict[str, Any]:
+def json_body(request: HttpRequest, *, exact: bool = False) -> dict[str, Any]:
     """Whatever the Content-Type says, since `curl -d` calls everything a form. No body reads as `{}`."""
     try:
         settings.LIMITS.require_few_items("body", text := request.body.decode("utf-8-sig"))
-        body = read_json(text or "{}")
+        body = read_json(text or "{}", exact=exact)
     except UnicodeDecodeError as error:
         raise Refusal(f"The body is not UTF-8, at byte {error.start}.") from None
     except ValueError as error:

@@ -8,9 +8,9 @@ from handrail.text import deeper_than, read_json
 from tenants.refusals import Invalid
 
 
-def read_typed_json(field: str, text: str) -> Any:
+def read_typed_json(field: str, text: str, *, exact: bool = False) -> Any:
     try:
-        value = read_json(text)
+        value = read_json(text, exact=exact)
     except ValueError as error:
         raise Invalid.field(field, f"must be valid JSON: {error}") from None
     if deeper_than(value, settings.LIMITS.json_depth):

@@ -1,6 +1,9 @@
 """A call's way to its tool: its arguments, its turn, policy, and a person's approval."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,11 +11,14 @@ from msgspec.structs import replace
 
 from agents.config import Config
 from handrail.wire import Tool, to_json
-from policies.calls import RESTORES_DEMAND, TOOLS_DEMAND, Ruling, is_approver, is_unconditional, judge
+from policies.calls import RESTORES_DEMAND, TOOLS_DEMAND, CallsMade, Ruling, is_approver, is_unconditional, judge
+from policies.schema import Layer
+from runs.engine import call_counts
 from runs.engine.effects import StartTask, ToolWork
 from runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
+from runs.engine.exact_numbers import fit_to_schema
 from runs.engine.prompt import Prompt
-from runs.engine.state import Call, State
+from runs.engine.state import Call, CallCounts, State
 from runs.engine.task_ids import TaskId
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
@@ -82,26 +88,35 @@ def deny(t: Transition, call: Call, reason: str, by: str | None, explanation: st
 
 
 def rule_on(t: Transition, call: Call, arguments: dict[str, Any] | None = None) -> Ruling:
-    return ruling_in(t.state, t.world.config, call if arguments is None else replace(call, arguments=arguments))
+    call = call if arguments is None else replace(call, arguments=arguments)
+    return ruling_in(t.state, t.world.config, call, t.calls_of_others)
 
 
-def ruling_in(state: State, config: Config, call: Call) -> Ruling:
+def ruling_in(state: State, config: Config, call: Call, calls_of_others: Callable[[], CallCounts]) -> Ruling:
     run = state.run
     assert run
     key = (Ruling, state.agent_id, run.origin.ancestors, call.name)
     ruling: Ruling | None = config.memo.get(key)
     if ruling is None:
         standing, tool = config.standing(state.agent_id, run.origin.ancestors), _tool(config, call.name)
-        # A call that is judged again doesn't count itself, or those that were let through after it.
-        later = [other.name for other in run.calls if other.counted >= call.counted > 0]
-        made = [(_tool(config, name), count - later.count(name)) for name, count in state.calls_made.items()]
-        ruling = judge(standing, tool, call.arguments, made)
+        ruling = judge(standing, tool, call.arguments, partial(_calls_before, state, config, call, calls_of_others))
         if config.tool(call.name) and is_unconditional(standing, tool):
             config.memo[key] = ruling
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
     if is_restored and ruling.verdict != "deny" and not is_repeatable(_tool(config, call.name), call):
         return Ruling((RESTORES_DEMAND, *ruling.grounds))
     return Ruling((TOOLS_DEMAND, *ruling.grounds)) if call.demands_approval and ruling.verdict == "allow" else ruling
+
+
+def _calls_before(
+    state: State, config: Config, call: Call, calls_of_others: Callable[[], CallCounts], layer: Layer
+) -> CallsMade:
+    assert state.run
+    agent_id = call_counts.agent_for(config, layer, (*state.run.origin.ancestors, state.agent_id))
+    counts = Counter(call_counts.own_calls(state)) + Counter(calls_of_others().get(agent_id))
+    # A call that is judged again doesn't count itself, or those of its turn that were let through after it.
+    counts.subtract(other.name for other in state.run.calls if other.counted >= call.counted > 0)
+    return [(_tool(config, name), count) for name, count in counts.items()]
 
 
 def tool_named(t: Transition, name: str) -> Tool:
@@ -121,6 +136,13 @@ def is_repeatable(tool: Tool, call: Call) -> bool:
 
 def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any]) -> str | None:
     return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments)
+
+
+def with_exact_numbers(t: Transition, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Takes arguments from `read_json(…, exact=True)`. See `exact_numbers`."""
+    tool = t.world.prompt(t.run.prompt).tools_by_name.get(name)
+    fitted: dict[str, Any] = fit_to_schema(arguments, tool.parameters if tool else {})
+    return fitted
 
 
 def _digest(call: Call) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from handrail.wire import to_json
 from policies.calls import is_approver
-from runs.engine import admission, limits
+from runs.engine import admission, limits, model_calls
 from runs.engine.deadlines import deadline_of
 from runs.engine.effects import MoveAsk
 from runs.engine.events import CallApproved, DeadlinesMoved
@@ -20,6 +20,10 @@ def settle(t: Transition, input: Settle) -> None:
     if isinstance(held := t.run.held, OnLimit) and held.ask_id == input.ask_id:
         t.require_resumable()
         limits.settle(t, held, input)
+        return
+    if t.run.ask_id == input.ask_id:
+        t.require_resumable()
+        model_calls.settle_lost_agent(t, input)
         return
     found = [(call, call.on) for call in t.run.calls if isinstance(call.on, OnAsk) and call.on.ask_id == input.ask_id]
     if not found:
@@ -86,7 +90,9 @@ def _require_approver(lists: list[list[str]], input: Settle) -> None:
 
 
 def _checked_edit(t: Transition, call: Call, input: Settle) -> dict[str, Any] | None:
-    if (edited := input.arguments) is None or not _changed(call.arguments, edited):
+    if input.arguments is None:
+        return None
+    if not _changed(call.arguments, edited := admission.with_exact_numbers(t, call.name, input.arguments)):
         return None
     if call.may_have_run:
         raise Invalid.field("arguments", "can't be changed: the call may have run, and keeps its idempotency key")

@@ -1,11 +1,15 @@
 """What an attempt at a model call sets aside before it goes out, and what it is charged when it ends."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from agents.model_terms import Price
 from handrail.wire import Failure, Usage
 from runs.engine import retries
-from runs.engine.amounts import Reservation
+from runs.engine.amounts import Amount, Reservation
 from runs.engine.events import AttemptCharged
 from runs.engine.task_ids import TaskId
 from runs.engine.transition import Transition
@@ -22,6 +26,32 @@ def reserve(t: Transition, size: int, max_tokens: int, prompt: str | None = None
     return Reservation(size, tokens, max_tokens, terms.digest, terms.price.worst_cost(tokens, max_tokens, t.world.now))
 
 
+def reserve_fitting(
+    t: Transition, size: int, most: int, least: int, prompt: str, fits_limits: Callable[[Amount], bool]
+) -> Reservation:
+    """The reservation with the largest `max_tokens`, from `least` to `most`, that the limits and the budget allow."""
+    largest = reserve(t, size, most, prompt)
+    if most == least:
+        return largest
+    unspent, least_cost = t.world.unspent_budget(), reserve(t, size, least, prompt).cost
+    if unspent is not None and (least_cost or 0) > unspent:
+        unspent = None  # The call waits for a larger budget, which may have room for all of it.
+
+    def fits(reserved: Reservation) -> bool:
+        return fits_limits(reserved.amount) and (unspent is None or (reserved.cost or 0) <= unspent)
+
+    if not fits(largest):
+        fitting = bisect_left(range(least, most), True, key=lambda tokens: not fits(reserve(t, size, tokens, prompt)))
+        largest = reserve(t, size, least + max(fitting - 1, 0), prompt)
+    return replace(largest, least_cost=least_cost)
+
+
+def should_shrink(t: Transition, reserved: Reservation) -> bool:
+    """Whether other calls have spent so much of the budget that this one fits only with a smaller `max_tokens`."""
+    unspent = None if reserved.least_cost is None else t.world.unspent_budget()
+    return reserved.fits_only_smaller(unspent)
+
+
 def price_if_new(t: Transition) -> Price | None:
     return None if t.terms.price == t.run.price else t.terms.price
 
@@ -30,7 +60,8 @@ def for_reply(t: Transition, reported: Usage | None, reply_bytes: int) -> dict[s
     """The fields of an event that charges for a reply."""
     if reported and (reported.input_tokens or reported.output_tokens):
         return _priced(t, reported, estimated=False)
-    return _priced(t, _estimate(t, -(-reply_bytes // 4)), estimated=True)
+    estimate = _estimate(t, -(-reply_bytes // 4))
+    return _priced(t, replace(estimate, cost_usd=reported.cost_usd) if reported else estimate, estimated=True)
 
 
 def charge_failure(t: Transition, failure: Failure) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from handrail.wire import to_json
-from runs.engine import endings, reports
+from runs.engine import call_counts, endings, reports
 from runs.engine import events as e
 from runs.engine.effects import Send
 from runs.engine.inputs import ChildChanged, ChildEnded, ParentWaiting
@@ -35,7 +35,8 @@ def take_ending(t: Transition, input: ChildEnded) -> None:
     on = OnChild(report.child_id)
     waiting = next((call for call in t.run.calls if call.on == on), None)
     queued = None if waiting else reports.shortened(t, report)
-    t.record(e.SubagentEnded(report.child_id, report.run_id, report.status, queued))
+    calls = call_counts.of_child(t.world.conversation, t.run.origin.root_id, report.child_id, report.run_id)
+    t.record(e.SubagentEnded(report.child_id, report.run_id, report.status, queued, calls or None))
     if waiting:
         reports.give(t, waiting, report)
     is_fatal = report.status == "failed" and report.advice is None and not t.definition.children.contain_errors

@@ -26,6 +26,7 @@ _HEADING = (
     "[The conversation so far was shortened to this summary. "
     "It covers the work already done, also on the message that follows it.]\n\n"
 )
+_CUT_MARK = "\n[The summary was cut off here, so it may leave out work that was done.]"
 
 
 class Summarise(NamedTuple):
@@ -69,9 +70,10 @@ def make_room(t: Transition, prompt: Prompt, window: Window, rules: Compaction) 
     return None if is_pointless else Summarise(plan, max_tokens)
 
 
-def summary_message(text: str, max_tokens: int) -> UserMessage:
+def summary_message(text: str, max_tokens: int, *, is_cut: bool = False) -> UserMessage:
     """A worker may ignore `max_tokens`, and the next request must fit all the same."""
-    return UserMessage(_HEADING + text.strip()[: max_tokens * 6])
+    kept = text.strip()[: max_tokens * 6]
+    return UserMessage(_HEADING + kept + (_CUT_MARK if is_cut or kept != text.strip() else ""))
 
 
 def _shown(t: Transition) -> list[Sized]:

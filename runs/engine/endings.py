@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from runs.engine import charging, reports
+from runs.engine import call_counts, charging, reports
 from runs.engine import events as e
 from runs.engine.effects import Send
 from runs.engine.inputs import Cancel, ChildEnded, StartNext
 from runs.engine.state import Call, Report
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
-from runs.engine.waits import OnChild, OnLimit, OnTask
+from runs.engine.waits import OnChild, OnTask
 
 NEVER_RAN = "cancelled before it ran"
 MAY_HAVE_RUN = "cancelled; it may have run"
@@ -44,9 +44,9 @@ def cancel(t: Transition, input: Cancel) -> None:
         end_cancelled(t)
         return
     t.effects += [Send(child_id, Cancel(child.run_id, input.by)) for child_id, child in run.children.items()]
+    _end_hold(t)
     if run.request and not any(t.world.is_out(str(task)) for task in open_tasks(run)):
         drop_request(t)
-    _end_hold(t)
     close_waiting_calls(t)
 
 
@@ -73,6 +73,7 @@ def _end(t: Transition, ending: e.RunCompleted | e.RunFailed | e.RunCancelled) -
         else:
             _close(t, call)
     t.drop_tasks()
+    _count_calls_of_busy_children(t)
     t.record(ending)
     if (parent_id := t.run.origin.parent_id) is not None:
         t.effects.append(Send(parent_id, ChildEnded(_report(t, ending))))
@@ -80,9 +81,17 @@ def _end(t: Transition, ending: e.RunCompleted | e.RunFailed | e.RunCancelled) -
         t.effects.append(Send(t.state.id, StartNext()))
 
 
+def _count_calls_of_busy_children(t: Transition) -> None:
+    """Their reports come only after this run has ended, when nothing reads them."""
+    find, root_id = t.world.conversation, t.run.origin.root_id
+    parts = (call_counts.of_child(find, root_id, id, child.run_id) for id, child in t.run.children.items())
+    if t.run.children and (calls := call_counts.add(parts)):
+        t.record(e.SubagentCallsCounted(calls))
+
+
 def _end_hold(t: Transition) -> None:
-    if isinstance(t.run.held, OnLimit):
-        t.close_limit_ask("cancelled")
+    if t.run.ask_id:
+        t.close_run_ask("cancelled")
     if t.run.held:
         t.record(e.HoldEnded())
 

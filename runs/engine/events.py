@@ -12,7 +12,7 @@ from handrail.tracing import TraceParent
 from handrail.wire import AssistantMessage, Message, ToolMessage, Usage, UserMessage, Value
 from policies.delegation import Reason
 from runs.engine.amounts import Reservation
-from runs.engine.state import Approval, Dynamic, Origin, Overflow, Report
+from runs.engine.state import Approval, CallCounts, Dynamic, Origin, Overflow, Report
 from runs.engine.view import WHOLE, Place, Slide, SummaryPlan, View
 from runs.engine.waits import AskKind
 
@@ -81,6 +81,7 @@ class RunForked(Event, frozen=True):
     call_count: int
     calls_made: dict[str, int]
     agents: dict[str, Dynamic]
+    calls_below: CallCounts | None = None
 
 
 class MessageCopied(Event, frozen=True):
@@ -169,6 +170,12 @@ class WaitingForRoom(ModelEvent, frozen=True):
     pass
 
 
+class WaitingForRaise(ModelEvent, frozen=True):
+    """A usage limit holds the run, and another run of its tree has asked an admin about that limit."""
+
+    unreadable: dict[str, str]
+
+
 class LimitReached(ModelEvent, frozen=True):
     ask_id: int
     limited_run_id: int
@@ -185,6 +192,13 @@ class HoldEnded(ModelEvent, frozen=True):
 class LimitRaised(ModelEvent, frozen=True):
     limits: dict[str, int]
     by: str
+
+
+class ReplyCut(ModelEvent, frozen=True):
+    """The reply just recorded reached `max_tokens`, so the model is told to continue it."""
+
+    pieces: tuple[str, ...]
+    """The answer so far."""
 
 
 class OutputRejected(Event, frozen=True):
@@ -364,6 +378,14 @@ class SubagentEnded(FamilyEvent, frozen=True):
     status: str
     report: Report | None = None
     """For the queue, if no call was waiting for it."""
+    calls: CallCounts | None = None
+    """Those of the child's run, and of everything below it."""
+
+
+class SubagentCallsCounted(FamilyEvent, frozen=True):
+    """The run is about to end, and these are the calls of the children that end with it."""
+
+    calls: CallCounts
 
 
 class ReportsRead(FamilyEvent, frozen=True):

@@ -14,7 +14,7 @@ from runs.engine.state import UNCOUNTED_TOOL, Call, Run, State
 from runs.engine.view import size_of
 from runs.engine.waits import OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn
 
-INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "agents")
+INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "calls_below", "agents")
 """What a fork takes over from the state of its original."""
 ADD_A_MESSAGE = (e.LlmResponse, e.ToolResult, e.RunStarted, e.MessageReceived)
 
@@ -29,7 +29,8 @@ def apply(state: State, event: e.Event) -> State:
         state = with_message(state, event.message)
         if isinstance(event, e.RunStarted):
             started = Run(event.origin, event.place, size_of(event.message))
-            return replace(_dequeued(state, started.id), run=started)
+            calls_below = state.calls_below if event.origin.parent_id is None else {}
+            return replace(_dequeued(state, started.id), run=started, calls_below=calls_below)
     run = state.run
     assert run, "a conversation begins with a run"
     match event:
@@ -43,7 +44,8 @@ def apply(state: State, event: e.Event) -> State:
             state, run = _counted(state, run, _call(run, id))
         case e.RunForked():
             run = replace(run, step=event.step, first_step=event.step, input_step=event.input_step)
-            return replace(state, run=run, **{name: getattr(event, name) for name in INHERITED})
+            inherited = {name: value for name in INHERITED if (value := getattr(event, name)) is not None}
+            return replace(state, run=run, **inherited)
         case e.FamilyEvent():
             return apply_family(state, run, event)
         case e.MessageReceived():
@@ -105,7 +107,7 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
         case e.CallDeferred():
             return run.with_call(event.tool_call_id, on=OnResult(), may_have_run=True)
         case e.TaskSent(tool_call_id=None):
-            return with_request(run, attempt=event.attempt, retry_at=None, settled=False)
+            return with_request(run, attempt=event.attempt, retry_at=None, is_paused=False, settled=False)
         case e.TaskSent(tool_call_id=str(call_id)):
             return run.with_call(call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
         case e.TaskLost(tool_call_id=None):
@@ -117,10 +119,14 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
             return run.with_call(
                 call_id, on=None, losses=losses, may_have_run=call.may_have_run or event.cause != "unsent"
             )
+        case e.WaitingForUser(tool_call_id="", kind="lost_call"):
+            return with_request(run, ask_id=event.ask_id, is_paused=True)
         case e.WaitingForUser():
             return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
-        case e.AskClosed(tool_call_id=""):
+        case e.AskClosed(tool_call_id="") if run.held:
             return replace(run, held=OnRoom())  # Until it is known whether the call fits now.
+        case e.AskClosed(tool_call_id=""):
+            return with_request(run, ask_id=None)
         case e.AskClosed():
             return run.with_call(event.tool_call_id, on=None)
         case e.DeadlinesMoved():
@@ -135,7 +141,9 @@ def _apply_to_run(run: Run, event: e.Event) -> Run:
 
 
 def _ended(state: State, run: Run, event: e.RunCompleted | e.RunFailed | e.RunCancelled) -> State:
-    run = replace(run, request=None, withdrawn=None, held=None, unreadable={}, children={}, resting=False)
+    run = replace(
+        run, request=None, withdrawn=None, held=None, unreadable={}, children={}, resting=False, cut_replies=()
+    )
     if isinstance(event, e.RunCompleted):
         return replace(state, run=replace(run, ending="idle" if event.idle else "completed"), closed=event.closes)
     run = replace(run, ending="failed" if isinstance(event, e.RunFailed) else "cancelled", error=event.error)

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runs.engine import call_counts
 from runs.engine import events as e
 from runs.engine.state import Child, Report, Run, State
 from runs.engine.waits import OnChild, OnChildren, OnParent
@@ -30,6 +31,9 @@ def apply_family(state: State, run: Run, event: e.FamilyEvent) -> State:
             del children[event.child_id]
             run = replace(run, children=children)
             state = _with_report(state, event.child_run_id, event.report)
+            state = replace(state, calls_below=call_counts.add([state.calls_below, event.calls or {}]))
+        case e.SubagentCallsCounted():
+            state = replace(state, calls_below=call_counts.add([state.calls_below, event.calls]))
         case e.ReportsRead():
             read = set(event.child_run_ids)
             state = replace(state, reports=tuple(report for report in state.reports if report.run_id not in read))

@@ -8,7 +8,7 @@ from handrail.wire import Usage
 from runs.engine import events as e
 from runs.engine.state import Call, Request, Run, State
 from runs.engine.view import Measure, View, size_of
-from runs.engine.waits import OnLimit, OnRoom
+from runs.engine.waits import OnLimit, OnRaise, OnRoom
 
 
 def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
@@ -50,6 +50,10 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
             run = replace(run if event.late else _charged(run, event.usage, event.cost), request=None, error=None)
         case e.WaitingForRoom():
             run = replace(run, held=OnRoom(), resting=False)
+        case e.WaitingForRaise():
+            run = replace(run, held=OnRaise(), resting=False, unreadable=event.unreadable)
+        case e.ReplyCut():
+            run = replace(run, cut_replies=event.pieces)
         case e.LimitReached():
             held = OnLimit(event.ask_id, event.limited_run_id, event.error, event.needed, event.proposed)
             run = replace(run, held=held, resting=False, unreadable=event.unreadable)
@@ -78,7 +82,14 @@ def _replied(state: State, run: Run, event: e.LlmResponse) -> State:
     calls = tuple([Call(call.id, at, call.name, call.arguments) for at, call in enumerate(event.message.tool_calls)])
     run = run if event.late else _charged(run, usage, event.cost)
     run = replace(
-        run, request=None, error=None, order_broken_at=None, overflowed=False, summary_overflows=0, calls=calls
+        run,
+        request=None,
+        error=None,
+        order_broken_at=None,
+        overflowed=False,
+        summary_overflows=0,
+        cut_replies=(),
+        calls=calls,
     )
     return replace(state, run=run, call_count=state.call_count + len(calls), measure=measure)
 

@@ -1,6 +1,6 @@
 """Usage limits. Each covers a run and everything below it, so a call must fit those of its own run and all above."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from agents.config import Config
@@ -12,7 +12,7 @@ from runs.engine.effects import OpenAsk, Send
 from runs.engine.inputs import Exhausted, Raise, Settle, Tick
 from runs.engine.state import Run, State
 from runs.engine.transition import Transition
-from runs.engine.waits import OnLimit, OnRoom
+from runs.engine.waits import OnLimit, OnRaise, OnRoom
 from tenants.money import dollars, usd_text
 from tenants.refusals import Conflict, Forbidden, Invalid
 from tenants.strict import parse
@@ -44,6 +44,12 @@ def fits(t: Transition, need: Amount) -> bool:
     return all(cap.used + cap.reserved + getattr(need, cap.name) <= cap.limit for cap in _caps(t, need))
 
 
+def fits_once_others_settle(t: Transition) -> Callable[[Amount], bool]:
+    """A test of whether a model call stays within the limits on tokens and money, whatever others have reserved."""
+    caps = list(_caps(t, Amount(max_tokens=1, max_cost_usd=1))) if _may_be_limited(t) else []
+    return lambda need: all(cap.used + getattr(need, cap.name) <= cap.limit for cap in caps)
+
+
 def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None) -> bool:
     """Whether the run may go on. If not, it now waits for other calls to settle or for an admin, or it has failed."""
     if t.run.held is None and not _may_be_limited(t):
@@ -52,13 +58,17 @@ def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None)
     if passed := [cap for cap in caps if cap.used + getattr(need, cap.name) > cap.limit]:
         if final := next((cap for cap in passed if not (cap.asks and t.standing.may_ask_people)), None):
             endings.fail(t, _exceeded(final, need), "usage_limit")
-        elif not isinstance(t.run.held, OnLimit):
+        elif isinstance(t.run.held, OnLimit):
+            pass
+        elif not _is_asked_about(t, passed[0].run_id) and not _is_being_ended(t):
             _ask(t, [cap for cap in passed if cap.run_id == passed[0].run_id], need, unreadable or {})
+        elif t.run.held != OnRaise():
+            t.record(e.WaitingForRaise(unreadable or {}))
         return False
     if isinstance(t.run.held, OnLimit):
-        t.close_limit_ask("superseded")
+        t.close_run_ask("superseded")
     if any(cap.used + cap.reserved + getattr(need, cap.name) > cap.limit for cap in caps):
-        if t.run.held is None:
+        if t.run.held != OnRoom():
             t.record(e.WaitingForRoom())
         return False
     if t.run.held:
@@ -89,13 +99,13 @@ def settle(t: Transition, held: OnLimit, input: Settle) -> None:
         raise Forbidden("Only an admin decides whether a limit is raised.")
     limited = _state_of(t, held.limited_run_id)
     if input.outcome == "denied":
-        t.close_limit_ask("denied", input)
+        t.close_run_ask("denied", input)
         error = f"{held.error} {input.by} chose not to raise it." + (f" They said: {input.text}" if input.text else "")
         t.effects.append(Send(limited.id, Exhausted(held.limited_run_id, error)))
         endings.fail(t, error, "usage_limit")
         return
     raised = held.proposed | _edits(held, input)
-    t.close_limit_ask("approved", input, None if raised == held.proposed else as_written(raised))
+    t.close_run_ask("approved", input, None if raised == held.proposed else as_written(raised))
     t.raised[held.limited_run_id] = raised
     t.effects.append(Send(limited.id, Raise(held.limited_run_id, raised, input.by)))
 
@@ -110,9 +120,14 @@ def take_raise(t: Transition, input: Raise) -> None:
 
 
 def pass_on_room(t: Transition, before: Run | None) -> None:
-    """Whoever has given back a reservation, or has stopped waiting, wakes the next in line."""
+    """Whoever has given back a reservation, or has stopped waiting, wakes the next in line.
+
+    A run whose ask has closed also wakes those that waited for the answer. If they are still held, one asks anew.
+    """
     if not t.events or before is None or not (before.origin.lineage or t.state.has_children):
         return
+    if isinstance(before.held, OnLimit) and t.run.held != before.held:
+        t.effects += [Send(id, Tick()) for id in t.world.held_in(before.origin.root_run_id, "raise")]
     still_waits = t.run.id == before.id and t.run.held == OnRoom()
     if before.reserved or (before.held and not still_waits):
         waiting = (id for id in t.world.held_in(before.origin.root_run_id, "room") if id != t.state.id)
@@ -145,9 +160,8 @@ def _caps(t: Transition, need: Amount) -> Iterator[_Cap]:
     for run_id, layers in _layers(t):
         used, reserved = t.run.used, Amount()
         if run_id != t.run.id or t.state.has_children:
-            for id, share in t.world.shares_in(t.run.origin.root_run_id).items():
-                if id != t.run.id and (id == run_id or run_id in share.lineage):
-                    used, reserved = used.plus(share.used), reserved.plus(share.reserved)
+            others, reserved = t.world.usage_in(t.run.origin.root_run_id).under(run_id, without=t.run.id)
+            used = used.plus(others)
         for whose, caps in layers:
             raised = _raised(t, run_id) if caps.asks else {}
             for name, limit in caps.limits.items():
@@ -173,6 +187,23 @@ def _state_of(t: Transition, run_id: int) -> State:
         state = t.world.conversation(t.run.origin.root_id, state.run.origin.parent_id)
     assert state
     return state
+
+
+def _is_asked_about(t: Transition, limited_run_id: int) -> bool:
+    """Whether another run has an open ask about that run's limits. One ask serves all that the limits hold."""
+    origin = t.run.origin
+    if not origin.lineage and not t.state.has_children:
+        return False
+    others = (id for id in t.world.held_in(origin.root_run_id, "limit") if id != t.state.id)
+    states = (t.world.conversation(origin.root_id, id) for id in others)
+    holds = (state.run.held for state in states if state and state.run)
+    return any(isinstance(held, OnLimit) and held.limited_run_id == limited_run_id for held in holds)
+
+
+def _is_being_ended(t: Transition) -> bool:
+    """Whether a run above has just ended or been cancelled, so that this one's cancel is on its way."""
+    above = ((id, _state_of(t, id).live_run) for id in t.run.origin.lineage)
+    return any(run is None or run.id != id or run.cancelled_by is not None for id, run in above)
 
 
 def _ask(t: Transition, passed: list[_Cap], need: Amount, unreadable: dict[str, str]) -> None:

@@ -4,19 +4,33 @@ import re
 
 from msgspec.structs import replace
 
-from handrail import wire
 from handrail.wire import Failure, ModelReply
 from runs.engine import charging, compaction, endings, limits, offer, replies, retries, window
 from runs.engine import events as e
-from runs.engine.effects import KeepPrompt, ModelWork, StartTask
-from runs.engine.inputs import TaskEnded, TaskMissing
+from runs.engine.effects import KeepPrompt, ModelWork, OpenAsk, StartTask
+from runs.engine.inputs import Settle, TaskEnded, TaskMissing
 from runs.engine.prompt import Prompt
-from runs.engine.state import Request, Run
+from runs.engine.state import Request
 from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.transition import Transition
 from runs.engine.view import Slide
+from tenants.refusals import Invalid
 
 _ERROR_CHARS = 4000
+_LOST_AGENT = "The served agent was lost with its worker, and its own tools may have run."
+_STOPPED_BY_PROVIDER = frozenset(
+    {
+        "content_filter",
+        "refusal",
+        "safety",
+        "recitation",
+        "blocklist",
+        "prohibited_content",
+        "guardrail_intervened",
+        "error",
+    }
+)
+"""Finish reasons that other people's workers pass on. The SDK's own report a failure instead."""
 _SURELY_FITS = 0.1
 """Of a window: no compaction starts sooner."""
 _SUMMARY_OVERFLOWS = 3
@@ -34,14 +48,19 @@ def request(t: Transition) -> None:
         return endings.fail(t, cause, "unpriced")
     prompt = offer.prompt_for(t)
     room = window.window_for(t, prompt)
-    is_guess = t.terms.is_provisional and not _is_served(run) and prompt.size + t.state.size > room.room(_SURELY_FITS)
-    if not is_guess and not _is_served(run):
+    is_guess = t.terms.is_provisional and not run.is_served and prompt.size + t.state.size > room.room(_SURELY_FITS)
+    if not is_guess and not run.is_served:
         if cause := window.why_too_large(t, prompt, room):
             return endings.fail(t, cause, "context_overflow")
         if (rules := t.definition.compaction_rules) and (summary := compaction.make_room(t, prompt, room, rules)):
             return _request_summary(t, prompt, summary)
     state = t.state
-    reserved = charging.reserve(t, prompt.size + state.size, room.max_tokens, prompt.digest)
+    size = prompt.size + state.size
+    # A sliding window sends only the end of the history, whose size isn't known here.
+    most = room.max_tokens if prompt.window else room.max_tokens_beside(size)
+    reserved = charging.reserve_fitting(
+        t, size, most, room.least_tokens, prompt.digest, limits.fits_once_others_settle(t)
+    )
     if is_guess:  # On terms that nothing has, it comes back to be planned anew once the endpoint has been asked.
         reserved = replace(reserved, terms="")
     if limits.admit(t, reserved.amount):
@@ -59,11 +78,16 @@ def take_result(t: Transition, input: TaskEnded) -> None:
     run = t.live_run
     if not run or not run.request or input.task.key != (latest := TaskId.of(run)).key:
         return
-    result, is_current = input.result, input.task == latest and run.request.retry_at is None
+    result, is_current = input.result, input.task == latest and run.request.is_sent
+    if isinstance(result, ModelReply) and (result.finish_reason or "").lower() in _STOPPED_BY_PROVIDER:
+        cause = f"The provider stopped the reply ({result.finish_reason}), so nothing in it was used."
+        result = Failure(cause, "refused", usage=result.usage, began=True)
     if isinstance(result, ModelReply):
         if (result.content or "").strip() or (result.tool_calls and not run.request.summary):
             if not is_current:
                 charging.charge_if_out(t)
+            if run.request.ask_id:
+                t.close_run_ask("superseded")
             t.drop_tasks()
             take = replies.take_summary if run.request.summary else replies.take_reply
             take(t, result, input.served_by, late=not is_current)
@@ -85,16 +109,42 @@ def recover(t: Transition, input: TaskMissing) -> None:
         return
     if input.cause != "unsent":
         charging.charge_lost(t)
-    if input.cause != "unsent" or run.cancelled_by is not None or not _is_outdated(t):
-        t.record(e.TaskLost(None, input.task.attempt, input.cause))
     assert t.run.request
+    is_planned_anew = _is_outdated(t) or charging.should_shrink(t, t.run.request.reserved)
+    if input.cause != "unsent" or run.cancelled_by is not None or not is_planned_anew:
+        t.record(e.TaskLost(None, input.task.attempt, input.cause))
     if run.cancelled_by is not None:
         endings.drop_request(t)
+    elif input.cause != "unsent" and run.is_served and not t.definition.retry.max_retries:
+        _ask_about_lost_agent(t)
     elif t.run.request.losses >= retries.MAX_LOSSES:
         endings.fail(t, f"The model call was lost with its worker {retries.MAX_LOSSES} times.", "task_lost")
     else:
         t.drop_tasks()
         _send_again(t)
+
+
+def settle_lost_agent(t: Transition, input: Settle) -> None:
+    if input.arguments:
+        raise Invalid.field("arguments", "can't be given: a served agent's run has none")
+    t.close_run_ask(input.outcome, input)
+    if input.outcome == "approved":
+        _send_again(t)
+    elif input.outcome == "answered":
+        replies.take_reply(t, ModelReply(input.text), None, late=True)
+    else:
+        said = f" They said: {input.text}" if input.text else ""
+        endings.fail(t, f"{_LOST_AGENT} A person chose not to run it again.{said}", "task_lost")
+
+
+def _ask_about_lost_agent(t: Transition) -> None:
+    """Running a served agent again would repeat whatever its own tools had done."""
+    if not t.standing.may_ask_people:
+        endings.fail(t, _LOST_AGENT, "task_lost")
+        return
+    t.drop_tasks()
+    t.record(asked := e.WaitingForUser("", t.world.new_id("ask"), "lost_call", _LOST_AGENT))
+    t.effects.append(OpenAsk(asked, t.run.origin.model, {}, []))
 
 
 def _request_summary(t: Transition, prompt: Prompt, summary: compaction.Summarise) -> None:
@@ -103,10 +153,6 @@ def _request_summary(t: Transition, prompt: Prompt, summary: compaction.Summaris
         t.effects.append(KeepPrompt(prompt))
         t.record(e.CompactionRequested(summary.plan, prompt.digest, reserved, charging.price_if_new(t)))
         _start_task(t)
-
-
-def _is_served(run: Run) -> bool:
-    return run.origin.model.startswith(wire.SERVED_AGENT)
 
 
 def _start_task(t: Transition) -> None:
@@ -123,7 +169,7 @@ def _start_task(t: Transition) -> None:
         run.request.slide,
         run.request.summary,
         origin.dynamic.name if origin.dynamic else None,
-        {"conversation_key": origin.conversation_key, "metadata": origin.metadata} if _is_served(run) else None,
+        {"conversation_key": origin.conversation_key, "metadata": origin.metadata} if run.is_served else None,
         origin.trace_id,
     )
     t.effects.append(StartTask(str(TaskId.of(run)), origin.model, work, origin.priority))
@@ -138,6 +184,8 @@ def _send_again(t: Transition) -> None:
     assert t.run.request
     if _is_outdated(t):
         t.record(e.RequestWithdrawn("The model's limits or prices have changed."))
+    elif charging.should_shrink(t, t.run.request.reserved):
+        t.record(e.RequestWithdrawn("The monthly budget has room only for a smaller `max_tokens`."))
     elif not limits.fits(t, t.run.request.reserved.amount):
         t.record(e.RequestWithdrawn("Another attempt doesn't fit the usage limits."))
     else:
@@ -160,8 +208,10 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
         endings.drop_request(t)
-    elif window.is_overflow(failure) and not _is_served(t.run):
+    elif window.is_overflow(failure) and not t.run.is_served:
         _take_overflow(t, failure, error)
+    elif _can_compact_again(t) and window.may_be_overflow(t, failure) and not retries.is_transient(failure, rules):
+        _compact_and_try_again(t, failure, error)
     elif not retries.is_transient(failure, rules):
         endings.fail(t, error, "model_error")
     elif request.failures >= rules.max_retries:
@@ -174,11 +224,19 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
 
 
 def _take_overflow(t: Transition, failure: Failure, error: str) -> None:
-    """One compaction, and one more try."""
+    if _can_compact_again(t):
+        _compact_and_try_again(t, failure, error)
+    else:
+        endings.fail(t, f"{error.rstrip('.')}. {window.advice_on_overflow(t)}", "context_overflow")
+
+
+def _can_compact_again(t: Transition) -> bool:
+    """A step gets one compaction, and one more try."""
     assert t.run.request
     is_spent = t.run.summary_overflows >= _SUMMARY_OVERFLOWS if t.run.request.summary else t.run.overflowed
-    if t.definition.compaction_rules is None or is_spent:
-        endings.fail(t, f"{error.rstrip('.')}. {window.advice_on_overflow(t)}", "context_overflow")
-    else:
-        t.drop_tasks()
-        t.record(e.RequestWithdrawn(error, window.learn_from(t, failure)))
+    return t.definition.compaction_rules is not None and not is_spent and not t.run.is_served
+
+
+def _compact_and_try_again(t: Transition, failure: Failure, error: str) -> None:
+    t.drop_tasks()
+    t.record(e.RequestWithdrawn(error, window.learn_from(t, failure)))

@@ -4,16 +4,20 @@ import re
 from typing import Any
 
 from handrail import wire
-from handrail.text import deeper_than, read_json
-from handrail.wire import AssistantMessage, ModelReply
+from handrail.text import deeper_than, may_have_long_numbers, read_json
+from handrail.wire import AssistantMessage, ModelReply, ProposedCall
 from runs.engine import admission, charging, compaction, endings, limits, turn_end
 from runs.engine.amounts import Amount
-from runs.engine.events import AttemptCharged, Compacted, LlmResponse
+from runs.engine.events import AttemptCharged, Compacted, LlmResponse, ReplyCut
 from runs.engine.state import UNCOUNTED_TOOL
 from runs.engine.transition import Transition
 from runs.engine.view import SUMMARY_SLOT, Place, size_of
-from tenants.limits import Limits
 
+_MAX_CONTINUATIONS = 3
+_CONTINUE = (
+    "Your reply was cut off by the limit on output tokens. Continue from exactly where it stopped, even in the middle "
+    "of a word. What you write is joined to it as it is, so repeat nothing, and add no introduction."
+)
 _NAME = re.compile(wire.TOOL_NAME)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -34,21 +38,42 @@ def take_reply(t: Transition, reply: ModelReply, served_by: str | None, *, late:
         return endings.fail(t, cause, "limit")
     finish_reason = "length" if reply.finish_reason == "length" else "tool_call" if count else "stop"
     facts = charge | _source(t, reply, late)
+    assert t.run.request
+    max_tokens, pieces = t.run.request.reserved.max_tokens, (*t.run.cut_replies, message.content)
     t.record(LlmResponse(t.run.step, message, t.state.place_for_reply(), finish_reason, **facts))
     if t.run.cancelled_by is not None:
         return endings.close_waiting_calls(t)
-    return open_calls(t, faults) if count else turn_end.end_turn(t, message.content)
+    if count:
+        return open_calls(t, faults)
+    return _continue(t, pieces, max_tokens) if finish_reason == "length" else turn_end.end_turn(t, "".join(pieces))
+
+
+def _continue(t: Transition, pieces: tuple[str, ...], max_tokens: int) -> None:
+    """An answer that reached `max_tokens` is no result. The model writes the rest, or the run fails."""
+    bounds, cut_off = t.world.limits, f"The model's answer was cut off at max_tokens={max_tokens}"
+    if t.run.is_served:  # Another task would run the whole agent again, with its tools.
+        endings.fail(t, "The agent's answer was cut off. Raise `max_tokens` in its model settings.", "model_error")
+    elif len(pieces) > _MAX_CONTINUATIONS:
+        endings.fail(t, f"{cut_off}, {len(pieces)} times in a row. Raise `model_settings.max_tokens`.", "model_error")
+    elif t.run.step - t.run.first_step >= t.definition.max_steps:
+        endings.fail(t, f"{cut_off}, and max_steps={t.definition.max_steps} leaves no call for the rest.", "max_steps")
+    elif sum(len(piece.encode()) for piece in pieces) > bounds.message_bytes:
+        endings.fail(t, f"{cut_off}, and is too long already: {bounds.named('message_bytes')}.", "limit")
+    else:
+        t.record(ReplyCut(pieces))
+        t.receive(_CONTINUE, sender="handrail")
 
 
 def take_summary(t: Transition, reply: ModelReply, served_by: str | None, *, late: bool) -> None:
     request = t.run.request
     assert request
     assert request.summary
-    message = compaction.summary_message(reply.content or "", request.reserved.max_tokens)
+    is_cut = reply.finish_reason == "length"
+    message = compaction.summary_message(reply.content or "", request.reserved.max_tokens, is_cut=is_cut)
     charge = charging.for_reply(t, reply.usage, size_of(message))
     facts = charge | _source(t, reply, late)
     place = Place(request.summary.first_turn - 1, SUMMARY_SLOT)
-    t.record(Compacted(message, place, "length" if reply.finish_reason == "length" else "stop", **facts))
+    t.record(Compacted(message, place, "length" if is_cut else "stop", **facts))
 
 
 def open_calls(t: Transition, unreadable: dict[str, str]) -> None:
@@ -72,7 +97,10 @@ def _read(t: Transition, reply: ModelReply, served_by: str | None) -> tuple[Assi
     for number, call in enumerate(proposed, t.state.call_count + 1):
         call_id = f"c{number:08}"  # Nine letters and digits suit every provider; theirs may repeat or be empty.
         try:
-            arguments = _read_arguments(call.arguments, bounds, cut_off=reply.finish_reason == "length")
+            # What was written of the last call may look whole, as it does once a library has mended the JSON.
+            if reply.finish_reason == "length" and number == t.state.call_count + len(proposed):
+                raise ValueError("you ran out of tokens (`max_tokens`) while you wrote it. Make a shorter call.")
+            arguments = _read_arguments(t, call)
         except ValueError as error:
             arguments, faults[call_id] = {}, str(error)
         calls.append(wire.ToolCall(call_id, safe_name(call.name), arguments))
@@ -82,20 +110,21 @@ def _read(t: Transition, reply: ModelReply, served_by: str | None) -> tuple[Assi
     return AssistantMessage(reply.content or "", tuple(calls), part, None if part is None else served_by), faults
 
 
-def _read_arguments(arguments: Any, bounds: Limits, *, cut_off: bool) -> dict[str, Any]:
+def _read_arguments(t: Transition, call: ProposedCall) -> dict[str, Any]:
+    arguments, bounds = call.arguments, t.world.limits
     if arguments is None or arguments == "":
-        if cut_off:
-            raise ValueError("you ran out of tokens before its arguments.")
         return {}
     if isinstance(arguments, str):
         try:
-            arguments = read_json(arguments)
+            arguments = read_json(arguments, exact=True)
         except ValueError as error:
             raise ValueError(f"its arguments are not valid JSON ({error}). You wrote: {arguments[:200]}") from None
     if not isinstance(arguments, dict):
         raise ValueError("its arguments must be a JSON object.")
     if deeper_than(arguments, bounds.json_depth):
         raise ValueError(f"its arguments are nested too deeply: {bounds.named('json_depth')}.")
+    if isinstance(call.arguments, str) and may_have_long_numbers(call.arguments):
+        return admission.with_exact_numbers(t, call.name, arguments)
     return arguments
 
 

@@ -12,6 +12,8 @@ _LONGEST_RETRY_AFTER = 86_400
 
 # Workers built on LiteLLM report a failure as text alone, which begins with the name of its exception.
 _STATUS_OF_EXCEPTION = {
+    "BadRequestError": 400,
+    "UnprocessableEntityError": 422,
     "RateLimitError": 429,
     "InternalServerError": 500,
     "BadGatewayError": 502,
@@ -27,15 +29,16 @@ def is_broken_off(failure: Failure) -> bool:
     return failure.error_type in ("transport", "timeout", "empty")
 
 
+def status_of(failure: Failure) -> int | None:
+    if failure.error_type is None and failure.http_status is None and (match := _EXCEPTION.match(failure.error)):
+        return _STATUS_OF_EXCEPTION.get(match[1])
+    return failure.http_status
+
+
 def is_transient(failure: Failure, rules: Retry) -> bool:
     if is_broken_off(failure):
         return True
-    kind, status = failure.error_type, failure.http_status
-    if kind not in (None, "http"):
-        return False
-    if kind is None and status is None and (match := _EXCEPTION.match(failure.error)):
-        status = _STATUS_OF_EXCEPTION.get(match[1])
-    if status is None:
+    if failure.error_type not in (None, "http") or (status := status_of(failure)) is None:
         return False
     return status in rules.on_status if rules.on_status is not None else status in (408, 429) or status >= 500
 

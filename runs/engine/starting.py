@@ -6,7 +6,7 @@ from agents.config import AgentConfig
 from handrail.wire import UserMessage, to_json
 from runs.engine.events import RunFailed, RunQueued, RunStarted
 from runs.engine.inputs import Start
-from runs.engine.state import Origin
+from runs.engine.state import Origin, State
 from runs.engine.transition import Transition
 from tenants.refusals import Conflict, Invalid
 
@@ -43,12 +43,18 @@ def start(t: Transition, input: Start) -> None:
         parent_id=input.parent_id,
         lineage=input.lineage,
         ancestors=input.ancestors,
+        calls_reported=None if input.parent_id is None else _calls_reported(t.state),
     )
     if (inherited := input.inheritance) is None:
         t.record(RunStarted(origin, UserMessage(seeded(input.text, input.context)), t.state.place_for_input()))
         return
     for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
         t.record(event)
+
+
+def _calls_reported(child: State) -> dict[str, int]:
+    """A run that was stored without `calls_reported` reported no calls, so the next run reports them."""
+    return child.calls_made if child.run and child.run.origin.calls_reported is not None else {}
 
 
 def start_next(t: Transition) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from agents.model_terms import Price
-from handrail.wire import Value
+from handrail.wire import SERVED_AGENT, Value
 from runs.engine.amounts import Amount, Caps, Reservation, Share
 from runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
 from runs.engine.waits import (
@@ -15,6 +15,7 @@ from runs.engine.waits import (
     OnChildren,
     OnLimit,
     OnParent,
+    OnRaise,
     OnResult,
     OnRoom,
     OnTask,
@@ -51,6 +52,16 @@ PRIORITIES = {"low": -1, "normal": 0, "high": 1, "critical": 2}
 
 UNCOUNTED_TOOL = "finish"
 """No limit on tool calls keeps a child from handing in its result."""
+
+HoldReason = Literal["room", "limit", "raise"]
+_HOLDS: dict[type, tuple[HoldReason, Activity]] = {
+    OnRoom: ("room", "running"),
+    OnLimit: ("limit", "waiting"),
+    OnRaise: ("raise", "deferred"),
+}
+
+CallCounts = dict[int, dict[str, int]]
+"""By agent, then by tool: the calls that the agent's policy has bound. See `call_counts`."""
 
 
 class Overflow(Value, frozen=True):
@@ -148,6 +159,15 @@ class Request(Value, frozen=True):
     failures: int = 0
     losses: int = 0
     retry_at: int | None = None
+    is_paused: bool = False
+    """A served agent was lost with its worker, and runs again only if a person says so."""
+    ask_id: int | None = None
+    """The ask about that, while it is open."""
+
+    @property
+    def is_sent(self) -> bool:
+        """Whether its current attempt has a task."""
+        return self.retry_at is None and not self.is_paused
 
 
 class Origin(Value, frozen=True):
@@ -182,6 +202,8 @@ class Origin(Value, frozen=True):
     """The runs above this one, root first."""
     ancestors: tuple[int, ...] = ()
     """Their agents."""
+    calls_reported: dict[str, int] | None = None
+    """For a child: the calls of its earlier runs, which its parent has counted already."""
 
     @property
     def root_run_id(self) -> int:
@@ -201,7 +223,7 @@ class Run(Value, frozen=True):
     prompt: str = ""
     """The digest of the latest request's."""
     price: Price | None = None
-    """Likewise."""
+    """The price used for the latest request."""
     request: Request | None = None
     withdrawn: Request | None = None
     """The step's request, which is to be planned anew."""
@@ -209,7 +231,7 @@ class Run(Value, frozen=True):
     overflowed: bool = False
     """This step has had its one compaction for an overflow."""
     summary_overflows: int = 0
-    held: OnRoom | OnLimit | None = None
+    held: OnRoom | OnLimit | OnRaise | None = None
     """By a usage limit, before its next request or, if it has calls, before any of them."""
     unreadable: dict[str, str] = {}
     """What is wrong with the arguments of calls that are held."""
@@ -224,6 +246,8 @@ class Run(Value, frozen=True):
     questions_asked: int = 0
     rejections: int = 0
     """Of results that didn't fit the output schema."""
+    cut_replies: tuple[str, ...] = ()
+    """The pieces so far of an answer that reached `max_tokens`, and that the model was told to continue."""
     cancelled_by: str | None = None
     ending: Ending | None = None
     error: str | None = None
@@ -242,6 +266,11 @@ class Run(Value, frozen=True):
         return self.origin.run_id
 
     @property
+    def is_served(self) -> bool:
+        """Whether its model stands for a whole agent, which a worker runs as one task."""
+        return self.origin.model.startswith(SERVED_AGENT)
+
+    @property
     def used(self) -> Amount:
         return Amount(self.requests, self.tool_calls, self.input_tokens + self.output_tokens, self.cost)
 
@@ -254,8 +283,15 @@ class Run(Value, frozen=True):
         return Share(self.origin.lineage, self.used, self.reserved.amount if self.reserved else Amount())
 
     @property
-    def held_for(self) -> Literal["room", "limit"] | None:
-        return None if self.held is None else "room" if isinstance(self.held, OnRoom) else "limit"
+    def ask_id(self) -> int | None:
+        """Its open ask that belongs to no tool call."""
+        if isinstance(self.held, OnLimit):
+            return self.held.ask_id
+        return self.request.ask_id if self.request else None
+
+    @property
+    def held_for(self) -> HoldReason | None:
+        return None if self.held is None else _HOLDS[type(self.held)][0]
 
     def call(self, call_id: str) -> Call | None:
         for call in self.calls:
@@ -277,9 +313,9 @@ class Run(Value, frozen=True):
         if self.cancelled_by is not None:
             return "cancelling"
         if self.request:
-            return "running" if self.request.retry_at is None else "retrying"
+            return "running" if self.request.is_sent else "waiting" if self.request.is_paused else "retrying"
         if self.held:
-            return "running" if isinstance(self.held, OnRoom) else "waiting"
+            return _HOLDS[type(self.held)][1]
         waits = {type(call.on) for call in self.calls}
         if OnTask in waits or OnResult in waits:
             return "running"
@@ -334,6 +370,8 @@ class State(Value, frozen=True):
     call_count: int = 0
     calls_made: dict[str, int] = {}
     """How many calls of each tool policy has let through."""
+    calls_below: CallCounts = {}
+    """The calls of children whose runs have ended. In a child, it starts anew with each run."""
     unread: bool = False
     """A message has come in since the latest request."""
     reports: tuple[Report, ...] = ()

@@ -57,7 +57,7 @@ class TaskId(Value, frozen=True):
 def open_tasks(run: Run) -> list[TaskId]:
     """Exactly these have a row in the queue."""
     tasks = [TaskId.of(run, call) for call in run.calls if isinstance(call.on, OnTask)]
-    if run.request and run.request.retry_at is None:
+    if run.request and run.request.is_sent:
         tasks.append(TaskId.of(run))
     return tasks
 

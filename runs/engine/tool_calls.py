@@ -84,11 +84,12 @@ def _take_instead_of_result(t: Transition, call: Call, reply: ApprovalRequired |
 
 def _take_unknown_outcome(t: Transition, call: Call, task: TaskId, error: str) -> None:
     """The call counts as lost. If the model were told instead, it could repeat a side effect under a new key."""
-    if not _end_attempt(t, task):
+    if task not in open_tasks(t.run):
         return  # This attempt has been given up already, so its doubt is no news.
     if not _could_do_harm(t, call) and admission.rule_on(t, call).when_lost != "ask":
         t.give_error(call, error)
         return
+    t.effects.append(DropTask(str(task)))
     t.record(TaskLost(call.id, call.attempt, "unknown_outcome", error))
     if t.run.cancelled_by is not None:
         t.give_error(t.current(call), MAY_HAVE_RUN)

@@ -7,6 +7,7 @@ from agents.definition import Definition
 from agents.model_terms import Terms
 from handrail.wire import ToolMessage, UserMessage
 from policies.delegation import Standing
+from runs.engine import call_counts
 from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk, Send
 from runs.engine.events import (
     AgentCreated,
@@ -21,9 +22,9 @@ from runs.engine.events import (
 )
 from runs.engine.fold import apply
 from runs.engine.inputs import Cancel, Register, Settle
-from runs.engine.state import Call, Dynamic, Run, State
+from runs.engine.state import Call, CallCounts, Dynamic, Run, State
 from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.waits import AskKind, OnAsk, OnLimit, OnTask
+from runs.engine.waits import AskKind, OnAsk, OnTask
 from runs.engine.world import World
 from tenants.refusals import Conflict
 
@@ -46,6 +47,7 @@ class Transition:
         self._registered: dict[str, Dynamic | None] = {}
         self._definition: Definition | None = None
         self._terms: Terms | None = None
+        self._calls_of_others: CallCounts | None = None
 
     @property
     def agent(self) -> AgentConfig:
@@ -89,6 +91,12 @@ class Transition:
     @property
     def standing(self) -> Standing:
         return self.world.config.standing(self.state.agent_id, self.run.origin.ancestors)
+
+    def calls_of_others(self) -> CallCounts:
+        """Read once, since no other conversation makes a call during this decision."""
+        if self._calls_of_others is None:
+            self._calls_of_others = call_counts.of_others(self.world.conversation, self.state)
+        return self._calls_of_others
 
     def is_being_cancelled(self, child_id: int) -> bool:
         """Also if this very decision asks for that, which the child has yet to hear."""
@@ -181,11 +189,12 @@ class Transition:
         self.effects.append(CloseAsk(closed, answer, on_behalf_of, edited))
         return self.current(call)
 
-    def close_limit_ask(
+    def close_run_ask(
         self, outcome: AskOutcome, decision: Settle | None = None, edited: dict[str, Any] | None = None
     ) -> None:
-        assert isinstance(self.run.held, OnLimit)
-        closed = AskClosed("", self.run.held.ask_id, outcome, decision.by if decision else self.run.cancelled_by)
+        """Close the ask that belongs to no tool call: one about a usage limit, or about a lost served agent."""
+        assert self.run.ask_id
+        closed = AskClosed("", self.run.ask_id, outcome, decision.by if decision else self.run.cancelled_by)
         self.record(closed)
         said = (decision.text, decision.on_behalf_of) if decision else (None, None)
         self.effects.append(CloseAsk(closed, *said, edited))

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from handrail.text import read_json
+import msgspec
+
+from handrail.text import may_have_long_numbers, read_json
 from handrail.wire import to_json
 from runs.engine import endings
 from runs.engine.effects import Send
@@ -14,6 +16,7 @@ from runs.engine.transition import Transition
 NO_ANSWER = "no answer; use your judgement"
 
 _MAX_REJECTIONS = 2
+_encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def end_turn(t: Transition, text: str) -> None:
@@ -54,16 +57,19 @@ class WrongOutput(Exception):
 def checked_output(t: Transition, result: Any) -> str:
     if (checker := t.definition.output_checker) is None:
         return result if isinstance(result, str) else to_json(result)
+    exact = result
     if isinstance(result, str):
+        text = result.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
         try:
-            result = read_json(result.strip().removeprefix("```json").removeprefix("```").removesuffix("```"))
+            result = read_json(text)
+            exact = read_json(text, exact=True) if may_have_long_numbers(text) else result
         except ValueError as error:
             raise WrongOutput(
                 f"The result must be JSON that fits the output schema, and is not JSON: {error}."
             ) from None
     if faults := checker.faults(result):
         raise WrongOutput(f"The result must be JSON that fits the output schema: {faults}.")
-    return to_json(result)
+    return _encode_exactly(exact).decode()
 
 
 def reject(t: Transition, fault: WrongOutput) -> bool:

@@ -60,3 +60,7 @@ class OnLimit(Value, frozen=True, tag="limit"):
     error: str
     needed: dict[str, int]
     proposed: dict[str, int]
+
+
+class OnRaise(Value, frozen=True, tag="raise"):
+    """Another run of the tree has already asked an admin to raise the limit that holds this one."""

@@ -1,11 +1,14 @@
 """How much a request may hold. The engine has no tokenizer: it counts bytes, and learns from what providers report."""
 
+import math
 import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agents.model_terms import DEFAULT_OUTPUT_TOKENS
 from handrail.wire import Failure
+from runs.engine import retries
 from runs.engine.prompt import Prompt
 from runs.engine.state import Overflow, State
 from runs.engine.transition import Transition
@@ -17,10 +20,12 @@ _MARGIN = 0.9
 _AFTER_OVERFLOW = 0.6
 """The share of a history that proved too long which the next request may keep."""
 
+_SMALLEST_OVERFLOW_BYTES = 4000
+"""No model's window is too small for a request of fewer bytes."""
 _OVERFLOW_TEXT = re.compile(r"(?:litellm\.)?ContextWindowExceededError|.*exceeds the available context size", re.S)
 _WINDOW_IN_ERROR = re.compile(
     r"available context size \((\d{3,9}) tokens\)"  # llama.cpp
-    r"|maximum context length is (\d{3,9})"  # OpenAI, vLLM, OpenRouter
+    r"|(?:context|prompt) length is (?:only )?(\d{3,9})"  # OpenAI, vLLM, OpenRouter, xAI
     r"|tokens > (\d{3,9}) maximum"  # Anthropic
     r"|maximum number of tokens allowed \((\d{3,9})\)"  # Google
 )
@@ -32,13 +37,21 @@ _TOKENS_IN_ERROR = re.compile(
 class Window(NamedTuple):
     tokens: int
     max_tokens: int
-    """For the reply."""
+    """For the reply, where there is room."""
+    least_tokens: int
+    """What `max_tokens` may shrink to. An agent's own setting never shrinks."""
     bytes_per_token: float
     learnt: Overflow
 
     def room(self, share: float | None = None) -> int:
         """The bytes that fit beside the reply. With `share`, those that fit with room to spare."""
-        return self._room(self.max_tokens, share, self.learnt.ceiling)
+        return self._room(self.least_tokens, share, self.learnt.ceiling)
+
+    def max_tokens_beside(self, size: int) -> int:
+        """The reply's allowance beside a request of so many bytes."""
+        left = self.tokens - math.ceil(size / self.bytes_per_token / _MARGIN)
+        # After an overflow the window is in doubt, and the allowance may have been what didn't fit.
+        return self.least_tokens if self.learnt.ceiling else max(min(self.max_tokens, left), self.least_tokens)
 
     def room_for_summary(self, summary_tokens: int, share: float) -> int:
         return self._room(summary_tokens, share, self.learnt.summary_ceiling)
@@ -56,7 +69,7 @@ def window_for(t: Transition, prompt: Prompt) -> Window:
     tokens = min(terms.context.tokens, learnt.window or terms.context.tokens)
     max_tokens = prompt.max_tokens or terms.max_tokens_within(tokens)
     density = min(bytes_per_token(t.state), learnt.bytes_per_token or USUAL_BYTES_PER_TOKEN)
-    return Window(tokens, max_tokens, density, learnt)
+    return Window(tokens, max_tokens, prompt.max_tokens or min(max_tokens, DEFAULT_OUTPUT_TOKENS), density, learnt)
 
 
 def bytes_per_token(state: State) -> float:
@@ -71,7 +84,7 @@ def why_too_large(t: Transition, prompt: Prompt, window: Window) -> str | None:
     compacts = t.definition.compaction_rules is not None
     if not compacts and t.terms.context.source == "default":
         return None
-    reply = window.max_tokens if compacts else 0
+    reply = window.least_tokens if compacts else 0
     fixed, whole = (size // USUAL_BYTES_PER_TOKEN for size in (prompt.size, prompt.size + t.state.size))
     message = t.run.input_size // USUAL_BYTES_PER_TOKEN
     model = f"the model '{t.run.origin.model}' takes {window.tokens:,}"
@@ -92,6 +105,16 @@ def is_overflow(failure: Failure) -> bool:
     if failure.error_type is None:  # Workers built on LiteLLM report text alone.
         return _OVERFLOW_TEXT.match(failure.error[:2000]) is not None
     return failure.error_type == "overflow"
+
+
+def may_be_overflow(t: Transition, failure: Failure) -> bool:
+    """Whether a shorter request might pass, whatever the error says: providers word an overflow in many ways."""
+    assert t.run.request
+    size, passed = t.run.request.reserved.size, t.state.measure
+    if failure.error_type == "quota" or retries.status_of(failure) not in (400, 413, 422):
+        return False
+    has_history = t.state.size > t.run.input_size
+    return has_history and size >= _SMALLEST_OVERFLOW_BYTES and (passed is None or size > passed.size)
 
 
 def learn_from(t: Transition, failure: Failure) -> Overflow:

@@ -1,14 +1,13 @@
 """All that `decide` may know beyond the state and the input. Events record what it used, for `apply`."""
 
-from collections.abc import Mapping
 from typing import Literal, Protocol
 
 from agents.config import Config
 from agents.definition import Definition
-from runs.engine.amounts import Share
+from runs.engine.amounts import TreeUsage
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
-from runs.engine.state import Report, State
+from runs.engine.state import HoldReason, Report, State
 from runs.engine.view import Sized, View
 from tenants.limits import Limits
 
@@ -51,10 +50,13 @@ class World(Protocol):
     def sizes(self, conversation_id: int, view: View) -> list[Sized]:
         """Of the stored messages, at least those in view."""
 
-    def shares_in(self, root_run_id: int) -> Mapping[int, Share]:
-        """By run, as the decisions so far have left them."""
+    def usage_in(self, root_run_id: int) -> TreeUsage:
+        """As the decisions so far have left it."""
 
-    def held_in(self, root_run_id: int, reason: Literal["room", "limit"]) -> list[int]:
+    def unspent_budget(self) -> int | None:
+        """What is left of the tenant's monthly budget, in nanodollars. None if it has no budget."""
+
+    def held_in(self, root_run_id: int, reason: HoldReason) -> list[int]:
         """The conversations whose runs a usage limit holds for that reason, oldest run first."""
 
     def skill_text(self, name: str, file: str | None) -> str:

@@ -86,6 +86,13 @@ class QueuedTask(Value, frozen=True):
     home: Home | None = None
     priority: int = 0
 
+    def reserved(self, *, is_held: bool) -> int:
+        """The nanodollars that it sets aside while a worker holds it. While it queues, the least that it could need."""
+        if not isinstance(self.work, ModelWork):
+            return 0
+        reserved = self.work.reserved
+        return (reserved.cost or 0) if is_held or reserved.least_cost is None else reserved.least_cost
+
     def to_row(self, holder_id: str | None, at: str) -> bulk.Row:
         call = self.work if isinstance(self.work, ModelWork) else None
         return {
@@ -98,7 +105,7 @@ class QueuedTask(Value, frozen=True):
             "conversation_id": self.home.conversation_id if self.home else None,
             "root_id": self.home.root_id if self.home else None,
             "priority": self.priority,
-            "reserved": (call and call.reserved.cost) or 0,
+            "reserved": self.reserved(is_held=holder_id is not None),
             "terms": call.stamp if call else "",
             "holder_id": holder_id,
             "inserted_at": at,

@@ -72,7 +72,7 @@ class Rows:
         self.written: dict[int, tuple[State, int]] = {}
         """The state that each conversation's row was last given, with its size there."""
         self._writes = bulk.Writes()
-        self._ledger = Ledger()
+        self.ledger = Ledger()
         self._states: dict[int, State] = {}
         self._runs: dict[int, Run] = {}
         self._queued: dict[int, Row] = {}
@@ -139,7 +139,7 @@ class Rows:
         self._writes.send()
 
     def flush_charges(self) -> None:
-        self._ledger.flush(self._writes, self.at)
+        self.ledger.flush(self._writes, self.at)
         self.flush()
 
     def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
@@ -152,7 +152,7 @@ class Rows:
             for (id, digest), (_, prompt) in self._prompts.items()
         ]
         self._writes.insert(models.Prompt, prompts, skip_existing=True)
-        self._ledger.flush(self._writes, self.at)
+        self.ledger.flush(self._writes, self.at)
         self._writes.insert(Receipt, self.receipts)
         self._writes.insert(models.Task, tasks)
         self._writes.send()
@@ -216,7 +216,7 @@ class Rows:
         """What an event means for rows other than its own."""
         if isinstance(event, Charge):
             assert state.run
-            return self._ledger.charge(config.tenant_id, state.agent_id, state.run.origin.model, event)
+            return self.ledger.charge(config.tenant_id, state.agent_id, state.run.origin.model, event)
         if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
             self._add_queued(config, state.agent_id, run_id, event)
         match event:

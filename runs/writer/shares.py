@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from runs import bulk
-from runs.engine.amounts import Amount, Share
+from runs.engine.amounts import Amount, Share, TreeUsage
 from runs.engine.state import Run
 
 _read_lineage = msgspec.json.Decoder(tuple[int, ...]).decode
@@ -16,28 +16,29 @@ class Shares:
 
     def __init__(self) -> None:
         self._changed: defaultdict[int, dict[int, tuple[int, Run]]] = defaultdict(dict)
-        self._shares: dict[int, dict[int, Share]] = {}
+        self._shares: dict[int, TreeUsage] = {}
         self._held: dict[int, dict[int, tuple[int, str]]] = {}
 
     def note(self, conversation_id: int, run: Run) -> None:
         root_run_id = run.origin.root_run_id
         self._changed[root_run_id][run.id] = (conversation_id, run)
         if root_run_id in self._shares:
-            self._shares[root_run_id][run.id] = run.share
+            self._shares[root_run_id].put(run.id, run.share)
         if root_run_id in self._held:
             self._note_hold(conversation_id, run)
 
-    def of_tree(self, root_run_id: int) -> dict[int, Share]:
+    def of_tree(self, root_run_id: int) -> TreeUsage:
         if root_run_id not in self._shares:
             rows = bulk.query(
                 "SELECT id, lineage, reserved_tokens, reserved_cost, requests, tool_calls, "
                 "input_tokens + output_tokens, cost FROM runs_run WHERE root_run_id = %s",
                 root_run_id,
             )
-            self._shares[root_run_id] = {
+            shares = {
                 id: Share(_read_lineage(lineage), Amount(*used), Amount(int(tokens > 0), 0, tokens, cost))
                 for id, lineage, tokens, cost, *used in rows
             } | {id: run.share for id, (_, run) in self._changed[root_run_id].items()}
+            self._shares[root_run_id] = TreeUsage(shares.items())
         return self._shares[root_run_id]
 
     def held(self, root_run_id: int, reason: str) -> list[int]:

@@ -13,7 +13,7 @@ from agents.config import Config
 from agents.config_cache import definition_at
 from agents.definition import Definition
 from runs import bulk, condensed, event_log, models
-from runs.engine.amounts import Caps, Share
+from runs.engine.amounts import Caps, TreeUsage
 from runs.engine.events import RunQueued, RunStarted
 from runs.engine.inputs import Start
 from runs.engine.prompt import Prompt
@@ -135,8 +135,13 @@ class BatchWorld:
         self._rows.flush()
         return condensed.sizes(conversation_id, view)
 
-    def shares_in(self, root_run_id: int) -> dict[int, Share]:
+    def usage_in(self, root_run_id: int) -> TreeUsage:
         return self._rows.shares.of_tree(root_run_id)
+
+    def unspent_budget(self) -> int | None:
+        if (budget := self.config.monthly_budget) is None:
+            return None
+        return max(budget - self._rows.ledger.spent(self.config.tenant_id, self.now), 0)
 
     def held_in(self, root_run_id: int, reason: str) -> list[int]:
         return self._rows.shares.held(root_run_id, reason)

@@ -3,12 +3,14 @@
 import json
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _MAX_DIGITS = 4000
+_MANY_DIGITS = re.compile(r"[0-9.]{17}")
 _CONTAINERS = (dict, list)
 _decode = msgspec.json.Decoder().decode
 
@@ -31,18 +33,27 @@ def clean(value: Any) -> Any:
     return value
 
 
-def read_json(text: str, *, allow_nan: bool = False) -> Any:
-    """Parse and clean. Raises ValueError, with the cause, for anything that isn't JSON."""
+def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any:
+    """Parse and clean. Raises ValueError, with the cause, for anything that isn't JSON.
+
+    With `exact`, a number that a float would round becomes a `Decimal`.
+    """
+    exact = exact and may_have_long_numbers(text)
     try:
-        if "\\u0000" not in text:
+        if "\\u0000" not in text and not exact:
             try:
                 return _decode(text)
             except ValueError:
                 pass  # The slower parser below takes lone surrogates, and words its errors with line and column.
-        number = float if allow_nan else _finite
+        number = _exact if exact else float if allow_nan else _finite
         return clean(json.loads(text, parse_constant=number, parse_float=number, parse_int=_integer))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def may_have_long_numbers(text: str) -> bool:
+    """A quick test. If it is false, a float holds every number in the JSON text."""
+    return _MANY_DIGITS.search(text) is not None
 
 
 def deeper_than(value: Any, limit: int) -> bool:
@@ -62,6 +73,11 @@ def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal[:40]} is not a finite number")
     return number
+
+
+def _exact(literal: str) -> float | Decimal:
+    number = _finite(literal)
+    return number if number == 0 or Decimal(literal) == Decimal(repr(number)) else Decimal(literal)
 
 
 def _integer(literal: str) -> int:

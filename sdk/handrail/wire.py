@@ -192,6 +192,10 @@ class ToolTask(Value, frozen=True):
     """Where the hosted worker finds the tool. With an empty `tool_name`, the result is its list of `McpTool`."""
     search: SearchEndpoint | None = None
     traceparent: str = ""
+    mcp_session: str = ""
+    """Names the session with `mcp_server` that the calls of this conversation share."""
+    continues_mcp_session: bool = False
+    """The conversation has called that server before, so the model must be told if the session is a new one."""
 
 
 class Usage(Value, frozen=True):

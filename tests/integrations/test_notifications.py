@@ -55,6 +55,13 @@ def test_a_webhook_is_signed_and_carries_the_ask_and_the_run_as_rest_shows_them(
     assert receiver.url not in json.dumps(api.get("/audit"))
 
 
+def test_the_ask_about_a_usage_limit_is_announced_once(api, receiver):
+    webhook = api.post("/webhooks", name="ours", url=receiver.url, events=["ask.opened"])
+    api.send(api.agent(), limits={"max_requests": 0, "on_limit": "ask"})
+    assert json.loads(receiver.next().body)["data"]["ask"]["kind"] == "limit"
+    assert len(log_of(api, webhook)) == 1
+
+
 def test_a_failed_delivery_comes_again_under_the_same_id_until_it_is_given_up(api, model, receiver, pass_time):
     webhook = api.post("/webhooks", name="ours", url=f"{receiver.url}/a-secret-path", events=["ask.opened"])
     receiver.answers = [(429, {"Retry-After": "600"}, b"No /a-secret-path now"), (302, {"Location": receiver.url}, b"")]

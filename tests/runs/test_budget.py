@@ -162,7 +162,7 @@ def test_limits_come_field_by_field_from_the_vault_the_endpoint_the_catalogue_an
     def effective():
         return list(api.get(f"/models/{add_model.id}")["effective"].values())
 
-    assert (effective(), provider.listings) == ([400_000, "catalogue", 4096, "default", "unpriced"], [])
+    assert (effective(), provider.listings) == ([400_000, "catalogue", 32_000, "catalogue", "unpriced"], [])
     for run_id in [api.send(agent) for _ in range(3)]:
         api.reaches(run_id, "completed")
     assert ([request.max_tokens for request in provider.requests], len(provider.listings)) == ([700] * 3, 1)

@@ -228,3 +228,42 @@ def test_the_catalogues_window_refuses_nothing_before_the_endpoint_has_been_aske
         provider.models = [{"id": "gpt-4", "context_length": 131_072}]
         api.post("/models", name="large", provider="openai-compatible", model_id="gpt-4", base_url=provider.url)
         api.reaches(api.send(api.agent(model="large"), "Word " * 8000), "completed")
+
+
+def after_a_long_message(api, model, **definition):
+    agent = api.agent(**definition)
+    api.send(agent, "Long " * 2000, conversation_key="k")
+    model.finishes()
+    return api.send(agent, conversation_key="k")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"error": "Die Eingabe ist zu groß.", "error_type": "http", "http_status": 400},
+        {"error": "No.", "error_type": "http", "http_status": 413},
+        {"error": "litellm.BadRequestError: This model's maximum prompt length is 131072"},
+    ],
+)
+def test_a_refused_request_that_may_be_too_long_is_compacted_whatever_the_error_says(api, model, failure):
+    run_id = after_a_long_message(api, model, compaction={})
+    model.fail(model.request(), **failure)
+    model.say(summary := model.request(), "It was long.")
+    model.finishes()
+    assert (summary["purpose"], api.reaches(run_id, "completed")["output"]) == ("compact", "Done.")
+
+
+def test_a_request_that_is_refused_after_that_too_fails_with_the_providers_own_error(api, model):
+    run_id = after_a_long_message(api, model, compaction={})
+    refusal = {"error": "top_k is not supported", "error_type": "http", "http_status": 400}
+    model.fail(model.request(), **refusal)
+    model.finishes("It was long.")
+    model.fail(model.request(), **refusal)
+    run = api.reaches(run_id, "failed")
+    assert (run["error"], run["failure_metadata"]["reason"]) == ("top_k is not supported", "model_error")
+
+
+def test_a_refused_request_with_no_history_to_shorten_is_not_tried_again(api, model):
+    run_id = api.send(api.agent(compaction={}), "Long " * 2000)
+    model.fail(model.request(), "top_k is not supported", error_type="http", http_status=400)
+    assert api.reaches(run_id, "failed")["requests"] == 1

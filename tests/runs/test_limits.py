@@ -107,7 +107,7 @@ def test_each_attempt_counts_and_only_a_broken_one_is_charged_an_estimate(api, m
     run = api.reaches(run_id, "failed")
     turned_away, broken = api.events(run_id, "attempt_charged")
     assert (turned_away["cost_usd"], turned_away["estimated"]) == ("0", False)
-    assert (broken["usage"]["output_tokens"], broken["estimated"]) == (4096, True)
+    assert (broken["usage"]["output_tokens"], broken["estimated"]) == (32_000, True)
     assert broken["usage"]["input_tokens"] > 0
     assert (run["cost_usd"], "max_requests=2" in run["error"]) == (broken["cost_usd"], True)
 
@@ -120,12 +120,13 @@ def test_a_call_that_is_cancelled_is_charged_only_if_it_was_out(api, connect):
     model.request()
     api.post(f"/runs/{out}/cancel", force=True)
     assert [api.run(id)["requests"] for id in (unsent, out)] == [0, 1]
-    assert api.run(out)["output_tokens"] == 4096
+    assert api.run(out)["output_tokens"] == 32_000
 
 
 def test_an_admin_raises_a_limit_once_for_all_who_reached_it(api, api_as, admin, family):
     family.start(**limited(max_requests=1, on_limit="ask")).does("Lead", launch("One"), launch("Two"))
-    first, second = api.open_asks(2)
+    (first,) = api.open_asks()
+    assert [family.child(name)["state"] for name in ("One", "Two")] == ["waiting", "deferred"]
     assert (first["kind"], first["arguments"], family.state) == ("limit", {"max_requests": 2}, "deferred")
 
     api_as(admin, "operator").post(f"/asks/{first['id']}/approve", 403)
@@ -134,7 +135,7 @@ def test_an_admin_raises_a_limit_once_for_all_who_reached_it(api, api_as, admin,
     assert "only max_requests" in str(api.post(f"/asks/{first['id']}/approve", 422, arguments={"max_tokens": 9}))
     api.post(f"/asks/{first['id']}/approve", arguments={"max_requests": 4})
 
-    assert api.get(f"/asks/{second['id']}")["status"] == "superseded"
+    assert [ask["status"] for ask in api.get("/asks")] == ["approved"]
     for name in ("One", "Two", "Lead"):
         family.does(name, says="Done.")
     api.reaches(family.root, "completed")
@@ -143,11 +144,22 @@ def test_an_admin_raises_a_limit_once_for_all_who_reached_it(api, api_as, admin,
 
 def test_denying_a_raise_ends_the_run_that_the_limit_covers(api, family):
     family.start(**limited(max_requests=1, on_limit="ask")).does("Lead", launch("One"), background("Two"))
-    api.post(f"/asks/{api.open_asks(2)[0]['id']}/deny", reason="Too dear")
+    api.post(f"/asks/{api.open_asks()[0]['id']}/deny", reason="Too dear")
     error = api.reaches(family.root, "failed")["error"]
     assert error.startswith("usage limit exceeded")
     assert error.endswith("They said: Too dear")
-    assert api.get("/asks", status="open") == []
+    assert [ask["status"] for ask in api.get("/asks")] == ["denied"]
+
+
+def test_when_the_run_that_asked_about_a_limit_is_cancelled_another_asks(api, family):
+    family.start(**limited(max_requests=1, on_limit="ask")).does("Lead", launch("One"), launch("Two"), launch("Three"))
+    (first,) = api.open_asks()
+    api.post(f"/runs/{first['run_id']}/cancel")
+    assert api.open_asks()[0]["run_id"] == family.child("Two")["id"]
+
+    api.post(f"/runs/{family.root}/cancel")
+    api.reaches(family.root, "cancelled")
+    assert [ask["status"] for ask in api.get("/asks")] == ["cancelled"] * 2
 
 
 def test_held_calls_run_once_their_limit_is_raised_and_unreadable_ones_still_do_not(api, model, connect):

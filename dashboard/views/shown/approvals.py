@@ -44,6 +44,6 @@ def approval_form(ask: Ask, draft: Draft) -> ApprovalForm:
 
 def read_edit(text: str) -> dict[str, Any]:
     settings.LIMITS.require("message_bytes", "edit", text)
-    if not isinstance(edited := read_typed_json("arguments", text), dict):
+    if not isinstance(edited := read_typed_json("arguments", text, exact=True), dict):
         raise Invalid.field("arguments", "must be a JSON object, in braces.")
     return edited

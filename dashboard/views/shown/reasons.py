@@ -44,6 +44,8 @@ def reason_for(run: Run, outlook: Outlook, conversation: engine.State) -> Reason
             return Reason(
                 "Its next call fits a usage limit only once other calls in its tree are back. It waits for room."
             )
+        case "deferred" if live.held:
+            return Reason("It has reached a usage limit. Another run of its tree has asked an admin to raise it.")
         case "running" if live.request and live.request.summary:
             return Reason("Its history has grown too long for the model, which is summarising it.")
         case "retrying":

@@ -19,6 +19,7 @@ _PHASES: dict[str, Kind | None] = {
     "waiting_for_children": "wait",
     "waiting_for_parent": "wait",
     "waiting_for_room": "wait",
+    "waiting_for_raise": "wait",
     "subagent_launched": "wait",
     "call_deferred": "wait",
     "retry": "wait",
@@ -98,7 +99,7 @@ class _Reader:
             else:
                 span.turn_to(_PHASES[type] or span.work, at, failed=type == "retry")
                 span.child_run_id = data.get("child_run_id", span.child_run_id)
-        elif key == _MODEL and type in ("waiting_for_user", "waiting_for_room"):
+        elif key == _MODEL and type in ("waiting_for_user", "waiting_for_room", "waiting_for_raise"):
             self._begin(key, Span(sequence, "Held by a limit", "wait", at), _PHASES[type])
 
     def _begin(self, key: str, span: Span, kind: Kind | None) -> None:

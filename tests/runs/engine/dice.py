@@ -49,6 +49,7 @@ def agent(dice, id):
             "on_failure": pick([None, "Do it yourself."]),
         },
         **pick([{}, {"delegation": "persisted_and_oneshot", "dynamic": {"allowed_tools": ["*"], "max_agents": 1}}]),
+        **pick([{}] * 9 + [{"model": "agent:served", "retry": {"max_retries": 0}, "compaction": None}]),
     }
     policy = Policy.model_validate({"subagents": pick(_SUBAGENTS), "rules": pick(_RULES), "limits": pick(_LIMITS)})
     return AgentConfig(id, 1, Definition.model_validate(definition), (Layer(f"agent:agent{id}", policy),))
@@ -63,7 +64,7 @@ def result(dice, task, own_children, conversations, reserved):
         return dice.choice([ToolReply("Fine"), ToolReply("Long " * 400)] * 2 + [ApprovalRequired(), Deferred()])
     usage = dice.choice([None, Usage(min(reserved.size // 4, reserved.input_tokens), 20)]) if reserved else None
     if roll < 0.3:
-        return ModelReply(dice.choice(["Done", "{}"]), usage=usage)
+        return ModelReply(dice.choice(["Done", "{}"]), finish_reason=dice.choice([None] * 4 + ["length"]), usage=usage)
 
     def child():
         return dice.choice(own_children if own_children and dice.random() < 0.9 else conversations)

@@ -13,6 +13,7 @@ from runs import event_log, models
 from runs.engine import effects as fx
 from runs.engine import events as e
 from runs.engine import inputs as i
+from runs.engine.amounts import TreeUsage
 from runs.engine.decide import decide
 from runs.engine.state import Report, State
 from runs.engine.task_ids import TaskId
@@ -87,6 +88,12 @@ class Simulation:
 
     def shares_in(self, root_run_id):
         return {id: run.share for id, run in self.runs.items() if run.origin.root_run_id == root_run_id}
+
+    def usage_in(self, root_run_id):
+        return TreeUsage(self.shares_in(root_run_id).items())
+
+    def unspent_budget(self):
+        return None
 
     def held_in(self, root_run_id, reason):
         tree = sorted((run.id, id) for id, run in self.live() if run.origin.root_run_id == root_run_id)

@@ -6,12 +6,13 @@ from collections import Counter
 
 import pytest
 
+from runs.engine import call_counts
 from runs.engine import events as e
 from runs.engine.amounts import Caps
 from runs.engine.fold import apply, fold
 from runs.engine.state import State
 from runs.engine.task_ids import open_tasks
-from runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRoom, OnTurn
+from runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRaise, OnRoom, OnTurn
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 
@@ -36,8 +37,13 @@ def check_now(simulation):
     calls = [call for run in live.values() for call in run.calls]
     assert simulation.tasks.keys() == {str(task) for run in live.values() for task in open_tasks(run)}
     waits = [call.on for call in calls] + [run.held for run in live.values()]
-    assert simulation.asks.keys() == {on.ask_id for on in waits if isinstance(on, OnAsk | OnLimit)}
+    assert simulation.asks.keys() == {on.ask_id for on in waits if isinstance(on, OnAsk)} | {
+        run.ask_id for run in live.values() if run.ask_id
+    }
     check_limits(simulation)
+    check_call_counts(simulation)
+    limited = [on.limited_run_id for on in waits if isinstance(on, OnLimit)]
+    assert len(limited) == len(set(limited)), "an admin is asked twice about one limit"
     seen = {
         id: (child.run_id, child.parked, child.question) for run in live.values() for id, child in run.children.items()
     }
@@ -61,6 +67,9 @@ def check_now(simulation):
         assert all(bool(call.on) != bool(run.held) for call in run.calls), (
             "a call waits for nothing, or got past a limit"
         )
+        if run.held == OnRaise():
+            tree = [other for other in live.values() if other.origin.root_run_id == run.origin.root_run_id]
+            assert any(isinstance(other.held, OnLimit) for other in tree), "nobody is asked to raise a limit"
         if run.held == OnRoom():
             tree = simulation.shares_in(run.origin.root_run_id)
             assert any(share.reserved.max_requests for share in tree.values()), "nothing will ever make room"
@@ -78,6 +87,15 @@ def check_limits(simulation):
             below = [share for other, share in tree.items() if other == run.id or run.id in share.lineage]
             for name, limit in (caps.limits | run.raised).items():
                 assert sum(getattr(share.used.plus(share.reserved), name) for share in below) <= limit, name
+
+
+def check_call_counts(simulation):
+    """What a root can tell from itself and its busy children is what all conversations of its tree have called."""
+    started = [state for state in simulation.states.values() if state.run]
+    for root in (state for state in started if state.run.origin.parent_id is None):
+        below = (state for state in started if state.run.origin.root_id == root.id and state is not root)
+        called = (dict.fromkeys((*state.run.origin.ancestors, state.agent_id), state.calls_made) for state in below)
+        assert call_counts.of_others(simulation.conversation, root) == call_counts.add(called)
 
 
 def check_history(simulation):
