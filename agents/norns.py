@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from tenants.refusals import Invalid
 from tenants.strict import Name
 
 _SHOWN_BESIDE = ("context_strategy", "context_window")
@@ -69,12 +70,24 @@ def policy_in(given: dict[str, Any] | None) -> dict[str, Any] | None:
 
 def read_body(body: Mapping[str, Any], current: dict[str, Any] | None) -> dict[str, Any]:
     """An agent from REST, without Norns' `status`, and with its two context keys moved into `model_config`."""
+    if body.get("status") not in (None, "", "idle"):
+        advice = "can only be 'idle', since an agent can't be paused. To stop its work, cancel its runs or remove it."
+        raise Invalid.field("status", advice)
     data = {key: value for key, value in body.items() if key not in ("status", *_SHOWN_BESIDE)}
     shown = shown_beside(current)
     if changed := {key: body[key] for key in _SHOWN_BESIDE if body.get(key) not in (None, "", 0, shown[key])}:
         config = data.get("model_config", current) or {}
-        data["model_config"] = config | changed if isinstance(config, dict) else config
+        if isinstance(config, dict):  # If not, the definition's schema refuses it.
+            data["model_config"] = config | changed
+            _require_effect(changed, data["model_config"].get("context_strategy"))
     return data
+
+
+def _require_effect(changed: Mapping[str, Any], strategy: object) -> None:
+    if changed.get("context_strategy", "none") not in ("none", "sliding_window"):
+        raise Invalid.field("context_strategy", "must be 'sliding_window' or 'none'")
+    if "context_window" in changed and strategy != "sliding_window":
+        raise Invalid.field("context_window", "has no effect unless context_strategy is 'sliding_window'")
 
 
 def shown_beside(given: dict[str, Any] | None) -> dict[str, Any]:

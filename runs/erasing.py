@@ -32,13 +32,19 @@ def erase_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     return conversations, runs.delete()[0]
 
 
-def delete_tenant(owner: Owner, id: int) -> Tenant:
-    """In short transactions. If it is cut off, the tenant stays suspended, and deleting it again does the rest."""
+def begin_deleting_tenant(owner: Owner, id: int) -> Tenant:
+    """From here on, the tenant can't be resumed."""
     with transaction.atomic():
         if (tenant := owning.locked(owner, id)).suspended_at is None:
             raise Conflict(f"Suspend {tenant.slug} first. Deleting it can't be undone.")
         tenant.is_being_deleted = True
         tenant.save()
+    return tenant
+
+
+def delete_tenant(owner: Owner, id: int) -> Tenant:
+    """In short transactions. If it is cut off, the tenant stays suspended, and deleting it again does the rest."""
+    tenant = begin_deleting_tenant(owner, id)
     _erase_runs(id)
     erase_in_batches(AuditEntry.objects.filter(tenant=id))
     erase_in_batches(Receipt.objects.filter(tenant=id))

@@ -9,11 +9,14 @@ from pydantic import ConfigDict, Field
 
 from agents import actions, models, norns
 from agents.definition import Definition
+from agents.lint import Linter
 from agents.written import WrittenAgent
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.replies import READ_ONLY, Data, Deleted, Saved
 from dashboard.api.requests import Request, documented_as, partial
+from runs.engine.tools.registry import BUILTINS
+from tenants.refusals import Invalid
 from tenants.roles import Permission
 from tenants.shown import Shown, Stamped
 
@@ -23,12 +26,12 @@ router = Router(tags=["agents"], by_alias=True)
 class Agent(WrittenAgent, Stamped):
     model_config = ConfigDict(strict=False)
 
-    version: int
+    version: Annotated[int, READ_ONLY]
     purpose: Annotated[str, Field(description="The same as `description`.")]
     worker_policy: Annotated[
-        dict[str, Any] | None, Field(description="What a worker's key sent. It binds beside `policy`.")
+        dict[str, Any] | None, Field(description="What a worker's key sent. It binds beside `policy`."), READ_ONLY
     ]
-    status: Annotated[str, Field(description="For Norns' clients. `/agents/ID/status` says what it is doing.")] = "idle"
+    status: Annotated[str, Field(description="Always `idle`. `/agents/ID/status` says what it is doing.")] = "idle"
     context_strategy: str
     context_window: int | None
 
@@ -48,32 +51,36 @@ def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
     return Page(data=[_show(agent, names) for agent in rows], meta=meta)
 
 
-@router.post("/agents", response={201: Data[Agent]})
+@router.post("/agents", response={201: Saved[Agent]})
 @idempotent
-def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Data[Agent]:
+def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Saved[Agent]:
     """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
-    return _show_one(request, actions.create_agent(request.auth, norns.read_body(body, None)))
+    if body.get("worker_policy"):  # Even in a copy of another agent, since its rules would be lost.
+        raise Invalid.field("worker_policy", "is read-only. Put its rules in `policy`, and leave it out.")
+    return _saved(request, actions.create_agent(request.auth, norns.read_body(body, None)))
 
 
 @router.get("/agents/{int:id}", response=Data[Agent])
 def get_agent(request: Request, id: int) -> Data[Agent]:
     request.auth.require(Permission.READ_AGENTS)
-    return _show_one(request, actions.get_agent(request.auth.tenant, id))
+    return Data(data=_show(actions.get_agent(request.auth.tenant, id), actions.agent_names(request.auth.tenant)))
 
 
 _Change = Annotated[dict[str, Any], documented_as(partial(WrittenAgent))]
 
 
-@router.put("/agents/{int:id}", response=Data[Agent])
-def update_agent(request: Request, id: int, body: Body[_Change]) -> Data[Agent]:
+@router.put("/agents/{int:id}", response=Saved[Agent])
+def update_agent(request: Request, id: int, body: Body[_Change]) -> Saved[Agent]:
     """Changes only the keys given, also inside `model_settings`, `retry` and `policy`.
 
-    A changed definition makes a new version. What GET returned can be sent back as it is. An empty string leaves a key
-    unchanged, and null clears it.
+    A changed definition makes a new version. What GET returned can be sent back, and gets 409 if the agent has been
+    changed since. An empty string leaves a key unchanged, and null clears it.
     """
+    if "policy" in body and body["policy"] is None:
+        raise Invalid.field("policy", 'can\'t be null. Leave it out, or clear its keys, as in {"rules": []}.')
     current = actions.get_agent(request.auth.tenant, id).definition.get("model_config")
     changes = {key: value for key, value in norns.read_body(body, current).items() if value != ""}
-    return _show_one(request, actions.update_agent(request.auth, id, changes))
+    return _saved(request, actions.update_agent(request.auth, id, changes))
 
 
 @router.delete("/agents/{int:id}", response=Deleted)
@@ -95,8 +102,9 @@ def list_agent_versions(request: Request, id: int, paging: Query[Paging]) -> Pag
     return Page(data=versions, meta=meta)
 
 
-def _show_one(request: Request, agent: models.Agent) -> Data[Agent]:
-    return Data(data=_show(agent, actions.agent_names(request.auth.tenant)))
+def _saved(request: Request, agent: models.Agent) -> Saved[Agent]:
+    warnings = Linter(agent.tenant_id, BUILTINS).agent_warnings(agent)
+    return Saved(data=_show(agent, actions.agent_names(request.auth.tenant)), warnings=warnings)
 
 
 def _show(agent: models.Agent, names: Mapping[int, str]) -> Agent:

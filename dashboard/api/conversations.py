@@ -12,6 +12,7 @@ from agents import actions
 from agents.models import Agent
 from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from dashboard.api.preconditions import not_an_edit
 from dashboard.api.replies import Data, Deleted
 from dashboard.api.requests import Request
 from dashboard.api.runs import Accepted
@@ -100,6 +101,7 @@ def get_conversation(request: Request, id: int, key: str) -> Data[Conversation]:
 
 
 @router.delete("/agents/{int:id}/conversations/{path:key}", response=Deleted)
+@not_an_edit
 def delete_conversation(request: Request, id: int, key: str) -> Deleted:
     """Deletes its runs too, with their children, events and asks. A live run must be cancelled first."""
     messaging.delete_conversation(request.auth, _readable(request, id), key)

@@ -7,7 +7,7 @@ from ninja import Body, Query, Router, Status
 
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import Page, paginate
-from dashboard.api.replies import Data
+from dashboard.api.replies import READ_ONLY, Data
 from dashboard.api.requests import Request, documented_as, partial
 from dashboard.api.runs import Accepted
 from dashboard.api.triggers import Trigger, TriggerFilters
@@ -27,8 +27,8 @@ class Hook(Trigger):
     message_path: str | None
     conversation_key_path: str | None
     signature_type: SignatureType
-    token: str = ""
-    path: str = ""
+    token: Annotated[str, READ_ONLY] = ""
+    path: Annotated[str, READ_ONLY] = ""
 
 
 class Acknowledged(Shown):

@@ -11,43 +11,51 @@ from dashboard.api.audit import AuditEntry
 from dashboard.api.idempotency import idempotent
 from dashboard.api.keys import CreatedKey, Key
 from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.policy import TaggedPolicy, saved_policy
+from dashboard.api.preconditions import Tagged
+from dashboard.api.replies import Data, Deleted, Saved
 from dashboard.api.requests import OwnerKey, OwnerRequest, documented_as, partial
 from dashboard.api.tools import Tool, Worker, show_tool, show_worker
 from policies.schema import WrittenPolicy
 from tenants import audit, installation_keys
+from tenants.strict import parse
 from workers import sharing
 
 router = Router(tags=["installation"], auth=OwnerKey(), by_alias=True)
 
 _Change = Annotated[dict[str, Any], documented_as(partial(WrittenPolicy))]
+_Prices = Annotated[dict[str, Any], documented_as(installation.Prices)]
 
 
 class SharedWorker(Worker):
     calls: Annotated[int, Field(description="That it holds now, for all tenants together.")]
 
 
-@router.get("/installation/policy", response=Data[WrittenPolicy])
-def get_installation_policy(request: OwnerRequest) -> Data[WrittenPolicy]:
-    return Data(data=with_names(installation.stored_policy(), {}))
+class TaggedPrices(installation.Prices, Tagged):
+    pass
 
 
-@router.put("/installation/policy", response=Data[WrittenPolicy])
-def update_installation_policy(request: OwnerRequest, body: Body[_Change]) -> Data[WrittenPolicy]:
+@router.get("/installation/policy", response=Data[TaggedPolicy])
+def get_installation_policy(request: OwnerRequest) -> Data[TaggedPolicy]:
+    return Data(data=TaggedPolicy(**dict(with_names(installation.stored_policy(), {}))))
+
+
+@router.put("/installation/policy", response=Saved[TaggedPolicy])
+def update_installation_policy(request: OwnerRequest, body: Body[_Change]) -> Saved[TaggedPolicy]:
     """Changes only the keys given. It binds every agent of every tenant at once, and no tenant can loosen it."""
-    return Data(data=installation.update_policy(request.auth, body))
+    return saved_policy(None, installation.update_policy(request.auth, body))
 
 
-@router.get("/installation/prices", response=Data[installation.Prices])
-def get_installation_prices(request: OwnerRequest) -> Data[installation.Prices]:
-    return Data(data=installation.stored_prices())
+@router.get("/installation/prices", response=Data[TaggedPrices])
+def get_installation_prices(request: OwnerRequest) -> Data[TaggedPrices]:
+    return Data(data=TaggedPrices(prices=installation.stored_prices().prices))
 
 
-@router.put("/installation/prices", response=Data[installation.Prices])
-def set_installation_prices(request: OwnerRequest, body: Body[installation.Prices]) -> Data[installation.Prices]:
+@router.put("/installation/prices", response=Data[TaggedPrices])
+def set_installation_prices(request: OwnerRequest, body: Body[_Prices]) -> Data[TaggedPrices]:
     """What every tenant is charged for the models that workers serve under these names. It replaces the whole list."""
-    installation.set_prices(request.auth, body)
-    return Data(data=body)
+    installation.set_prices(request.auth, new := parse(installation.Prices, body))
+    return Data(data=TaggedPrices(prices=new.prices))
 
 
 @router.get("/installation/workers", response=Data[list[SharedWorker]])

@@ -12,7 +12,8 @@ from agents.mcp_schema import WrittenServer
 from agents.mcp_servers import Draft
 from dashboard.api.idempotency import ticket_for
 from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.preconditions import checks_preconditions, if_unchanged
+from dashboard.api.replies import READ_ONLY, Data, Deleted
 from dashboard.api.requests import Request, documented_as, partial
 from tenants import receipts
 from tenants.shown import Shown, Stamped
@@ -40,9 +41,11 @@ class McpServer(Stamped):
     auth_header: str | None
     prefix: str
     timeout_seconds: float
-    listed_at: datetime
-    tools: list[McpServerTool]
-    skipped: Annotated[list[SkippedTool], Field(description="Listed by the server, and not in the catalogue.")]
+    listed_at: Annotated[datetime, READ_ONLY]
+    tools: Annotated[list[McpServerTool], READ_ONLY]
+    skipped: Annotated[
+        list[SkippedTool], Field(description="Listed by the server, and not in the catalogue."), READ_ONLY
+    ]
 
 
 _New = Annotated[dict[str, Any], documented_as(WrittenServer)]
@@ -67,9 +70,13 @@ def get_mcp_server(request: Request, id: int) -> Data[McpServer]:
 
 
 @router.put("/mcp-servers/{int:id}", response=Data[McpServer])
+@checks_preconditions
 def update_mcp_server(request: Request, id: int, body: Body[_Change]) -> Data[McpServer]:
     """Changes only the keys given, and lists its tools again."""
-    return _save(request, lambda: mcp_servers.draft_change(request.auth, id, body), None)
+    with if_unchanged(request, lambda: get_mcp_server(request, id).data, body):
+        draft = mcp_servers.draft_change(request.auth, id, body)
+    # The draft remembers what it began from, and is not saved if that changes during the listing.
+    return _save(request, lambda: draft, None)
 
 
 @router.delete("/mcp-servers/{int:id}", response=Deleted)

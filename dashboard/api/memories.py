@@ -12,6 +12,7 @@ from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import Page, PageMeta, Paging, paginate
 from dashboard.api.replies import Data, Deleted
 from dashboard.api.requests import Request, documented_as
+from tenants.lookup import find
 from tenants.refusals import Invalid
 from tenants.shown import Stamped
 
@@ -49,6 +50,12 @@ def add_memory(
     request: Request, id: int, body: Body[Annotated[dict[str, Any], documented_as(WrittenMemory)]]
 ) -> Data[Memory]:
     return Data(data=Memory.model_validate(memory.add_memory(request.auth, id, body)))
+
+
+@router.get("/agents/{int:id}/memories/{int:memory_id}", response=Data[Memory])
+def get_memory(request: Request, id: int, memory_id: int) -> Data[Memory]:
+    row = find(memory.list_memories(request.auth, id), request.auth.tenant, memory_id, "memory of this agent")
+    return Data(data=Memory.model_validate(row))
 
 
 @router.delete("/agents/{int:id}/memories/{int:memory_id}", response=Deleted)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dashboard.api.idempotency import HEADER
+from dashboard.api import idempotency, preconditions
 from tenants import bearers
 
 _TEXTS_BY_FIELD = {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}}
@@ -24,11 +24,20 @@ _ERROR_REPLIES = {
 }
 _IDEMPOTENCY_KEY = {
     "in": "header",
-    "name": HEADER,
+    "name": idempotency.HEADER,
     "required": False,
     "description": "A repeat with the same key and body gets the first reply, and does nothing.",
     "schema": {"type": "string", "minLength": 1, "maxLength": 255},
 }
+_IF_MATCH = {
+    "in": "header",
+    "name": preconditions.HEADER,
+    "required": False,
+    "description": "The `ETag` of what you read. The request is refused if someone has changed that since.",
+    "schema": {"type": "string"},
+}
+_NO_MATCH = {"description": "`If-Match` is not the current `ETag`. Nothing was written.", "content": _ERROR_CONTENT}
+_ETAG = {"ETag": {"description": "For `If-Match`. It changes with every edit.", "schema": {"type": "string"}}}
 _TENANT = {
     "in": "header",
     "name": bearers.HEADER,
@@ -38,12 +47,18 @@ _TENANT = {
 }
 
 
-def add_conventions(document: dict[str, Any]) -> None:
+def add_conventions(document: dict[str, Any], checks: preconditions.Preconditions) -> None:
+    takes_if_match, gives_etag = checks.takes_if_match(), checks.gives_etag()
     document["components"]["schemas"]["Refusal"] = _ERROR
     for operations in document["paths"].values():
         for method, operation in operations.items():
             operation["responses"].update(_ERROR_REPLIES)
             if method == "post":
                 operation["parameters"].append(_IDEMPOTENCY_KEY)
+            if operation["operationId"] in takes_if_match:
+                operation["parameters"].append(_IF_MATCH)
+                operation["responses"]["412"] = _NO_MATCH
+            if operation["operationId"] in gives_etag and method != "delete":
+                operation["responses"][200]["headers"] = _ETAG
             if {"ApiKey": []} in operation.get("security", ()):
                 operation["parameters"].append(_TENANT)

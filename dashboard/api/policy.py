@@ -5,9 +5,12 @@ from typing import Annotated, Any
 from ninja import Body, Router
 
 from agents import policing
-from dashboard.api.replies import Data
+from agents.lint import Linter
+from dashboard.api.preconditions import Tagged
+from dashboard.api.replies import Data, Saved
 from dashboard.api.requests import Request, documented_as, partial
 from policies.schema import WrittenPolicy
+from runs.engine.tools.registry import BUILTINS
 from runs.explaining import Explanation, SupposedCall, explain
 from runs.what_if import SupposedPolicy, WhatIf, what_if
 from tenants.roles import Permission
@@ -17,16 +20,20 @@ router = Router(tags=["policy"], by_alias=True)
 _Change = Annotated[dict[str, Any], documented_as(partial(WrittenPolicy))]
 
 
-@router.get("/policy", response=Data[WrittenPolicy])
-def get_policy(request: Request) -> Data[WrittenPolicy]:
+class TaggedPolicy(WrittenPolicy, Tagged):
+    pass
+
+
+@router.get("/policy", response=Data[TaggedPolicy])
+def get_policy(request: Request) -> Data[TaggedPolicy]:
     request.auth.require(Permission.READ)
-    return Data(data=policing.get_tenant_policy(request.auth.tenant))
+    return Data(data=TaggedPolicy(**dict(policing.get_tenant_policy(request.auth.tenant))))
 
 
-@router.put("/policy", response=Data[WrittenPolicy])
-def update_policy(request: Request, body: Body[_Change]) -> Data[WrittenPolicy]:
+@router.put("/policy", response=Saved[TaggedPolicy])
+def update_policy(request: Request, body: Body[_Change]) -> Saved[TaggedPolicy]:
     """Changes only the keys given. It binds every agent of the tenant at once, live runs included."""
-    return Data(data=policing.update_tenant_policy(request.auth, body))
+    return saved_policy(request.auth.tenant.id, policing.update_tenant_policy(request.auth, body))
 
 
 @router.post("/policy/explain", response=Data[Explanation])
@@ -38,4 +45,10 @@ def explain_call(request: Request, body: Body[SupposedCall]) -> Data[Explanation
 @router.post("/policy/what-if", response=Data[WhatIf])
 def try_policy(request: Request, body: Body[SupposedPolicy]) -> Data[WhatIf]:
     """Which of the latest real calls and launches a change of policy would decide otherwise. Nothing is saved."""
+    body.policy.pop("etag", None)  # So that what GET returned can be edited and tried.
     return Data(data=what_if(request.auth, body))
+
+
+def saved_policy(tenant_id: int | None, policy: WrittenPolicy) -> Saved[TaggedPolicy]:
+    """The reply to a PUT of a tenant's policy or, with None, the installation's."""
+    return Saved(data=TaggedPolicy(**dict(policy)), warnings=Linter(tenant_id, BUILTINS).policy_warnings(policy))

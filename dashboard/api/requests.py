@@ -22,6 +22,7 @@ class Request(HttpRequest):
     """The type of a route's first argument."""
 
     auth: Actor
+    reply_etag: str
 
 
 class OwnerRequest(HttpRequest):
@@ -85,19 +86,26 @@ def partial(schema: type[BaseModel]) -> type[BaseModel]:
     return create_model(f"{schema.__name__}Change", **fields)
 
 
-def refuse_unknown_parameters(route: Callable[..., Any]) -> Callable[..., Any]:
-    """A mistyped filter would otherwise return everything, and look as if it had worked."""
-    known = [
-        name
-        for model in route._ninja_operation.models  # type: ignore[attr-defined]
-        if model.__ninja_param_source__ == "query"
-        for name in model.__ninja_flatten_map__
-    ]
+def refuse_unread_input(route: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuse what the route would ignore: an unknown or repeated query parameter, or a body where it takes none.
+
+    A mistyped filter would otherwise return everything, and look as if it had worked.
+    """
+    operation = route._ninja_operation  # type: ignore[attr-defined]
+    queries = [model for model in operation.models if model.__ninja_param_source__ == "query"]
+    known = [name for model in queries for name in model.__ninja_flatten_map__]
+    lists = [name for model in queries for name in getattr(model, "__ninja_collection_fields__", ())]
+    sources = {model.__ninja_param_source__ for model in operation.models}
+    takes_body = "body" in sources or "requestBody" in (operation.openapi_extra or {})
 
     @functools.wraps(route)
     def checked(request: HttpRequest, **arguments: Any) -> Any:
         if unknown := [clean_text(name[:100]) for name in request.GET if name not in known]:
             raise Invalid({name: [f"unknown query parameter. {suggest(name, known)}"] for name in unknown[:20]})
+        if repeated := [name for name, values in request.GET.lists() if len(set(values)) > 1 and name not in lists]:
+            raise Invalid({name: ["takes one value, and was given several"] for name in repeated})
+        if not takes_body and request.body and (keys := list(json_body(request))):
+            raise Invalid({key[:100]: ["unknown key. This route takes no body."] for key in keys[:20]})
         return route(request, **arguments)
 
     return checked

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from ninja import Body, Router
 from pydantic import Field
 
-from dashboard.api.replies import Data
+from dashboard.api.preconditions import Tagged
+from dashboard.api.replies import LIVE, Data
 from dashboard.api.requests import Request, documented_as
 from integrations.upkeep import retention
 from tenants.roles import Actor
@@ -19,10 +20,10 @@ class Due(Shown):
     audit_entries: int
 
 
-class ShownRetention(Shown):
+class ShownRetention(Shown, Tagged):
     conversation_days: int | None
     audit_days: int | None
-    due: Annotated[Due, Field(description="What the next prune deletes. Counting stops at 1,001.")]
+    due: Annotated[Due, Field(description="What the next prune deletes. Counting stops at 1,001."), LIVE]
 
 
 _Written = Annotated[dict[str, Any], documented_as(retention.Retention)]

@@ -41,8 +41,9 @@ from dashboard.api import (
     vault,
     webhooks,
 )
+from dashboard.api.preconditions import Preconditions
 from dashboard.api.replies import Renderer
-from dashboard.api.requests import ApiKey, CleanParser, refuse_unknown_parameters
+from dashboard.api.requests import ApiKey, CleanParser, refuse_unread_input
 from handrail.text import clean
 from tenants.refusals import NotFound
 
@@ -74,6 +75,8 @@ ROUTERS = [
 ]
 """Each route gives its whole path. Routes that share a path must share a router."""
 
+_preconditions = Preconditions(ROUTERS)
+
 
 class Api(NinjaAPI):
     def set_default_exception_handlers(self) -> None:
@@ -87,7 +90,7 @@ class Api(NinjaAPI):
 
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
         document = super().get_openapi_schema(**options)
-        openapi.add_conventions(document)
+        openapi.add_conventions(document, _preconditions)
         return document
 
 
@@ -101,7 +104,8 @@ api = Api(
     renderer=Renderer(),
     docs=Swagger({"validatorUrl": None}),  # Its default is a service on the internet.
 )
-api.add_decorator(refuse_unknown_parameters)
+api.add_decorator(_preconditions)
+api.add_decorator(refuse_unread_input)
 for router in ROUTERS:
     api.add_router("", router)
 
@@ -121,6 +125,8 @@ def _finished(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             allowed = ", ".join(sorted(response["Allow"].split(", ")))
             response = errors.refuse(errors.WrongMethod(f"This route takes {allowed}, not {request.method}."))
             response["Allow"] = allowed
+        if response.status_code == 200 and (etag := getattr(request, "reply_etag", None)):
+            response["ETag"] = etag
         if not response.streaming:
             response["Content-Length"] = len(response.content)
         if response.get("Content-Type", "").startswith("text/html"):

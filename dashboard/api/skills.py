@@ -11,7 +11,8 @@ from agents import actions, models, skill_sources, skills, starter_set
 from agents.skill_folder import SkillFolder
 from dashboard.api.idempotency import idempotent, ticket_for
 from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.preconditions import checks_preconditions, if_unchanged
+from dashboard.api.replies import LIVE, Data, Deleted
 from dashboard.api.requests import Request, json_body
 from dashboard.uploads import uploaded_skill
 from tenants import receipts
@@ -44,7 +45,7 @@ class File(Shown):
 
 class WholeSkill(Skill):
     files: list[File]
-    agents: Annotated[list[str], Field(description="Those that have it.")]
+    agents: Annotated[list[str], Field(description="Those that have it."), LIVE]
 
 
 class SavedSkill(WholeSkill):
@@ -76,16 +77,23 @@ def list_skills(request: Request, paging: Query[OptionalPaging]) -> Page[Skill]:
     response={200: Data[SavedSkill], 201: Data[SavedSkill]},
     openapi_extra={"requestBody": {"required": True, "content": _UPLOADS}},
 )
+@checks_preconditions
 def save_skill(request: Request) -> Status[Data[SavedSkill]]:
     """Creates the skill that SKILL.md names, or replaces it whole.
 
-    Send JSON, a zip, or a form with a zip or with one part for each file, named by its path.
+    Send JSON, a zip, or a form with a zip or with one part for each file, named by its path. `If-Match` takes
+    the `ETag` of the skill that is to be replaced.
     """
     request.auth.require(Permission.ADMINISTER)
     folder = _folder_in(request)
 
+    def read() -> WholeSkill | None:
+        skill = skills.list_skills(request.auth.tenant).filter(name=folder.name).first()
+        return _whole(request, skill) if skill else None
+
     def save() -> str:
-        skill, outcome = skills.save_skill(request.auth, folder)
+        with if_unchanged(request, read):
+            skill, outcome = skills.save_skill(request.auth, folder)
         return SavedSkill(**dict(_whole(request, skill)), outcome=outcome).model_dump_json()
 
     # The body need not be JSON, so a repeat is known by its files.
@@ -123,7 +131,6 @@ def get_skill_file(request: Request, id: int, path: str) -> HttpResponse:
 def install_starter_set(request: Request) -> Data[Installed]:
     """Adds the agents `assistant` and `subagent` and the skill `research`, except where the name is taken."""
     request.auth.require(Permission.ADMINISTER)
-    parse(Strict, json_body(request))
     return Data(data=Installed.model_validate(starter_set.install(request.auth)))
 
 

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from dashboard.api.idempotency import idempotent, ticket_for
 from dashboard.api.paging import Page, Paging, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.preconditions import checks_preconditions, if_unchanged
+from dashboard.api.replies import LIVE, Data, Deleted
 from dashboard.api.requests import OwnerKey, OwnerRequest
 from runs import erasing, spending
 from tenants import keys, models, owning, receipts, tenancy
@@ -23,7 +24,7 @@ router = Router(tags=["installation"], auth=OwnerKey())
 class Tenant(Stamped):
     slug: str
     suspended: bool
-    spent_usd: Annotated[str, Field(description="This month, in UTC.")]
+    spent_usd: Annotated[str, Field(description="This month, in UTC."), LIVE]
     monthly_usd: Annotated[str | None, Field(description="The budget that its admins have set.")]
     budget_ceiling_usd: Annotated[str | None, Field(description="It holds whatever the budget says.")]
 
@@ -78,8 +79,11 @@ def update_tenant(request: OwnerRequest, id: int, body: Body[TenantChange]) -> D
 
 
 @router.delete("/tenants/{int:id}", response=Deleted)
+@checks_preconditions
 def delete_tenant(request: OwnerRequest, id: int) -> Deleted:
     """For good, with all that it has. 409 unless it is suspended."""
+    with if_unchanged(request, lambda: get_tenant(request, id).data):
+        erasing.begin_deleting_tenant(request.auth, id)
     erasing.delete_tenant(request.auth, id)
     return Deleted()
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dashboard.api.idempotency import idempotent, ticket_for
 from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data
+from dashboard.api.replies import LIVE, Data
 from dashboard.api.requests import Request, documented_as, partial
 from dashboard.api.runs import Accepted
 from integrations.triggers import models, schedules
@@ -27,9 +27,9 @@ class Trigger(Stamped):
     agent_id: int
     name: str
     enabled: bool
-    last_run_id: int | None
-    last_tried_at: datetime | None
-    last_error: Annotated[str | None, Field(description="Why the latest try started no run.")]
+    last_run_id: Annotated[int | None, LIVE]
+    last_tried_at: Annotated[datetime | None, LIVE]
+    last_error: Annotated[str | None, Field(description="Why the latest try started no run."), LIVE]
 
 
 class Schedule(Trigger):
@@ -37,8 +37,8 @@ class Schedule(Trigger):
     timezone: str
     message: str
     conversation_key: str | None
-    last_fired_at: Annotated[datetime | None, Field(description="When it last started a run by itself.")]
-    next_fire_at: datetime | None = None
+    last_fired_at: Annotated[datetime | None, Field(description="When it last started a run by itself."), LIVE]
+    next_fire_at: Annotated[datetime | None, LIVE] = None
 
 
 class TriggerFilters(OptionalPaging):

@@ -7,7 +7,7 @@ from ninja import Body, Query, Router, Schema
 from pydantic import Field
 
 from agents.config_cache import current_config
-from dashboard.api.replies import Data
+from dashboard.api.replies import LIVE, Data
 from dashboard.api.requests import Request
 from handrail.text import clean_text
 from runs import spending
@@ -25,9 +25,9 @@ _COLUMNS: dict[str, spending.Grouping] = {"day": "day", "agent": "agent_id", "mo
 class Budget(Shown):
     monthly_usd: Annotated[str | None, Field(description="Null is no budget.")]
     ceiling_usd: Annotated[str | None, Field(description="Set by the installation's owner. The lower one holds.")]
-    month: Annotated[str, Field(description="The current one, in UTC, such as 2027-01.")]
-    spent_usd: str
-    reserved_usd: Annotated[str, Field(description="The worst case of the calls that are out.")]
+    month: Annotated[str, Field(description="The current one, in UTC, such as 2027-01."), LIVE]
+    spent_usd: Annotated[str, LIVE]
+    reserved_usd: Annotated[str, Field(description="The worst case of the calls that are out."), LIVE]
 
 
 class BudgetChange(Strict):

@@ -9,7 +9,7 @@ from agents.config_cache import terms_of_stored
 from agents.model_terms import Source
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.replies import LIVE, Data, Deleted
 from dashboard.api.requests import Request, documented_as, partial
 from tenants import models, vault
 from tenants.roles import Permission
@@ -49,7 +49,7 @@ class Model(Stamped):
     max_concurrency: int | None
     script: list[dict[str, Any]] | None
     default: bool
-    effective: Effective
+    effective: Annotated[Effective, LIVE]
 
 
 @router.get("/credentials", response=Page[Credential])

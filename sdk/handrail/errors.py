@@ -28,7 +28,7 @@ class NotFound(HandrailError):
 
 
 class Conflict(HandrailError):
-    """The conversation is busy, the ask was decided, or the run has ended."""
+    """The conversation is busy, the ask was decided, the run has ended, or someone else has saved a change."""
 
 
 class Invalid(HandrailError):

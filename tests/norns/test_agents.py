@@ -40,7 +40,7 @@ def test_an_agent_is_read_and_shown_as_norns_writes_it(api):
         == api.put(path, name="", model="", system_prompt="", status="")
         == agent
     )
-    assert api.put(path, context_window=5, status="anything")["model_config"] == CONFIG | {"context_window": 5}
+    assert api.put(path, context_window=5, status="idle")["model_config"] == CONFIG | {"context_window": 5}
     assert api.put(path, system_prompt=None)["system_prompt"] == ""
     assert "mode" in str(api.put(path, 422, model_config={"subagents": {"mode": "allow_list"}})["error"])
 

@@ -24,6 +24,7 @@ _ERRORS: dict[int, type[errors.HandrailError]] = {
     403: errors.Forbidden,
     404: errors.NotFound,
     409: errors.Conflict,
+    412: errors.Conflict,
     413: errors.Invalid,
     422: errors.Invalid,
     429: errors.Unavailable,
