@@ -3,7 +3,7 @@
 from django.db import models
 from django.db.models import Q
 
-from agents.models import Agent
+from agents.models import Agent, McpServer
 from tenants.fields import JSONText
 from tenants.models import Tenant
 
@@ -232,6 +232,17 @@ class Holder(models.Model):
     def pool(self) -> int | str:
         """As `runs.tasks.queue.Pool`."""
         return self.tenant_id or ("hosted" if self.is_hosted else "shared")
+
+
+class McpSession(models.Model):
+    """Says which hosted worker has a conversation's session with an MCP server. The session itself is in its memory."""
+
+    conversation = models.ForeignKey(Conversation, models.DO_NOTHING, db_constraint=False, db_index=False)
+    server = models.ForeignKey(McpServer, models.CASCADE)
+    holder_id = models.CharField(max_length=32)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["conversation", "server"], name="mcp_session")]
 
 
 class Task(models.Model):

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
 
 from handrail.wire import to_json
-from runs.bulk import PASSING_ERRORS
+from runs.database_errors import is_temporary
 from tenants.refusals import Invalid, Refusal, TooLarge, TooMany, Unauthorized, Unavailable
 from tenants.strict import invalid
 
@@ -48,7 +48,7 @@ def answer_exception(request: HttpRequest, error: Any) -> HttpResponse:
             return refuse(TooLarge(f"The body is too large ({settings.LIMITS.named('body_bytes')})."))
         case TooManyFieldsSent():
             return refuse(Refusal("The query has too many parameters."))
-        case _ if isinstance(error, PASSING_ERRORS):
+        case _ if is_temporary(error):
             logger.warning("The database failed %s %r: %s", request.method, request.path, error)
             return refuse(Unavailable("The database is busy or out of reach. Try again."))
     logger.error("%s %r failed", request.method, request.path, exc_info=error)
