@@ -10,7 +10,20 @@ from typing import Any, Self, TypeVar, cast
 import httpx2
 
 from handrail.address import Address
-from handrail.records import Applied, Ask, Event, Invitation, Key, Member, ModelRequest, Run, Tenant, TextDelta, Usage
+from handrail.records import (
+    Applied,
+    Ask,
+    Event,
+    Grant,
+    Invitation,
+    Key,
+    Member,
+    ModelRequest,
+    Run,
+    Tenant,
+    TextDelta,
+    Usage,
+)
 from handrail.rest.exchange import Pause, Plan
 from handrail.rest.routes import Grouping, IfBusy, Routes, Usd
 from handrail.rest.stream import Place
@@ -114,10 +127,6 @@ class AsyncClient:
         return await self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
 
     async def retry(self, run_id: int, *, again: bool = False) -> int:
-        """Begin a new run from where a failed or cancelled one stopped.
-
-        A second retry can repeat the first one's side effects, so it raises `Conflict` unless you pass `again`.
-        """
         return await self._do(self._routes.act(f"/runs/{run_id}/retry", again=again))
 
     async def usage(
@@ -194,11 +203,14 @@ class AsyncClient:
     async def invite(self, email: str, role: str) -> Invitation:
         return await self._do(self._routes.create("/invitations", Invitation, None, email=email, role=role))
 
-    async def change_role(self, member_id: int, role: str) -> Member:
-        return await self._do(self._routes.change(f"/members/{member_id}", Member, role=role))
+    async def list_grants(self, member_id: int) -> list[Grant]:
+        return await self._do(self._routes.read(f"/members/{member_id}/grants", list[Grant]))
 
-    async def remove_member(self, member_id: int) -> None:
-        await self._do(self._routes.delete(f"/members/{member_id}"))
+    async def change_role(self, member_id: int, role: str, *, keep: Sequence[str] = ()) -> Member:
+        return await self._do(self._routes.change(f"/members/{member_id}", Member, role=role, keep=list(keep)))
+
+    async def remove_member(self, member_id: int, *, keep: Sequence[str] = ()) -> None:
+        await self._do(self._routes.delete(f"/members/{member_id}", keep=list(keep)))
 
     async def create_tenant(
         self, slug: str, *, budget_ceiling_usd: Usd | None = None, idempotency_key: str | None = None
@@ -238,6 +250,9 @@ class AsyncClient:
 
     async def revoke_installation_key(self, key_id: int) -> None:
         await self._do(self._routes.delete(f"/installation/keys/{key_id}"))
+
+    async def get_installation_policy(self) -> dict[str, Any]:
+        return await self._do(self._routes.read("/installation/policy", dict[str, Any]))
 
     async def update_installation_policy(self, **changes: Any) -> dict[str, Any]:
         return await self._do(self._routes.change("/installation/policy", dict[str, Any], **changes))

@@ -10,7 +10,20 @@ from typing import Any, Self, TypeVar, cast
 import httpx2
 
 from handrail.address import Address
-from handrail.records import Applied, Ask, Event, Invitation, Key, Member, ModelRequest, Run, Tenant, TextDelta, Usage
+from handrail.records import (
+    Applied,
+    Ask,
+    Event,
+    Grant,
+    Invitation,
+    Key,
+    Member,
+    ModelRequest,
+    Run,
+    Tenant,
+    TextDelta,
+    Usage,
+)
 from handrail.rest.exchange import Pause, Plan
 from handrail.rest.routes import Grouping, IfBusy, Routes, Usd
 from handrail.rest.stream import Place
@@ -216,11 +229,16 @@ class Client:
         """Its `url` makes whoever opens it a member, once. Sending it is up to you."""
         return self._do(self._routes.create("/invitations", Invitation, None, email=email, role=role))
 
-    def change_role(self, member_id: int, role: str) -> Member:
-        return self._do(self._routes.change(f"/members/{member_id}", Member, role=role))
+    def list_grants(self, member_id: int) -> list[Grant]:
+        """What removing the member would switch off."""
+        return self._do(self._routes.read(f"/members/{member_id}/grants", list[Grant]))
 
-    def remove_member(self, member_id: int) -> None:
-        self._do(self._routes.delete(f"/members/{member_id}"))
+    def change_role(self, member_id: int, role: str, *, keep: Sequence[str] = ()) -> Member:
+        return self._do(self._routes.change(f"/members/{member_id}", Member, role=role, keep=list(keep)))
+
+    def remove_member(self, member_id: int, *, keep: Sequence[str] = ()) -> None:
+        """It switches off the keys, notifications and hooks that they made, except for the targets in `keep`."""
+        self._do(self._routes.delete(f"/members/{member_id}", keep=list(keep)))
 
     def create_tenant(
         self, slug: str, *, budget_ceiling_usd: Usd | None = None, idempotency_key: str | None = None
@@ -262,8 +280,11 @@ class Client:
     def revoke_installation_key(self, key_id: int) -> None:
         self._do(self._routes.delete(f"/installation/keys/{key_id}"))
 
+    def get_installation_policy(self) -> dict[str, Any]:
+        return self._do(self._routes.read("/installation/policy", dict[str, Any]))
+
     def update_installation_policy(self, **changes: Any) -> dict[str, Any]:
-        """Changes only the keys given, and returns the whole."""
+        """Changes only the keys given, and returns the whole. With an `etag` that is old, it raises `Conflict`."""
         return self._do(self._routes.change("/installation/policy", dict[str, Any], **changes))
 
     def _do(self, plan: Plan[T]) -> T:

@@ -161,6 +161,16 @@ class Member(Struct, frozen=True, kw_only=True):
     role: str
 
 
+class Grant(Struct, frozen=True, kw_only=True):
+    """A key, notification or hook that someone made, and that still works."""
+
+    target: str
+    """Such as `key:3`, `webhook:2` or `hook:5`."""
+    name: str
+    role: str | None
+    tenant: str | None
+
+
 class Invitation(Struct, frozen=True, kw_only=True):
     id: int
     email: str

@@ -1,6 +1,7 @@
 """Each thing that a client can do, as the requests that it takes."""
 
 import difflib
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ from msgspec import Struct
 from handrail.errors import Conflict, NotFound, WaitTimeout
 from handrail.records import Applied, Ask, Event, ModelRequest, Run, Tenant, Usage
 from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
+
+logger = logging.getLogger("handrail")
 
 T = TypeVar("T")
 Usd = Decimal | str | int
@@ -31,6 +34,7 @@ class _Meta(Struct):
 class _Reply(Struct, Generic[T]):
     data: T
     meta: _Meta | None = None
+    warnings: list[str] = []
 
 
 class _Accepted(Struct):
@@ -62,10 +66,10 @@ class Routes:
         return self._list(path, _reply_of(list[record]))  # type: ignore[valid-type]
 
     def create(self, path: str, record: type[T], idempotency_key: str | None, /, **body: Any) -> Plan[T]:
-        return (yield from exchange(post(path, _given(body), idempotency_key), _reply_of(record), self.retry_for)).data
+        return self._save(post(path, _given(body), idempotency_key), record)
 
     def change(self, path: str, record: type[T], /, **body: Any) -> Plan[T]:
-        return (yield from exchange(put(path, body), _reply_of(record), self.retry_for)).data
+        return self._save(put(path, body), record)
 
     def apply(self, document: Mapping[str, Any], dry_run: bool) -> Plan[Applied]:
         if not isinstance(document, Mapping):
@@ -86,8 +90,8 @@ class Routes:
             raise NotFound(f"There is no tenant {slug!r}.", 404)
         return (yield from plan(f"/tenants/{id}"))
 
-    def delete(self, path: str) -> Plan[None]:
-        yield from exchange(Request("DELETE", path), dict[str, Any], self.retry_for)
+    def delete(self, path: str, **query: Any) -> Plan[None]:
+        yield from exchange(Request("DELETE", path, query), dict[str, Any], self.retry_for)
 
     def live_run(self, agent: str | int, conversation_key: str) -> Plan[int | None]:
         agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
@@ -152,12 +156,12 @@ class Routes:
         if (agent := next((agent for agent in agents if agent.name == name), None)) is None:
             # A retry would repeat whatever the agent's own tools have done.
             new = {"name": name, "model": model, "tools": [], "retry": {"max_retries": 0}, **described}
-            yield from exchange(post("/agents", new), _Reply[_Agent], self.retry_for)
+            yield from self._save(post("/agents", new), _Agent)
         elif agent.model != model:
             raise Conflict(f"Another agent has that name. Pass another name=, or set its model to {model!r}.", 409)
         elif description is not None and description != agent.description:
             change = put(f"/agents/{agent.id}", {"description": description or None})  # The server ignores "".
-            yield from exchange(change, _Reply[_Agent], self.retry_for)
+            yield from self._save(change, _Agent)
 
     def id_of(self, name: str) -> Plan[int]:
         """Asked anew each time, since a name can pass to another agent."""
@@ -169,6 +173,12 @@ class Routes:
 
     def _get(self, path: str, reply: type[_Reply[T]], **query: Any) -> Plan[T]:
         return (yield from exchange(Request("GET", path, _given(query)), reply, self.retry_for)).data
+
+    def _save(self, request: Request, record: type[T]) -> Plan[T]:
+        reply = yield from exchange(request, _reply_of(record), self.retry_for)
+        for warning in reply.warnings:
+            logger.warning("%s %s: %s", request.method, request.path, warning)
+        return reply.data
 
     def _accepted(self, request: Request) -> Plan[int]:
         return (yield from exchange(request, _Accepted, self.retry_for)).run_id

@@ -32,7 +32,7 @@ def test_what_was_read_can_be_put_back_and_changes_nothing(api, kind, body):
     path = f"/{kind}/{api('POST', f'/{kind}', body).json()['data']['id']}"
     read, log = api("GET", path).json(), api("GET", "/audit").json()
 
-    assert api("PUT", path, read["data"]).json() == read
+    assert api("PUT", path, read["data"]).json()["data"] == read["data"]
     assert api("GET", "/audit").json() == log
 
 
