@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agents.definition import Definition
 from agents.models import Agent, AgentVersion
-from agents.policing import require_answerable_asks
+from agents.policing import require_answerable_asks, require_few_rules
 from agents.written import WrittenAgent, read_agent, with_ids, with_names
 from policies.schema import Policy, WrittenPolicy
 from tenants import audit, hints
@@ -160,6 +160,8 @@ def keep_workers_policy(actor: Actor, agent: Agent, sent: dict[str, Any] | None)
         )
         agent.worker_policy = sent
         agent.save()
+        if sent.get("rules"):
+            require_few_rules(agent.tenant_id, at="policy.")
 
 
 def _require_free(name: str, ids: Mapping[str, int]) -> None:

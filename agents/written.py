@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.conf import settings
+
 from agents.definition import SYNONYMS, Definition
+from agents.definition_limits import require_within_limits
+from policies.cost import require_affordable
 from policies.schema import Policy, WrittenPolicy
 from tenants.refusals import Invalid
 from tenants.strict import overlay, parse, suggest
@@ -30,16 +34,19 @@ def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> 
     for synonym, key in SYNONYMS.items():
         _read_synonym(given, synonym, key, getattr(current, key, ""))
     agent = parse(WrittenAgent, overlay(current, given) if current else given)
-    policy = _settled(agent.policy, given.get("policy", {}), at="policy.")
+    require_within_limits(agent, current)
+    policy = _settled(agent.policy, current.policy if current else None, given.get("policy", {}), at="policy.")
     return agent.model_copy(update={"policy": policy})
 
 
 def read_policy(data: Mapping[str, Any], current: WrittenPolicy) -> WrittenPolicy:
     """`current` with the keys of `data` changed."""
-    return _settled(parse(WrittenPolicy, overlay(current, data)), data, at="")
+    return _settled(parse(WrittenPolicy, overlay(current, data)), current, data, at="")
 
 
-def _settled(policy: WrittenPolicy, given: Mapping[str, Any], at: str) -> WrittenPolicy:
+def _settled(policy: WrittenPolicy, current: WrittenPolicy | None, given: Mapping[str, Any], at: str) -> WrittenPolicy:
+    if current is None or policy.rules != current.rules:
+        require_affordable(policy.rules, settings.LIMITS, at)
     rules = policy.subagents
     if not rules.allowed_agents or rules.mode == "allowlist":
         return policy

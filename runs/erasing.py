@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from agents.models import Memory
 from runs import bulk
-from runs.models import Ask, Conversation, Event, Prompt, Run, Task, Usage
+from runs.models import Ask, Conversation, Event, McpSession, Prompt, Run, Task, Usage
 from runs.signals import erasing_runs
 from tenants import audit, owning
 from tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
@@ -28,6 +28,7 @@ def erase_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     erasing_runs.send(Run, ids=runs.values("id"))
     Event.objects.filter(run_id__in=runs.values("id")).delete()
     Ask.objects.filter(run__in=runs).delete()
+    McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
     return conversations, runs.delete()[0]
 

@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 from ninja import Body, Router
 
-from agents.files import applying, exporting
-from agents.files.applying import Applied
+from agents.files import exporting
+from agents.files.applying import Applied, Rehearsal
 from agents.files.schema import AgentFile, json_schema
-from dashboard.api.idempotency import idempotent
+from dashboard.api.idempotency import ticket_for
 from dashboard.api.replies import Data
 from dashboard.api.requests import Request, documented_as
 from runs.engine.tools.registry import BUILTINS
+from tenants import receipts
 from tenants.refusals import Invalid
 
 router = Router(tags=["files"])
@@ -21,13 +22,20 @@ class Application(AgentFile):
 
 
 @router.post("/apply", response=Data[Applied])
-@idempotent
 def apply_files(request: Request, body: Body[Annotated[dict[str, Any], documented_as(Application)]]) -> Data[Applied]:
     """Creates or changes, by name, all that the document holds, or nothing. What it doesn't name is left alone."""
     if not isinstance(dry_run := body.get("dry_run", False), bool):
         raise Invalid.field("dry_run", "must be true or false")
     document = {key: value for key, value in body.items() if key != "dry_run"}
-    return Data(data=applying.apply(request.auth, document, BUILTINS, dry_run=dry_run))
+
+    def rehearse() -> Rehearsal:
+        return Rehearsal(request.auth, document, BUILTINS, dry_run=dry_run)
+
+    if (ticket := ticket_for(request)) is None:
+        return Data(data=rehearse().finish())
+    # The slow part stays outside the receipt's transaction.
+    reply = receipts.once_after(request.auth, ticket, rehearse, lambda each: Data(data=each.finish()).model_dump_json())
+    return Data[Applied].model_validate_json(reply)
 
 
 @router.get("/export", response=Data[dict[str, Any]])

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from handrail.errors import Conflict, NotFound, WaitTimeout
+from handrail.json_values import deliverable
 from handrail.records import Applied, Ask, Event, ModelRequest, Run, Tenant, Usage
 from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
 
@@ -146,7 +147,7 @@ class Routes:
     def deliver(self, idempotency_key: str, result: Any, error: str | None) -> Plan[int]:
         if error is not None and result is not None:
             raise ValueError("give a result or an error, not both")
-        body = {"result": result} if error is None else {"error": error}
+        body = {"result": deliverable(result)} if error is None else {"error": error}
         return self._accepted(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
 
     def keep_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
