@@ -20,10 +20,9 @@ class NewInstallationKey(Strict):
 
 def create_key(owner: Owner, name: str | None, role: str) -> tuple[ApiKey, str]:
     new = parse(NewInstallationKey, {"name": name, "role": role})
-    maker = ApiKey.objects.get(id=owner.key_id).created_by if owner.key_id else owner.name if owner.user_id else None
     with transaction.atomic():
-        key, secret = keys.mint(None, new.name, new.role, maker)
-        audit.record_for_installation(owner.name, "key.create", f"key:{key.id}", name=key.name, role=key.role)
+        key, secret = keys.mint(None, new.name, new.role, keys.person_behind(owner))
+        audit.record_for_installation(owner.name, "key.create", f"key:{key.id}", **keys.origin_of(key, owner))
     return key, secret
 
 

@@ -31,7 +31,7 @@ def invite(actor: Actor, email: str, role: str) -> tuple[Invitation, str]:
             email=new.email,
             role=new.role,
             digest=digest(token),
-            issued_by_id=actor.user_id or _member_behind_key(actor),
+            issued_by_id=keys.user_behind(actor),
             expires_at=now + LIFETIME,
         )
         audit.record(actor, "invitation.create", f"invitation:{invitation.id}", email=new.email, role=new.role)
@@ -93,12 +93,6 @@ def accept_all(user: User) -> None:
         hints.config_changed(tenant_id)
     for invitation in pending.all():
         _accept(invitation, user)
-
-
-def _member_behind_key(actor: Actor) -> int | None:
-    """So that an admin's links end with their role, also those that they made with a key."""
-    makers = Member.objects.filter(tenant=actor.tenant, user__email=keys.person_behind(actor))
-    return makers.values_list("user_id", flat=True).first()
 
 
 def _join(token: str, user: User) -> Member:

@@ -1,6 +1,6 @@
 """API keys. Each has a role, and is shown once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from tenants import audit, hints
 from tenants.lookup import find
-from tenants.models import ApiKey, Member, Role, Tenant
+from tenants.models import ApiKey, Member, Tenant, User
 from tenants.refusals import Forbidden, Unauthorized
-from tenants.roles import GRANTS, Actor, Permission
+from tenants.roles import Actor, Owner, Permission
 from tenants.shared_reads import SharedReads
 from tenants.strict import Name, Strict, parse
 from tenants.tokens import digest, new_token
@@ -38,8 +38,14 @@ def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
         key, secret = mint(actor.tenant, new.name, new.role, person_behind(actor))
-        audit.record(actor, "key.create", f"key:{key.id}", name=key.name, role=key.role)
+        audit.record(actor, "key.create", f"key:{key.id}", **origin_of(key, actor))
     return key, secret
+
+
+def origin_of(key: ApiKey, by: Actor | Owner) -> dict[str, object]:
+    """For the audit log, whose name for a key need not be unique."""
+    through = {"through_key": by.key_id, "made_by": key.created_by} if by.key_id else {}
+    return {"name": key.name, "role": key.role, **through}
 
 
 def mint(tenant: Tenant | None, name: str | None, role: str, created_by: str | None) -> tuple[ApiKey, str]:
@@ -59,17 +65,6 @@ def revoke_key(actor: Actor, id: int) -> ApiKey:
             key.save()
             audit.record(actor, "key.revoke", f"key:{id}", name=key.name, role=key.role)
     return key
-
-
-def made_by(tenant: Tenant, emails: Iterable[str]) -> list[ApiKey]:
-    """Those that still work."""
-    return list(ApiKey.objects.filter(tenant=tenant, created_by__in=emails, revoked_at=None).order_by("id"))
-
-
-def exceeding(keys: Iterable[ApiKey], role: str | None) -> list[ApiKey]:
-    """Those that can do something that `role` can't. None is no role at all."""
-    allowed = GRANTS[Role(role)] if role else set()
-    return [key for key in keys if not GRANTS[Role(key.role)] <= allowed]
 
 
 def get_key(tenant: Tenant, id: int) -> ApiKey:
@@ -121,14 +116,27 @@ def _lookup() -> tuple[str, Callable[[list[Any]], Iterator[Any]]]:
     return sql, partial(compiler.apply_converters, converters=converters)
 
 
-def person_behind(actor: Actor) -> str | None:
-    """Asked under the tenant's lock, so that a request under way makes nothing that its maker's removal has missed."""
-    if actor.is_from_above:
-        return None
+def person_behind(actor: Actor | Owner) -> str | None:
+    """Who acts, or who made the key that does. None for the command line, and for the keys that it made.
+
+    Call it in the transaction that makes something, and under the tenant's lock if there is one. An owner's row or key
+    is locked here. So a request that is under way makes nothing that its maker's removal has missed.
+    """
     if actor.key_id:
-        if (key := get_key(actor.tenant, actor.key_id)).revoked_at:
+        if (key := ApiKey.objects.select_for_update(no_key=True).get(id=actor.key_id)).revoked_at:
             raise Unauthorized(_REVOKED)
         return key.created_by
-    if actor.user_id and not Member.objects.filter(tenant=actor.tenant, user=actor.user_id, role=actor.role).exists():
-        raise Forbidden("Your role has just changed, so no key was made.")
-    return actor.name if actor.user_id else None
+    if actor.user_id is None:
+        return None
+    if isinstance(actor, Owner) or actor.is_from_above:
+        has_role = User.objects.select_for_update(no_key=True).filter(id=actor.user_id, is_owner=True).exists()
+    else:
+        has_role = Member.objects.filter(tenant=actor.tenant, user=actor.user_id, role=actor.role).exists()
+    if not has_role:
+        raise Forbidden("Your role has just changed, so nothing was made.")
+    return actor.name
+
+
+def user_behind(actor: Actor) -> int | None:
+    """So that someone's links end with their role, also those that they made with a key."""
+    return User.objects.filter(email=person_behind(actor)).values_list("id", flat=True).first()

@@ -1,5 +1,6 @@
 """People and their roles. One user, with one password, can be a member of many tenants."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from django.contrib.auth.hashers import make_password
@@ -10,7 +11,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import AfterValidator, Field
 
-from tenants import audit, hints, keys
+from tenants import audit, grants, hints
 from tenants.lookup import find
 from tenants.models import MEMBER_ROLES, Invitation, Member, PasswordReset, Role, SignInLink, Tenant, User
 from tenants.refusals import Conflict, Invalid, NotFound
@@ -39,10 +40,15 @@ class NewMember(MemberRole):
 
 
 def add_member(actor: Actor, email: str, role: str, password: str | None = None) -> Member:
-    """The password is for a new user, who without one needs a sign-in link. An existing user keeps their own."""
+    """The password is for a new user, who without one needs a sign-in link. An existing user's can't be set here."""
     actor.require(Permission.ADMINISTER)
     new = parse(NewMember, {"email": email, "role": str(role)})
-    return add_hashed_member(actor, new, hash_password(password))
+    password_hash = hash_password(password)
+    with transaction.atomic():
+        member = add_hashed_member(actor, new, password_hash)
+        if password is not None and member.user.password != password_hash:
+            raise Invalid.field("password", f"{new.email} has an account, and keeps its password. Leave this out.")
+    return member
 
 
 def add_hashed_member(actor: Actor, new: NewMember, password_hash: str) -> Member:
@@ -70,8 +76,8 @@ def enrol(actor: Actor, user: User, role: str) -> Member:
     return member
 
 
-def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True) -> Member:
-    """With `revoke_keys`, a demotion revokes the keys that they made and that can do more than the new role."""
+def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True, keep: Collection[str] = ()) -> Member:
+    """A demotion switches off their grants that exceed the new role, except for the targets in `keep`."""
     actor.require(Permission.ADMINISTER)
     role = parse(MemberRole, {"role": str(role)}).role
     with transaction.atomic():
@@ -80,36 +86,55 @@ def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True) -> M
         if role != member.role:
             _keep_an_admin(member)
             _void_links_from(member)
-            audit.record(actor, "member.update", f"member:{id}", email=member.user.email, role=role, was=member.role)
-            if revoke_keys and is_demotion(member, role):
-                _revoke_keys_from(actor, member, role)
+            outcome = grants.split(list_grants(actor, id, role), keep, keep_keys=not revoke_keys)
+            details = {"email": member.user.email, "role": role, "was": member.role, **outcome.details}
+            audit.record(actor, "member.update", f"member:{id}", **details)
+            grants.switch_off(actor, outcome.switched_off)
             member.role = role
             member.save()
     return member
+
+
+def list_grants(actor: Actor, id: int, new_role: str | None = None) -> list[grants.Grant]:
+    """What a change to that role would switch off or, with none, what removing the member would."""
+    actor.require(Permission.INSPECT)
+    member = get_member(actor.tenant, id)
+    return lost_with_role(member, grants.made_by([member.user.email], actor.tenant), new_role)
+
+
+def lost_with_role(member: Member, made: list[grants.Grant], new_role: str | None) -> list[grants.Grant]:
+    if new_role and not is_demotion(member, new_role):
+        return []
+    return [grant for grant in made if grant.maker == member.user.email and grant.exceeds(new_role)]
 
 
 def is_demotion(member: Member, role: str) -> bool:
     return MEMBER_ROLES.index(Role(role)) < MEMBER_ROLES.index(Role(member.role))
 
 
-def remove_member(actor: Actor, id: int, revoke_keys: bool = True) -> User:
-    """A user goes with their last membership, so that no old password or link works if the address is added again."""
+def remove_member(
+    actor: Actor, id: int, revoke_keys: bool = True, keep: Collection[str] = ()
+) -> tuple[User, grants.Outcome]:
+    """It switches off their grants, except for the targets in `keep`.
+
+    A user goes with their last membership, so that no old password or link works if the address is added again.
+    """
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
         member = get_member(actor.tenant, id)
         _keep_an_admin(member)
         user = User.objects.select_for_update().get(id=member.user_id)
-        audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role)
+        outcome = grants.split(list_grants(actor, id), keep, keep_keys=not revoke_keys)
+        audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role, **outcome.details)
         _void_links_from(member)
-        if revoke_keys:
-            _revoke_keys_from(actor, member, None)
+        grants.switch_off(actor, outcome.switched_off)
         member.delete()
         if not user.is_owner and not user.memberships.exists():
             user.delete()
             # Were that the last user, an old link for the first admin would work again.
             SignInLink.objects.filter(user=None).delete()
-    return user
+    return user, outcome
 
 
 def get_member(tenant: Tenant, id: int) -> Member:
@@ -154,11 +179,6 @@ def _keep_an_admin(leaving: Member) -> None:
     admins = Member.objects.filter(tenant_id=leaving.tenant_id, role=Role.ADMIN)
     if leaving.role == Role.ADMIN and not admins.exclude(id=leaving.id).exists():
         raise Conflict(f"{leaving.user.email} is this tenant's last admin. Make someone else an admin first.")
-
-
-def _revoke_keys_from(actor: Actor, member: Member, new_role: str | None) -> None:
-    for key in keys.exceeding(keys.made_by(actor.tenant, [member.user.email]), new_role):
-        keys.revoke_key(actor, key.id)
 
 
 def _void_links_from(former_admin: Member) -> None:

@@ -1,3 +1,6 @@
+from collections.abc import Collection
+from typing import Self
+
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils import timezone
@@ -124,6 +127,29 @@ class ApiKey(Stamped):
     created_by = models.EmailField(null=True)
     """The person who made it, or who made the key that did. An address, since it outlasts their account."""
     revoked_at = models.DateTimeField(null=True)
+
+
+class Endpoint(Stamped):
+    """A way into or out of a tenant that takes no key: a hook, or a notification. See `tenants.grants`."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    name = models.CharField(max_length=100)
+    enabled = models.BooleanField()
+    created_by = models.EmailField(null=True)
+    """As for a key."""
+    address_set_by = models.EmailField(null=True)
+    """Who last changed where it sends, or gave it a new token."""
+
+    class Meta:
+        abstract = True
+
+    @property
+    def makers(self) -> set[str]:
+        return {email for email in (self.created_by, self.address_set_by) if email}
+
+    @classmethod
+    def set_up_by(cls, emails: Collection[str]) -> models.QuerySet[Self]:
+        return cls._default_manager.filter(models.Q(created_by__in=emails) | models.Q(address_set_by__in=emails))
 
 
 class Credential(Stamped):

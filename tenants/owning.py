@@ -1,11 +1,13 @@
 """What the installation's owner does to tenants. Owning it opens no tenant's pages that they are not a member of."""
 
+from collections.abc import Collection
+
 from django.db import transaction
 from django.db.models import QuerySet
 
-from tenants import audit, clock, hints, installation_keys, keys, members, tenancy
+from tenants import audit, clock, grants, hints, members, tenancy
 from tenants.lookup import MAX_ID
-from tenants.models import Invitation, PasswordReset, Role, Tenant, User
+from tenants.models import ApiKey, Invitation, PasswordReset, Role, Tenant, User
 from tenants.refusals import Conflict, Forbidden, NotFound
 from tenants.roles import Owner
 
@@ -18,23 +20,61 @@ def owner_of(user: User) -> Owner:
     return Owner(user.email, user_id=user.id)
 
 
-def set_ownership(owner: Owner, user: User, is_owner: bool) -> None:
-    """A former owner's keys of that role are revoked, and the links that only an owner could issue are void."""
+def list_owners(owner: Owner) -> QuerySet[User]:
+    return User.objects.filter(is_owner=True).order_by("id")
+
+
+def get_owner(owner: Owner, id: int) -> User:
+    if 0 < id <= MAX_ID and (user := list_owners(owner).filter(id=id).first()):
+        return user
+    raise NotFound("The installation has no owner with that id.")
+
+
+def add_owner(owner: Owner, user: User) -> None:
     with transaction.atomic():
-        if not User.objects.filter(id=user.id, is_owner=not is_owner).update(is_owner=is_owner):
-            return
-        action = "owner.add" if is_owner else "owner.remove"
-        audit.record_for_installation(owner.name, action, f"user:{user.id}", email=user.email)
-        if not is_owner:
-            _close_ways_back(owner, user)
+        if User.objects.filter(id=user.id, is_owner=False).update(is_owner=True):
+            audit.record_for_installation(owner.name, "owner.add", f"user:{user.id}", email=user.email)
 
 
-def _close_ways_back(owner: Owner, former: User) -> None:
-    for key in installation_keys.list_keys(owner).filter(role=keys.OWNER, created_by=former.email):
-        installation_keys.revoke_key(owner, key.id)
-    PasswordReset.objects.filter(issued_by=former, is_from_owner=True).delete()
-    still_admin_of = former.memberships.filter(role=Role.ADMIN).values("tenant")
-    Invitation.objects.filter(issued_by=former).exclude(tenant__in=still_admin_of).delete()
+def list_grants(owner: Owner, user: User) -> list[grants.Grant]:
+    """What ending their ownership would switch off: all that they made, beyond their role in each tenant."""
+    roles = dict(user.memberships.values_list("tenant__slug", "role"))
+    return [grant for grant in grants.made_by([user.email]) if grant.exceeds(roles.get(grant.tenant or ""))]
+
+
+def remove_owner(owner: Owner, user: User, keep: Collection[str] = ()) -> grants.Outcome:
+    """Their grants are switched off, except for the targets in `keep`, and the links that took an owner are void."""
+    with transaction.atomic():
+        owners = list(list_owners(owner).select_for_update(no_key=True))
+        if user not in owners:
+            return grants.Outcome()
+        if owners == [user] and owner != tenancy.COMMAND_LINE_OWNER:
+            raise Conflict(f"{user.email} is the last owner. `handrail user owner EMAIL` makes another.")
+        User.objects.filter(id=user.id).update(is_owner=False)
+        outcome = grants.split(_locked_grants(owner, user), keep)
+        audit.record_for_installation(
+            owner.name, "owner.remove", f"user:{user.id}", email=user.email, **outcome.details
+        )
+        grants.switch_off(owner, outcome.switched_off)
+        PasswordReset.objects.filter(issued_by=user, is_from_owner=True).delete()
+        still_admin_of = user.memberships.filter(role=Role.ADMIN).values("tenant")
+        PasswordReset.objects.filter(issued_by=user).exclude(member__tenant__in=still_admin_of).delete()
+        Invitation.objects.filter(issued_by=user).exclude(tenant__in=still_admin_of).delete()
+    return outcome
+
+
+def _locked_grants(owner: Owner, user: User) -> list[grants.Grant]:
+    """A key is locked while it makes something. Once all of theirs are locked here, the list can no longer grow."""
+    locked: set[int] = set()
+    while True:
+        found = list_grants(owner, user)
+        if not (new := {grant.row.pk for grant in found if grant.kind == "key"} - locked):
+            return found
+        # Tenants first, in the order in which requests take these locks.
+        for tenant_id in sorted({grant.row.tenant.id for grant in found if grant.row.tenant}):
+            hints.lock_config(tenant_id)
+        list(ApiKey.objects.select_for_update(no_key=True).filter(id__in=new).order_by("id"))
+        locked |= new
 
 
 def create_tenant(user: User, slug: str) -> Tenant:

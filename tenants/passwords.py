@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import audit, hints, members, owning
+from tenants import audit, hints, keys, members, owning
 from tenants.models import Member, PasswordReset, SignInLink, User
 from tenants.refusals import Conflict, Invalid, NotFound
 from tenants.roles import Actor, Permission
@@ -47,7 +47,7 @@ def issue_reset(actor: Actor, member_id: int) -> tuple[Member, str]:
         if member.user_id == actor.user_id:
             raise Conflict("Change your own password under Account.")
         _require_resettable(member)
-        _replace_link(member, token, actor.user_id, is_from_owner=False)
+        _replace_link(member, token, keys.user_behind(actor), is_from_owner=False)
         audit.record(actor, "reset.create", f"member:{member.id}", email=member.user.email)
     return member, token
 

@@ -22,7 +22,7 @@ class Key(Stamped):
     role: Annotated[str, Field(description="viewer, operator, admin, client, worker or owner.")]
     last_four: str
     created_by: Annotated[
-        str | None, Field(description="The member who made it, also through another key. Null for `handrail key`.")
+        str | None, Field(description="Who made it, also through other keys. Null if that began with `handrail key`.")
     ]
     revoked_at: datetime | None
 

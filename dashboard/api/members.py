@@ -1,20 +1,20 @@
-"""The people of a tenant."""
+"""The people of a tenant, and the owners of the installation."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from django.conf import settings
 from django.urls import reverse
-from ninja import Query, Router
+from ninja import Query, Router, Schema
 from pydantic import Field
 
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import OptionalPaging, Page, paginate
 from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import Request
-from tenants import invitations, members, models
+from dashboard.api.requests import OwnerKey, OwnerRequest, Request
+from tenants import invitations, members, models, owning
 from tenants.roles import Permission
-from tenants.shown import Stamped
+from tenants.shown import Shown, Stamped
 
 router = Router(tags=["members"])
 
@@ -24,7 +24,38 @@ class Member(Stamped):
     role: models.Role
 
 
+class Owner(Shown):
+    id: int
+    email: str
+
+
+class Grant(Shown):
+    """A key, notification or hook that someone made, and that still works."""
+
+    target: Annotated[str, Field(description="Such as `key:3`, `webhook:2` or `hook:5`.")]
+    name: str
+    role: Annotated[str | None, Field(description="A key's.")]
+    tenant: Annotated[str | None, Field(description="The slug. Null for the installation's own keys.")]
+
+
+class Removed(Deleted):
+    switched_off: list[Grant]
+    kept: list[Grant]
+
+
+_Keep = Annotated[list[str], Field(description="The `target` of each grant that is to go on working.")]
+
+
 class RoleChange(members.MemberRole):
+    revoke_keys: bool = True
+    keep: _Keep = []
+
+
+class OwnerRemoval(Schema):
+    keep: _Keep = []
+
+
+class MemberRemoval(OwnerRemoval):
     revoke_keys: bool = True
 
 
@@ -51,7 +82,7 @@ def list_members(request: Request, paging: Query[OptionalPaging]) -> Page[Member
 @router.post("/members", response={201: Data[Member]})
 @idempotent
 def add_member(request: Request, body: members.NewMember) -> Data[Member]:
-    """`password` is for a new user, and an existing one keeps their own. An invitation lets people choose."""
+    """`password` is for a new user, and is refused for an existing one. An invitation lets people choose."""
     return Data(data=_show(members.add_member(request.auth, body.email, body.role, body.password)))
 
 
@@ -63,15 +94,45 @@ def get_member(request: Request, id: int) -> Data[Member]:
 
 @router.put("/members/{int:id}", response=Data[Member])
 def change_member_role(request: Request, id: int, body: RoleChange) -> Data[Member]:
-    """A demotion revokes the keys that they made and that exceed the new role. 409 for the last admin."""
-    return Data(data=_show(members.change_role(request.auth, id, body.role, body.revoke_keys)))
+    """A demotion switches off the grants that exceed the new role, unless they are kept. 409 for the last admin."""
+    return Data(data=_show(members.change_role(request.auth, id, body.role, body.revoke_keys, body.keep)))
 
 
-@router.delete("/members/{int:id}", response=Deleted)
-def remove_member(request: Request, id: int, revoke_keys: bool = True) -> Deleted:
-    """It revokes the keys that they made, unless `revoke_keys` is false. 409 for the last admin."""
-    members.remove_member(request.auth, id, revoke_keys)
-    return Deleted()
+@router.delete("/members/{int:id}", response=Removed)
+def remove_member(request: Request, id: int, query: Query[MemberRemoval]) -> Removed:
+    """It switches off their grants, except those in `keep`. `revoke_keys=false` keeps all keys.
+
+    409 for the last admin.
+    """
+    _, outcome = members.remove_member(request.auth, id, query.revoke_keys, query.keep)
+    return Removed.model_validate(outcome._asdict())
+
+
+@router.get("/members/{int:id}/grants", response=Data[list[Grant]])
+def list_member_grants(
+    request: Request, id: int, role: Literal["viewer", "operator", "admin"] | None = None
+) -> Data[list[Grant]]:
+    """What removing the member would switch off or, with `role`, what a change to that role would."""
+    return Data(data=[Grant.model_validate(grant) for grant in members.list_grants(request.auth, id, role)])
+
+
+@router.get("/installation/owners", response=Data[list[Owner]], auth=OwnerKey(), tags=["installation"])
+def list_owners(request: OwnerRequest) -> Data[list[Owner]]:
+    return Data(data=[Owner.model_validate(user) for user in owning.list_owners(request.auth)])
+
+
+@router.get("/installation/owners/{int:id}/grants", response=Data[list[Grant]], auth=OwnerKey(), tags=["installation"])
+def list_owner_grants(request: OwnerRequest, id: int) -> Data[list[Grant]]:
+    """What removing the owner would switch off, in every tenant and in the installation."""
+    found = owning.list_grants(request.auth, owning.get_owner(request.auth, id))
+    return Data(data=[Grant.model_validate(grant) for grant in found])
+
+
+@router.delete("/installation/owners/{int:id}", response=Removed, auth=OwnerKey(), tags=["installation"])
+def remove_owner(request: OwnerRequest, id: int, query: Query[OwnerRemoval]) -> Removed:
+    """Their memberships stay. It switches off their grants, except those in `keep`. 409 for the last owner."""
+    outcome = owning.remove_owner(request.auth, owning.get_owner(request.auth, id), query.keep)
+    return Removed.model_validate(outcome._asdict())
 
 
 @router.get("/invitations", response=Page[Invitation])

@@ -47,7 +47,8 @@ def list_keys(tenant: _Tenant = None, as_json: output.AsJson = False) -> None:
 
     owner = tenancy.COMMAND_LINE_OWNER
     found = installation_keys.list_keys(owner) if tenant is None else keys.list_keys(tenancy.command_line_actor(tenant))
-    rows = [dict(row) for row in found.values("id", "name", "role", "last_four", "inserted_at", "revoked_at")]
+    columns = ("id", "name", "role", "last_four", "inserted_at", "revoked_at", "created_by")
+    rows = [dict(row) for row in found.values(*columns)]
     advice = "Create one with `handrail key create`." if tenant else "For a tenant's, add `--tenant SLUG`."
     output.listing(rows, as_json, f"{tenant or 'The installation itself'} has no keys. {advice}")
 

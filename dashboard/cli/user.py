@@ -12,13 +12,20 @@ from dashboard.cli import output
 from dashboard.cli.startup import start
 from dashboard.cli.tenant import TenantSlug
 from handrail.address import DEFAULT_URL
+from tenants.refusals import NotFound
 
 if TYPE_CHECKING:
+    from tenants.grants import Outcome
     from tenants.models import User
 
 app = typer.Typer(help="The people who sign in to the dashboard.", no_args_is_help=True)
 
 Email = Annotated[str, typer.Argument(help="Their e-mail address.")]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option("--keep", metavar="TARGET", help="Something of theirs to leave working, such as key:3. Repeatable."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would be switched off.")]
 
 
 @app.command("create")
@@ -35,7 +42,7 @@ def create_user(
     actor = tenancy.command_line_actor(tenant)
     password = _read_password() if password_stdin else None
     existed = members.find_user(email) is not None
-    member = members.add_member(actor, email, role, password)
+    member = members.add_member(actor, email, role, None if existed else password)
     output.note(f"Added {member.user.email} to {tenant} as {role}.")
     if password is None:
         _print_link(member.user)
@@ -61,6 +68,21 @@ def list_users(
     output.listing(rows, as_json, "There are no users. Add one with `handrail user create`.")
 
 
+@app.command("remove")
+def remove_user(email: Email, tenant: TenantSlug, keep: Keep = None, dry_run: DryRun = False) -> None:
+    """Remove someone from a tenant, and switch off the keys, notifications and hooks that they made there."""
+    start()
+    from tenants import members, tenancy
+
+    actor, user = tenancy.command_line_actor(tenant), members.get_user(email)
+    if (member := members.list_members(actor).filter(user=user).first()) is None:
+        raise NotFound(f"{user.email} is no member of {tenant}. `handrail user list` shows who is where.")
+    with transaction.atomic():
+        _, outcome = members.remove_member(actor, member.id, keep=keep or ())
+        transaction.set_rollback(dry_run)
+    _print_outcome(outcome, dry_run, f"Removed {user.email} from {tenant}.")
+
+
 @app.command("link")
 def link_user(email: Email) -> None:
     """Print a link that signs someone in once, such as after a forgotten password."""
@@ -81,21 +103,44 @@ def unlink_user(email: Email) -> None:
 
 
 @app.command("owner")
-def make_owner(email: Email, revoke: Annotated[bool, typer.Option("--revoke", help="Take it away.")] = False) -> None:
+def make_owner(
+    email: Email,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take it away, and switch off what they made.")] = False,
+    keep: Keep = None,
+    dry_run: DryRun = False,
+) -> None:
     """Make someone an owner of the installation, who manages its tenants in the dashboard."""
+    if (keep or dry_run) and not revoke:
+        raise typer.BadParameter("--keep and --dry-run go with --revoke")
     start()
     from tenants import members, owning, passwords, tenancy
 
     user = members.get_user(email)
-    is_new = not (revoke or user.is_owner)
-    with transaction.atomic():
-        owning.set_ownership(tenancy.COMMAND_LINE_OWNER, user, not revoke)
-        if is_new:
+    if revoke:
+        with transaction.atomic():
+            outcome = owning.remove_owner(tenancy.COMMAND_LINE_OWNER, user, keep or ())
+            transaction.set_rollback(dry_run)
+        _print_outcome(outcome, dry_run, f"{user.email} is no owner now.")
+        return
+    if not user.is_owner:
+        with transaction.atomic():
+            owning.add_owner(tenancy.COMMAND_LINE_OWNER, user)
             passwords.remove_password(user)
-    output.note(f"{user.email} is {'no' if revoke else 'an'} owner now.")
-    if is_new:
+    output.note(f"{user.email} is an owner now.")
+    if not user.is_owner:
         output.note("A tenant's admin may have chosen their password, so it is removed. This link sets a new one.")
         _print_link(user)
+
+
+def _print_outcome(outcome: "Outcome", dry_run: bool, done: str) -> None:
+    fates = {"would be switched off" if dry_run else "switched off": outcome.switched_off, "kept": outcome.kept}
+    rows = [
+        {"target": each.target, "tenant": each.tenant, "what": each.description, "name": each.name, "outcome": fate}
+        for fate, grants in fates.items()
+        for each in grants
+    ]
+    output.listing(rows, False, "They made no key, notification or hook that this affects.")
+    output.note("Nothing was changed." if dry_run else done)
 
 
 def _read_password() -> str:

@@ -6,14 +6,12 @@ from django.dispatch import receiver
 
 from runs.signals import erasing_runs
 from tenants.fields import JSONText
-from tenants.models import Stamped, Tenant
+from tenants.models import Endpoint, Tenant
 
 
-class Webhook(Stamped):
+class Webhook(Endpoint):
     """Somewhere that notifications go, of whatever kind."""
 
-    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
-    name = models.CharField(max_length=100)
     kind = models.CharField(max_length=16)
     sealed_url = models.TextField(null=True)
     """Slack's and ntfy's URLs are secrets."""
@@ -23,11 +21,11 @@ class Webhook(Stamped):
     agent_ids = JSONText(default=list)
     remind_after = models.PositiveIntegerField()
     blocked_after = models.PositiveIntegerField()
-    enabled = models.BooleanField()
     reminded_through = models.BigIntegerField()
     """No ask up to this id is due a reminder."""
 
     class Meta:
+        verbose_name = "notification"
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="webhook_name")]
 
 

@@ -28,7 +28,7 @@ EventName = Literal[
 ]
 SECRET_PREFIX = "whsec_"
 
-_READ_ONLY = ("id", "inserted_at", "updated_at")
+_READ_ONLY = ("id", "inserted_at", "updated_at", "created_by")
 _Seconds = Annotated[int, Field(ge=1, le=30 * 86_400)]
 
 

@@ -12,7 +12,7 @@ from integrations.notifications import notices
 from integrations.notifications.models import Delivery, Webhook
 from integrations.notifications.schema import SECRET_PREFIX, WrittenWebhook, read_webhook
 from runs.models import Ask
-from tenants import audit, clock, hints
+from tenants import audit, clock, hints, keys
 from tenants.lookup import find
 from tenants.refusals import Conflict, Invalid
 from tenants.roles import Actor, Permission
@@ -35,7 +35,7 @@ def create_webhook(actor: Actor, data: dict[str, Any]) -> tuple[Webhook, str | N
         hints.config_changed(actor.tenant.id)
         if list_webhooks(actor).count() >= _PER_TENANT:
             raise Conflict(f"A tenant can have {_PER_TENANT} notifications. Delete one first.")
-        webhook = Webhook(tenant=actor.tenant)
+        webhook = Webhook(tenant=actor.tenant, created_by=keys.person_behind(actor))
         _save(actor, webhook, new.model_copy(update={"secret": made or new.secret}))
         audit.record(actor, "webhook.create", f"webhook:{webhook.id}", name=new.name, kind=new.kind, events=new.events)
     return webhook, made
@@ -52,6 +52,8 @@ def update_webhook(actor: Actor, id: int, data: dict[str, Any]) -> Webhook:
         if new.kind == "ntfy" and new.secret and is_moved and "secret" not in data:
             raise Invalid.field("secret", "must be entered again before it goes to another server")
         if changed := changed_keys(old.model_dump(), new.model_dump()):
+            if "url" in changed or "recipients" in changed:
+                webhook.address_set_by = keys.person_behind(actor) or webhook.address_set_by
             _save(actor, webhook, new)
             audit.record(actor, "webhook.update", f"webhook:{id}", name=new.name, changed=changed)
     return webhook

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from integrations.triggers import saving
 from integrations.triggers.models import Hook
 from integrations.triggers.schema import WrittenHook, read_trigger
-from tenants import audit, hints
+from tenants import audit, hints, keys
 from tenants.lookup import find
 from tenants.refusals import Invalid
 from tenants.roles import Actor, Permission
@@ -25,7 +25,10 @@ def save_hook(actor: Actor, id: int | None, data: dict[str, Any]) -> Hook:
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
-        hook = Hook(tenant=actor.tenant, **_new_token()) if id is None else get_hook(actor, id)
+        if id is None:
+            hook = Hook(tenant=actor.tenant, created_by=keys.person_behind(actor), **_new_token())
+        else:
+            hook = get_hook(actor, id)
         old = None if id is None else as_written(hook)
         new = read_trigger(WrittenHook, data, old)
         if new.signature_type == "none":
@@ -44,7 +47,8 @@ def rotate_token(actor: Actor, id: int) -> Hook:
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
-        Hook.objects.filter(id=(hook := get_hook(actor, id)).id).update(**_new_token())
+        hook = get_hook(actor, id)
+        Hook.objects.filter(id=hook.id).update(address_set_by=keys.person_behind(actor), **_new_token())
         audit.record(actor, "hook.update", f"hook:{id}", name=hook.name, changed=["token"])
         return get_hook(actor, id)
 

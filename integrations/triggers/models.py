@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 
 from agents.models import Agent
-from tenants.models import Stamped, Tenant
+from tenants.models import Endpoint, Stamped, Tenant
 
 
 class Trigger(Stamped):
@@ -33,7 +33,7 @@ class Schedule(Trigger):
         indexes = [models.Index(fields=["next_at"], condition=Q(next_at__isnull=False), name="schedule_due")]
 
 
-class Hook(Trigger):
+class Hook(Trigger, Endpoint):
     token_digest = models.CharField(max_length=64, unique=True)
     sealed_token = models.TextField()
     message_path = models.CharField(max_length=200, null=True)

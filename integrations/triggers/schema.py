@@ -13,7 +13,7 @@ from tenants.vault_schema import Secret
 
 SignatureType = Literal["none", "github", "stripe", "slack"]
 
-_READ_ONLY = ("id", "inserted_at", "updated_at", "token", "path", "next_fire_at", "last_fired_at")
+_READ_ONLY = ("id", "inserted_at", "updated_at", "created_by", "token", "path", "next_fire_at", "last_fired_at")
 _LATEST = ("last_run_id", "last_tried_at", "last_error")
 _Path = Annotated[str, Field(max_length=200, pattern=r"^[^.\s]+(\.[^.\s]+)*$")]
 

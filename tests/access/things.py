@@ -20,6 +20,7 @@ from integrations.triggers import hooks, schedules
 from runs import access, deciding, history, messaging
 from tenants import audit, installation_keys, invitations, keys, links, owning, passwords, search, tenancy, vault
 from tenants.bearers import Bearer, actor_of
+from tenants.models import User
 from tests.access.route import fill
 from tests.dashboard.pages.people import new_member
 from tests.support.worker import call
@@ -288,6 +289,12 @@ class Things:
     @cached_property
     def owner_key(self):
         return installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[0].id
+
+    @cached_property
+    def other_owner(self):
+        """One of two, since the last can't be removed."""
+        emails = [f"owner-{secrets.token_hex(4)}@example.com" for _ in range(2)]
+        return User.objects.bulk_create(User(email=email, is_owner=True) for email in emails)[0].id
 
     @cached_property
     def shared_tool(self):

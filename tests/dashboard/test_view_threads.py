@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from collections import Counter
+from itertools import chain
 
 import pytest
 
@@ -20,7 +21,7 @@ def test_each_caller_gets_half_of_the_threads_that_are_left_and_the_rest_are_ref
             with pytest.raises(refusal, match="Nothing was done"):
                 await requests[caller][-1]
         release.set()
-        await asyncio.gather(*sum(requests.values(), []), return_exceptions=True)
+        await asyncio.gather(*chain(*requests.values()), return_exceptions=True)
         assert Counter(begun) == {"a": 4, "b": 2, "c": 1, "d": 1}
 
     asyncio.run(story())

@@ -32,7 +32,9 @@ def test_a_user_added_without_a_password_has_none(admin, email):
 
 def test_another_tenant_cannot_change_a_password_by_adding_its_owner(admin, outsider, email):
     members.add_member(admin, email, "admin", PASSWORD)
-    members.add_member(outsider, email, "viewer", "chosen-by-the-outsider")
+    with pytest.raises(Invalid, match="keeps its password"):
+        members.add_member(outsider, email, "viewer", "chosen-by-the-outsider")
+    members.add_member(outsider, email, "viewer")
 
     assert members.get_user(email).check_password(PASSWORD)
 
@@ -70,7 +72,7 @@ def test_two_admins_who_remove_each_other_at_once_leave_one(admin, email):
 
 
 def test_a_user_goes_with_their_last_membership(admin, outsider, email):
-    here, there = (members.add_member(actor, email, "viewer", PASSWORD) for actor in (admin, outsider))
+    here, there = members.add_member(admin, email, "viewer", PASSWORD), members.add_member(outsider, email, "viewer")
 
     members.remove_member(admin, here.id)
     assert members.find_user(email)

@@ -7,7 +7,7 @@ from tenants.tenancy import COMMAND_LINE_OWNER
 
 def test_a_former_owner_keeps_no_key_or_link_that_only_an_owner_could_have(admin, outsider, email):
     ada = members.add_member(admin, email, "admin").user
-    owning.set_ownership(COMMAND_LINE_OWNER, ada, True)
+    owning.add_owner(COMMAND_LINE_OWNER, ada)
     ada.refresh_from_db()
     owner = owning.owner_of(ada)
     own_key, workers_key = (installation_keys.create_key(owner, None, role)[1] for role in ("owner", "worker"))
@@ -18,13 +18,13 @@ def test_a_former_owner_keeps_no_key_or_link_that_only_an_owner_could_have(admin
         invitations.invite(owner.inside(actor.tenant), f"new-{email}", "admin")[1] for actor in (admin, outsider)
     )
 
-    owning.set_ownership(COMMAND_LINE_OWNER, ada, False)
+    owning.remove_owner(COMMAND_LINE_OWNER, ada)
 
-    for key in (own_key, made_by_key):
+    for key in (own_key, made_by_key, workers_key):
         with pytest.raises(Unauthorized, match="revoked"):
-            bearers.owner_of(key)
+            keys.identify(key)
     for peek, token in ((passwords.peek_reset, reset), (invitations.peek_invitation, abroad)):
         with pytest.raises(NotFound):
             peek(token)
     assert invitations.peek_invitation(at_home).tenant == admin.tenant
-    assert (bearers.owner_of(others_key).name, keys.identify(workers_key).role) == ("owner:other", "worker")
+    assert bearers.owner_of(others_key).name == "owner:other"

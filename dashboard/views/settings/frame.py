@@ -9,9 +9,11 @@ from django.core import paginator
 from django.db.models import QuerySet
 from django.urls import reverse
 
+from dashboard.views.drafts import Form
 from dashboard.views.page import Done, Page
 from dashboard.views.visit import Visit
 from tenants import passwords
+from tenants.grants import Outcome
 from tenants.roles import Permission
 
 _PER_PAGE = 50
@@ -40,6 +42,17 @@ def link_secret(heading: str, advice: str, path: str) -> Secret:
 def reset_secret(email: str, token: str) -> Secret:
     advice = f"It sets a new password once, within {passwords.LIFETIME.total_seconds() / 3600:.0f} hours."
     return link_secret(f"Send this reset link to {email}", advice, reverse("reset", args=[token]))
+
+
+def kept_grants(form: Form) -> list[str]:
+    """The boxes say what to keep, so whatever was made after the page was drawn is switched off."""
+    return [name.removeprefix("keep-") for name in form if name.startswith("keep-")]
+
+
+def outcome_notice(done: str, outcome: Outcome) -> str:
+    if not (outcome.switched_off or outcome.kept):
+        return done
+    return f"{done} Of what they made, {len(outcome.switched_off)} switched off and {len(outcome.kept)} kept."
 
 
 def first_tab(visit: Visit) -> Done:

@@ -9,20 +9,29 @@ from django.utils import timezone
 
 from dashboard.views.drafts import Draft, Form, refused
 from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.frame import ROLES, link_secret, paged, reset_secret, settings_page
+from dashboard.views.settings.frame import (
+    ROLES,
+    kept_grants,
+    link_secret,
+    outcome_notice,
+    paged,
+    reset_secret,
+    settings_page,
+)
 from dashboard.views.visit import Visit
-from tenants import invitations, keys, members, passwords
-from tenants.models import ApiKey, Member, PasswordReset, Role
+from tenants import grants, invitations, members, passwords
+from tenants.grants import Grant
+from tenants.models import Member, PasswordReset, Role
 from tenants.refusals import Conflict, Invalid
 
 
 class Row(NamedTuple):
     member: Member
     why_no_reset: str
-    keys: list[ApiKey]
+    grants: list[Grant]
     """Those that they made, and that still work."""
-    choices: list[tuple[str, str, list[ApiKey]]]
-    """Each role, its meaning, and the keys that a change to it would revoke."""
+    choices: list[tuple[str, str, list[Grant]]]
+    """Each role, its meaning, and what a change to it would switch off."""
 
 
 def people(visit: Visit) -> Page:
@@ -32,7 +41,7 @@ def people(visit: Visit) -> Page:
         has_reset=Exists(PasswordReset.objects.filter(member=OuterRef("id"), expires_at__gt=timezone.now())),
     )
     shown = paged(visit, listed)
-    made = keys.made_by(visit.tenant, [member.user.email for member in shown])
+    made = grants.made_by([member.user.email for member in shown], visit.tenant)
     draft = visit.draft.of("invite")
     context = {
         "members": shown,
@@ -47,21 +56,21 @@ def people(visit: Visit) -> Page:
 
 def change_role(visit: Visit, form: Form, id: int) -> Done:
     try:
-        member = members.change_role(visit.actor, id, form["role"], form["revoke_keys"] != "off")
-    except Conflict as last_admin:
-        return Done(_list_url(visit), last_admin.message, failed=True)
+        member = members.change_role(visit.actor, id, form["role"], keep=kept_grants(form))
+    except (Conflict, Invalid) as refusal:
+        return Done(_list_url(visit), refusal.message, failed=True)
     url = visit.url("settings") if member.user_id == visit.actor.user_id else _list_url(visit)
     return Done(url, f"{member.user.email} now has the {member.role} role.")
 
 
 def remove(visit: Visit, form: Form, id: int) -> Done:
     try:
-        user = members.remove_member(visit.actor, id, form["revoke_keys"] != "off")
-    except Conflict as last_admin:
-        return Done(_list_url(visit), last_admin.message, failed=True)
+        user, outcome = members.remove_member(visit.actor, id, keep=kept_grants(form))
+    except (Conflict, Invalid) as refusal:
+        return Done(_list_url(visit), refusal.message, failed=True)
     if user.email == visit.actor.name:
         return Done(reverse("home"))
-    return Done(_list_url(visit), f"Removed {user.email}.")
+    return Done(_list_url(visit), outcome_notice(f"Removed {user.email}.", outcome))
 
 
 def invite(visit: Visit, form: Form) -> Again:
@@ -92,13 +101,9 @@ def revoke_reset(visit: Visit, form: Form, id: int) -> Done:
     return Done(_list_url(visit), f"The reset link for {member.user.email} no longer works.")
 
 
-def _row(member: Member, why_no_reset: str, made: list[ApiKey]) -> Row:
-    own = [key for key in made if key.created_by == member.user.email]
-    choices = [
-        (role, meaning, keys.exceeding(own, role) if members.is_demotion(member, role) else [])
-        for role, meaning in ROLES.items()
-    ]
-    return Row(member, why_no_reset, own, choices)
+def _row(member: Member, why_no_reset: str, made: list[Grant]) -> Row:
+    choices = [(role, meaning, members.lost_with_role(member, made, role)) for role, meaning in ROLES.items()]
+    return Row(member, why_no_reset, members.lost_with_role(member, made, None), choices)
 
 
 def _list_url(visit: Visit) -> str:

@@ -1,17 +1,34 @@
-"""For the installation's owner: its own keys, its shared workers, and its audit log."""
+"""For the installation's owner: its owners, its own keys, its shared workers, and its audit log."""
 
 from dashboard.views.audit.sentences import sentence
 from dashboard.views.drafts import Form
 from dashboard.views.page import Again, Done, Page
 from dashboard.views.settings.api_keys import create_once, key_page
-from dashboard.views.settings.frame import paged, settings_page
+from dashboard.views.settings.frame import kept_grants, outcome_notice, paged, settings_page
 from dashboard.views.visit import Visit
 from tenants import audit, installation_keys, owning
-from tenants.refusals import Conflict
+from tenants.refusals import Conflict, Invalid
 from workers import sharing
 
 _ROLES = {"owner": "Owner: manages every tenant", "worker": "Shared worker: serves every tenant"}
 _UNDER_TENANTS = {"tab": "tenants"}
+
+
+def owners(visit: Visit) -> Page:
+    owner = owning.owner_of(visit.user)
+    rows = [(user, owning.list_grants(owner, user)) for user in owning.list_owners(owner)]
+    return settings_page(visit, "owners", "Owners", {**_UNDER_TENANTS, "part": "owners", "rows": rows})
+
+
+def remove_owner(visit: Visit, form: Form, id: int) -> Done:
+    owner = owning.owner_of(visit.user)
+    user = owning.get_owner(owner, id)
+    try:
+        outcome = owning.remove_owner(owner, user, kept_grants(form))
+    except (Conflict, Invalid) as refusal:
+        return Done(visit.url("owners"), refusal.message, failed=True)
+    notice = outcome_notice(f"{user.email} is no longer an owner.", outcome)
+    return Done(visit.url("settings" if user == visit.user else "owners"), notice)
 
 
 def keys(visit: Visit) -> Page:

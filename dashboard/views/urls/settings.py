@@ -25,6 +25,8 @@ patterns = [
     path("settings/tenants/<int:id>/suspend", View(post=installation.suspend), name="tenant-suspend"),
     path("settings/tenants/<int:id>/resume", View(post=installation.resume), name="tenant-resume"),
     path("settings/tenants/<int:id>/delete", View(post=installation.delete), name="tenant-delete"),
+    path("settings/installation/owners", View(sharing.owners), name="owners"),
+    path("settings/installation/owners/<int:id>/remove", View(post=sharing.remove_owner), name="owner-remove"),
     path("settings/installation/keys", View(sharing.keys), name="owner-keys"),
     path("settings/installation/keys/new", View(post=sharing.create_key), name="owner-key-new"),
     path("settings/installation/keys/<int:id>/revoke", View(post=sharing.revoke_key), name="owner-key-revoke"),

@@ -225,16 +225,18 @@ def test_keys_go_with_the_role_of_whoever_made_them(api, admin, boss):
         return [key["name"] for key in api.get("/keys") if key["created_by"] == leaver.email and not key["revoked_at"]]
 
     assert boss.reads("settings/keys").count(f"by {leaver.email}") == 4
-    assert "made: spare (admin), through (worker) Demote to operator" in boss.reads("settings/members")
-    assert f"shop (client), board (viewer) Remove {leaver.email}" in boss.reads("settings/members")
-    boss.submits(f"{path}/role", role="viewer", revoke_keys="off")
+    page = boss.reads("settings/members")
+    assert "working. Keep spare (admin key) Keep through (worker key) Demote to operator" in page
+    assert f"Keep shop (client key) Keep board (viewer key) Remove {leaver.email}" in page
+    boxes = {f"keep-key:{key['id']}": "on" for key in api.get("/keys") if key["name"] in ("spare", "through", "shop")}
+    boss.submits(f"{path}/role", role="viewer", **boxes)
     api.put(f"/members/{leaver.member.id}", role="admin")
     api.put(f"/members/{leaver.member.id}", role="viewer", revoke_keys=False)
     boss.submits(f"{path}/role", role="operator")
     assert working() == ["spare", "through", "shop", "board"]
 
     under_way = actor_of(Bearer(spare))
-    boss.submits(f"{path}/role", role="viewer", revoke_keys=["off", "on"])
+    boss.submits(f"{path}/role", role="viewer")
     assert working() == ["board"]
     with pytest.raises(Unauthorized):
         keys.create_key(under_way, "late", "admin")

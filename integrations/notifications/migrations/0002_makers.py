@@ -1,0 +1,24 @@
+from typing import Any
+
+from django.db import migrations, models
+
+from tenants.migrations._makers import Makers
+
+
+def fill_in(apps: Any, schema_editor: Any) -> None:
+    makers = Makers(apps, schema_editor)
+    rows = apps.get_model("notifications", "Webhook").objects.using(makers.database)
+    for row in rows.all():
+        address_set_by = makers.of_latest_change("webhook", row, {"url", "recipients"})
+        rows.filter(id=row.id).update(created_by=makers.of("webhook", row), address_set_by=address_set_by)
+
+
+class Migration(migrations.Migration):
+    dependencies = [("notifications", "0001_initial"), ("tenants", "0003_makers_of_keys")]
+
+    operations = [
+        migrations.AlterModelOptions("webhook", {"verbose_name": "notification"}),
+        migrations.AddField("webhook", "created_by", models.EmailField(max_length=254, null=True)),
+        migrations.AddField("webhook", "address_set_by", models.EmailField(max_length=254, null=True)),
+        migrations.RunPython(fill_in, migrations.RunPython.noop),
+    ]
