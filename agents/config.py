@@ -8,7 +8,7 @@ from typing import Any
 
 from agents.definition import Definition
 from agents.model_terms import ModelConfig, Terms, terms_of
-from agents.schemas import SchemaChecker
+from agents.schemas import RoutingChecks, SchemaChecker
 from agents.web_tools import FETCH, WEB_TOOLS
 from handrail.wire import Tool
 from policies.delegation import Standing
@@ -159,6 +159,10 @@ class Config:
         ]
         return hashlib.blake2b(repr((rules, marked)).encode(), digest_size=6).hexdigest()
 
+    @cached_property
+    def routing_checks(self) -> RoutingChecks:
+        return RoutingChecks()
+
     def faults_in_call(self, name: str, arguments: dict[str, Any]) -> str | None:
         """By the schema that the catalogue has now."""
         if name not in self.tools:
@@ -166,4 +170,4 @@ class Config:
         if (SchemaChecker, name) not in self.memo:
             self.memo[SchemaChecker, name] = SchemaChecker(self.tools[name].input_schema)
         checker: SchemaChecker = self.memo[SchemaChecker, name]
-        return checker.faults(arguments)
+        return self.routing_checks.faults(checker, arguments)

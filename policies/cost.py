@@ -4,7 +4,7 @@ A policy that is too large is refused when it is saved. The calls of a turn shar
 also depends on the length of the argument. Costs are counted in steps of about a nanosecond, and no clock is read.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from handrail.wire import Tool
@@ -52,12 +52,18 @@ class Budget:
     def __init__(self, limits: Limits) -> None:
         self._limits, self._left = limits, limits.policy_steps
         self._conditions: dict[str, list[Condition]] = {}
+        self._counting: dict[str, int] = {}
         self._parsed: set[str] = set()
         self._compiled: set[str] = set()
 
-    def spend(self, standing: Standing, tool: Tool, arguments: dict[str, Any]) -> str | None:
-        """Why the call can't be checked, and so must not run. None if the budget covers it."""
-        for steps in self._steps(standing, tool, arguments):
+    def spend(
+        self, standing: Standing, tool: Tool, arguments: dict[str, Any], tools_called: Callable[[], int] = lambda: 0
+    ) -> str | None:
+        """Why the call can't be checked, and so must not run. None if the budget covers it.
+
+        `tools_called` gives the number of different tools whose calls a rule with `after_calls` has to go through.
+        """
+        for steps in self._steps(standing, tool, arguments, tools_called):
             self._left -= steps
             if self._left < 0:
                 limit = self._limits.named("policy_steps")
@@ -66,13 +72,18 @@ class Budget:
                 )
         return None
 
-    def _steps(self, standing: Standing, tool: Tool, arguments: dict[str, Any]) -> Iterator[int]:
+    def _steps(
+        self, standing: Standing, tool: Tool, arguments: dict[str, Any], tools_called: Callable[[], int]
+    ) -> Iterator[int]:
         """In small parts, so that the counting itself stops with the budget."""
         policies = {id(layer.policy): layer.policy for layer in (*standing.own, *standing.inherited)}.values()
         yield from (_NAME_STEPS * policy.name_count for policy in policies)
         if tool.name not in self._conditions:
-            rules = (rule for policy in policies for rule in policy.rules if rule.when and rule.names(tool))
+            rules = [rule for policy in policies for rule in policy.rules if rule.names(tool)]
+            self._counting[tool.name] = sum(1 + len(rule.except_) for rule in rules if rule.after_calls)
             self._conditions[tool.name] = [condition for rule in rules for condition in rule.when]
+        if patterns := self._counting[tool.name]:
+            yield _NAME_STEPS * patterns * tools_called()
         replaced: set[object] = set()
         for condition in self._conditions[tool.name]:
             yield _CONDITION_STEPS * (1 + condition.nested_values)

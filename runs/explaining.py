@@ -5,10 +5,12 @@ from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+from django.conf import settings
 from pydantic import BaseModel, Field
 
 from agents.config import AgentConfig, Config
 from agents.config_cache import current_config
+from agents.schemas import Allowance
 from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool
 from policies.calls import CallsMade, Ground, Ruling, judge
@@ -87,7 +89,7 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
         decided_by=reasons[0],
         others=reasons[1:],
         offered=tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
-        argument_faults=faults_in(alone, tool.name, call.arguments),
+        argument_faults=faults_in(alone, tool.name, call.arguments, Allowance(settings.LIMITS)),
         approvers=ruling.approvers,
         expires_after=ruling.expires_after,
         valid_for=ruling.valid_for,

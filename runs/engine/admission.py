@@ -10,8 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from agents.config import Config
+from agents.schemas import Allowance
 from handrail.wire import Tool, to_json
 from policies.calls import RESTORES_DEMAND, TOOLS_DEMAND, CallsMade, Ruling, is_approver, is_unconditional, judge
+from policies.cost import Budget
 from policies.schema import Layer
 from runs.engine import call_counts
 from runs.engine.effects import StartTask, ToolWork
@@ -23,7 +25,6 @@ from runs.engine.task_ids import TaskId
 from runs.engine.tools.registry import BUILTINS
 from runs.engine.transition import Transition
 from runs.engine.waits import OnTurn
-from tenants.strict import suggest
 
 ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent that launched you."
 
@@ -33,11 +34,15 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 def open_all(t: Transition, prompt: Prompt, unreadable: dict[str, str]) -> None:
     """Start the calls of the reply just recorded. `unreadable` says, by id, whose arguments couldn't be read."""
     in_order, first_in_line = t.definition.side_effects == "in_order", True
+    budget = Budget(t.world.limits)
     for call in t.run.calls:
         offered, tool = call.name in prompt.tools_by_name, tool_named(t, call.name)
         ordered = offered and in_order and tool.side_effect
         held, first_in_line = ordered and not first_in_line, first_in_line and not ordered
-        fault = (unreadable.get(call.id) or faults_in(prompt, call.name, call.arguments)) if offered else None
+        fault = None
+        if offered:
+            fault = unreadable.get(call.id) or faults_in(prompt, call.name, call.arguments, t.schema_allowance)
+            fault = fault or budget.spend(t.standing, tool, call.arguments, t.count_tools_called)
         ruling = rule_on(t, call) if offered and not fault and not held else None
         sent = ruling is not None and ruling.verdict == "allow" and call.name not in BUILTINS
         repeatable = sent and is_repeatable(tool, call)
@@ -134,8 +139,8 @@ def is_repeatable(tool: Tool, call: Call) -> bool:
     return tool.idempotent or not (tool.side_effect or call.approval)
 
 
-def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any]) -> str | None:
-    return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments)
+def faults_in(prompt: Prompt, name: str, arguments: dict[str, Any], allowance: Allowance) -> str | None:
+    return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments, allowance)
 
 
 def with_exact_numbers(t: Transition, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -182,7 +187,8 @@ def _refuse_unoffered(t: Transition, prompt: Prompt, call: Call) -> None:
     if (builtin := BUILTINS.get(call.name)) and builtin.applies(t) and builtin.is_forbidden(t):
         builtin.call(t, call, call.arguments)
     else:
-        t.give_error(call, f"no tool named {call.name} was offered. {suggest(call.name, prompt.tools_by_name)}")
+        hint = t.suggestion(call.name, lambda: prompt.tools_by_name)
+        t.give_error(call, f"no tool named {call.name} was offered.{hint}")
 
 
 def _start_task(t: Transition, call: Call) -> None:

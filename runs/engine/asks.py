@@ -4,6 +4,7 @@ from typing import Any
 
 from handrail.wire import to_json
 from policies.calls import is_approver
+from policies.cost import Budget
 from runs.engine import admission, limits, model_calls
 from runs.engine.deadlines import deadline_of
 from runs.engine.effects import MoveAsk
@@ -96,7 +97,10 @@ def _checked_edit(t: Transition, call: Call, input: Settle) -> dict[str, Any] | 
         return None
     if call.may_have_run:
         raise Invalid.field("arguments", "can't be changed: the call may have run, and keeps its idempotency key")
-    if fault := admission.faults_in(t.world.prompt(t.run.prompt), call.name, edited):
+    if fault := admission.faults_in(t.world.prompt(t.run.prompt), call.name, edited, t.schema_allowance):
+        raise Invalid.field("arguments", fault)
+    tool = admission.tool_named(t, call.name)
+    if fault := Budget(t.world.limits).spend(t.standing, tool, edited, t.count_tools_called):
         raise Invalid.field("arguments", fault)
     ruling = admission.rule_on(t, call, edited)
     if ruling.verdict == "deny":

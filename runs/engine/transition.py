@@ -1,10 +1,13 @@
 """One input's way through one conversation: the events and effects so far, and the state that they have led to."""
 
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 from agents.config import AgentConfig
 from agents.definition import Definition
 from agents.model_terms import Terms
+from agents.schemas import Allowance
 from handrail.wire import ToolMessage, UserMessage
 from policies.delegation import Standing
 from runs.engine import call_counts
@@ -27,6 +30,9 @@ from runs.engine.task_ids import TaskId, open_tasks
 from runs.engine.waits import AskKind, OnAsk, OnTask
 from runs.engine.world import World
 from tenants.refusals import Conflict
+from tenants.strict import suggest
+
+_MAX_SUGGESTIONS = 5
 
 
 class Transition:
@@ -44,6 +50,9 @@ class Transition:
         self.effects: list[Effect] = []
         self.raised: dict[int, dict[str, int]] = {}
         """Limits that this decision raises, by the run that has yet to hear of it."""
+        self.launched: set[int] = set()
+        """The stored agents that this decision has launched."""
+        self._lookups = self._result_bytes = self._suggestions = 0
         self._registered: dict[str, Dynamic | None] = {}
         self._definition: Definition | None = None
         self._terms: Terms | None = None
@@ -92,11 +101,39 @@ class Transition:
     def standing(self) -> Standing:
         return self.world.config.standing(self.state.agent_id, self.run.origin.ancestors)
 
+    def count_tools_called(self) -> int:
+        """At least as many as the different tools that a rule with `after_calls` adds up."""
+        return len(self.state.calls_made) + max(map(len, self.calls_of_others().values()), default=0)
+
     def calls_of_others(self) -> CallCounts:
         """Read once, since no other conversation makes a call during this decision."""
         if self._calls_of_others is None:
             self._calls_of_others = call_counts.of_others(self.world.conversation, self.state)
         return self._calls_of_others
+
+    @cached_property
+    def schema_allowance(self) -> Allowance:
+        """The time for all of this decision's checks against schemas."""
+        return Allowance(self.world.limits)
+
+    def admit_lookup(self, call: Call, count: int = 1) -> bool:
+        """Count a built-in call whose cost the writer bears. Past the turn's limits, the call gets an error."""
+        limits = self.world.limits
+        if self._lookups and self._lookups + count > limits.lookups_per_turn:
+            passed = "lookups_per_turn"
+        elif self._result_bytes >= limits.lookup_bytes_per_turn:
+            passed = "lookup_bytes_per_turn"
+        else:
+            self._lookups += count
+            return True
+        cause = f"this turn has asked for too much at once ({limits.named(passed)})"
+        self.give_error(call, f"{call.name} did not run: {cause}. Call it again in your next turn, if you need it.")
+        return False
+
+    def suggestion(self, word: str, known: Callable[[], Iterable[str]]) -> str:
+        """A sentence to append to an error, with its space. Only a turn's first mistakes get one, since it is slow."""
+        self._suggestions += 1
+        return f" {suggest(word, known())}" if self._suggestions <= _MAX_SUGGESTIONS else ""
 
     def is_being_cancelled(self, child_id: int) -> bool:
         """Also if this very decision asks for that, which the child has yet to hear."""
@@ -145,6 +182,7 @@ class Transition:
         elif isinstance(call.on, OnAsk):
             self.close_ask(call, "cancelled")
         content = self.bounded(content) if cut else content
+        self._result_bytes += len(content) if content.isascii() else len(content.encode())
         message = ToolMessage(call.id, call.name, f"{content}\n\n[{call.note}]" if call.note else content, is_error)
         self.record(ToolResult(message, self.state.place_for_result(call)))
 

@@ -67,7 +67,7 @@ def checked_output(t: Transition, result: Any) -> str:
             raise WrongOutput(
                 f"The result must be JSON that fits the output schema, and is not JSON: {error}."
             ) from None
-    if faults := checker.faults(result):
+    if faults := checker.faults(result, t.schema_allowance):
         raise WrongOutput(f"The result must be JSON that fits the output schema: {faults}.")
     return _encode_exactly(exact).decode()
 

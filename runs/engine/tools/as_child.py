@@ -70,7 +70,7 @@ def _checked_result(t: Transition, result: Any) -> str:
     try:
         return turn_end.checked_output(t, result)
     except turn_end.WrongOutput:
-        if (checker := t.definition.output_checker) and not checker.faults(result):
+        if (checker := t.definition.output_checker) and not checker.faults(result, t.schema_allowance):
             return to_json(result)
         raise
 

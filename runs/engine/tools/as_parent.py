@@ -23,6 +23,8 @@ def _child(t: Transition, call: Call, child_id: int) -> Report | None:
 
 
 def _status(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if not t.admit_lookup(call, 1 if "child_id" in arguments else 1 + len(t.run.children) // 100):
+        return
     if "child_id" not in arguments:
         t.give_result(call, to_json([reports.find_child(t, child_id) for child_id in t.run.children]))
     elif report := _child(t, call, int(arguments["child_id"])):
@@ -40,6 +42,8 @@ def _status(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
 
 
 def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if not t.admit_lookup(call, 1 + len(arguments["child_ids"]) // 20):
+        return
     known = tuple(id for id in dict.fromkeys(map(int, arguments["child_ids"])) if reports.find_child(t, id))
     until = t.world.now + round(arguments.get("timeout", 300) * 1000)
     t.record(WaitingForChildren(call.id, known, arguments.get("mode", "all"), until))

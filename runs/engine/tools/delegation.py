@@ -19,6 +19,8 @@ def _list(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
         t.audit("subagent.list_denied", target, reason=denial.reason)
         t.give_error(call, f"listing agents was denied ({denial.reason}). {denial.advice}")
         return
+    if not t.admit_lookup(call, 1 + len(t.world.config.agents) // 100):
+        return
     t.record(e.SubagentListAllowed(call.id))
     t.audit("subagent.list_allowed", target)
     t.give_result(call, to_json([{"name": a.name, "description": a.description} for a in launching.launchable(t)]))
@@ -33,7 +35,7 @@ def _launch(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
         t.give_error(call, "launch_agent did not run: agent_name is required, unless child_id names a child.")
         return
     name = str(arguments.get("agent_name", ""))[:200]  # Exactly as policy has judged it, so no space is trimmed.
-    target = launching.known_targets(t).get(name)
+    target = launching.target_named(t, name)
     if launching.is_allowed(t, call, name, target):
         assert target
         launching.start(t, call, target, arguments)

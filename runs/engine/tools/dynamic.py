@@ -2,23 +2,21 @@
 
 from typing import Any
 
-from agents.definition import NEVER_PASSED_ON
+from agents.definition import NEVER_PASSED_ON, matcher_for
 from handrail.wire import Tool
-from policies.patterns import names
 from runs.engine.effects import KeepPrompt
 from runs.engine.prompt import Prompt
 from runs.engine.state import Call, Dynamic
 from runs.engine.tools import launching
 from runs.engine.tools.builtin import LABEL, MODE, SOME_TEXT, Builtin, parameters
 from runs.engine.transition import Transition
-from tenants.strict import suggest
 
 
 def _create(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     name, limit = arguments["name"], t.definition.dynamic.max_agents
     if denial := t.standing.deny_delegating():
         t.give_error(call, f"creating agents was denied ({denial.reason}). {denial.advice}")
-    elif name in t.created_agents or any(each.name == name for each in launching.launchable(t)):
+    elif (taken := launching.target_named(t, name)) and (taken.dynamic or not t.standing.deny_launch(taken.agent.id)):
         t.give_error(call, f"there is already an agent named '{name}'. Launch that, or choose another name.")
     elif limit is not None and len(t.created_agents) >= limit:
         t.give_error(call, f"this conversation may have {limit} created agents at most. Reuse or remove one.")
@@ -32,7 +30,7 @@ def _remove(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
         t.register(name, None)
         t.give_result(call, f"Removed '{name}'. Runs of it that are under way go on.")
     else:
-        t.give_error(call, f"no agent named '{name}' was created here. {suggest(name, t.created_agents)}")
+        t.give_error(call, f"no agent named '{name}' was created here.{t.suggestion(name, lambda: t.created_agents)}")
 
 
 def _delegate(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
@@ -48,12 +46,16 @@ def _make(t: Transition, call: Call, arguments: dict[str, Any], *, one_shot: boo
     """None if the call got an error."""
     models, model = t.definition.dynamic.allowed_models, arguments.get("model")
     if model is not None and model not in models:
-        t.give_error(call, f"the model '{model}' is not allowed. Leave it out to use yours. {suggest(model, models)}")
+        hint = t.suggestion(model, lambda: models)
+        t.give_error(call, f"the model '{model}' is not allowed. Leave it out to use yours.{hint}")
         return None
-    allowed = _passable(t, list(t.world.prompt(t.run.prompt).tools_by_name))
+    if (lookups := len(t.world.config.tools) // 500) and not t.admit_lookup(call, lookups):
+        return None
+    allowed = dict.fromkeys(_passable(t, list(t.world.prompt(t.run.prompt).tools_by_name)))
     tools = tuple(dict.fromkeys(arguments.get("tools", allowed)))
     if refused := [tool for tool in tools if tool not in allowed]:
-        t.give_error(call, f"you can't pass on the tool '{refused[0][:100]}'. {suggest(refused[0], allowed)}")
+        hint = t.suggestion(refused[0], lambda: allowed)
+        t.give_error(call, f"you can't pass on the tool '{refused[0][:100]}'.{hint}")
         return None
     instructions = Prompt(arguments["instructions"], ())
     t.effects.append(KeepPrompt(instructions))
@@ -70,9 +72,9 @@ def _make(t: Transition, call: Call, arguments: dict[str, Any], *, one_shot: boo
 
 
 def _passable(t: Transition, own_tools: list[str]) -> list[str]:
-    patterns, catalogue = t.definition.dynamic.allowed_tools, t.world.config.tools
+    is_allowed, catalogue = matcher_for(t.definition.dynamic.allowed_tools), t.world.config.tools
     tools = (catalogue.get(name) or Tool(name) for name in own_tools if name not in NEVER_PASSED_ON)
-    return [tool.name for tool in tools if any(names(pattern, tool) for pattern in patterns)]
+    return [tool.name for tool in tools if is_allowed(tool)]
 
 
 def _choices(t: Transition) -> str:

@@ -16,7 +16,6 @@ from runs.engine.spans import span_id
 from runs.engine.starting import lacks_model
 from runs.engine.state import PRIORITIES, Call, Dynamic, Report, State
 from runs.engine.transition import Transition
-from tenants.strict import suggest
 
 BEING_CANCELLED = "child {} is being cancelled. You can continue it once its report has come."
 
@@ -39,15 +38,22 @@ class Target:
         return self.dynamic.description if self.dynamic else self.agent.definition.description
 
 
+def target_named(t: Transition, name: str) -> Target | None:
+    return _target(t, name, t.created_agents)
+
+
 def known_targets(t: Transition) -> dict[str, Target]:
+    created = t.created_agents
+    names = (*t.world.config.agents_by_name, *created)
+    return {name: target for name in names if (target := _target(t, name, created))}
+
+
+def _target(t: Transition, name: str, created: dict[str, Dynamic]) -> Target | None:
     """A created agent never stands in for a stored one that the run may launch."""
-    config, standing = t.world.config, t.standing
-    stored = {name: Target(agent) for name, agent in config.agents_by_name.items()}
-    return stored | {
-        name: Target(config.agents[made.creator_id], made)
-        for name, made in t.created_agents.items()
-        if name not in stored or standing.deny_launch(stored[name].agent.id)
-    }
+    stored, made = t.world.config.agents_by_name.get(name), created.get(name)
+    if made and (stored is None or t.standing.deny_launch(stored.id)):
+        return Target(t.world.config.agents[made.creator_id], made)
+    return Target(stored) if stored else None
 
 
 def turn_end_warning(t: Transition) -> str:
@@ -117,6 +123,12 @@ def start(t: Transition, call: Call, target: Target, arguments: dict[str, Any], 
         return t.give_error(call, f"'{target.name}' takes no work, because the agent that made it was removed.")
     if not target.dynamic and world.config.model_for(target.agent) is None:
         return t.give_error(call, lacks_model(target.agent))
+    # The child's prompt is composed from the whole catalogue: once for a stored agent, and each time for a created one.
+    is_new = target.dynamic or target.agent.id not in t.launched
+    if is_new and (lookups := len(world.config.tools) // 500) and not t.admit_lookup(call, lookups):
+        return None
+    if not target.dynamic:
+        t.launched.add(target.agent.id)
     if limit := world.admit_run(origin.root_run_id):
         return t.give_error(call, f"this tree has too many runs: {world.limits.named(limit)}.")
     child_id, name = child.id if child else world.new_id("conversation"), arguments.get("name", target.name)
@@ -162,4 +174,4 @@ def _mode(target: Target, arguments: dict[str, Any]) -> Literal["sync", "backgro
 
 
 def _suggestion(t: Transition, name: str) -> str:
-    return f" {suggest(name, [each.name for each in launchable(t)])}" if t.standing.may_name_agents else ""
+    return t.suggestion(name, lambda: [each.name for each in launchable(t)]) if t.standing.may_name_agents else ""
