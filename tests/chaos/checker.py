@@ -11,6 +11,7 @@ from tests.chaos import stories
 
 LONGEST_STALL = 60
 """Seconds in which no run ends. Faults that overlap can stop everything for about half of that."""
+UNREPEATABLE = ("pay", "ship", "wire", "refund")
 
 
 class Call(NamedTuple):
@@ -175,7 +176,7 @@ def no_side_effect_ran_twice_unbidden(e):
         leave[said.tag].append(said.at)
     for tag, entries in e.entries.items():
         tool, keys = entries[0]["tool"], {entry["key"] for entry in entries}
-        for before, entry in enumerate(entries if tool in ("pay", "refund") else ()):
+        for before, entry in enumerate(entries if tool in UNREPEATABLE else ()):
             if (allowed := sum(at < entry["at"] for at in leave[tag])) < before:
                 yield f"{tool} {tag} ran {before + 1} times when {allowed} repeats had been allowed ({keys})"
         if len(keys) > 1:
@@ -233,8 +234,12 @@ def there_was_progress(e):
         yield f"only {completed} runs completed, of {e.runs_wanted}"
     if e.longest_stall > LONGEST_STALL:
         yield f"no run ended for {e.longest_stall:.0f} s"
-    for tool in {"look", "pay", "book", "refund"} - {entry["tool"] for entry in e.ledger}:
+    for tool in {"look", "book", *UNREPEATABLE} - {entry["tool"] for entry in e.ledger}:
         yield f"{tool} never ran"
+    if not any(
+        json.loads(event["data"])["cause"] == "unknown_outcome" for event in e.events if event["type"] == "task_lost"
+    ):
+        yield "no call passed its timeout"
 
 
 PROMISES = (

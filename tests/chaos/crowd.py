@@ -5,6 +5,7 @@ import itertools
 import random
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -54,7 +55,7 @@ class Crowd(contextlib.ExitStack):
         self._agents = {tenant: set_up(rest, provider, tenant) for tenant in TENANTS}
         self._numbers = itertools.count(1)
         self._over = threading.Event()
-        self._seen_asks = set()
+        self._seen_asks, self._asked = set(), Counter()
         self._futures = []
         self._hands = self.enter_context(ThreadPoolExecutor(64))
         self.said = []
@@ -108,8 +109,11 @@ class Crowd(contextlib.ExitStack):
             for ask in self._rest.data(tenant, "GET", "/asks?status=open&limit=200"):
                 if ask["id"] not in self._seen_asks:
                     self._seen_asks.add(ask["id"])
-                    tag = ask["question"] if ask["kind"] == "question" else ask["arguments"]["tag"]
-                    dice = random.Random(f"{self._seed} {tag} {ask['kind']}")
+                    tag = ask["question"] if ask["kind"] in ("question", "limit") else ask["arguments"]["tag"]
+                    self._asked[subject := f"{tag} {ask['kind']}"] += (
+                        1  # A call that always times out is not always rerun.
+                    )
+                    dice = random.Random(f"{self._seed} {subject} {self._asked[subject]}")
                     for person in range(2 if dice.random() < 0.2 else 1):  # Two may decide at once.
                         self._do(self._decide, tenant, ask, tag, *_decision(dice, ask, f"{ask['id']}/{person}"))
 
@@ -135,6 +139,8 @@ def _decision(dice, ask, who):
     answer, deny = ("answer", {"answer": f"ANSWER {who}"}), ("deny", {"reason": f"DENIAL {who}"})
     if ask["kind"] == "question":
         return answer
+    if ask["kind"] == "limit":  # A large tree with many retries can reach a new tenant's limit.
+        return "approve", {}
     if ask["kind"] == "lost_call":
         return dice.choice([("approve", {}), answer, deny])
     return dice.choice([("approve", {}), ("approve", {"arguments": ask["arguments"] | {"amount": 5}}), deny])

@@ -1,5 +1,6 @@
 """A worker process whose tools write down each time that they run, where Handrail can neither see nor undo it."""
 
+import asyncio
 import json
 import os
 import sys
@@ -10,33 +11,51 @@ from handrail import Context, Worker
 worker = Worker(concurrency=32)
 
 
-def run(tool, tag, seconds, context, amount=None):
+def note(tool, tag, seconds, context, amount=None):
     entry = {"tool": tool, "tag": tag, "amount": amount, "key": context.idempotency_key, "at": time.time()}
     entry |= {"pid": os.getpid(), "seconds": seconds}
     with open(sys.argv[1], "a") as ledger:
         ledger.write(json.dumps(entry) + "\n")
+
+
+def run(tool, tag, seconds, context, amount=None):
+    note(tool, tag, seconds, context, amount)
     time.sleep(seconds)
     return f"ran {tag}"
 
 
-@worker.tool
+@worker.tool(side_effect=False)
 def look(tag: str, seconds: float, context: Context) -> str:
     return run("look", tag, seconds, context)
 
 
-@worker.tool(side_effect=True)
+@worker.tool
 def pay(tag: str, seconds: float, context: Context) -> str:
     return run("pay", tag, seconds, context)
 
 
-@worker.tool(side_effect=True, idempotent=True)
+@worker.tool(timeout=0.8)
+def ship(tag: str, seconds: float, context: Context) -> str:
+    """A slow call passes the timeout, and its thread goes on to a late result."""
+    return run("ship", tag, seconds, context)
+
+
+@worker.tool(timeout=0.8)
+async def wire(tag: str, seconds: float, context: Context) -> str:
+    """A slow call is stopped by the timeout after it has taken effect, and never has a result."""
+    note("wire", tag, seconds, context)
+    await asyncio.sleep(seconds)
+    return f"ran {tag}"
+
+
+@worker.tool(idempotent=True)
 def book(tag: str, seconds: float, context: Context) -> str:
     return run("book", tag, seconds, context)
 
 
-@worker.tool(side_effect=True)
+@worker.tool(side_effect=False)
 def refund(tag: str, seconds: float, amount: int, context: Context) -> str:
-    """Policy asks a person first."""
+    """Its worker wrongly calls it read-only. Policy asks a person first, and only that keeps it from running twice."""
     return run("refund", tag, seconds, context, amount)
 
 

@@ -36,7 +36,14 @@ def _leases_never_expire():
     holders.expire = lambda hosted_only: None
 
 
+def _timeouts_left_to_the_model():
+    from runs.engine import tool_calls
+
+    tool_calls._could_do_harm = lambda t, call: False
+
+
 BUGS = {
+    "timeouts-left-to-the-model": (_timeouts_left_to_the_model, "every_result_is_true"),
     "lost-means-unsent": (_lost_means_unsent, "no_side_effect_ran_twice_unbidden"),
     "receipts-unread": (_receipts_unread, "messages_took_effect_once"),
     "approval-skipped": (_approval_skipped, "no_gated_tool_ran_unapproved"),

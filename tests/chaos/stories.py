@@ -3,7 +3,17 @@
 import json
 
 PREFIX = "SCRIPT "
-_WEIGHTS = {"look": 2, "pay": 4, "book": 2, "refund": 2, "ask_human": 2, "wait": 1, "launch_agent": 3}
+_WEIGHTS = {
+    "look": 2,
+    "pay": 3,
+    "ship": 1,
+    "wire": 1,
+    "book": 2,
+    "refund": 2,
+    "ask_human": 2,
+    "wait": 1,
+    "launch_agent": 3,
+}
 _MAX_DEPTH = 2
 
 

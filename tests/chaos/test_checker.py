@@ -9,7 +9,7 @@ from tests.chaos import stories
 from tests.chaos.checker import Evidence, breaches
 from tests.chaos.crowd import Said
 
-TOOLS = ("look", "book", "pay", "refund")
+TOOLS = ("look", "book", "pay", "refund", "ship", "wire")
 CHILD = stories.one_reply("t1.child")
 CALLS = {tool: {"tag": f"t1.{tool}"} for tool in TOOLS} | {
     "wait": {"seconds": 2, "reason": "t1.wait"},
@@ -35,6 +35,7 @@ def breaches_after(change):
     story = SimpleNamespace(
         runs=[run(1, None, SCRIPT), run(2, 1, CHILD)],
         ledger=[*(entry(tool, 2) for tool in TOOLS), entry("pay", 4)],
+        lost_by="unknown_outcome",
         results={tool: f"ran t1.{tool}" for tool in TOOLS}
         | {"wait": "", "ask_human": "ANSWER 1/0", "launch_agent": ""},
         second=2,
@@ -59,6 +60,7 @@ def breaches_after(change):
     results, second = facts.pop("results"), facts.pop("second")
     events = [
         event("llm_response", 0, {"role": "assistant", "tool_calls": calls}),
+        event("task_lost", 1, data={"cause": facts.pop("lost_by")}),
         event("subagent_launched", 0, data={"child_run_id": 2}),
         *(event("tool_result", second, {"role": "tool", "tool_call_id": id, "content": results[id]}) for id in results),
     ]
@@ -81,10 +83,13 @@ def test_the_true_story_breaks_no_promise():
         ("no_child_was_doubled_or_orphaned", lambda s: s.runs[1].update(ended_at=99)),
         ("no_gated_tool_ran_unapproved", lambda s: s.ledger[3].update(at=0)),
         ("no_gated_tool_ran_unapproved", lambda s: s.ledger[3].update(amount=500)),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger.append(s.ledger[4])),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[4].update(at=2.5)),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[4].update(key="another")),
+        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger.append(s.ledger[-1])),
+        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[-1].update(at=2.5)),
+        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[-1].update(key="another")),
         ("every_result_is_true", lambda s: s.results.update(pay="Error: It did not run.")),
+        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger.append(s.ledger[5])),
+        ("every_result_is_true", lambda s: s.results.update(wire="Error: wire didn't finish within 0.8 s.")),
+        ("there_was_progress", lambda s: setattr(s, "lost_by", "worker")),
         ("every_result_is_true", lambda s: s.ledger.pop(3)),
         ("every_result_is_true", lambda s: (s.ledger.pop(3), s.results.update(refund="Error: was denied by a person"))),
         ("every_result_is_true", lambda s: setattr(s, "second", 1)),
