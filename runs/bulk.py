@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
-from django.db import DEFAULT_DB_ALIAS, InterfaceError, InternalError, OperationalError, connection, connections
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Model
 
 from handrail.wire import to_json
@@ -14,9 +14,6 @@ from tenants.clock import to_datetime
 
 Row = dict[str, Any]
 """By column. All rows of one statement have the same columns."""
-
-PASSING_ERRORS = (OperationalError, InterfaceError, InternalError)
-"""A deadlock, a lost connection, a full disk, a transaction that was idle for too long: no fault of the statement's."""
 
 PREPARED = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 """The settings of a connection that plans each statement once, since planning costs more than running it. That may be

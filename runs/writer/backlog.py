@@ -48,6 +48,7 @@ class Backlog:
         self._by_tenant: dict[int, deque[Job]] = {}
         self._skipped: dict[object, list[Job]] = {}
         self._retry_at: dict[object, float] = {}
+        self._gives_way_until: dict[int, float] = {}
         self.size = 0
 
     def add(self, job: Job) -> None:
@@ -68,6 +69,11 @@ class Backlog:
                 self._retry_at.setdefault(job.line, time.monotonic() + job.pause)
                 self._skipped.setdefault(job.line, []).append(job)
             self.size += len(jobs)
+
+    def give_way(self, tenant_id: int, seconds: float) -> None:
+        """The tenant's work has filled a batch. For so long, its jobs are taken only if no other tenant has any."""
+        with self._lock:
+            self._gives_way_until[tenant_id] = time.monotonic() + seconds
 
     def withdraw(self, job: Job) -> bool:
         """Make sure that the job is never stored, even if the writer has it in hand. False if it may be already."""
@@ -91,6 +97,7 @@ class Backlog:
             for line in [line for line, retry_at in self._retry_at.items() if retry_at <= now]:
                 del self._retry_at[line]
                 self._to_front(self._skipped.pop(line))
+            passed_over = self._pass_over(now)
             while self._by_tenant and len(jobs) < max_count and max_bytes > 0:
                 tenant_id, waiting = next(iter(self._by_tenant.items()))
                 if jobs and (jobs[0].alone or waiting[0].alone):
@@ -105,6 +112,7 @@ class Backlog:
                 else:
                     jobs.append(job)
                     max_bytes -= job.command.size
+            self._by_tenant |= passed_over
             self.size -= len(jobs)
         return jobs
 
@@ -113,6 +121,13 @@ class Backlog:
             if self._by_tenant:
                 return 0
             return max(min(self._retry_at.values()) - time.monotonic(), 0) if self._retry_at else 60
+
+    def _pass_over(self, now: float) -> dict[int, deque[Job]]:
+        """Take out the jobs of the tenants that give way, if another has any."""
+        self._gives_way_until = {id: until for id, until in self._gives_way_until.items() if until > now}
+        if all(id in self._gives_way_until for id in self._by_tenant):
+            return {}
+        return {id: self._by_tenant.pop(id) for id in self._gives_way_until if id in self._by_tenant}
 
     def _to_front(self, jobs: list[Job]) -> None:
         for job in reversed(jobs):

@@ -10,11 +10,12 @@ from functools import partial
 from django.conf import settings
 from django.db import IntegrityError, connection, transaction
 
+from agents.config_cache import known_config
 from runs import bulk, database_errors
 from runs.background import Background
 from runs.tasks.queue import Dispatcher
 from runs.writer.backlog import Backlog, Job, Outcome
-from runs.writer.batch import Batch, TreeBusy
+from runs.writer.batch import Batch, StartOver, TreeBusy
 from runs.writer.commands import Command
 from runs.writer.news import Observer
 from runs.writer.recent import Recent
@@ -45,6 +46,7 @@ def commit(command: Command, ticket: Ticket | None = None) -> int:
         raise Unavailable("The server is starting or stopping. Try again in a moment.")
     if writer.backlog.size >= settings.LIMITS.queued_inputs:
         raise Unavailable(f"The server is overloaded ({settings.LIMITS.named('queued_inputs')}). Try again shortly.")
+    known_config(command.tenant_id)  # A tenant's first load can be slow, and here it holds up nobody else.
     bulk.give_up_connection()
     stored: Future[int | None] = Future()
     given = ticket is not None
@@ -132,6 +134,8 @@ class Writer(Background):
                 self._trying_since = None
                 self._commits += 1
                 seconds = time.monotonic() - began
+                if batch.is_full:
+                    self.backlog.give_way(jobs[-1].command.tenant_id, seconds)
                 self._announce(batch, jobs, outcomes)
                 self._tell_observers(batch, seconds)
             batch.close()
@@ -140,6 +144,7 @@ class Writer(Background):
         return self.backlog.seconds_until_more()
 
     def _run(self, batch: Batch, jobs: list[Job]) -> list[Outcome]:
+        """Once the batch is full, the remaining jobs are moved from `jobs` back to the backlog."""
         batch.begin([job.command.home for job in jobs if job.command.home])
         batch.ids.expect(sum(job.ticket is not None and not job.command.home for job in jobs))
         doubtful = [job.ticket.id for job in jobs if job.ticket and job.may_be_done]
@@ -151,6 +156,10 @@ class Writer(Background):
                 outcomes.append(self._run_once(batch, job, receipts))
             except (Refusal, TreeBusy) as reason:
                 outcomes.append(reason)
+            if batch.is_full:
+                break
+        self.backlog.put_back(jobs[len(outcomes) :])
+        del jobs[len(outcomes) :]
         batch.finish()
         for observer in self._observers:
             observer.writing(batch.rows.news, batch.now)
@@ -194,7 +203,7 @@ class Writer(Background):
 
     def _recover(self, jobs: list[Job], error: Exception) -> None:
         """Halve the batch until the command at fault stands alone. Trouble that can pass is waited out."""
-        if isinstance(error, _Withdrawn):
+        if isinstance(error, _Withdrawn | StartOver):
             self.backlog.put_back(jobs)
             return
         if database_errors.is_lock_timeout(error):

@@ -299,5 +299,5 @@ class Things:
     @cached_property
     def shared_tool(self):
         with transaction.atomic():
-            remember_shared_tools("cli", [Tool(name := f"shared-{secrets.token_hex(4)}")], ())
+            remember_shared_tools("cli", [Tool(name := f"shared-{secrets.token_hex(4)}")])
         return name

@@ -8,6 +8,7 @@ import pytest
 from django.apps import apps
 from django.db import connection, transaction
 
+from handrail import Client
 from integrations.notifications.models import Webhook
 from integrations.triggers.models import Hook
 from tenants import bearers, installation_keys, invitations, keys, members, owning
@@ -183,6 +184,15 @@ def test_a_demotion_switches_off_what_only_an_admin_could_have_set_up(api, leave
     assert api.get(f"/members/{leaver.id}/grants", role="admin") == []
     api.put(f"/members/{leaver.id}", role="operator", keep=made.targets[1:2])
     assert working(api, made) == [False, True, False]
+
+
+def test_the_sdk_lists_and_keeps_grants(api, leaver):
+    made = set_up(leaver.api, "made")
+    with Client(url=api.url, key=api.key) as sdk:
+        assert [grant.target for grant in sdk.list_grants(leaver.id)] == [leaver.target, *made.targets]
+        sdk.change_role(leaver.id, "viewer", keep=made.targets)
+        sdk.remove_member(leaver.id, keep=made.targets[1:])
+    assert working(api, made) == [False, True, True]
 
 
 def test_changing_the_address_of_someone_elses_notification_or_hook_counts_as_making_it(api, leaver):
