@@ -57,7 +57,7 @@ def update_policy(owner: Owner, data: Mapping[str, Any], digest: str | None = No
         old = stored_policy()
         if digest not in (None, digest_of(old)):
             raise Outdated([None])
-        if (new := checked(data, old)) != old:
+        if digest_of(new := checked(data, old)) != digest_of(old):  # As JSON, in which `true` is not 1.
             Installation.objects.update(policy=new.model_dump(mode="json"))
             now, was = (with_names(each, {}).model_dump(mode="json") for each in (new, old))
             audit.record_for_installation(owner.name, "policy.update", "installation", policy=now, was=was)

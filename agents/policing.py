@@ -62,7 +62,7 @@ def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
             audit.record(
                 actor, "policy.update", f"tenant:{actor.tenant.id}", policy=new.model_dump(), was=old.model_dump()
             )
-            require_answerable_among(stored_policies(actor.tenant.id), None, at="")
+            require_answerable_among(with_unanswerable_asks(actor.tenant.id), None, at="")
             if new.rules and new.rules != old.rules:
                 require_few_rules(actor.tenant.id, at="")
     return new
@@ -70,7 +70,7 @@ def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
 
 def require_answerable_asks(agent: Agent) -> None:
     """Refuse a policy under which a listed child's `ask` rule could only ever fail. Call it after the save."""
-    require_answerable_among(stored_policies(agent.tenant_id), agent.id, at="policy.")
+    require_answerable_among(with_unanswerable_asks(agent.tenant_id), agent.id, at="policy.")
     if agent.policy.get("rules"):
         require_few_rules(agent.tenant_id, at="policy.")
 
@@ -92,20 +92,26 @@ def require_few_rules_in(policies: Iterable[Mapping[str, Any] | None], at: str) 
         )
 
 
-def stored_policies(tenant_id: int) -> Policies:
-    agents = Agent.objects.filter(tenant=tenant_id, removed_at=None).only("name", "policy")
-    tenants: Policies = {None: ("", stored_tenant_policy(tenant_id))}
-    return tenants | {agent.id: (agent.name, Policy.model_validate(agent.policy)) for agent in agents}
+def with_unanswerable_asks(tenant_id: int) -> Policies:
+    """Only the parents and children among which `require_answerable_among` can find fault.
 
-
-def with_unanswerable_asks(policies: Policies) -> Policies:
-    """Only the parents and children among which `require_answerable_among` can find fault."""
-    asking = {id for id, (_, policy) in policies.items() if policy.asks}
+    This runs under the tenant's lock, so it parses only the policies that could be among them.
+    """
+    agents = Agent.objects.filter(tenant=tenant_id, removed_at=None).values_list("id", "name", "policy")
+    stored: dict[int | None, tuple[str, Any]] = {id: (name, policy) for id, name, policy in agents}
+    for policy in TenantPolicy.objects.filter(tenant=tenant_id).values_list("policy", flat=True):
+        stored[None] = "", policy
     involved: set[int | None] = set()
-    for id, (_, policy) in policies.items():
+    for id, (_, policy) in stored.items():
+        if (subagents := policy.get("subagents", {})).get("child_humans") == "never":
+            involved |= {id, *subagents["allowed_agents"]}
+    parsed = {id: (name, Policy.model_validate(policy)) for id, (name, policy) in stored.items() if id in involved}
+    asking = {id for id, (_, policy) in parsed.items() if policy.asks}
+    at_fault: set[int | None] = set()
+    for id, (_, policy) in parsed.items():
         if policy.subagents.child_humans == "never" and (children := asking & {*policy.subagents.allowed_agents}):
-            involved |= {id, *children}
-    return {id: each for id, each in policies.items() if id in involved}
+            at_fault |= {id, *children}
+    return {id: each for id, each in parsed.items() if id in at_fault}
 
 
 def require_answerable_among(policies: Policies, changed_id: int | None, at: str) -> None:

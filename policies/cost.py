@@ -86,7 +86,7 @@ class Budget:
             yield _NAME_STEPS * patterns * tools_called()
         replaced: set[object] = set()
         for condition in self._conditions[tool.name]:
-            yield _CONDITION_STEPS * (1 + condition.nested_values)
+            yield _CONDITION_STEPS * (1 + condition.nested_values) + 100 * len(condition.arg)
             if not isinstance(text := condition.find(arguments), str):
                 continue
             if condition.op == "matches":

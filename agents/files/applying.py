@@ -134,8 +134,11 @@ class _Application:
         self._agents = self._read_agents()
         self._policy = self._read_policy()
         sent = [entry.worker.policy for entry in self._agents if entry.worker]
-        policies = [self._policy, *(entry.policy for entry in self._agents)]
-        policing.require_few_rules_in([*sent, *(policy.model_dump() for policy in policies if policy)], at="")
+        policing.require_few_rules_in([*sent, *(entry.policy for entry in self._agents)], at="")
+        stored = {agent.name: agent for agent in actions.list_agents(self._tenant)}
+        for entry in self._agents:
+            if entry.name in stored:
+                entry.compare_with(stored[entry.name])
 
     def _read_models(self) -> dict[str, WrittenModel]:
         models: dict[str, WrittenModel] = {}
@@ -186,7 +189,7 @@ class _Application:
                 part = parse(WorkersPart, entry["worker"])
                 read_agent({"name": written.name, "policy": part.policy})
                 worker = part
-        return AgentEntry(at, written.definition(), None if entry.get("policy") is None else written.policy, worker)
+        return AgentEntry(at, written, entry.get("policy") is not None, worker)
 
     def _read_policy(self) -> WrittenPolicy | None:
         if (given := self._document.get("policy")) is not None:
@@ -230,12 +233,12 @@ class _Application:
             with self._faults_under("policy"):
                 policing.update_tenant_policy(self._actor, self._policy.model_dump(mode="json"))
         # Only the end state must hold together: on the way, a parent may have changed and its child not yet.
-        policies = policing.with_unanswerable_asks(policing.stored_policies(self._tenant.id))
+        policies = policing.with_unanswerable_asks(self._tenant.id)
         for entry in self._agents:
             if entry.policy and (id := writer.agents[entry.name].id) in policies:
                 with self._faults_under(entry.at):
                     policing.require_answerable_among(policies, id, at="policy.")
-        if any(entry.worker or (entry.policy and entry.policy.rules) for entry in self._agents):
+        if any(entry.worker or (entry.policy and entry.policy["rules"]) for entry in self._agents):
             policing.require_few_rules(self._tenant.id, at="")
 
     def _entries(self, key: str) -> Iterator[tuple[str, dict[str, Any]]]:

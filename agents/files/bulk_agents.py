@@ -4,14 +4,13 @@ The outcome is that of `agents.actions` for each agent: the same versions and th
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from agents.definition import Definition
 from agents.files.schema import WorkersPart
 from agents.models import Agent, AgentVersion
-from agents.written import with_ids, with_names
-from handrail.wire import to_json
+from agents.written import WrittenAgent, with_ids
 from policies.schema import Policy, WrittenPolicy
 from tenants import hints
 from tenants.models import AuditEntry
@@ -20,23 +19,43 @@ from tenants.strict import changed_keys
 
 _COLUMNS = ["version", "definition", "policy", "by_worker", "worker_policy", "updated_at"]
 _DEFAULT_POLICY = Policy().model_dump(mode="json")
-_DEFAULT_WRITTEN = WrittenPolicy().model_dump(mode="json")
 
 
-@dataclass(frozen=True)
+class Comparison(NamedTuple):
+    """Of an entry with the stored agent of its name."""
+
+    updated_at: datetime
+    """The agent's. The comparison holds as long as that stays."""
+    changed_settings: list[str]
+    old_policy: dict[str, Any]
+    policy_differs: bool
+    """Apart from its allowlist, which holds ids and so is compared under the lock."""
+
+
 class AgentEntry:
     """An agent of a document, read and checked."""
 
-    at: str
-    """Its place in the document."""
-    definition: dict[str, Any]
-    policy: WrittenPolicy | None
-    """None leaves the stored one as it is."""
-    worker: WorkersPart | None
+    def __init__(self, at: str, agent: WrittenAgent, has_policy: bool, worker: WorkersPart | None) -> None:
+        self.at, self.name, self.definition, self.worker = at, agent.name, agent.definition(), worker
+        self.subagents = agent.policy.subagents
+        self.policy = agent.policy.model_dump(mode="json") if has_policy else None
+        """None leaves the stored one as it is."""
+        self._comparison: Comparison | None = None
 
-    @property
-    def name(self) -> str:
-        return str(self.definition["name"])
+    def compare_with(self, agent: Agent) -> Comparison:
+        """Slow, and therefore remembered. Call it once before the transaction."""
+        if self._comparison is None or self._comparison.updated_at != agent.updated_at:
+            # An earlier release may have stored fewer settings, so the stored ones are read through the schema.
+            settings = Definition.model_validate(agent.definition).model_dump(mode="json")
+            policy = Policy.model_validate(agent.policy).model_dump(mode="json")
+            differs = self.policy and changed_keys(_with_allowlist(policy, []), _with_allowlist(self.policy, []))
+            changed = changed_keys(settings, self.definition)
+            self._comparison = Comparison(agent.updated_at, changed, policy, bool(differs))
+        return self._comparison
+
+
+def _with_allowlist(policy: dict[str, Any], allowed: Sequence[int | str]) -> dict[str, Any]:
+    return policy | {"subagents": policy["subagents"] | {"allowed_agents": allowed}}
 
 
 class AgentWriter:
@@ -55,7 +74,12 @@ class AgentWriter:
     def create_missing(self, entries: Sequence[AgentEntry]) -> None:
         """First of all, since an allowlist may name any agent of the document, and holds ids."""
         new = Agent.objects.bulk_create(
-            Agent(tenant=self._actor.tenant, name=entry.name, definition=entry.definition, policy=_DEFAULT_POLICY)
+            Agent(
+                tenant_id=self._actor.tenant.id,
+                name=entry.name,
+                definition=entry.definition,
+                policy=_with_allowlist(entry.policy or _DEFAULT_POLICY, []),
+            )
             for entry in entries
             if entry.name not in self.agents
         )
@@ -65,18 +89,17 @@ class AgentWriter:
         self._names = {id: name for name, id in self._ids.items()}
 
     def change(self, entry: AgentEntry) -> None:
-        agent = self.agents[entry.name]
-        is_new, written = entry.name in self._created, entry.policy.model_dump() if entry.policy else _DEFAULT_WRITTEN
-        if is_new:
+        agent, allowed = self.agents[entry.name], []
+        if entry.subagents.allowed_agents:
+            allowed = with_ids(WrittenPolicy(subagents=entry.subagents), self._ids).subagents.allowed_agents
+        if entry.name not in self._created:
+            self._update(agent, entry, allowed)
+        else:
             self._keep_version(agent)
-            self._record("agent.create", agent, policy=written)
-        elif changed := _changed_settings(agent.definition, entry.definition):
-            agent.definition, agent.version = entry.definition, agent.version + 1
-            self._changed[agent.id] = agent
-            self._keep_version(agent)
-            self._record("agent.update", agent, version=agent.version, changed=changed)
-        if entry.policy and (was := self._replace_policy(agent, entry.policy)) and not is_new:
-            self._record("policy.update", agent, policy=written, was=was.model_dump())
+            self._record("agent.create", agent, policy=entry.policy or _DEFAULT_POLICY)
+            if entry.policy and allowed:
+                agent.policy = _with_allowlist(entry.policy, allowed)
+                self._changed[agent.id] = agent
         if entry.worker:
             self._hand_to_workers(agent, entry.worker.policy)
 
@@ -90,17 +113,19 @@ class AgentWriter:
         AgentVersion.objects.bulk_create(self._versions)
         AuditEntry.objects.bulk_create(self._audit)
 
-    def _replace_policy(self, agent: Agent, new: WrittenPolicy) -> WrittenPolicy | None:
-        """The old one, if that differed."""
-        stored = with_ids(new, self._ids).model_dump(mode="json")
-        if to_json(stored) == to_json(agent.policy):
-            return None
-        was = with_names(Policy.model_validate(agent.policy), self._names)
-        if not changed_keys(with_ids(was, self._ids).model_dump(mode="json"), stored):
-            return None
-        agent.policy = stored
-        self._changed[agent.id] = agent
-        return was
+    def _update(self, agent: Agent, entry: AgentEntry, allowed: list[int]) -> None:
+        _, changed, old_policy, policy_differs = entry.compare_with(agent)
+        if changed:
+            agent.definition, agent.version = entry.definition, agent.version + 1
+            self._changed[agent.id] = agent
+            self._keep_version(agent)
+            self._record("agent.update", agent, version=agent.version, changed=changed)
+        were_allowed = [id for id in old_policy["subagents"]["allowed_agents"] if id in self._names]
+        if entry.policy and (policy_differs or allowed != were_allowed):
+            agent.policy = _with_allowlist(entry.policy, allowed)
+            self._changed[agent.id] = agent
+            was = _with_allowlist(old_policy, [self._names[id] for id in were_allowed])
+            self._record("policy.update", agent, policy=entry.policy, was=was)
 
     def _hand_to_workers(self, agent: Agent, sent: dict[str, Any] | None) -> None:
         if not agent.by_worker:
@@ -123,10 +148,3 @@ class AgentWriter:
         self._audit.append(
             AuditEntry(tenant_id=actor.tenant.id, actor=actor.name, action=action, target=target, details=details)
         )
-
-
-def _changed_settings(stored: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """An earlier release may have stored fewer settings, so the stored ones are read through the schema."""
-    if to_json(stored) == to_json(new):
-        return []
-    return changed_keys(Definition.model_validate(stored).model_dump(mode="json"), new)
