@@ -7,6 +7,7 @@ from agents import actions
 from agents.files import applying
 from runs.engine.tools.registry import BUILTINS
 from tenants import audit
+from tests.serving.limits.capped import tries
 
 
 def crowd(count, **more):
@@ -27,6 +28,7 @@ def test_three_hundred_agents_take_no_statement_each(admin):
     assert {(agent.version, *agent.policy["subagents"]["allowed_agents"]) for agent in agents} == {(2, agents[0].id)}
 
 
+@tries("apply_entries")
 def test_too_many_entries_are_refused_by_the_limit_s_name(api):
     assert "HANDRAIL_MAX_APPLY_ENTRIES=1000" in str(api.post("/apply", 413, **crowd(1001)))
 

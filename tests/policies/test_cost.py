@@ -6,6 +6,7 @@ import pytest
 
 from agents.models import Agent
 from tenants import hints
+from tests.serving.limits.capped import tries
 from tests.support.worker import call
 
 
@@ -26,6 +27,7 @@ def test_a_hundred_patterns_are_saved_and_judge_a_full_turn_in_any_script(api, m
     assert ["denied by policy" in result for result in model.finishes()] == [True] * 255 + [False]
 
 
+@tries("conditions_per_policy", "pattern_states")
 @pytest.mark.parametrize(
     ("rules", "said"),
     [
@@ -45,6 +47,7 @@ def test_rules_that_cost_too_much_or_cannot_work_are_refused_on_every_way_in(api
     assert said in str(api.post("/apply", 422, agents=[{"name": "a", "worker": {"policy": policy}}]))
 
 
+@tries("rules_per_tenant")
 def test_a_tenant_s_rules_are_counted_together(api, api_as, admin, settings):
     settings.LIMITS = replace(settings.LIMITS, rules_per_tenant=60)
     policy = {"rules": [WIDE]}
@@ -70,6 +73,7 @@ def test_a_stored_policy_beyond_the_limits_still_opens_binds_and_can_be_sent_bac
     assert "denied by policy" in model.finishes()[0]
 
 
+@tries("policy_steps")
 def test_a_call_that_would_take_too_long_to_check_does_not_run(api, model, connect):
     worker = connect(tools=[{"name": "mail"}])
     api.send(api.agent(policy={"rules": [matching("a[ab]{500}[cd]", "ask")]}))
