@@ -1,6 +1,6 @@
 """What a model is sent. One function builds it from what is stored, for its worker and for whoever looks later."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,12 +8,15 @@ import msgspec
 
 from agents.config import Config
 from agents.model_terms import ModelConfig
-from handrail.wire import to_json
+from handrail.alternation import alternating
+from handrail.wire import ToolMessage, UserMessage, to_json
 from runs import bulk, condensed, models
 from runs.engine.effects import ModelWork
 from runs.engine.prompt import Prompt
 from runs.engine.view import SUMMARY_SLOT, WHOLE, Slide
 from tenants.models import VaultModel
+
+_decode_heard: Callable[[str], UserMessage | ToolMessage] = msgspec.json.Decoder(UserMessage | ToolMessage).decode
 
 
 class Span(NamedTuple):
@@ -67,6 +70,7 @@ def build_request(
 ) -> dict[str, Any]:
     """Ready for `to_json`. `messages` are those of its plain span. They pass through unparsed wherever they can."""
     request: dict[str, Any]
+    must_alternate = _may_need_alternation(identity)
     request = {"system_prompt": prompt.system_prompt, "tools": prompt.tools_json, "settings": prompt.settings}
     if work.summary:
         request = condensed.summary_request(conversation_id, work.view, work.summary, prompt)
@@ -80,9 +84,28 @@ def build_request(
         if prompt.window and work.slide and len(messages) > prompt.window:
             messages, identity = _slide(messages, prompt.window, work.slide), ""
         request["messages"] = [_for_model(message, identity) for message in messages]
+    if must_alternate:
+        request["messages"] = [msgspec.Raw(to_json(each)) for each in alternating(map(_heard, request["messages"]))]
     if work.for_code is None or prompt.max_tokens is not None:  # A served agent makes its own calls.
         request["max_tokens"] = work.reserved.max_tokens
     return request
+
+
+def _may_need_alternation(identity: str) -> bool:
+    """Handrail's workers see to that themselves, but Norns' workers hand the history to LiteLLM as it is.
+
+    LiteLLM names a model `provider/model`. A bare name is Anthropic's or OpenAI's, and those take any order.
+    """
+    kind, _, model = identity.partition(":")
+    return kind == "worker" and "/" in model and not model.startswith(("anthropic/", "gemini/"))
+
+
+def _heard(message: Any) -> UserMessage | ToolMessage | msgspec.Raw:
+    """A user's message or a result as a value. The model's own turn stays as it was stored."""
+    text = to_json(message)
+    if text.startswith('{"role":"assistant"'):
+        return msgspec.Raw(text)
+    return _decode_heard(text)
 
 
 def _slide(messages: Sequence[str], size: int, slide: Slide) -> list[str]:

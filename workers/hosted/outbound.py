@@ -18,6 +18,7 @@ CONNECT_SECONDS = 15
 NEXT_ADDRESS_SECONDS = 3
 """How long an address may stay silent when the host has another."""
 OPENING_BYTES = 16 * 1024
+ENDING_BYTES = 64
 IDLE_CONNECTIONS = 128
 IDLE_SECONDS = 30
 
@@ -61,13 +62,14 @@ class Client(httpx2.AsyncClient):
 
 
 class Exchange(httpx2.AsyncBaseTransport):
-    """Bounds each reply, and remembers how the latest began: libraries discard a body that they didn't expect."""
+    """Bounds each reply, and remembers how the latest began and ended, which libraries don't tell."""
 
     def __init__(self, outbound: Outbound, max_bytes: int) -> None:
         self._outbound = outbound
         self.max_bytes = max_bytes
         self.status: int | None = None
         self.opening = b""
+        self.ending = b""
         self.may_have_arrived = False
         """False for as long as it is sure that no server has had a request."""
 
@@ -78,7 +80,7 @@ class Exchange(httpx2.AsyncBaseTransport):
         except (Blocked, httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
             self.may_have_arrived = before
             raise
-        self.status, self.opening = response.status_code, b""
+        self.status, self.opening, self.ending = response.status_code, b"", b""
         # The body is decompressed here, so that the bound is on what it swells to.
         headers = [
             pair for pair in response.headers.raw if pair[0].lower() not in (b"content-encoding", b"content-length")
@@ -101,6 +103,7 @@ class _BoundedBody(httpx2.AsyncByteStream):
         async for chunk in self._chunks:
             if self._size < OPENING_BYTES:
                 self._exchange.opening += chunk[: OPENING_BYTES - self._size]
+            self._exchange.ending = (self._exchange.ending + chunk[-ENDING_BYTES:])[-ENDING_BYTES:]
             self._size += len(chunk)
             if self._size > self._exchange.max_bytes:
                 await self.aclose()

@@ -1,26 +1,35 @@
 """A user's pydantic-ai agent as a Handrail agent. To the engine, a whole run of it is one model call."""
 
 import asyncio
+import dataclasses
 import inspect
+import math
 from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
-from pydantic_ai import DeferredToolRequests
+from pydantic_ai import DeferredToolRequests, RunContext
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import ReinjectSystemPrompt
-from pydantic_ai.messages import ModelMessage, UserPromptPart
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RunUsage
-from pydantic_core import to_json
 
 from handrail.ai import request
+from handrail.ai.chat_streams import RepairedModel
 from handrail.ai.factories import is_factory, made_for
-from handrail.ai.models import failure_of, pass_on_text
-from handrail.ai.reply import read_usage
+from handrail.ai.failures import Unseen
+from handrail.ai.finish_reasons import is_out_of_tokens, why_unfinished
+from handrail.ai.keys import keys_of
+from handrail.ai.models import Progress, failure_of, without_keys
+from handrail.ai.reply import with_thinking_apart
+from handrail.ai.usage import billed_usd, read_usage
 from handrail.calls import Context, context_of
 from handrail.connection import OnText
+from handrail.json_values import json_value
+from handrail.redaction import Redactor
 from handrail.text import clean_text
-from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask, unsent
+from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask, Usage, to_json, unsent
 
 AnyAgent: TypeAlias = AbstractAgent[Any, Any]
 AgentSource: TypeAlias = AnyAgent | Callable[[Context], AnyAgent | Awaitable[AnyAgent]]
@@ -48,19 +57,21 @@ class ServedAgent:
         self._source, self._deps = source, deps
 
     async def __call__(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
-        used = RunUsage()
-        result = await self._attempt(task, used, on_text)
-        return replace(result, usage=read_usage(used) or result.usage)
+        calls = _ModelCalls(Progress(on_text, Redactor()))
+        result = await self._attempt(task, calls)
+        return replace(result, usage=calls.usage() or result.usage)
 
-    async def _attempt(self, task: ModelTask, used: RunUsage, on_text: OnText) -> ModelReply | Failure:
+    async def _attempt(self, task: ModelTask, calls: "_ModelCalls") -> ModelReply | Failure:
         context, seconds = context_of(task), task.settings.get("timeout")
-        deadline, agent = asyncio.timeout(seconds), None
+        deadline = asyncio.timeout(seconds)
         try:
             async with deadline:
                 agent = await made_for(self._source, context)
                 if not isinstance(agent, AbstractAgent):
                     return unsent(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
-                return await _run(agent, await made_for(self._deps, context), task, used, on_text)
+                return await _run(agent, await made_for(self._deps, context), task, calls)
+        except _Unfinished as unfinished:
+            return without_keys(unfinished.failure, calls.model)
         except asyncio.CancelledError as error:
             context.cancelled.set()
             if (current := asyncio.current_task()) and current.cancelling():
@@ -71,30 +82,78 @@ class ServedAgent:
             if deadline.expired():
                 context.cancelled.set()
                 return Failure(f"The agent didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
-            return failure_of(error, task, getattr(agent, "model", None), f"The agent {self.name}")
+            has_written = calls.progress.has_written
+            return failure_of(error, task, calls.model, f"The agent {self.name}", has_written=has_written)
 
 
-async def _run(agent: AnyAgent, deps: Any, task: ModelTask, used: RunUsage, on_text: OnText) -> ModelReply | Failure:
+class _Unfinished(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class _ModelCalls(AbstractCapability[Any]):
+    """Reads each of the agent's own model calls as Handrail reads any other, before the agent acts on the reply."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.used = RunUsage()
+        self.model: object = None
+        """That of the latest call."""
+        self._keys: set[str] = set()
+        self._costs: list[float | None] = []
+
+    def usage(self) -> Usage | None:
+        """With a cost only if every call had one. A tool may have run another agent on the same usage."""
+        known = [cost for cost in self._costs if cost is not None]
+        return read_usage(self.used, math.fsum(known) if known and len(known) >= self.used.requests else None)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self.model = model = request_context.model
+        if not self._keys.issuperset(keys := set(keys_of(model))):
+            self._keys |= keys
+            self.progress.end()
+            self.progress.redactor = Redactor(*self._keys)
+        max_tokens = (request_context.model_settings or {}).get("max_tokens")
+        repaired = RepairedModel(model, Unseen(), max_tokens, self.progress.note_writing)
+        return dataclasses.replace(request_context, model=repaired)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        self._costs.append(billed_usd(response.provider_details))
+        self.progress.end()
+        failure = why_unfinished(response)
+        if failure and (response.parts or failure.error_type != "empty"):  # The agent repeats an empty reply itself.
+            raise _Unfinished(failure)
+        return with_thinking_apart(response)
+
+
+async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) -> ModelReply | Failure:
     async def follow(_: object, events: AsyncIterable[object]) -> None:
         async for event in events:
-            pass_on_text(event, on_text)
+            calls.progress.hear(event)
 
     history, prompt = _history_and_prompt(task)
     result = await agent.run(
         prompt,
         message_history=history,
         deps=deps,
-        usage=used,
+        usage=calls.used,
         instructions=task.system_prompt.strip() or None,
         infer_name=False,
         event_stream_handler=follow,
-        capabilities=[ReinjectSystemPrompt()],  # Given a history, pydantic-ai expects the system prompt to be in it.
+        # Given a history, pydantic-ai expects the system prompt to be in it.
+        capabilities=[ReinjectSystemPrompt(), calls],
     )
     if isinstance(output := result.output, DeferredToolRequests):
         advice = "Offer such tools with worker.toolset, to an agent that Handrail runs."
         return Failure(f"The agent stopped for an approval or a deferred call, which it can't get. {advice}", "refused")
-    text = output if isinstance(output, str) else to_json(output, inf_nan_mode="null").decode()
-    return ModelReply(content=clean_text(text), finish_reason="stop")
+    if is_out_of_tokens(result.response):  # To continue it would be to run the agent, and its tools, again.
+        return Failure("The agent's answer was cut short. Raise `max_tokens` in its own model settings.", "refused")
+    text = output if isinstance(output, str) else to_json(json_value(output))
+    return ModelReply(content=calls.progress.redactor.text(clean_text(text)), finish_reason="stop")
 
 
 def _history_and_prompt(task: ModelTask) -> tuple[list[ModelMessage], str]:

@@ -3,19 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import httpx2
+from msgspec.structs import replace
 from pydantic_ai import exceptions
 
+from handrail.ai import overflow
 from handrail.text import read_json
-from handrail.wire import ErrorType, Failure, to_json
+from handrail.wire import ErrorType, Failure, Usage, to_json
 
-_OVERFLOW = re.compile(
-    r"exceed_context_size_error|exceeds the available context size"  # llama.cpp
-    # pydantic-ai knows each of these only from its maker, and not when a gateway passes it on.
-    r"|prompt is too long|context_length_exceeded|maximum context length|maximum number of tokens allowed"
-)
 _TOO_MANY_TOOLS = re.compile(
     r"\btools\W+(array too long|maximum number of items)"
     r"|(too many|maximum( number of)?|at most \d+|more than \d+) (tools|functions|function.declarations)\b",
@@ -33,10 +30,13 @@ _KINDS: list[tuple[type[Exception], ErrorType, int | None]] = [
 
 
 class Exchange(Protocol):
-    """How the provider's latest reply began. Libraries discard a body that they didn't expect."""
+    """How the provider's latest reply began and ended. Libraries discard a body that they didn't expect."""
 
     status: int | None
     opening: bytes
+
+    @property
+    def ending(self) -> bytes | None: ...
 
 
 class Unseen:
@@ -44,10 +44,36 @@ class Unseen:
 
     status: int | None = None
     opening = b""
+    ending = None
 
 
-def classify(error: Exception, exchange: Exchange, tool_count: int) -> Failure | None:
-    """The failure that an exception stands for, or None if neither the provider nor the task can be the cause."""
+def classify(error: Exception, exchange: Exchange, tool_count: int, *, has_written: bool) -> Failure | None:
+    """The failure that an exception stands for, or None if neither the provider nor the task can be the cause.
+
+    `has_written` says that the model had begun its thinking, its text or a call.
+    """
+    if (failure := _failure(error, exchange, tool_count)) is None:
+        return None
+    body = _body(error, exchange)
+    if failure.error_type == "overflow":
+        failure = replace(failure, context_tokens=overflow.window_named_in(str(body)))
+    is_reported = _is_reported(error) or (isinstance(body, dict) and bool(body.get("error")))
+    if is_reported and not has_written:
+        # The provider turned the request away. That is free, also where it had already sent the status 200.
+        return replace(failure, usage=Usage()) if failure.error_type in ("empty", "timeout") else failure
+    was_accepted = 200 <= (exchange.status or 0) < 300 and failure.error_type not in ("overflow", "quota")
+    return replace(failure, began=has_written or was_accepted)
+
+
+def _is_reported(error: Exception) -> TypeGuard[exceptions.ModelAPIError]:
+    """Whether the provider itself said that it failed, with a status or with an event in its stream."""
+    if isinstance(error, exceptions.ModelConnectionError | exceptions.UnexpectedModelBehavior):
+        return False
+    is_event = isinstance(error, exceptions.ModelAPIError) and error.in_stream
+    return is_event or isinstance(error, exceptions.ModelHTTPError)
+
+
+def _failure(error: Exception, exchange: Exchange, tool_count: int) -> Failure | None:
     causes = list(causes_of(error))
     status = exchange.status
     if status and 300 <= status < 400:
@@ -66,6 +92,9 @@ def classify(error: Exception, exchange: Exchange, tool_count: int) -> Failure |
         return Failure(f"The connection to the provider failed: {causes[-1]}", "transport")
     if isinstance(error, exceptions.ModelAPIError) and (unseen := _from_kind(error)):
         return unseen
+    if _is_reported(error):
+        kind = _lasting_kind(error, _body(error, exchange), None) or "empty"
+        return Failure(f"The model call failed: {error}", kind, retry_after=_retry_after(error))
     if isinstance(error, exceptions.ModelAPIError | exceptions.UserError | httpx2.InvalidURL):
         return Failure(f"The request can't be made: {error}", "refused")
     return None
@@ -77,7 +106,7 @@ def _from_status(status: int, error: Exception, exchange: Exchange, tool_count: 
     if status in (400, 413, 422) and _TOO_MANY_TOOLS.search(text):
         advice = f"The agent offers {tool_count} tools, more than this model takes. Narrow the agent's `tools` setting."
         return Failure(f"{advice} {text}", "refused", status)
-    kind = _lasting_kind(error, body) or ("overflow" if status == 413 else "http")
+    kind = _lasting_kind(error, body, status) or ("overflow" if status == 413 else "http")
     return Failure(text, kind, status, _retry_after(error))
 
 
@@ -88,7 +117,10 @@ def _from_success(error: Exception, exchange: Exchange) -> Failure:
         return Failure("The provider's stream ended before the reply did.", "transport")
     body = _body(error, exchange)
     text = f"The provider answered {exchange.status} with no usable reply: {_reason(body) or 'the body is empty'}"
-    return Failure(text, _lasting_kind(error, body) or "empty", retry_after=_retry_after(error))
+    said = body
+    if isinstance(body, str):  # It may be the model's own words, which say nothing of the request.
+        said = error.message if isinstance(error, exceptions.ModelAPIError) else ""
+    return Failure(text, _lasting_kind(error, said, None) or "empty", retry_after=_retry_after(error))
 
 
 def _from_kind(error: exceptions.ModelAPIError) -> Failure | None:
@@ -99,10 +131,13 @@ def _from_kind(error: exceptions.ModelAPIError) -> Failure | None:
     return None
 
 
-def _lasting_kind(error: Exception, body: Any) -> ErrorType | None:
+def _lasting_kind(error: Exception, body: Any, status: int | None) -> ErrorType | None:
     if isinstance(error, exceptions.ModelQuotaExceededError):
         return "quota"
-    if isinstance(error, exceptions.ModelContextWindowExceededError) or _OVERFLOW.search(str(body)):
+    if isinstance(error, exceptions.ModelContextWindowExceededError):
+        return "overflow"
+    # A limit on tokens per minute is worded much like one on the window.
+    if status != 429 and overflow.is_overflow(str(body), _reason(body)):
         return "overflow"
     return None
 
@@ -111,6 +146,8 @@ def _body(error: Exception, exchange: Exchange) -> Any:
     """The error that the library found in the reply, or else the reply's opening."""
     if isinstance(error, exceptions.ModelAPIError) and isinstance(error.body, dict | list):
         return error.body
+    if _is_reported(error) and error.in_stream:
+        return error.body or error.message
     text = exchange.opening.decode(errors="replace").strip()
     if exchange.status is None and isinstance(error, exceptions.ModelAPIError):
         text = str(error.body or "")

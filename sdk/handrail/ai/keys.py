@@ -1,4 +1,4 @@
-"""Finding a worker's own provider keys, which providers echo in the errors that the server stores."""
+"""Finding a worker's own provider keys, which providers may repeat in the errors and replies that the server stores."""
 
 import re
 from collections.abc import Iterator
@@ -13,14 +13,18 @@ _LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza|(?<=Bearer ))[\w*.~+/=-]{
 
 def keys_in(error: str, model: object) -> list[str]:
     """Not every provider's client shows its key, so whatever has a usual shape counts too."""
-    return [*_keys_of(model), *dict.fromkeys(_LIKE_A_KEY.findall(error))]
+    return [*keys_of(model), *dict.fromkeys(_LIKE_A_KEY.findall(error))]
 
 
-def _keys_of(model: object) -> Iterator[str]:
+def keys_of(model: object) -> Iterator[str]:
     if isinstance(model, FallbackModel):
         for each in model.models:
-            yield from _keys_of(each)
+            yield from keys_of(each)
     elif isinstance(model, WrapperModel):
-        yield from _keys_of(model.wrapped)
-    elif isinstance(key := getattr(getattr(model, "client", None), "api_key", None), str) and len(key) >= _SHORTEST:
-        yield key
+        yield from keys_of(model.wrapped)
+    else:
+        client = getattr(model, "client", None)
+        client = getattr(client, "_api_client", client)  # Where Google's library keeps it.
+        for name in ("api_key", "auth_token"):
+            if isinstance(key := getattr(client, name, None), str) and len(key) >= _SHORTEST:
+                yield key

@@ -11,11 +11,12 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.settings import ModelSettings
 
 from handrail.ai import request
-from handrail.ai.failures import Unseen, classify, never_connected
-from handrail.ai.keys import keys_in
+from handrail.ai.chat_streams import RepairedModel
+from handrail.ai.failures import Exchange, Unseen, classify, never_connected
+from handrail.ai.keys import keys_in, keys_of
 from handrail.ai.reply import read_reply
 from handrail.connection import OnText
-from handrail.redaction import excerpt
+from handrail.redaction import Redactor, excerpt
 from handrail.wire import Endpoint, Failure, ModelReply, ModelTask, Usage
 
 logger = logging.getLogger("handrail.worker")
@@ -24,25 +25,51 @@ DEFAULT_SECONDS = 600
 MAX_ERROR_CHARS = 2000
 
 
+class Progress:
+    """Follows a reply as it streams, and passes its text on without any key in it."""
+
+    def __init__(self, on_text: OnText, redactor: Redactor) -> None:
+        self.redactor = redactor
+        self.has_written = False
+        """The model has begun its thinking, its text or a call, so a failure from now on is not free."""
+        self._on_text = on_text
+
+    def hear(self, event: object) -> None:
+        if isinstance(event, PartStartEvent | PartDeltaEvent):
+            self.note_writing()
+        match event:
+            case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+                self._pass_on(self.redactor.feed(text))
+
+    def note_writing(self) -> None:
+        self.has_written = True
+
+    def end(self) -> None:
+        self._pass_on(self.redactor.flush())
+
+    def _pass_on(self, text: str) -> None:
+        if text:
+            self._on_text(text)
+
+
 async def stream_reply(
-    model: Model, task: ModelTask, endpoint: Endpoint, on_text: OnText, settings: ModelSettings | None = None
+    model: Model,
+    task: ModelTask,
+    endpoint: Endpoint,
+    progress: Progress,
+    exchange: Exchange,
+    settings: ModelSettings | None = None,
 ) -> ModelReply | Failure:
     messages, parameters = request.messages(task, endpoint, model.system), request.parameters(task)
+    repaired = RepairedModel(model, exchange, task.max_tokens, progress.note_writing)
     async with model_request_stream(
-        model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
+        repaired, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
     ) as stream:
         async for event in stream:
-            pass_on_text(event, on_text)
-    outcome = read_reply(stream.get(), endpoint)
+            progress.hear(event)
+    progress.end()
+    outcome = read_reply(stream.get(), endpoint, progress.redactor)
     return replace(outcome, began=True) if isinstance(outcome, Failure) else outcome
-
-
-def pass_on_text(event: object, on_text: OnText) -> None:
-    match event:
-        case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)) if (
-            text
-        ):
-            on_text(text)
 
 
 class ServedModel:
@@ -59,29 +86,29 @@ class ServedModel:
         if task.max_tokens is None:
             del settings["max_tokens"]  # Or it would replace the model's own.
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
-        began = False
-
-        def note(text: str) -> None:
-            nonlocal began
-            began = True
-            on_text(text)
-
+        progress = Progress(on_text, Redactor(*keys_of(self._model)))
         try:
             async with asyncio.timeout(seconds):
-                return await stream_reply(self._model, task, self._endpoint, note, settings)
+                result = await stream_reply(self._model, task, self._endpoint, progress, Unseen(), settings)
         except TimeoutError:
             return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except Exception as error:
-            return replace(failure_of(error, task, self._model, "The model call"), began=began)
+            return failure_of(error, task, self._model, "The model call", has_written=progress.has_written)
+        return without_keys(result, self._model) if isinstance(result, Failure) else result
 
 
-def failure_of(error: Exception, task: ModelTask, model: object, what: str) -> Failure:
+def failure_of(error: Exception, task: ModelTask, model: object, what: str, *, has_written: bool) -> Failure:
     """What the server may store of an error on the user's machine. Call it while the error is being handled."""
     attempts = error.exceptions if isinstance(error, FallbackExceptionGroup) else (error,)
     cause = attempts[-1]
-    if (failure := classify(cause, Unseen(), len(task.tools))) is None:
+    if (failure := classify(cause, Unseen(), len(task.tools), has_written=has_written)) is None:
         logger.exception("%s failed in run %s", task.model, task.run_id)
-        failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused")
-    usage = Usage() if all(map(never_connected, attempts)) else None
+        failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused", began=has_written)
+    if all(map(never_connected, attempts)):
+        failure = replace(failure, usage=Usage())
+    return without_keys(failure, model)
+
+
+def without_keys(failure: Failure, model: object) -> Failure:
     keys = keys_in(failure.error[: 2 * MAX_ERROR_CHARS], model)
-    return replace(failure, error=excerpt(failure.error, MAX_ERROR_CHARS, *keys), usage=usage)
+    return replace(failure, error=excerpt(failure.error, MAX_ERROR_CHARS, *keys))

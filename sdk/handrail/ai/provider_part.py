@@ -3,15 +3,17 @@
 The text and the calls are stored anyway, so the part holds only each text's length and each call's place.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from pydantic_ai.messages import ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 
 from handrail.text import clean
 from handrail.wire import AssistantMessage, Endpoint
+
+_STALE_THINKING = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch"}
+"""How Anthropic reports that it dropped a thinking block, because the history before that block had changed."""
 
 
 class _Piece(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="kind"):
@@ -33,32 +35,43 @@ class _Call(_Piece, frozen=True, tag="call"):
     pass
 
 
-class _Layout(Struct, frozen=True):
+class _Layout(Struct, frozen=True, omit_defaults=True):
     model: str
     """A vault model keeps its name when it is pointed at another model, which would refuse these signatures."""
     pieces: list[_Thinking | _Text | _Call]
+    dropped_stale_thinking: bool = False
+    """Later requests must ask for the same drop, or Anthropic rejects each of them first."""
 
 
-def pack(parts: Sequence[ModelResponsePart], endpoint: Endpoint) -> Any:
+def pack(response: ModelResponse, endpoint: Endpoint) -> Any:
     """The JSON to store with a reply, or None when its text and calls say everything."""
     pieces: list[_Thinking | _Text | _Call] = []
-    for part in parts:
+    for part in response.parts:
         if isinstance(part, ThinkingPart | TextPart | ToolCallPart):
             marks: dict[str, Any] = {"id": part.id, "provider": part.provider_name, "details": part.provider_details}
             if isinstance(part, ThinkingPart):
                 pieces.append(_Thinking(part.content, part.signature, **marks))
             else:
                 pieces.append(_Text(len(part.content), **marks) if isinstance(part, TextPart) else _Call(**marks))
-    if not any(isinstance(piece, _Thinking) or piece.details for piece in pieces):
+    changes = (response.provider_details or {}).get("input_transformations") or ()
+    dropped = any(_STALE_THINKING.items() <= change.items() for change in changes)
+    if not dropped and not any(isinstance(piece, _Thinking) or piece.details for piece in pieces):
         return None
-    return clean(msgspec.to_builtins(_Layout(_model(endpoint), pieces)))
+    return clean(msgspec.to_builtins(_Layout(_model(endpoint), pieces, dropped)))
 
 
-def unpack(message: AssistantMessage, endpoint: Endpoint) -> list[ModelResponsePart]:
+def unpack(message: AssistantMessage, endpoint: Endpoint, provider_name: str) -> ModelResponse:
     """The turn as the provider made it, but with Handrail's call ids."""
+    layout = _layout(message, endpoint)
+    parts = _parts(message, layout.pieces if layout else [])
+    details = {"input_transformations": [_STALE_THINKING]} if layout and layout.dropped_stale_thinking else None
+    return ModelResponse(parts, model_name=endpoint.model_id, provider_name=provider_name, provider_details=details)
+
+
+def _parts(message: AssistantMessage, pieces: list[_Thinking | _Text | _Call]) -> list[ModelResponsePart]:
     parts: list[ModelResponsePart] = []
     text, calls = message.content, iter(message.tool_calls)
-    for piece in _pieces(message, endpoint):
+    for piece in pieces:
         marks: dict[str, Any] = {"id": piece.id, "provider_name": piece.provider, "provider_details": piece.details}
         if isinstance(piece, _Thinking):
             parts.append(ThinkingPart(piece.content, signature=piece.signature, **marks))
@@ -73,15 +86,16 @@ def unpack(message: AssistantMessage, endpoint: Endpoint) -> list[ModelResponseP
     return parts + [ToolCallPart(call.name, call.arguments, call.id) for call in calls]
 
 
-def _pieces(message: AssistantMessage, endpoint: Endpoint) -> list[_Thinking | _Text | _Call]:
+def _layout(message: AssistantMessage, endpoint: Endpoint) -> _Layout | None:
     if message.provider_part is None:
-        return []
+        return None
     try:
         layout = msgspec.convert(message.provider_part, _Layout)
     except msgspec.ValidationError:
-        return []  # Another kind of worker made it.
-    return layout.pieces if layout.model == _model(endpoint) else []
+        return None  # Another kind of worker made it.
+    return layout if layout.model == _model(endpoint) else None
 
 
 def _model(endpoint: Endpoint) -> str:
-    return f"{endpoint.provider}:{endpoint.model_id}"
+    """With its API if one was chosen, since each of OpenAI's two refuses the other's thinking."""
+    return ":".join(filter(None, (endpoint.provider, endpoint.model_id, endpoint.api)))

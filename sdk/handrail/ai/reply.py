@@ -1,70 +1,82 @@
 """A provider's finished stream in Handrail's terms."""
 
+import dataclasses
+import re
 from typing import Any
 
 from msgspec.structs import replace
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.usage import RequestUsage, RunUsage
+from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 
 from handrail.ai import provider_part
-from handrail.text import clean, clean_text, read_json
-from handrail.wire import Endpoint, Failure, ModelReply, ProposedCall, Usage
+from handrail.ai.finish_reasons import is_out_of_tokens, why_unfinished
+from handrail.ai.request import may_use_chat_template
+from handrail.ai.usage import billed_usd, read_usage
+from handrail.redaction import Redactor
+from handrail.text import clean, clean_text, may_have_long_numbers, read_json
+from handrail.wire import Endpoint, Failure, ModelReply, ProposedCall
 
-_MAX_COUNT = 2**31 - 1
+_END_OF_THINKING = "</think>"
+_TAG_IN_A_SENTENCE = re.compile(r"""(["'])</think>\1|\w </think>([.,;:?]| [a-z])""")
 
 
-def read_reply(response: ModelResponse, endpoint: Endpoint) -> ModelReply | Failure:
+def read_reply(response: ModelResponse, endpoint: Endpoint, redactor: Redactor) -> ModelReply | Failure:
+    response = with_thinking_apart(response)
+    usage = read_usage(response.usage, billed_usd(response.provider_details))
+    if failure := why_unfinished(response):
+        # The counts of a stream that broke off are only those of its beginning.
+        return replace(failure, usage=usage if response.state in ("complete", "suspended") else None)
     text = clean_text("".join(part.content for part in response.parts if isinstance(part, TextPart)))
-    cut_off = response.finish_reason == "length"
+    cut_off = is_out_of_tokens(response)
     calls = tuple(
-        ProposedCall(clean_text(part.tool_name), _arguments(part, cut_off and part is response.parts[-1]))
+        ProposedCall(redactor.text(clean_text(part.tool_name)), _arguments(part, redactor))
         for part in response.parts
         if isinstance(part, ToolCallPart)
     )
-    if failure := _unusable(response, said_something=bool(text.strip() or calls)):
-        # The counts of a stream that broke off are only those of its beginning.
-        return replace(failure, usage=read_usage(response.usage) if response.state == "complete" else None)
+    if not (text.strip() or calls or cut_off):
+        reason = (response.provider_details or {}).get("finish_reason") or "no reason given"
+        cause = f"The model's reply has neither text nor a tool call (finish reason: {reason})."
+        return Failure(cause, "empty", usage=usage)
+    part = provider_part.pack(response, endpoint)
     return ModelReply(
-        content=text,
+        content=redactor.text(text),
         tool_calls=calls or None,
         finish_reason="length" if cut_off else "tool_call" if calls else "stop",
-        usage=read_usage(response.usage),
-        response_id=clean_text(str(response.provider_response_id or "")[:200]) or None,
-        provider_part=provider_part.pack(response.parts, endpoint),
+        usage=usage,
+        response_id=clean_text(redactor.text(str(response.provider_response_id or ""))[:200]) or None,
+        # Thinking is signed, and a provider would refuse it redacted. So if it holds the key, none of it is kept.
+        provider_part=part if redactor.value(part) == part else None,
     )
 
 
-def _unusable(response: ModelResponse, *, said_something: bool) -> Failure | None:
-    details = response.provider_details or {}
-    reason = details.get("refusal") or details.get("block_reason") or details.get("finish_reason") or "no reason given"
-    if response.finish_reason == "content_filter":
-        return None if said_something else Failure(f"The provider declined to answer: {reason}", "refused")
-    if response.state != "complete":
-        return Failure("The provider's stream ended before the reply did.", "transport" if response.parts else "empty")
-    if response.finish_reason == "error" or reason == "error":
-        return Failure(f"The provider gave up on its reply: {reason}", "empty")
-    if said_something:
-        return None
-    if response.finish_reason == "length":
-        return Failure("The model ran out of tokens before it answered. Raise model_settings.max_tokens.", "empty")
-    return Failure(f"The model's reply has neither text nor a tool call (finish reason: {reason}).", "empty")
+def with_thinking_apart(response: ModelResponse) -> ModelResponse:
+    """Some chat templates put `<think>` in the prompt, so the reply's thinking has only the closing tag."""
+    parts = list(response.parts)
+    at, first = next(((at, part) for at, part in enumerate(parts) if isinstance(part, TextPart)), (0, None))
+    if first is None or not may_use_chat_template(response.provider_name or ""):
+        return response
+    thinking, tag, answer = first.content.partition(_END_OF_THINKING)
+    has_thought_already = any(isinstance(part, ThinkingPart) for part in parts[:at]) and thinking.strip()
+    is_mention = thinking.count("`") % 2 or _TAG_IN_A_SENTENCE.search(thinking[-2:] + tag + answer[:2])
+    if not tag or "<think>" in thinking or has_thought_already or is_mention:
+        return response
+    parts[at] = dataclasses.replace(first, content=answer.lstrip())
+    if thinking.strip():
+        parts.insert(at, ThinkingPart(thinking.strip(), id="content", provider_name=response.provider_name))
+    return dataclasses.replace(response, parts=parts)
 
 
-def _arguments(call: ToolCallPart, cut_off: bool) -> Any:
-    """The arguments as an object, or else as the model wrote them, so that the engine can tell it what is wrong."""
+def _arguments(call: ToolCallPart, redactor: Redactor) -> Any:
+    """The arguments as an object, or as the model wrote them where the engine needs that.
+
+    It does to tell the model what is wrong with them, and to keep every digit of a long number.
+    """
     if isinstance(call.args, dict):
-        return clean(call.args)
-    written = call.args or ""
-    if not written.strip():
-        return written if cut_off else {}  # A call that was cut off before its arguments must not run without them.
+        return redactor.value(clean(call.args))
+    written = redactor.text(clean_text(call.args or ""))
     try:
-        arguments = read_json(written)
+        arguments = read_json(written) if written.strip() else {}
     except ValueError:
-        return clean_text(written)
-    return arguments if isinstance(arguments, dict) else clean_text(written)
-
-
-def read_usage(usage: RequestUsage | RunUsage) -> Usage | None:
-    """None when the provider counted nothing, which is not the same as a call that cost nothing."""
-    counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-    return Usage(*(min(max(int(count), 0), _MAX_COUNT) for count in counts)) if any(counts) else None
+        return written
+    if (redacted := redactor.value(arguments)) != arguments:  # JSON escapes hid the key in the text.
+        return redacted
+    return arguments if isinstance(arguments, dict) and not may_have_long_numbers(written) else written

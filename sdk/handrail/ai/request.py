@@ -7,7 +7,6 @@ from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
     ModelRequest,
-    ModelResponse,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -16,8 +15,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from handrail.ai import provider_part
-from handrail.schemas import repair
-from handrail.wire import AssistantMessage, Endpoint, ModelTask, ToolMessage, UserMessage
+from handrail.alternation import alternating
+from handrail.schemas import for_provider
+from handrail.wire import AssistantMessage, Endpoint, Message, ModelTask, ToolMessage, UserMessage
 
 _PASSED_ON = frozenset(
     {"temperature", "top_p", "seed", "stop_sequences", "presence_penalty", "frequency_penalty"}
@@ -26,16 +26,24 @@ _PASSED_ON = frozenset(
 """pydantic-ai has other settings, such as headers, that a task must not be able to reach."""
 
 
+def may_use_chat_template(provider_name: str) -> bool:
+    """Behind any API but these two there may be an open model, whose server turns the request into one text."""
+    return not provider_name.startswith(("anthropic", "google"))
+
+
 def messages(task: ModelTask, endpoint: Endpoint, provider_name: str) -> list[ModelMessage]:
+    said = [message for message in task.messages if not _is_blank_turn(message)]
+    if may_use_chat_template(provider_name):
+        said = alternating(said)
     history: list[ModelMessage] = []
     # Everything between two of the model's turns is one request, as providers that insist on alternation need.
-    for _, group in groupby(task.messages, lambda message: isinstance(message, AssistantMessage)):
+    for _, group in groupby(said, lambda message: isinstance(message, AssistantMessage)):
         heard: list[UserPromptPart | ToolReturnPart] = []
         for message in group:
-            if not isinstance(message, AssistantMessage):
+            if isinstance(message, AssistantMessage):
+                history.append(provider_part.unpack(message, endpoint, provider_name))
+            else:
                 heard.append(_request_part(message))
-            elif parts := provider_part.unpack(message, endpoint):
-                history.append(ModelResponse(parts, model_name=endpoint.model_id, provider_name=provider_name))
         if heard:
             history.append(ModelRequest(heard))
     return history
@@ -45,7 +53,10 @@ def parameters(task: ModelTask) -> ModelRequestParameters:
     # Unless strict is False, pydantic-ai rewrites any schema that it can to fit OpenAI's strict mode.
     tools = [
         ToolDefinition(
-            name=tool.name, description=tool.description, parameters_json_schema=repair(tool.parameters), strict=False
+            name=tool.name,
+            description=tool.description,
+            parameters_json_schema=for_provider(tool.parameters),
+            strict=False,
         )
         for tool in task.tools
     ]
@@ -57,6 +68,10 @@ def settings(task: ModelTask) -> ModelSettings:
     chosen = {key: value for key, value in task.settings.items() if key in _PASSED_ON and value not in (None, [])}
     # For some models pydantic-ai would put a paragraph of its own ahead of the agent's prompt.
     return cast(ModelSettings, {**chosen, "max_tokens": task.max_tokens, "framing_announcement": "never"})
+
+
+def _is_blank_turn(message: Message) -> bool:
+    return isinstance(message, AssistantMessage) and not message.content.strip() and not message.tool_calls
 
 
 def _request_part(message: UserMessage | ToolMessage) -> UserPromptPart | ToolReturnPart:

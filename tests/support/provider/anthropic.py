@@ -1,10 +1,13 @@
 """Anthropic's messages."""
 
+import jsonschema_rs
+
 from tests.support.provider.strictness import Invalid
 from tests.support.provider.values import Call, Message
 
 NAME = "anthropic"
 
+_BOUND = "bound:"
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
@@ -17,6 +20,10 @@ def read(request):
     request.max_tokens = body["max_tokens"]
     request.system = _text(body.get("system", ""))
     request.tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", ())}
+    for number, schema in enumerate(request.tools.values()):
+        if not jsonschema_rs.meta.is_valid({key: value for key, value in schema.items() if key != "$schema"}):
+            cause = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
+            raise Invalid(f"tools.{number}.custom.input_schema: {cause}")
     if body.get("thinking", {}).get("budget_tokens", 0) >= request.max_tokens:
         raise Invalid("`max_tokens` must be greater than `thinking.budget_tokens`")
     if body.get("thinking", {}).get("budget_tokens", 1024) < 1024:
@@ -32,12 +39,36 @@ def read(request):
             request.messages.append(Message("assistant", _text(blocks), calls))
         else:
             request.messages += map(_heard, blocks)
+    _check_binding(request)
+
+
+def bound_signature(request):
+    """A signature that holds only under this request's system prompt, as those of Anthropic's newest models do."""
+    return f"{_BOUND}{request.system}"
+
+
+def _check_binding(request):
+    request.stale_thinking = [
+        f"messages.{turn}.content.{at}"
+        for turn, message in enumerate(request.body["messages"])
+        for at, block in enumerate(_blocks(message["content"]))
+        if block.get("signature", "").startswith(_BOUND) and block["signature"] != bound_signature(request)
+    ]
+    binding = request.body.get("thinking", {}).get("block_binding")
+    if binding and "thinking-binding-controls" not in request.headers.get("anthropic-beta", ""):
+        raise Invalid("thinking.block_binding: Extra inputs are not permitted")
+    if request.stale_thinking and binding != {"prefix_mismatch_behavior": "drop_block"}:
+        cause = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+        raise Invalid(f"{request.stale_thinking[0]}: {cause}")
 
 
 def content(request, reply):
     fresh = reply.input_tokens - reply.cached_tokens
     usage = {"input_tokens": fresh, "cache_read_input_tokens": reply.cached_tokens, "output_tokens": 1}
     message = {"id": "reply-1", "type": "message", "role": "assistant", "model": request.model, "content": []}
+    if request.stale_thinking:
+        dropped = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch"}
+        message["input_transformations"] = [dropped | {"path": path} for path in request.stale_thinking]
     yield {"type": "message_start", "message": {**message, "usage": usage}}
     for index, (block, deltas) in enumerate(_reply_blocks(reply)):
         yield {"type": "content_block_start", "index": index, "content_block": block}
@@ -47,9 +78,8 @@ def content(request, reply):
 
 
 def ending(request, reply):
-    stop = {"length": "max_tokens", "filtered": "refusal", None: "tool_use" if reply.calls else "end_turn"}[
-        reply.finish
-    ]
+    words = {"length": "max_tokens", "filtered": "refusal", None: "tool_use" if reply.calls else "end_turn"}
+    stop = words.get(reply.finish, reply.finish)
     yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": reply.output_tokens}}
     yield {"type": "message_stop"}
 

@@ -43,7 +43,7 @@ def content(request, reply):
 
 
 def ending(request, reply):
-    finish = {"length": "MAX_TOKENS", "filtered": "SAFETY", None: "STOP"}[reply.finish]
+    finish = {"length": "MAX_TOKENS", "filtered": "SAFETY", None: "STOP"}.get(reply.finish, reply.finish)
     usage = {
         "promptTokenCount": reply.input_tokens,
         "candidatesTokenCount": reply.output_tokens,

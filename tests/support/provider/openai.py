@@ -94,9 +94,8 @@ def _chunk(request, delta, finish=None):
 
 
 def _finish(reply):
-    return {"length": "length", "filtered": "content_filter", None: "tool_calls" if reply.calls else "stop"}[
-        reply.finish
-    ]
+    words = {"filtered": "content_filter", None: "tool_calls" if reply.calls else "stop"}
+    return words.get(reply.finish, reply.finish)
 
 
 def _usage(reply):
@@ -105,4 +104,5 @@ def _usage(reply):
         "completion_tokens": reply.output_tokens,
         "total_tokens": reply.input_tokens + reply.output_tokens,
         "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+        **reply.usage,
     }

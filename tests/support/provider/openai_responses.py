@@ -48,16 +48,21 @@ def content(request, reply):
 
 
 def ending(request, reply):
-    status = "incomplete" if reply.finish else "completed"
-    reason = {"length": "max_output_tokens", "filtered": "content_filter"}.get(reply.finish)
+    status = "incomplete" if reply.finish is not None else "completed"
+    reason = {"length": "max_output_tokens", "filtered": "content_filter"}.get(reply.finish, reply.finish)
     usage = {
         "input_tokens": reply.input_tokens,
         "output_tokens": reply.output_tokens,
         "total_tokens": reply.input_tokens + reply.output_tokens,
         "input_tokens_details": {"cached_tokens": reply.cached_tokens},
         "output_tokens_details": {"reasoning_tokens": 0},
+        **reply.usage,
     }
-    response = {**_response(request, status), "usage": usage, "incomplete_details": reason and {"reason": reason}}
+    response = {
+        **_response(request, status),
+        "usage": usage,
+        "incomplete_details": {"reason": reason} if reason else None,
+    }
     yield {"type": f"response.{status}", "response": response}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 
 class Invalid(Exception):
@@ -28,6 +29,16 @@ def check(request):
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}:
             raise Invalid(f"the schema of tool {name!r} must be a plain object at the top level")
     _check_pairs(request.messages)
+    if request.dialect.startswith("openai"):
+        _check_turns(request.messages)
+        _check_patterns(list(request.tools.values()))
+
+
+def _check_turns(messages):
+    """As Mistral's API and the strict chat templates do. Anthropic and Google join such messages themselves."""
+    for before, after in pairwise(message.role for message in messages):
+        if (before, after) in (("tool", "user"), ("user", "user"), ("assistant", "assistant")):
+            raise Invalid(f"Unexpected role '{after}' after role '{before}'")
 
 
 def _check_name(name):
@@ -42,6 +53,15 @@ def _check_arrays(tool, schema):
         schema = list(schema.values())
     for inner in schema if isinstance(schema, list) else ():
         _check_arrays(tool, inner)
+
+
+def _check_patterns(schema):
+    if isinstance(schema, dict):
+        if isinstance(pattern := schema.get("pattern"), str) and re.search(r"\(\?<?[=!]", pattern):
+            raise Invalid("Invalid JSON schema: regex lookaround is not supported")
+        schema = list(schema.values())
+    for inner in schema if isinstance(schema, list) else ():
+        _check_patterns(inner)
 
 
 def _check_pairs(messages):

@@ -44,6 +44,8 @@ class Request:
     tools: dict[str, dict] = field(default_factory=dict)
     """Each offered tool's schema, by name."""
     max_tokens: int | None = None
+    stale_thinking: list[str] = field(default_factory=list)
+    """Where Anthropic's dialect has thinking blocks that were made under another system prompt."""
     fault: str | None = None
     """Why the mock answered 400, if it did."""
 
@@ -67,11 +69,13 @@ class Reply:
     signature: str = "c2lnbmVk"
     """Goes with `thinking`, in the dialects that sign it. Google's must be base64."""
     finish: str | None = None
-    """`length` or `filtered`. None is the natural ending."""
+    """`length`, `filtered`, or a reason in the dialect's own word. None is the natural ending."""
     input_tokens: int = 10
     output_tokens: int = 5
     cached_tokens: int = 0
     """How many of the input tokens came from the cache."""
+    usage: dict = field(default_factory=dict)
+    """More fields for the usage of OpenAI's dialects, such as `cost`."""
     hold: threading.Event | None = None
     """A gate: the content is streamed, and the ending waits until the gate is set."""
     cut: bool = False

@@ -1,8 +1,13 @@
 import asyncio
 import functools
 
+import httpx2
 import pytest
+from openai import AsyncOpenAI
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
+from handrail.ai.models import ServedModel
 from handrail.wire import Endpoint, ModelTask, UserMessage
 from tests.support.provider import MockProvider
 from workers.hosted import outbound
@@ -49,6 +54,25 @@ class Hosted:
         return self.run(self.start(*kind, **changes))
 
 
+def own_model(provider):
+    """A user's own model, as `worker.model` and a served agent take one."""
+    http = httpx2.AsyncClient(trust_env=False, verify=False)
+    client = AsyncOpenAI(base_url=provider.url, api_key=KEY, max_retries=0, http_client=http)
+    return OpenAIChatModel("local-model", provider=OpenAIProvider(openai_client=client))
+
+
+class Served(Hosted):
+    """The same calls, made by `worker.model` on a user's machine."""
+
+    def start(self, **changes):
+        return self._serve(self.task(**changes))
+
+    async def _serve(self, task):
+        model = own_model(self.provider)
+        async with model.client:
+            return await ServedModel(model)(task, self.streamed.append)
+
+
 @pytest.fixture
 def provider():
     with MockProvider() as provider:
@@ -74,3 +98,9 @@ def hosted_with(provider, monkeypatch):
 @pytest.fixture
 def hosted(hosted_with):
     return hosted_with(allow_private=True)
+
+
+@pytest.fixture(params=["hosted", "served"])
+def either(request, hosted):
+    """A server of chat completions, called by the hosted worker and by a user's own."""
+    return hosted if request.param == "hosted" else Served(hosted.provider, hosted.run, Network())

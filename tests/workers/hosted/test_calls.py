@@ -55,27 +55,62 @@ def test_text_arrives_while_the_provider_is_still_writing(hosted, provider, kind
 def test_the_history_arrives_whole_with_handrails_call_ids(hosted, provider, kind):
     calls = (ToolCall("aaaaaaaa1", "weather", {"city": "Oslo"}), ToolCall("bbbbbbbb2", "weather", {"city": "Ys"}))
     messages = [
-        UserMessage("Hello."),
         UserMessage("Oslo and Ys?"),
         AssistantMessage("Looking.", calls),
         ToolMessage("aaaaaaaa1", "weather", "Rain"),
         ToolMessage("bbbbbbbb2", "weather", "Error: sunk", is_error=True),
-        UserMessage("Hurry."),
-        UserMessage("Please."),
     ]
 
     hosted.call(kind, messages=messages, tools=(WEATHER,))
 
     assert provider.faults == []
     assert provider.requests[0].messages == [
-        Message("user", "Hello."),
         Message("user", "Oslo and Ys?"),
         Message("assistant", "Looking.", [Call(call.name, call.arguments, call.id) for call in calls]),
         Message("tool", "Rain", call_id="aaaaaaaa1"),
         Message("tool", "Error: sunk", call_id="bbbbbbbb2", is_error=True),
-        Message("user", "Hurry."),
-        Message("user", "Please."),
     ]
+
+
+STEERED = [
+    UserMessage("Hello."),
+    UserMessage("Oslo?"),
+    AssistantMessage("", (ToolCall("aaaaaaaa1", "weather", {}),)),
+    ToolMessage("aaaaaaaa1", "weather", "Rain"),
+    UserMessage("Hurry."),
+    AssistantMessage(" "),
+    UserMessage("Please."),
+    AssistantMessage("It rains."),
+    AssistantMessage("A lot."),
+    UserMessage("Thanks."),
+]
+
+
+@pytest.mark.parametrize("kind", ["openai", "openai-responses", "openai-compatible"])
+def test_a_server_that_may_use_a_chat_template_gets_turns_that_alternate(hosted, provider, kind):
+    hosted.call(kind, messages=STEERED, tools=(WEATHER,))
+
+    assert provider.faults == []
+    assert [(message.role, message.text) for message in provider.requests[0].messages] == [
+        ("user", "Hello.\n\nOslo?"),
+        ("assistant", ""),
+        ("tool", "Rain"),
+        ("assistant", "I have the results of those calls."),
+        ("user", "Hurry.\n\nPlease."),
+        ("assistant", "It rains."),
+        ("user", "Go on."),
+        ("assistant", "A lot."),
+        ("user", "Thanks."),
+    ]
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "google"])
+def test_a_provider_that_takes_any_order_gets_no_added_turn(hosted, provider, kind):
+    hosted.call(kind, messages=STEERED[:7], tools=(WEATHER,))
+
+    assert provider.faults == []
+    sent = [message.text for message in provider.requests[0].messages]
+    assert sent == ["Hello.", "Oslo?", "", "Rain", "Hurry.", "Please."]
 
 
 @every_provider
@@ -115,10 +150,19 @@ def test_malformed_arguments_are_passed_on_as_written(hosted, provider, kind):
     assert [call.arguments for call in reply.tool_calls] == ['{"a":"x', "[1]", {}]
 
 
-def test_a_call_cut_off_before_its_arguments_is_not_given_empty_ones(hosted, provider):
+def test_a_reply_cut_off_before_a_calls_arguments_says_so_and_the_engine_can_refuse_the_call(hosted, provider):
     provider.respond = lambda request: Reply(calls=[Call("delete_files", "")], finish="length")
 
-    assert hosted.call("anthropic").tool_calls == (ProposedCall("delete_files", ""),)
+    reply = hosted.call("anthropic")
+
+    assert ([call.name for call in reply.tool_calls], reply.finish_reason) == (["delete_files"], "length")
+
+
+@pytest.mark.parametrize("kind", ["openai", "openai-responses", "anthropic"])
+def test_arguments_with_a_long_number_are_passed_on_as_written(hosted, provider, kind):
+    provider.respond = lambda request: Reply(calls=[Call("pay", '{"amount": 1.234567890123456789}')])
+
+    assert hosted.call(kind).tool_calls == (ProposedCall("pay", '{"amount": 1.234567890123456789}'),)
 
 
 @every_provider
@@ -165,6 +209,40 @@ def test_openais_newest_models_go_by_the_responses_api_and_leave_no_copy(hosted,
 
     [request] = provider.requests
     assert (request.path, request.body["store"], request.body["reasoning"]["effort"]) == ("/responses", False, "high")
+
+
+@pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
+@pytest.mark.parametrize(
+    ("provider_name", "model_id", "api", "path"),
+    [
+        ("openai", "gpt-5-pro", None, "/responses"),
+        ("openai", "gpt-5.2-pro-2025-12-11", None, "/responses"),
+        ("openai", "o3-pro", None, "/responses"),
+        ("openai", "o1-pro", None, "/responses"),
+        ("openai", "gpt-5-codex", None, "/responses"),
+        ("openai", "gpt-5.1-codex-max", None, "/responses"),
+        ("openai", "codex-mini-latest", None, "/responses"),
+        ("openai", "o3", None, "/chat/completions"),
+        ("openai", "gemini-2.5-pro", None, "/chat/completions"),
+        ("openai", "gpt-4o", "responses", "/responses"),
+        ("openai", "gpt-5-pro", "chat", "/chat/completions"),
+        ("openai-compatible", "gpt-5-pro", None, "/chat/completions"),
+        ("openai-compatible", "my-deployment", "responses", "/responses"),
+    ],
+)
+def test_a_model_goes_to_the_api_that_it_needs_or_was_given(hosted, provider, provider_name, model_id, api, path):
+    reply = hosted.call(provider_name, endpoint={"model_id": model_id, "api": api}, tools=(WEATHER,))
+
+    assert ([request.path for request in provider.requests], reply.finish_reason) == ([path], "stop")
+    assert provider.requests[0].body.get("store") is (False if path == "/responses" else None)
+
+
+@every_provider
+@pytest.mark.parametrize("max_tokens", [16_000, 64_000])
+def test_a_large_max_tokens_is_sent_as_it_is(hosted, provider, kind, max_tokens):
+    reply = hosted.call(kind, max_tokens=max_tokens, settings={"thinking": "high"})
+
+    assert (reply.finish_reason, provider.requests[0].max_tokens) == ("stop", max_tokens)
 
 
 def test_an_agents_settings_reach_the_provider_and_no_others_do(hosted, provider):
@@ -286,14 +364,14 @@ def test_calls_run_side_by_side_each_with_its_own_key(hosted, provider):
     def respond(request):
         if len(provider.requests) == len(MODELS):
             everyone_is_here.set()
-        return Reply(request.key, hold=everyone_is_here)
+        return Reply(request.key[::-1], hold=everyone_is_here)
 
     async def all_at_once():
         return await asyncio.gather(*(hosted.start(kind, endpoint={"api_key": kind}) for kind in MODELS))
 
     provider.respond = respond
 
-    assert [reply.content for reply in hosted.run(all_at_once())] == list(MODELS)
+    assert [reply.content[::-1] for reply in hosted.run(all_at_once())] == list(MODELS)
 
 
 def test_a_cancelled_call_stops_at_once_and_the_next_one_works(hosted, provider):

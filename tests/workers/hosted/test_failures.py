@@ -89,6 +89,53 @@ def test_errors_that_waiting_cannot_cure_have_kinds_of_their_own(hosted, provide
 
 
 @pytest.mark.parametrize(
+    ("message", "window"),
+    [
+        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens.", 131_072),
+        ("You passed 9000 input tokens. However, the model's context length is only 8192 tokens.", 8192),
+        ("This model's maximum context length is 4,096 tokens. However, you requested 5000 tokens.", 4096),
+        ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", 8192),
+        ("The decoder prompt (length 9000) is longer than the maximum model length of 8192.", 8192),
+        ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", 32_768),
+        ("request (5000 tokens) exceeds the available context size (4096 tokens), try increasing it", 4096),
+        ("prompt is too long: 250000 tokens > 200000 maximum", 200_000),
+        ("The input token count (2000000) exceeds the maximum number of tokens allowed (1048576).", 1_048_576),
+        ("Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8193. Given: 9000", 8193),
+        ("Your request exceeded model token limit: 262144", 262_144),
+        ("prompt token count of 140000 exceeds the limit of 128000", 128_000),
+        ("Your input exceeds the context window of this model.", None),
+        ("Input is too long for requested model.", None),
+        ("Please reduce the length of the messages or completion.", None),
+        ("invalid params, context window exceeds limit", None),
+        ("The number of tokens to keep from the initial prompt is greater than the context length", None),
+    ],
+)
+def test_an_overflow_is_known_in_any_providers_words(hosted, provider, message, window):
+    provider.respond = lambda request: HttpError(400, message)
+
+    failure = hosted.call()
+
+    assert (failure.error_type, failure.http_status, failure.context_tokens) == ("overflow", 400, window)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        HttpError(400, "max_tokens is too large: 16000. This model supports at most 4096 completion tokens."),
+        HttpError(400, "Invalid 'tools[0].function.name': string too long."),
+        HttpError(429, "This request would exceed the limit: input tokens per minute exceed 30,000."),
+        Raw({"detail": "Field required", "input": "Why is my prompt too long?"}, 422),
+    ],
+)
+def test_an_error_that_only_sounds_like_an_overflow_keeps_its_status(hosted, provider, answer):
+    provider.respond = lambda request: answer
+
+    failure = hosted.call()
+
+    assert (failure.error_type, failure.http_status) == ("http", answer.status)
+
+
+@pytest.mark.parametrize(
     ("kind", "message"),
     [
         ("openai", "Invalid 'tools': array too long. Expected an array with maximum length 128."),
@@ -140,7 +187,7 @@ def test_an_error_inside_a_stream_counts_as_its_status(hosted, provider):
     error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     provider.respond = lambda request: Raw(f"event: error\ndata: {json.dumps(error)}\n\n", headers=EVENTS)
 
-    assert hosted.call("anthropic") == Failure("The provider answered 529: Overloaded", "http", 529, began=True)
+    assert hosted.call("anthropic") == Failure("The provider answered 529: Overloaded", "http", 529)
 
 
 @every_provider
@@ -148,12 +195,6 @@ def test_a_filtered_reply_is_not_worth_retrying(hosted, provider, kind):
     provider.respond = lambda request: Reply(finish="filtered")
 
     assert hosted.call(kind).error_type == "refused"
-
-
-def test_a_model_that_spends_every_token_on_thinking_names_the_setting(hosted, provider):
-    provider.respond = lambda request: Reply(thinking="Hmm", finish="length")
-
-    assert "model_settings.max_tokens" in hosted.call().error
 
 
 @every_provider
@@ -185,7 +226,7 @@ def test_a_blocked_call_used_nothing(hosted_with, kind):
 
 @every_provider
 def test_an_unusable_reply_is_reported_with_what_it_used(hosted, provider, kind):
-    provider.respond = lambda request: Reply(thinking="Hmm", finish="length", input_tokens=70, output_tokens=30)
+    provider.respond = lambda request: Reply(thinking="Hmm", input_tokens=70, output_tokens=30)
 
     failure = hosted.call(kind)
 

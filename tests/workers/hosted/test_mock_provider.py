@@ -30,6 +30,8 @@ def post(provider, messages):
         ([USER, calling(), RESULT, calling(), RESULT], "repeated"),
         ([USER, calling(arguments='{"a":"x'), RESULT], "not JSON"),
         ([USER, calling(name="calendar.list"), RESULT], "bad tool name"),
+        ([USER, calling(), RESULT, USER], "role 'user' after role 'tool'"),
+        ([USER, USER], "role 'user' after role 'user'"),
         ([calling(), RESULT], "open with a user message"),
         ([{"role": "user", "content": "LONE"}], "lone surrogate"),
     ],

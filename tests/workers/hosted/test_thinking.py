@@ -6,6 +6,7 @@ import pytest
 
 from handrail.wire import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from tests.support.provider import Call, Reply
+from tests.support.provider.anthropic import bound_signature
 from tests.workers.hosted.conftest import every_provider
 
 THOUGHTFUL = Reply("Let me look.", [Call("weather", {"city": "Oslo"})], thinking="Hmm.", signature="c2VhbA==")
@@ -78,12 +79,38 @@ def test_a_part_that_another_worker_made_is_left_out(hosted, provider, part):
     assert provider.requests[0].body["messages"][1]["content"] == [{"type": "text", "text": "Hello"}]
 
 
+def test_thinking_is_not_sent_back_after_the_api_is_changed(hosted, provider):
+    body = second_request(hosted, provider, "openai-compatible", endpoint={"api": "responses"})
+
+    assert "Hmm." not in json.dumps(body)
+
+
+@pytest.mark.filterwarnings("ignore:.*rejected a replayed thinking block")
+@pytest.mark.parametrize("later_thinking", ["Hmm.", ""])
+def test_stale_thinking_is_rejected_once_and_then_remembered_in_the_history(hosted_with, provider, later_thinking):
+    history = [UserMessage("Hi")]
+
+    def step(system_prompt, thinking):
+        provider.respond = lambda request: Reply("Yes.", thinking=thinking, signature=bound_signature(request))
+        restarted = hosted_with(allow_private=True)
+        endpoint = {"model_id": "claude-sonnet-5-5"}
+        reply = restarted.call("anthropic", endpoint=endpoint, system_prompt=system_prompt, messages=history)
+        stored = json.loads(json.dumps(reply.provider_part))
+        history.extend([AssistantMessage(reply.content, (), stored), UserMessage("More")])
+
+    step("Be brief.", "Hmm.")
+    for _ in range(3):
+        step("Be kind.", later_thinking)
+
+    assert [bool(request.fault) for request in provider.requests] == [False, True, False, False, False]
+
+
 def test_anthropics_thinking_budget_fits_inside_max_tokens(hosted, provider):
-    for max_tokens in (1024, 4096, 32_000):
+    for max_tokens in (1024, 4096, 16_500, 32_000):
         hosted.call(
             "anthropic", endpoint={"model_id": "claude-haiku-4-5"}, settings={"thinking": "high"}, max_tokens=max_tokens
         )
 
     assert provider.faults == []
     budgets = [request.body.get("thinking", {}).get("budget_tokens") for request in provider.requests]
-    assert budgets == [None, 2048, 16_384]
+    assert budgets == [None, 2048, 8250, 16_384]

@@ -7,8 +7,9 @@ from opentelemetry import trace
 
 from handrail.ai import request
 from handrail.ai.failures import causes_of, classify
-from handrail.ai.models import stream_reply
+from handrail.ai.models import Progress, stream_reply
 from handrail.connection import OnText
+from handrail.redaction import Redactor
 from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask, Usage, unsent
 from workers.hosted.models.parameters import plain
 from workers.hosted.models.providers import Provider
@@ -33,23 +34,26 @@ async def call_model(
     task = replace(task, tools=tuple(replace(tool, parameters=plain(tool.parameters)) for tool in task.tools))
     # Whatever holds the key is built for this call and dropped after it. Only the connections are shared.
     http = outbound.client(max_bytes=min(MIB + BYTES_PER_TOKEN * (task.max_tokens or 0), MAX_REPLY_BYTES))
+    progress = Progress(on_text, Redactor(endpoint.api_key))
     try:
         model = provider.build(replace(endpoint, api_key=key), request.settings(task), http)
         with trace.use_span(trace.INVALID_SPAN):  # Anthropic's library would send the trace's ids along.
-            return await stream_reply(model, task, endpoint, on_text)
+            return await stream_reply(model, task, endpoint, progress, http.exchange)
     except Exception as error:
-        if failure := _stopped_on_the_way(error) or classify(error, http.exchange, len(task.tools)):
-            if failure.http_status == 401 and not endpoint.api_key:
-                failure = replace(failure, error=f"The model has no credential. Give it one. {failure.error}")
-            began = 200 <= (http.exchange.status or 0) < 300 and failure.error_type not in ("overflow", "quota")
-            return replace(failure, began=began, usage=None if http.exchange.may_have_arrived else Usage())
-        raise
+        failure = _stopped_on_the_way(error, began=200 <= (http.exchange.status or 0) < 300) or classify(
+            error, http.exchange, len(task.tools), has_written=progress.has_written
+        )
+        if failure is None:
+            raise
+        if failure.http_status == 401 and not endpoint.api_key:
+            failure = replace(failure, error=f"The model has no credential. Give it one. {failure.error}")
+        return failure if http.exchange.may_have_arrived else replace(failure, usage=Usage())
 
 
-def _stopped_on_the_way(error: Exception) -> Failure | None:
+def _stopped_on_the_way(error: Exception, *, began: bool) -> Failure | None:
     for cause in causes_of(error):
         if isinstance(cause, Blocked):
-            return Failure(str(cause), "refused")
+            return Failure(str(cause), "refused", began=began)
         if isinstance(cause, ssl.SSLCertVerificationError):
             advice = "If a private authority signed it, name that in HANDRAIL_CA_BUNDLE."
             return Failure(f"The provider's certificate is not trusted: {cause.verify_message}. {advice}", "transport")

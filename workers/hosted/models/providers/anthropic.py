@@ -24,11 +24,11 @@ def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient)
 
 
 def _fit_thinking(model_id: str, settings: ModelSettings) -> ModelSettings | None:
-    """Older models think on a budget, and refuse one that is not below max_tokens, as the stock ones seldom are."""
+    """Older models think on a budget. They refuse one that is not below max_tokens, and the answer needs room too."""
     level = settings.get("thinking")
     if not level or (anthropic_model_profile(model_id) or {}).get("anthropic_supports_adaptive_thinking"):
         return settings
-    if ANTHROPIC_THINKING_BUDGET_MAP[level] < settings["max_tokens"]:
+    if ANTHROPIC_THINKING_BUDGET_MAP[level] <= settings["max_tokens"] * 3 // 4:
         return settings
     if settings["max_tokens"] <= MIN_THINKING_TOKENS:  # No budget is small enough.
         return merge_model_settings(settings, ModelSettings(thinking=False))
