@@ -24,6 +24,12 @@ class Preset(NamedTuple):
     def needs_url(self) -> bool:
         return self.provider == _COMPATIBLE
 
+    @property
+    def apis(self) -> list[tuple[str, str]]:
+        """The choices for a model's `api`, each with its label. Empty if the provider has only one."""
+        usual = {"openai": "Whichever the model needs", _COMPATIBLE: "Default (chat completions)"}.get(self.provider)
+        return [("", usual), ("chat", "Chat completions"), ("responses", "Responses")] if usual else []
+
 
 _COMPATIBLE = "openai-compatible"
 
@@ -51,6 +57,15 @@ PRESETS = {
     "scripted": Preset("Scripted", "No key, no cost", "scripted", needs_key=False, is_local=True),
 }
 
+_OTHER_NAMES = {
+    _COMPATIBLE: PRESETS["compatible"],
+    "other": PRESETS["compatible"],
+    "gemini": PRESETS["google"],
+    "llama.cpp": Preset(
+        "llama.cpp", "Your own server", _COMPATIBLE, "", "http://localhost:8080/v1", needs_key=False, is_local=True
+    ),
+}
+
 EXAMPLE_SCRIPT = """\
 [
   {"steps": [
@@ -58,6 +73,11 @@ EXAMPLE_SCRIPT = """\
     {"say": "You said: {result}"}
   ]}
 ]"""
+
+
+def preset_named(name: str) -> Preset | None:
+    """By its key, or by any other name that the manual and the form have for it."""
+    return (PRESETS | _OTHER_NAMES).get(name.strip().lower())
 
 
 def preset_of(model: "VaultModel") -> str:

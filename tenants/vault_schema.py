@@ -78,6 +78,7 @@ class WrittenModel(Strict):
     provider: Literal["openai", "openai-compatible", "anthropic", "google", "scripted"]
     model_id: Annotated[str, Field(max_length=200), AfterValidator(str.strip)] = ""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    api: Literal["chat", "responses"] | None = None
     credential: Name | None = None
     context_tokens: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
     output_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
@@ -110,6 +111,8 @@ def read_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> 
             faults["script"] = "is only for the provider 'scripted', and must otherwise be null"
         if model.provider == "openai-compatible" and model.base_url is None:
             faults["base_url"] = "is required for openai-compatible, such as http://localhost:11434/v1"
+    if model.api and model.provider not in ("openai", "openai-compatible"):
+        faults["api"] = "is only for the providers 'openai' and 'openai-compatible', and must otherwise be null"
     if (model.input_usd_per_mtok is None) != (model.output_usd_per_mtok is None):
         missing = "input" if model.input_usd_per_mtok is None else "output"
         faults[f"{missing}_usd_per_mtok"] = "is required with the other price. Give both, or neither."

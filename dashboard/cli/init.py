@@ -15,16 +15,18 @@ from django.db import transaction
 from dashboard import environment
 from dashboard.cli import output
 from dashboard.cli.startup import start
-from dashboard.presets import PRESETS, Preset
+from dashboard.presets import PRESETS, Preset, preset_named
 from tenants.refusals import Invalid, Refusal
 
 ADMIN_KEY_FILE = "admin.key"
 
 _FILES = ("agents.yaml", "agents.schema.json", "worker.py", "worker.key", ADMIN_KEY_FILE)
+_PROVIDERS = "openai, anthropic, google, openrouter, ollama, vllm, llama.cpp, openai-compatible, scripted"
 _TYPED_AS = {
     "slug": "--tenant",
     "model_id": "--model",
     "base_url": "--base-url",
+    "api": "--api",
     "context_tokens": "--context-tokens",
     "secret": "The API key",
 }
@@ -41,21 +43,24 @@ _SCRIPT = [
 def init(
     folder: Annotated[Path, typer.Argument(help="It is made if need be.")] = Path(),
     tenant: Annotated[str, typer.Option(metavar="SLUG", help="The tenant to create.")] = "main",
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")] = None,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {_PROVIDERS}.")] = None,
     model: Annotated[str | None, typer.Option(metavar="ID", help="The provider's name for it.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="If it is not the provider's usual one.")] = None,
     context_tokens: Annotated[int | None, typer.Option(help="The model's window. Ollama needs it.")] = None,
     key_stdin: Annotated[bool, typer.Option("--key-stdin", help="Read the provider's API key from stdin.")] = False,
+    api: Annotated[
+        str | None, typer.Option(metavar="NAME", help="chat or responses, to choose between OpenAI's two APIs.")
+    ] = None,
 ) -> None:
     """Make a starter folder: a tenant, a model, keys, agents.yaml and worker.py. It asks for what you leave out."""
     if taken := [name for name in _FILES if (folder / name).exists()]:
         raise Refusal(f"{folder / taken[0]} exists, and nothing is overwritten. Name another folder.")
     name = provider
-    while (preset := PRESETS.get((name or "").strip().lower())) is None:
+    while (preset := preset_named(name or "")) is None:
         if provider:
-            raise typer.BadParameter(f"choose from {', '.join(PRESETS)}", param_hint="--provider")
-        name = _ask(f"Provider ({', '.join(PRESETS)})", "--provider", "ollama")
-    entry = _model_entry(preset, model, base_url, context_tokens)
+            raise typer.BadParameter(f"choose from {_PROVIDERS}", param_hint="--provider")
+        name = _ask(f"Provider ({_PROVIDERS})", "--provider", "ollama")
+    entry = _model_entry(preset, model, base_url, context_tokens) | ({"api": api} if api else {})
     secret = sys.stdin.read() if key_stdin else None
     if secret is None and preset.needs_key:
         secret = _ask(f"{preset.label} API key", "--key-stdin", hidden=True)

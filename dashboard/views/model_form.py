@@ -31,7 +31,7 @@ _NUMBERS: dict[str, Callable[[str, str], object]] = {
     "output_usd_per_mtok": numbers.usd,
     "max_concurrency": numbers.whole_number,
 }
-_ECHOED = ("name", "model_id", "base_url", "credential", "script", "default", *_NUMBERS)
+_ECHOED = ("name", "model_id", "base_url", "api", "credential", "script", "default", *_NUMBERS)
 """Every field but the key."""
 _SECRET_IN_URL = re.compile(r"(?<=//)[^?#]*@|^[^/?#]*@|[?#].*", re.DOTALL)
 """A user and password, or a query. Both are refused, and either may hold a key."""
@@ -123,7 +123,7 @@ def _model_data(visit: Visit, form: Form, model: VaultModel | None) -> dict[str,
     if preset.provider == Provider.SCRIPTED:
         kept_id = model.model_id if model and model.provider == Provider.SCRIPTED else ""
         script = faults.read(read_typed_json, "script", form["script"]) if form["script"].strip() else None
-        data |= {"model_id": kept_id, "base_url": None, "credential": None, "script": script}
+        data |= {"model_id": kept_id, "base_url": None, "api": None, "credential": None, "script": script}
     else:
         data |= _endpoint(preset, form, model, faults)
     if preset.needs_window and data["context_tokens"] is None:
@@ -147,6 +147,7 @@ def _endpoint(preset: Preset, form: Form, model: VaultModel | None, faults: Faul
     return {
         "model_id": form["model_id"],
         "base_url": base_url or None,
+        "api": (form["api"] or None) if preset.apis else None,
         "credential": form["credential"] or None,
         "script": None,
     }

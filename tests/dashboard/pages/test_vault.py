@@ -108,6 +108,18 @@ def test_an_edit_changes_what_was_typed_and_the_vault_says_what_holds(admin, bos
     assert model.script[0]["steps"][0]["calls"][0]["arguments"] == {"question": "Ready?"}
 
 
+def test_the_api_is_chosen_on_the_form_and_cleared_with_a_provider_that_has_only_one(admin, boss):
+    boss.submits(f"{NEW}openai", name="pro", model_id="my-deployment", key=KEY, api="responses")
+    model = vault.list_models(admin.tenant).get()
+    path = f"vault/models/{model.id}"
+    assert (model.api, '<option value="responses" selected' in boss.sees(path)) == ("responses", True)
+
+    other = f"{path}?preset=anthropic"
+    assert 'name="api"' not in boss.sees(other)
+    boss.submits(other, **filled_in(boss.sees(other)) | {"model_id": "claude-sonnet-5", "key": f"{KEY}-2"})
+    assert vault.list_models(admin.tenant).get().api is None
+
+
 def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outsider, boss, operator):
     boss.submits("vault/credentials/new", name=" shared ", secret=KEY)
     refusal = boss.is_refused("vault/credentials/new", name="shared", secret=KEY)

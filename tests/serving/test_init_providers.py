@@ -1,0 +1,27 @@
+"""`handrail init --provider` takes every name that the manual gives a provider."""
+
+import re
+from pathlib import Path
+
+from agents.yaml_text import read_yaml
+from dashboard.presets import preset_named
+from tenants.models import Provider
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_every_provider_of_the_vault_and_of_the_quick_start_is_known():
+    paragraph = (DOCS / "quick-start.md").read_text().partition("`--provider` takes")[2].partition("\n\n")[0]
+    named = set(re.findall(r"`([\w.-]+)`", paragraph))
+
+    assert named > set(Provider.values)
+    assert [name for name in named if preset_named(name) is None] == []
+    assert [preset_named(name).provider for name in Provider.values] == Provider.values
+
+
+def test_init_makes_an_openai_compatible_model_with_the_chosen_api(server):
+    url = "http://127.0.0.1:9/v1"
+    server.command("init", "--provider", "openai-compatible", "--model", "m", "--base-url", url, "--api", "responses")
+
+    (model,) = read_yaml((server.folder / "agents.yaml").read_text())["models"]
+    assert (model["provider"], model["base_url"], model["api"]) == ("openai-compatible", url, "responses")
