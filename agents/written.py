@@ -27,6 +27,8 @@ class WrittenAgent(Definition):
 
 def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> WrittenAgent:
     """A new agent from `data`, or `current` with the keys of `data` changed."""
+    if current is None and data.get("worker_policy"):  # Even in a copy of another agent, since its rules would be lost.
+        raise Invalid.field("worker_policy", "is read-only. Put its rules in `policy`, and leave it out.")
     given = {key: value for key, value in data.items() if key not in READ_ONLY}
     given |= {key: "" for key in (*SYNONYMS, *SYNONYMS.values()) if key in given and given[key] is None}
     if given.get("policy") is None:

@@ -55,8 +55,6 @@ def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
 @idempotent
 def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Saved[Agent]:
     """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
-    if body.get("worker_policy"):  # Even in a copy of another agent, since its rules would be lost.
-        raise Invalid.field("worker_policy", "is read-only. Put its rules in `policy`, and leave it out.")
     return _saved(request, actions.create_agent(request.auth, norns.read_body(body, None)))
 
 

@@ -3,16 +3,19 @@
 from typing import Annotated, Any
 
 from ninja import Body, Router
+from pydantic import RootModel
 
 from agents.files import exporting
 from agents.files.applying import Applied, Rehearsal
 from agents.files.schema import AgentFile, json_schema
 from dashboard.api.idempotency import ticket_for
+from dashboard.api.preconditions import checks_preconditions, etag_of, if_unchanged
 from dashboard.api.replies import Data
 from dashboard.api.requests import Request, documented_as
 from runs.engine.tools.registry import BUILTINS
 from tenants import receipts
 from tenants.refusals import Invalid
+from tenants.roles import Permission
 
 router = Router(tags=["files"])
 
@@ -22,8 +25,12 @@ class Application(AgentFile):
 
 
 @router.post("/apply", response=Data[Applied])
+@checks_preconditions
 def apply_files(request: Request, body: Body[Annotated[dict[str, Any], documented_as(Application)]]) -> Data[Applied]:
-    """Creates or changes, by name, all that the document holds, or nothing. What it doesn't name is left alone."""
+    """Creates or changes, by name, all that the document holds, or nothing. What it doesn't name is left alone.
+
+    `If-Match` takes the `ETag` of `GET /export`.
+    """
     if not isinstance(dry_run := body.get("dry_run", False), bool):
         raise Invalid.field("dry_run", "must be true or false")
     document = {key: value for key, value in body.items() if key != "dry_run"}
@@ -31,16 +38,23 @@ def apply_files(request: Request, body: Body[Annotated[dict[str, Any], documente
     def rehearse() -> Rehearsal:
         return Rehearsal(request.auth, document, BUILTINS, dry_run=dry_run)
 
+    def finish(rehearsal: Rehearsal) -> Data[Applied]:
+        with if_unchanged(request, lambda: _set_up(request)):
+            return Data(data=rehearsal.finish())
+
     if (ticket := ticket_for(request)) is None:
-        return Data(data=rehearse().finish())
+        return finish(rehearse())
     # The slow part stays outside the receipt's transaction.
-    reply = receipts.once_after(request.auth, ticket, rehearse, lambda each: Data(data=each.finish()).model_dump_json())
+    reply = receipts.once_after(request.auth, ticket, rehearse, lambda each: finish(each).model_dump_json())
     return Data[Applied].model_validate_json(reply)
 
 
 @router.get("/export", response=Data[dict[str, Any]])
+@checks_preconditions
 def export_files(request: Request) -> Data[dict[str, Any]]:
     """The tenant's policy, models, skills and agents, as `POST /apply` takes them. It holds no secret."""
+    request.auth.require(Permission.READ)
+    request.reply_etag = etag_of(_set_up(request))  # Read first, so that it is never newer than the document.
     return Data(data=exporting.export(request.auth))
 
 
@@ -48,3 +62,9 @@ def export_files(request: Request) -> Data[dict[str, Any]]:
 def get_file_schema(request: Request) -> dict[str, Any]:
     """The JSON Schema of agent files, for editors. It takes no key."""
     return json_schema()
+
+
+def _set_up(request: Request) -> RootModel[Any]:
+    """What changes whenever the exported document does, and is quick to read under the tenant's lock."""
+    snapshot = exporting.Snapshot.take(request.auth.tenant)
+    return RootModel[Any]([snapshot.policy, snapshot.models, snapshot.stamps])

@@ -47,18 +47,18 @@ _TENANT = {
 }
 
 
-def add_conventions(document: dict[str, Any], checks: preconditions.Preconditions) -> None:
-    takes_if_match, gives_etag = checks.takes_if_match(), checks.gives_etag()
+def add_conventions(document: dict[str, Any], conditional: set[str]) -> None:
+    """`conditional` has the ids of the operations that give an ETag or take one."""
     document["components"]["schemas"]["Refusal"] = _ERROR
     for operations in document["paths"].values():
         for method, operation in operations.items():
             operation["responses"].update(_ERROR_REPLIES)
             if method == "post":
                 operation["parameters"].append(_IDEMPOTENCY_KEY)
-            if operation["operationId"] in takes_if_match:
+            if operation["operationId"] in conditional and method != "get":
                 operation["parameters"].append(_IF_MATCH)
                 operation["responses"]["412"] = _NO_MATCH
-            if operation["operationId"] in gives_etag and method != "delete":
+            if operation["operationId"] in conditional and method in ("get", "put"):
                 operation["responses"][200]["headers"] = _ETAG
             if {"ApiKey": []} in operation.get("security", ()):
                 operation["parameters"].append(_TENANT)

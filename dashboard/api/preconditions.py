@@ -64,7 +64,10 @@ def etag_of(shown: BaseModel | None) -> str:
 
 
 def checks_preconditions(route: R) -> R:
-    """Marks a route that calls `if_unchanged` itself, since no one transaction may span all of its work."""
+    """Marks a write that calls `if_unchanged` itself, or a GET that sets `reply_etag` itself.
+
+    That is for work which no one transaction may span, and for an object that is read and written at different paths.
+    """
     _checking_themselves.add(route)
     return route
 
@@ -79,16 +82,20 @@ def not_an_edit(route: R) -> R:
 def if_unchanged(
     request: Request | OwnerRequest, read: Callable[[], BaseModel | None], body: Mapping[str, Any] | None = None
 ) -> Iterator[None]:
-    """A transaction in which the object is still as the sender saw it. `read` gives it as GET shows it."""
+    """Inside it, the object is still as the sender saw it. `read` gives it as GET shows it."""
+    header = request.headers.get(HEADER)
+    if header is None and not body:
+        yield
+        return
     if isinstance(request.auth, Actor) and not request.auth.may(Permission.SERVE):  # Workers edit their own agents.
         request.auth.require(Permission.ADMINISTER)
     with transaction.atomic():
         _lock(request)
-        read_once = functools.cache(read)
-        if (header := request.headers.get(HEADER)) is not None:
-            _require_match(header, read_once())
+        current = read()
+        if header is not None:
+            _require_match(header, current)
         if body:
-            _require_fresh_copy(body, read_once())
+            _require_fresh_copy(body, current)
         yield
 
 
@@ -131,13 +138,9 @@ class Preconditions:
 
         return checked
 
-    def takes_if_match(self) -> set[str]:
-        """The names of those routes, which are their ids in the OpenAPI document."""
-        edits = {route for route, read in self._readers.items() if route is not read}
-        return {route.__name__ for route in edits | _checking_themselves}
-
-    def gives_etag(self) -> set[str]:
-        return {route.__name__ for route in self._readers}
+    def operation_ids(self) -> set[str]:
+        """The names of the routes that give an ETag or take one, which are their ids in the OpenAPI document."""
+        return {route.__name__ for route in (*self._readers, *_checking_themselves)}
 
 
 def _lock(request: Request | OwnerRequest) -> None:

@@ -90,7 +90,7 @@ class Api(NinjaAPI):
 
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
         document = super().get_openapi_schema(**options)
-        openapi.add_conventions(document, _preconditions)
+        openapi.add_conventions(document, _preconditions.operation_ids())
         return document
 
 

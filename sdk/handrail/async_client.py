@@ -173,11 +173,16 @@ class AsyncClient:
         other._tenant, other._owns_connections = slug, False
         return other
 
-    async def apply(self, document: Mapping[str, Any], *, dry_run: bool = False) -> Applied:
-        return await self._do(self._routes.apply(document, dry_run))
+    async def apply(
+        self, document: Mapping[str, Any], *, dry_run: bool = False, if_match: str | None = None
+    ) -> Applied:
+        return await self._do(self._routes.apply(document, dry_run, if_match))
 
     async def export(self) -> dict[str, Any]:
         return await self._do(self._routes.read("/export", dict[str, Any]))
+
+    async def export_with_etag(self) -> tuple[dict[str, Any], str]:
+        return await self._do(self._routes.export_with_etag())
 
     async def list_tools(self) -> list[dict[str, Any]]:
         return await self._do(self._routes.read("/tools", list[dict[str, Any]]))

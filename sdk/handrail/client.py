@@ -194,13 +194,17 @@ class Client:
         other._tenant, other._owns_connections = slug, False
         return other
 
-    def apply(self, document: Mapping[str, Any], *, dry_run: bool = False) -> Applied:
+    def apply(self, document: Mapping[str, Any], *, dry_run: bool = False, if_match: str | None = None) -> Applied:
         """Create or change, by name, the `agents`, `models`, `skills` and `policy` of an agent file: all, or none."""
-        return self._do(self._routes.apply(document, dry_run))
+        return self._do(self._routes.apply(document, dry_run, if_match))
 
     def export(self) -> dict[str, Any]:
         """The tenant's set-up, as `apply` takes it. It holds no secret."""
         return self._do(self._routes.read("/export", dict[str, Any]))
+
+    def export_with_etag(self) -> tuple[dict[str, Any], str]:
+        """The same with its ETag, for a program that edits the document and passes that to `apply` as `if_match`."""
+        return self._do(self._routes.export_with_etag())
 
     def list_tools(self) -> list[dict[str, Any]]:
         """The catalogue, as REST shows it."""

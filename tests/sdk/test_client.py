@@ -10,7 +10,9 @@ import pytest
 import handrail
 from handrail import AsyncClient, Client, Context, Deferred, Event, TextDelta
 from handrail.wire import frame
+from tenants import installation_keys, tenancy
 from tests.runs.family import Family, launch
+from tests.support.installation import reset_installation
 from tests.support.sdk import working
 from tests.support.waiting import until
 from tests.support.worker import call
@@ -99,7 +101,7 @@ def test_a_program_sends_waits_and_decides_until_the_run_ends(api, model, worker
         keys.append((amount, context.idempotency_key))
         raise Deferred
 
-    api.agent("support")
+    api.agent("support", side_effects="parallel")
     with working(worker):
         run_id = client.send("support", "Refund me", metadata={"user": "ann"})
         model.calls(call("ask_human", question="Why?"))
@@ -257,3 +259,28 @@ def test_a_run_that_hit_its_limit_is_looked_into_retried_forked_and_accounted_fo
     assert usage.cost_usd == limited.cost_usd + retried.cost_usd + forked.cost_usd
     assert {(row.agent, row.model) for row in client.usage()} == {("support", "priced")}
     assert client.retry(limited.id, again=True) > forked.id
+
+
+def test_an_edited_export_does_not_undo_a_newer_change(api, client):
+    document, etag = client.export_with_etag()
+    api.put("/policy", rules=[{"tool": "wait", "verdict": "deny"}])
+
+    with pytest.raises(handrail.Conflict):
+        client.apply(document | {"agents": [{"name": "new"}]}, if_match=etag)
+
+    document, etag = client.export_with_etag()
+    client.apply(document | {"agents": [{"name": "new"}]}, if_match=etag)
+    assert (len(api.get("/policy")["rules"]), len(api.get("/agents"))) == (1, 1)
+
+
+def test_an_old_copy_of_the_installations_policy_is_refused_and_a_saves_warnings_are_logged(node, caplog, request):
+    request.addfinalizer(reset_installation)
+    with Client(node.url, installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[1]) as owner:
+        old = owner.get_installation_policy()
+        saved = owner.update_installation_policy(**old | {"rules": [{"tool": "no-such-tool", "verdict": "deny"}]})
+
+        with pytest.raises(handrail.Conflict):
+            owner.update_installation_policy(**old)
+
+        assert owner.get_installation_policy() == saved
+    assert "no-such-tool" in caplog.text

@@ -91,12 +91,16 @@ def put(path: str, body: dict[str, Any]) -> Request:
 
 
 def exchange(request: Request, reply: type[T], retry_for: float) -> Plan[T]:
+    return (yield from exchange_with_headers(request, reply, retry_for))[0]
+
+
+def exchange_with_headers(request: Request, reply: type[T], retry_for: float) -> Plan[tuple[T, httpx2.Headers]]:
     patience = Patience(retry_for)
     while True:
         outcome = yield request
         if isinstance(outcome, httpx2.Response) and outcome.is_success:
             try:
-                return msgspec.json.decode(outcome.content, type=reply)
+                return msgspec.json.decode(outcome.content, type=reply), outcome.headers
             except msgspec.DecodeError as error:
                 cause = f"The reply from {outcome.url} is not Handrail's: {error}"
                 raise errors.HandrailError(cause, outcome.status_code) from None

@@ -15,7 +15,7 @@ from msgspec import Struct
 from handrail.errors import Conflict, NotFound, WaitTimeout
 from handrail.json_values import deliverable
 from handrail.records import Applied, Ask, Event, ModelRequest, Run, Tenant, Usage
-from handrail.rest.exchange import Pause, Plan, Request, exchange, post, put
+from handrail.rest.exchange import Pause, Plan, Request, exchange, exchange_with_headers, post, put
 
 logger = logging.getLogger("handrail")
 
@@ -72,10 +72,16 @@ class Routes:
     def change(self, path: str, record: type[T], /, **body: Any) -> Plan[T]:
         return self._save(put(path, body), record)
 
-    def apply(self, document: Mapping[str, Any], dry_run: bool) -> Plan[Applied]:
+    def apply(self, document: Mapping[str, Any], dry_run: bool, if_match: str | None) -> Plan[Applied]:
         if not isinstance(document, Mapping):
             raise TypeError("apply takes what an agent file holds, as a dict. For a file, run `handrail apply FILE`")
-        return self.create("/apply", Applied, None, **{**document, "dry_run": dry_run})
+        request = post("/apply", _given({**document, "dry_run": dry_run}))
+        return self._save(replace(request, headers=request.headers | _given({"If-Match": if_match})), Applied)
+
+    def export_with_etag(self) -> Plan[tuple[dict[str, Any], str]]:
+        request = Request("GET", "/export")
+        reply, headers = yield from exchange_with_headers(request, _Reply[dict[str, Any]], self.retry_for)
+        return reply.data, headers["ETag"]
 
     def set_prices(self, usd_per_mtok: Mapping[str, tuple[Usd, Usd]]) -> Plan[dict[str, Any]]:
         prices = [

@@ -28,6 +28,8 @@ EDITS = [
     if "/conversations/" not in route.address
 ]
 PUTS = [route for route in EDITS if route.method == "PUT"]
+REPLACING = ("POST /api/v1/skills", "POST /api/v1/apply")
+"""They replace what is read at another path, and have tests of their own."""
 TAKING_NO_COPY = ("/budget", "/credentials/", "/members/", "/tenants/")
 """Their PUT takes a key or two, and refuses all others that GET shows."""
 TAKING_A_COPY = [route for route in PUTS if not any(part in route.address for part in TAKING_NO_COPY)]
@@ -85,7 +87,7 @@ def test_an_edit_is_made_only_under_the_current_etag(editor, route):
     assert "ETag" in documented("GET", editor.address)["responses"][200]["headers"]
 
 
-@each([route for route in WRITES if route not in EDITS and route.line != "POST /api/v1/skills"])
+@each([route for route in WRITES if route not in EDITS and route.line not in REPLACING])
 def test_any_other_route_refuses_if_match_and_does_not_ignore_it(editor, route):
     reply = editor.send(route.method, editor.body, '"any"')
 
@@ -196,6 +198,26 @@ def test_a_skill_is_replaced_only_under_its_current_etag(api):
     assert [save(text, etag).status_code for text in (" Twice.", " Thrice.")] == [200, 412]
 
 
+@pytest.mark.parametrize(
+    "newer",
+    [
+        {"policy": {"rules": [DENY]}},
+        {"agents": [{"name": "support", "policy": {"rules": [DENY]}}]},
+        {"models": [{"name": "house", "provider": "scripted"}]},
+        {"skills": [{"files": {"SKILL.md": SKILL.format(new="count")}}]},
+    ],
+    ids=lambda document: next(iter(document)),
+)
+def test_an_export_is_applied_only_under_its_current_etag(api, agent, stored, newer):
+    old = api("GET", "/export")
+    once = {"If-Match": old["ETag"], "Idempotency-Key": "once"}
+    assert [api("POST", "/apply", newer, once).status_code for _ in range(2)] == [200, 200]
+    before = stored()
+
+    assert api("POST", "/apply", old.json()["data"], {"If-Match": old["ETag"]}).status_code == 412
+    assert stored() == before
+
+
 def test_a_copy_does_not_bring_back_a_search_endpoint_that_was_deleted(admin, api):
     copy = api("PUT", "/search", {"provider": "searxng", "url": "https://search.example.com"}).json()["data"]
     search.delete_search(admin)
@@ -236,6 +258,7 @@ def test_what_an_agent_would_ignore_is_refused(api, agent, stored, body):
 def test_a_whole_copy_makes_a_new_agent_unless_rules_would_be_lost(api, agent):
     assert api("POST", "/agents", agent | {"name": "twin"}).status_code == 201
     assert api("POST", "/agents", agent | {"name": "third", "worker_policy": {"rules": [DENY]}}).status_code == 422
+    assert api("POST", "/apply", {"agents": [{"name": "third", "worker_policy": {"rules": [DENY]}}]}).status_code == 422
     assert api("PUT", f"/agents/{agent['id']}", {"policy": None}).status_code == 422
 
 
