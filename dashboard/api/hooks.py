@@ -27,6 +27,7 @@ class Hook(Trigger):
     message_path: str | None
     conversation_key_path: str | None
     signature_type: SignatureType
+    created_by: Annotated[str | None, READ_ONLY]
     token: Annotated[str, READ_ONLY] = ""
     path: Annotated[str, READ_ONLY] = ""
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dashboard.api.idempotency import idempotent
 from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.replies import Data, Deleted
+from dashboard.api.replies import READ_ONLY, Data, Deleted
 from dashboard.api.requests import Request, documented_as, partial
 from integrations.notifications import models, webhooks
 from integrations.notifications.schema import EventName, Kind, WrittenWebhook
@@ -31,6 +31,7 @@ class Webhook(Stamped):
     remind_after: int
     blocked_after: int
     enabled: bool
+    created_by: Annotated[str | None, READ_ONLY]
 
 
 class WebhookWithSecret(Webhook):
@@ -113,7 +114,8 @@ def retry_delivery(request: Request, id: int, delivery_id: int) -> Data[Delivery
 
 
 def _shown(row: models.Webhook) -> dict[str, Any]:
-    return dict(Stamped.model_validate(row)) | webhooks.as_written(row).model_dump(exclude={"secret"})
+    written = webhooks.as_written(row).model_dump(exclude={"secret"})
+    return dict(Stamped.model_validate(row)) | written | {"created_by": row.created_by}
 
 
 def _show_delivery(row: models.Delivery) -> Delivery:
