@@ -117,6 +117,11 @@ def is_unconditional(standing: Standing, tool: Tool) -> bool:
     return not any((rule.when or rule.after_calls) and rule.names(tool) for rule in rules)
 
 
+def has_conditions(standing: Standing, tool: Tool) -> bool:
+    """Whether a rule reads the arguments of the tool's calls."""
+    return any(rule.when and rule.names(tool) for layer, _ in _layers(standing) for rule in layer.policy.rules)
+
+
 def always_denies(standing: Standing, tool: Tool) -> bool:
     for layer, _ in _layers(standing):
         rules = [rule for rule in layer.policy.rules if rule.names(tool)]

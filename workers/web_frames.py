@@ -1,14 +1,17 @@
-"""What a task tells the hosted worker about the tenant's search endpoint. The secret is unsealed for that one task."""
+"""What a task tells the hosted worker about a web tool's call. A search's secret is unsealed for that one task."""
 
 from typing import Any
 
 from agents.web_tools import SEARCH
 from handrail.wire import SearchEndpoint
+from runs.engine.effects import ToolWork
 from tenants.sealing import unseal
 from workers.roster import Held
 
 
 def call_target(held: Held) -> dict[str, Any]:
+    if held.link.is_hosted and isinstance(work := held.task.work, ToolWork) and not work.follows_redirects:
+        return {"follows_redirects": False}
     if not held.link.is_hosted or held.task.route.name != SEARCH.name or not (search := held.config.search):
         return {}
     return {

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.contrib.sessions.models import Session
-from django.db.models import Max
+from django.db.models import Max, TextField, Value
+from django.db.models.functions import Concat
 
 from integrations.triggers import cron
 from integrations.triggers.models import Schedule
@@ -18,6 +19,7 @@ from tenants.roles import Owner
 
 _NOBODY = "restored"
 """A holder without a row. Its tasks count as lost with their node, which is no fault of theirs."""
+_MAY_BE_DECIDED = ". This ask was restored from a backup, so the call may have been approved and made since"
 _SKIPPED_IDS = dict.fromkeys((model._meta.db_table for model in (Ask, Conversation, Run)), 1_000_000)
 """Programs and links still name those from after the backup, and must not approve or read another in their place."""
 
@@ -37,6 +39,8 @@ def restore(owner: Owner, backup: sqlite3.Connection, progress: Progress, *, sus
         # Also those that were queued: a worker may have taken them a moment later.
         lost_calls = Task.objects.filter(kind="tool").update(holder_id=_NOBODY)
         Tenant.objects.update(restored_through=Run.objects.aggregate(last=Max("id", default=0))["last"])
+        warned = Concat("reason", Value(_MAY_BE_DECIDED), output_field=TextField())
+        Ask.objects.filter(status="open", kind="approval").update(reason=warned)
         _skip_overdue_schedules()
         for ended_or_used_since in (Session, SignInLink, Invitation, PasswordReset):
             ended_or_used_since.objects.all().delete()

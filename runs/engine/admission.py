@@ -11,8 +11,18 @@ from msgspec.structs import replace
 
 from agents.config import Config
 from agents.schemas import Allowance
+from agents.web_tools import FETCH
 from handrail.wire import Tool, to_json
-from policies.calls import RESTORES_DEMAND, TOOLS_DEMAND, CallsMade, Ruling, is_approver, is_unconditional, judge
+from policies.calls import (
+    RESTORES_DEMAND,
+    TOOLS_DEMAND,
+    CallsMade,
+    Ruling,
+    has_conditions,
+    is_approver,
+    is_unconditional,
+    judge,
+)
 from policies.cost import Budget
 from policies.schema import Layer
 from runs.engine import call_counts
@@ -108,7 +118,8 @@ def ruling_in(state: State, config: Config, call: Call, calls_of_others: Callabl
         if config.tool(call.name) and is_unconditional(standing, tool):
             config.memo[key] = ruling
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
-    if is_restored and ruling.verdict != "deny" and not is_repeatable(_tool(config, call.name), call):
+    # Being idempotent doesn't help here: the forgotten call may have had another key, or this key other arguments.
+    if is_restored and ruling.verdict != "deny" and _tool(config, call.name).side_effect:
         return Ruling((RESTORES_DEMAND, *ruling.grounds))
     return Ruling((TOOLS_DEMAND, *ruling.grounds)) if call.demands_approval and ruling.verdict == "allow" else ruling
 
@@ -205,5 +216,6 @@ def _start_task(t: Transition, call: Call) -> None:
         side_effect=tool_named(t, call.name).side_effect,
         repeatable=call.repeatable,
         trace_id=origin.trace_id,
+        follows_redirects=call.name != FETCH.name or not (approval or has_conditions(t.standing, FETCH)),
     )
     t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work, origin.priority))

@@ -40,6 +40,8 @@ class ToolWork(Value, frozen=True, tag="tool"):
     side_effect: bool = False
     repeatable: bool = False
     trace_id: str = ""
+    follows_redirects: bool = True
+    """False for a `web_fetch` whose URL a rule or a person has judged, since a redirect leads to another."""
 
     def was_judged_for(self, tool: Tool) -> bool:
         """Whether it got all the care that this version of its tool asks for. Workers can differ during a deploy."""

@@ -196,6 +196,8 @@ class ToolTask(Value, frozen=True):
     """Names the session with `mcp_server` that the calls of this conversation share."""
     continues_mcp_session: bool = False
     """The conversation has called that server before, so the model must be told if the session is a new one."""
+    follows_redirects: bool = True
+    """For `web_fetch`. If false, the model is told where a URL redirects, so that policy sees the next URL too."""
 
 
 class Usage(Value, frozen=True):

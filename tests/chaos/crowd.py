@@ -110,9 +110,8 @@ class Crowd(contextlib.ExitStack):
                 if ask["id"] not in self._seen_asks:
                     self._seen_asks.add(ask["id"])
                     tag = ask["question"] if ask["kind"] in ("question", "limit") else ask["arguments"]["tag"]
-                    self._asked[subject := f"{tag} {ask['kind']}"] += (
-                        1  # A call that always times out is not always rerun.
-                    )
+                    # Each ask about a call is decided anew, or one that always times out could be rerun for ever.
+                    self._asked[subject := f"{tag} {ask['kind']}"] += 1
                     dice = random.Random(f"{self._seed} {subject} {self._asked[subject]}")
                     for person in range(2 if dice.random() < 0.2 else 1):  # Two may decide at once.
                         self._do(self._decide, tenant, ask, tag, *_decision(dice, ask, f"{ask['id']}/{person}"))

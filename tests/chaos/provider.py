@@ -34,8 +34,10 @@ class Provider(MockProvider):
             self._trouble = None
 
     def _respond(self, request):
-        begins = max(at for at, message in enumerate(request.messages) if message.text.startswith(stories.PREFIX))
-        script, trouble, tenant = stories.read(request.messages[begins].text), self._trouble, request.model
+        # A message that got no reply is joined to the next one, so a script may be any line.
+        lines = ((at, line) for at, message in enumerate(request.messages) for line in message.text.splitlines())
+        *_, (begins, line) = ((at, line) for at, line in lines if line.startswith(stories.PREFIX))
+        script, trouble, tenant = stories.read(line), self._trouble, request.model
         with self._lock:
             self.requests_by_tree[script["tag"].partition(".")[0]] += 1
             if trouble == "errors" and random.random() < 0.7:
@@ -46,6 +48,6 @@ class Provider(MockProvider):
         while self._trouble == "stalls":
             time.sleep(0.05)
         time.sleep(random.choice([0, 0.05, 0.5]))
-        turn = sum(message.role == "assistant" for message in request.messages[begins:])
+        turn = sum(bool(message.calls) for message in request.messages[begins:])
         calls = [Call(*call) for call in script["turns"][turn]] if turn < len(script["turns"]) else []
         return Reply("" if calls else "Done.", calls, output_tokens=OUTPUT_TOKENS, drop=trouble == "errors")

@@ -67,7 +67,7 @@ def test_a_summary_replaces_all_but_a_tail_and_is_charged_and_visible(api, reade
     model, run_id = reader(14, size=100, says="Thinking. " * 300)
     run, last = api.reaches(run_id, "completed"), model.steps[-1]
 
-    summary, task = texts(last, "user")
+    summary, _, task = last.input.rpartition("\n\n")
     assert (summary.endswith(f"Summary {len(model.summaries)}."), task, last.system) == (True, TASK, "Be thorough.")
     assert last.tools == model.steps[0].tools
     assert last.results[0].text.startswith("Page 1400.")
@@ -82,7 +82,9 @@ def test_a_summary_replaces_all_but_a_tail_and_is_charged_and_visible(api, reade
 
     for step, sent in enumerate(model.steps, 1):
         seen = api.get(f"/runs/{run_id}/steps/{step}/request")
-        assert [message["content"] for message in seen["messages"]] == [message.text for message in sent.messages]
+        assert "\n\n".join(each["content"] for each in seen["messages"]) == "\n\n".join(
+            each.text for each in sent.messages
+        )
         assert (seen["system_prompt"], seen["max_tokens"]) == (sent.system, sent.max_tokens)
     assert "Its steps are 1 to 15" in api.get(f"/runs/{run_id}/steps/16/request", 404)["error"]
 
@@ -93,7 +95,7 @@ def test_where_the_cut_falls_among_ten_parallel_results_calls_and_results_stay_o
     api.reaches(run_id, "completed")
     assert model.summaries
     assert (model.refused, model.provider.faults) == ([], [])
-    assert all(len(texts(request, "tool")) % 10 == 0 and TASK in texts(request, "user") for request in model.steps)
+    assert all(len(texts(request, "tool")) % 10 == 0 and request.input.endswith(TASK) for request in model.steps)
     assert all(f"Page {100 + n}." in model.summaries[0].input for n in range(10)), (
         "each result is in the summary's view"
     )
@@ -148,7 +150,7 @@ def test_a_message_larger_than_the_window_fails_its_run_and_not_the_next(api, re
     too_long = api.send(model.agent, "Word " * 20_000, conversation_key="k")
     assert "The message takes about 25," in api.reaches(too_long, "failed")["error"]
     api.reaches(api.send(model.agent, "Never mind.", conversation_key="k"), "completed")
-    assert (model.steps[-1].input, model.refused) == ("Never mind.", [])
+    assert (model.steps[-1].input.endswith("\n\nNever mind."), model.refused) == (True, [])
 
 
 def test_a_second_overflow_in_one_step_fails(api, model):

@@ -128,6 +128,27 @@ def test_a_restore_brings_all_back_and_takes_the_calls_that_were_out_or_queued_a
         assert new.command("verify") == ""
 
 
+def test_after_a_restore_an_open_approval_warns_and_an_idempotent_side_effect_asks(server, tmp_path):
+    api, file = server.start().api(), str(tmp_path / "backup.db")
+    with model_of(api) as model, HandWorker(api.url, api.key, tools=TOOLS):
+        api.send(api.agent(policy={"rules": [{"tool": "refund", "verdict": "ask"}]}))
+        model.calls(call("refund"), call("upsert"))
+        server.command("backup", file)
+    server.kill()
+
+    with Server(tmp_path / "new") as new:
+        new.folder.mkdir()
+        shutil.copytree(server.folder / "data", new.folder / "data", ignore=shutil.ignore_patterns("*.sqlite3*"))
+        new.command("restore", file)
+        with Api(new.start().url, api.key) as api, HandWorker(api.url, api.key, tools=TOOLS) as worker:
+            (ask,) = api.open_asks()
+            assert ask["reason"].endswith("may have been approved and made since")
+            api.post(f"/asks/{ask['id']}/approve")
+            worker.returns(worker.tool_task(), "Paid")
+            (ask,) = api.open_asks()
+            assert (ask["tool"], "restore" in ask["reason"], worker.unread()) == ("upsert", True, [])
+
+
 def test_a_full_disk_leaves_the_earlier_backup_and_an_older_one_is_migrated(server, tmp_path):
     if databases.POSTGRES:
         server.command("migrate")

@@ -42,8 +42,8 @@ class _Download(NamedTuple):
     is_whole: bool
 
 
-async def fetch(outbound: Outbound, wanted: Wanted, readers: asyncio.Semaphore) -> str:
-    download = await _download(outbound, _checked(wanted.url.strip()))
+async def fetch(outbound: Outbound, wanted: Wanted, readers: asyncio.Semaphore, follows_redirects: bool) -> str:
+    download = await _download(outbound, _checked(wanted.url.strip()), follows_redirects)
     may_be_html = download.media_type in _HTML + _UNTOLD
     text = await asyncio.to_thread(charsets.decode, download.body, download.charset, may_be_html)
     if download.media_type in _UNTOLD and "\0" in text:
@@ -68,12 +68,14 @@ def _checked(text: str) -> httpx2.URL:
     return url
 
 
-async def _download(outbound: Outbound, url: httpx2.URL) -> _Download:
+async def _download(outbound: Outbound, url: httpx2.URL, follows_redirects: bool) -> _Download:
     for _ in range(MAX_REDIRECTS + 1):
         async with get(outbound, url, _ACCEPT, 2 * MAX_BYTES) as response:
             if response.next_request is None:
                 return await _read(url, response)
             url = _checked(str(response.next_request.url))
+        if not follows_redirects:
+            raise ToolError(f"Policy checks each URL, so a redirect was not followed. To read on, fetch {url}")
     raise ToolError(f"The URL redirects more than {MAX_REDIRECTS} times.")
 
 

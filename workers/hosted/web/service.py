@@ -38,7 +38,9 @@ class WebService:
             outbound = await self._loader.load("web.fetch", fetch_refusal)
             from workers.hosted.web.fetch import Wanted, fetch
 
-            work = fetch(outbound, msgspec.convert(task.input, Wanted, strict=False), self._readers)
+            work = fetch(
+                outbound, msgspec.convert(task.input, Wanted, strict=False), self._readers, task.follows_redirects
+            )
         elif task.tool_name != "web_search":
             raise ToolError(f"The hosted worker serves only web and MCP tools, and {task.tool_name!r} is not one.")
         elif task.search is None:
