@@ -65,6 +65,8 @@ def _under(schema: dict[str, Any], keys: tuple[str, ...]) -> Iterator[Any]:
 
 def _pointed_at(root: dict[str, Any], reference: str) -> Any:
     start, *path = unquote(reference).split("/")
+    if start.startswith("#") and start != "#":
+        return _anchored(root, start[1:])
     if start != "#":
         raise LookupError
     found: Any = root
@@ -73,6 +75,14 @@ def _pointed_at(root: dict[str, Any], reference: str) -> Any:
         if isinstance(found, dict) and _has_own_base(found):
             raise LookupError
     return found
+
+
+def _anchored(root: dict[str, Any], name: str) -> Any:
+    """Only where anchors usually are: at the top, or on a definition."""
+    for schema in (root, *root.get("$defs", {}).values(), *root.get("definitions", {}).values()):
+        if isinstance(schema, dict) and schema.get("$anchor") == name and (schema is root or not _has_own_base(schema)):
+            return schema
+    raise LookupError
 
 
 def _has_own_base(schema: dict[str, Any]) -> bool:

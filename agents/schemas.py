@@ -106,8 +106,8 @@ class SchemaChecker:
 class RoutingChecks:
     """A tenant's second checks of calls that have passed their schema, to find a version of the tool that takes them.
 
-    They are repeated for as long as a call waits, so they get a tenth of the node's time. Beyond that, a call goes out on
-    the strength of its first check.
+    They are repeated for as long as a call waits, so they get a tenth of the node's time. Beyond that, a call goes out
+    on the strength of its first check.
     """
 
     def __init__(self) -> None:

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 _MAX_CHARS = 20_000
 """PostgreSQL refuses a `tsvector` over 1 MB."""
@@ -54,8 +55,14 @@ def indexed(text: str) -> str:
     return " ".join(map(_for_database, terms))
 
 
-def sought(query: str) -> list[str]:
-    """Without the words that any question has, unless it has no others."""
+class Sought(NamedTuple):
+    words: list[str]
+    """Without those that any question has, unless it has no others."""
+    characters: list[str]
+    """Single ideographs from longer stretches of the query. Each may be a word, or only a part of one."""
+
+
+def sought(query: str) -> Sought:
     terms, characters = [], []
     for word in _words(query):
         if isinstance(word, str):
@@ -63,9 +70,10 @@ def sought(query: str) -> list[str]:
         else:  # A single Thai or kana syllable is in nearly every note, but a single ideograph has a meaning.
             terms += _pairs(word) or word
             characters += filter(_MAY_BE_A_WORD.match, word)
-    terms = list(dict.fromkeys(terms + characters))
-    telling = [term for term in terms if not _FILLER.fullmatch(term)] or terms
-    return [_for_database(term) for term in telling[:_MAX_QUERY_WORDS]]
+    terms = list(dict.fromkeys(terms))
+    words = ([term for term in terms if not _FILLER.fullmatch(term)] or terms)[:_MAX_QUERY_WORDS]
+    characters = [each for each in dict.fromkeys(characters) if each not in words][: _MAX_QUERY_WORDS - len(words)]
+    return Sought([*map(_for_database, words)], [*map(_for_database, characters)])
 
 
 def _words(text: str) -> Iterator[str | list[str]]:

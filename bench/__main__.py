@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import growth, races, reports, tenants, watching
+from bench import growth, isolation, races, reports, tenants, watching
 
 _SECONDS_A_ROUND = 900
 
@@ -32,6 +32,7 @@ def main() -> None:
         "live-pages": watching.live_pages,
         "tenants": tenants.spread,
         "fairness": tenants.fairness,
+        "isolation": isolation.isolation,
         "setups": reports.setups,
         "costs": reports.costs,
         "reply": reports.reply,
@@ -41,8 +42,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=_from(3, 100), default=3, help="how many figures each median is taken from")
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures), help="the measures to take")
     parser.add_argument("--parked", type=_from(1, 10**7), default=100_000, help="how many runs are parked")
+    loads, databases = list(isolation.LOADS), ["sqlite", "postgresql"]
+    parser.add_argument("--loads", nargs="+", choices=loads, default=loads, help="for isolation")
+    parser.add_argument("--databases", nargs="+", choices=databases, default=databases, help="for isolation")
     given = parser.parse_args()
     measures["parked"] = partial(growth.parked, count=given.parked)
+    measures["isolation"] = partial(isolation.isolation, loads=given.loads, databases=given.databases)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # By an exception, so that all is cleared away.
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("A measure has hung."))
     missed = 0

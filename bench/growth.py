@@ -19,6 +19,7 @@ _AROUND = 10
 
 def long_run(rounds: int) -> Iterator[Finding]:
     with new_database() as url, Installation(url) as handrail:
+        handrail.lift_request_limit()
         messages = handrail.agent("timed")
 
         def turns() -> tuple[float, ...]:
@@ -34,6 +35,7 @@ def long_run(rounds: int) -> Iterator[Finding]:
 
 def children(rounds: int) -> Iterator[Finding]:
     with new_database() as url, Installation(url) as handrail:
+        handrail.lift_request_limit()
         handrail.agent("child", policy={"subagents": {"mode": "disabled"}})
         messages = handrail.agent("parent", policy={})
 

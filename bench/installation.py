@@ -54,10 +54,18 @@ class Installation(contextlib.ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 
+    def python(self, code: str) -> None:
+        """Run it in a process that has the node's settings and database."""
+        subprocess.run([sys.executable, "manage.py", "shell", "-v", "0", "-c", code], env=self._env, check=True)
+
     def agent(self, name: str, tenant: str = "", **definition: Any) -> str:
         """The route that sends it messages."""
         agent = {"name": name, "model": "instant", "max_steps": 2000, "policy": POLICY, **definition}
         return f"/agents/{self.rest.data('/agents', agent, tenant=tenant)['id']}/messages"
+
+    def lift_request_limit(self) -> None:
+        """A new tenant's policy asks an admin once a tree has made 250 model calls."""
+        self.rest.data("/policy", {"limits": {"max_requests": None}}, "PUT")
 
     def vault_agent(self, model: str, provider_url: str, tenant: str = "") -> str:
         entry = {"provider": "openai-compatible", "model_id": model, "context_tokens": 10**6, "output_tokens": 1000}

@@ -12,6 +12,8 @@ from tenants.refusals import Refusal
 
 
 def _recall(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if not t.admit_lookup(call):
+        return None
     try:
         found = t.world.recall(t.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
     except Refusal as refusal:
@@ -22,6 +24,8 @@ def _recall(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
 def _write(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     if not t.standing.may_ask_people:
         t.give_error(call, "policy lets no sub-agent here write memories. Tell your parent instead.")
+        return
+    if not t.admit_lookup(call):
         return
     t.effects.append(Remember(t.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", [])))
     t.give_result(call, "Remembered.")

@@ -6,7 +6,6 @@ from runs.engine.state import Call
 from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
 from runs.engine.transition import Transition
 from tenants.refusals import Refusal
-from tenants.strict import suggest
 
 _INDEX_CHARS = 500_000
 _LEAST_DESCRIPTION_CHARS = 1024
@@ -28,8 +27,10 @@ def _available(t: Transition) -> dict[str, str]:
 
 
 def _read(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+    if not t.admit_lookup(call):
+        return None
     if (name := arguments["name"]) not in (available := _available(t)):
-        return t.give_error(call, f"you have no skill '{name[:100]}'. {suggest(name, available)}")
+        return t.give_error(call, f"you have no skill '{name[:100]}'.{t.suggestion(name, lambda: available)}")
     try:
         return t.give_result(call, t.world.skill_text(name, arguments.get("file")))
     except Refusal as refusal:

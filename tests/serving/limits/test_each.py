@@ -1,5 +1,6 @@
 """Each limit at its value, and one past it."""
 
+import importlib
 import json
 import socket
 import time
@@ -20,10 +21,19 @@ from tests.runs.family import background, launch, results
 from tests.serving.limits.capped import LIMITS, named, tries
 from tests.support.worker import call, tool
 
+TRIED_ELSEWHERE = (
+    "tests.files.test_large",
+    "tests.policies.test_cost",
+    "tests.runs.test_costly_turns",
+    "tests.workers.test_large_catalogue",
+)
+
 
 def test_every_limit_is_tried_and_documented():
     limits = {field.name for field in fields(LIMITS)}
-    assert {limit for test in globals().values() for limit in getattr(test, "limits", ())} == limits
+    # Those on the cost of a turn or a save need no process of their own, and are tried beside what they limit.
+    tests = [test for module in TRIED_ELSEWHERE for test in vars(importlib.import_module(module)).values()]
+    assert {limit for test in [*globals().values(), *tests] for limit in getattr(test, "limits", ())} == limits
     manual = (Path(__file__).parents[3] / "docs/limits.md").read_text()
     assert [limit for limit in limits if f"| `{LIMITS.setting(limit)}` |" not in manual] == []
 
