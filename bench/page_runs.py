@@ -59,6 +59,7 @@ def _drive(rest: Rest, tree_runs: int, events: int) -> Subjects:
     _wait_until(lambda: not api("runs?status=running&limit=1"))
     demo = {run["name"]: run["id"] for run in api("runs")}
     api("budget", {"monthly_usd": 5000}, "PUT")
+    api("policy", {"limits": {"max_requests": None}}, "PUT")
     definitions: dict[str, dict[str, Any]] = {
         "stocktake": {},
         "aisle": {},
