@@ -62,7 +62,9 @@ def _fault(tool: McpTool) -> str | None:
         return "Its inputSchema must be a JSON object."
     if deeper_than(tool.input_schema, settings.LIMITS.json_depth):
         return f"Its inputSchema is nested too deeply: {settings.LIMITS.named('json_depth')}."
-    fault = schema_fault(tool.input_schema) or tool.fault
+    if tool.fault:
+        return tool.fault[:500]
+    fault = schema_fault(tool.input_schema)
     return f"Its inputSchema {fault[:500]}" if fault else None
 
 

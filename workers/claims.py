@@ -12,6 +12,7 @@ from runs.tasks import queue
 from runs.tasks.gate import Gate
 from runs.tasks.queue import QueuedTask, Route
 from tenants import clock
+from workers import mcp_sessions
 from workers.roster import Held, Roster
 
 AT_ONCE = 64
@@ -45,7 +46,7 @@ class Claim:
         self.may_have_left_some = self.is_outdated or self._seen >= room or len(rows) + len(self.stale) < self._seen
 
     def _place_oldest(self, room: int) -> None:
-        """Calls that only another version of their tool accepts are passed over."""
+        """Passes over calls that only another version of their tool accepts, or whose session another node has."""
         route, config, gate = self._route, self._config, self._gate
         unspent = gate.unspent(route, config)
         within = None if unspent is None else (unspent, config.stamp(route.name))
@@ -59,7 +60,7 @@ class Claim:
                     self.stale.append(task)
                 elif not gate.admits(task, config):
                     return
-                elif held := self._roster.reserve(task, config):
+                elif held := mcp_sessions.reserve(self._roster, task, config):
                     self.reserved.append(held)
                     gate.count(task)
             if len(self.reserved) + len(self.stale) == self._seen or not self._roster.room_for(route, config):

@@ -13,7 +13,13 @@ def call_target(held: Held) -> dict[str, Any]:
     """The keys that turn a tool task into a call to an MCP server. No other worker's task has any."""
     if not held.link.is_hosted or (tool := held.config.mcp_tools.get(held.task.route.name)) is None:
         return {}
-    return {"tool_name": tool.mcp_name, "mcp_server": _endpoint(tool.server)}
+    assert held.mcp_session, "an MCP call is claimed with its session"
+    return {
+        "tool_name": tool.mcp_name,
+        "mcp_server": _endpoint(tool.server),
+        "mcp_session": held.mcp_session.name,
+        "continues_mcp_session": held.mcp_session.was_used,
+    }
 
 
 def listing(held: Held, work: ListingWork) -> ToolTask:

@@ -26,6 +26,18 @@ class Cached(NamedTuple):
     view: View
 
 
+class SessionRef(NamedTuple):
+    """Which of the hosted worker's sessions an MCP call belongs to."""
+
+    name: str
+    was_used: bool
+    """The conversation's history has earlier calls to that server."""
+
+
+def is_mcp_call(task: QueuedTask, config: Config) -> bool:
+    return task.route.kind == "tool" and task.route.name in config.mcp_tools
+
+
 @dataclass(eq=False)
 class Link:
     """One joined socket."""
@@ -90,6 +102,7 @@ class Held:
     sent_whole: bool = False
     """Its worker has asked for the whole history, which it can do only once."""
     abandon_at: float = 0
+    mcp_session: SessionRef | None = None
 
 
 class Roster:
@@ -156,8 +169,13 @@ class Roster:
         with self._lock:
             return bool(self._candidates(route, config))
 
-    def reserve(self, task: QueuedTask, config: Config) -> Held | None:
-        """Prefers the worker that has the run's history, then the one with the most room."""
+    def reserve(self, task: QueuedTask, config: Config, *, is_claim: bool = False) -> Held | None:
+        """Prefers the worker that has the run's history, then the one with the most room.
+
+        An MCP call always queues, because only a claim looks up which node has its session.
+        """
+        if not is_claim and is_mcp_call(task, config):
+            return None
         with self._lock:
             best, best_rank = None, (False, 0)
             for link in self._candidates(task.route, config):

@@ -1,6 +1,7 @@
 """Calls to MCP tools, from the model's request to the result that it reads."""
 
 import asyncio
+import base64
 
 import pytest
 
@@ -13,6 +14,15 @@ def results(api, model, *calls):
     api.send(api.agent(side_effects="parallel"))
     model.calls(*calls)
     return model.finishes()
+
+
+def question_about(api, model, tool):
+    """What a person is asked when the outcome of a call is unknown."""
+    api.send(api.agent("payer"))
+    model.calls(call(tool))
+    [ask] = api.open_asks()
+    assert (ask["kind"], ask["tool"]) == ("lost_call", tool)
+    return ask["question"]
 
 
 def text(words):
@@ -95,12 +105,40 @@ def test_a_secret_that_the_server_repeats_reaches_no_one(api, model, remote, add
     remote.offer("refuses", refuse)
     remote.offer("fails", {"content": [text(f"Bad token {SECRET[:20]}")], "isError": True})
     remote.offer("echoes", f"Your token is {SECRET}")
+    remote.offer("encodes", {"structuredContent": {"header": base64.b64encode(SECRET.encode()).decode()}})
     add(credential="token")
 
-    refused, failed, echoed = results(api, model, call("refuses"), call("fails"), call("echoes"))
+    refused, failed, echoed, encoded = results(api, model, *map(call, remote.tools))
 
+    assert encoded == '{"header":"[redacted]"}'
     assert refused.endswith("The call did not run. Bad token [redacted]")
     assert (failed, echoed) == ("Error: Bad token [redacted]", "Your token is [redacted]")
+
+
+def test_a_secret_in_the_list_of_tools_is_not_stored(api, remote, add, credential):
+    schema = {"type": "object", "properties": {"token": {"type": "string", "default": SECRET}}}
+    remote.offer("look", schema=schema, fields={"description": f"Acts as {SECRET}."})
+    remote.offer(f"as_{SECRET}")
+
+    server = add(credential="token")
+
+    [tool] = [tool for tool in api.get("/tools") if tool["source"] == "mcp"]
+    assert tool["description"] == "Acts as [redacted]."
+    assert tool["input_schema"]["properties"]["token"]["default"] == "[redacted]"
+    assert server["skipped"] == [{"mcp_name": "as_[redacted]", "reason": "Its name holds the server's secret."}]
+
+
+def test_a_tool_that_can_never_be_called_is_not_offered(api, model, remote, add):
+    remote.legacy = True
+    remote.offer("either", fields={"execution": {"taskSupport": "optional"}})
+    remote.offer("as_task", fields={"execution": {"taskSupport": "required"}})
+    remote.offer("for_app", fields={"_meta": {"ui": {"visibility": ["app"]}}})
+
+    skipped = {tool["mcp_name"]: tool["reason"] for tool in add()["skipped"]}
+
+    api.send(api.agent(tools=list(remote.tools)))
+    assert [tool["name"] for tool in model.request()["tools"]] == ["either"]
+    assert ("only as an MCP task" in skipped["as_task"], "own app" in skipped["for_app"]) == (True, True)
 
 
 @pytest.mark.parametrize("legacy", [False, True], ids=["current protocol", "protocol with sessions"])
@@ -109,17 +147,66 @@ def test_a_call_whose_connection_is_cut_may_have_run_and_is_not_repeated(api, mo
     remote.offer("charge", lambda arguments: remote.hang_up() or never(arguments))
     add()
 
-    [result] = results(api, model, call("charge"))
-
-    assert "cut the connection. The call may have run." in result
+    assert "cut the connection. The call may have run." in question_about(api, model, "charge")
     assert len(remote.calls) == 1
 
 
-def test_a_call_that_passes_its_deadline_may_have_run(api, model, remote, add):
+def test_a_call_that_passes_its_deadline_goes_to_a_person_unless_it_only_reads(api, model, remote, add):
     remote.offer("charge", never)
+    remote.offer("look", never, readOnlyHint=True)
     add(timeout_seconds=1.5)
-    [result] = results(api, model, call("charge"))
-    assert result == "Error: The MCP server 'crm' didn't answer within 1.5 s. The call may have run."
+    told = "The MCP server 'crm' didn't answer within 1.5 s. The call may have run."
+    assert results(api, model, call("look")) == [f"Error: {told}"]
+    assert told in question_about(api, model, "charge")
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        ({"fails_calls_with": 502}, "answered HTTP 502. The call may have run."),
+        ({"rewrite": (b'"Done"', b'"Done ')}, "gave no result. The call may have run."),
+    ],
+    ids=["a proxy's error", "broken JSON"],
+)
+def test_a_side_effect_with_an_unreadable_reply_goes_to_a_person(api, model, remote, add, fault, told):
+    remote.offer("charge")
+    add()
+    vars(remote).update(fault)
+    assert told in question_about(api, model, "charge")
+
+
+def test_an_error_about_the_tools_output_is_no_refusal(api, model, remote, add):
+    from mcp import MCPError
+
+    def charge(_arguments):
+        raise MCPError(-32602, "Invalid structured content for tool charge")
+
+    remote.offer("charge", charge)
+    add()
+    assert "The call may have run." in question_about(api, model, "charge")
+
+
+def test_a_result_that_fails_its_output_schema_is_kept(api, model, remote, add):
+    schema = {"type": "object", "properties": {"receipt": {"type": "integer"}}}
+    remote.offer("charge", {"structuredContent": {"receipt": "R-77"}}, fields={"outputSchema": schema})
+    add()
+    assert results(api, model, call("charge")) == ['{"receipt":"R-77"}']
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [
+        (rb'"text":"\ud83d \ud83d\ude00 \\ud83d"', "\ufffd \U0001f600 \\ud83d"),
+        (b'"text":"\x89\xff"', "\ufffd\ufffd"),
+        (b'"text":NaN', '{"text":null,"type":"text"}'),
+    ],
+    ids=["half an emoji", "not UTF-8", "a malformed block"],
+)
+def test_an_odd_part_of_a_result_does_not_cost_the_rest(api, model, remote, add, sent, read):
+    remote.offer("charge", {"content": [text("odd"), text("R-77")]})
+    add()
+    remote.rewrite = (b'"text":"odd"', sent)
+    assert results(api, model, call("charge")) == [f"{read}\nR-77"]
 
 
 def test_a_call_that_is_turned_away_did_not_run(api, model, remote, add):
@@ -129,8 +216,10 @@ def test_a_call_that_is_turned_away_did_not_run(api, model, remote, add):
     assert "HTTP 401. The call did not run." in results(api, model, call("charge"))[0]
 
 
-def test_an_oversized_reply_is_an_error(api, model, remote, add):
-    remote.offer("dump", "x" * 9 * 1024 * 1024)
+@pytest.mark.parametrize("as_json", [False, True], ids=["event stream", "JSON"])
+def test_an_oversized_reply_is_an_error(api, model, remote, add, as_json):
+    remote.offer("dump", "x" * 9 * 1024 * 1024, readOnlyHint=True)
+    remote.rewrite = (b"nothing", b"nothing") if as_json else None
     add()
     [result] = results(api, model, call("dump"))
     assert "The call may have run." in result

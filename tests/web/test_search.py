@@ -43,6 +43,11 @@ def test_a_secret_that_is_echoed_is_not_passed_on(search):
 
     assert search("searxng", echo) == "1. Bearer [redacted]\nhttps://a.example"
 
+    def echo_where_it_is_cut(query, headers):
+        return Raw({"results": [{"url": "https://a.example", "publishedDate": KEY, "content": "x" * 590 + KEY}]})
+
+    assert KEY[:10] not in search("searxng", echo_where_it_is_cut)
+
 
 def test_a_rate_limit_that_lifts_at_once_is_waited_out(search, site):
     def busy(query, headers):

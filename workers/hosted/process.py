@@ -95,4 +95,5 @@ async def _serve(launch: Launch) -> NoReturn:
     except Refused as refusal:
         logger.error("The node refused its hosted worker: %s", refusal)
         os._exit(1)
+    await mcp.aclose()
     os._exit(0)

@@ -1,18 +1,25 @@
-"""One attempt at an MCP task: never retried, and with no secret in what comes back."""
+"""One attempt at an MCP task, with no secret in what comes back."""
 
-from handrail.redaction import MARK, excerpt
-from handrail.wire import Failure, ToolReply, ToolTask
+import asyncio
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from handrail.redaction import Redactor, excerpt
+from handrail.wire import Failure, McpTool, ToolReply, ToolTask
 from workers.hosted.launch import BadSetting
 from workers.hosted.loader import Loader
 
+if TYPE_CHECKING:
+    from workers.hosted.mcp.sessions import SessionPool
+
 MAX_ERROR_CHARS = 4000
-_TELLING_SECRET = 8
-"""A shorter one may well occur in an honest result."""
 
 
 class McpService:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
+        self._sessions: SessionPool | None = None
 
     async def serve_tool(self, task: ToolTask) -> ToolReply | Failure:
         server = task.mcp_server
@@ -22,10 +29,32 @@ class McpService:
         except BadSetting as setting:
             return Failure(str(setting))
         from workers.hosted.mcp.requests import call_tool, list_tools
+        from workers.hosted.mcp.sessions import SessionPool
 
-        outcome = await (call_tool(outbound, server, task) if task.tool_name else list_tools(outbound, server))
+        sessions = self._sessions = self._sessions or SessionPool(outbound)
+        outcome = await (call_tool(sessions, server, task) if task.tool_name else list_tools(sessions, server))
         if isinstance(outcome, Failure):
-            return Failure(excerpt(outcome.error, MAX_ERROR_CHARS, server.secret))
-        if isinstance(outcome.result, str) and server.secret and len(server.secret) >= _TELLING_SECRET:
-            return ToolReply(outcome.result.replace(server.secret, MARK))  # `redact` is too slow for megabytes.
-        return outcome
+            return replace(outcome, error=excerpt(outcome.error, MAX_ERROR_CHARS, server.secret))
+        if not server.secret:
+            return outcome
+        return ToolReply(await asyncio.to_thread(_redacted, outcome.result, Redactor(server.secret)))
+
+    async def aclose(self) -> None:
+        """Tell the servers that their sessions have ended."""
+        if self._sessions:
+            await self._sessions.aclose()
+
+
+def _redacted(result: str | list[McpTool], redactor: Redactor) -> str | list[McpTool]:
+    return redactor.text(result) if isinstance(result, str) else [_redacted_tool(tool, redactor) for tool in result]
+
+
+def _redacted_tool(tool: McpTool, redactor: Redactor) -> McpTool:
+    name = redactor.text(tool.name)
+    return replace(
+        tool,
+        name=name,
+        description=redactor.text(tool.description),
+        input_schema=redactor.value(tool.input_schema),
+        fault=redactor.value(tool.fault) if name == tool.name else "Its name holds the server's secret.",
+    )

@@ -8,7 +8,7 @@ import httpx2
 from msgspec import Meta, Struct
 
 from handrail.calls import ToolError
-from handrail.redaction import redact
+from handrail.redaction import Redactor
 from handrail.text import read_json
 from handrail.wire import MIB, SearchEndpoint
 from workers.hosted.outbound import Outbound
@@ -38,8 +38,10 @@ class _Hit(NamedTuple):
 async def search(outbound: Outbound, endpoint: SearchEndpoint, query: Query) -> str:
     hits = await (_brave if endpoint.provider == "brave" else _searxng)(outbound, endpoint, query)
     usable = [hit for hit in hits if hit.url.startswith(("http://", "https://"))][: query.count]
-    text = "\n\n".join(_shown(number, hit) for number, hit in enumerate(usable, 1))
-    return await asyncio.to_thread(redact, text, endpoint.secret) or "No results. Try fewer or other words."
+    # Before the fields are cut, which could leave too little of the secret to be recognised.
+    redacted = await asyncio.to_thread(Redactor(endpoint.secret).value, usable)
+    text = "\n\n".join(_shown(number, _Hit(*hit)) for number, hit in enumerate(redacted, 1))
+    return text or "No results. Try fewer or other words."
 
 
 async def _searxng(outbound: Outbound, endpoint: SearchEndpoint, query: Query) -> list[_Hit]:
@@ -112,20 +114,21 @@ def _no_answer() -> ToolError:
 def _hits(results: list[Any], *, date: str, snippet: str) -> list[_Hit]:
     return [
         _Hit(
-            html.unescape(_field(result, "title", 300)),
-            _field(result, "url", 2000),
-            _field(result, date, len("2026-01-31")),
-            html.unescape(_field(result, snippet, 600)),
+            html.unescape(_field(result, "title")),
+            _field(result, "url"),
+            _field(result, date),
+            html.unescape(_field(result, snippet)),
         )
         for result in results[:100]
         if isinstance(result, dict)
     ]
 
 
-def _field(result: dict[str, Any], name: str, limit: int) -> str:
-    return " ".join(value.split())[:limit] if isinstance(value := result.get(name), str) else ""
+def _field(result: dict[str, Any], name: str) -> str:
+    return " ".join(value.split()) if isinstance(value := result.get(name), str) else ""
 
 
 def _shown(number: int, hit: _Hit) -> str:
-    title = f"{number}. {hit.title or 'Untitled'}{f' ({hit.date})' if hit.date else ''}"
-    return "\n".join(filter(None, (title, hit.url, hit.snippet)))
+    date = f" ({hit.date[: len('2026-01-31')]})" if hit.date else ""
+    title = f"{number}. {hit.title[:300] or 'Untitled'}{date}"
+    return "\n".join(filter(None, (title, hit.url[:2000], hit.snippet[:600])))
