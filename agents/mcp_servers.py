@@ -12,8 +12,9 @@ from django.db import transaction
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
+from agents.catalogue import require_room
 from agents.mcp_schema import WrittenServer, read_server
-from agents.mcp_tools import Fitted, fit
+from agents.mcp_tools import Fitted, Screened, fit, screen
 from agents.models import CatalogueTool, McpServer
 from handrail.wire import McpTool
 from tenants import audit, hints, vault
@@ -60,7 +61,7 @@ def draft_change(actor: Actor, id: int, data: dict[str, Any]) -> Draft:
 def save_server(actor: Actor, draft: Draft, listed: Sequence[McpTool], reserved: Collection[str]) -> McpServer:
     """Store the server, and make the catalogue agree with what it listed."""
     actor.require(Permission.ADMINISTER)
-    new = draft.written
+    new, screened = draft.written, screen(listed)
     with transaction.atomic():
         hints.config_changed(actor.tenant.id)
         server = get_server(actor, draft.id) if draft.id else McpServer(tenant=actor.tenant)
@@ -68,7 +69,7 @@ def save_server(actor: Actor, draft: Draft, listed: Sequence[McpTool], reserved:
             raise Conflict("The MCP server was changed while its tools were being listed. Try again.")
         if credential := _check(actor, server, new):
             vault.bind(actor, credential, new.origin, server)
-        fitted = _fit(server, draft, listed, reserved)
+        fitted = _fit(server, draft, screened, reserved)
         server.name, server.url, server.prefix, server.credential = new.name, new.url, new.prefix, credential
         server.auth_header, server.timeout_seconds = new.auth_header, new.timeout_seconds
         server.skipped, server.listed_at = fitted.unusable + fitted.clashes, timezone.now()
@@ -117,7 +118,7 @@ def _check(actor: Actor, server: McpServer, new: WrittenServer) -> Credential | 
     return credential
 
 
-def _fit(server: McpServer, draft: Draft, listed: Sequence[McpTool], reserved: Collection[str]) -> Fitted:
+def _fit(server: McpServer, draft: Draft, screened: Screened, reserved: Collection[str]) -> Fitted:
     new, before = draft.written, draft.before
     shared = CatalogueTool.objects.filter(tenant=None).values_list("name", flat=True)
     owners = dict.fromkeys(reserved, "a built-in tool") | dict.fromkeys(shared, "a shared worker")
@@ -130,7 +131,7 @@ def _fit(server: McpServer, draft: Draft, listed: Sequence[McpTool], reserved: C
             owners[name] = f"the MCP server '{server_name}'"
         elif new.prefix == server.prefix:
             settled[mcp_name] = name
-    fitted = fit(listed, new.prefix, owners, settled)
+    fitted = fit(screened, new.prefix, owners, settled)
     # Whoever is choosing the names can choose again. Later, one new tool must not hold up the rest of a refresh.
     if fitted.clashes and (before is None or (before.url, before.prefix) != (new.url, new.prefix)):
         named = " ".join(clash.reason for clash in fitted.clashes[:_CLASHES_NAMED])
@@ -143,6 +144,7 @@ def _replace_tools(server: McpServer, fitted: Fitted) -> dict[str, list[str]]:
     """Returns the names that were added, changed and removed."""
     stored = CatalogueTool.objects.filter(server=server)
     old = {row.name: _facts(row) for row in stored}
+    require_room(server.tenant_id, fitted.tools.values(), removed=old)
     rows = [
         CatalogueTool(
             tenant_id=server.tenant_id,

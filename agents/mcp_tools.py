@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.conf import settings
 
@@ -28,15 +29,26 @@ class Fitted:
     clashes: list[Skipped] = field(default_factory=list)
 
 
-def fit(listed: Sequence[McpTool], prefix: str, owners: Mapping[str, str], settled: Mapping[str, str]) -> Fitted:
-    """`owners` says who else has each name. `settled` has the names given earlier, by the server's own."""
-    fitted = Fitted()
+class Screened(NamedTuple):
+    usable: dict[str, McpTool]
+    unusable: list[Skipped]
+
+
+def screen(listed: Sequence[McpTool]) -> Screened:
+    """Checking schemas can be slow, so call it before a transaction."""
     usable: dict[str, McpTool] = {}
+    unusable = []
     for tool in listed:
         if fault := "It is listed twice." if tool.name in usable else _fault(tool):
-            fitted.unusable.append(Skipped(tool.name[:_LONGEST_MCP_NAME], fault))
+            unusable.append(Skipped(tool.name[:_LONGEST_MCP_NAME], fault))
         else:
             usable[tool.name] = tool
+    return Screened(usable, unusable)
+
+
+def fit(screened: Screened, prefix: str, owners: Mapping[str, str], settled: Mapping[str, str]) -> Fitted:
+    """`owners` says who else has each name. `settled` has the names given earlier, by the server's own."""
+    fitted, usable = Fitted(unusable=screened.unusable), screened.usable
     # Rules and waiting calls go by name, so a name never passes from one tool to another, even as the first leaves.
     given = set(settled.values())
     for tool in sorted(usable.values(), key=lambda tool: (_plain(prefix, tool.name) != prefix + tool.name, tool.name)):

@@ -71,7 +71,7 @@ class Link:
             return False
         if tool.name not in self._checkers:
             self._checkers[tool.name] = SchemaChecker(tool.input_schema)
-        return self._checkers[tool.name].faults(task.work.arguments) is None
+        return config.routing_checks.faults(self._checkers[tool.name], task.work.arguments) is None
 
     def room_for(self, route: Route) -> int:
         if self.draining or not self._serves(route):

@@ -9,7 +9,7 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     boss, operator = Person(admin, "admin"), Person(admin, "operator")
     remote.offer("wait")
     remote.demands = ("authorization", f"Bearer {SECRET}")
-    form = {"name": "crm", "url": f" {remote.url} ", "timeout_seconds": "1,000"}
+    form = {"name": "crm", "url": f" {remote.url} ", "timeout_seconds": "1000"}
     refused = boss.is_refused("tools/servers/new", **form)
     assert (marked(refused), "HTTP 401" in words(refused), remote.url in refused) == (["url"], True, True)
     assert marked(boss.is_refused("tools/servers/new", **form, credential="token")) == ["prefix"]
