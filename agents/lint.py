@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from django.db.models import Q
 
 from agents.models import Agent, CatalogueTool, Skill
+from agents.norns import NornsConfig
 from agents.web_tools import WEB_TOOLS
 from handrail.wire import Tool
 from policies.doubts import doubts_about, no_such_tool
@@ -72,6 +73,9 @@ class Linter:
         for name in dict.fromkeys(definition["skills"]):
             if name != "*" and name not in self._skills:
                 yield f"No skill is called `{name}`. {suggest(name, self._skills)}"
+        sent = NornsConfig.model_validate(definition.get("model_config") or {}).subagents
+        if sent and sent.allowed_agents and sent.mode == "open":  # Norns takes this, so it can't be refused.
+            yield "`model_config.subagents.allowed_agents` restricts nothing unless `mode` is `allowlist`."
 
     def rule_warnings(self, rule: Rule) -> Iterator[str]:
         yield from doubts_about(rule, self._tools)

@@ -30,6 +30,7 @@ EVERYTHING = {
             "provider": "openai-compatible",
             "model_id": "m",
             "base_url": "https://models.example.com/v1",
+            "api": "responses",
             "credential": "key",
             "context_tokens": 9000,
             "output_tokens": 900,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from django.utils import timezone
 
 from agents.models import Agent
 from tenants import hints
@@ -64,8 +65,8 @@ def test_a_tenant_s_rules_are_counted_together(api, api_as, admin, settings):
 
 def test_a_stored_policy_beyond_the_limits_still_opens_binds_and_can_be_sent_back(api, admin, model, connect):
     connect(tools=[{"name": "mail"}])
-    id = api.agent()
-    Agent.objects.filter(id=id).update(policy={"rules": [WIDE] * 21})
+    id, large = api.agent(), {"rules": [WIDE] * 21}
+    Agent.objects.filter(id=id).update(policy=large, worker_policy=large, updated_at=timezone.now())
     hints.config_changed(admin.tenant.id)
     api.put(f"/agents/{id}", **api.get(f"/agents/{id}") | {"max_steps": 9})
     api.send(id)

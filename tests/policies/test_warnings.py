@@ -86,3 +86,17 @@ def test_a_flood_of_warnings_is_cut_short_and_the_policy_is_saved(api):
     said = warnings(api, "POST", "/agents", name="many", policy={"rules": RULES[:1] * 500})
     assert (len(said), said[-1]) == (51, "There are more warnings. They appear once these are fixed.")
     assert len(Agent.objects.get(id=api.get("/agents")[0]["id"]).policy["rules"]) == 500
+
+
+def test_an_allowlist_without_its_mode_is_refused_or_for_a_norns_client_warned_of(api, api_as, admin):
+    listed = {"subagents": {"allowed_agents": ["helper"]}}
+    id = api.agent()
+    for refusal in (
+        api.put("/policy", 422, **listed),
+        api.put(f"/agents/{id}", 422, policy=listed),
+        api.post("/apply", 422, agents=[{"name": "b", "policy": listed}]),
+        api_as(admin, "worker").post("/agents", 422, name="b", policy=listed),
+    ):
+        assert "has no effect in mode 'open'" in str(refusal)
+    (warning,) = warnings(api, "POST", "/agents", name="b", model_config=listed)
+    assert "restricts nothing" in warning
