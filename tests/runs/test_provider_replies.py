@@ -56,13 +56,15 @@ def test_a_stream_that_holds_only_an_overloaded_error_is_free(api, provider, age
     assert (run["retry_count"], run["input_tokens"], run["output_tokens"]) == (1, 70, 30)
 
 
-def test_hidden_reasoning_is_charged(api, provider, agent_on):
-    answer_in_turn(provider, Reply("Done.", input_tokens=100, output_tokens=20, usage={"total_tokens": 3120}))
+@pytest.mark.parametrize(("reported", "charged"), [({}, "3.02"), ({"cost": 0.25}, "0.25")])
+def test_hidden_reasoning_or_else_the_reported_cost_is_charged(api, provider, agent_on, reported, charged):
+    usage = {"total_tokens": 3120} | reported
+    answer_in_turn(provider, Reply("Done.", input_tokens=100, output_tokens=20, usage=usage))
     agent = agent_on(entry={"input_usd_per_mtok": 0, "output_usd_per_mtok": 1000})
 
     run = api.reaches(api.send(agent), "completed")
 
-    assert (run["input_tokens"], run["output_tokens"], run["cost_usd"]) == (100, 3020, "3.02")
+    assert (run["input_tokens"], run["output_tokens"], run["cost_usd"]) == (100, 3020, charged)
 
 
 def test_a_conversation_goes_on_with_a_strict_provider_after_a_failure_and_a_cancel(api, provider, agent_on):

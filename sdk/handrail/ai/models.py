@@ -85,6 +85,8 @@ class ServedModel:
         settings = request.settings(task)
         if task.max_tokens is None:
             del settings["max_tokens"]  # Or it would replace the model's own.
+        if self._model.system == "anthropic":
+            settings = request.with_fitted_thinking(self._model.model_name, settings)
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
         progress = Progress(on_text, Redactor(*keys_of(self._model)))
         try:

@@ -11,6 +11,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP, anthropic_model_profile
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
@@ -24,6 +25,8 @@ _PASSED_ON = frozenset(
     | {"parallel_tool_calls", "thinking"}
 )
 """pydantic-ai has other settings, such as headers, that a task must not be able to reach."""
+
+_MIN_THINKING_TOKENS = 1024
 
 
 def may_use_chat_template(provider_name: str) -> bool:
@@ -68,6 +71,18 @@ def settings(task: ModelTask) -> ModelSettings:
     chosen = {key: value for key, value in task.settings.items() if key in _PASSED_ON and value not in (None, [])}
     # For some models pydantic-ai would put a paragraph of its own ahead of the agent's prompt.
     return cast(ModelSettings, {**chosen, "max_tokens": task.max_tokens, "framing_announcement": "never"})
+
+
+def with_fitted_thinking(model_id: str, given: ModelSettings) -> ModelSettings:
+    """Anthropic's older models think on a budget. It must be below max_tokens, and the answer needs room too."""
+    level, max_tokens = given.get("thinking"), given.get("max_tokens")
+    is_adaptive = (anthropic_model_profile(model_id) or {}).get("anthropic_supports_adaptive_thinking")
+    if not level or not max_tokens or is_adaptive or ANTHROPIC_THINKING_BUDGET_MAP[level] <= max_tokens * 3 // 4:
+        return given
+    if max_tokens <= _MIN_THINKING_TOKENS:  # No budget is small enough.
+        return given | {"thinking": False}
+    thinking = {"type": "enabled", "budget_tokens": max(max_tokens // 2, _MIN_THINKING_TOKENS)}
+    return cast(ModelSettings, {**given, "anthropic_thinking": thinking})
 
 
 def _is_blank_turn(message: Message) -> bool:

@@ -3,11 +3,15 @@
 import json
 
 import pytest
+from anthropic import AsyncAnthropic
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 
+from handrail.ai.models import ServedModel
 from handrail.wire import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from tests.support.provider import Call, Reply
 from tests.support.provider.anthropic import bound_signature
-from tests.workers.hosted.conftest import every_provider
+from tests.workers.hosted.conftest import KEY, every_provider
 
 THOUGHTFUL = Reply("Let me look.", [Call("weather", {"city": "Oslo"})], thinking="Hmm.", signature="c2VhbA==")
 
@@ -114,3 +118,14 @@ def test_anthropics_thinking_budget_fits_inside_max_tokens(hosted, provider):
     assert provider.faults == []
     budgets = [request.body.get("thinking", {}).get("budget_tokens") for request in provider.requests]
     assert budgets == [None, 2048, 8250, 16_384]
+
+
+def test_the_budget_fits_on_a_workers_own_model_too(hosted, provider):
+    async def call():
+        async with AsyncAnthropic(api_key=KEY, base_url=provider.url, max_retries=0) as client:
+            model = AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(anthropic_client=client))
+            task = hosted.task(settings={"thinking": "high"}, max_tokens=16_000)
+            return await ServedModel(model)(task, hosted.streamed.append)
+
+    assert hosted.run(call()).finish_reason == "stop"
+    assert provider.requests[0].body["thinking"]["budget_tokens"] == 8000

@@ -3,15 +3,14 @@
 import httpx2
 from anthropic import AsyncAnthropic
 from pydantic_ai.models import Model
-from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
-from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP, anthropic_model_profile
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
-from pydantic_ai.settings import ModelSettings, merge_model_settings
+from pydantic_ai.settings import ModelSettings
 
+from handrail.ai.request import with_fitted_thinking
 from handrail.wire import Endpoint
 
 URL = "https://api.anthropic.com"
-MIN_THINKING_TOKENS = 1024
 
 
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
@@ -20,18 +19,6 @@ def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient)
     )
     _ = client.beta.messages  # Imported on first use, which this brings forward to the warm-up.
     provider = AnthropicProvider(anthropic_client=client)
-    return AnthropicModel(endpoint.model_id, provider=provider, settings=_fit_thinking(endpoint.model_id, settings))
-
-
-def _fit_thinking(model_id: str, settings: ModelSettings) -> ModelSettings | None:
-    """Older models think on a budget. They refuse one that is not below max_tokens, and the answer needs room too."""
-    level = settings.get("thinking")
-    if not level or (anthropic_model_profile(model_id) or {}).get("anthropic_supports_adaptive_thinking"):
-        return settings
-    if ANTHROPIC_THINKING_BUDGET_MAP[level] <= settings["max_tokens"] * 3 // 4:
-        return settings
-    if settings["max_tokens"] <= MIN_THINKING_TOKENS:  # No budget is small enough.
-        return merge_model_settings(settings, ModelSettings(thinking=False))
-    budget = max(settings["max_tokens"] // 2, MIN_THINKING_TOKENS)
-    fitted = AnthropicModelSettings(anthropic_thinking={"type": "enabled", "budget_tokens": budget})
-    return merge_model_settings(settings, fitted)
+    return AnthropicModel(
+        endpoint.model_id, provider=provider, settings=with_fitted_thinking(endpoint.model_id, settings)
+    )
