@@ -87,7 +87,7 @@ def test_the_spreadsheet_leaves_an_unknown_cost_empty(node, viewer, used):
 
 
 def test_only_an_admin_sets_the_budget_and_only_to_an_amount(admin, boss, operator):
-    assert boss.submits("usage/budget?by=day", monthly_usd="1,000") == "usage?by=day"
+    assert boss.submits("usage/budget?by=day", monthly_usd="1,000.00") == "usage?by=day"
     operator.is_refused("usage/budget", 403, monthly_usd="1")
     for wrong in ("-5", "lots", "9" * 20):
         page = boss.is_refused("usage/budget", monthly_usd=wrong)
