@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.conf import settings
+from django.db import connection
 from django.db.models.functions import Length
+from django.utils import timezone
 from msgspec.structs import replace
 
 from agents import installation
@@ -19,8 +21,14 @@ from tenants.models import Tenant
 from tenants.refusals import Conflict, Refusal
 from tenants.roles import Actor
 
-_AUDITED = ("side_effect", "idempotent", "requires_approval")
-_DECLARED = ("description", "input_schema", *_AUDITED)
+_MARKS = ("side_effect", "idempotent", "requires_approval")
+_COLUMNS = ("description", "input_schema", *_MARKS, "updated_at")
+_UPDATE_SQL = f"UPDATE agents_cataloguetool SET {' = %s, '.join(_COLUMNS)} = %s WHERE id = %s"
+_INSERT_SQL = f"""
+    INSERT INTO agents_cataloguetool ({", ".join(_COLUMNS)}, inserted_at, tenant_id, name)
+    VALUES ({"%s, " * len(_COLUMNS)}%s, %s, %s)
+"""
+"""Through the ORM, a join of thousands of tools would hold SQLite's lock several times as long."""
 
 
 def check_declared(tools: Sequence[Tool], reserved: Collection[str]) -> None:
@@ -114,18 +122,23 @@ def _changed(tools: Sequence[Tool], known: Mapping[str, Tool]) -> list[Tool]:
 def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
     require_room(tenant.id if tenant else None, tools)
     ids = dict(CatalogueTool.objects.filter(tenant=tenant).values_list("name", "id"))
-    rows = [
-        CatalogueTool(id=ids.get(tool.name), tenant=tenant, name=tool.name, **_fields(tool, _DECLARED))
-        for tool in tools
-    ]
-    CatalogueTool.objects.bulk_create(
-        rows, update_conflicts=True, unique_fields=["id"], update_fields=[*_DECLARED, "updated_at"]
-    )
-    audit.record_each(tenant, by, "tool.declare", {f"tool:{tool.name}": _fields(tool, _AUDITED) for tool in tools})
+    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    added: list[tuple[Any, ...]] = []
+    updated: list[tuple[Any, ...]] = []
+    for tool in tools:
+        values = (tool.description, to_json(tool.input_schema), *_marks(tool).values(), now)
+        if tool.name in ids:
+            updated.append((*values, ids[tool.name]))
+        else:
+            added.append((*values, now, tenant.id if tenant else None, tool.name))
+    with connection.cursor() as cursor:
+        cursor.executemany(_INSERT_SQL, added)
+        cursor.executemany(_UPDATE_SQL, updated)
+    audit.record_each(tenant, by, "tool.declare", {f"tool:{tool.name}": _marks(tool) for tool in tools})
 
 
-def _fields(tool: Tool, names: Sequence[str]) -> dict[str, Any]:
-    return {name: getattr(tool, name) for name in names}
+def _marks(tool: Tool) -> dict[str, bool]:
+    return {name: getattr(tool, name) for name in _MARKS}
 
 
 def _size(tool: Tool) -> int:

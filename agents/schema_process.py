@@ -61,12 +61,13 @@ def _take_process() -> "subprocess.Popen[bytes]":
         while (process := _idle.get_nowait()).poll() is not None:
             _close(process)
         return process
+    loader_paths = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
     # It needs none of the node's secrets. In a session of its own, it doesn't get the terminal's Ctrl-C.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**loader_paths, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         start_new_session=True,
     )
 
@@ -78,6 +79,7 @@ def _close(process: "subprocess.Popen[bytes]") -> None:
 
 def _supervise() -> None:
     """The checks run in a fork, which takes a millisecond to replace. A new interpreter would take a hundred."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the node is killed during a check, just end.
     while True:
         is_checking = mmap.mmap(-1, 1)
         if os.fork() == 0:

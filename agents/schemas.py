@@ -48,9 +48,8 @@ class SchemaChecker:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = schema
 
-    def faults(self, value: Any, allowance: Allowance | None = None) -> str | None:
+    def faults(self, value: Any, allowance: Allowance) -> str | None:
         """What is wrong with the value, field by field, or None. A value that couldn't be checked is wrong."""
-        allowance = allowance or Allowance(Limits())
         try:
             return self.verdict(value, allowance)
         except TooSlow:

@@ -63,7 +63,8 @@ class Sought(NamedTuple):
 
 
 def sought(query: str) -> Sought:
-    terms, characters = [], []
+    terms: list[str] = []
+    characters: list[str] = []
     for word in _words(query):
         if isinstance(word, str):
             terms += _forms(word)

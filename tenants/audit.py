@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from django.db import connection
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from handrail.text import clean_text
+from handrail.wire import to_json
 from tenants.lookup import find
 from tenants.models import AuditEntry, Tenant
 from tenants.roles import Actor, Owner, Permission
@@ -22,11 +25,14 @@ def record_for_installation(by: str, action: str, target: str, /, **details: Any
 
 
 def record_each(tenant: Tenant | None, by: str, action: str, details: Mapping[str, Mapping[str, Any]]) -> None:
-    """One entry for each target in `details`, in few statements. With no tenant, they are the installation's."""
-    AuditEntry.objects.bulk_create(
-        AuditEntry(tenant=tenant, actor=by, action=action, target=target, details=facts)
-        for target, facts in details.items()
-    )
+    """One entry for each target in `details`, quickly enough for thousands. With no tenant, the installation's."""
+    common = (tenant.id if tenant else None, by, action, connection.ops.adapt_datetimefield_value(timezone.now()))
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            "INSERT INTO tenants_auditentry (tenant_id, actor, action, inserted_at, target, details) "
+            "VALUES (%s, %s, %s, %s, %s, %s)",
+            [(*common, target, to_json(facts)) for target, facts in details.items()],
+        )
 
 
 def list_installations(owner: Owner) -> QuerySet[AuditEntry]:

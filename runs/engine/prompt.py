@@ -44,7 +44,7 @@ class Prompt:
     def tools_json(self) -> msgspec.Raw:
         return msgspec.Raw(to_json(self.tools))
 
-    def faults(self, tool: str, arguments: dict[str, Any], allowance: Allowance | None = None) -> str | None:
+    def faults(self, tool: str, arguments: dict[str, Any], allowance: Allowance) -> str | None:
         """What is wrong with a call's arguments, by the schema that the model was shown."""
         if tool not in self._checkers:
             self._checkers[tool] = SchemaChecker(self.tools_by_name[tool].parameters)

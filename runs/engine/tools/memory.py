@@ -25,7 +25,7 @@ def _write(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
     if not t.standing.may_ask_people:
         t.give_error(call, "policy lets no sub-agent here write memories. Tell your parent instead.")
         return
-    if not t.admit_lookup(call):
+    if not t.admit_lookup(call, 1 + len(arguments["body"]) // 1000):
         return
     t.effects.append(Remember(t.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", [])))
     t.give_result(call, "Remembered.")
