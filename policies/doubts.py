@@ -1,5 +1,6 @@
 """Signs that a rule is mistyped. They refuse nothing, since a tool may join later."""
 
+import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,8 +28,9 @@ def doubts_about(rule: Rule, tools: Sequence[Tool]) -> list[str]:
 
 
 def no_such_tool(pattern: str, tools: Sequence[Tool]) -> str:
-    same_letters = [tool.name for tool in tools if tool.name.lower() == pattern.lower()]
-    hint = f"Did you mean '{same_letters[0]}'?" if same_letters else suggest(pattern, (tool.name for tool in tools))
+    by_letters = {tool.name.lower(): tool.name for tool in tools}
+    close = difflib.get_close_matches(pattern.lower(), by_letters, n=1)
+    hint = f"Did you mean '{by_letters[close[0]]}'?" if close else "Start its worker, or check the name."
     return f"No known tool matches `{pattern}`. {hint}"
 
 

@@ -18,7 +18,7 @@ def test_a_starter_folder_has_an_agent_that_uses_its_tool_after_an_approval(serv
     assert "handrail chat assistant" in server.command("init", "--provider", "scripted")
     assert (folder / "admin.key").stat().st_mode & 0o077 == 0
     assert "exists, and nothing is overwritten" in server.run("init", "--provider", "scripted").stderr
-    assert "has declared the tool 'add_note'" in server.run("apply", "agents.yaml", "--tenant", "main").stderr
+    assert "`add_note`. Start its worker" in server.run("apply", "agents.yaml", "--tenant", "main").stderr
 
     server.env["HANDRAIL_URL"] = server.start().url
     with subprocess.Popen([sys.executable, "worker.py"], cwd=folder, env=server.env) as worker:
