@@ -13,7 +13,7 @@ from django.core import signals
 from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import convert_exception_to_response
-from django.db import Error, close_old_connections, connection
+from django.db import Error, connection
 from django.http import HttpRequest, HttpResponse
 from servestatic import ServeStaticASGI
 
@@ -26,6 +26,7 @@ from dashboard.streams.sse import EventStream
 from dashboard.view_threads import ViewThreads
 from dashboard.views import errors as page_errors
 from handrail.wire import MIB, to_json
+from runs.background import off_loop
 from tenants.refusals import Refusal
 from workers.node import Node
 from workers.socket import Message, Receive, Send, serve_worker
@@ -162,17 +163,14 @@ class Application:
             return "The writer is stalled: inputs are waiting, and none has been stored for some seconds."
         try:
             async with asyncio.timeout(_READY_SECONDS):
-                await asyncio.get_running_loop().run_in_executor(self._readiness_threads, _read_a_row)
+                await off_loop(_read_a_row, self._readiness_threads)
         except (Error, TimeoutError):
             return "The database is out of reach."
         return None
 
 
 def _read_a_row() -> None:
-    try:
-        connection.cursor().execute("SELECT 1 FROM tenants_tenant LIMIT 1")
-    finally:
-        close_old_connections()
+    connection.cursor().execute("SELECT 1 FROM tenants_tenant LIMIT 1")
 
 
 def _parts_of(response: Any) -> _Reply:

@@ -20,21 +20,53 @@ from tenants.refusals import TooMany, Unavailable
 
 T = TypeVar("T")
 
-# Of PostgreSQL's pool of 13, for each set of threads. The rest is left for the other sets, sockets and chores.
 _CONNECTIONS = 8
-_CONNECTIONS_PER_CALLER = 4
+"""Of PostgreSQL's pool of 13, for each set of threads. The rest is left for the other sets, sockets and chores."""
+
+
+@dataclass
+class _Connections:
+    free: int = _CONNECTIONS
+    changed: threading.Condition = field(default_factory=threading.Condition)
+
+
+class _ConnectionQuota:
+    """One caller's part of a set's connections, shared by the same rule as the threads."""
+
+    def __init__(self, connections: _Connections) -> None:
+        self._connections = connections
+        self._held = 0
+        self._queue = threading.Semaphore(_CONNECTIONS // 2)  # So that a release wakes only a few threads.
+
+    def acquire(self, timeout: float) -> bool:
+        if not self._queue.acquire(timeout=timeout):
+            return False
+        with self._connections.changed:
+            if self._connections.changed.wait_for(lambda: self._held < self._connections.free, timeout):
+                self._held += 1
+                self._connections.free -= 1
+                return True
+        self._queue.release()
+        return False
+
+    def release(self) -> None:
+        with self._connections.changed:
+            self._held -= 1
+            self._connections.free += 1
+            self._connections.changed.notify_all()
+        self._queue.release()
 
 
 @dataclass
 class _Share:
     """One caller's requests."""
 
+    connections: _ConnectionQuota
     moved_at: float
     """When one of them last got a thread, or ended."""
     running: int = 0
     waiting: deque[asyncio.Future[None]] = field(default_factory=deque)
     timer: asyncio.TimerHandle | None = None
-    connections: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_CONNECTIONS_PER_CALLER))
 
 
 class ViewThreads:
@@ -45,23 +77,23 @@ class ViewThreads:
         self._free = count
         self._patience = patience_seconds
         self._shares: dict[Hashable, _Share] = {}
-        self._connections = threading.Semaphore(_CONNECTIONS)
+        self._connections = _Connections()
 
     async def run(self, caller: Hashable, work: Callable[[], T]) -> T:
         """Raises `TooMany` or `Unavailable`, without having begun the work, if no thread comes free for it."""
         loop = asyncio.get_running_loop()
         if (share := self._shares.get(caller)) is None:
-            share = self._shares[caller] = _Share(loop.time())
+            share = self._shares[caller] = _Share(_ConnectionQuota(self._connections), loop.time())
         if share.running < self._free and not share.waiting:
             self._take_thread(share)
         else:
             await self._wait_for_thread(caller, share)
-        done = loop.run_in_executor(self._executor, self._within_quotas, share, work)
+        done = loop.run_in_executor(self._executor, self._within_quota, share, work)
         done.add_done_callback(lambda _: self._give_back_thread(caller, share))
         return await asyncio.shield(done)  # A client that hangs up doesn't end the work, so the thread stays taken.
 
-    def _within_quotas(self, share: _Share, work: Callable[[], T]) -> T:
-        connection.quotas = (share.connections, self._connections)  # type: ignore[attr-defined]
+    def _within_quota(self, share: _Share, work: Callable[[], T]) -> T:
+        connection.quota = share.connections  # type: ignore[attr-defined]
         return work()
 
     async def _wait_for_thread(self, caller: Hashable, share: _Share) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-async def off_loop(work: Callable[[], T]) -> T:
+async def off_loop(work: Callable[[], T], threads: Executor | None = None) -> T:
     """Unlike `database_sync_to_async`, which has one thread for all, a slow call here holds up no other."""
 
     def with_connection() -> T:
@@ -27,7 +28,7 @@ async def off_loop(work: Callable[[], T]) -> T:
         finally:
             close_old_connections()
 
-    return await asyncio.get_running_loop().run_in_executor(None, with_connection)
+    return await asyncio.get_running_loop().run_in_executor(threads, with_connection)
 
 
 @contextmanager

@@ -3,29 +3,32 @@
 - It applies the `SESSION` settings after connecting. PgBouncer refuses them as the startup parameter `options`.
 - It checks a pooled connection without a query. The pool's own check is a round trip for each request, and after a
   restart of the database it sleeps longer for each dead connection that it meets, until the request times out.
-- A thread can be held to quotas, so that requests that wait for a lock don't take all of the pool.
+- A thread can be held to a quota, so that requests that wait for a lock don't take all of the pool.
 """
 
 import selectors
-from collections.abc import Sequence
 from contextlib import ExitStack
-from threading import Semaphore
-from typing import Any
+from typing import Any, Protocol
 
 from django.db.backends.postgresql import base
 from psycopg import OperationalError
 
 
+class Quota(Protocol):
+    def acquire(self, timeout: float) -> bool: ...
+    def release(self) -> None: ...
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
-    quotas: Sequence[Semaphore] = ()
-    """This thread holds each of them for as long as it has a connection of the pool."""
+    quota: Quota | None = None
+    """This thread holds it for as long as it has a connection of the pool."""
     _held: ExitStack | None = None
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         if not self.pool:
             return super().get_new_connection(conn_params)
         with ExitStack() as held:
-            for quota in self.quotas:
+            if quota := self.quota:
                 if not quota.acquire(timeout=self.pool.timeout):
                     raise OperationalError("other requests have all the connections that this one may use")
                 held.callback(quota.release)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import cast
 
@@ -16,6 +17,9 @@ from workers.socket import Receive, Send
 logger = logging.getLogger(__name__)
 
 _PIECE_CHARS = 64 * 1024
+
+_readers = ThreadPoolExecutor(4, "download")
+"""Apart from the default threads, on which workers' joins may be waiting to write."""
 
 
 class FileStream(StreamingHttpResponse):
@@ -37,7 +41,7 @@ class FileStream(StreamingHttpResponse):
         send_when_free = paced(send)
         try:
             # Each piece gives its connection back, so slow readers can't use up the pool.
-            while piece := await off_loop(partial(next, self._pieces, b"")):
+            while piece := await off_loop(partial(next, self._pieces, b""), _readers):
                 await send_when_free({"type": "http.response.body", "body": piece, "more_body": True})
             await send({"type": "http.response.body"})
         except ConnectionError:

@@ -16,6 +16,7 @@ from joserfc.errors import JoseError
 from handrail.text import clean_text
 from integrations.oidc.admitting import Claims
 from integrations.oidc.provider import Provider
+from runs import bulk
 from tenants.refusals import Forbidden, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -62,6 +63,7 @@ def _is_verified(provider: Provider, email: str, sources: Sequence[Mapping[str, 
 @contextmanager
 def _talking_to(provider: Provider) -> Iterator[Any]:
     """Its metadata is first read here, so that a provider that is down stops nothing else."""
+    bulk.give_up_connection()
     try:
         client = _client(provider.issuer, provider.client_id, provider.client_secret)
         if (issuer := str(client.load_server_metadata().get("issuer"))).rstrip("/") != provider.issuer.rstrip("/"):

@@ -13,6 +13,7 @@ from django.db import connection, transaction
 
 from runs.writer import writer
 from runs.writer.rows import Rows
+from tenants import tenancy
 from tests.dashboard.pages.people import Person
 from tests.support import databases
 from tests.support.waiting import until
@@ -95,15 +96,16 @@ def test_a_send_whose_commit_hangs_is_not_said_to_have_done_nothing(api, monkeyp
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="only PostgreSQL locks single rows, and has a pool")
-def test_writes_that_wait_for_one_tenants_lock_leave_connections_for_the_rest(api, api_as, admin, outsider):
-    neighbour = api_as(outsider)
-    neighbours_agent = neighbour.agent()
+def test_writes_that_wait_for_two_tenants_locks_leave_connections_for_the_rest(api, api_as, admin, outsider):
+    third = api_as(tenancy.command_line_actor(tenancy.create_tenant(f"{admin.tenant.slug}-third").slug))
+    thirds_agent, stuck = third.agent(), [api, api_as(outsider)] * 15
+    locks = f"SELECT 1 FROM tenants_tenant WHERE id IN ({admin.tenant.id}, {outsider.tenant.id}) FOR NO KEY UPDATE"
     waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
     with ThreadPoolExecutor(30) as senders, psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"], autocommit=True) as db:
-        with holding(f"SELECT 1 FROM tenants_tenant WHERE id = {admin.tenant.id} FOR NO KEY UPDATE"):
-            sent = [senders.submit(api.post, "/keys", role="viewer") for _ in range(30)]
-            until(lambda: db.execute(waiting).fetchone()[0] >= 4)
-            neighbour.send(neighbours_agent)
+        with holding(locks):
+            sent = [senders.submit(each.post, "/keys", role="viewer") for each in stuck]
+            until(lambda: db.execute(waiting).fetchone()[0] >= 6)
+            third.send(thirds_agent)
             assert (len(api.get("/keys")), readiness(api).status_code) == (1, 200)
             assert not any(each.done() for each in sent)
         assert len({each.result()["id"] for each in sent}) == 30

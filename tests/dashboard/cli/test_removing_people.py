@@ -5,14 +5,14 @@ from tests.support.server import Server
 
 
 def test_removal_lists_and_switches_off_what_they_made_also_after_a_restore(server, tmp_path):
-    server.command("tenant", "create", "acme")
+    server.start().command("tenant", "create", "acme")
     for name in ("ada", "bob"):
         server.command("user", "create", f"{name}@example.com", "--tenant", "acme", "--role", "admin")
     server.command("user", "owner", "ada@example.com")
     secret = server.command("key", "create", "--role", "owner")
     with server.database() as database:  # As if she had made it in the dashboard.
         database.execute("UPDATE tenants_apikey SET created_by = 'ada@example.com'")
-    with Api(server.start().url, secret) as owner:
+    with Api(server.url, secret) as owner:
         shared = owner.post("/installation/keys", name="fleet", role="worker")["id"]
         owner.http.headers["Handrail-Tenant"] = "acme"
         key = owner.post("/keys", name="deploy", role="admin")["id"]
