@@ -1,4 +1,4 @@
-"""What a task tells the hosted worker about an MCP server. The secret is unsealed for that one task."""
+"""What a task tells the hosted worker about an MCP server. The secret is unsealed for each task."""
 
 from typing import Any
 

@@ -207,8 +207,7 @@ def _bytes_as_text(data: bytes) -> str:
 
 def _describe(value: Any) -> str:
     try:
-        has_own_text = type(value).__str__ is not object.__str__ and not isinstance(value, BaseException)
-        text = str(value) if has_own_text else repr(value)
+        text = repr(value) if isinstance(value, BaseException) else str(value)
     except Exception:
         text = f"<{type(value).__name__} object>"
     return str(shortened(clean_text(text), _MAX_DESCRIPTION_BYTES))

@@ -42,7 +42,7 @@ class ServedToolset:
         if not isinstance(self.toolset, AbstractToolset):
             raise TypeError(f"{self.toolset!r} is not a pydantic-ai toolset.")
         if "pydantic_ai.mcp" in sys.modules:  # It is an optional extra, without which no toolset has an MCP server.
-            from handrail.mcp_toolset import with_mcp_servers_wrapped
+            from handrail.ai.mcp_toolset import with_mcp_servers_wrapped
 
             self.toolset = with_mcp_servers_wrapped(self.toolset)
 
