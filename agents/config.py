@@ -151,7 +151,8 @@ class Config:
     @cached_property
     def policies_digest(self) -> str:
         """Changes with anything that could change the verdict on a call, and with little else."""
-        rules = [layer for layer in self._layers if layer.policy.rules or layer.policy.otherwise != "allow"]
+        judging = (layer for layer in self._layers if layer.policy.rules or layer.policy.otherwise != "allow")
+        rules = [(layer.name, layer.by_admin, layer.policy.model_dump_json()) for layer in judging]
         marked = [
             (tool.name, tool.side_effect, tool.requires_approval)
             for tool in self.tools.values()

@@ -1,15 +1,17 @@
 """Deleting for good. The tables of runs have no constraints, so nothing cascades to them."""
 
+import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from axes.models import AccessAttempt, AccessLog
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Coalesce, Length
 
 from agents.models import Memory
 from runs import bulk
-from runs.models import Ask, Conversation, Event, McpSession, Prompt, Run, Task, Usage
+from runs.models import Ask, Conversation, ErasedRun, Event, McpSession, Prompt, Run, Task, Usage
 from runs.signals import erasing_runs
 from tenants import audit, owning
 from tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
@@ -18,19 +20,57 @@ from tenants.roles import Owner
 
 _TREES_AT_ONCE = 50
 _ROWS_AT_ONCE = 2000
+_CHARS_AT_ONCE = 4_000_000
 _PATIENCE_MS = 50
 
 
 def erase_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
-    """Root conversations, whose locks the caller has, with all below. Gives the conversations and a count of runs."""
+    """Root conversations, whose locks the caller has, with all below. Gives the conversations and a count of runs.
+
+    Their events can no longer be read, but are still stored. Call `erase_events` after the commit.
+    """
     runs = Run.objects.filter(root_run_id__in=Run.objects.filter(conversation_id__in=root_ids).values("id"))
     conversations = set(runs.values_list("conversation_id", flat=True))
     erasing_runs.send(Run, ids=runs.values("id"))
-    Event.objects.filter(run_id__in=runs.values("id")).delete()
+    ErasedRun.objects.bulk_create(ErasedRun(*ids) for ids in runs.values_list("id", "tenant_id"))
     Ask.objects.filter(run__in=runs).delete()
     McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
     return conversations, runs.delete()[0]
+
+
+def erase_events(tenant_id: int) -> None:
+    """Those of the tenant's deleted runs. After each short transaction it leaves the database to others for as long."""
+    erased = ErasedRun.objects.filter(tenant_id=tenant_id).order_by("id")
+    while run_ids := list(erased.values_list("id", flat=True)[:_ROWS_AT_ONCE]):
+        events = Event.objects.filter(run_id__in=run_ids)
+        if end := _end_of_batch(events):
+            events = events.filter(Q(run_id__lt=end.run_id) | Q(run_id=end.run_id, sequence__lt=end.sequence))
+            run_ids = [id for id in run_ids if id < end.run_id]
+        began = time.monotonic()
+        with transaction.atomic():
+            events.delete()
+            erased.filter(id__in=run_ids).delete()
+        if end:
+            time.sleep(time.monotonic() - began)
+
+
+class _EventKey(NamedTuple):
+    run_id: int
+    sequence: int
+
+
+def _end_of_batch(events: QuerySet[Event]) -> _EventKey | None:
+    """The first event that one transaction has no room for, or None if it can take them all."""
+    sized = events.annotate(size=Length("data") + Coalesce(Length("message"), 0)).order_by("run_id", "sequence")
+    total = 0
+    for count, (run_id, sequence, size) in enumerate(
+        sized.values_list("run_id", "sequence", "size")[: _ROWS_AT_ONCE + 1].iterator(100)
+    ):
+        if count == _ROWS_AT_ONCE or total > _CHARS_AT_ONCE:
+            return _EventKey(run_id, sequence)
+        total += size
+    return None
 
 
 def begin_deleting_tenant(owner: Owner, id: int) -> Tenant:
@@ -89,6 +129,7 @@ def _erase_runs(tenant_id: int) -> None:
             # With these held, no writer can add to a tree between its events going and its row.
             list(Conversation.objects.select_for_update().filter(id__in=root_ids).order_by("id").values_list("id"))
             erase_trees(root_ids)
+    erase_events(tenant_id)
 
 
 def erase_in_batches(rows: QuerySet[Any]) -> None:

@@ -14,15 +14,18 @@ from runs.engine.effects import Audit
 from runs.engine.fold import INHERITED, apply, with_message
 from runs.engine.inputs import Inheritance, Start
 from runs.engine.state import State
+from runs.engine.view import size_of
 from runs.models import Event, Run
 from runs.writer.batch import Batch
 from runs.writer.commands import Command
 from runs.writer.writer import commit
 from tenants.receipts import Ticket
-from tenants.refusals import Conflict, Invalid
+from tenants.refusals import Conflict, Invalid, TooLarge
 from tenants.roles import Actor, Permission
 
 _WITH_MESSAGE = (e.RunStarted, e.MessageReceived, e.LlmResponse, e.ToolResult, e.Compacted, e.MessageCopied)
+_LEAST_MESSAGE_BYTES = 2048
+"""Copying any message takes the writer about as long as copying so many bytes."""
 
 
 class AlreadyRetried(Conflict):
@@ -109,6 +112,12 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
     past = _read_past(run, step)
     if message is None and _ends_in_an_answer(past):  # There is nothing to reply to, so that answer is made anew.
         past = _read_past(run, past.step - 1)
+    size = sum(max(size_of(copy.message), _LEAST_MESSAGE_BYTES) for copy in past.messages)
+    if size > settings.LIMITS.fork_bytes:
+        limit = settings.LIMITS.named("fork_bytes")
+        raise TooLarge(
+            f"The conversation's history counts as {size} bytes, and {limit}. Send it a message instead."
+        )
     state, original = past.state, past.state.run
     assert original
     if message is None:
@@ -130,7 +139,7 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
         limits=original.origin.limits,
         inheritance=Inheritance(forked, input, place, history),
     )
-    return start, state.characters
+    return start, size
 
 
 @dataclass

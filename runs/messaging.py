@@ -17,7 +17,7 @@ from runs.engine.effects import Audit
 from runs.engine.inputs import Start
 from runs.engine.starting import seeded
 from runs.engine.state import Run
-from runs.erasing import empty_the_log, erase_trees
+from runs.erasing import empty_the_log, erase_events, erase_trees
 from runs.outlook import open_asks, waiting_for
 from runs.tasks.queue import Home
 from runs.writer.batch import Batch
@@ -77,6 +77,7 @@ def delete_conversation(actor: Actor, agent: Agent, key: str) -> None:
     actor.require(Permission.OPERATE)
     conversation = access.get_conversation(agent, key)
     commit(_Delete(actor, Home(actor.tenant.id, conversation.id, conversation.id)))
+    erase_events(actor.tenant.id)
     empty_the_log()
 
 

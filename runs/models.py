@@ -128,6 +128,13 @@ class Event(models.Model):
         ]
 
 
+class ErasedRun(models.Model):
+    """A deleted run whose events have yet to go. They can be too many for one transaction."""
+
+    id = models.BigIntegerField(primary_key=True)
+    tenant_id = models.BigIntegerField()
+
+
 class Prompt(models.Model):
     """A system prompt, tool schemas and settings, stored once for all the requests that use them."""
 

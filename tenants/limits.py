@@ -30,6 +30,7 @@ class Limits:
     tool_bytes_per_tenant: int = 8 * MIB
     live_runs_per_tree: int = 1000
     runs_per_tree: int = 10_000
+    fork_bytes: int = 32 * MIB
     queued_runs: int = 100
     queued_inputs: int = 10_000
     skill_bytes: int = 8 * MIB

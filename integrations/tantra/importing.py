@@ -16,7 +16,7 @@ from integrations.tantra.recording import Recording
 from integrations.tantra.steps import PROMPT
 from integrations.tantra.trees import Session
 from runs import bulk
-from runs.erasing import erase_trees
+from runs.erasing import erase_events, erase_trees
 from runs.models import Conversation, Prompt, Run
 from runs.tasks.queue import Home
 from runs.writer.world import Ids
@@ -59,6 +59,7 @@ def import_tree(actor: Actor, sessions: list[Session]) -> Outcome:
         details = {"key": key, "agent_id": root.agent_id, "runs": sum(len(session.runs) for session in sessions)}
         target = f"conversation:{root.conversation_id}"
         audit.record(actor, "conversation.import", target, **details, replaces=earlier and earlier.id)
+    erase_events(actor.tenant.id)
     return Outcome.UPDATED if earlier else Outcome.IMPORTED
 
 

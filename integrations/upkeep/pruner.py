@@ -12,6 +12,7 @@ from django.utils import timezone
 from integrations.upkeep.pruning import Prune
 from runs import erasing
 from runs.background import Background
+from runs.models import ErasedRun
 from tenants.models import Role, Tenant
 from tenants.roles import Actor
 
@@ -43,8 +44,15 @@ def sweep_sign_ins() -> None:
     erasing.erase_in_batches(AccessLog.objects.filter(attempt_time__lt=now - _SIGN_INS_LAST))
 
 
+def finish_deletions() -> None:
+    """Those that a crash cut off after their runs were gone, and before their events were."""
+    for tenant_id in set(ErasedRun.objects.values_list("tenant_id", flat=True).distinct()):
+        erasing.erase_events(tenant_id)
+
+
 def _round() -> Iterator[float]:
     sweep_sign_ins()
+    finish_deletions()
     keeping_less = Tenant.objects.exclude(keep_conversations_days=None, keep_audit_days=None)
     # In no fixed order, so that nodes spread out, and a tenant whose prune fails keeps no other from its turn.
     for tenant in keeping_less.filter(suspended_at=None).order_by("?"):

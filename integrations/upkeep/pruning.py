@@ -64,6 +64,7 @@ class Prune:
             if root_ids := locked.intersection(due.filter(id__in=last_runs).values_list("conversation", flat=True)):
                 erasing.erase_trees(root_ids)
                 self._record(Tally(conversations=len(root_ids)))
+        erasing.erase_events(tenant.id)
         self._after = max(last_runs)
         hints.send(hints.Changed(tenant.id, frozenset({"runs", "asks"}), frozenset(last_runs)))
         return True

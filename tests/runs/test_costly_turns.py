@@ -203,3 +203,14 @@ def test_a_tenant_that_has_filled_a_batch_goes_after_the_others():
     backlog.give_way(1, seconds=60)
 
     assert [backlog.take(10, 1), backlog.take(10, 1), backlog.size] == [[quiet], [busy], 0]
+
+
+@tries("fork_bytes")
+def test_a_history_that_is_too_long_to_copy_is_not_forked(api, model, settings):
+    settings.LIMITS = replace(LIMITS, fork_bytes=3 * 2048)
+    run_id = api.send(api.agent())
+    for _ in range(2):
+        model.calls(call("list_agents"))
+    model.finishes()
+    assert "HANDRAIL_MAX_FORK_BYTES=6144" in api.post(f"/runs/{run_id}/fork", 413, step=2)["error"]
+    api.post(f"/runs/{run_id}/fork", step=1)

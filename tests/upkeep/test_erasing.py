@@ -1,9 +1,14 @@
 import secrets
 
+import pytest
 from axes.models import AccessLog
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 from integrations.notifications.models import Delivery
+from integrations.upkeep.pruner import finish_deletions
 from runs import erasing
+from runs.models import ErasedRun, Event
 from tenants import owning
 from tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import new_member
@@ -40,6 +45,26 @@ def test_a_deleted_conversation_is_in_no_row_of_any_table(api, model, connect):
     assert tables_with(marker) >= {"runs_event", "runs_run", "runs_ask", "notifications_delivery"}
     api.delete(f"/agents/{agent}/conversations/k")
     assert tables_with(marker) == set()
+
+
+@pytest.mark.parametrize("bound", ["_ROWS_AT_ONCE", "_CHARS_AT_ONCE"])
+def test_a_long_conversations_events_go_in_short_transactions_also_after_a_crash(
+    api, model, connect, monkeypatch, bound
+):
+    _, run = talk_about(marker := f"m{secrets.token_hex(8)}", api, model, connect)
+    kept = api.send(api.agent("other", model="nobodys"))
+    with transaction.atomic():  # As far as a deletion gets before its events.
+        erasing.erase_trees([run["conversation_id"]])
+    api.get(f"/runs/{run['id']}/events", 404)
+    events = Event.objects.filter(run_id__in=ErasedRun.objects.values("id")).count()
+
+    monkeypatch.setattr(erasing, bound, 1)
+    with CaptureQueriesContext(connection) as queries:
+        finish_deletions()
+    deletions = [query for query in queries if query["sql"].startswith('DELETE FROM "runs_event"')]
+    assert len(deletions) == events > 20
+    assert (tables_with(marker), ErasedRun.objects.count()) == (set(), 0)
+    assert api.events(kept) == ["run_started", "llm_request"]
 
 
 def test_a_deleted_tenant_is_in_no_row_of_any_table(admin, api, model, connect):
