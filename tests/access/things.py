@@ -54,6 +54,7 @@ class Things:
             "customer",
             "suspended",
             "owner_key",
+            "other_owner",
             "shared_tool",
         }
     )
