@@ -108,6 +108,10 @@ def test_a_restore_brings_all_back_and_takes_the_calls_that_were_out_or_queued_a
             assert [event["cause"] for event in api.events(lost[0]["run_id"], "task_lost")] == ["node"]
             after = everything(api)
             after[1] = [ask for ask in after[1] if ask["kind"] != "lost_call"]
+            (approval,) = (ask for ask in before[1] if ask["kind"] == "approval")
+            approval["reason"] += (
+                ". This ask was restored from a backup, so the call may have been approved and made since"
+            )
             assert (after, api.get("/invitations")) == (before, [])
             assert [(each["last_run_id"], each["last_error"][:7]) for each in api.get("/triggers")] == [
                 (None, "Skipped")
