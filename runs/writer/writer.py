@@ -147,9 +147,7 @@ class Writer(Background):
         """Once the batch is full, the remaining jobs are moved from `jobs` back to the backlog."""
         batch.begin([job.command.home for job in jobs if job.command.home])
         batch.ids.expect(sum(job.ticket is not None and not job.command.home for job in jobs))
-        doubtful = [job.ticket.id for job in jobs if job.ticket and job.may_be_done]
-        found = bulk.query_among("SELECT id, fingerprint, reply FROM tenants_receipt WHERE id IN (...)", doubtful)
-        receipts = {id: Receipt(fingerprint=fingerprint, reply=reply) for id, fingerprint, reply in found}
+        receipts = _read_receipts([job.ticket.id for job in jobs if job.ticket and job.may_be_done])
         outcomes: list[Outcome] = []
         for job in jobs:
             try:
@@ -170,9 +168,14 @@ class Writer(Background):
         if (ticket := job.ticket) is None:
             return job.command.run(batch)
         if receipt := receipts.get(ticket.id):
-            ticket.require_same_body(receipt.fingerprint)
-            return int(receipt.reply)
-        run_id = job.command.run(batch)
+            return _first_reply(ticket, receipt)
+        try:
+            run_id = job.command.run(batch)
+        except Refusal:
+            # Another node may have done this request since the batch began, and the refusal be about its own run.
+            if job.may_be_done and (receipt := _read_receipts([ticket.id]).get(ticket.id)):
+                return _first_reply(ticket, receipt)
+            raise
         fields = {"tenant_id": job.command.tenant_id, "fingerprint": ticket.fingerprint, "reply": str(run_id)}
         batch.rows.receipts.append({"id": ticket.id, **fields, "inserted_at": batch.rows.at})
         if job.may_be_done:
@@ -261,6 +264,16 @@ class Writer(Background):
         else:
             self._max_count = len(jobs) // 2
             self.backlog.put_back(jobs)
+
+
+def _read_receipts(ids: list[str]) -> dict[str, Receipt]:
+    found = bulk.query_among("SELECT id, fingerprint, reply FROM tenants_receipt WHERE id IN (...)", ids)
+    return {id: Receipt(fingerprint=fingerprint, reply=reply) for id, fingerprint, reply in found}
+
+
+def _first_reply(ticket: Ticket, receipt: Receipt) -> int:
+    ticket.require_same_body(receipt.fingerprint)
+    return int(receipt.reply)
 
 
 def _tell(job: Job, outcome: Outcome) -> None:
