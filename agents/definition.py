@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 from agents.norns import AsGiven, NornsConfig
 from agents.schemas import SchemaChecker
 from agents.web_tools import WEB_TOOLS
-from handrail.wire import TOOL_NAME, Tool
+from handrail.wire import SERVED_AGENT, TOOL_NAME, Tool
 from policies.patterns import ToolPattern, names
 from tenants.strict import Name, Strict
 
@@ -153,6 +153,11 @@ class Definition(Strict):
             if name in NEVER_PASSED_ON or not any(wants(Tool(name, side_effect=each)) for each in (True, False)):
                 raise ValueError(f"dynamic.allowed_tools has {name}, which this agent could never pass on")
         return self
+
+    @property
+    def is_served(self) -> bool:
+        """Whether its model stands for a whole agent, which a worker runs."""
+        return (self.model or "").startswith(SERVED_AGENT)
 
     @property
     def creates_agents(self) -> bool:

@@ -37,6 +37,9 @@ def read_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> 
         _read_synonym(given, synonym, key, getattr(current, key, ""))
     agent = parse(WrittenAgent, overlay(current, given) if current else given)
     require_within_limits(agent, current)
+    if agent.is_served and not (current and current.is_served) and "max_retries" not in given.get("retry", {}):
+        # A retry would run the whole agent again, with its own tools, so it has to be asked for.
+        agent = agent.model_copy(update={"retry": agent.retry.model_copy(update={"max_retries": 0})})
     policy = _settled(agent.policy, current.policy if current else None, given.get("policy", {}), at="policy.")
     return agent.model_copy(update={"policy": policy})
 

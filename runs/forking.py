@@ -115,9 +115,7 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
     size = sum(max(size_of(copy.message), _LEAST_MESSAGE_BYTES) for copy in past.messages)
     if size > settings.LIMITS.fork_bytes:
         limit = settings.LIMITS.named("fork_bytes")
-        raise TooLarge(
-            f"The conversation's history counts as {size} bytes, and {limit}. Send it a message instead."
-        )
+        raise TooLarge(f"The conversation's history counts as {size} bytes, and {limit}. Send it a message instead.")
     state, original = past.state, past.state.run
     assert original
     if message is None:

@@ -70,7 +70,10 @@ def document_of(snapshot: Snapshot, skill_files: SkillFiles) -> dict[str, Any]:
 
 
 def _agent(agent: Agent, names: dict[int, str]) -> dict[str, Any]:
-    data = actions.as_written(agent, names).model_dump(mode="json", exclude_defaults=True)
+    written = actions.as_written(agent, names)
+    data = written.model_dump(mode="json", exclude_defaults=True)
+    if written.is_served:  # Left out, it would mean 0.
+        data.setdefault("retry", {})["max_retries"] = written.retry.max_retries
     data["policy"] = data.pop("policy", {})  # Left out, it would mean "as it is".
     if agent.by_worker:
         data["worker"] = {"policy": agent.worker_policy} if agent.worker_policy else {}

@@ -31,8 +31,6 @@ def reserve_fitting(
 ) -> Reservation:
     """The reservation with the largest `max_tokens`, from `least` to `most`, that the limits and the budget allow."""
     largest = reserve(t, size, most, prompt)
-    if most == least:
-        return largest
     unspent, least_cost = t.world.unspent_budget(), reserve(t, size, least, prompt).cost
     if unspent is not None and (least_cost or 0) > unspent:
         unspent = None  # The call waits for a larger budget, which may have room for all of it.

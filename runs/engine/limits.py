@@ -28,6 +28,10 @@ class _Cap(NamedTuple):
     used: int
     reserved: int
 
+    def has_room_for(self, need: Amount) -> bool:
+        more: int = getattr(need, self.name)
+        return self.used + self.reserved + more <= self.limit
+
 
 def caps_at(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[tuple[str, Caps]]:
     """The limits of one run, each with whose they are. All but the agent's own cover a whole tree."""
@@ -41,7 +45,7 @@ def caps_at(config: Config, agent_id: int, message: Caps | None, *, is_root: boo
 
 
 def fits(t: Transition, need: Amount) -> bool:
-    return all(cap.used + cap.reserved + getattr(need, cap.name) <= cap.limit for cap in _caps(t, need))
+    return all(cap.has_room_for(need) for cap in _caps(t, need))
 
 
 def fits_once_others_settle(t: Transition) -> Callable[[Amount], bool]:
@@ -58,16 +62,12 @@ def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None)
     if passed := [cap for cap in caps if cap.used + getattr(need, cap.name) > cap.limit]:
         if final := next((cap for cap in passed if not (cap.asks and t.standing.may_ask_people)), None):
             endings.fail(t, _exceeded(final, need), "usage_limit")
-        elif isinstance(t.run.held, OnLimit):
-            pass
-        elif not _is_asked_about(t, passed[0].run_id) and not _is_being_ended(t):
-            _ask(t, [cap for cap in passed if cap.run_id == passed[0].run_id], need, unreadable or {})
-        elif t.run.held != OnRaise():
-            t.record(e.WaitingForRaise(unreadable or {}))
+        elif not isinstance(t.run.held, OnLimit):
+            _ask_or_wait(t, [cap for cap in passed if cap.run_id == passed[0].run_id], need, unreadable or {})
         return False
     if isinstance(t.run.held, OnLimit):
         t.close_run_ask("superseded")
-    if any(cap.used + cap.reserved + getattr(need, cap.name) > cap.limit for cap in caps):
+    if not all(cap.has_room_for(need) for cap in caps):
         if t.run.held != OnRoom():
             t.record(e.WaitingForRoom())
         return False
@@ -187,6 +187,13 @@ def _state_of(t: Transition, run_id: int) -> State:
         state = t.world.conversation(t.run.origin.root_id, state.run.origin.parent_id)
     assert state
     return state
+
+
+def _ask_or_wait(t: Transition, passed: list[_Cap], need: Amount, unreadable: dict[str, str]) -> None:
+    if not _is_asked_about(t, passed[0].run_id) and not _is_being_ended(t):
+        _ask(t, passed, need, unreadable)
+    elif t.run.held != OnRaise():
+        t.record(e.WaitingForRaise(unreadable))
 
 
 def _is_asked_about(t: Transition, limited_run_id: int) -> bool:

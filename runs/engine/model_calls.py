@@ -58,9 +58,11 @@ def request(t: Transition) -> None:
     size = prompt.size + state.size
     # A sliding window sends only the end of the history, whose size isn't known here.
     most = room.max_tokens if prompt.window else room.max_tokens_beside(size)
-    reserved = charging.reserve_fitting(
-        t, size, most, room.least_tokens, prompt.digest, limits.fits_once_others_settle(t)
-    )
+    if most == room.least_tokens:
+        reserved = charging.reserve(t, size, most, prompt.digest)
+    else:
+        fits_limits = limits.fits_once_others_settle(t)
+        reserved = charging.reserve_fitting(t, size, most, room.least_tokens, prompt.digest, fits_limits)
     if is_guess:  # On terms that nothing has, it comes back to be planned anew once the endpoint has been asked.
         reserved = replace(reserved, terms="")
     if limits.admit(t, reserved.amount):

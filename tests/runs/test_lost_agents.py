@@ -4,7 +4,7 @@ import pytest
 
 from tests.runs.family import launch
 
-SERVED = {"model": "agent:payer", "retry": {"max_retries": 0}}
+SERVED = {"model": "agent:payer"}
 
 
 @pytest.fixture
@@ -64,6 +64,12 @@ def test_one_that_may_be_retried_starts_again_unasked(api, serve):
     (worker := serve()).request()
     worker.close()
     assert (serve().request()["step"], api.get("/asks")) == (1, [])
+
+
+def test_its_retries_outlast_an_export_and_an_apply(api):
+    agent = api.agent(**SERVED | {"retry": {"max_retries": 3}})
+    api.post("/apply", **api.get("/export"))
+    assert api.get(f"/agents/{agent}")["retry"]["max_retries"] == 3
 
 
 def test_it_fails_where_no_person_may_be_asked(family, serve):

@@ -86,7 +86,9 @@ def filled_in(page):
 def test_an_edit_changes_what_was_typed_and_the_vault_says_what_holds(admin, boss, viewer):
     boss.submits(f"{NEW}anthropic", name="sonnet", model_id="claude-sonnet-5", key=KEY)
     path = f"vault/models/{vault.list_models(admin.tenant).get().id}"
-    assert re.search(r"32,000 From the catalogue Per million tokens \$\S+ in, \$\S+ out From the catalogue", viewer.reads("vault"))
+    assert re.search(
+        r"32,000 From the catalogue Per million tokens \$\S+ in, \$\S+ out From the catalogue", viewer.reads("vault")
+    )
     typed = {
         "output_tokens": "8,000",
         "input_usd_per_mtok": "0,50",
