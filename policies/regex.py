@@ -60,8 +60,7 @@ class Regex:
     def reach(self) -> int | None:
         """How many characters at the start of a text decide the result, if not all."""
         shape = self._shape
-        is_anchored = shape.is_anchored and not set(self._flags) & set("mx")
-        return shape.longest + 2 if is_anchored and shape.longest is not None else None
+        return shape.longest + 2 if self._is_anchored and shape.longest is not None else None
 
     def may_match(self, text: str) -> bool:
         """False if the text lacks what the pattern spells out. Most texts do, and then nothing is compiled."""
@@ -75,8 +74,19 @@ class Regex:
         """With few wildcards the engine builds a small automaton. With many, it may follow every state at once."""
         length, shape = min(len(text), self.reach or len(text)), self._shape
         is_quick = shape.wildcards <= _FEW_WILDCARDS and (text.isascii() or not self._has_boundary)
-        per_character = 2 if is_quick else 30 + 10 * (shape.wildcards + shape.branches)
+        per_character = 2 if is_quick else 30 + 10 * self._states_at_once
         return length * (per_character if text.isascii() else 3 * per_character)
+
+    @cached_property
+    def _states_at_once(self) -> int:
+        """An anchored pattern with one repetition and no alternative is at only one copy of that at a time."""
+        shape, repetitions = self._shape, sum(_counts(token) is not None for token in self._tokens)
+        is_linear = self._is_anchored and repetitions <= 1 and not shape.branches
+        return min(shape.wildcards, len(self._tokens)) if is_linear else shape.wildcards + shape.branches
+
+    @property
+    def _is_anchored(self) -> bool:
+        return self._shape.is_anchored and not set(self._flags) & set("mx")
 
     def check(self) -> None:
         """Raises ValueError if the pattern is not valid."""

@@ -29,14 +29,19 @@ def reserve(t: Transition, size: int, max_tokens: int, prompt: str | None = None
 def reserve_fitting(
     t: Transition, size: int, most: int, least: int, prompt: str, fits_limits: Callable[[Amount], bool]
 ) -> Reservation:
-    """The reservation with the largest `max_tokens`, from `least` to `most`, that the limits and the budget allow."""
+    """The reservation with the largest `max_tokens`, from `least` to `most`, that leaves room for others.
+
+    It takes at most half of what is left of a limit or the budget. The rest is for a retry, since an attempt that
+    breaks off is charged in full, and for calls that run beside this one.
+    """
     largest = reserve(t, size, most, prompt)
     unspent, least_cost = t.world.unspent_budget(), reserve(t, size, least, prompt).cost
     if unspent is not None and (least_cost or 0) > unspent:
         unspent = None  # The call waits for a larger budget, which may have room for all of it.
 
     def fits(reserved: Reservation) -> bool:
-        return fits_limits(reserved.amount) and (unspent is None or (reserved.cost or 0) <= unspent)
+        twice = reserved.amount.plus(reserved.amount)
+        return fits_limits(twice) and (unspent is None or twice.max_cost_usd <= unspent)
 
     if not fits(largest):
         fitting = bisect_left(range(least, most), True, key=lambda tokens: not fits(reserve(t, size, tokens, prompt)))

@@ -136,6 +136,7 @@ class RequestWithdrawn(ModelEvent, frozen=True):
 
     reason: str
     overflow: Overflow | None = None
+    refused_allowance: bool = False
 
 
 class ResultsStubbed(ModelEvent, frozen=True):
@@ -199,6 +200,8 @@ class ReplyCut(ModelEvent, frozen=True):
 
     pieces: tuple[str, ...]
     """The answer so far."""
+    after_thinking: bool = False
+    """One of these replies closed the model's thinking."""
 
 
 class OutputRejected(Event, frozen=True):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from handrail.wire import Usage
 from runs.engine import events as e
-from runs.engine.state import Call, Request, Run, State
+from runs.engine.state import Call, Overflow, Request, Run, State
 from runs.engine.view import Measure, View, size_of
 from runs.engine.waits import OnLimit, OnRaise, OnRoom
 
@@ -35,6 +35,8 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
                 run = replace(run, summary_overflows=run.summary_overflows + bool(overflow))
             else:
                 run = replace(run, withdrawn=run.request, overflowed=run.overflowed or bool(overflow))
+            if event.refused_allowance:
+                overflow = replace(run.overflow or Overflow(), refused_allowance=True)
             run = replace(run, request=None, overflow=overflow or run.overflow)
         case e.ResultsStubbed():
             state = _viewed(state, replace(state.view, stubs_before=event.before_turn), -event.frees)
@@ -53,7 +55,7 @@ def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:
         case e.WaitingForRaise():
             run = replace(run, held=OnRaise(), resting=False, unreadable=event.unreadable)
         case e.ReplyCut():
-            run = replace(run, cut_replies=event.pieces)
+            run = replace(run, cut_replies=event.pieces, cut_after_thinking=event.after_thinking)
         case e.LimitReached():
             held = OnLimit(event.ask_id, event.limited_run_id, event.error, event.needed, event.proposed)
             run = replace(run, held=held, resting=False, unreadable=event.unreadable)
@@ -89,6 +91,7 @@ def _replied(state: State, run: Run, event: e.LlmResponse) -> State:
         overflowed=False,
         summary_overflows=0,
         cut_replies=(),
+        cut_after_thinking=False,
         calls=calls,
     )
     return replace(state, run=run, call_count=state.call_count + len(calls), measure=measure)

@@ -48,10 +48,10 @@ def fits(t: Transition, need: Amount) -> bool:
     return all(cap.has_room_for(need) for cap in _caps(t, need))
 
 
-def fits_once_others_settle(t: Transition) -> Callable[[Amount], bool]:
-    """A test of whether a model call stays within the limits on tokens and money, whatever others have reserved."""
+def fits_tokens_and_money(t: Transition) -> Callable[[Amount], bool]:
+    """A test of whether a model call stays within those limits, beside what other calls have reserved."""
     caps = list(_caps(t, Amount(max_tokens=1, max_cost_usd=1))) if _may_be_limited(t) else []
-    return lambda need: all(cap.used + getattr(need, cap.name) <= cap.limit for cap in caps)
+    return lambda need: all(cap.has_room_for(need) for cap in caps)
 
 
 def admit(t: Transition, need: Amount, unreadable: dict[str, str] | None = None) -> bool:

@@ -57,11 +57,11 @@ def request(t: Transition) -> None:
     state = t.state
     size = prompt.size + state.size
     # A sliding window sends only the end of the history, whose size isn't known here.
-    most = room.max_tokens if prompt.window else room.max_tokens_beside(size)
+    most = room.max_tokens_beside(0 if prompt.window else size)
     if most == room.least_tokens:
         reserved = charging.reserve(t, size, most, prompt.digest)
     else:
-        fits_limits = limits.fits_once_others_settle(t)
+        fits_limits = limits.fits_tokens_and_money(t)
         reserved = charging.reserve_fitting(t, size, most, room.least_tokens, prompt.digest, fits_limits)
     if is_guess:  # On terms that nothing has, it comes back to be planned anew once the endpoint has been asked.
         reserved = replace(reserved, terms="")
@@ -210,6 +210,9 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
         endings.drop_request(t)
+    elif not t.run.is_served and window.refuses_default_allowance(t, failure):
+        t.drop_tasks()
+        t.record(e.RequestWithdrawn(error, refused_allowance=True))
     elif window.is_overflow(failure) and not t.run.is_served:
         _take_overflow(t, failure, error)
     elif _can_compact_again(t) and window.may_be_overflow(t, failure) and not retries.is_transient(failure, rules):

@@ -15,8 +15,8 @@ from runs.engine.view import SUMMARY_SLOT, Place, size_of
 
 _MAX_CONTINUATIONS = 3
 _CONTINUE = (
-    "Your reply was cut off by the limit on output tokens. Continue from exactly where it stopped, even in the middle "
-    "of a word. What you write is joined to it as it is, so repeat nothing, and add no introduction."
+    "[From Handrail: your reply was cut off by the limit on output tokens. Continue from exactly where it stopped, "
+    "even in the middle of a word. What you write is joined to it as it is, so repeat nothing, and add no preface.]"
 )
 _NAME = re.compile(wire.TOOL_NAME)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -39,18 +39,27 @@ def take_reply(t: Transition, reply: ModelReply, served_by: str | None, *, late:
     finish_reason = "length" if reply.finish_reason == "length" else "tool_call" if count else "stop"
     facts = charge | _source(t, reply, late)
     assert t.run.request
-    max_tokens, pieces = t.run.request.reserved.max_tokens, (*t.run.cut_replies, message.content)
+    max_tokens, cut = t.run.request.reserved.max_tokens, _with_earlier_pieces(t, message.content, reply)
     t.record(LlmResponse(t.run.step, message, t.state.place_for_reply(), finish_reason, **facts))
     if t.run.cancelled_by is not None:
         return endings.close_waiting_calls(t)
     if count:
         return open_calls(t, faults)
-    return _continue(t, pieces, max_tokens) if finish_reason == "length" else turn_end.end_turn(t, "".join(pieces))
+    return _continue(t, cut, max_tokens) if finish_reason == "length" else turn_end.end_turn(t, "".join(cut.pieces))
 
 
-def _continue(t: Transition, pieces: tuple[str, ...], max_tokens: int) -> None:
+def _with_earlier_pieces(t: Transition, text: str, reply: ModelReply) -> ReplyCut:
+    """If only this reply closes the model's thinking, then the pieces before it were thinking too."""
+    pieces, has_thought = t.run.cut_replies, t.run.cut_after_thinking
+    if reply.closes_thinking and not has_thought:
+        pieces = ("",) * len(pieces)
+    return ReplyCut((*pieces, text), has_thought or reply.closes_thinking)
+
+
+def _continue(t: Transition, cut: ReplyCut, max_tokens: int) -> None:
     """An answer that reached `max_tokens` is no result. The model writes the rest, or the run fails."""
-    bounds, cut_off = t.world.limits, f"The model's answer was cut off at max_tokens={max_tokens}"
+    bounds, pieces = t.world.limits, cut.pieces
+    cut_off = f"The model's answer was cut off at max_tokens={max_tokens}"
     if t.run.is_served:  # Another task would run the whole agent again, with its tools.
         endings.fail(t, "The agent's answer was cut off. Raise `max_tokens` in its model settings.", "model_error")
     elif len(pieces) > _MAX_CONTINUATIONS:
@@ -60,7 +69,7 @@ def _continue(t: Transition, pieces: tuple[str, ...], max_tokens: int) -> None:
     elif sum(len(piece.encode()) for piece in pieces) > bounds.message_bytes:
         endings.fail(t, f"{cut_off}, and is too long already: {bounds.named('message_bytes')}.", "limit")
     else:
-        t.record(ReplyCut(pieces))
+        t.record(cut)
         t.receive(_CONTINUE, sender="handrail")
 
 
@@ -100,6 +109,8 @@ def _read(t: Transition, reply: ModelReply, served_by: str | None) -> tuple[Assi
             # What was written of the last call may look whole, as it does once a library has mended the JSON.
             if reply.finish_reason == "length" and number == t.state.call_count + len(proposed):
                 raise ValueError("you ran out of tokens (`max_tokens`) while you wrote it. Make a shorter call.")
+            if call.fault:
+                raise ValueError(call.fault[:500])
             arguments = _read_arguments(t, call)
         except ValueError as error:
             arguments, faults[call_id] = {}, str(error)

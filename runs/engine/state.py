@@ -74,6 +74,8 @@ class Overflow(Value, frozen=True):
     """In tokens, if the error named it."""
     bytes_per_token: float | None = None
     """If the error counted the request's tokens."""
+    refused_allowance: bool = False
+    """The default `max_tokens` was too large, so the run keeps to the smallest."""
 
 
 class Child(Value, frozen=True):
@@ -248,6 +250,7 @@ class Run(Value, frozen=True):
     """Of results that didn't fit the output schema."""
     cut_replies: tuple[str, ...] = ()
     """The pieces so far of an answer that reached `max_tokens`, and that the model was told to continue."""
+    cut_after_thinking: bool = False
     cancelled_by: str | None = None
     ending: Ending | None = None
     error: str | None = None

@@ -29,6 +29,7 @@ _WINDOW_IN_ERROR = re.compile(
     r"|tokens > (\d{3,9}) maximum"  # Anthropic
     r"|maximum number of tokens allowed \((\d{3,9})\)"  # Google
 )
+_ALLOWANCE = re.compile(r"max_?(completion_?|output_?|new_?)?tokens|in the (completion|output)", re.IGNORECASE)
 _TOKENS_IN_ERROR = re.compile(
     r"(?:request \(|resulted in |you requested (?:about )?|too long: |input token count \()(\d{3,9})\b"
 )
@@ -51,7 +52,9 @@ class Window(NamedTuple):
         """The reply's allowance beside a request of so many bytes."""
         left = self.tokens - math.ceil(size / self.bytes_per_token / _MARGIN)
         # After an overflow the window is in doubt, and the allowance may have been what didn't fit.
-        return self.least_tokens if self.learnt.ceiling else max(min(self.max_tokens, left), self.least_tokens)
+        if self.learnt.ceiling or self.learnt.refused_allowance:
+            return self.least_tokens
+        return max(min(self.max_tokens, left), self.least_tokens)
 
     def room_for_summary(self, summary_tokens: int, share: float) -> int:
         return self._room(summary_tokens, share, self.learnt.summary_ceiling)
@@ -111,10 +114,18 @@ def may_be_overflow(t: Transition, failure: Failure) -> bool:
     """Whether a shorter request might pass, whatever the error says: providers word an overflow in many ways."""
     assert t.run.request
     size, passed = t.run.request.reserved.size, t.state.measure
-    if failure.error_type == "quota" or retries.status_of(failure) not in (400, 413, 422):
+    if failure.error_type not in (None, "http") or retries.status_of(failure) not in (400, 413, 422):
         return False
     has_history = t.state.size > t.run.input_size
     return has_history and size >= _SMALLEST_OVERFLOW_BYTES and (passed is None or size > passed.size)
+
+
+def refuses_default_allowance(t: Transition, failure: Failure) -> bool:
+    """Whether the error is about a `max_tokens` that Handrail chose, and can make smaller. Hosts cap it differently."""
+    assert t.run.request
+    can_shrink = t.run.request.reserved.max_tokens > DEFAULT_OUTPUT_TOKENS and t.definition.max_tokens is None
+    is_refusal = failure.error_type == "overflow" or retries.status_of(failure) in (400, 422)
+    return can_shrink and is_refusal and not t.run.request.summary and bool(_ALLOWANCE.search(failure.error[:4000]))
 
 
 def learn_from(t: Transition, failure: Failure) -> Overflow:

@@ -215,6 +215,8 @@ class ProposedCall(Value, frozen=True):
 
     name: str
     arguments: Any = None
+    fault: str | None = None
+    """Why the call must not run. The model is told."""
 
 
 class ModelLimits(Value, frozen=True):
@@ -233,6 +235,8 @@ class ModelReply(Value, frozen=True):
     provider_part: Any = None
     limits: ModelLimits | None = None
     """The answer to a task whose purpose is `limits`."""
+    closes_thinking: bool = False
+    """The text ended thinking that it had not opened, and `content` is only what followed."""
 
 
 class ToolReply(Value, frozen=True):

@@ -84,3 +84,12 @@ def test_a_call_that_would_take_too_long_to_check_does_not_run(api, model, conne
     assert sent == "Sent."
     assert "did not run" in refused
     assert "HANDRAIL_MAX_POLICY_STEPS" in refused
+
+
+def test_a_rule_on_the_length_of_a_text_judges_long_ones(api, model, connect):
+    worker = connect(tools=[{"name": "mail"}])
+    api.send(api.agent(policy={"rules": [matching(r"^[\s\S]{10000,}$")]}))
+    model.calls(call("mail", to="a" * 9999), call("mail", to="a" * 10_000))
+    worker.returns(worker.tool_task(), "Sent.")
+    sent, denied = model.finishes()
+    assert (sent, "denied by policy" in denied) == ("Sent.", True)

@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from handrail import Worker
 from runs.models import Event
-from tests.support.provider import Call, MockProvider, Reply
+from tests.support.provider import Call, MockProvider, Raw, Reply
 from tests.support.sdk import working
 from tests.support.windowed import Windowed
 from tests.support.worker import call, tool
@@ -269,3 +269,13 @@ def test_a_refused_request_with_no_history_to_shorten_is_not_tried_again(api, mo
     run_id = api.send(api.agent(compaction={}), "Long " * 2000)
     model.fail(model.request(), "top_k is not supported", error_type="http", http_status=400)
     assert api.reaches(run_id, "failed")["requests"] == 1
+
+
+def test_a_prompt_that_a_filter_refused_is_not_summarised_and_sent_again(api):
+    refusal = {"error": {"code": "content_filter", "message": "The prompt was filtered."}}
+    with MockProvider(lambda request: Raw(refusal, 400) if request.input == "Hello" else "Done.") as provider:
+        api.post("/models", name="azure", provider="openai-compatible", model_id="chat", base_url=provider.url)
+        agent = api.agent(model="azure", compaction={})
+        api.reaches(api.send(agent, "Long " * 2000, conversation_key="k"), "completed")
+        run = api.reaches(api.send(agent, conversation_key="k"), "failed")
+    assert (run["error"], run["requests"]) == ("The provider answered 400: The prompt was filtered.", 1)

@@ -20,6 +20,21 @@ def test_an_answer_that_reached_max_tokens_is_continued_and_joined(api, model):
     assert api.events(run_id, "reply_cut") == [{"continuation": 1}, {"continuation": 2}]
 
 
+@pytest.mark.parametrize(("first_closes", "output"), [(False, "o three"), (True, "One two three")])
+def test_a_piece_that_was_still_thinking_is_no_part_of_the_answer(api, model, first_closes, output):
+    run_id = api.send(api.agent())
+    model.say(model.request(), "One tw", finish_reason="length", closes_thinking=first_closes)
+    model.say(model.request(), "o three", closes_thinking=True)
+    assert api.reaches(run_id, "completed")["output"] == output
+
+
+def test_a_call_that_its_worker_had_to_alter_does_not_run(api, model, connect):
+    shop = connect(tools=[tool("pay")])
+    api.send(api.agent())
+    model.calls(call("pay", to="[redacted]") | {"fault": "its arguments hold a key."})
+    assert (model.finishes(), shop.unread()) == (["Error: pay did not run: its arguments hold a key."], [])
+
+
 def test_a_parent_reads_its_childs_whole_answer(family, model):
     family.start().does("Lead", launch())
     cut(model, family.next("Your part"), "Do not ")

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from agents.known_models import default_output_tokens
+from tests.runs.family import launch
 from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call
 
@@ -43,11 +44,40 @@ def test_a_request_carries_the_default(api, model, name, tokens):
 
 
 @pytest.mark.parametrize(
-    ("limits", "least", "most"), [({"max_tokens": 10_000}, 9000, 10_000), ({"max_cost_usd": "0.15"}, 9000, 10_000)]
+    ("limits", "least", "most"), [({"max_tokens": 20_000}, 9000, 10_000), ({"max_cost_usd": "0.3"}, 9000, 10_000)]
 )
-def test_it_shrinks_to_fit_a_limit(api, model, limits, least, most):
-    api.send(api.agent(model=KNOWN, tools=[]), limits=limits)
-    assert least < model.request()["max_tokens"] < most
+def test_it_shrinks_to_half_of_a_limit_so_that_a_retry_fits_too(api, model, limits, least, most):
+    run_id = api.send(api.agent(model=KNOWN, tools=[], retry={"initial_delay": 0}), limits=limits)
+    task = model.request()
+    assert least < task["max_tokens"] < most
+    model.fail(task, "The stream broke", error_type="transport")
+    model.finishes()
+    api.reaches(run_id, "completed")
+
+
+def test_children_under_a_limit_on_money_still_run_side_by_side(api, model, family):
+    family.start(child={"model": KNOWN, "tools": []}, model=KNOWN, policy={"limits": {"max_cost_usd": "0.6"}})
+    family.does("Lead", *map(launch, "ABCD"))
+    allowances = [family.next(name)["max_tokens"] for name in "ABCD"]
+    assert allowances == sorted(allowances, reverse=True)
+    assert (allowances[0] > 16_000, allowances[-1]) == (True, 4096)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"error": "max_tokens is too large: 32000. This model supports at most 4096", "error_type": "http"},
+        {"error": "'max_tokens' is too large. The maximum context length is 16384 tokens", "error_type": "overflow"},
+    ],
+)
+def test_it_falls_back_to_4096_once_where_the_host_allows_less(api, model, failure):
+    run_id = api.send(api.agent(model=KNOWN))
+    model.fail(model.request(), http_status=400, **failure)
+    assert model.calls(call("list_agents"))["max_tokens"] == 4096
+    task = model.request()
+    assert task["max_tokens"] == 4096
+    model.fail(task, http_status=400, **failure)
+    assert api.reaches(run_id, "failed")["error"].startswith(failure["error"])
 
 
 def test_it_never_shrinks_below_4096_and_an_agents_own_setting_never_shrinks(api, model):
@@ -59,26 +89,27 @@ def test_it_never_shrinks_below_4096_and_an_agents_own_setting_never_shrinks(api
     assert model.unread() == []
 
 
-def test_it_shrinks_to_fit_the_budget(api, model):
-    api.put("/budget", monthly_usd="0.15")
+def test_it_shrinks_to_half_of_the_budget(api, model):
+    api.put("/budget", monthly_usd="0.3")
     api.send(api.agent(model=KNOWN, tools=[]))
     assert 9000 < model.request()["max_tokens"] < 10_000
     assert Decimal("0.149") < Decimal(api.get("/budget")["reserved_usd"]) <= Decimal("0.15")
 
 
 def test_a_queued_call_shrinks_once_another_has_spent_part_of_the_budget(api, model):
-    api.put("/budget", monthly_usd="0.6")
+    api.put("/budget", monthly_usd="1")
     agent = api.agent(model=KNOWN, tools=[])
-    api.send(agent)
-    first = model.request()
-    api.send(agent)
-    assert (first["max_tokens"], model.unread()) == (32_000, [])
+    for _ in range(3):
+        api.send(agent)
+    out = [model.request(), model.request()]
+    assert ([task["max_tokens"] for task in out], model.unread()) == ([32_000] * 2, [])
 
-    model.result(first, status="ok", content="Done.", usage={"input_tokens": 1, "output_tokens": 30_000})
-    assert 9000 < model.request()["max_tokens"] < 10_000
+    for task, tokens in zip(out, (15_000, 31_000), strict=True):
+        model.result(task, status="ok", content="Done.", usage={"input_tokens": 1, "output_tokens": tokens})
+    assert 9000 < model.request()["max_tokens"] < 11_000
 
 
-@pytest.mark.parametrize(("budget", "least", "most"), [("0.15", 9000, 10_000), ("100", 32_000, 32_000)])
+@pytest.mark.parametrize(("budget", "least", "most"), [("0.3", 9000, 10_000), ("100", 32_000, 32_000)])
 def test_a_call_that_was_blocked_gets_as_much_as_the_raised_budget_allows(api, model, budget, least, most):
     api.put("/budget", monthly_usd="0.05")
     run_id = api.send(api.agent(model=KNOWN, tools=[]))

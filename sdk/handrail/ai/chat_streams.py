@@ -140,7 +140,8 @@ class _Text:
 
     def rest(self) -> str:
         pieces = self._pieces or []
-        is_cumulative = len(set(map(len, pieces))) >= 3  # "ha", "ha", "haha" may well be increments.
+        # "ha", "ha", "haha" may well be increments, and so may "1", "10", "100".
+        is_cumulative = len(set(map(len, pieces))) >= 3 and len(set(pieces[-1])) >= 3
         return pieces[-1].removeprefix(pieces[0]) if is_cumulative else "".join(pieces[1:])
 
 

@@ -18,6 +18,8 @@ _TOO_MANY_TOOLS = re.compile(
     r"|(too many|maximum( number of)?|at most \d+|more than \d+) (tools|functions|function.declarations)\b",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(r"content_filter|content_policy_violation|invalid_prompt|data_inspection_failed")
+"""The codes with which providers refuse a prompt for what it says."""
 _KINDS: list[tuple[type[Exception], ErrorType, int | None]] = [
     (exceptions.ModelQuotaExceededError, "quota", None),
     (exceptions.ModelContextWindowExceededError, "overflow", None),
@@ -106,6 +108,8 @@ def _from_status(status: int, error: Exception, exchange: Exchange, tool_count: 
     if status in (400, 413, 422) and _TOO_MANY_TOOLS.search(text):
         advice = f"The agent offers {tool_count} tools, more than this model takes. Narrow the agent's `tools` setting."
         return Failure(f"{advice} {text}", "refused", status)
+    if status == 400 and _FILTERED.search(str(body)):
+        return Failure(text, "refused", status)
     kind = _lasting_kind(error, body, status) or ("overflow" if status == 413 else "http")
     return Failure(text, kind, status, _retry_after(error))
 

@@ -9,7 +9,8 @@ from handrail.wire import Failure
 _Meaning = Literal["done", "length", "window", "declined", "fault"]
 
 _REASONS: dict[_Meaning, str] = {
-    "done": "stop tool_call tool_calls function_call tool_use end_turn stop_sequence eos eos_token complete completed",
+    "done": "stop tool_call tool_calls function_call tool_use end_turn stop_sequence eos eos_token complete completed "
+    "normal end finished",
     "length": "length max_tokens max_output_tokens",
     "window": "model_context_window_exceeded model_length",
     "declined": "content_filter refusal safety recitation blocklist prohibited_content spii language sensitive "
@@ -39,7 +40,9 @@ def why_unfinished(response: ModelResponse) -> Failure | None:
         return Failure(f"The reply filled the model's context window before it was whole: {reason}", "overflow")
     if meaning == "fault":
         return Failure(f"The provider gave up on its reply: {reason}", "empty")
-    if meaning is None or response.state == "suspended":
+    if meaning is None and response.state != "suspended":
+        return Failure(f"The reply may not be whole, since it ended for an unknown reason: {reason}", "refused")
+    if response.state == "suspended":
         return Failure(f"The provider stopped before the reply was whole: {reason}", "refused")
     return None
 

@@ -16,22 +16,23 @@ from handrail.text import clean, clean_text, may_have_long_numbers, read_json
 from handrail.wire import Endpoint, Failure, ModelReply, ProposedCall
 
 _END_OF_THINKING = "</think>"
-_TAG_IN_A_SENTENCE = re.compile(r"""(["'])</think>\1|\w </think>([.,;:?]| [a-z])""")
+_AS_A_BOUNDARY = re.compile(r"(^|\n)</think>|[^\s`*\"']</think>\n|[.!?\u3002]</think>\s*[\w{\[#]|[a-z]</think>[A-Z]")
+"""How the tag stands between thinking and an answer. Anywhere else, the answer only mentions it."""
+_THINKS_APART = re.compile(r"(chat)?gpt-\d|o\d")
+"""OpenAI's own models, which never write their thinking into the text."""
 
 
 def read_reply(response: ModelResponse, endpoint: Endpoint, redactor: Redactor) -> ModelReply | Failure:
-    response = with_thinking_apart(response)
+    as_streamed, response = response, with_thinking_apart(response)
     usage = read_usage(response.usage, billed_usd(response.provider_details))
     if failure := why_unfinished(response):
         # The counts of a stream that broke off are only those of its beginning.
         return replace(failure, usage=usage if response.state in ("complete", "suspended") else None)
     text = clean_text("".join(part.content for part in response.parts if isinstance(part, TextPart)))
+    if any(isinstance(part, ThinkingPart) and part.id == "content" for part in response.parts):
+        text = text.lstrip("\n")  # These follow `</think>`, and would split a word of an answer that is continued.
     cut_off = is_out_of_tokens(response)
-    calls = tuple(
-        ProposedCall(redactor.text(clean_text(part.tool_name)), _arguments(part, redactor))
-        for part in response.parts
-        if isinstance(part, ToolCallPart)
-    )
+    calls = tuple(_call(part, redactor) for part in response.parts if isinstance(part, ToolCallPart))
     if not (text.strip() or calls or cut_off):
         reason = (response.provider_details or {}).get("finish_reason") or "no reason given"
         cause = f"The model's reply has neither text nor a tool call (finish reason: {reason})."
@@ -45,6 +46,7 @@ def read_reply(response: ModelResponse, endpoint: Endpoint, redactor: Redactor) 
         response_id=clean_text(redactor.text(str(response.provider_response_id or ""))[:200]) or None,
         # Thinking is signed, and a provider would refuse it redacted. So if it holds the key, none of it is kept.
         provider_part=part if redactor.value(part) == part else None,
+        closes_thinking=response is not as_streamed,
     )
 
 
@@ -52,17 +54,29 @@ def with_thinking_apart(response: ModelResponse) -> ModelResponse:
     """Some chat templates put `<think>` in the prompt, so the reply's thinking has only the closing tag."""
     parts = list(response.parts)
     at, first = next(((at, part) for at, part in enumerate(parts) if isinstance(part, TextPart)), (0, None))
-    if first is None or not may_use_chat_template(response.provider_name or ""):
+    if (
+        first is None
+        or not may_use_chat_template(response.provider_name or "")
+        or _THINKS_APART.match(response.model_name or "")
+    ):
         return response
     thinking, tag, answer = first.content.partition(_END_OF_THINKING)
     has_thought_already = any(isinstance(part, ThinkingPart) for part in parts[:at]) and thinking.strip()
-    is_mention = thinking.count("`") % 2 or _TAG_IN_A_SENTENCE.search(thinking[-2:] + tag + answer[:2])
+    is_in_code = thinking.count("```") % 2
+    is_mention = is_in_code or not _AS_A_BOUNDARY.search(thinking[-1:] + tag + answer[:3])
     if not tag or "<think>" in thinking or has_thought_already or is_mention:
         return response
     parts[at] = dataclasses.replace(first, content=answer.lstrip())
     if thinking.strip():
         parts.insert(at, ThinkingPart(thinking.strip(), id="content", provider_name=response.provider_name))
     return dataclasses.replace(response, parts=parts)
+
+
+def _call(part: ToolCallPart, redactor: Redactor) -> ProposedCall:
+    name, arguments = redactor.text(clean_text(part.tool_name)), _arguments(part, redactor)
+    if arguments != _arguments(part, Redactor()):  # A tool must not act on arguments that the model never wrote.
+        return ProposedCall(name, arguments, "its arguments hold the model's own API key, or a part of it.")
+    return ProposedCall(name, arguments)
 
 
 def _arguments(call: ToolCallPart, redactor: Redactor) -> Any:

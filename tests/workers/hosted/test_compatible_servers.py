@@ -76,6 +76,7 @@ def test_a_calls_signature_goes_back_with_it(hosted, provider):
     [
         (["It", "It is", "It is sunny.", "It is sunny."], "It is sunny."),
         (["ha", "ha", "ha"], "hahaha"),
+        (["1", "10", "100"], "110100"),
         (["#", "##", "###", " Title"], "###### Title"),
     ],
 )
@@ -146,6 +147,8 @@ def test_a_filter_counts_however_it_is_reported(either, provider, ending):
         (["They want 4.</think>It is 4."], "It is 4."),
         (["<think>They want 4.</think>", "It is 4."], "It is 4."),
         (["</think>", "It is 4."], "It is 4."),
+        (["A stray ` mark.\n</think>\n\nIt is 4."], "It is 4."),
+        (["<think>a</think>\n\nIt is 4."], "It is 4."),
     ],
 )
 def test_thinking_is_no_part_of_the_answer_even_with_no_opening_tag(either, provider, pieces, answer):
@@ -156,7 +159,17 @@ def test_thinking_is_no_part_of_the_answer_even_with_no_opening_tag(either, prov
 
 @pytest.mark.parametrize(
     "text",
-    ["It ends with `</think>`.", "Close it with </think> and answer.", 'Split at "</think>".', "Use <think>a</think>"],
+    [
+        "It ends with `</think>`.",
+        "Close it with </think> and answer.",
+        'Split at "</think>".',
+        "Use <think>a</think>",
+        "Split on the closing tag: </think> marks the end.",
+        "It ends with **</think>** and then answers.",
+        "模型以</think>结束推理。",
+        "The closing tag is </think>",
+        "Like this:\n```\n</think>\n```",
+    ],
 )
 def test_an_answer_that_mentions_the_tag_stays_whole(hosted, provider, text):
     provider.respond = lambda request: text

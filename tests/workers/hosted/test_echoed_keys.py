@@ -10,6 +10,8 @@ from tests.support.provider import Call, Reply
 from tests.support.provider.chunks import chunk, stream
 from tests.workers.hosted.conftest import KEY, every_provider
 
+HOLDS_KEY = "its arguments hold the model's own API key, or a part of it."
+
 
 @every_provider
 def test_the_key_is_removed_from_text_calls_and_thinking(hosted, provider, kind):
@@ -20,7 +22,7 @@ def test_the_key_is_removed_from_text_calls_and_thinking(hosted, provider, kind)
     reply = hosted.call(kind)
 
     assert reply.content == "".join(hosted.streamed) == "It is [redacted]."
-    assert reply.tool_calls == (ProposedCall("note", {"[redacted]": ["Bearer [redacted]"], "count": 7}),)
+    assert reply.tool_calls == (ProposedCall("note", {"[redacted]": ["Bearer [redacted]"], "count": 7}, HOLDS_KEY),)
     assert reply.provider_part is None
 
 
@@ -40,7 +42,7 @@ def test_the_key_is_removed_from_behind_json_escapes(hosted, provider):
     escaped = "".join(f"\\u{ord(letter):04x}" for letter in KEY)
     provider.respond = lambda request: Reply(calls=[Call("note", f'{{"key": "{escaped}"}}')])
 
-    assert hosted.call().tool_calls == (ProposedCall("note", {"key": "[redacted]"}),)
+    assert hosted.call().tool_calls == (ProposedCall("note", {"key": "[redacted]"}, HOLDS_KEY),)
 
 
 def test_the_key_is_removed_from_a_refusal(either, provider):
