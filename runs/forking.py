@@ -70,7 +70,9 @@ def _forkable(actor: Actor, run_id: int) -> Run:
     actor.require(Permission.OPERATE)
     run = access.get_run(actor.tenant, run_id)
     if run.parent_run_id is not None:
-        raise Conflict(f"Run {run.id} is a child, and only root runs fork. Its root is run {run.root_run_id}.")
+        raise Conflict(
+            f"Run {run.id} is a child, and only root runs can be forked or retried. Its root is run {run.root_run_id}."
+        )
     if run.agent.removed_at is not None:
         raise Conflict(f"The agent '{run.agent.name}' was removed, so its runs can't be retried or forked.")
     return run

@@ -22,6 +22,8 @@ Acknowledge = Callable[[str | None], None]
 """Takes the reason for a refusal, or None."""
 
 _SPARE_RESULTS = 256
+_TIMED_OUT = "It may have taken effect, and may still be running."
+"""Workers on SDK 0.1.0 report a timeout only in these words, and their side effects must not be repeated either."""
 _MODEL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind in (ModelReply, Failure)}
 _TOOL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind is not ModelReply}
 
@@ -112,4 +114,6 @@ def _read(payload: dict[str, Any], *, for_model: bool) -> Result:
         result: Result = msgspec.convert(payload, kinds[status])
     except msgspec.ValidationError as error:
         raise Refusal(f"{error}.") from None
+    if isinstance(result, Failure) and not for_model and result.error.endswith(_TIMED_OUT):
+        return msgspec.structs.replace(result, may_have_run=True)
     return result

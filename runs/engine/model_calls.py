@@ -17,7 +17,7 @@ from runs.engine.view import Slide
 from tenants.refusals import Invalid
 
 _ERROR_CHARS = 4000
-_LOST_AGENT = "The served agent was lost with its worker, and its own tools may have run."
+_MAY_HAVE_RUN = "Its own tools may have run."
 _STOPPED_BY_PROVIDER = frozenset(
     {
         "content_filter",
@@ -118,7 +118,7 @@ def recover(t: Transition, input: TaskMissing) -> None:
     if run.cancelled_by is not None:
         endings.drop_request(t)
     elif input.cause != "unsent" and run.is_served and not t.definition.retry.max_retries:
-        _ask_about_lost_agent(t)
+        _ask_about_lost_agent(t, "The served agent was lost with its worker.")
     elif t.run.request.losses >= retries.MAX_LOSSES:
         endings.fail(t, f"The model call was lost with its worker {retries.MAX_LOSSES} times.", "task_lost")
     else:
@@ -136,16 +136,17 @@ def settle_lost_agent(t: Transition, input: Settle) -> None:
         replies.take_reply(t, ModelReply(input.text), None, late=True)
     else:
         said = f" They said: {input.text}" if input.text else ""
-        endings.fail(t, f"{_LOST_AGENT} A person chose not to run it again.{said}", "task_lost")
+        endings.fail(t, f"A person chose not to run the served agent again. {_MAY_HAVE_RUN}{said}", "task_lost")
 
 
-def _ask_about_lost_agent(t: Transition) -> None:
+def _ask_about_lost_agent(t: Transition, what_happened: str) -> None:
     """Running a served agent again would repeat whatever its own tools had done."""
+    doubt = f"{what_happened} {_MAY_HAVE_RUN}"
     if not t.standing.may_ask_people:
-        endings.fail(t, _LOST_AGENT, "task_lost")
+        endings.fail(t, doubt, "task_lost")
         return
     t.drop_tasks()
-    t.record(asked := e.WaitingForUser("", t.world.new_id("ask"), "lost_call", _LOST_AGENT))
+    t.record(asked := e.WaitingForUser("", t.world.new_id("ask"), "lost_call", doubt))
     t.effects.append(OpenAsk(asked, t.run.origin.model, {}, []))
 
 
@@ -210,6 +211,8 @@ def _take_failure(t: Transition, request: Request, failure: Failure) -> None:
     charging.charge_failure(t, failure)
     if t.run.cancelled_by is not None:
         endings.drop_request(t)
+    elif t.run.is_served and failure.error_type == "timeout" and not rules.max_retries:
+        _ask_about_lost_agent(t, error)
     elif not t.run.is_served and window.refuses_default_allowance(t, failure):
         t.drop_tasks()
         t.record(e.RequestWithdrawn(error, refused_allowance=True))

@@ -94,7 +94,7 @@ def _take_unknown_outcome(t: Transition, call: Call, task: TaskId, error: str) -
     if t.run.cancelled_by is not None:
         t.give_error(t.current(call), MAY_HAVE_RUN)
     else:
-        _recover_lost(t, t.current(call), f"{call.name} ended without a result", error)
+        _recover_lost(t, t.current(call), f"The outcome of {call.name} is unknown", error)
 
 
 def _could_do_harm(t: Transition, call: Call) -> bool:
@@ -109,8 +109,8 @@ def _recover_lost(t: Transition, call: Call, what_happened: str, error: str | No
     action = ruling.when_lost or ("retry" if is_safe else "ask")
     if action == "retry" and call.losses >= retries.MAX_LOSSES:
         action = "ask" if _could_do_harm(t, call) else "fail"
-        what_happened += f" {retries.MAX_LOSSES} times"
-    doubt = f"{what_happened}; it may have run." + (f" {error}" if error else "")
+        what_happened += f" after {retries.MAX_LOSSES} attempts" if error else f" {retries.MAX_LOSSES} times"
+    doubt = f"{what_happened}. {error}" if error else f"{what_happened}; it may have run."
     if action == "retry":
         admission.admit(t, call)
     elif action == "fail":

@@ -23,8 +23,23 @@ logger = logging.getLogger("handrail.worker")
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
-_INTERRUPTIONS = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
-"""A request of the tool's own went unanswered. HTTP and database libraries raise their errors from these."""
+_INTERRUPTIONS = frozenset(
+    {"TimeoutError", "ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError"}
+    | {
+        "IncompleteRead",
+        "BadStatusLine",
+        "IncompleteReadError",
+        "TimeoutExpired",
+        "SSLEOFError",
+        "SMTPServerDisconnected",
+    }
+    | {"RemoteProtocolError", "ReadError", "WriteError", "ReadTimeout", "WriteTimeout"}  # httpx
+    | {"ChunkedEncodingError", "ReadTimeoutError"}  # requests, urllib3 and botocore
+    | {"ServerDisconnectedError", "ClientPayloadError"}  # aiohttp
+)
+"""Errors which mean that a request of the tool's own went unanswered. They go by name, so that none is imported."""
+_NO_ANSWER_STATUSES = (500, 502, 504)
+"""With these, a server or its gateway can't say whether the request took effect."""
 
 
 class Attempt(Executor):
@@ -129,7 +144,7 @@ class ServedTool:
                 raise
             logger.exception("The tool %s failed in run %s", task.tool_name, task.run_id)
             may_have_run = attempt.has_begun and (is_cancel or was_interrupted(error))
-            return wire.Failure(f"{type(error).__name__}: {error}", may_have_run=may_have_run)
+            return wire.Failure(_in_words(error), may_have_run=may_have_run)
 
     def _timed_out(self, attempt: Attempt) -> wire.Failure:
         name = self.declared.name
@@ -178,16 +193,30 @@ def wrong_arguments(error: ValidationError) -> ToolError:
 
 
 def was_interrupted(error: BaseException) -> bool:
-    """Whether a timeout or a cut connection is among the error's causes."""
+    """Whether a timeout, a cut connection or a server's own failure is among the error's causes."""
     pending, seen = [error], set()
     while pending:
-        if isinstance(cause := pending.pop(), _INTERRUPTIONS):
+        if _is_interruption(cause := pending.pop()):
             return True
         if id(cause) not in seen:
             seen.add(id(cause))
             pending += filter(None, (cause.__cause__, cause.__context__))
             pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
     return False
+
+
+def _is_interruption(error: BaseException) -> bool:
+    if any(kind.__name__ in _INTERRUPTIONS for kind in type(error).__mro__):
+        return True
+    holders = (error, getattr(error, "response", None))
+    statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    return any(isinstance(status, int) and status in _NO_ANSWER_STATUSES for status in statuses)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(_in_words, error.exceptions))
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
 def _is_being_cancelled() -> bool:

@@ -59,6 +59,16 @@ def test_a_cancel_closes_the_ask(api, lost, force):
     assert (api.run(run_id)["state"], api.get(ask)["status"]) == ("cancelled", "cancelled")
 
 
+def test_one_that_passes_its_timeout_waits_for_a_person_too(api, serve):
+    run_id, worker = api.send(api.agent(**SERVED)), serve()
+    worker.fail(worker.request(), "It took too long.", error_type="timeout")
+    (ask,) = api.open_asks()
+    assert ask["question"] == "It took too long. Its own tools may have run."
+    api.post(f"/asks/{ask['id']}/approve")
+    worker.finishes("Paid")
+    assert api.reaches(run_id, "completed")["output"] == "Paid"
+
+
 def test_one_that_may_be_retried_starts_again_unasked(api, serve):
     api.send(api.agent(**SERVED | {"retry": {"max_retries": 1}}))
     (worker := serve()).request()
@@ -76,4 +86,4 @@ def test_it_fails_where_no_person_may_be_asked(family, serve):
     family.start(child=SERVED, policy={"subagents": {"child_humans": "never"}}).does("Lead", launch())
     (worker := serve()).request()
     worker.close()
-    assert "its own tools may have run" in family.next("Lead")["messages"][-1]["content"]
+    assert "Its own tools may have run" in family.next("Lead")["messages"][-1]["content"]

@@ -1,11 +1,14 @@
 """A side effect that may or may not have happened goes to a person, and not back to the model."""
 
 import asyncio
+import contextlib
 import socket
 import threading
 import urllib.request
 
+import httpx2
 import pytest
+import requests
 from pydantic_ai import FunctionToolset
 
 from handrail import Context, OutcomeUnknown, ToolError, Worker
@@ -150,6 +153,56 @@ def test_a_tool_whose_own_request_goes_unanswered_waits_for_a_person(api, model,
 
         with working(worker):
             assert "The bank's library failed" in lost_call(api, model)["question"]
+
+
+def by_httpx(url):
+    httpx2.post(url, trust_env=False).raise_for_status()
+
+
+def by_requests(url):
+    with requests.Session() as session:
+        session.trust_env = False
+        session.post(url).raise_for_status()
+
+
+def by_urllib(url):
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"").read()
+
+
+@contextlib.contextmanager
+def bank_that_says(answer):
+    """It reads one request, and closes the connection after these bytes."""
+
+    def serve():
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/pay"
+
+
+@pytest.mark.parametrize("post", [by_httpx, by_requests, by_urllib])
+@pytest.mark.parametrize(
+    "answer",
+    [b"", b'HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"paid', b"HTTP/1.1 504 Late\r\nContent-Length: 0\r\n\r\n"],
+    ids=["nothing", "half an answer", "504"],
+)
+def test_a_tool_whose_own_request_gets_no_whole_answer_waits_for_a_person(api, model, worker, post, answer):
+    with bank_that_says(answer) as url:
+        worker.tool(name="pay")(lambda: post(url))
+        with working(worker):
+            lost_call(api, model)
+
+
+def test_a_request_that_was_plainly_refused_is_a_tool_error(api, model, worker):
+    with bank_that_says(b"HTTP/1.1 402 No\r\nContent-Length: 0\r\n\r\n") as url:
+        worker.tool(name="pay")(lambda: by_httpx(url))
+        with working(worker):
+            api.send(api.agent())
+            model.calls(call("pay"))
+            assert model.finishes()[0].startswith("Error: HTTPStatusError")
 
 
 def test_a_tool_can_say_that_it_does_not_know(api, model, worker):

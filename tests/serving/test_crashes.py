@@ -147,6 +147,7 @@ def test_three_hundred_turns_fit_a_small_window_through_a_kill_during_compaction
     provider.respond = model = Windowed(8000, step)
     model.hold_summary, pages = provider.gate(), []
     api.put(f"/models/{api.get('/models')[0]['id']}", context_tokens=8000, output_tokens=1000)
+    api.put("/policy", limits={"max_requests": None})
     (worker := Worker(server.url, api.key)).tool(side_effect=False)(read)
     with working(worker):
         run_id = api.send(api.agent(model="mock", max_steps=301, compaction={}), "Read all 300 pages.")

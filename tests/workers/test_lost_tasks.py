@@ -167,11 +167,17 @@ def test_a_side_effect_with_an_unknown_outcome_goes_to_a_person_until_its_result
     for _ in range(2):  # A worker sends a result again if the acknowledgement was lost.
         worker.fail(task, "It timed out.", may_have_run=True)
     (ask,) = api.open_asks()
-    assert (ask["kind"], ask["question"]) == ("lost_call", "pay ended without a result; it may have run. It timed out.")
+    assert (ask["kind"], ask["question"]) == ("lost_call", "The outcome of pay is unknown. It timed out.")
     assert (model.unread(), [lost["cause"] for lost in api.events(run_id, "task_lost")]) == ([], ["unknown_outcome"])
 
     worker.returns(task, "Paid")
     assert (model.finishes(), api.get(f"/asks/{ask['id']}")["status"]) == (["Paid"], "superseded")
+
+
+def test_a_timeout_on_a_worker_of_release_0_1_0_goes_to_a_person_too(api, start):
+    _, worker, task = start("pay")
+    worker.fail(task, "pay didn't finish within 1 s. It may have taken effect, and may still be running.")
+    assert api.open_asks()[0]["kind"] == "lost_call"
 
 
 def test_a_side_effect_whose_result_is_unreadable_goes_to_a_person(api, start):
@@ -196,7 +202,7 @@ def test_a_rule_can_fail_a_call_with_an_unknown_outcome(api, start, model):
     api.put("/policy", rules=[{"tool": "pay", "verdict": "allow", "when_lost": "fail"}])
     _, worker, task = start("pay")
     worker.fail(task, "It timed out.", may_have_run=True)
-    assert model.finishes() == ["Error: pay ended without a result; it may have run. It timed out."]
+    assert model.finishes() == ["Error: The outcome of pay is unknown. It timed out."]
 
 
 def test_a_lost_model_call_goes_out_again_and_fails_the_run_the_fifth_time(api, connect):

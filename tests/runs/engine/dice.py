@@ -30,6 +30,7 @@ _FAILURES = [
     Failure("Down", "transport"),
     Failure("Slow", "http", 429, 5),
     Failure("Bad", "http", 400),
+    Failure("Slower", "timeout"),
     Failure("Late", may_have_run=True),
 ]
 

@@ -208,6 +208,7 @@ def test_the_calls_of_a_turn(api, model):
 @tries("live_runs_per_tree")
 def test_the_live_runs_of_a_tree(api, connect):
     model = connect(capabilities=["llm"], models=["by-hand"])
+    api.put("/policy", limits={"max_requests": None})
     api.agent("child", model="absent")
     root, most = api.send(api.agent()), LIMITS.live_runs_per_tree
     for first in range(0, most, LIMITS.calls_per_turn):
