@@ -32,7 +32,7 @@ def erase_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     runs = Run.objects.filter(root_run_id__in=Run.objects.filter(conversation_id__in=root_ids).values("id"))
     conversations = set(runs.values_list("conversation_id", flat=True))
     erasing_runs.send(Run, ids=runs.values("id"))
-    ErasedRun.objects.bulk_create(ErasedRun(*ids) for ids in runs.values_list("id", "tenant_id"))
+    ErasedRun.objects.bulk_create(ErasedRun(id, tenant_id) for id, tenant_id in runs.values_list("id", "tenant_id"))
     Ask.objects.filter(run__in=runs).delete()
     McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
