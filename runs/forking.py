@@ -84,6 +84,8 @@ class _Past:
     messages: list[e.MessageCopied] = field(default_factory=list)
     step: int = 0
     """The last that got a reply."""
+    cut: e.ReplyCut | None = None
+    """The answer so far, if the model was told to continue it."""
 
 
 def _read_past(run: Run, step: int) -> _Past:
@@ -97,7 +99,9 @@ def _read_past(run: Run, step: int) -> _Past:
         if isinstance(event, _WITH_MESSAGE):
             past.messages.append(e.MessageCopied(event.message, event.place))
         if row.run_id == run.id and isinstance(event, e.LlmResponse):
-            past.step = event.step
+            past.step, past.cut = event.step, None
+        elif row.run_id == run.id and isinstance(event, e.ReplyCut):
+            past.cut = event
     if past.state.run is None or past.state.run.id != run.id:
         raise Conflict(f"Run {run.id} never started, so it has no history. Send its message again.")
     if past.state.live_run and (past.state.run.calls or past.step < step):
@@ -137,7 +141,7 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
         context=None if message else run.context,
         metadata=run.metadata,
         limits=original.origin.limits,
-        inheritance=Inheritance(forked, input, place, history),
+        inheritance=Inheritance(forked, input, place, history, past.cut if message is None else None),
     )
     return start, size
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from handrail.tracing import TraceParent
 from handrail.wire import Result, UserMessage, Value
 from runs.engine.amounts import Caps
-from runs.engine.events import LossCause, MessageCopied, RunForked
+from runs.engine.events import LossCause, MessageCopied, ReplyCut, RunForked
 from runs.engine.state import Dynamic, Report
 from runs.engine.task_ids import TaskId
 from runs.engine.view import Place
@@ -18,6 +18,8 @@ class Inheritance(Value, frozen=True):
     input: UserMessage
     input_place: Place
     history: tuple[MessageCopied, ...]
+    cut: ReplyCut | None = None
+    """The beginning of an answer that the fork's model is to finish."""
 
 
 class Start(Value, frozen=True):

@@ -50,6 +50,8 @@ def start(t: Transition, input: Start) -> None:
         return
     for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
         t.record(event)
+    if inherited.cut:
+        t.record(inherited.cut)
 
 
 def _calls_reported(child: State) -> dict[str, int]:

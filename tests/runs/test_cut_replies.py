@@ -51,6 +51,21 @@ def test_an_answer_that_is_cut_again_and_again_fails_and_names_max_tokens(api, m
     assert ("cut off at max_tokens=50" in run["error"], run["output"], run["requests"]) == (True, None, replies)
 
 
+@pytest.mark.parametrize("cut_again", [False, True])
+def test_a_retry_in_the_middle_of_an_answer_keeps_its_beginning(api, model, cut_again):
+    run_id = api.send(api.agent(max_steps=2))
+    cut(model, model.request(), "Do not ")
+    if cut_again:
+        cut(model, model.request(), "p")
+    else:
+        model.fail(model.request(), "No", error_type="refused")
+    api.reaches(run_id, "failed")
+
+    retry = api.post(f"/runs/{run_id}/retry")["run_id"]
+    model.finishes("pay.")
+    assert api.reaches(retry, "completed")["output"] == "Do not pay."
+
+
 def test_a_continuation_that_turns_to_a_tool_starts_the_answer_anew(api, model):
     run_id = api.send(api.agent())
     cut(model, model.request(), "Let me see")
