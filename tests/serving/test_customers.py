@@ -23,7 +23,8 @@ def test_the_example_serves_its_customers_from_one_worker_and_has_a_refund_appro
     with Api(server.url, key) as owner:
         (entry,) = owner.request("GET", "/audit?action=ask.approve", headers={"Handrail-Tenant": north})
         assert (entry["actor"], entry["details"]["on_behalf_of"]) == ("owner:sign-up", "finance@example.com")
-        owner.request("DELETE", "/agents/2", headers={"Handrail-Tenant": south})
+        (support,) = owner.request("GET", "/agents", headers={"Handrail-Tenant": south})
+        owner.request("DELETE", f"/agents/{support['id']}", headers={"Handrail-Tenant": south})
 
     # Its allowlist names an agent that one of the tenants no longer has.
     policy = "{subagents: {mode: allowlist, allowed_agents: [support]}}"
