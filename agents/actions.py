@@ -7,17 +7,17 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from agents.definition import Definition
-from agents.models import Agent, AgentVersion
-from agents.policing import require_answerable_asks, require_few_rules
-from agents.written import WrittenAgent, read_agent, with_ids, with_names
-from policies.schema import Policy, WrittenPolicy
-from tenants import audit, hints
-from tenants.lookup import find
-from tenants.models import Role, Tenant
-from tenants.refusals import Conflict, Forbidden, Invalid, NotFound
-from tenants.roles import Actor, Permission
-from tenants.strict import changed_keys
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.models import Agent, AgentVersion
+from handrail_server.agents.policing import require_answerable_asks, require_few_rules
+from handrail_server.agents.written import WrittenAgent, read_agent, with_ids, with_names
+from handrail_server.policies.schema import Policy, WrittenPolicy
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.refusals import Conflict, Forbidden, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import changed_keys
 
 
 class Overtaken(Conflict):

@@ -10,16 +10,16 @@ from django.db.models.functions import Length
 from django.utils import timezone
 from msgspec.structs import replace
 
-from agents import installation
-from agents.config import Config
-from agents.config_cache import current_config, current_installation
-from agents.models import CatalogueTool
-from agents.schemas import require_usable
 from handrail.wire import TOOL_NAME, Tool, to_json
-from tenants import audit, hints
-from tenants.models import Tenant
-from tenants.refusals import Conflict, Refusal
-from tenants.roles import Actor
+from handrail_server.agents import installation
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config, current_installation
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.agents.schemas import require_usable
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.refusals import Conflict, Refusal
+from handrail_server.tenants.roles import Actor
 
 _MARKS = ("side_effect", "idempotent", "requires_approval")
 _COLUMNS = ("description", "input_schema", *_MARKS, "updated_at")

@@ -6,13 +6,13 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from agents.definition import Definition
-from agents.model_terms import ModelConfig, Terms, terms_of
-from agents.schemas import RoutingChecks, SchemaChecker
-from agents.web_tools import FETCH, WEB_TOOLS
 from handrail.wire import Tool
-from policies.delegation import Standing
-from policies.schema import OPEN, Layer, Policy
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.model_terms import ModelConfig, Terms, terms_of
+from handrail_server.agents.schemas import RoutingChecks, SchemaChecker
+from handrail_server.agents.web_tools import FETCH, WEB_TOOLS
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.schema import OPEN, Layer, Policy
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,30 @@ from django.db import connection
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
-from agents import skills
-from agents.config import AgentConfig, Config, InstallationConfig, McpServerConfig, McpToolConfig, SearchConfig
-from agents.definition import Definition
-from agents.model_terms import ModelConfig, Terms, terms_of
-from agents.models import Agent, AgentVersion, CatalogueTool, Installation, McpServer, Skill, TenantPolicy
-from agents.policing import layers_of, stored_tenant_policy
 from handrail.wire import ModelLimits, Tool
-from policies.schema import OPEN, Policy
-from tenants.models import SearchEndpoint, Tenant, VaultModel
+from handrail_server.agents import skills
+from handrail_server.agents.config import (
+    AgentConfig,
+    Config,
+    InstallationConfig,
+    McpServerConfig,
+    McpToolConfig,
+    SearchConfig,
+)
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.model_terms import ModelConfig, Terms, terms_of
+from handrail_server.agents.models import (
+    Agent,
+    AgentVersion,
+    CatalogueTool,
+    Installation,
+    McpServer,
+    Skill,
+    TenantPolicy,
+)
+from handrail_server.agents.policing import layers_of, stored_tenant_policy
+from handrail_server.policies.schema import OPEN, Policy
+from handrail_server.tenants.models import SearchEndpoint, Tenant, VaultModel
 
 _INSTALLATIONS = "coalesce((SELECT version FROM agents_installation), 0)"
 VERSION_SQL = f"SELECT config_version + {_INSTALLATIONS} FROM tenants_tenant WHERE id = {{}}"

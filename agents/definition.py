@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
-from agents.norns import AsGiven, NornsConfig
-from agents.schemas import SchemaChecker
-from agents.web_tools import WEB_TOOLS
 from handrail.wire import SERVED_AGENT, TOOL_NAME, Tool
-from policies.patterns import ToolPattern, names
-from tenants.strict import Name, Strict
+from handrail_server.agents.norns import AsGiven, NornsConfig
+from handrail_server.agents.schemas import SchemaChecker
+from handrail_server.agents.web_tools import WEB_TOOLS
+from handrail_server.policies.patterns import ToolPattern, names
+from handrail_server.tenants.strict import Name, Strict
 
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
 """Other names under which a key is read."""

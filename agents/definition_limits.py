@@ -5,10 +5,10 @@ from typing import Any
 
 from django.conf import settings
 
-from agents.definition import Definition, is_plain_name
-from agents.schemas import require_usable
 from handrail.wire import to_json
-from tenants.refusals import Invalid
+from handrail_server.agents.definition import Definition, is_plain_name
+from handrail_server.agents.schemas import require_usable
+from handrail_server.tenants.refusals import Invalid
 
 _MAX_REMEMBERED = 10_000
 

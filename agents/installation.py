@@ -7,16 +7,16 @@ from django.db import transaction
 from django.db.models import F
 from pydantic import Field
 
-from agents.models import Installation
-from agents.policy_edits import Outdated, digest_of
-from agents.written import read_policy, with_ids, with_names
-from policies.schema import OPEN, ROLES_OF_APPROVERS, Policy, WrittenPolicy
-from tenants import audit, hints
-from tenants.models import User
-from tenants.refusals import Invalid
-from tenants.roles import Owner
-from tenants.strict import Name, Strict
-from tenants.vault_schema import PerMillion
+from handrail_server.agents.models import Installation
+from handrail_server.agents.policy_edits import Outdated, digest_of
+from handrail_server.agents.written import read_policy, with_ids, with_names
+from handrail_server.policies.schema import OPEN, ROLES_OF_APPROVERS, Policy, WrittenPolicy
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Owner
+from handrail_server.tenants.strict import Name, Strict
+from handrail_server.tenants.vault_schema import PerMillion
 
 
 class ModelPrice(Strict):

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 
 from django.db.models import Q
 
-from agents.models import Agent, CatalogueTool, Skill
-from agents.norns import NornsConfig
-from agents.web_tools import WEB_TOOLS
 from handrail.wire import Tool
-from policies.doubts import doubts_about, no_such_tool
-from policies.patterns import names
-from policies.schema import ROLES_OF_APPROVERS, Policy, Rule, WrittenPolicy
-from tenants.models import Member, Role
-from tenants.strict import suggest
+from handrail_server.agents.models import Agent, CatalogueTool, Skill
+from handrail_server.agents.norns import NornsConfig
+from handrail_server.agents.web_tools import WEB_TOOLS
+from handrail_server.policies.doubts import doubts_about, no_such_tool
+from handrail_server.policies.patterns import names
+from handrail_server.policies.schema import ROLES_OF_APPROVERS, Policy, Rule, WrittenPolicy
+from handrail_server.tenants.models import Member, Role
+from handrail_server.tenants.strict import suggest
 
 _MAX_WARNINGS = 50
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from tenants.refusals import Invalid
-from tenants.strict import Name, Strict, overlay, parse
-from tenants.vault_schema import http_url, origin_of_url
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import Name, Strict, overlay, parse
+from handrail_server.tenants.vault_schema import http_url, origin_of_url
 
 _READ_ONLY = ("id", "inserted_at", "updated_at", "listed_at", "tools", "skipped")
 _PROTOCOL_HEADERS = re.compile(

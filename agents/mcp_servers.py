@@ -12,17 +12,17 @@ from django.db import transaction
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
-from agents.catalogue import require_room
-from agents.mcp_schema import WrittenServer, read_server
-from agents.mcp_tools import Fitted, Screened, fit, screen
-from agents.models import CatalogueTool, McpServer
 from handrail.wire import McpTool
-from tenants import audit, hints, vault
-from tenants.lookup import find
-from tenants.models import Credential
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Actor, Permission
-from tenants.strict import changed_keys
+from handrail_server.agents.catalogue import require_room
+from handrail_server.agents.mcp_schema import WrittenServer, read_server
+from handrail_server.agents.mcp_tools import Fitted, Screened, fit, screen
+from handrail_server.agents.models import CatalogueTool, McpServer
+from handrail_server.tenants import audit, hints, vault
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import Credential
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import changed_keys
 
 _CLASHES_NAMED = 5
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from agents.catalogue import schema_fault
 from handrail.text import deeper_than
 from handrail.wire import McpTool, Tool, Value
+from handrail_server.agents.catalogue import schema_fault
 
 _LONGEST_NAME = 64
 _LONGEST_MCP_NAME = 512

@@ -6,16 +6,16 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agents.actions import get_agent
-from agents.memory_schema import WrittenMemory
-from agents.memory_search import search
-from agents.models import Memory
-from agents.search_words import indexed
 from handrail.text import clean
-from tenants import audit
-from tenants.lookup import find
-from tenants.roles import Actor, Permission
-from tenants.strict import parse
+from handrail_server.agents.actions import get_agent
+from handrail_server.agents.memory_schema import WrittenMemory
+from handrail_server.agents.memory_search import search
+from handrail_server.agents.models import Memory
+from handrail_server.agents.search_words import indexed
+from handrail_server.tenants import audit
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import parse
 
 
 def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, object]]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from tenants.strict import Strict
+from handrail_server.tenants.strict import Strict
 
 TITLE_CHARS = 200
 BODY_CHARS = 4000

@@ -2,8 +2,8 @@
 
 from django.db import connection
 
-from agents.models import Memory
-from agents.search_words import sought
+from handrail_server.agents.models import Memory
+from handrail_server.agents.search_words import sought
 
 _COLUMNS = "m.id, m.agent_id, m.title, m.body, m.tags, m.run_id, m.saved_by, m.inserted_at"
 _ON_SQLITE = f"""

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from handrail.wire import SERVED_AGENT, ModelLimits, Usage, Value
-from tenants.money import to_nanos
+from handrail_server.tenants.money import to_nanos
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -63,7 +63,7 @@ class Price(Value, frozen=True):
             return to_nanos((per_input * usage.input_tokens + per_output * usage.output_tokens) / 1_000_000)
         if (listing := _known(self.provider, self.model_id, self.base_url)[0]) is None:
             return None
-        from agents import known_models
+        from handrail_server.agents import known_models
 
         return to_nanos(known_models.cost(listing, usage, at_ms))
 
@@ -117,7 +117,7 @@ def _known(provider: str, model_id: str, base_url: str | None) -> "tuple[ModelIn
     """The model's entry in the catalogue of prices, its window, and its default `max_tokens`."""
     if provider == "scripted" or model_id.startswith(SERVED_AGENT):
         return None, None, None
-    from agents import known_models  # It takes half a second to load.
+    from handrail_server.agents import known_models  # It takes half a second to load.
 
     return *known_models.look_up(provider, model_id, base_url), known_models.default_output_tokens(model_id)
 

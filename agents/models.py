@@ -1,7 +1,7 @@
 from django.db import models
 
-from tenants.fields import JSONText
-from tenants.models import Credential, Stamped, Tenant
+from handrail_server.tenants.fields import JSONText
+from handrail_server.tenants.models import Credential, Stamped, Tenant
 
 
 class Agent(Stamped):

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tenants.refusals import Invalid
-from tenants.strict import Name
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import Name
 
 _SHOWN_BESIDE = ("context_strategy", "context_window")
 

@@ -7,15 +7,15 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from agents import norns
-from agents.models import Agent, TenantPolicy
-from agents.written import read_policy, with_ids, with_names
-from policies.schema import NEW_TENANTS, OPEN, Layer, Policy, WrittenPolicy
-from tenants import audit, hints
-from tenants.models import Tenant
-from tenants.refusals import Invalid
-from tenants.roles import Actor, Permission
-from tenants.strict import changed_keys, overlay
+from handrail_server.agents import norns
+from handrail_server.agents.models import Agent, TenantPolicy
+from handrail_server.agents.written import read_policy, with_ids, with_names
+from handrail_server.policies.schema import NEW_TENANTS, OPEN, Layer, Policy, WrittenPolicy
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import changed_keys, overlay
 
 Policies = dict[int | None, tuple[str, Policy]]
 """Each agent's name and policy by its id, and the tenant's policy under None."""

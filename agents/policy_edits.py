@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db import transaction
 
-from agents import actions, policing
-from agents.config import Config
-from agents.written import read_policy, with_ids, with_names
-from policies.schema import Layer, Policy, WrittenPolicy
-from tenants import hints
-from tenants.refusals import Conflict, Invalid, NotFound
-from tenants.roles import Actor, Permission
+from handrail_server.agents import actions, policing
+from handrail_server.agents.config import Config
+from handrail_server.agents.written import read_policy, with_ids, with_names
+from handrail_server.policies.schema import Layer, Policy, WrittenPolicy
+from handrail_server.tenants import hints
+from handrail_server.tenants.refusals import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 import jsonschema_rs
 
-from agents.schema_effort import is_quick_to_explain
 from handrail.schemas import upgrade
 from handrail.wire import to_json
+from handrail_server.agents.schema_effort import is_quick_to_explain
 
 _MAX_FAULTS = 5
 _UNEXPLAINED = "the value doesn't fit the schema, and the two are too large or too deeply nested to say where"

@@ -20,7 +20,7 @@ from typing import Literal
 
 import msgspec
 
-from agents.schema_library import CompiledSchema
+from handrail_server.agents.schema_library import CompiledSchema
 
 _KEPT_IDLE = 4
 

@@ -10,11 +10,11 @@ import time
 from functools import cached_property
 from typing import Any
 
-from agents import schema_process
-from agents.schema_library import CompiledSchema
 from handrail.schemas import needs_backtracking, rewrite
 from handrail.wire import to_json
-from tenants.limits import Limits
+from handrail_server.agents import schema_process
+from handrail_server.agents.schema_library import CompiledSchema
+from handrail_server.tenants.limits import Limits
 
 _UNPREDICTABLE = frozenset(
     {"$ref", "$dynamicRef", "$recursiveRef", "unevaluatedItems", "unevaluatedProperties", "patternProperties"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from agents.skill_text import MAIN_FILE, read_heading, text_of
-from tenants.refusals import Invalid, TooLarge
+from handrail_server.agents.skill_text import MAIN_FILE, read_heading, text_of
+from handrail_server.tenants.refusals import Invalid, TooLarge
 
 _MAX_PATH_CHARS = 255
 _LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r")

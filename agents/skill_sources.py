@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from agents.skill_folder import Entry, SkillFolder, fault_in, is_left_out, read_folder
-from tenants.refusals import Invalid, NotFound
+from handrail_server.agents.skill_folder import Entry, SkillFolder, fault_in, is_left_out, read_folder
+from handrail_server.tenants.refusals import Invalid, NotFound
 
 _ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, OverflowError, ValueError)

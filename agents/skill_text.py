@@ -4,8 +4,8 @@ import codecs
 import re
 from typing import Any
 
-from agents.yaml_text import InvalidYaml, read_yaml_with_sources
-from tenants.refusals import Invalid
+from handrail_server.agents.yaml_text import InvalidYaml, read_yaml_with_sources
+from handrail_server.tenants.refusals import Invalid
 
 MAIN_FILE = "SKILL.md"
 

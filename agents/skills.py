@@ -7,16 +7,16 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agents.models import Agent, Skill, SkillFile
-from agents.skill_folder import SkillFolder
-from agents.skill_text import MAIN_FILE, split, text_of
 from handrail.text import clean_text
-from tenants import audit, hints
-from tenants.lookup import find
-from tenants.models import Tenant
-from tenants.refusals import Conflict, NotFound, Refusal
-from tenants.roles import Actor, Permission
-from tenants.strict import suggest
+from handrail_server.agents.models import Agent, Skill, SkillFile
+from handrail_server.agents.skill_folder import SkillFolder
+from handrail_server.agents.skill_text import MAIN_FILE, split, text_of
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.refusals import Conflict, NotFound, Refusal
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import suggest
 
 Outcome = Literal["created", "replaced", "unchanged"]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from django.db import transaction
 
-from agents import actions, skills
-from agents.skill_sources import from_path
-from agents.yaml_text import read_yaml
-from tenants import hints
-from tenants.roles import Actor, Permission
+from handrail_server.agents import actions, skills
+from handrail_server.agents.skill_sources import from_path
+from handrail_server.agents.yaml_text import read_yaml
+from handrail_server.tenants import hints
+from handrail_server.tenants.roles import Actor, Permission
 
 _FOLDER = Path(__file__).parent / "starter"
 

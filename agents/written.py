@@ -5,12 +5,12 @@ from typing import Any
 
 from django.conf import settings
 
-from agents.definition import SYNONYMS, Definition
-from agents.definition_limits import require_within_limits
-from policies.cost import require_affordable
-from policies.schema import Policy, WrittenPolicy
-from tenants.refusals import Invalid
-from tenants.strict import overlay, parse, suggest
+from handrail_server.agents.definition import SYNONYMS, Definition
+from handrail_server.agents.definition_limits import require_within_limits
+from handrail_server.policies.cost import require_affordable
+from handrail_server.policies.schema import Policy, WrittenPolicy
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import overlay, parse, suggest
 
 READ_ONLY = ("id", "version", "worker_policy", "inserted_at", "updated_at")
 """Shown with an agent and ignored in a change, so that what was read can be sent back."""

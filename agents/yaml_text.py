@@ -14,8 +14,8 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 
 from handrail.text import clean_text
-from policies.conditions import plain_number
-from tenants.refusals import Invalid
+from handrail_server.policies.conditions import plain_number
+from handrail_server.tenants.refusals import Invalid
 
 _MAX_DEPTH = 64
 _MAX_REPEATED = 1_000_000

@@ -90,8 +90,8 @@ def store_notes(agent_id: int) -> None:
     """In a process with the node's settings, since 10,000 requests would take a minute."""
     from django.db import transaction
 
-    from agents import memory
-    from agents.models import Agent
+    from handrail_server.agents import memory
+    from handrail_server.agents.models import Agent
 
     tenant_id, die = Agent.objects.get(id=agent_id).tenant_id, random.Random(0)
     with transaction.atomic():

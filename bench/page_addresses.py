@@ -6,19 +6,19 @@ from urllib.parse import urlencode
 
 from django.urls import URLPattern, reverse
 
-from agents import mcp_servers
-from agents.models import Agent, Skill
 from bench.page_runs import CHAT, Subjects
-from dashboard.demo.tenant import EMAIL, SLUG
-from dashboard.views import run as run_page
-from dashboard.views import run_tabs, urls
-from dashboard.views.visit import actor_in
-from integrations.notifications import webhooks
-from integrations.triggers import hooks, schedules
-from runs import spending
-from runs.models import Ask, Run
-from tenants import invitations, links, members, passwords, vault
-from tenants.models import AuditEntry, User
+from handrail_server.agents import mcp_servers
+from handrail_server.agents.models import Agent, Skill
+from handrail_server.dashboard.demo.tenant import EMAIL, SLUG
+from handrail_server.dashboard.views import run as run_page
+from handrail_server.dashboard.views import run_tabs, urls
+from handrail_server.dashboard.views.visit import actor_in
+from handrail_server.integrations.notifications import webhooks
+from handrail_server.integrations.triggers import hooks, schedules
+from handrail_server.runs import spending
+from handrail_server.runs.models import Ask, Run
+from handrail_server.tenants import invitations, links, members, passwords, vault
+from handrail_server.tenants.models import AuditEntry, User
 
 _NO_PAGES = ("sign-out", "theme", "password", "oidc-start", "oidc-callback")
 

@@ -11,10 +11,10 @@ from django.db import connection, transaction
 from django.db.models import Max, Model
 
 from handrail.wire import to_json
-from runs import bulk
-from runs.engine.state import ENDINGS
-from runs.models import Ask, Conversation, Event, Run, Task, Usage
-from tenants.models import AuditEntry
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.state import ENDINGS
+from handrail_server.runs.models import Ask, Conversation, Event, Run, Task, Usage
+from handrail_server.tenants.models import AuditEntry
 
 _SECONDS = 30 * 86_400
 _ENDED = {"completed": 93, "failed": 6, "cancelled": 1}

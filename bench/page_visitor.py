@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
-from dashboard.cli.startup import start
+from handrail_server.dashboard.cli.startup import start
 
 start()
 
@@ -16,10 +16,10 @@ from django.test import Client  # noqa: E402
 
 from bench import page_addresses, page_copies  # noqa: E402
 from bench.page_runs import Subjects  # noqa: E402
-from dashboard.demo.tenant import EMAIL  # noqa: E402
-from runs import bulk  # noqa: E402
-from runs.models import Event, Run  # noqa: E402
-from tenants.models import User  # noqa: E402
+from handrail_server.dashboard.demo.tenant import EMAIL  # noqa: E402
+from handrail_server.runs import bulk  # noqa: E402
+from handrail_server.runs.models import Event, Run  # noqa: E402
+from handrail_server.tenants.models import User  # noqa: E402
 
 
 def visit(client: Client, url: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psycopg
 
-HANDRAIL = [sys.executable, "-m", "dashboard.cli"]
+HANDRAIL = [sys.executable, "-m", "handrail_server.dashboard.cli"]
 SENDERS = 100
 """As many as the workload has runs, which start together."""
 

@@ -17,19 +17,19 @@ from django.db import Error, connection
 from django.http import HttpRequest, HttpResponse
 from servestatic import ServeStaticASGI
 
-from dashboard.api import errors as api_errors
-from dashboard.callers import Callers
-from dashboard.live import socket as live
-from dashboard.streams.files import FileStream
-from dashboard.streams.socket import serve_client
-from dashboard.streams.sse import EventStream
-from dashboard.view_threads import ViewThreads
-from dashboard.views import errors as page_errors
 from handrail.wire import MIB, to_json
-from runs.background import off_loop
-from tenants.refusals import Refusal
-from workers.node import Node
-from workers.socket import Message, Receive, Send, serve_worker
+from handrail_server.dashboard.api import errors as api_errors
+from handrail_server.dashboard.callers import Callers
+from handrail_server.dashboard.live import socket as live
+from handrail_server.dashboard.streams.files import FileStream
+from handrail_server.dashboard.streams.socket import serve_client
+from handrail_server.dashboard.streams.sse import EventStream
+from handrail_server.dashboard.view_threads import ViewThreads
+from handrail_server.dashboard.views import errors as page_errors
+from handrail_server.runs.background import off_loop
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.workers.node import Node
+from handrail_server.workers.socket import Message, Receive, Send, serve_worker
 
 T = TypeVar("T")
 

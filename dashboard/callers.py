@@ -10,12 +10,12 @@ from django.db import close_old_connections
 from django.db.models import Value
 from django.db.models.functions import Coalesce
 
-from dashboard.view_threads import ViewThreads
-from integrations.triggers.hooks import TOKEN_PREFIX
-from integrations.triggers.models import Hook
-from tenants.models import ApiKey
-from tenants.tokens import digest
-from workers.socket import Message
+from handrail_server.dashboard.view_threads import ViewThreads
+from handrail_server.integrations.triggers.hooks import TOKEN_PREFIX
+from handrail_server.integrations.triggers.models import Hook
+from handrail_server.tenants.models import ApiKey
+from handrail_server.tenants.tokens import digest
+from handrail_server.workers.socket import Message
 
 # These begin with a slash, which no tenant's slug does.
 _ANONYMOUS = "/anonymous"

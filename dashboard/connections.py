@@ -11,8 +11,8 @@ from daphne.ws_protocol import WebSocketProtocol
 from django.conf import settings
 from websockets.frames import Frame, Opcode
 
-from dashboard.asgi import BODY
 from handrail.wire import MIB, to_json
+from handrail_server.dashboard.asgi import BODY
 
 _DRAIN_REFUSED_BYTES = 64 * MIB
 _DRAIN_REFUSED_SECONDS = 20

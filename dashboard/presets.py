@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
-    from tenants.models import VaultModel
+    from handrail_server.tenants.models import VaultModel
 
 
 class Preset(NamedTuple):

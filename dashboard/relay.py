@@ -10,7 +10,7 @@ from channels_redis.pubsub import RedisPubSubChannelLayer
 from redis.asyncio.connection import parse_url
 
 from handrail.wire import to_json
-from tenants import hints
+from handrail_server.tenants import hints
 
 logger = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from twisted.internet import reactor
 
-from dashboard.asgi import Application
-from dashboard.connections import CappedServer
-from runs.background import off_loop
-from tenants import shared_secrets
-from workers.node import Node
+from handrail_server.dashboard.asgi import Application
+from handrail_server.dashboard.connections import CappedServer
+from handrail_server.runs.background import off_loop
+from handrail_server.tenants import shared_secrets
+from handrail_server.workers.node import Node
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Server:
         allow_private = self.only_local if settings.ALLOW_PRIVATE_URLS is None else settings.ALLOW_PRIVATE_URLS
         self.node.start(self.local_url, allow_private)
         if settings.REDIS_URL:
-            from dashboard.relay import Relay  # Slow to load, and one node has no use for it.
+            from handrail_server.dashboard.relay import Relay  # Slow to load, and one node has no use for it.
 
             self._relay = self._loop.create_task(Relay(settings.REDIS_URL).run())
         started = self._loop.create_task(off_loop(when_serving))

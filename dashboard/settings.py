@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from csp.constants import NONE, SELF
 
-from dashboard import environment
-from dashboard.environment import mail, oidc, telemetry
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.environment import mail, oidc, telemetry
 
 DATA_DIR = environment.data_dir()
 SECRET_KEY = environment.secret_key()
@@ -29,7 +29,7 @@ TELEMETRY = telemetry.telemetry()
 DATABASES = {"default": environment.database()}
 
 DEBUG = False
-ROOT_URLCONF = "dashboard.urls"
+ROOT_URLCONF = "handrail_server.dashboard.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -44,18 +44,18 @@ INSTALLED_APPS = [
     "axes",
     "django_htmx",
     "ninja",
-    "tenants",
-    "agents",
-    "runs",
-    "integrations.notifications",
-    "integrations.oidc",
-    "integrations.tantra",
-    "integrations.triggers",
-    "dashboard",
+    "handrail_server.tenants",
+    "handrail_server.agents",
+    "handrail_server.runs",
+    "handrail_server.integrations.notifications",
+    "handrail_server.integrations.oidc",
+    "handrail_server.integrations.tantra",
+    "handrail_server.integrations.triggers",
+    "handrail_server.dashboard",
 ]
 
 MIDDLEWARE = [
-    "dashboard.proxies.forwarded",
+    "handrail_server.dashboard.proxies.forwarded",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -68,9 +68,8 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 
-# In a checkout `templates`, `static` and `examples` stand beside this package. The wheel carries them inside it.
-_package = Path(__file__).parent
-ASSETS_DIR = _package if (_package / "templates").is_dir() else _package.parent
+ASSETS_DIR = Path(__file__).resolve().parents[1]
+"""The folder that holds `templates`, `static` and `examples`: the repository, or the installed `handrail_server`."""
 
 TEMPLATES = [
     {
@@ -82,7 +81,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["django.templatetags.static", "dashboard.templatetags.pages"],
+            "builtins": ["django.templatetags.static", "handrail_server.dashboard.templatetags.pages"],
         },
     }
 ]
@@ -100,10 +99,10 @@ AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_VERBOSE = False
-AXES_USERNAME_CALLABLE = "dashboard.views.accounts.throttled_name"
-AXES_CLIENT_IP_CALLABLE = "dashboard.proxies.throttled_address"
-AXES_LOCKOUT_CALLABLE = "dashboard.views.accounts.locked_out"
-CSRF_FAILURE_VIEW = "dashboard.views.errors.stale_form"
+AXES_USERNAME_CALLABLE = "handrail_server.dashboard.views.accounts.throttled_name"
+AXES_CLIENT_IP_CALLABLE = "handrail_server.dashboard.proxies.throttled_address"
+AXES_LOCKOUT_CALLABLE = "handrail_server.dashboard.views.accounts.locked_out"
+CSRF_FAILURE_VIEW = "handrail_server.dashboard.views.errors.stale_form"
 
 # `serve` adds the address that it listens on.
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]

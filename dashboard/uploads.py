@@ -7,9 +7,9 @@ from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.http import HttpRequest
 from django.http.multipartparser import MultiPartParserError
 
-from agents import skill_sources
-from agents.skill_folder import SkillFolder
-from tenants.refusals import Invalid, Refusal, TooLarge
+from handrail_server.agents import skill_sources
+from handrail_server.agents.skill_folder import SkillFolder
+from handrail_server.tenants.refusals import Invalid, Refusal, TooLarge
 
 
 def uploaded_skill(request: HttpRequest) -> SkillFolder:

@@ -1,11 +1,11 @@
 from django.urls import include, path
 
 urlpatterns = [
-    path("", include("dashboard.api.root")),
-    path("", include("dashboard.views.urls")),
+    path("", include("handrail_server.dashboard.api.root")),
+    path("", include("handrail_server.dashboard.views.urls")),
 ]
 
-handler400 = "dashboard.views.errors.bad_request"
-handler403 = "dashboard.views.errors.forbidden"
-handler404 = "dashboard.views.errors.not_found"
-handler500 = "dashboard.views.errors.server_error"
+handler400 = "handrail_server.dashboard.views.errors.bad_request"
+handler403 = "handrail_server.dashboard.views.errors.forbidden"
+handler404 = "handrail_server.dashboard.views.errors.not_found"
+handler500 = "handrail_server.dashboard.views.errors.server_error"

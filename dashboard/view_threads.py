@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from django.db import connection
 
-from tenants.refusals import TooMany, Unavailable
+from handrail_server.tenants.refusals import TooMany, Unavailable
 
 T = TypeVar("T")
 

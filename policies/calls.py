@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail.wire import Tool
-from policies.delegation import Standing
-from policies.schema import Layer, Rule, Verdict, WhenLost
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.schema import Layer, Rule, Verdict, WhenLost
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from policies.regex import Regex
-from tenants.strict import Strict
+from handrail_server.policies.regex import Regex
+from handrail_server.tenants.strict import Strict
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 MISSING: Any = object()

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from handrail.wire import Tool
-from policies.conditions import MAX_NUMBER_CHARS, Condition
-from policies.delegation import Standing
-from policies.regex import CACHED_TEXTS, replacement_steps
-from policies.schema import Rule
-from tenants.limits import Limits
-from tenants.refusals import Invalid
+from handrail_server.policies.conditions import MAX_NUMBER_CHARS, Condition
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.regex import CACHED_TEXTS, replacement_steps
+from handrail_server.policies.schema import Rule
+from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.refusals import Invalid
 
 _MAX_PATTERN_CHARS = 20_000
 _NAME_STEPS = 500

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
-from policies.schema import Layer
+from handrail_server.policies.schema import Layer
 
 Reason = Literal["disabled", "not_allowlisted", "list_agents_disabled", "max_depth"]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from handrail.wire import Tool, to_json
-from policies.conditions import Condition
-from policies.patterns import names
-from policies.schema import Rule
-from tenants.strict import suggest
+from handrail_server.policies.conditions import Condition
+from handrail_server.policies.patterns import names
+from handrail_server.policies.schema import Rule
+from handrail_server.tenants.strict import suggest
 
 _KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
 _TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from handrail.wire import Tool
-from tenants.strict import suggest
+from handrail_server.tenants.strict import suggest
 
 _GROUPS = ("@read_only", "@side_effect")
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from handrail.wire import Tool
-from policies.calls import STRICTNESS, judge_by, matches
-from policies.delegation import Standing
-from policies.schema import Rule, Verdict
+from handrail_server.policies.calls import STRICTNESS, judge_by, matches
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.schema import Rule, Verdict
 
 Prospect = Verdict | Literal["depends"]
 

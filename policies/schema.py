@@ -8,10 +8,10 @@ from typing import Annotated, Generic, Literal, TypeVar
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from handrail.wire import Tool
-from policies.conditions import Condition
-from policies.patterns import ToolPattern, names
-from tenants.money import Usd
-from tenants.strict import Name, Strict
+from handrail_server.policies.conditions import Condition
+from handrail_server.policies.patterns import ToolPattern, names
+from handrail_server.tenants.money import Usd
+from handrail_server.tenants.strict import Name, Strict
 
 Ref = TypeVar("Ref")
 Verdict = Literal["allow", "ask", "deny"]

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from django.db.models import Q, QuerySet
 
-from agents.models import Agent
 from handrail.text import clean_text
-from runs.engine.state import STATUS_OF_STATE
-from runs.models import Ask, Conversation, Run
-from runs.outlook import blocked_tasks
-from runs.tasks.queue import Home
-from tenants.lookup import MAX_ID, find
-from tenants.models import Tenant
-from tenants.refusals import Invalid, NotFound
-from tenants.strict import suggest
+from handrail_server.agents.models import Agent
+from handrail_server.runs.engine.state import STATUS_OF_STATE
+from handrail_server.runs.models import Ask, Conversation, Run
+from handrail_server.runs.outlook import blocked_tasks
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.tenants.lookup import MAX_ID, find
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.refusals import Invalid, NotFound
+from handrail_server.tenants.strict import suggest
 
 STATES = (*STATUS_OF_STATE, "blocked")
 STATUSES = ("pending", "running", "waiting", "completed", "failed")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from runs import bulk
-from runs.models import Run
-from tenants import clock
-from tenants.models import Tenant
+from handrail_server.runs import bulk
+from handrail_server.runs.models import Run
+from handrail_server.tenants import clock
+from handrail_server.tenants.models import Tenant
 
 HOURS = 24
 MOST_IN_AN_HOUR = 5000

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connection, connections
 
-from runs import bulk
-from runs.database_errors import is_temporary
-from tenants.hints import Hint
+from handrail_server.runs import bulk
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.tenants.hints import Hint
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Model
 
 from handrail.wire import to_json
-from runs import columns
-from runs.columns import Table
-from tenants.clock import to_datetime
+from handrail_server.runs import columns
+from handrail_server.runs.columns import Table
+from handrail_server.tenants.clock import to_datetime
 
 Row = dict[str, Any]
 """By column. All rows of one statement have the same columns."""

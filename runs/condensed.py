@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, Message, ToolMessage, UserMessage, to_json
-from runs import bulk
-from runs.engine.prompt import Prompt
-from runs.engine.view import SUMMARY_SLOT, Place, Sized, SummaryPlan, View
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.view import SUMMARY_SLOT, Place, Sized, SummaryPlan, View
 
 _SYSTEM_PROMPT = (
     "You shorten an AI agent's history, so that the agent can go on with only your summary and its latest messages. "

@@ -8,19 +8,19 @@ from django.conf import settings
 
 from handrail.text import clean, clean_text
 from handrail.wire import Failure, ToolReply, to_json
-from runs import access
-from runs.engine.effects import Audit
-from runs.engine.inputs import Cancel, ParentAnswered, Settle, TaskEnded, Tell
-from runs.engine.task_ids import TaskId
-from runs.models import Ask, Run
-from runs.outlook import open_asks_under, waiting_for
-from runs.tasks.queue import Home
-from runs.writer.batch import Batch
-from runs.writer.commands import Command, DeliverLate
-from runs.writer.writer import commit
-from tenants.receipts import Ticket
-from tenants.refusals import Conflict, Invalid, NotFound
-from tenants.roles import Actor, Permission
+from handrail_server.runs import access
+from handrail_server.runs.engine.effects import Audit
+from handrail_server.runs.engine.inputs import Cancel, ParentAnswered, Settle, TaskEnded, Tell
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.models import Ask, Run
+from handrail_server.runs.outlook import open_asks_under, waiting_for
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command, DeliverLate
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
 
 Outcome = Literal["answered", "approved", "denied"]
 

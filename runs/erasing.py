@@ -9,14 +9,14 @@ from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce, Length
 
-from agents.models import Memory
-from runs import bulk
-from runs.models import Ask, Conversation, ErasedRun, Event, McpSession, Prompt, Run, Task, Usage
-from runs.signals import erasing_runs
-from tenants import audit, owning
-from tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
-from tenants.refusals import Conflict
-from tenants.roles import Owner
+from handrail_server.agents.models import Memory
+from handrail_server.runs import bulk
+from handrail_server.runs.models import Ask, Conversation, ErasedRun, Event, McpSession, Prompt, Run, Task, Usage
+from handrail_server.runs.signals import erasing_runs
+from handrail_server.tenants import audit, owning
+from handrail_server.tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
+from handrail_server.tenants.refusals import Conflict
+from handrail_server.tenants.roles import Owner
 
 _TREES_AT_ONCE = 50
 _ROWS_AT_ONCE = 2000

@@ -5,9 +5,9 @@ from typing import Any, cast
 import msgspec
 
 from handrail.wire import to_json
-from runs import models
-from runs.bulk import Row
-from runs.engine import events
+from handrail_server.runs import models
+from handrail_server.runs.bulk import Row
+from handrail_server.runs.engine import events
 
 _DEFAULTS = {
     type: {field.name: field.default for field in msgspec.structs.fields(kind) if not field.required}

@@ -8,25 +8,25 @@ import msgspec
 from django.conf import settings
 from pydantic import BaseModel, Field
 
-from agents.config import AgentConfig, Config
-from agents.config_cache import current_config
-from agents.schemas import Allowance
 from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool
-from policies.calls import CallsMade, Ground, Ruling, judge
-from policies.delegation import Denial, Standing
-from policies.schema import Layer, Rule, Verdict, WhenLost
-from runs.engine import call_counts
-from runs.engine.admission import faults_in, ruling_in
-from runs.engine.prompt import Prompt
-from runs.engine.state import State
-from runs.engine.tools.registry import BUILTINS
-from runs.engine.transition import Transition
-from runs.models import Ask, Conversation
-from runs.supposing import known_tools, offered_to, supposed_run
-from tenants.refusals import Invalid
-from tenants.roles import Actor, Permission
-from tenants.strict import Name, Strict, suggest
+from handrail_server.agents.config import AgentConfig, Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.schemas import Allowance
+from handrail_server.policies.calls import CallsMade, Ground, Ruling, judge
+from handrail_server.policies.delegation import Denial, Standing
+from handrail_server.policies.schema import Layer, Rule, Verdict, WhenLost
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine.admission import faults_in, ruling_in
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.models import Ask, Conversation
+from handrail_server.runs.supposing import known_tools, offered_to, supposed_run
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Name, Strict, suggest
 
 
 class SupposedCall(Strict):

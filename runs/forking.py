@@ -8,20 +8,20 @@ from msgspec.structs import replace
 
 from handrail.text import clean_text
 from handrail.wire import AssistantMessage, UserMessage
-from runs import access, event_log
-from runs.engine import events as e
-from runs.engine.effects import Audit
-from runs.engine.fold import INHERITED, apply, with_message
-from runs.engine.inputs import Inheritance, Start
-from runs.engine.state import State
-from runs.engine.view import size_of
-from runs.models import Event, Run
-from runs.writer.batch import Batch
-from runs.writer.commands import Command
-from runs.writer.writer import commit
-from tenants.receipts import Ticket
-from tenants.refusals import Conflict, Invalid, TooLarge
-from tenants.roles import Actor, Permission
+from handrail_server.runs import access, event_log
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.effects import Audit
+from handrail_server.runs.engine.fold import INHERITED, apply, with_message
+from handrail_server.runs.engine.inputs import Inheritance, Start
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.engine.view import size_of
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, TooLarge
+from handrail_server.tenants.roles import Actor, Permission
 
 _WITH_MESSAGE = (e.RunStarted, e.MessageReceived, e.LlmResponse, e.ToolResult, e.Compacted, e.MessageCopied)
 _LEAST_MESSAGE_BYTES = 2048

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 
-from runs import event_log
-from runs.engine.limits import as_written
-from runs.engine.spans import of_step, span_id
-from runs.engine.view import SUMMARY_SLOT
-from runs.models import Event, Run
-from runs.requests import stored_prompt
-from tenants.clock import to_datetime
-from tenants.money import usd_text
+from handrail_server.runs import event_log
+from handrail_server.runs.engine.limits import as_written
+from handrail_server.runs.engine.spans import of_step, span_id
+from handrail_server.runs.engine.view import SUMMARY_SLOT
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.requests import stored_prompt
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.money import usd_text
 
 _EVENTS_PER_RUN = 100_000_000
 _FROM_WORKERS = ("llm_response", "compacted", "tool_duplicate")

@@ -5,9 +5,9 @@ from datetime import date, timedelta
 
 from django.db.models import Max
 
-from runs.models import Usage
-from runs.spending import today
-from tenants.models import Tenant
+from handrail_server.runs.models import Usage
+from handrail_server.runs.spending import today
+from handrail_server.tenants.models import Tenant
 
 DAYS = 90
 """How far back it looks."""

@@ -7,27 +7,27 @@ from typing import Annotated, Any, Literal
 from django.conf import settings
 from pydantic import AfterValidator, Field
 
-from agents.models import Agent
 from handrail.tracing import TraceParent
 from handrail.wire import to_json
-from policies.schema import UsageLimits
-from runs import access, bulk, deciding
-from runs.engine.amounts import Caps
-from runs.engine.effects import Audit
-from runs.engine.inputs import Start
-from runs.engine.starting import seeded
-from runs.engine.state import Run
-from runs.erasing import empty_the_log, erase_events, erase_trees
-from runs.outlook import open_asks, waiting_for
-from runs.tasks.queue import Home
-from runs.writer.batch import Batch
-from runs.writer.commands import Command
-from runs.writer.writer import commit
-from tenants.lookup import MAX_ID
-from tenants.receipts import Ticket
-from tenants.refusals import Conflict, Invalid, NotFound
-from tenants.roles import Actor, Permission
-from tenants.strict import Strict, changed_keys
+from handrail_server.agents.models import Agent
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.runs import access, bulk, deciding
+from handrail_server.runs.engine.amounts import Caps
+from handrail_server.runs.engine.effects import Audit
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.starting import seeded
+from handrail_server.runs.engine.state import Run
+from handrail_server.runs.erasing import empty_the_log, erase_events, erase_trees
+from handrail_server.runs.outlook import open_asks, waiting_for
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Strict, changed_keys
 
 
 class EarlierMessage(Strict):

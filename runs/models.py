@@ -3,9 +3,9 @@
 from django.db import models
 from django.db.models import Q
 
-from agents.models import Agent, McpServer
-from tenants.fields import JSONText
-from tenants.models import Tenant
+from handrail_server.agents.models import Agent, McpServer
+from handrail_server.tenants.fields import JSONText
+from handrail_server.tenants.models import Tenant
 
 # The hot tables declare their references without constraints. A constraint would lock the tenant's row and the run's
 # for every event, and the writer, which alone fills these tables, holds the tree's lock anyway.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
-from agents.config_cache import current_config
 from handrail.wire import SERVED_AGENT, covers_model
-from runs.engine.state import ENDINGS, STATUS_OF_STATE
-from runs.models import Ask, Holder, Run, Task
-from runs.spending import spent_this_month
-from runs.tasks import holders, queue
-from tenants.money import dollars
+from handrail_server.agents.config_cache import current_config
+from handrail_server.runs.engine.state import ENDINGS, STATUS_OF_STATE
+from handrail_server.runs.models import Ask, Holder, Run, Task
+from handrail_server.runs.spending import spent_this_month
+from handrail_server.runs.tasks import holders, queue
+from handrail_server.tenants.money import dollars
 
 _NAMES_SHOWN = 10
 

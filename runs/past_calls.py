@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 from django.db.models import QuerySet
 
-from runs import event_log
-from runs.engine import events as e
-from runs.engine.state import State
-from runs.explaining import Target
-from runs.models import Conversation, Event, Run
+from handrail_server.runs import event_log
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.explaining import Target
+from handrail_server.runs.models import Conversation, Event, Run
 
 MOST_RUNS = 500
 MOST_EVENTS = 6000

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agents.config import AgentConfig, Config
 from handrail.wire import Tool
-from policies.delegation import Standing
-from policies.prospects import Prospect, prospect
-from runs.engine.tools.registry import BUILTINS
-from runs.supposing import equipment_of, supposed_run
+from handrail_server.agents.config import AgentConfig, Config
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.prospects import Prospect, prospect
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.supposing import equipment_of, supposed_run
 
 _LAUNCH = Tool("launch_agent")
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agents.config import Config
-from agents.model_terms import ModelConfig
 from handrail.alternation import alternating
 from handrail.wire import ToolMessage, UserMessage, to_json
-from runs import bulk, condensed, models
-from runs.engine.effects import ModelWork
-from runs.engine.prompt import Prompt
-from runs.engine.view import SUMMARY_SLOT, WHOLE, Slide
-from tenants.models import VaultModel
+from handrail_server.agents.config import Config
+from handrail_server.agents.model_terms import ModelConfig
+from handrail_server.runs import bulk, condensed, models
+from handrail_server.runs.engine.effects import ModelWork
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.view import SUMMARY_SLOT, WHOLE, Slide
+from handrail_server.tenants.models import VaultModel
 
 _decode_heard: Callable[[str], UserMessage | ToolMessage] = msgspec.json.Decoder(UserMessage | ToolMessage).decode
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import msgspec
 
-from agents.config_cache import current_config
 from handrail.wire import SERVED_AGENT, to_json
-from runs import event_log
-from runs.engine.effects import ModelWork
-from runs.engine.events import LlmRequest
-from runs.models import Event, Run
-from runs.requests import build_request, identity_of, plain_span, stored_messages, stored_prompt
-from tenants.refusals import NotFound
+from handrail_server.agents.config_cache import current_config
+from handrail_server.runs import event_log
+from handrail_server.runs.engine.effects import ModelWork
+from handrail_server.runs.engine.events import LlmRequest
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.requests import build_request, identity_of, plain_span, stored_messages, stored_prompt
+from handrail_server.tenants.refusals import NotFound
 
 
 def request_at(run: Run, step: int) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runs import models, outlook
-from tenants.money import cost_usd
-from tenants.shown import Shown, Stamped
+from handrail_server.runs import models, outlook
+from handrail_server.tenants.money import cost_usd
+from handrail_server.tenants.shown import Shown, Stamped
 
 _ERROR_CLASSES = {
     "transient": ("task_lost",),

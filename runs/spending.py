@@ -9,13 +9,13 @@ from typing import Any, Literal
 from django.db import transaction
 from django.db.models import Sum
 
-from runs.models import Task, Usage
-from runs.tasks.queue import STALE
-from tenants import audit, clock, hints, owning
-from tenants.models import Tenant
-from tenants.money import dollars, to_nanos, usd_or_none, usd_text
-from tenants.refusals import Invalid
-from tenants.roles import Actor, Owner, Permission
+from handrail_server.runs.models import Task, Usage
+from handrail_server.runs.tasks.queue import STALE
+from handrail_server.tenants import audit, clock, hints, owning
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.money import dollars, to_nanos, usd_or_none, usd_text
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Actor, Owner, Permission
 
 Grouping = Literal["day", "agent_id", "model"]
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import cast
 
-from agents.config import Config
-from agents.definition import Definition
 from handrail.wire import Tool
-from policies.schema import OPEN
-from runs.engine.offer import offered_tools
-from runs.engine.state import Origin, Run, State
-from runs.engine.tools.registry import BUILTINS
-from runs.engine.transition import Transition
-from runs.engine.world import World
+from handrail_server.agents.config import Config
+from handrail_server.agents.definition import Definition
+from handrail_server.policies.schema import OPEN
+from handrail_server.runs.engine.offer import offered_tools
+from handrail_server.runs.engine.state import Origin, Run, State
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.world import World
 
 _ROOT, _CHILD = 1, 2
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, time, timedelta
 
 from django.db.models import Count, OuterRef, Q, Subquery
 
-from agents.models import Agent
-from runs import spending
-from runs.models import Run
-from tenants.roles import Actor
+from handrail_server.agents.models import Agent
+from handrail_server.runs import spending
+from handrail_server.runs.models import Run
+from handrail_server.tenants.roles import Actor
 
 DAYS = 7
 """UTC days, of which today is the last."""

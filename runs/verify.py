@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import msgspec
 from django.db import connection, transaction
 
-from runs import bulk, event_log
-from runs.engine.fold import fold
-from runs.engine.state import State
-from runs.engine.task_ids import open_tasks
-from runs.engine.waits import OnAsk
-from runs.models import Ask, Conversation, Event, Run, Task
-from runs.writer.rows import queued_summary, summary_of
+from handrail_server.runs import bulk, event_log
+from handrail_server.runs.engine.fold import fold
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.engine.task_ids import open_tasks
+from handrail_server.runs.engine.waits import OnAsk
+from handrail_server.runs.models import Ask, Conversation, Event, Run, Task
+from handrail_server.runs.writer.rows import queued_summary, summary_of
 
 
 def faults_in(conversation_id: int) -> list[str]:

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from agents.config import Config
-from agents.config_cache import current_config
-from agents.policy_edits import Edit, config_after
-from policies.calls import STRICTNESS, CallsMade, always_denies
-from policies.schema import Layer, Verdict
-from runs.engine import call_counts
-from runs.engine.admission import tool_named
-from runs.engine.tools.registry import BUILTINS
-from runs.engine.transition import Transition
-from runs.explaining import Reason, Target, agent_named, target_named, weigh
-from runs.past_calls import PastCall, PastConversation, read_past
-from runs.supposing import supposed_run
-from tenants.refusals import Invalid
-from tenants.roles import Actor, Permission
-from tenants.strict import Name, Strict
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.policy_edits import Edit, config_after
+from handrail_server.policies.calls import STRICTNESS, CallsMade, always_denies
+from handrail_server.policies.schema import Layer, Verdict
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine.admission import tool_named
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.explaining import Reason, Target, agent_named, target_named, weigh
+from handrail_server.runs.past_calls import PastCall, PastConversation, read_past
+from handrail_server.runs.supposing import supposed_run
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Name, Strict
 
 _RUNS_NAMED = 10
 

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from handrail.text import clean_text
 from handrail.wire import to_json
-from tenants.lookup import find
-from tenants.models import AuditEntry, Tenant
-from tenants.roles import Actor, Owner, Permission
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import AuditEntry, Tenant
+from handrail_server.tenants.roles import Actor, Owner, Permission
 
 
 def record(actor: Actor, action: str, target: str, /, **details: Any) -> None:

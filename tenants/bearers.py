@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from tenants import keys, tenancy
-from tenants.models import Role
-from tenants.refusals import Forbidden, NotFound, Refusal
-from tenants.roles import Actor, Owner
+from handrail_server.tenants import keys, tenancy
+from handrail_server.tenants.models import Role
+from handrail_server.tenants.refusals import Forbidden, NotFound, Refusal
+from handrail_server.tenants.roles import Actor, Owner
 
 HEADER = "Handrail-Tenant"
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from django.apps import apps
 
-from tenants import audit, hints, installation_keys, keys
-from tenants.models import ApiKey, Endpoint, Role, Tenant
-from tenants.refusals import Invalid
-from tenants.roles import GRANTS, Actor, Owner
+from handrail_server.tenants import audit, hints, installation_keys, keys
+from handrail_server.tenants.models import ApiKey, Endpoint, Role, Tenant
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import GRANTS, Actor, Owner
 
 IN_TENANTS = "tenants"
 """A target for all but the installation's own keys. An owner's key may have made one for each of many customers."""

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import F
 from msgspec import Struct
 
-from tenants.models import Tenant
+from handrail_server.tenants.models import Tenant
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from tenants import audit, hints, keys
-from tenants.lookup import find
-from tenants.models import ApiKey
-from tenants.roles import Owner
-from tenants.strict import Name, Strict, parse
+from handrail_server.tenants import audit, hints, keys
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import ApiKey
+from handrail_server.tenants.roles import Owner
+from handrail_server.tenants.strict import Name, Strict, parse
 
 
 class NewInstallationKey(Strict):

@@ -6,13 +6,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from tenants import audit, hints, keys, members
-from tenants.lookup import find
-from tenants.models import Invitation, Member, Role, User
-from tenants.refusals import Conflict, NotFound
-from tenants.roles import Actor, Permission
-from tenants.strict import parse
-from tenants.tokens import digest, new_token
+from handrail_server.tenants import audit, hints, keys, members
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import Invitation, Member, Role, User
+from handrail_server.tenants.refusals import Conflict, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import parse
+from handrail_server.tenants.tokens import digest, new_token
 
 LIFETIME = timedelta(days=7)
 

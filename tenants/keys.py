@@ -8,14 +8,14 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from tenants import audit, hints
-from tenants.lookup import find
-from tenants.models import ApiKey, Member, Tenant, User
-from tenants.refusals import Forbidden, Unauthorized
-from tenants.roles import Actor, Owner, Permission
-from tenants.shared_reads import SharedReads
-from tenants.strict import Name, Strict, parse
-from tenants.tokens import digest, new_token
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import ApiKey, Member, Tenant, User
+from handrail_server.tenants.refusals import Forbidden, Unauthorized
+from handrail_server.tenants.roles import Actor, Owner, Permission
+from handrail_server.tenants.shared_reads import SharedReads
+from handrail_server.tenants.strict import Name, Strict, parse
+from handrail_server.tenants.tokens import digest, new_token
 
 PREFIX = "hr_"
 """Lets people and secret scanners tell a key when they see one."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from handrail.wire import MIB
-from tenants.refusals import TooLarge
+from handrail_server.tenants.refusals import TooLarge
 
 # The closing quote is optional, or text that lacks it would be searched to its end from every quote.
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)

@@ -5,12 +5,12 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import audit, members, tenancy
-from tenants.models import Role, SignInLink, Tenant, User
-from tenants.refusals import Invalid, NotFound
-from tenants.roles import Actor
-from tenants.strict import parse
-from tenants.tokens import digest, new_token
+from handrail_server.tenants import audit, members, tenancy
+from handrail_server.tenants.models import Role, SignInLink, Tenant, User
+from handrail_server.tenants.refusals import Invalid, NotFound
+from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.strict import parse
+from handrail_server.tenants.tokens import digest, new_token
 
 LIFETIME = timedelta(hours=24)
 FIRST_TENANT = "main"

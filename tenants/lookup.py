@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from django.db.models import Model, QuerySet
 
-from tenants.models import Tenant
-from tenants.refusals import NotFound
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.refusals import NotFound
 
 Row = TypeVar("Row", bound=Model)
 

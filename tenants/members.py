@@ -11,12 +11,21 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import AfterValidator, Field
 
-from tenants import audit, grants, hints
-from tenants.lookup import find
-from tenants.models import MEMBER_ROLES, Invitation, Member, PasswordReset, Role, SignInLink, Tenant, User
-from tenants.refusals import Conflict, Invalid, NotFound
-from tenants.roles import Actor, Permission
-from tenants.strict import Strict, parse
+from handrail_server.tenants import audit, grants, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import (
+    MEMBER_ROLES,
+    Invitation,
+    Member,
+    PasswordReset,
+    Role,
+    SignInLink,
+    Tenant,
+    User,
+)
+from handrail_server.tenants.refusals import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Strict, parse
 
 
 def _email(text: str) -> str:

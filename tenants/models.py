@@ -6,7 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from handrail.text import clean_text
-from tenants.fields import JSONText
+from handrail_server.tenants.fields import JSONText
 
 
 class Role(models.TextChoices):

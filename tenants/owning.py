@@ -5,11 +5,11 @@ from collections.abc import Collection
 from django.db import transaction
 from django.db.models import QuerySet
 
-from tenants import audit, clock, grants, hints, members, tenancy
-from tenants.lookup import MAX_ID
-from tenants.models import ApiKey, Invitation, PasswordReset, Role, Tenant, User
-from tenants.refusals import Conflict, Forbidden, NotFound
-from tenants.roles import Owner
+from handrail_server.tenants import audit, clock, grants, hints, members, tenancy
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.models import ApiKey, Invitation, PasswordReset, Role, Tenant, User
+from handrail_server.tenants.refusals import Conflict, Forbidden, NotFound
+from handrail_server.tenants.roles import Owner
 
 _PAUSES_KEPT = 20
 

@@ -5,11 +5,11 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import audit, hints, keys, members, owning
-from tenants.models import Member, PasswordReset, SignInLink, User
-from tenants.refusals import Conflict, Invalid, NotFound
-from tenants.roles import Actor, Permission
-from tenants.tokens import digest, new_token
+from handrail_server.tenants import audit, hints, keys, members, owning
+from handrail_server.tenants.models import Member, PasswordReset, SignInLink, User
+from handrail_server.tenants.refusals import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.tokens import digest, new_token
 
 LIFETIME = timedelta(hours=24)
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from django.conf import settings
 
-from tenants.refusals import NotFound, Refusal, TooMany, Unauthorized
-from tenants.tokens import digest
+from handrail_server.tenants.refusals import NotFound, Refusal, TooMany, Unauthorized
+from handrail_server.tenants.tokens import digest
 
 BURST_SECONDS = 5
 """A secret that has rested may spend so many seconds' worth of requests at once."""

@@ -10,10 +10,10 @@ from django.conf import settings
 from django.db import transaction
 from django.utils.crypto import salted_hmac
 
-from tenants.models import Receipt, Tenant
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Actor, Owner
-from tenants.sealing import UnopenedSecret, seal, unseal
+from handrail_server.tenants.models import Receipt, Tenant
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Actor, Owner
+from handrail_server.tenants.sealing import UnopenedSecret, seal, unseal
 
 T = TypeVar("T")
 

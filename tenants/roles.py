@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from tenants.models import Role, Tenant
-from tenants.refusals import Forbidden
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.refusals import Forbidden
 
 
 class Permission(Enum):

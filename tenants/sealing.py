@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import QuerySet
 
-from tenants.refusals import Unavailable
+from handrail_server.tenants.refusals import Unavailable
 
 PREFIX = "sealed_"
 """Of the name of every column that holds sealed text."""

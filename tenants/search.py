@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from django.db import transaction
 from pydantic import AfterValidator, Field
 
-from tenants import audit, hints, vault
-from tenants.models import SearchEndpoint, Tenant
-from tenants.refusals import Invalid, NotFound
-from tenants.roles import Actor, Permission
-from tenants.strict import Name, Strict, parse
-from tenants.vault_schema import http_url, origin_of_url
+from handrail_server.tenants import audit, hints, vault
+from handrail_server.tenants.models import SearchEndpoint, Tenant
+from handrail_server.tenants.refusals import Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Name, Strict, parse
+from handrail_server.tenants.vault_schema import http_url, origin_of_url
 
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
 

@@ -11,11 +11,11 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils.crypto import salted_hmac
 
-from tenants import sealing
-from tenants.clock import lease_end
-from tenants.models import NodeStart
-from tenants.refusals import Unavailable
-from tenants.sealing import WrongVaultKeys
+from handrail_server.tenants import sealing
+from handrail_server.tenants.clock import lease_end
+from handrail_server.tenants.models import NodeStart
+from handrail_server.tenants.refusals import Unavailable
+from handrail_server.tenants.sealing import WrongVaultKeys
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from handrail.text import clean
-from tenants.refusals import Invalid
+from handrail_server.tenants.refusals import Invalid
 
 
 class Strict(BaseModel):

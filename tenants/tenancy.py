@@ -6,11 +6,11 @@ from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 from django.dispatch import Signal
 
-from tenants import audit
-from tenants.models import Role, Tenant
-from tenants.refusals import Invalid, NotFound
-from tenants.roles import Actor, Owner
-from tenants.strict import suggest
+from handrail_server.tenants import audit
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.refusals import Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Owner
+from handrail_server.tenants.strict import suggest
 
 _SLUG = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 

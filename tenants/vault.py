@@ -7,14 +7,14 @@ from django.db import transaction
 from django.db.models import Model, QuerySet
 from django.utils import timezone
 
-from tenants import audit, hints
-from tenants.lookup import find
-from tenants.models import Credential, Tenant, VaultModel
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Actor, Permission
-from tenants.shared_secrets import seal_to_store
-from tenants.strict import changed_keys, parse, suggest
-from tenants.vault_schema import CredentialChange, NewCredential, WrittenModel, origin_of, read_model
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.models import Credential, Tenant, VaultModel
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.shared_secrets import seal_to_store
+from handrail_server.tenants.strict import changed_keys, parse, suggest
+from handrail_server.tenants.vault_schema import CredentialChange, NewCredential, WrittenModel, origin_of, read_model
 
 MOVE_WINDOW = timedelta(minutes=15)
 """How long after it is entered again a credential may be pointed at another origin."""

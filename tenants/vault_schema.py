@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from handrail.script import Scene
-from tenants.money import Usd
-from tenants.refusals import Invalid
-from tenants.strict import Name, Strict, overlay, parse
+from handrail_server.tenants.money import Usd
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import Name, Strict, overlay, parse
 
 _PROVIDER_URLS = {
     "openai": "https://api.openai.com",

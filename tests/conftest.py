@@ -9,9 +9,9 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from tenants import clock, hints, keys
-from tenants.models import Role, Tenant
-from tenants.roles import Actor
+from handrail_server.tenants import clock, hints, keys
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.roles import Actor
 from tests.support import databases
 from tests.support.api import Api
 from tests.support.node import running_node

@@ -15,6 +15,6 @@ os.environ["HANDRAIL_LEASE_SECONDS"] = "3"
 if databases.POSTGRES:
     os.environ["HANDRAIL_DATABASE_URL"] = databases.unused_url()
 
-from dashboard.settings import *  # noqa: E402, F403
+from handrail_server.dashboard.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -2,18 +2,18 @@
 
 from django.db import transaction
 
-from agents.catalogue import tighten_tool
-from agents.config import Config
-from agents.config_cache import is_current
-from runs import bulk
-from runs.engine.effects import ModelWork, ToolWork
-from runs.models import Task
-from runs.tasks import queue
-from runs.tasks.gate import Gate
-from runs.tasks.queue import QueuedTask, Route
-from tenants import clock
-from workers import mcp_sessions
-from workers.roster import Held, Roster
+from handrail_server.agents.catalogue import tighten_tool
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import is_current
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.effects import ModelWork, ToolWork
+from handrail_server.runs.models import Task
+from handrail_server.runs.tasks import queue
+from handrail_server.runs.tasks.gate import Gate
+from handrail_server.runs.tasks.queue import QueuedTask, Route
+from handrail_server.tenants import clock
+from handrail_server.workers import mcp_sessions
+from handrail_server.workers.roster import Held, Roster
 
 AT_ONCE = 64
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from handrail.parcels import DELIVER
 from handrail.wire import Failure
-from integrations.notifications.parcels import parcel_for
-from runs.tasks.queue import DeliveryWork
-from workers.roster import Held
+from handrail_server.integrations.notifications.parcels import parcel_for
+from handrail_server.runs.tasks.queue import DeliveryWork
+from handrail_server.workers.roster import Held
 
 
 def task_for(held: Held, work: DeliveryWork) -> dict[str, Any] | Failure:

@@ -7,30 +7,30 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db import Error
 
-from agents.config import Config
-from agents.config_cache import current_config, known_config
 from handrail.wire import Failure, Result
-from integrations.notifications.attempts import RecordAttempt
-from runs import bulk
-from runs.background import Background, logging_failure
-from runs.database_errors import is_temporary
-from runs.engine.events import LossCause
-from runs.engine.inputs import TaskEnded, TaskMissing
-from runs.engine.task_ids import TaskId
-from runs.requests import identity_of
-from runs.tasks import endpoint_limits, queue
-from runs.tasks.gate import Gate
-from runs.tasks.probes import RecordProbe
-from runs.tasks.queue import DeliveryWork, LimitsWork, QueuedTask, Route
-from runs.writer.backlog import Job, Outcome, Then
-from runs.writer.commands import Command, Deliver, fault
-from runs.writer.news import Observer
-from runs.writer.writer import Writer
-from tenants import clock, hints
-from tenants.refusals import Refusal
-from workers.claims import AT_ONCE, Claim
-from workers.roster import Held, Roster
-from workers.task_frames import frames_for
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config, known_config
+from handrail_server.integrations.notifications.attempts import RecordAttempt
+from handrail_server.runs import bulk
+from handrail_server.runs.background import Background, logging_failure
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.runs.engine.events import LossCause
+from handrail_server.runs.engine.inputs import TaskEnded, TaskMissing
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.requests import identity_of
+from handrail_server.runs.tasks import endpoint_limits, queue
+from handrail_server.runs.tasks.gate import Gate
+from handrail_server.runs.tasks.probes import RecordProbe
+from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, QueuedTask, Route
+from handrail_server.runs.writer.backlog import Job, Outcome, Then
+from handrail_server.runs.writer.commands import Command, Deliver, fault
+from handrail_server.runs.writer.news import Observer
+from handrail_server.runs.writer.writer import Writer
+from handrail_server.tenants import clock, hints
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.workers.claims import AT_ONCE, Claim
+from handrail_server.workers.roster import Held, Roster
+from handrail_server.workers.task_frames import frames_for
 
 logger = logging.getLogger(__name__)
 

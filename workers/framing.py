@@ -8,7 +8,7 @@ from django.conf import settings
 
 from handrail.text import read_json
 from handrail.wire import Value, frame
-from tenants.refusals import TooLarge
+from handrail_server.tenants.refusals import TooLarge
 
 
 class _AboutTask(Value, frozen=True):

@@ -8,19 +8,19 @@ import msgspec
 from django.conf import settings
 from django.db import transaction
 
-from agents.catalogue import check_declared, remember_shared_tools, remember_tools
-from agents.config import Config
-from agents.config_cache import current_config
 from handrail.text import deeper_than
 from handrail.wire import Join
-from runs.engine.tools.registry import BUILTINS
-from runs.tasks import holders, queue
-from runs.tasks.queue import Pool, QueuedTask
-from tenants import keys
-from tenants.models import ApiKey, Role
-from tenants.refusals import Forbidden, Refusal
-from tenants.roles import Actor
-from workers.roster import Link
+from handrail_server.agents.catalogue import check_declared, remember_shared_tools, remember_tools
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.tasks import holders, queue
+from handrail_server.runs.tasks.queue import Pool, QueuedTask
+from handrail_server.tenants import keys
+from handrail_server.tenants.models import ApiKey, Role
+from handrail_server.tenants.refusals import Forbidden, Refusal
+from handrail_server.tenants.roles import Actor
+from handrail_server.workers.roster import Link
 
 
 class Suspended(Exception):

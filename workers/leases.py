@@ -9,12 +9,12 @@ from django.conf import settings
 from django.utils import timezone
 
 from handrail.wire import frame
-from runs.background import Background
-from runs.tasks import holders, probes, queue
-from tenants import hints
-from tenants.models import ApiKey, Receipt
-from workers.dispatcher import Dispatcher
-from workers.roster import Link
+from handrail_server.runs.background import Background
+from handrail_server.runs.tasks import holders, probes, queue
+from handrail_server.tenants import hints
+from handrail_server.tenants.models import ApiKey, Receipt
+from handrail_server.workers.dispatcher import Dispatcher
+from handrail_server.workers.roster import Link
 
 logger = logging.getLogger(__name__)
 

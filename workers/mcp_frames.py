@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from agents.config import McpServerConfig
 from handrail.wire import McpEndpoint, ToolTask
-from runs.tasks.queue import ListingWork
-from tenants.sealing import unseal
-from workers.roster import Held
+from handrail_server.agents.config import McpServerConfig
+from handrail_server.runs.tasks.queue import ListingWork
+from handrail_server.tenants.sealing import unseal
+from handrail_server.workers.roster import Held
 
 
 def call_target(held: Held) -> dict[str, Any]:

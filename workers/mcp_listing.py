@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from agents.mcp_servers import Draft, save_server
-from agents.models import McpServer
 from handrail.wire import McpTool
-from runs.engine.tools.registry import BUILTINS
-from runs.tasks.probes import list_mcp_tools
-from tenants import receipts
-from tenants.roles import Actor
+from handrail_server.agents.mcp_servers import Draft, save_server
+from handrail_server.agents.models import McpServer
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.tasks.probes import list_mcp_tools
+from handrail_server.tenants import receipts
+from handrail_server.tenants.roles import Actor
 
 
 def list_and_save(actor: Actor, draft: Draft) -> McpServer:

@@ -1,10 +1,10 @@
 """Keeping a conversation's calls to an MCP server on the hosted worker that has its session, whichever node that is."""
 
-from agents.config import Config
-from agents.models import CatalogueTool
-from runs.models import Holder, McpSession, Run
-from runs.tasks.queue import QueuedTask
-from workers.roster import Held, Roster, SessionRef, is_mcp_call
+from handrail_server.agents.config import Config
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.runs.models import Holder, McpSession, Run
+from handrail_server.runs.tasks.queue import QueuedTask
+from handrail_server.workers.roster import Held, Roster, SessionRef, is_mcp_call
 
 _LIVE = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
 

@@ -6,22 +6,22 @@ from collections.abc import Callable
 
 from django.conf import settings
 
-from integrations.notifications.courier import Courier
-from integrations.notifications.outbox import Outbox
-from integrations.telemetry.recorder import Recorder
-from integrations.triggers.scheduler import Scheduler
-from integrations.upkeep.pruner import Pruner
-from runs import bulk
-from runs.tasks import holders
-from runs.tasks.timers import Timers
-from tenants import hints, shared_secrets
-from tenants.models import NodeStart, VaultModel
-from tenants.sealing import WrongVaultKeys
-from workers.dispatcher import Dispatcher
-from workers.hosted.addresses import AllowPrivate
-from workers.hosted.launch import Launch
-from workers.leases import Leases
-from workers.supervisor import Supervisor
+from handrail_server.integrations.notifications.courier import Courier
+from handrail_server.integrations.notifications.outbox import Outbox
+from handrail_server.integrations.telemetry.recorder import Recorder
+from handrail_server.integrations.triggers.scheduler import Scheduler
+from handrail_server.integrations.upkeep.pruner import Pruner
+from handrail_server.runs import bulk
+from handrail_server.runs.tasks import holders
+from handrail_server.runs.tasks.timers import Timers
+from handrail_server.tenants import hints, shared_secrets
+from handrail_server.tenants.models import NodeStart, VaultModel
+from handrail_server.tenants.sealing import WrongVaultKeys
+from handrail_server.workers.dispatcher import Dispatcher
+from handrail_server.workers.hosted.addresses import AllowPrivate
+from handrail_server.workers.hosted.launch import Launch
+from handrail_server.workers.leases import Leases
+from handrail_server.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.db.models.functions import Now
 
-from agents.config import Config
-from agents.config_cache import current_config
-from agents.models import CatalogueTool
 from handrail.wire import Tool
-from runs.engine.tools.registry import BUILTINS
-from runs.models import Holder, Task
-from runs.tasks import holders
-from tenants import audit, hints
-from tenants.refusals import Conflict, NotFound
-from tenants.roles import Actor, Permission
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.models import Holder, Task
+from handrail_server.runs.tasks import holders
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.refusals import Conflict, NotFound
+from handrail_server.tenants.roles import Actor, Permission
 
 
 @dataclass(frozen=True)

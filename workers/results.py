@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 
 from handrail.wire import CACHE_MISS, STATUS_OF, Count, Failure, ModelReply, Result, Value
-from runs.engine.effects import ModelWork
-from runs.engine.inputs import TaskEnded
-from runs.engine.task_ids import TaskId
-from runs.writer.backlog import Job, Outcome
-from runs.writer.commands import DeliverLate
-from tenants import hints
-from tenants.hints import EVERY_TENANT
-from tenants.refusals import Refusal
-from workers.dispatcher import Dispatcher
-from workers.roster import Link
+from handrail_server.runs.engine.effects import ModelWork
+from handrail_server.runs.engine.inputs import TaskEnded
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.writer.backlog import Job, Outcome
+from handrail_server.runs.writer.commands import DeliverLate
+from handrail_server.tenants import hints
+from handrail_server.tenants.hints import EVERY_TENANT
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.workers.dispatcher import Dispatcher
+from handrail_server.workers.roster import Link
 
 Acknowledge = Callable[[str | None], None]
 """Takes the reason for a refusal, or None."""

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from agents.config import Config
-from agents.schemas import SchemaChecker
 from handrail.wire import Join, Tool, covers_model, frame
-from runs.engine.effects import ToolWork
-from runs.engine.view import View
-from runs.tasks.queue import Pool, QueuedTask, Route
+from handrail_server.agents.config import Config
+from handrail_server.agents.schemas import SchemaChecker
+from handrail_server.runs.engine.effects import ToolWork
+from handrail_server.runs.engine.view import View
+from handrail_server.runs.tasks.queue import Pool, QueuedTask, Route
 
 CANCEL_GRACE_SECONDS = 5
 

@@ -2,14 +2,14 @@
 
 from django.db import transaction
 
-from agents import installation
-from agents.config_cache import current_installation
-from agents.models import CatalogueTool
-from runs.models import Holder
-from tenants import audit
-from tenants.refusals import NotFound
-from tenants.roles import Owner
-from workers.presence import Listed, Pulse, pulses_of, require_unserved
+from handrail_server.agents import installation
+from handrail_server.agents.config_cache import current_installation
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.runs.models import Holder
+from handrail_server.tenants import audit
+from handrail_server.tenants.refusals import NotFound
+from handrail_server.tenants.roles import Owner
+from handrail_server.workers.presence import Listed, Pulse, pulses_of, require_unserved
 
 
 def shared_workers() -> list[Pulse]:

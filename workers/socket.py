@@ -16,18 +16,18 @@ from msgspec.structs import replace
 from handrail import bundles
 from handrail.text import clean_text
 from handrail.wire import LOBBY, frame
-from runs.background import off_loop
-from runs.tasks import holders
-from tenants import hints
-from tenants.hints import EVERY_TENANT
-from tenants.models import ApiKey
-from tenants.refusals import Refusal, TooMany, Unavailable
-from workers import joining
-from workers.framing import read_workers_frame, reply_frame
-from workers.leases import dismiss_replaced
-from workers.node import Node
-from workers.results import Results
-from workers.roster import Link
+from handrail_server.runs.background import off_loop
+from handrail_server.runs.tasks import holders
+from handrail_server.tenants import hints
+from handrail_server.tenants.hints import EVERY_TENANT
+from handrail_server.tenants.models import ApiKey
+from handrail_server.tenants.refusals import Refusal, TooMany, Unavailable
+from handrail_server.workers import joining
+from handrail_server.workers.framing import read_workers_frame, reply_frame
+from handrail_server.workers.leases import dismiss_replaced
+from handrail_server.workers.node import Node
+from handrail_server.workers.results import Results
+from handrail_server.workers.roster import Link
 
 logger = logging.getLogger(__name__)
 

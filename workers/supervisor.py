@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import IO
 
 from handrail.wire import to_json
-from workers.hosted.launch import Launch
+from handrail_server.workers.hosted.launch import Launch
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Supervisor:
     def _spawn() -> subprocess.Popen[bytes]:
         environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         # -P keeps the working directory off the path, where a user's own `workers` package may lie.
-        command = [sys.executable, "-P", "-m", "workers.hosted"]
+        command = [sys.executable, "-P", "-m", "handrail_server.workers.hosted"]
         pipes = subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipes, stdout=subprocess.DEVNULL, stderr=pipes, env=environment)
         threading.Thread(target=_relay, args=[process.stderr], name="hosted log", daemon=True).start()

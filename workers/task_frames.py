@@ -9,15 +9,15 @@ from django.conf import settings
 
 from handrail.tracing import TraceParent
 from handrail.wire import MESSAGE_CACHE, Endpoint, Failure, Usage, UserMessage, frame
-from runs.engine.effects import ModelWork, ToolWork
-from runs.engine.prompt import Prompt
-from runs.engine.spans import RUN, of_step, span_id
-from runs.requests import Span, build_request, identity_of, plain_span, stored_messages, stored_prompt
-from runs.tasks import probes
-from runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork
-from tenants.sealing import UnopenedSecret, unseal
-from workers import deliveries, mcp_frames, web_frames
-from workers.roster import Cached, Held
+from handrail_server.runs.engine.effects import ModelWork, ToolWork
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.spans import RUN, of_step, span_id
+from handrail_server.runs.requests import Span, build_request, identity_of, plain_span, stored_messages, stored_prompt
+from handrail_server.runs.tasks import probes
+from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork
+from handrail_server.tenants.sealing import UnopenedSecret, unseal
+from handrail_server.workers import deliveries, mcp_frames, web_frames
+from handrail_server.workers.roster import Cached, Held
 
 logger = logging.getLogger(__name__)
 

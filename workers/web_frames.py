@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from agents.web_tools import SEARCH
 from handrail.wire import SearchEndpoint
-from runs.engine.effects import ToolWork
-from tenants.sealing import unseal
-from workers.roster import Held
+from handrail_server.agents.web_tools import SEARCH
+from handrail_server.runs.engine.effects import ToolWork
+from handrail_server.tenants.sealing import unseal
+from handrail_server.workers.roster import Held
 
 
 def call_target(held: Held) -> dict[str, Any]:

@@ -14,21 +14,21 @@ from django.conf import settings
 from django.db import transaction
 from pydantic import BaseModel
 
-from agents import actions, policing, skill_sources, skills
-from agents.files import subagents
-from agents.files.bulk_agents import AgentEntry, AgentWriter
-from agents.files.changes import LIFTS_A_LIMIT, TENANT, Change, Kind, changes_between
-from agents.files.exporting import Snapshot, document_of, stored_skills
-from agents.files.schema import LISTS, WorkersPart, WrittenSkill
-from agents.lint import BuiltIn, Linter, capped
-from agents.skill_folder import SkillFolder
-from agents.written import read_agent, read_policy, with_names
-from policies.schema import OPEN, WrittenPolicy
-from tenants import hints, vault
-from tenants.refusals import Conflict, Invalid, TooLarge
-from tenants.roles import Actor, Permission
-from tenants.strict import parse, suggest
-from tenants.vault_schema import WrittenModel, read_model
+from handrail_server.agents import actions, policing, skill_sources, skills
+from handrail_server.agents.files import subagents
+from handrail_server.agents.files.bulk_agents import AgentEntry, AgentWriter
+from handrail_server.agents.files.changes import LIFTS_A_LIMIT, TENANT, Change, Kind, changes_between
+from handrail_server.agents.files.exporting import Snapshot, document_of, stored_skills
+from handrail_server.agents.files.schema import LISTS, WorkersPart, WrittenSkill
+from handrail_server.agents.lint import BuiltIn, Linter, capped
+from handrail_server.agents.skill_folder import SkillFolder
+from handrail_server.agents.written import read_agent, read_policy, with_names
+from handrail_server.policies.schema import OPEN, WrittenPolicy
+from handrail_server.tenants import hints, vault
+from handrail_server.tenants.refusals import Conflict, Invalid, TooLarge
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import parse, suggest
+from handrail_server.tenants.vault_schema import WrittenModel, read_model
 
 _KEYS = ("policy", *LISTS)
 _PROVIDERS = {"google": ("google", "google-gla"), "openai": ("openai", "openai-chat", "openai-responses")}

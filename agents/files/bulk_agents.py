@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from agents.definition import Definition
-from agents.files.schema import WorkersPart
-from agents.models import Agent, AgentVersion
-from agents.written import WrittenAgent, with_ids
-from policies.schema import Policy, WrittenPolicy
-from tenants import hints
-from tenants.models import AuditEntry
-from tenants.roles import Actor
-from tenants.strict import changed_keys
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.files.schema import WorkersPart
+from handrail_server.agents.models import Agent, AgentVersion
+from handrail_server.agents.written import WrittenAgent, with_ids
+from handrail_server.policies.schema import Policy, WrittenPolicy
+from handrail_server.tenants import hints
+from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.strict import changed_keys
 
 _COLUMNS = ["version", "definition", "policy", "by_worker", "worker_policy", "updated_at"]
 _DEFAULT_POLICY = Policy().model_dump(mode="json")

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from agents.yaml_text import write_yaml
-from tenants.strict import changed_keys
+from handrail_server.agents.yaml_text import write_yaml
+from handrail_server.tenants.strict import changed_keys
 
 Kind = Literal["policy", "model", "skill", "agent"]
 TENANT = "tenant"

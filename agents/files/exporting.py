@@ -6,14 +6,14 @@ from typing import Any
 
 from django.db import transaction
 
-from agents import actions, policing, skills
-from agents.files.reading import written_files
-from agents.models import Agent, SkillFile
-from policies.schema import OPEN, WrittenPolicy
-from tenants import hints, vault
-from tenants.models import Tenant
-from tenants.roles import Actor, Permission
-from tenants.vault_schema import WrittenModel
+from handrail_server.agents import actions, policing, skills
+from handrail_server.agents.files.reading import written_files
+from handrail_server.agents.models import Agent, SkillFile
+from handrail_server.policies.schema import OPEN, WrittenPolicy
+from handrail_server.tenants import hints, vault
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.vault_schema import WrittenModel
 
 SkillFiles = dict[str, list[tuple[str, bytes]]]
 """Each skill's paths and contents, by its name."""

@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from agents import skill_sources
-from agents.files.schema import LISTS, types_at
-from agents.files.typed_yaml import read_typed_yaml
-from agents.yaml_text import InvalidYaml, Place, Source, read_yaml_with_sources
 from handrail.text import clean, clean_text, deeper_than
-from tenants.refusals import Refusal
+from handrail_server.agents import skill_sources
+from handrail_server.agents.files.schema import LISTS, types_at
+from handrail_server.agents.files.typed_yaml import read_typed_yaml
+from handrail_server.agents.yaml_text import InvalidYaml, Place, Source, read_yaml_with_sources
+from handrail_server.tenants.refusals import Refusal
 
 _MAX_BYTES = 16 * 1024 * 1024
 _MAX_DEPTH = 64

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agents.definition import SYNONYMS
-from agents.files.subagents import Subagent
-from agents.written import WrittenAgent
-from policies.schema import WrittenPolicy
-from tenants.strict import Name, Strict
-from tenants.vault_schema import WrittenModel
+from handrail_server.agents.definition import SYNONYMS
+from handrail_server.agents.files.subagents import Subagent
+from handrail_server.agents.written import WrittenAgent
+from handrail_server.policies.schema import WrittenPolicy
+from handrail_server.tenants.strict import Name, Strict
+from handrail_server.tenants.vault_schema import WrittenModel
 
 LISTS = ("models", "skills", "agents", "subagents")
 

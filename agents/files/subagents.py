@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from agents.definition import ModelSettings
-from tenants.refusals import Invalid
-from tenants.strict import parse, suggest
+from handrail_server.agents.definition import ModelSettings
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import parse, suggest
 
 
 class Subagent(BaseModel):

@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
-from agents.files.schema import types_at
-from agents.yaml_text import InvalidYaml, Place, Source, number_in, read_yaml_with_sources
-from policies.conditions import ORDERINGS, is_exact_as_float
+from handrail_server.agents.files.schema import types_at
+from handrail_server.agents.yaml_text import InvalidYaml, Place, Source, number_in, read_yaml_with_sources
+from handrail_server.policies.conditions import ORDERINGS, is_exact_as_float
 
 _YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
 _QUANTITY = re.compile(r"-?(0|[1-9][0-9_]*)?(\.[0-9]*)?([eE][-+]?[0-9]+)?")

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import tenants.fields
+import handrail_server.tenants.fields
 
 
 class Migration(migrations.Migration):
@@ -17,8 +17,8 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("version", models.BigIntegerField(default=0)),
-                ("policy", tenants.fields.JSONText(null=True)),
-                ("prices", tenants.fields.JSONText(default=list)),
+                ("policy", handrail_server.tenants.fields.JSONText(null=True)),
+                ("prices", handrail_server.tenants.fields.JSONText(default=list)),
             ],
         ),
         migrations.CreateModel(
@@ -29,10 +29,10 @@ class Migration(migrations.Migration):
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=1)),
-                ("definition", tenants.fields.JSONText()),
-                ("policy", tenants.fields.JSONText(default=dict)),
+                ("definition", handrail_server.tenants.fields.JSONText()),
+                ("policy", handrail_server.tenants.fields.JSONText(default=dict)),
                 ("by_worker", models.BooleanField(default=False)),
-                ("worker_policy", tenants.fields.JSONText(null=True)),
+                ("worker_policy", handrail_server.tenants.fields.JSONText(null=True)),
                 ("removed_at", models.DateTimeField(null=True)),
                 (
                     "tenant",
@@ -47,7 +47,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("number", models.PositiveIntegerField()),
-                ("definition", tenants.fields.JSONText()),
+                ("definition", handrail_server.tenants.fields.JSONText()),
                 ("saved_by", models.TextField()),
                 ("inserted_at", models.DateTimeField(auto_now_add=True)),
                 (
@@ -72,7 +72,7 @@ class Migration(migrations.Migration):
                 ("auth_header", models.CharField(max_length=100, null=True)),
                 ("prefix", models.CharField(blank=True, max_length=32)),
                 ("timeout_seconds", models.FloatField()),
-                ("skipped", tenants.fields.JSONText(default=list)),
+                ("skipped", handrail_server.tenants.fields.JSONText(default=list)),
                 ("listed_at", models.DateTimeField()),
                 (
                     "credential",
@@ -97,7 +97,7 @@ class Migration(migrations.Migration):
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 ("name", models.CharField(max_length=64)),
                 ("description", models.TextField()),
-                ("input_schema", tenants.fields.JSONText()),
+                ("input_schema", handrail_server.tenants.fields.JSONText()),
                 ("side_effect", models.BooleanField()),
                 ("idempotent", models.BooleanField()),
                 ("requires_approval", models.BooleanField()),
@@ -125,7 +125,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("title", models.TextField()),
                 ("body", models.TextField()),
-                ("tags", tenants.fields.JSONText(default=list)),
+                ("tags", handrail_server.tenants.fields.JSONText(default=list)),
                 ("heading_words", models.TextField()),
                 ("body_words", models.TextField()),
                 ("run_id", models.BigIntegerField(null=True)),
@@ -186,7 +186,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("inserted_at", models.DateTimeField(auto_now_add=True)),
                 ("updated_at", models.DateTimeField(auto_now=True)),
-                ("policy", tenants.fields.JSONText()),
+                ("policy", handrail_server.tenants.fields.JSONText()),
                 ("tenant", models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, to="tenants.tenant")),
             ],
             options={

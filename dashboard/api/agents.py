@@ -7,18 +7,18 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import ConfigDict, Field
 
-from agents import actions, models, norns
-from agents.definition import Definition
-from agents.lint import Linter
-from agents.written import WrittenAgent
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.replies import READ_ONLY, Data, Deleted, Saved
-from dashboard.api.requests import Request, documented_as, partial
-from runs.engine.tools.registry import BUILTINS
-from tenants.refusals import Invalid
-from tenants.roles import Permission
-from tenants.shown import Shown, Stamped
+from handrail_server.agents import actions, models, norns
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.lint import Linter
+from handrail_server.agents.written import WrittenAgent
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.replies import READ_ONLY, Data, Deleted, Saved
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown, Stamped
 
 router = Router(tags=["agents"], by_alias=True)
 

@@ -5,17 +5,17 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field, model_validator
 
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.paging import Page, Paging, paginate
-from dashboard.api.replies import Data
-from dashboard.api.requests import ApiKey, Request, json_body
-from dashboard.api.runs import Accepted
 from handrail.wire import Failure, ToolReply
-from runs import access, deciding
-from runs.explaining import refresh_approvers
-from runs.shown import Ask, show_ask
-from tenants.roles import Permission
-from tenants.strict import Strict
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.paging import Page, Paging, paginate
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import ApiKey, Request, json_body
+from handrail_server.dashboard.api.runs import Accepted
+from handrail_server.runs import access, deciding
+from handrail_server.runs.explaining import refresh_approvers
+from handrail_server.runs.shown import Ask, show_ask
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import Strict
 
 router = Router(tags=["asks"])
 

@@ -6,10 +6,10 @@ from typing import Any
 from ninja import Query, Router
 from pydantic import AwareDatetime
 
-from dashboard.api.paging import Page, Paging, paginate
-from dashboard.api.requests import Request
-from tenants import audit
-from tenants.shown import Shown
+from handrail_server.dashboard.api.paging import Page, Paging, paginate
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.tenants import audit
+from handrail_server.tenants.shown import Shown
 
 router = Router(tags=["audit"])
 

@@ -8,20 +8,20 @@ from django.db.models.functions import Cast
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from agents import actions
-from agents.models import Agent
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.preconditions import not_an_edit
-from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import Request
-from dashboard.api.runs import Accepted
 from handrail.tracing import TraceParent
-from runs import access, history, messaging, models
-from runs.engine.state import LIVE_STATES, STATUS_OF_STATE, State
-from runs.shown import Run, show_runs
-from tenants.roles import Permission
-from tenants.shown import Shown, Stamped
+from handrail_server.agents import actions
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.preconditions import not_an_edit
+from handrail_server.dashboard.api.replies import Data, Deleted
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.dashboard.api.runs import Accepted
+from handrail_server.runs import access, history, messaging, models
+from handrail_server.runs.engine.state import LIVE_STATES, STATUS_OF_STATE, State
+from handrail_server.runs.shown import Run, show_runs
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown, Stamped
 
 router = Router(tags=["conversations"])
 

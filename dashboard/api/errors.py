@@ -10,9 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
 
 from handrail.wire import to_json
-from runs.database_errors import is_temporary
-from tenants.refusals import Invalid, Refusal, TooLarge, TooMany, Unauthorized, Unavailable
-from tenants.strict import invalid
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.tenants.refusals import Invalid, Refusal, TooLarge, TooMany, Unauthorized, Unavailable
+from handrail_server.tenants.strict import invalid
 
 logger = logging.getLogger(__name__)
 

@@ -5,17 +5,17 @@ from typing import Annotated, Any
 from ninja import Body, Router
 from pydantic import RootModel
 
-from agents.files import exporting
-from agents.files.applying import Applied, Rehearsal
-from agents.files.schema import AgentFile, json_schema
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.preconditions import checks_preconditions, etag_of, if_unchanged
-from dashboard.api.replies import Data
-from dashboard.api.requests import Request, documented_as
-from runs.engine.tools.registry import BUILTINS
-from tenants import receipts
-from tenants.refusals import Invalid
-from tenants.roles import Permission
+from handrail_server.agents.files import exporting
+from handrail_server.agents.files.applying import Applied, Rehearsal
+from handrail_server.agents.files.schema import AgentFile, json_schema
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.preconditions import checks_preconditions, etag_of, if_unchanged
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import Request, documented_as
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.tenants import receipts
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["files"])
 

@@ -5,16 +5,16 @@ from typing import Annotated, Any, Literal
 from django.http import HttpRequest
 from ninja import Body, Query, Router, Status
 
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import Page, paginate
-from dashboard.api.replies import READ_ONLY, Data
-from dashboard.api.requests import Request, documented_as, partial
-from dashboard.api.runs import Accepted
-from dashboard.api.triggers import Trigger, TriggerFilters
-from integrations.triggers import hooks, models, receiving
-from integrations.triggers.schema import SignatureType, WrittenHook
-from tenants import rates
-from tenants.shown import Shown
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import Page, paginate
+from handrail_server.dashboard.api.replies import READ_ONLY, Data
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.dashboard.api.runs import Accepted
+from handrail_server.dashboard.api.triggers import Trigger, TriggerFilters
+from handrail_server.integrations.triggers import hooks, models, receiving
+from handrail_server.integrations.triggers.schema import SignatureType, WrittenHook
+from handrail_server.tenants import rates
+from handrail_server.tenants.shown import Shown
 
 router = Router(tags=["hooks"])
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dashboard.api.requests import OwnerRequest, Request, bearer_of, json_body
 from handrail.text import read_json
-from tenants import receipts
-from tenants.refusals import Invalid
+from handrail_server.dashboard.api.requests import OwnerRequest, Request, bearer_of, json_body
+from handrail_server.tenants import receipts
+from handrail_server.tenants.refusals import Invalid
 
 HEADER = "Idempotency-Key"
 

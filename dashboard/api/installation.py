@@ -5,21 +5,21 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from agents import installation
-from agents.written import with_names
-from dashboard.api.audit import AuditEntry
-from dashboard.api.idempotency import idempotent
-from dashboard.api.keys import CreatedKey, Key
-from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.policy import TaggedPolicy, saved_policy
-from dashboard.api.preconditions import Tagged
-from dashboard.api.replies import Data, Deleted, Saved
-from dashboard.api.requests import OwnerKey, OwnerRequest, documented_as, partial
-from dashboard.api.tools import Tool, Worker, show_tool, show_worker
-from policies.schema import WrittenPolicy
-from tenants import audit, installation_keys
-from tenants.strict import parse
-from workers import sharing
+from handrail_server.agents import installation
+from handrail_server.agents.written import with_names
+from handrail_server.dashboard.api.audit import AuditEntry
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.keys import CreatedKey, Key
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.policy import TaggedPolicy, saved_policy
+from handrail_server.dashboard.api.preconditions import Tagged
+from handrail_server.dashboard.api.replies import Data, Deleted, Saved
+from handrail_server.dashboard.api.requests import OwnerKey, OwnerRequest, documented_as, partial
+from handrail_server.dashboard.api.tools import Tool, Worker, show_tool, show_worker
+from handrail_server.policies.schema import WrittenPolicy
+from handrail_server.tenants import audit, installation_keys
+from handrail_server.tenants.strict import parse
+from handrail_server.workers import sharing
 
 router = Router(tags=["installation"], auth=OwnerKey(), by_alias=True)
 

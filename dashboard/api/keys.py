@@ -6,13 +6,13 @@ from typing import Annotated
 from ninja import Query, Router
 from pydantic import Field
 
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data
-from dashboard.api.requests import Request
-from tenants import keys
-from tenants.roles import Permission
-from tenants.shown import Stamped
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.tenants import keys
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Stamped
 
 router = Router(tags=["keys"])
 

@@ -7,17 +7,17 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from agents import mcp_servers, models
-from agents.mcp_schema import WrittenServer
-from agents.mcp_servers import Draft
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.preconditions import checks_preconditions, if_unchanged
-from dashboard.api.replies import READ_ONLY, Data, Deleted
-from dashboard.api.requests import Request, documented_as, partial
-from tenants import receipts
-from tenants.shown import Shown, Stamped
-from workers.mcp_listing import list_and_save, list_and_save_once
+from handrail_server.agents import mcp_servers, models
+from handrail_server.agents.mcp_schema import WrittenServer
+from handrail_server.agents.mcp_servers import Draft
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.preconditions import checks_preconditions, if_unchanged
+from handrail_server.dashboard.api.replies import READ_ONLY, Data, Deleted
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.tenants import receipts
+from handrail_server.tenants.shown import Shown, Stamped
+from handrail_server.workers.mcp_listing import list_and_save, list_and_save_once
 
 router = Router(tags=["tools"])
 

@@ -8,13 +8,13 @@ from django.urls import reverse
 from ninja import Query, Router, Schema
 from pydantic import Field
 
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import OwnerKey, OwnerRequest, Request
-from tenants import invitations, members, models, owning
-from tenants.roles import Permission
-from tenants.shown import Shown, Stamped
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.replies import Data, Deleted
+from handrail_server.dashboard.api.requests import OwnerKey, OwnerRequest, Request
+from handrail_server.tenants import invitations, members, models, owning
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown, Stamped
 
 router = Router(tags=["members"])
 

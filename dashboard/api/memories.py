@@ -6,15 +6,15 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from agents import memory
-from agents.memory_schema import WrittenMemory
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import Page, PageMeta, Paging, paginate
-from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import Request, documented_as
-from tenants.lookup import find
-from tenants.refusals import Invalid
-from tenants.shown import Stamped
+from handrail_server.agents import memory
+from handrail_server.agents.memory_schema import WrittenMemory
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import Page, PageMeta, Paging, paginate
+from handrail_server.dashboard.api.replies import Data, Deleted
+from handrail_server.dashboard.api.requests import Request, documented_as
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.shown import Stamped
 
 router = Router(tags=["memories"])
 

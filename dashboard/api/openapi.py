@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dashboard.api import idempotency, preconditions
-from tenants import bearers
+from handrail_server.dashboard.api import idempotency, preconditions
+from handrail_server.tenants import bearers
 
 _TEXTS_BY_FIELD = {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}}
 _ERROR = {

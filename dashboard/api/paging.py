@@ -6,8 +6,8 @@ from typing import Annotated, Generic, TypeVar
 from django.db.models import Model, QuerySet
 from pydantic import BaseModel, Field
 
-from tenants.refusals import Invalid
-from tenants.shown import Shown
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.shown import Shown
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound=Model)

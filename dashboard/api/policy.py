@@ -4,16 +4,16 @@ from typing import Annotated, Any
 
 from ninja import Body, Router
 
-from agents import policing
-from agents.lint import Linter
-from dashboard.api.preconditions import Tagged
-from dashboard.api.replies import Data, Saved
-from dashboard.api.requests import Request, documented_as, partial
-from policies.schema import WrittenPolicy
-from runs.engine.tools.registry import BUILTINS
-from runs.explaining import Explanation, SupposedCall, explain
-from runs.what_if import SupposedPolicy, WhatIf, what_if
-from tenants.roles import Permission
+from handrail_server.agents import policing
+from handrail_server.agents.lint import Linter
+from handrail_server.dashboard.api.preconditions import Tagged
+from handrail_server.dashboard.api.replies import Data, Saved
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.policies.schema import WrittenPolicy
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.explaining import Explanation, SupposedCall, explain
+from handrail_server.runs.what_if import SupposedPolicy, WhatIf, what_if
+from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["policy"], by_alias=True)
 

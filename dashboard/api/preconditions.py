@@ -23,12 +23,12 @@ from django.db import transaction
 from ninja import Router
 from pydantic import BaseModel, computed_field
 
-from agents import installation
-from dashboard.api.replies import is_live, is_read_only
-from dashboard.api.requests import OwnerRequest, Request
-from tenants import hints
-from tenants.refusals import Conflict, Invalid, Refusal
-from tenants.roles import Actor, Permission
+from handrail_server.agents import installation
+from handrail_server.dashboard.api.replies import is_live, is_read_only
+from handrail_server.dashboard.api.requests import OwnerRequest, Request
+from handrail_server.tenants import hints
+from handrail_server.tenants.refusals import Conflict, Invalid, Refusal
+from handrail_server.tenants.roles import Actor, Permission
 
 Route = Callable[..., Any]
 R = TypeVar("R", bound=Route)

@@ -2,13 +2,13 @@
 
 from ninja import Router
 
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.replies import Data
-from dashboard.api.requests import Request
-from runs.tasks.probes import probe_model
-from tenants import receipts, vault
-from tenants.roles import Permission
-from tenants.shown import Shown
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.runs.tasks.probes import probe_model
+from handrail_server.tenants import receipts, vault
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown
 
 router = Router(tags=["vault"])
 

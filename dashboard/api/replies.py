@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from handrail.wire import to_json
-from tenants.shown import Shown
+from handrail_server.tenants.shown import Shown
 
 T = TypeVar("T")
 

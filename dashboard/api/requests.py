@@ -12,10 +12,10 @@ from ninja.security import HttpBearer
 from pydantic import BaseModel, BeforeValidator, create_model
 
 from handrail.text import clean, clean_text, deeper_than, read_json
-from tenants import bearers, rates
-from tenants.refusals import Invalid, Refusal
-from tenants.roles import Actor, Owner
-from tenants.strict import suggest
+from handrail_server.tenants import bearers, rates
+from handrail_server.tenants.refusals import Invalid, Refusal
+from handrail_server.tenants.roles import Actor, Owner
+from handrail_server.tenants.strict import suggest
 
 
 class Request(HttpRequest):

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from ninja import Body, Router
 from pydantic import Field
 
-from dashboard.api.preconditions import Tagged
-from dashboard.api.replies import LIVE, Data
-from dashboard.api.requests import Request, documented_as
-from integrations.upkeep import retention
-from tenants.roles import Actor
-from tenants.shown import Shown
+from handrail_server.dashboard.api.preconditions import Tagged
+from handrail_server.dashboard.api.replies import LIVE, Data
+from handrail_server.dashboard.api.requests import Request, documented_as
+from handrail_server.integrations.upkeep import retention
+from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.shown import Shown
 
 router = Router(tags=["retention"])
 

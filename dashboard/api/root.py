@@ -13,7 +13,8 @@ from ninja.errors import ValidationErrorContext
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from dashboard.api import (
+from handrail.text import clean
+from handrail_server.dashboard.api import (
     agents,
     asks,
     audit,
@@ -41,11 +42,10 @@ from dashboard.api import (
     vault,
     webhooks,
 )
-from dashboard.api.preconditions import Preconditions
-from dashboard.api.replies import Renderer
-from dashboard.api.requests import ApiKey, CleanParser, refuse_unread_input
-from handrail.text import clean
-from tenants.refusals import NotFound
+from handrail_server.dashboard.api.preconditions import Preconditions
+from handrail_server.dashboard.api.replies import Renderer
+from handrail_server.dashboard.api.requests import ApiKey, CleanParser, refuse_unread_input
+from handrail_server.tenants.refusals import NotFound
 
 ROUTERS = [
     agents.router,

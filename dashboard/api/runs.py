@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal
 from ninja import Body, Header, Query, Router, Schema
 from pydantic import Field
 
-from dashboard.api.idempotency import ticket_for
-from dashboard.api.paging import OptionalPaging, Page, Paging, paginate, paginate_list
-from dashboard.api.replies import Data
-from dashboard.api.requests import Request, bearer_of
-from dashboard.streams import sse
-from runs import access, deciding, forking, history, models, seen
-from runs.shown import Run, show_runs
-from tenants.roles import Permission
-from tenants.shown import Shown
-from tenants.strict import Strict
+from handrail_server.dashboard.api.idempotency import ticket_for
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, Paging, paginate, paginate_list
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import Request, bearer_of
+from handrail_server.dashboard.streams import sse
+from handrail_server.runs import access, deciding, forking, history, models, seen
+from handrail_server.runs.shown import Run, show_runs
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown
+from handrail_server.tenants.strict import Strict
 
 router = Router(tags=["runs"])
 

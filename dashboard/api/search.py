@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from ninja import Body, Router
 
-from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import Request, documented_as
-from tenants import models, search
-from tenants.shown import Stamped
+from handrail_server.dashboard.api.replies import Data, Deleted
+from handrail_server.dashboard.api.requests import Request, documented_as
+from handrail_server.tenants import models, search
+from handrail_server.tenants.shown import Stamped
 
 router = Router(tags=["search"])
 

@@ -7,19 +7,19 @@ from django.http import HttpResponse
 from ninja import Query, Router, Status
 from pydantic import Field
 
-from agents import actions, models, skill_sources, skills, starter_set
-from agents.skill_folder import SkillFolder
-from dashboard.api.idempotency import idempotent, ticket_for
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.preconditions import checks_preconditions, if_unchanged
-from dashboard.api.replies import LIVE, Data, Deleted
-from dashboard.api.requests import Request, json_body
-from dashboard.uploads import uploaded_skill
-from tenants import receipts
-from tenants.refusals import Invalid
-from tenants.roles import Permission
-from tenants.shown import Shown, Stamped
-from tenants.strict import Strict, parse
+from handrail_server.agents import actions, models, skill_sources, skills, starter_set
+from handrail_server.agents.skill_folder import SkillFolder
+from handrail_server.dashboard.api.idempotency import idempotent, ticket_for
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.preconditions import checks_preconditions, if_unchanged
+from handrail_server.dashboard.api.replies import LIVE, Data, Deleted
+from handrail_server.dashboard.api.requests import Request, json_body
+from handrail_server.dashboard.uploads import uploaded_skill
+from handrail_server.tenants import receipts
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown, Stamped
+from handrail_server.tenants.strict import Strict, parse
 
 router = Router(tags=["skills"])
 

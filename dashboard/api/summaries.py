@@ -2,13 +2,13 @@
 
 from ninja import Router
 
-from dashboard.api.replies import Data
-from dashboard.api.requests import Request
-from runs import access
-from runs.outlook import outlooks
-from runs.summary.schema import Summary
-from runs.summary.summarising import summarise
-from tenants.roles import Permission
+from handrail_server.dashboard.api.replies import Data
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.runs import access
+from handrail_server.runs.outlook import outlooks
+from handrail_server.runs.summary.schema import Summary
+from handrail_server.runs.summary.summarising import summarise
+from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["runs"])
 

@@ -7,16 +7,16 @@ from django.db import transaction
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from dashboard.api.idempotency import idempotent, ticket_for
-from dashboard.api.paging import Page, Paging, paginate
-from dashboard.api.preconditions import checks_preconditions, if_unchanged
-from dashboard.api.replies import LIVE, Data, Deleted
-from dashboard.api.requests import OwnerKey, OwnerRequest
-from runs import erasing, spending
-from tenants import keys, models, owning, receipts, tenancy
-from tenants.money import Usd, usd_or_none, usd_text
-from tenants.shown import Stamped
-from tenants.strict import Strict
+from handrail_server.dashboard.api.idempotency import idempotent, ticket_for
+from handrail_server.dashboard.api.paging import Page, Paging, paginate
+from handrail_server.dashboard.api.preconditions import checks_preconditions, if_unchanged
+from handrail_server.dashboard.api.replies import LIVE, Data, Deleted
+from handrail_server.dashboard.api.requests import OwnerKey, OwnerRequest
+from handrail_server.runs import erasing, spending
+from handrail_server.tenants import keys, models, owning, receipts, tenancy
+from handrail_server.tenants.money import Usd, usd_or_none, usd_text
+from handrail_server.tenants.shown import Stamped
+from handrail_server.tenants.strict import Strict
 
 router = Router(tags=["installation"], auth=OwnerKey())
 

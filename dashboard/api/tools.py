@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from ninja import Router
 from pydantic import Field
 
-from dashboard.api.replies import Data, Deleted
-from dashboard.api.requests import Request
-from runs.models import Holder
-from tenants.shown import Shown
-from workers import presence
+from handrail_server.dashboard.api.replies import Data, Deleted
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.runs.models import Holder
+from handrail_server.tenants.shown import Shown
+from handrail_server.workers import presence
 
 router = Router(tags=["tools"])
 

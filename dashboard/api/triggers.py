@@ -6,16 +6,16 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router, Status
 from pydantic import Field
 
-from dashboard.api.idempotency import idempotent, ticket_for
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import LIVE, Data
-from dashboard.api.requests import Request, documented_as, partial
-from dashboard.api.runs import Accepted
-from integrations.triggers import models, schedules
-from integrations.triggers.schema import WrittenSchedule
-from tenants.clock import to_datetime
-from tenants.lookup import MAX_ID
-from tenants.shown import Stamped
+from handrail_server.dashboard.api.idempotency import idempotent, ticket_for
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.replies import LIVE, Data
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.dashboard.api.runs import Accepted
+from handrail_server.integrations.triggers import models, schedules
+from handrail_server.integrations.triggers.schema import WrittenSchedule
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.shown import Stamped
 
 router = Router(tags=["schedules"])
 

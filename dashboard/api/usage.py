@@ -6,16 +6,16 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router, Schema
 from pydantic import Field
 
-from agents.config_cache import current_config
-from dashboard.api.replies import LIVE, Data
-from dashboard.api.requests import Request
 from handrail.text import clean_text
-from runs import spending
-from tenants.lookup import MAX_ID
-from tenants.money import Usd, cost_usd, usd_or_none, usd_text
-from tenants.refusals import Invalid
-from tenants.shown import Shown
-from tenants.strict import Strict
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.api.replies import LIVE, Data
+from handrail_server.dashboard.api.requests import Request
+from handrail_server.runs import spending
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.money import Usd, cost_usd, usd_or_none, usd_text
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.shown import Shown
+from handrail_server.tenants.strict import Strict
 
 router = Router(tags=["usage"])
 

@@ -5,16 +5,16 @@ from typing import Annotated, Any, Literal
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from agents.config_cache import terms_of_stored
-from agents.model_terms import Source
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import OptionalPaging, Page, paginate
-from dashboard.api.replies import LIVE, Data, Deleted
-from dashboard.api.requests import Request, documented_as, partial
-from tenants import models, vault
-from tenants.roles import Permission
-from tenants.shown import Shown, Stamped
-from tenants.vault_schema import CredentialChange, NewCredential, WrittenModel
+from handrail_server.agents.config_cache import terms_of_stored
+from handrail_server.agents.model_terms import Source
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.replies import LIVE, Data, Deleted
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.tenants import models, vault
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.shown import Shown, Stamped
+from handrail_server.tenants.vault_schema import CredentialChange, NewCredential, WrittenModel
 
 router = Router(tags=["vault"])
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field
 
-from dashboard.api.idempotency import idempotent
-from dashboard.api.paging import OptionalPaging, Page, Paging, paginate
-from dashboard.api.replies import READ_ONLY, Data, Deleted
-from dashboard.api.requests import Request, documented_as, partial
-from integrations.notifications import models, webhooks
-from integrations.notifications.schema import EventName, Kind, WrittenWebhook
-from tenants.clock import to_datetime
-from tenants.shown import Shown, Stamped
+from handrail_server.dashboard.api.idempotency import idempotent
+from handrail_server.dashboard.api.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.replies import READ_ONLY, Data, Deleted
+from handrail_server.dashboard.api.requests import Request, documented_as, partial
+from handrail_server.integrations.notifications import models, webhooks
+from handrail_server.integrations.notifications.schema import EventName, Kind, WrittenWebhook
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.shown import Shown, Stamped
 
 router = Router(tags=["notifications"])
 

@@ -1,3 +1,3 @@
-from dashboard.cli.main import main
+from handrail_server.dashboard.cli.main import main
 
 main()

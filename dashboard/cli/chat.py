@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from dashboard import environment
-from dashboard.cli import output, remote
-from dashboard.cli.init import ADMIN_KEY_FILE
 from handrail.errors import Unavailable
-from tenants.refusals import Refusal
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.cli import output, remote
+from handrail_server.dashboard.cli.init import ADMIN_KEY_FILE
+from handrail_server.tenants.refusals import Refusal
 
 
 def chat(
@@ -20,7 +20,7 @@ def chat(
     tenant: Annotated[str | None, typer.Option(metavar="SLUG", help="For an owner's key.")] = None,
 ) -> None:
     """Talk to an agent. The key is HANDRAIL_KEY, or the file admin.key. Ctrl-C cancels a run, and Ctrl-D leaves."""
-    from dashboard.cli.terminal import Terminal
+    from handrail_server.dashboard.cli.terminal import Terminal
 
     key_file = Path(ADMIN_KEY_FILE)
     key = environment.variable("HANDRAIL_KEY") or (key_file.read_text(errors="replace") if key_file.is_file() else None)

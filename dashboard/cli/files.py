@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dashboard.cli import output, remote
-from dashboard.cli.startup import start_existing
 from handrail import errors
-from tenants import refusals
+from handrail_server.dashboard.cli import output, remote
+from handrail_server.dashboard.cli.startup import start_existing
+from handrail_server.tenants import refusals
 
 if TYPE_CHECKING:
-    from agents.files.reading import Document
+    from handrail_server.agents.files.reading import Document
 
 Outcome = dict[str, Any]
 """As REST gives it, or with `errors` alone."""
@@ -46,7 +46,7 @@ def apply(
     if (all_tenants and tenant) or not (all_tenants or tenant or url):
         raise typer.BadParameter("give either --tenant SLUG or --all-tenants")
     remote.start_without_data() if url else start_existing()
-    from agents.files.reading import read_files
+    from handrail_server.agents.files.reading import read_files
 
     document = read_files(files)
     for warning in document.warnings:
@@ -77,15 +77,15 @@ def export(
     url: remote.Url = None,
 ) -> None:
     """Print a tenant's agents, policies, models and skills, as `apply` reads them. It holds no secret."""
-    from agents.yaml_text import write_yaml
+    from handrail_server.agents.yaml_text import write_yaml
 
     if url:
         with remote.connect(url, tenant=tenant) as client:
             document = client.export()
     elif tenant:
         start_existing()
-        from agents.files import exporting
-        from tenants import tenancy
+        from handrail_server.agents.files import exporting
+        from handrail_server.tenants import tenancy
 
         document = exporting.export(tenancy.command_line_actor(tenant))
     else:
@@ -96,7 +96,7 @@ def export(
 
 def schema() -> None:
     """Print the JSON Schema of agent files, for editors."""
-    from agents.files.schema import json_schema
+    from handrail_server.agents.files.schema import json_schema
 
     output.result(json.dumps(json_schema(), indent=2))
 
@@ -112,7 +112,7 @@ def _confirm_lifted_limits(
     document: "Document", rehearse: Callable[[Any], Outcome], slugs: Sequence[str | None]
 ) -> None:
     """Gives a person at a terminal the chance to stop. A script gets the warning with the others."""
-    from agents.files.changes import LIFTS_A_LIMIT
+    from handrail_server.agents.files.changes import LIFTS_A_LIMIT
 
     outcomes = (_tried(document, rehearse, slug, (Exception,)) for slug in slugs)
     warnings = {text for outcome in outcomes for text in outcome.get("warnings", ()) if text.startswith(LIFTS_A_LIMIT)}
@@ -123,9 +123,9 @@ def _confirm_lifted_limits(
 
 
 def _here(document: "Document", dry_run: bool) -> _Way:
-    from agents.files import applying
-    from runs.engine.tools.registry import BUILTINS
-    from tenants import tenancy
+    from handrail_server.agents.files import applying
+    from handrail_server.runs.engine.tools.registry import BUILTINS
+    from handrail_server.tenants import tenancy
 
     def apply_to(slug: str) -> Outcome:
         return applying.apply(tenancy.command_line_actor(slug), document.data, BUILTINS, dry_run=dry_run).model_dump()

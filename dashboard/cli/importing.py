@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
-from dashboard.cli.tenant import TenantSlug
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.cli.tenant import TenantSlug
 
 app = typer.Typer(no_args_is_help=True, help="Bring in history from another system.")
 
@@ -22,10 +22,10 @@ def tantra(
 ) -> None:
     """Import the journals of Tantra 1.0 or 1.1 as conversations. Running it again brings in only what is new."""
     start()
-    from integrations.tantra import stores, trees
-    from integrations.tantra.importing import Outcome, import_tree, removed_among
-    from integrations.tantra.journal import Damage
-    from tenants import tenancy
+    from handrail_server.integrations.tantra import stores, trees
+    from handrail_server.integrations.tantra.importing import Outcome, import_tree, removed_among
+    from handrail_server.integrations.tantra.journal import Damage
+    from handrail_server.tenants import tenancy
 
     actor = tenancy.command_line_actor(tenant)
     counts, damaged, runs = Counter[Outcome](), 0, 0

@@ -12,11 +12,11 @@ import typer
 from django.conf import settings
 from django.db import transaction
 
-from dashboard import environment
-from dashboard.cli import output
-from dashboard.cli.startup import start
-from dashboard.presets import PRESETS, Preset, preset_named
-from tenants.refusals import Invalid, Refusal
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.presets import PRESETS, Preset, preset_named
+from handrail_server.tenants.refusals import Invalid, Refusal
 
 ADMIN_KEY_FILE = "admin.key"
 
@@ -110,11 +110,11 @@ def _create(folder: Path, slug: str, model: dict[str, Any], secret: str | None) 
     if not environment.variable("HANDRAIL_DATA_DIR"):
         os.environ["HANDRAIL_DATA_DIR"] = str(folder / "handrail-data")  # Where `serve`, run in the folder, looks.
     start(migrate=True)
-    from agents.files.applying import apply
-    from agents.files.schema import json_schema
-    from agents.yaml_text import read_yaml, write_yaml
-    from runs.engine.tools.registry import BUILTINS
-    from tenants import keys, shared_secrets, tenancy, vault
+    from handrail_server.agents.files.applying import apply
+    from handrail_server.agents.files.schema import json_schema
+    from handrail_server.agents.yaml_text import read_yaml, write_yaml
+    from handrail_server.runs.engine.tools.registry import BUILTINS
+    from handrail_server.tenants import keys, shared_secrets, tenancy, vault
 
     starter = settings.ASSETS_DIR / "examples" / "starter"
     agents = (starter / "agents.yaml").read_text()

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
 
 app = typer.Typer(help="API keys, for scripts, clients and workers.", no_args_is_help=True)
 
@@ -29,7 +29,7 @@ def create_key(
     if (shared or role == "owner") != (tenant is None):
         raise typer.BadParameter("an owner's key and a --shared one take no --tenant, and every other key needs it")
     start()
-    from tenants import installation_keys, keys, tenancy
+    from handrail_server.tenants import installation_keys, keys, tenancy
 
     if tenant is None:
         key, secret = installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, name, role)
@@ -43,7 +43,7 @@ def create_key(
 def list_keys(tenant: _Tenant = None, as_json: output.AsJson = False) -> None:
     """List keys, without their secrets."""
     start()
-    from tenants import installation_keys, keys, tenancy
+    from handrail_server.tenants import installation_keys, keys, tenancy
 
     owner = tenancy.COMMAND_LINE_OWNER
     found = installation_keys.list_keys(owner) if tenant is None else keys.list_keys(tenancy.command_line_actor(tenant))
@@ -57,7 +57,7 @@ def list_keys(tenant: _Tenant = None, as_json: output.AsJson = False) -> None:
 def revoke_key(id: Annotated[int, typer.Argument(help="From `handrail key list`.")], tenant: _Tenant = None) -> None:
     """Stop a key from working, at once."""
     start()
-    from tenants import installation_keys, keys, tenancy
+    from handrail_server.tenants import installation_keys, keys, tenancy
 
     if tenant is None:
         key = installation_keys.revoke_key(tenancy.COMMAND_LINE_OWNER, id)

@@ -11,17 +11,17 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
-from dashboard import environment
-from dashboard.cli import importing, key, output, skill, tenant, upkeep, user, vault
-from dashboard.cli.chat import chat
-from dashboard.cli.files import apply, export, schema
-from dashboard.cli.init import init
-from dashboard.cli.serve import serve
-from dashboard.cli.starter_set import starter_set
-from dashboard.cli.startup import start
-from dashboard.cli.verify import verify
 from handrail.errors import HandrailError
-from tenants.refusals import Refusal
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.cli import importing, key, output, skill, tenant, upkeep, user, vault
+from handrail_server.dashboard.cli.chat import chat
+from handrail_server.dashboard.cli.files import apply, export, schema
+from handrail_server.dashboard.cli.init import init
+from handrail_server.dashboard.cli.serve import serve
+from handrail_server.dashboard.cli.starter_set import starter_set
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.cli.verify import verify
+from handrail_server.tenants.refusals import Refusal
 
 _INSUFFICIENT_PRIVILEGE = "42501"
 

@@ -6,7 +6,7 @@ import typer
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard import environment
+from handrail_server.dashboard import environment
 
 if TYPE_CHECKING:
     from handrail import Client

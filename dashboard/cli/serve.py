@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 from django.db import connection
 
-from dashboard.cli import output
-from dashboard.cli.startup import only_node, start
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import only_node, start
 
 
 def serve(
@@ -20,10 +20,10 @@ def serve(
 ) -> None:
     """Serve the dashboard and the API, and run agents. SIGTERM drains."""
     start(migrate=True)
-    from dashboard.server import Server
-    from tenants import links
-    from tenants.models import User
-    from tenants.sealing import check_vault_keys
+    from handrail_server.dashboard.server import Server
+    from handrail_server.tenants import links
+    from handrail_server.tenants.models import User
+    from handrail_server.tenants.sealing import check_vault_keys
 
     logging.captureWarnings(True)
     check_vault_keys()
@@ -33,8 +33,8 @@ def serve(
         def announce() -> None:
             output.result(f"Handrail is serving at {server.url}")
             if demo:
-                from dashboard.demo.shop import Shop
-                from dashboard.demo.tenant import install
+                from handrail_server.dashboard.demo.shop import Shop
+                from handrail_server.dashboard.demo.tenant import install
 
                 shop = Shop(server.local_url)
                 server.before_draining.append(shop.close)

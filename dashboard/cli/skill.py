@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
-from dashboard.cli.tenant import TenantSlug
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.cli.tenant import TenantSlug
 
 app = typer.Typer(help="Skills: instructions that agents read when a task calls for them.", no_args_is_help=True)
 
@@ -18,8 +18,8 @@ def add_skill(
 ) -> None:
     """Add a skill, or replace the one of the same name, and print its name."""
     start()
-    from agents import skill_sources, skills
-    from tenants import tenancy
+    from handrail_server.agents import skill_sources, skills
+    from handrail_server.tenants import tenancy
 
     skill, outcome = skills.save_skill(tenancy.command_line_actor(tenant), skill_sources.from_path(path))
     output.result(skill.name)
@@ -31,8 +31,8 @@ def add_skill(
 def list_skills(tenant: TenantSlug, as_json: output.AsJson = False) -> None:
     """List a tenant's skills."""
     start()
-    from agents import skills
-    from tenants import tenancy
+    from handrail_server.agents import skills
+    from handrail_server.tenants import tenancy
 
     found = skills.list_skills(tenancy.get_tenant(tenant))
     rows = [dict(row) for row in found.values("id", "name", "file_count", "size", "updated_at", "description")]
@@ -43,8 +43,8 @@ def list_skills(tenant: TenantSlug, as_json: output.AsJson = False) -> None:
 def remove_skill(name: Annotated[str, typer.Argument(help="From `handrail skill list`.")], tenant: TenantSlug) -> None:
     """Delete a skill. Agents that name it go on without it."""
     start()
-    from agents import skills
-    from tenants import tenancy
+    from handrail_server.agents import skills
+    from handrail_server.tenants import tenancy
 
     actor = tenancy.command_line_actor(tenant)
     skill = skills.delete_skill(actor, skills.get_skill_named(actor.tenant.id, name).id)

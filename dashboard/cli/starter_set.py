@@ -1,15 +1,15 @@
 """`handrail starter-set`."""
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
-from dashboard.cli.tenant import TenantSlug
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.cli.tenant import TenantSlug
 
 
 def starter_set(tenant: TenantSlug) -> None:
     """Add an assistant, a sub-agent and a research skill. Nothing is overwritten."""
     start()
-    from agents.starter_set import install
-    from tenants import tenancy, vault
+    from handrail_server.agents.starter_set import install
+    from handrail_server.tenants import tenancy, vault
 
     actor = tenancy.command_line_actor(tenant)
     output.note(install(actor).summary)

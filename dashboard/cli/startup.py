@@ -14,8 +14,8 @@ from django.db import OperationalError, connection
 from django.db.backends.signals import connection_created
 from filelock import FileLock, Timeout
 
-from dashboard import environment
-from dashboard.environment import URL_VARIABLE
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.environment import URL_VARIABLE
 
 _MIGRATION_LOCK = int.from_bytes(b"handrail")
 _MOVED = "moved-to-postgresql"
@@ -53,7 +53,7 @@ def start_existing() -> None:
 def set_up() -> None:
     """Without touching the database."""
     # Not setdefault: a shell may well export the variable for another Django project.
-    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "handrail_server.dashboard.settings"
     if not apps.ready:
         django.setup()
     if connection.vendor == "sqlite":
@@ -118,7 +118,7 @@ def _refuse_if_moved() -> None:
 
 def _refuse_a_backup() -> None:
     """Served as it is, it would repeat the side effects that it shows as queued."""
-    from integrations.upkeep.backup_file import APPLICATION_ID
+    from handrail_server.integrations.upkeep.backup_file import APPLICATION_ID
 
     with connection.cursor() as cursor:
         if cursor.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:

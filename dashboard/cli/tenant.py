@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
 
 app = typer.Typer(help="Tenants: each has its own agents, vault, members and keys.", no_args_is_help=True)
 
@@ -16,7 +16,7 @@ TenantSlug = Annotated[str, typer.Option("--tenant", metavar="SLUG", help="The t
 def create_tenant(slug: Annotated[str, typer.Argument(help="Lower-case letters, digits and hyphens.")]) -> None:
     """Create a tenant, and print its slug."""
     start()
-    from tenants import tenancy
+    from handrail_server.tenants import tenancy
 
     output.result(tenancy.create_tenant(slug).slug)
     output.note(f"Created. Add its first admin with `handrail user create EMAIL --tenant {slug} --role admin`.")
@@ -26,7 +26,7 @@ def create_tenant(slug: Annotated[str, typer.Argument(help="Lower-case letters, 
 def list_tenants(as_json: output.AsJson = False) -> None:
     """List the tenants."""
     start()
-    from tenants import tenancy
+    from handrail_server.tenants import tenancy
 
     rows = [dict(row) for row in tenancy.list_tenants().values("id", "slug", "inserted_at", "suspended_at")]
     output.listing(rows, as_json, "There are no tenants. Create one with `handrail tenant create SLUG`.")
@@ -36,7 +36,7 @@ def list_tenants(as_json: output.AsJson = False) -> None:
 def suspend(slug: str) -> None:
     """Stop a tenant's keys, and pause its runs."""
     start()
-    from tenants import owning, tenancy
+    from handrail_server.tenants import owning, tenancy
 
     output.note(f"Suspended {owning.suspend(tenancy.COMMAND_LINE_OWNER, tenancy.get_tenant(slug).id).slug}.")
 
@@ -45,7 +45,7 @@ def suspend(slug: str) -> None:
 def resume(slug: str) -> None:
     """Let a suspended tenant go on."""
     start()
-    from tenants import owning, tenancy
+    from handrail_server.tenants import owning, tenancy
 
     output.note(f"Resumed {owning.resume(tenancy.COMMAND_LINE_OWNER, tenancy.get_tenant(slug).id).slug}.")
 
@@ -54,7 +54,7 @@ def resume(slug: str) -> None:
 def delete(slug: str) -> None:
     """Delete a suspended tenant for good, with all that it has."""
     start()
-    from runs import erasing
-    from tenants import tenancy
+    from handrail_server.runs import erasing
+    from handrail_server.tenants import tenancy
 
     output.note(f"Deleted {erasing.delete_tenant(tenancy.COMMAND_LINE_OWNER, tenancy.get_tenant(slug).id).slug}.")

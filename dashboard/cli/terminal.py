@@ -12,8 +12,8 @@ from typing import Any
 
 import typer
 
-from dashboard.cli import output
 from handrail import Client, Conflict, Event, Forbidden, HandrailError, Invalid, Run, TextDelta, WaitingFor
+from handrail_server.dashboard.cli import output
 
 _LOOK_SECONDS = 0.3
 _GIST_CHARS = 120

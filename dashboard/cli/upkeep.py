@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard import environment
-from dashboard.cli import output, startup
-from dashboard.environment import URL_VARIABLE
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.cli import output, startup
+from handrail_server.dashboard.environment import URL_VARIABLE
 
 
 def backup(
@@ -26,7 +26,7 @@ def backup(
     environment.require_database()
     startup.set_up()  # Without migrating: a backup is what one wants before that.
     startup.require_connection()
-    from integrations.upkeep.backing_up import back_up, unopened_secrets
+    from handrail_server.integrations.upkeep.backing_up import back_up, unopened_secrets
 
     _clean_up_on_sigterm()
     taken_at = back_up(file, replace=force)
@@ -48,8 +48,8 @@ def restore(
 ) -> None:
     """Fill an empty installation from a backup. Tool calls that were out or queued count as lost."""
     startup.set_up()
-    from integrations.upkeep import backup_file, restoring
-    from tenants.tenancy import COMMAND_LINE_OWNER
+    from handrail_server.integrations.upkeep import backup_file, restoring
+    from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 
     _clean_up_on_sigterm()
     with startup.no_server(), backup_file.opened(file) as opened:
@@ -85,8 +85,8 @@ def move_to(
     source = environment.database()["NAME"]
     os.environ[URL_VARIABLE] = url
     startup.set_up()
-    from integrations.upkeep.moving import move_from
-    from tenants.tenancy import COMMAND_LINE_OWNER
+    from handrail_server.integrations.upkeep.moving import move_from
+    from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 
     _clean_up_on_sigterm()
     with startup.retiring_sqlite():
@@ -109,10 +109,10 @@ def prune(
 ) -> None:
     """Delete now what has outlived each tenant's retention. Safe while serving: live work is never touched."""
     startup.start_existing()
-    from integrations.upkeep import loading, pruner, retention
-    from integrations.upkeep.prompts import prune_prompts
-    from integrations.upkeep.pruning import Prune
-    from tenants import tenancy
+    from handrail_server.integrations.upkeep import loading, pruner, retention
+    from handrail_server.integrations.upkeep.prompts import prune_prompts
+    from handrail_server.integrations.upkeep.pruning import Prune
+    from handrail_server.tenants import tenancy
 
     tenants = list(tenancy.list_tenants()) if slug is None else [tenancy.get_tenant(slug)]
     verb, owner = "would delete" if dry_run else "deleted", tenancy.COMMAND_LINE_OWNER
@@ -136,7 +136,7 @@ def prune(
 
 def _migrate_if_empty(given_as: str) -> None:
     """So that a mistyped URL can't upgrade a database that is in use."""
-    from integrations.upkeep.loading import require_empty
+    from handrail_server.integrations.upkeep.loading import require_empty
 
     startup.require_connection(given_as)
     require_empty()

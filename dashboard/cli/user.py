@@ -8,15 +8,15 @@ import typer
 from django.conf import settings
 from django.db import transaction
 
-from dashboard.cli import output
-from dashboard.cli.startup import start
-from dashboard.cli.tenant import TenantSlug
 from handrail.address import DEFAULT_URL
-from tenants.refusals import NotFound
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+from handrail_server.dashboard.cli.tenant import TenantSlug
+from handrail_server.tenants.refusals import NotFound
 
 if TYPE_CHECKING:
-    from tenants.grants import Outcome
-    from tenants.models import User
+    from handrail_server.tenants.grants import Outcome
+    from handrail_server.tenants.models import User
 
 app = typer.Typer(help="The people who sign in to the dashboard.", no_args_is_help=True)
 
@@ -37,7 +37,7 @@ def create_user(
 ) -> None:
     """Add someone to a tenant. Without --password-stdin, print a link that signs them in once."""
     start()
-    from tenants import members, tenancy
+    from handrail_server.tenants import members, tenancy
 
     actor = tenancy.command_line_actor(tenant)
     password = _read_password() if password_stdin else None
@@ -57,7 +57,7 @@ def list_users(
 ) -> None:
     """List who is in which tenant, with their roles."""
     start()
-    from tenants import members, tenancy
+    from handrail_server.tenants import members, tenancy
 
     slugs = [each.slug for each in tenancy.list_tenants()] if tenant is None else [tenant]
     rows = [
@@ -72,7 +72,7 @@ def list_users(
 def remove_user(email: Email, tenant: TenantSlug, keep: Keep = None, dry_run: DryRun = False) -> None:
     """Remove someone from a tenant, and switch off the keys, notifications and hooks that they made there."""
     start()
-    from tenants import members, tenancy
+    from handrail_server.tenants import members, tenancy
 
     actor, user = tenancy.command_line_actor(tenant), members.get_user(email)
     if (member := members.list_members(actor).filter(user=user).first()) is None:
@@ -87,7 +87,7 @@ def remove_user(email: Email, tenant: TenantSlug, keep: Keep = None, dry_run: Dr
 def link_user(email: Email) -> None:
     """Print a link that signs someone in once, such as after a forgotten password."""
     start()
-    from tenants import members
+    from handrail_server.tenants import members
 
     _print_link(members.get_user(email))
 
@@ -96,8 +96,8 @@ def link_user(email: Email) -> None:
 def unlink_user(email: Email) -> None:
     """Forget who someone is at the OpenID Connect provider, so that their address is matched anew."""
     start()
-    from integrations.oidc.admitting import unlink
-    from tenants import members
+    from handrail_server.integrations.oidc.admitting import unlink
+    from handrail_server.tenants import members
 
     output.note("Unlinked." if unlink(members.get_user(email)) else "They have never signed in through a provider.")
 
@@ -113,7 +113,7 @@ def make_owner(
     if (keep or dry_run) and not revoke:
         raise typer.BadParameter("--keep and --dry-run go with --revoke")
     start()
-    from tenants import members, owning, passwords, tenancy
+    from handrail_server.tenants import members, owning, passwords, tenancy
 
     user = members.get_user(email)
     if revoke:
@@ -150,7 +150,7 @@ def _read_password() -> str:
 
 
 def _print_link(user: "User") -> None:
-    from tenants import links
+    from handrail_server.tenants import links
 
     output.result((settings.PUBLIC_URL or DEFAULT_URL) + links.link_path(links.issue_link(user)))
     output.note(f"This link signs {user.email} in once, within {links.LIFETIME.total_seconds() / 3600:.0f} hours.")

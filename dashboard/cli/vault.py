@@ -2,7 +2,7 @@
 
 import typer
 
-from dashboard.cli import output, startup
+from handrail_server.dashboard.cli import output, startup
 
 app = typer.Typer(help="The keys that encrypt stored secrets.", no_args_is_help=True)
 
@@ -11,7 +11,7 @@ app = typer.Typer(help="The keys that encrypt stored secrets.", no_args_is_help=
 def rotate() -> None:
     """Encrypt every stored secret anew, under the first of HANDRAIL_VAULT_KEYS."""
     startup.start_existing()
-    from tenants import sealing, shared_secrets
+    from handrail_server.tenants import sealing, shared_secrets
 
     sealing.check_vault_keys()
     shared_secrets.begin_rotation()

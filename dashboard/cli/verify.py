@@ -2,15 +2,15 @@
 
 import typer
 
-from dashboard.cli import output
-from dashboard.cli.startup import start_existing
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start_existing
 
 
 def verify() -> None:
     """Fold every conversation's events again, and compare the outcome with what is stored."""
     start_existing()
-    from runs.models import Conversation
-    from runs.verify import faults_in
+    from handrail_server.runs.models import Conversation
+    from handrail_server.runs.verify import faults_in
 
     ids = list(Conversation.objects.order_by("id").values_list("id", flat=True))
     damaged = 0

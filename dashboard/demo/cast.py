@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from dashboard.demo.script import OUTAGE, SCRIPT
+from handrail_server.dashboard.demo.script import OUTAGE, SCRIPT
 
 MODEL = "demo-script"
 SMALL_MODEL = "demo-script-small"

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agents import actions
-from dashboard.demo import cast
-from policies.schema import UsageLimits
-from runs import deciding, forking
-from runs.messaging import NewMessage, send_message
-from runs.models import Run
-from tenants.models import AuditEntry
-from tenants.refusals import Refusal
-from tenants.roles import Actor
+from handrail_server.agents import actions
+from handrail_server.dashboard.demo import cast
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.runs import deciding, forking
+from handrail_server.runs.messaging import NewMessage, send_message
+from handrail_server.runs.models import Run
+from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.tenants.roles import Actor
 
 _MOST_SECONDS = 30
 _POLL_SECONDS = 0.05

@@ -8,9 +8,9 @@ import time
 from django.conf import settings
 
 from handrail import Worker
-from tenants import keys
-from tenants.refusals import Unauthorized
-from tenants.roles import Actor
+from handrail_server.tenants import keys
+from handrail_server.tenants.refusals import Unauthorized
+from handrail_server.tenants.roles import Actor
 
 _JOIN_SECONDS = 30
 

@@ -2,14 +2,14 @@
 
 from django.db import transaction
 
-from agents import actions, memory, policing, skill_sources, skills
-from dashboard.demo import cast, day
-from dashboard.demo.shop import Shop
-from runs import spending
-from tenants import members, tenancy, vault
-from tenants.models import AuditEntry, Role, User
-from tenants.refusals import Conflict
-from tenants.roles import Actor
+from handrail_server.agents import actions, memory, policing, skill_sources, skills
+from handrail_server.dashboard.demo import cast, day
+from handrail_server.dashboard.demo.shop import Shop
+from handrail_server.runs import spending
+from handrail_server.tenants import members, tenancy, vault
+from handrail_server.tenants.models import AuditEntry, Role, User
+from handrail_server.tenants.refusals import Conflict
+from handrail_server.tenants.roles import Actor
 
 SLUG = "demo"
 EMAIL = "demo@example.com"

@@ -5,8 +5,8 @@ from urllib.parse import unquote, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard.environment import variable
 from handrail.parcels import MailServer
+from handrail_server.dashboard.environment import variable
 
 _PORTS = {"smtp": 587, "smtps": 465}
 

@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard.environment import variable
-from integrations.oidc.provider import Provider
+from handrail_server.dashboard.environment import variable
+from handrail_server.integrations.oidc.provider import Provider
 
 _NEEDED = ("HANDRAIL_OIDC_ISSUER", "HANDRAIL_OIDC_CLIENT_ID", "HANDRAIL_OIDC_CLIENT_SECRET")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

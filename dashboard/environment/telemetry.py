@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard.environment import variable
+from handrail_server.dashboard.environment import variable
 
 _FORMATTERS = {"text": "TextLines", "json": "JsonLines"}
 
@@ -36,7 +36,7 @@ def logging() -> dict[str, Any]:
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"lines": {"()": f"integrations.telemetry.logs.{_FORMATTERS[style]}"}},
+        "formatters": {"lines": {"()": f"handrail_server.integrations.telemetry.logs.{_FORMATTERS[style]}"}},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
         "root": {"handlers": ["stderr"], "level": libraries},
         "loggers": {

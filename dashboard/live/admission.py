@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from django.contrib import auth
 from django.http import HttpRequest
 
-from dashboard.views.cleaning import session_for
-from dashboard.views.visit import actor_in
-from runs import bulk
-from tenants.models import User
-from tenants.refusals import Unauthorized
-from tenants.roles import Actor
+from handrail_server.dashboard.views.cleaning import session_for
+from handrail_server.dashboard.views.visit import actor_in
+from handrail_server.runs import bulk
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Unauthorized
+from handrail_server.tenants.roles import Actor
 
 _GROUNDS = """
 SELECT * FROM tenants_member

@@ -7,10 +7,10 @@ from typing import Any
 
 from django.utils.html import escape
 
-from dashboard.views.page import Page, render_fragments
-from dashboard.views.routing import Address
-from tenants.models import Role, Tenant
-from tenants.roles import Actor
+from handrail_server.dashboard.views.page import Page, render_fragments
+from handrail_server.dashboard.views.routing import Address
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.roles import Actor
 
 _BLANK_TOKEN = secrets.token_hex(16)
 """Stands where a viewer's CSRF token goes. It is never sent, so no text on a page can hold it."""

@@ -7,11 +7,11 @@ import time
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
 
-from dashboard.live import stream
-from dashboard.live.reading import Reader, Reading, Viewer
-from runs.writer import writer
-from tenants import hints
-from tenants.refusals import Refusal
+from handrail_server.dashboard.live import stream
+from handrail_server.dashboard.live.reading import Reader, Reading, Viewer
+from handrail_server.runs.writer import writer
+from handrail_server.tenants import hints
+from handrail_server.tenants.refusals import Refusal
 
 SHORTEST_GAP = 0.2
 LONGEST_GAP = 5.0

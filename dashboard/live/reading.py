@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from dashboard.live.admission import Admission
-from dashboard.live.drawing import Drawing, draw, draw_for_role
-from dashboard.views.routing import address_at
-from runs import bulk
-from tenants.models import Role
-from tenants.roles import Actor
+from handrail_server.dashboard.live.admission import Admission
+from handrail_server.dashboard.live.drawing import Drawing, draw, draw_for_role
+from handrail_server.dashboard.views.routing import address_at
+from handrail_server.runs import bulk
+from handrail_server.tenants.models import Role
+from handrail_server.tenants.roles import Actor
 
 T = TypeVar("T")
 

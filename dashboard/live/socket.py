@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 from django.conf import settings
 from django.http.cookie import parse_cookie
 
-from dashboard.live.feed import Closing, Feed
-from dashboard.live.reading import Viewer
+from handrail_server.dashboard.live.feed import Closing, Feed
+from handrail_server.dashboard.live.reading import Viewer
 
 logger = logging.getLogger(__name__)
 

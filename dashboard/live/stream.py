@@ -4,9 +4,9 @@ import asyncio
 
 from django.template.loader import render_to_string
 
-from dashboard.views.page import Writing
-from dashboard.views.shown import markdown
-from tenants.hints import Text
+from handrail_server.dashboard.views.page import Writing
+from handrail_server.dashboard.views.shown import markdown
+from handrail_server.tenants.hints import Text
 
 TEMPLATE = "run/stream.html"
 

@@ -10,9 +10,9 @@ from typing import cast
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from dashboard.streams.pacing import paced
-from runs.background import off_loop
-from workers.socket import Receive, Send
+from handrail_server.dashboard.streams.pacing import paced
+from handrail_server.runs.background import off_loop
+from handrail_server.workers.socket import Receive, Send
 
 logger = logging.getLogger(__name__)
 

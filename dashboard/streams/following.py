@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 
-from dashboard.streams.reading import ENDINGS, Page, read_page
-from runs.history import ShownEvent
-from runs.models import Run
-from tenants import hints
-from tenants.bearers import Bearer
-from tenants.hints import Text
+from handrail_server.dashboard.streams.reading import ENDINGS, Page, read_page
+from handrail_server.runs.history import ShownEvent
+from handrail_server.runs.models import Run
+from handrail_server.tenants import hints
+from handrail_server.tenants.bearers import Bearer
+from handrail_server.tenants.hints import Text
 
 SHORTEST_GAP = 0.05
 LONGEST_GAP = 5.0

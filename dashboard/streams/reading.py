@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from django.db.models.functions import Coalesce, Length
 
-from runs import access, bulk, history
-from runs.history import ShownEvent
-from runs.models import Run
-from tenants import bearers
-from tenants.bearers import Bearer
-from tenants.roles import Actor, Permission
+from handrail_server.runs import access, bulk, history
+from handrail_server.runs.history import ShownEvent
+from handrail_server.runs.models import Run
+from handrail_server.tenants import bearers
+from handrail_server.tenants.bearers import Bearer
+from handrail_server.tenants.roles import Actor, Permission
 
 T = TypeVar("T")
 

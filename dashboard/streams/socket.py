@@ -10,18 +10,18 @@ from urllib.parse import parse_qs
 from django.conf import settings
 from django.db import Error
 
-from dashboard.streams import following
-from dashboard.streams.pacing import paced
-from dashboard.streams.reading import read_actor, read_run
 from handrail.text import clean_text
 from handrail.wire import frame
-from runs.history import ShownEvent
-from runs.models import Run
-from tenants import hints, rates
-from tenants.bearers import Bearer
-from tenants.refusals import NotFound, Refusal, TooLarge, TooMany
-from workers.framing import read_frame, reply_frame
-from workers.socket import Message, Receive, Send, put_off
+from handrail_server.dashboard.streams import following
+from handrail_server.dashboard.streams.pacing import paced
+from handrail_server.dashboard.streams.reading import read_actor, read_run
+from handrail_server.runs.history import ShownEvent
+from handrail_server.runs.models import Run
+from handrail_server.tenants import hints, rates
+from handrail_server.tenants.bearers import Bearer
+from handrail_server.tenants.refusals import NotFound, Refusal, TooLarge, TooMany
+from handrail_server.workers.framing import read_frame, reply_frame
+from handrail_server.workers.socket import Message, Receive, Send, put_off
 
 logger = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ import logging
 from django.db import Error
 from django.http import StreamingHttpResponse
 
-from dashboard.streams.following import Follower
-from dashboard.streams.pacing import paced
 from handrail.wire import to_json
-from runs.history import ShownEvent
-from runs.models import Run
-from tenants.bearers import Bearer
-from tenants.hints import Text
-from tenants.refusals import Refusal
-from workers.socket import Receive, Send
+from handrail_server.dashboard.streams.following import Follower
+from handrail_server.dashboard.streams.pacing import paced
+from handrail_server.runs.history import ShownEvent
+from handrail_server.runs.models import Run
+from handrail_server.tenants.bearers import Bearer
+from handrail_server.tenants.hints import Text
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.workers.socket import Receive, Send
 
 logger = logging.getLogger(__name__)
 

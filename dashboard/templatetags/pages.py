@@ -13,8 +13,8 @@ from django.utils.html import conditional_escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 
-from dashboard.views.shown.states import look_of
-from dashboard.views.shown.unseen import revealed
+from handrail_server.dashboard.views.shown.states import look_of
+from handrail_server.dashboard.views.shown.unseen import revealed
 
 register = template.Library()
 register.filter("revealed", revealed)

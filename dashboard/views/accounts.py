@@ -12,12 +12,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from dashboard.views import errors
-from dashboard.views.cleaning import clean_request, read_form
-from dashboard.views.drafts import Draft, Form, refused
-from tenants import hints, links, owning
-from tenants.models import User
-from tenants.refusals import Forbidden, Invalid, NotFound, Refusal
+from handrail_server.dashboard.views import errors
+from handrail_server.dashboard.views.cleaning import clean_request, read_form
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.tenants import hints, links, owning
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Forbidden, Invalid, NotFound, Refusal
 
 LINK_USED_AT = "link_used_at"
 """In the session of someone who came in by a link that the server printed."""

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.page import Again, Done
-from dashboard.views.visit import Visit, number_or_zero
-from tenants.refusals import Refusal
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.page import Again, Done
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.tenants.roles import Permission
 
 _MOST = 200
 

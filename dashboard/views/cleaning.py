@@ -5,8 +5,8 @@ from collections import defaultdict
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, QueryDict
 
-from dashboard.views.drafts import Form
 from handrail.text import clean_text
+from handrail_server.dashboard.views.drafts import Form
 
 
 def clean_request(request: HttpRequest) -> None:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from django.db.models import Prefetch, prefetch_related_objects
 
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.visit import Visit
-from runs import last_calls, spending
-from tenants import vault
-from tenants.models import Credential, VaultModel
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import last_calls, spending
+from handrail_server.tenants import vault
+from handrail_server.tenants.models import Credential, VaultModel
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Permission
 
 
 class Dependant(NamedTuple):

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dashboard.views.batches import Line, for_each_picked
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done
-from dashboard.views.shown.approvals import read_edit
-from dashboard.views.shown.arguments import show_changes
-from dashboard.views.shown.limits import UNITS, read_limits
-from dashboard.views.visit import Visit, number_or_zero
 from handrail.wire import to_json
-from runs import access, deciding
-from runs.models import Ask
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict, Forbidden, Invalid, Refusal
-from tenants.roles import Permission
+from handrail_server.dashboard.views.batches import Line, for_each_picked
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done
+from handrail_server.dashboard.views.shown.approvals import read_edit
+from handrail_server.dashboard.views.shown.arguments import show_changes
+from handrail_server.dashboard.views.shown.limits import UNITS, read_limits
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs import access, deciding
+from handrail_server.runs.models import Ask
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Conflict, Forbidden, Invalid, Refusal
+from handrail_server.tenants.roles import Permission
 
 _OUTCOMES: dict[str, dict[str, deciding.Outcome]] = {
     "approval": {"approve": "approved", "deny": "denied"},

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tenants.refusals import Forbidden, Invalid, Refusal
+from handrail_server.tenants.refusals import Forbidden, Invalid, Refusal
 
 Form = Mapping[str, str]
 """A posted form. A field that wasn't sent reads as empty."""

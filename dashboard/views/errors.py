@@ -3,7 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
-from tenants.refusals import Refusal
+from handrail_server.tenants.refusals import Refusal
 
 _TITLES = {
     400: "That request made no sense",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tenants.refusals import Invalid
+from handrail_server.tenants.refusals import Invalid
 
 T = TypeVar("T")
 

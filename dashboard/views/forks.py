@@ -2,14 +2,14 @@
 
 import secrets
 
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.shown.transcript import read_transcript, reply_at
-from dashboard.views.visit import Visit, number_or_zero
-from runs import access, forking
-from tenants.receipts import Ticket, make_ticket
-from tenants.refusals import Conflict, Invalid, Refusal
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.shown.transcript import read_transcript, reply_at
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs import access, forking
+from handrail_server.tenants.receipts import Ticket, make_ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, Refusal
 
 
 def new_fork(visit: Visit, id: int) -> Page:

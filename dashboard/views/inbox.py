@@ -5,15 +5,15 @@ from typing import Any
 
 from django.db.models import Q
 
-from dashboard.views.page import Done, Page, Part
-from dashboard.views.shown.asks import show_ask
-from dashboard.views.shown.gists import with_gists
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.shown.transcript import read_transcript
-from dashboard.views.visit import Visit
-from runs import access, history
-from runs.models import Ask
-from runs.outlook import outlooks
+from handrail_server.dashboard.views.page import Done, Page, Part
+from handrail_server.dashboard.views.shown.asks import show_ask
+from handrail_server.dashboard.views.shown.gists import with_gists
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.shown.transcript import read_transcript
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, history
+from handrail_server.runs.models import Ask
+from handrail_server.runs.outlook import outlooks
 
 _PER_PAGE = 50
 _LAST_PAGE = 1_000_000

@@ -6,12 +6,12 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
-from dashboard.views import accounts, errors
-from dashboard.views.cleaning import clean_request, read_form
-from dashboard.views.drafts import Draft, refused
-from tenants import invitations, members, passwords
-from tenants.models import User
-from tenants.refusals import Conflict, Invalid, Refusal
+from handrail_server.dashboard.views import accounts, errors
+from handrail_server.dashboard.views.cleaning import clean_request, read_form
+from handrail_server.dashboard.views.drafts import Draft, refused
+from handrail_server.tenants import invitations, members, passwords
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Conflict, Invalid, Refusal
 
 _FIELDS = {"password": "password", "again": "again"}
 

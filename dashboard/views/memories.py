@@ -1,10 +1,10 @@
 """What an agent remembers."""
 
-from agents import actions, memory
-from dashboard.views.drafts import Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.visit import Visit
-from tenants.refusals import Invalid
+from handrail_server.agents import actions, memory
+from handrail_server.dashboard.views.drafts import Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants.refusals import Invalid
 
 _PER_PAGE = 25
 _LAST_PAGE = 100_000

@@ -7,9 +7,9 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 from prometheus_client.exposition import choose_encoder
 
-from dashboard.api.errors import refuse
-from integrations.telemetry.metrics import REGISTRY
-from tenants.refusals import NotFound, Unauthorized
+from handrail_server.dashboard.api.errors import refuse
+from handrail_server.integrations.telemetry.metrics import REGISTRY
+from handrail_server.tenants.refusals import NotFound, Unauthorized
 
 
 @require_safe

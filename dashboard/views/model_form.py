@@ -7,22 +7,22 @@ from typing import Any
 
 from django.db import transaction
 
-from dashboard.presets import EXAMPLE_SCRIPT, PRESETS, Preset, preset_of
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.faults import Faults
-from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.shown.terms import facts_of
-from dashboard.views.typed_json import read_typed_json
-from dashboard.views.typed_keys import credential_options, store_key, unused_name
-from dashboard.views.visit import Visit
-from tenants import hints, vault
-from tenants.models import Provider, VaultModel
-from tenants.refusals import Invalid
-from tenants.roles import Permission
-from tenants.strict import parse
-from tenants.vault_schema import CredentialChange, read_model
+from handrail_server.dashboard.presets import EXAMPLE_SCRIPT, PRESETS, Preset, preset_of
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.shown.terms import facts_of
+from handrail_server.dashboard.views.typed_json import read_typed_json
+from handrail_server.dashboard.views.typed_keys import credential_options, store_key, unused_name
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import hints, vault
+from handrail_server.tenants.models import Provider, VaultModel
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import parse
+from handrail_server.tenants.vault_schema import CredentialChange, read_model
 
 _NUMBERS: dict[str, Callable[[str, str], object]] = {
     "context_tokens": numbers.whole_number,

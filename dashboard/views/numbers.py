@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from policies.wording import TIME_UNITS
-from tenants.refusals import Invalid
+from handrail_server.policies.wording import TIME_UNITS
+from handrail_server.tenants.refusals import Invalid
 
 _SPACES = re.compile(r"[\s_'\u2019]")
 _PLAIN = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)

@@ -7,10 +7,10 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from dashboard.views import accounts, errors
-from dashboard.views.cleaning import clean_request
-from integrations.oidc.admitting import admit
-from tenants.refusals import NotFound, Refusal
+from handrail_server.dashboard.views import accounts, errors
+from handrail_server.dashboard.views.cleaning import clean_request
+from handrail_server.integrations.oidc.admitting import admit
+from handrail_server.tenants.refusals import NotFound, Refusal
 
 _NEXT = "oidc_next"
 _OFF = NotFound("This installation has no OpenID Connect provider. HANDRAIL_OIDC_ISSUER names one.")
@@ -23,7 +23,7 @@ def begin(request: HttpRequest) -> HttpResponse:
     clean_request(request)
     if settings.OIDC is None:
         return errors.refuse(request, _OFF)
-    from integrations.oidc import exchange  # Slow to load.
+    from handrail_server.integrations.oidc import exchange  # Slow to load.
 
     request.session[_NEXT] = target = accounts.local_path(request.GET.get("next", ""))
     path = reverse("oidc-callback")
@@ -43,7 +43,7 @@ def callback(request: HttpRequest) -> HttpResponse:
     clean_request(request)
     if settings.OIDC is None:
         return errors.refuse(request, _OFF)
-    from integrations.oidc import exchange
+    from handrail_server.integrations.oidc import exchange
 
     target = request.session.pop(_NEXT, "/")
     try:

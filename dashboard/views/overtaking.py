@@ -6,8 +6,8 @@ The form carries a fingerprint of each stored field, in its hidden field `seen`.
 import hashlib
 from collections.abc import Mapping
 
-from dashboard.views.drafts import Draft
-from tenants.refusals import Conflict
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.tenants.refusals import Conflict
 
 _LONGEST_SHOWN = 200
 

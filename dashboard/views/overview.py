@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 from django.db.models import Count, Q, TextField
 from django.db.models.functions import Cast, Left
 
-from agents import actions
-from dashboard.templatetags.pages import brief
-from dashboard.views.page import Page
-from dashboard.views.run_tabs import MOST_COUNTED, Tabs, capped
-from dashboard.views.shown.asks import is_among
-from dashboard.views.shown.charts import Column, bar_chart
-from dashboard.views.shown.gists import with_gists
-from dashboard.views.shown.offshoots import read_retries
-from dashboard.views.shown.spend import Figures, budget_gauge
-from dashboard.views.visit import Visit
-from runs import access, activity, spending
-from runs.models import Run
-from runs.outlook import outlooks
-from tenants import vault
-from tenants.roles import Actor, Permission
-from workers.presence import Presence, presence
+from handrail_server.agents import actions
+from handrail_server.dashboard.templatetags.pages import brief
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.run_tabs import MOST_COUNTED, Tabs, capped
+from handrail_server.dashboard.views.shown.asks import is_among
+from handrail_server.dashboard.views.shown.charts import Column, bar_chart
+from handrail_server.dashboard.views.shown.gists import with_gists
+from handrail_server.dashboard.views.shown.offshoots import read_retries
+from handrail_server.dashboard.views.shown.spend import Figures, budget_gauge
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, activity, spending
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import outlooks
+from handrail_server.tenants import vault
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.workers.presence import Presence, presence
 
 _LISTED = 5
 _FRAGMENTS = tuple(f"overview/{name}.html" for name in ("board", "asks", "blocked", "failed", "hours"))

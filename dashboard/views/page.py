@@ -8,13 +8,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
-from dashboard.views.drafts import Draft
-from dashboard.views.visit import Visit
-from runs import access
-from runs.engine import state as engine
-from runs.outlook import Outlook
-from tenants.models import Member
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access
+from handrail_server.runs.engine import state as engine
+from handrail_server.runs.outlook import Outlook
+from handrail_server.tenants.models import Member
+from handrail_server.tenants.roles import Permission
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from tenants.refusals import Invalid
+from handrail_server.tenants.refusals import Invalid
 
 _MOST_DAYS = 366
 _YEARS = range(2000, 3000)

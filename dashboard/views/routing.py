@@ -13,16 +13,16 @@ from django.shortcuts import redirect
 from django.urls import Resolver404, resolve, reverse
 from django.utils.cache import patch_cache_control, patch_vary_headers
 
-from dashboard.streams.files import FileStream
-from dashboard.views import errors
-from dashboard.views.cleaning import clean_request, read_form, read_query
-from dashboard.views.drafts import Draft
-from dashboard.views.page import Again, Done, Download, Page, Part, render_page, render_part
-from dashboard.views.visit import Visit, actor_in
-from runs.database_errors import is_temporary
-from tenants.models import User
-from tenants.refusals import NotFound, Refusal, Unavailable
-from tenants.roles import Actor
+from handrail_server.dashboard.streams.files import FileStream
+from handrail_server.dashboard.views import errors
+from handrail_server.dashboard.views.cleaning import clean_request, read_form, read_query
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.page import Again, Done, Download, Page, Part, render_page, render_part
+from handrail_server.dashboard.views.visit import Visit, actor_in
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import NotFound, Refusal, Unavailable
+from handrail_server.tenants.roles import Actor
 
 logger = logging.getLogger(__name__)
 

@@ -4,25 +4,25 @@ from typing import Any
 
 import msgspec
 
-from dashboard.views.drafts import Form
-from dashboard.views.page import Done, Page, Writing
-from dashboard.views.shown.asks import show_ask
-from dashboard.views.shown.costs import Spent, read_gauges
-from dashboard.views.shown.events import read_events
-from dashboard.views.shown.offshoots import read_offshoots, read_retries
-from dashboard.views.shown.questions import show_question
-from dashboard.views.shown.reasons import reason_for
-from dashboard.views.shown.summary import show_summary
-from dashboard.views.shown.transcript import read_transcript, reply_at
-from dashboard.views.shown.tree import Tree, read_tree
-from dashboard.views.shown.waterfall import read_waterfall
-from dashboard.views.visit import Visit
-from runs import access, deciding, messaging
-from runs.engine.state import State
-from runs.models import Run
-from runs.outlook import open_asks_under
-from tenants.refusals import Conflict
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Done, Page, Writing
+from handrail_server.dashboard.views.shown.asks import show_ask
+from handrail_server.dashboard.views.shown.costs import Spent, read_gauges
+from handrail_server.dashboard.views.shown.events import read_events
+from handrail_server.dashboard.views.shown.offshoots import read_offshoots, read_retries
+from handrail_server.dashboard.views.shown.questions import show_question
+from handrail_server.dashboard.views.shown.reasons import reason_for
+from handrail_server.dashboard.views.shown.summary import show_summary
+from handrail_server.dashboard.views.shown.transcript import read_transcript, reply_at
+from handrail_server.dashboard.views.shown.tree import Tree, read_tree
+from handrail_server.dashboard.views.shown.waterfall import read_waterfall
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, deciding, messaging
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import open_asks_under
+from handrail_server.tenants.refusals import Conflict
+from handrail_server.tenants.roles import Permission
 
 _TURNS_PER_PAGE = 20
 _ASKS_SHOWN = 5

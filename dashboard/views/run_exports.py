@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dashboard.views.page import Download
-from dashboard.views.visit import Visit
 from handrail.wire import to_json
-from runs import access, history
-from runs.models import Run
-from tenants.refusals import NotFound
+from handrail_server.dashboard.views.page import Download
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, history
+from handrail_server.runs.models import Run
+from handrail_server.tenants.refusals import NotFound
 
 _BATCH = 50
 

@@ -9,21 +9,21 @@ from typing import Any
 from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Left
 
-from agents import actions
-from dashboard.views.batches import Line, for_each_picked
-from dashboard.views.drafts import Form
-from dashboard.views.forks import retry_knowingly
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.periods import read_day
-from dashboard.views.run_tabs import MOST_COUNTED, STATES, Tabs, capped
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.shown.offshoots import Offshoot, read_retries
-from dashboard.views.visit import Visit
-from runs import access, activity, deciding
-from runs.models import Run
-from runs.outlook import Outlook, outlooks
-from tenants.money import dollars, in_a_column
-from tenants.receipts import make_ticket
+from handrail_server.agents import actions
+from handrail_server.dashboard.views.batches import Line, for_each_picked
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.forks import retry_knowingly
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.periods import read_day
+from handrail_server.dashboard.views.run_tabs import MOST_COUNTED, STATES, Tabs, capped
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.shown.offshoots import Offshoot, read_retries
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, activity, deciding
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import Outlook, outlooks
+from handrail_server.tenants.money import dollars, in_a_column
+from handrail_server.tenants.receipts import make_ticket
 
 _PER_PAGE = 50
 _SEARCHED = 2000

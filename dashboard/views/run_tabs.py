@@ -7,9 +7,9 @@ from operator import or_
 
 from django.db.models import QuerySet
 
-from runs.engine.state import STATUS_OF_STATE
-from runs.models import Run
-from runs.outlook import blocked_tasks
+from handrail_server.runs.engine.state import STATUS_OF_STATE
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import blocked_tasks
 
 MOST_COUNTED = 1000
 

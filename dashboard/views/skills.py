@@ -7,19 +7,19 @@ from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseBase
 
-from agents import actions, skills, starter_set
-from agents.models import SkillFile
-from agents.skill_folder import SkillFolder
-from agents.skill_text import MAIN_FILE, text_of
-from dashboard.uploads import uploaded_skill
-from dashboard.views.drafts import Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.routing import TenantView
-from dashboard.views.shown import markdown
-from dashboard.views.visit import Visit
-from tenants import vault
-from tenants.refusals import Conflict, Refusal
-from tenants.roles import Permission
+from handrail_server.agents import actions, skills, starter_set
+from handrail_server.agents.models import SkillFile
+from handrail_server.agents.skill_folder import SkillFolder
+from handrail_server.agents.skill_text import MAIN_FILE, text_of
+from handrail_server.dashboard.uploads import uploaded_skill
+from handrail_server.dashboard.views.drafts import Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.routing import TenantView
+from handrail_server.dashboard.views.shown import markdown
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import vault
+from handrail_server.tenants.refusals import Conflict, Refusal
+from handrail_server.tenants.roles import Permission
 
 _PER_PAGE = 50
 _CHARS_PER_PAGE = 50_000

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import chain
 
-from dashboard.views.page import Download
+from handrail_server.dashboard.views.page import Download
 
 _BYTE_ORDER_MARK = "\ufeff"
 # Where the separator is a semicolon or a tab, a cell can also begin in the middle of ours.

@@ -2,19 +2,19 @@
 
 import secrets
 
-from agents import actions
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.visit import Visit, number_or_zero
-from policies.schema import UsageLimits
-from runs import access, messaging
-from tenants import vault
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict, Invalid, Refusal
-from tenants.roles import Permission
-from tenants.strict import parse
+from handrail_server.agents import actions
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.runs import access, messaging
+from handrail_server.tenants import vault
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, Refusal
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import parse
 
 _LIMITS = {
     "max_requests": "Model calls",

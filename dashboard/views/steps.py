@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from dashboard.views.page import Download, Page, Part
-from dashboard.views.shown.payloads import Payload, payload, pretty
-from dashboard.views.visit import Visit, number_or_zero
 from handrail.wire import to_json
-from runs import access
-from runs.seen import request_at
-from tenants.refusals import NotFound
+from handrail_server.dashboard.views.page import Download, Page, Part
+from handrail_server.dashboard.views.shown.payloads import Payload, payload, pretty
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs import access
+from handrail_server.runs.seen import request_at
+from handrail_server.tenants.refusals import NotFound
 
 _MESSAGES_PER_PAGE = 40
 

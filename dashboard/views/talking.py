@@ -2,16 +2,16 @@
 
 import msgspec
 
-from dashboard.views.drafts import Form, refused
-from dashboard.views.page import Again, Done
-from dashboard.views.visit import Visit
-from runs import access, deciding
-from runs.engine.state import State
-from runs.models import Run
-from runs.outlook import open_asks_under
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict, Refusal
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Form, refused
+from handrail_server.dashboard.views.page import Again, Done
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, deciding
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import open_asks_under
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Conflict, Refusal
+from handrail_server.tenants.roles import Permission
 
 
 def steer(visit: Visit, form: Form, id: int) -> Done | Again:

@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 
 from handrail.text import deeper_than, read_json
-from tenants.refusals import Invalid
+from handrail_server.tenants.refusals import Invalid
 
 
 def read_typed_json(field: str, text: str, *, exact: bool = False) -> Any:

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tenants import vault
-from tenants.models import Credential
-from tenants.refusals import Conflict, NotFound
-from tenants.roles import Actor
+from handrail_server.tenants import vault
+from handrail_server.tenants.models import Credential
+from handrail_server.tenants.refusals import Conflict, NotFound
+from handrail_server.tenants.roles import Actor
 
 
 def credential_options(actor: Actor) -> list[tuple[str, str]]:

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 from django.core.paginator import Paginator
 
-from agents.config_cache import current_config
-from dashboard.templatetags.pages import brief
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Download, Page
-from dashboard.views.periods import Period, read_period
-from dashboard.views.shown.charts import Chart, Column, bar_chart
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.shown.spend import Figures, budget_gauge
-from dashboard.views.spreadsheets import csv_download
-from dashboard.views.visit import Visit
-from runs import spending
-from tenants.money import Usd, cents, dollars, in_a_column, to_usd, usd_or_none
-from tenants.refusals import Invalid
-from tenants.roles import Permission
-from tenants.strict import Strict, parse
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.templatetags.pages import brief
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Download, Page
+from handrail_server.dashboard.views.periods import Period, read_period
+from handrail_server.dashboard.views.shown.charts import Chart, Column, bar_chart
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.shown.spend import Figures, budget_gauge
+from handrail_server.dashboard.views.spreadsheets import csv_download
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import spending
+from handrail_server.tenants.money import Usd, cents, dollars, in_a_column, to_usd, usd_or_none
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import Strict, parse
 
 _PER_PAGE = 50
 _DAYS_PER_READ = 7

@@ -4,14 +4,14 @@ from typing import Any
 
 from django.core.paginator import Paginator
 
-from dashboard.views.credentials import show_credentials
-from dashboard.views.drafts import Form
-from dashboard.views.page import Done, Page, Part
-from dashboard.views.shown.terms import facts_of
-from dashboard.views.visit import Visit
-from runs.tasks.probes import probe_model
-from tenants import vault
-from tenants.roles import Permission
+from handrail_server.dashboard.views.credentials import show_credentials
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Done, Page, Part
+from handrail_server.dashboard.views.shown.terms import facts_of
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs.tasks.probes import probe_model
+from handrail_server.tenants import vault
+from handrail_server.tenants.roles import Permission
 
 _PER_PAGE = 50
 

@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from dashboard.views.drafts import Draft
-from dashboard.views.shown.sections import Section, sections_for
-from tenants import members, vault
-from tenants.lookup import MAX_ID
-from tenants.models import Member, Provider, Tenant, User
-from tenants.refusals import NotFound
-from tenants.roles import Actor
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.shown.sections import Section, sections_for
+from handrail_server.tenants import members, vault
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.models import Member, Provider, Tenant, User
+from handrail_server.tenants.refusals import NotFound
+from handrail_server.tenants.roles import Actor
 
 
 @dataclass(frozen=True)

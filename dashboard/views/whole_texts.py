@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from dashboard.views.page import Page, Part
-from dashboard.views.shown.payloads import pretty
-from dashboard.views.visit import Visit
-from runs import access, history
-from tenants.refusals import NotFound
+from handrail_server.dashboard.views.page import Page, Part
+from handrail_server.dashboard.views.shown.payloads import pretty
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, history
+from handrail_server.tenants.refusals import NotFound
 
 
 def event_part(visit: Visit, id: int, sequence: int) -> Part:

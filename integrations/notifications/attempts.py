@@ -6,14 +6,14 @@ from datetime import datetime
 from http import HTTPStatus
 
 from handrail.wire import Failure, Result, ToolReply
-from integrations.notifications import notices
-from integrations.notifications.models import Delivery, Webhook
-from runs.engine.effects import Audit
-from runs.models import Task
-from runs.writer.batch import Batch
-from runs.writer.commands import Command, fault
-from tenants import hints
-from tenants.clock import to_datetime
+from handrail_server.integrations.notifications import notices
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.runs.engine.effects import Audit
+from handrail_server.runs.models import Task
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command, fault
+from handrail_server.tenants import hints
+from handrail_server.tenants.clock import to_datetime
 
 _PAUSES = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 8 * 3600, 10 * 3600)
 """In seconds. Together a little over a day."""

@@ -6,13 +6,13 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 
-from integrations.notifications.lookout import look_out
-from integrations.notifications.models import Delivery, Webhook
-from runs import bulk
-from runs.background import Background, logging_failure
-from runs.models import Task
-from runs.tasks.queue import DeliveryWork, QueuedTask, Route
-from tenants import clock, hints
+from handrail_server.integrations.notifications.lookout import look_out
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.runs import bulk
+from handrail_server.runs.background import Background, logging_failure
+from handrail_server.runs.models import Task
+from handrail_server.runs.tasks.queue import DeliveryWork, QueuedTask, Route
+from handrail_server.tenants import clock, hints
 
 KEPT_FOR = timedelta(days=35)
 """Longer than a month, since the log is also what keeps a budget's warning from being sent again."""

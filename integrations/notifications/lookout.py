@@ -11,15 +11,15 @@ from django.db import transaction
 from django.db.models import CharField, Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Concat
 
-from agents.config import Config
-from agents.config_cache import current_config
-from integrations.notifications import notices
-from integrations.notifications.models import Delivery, Webhook
-from integrations.notifications.notices import Notice
-from runs import outlook, spending
-from runs.background import logging_failure
-from runs.models import Ask, Run, Task
-from tenants.clock import to_datetime
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.integrations.notifications import notices
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.integrations.notifications.notices import Notice
+from handrail_server.runs import outlook, spending
+from handrail_server.runs.background import logging_failure
+from handrail_server.runs.models import Ask, Run, Task
+from handrail_server.tenants.clock import to_datetime
 
 _AT_ONCE = 200
 _WARN_AT_PERCENT = 80

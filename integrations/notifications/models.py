@@ -4,9 +4,9 @@ from django.db import models
 from django.db.models import Q
 from django.dispatch import receiver
 
-from runs.signals import erasing_runs
-from tenants.fields import JSONText
-from tenants.models import Endpoint, Tenant
+from handrail_server.runs.signals import erasing_runs
+from handrail_server.tenants.fields import JSONText
+from handrail_server.tenants.models import Endpoint, Tenant
 
 
 class Webhook(Endpoint):

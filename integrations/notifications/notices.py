@@ -9,14 +9,14 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from agents.config import Config
 from handrail.wire import to_json
-from integrations.notifications.models import Delivery, Webhook
-from runs import shown
-from runs.models import Ask, Run
-from tenants import hints
-from tenants.clock import to_datetime
-from tenants.money import usd_text
+from handrail_server.agents.config import Config
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.runs import shown
+from handrail_server.runs.models import Ask, Run
+from handrail_server.tenants import hints
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.money import usd_text
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from agents.config import Config
-from integrations.notifications import notices
-from integrations.notifications.models import Webhook
-from runs.engine import events as e
-from runs.models import Ask, Run
-from runs.writer.news import News, Observer
+from handrail_server.agents.config import Config
+from handrail_server.integrations.notifications import notices
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.models import Ask, Run
+from handrail_server.runs.writer.news import News, Observer
 
 _NAMES: dict[type[e.Event], str] = {
     e.WaitingForUser: "ask.opened",

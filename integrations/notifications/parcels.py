@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from handrail.parcels import Mail, Post
 from handrail.wire import Failure, to_json
-from integrations.notifications.models import Delivery
-from integrations.notifications.schema import WrittenWebhook
-from integrations.notifications.webhooks import as_written
-from integrations.notifications.wording import Words, in_words
+from handrail_server.integrations.notifications.models import Delivery
+from handrail_server.integrations.notifications.schema import WrittenWebhook
+from handrail_server.integrations.notifications.webhooks import as_written
+from handrail_server.integrations.notifications.wording import Words, in_words
 
 _JSON = {"Content-Type": "application/json"}
 _SLACK_CHARS = 2900

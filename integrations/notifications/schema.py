@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from pydantic import AfterValidator, Field
 
-from tenants.lookup import MAX_ID
-from tenants.refusals import Invalid
-from tenants.strict import Name, Strict, overlay, parse
-from tenants.vault_schema import Secret, http_url
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import Name, Strict, overlay, parse
+from handrail_server.tenants.vault_schema import Secret, http_url
 
 Kind = Literal["webhook", "slack", "ntfy", "email"]
 EventName = Literal[

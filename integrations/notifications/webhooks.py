@@ -7,19 +7,19 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Max, QuerySet
 
-from agents import actions
-from integrations.notifications import notices
-from integrations.notifications.models import Delivery, Webhook
-from integrations.notifications.schema import SECRET_PREFIX, WrittenWebhook, read_webhook
-from runs.models import Ask
-from tenants import audit, clock, hints, keys
-from tenants.lookup import find
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Actor, Permission
-from tenants.sealing import unseal
-from tenants.shared_secrets import seal_to_store
-from tenants.strict import changed_keys
-from tenants.vault_schema import origin_of_url
+from handrail_server.agents import actions
+from handrail_server.integrations.notifications import notices
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.integrations.notifications.schema import SECRET_PREFIX, WrittenWebhook, read_webhook
+from handrail_server.runs.models import Ask
+from handrail_server.tenants import audit, clock, hints, keys
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.sealing import unseal
+from handrail_server.tenants.shared_secrets import seal_to_store
+from handrail_server.tenants.strict import changed_keys
+from handrail_server.tenants.vault_schema import origin_of_url
 
 _PER_TENANT = 20
 """With the few attempts that each may have under way, they take a small share of the hosted worker."""

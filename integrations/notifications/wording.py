@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from tenants.money import dollars, to_nanos
+from handrail_server.tenants.money import dollars, to_nanos
 
 _MOST_CHARS = 900
 """At four bytes each they fit ntfy's 4,096, past which a message becomes an attachment."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from django.contrib.auth.hashers import make_password
 from django.db import transaction
 
-from integrations.oidc.models import Identity
-from tenants import audit, invitations, members, passwords
-from tenants.models import User
-from tenants.refusals import Forbidden
+from handrail_server.integrations.oidc.models import Identity
+from handrail_server.tenants import audit, invitations, members, passwords
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Forbidden
 
 
 class Claims(NamedTuple):

@@ -14,10 +14,10 @@ from django.http import HttpRequest, HttpResponse
 from joserfc.errors import JoseError
 
 from handrail.text import clean_text
-from integrations.oidc.admitting import Claims
-from integrations.oidc.provider import Provider
-from runs import bulk
-from tenants.refusals import Forbidden, Unavailable
+from handrail_server.integrations.oidc.admitting import Claims
+from handrail_server.integrations.oidc.provider import Provider
+from handrail_server.runs import bulk
+from handrail_server.tenants.refusals import Forbidden, Unavailable
 
 logger = logging.getLogger(__name__)
 

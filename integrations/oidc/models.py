@@ -1,6 +1,6 @@
 from django.db import models
 
-from tenants.models import User
+from handrail_server.tenants.models import User
 
 
 class Identity(models.Model):

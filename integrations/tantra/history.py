@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from handrail.text import read_json
 from handrail.wire import UserMessage, to_json
-from integrations.tantra import journal as j
-from integrations.tantra import steps
-from integrations.tantra.recording import Recording
-from integrations.tantra.trees import Launch, Run, Session, as_name
-from integrations.tantra.turns import Call, Sample, Turn
-from runs.engine import events as e
-from runs.engine.inputs import Start
-from runs.engine.state import Origin, Report
-from runs.engine.view import Place
+from handrail_server.integrations.tantra import journal as j
+from handrail_server.integrations.tantra import steps
+from handrail_server.integrations.tantra.recording import Recording
+from handrail_server.integrations.tantra.trees import Launch, Run, Session, as_name
+from handrail_server.integrations.tantra.turns import Call, Sample, Turn
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.state import Origin, Report
+from handrail_server.runs.engine.view import Place
 
 _Ending = e.RunCompleted | e.RunFailed | e.RunCancelled
 

@@ -7,21 +7,21 @@ from itertools import count
 from django.db import transaction
 from django.db.models import F, Max
 
-from agents import actions
-from agents.config_cache import current_config
-from agents.models import Agent
-from integrations.tantra.history import History
-from integrations.tantra.models import ImportedTree
-from integrations.tantra.recording import Recording
-from integrations.tantra.steps import PROMPT
-from integrations.tantra.trees import Session
-from runs import bulk
-from runs.erasing import erase_events, erase_trees
-from runs.models import Conversation, Prompt, Run
-from runs.tasks.queue import Home
-from runs.writer.world import Ids
-from tenants import audit, clock, hints
-from tenants.roles import Actor, Permission
+from handrail_server.agents import actions
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.models import Agent
+from handrail_server.integrations.tantra.history import History
+from handrail_server.integrations.tantra.models import ImportedTree
+from handrail_server.integrations.tantra.recording import Recording
+from handrail_server.integrations.tantra.steps import PROMPT
+from handrail_server.integrations.tantra.trees import Session
+from handrail_server.runs import bulk
+from handrail_server.runs.erasing import erase_events, erase_trees
+from handrail_server.runs.models import Conversation, Prompt, Run
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer.world import Ids
+from handrail_server.tenants import audit, clock, hints
+from handrail_server.tenants.roles import Actor, Permission
 
 
 class Outcome(Enum):

@@ -1,6 +1,6 @@
 from django.db import models
 
-from tenants.models import Tenant
+from handrail_server.tenants.models import Tenant
 
 
 class ImportedTree(models.Model):

@@ -1,17 +1,17 @@
 """Folding a conversation's events as the engine would, and handing them to the writer's rows."""
 
-from agents.config import Config
-from runs import bulk
-from runs.engine.decide import Decision
-from runs.engine.effects import Effect
-from runs.engine.events import Event
-from runs.engine.fold import apply
-from runs.engine.inputs import Input, Start, StartNext
-from runs.engine.state import Run, State
-from runs.engine.view import Place, size_of
-from runs.tasks.queue import Home
-from runs.writer.rows import Rows
-from runs.writer.world import Ids
+from handrail_server.agents.config import Config
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.decide import Decision
+from handrail_server.runs.engine.effects import Effect
+from handrail_server.runs.engine.events import Event
+from handrail_server.runs.engine.fold import apply
+from handrail_server.runs.engine.inputs import Input, Start, StartNext
+from handrail_server.runs.engine.state import Run, State
+from handrail_server.runs.engine.view import Place, size_of
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer.rows import Rows
+from handrail_server.runs.writer.world import Ids
 
 
 class Recording:

@@ -6,20 +6,20 @@ from collections.abc import Callable
 import msgspec
 
 from handrail import wire
-from integrations.tantra import journal as j
-from integrations.tantra.recording import Recording
-from integrations.tantra.trees import as_name
-from integrations.tantra.turns import Ask, Call, Sample
-from runs.engine import events as e
-from runs.engine.amounts import Reservation
-from runs.engine.compaction import summary_message
-from runs.engine.effects import CloseAsk, OpenAsk
-from runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
-from runs.engine.prompt import Prompt
-from runs.engine.replies import safe_name
-from runs.engine.state import Approval
-from runs.engine.view import FIRST_USER_SLOT, SUMMARY_SLOT, Place, SummaryPlan
-from runs.engine.window import USUAL_BYTES_PER_TOKEN
+from handrail_server.integrations.tantra import journal as j
+from handrail_server.integrations.tantra.recording import Recording
+from handrail_server.integrations.tantra.trees import as_name
+from handrail_server.integrations.tantra.turns import Ask, Call, Sample
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.amounts import Reservation
+from handrail_server.runs.engine.compaction import summary_message
+from handrail_server.runs.engine.effects import CloseAsk, OpenAsk
+from handrail_server.runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.replies import safe_name
+from handrail_server.runs.engine.state import Approval
+from handrail_server.runs.engine.view import FIRST_USER_SLOT, SUMMARY_SLOT, Place, SummaryPlan
+from handrail_server.runs.engine.window import USUAL_BYTES_PER_TOKEN
 
 PROMPT = Prompt("[Imported from Tantra, whose journals hold neither the system prompt nor the tools offered.]", ())
 PERSON = "a person in Tantra"

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from integrations.tantra.journal import Damage, Header, NotJson, parsed, read_header
-from tenants.refusals import Refusal
+from handrail_server.integrations.tantra.journal import Damage, Header, NotJson, parsed, read_header
+from handrail_server.tenants.refusals import Refusal
 
 Warn = Callable[[str], None]
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from integrations.tantra.journal import Damage, Header, read_entry
-from integrations.tantra.stores import Listed, Store, Warn
-from integrations.tantra.turns import Turn, Turns
+from handrail_server.integrations.tantra.journal import Damage, Header, read_entry
+from handrail_server.integrations.tantra.stores import Listed, Store, Warn
+from handrail_server.integrations.tantra.turns import Turn, Turns
 
 
 class Launch(NamedTuple):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from integrations.tantra import journal as j
+from handrail_server.integrations.tantra import journal as j
 
 _FROM_AGENT = re.compile(r"\[agent ([0-9a-f-]{36})(?: (finished|turn ended))?\] (.*)", re.DOTALL)
 

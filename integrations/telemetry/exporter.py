@@ -14,10 +14,10 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from integrations.telemetry.spans import WATCHED, Span, Spans
-from runs import bulk
-from runs.background import Background
-from runs.writer.news import News
+from handrail_server.integrations.telemetry.spans import WATCHED, Span, Spans
+from handrail_server.runs import bulk
+from handrail_server.runs.background import Background
+from handrail_server.runs.writer.news import News
 
 logger = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from integrations.notifications.models import Delivery
-from runs.engine.state import LIVE_STATES
-from runs.models import Ask, Holder, Run, Task, Usage
-from runs.tasks.queue import STALE
-from tenants import clock
-from tenants.models import Tenant
-from tenants.money import to_usd
+from handrail_server.integrations.notifications.models import Delivery
+from handrail_server.runs.engine.state import LIVE_STATES
+from handrail_server.runs.models import Ask, Holder, Run, Task, Usage
+from handrail_server.runs.tasks.queue import STALE
+from handrail_server.tenants import clock
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.money import to_usd
 
 REGISTRY = CollectorRegistry()
 COMMIT_SECONDS = Histogram(

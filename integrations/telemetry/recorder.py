@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from django.conf import settings
 
-from integrations.telemetry import metrics
-from runs.engine import events as e
-from runs.writer.news import News, Observer
+from handrail_server.integrations.telemetry import metrics
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.writer.news import News, Observer
 
 logger = logging.getLogger("handrail.runs")
 
@@ -27,7 +27,7 @@ class Recorder(Observer):
     def __init__(self) -> None:
         self._exporter = None
         if settings.TELEMETRY.exports_spans:
-            from integrations.telemetry.exporter import Exporter  # Slow to load.
+            from handrail_server.integrations.telemetry.exporter import Exporter  # Slow to load.
 
             self._exporter = Exporter()
             self._exporter.start()

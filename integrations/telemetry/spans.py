@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from runs.engine import events as e
-from runs.engine.spans import RUN, of_step, span_id
-from runs.engine.state import Origin
-from runs.models import Event
-from runs.writer.news import News
-from tenants.money import to_usd
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.spans import RUN, of_step, span_id
+from handrail_server.runs.engine.state import Origin
+from handrail_server.runs.models import Event
+from handrail_server.runs.writer.news import News
+from handrail_server.tenants.money import to_usd
 
 _REMEMBERED = 50_000
 _MODEL = "model"

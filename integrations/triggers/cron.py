@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from tenants.clock import to_datetime
-from tenants.strict import suggest
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.strict import suggest
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

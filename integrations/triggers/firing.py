@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 from django.db.models import QuerySet
 
-from integrations.triggers import cron
-from integrations.triggers.models import Schedule
-from runs.engine.effects import Audit
-from runs.messaging import NewMessage, Send
-from runs.models import Run, Task
-from runs.writer.batch import Batch
-from runs.writer.commands import Command, fault
-from tenants.clock import to_datetime
-from tenants.models import Role
-from tenants.refusals import Conflict, NotFound, Refusal
-from tenants.roles import Actor
+from handrail_server.integrations.triggers import cron
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs.engine.effects import Audit
+from handrail_server.runs.messaging import NewMessage, Send
+from handrail_server.runs.models import Run, Task
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command, fault
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.models import Role
+from handrail_server.tenants.refusals import Conflict, NotFound, Refusal
+from handrail_server.tenants.roles import Actor
 
 
 @dataclass

@@ -5,16 +5,16 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from integrations.triggers import saving
-from integrations.triggers.models import Hook
-from integrations.triggers.schema import WrittenHook, read_trigger
-from tenants import audit, hints, keys
-from tenants.lookup import find
-from tenants.refusals import Invalid
-from tenants.roles import Actor, Permission
-from tenants.sealing import unseal
-from tenants.shared_secrets import seal_to_store
-from tenants.tokens import digest, new_token
+from handrail_server.integrations.triggers import saving
+from handrail_server.integrations.triggers.models import Hook
+from handrail_server.integrations.triggers.schema import WrittenHook, read_trigger
+from handrail_server.tenants import audit, hints, keys
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.sealing import unseal
+from handrail_server.tenants.shared_secrets import seal_to_store
+from handrail_server.tenants.tokens import digest, new_token
 
 TOKEN_PREFIX = "hk_"
 """Keeps a token from being taken for an id, and lets the log leave it out."""

@@ -1,8 +1,8 @@
 from django.db import models
 from django.db.models import Q
 
-from agents.models import Agent
-from tenants.models import Endpoint, Stamped, Tenant
+from handrail_server.agents.models import Agent
+from handrail_server.tenants.models import Endpoint, Stamped, Tenant
 
 
 class Trigger(Stamped):

@@ -16,18 +16,18 @@ from django.db import Error
 from django.utils import timezone
 
 from handrail.text import clean_text, deeper_than, read_json
-from integrations.triggers import signatures
-from integrations.triggers.models import Hook, HookDelivery
-from runs.messaging import NewMessage, Send
-from runs.writer.batch import Batch
-from runs.writer.commands import Command
-from runs.writer.writer import commit
-from tenants.clock import to_datetime
-from tenants.models import Role
-from tenants.refusals import Forbidden, Invalid, NotFound, Refusal, Unavailable
-from tenants.roles import Actor
-from tenants.sealing import unseal
-from tenants.tokens import digest
+from handrail_server.integrations.triggers import signatures
+from handrail_server.integrations.triggers.models import Hook, HookDelivery
+from handrail_server.runs.messaging import NewMessage, Send
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.models import Role
+from handrail_server.tenants.refusals import Forbidden, Invalid, NotFound, Refusal, Unavailable
+from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.sealing import unseal
+from handrail_server.tenants.tokens import digest
 
 logger = logging.getLogger(__name__)
 

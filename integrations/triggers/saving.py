@@ -4,13 +4,13 @@ from typing import Any
 
 from django.db import transaction
 
-from agents import actions
-from integrations.triggers.models import Hook, Schedule
-from integrations.triggers.schema import WrittenTrigger
-from tenants import audit, hints
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Actor
-from tenants.strict import changed_keys
+from handrail_server.agents import actions
+from handrail_server.integrations.triggers.models import Hook, Schedule
+from handrail_server.integrations.triggers.schema import WrittenTrigger
+from handrail_server.tenants import audit, hints
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.strict import changed_keys
 
 _PER_TENANT = 1000
 

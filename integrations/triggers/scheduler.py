@@ -3,12 +3,12 @@
 import time
 from concurrent.futures import Future
 
-from integrations.triggers.firing import FireDue
-from integrations.triggers.models import HookDelivery, Schedule
-from integrations.triggers.receiving import REMEMBERED_FOR
-from runs.background import Background
-from runs.writer.writer import Writer
-from tenants import clock
+from handrail_server.integrations.triggers.firing import FireDue
+from handrail_server.integrations.triggers.models import HookDelivery, Schedule
+from handrail_server.integrations.triggers.receiving import REMEMBERED_FOR
+from handrail_server.runs.background import Background
+from handrail_server.runs.writer.writer import Writer
+from handrail_server.tenants import clock
 
 _POLL_SECONDS = 1.0
 _AT_ONCE = 200

@@ -6,15 +6,15 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
-from integrations.triggers import cron, saving
-from integrations.triggers.firing import FireNow
-from integrations.triggers.models import Schedule
-from integrations.triggers.schema import WrittenSchedule, read_trigger
-from runs.writer.writer import commit
-from tenants import clock, hints
-from tenants.lookup import find
-from tenants.receipts import Ticket
-from tenants.roles import Actor, Permission
+from handrail_server.integrations.triggers import cron, saving
+from handrail_server.integrations.triggers.firing import FireNow
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.integrations.triggers.schema import WrittenSchedule, read_trigger
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants import clock, hints
+from handrail_server.tenants.lookup import find
+from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.roles import Actor, Permission
 
 
 def save_schedule(actor: Actor, id: int | None, data: dict[str, Any]) -> Schedule:

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from integrations.triggers.cron import checked_expression, checked_zone
-from runs.deciding import not_blank
-from tenants.lookup import MAX_ID
-from tenants.strict import Name, Strict, overlay, parse
-from tenants.vault_schema import Secret
+from handrail_server.integrations.triggers.cron import checked_expression, checked_zone
+from handrail_server.runs.deciding import not_blank
+from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.strict import Name, Strict, overlay, parse
+from handrail_server.tenants.vault_schema import Secret
 
 SignatureType = Literal["none", "github", "stripe", "slack"]
 

@@ -4,7 +4,7 @@ import hmac
 import time
 from collections.abc import Mapping
 
-from tenants.refusals import Unauthorized
+from handrail_server.tenants.refusals import Unauthorized
 
 TOLERANCE_SECONDS = 300
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from django.db import connection, transaction
 
-from integrations.upkeep import backup_file, schema
-from integrations.upkeep.schema import Table
-from integrations.upkeep.timeouts import allow_a_long_transaction
-from runs import bulk
-from tenants import clock, sealing
-from tenants.refusals import Conflict
+from handrail_server.integrations.upkeep import backup_file, schema
+from handrail_server.integrations.upkeep.schema import Table
+from handrail_server.integrations.upkeep.timeouts import allow_a_long_transaction
+from handrail_server.runs import bulk
+from handrail_server.tenants import clock, sealing
+from handrail_server.tenants.refusals import Conflict
 
 _ROWS_AT_ONCE = 200
 _AS_ON_SQLITE = {

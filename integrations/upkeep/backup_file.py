@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from tenants.refusals import Conflict
+from handrail_server.tenants.refusals import Conflict
 
 APPLICATION_ID = int.from_bytes(b"HrBk")
 _HEADER_BYTES = 100

@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db import DataError, connection, transaction
 
-from integrations.upkeep import schema
-from integrations.upkeep.schema import Table
-from integrations.upkeep.timeouts import allow_a_long_transaction
-from runs import bulk, erasing
-from tenants import sealing, shared_secrets
-from tenants.models import ApiKey, AuditEntry, NodeStart, Tenant, User
-from tenants.refusals import Conflict
+from handrail_server.integrations.upkeep import schema
+from handrail_server.integrations.upkeep.schema import Table
+from handrail_server.integrations.upkeep.timeouts import allow_a_long_transaction
+from handrail_server.runs import bulk, erasing
+from handrail_server.tenants import sealing, shared_secrets
+from handrail_server.tenants.models import ApiKey, AuditEntry, NodeStart, Tenant, User
+from handrail_server.tenants.refusals import Conflict
 
 Progress = Callable[[int, int], None]
 """Is told how many rows are in, and how many there are."""

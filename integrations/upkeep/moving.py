@@ -4,12 +4,12 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from integrations.upkeep import schema
-from integrations.upkeep.loading import Progress, loaded
-from runs.tasks import holders
-from tenants import audit
-from tenants.refusals import Conflict
-from tenants.roles import Owner
+from handrail_server.integrations.upkeep import schema
+from handrail_server.integrations.upkeep.loading import Progress, loaded
+from handrail_server.runs.tasks import holders
+from handrail_server.tenants import audit
+from handrail_server.tenants.refusals import Conflict
+from handrail_server.tenants.roles import Owner
 
 
 def move_from(owner: Owner, path: Path, progress: Progress) -> int:

@@ -7,12 +7,12 @@ import re
 
 from django.db import transaction
 
-from integrations.upkeep.loading import require_no_node
-from integrations.upkeep.timeouts import allow_a_long_transaction
-from runs import bulk, erasing
-from runs.models import Event, Prompt
-from tenants import audit
-from tenants.roles import Owner
+from handrail_server.integrations.upkeep.loading import require_no_node
+from handrail_server.integrations.upkeep.timeouts import allow_a_long_transaction
+from handrail_server.runs import bulk, erasing
+from handrail_server.runs.models import Event, Prompt
+from handrail_server.tenants import audit
+from handrail_server.tenants.roles import Owner
 
 _DIGEST = re.compile(r'"([0-9a-f]{32})"')
 

@@ -9,12 +9,12 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from integrations.upkeep.pruning import Prune
-from runs import erasing
-from runs.background import Background
-from runs.models import ErasedRun
-from tenants.models import Role, Tenant
-from tenants.roles import Actor
+from handrail_server.integrations.upkeep.pruning import Prune
+from handrail_server.runs import erasing
+from handrail_server.runs.background import Background
+from handrail_server.runs.models import ErasedRun
+from handrail_server.tenants.models import Role, Tenant
+from handrail_server.tenants.roles import Actor
 
 _ROUND_SECONDS = 3600
 _SIGN_INS_LAST = timedelta(days=30)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from django.db import transaction
 from django.db.models import Sum
 
-from integrations.upkeep import retention
-from integrations.upkeep.retention import Retention, Tally
-from runs import erasing
-from runs.models import Conversation, Run
-from tenants import clock, hints
-from tenants.models import AuditEntry
-from tenants.roles import Actor, Permission
+from handrail_server.integrations.upkeep import retention
+from handrail_server.integrations.upkeep.retention import Retention, Tally
+from handrail_server.runs import erasing
+from handrail_server.runs.models import Conversation, Run
+from handrail_server.tenants import clock, hints
+from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.roles import Actor, Permission
 
 _TREES_AT_ONCE = 100
 _EVENTS_AT_ONCE = 2000

@@ -8,14 +8,14 @@ from django.contrib.sessions.models import Session
 from django.db.models import Max, TextField, Value
 from django.db.models.functions import Concat
 
-from integrations.triggers import cron
-from integrations.triggers.models import Schedule
-from integrations.upkeep import backup_file, schema
-from integrations.upkeep.loading import Progress, loaded
-from runs.models import Ask, Conversation, Holder, Run, Task
-from tenants import audit, clock, owning
-from tenants.models import Invitation, PasswordReset, SignInLink, Tenant
-from tenants.roles import Owner
+from handrail_server.integrations.triggers import cron
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.integrations.upkeep import backup_file, schema
+from handrail_server.integrations.upkeep.loading import Progress, loaded
+from handrail_server.runs.models import Ask, Conversation, Holder, Run, Task
+from handrail_server.tenants import audit, clock, owning
+from handrail_server.tenants.models import Invitation, PasswordReset, SignInLink, Tenant
+from handrail_server.tenants.roles import Owner
 
 _NOBODY = "restored"
 """A holder without a row. Its tasks count as lost with their node, which is no fault of theirs."""

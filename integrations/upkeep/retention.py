@@ -9,12 +9,12 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from pydantic import Field
 
-from runs.activity import last_runs_before
-from runs.models import Run
-from tenants import audit, clock
-from tenants.models import AuditEntry, Tenant
-from tenants.roles import Actor, Permission
-from tenants.strict import Strict, overlay, parse
+from handrail_server.runs.activity import last_runs_before
+from handrail_server.runs.models import Run
+from handrail_server.tenants import audit, clock
+from handrail_server.tenants.models import AuditEntry, Tenant
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import Strict, overlay, parse
 
 MOST_DAYS = 36_500
 MOST_COUNTED = 1000

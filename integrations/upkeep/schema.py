@@ -13,8 +13,8 @@ from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
-from tenants import sealing
-from tenants.refusals import Conflict
+from handrail_server.tenants import sealing
+from handrail_server.tenants.refusals import Conflict
 
 Migration = tuple[str, str]
 

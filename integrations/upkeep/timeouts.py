@@ -1,6 +1,6 @@
 """PostgreSQL is told to cut off a node that stalls. To it, a command that waits for a slow disk looks the same."""
 
-from runs import bulk
+from handrail_server.runs import bulk
 
 
 def allow_a_long_transaction() -> None:

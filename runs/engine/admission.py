@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agents.config import Config
-from agents.schemas import Allowance
-from agents.web_tools import FETCH
 from handrail.wire import Tool, to_json
-from policies.calls import (
+from handrail_server.agents.config import Config
+from handrail_server.agents.schemas import Allowance
+from handrail_server.agents.web_tools import FETCH
+from handrail_server.policies.calls import (
     RESTORES_DEMAND,
     TOOLS_DEMAND,
     CallsMade,
@@ -23,18 +23,18 @@ from policies.calls import (
     is_unconditional,
     judge,
 )
-from policies.cost import Budget
-from policies.schema import Layer
-from runs.engine import call_counts
-from runs.engine.effects import StartTask, ToolWork
-from runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
-from runs.engine.exact_numbers import fit_to_schema
-from runs.engine.prompt import Prompt
-from runs.engine.state import Call, CallCounts, State
-from runs.engine.task_ids import TaskId
-from runs.engine.tools.registry import BUILTINS
-from runs.engine.transition import Transition
-from runs.engine.waits import OnTurn
+from handrail_server.policies.cost import Budget
+from handrail_server.policies.schema import Layer
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine.effects import StartTask, ToolWork
+from handrail_server.runs.engine.events import CallAdmitted, TaskSent, ToolCall, ToolCallDenied
+from handrail_server.runs.engine.exact_numbers import fit_to_schema
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import Call, CallCounts, State
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnTurn
 
 ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent that launched you."
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from handrail.wire import Value
-from policies.schema import UsageLimits
-from tenants.money import to_nanos
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.tenants.money import to_nanos
 
 
 class Amount(NamedTuple):

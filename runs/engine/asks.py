@@ -3,18 +3,18 @@
 from typing import Any
 
 from handrail.wire import to_json
-from policies.calls import is_approver
-from policies.cost import Budget
-from runs.engine import admission, limits, model_calls
-from runs.engine.deadlines import deadline_of
-from runs.engine.effects import MoveAsk
-from runs.engine.events import CallApproved, DeadlinesMoved
-from runs.engine.inputs import Settle
-from runs.engine.state import Approval, Call
-from runs.engine.transition import Transition
-from runs.engine.waits import OnAsk, OnLimit
-from tenants.refusals import Conflict, Forbidden, Invalid
-from tenants.strict import changed_keys
+from handrail_server.policies.calls import is_approver
+from handrail_server.policies.cost import Budget
+from handrail_server.runs.engine import admission, limits, model_calls
+from handrail_server.runs.engine.deadlines import deadline_of
+from handrail_server.runs.engine.effects import MoveAsk
+from handrail_server.runs.engine.events import CallApproved, DeadlinesMoved
+from handrail_server.runs.engine.inputs import Settle
+from handrail_server.runs.engine.state import Approval, Call
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnAsk, OnLimit
+from handrail_server.tenants.refusals import Conflict, Forbidden, Invalid
+from handrail_server.tenants.strict import changed_keys
 
 
 def settle(t: Transition, input: Settle) -> None:

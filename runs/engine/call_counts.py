@@ -7,9 +7,9 @@ adds the child's counts to `State.calls_below`. So a total needs only the root a
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from agents.config import Config
-from policies.schema import Layer
-from runs.engine.state import CallCounts, State
+from handrail_server.agents.config import Config
+from handrail_server.policies.schema import Layer
+from handrail_server.runs.engine.state import CallCounts, State
 
 FindConversation = Callable[[int, int], State | None]
 """Takes the id of a root conversation, and the id of a conversation in its tree."""

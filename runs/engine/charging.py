@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agents.model_terms import Price
 from handrail.wire import Failure, Usage
-from runs.engine import retries
-from runs.engine.amounts import Amount, Reservation
-from runs.engine.events import AttemptCharged
-from runs.engine.task_ids import TaskId
-from runs.engine.transition import Transition
-from runs.engine.window import bytes_per_token
+from handrail_server.agents.model_terms import Price
+from handrail_server.runs.engine import retries
+from handrail_server.runs.engine.amounts import Amount, Reservation
+from handrail_server.runs.engine.events import AttemptCharged
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.window import bytes_per_token
 
 
 def reserve(t: Transition, size: int, max_tokens: int, prompt: str | None = None) -> Reservation:

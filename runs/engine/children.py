@@ -5,13 +5,13 @@ from collections import Counter
 from msgspec.structs import replace
 
 from handrail.wire import to_json
-from runs.engine import call_counts, endings, reports
-from runs.engine import events as e
-from runs.engine.effects import Send
-from runs.engine.inputs import ChildChanged, ChildEnded, ParentWaiting
-from runs.engine.state import Call, Child, Report, Run
-from runs.engine.transition import Transition
-from runs.engine.waits import OnChild, OnChildren, OnTimer
+from handrail_server.runs.engine import call_counts, endings, reports
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.effects import Send
+from handrail_server.runs.engine.inputs import ChildChanged, ChildEnded, ParentWaiting
+from handrail_server.runs.engine.state import Call, Child, Report, Run
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnChild, OnChildren, OnTimer
 
 _INTERRUPTED = "A sub-agent has a question for you"
 

@@ -3,13 +3,21 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from agents.definition import Compaction
 from handrail.wire import UserMessage
-from runs.engine.events import ResultsStubbed
-from runs.engine.prompt import Prompt
-from runs.engine.transition import Transition
-from runs.engine.view import FIRST_USER_SLOT, STUB_BYTES, Place, Sized, SummaryPlan, is_large_result, size_of
-from runs.engine.window import Window
+from handrail_server.agents.definition import Compaction
+from handrail_server.runs.engine.events import ResultsStubbed
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.view import (
+    FIRST_USER_SLOT,
+    STUB_BYTES,
+    Place,
+    Sized,
+    SummaryPlan,
+    is_large_result,
+    size_of,
+)
+from handrail_server.runs.engine.window import Window
 
 MOST_TAIL_TOKENS = 20_000
 MOST_SUMMARY_TOKENS = 4096

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from runs.engine.state import Call, Run
-from runs.engine.waits import OnAsk, OnChildren, OnParent
+from handrail_server.runs.engine.state import Call, Run
+from handrail_server.runs.engine.waits import OnAsk, OnChildren, OnParent
 
 
 def deadline_of(call: Call) -> int | None:

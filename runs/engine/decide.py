@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from runs.engine import (
+from handrail_server.runs.engine import (
     admission,
     asks,
     children,
@@ -16,14 +16,14 @@ from runs.engine import (
     tool_calls,
     turn_end,
 )
-from runs.engine import inputs as i
-from runs.engine.effects import Effect, Send
-from runs.engine.events import Event
-from runs.engine.state import Run, State
-from runs.engine.tools import as_child, timers
-from runs.engine.transition import Transition
-from runs.engine.world import World
-from tenants.refusals import NotFound
+from handrail_server.runs.engine import inputs as i
+from handrail_server.runs.engine.effects import Effect, Send
+from handrail_server.runs.engine.events import Event
+from handrail_server.runs.engine.state import Run, State
+from handrail_server.runs.engine.tools import as_child, timers
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.world import World
+from handrail_server.tenants.refusals import NotFound
 
 
 class Decision(Value, frozen=True):

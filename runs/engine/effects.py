@@ -3,11 +3,11 @@
 from typing import Any
 
 from handrail.wire import Tool, Value
-from runs.engine.amounts import Reservation
-from runs.engine.events import AskClosed, WaitingForUser
-from runs.engine.inputs import Input, Start
-from runs.engine.prompt import Prompt
-from runs.engine.view import WHOLE, Slide, SummaryPlan, View
+from handrail_server.runs.engine.amounts import Reservation
+from handrail_server.runs.engine.events import AskClosed, WaitingForUser
+from handrail_server.runs.engine.inputs import Input, Start
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.view import WHOLE, Slide, SummaryPlan, View
 
 
 class ModelWork(Value, frozen=True, tag="model"):

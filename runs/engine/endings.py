@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from runs.engine import call_counts, charging, reports
-from runs.engine import events as e
-from runs.engine.effects import Send
-from runs.engine.inputs import Cancel, ChildEnded, StartNext
-from runs.engine.state import Call, Report
-from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.transition import Transition
-from runs.engine.waits import OnChild, OnTask
+from handrail_server.runs.engine import call_counts, charging, reports
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.effects import Send
+from handrail_server.runs.engine.inputs import Cancel, ChildEnded, StartNext
+from handrail_server.runs.engine.state import Call, Report
+from handrail_server.runs.engine.task_ids import TaskId, open_tasks
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnChild, OnTask
 
 NEVER_RAN = "cancelled before it ran"
 MAY_HAVE_RUN = "cancelled; it may have run"

@@ -7,14 +7,14 @@ are not stored and so can never change, and raise VERSION with a conversion in `
 import re
 from typing import Any, Literal
 
-from agents.model_terms import Price
 from handrail.tracing import TraceParent
 from handrail.wire import AssistantMessage, Message, ToolMessage, Usage, UserMessage, Value
-from policies.delegation import Reason
-from runs.engine.amounts import Reservation
-from runs.engine.state import Approval, CallCounts, Dynamic, Origin, Overflow, Report
-from runs.engine.view import WHOLE, Place, Slide, SummaryPlan, View
-from runs.engine.waits import AskKind
+from handrail_server.agents.model_terms import Price
+from handrail_server.policies.delegation import Reason
+from handrail_server.runs.engine.amounts import Reservation
+from handrail_server.runs.engine.state import Approval, CallCounts, Dynamic, Origin, Overflow, Report
+from handrail_server.runs.engine.view import WHOLE, Place, Slide, SummaryPlan, View
+from handrail_server.runs.engine.waits import AskKind
 
 VERSION = 1
 

@@ -6,13 +6,13 @@ from functools import reduce
 from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, Message, ToolMessage, to_json
-from runs.engine import events as e
-from runs.engine.deadlines import moved
-from runs.engine.fold_family import apply_family
-from runs.engine.fold_model import apply_model, with_request
-from runs.engine.state import UNCOUNTED_TOOL, Call, Run, State
-from runs.engine.view import size_of
-from runs.engine.waits import OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.deadlines import moved
+from handrail_server.runs.engine.fold_family import apply_family
+from handrail_server.runs.engine.fold_model import apply_model, with_request
+from handrail_server.runs.engine.state import UNCOUNTED_TOOL, Call, Run, State
+from handrail_server.runs.engine.view import size_of
+from handrail_server.runs.engine.waits import OnAsk, OnResult, OnRoom, OnTask, OnTimer, OnTurn
 
 INHERITED = ("turn", "message_count", "characters", "size", "view", "call_count", "calls_made", "calls_below", "agents")
 """What a fork takes over from the state of its original."""

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runs.engine import call_counts
-from runs.engine import events as e
-from runs.engine.state import Child, Report, Run, State
-from runs.engine.waits import OnChild, OnChildren, OnParent
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.state import Child, Report, Run, State
+from handrail_server.runs.engine.waits import OnChild, OnChildren, OnParent
 
 
 def apply_family(state: State, run: Run, event: e.FamilyEvent) -> State:

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from handrail.wire import Usage
-from runs.engine import events as e
-from runs.engine.state import Call, Overflow, Request, Run, State
-from runs.engine.view import Measure, View, size_of
-from runs.engine.waits import OnLimit, OnRaise, OnRoom
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.state import Call, Overflow, Request, Run, State
+from handrail_server.runs.engine.view import Measure, View, size_of
+from handrail_server.runs.engine.waits import OnLimit, OnRaise, OnRoom
 
 
 def apply_model(state: State, run: Run, event: e.ModelEvent) -> State:

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from handrail.tracing import TraceParent
 from handrail.wire import Result, UserMessage, Value
-from runs.engine.amounts import Caps
-from runs.engine.events import LossCause, MessageCopied, ReplyCut, RunForked
-from runs.engine.state import Dynamic, Report
-from runs.engine.task_ids import TaskId
-from runs.engine.view import Place
+from handrail_server.runs.engine.amounts import Caps
+from handrail_server.runs.engine.events import LossCause, MessageCopied, ReplyCut, RunForked
+from handrail_server.runs.engine.state import Dynamic, Report
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.engine.view import Place
 
 
 class Inheritance(Value, frozen=True):

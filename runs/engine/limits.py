@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from agents.config import Config
-from policies.schema import UsageLimits
-from runs.engine import endings
-from runs.engine import events as e
-from runs.engine.amounts import Amount, Caps
-from runs.engine.effects import OpenAsk, Send
-from runs.engine.inputs import Exhausted, Raise, Settle, Tick
-from runs.engine.state import Run, State
-from runs.engine.transition import Transition
-from runs.engine.waits import OnLimit, OnRaise, OnRoom
-from tenants.money import dollars, usd_text
-from tenants.refusals import Conflict, Forbidden, Invalid
-from tenants.strict import parse
+from handrail_server.agents.config import Config
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.runs.engine import endings
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.amounts import Amount, Caps
+from handrail_server.runs.engine.effects import OpenAsk, Send
+from handrail_server.runs.engine.inputs import Exhausted, Raise, Settle, Tick
+from handrail_server.runs.engine.state import Run, State
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnLimit, OnRaise, OnRoom
+from handrail_server.tenants.money import dollars, usd_text
+from handrail_server.tenants.refusals import Conflict, Forbidden, Invalid
+from handrail_server.tenants.strict import parse
 
 
 class _Cap(NamedTuple):

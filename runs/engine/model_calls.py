@@ -5,16 +5,16 @@ import re
 from msgspec.structs import replace
 
 from handrail.wire import Failure, ModelReply
-from runs.engine import charging, compaction, endings, limits, offer, replies, retries, window
-from runs.engine import events as e
-from runs.engine.effects import KeepPrompt, ModelWork, OpenAsk, StartTask
-from runs.engine.inputs import Settle, TaskEnded, TaskMissing
-from runs.engine.prompt import Prompt
-from runs.engine.state import Request
-from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.transition import Transition
-from runs.engine.view import Slide
-from tenants.refusals import Invalid
+from handrail_server.runs.engine import charging, compaction, endings, limits, offer, replies, retries, window
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.effects import KeepPrompt, ModelWork, OpenAsk, StartTask
+from handrail_server.runs.engine.inputs import Settle, TaskEnded, TaskMissing
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import Request
+from handrail_server.runs.engine.task_ids import TaskId, open_tasks
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.view import Slide
+from handrail_server.tenants.refusals import Invalid
 
 _ERROR_CHARS = 4000
 _MAY_HAVE_RUN = "Its own tools may have run."

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from agents.config import Config
-from agents.definition import matcher_for
 from handrail.schemas import repair
 from handrail.wire import OfferedTool, Tool, to_json
-from policies.calls import always_denies
-from runs.engine.prompt import Prompt
-from runs.engine.tools import skills
-from runs.engine.tools.registry import BUILTINS
-from runs.engine.transition import Transition
+from handrail_server.agents.config import Config
+from handrail_server.agents.definition import matcher_for
+from handrail_server.policies.calls import always_denies
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.tools import skills
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.transition import Transition
 
 
 def prompt_for(t: Transition) -> Prompt:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from agents.schemas import Allowance, SchemaChecker
 from handrail.wire import OfferedTool, to_json
+from handrail_server.agents.schemas import Allowance, SchemaChecker
 
 
 @dataclass(frozen=True)

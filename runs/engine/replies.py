@@ -6,12 +6,12 @@ from typing import Any
 from handrail import wire
 from handrail.text import deeper_than, may_have_long_numbers, read_json
 from handrail.wire import AssistantMessage, ModelReply, ProposedCall
-from runs.engine import admission, charging, compaction, endings, limits, turn_end
-from runs.engine.amounts import Amount
-from runs.engine.events import AttemptCharged, Compacted, LlmResponse, ReplyCut
-from runs.engine.state import UNCOUNTED_TOOL
-from runs.engine.transition import Transition
-from runs.engine.view import SUMMARY_SLOT, Place, size_of
+from handrail_server.runs.engine import admission, charging, compaction, endings, limits, turn_end
+from handrail_server.runs.engine.amounts import Amount
+from handrail_server.runs.engine.events import AttemptCharged, Compacted, LlmResponse, ReplyCut
+from handrail_server.runs.engine.state import UNCOUNTED_TOOL
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.view import SUMMARY_SLOT, Place, size_of
 
 _MAX_CONTINUATIONS = 3
 _CONTINUE = (

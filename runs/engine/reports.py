@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from handrail.wire import to_json
-from runs.engine.events import ReportsRead
-from runs.engine.state import Call, Report, State
-from runs.engine.transition import Transition
+from handrail_server.runs.engine.events import ReportsRead
+from handrail_server.runs.engine.state import Call, Report, State
+from handrail_server.runs.engine.transition import Transition
 
 NO_SUCH_CHILD = "you have no child with the id {}."
 

@@ -2,8 +2,8 @@
 
 import re
 
-from agents.definition import Retry
 from handrail.wire import Failure
+from handrail_server.agents.definition import Retry
 
 MAX_LOSSES = 5
 """A task that has taken this many workers with it is likely the cause, and fails."""

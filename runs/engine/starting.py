@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from agents.config import AgentConfig
 from handrail.wire import UserMessage, to_json
-from runs.engine.events import RunFailed, RunQueued, RunStarted
-from runs.engine.inputs import Start
-from runs.engine.state import Origin, State
-from runs.engine.transition import Transition
-from tenants.refusals import Conflict, Invalid
+from handrail_server.agents.config import AgentConfig
+from handrail_server.runs.engine.events import RunFailed, RunQueued, RunStarted
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.state import Origin, State
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.tenants.refusals import Conflict, Invalid
 
 
 def start(t: Transition, input: Start) -> None:

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agents.model_terms import Price
 from handrail.wire import SERVED_AGENT, Value
-from runs.engine.amounts import Amount, Caps, Reservation, Share
-from runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
-from runs.engine.waits import (
+from handrail_server.agents.model_terms import Price
+from handrail_server.runs.engine.amounts import Amount, Caps, Reservation, Share
+from handrail_server.runs.engine.view import FIRST_USER_SLOT, WHOLE, Measure, Place, Slide, SummaryPlan, View
+from handrail_server.runs.engine.waits import (
     OnAsk,
     OnChild,
     OnChildren,

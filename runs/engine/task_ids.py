@@ -9,8 +9,8 @@ import re
 from functools import lru_cache
 
 from handrail.wire import Value
-from runs.engine.state import Call, Run
-from runs.engine.waits import OnTask
+from handrail_server.runs.engine.state import Call, Run
+from handrail_server.runs.engine.waits import OnTask
 
 _FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
 _MODEL = "model"

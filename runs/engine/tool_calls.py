@@ -1,16 +1,16 @@
 """What comes back from a tool call that went out: a result, a demand, a promise, or nothing."""
 
 from handrail.wire import ApprovalRequired, Deferred, Failure, ToolReply, to_json
-from runs.engine import admission, retries
-from runs.engine.effects import DropTask
-from runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
-from runs.engine.events import ApprovalDemanded, CallDeferred, TaskLost, ToolDuplicate
-from runs.engine.inputs import TaskEnded, TaskMissing
-from runs.engine.state import Call
-from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.transition import Transition
-from runs.engine.waits import OnAsk, OnTask
-from tenants.refusals import Conflict
+from handrail_server.runs.engine import admission, retries
+from handrail_server.runs.engine.effects import DropTask
+from handrail_server.runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
+from handrail_server.runs.engine.events import ApprovalDemanded, CallDeferred, TaskLost, ToolDuplicate
+from handrail_server.runs.engine.inputs import TaskEnded, TaskMissing
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.task_ids import TaskId, open_tasks
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnAsk, OnTask
+from handrail_server.tenants.refusals import Conflict
 
 _ERROR_CHARS = 2000
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from agents.config import AgentConfig
-from agents.definition import Definition
-from agents.model_terms import Terms
-from agents.schemas import Allowance
 from handrail.wire import ToolMessage, UserMessage
-from policies.delegation import Standing
-from runs.engine import call_counts
-from runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk, Send
-from runs.engine.events import (
+from handrail_server.agents.config import AgentConfig
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.model_terms import Terms
+from handrail_server.agents.schemas import Allowance
+from handrail_server.policies.delegation import Standing
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine.effects import Audit, CloseAsk, DropTask, Effect, OpenAsk, Send
+from handrail_server.runs.engine.events import (
     AgentCreated,
     AgentRemoved,
     AskClosed,
@@ -23,14 +23,14 @@ from runs.engine.events import (
     ToolResult,
     WaitingForUser,
 )
-from runs.engine.fold import apply
-from runs.engine.inputs import Cancel, Register, Settle
-from runs.engine.state import Call, CallCounts, Dynamic, Run, State
-from runs.engine.task_ids import TaskId, open_tasks
-from runs.engine.waits import AskKind, OnAsk, OnTask
-from runs.engine.world import World
-from tenants.refusals import Conflict
-from tenants.strict import suggest
+from handrail_server.runs.engine.fold import apply
+from handrail_server.runs.engine.inputs import Cancel, Register, Settle
+from handrail_server.runs.engine.state import Call, CallCounts, Dynamic, Run, State
+from handrail_server.runs.engine.task_ids import TaskId, open_tasks
+from handrail_server.runs.engine.waits import AskKind, OnAsk, OnTask
+from handrail_server.runs.engine.world import World
+from handrail_server.tenants.refusals import Conflict
+from handrail_server.tenants.strict import suggest
 
 _MAX_SUGGESTIONS = 5
 

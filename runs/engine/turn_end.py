@@ -7,11 +7,11 @@ import msgspec
 
 from handrail.text import may_have_long_numbers, read_json
 from handrail.wire import to_json
-from runs.engine import endings
-from runs.engine.effects import Send
-from runs.engine.events import OutputRejected, SubagentAnswered, TurnEnded
-from runs.engine.inputs import ParentAnswered
-from runs.engine.transition import Transition
+from handrail_server.runs.engine import endings
+from handrail_server.runs.engine.effects import Send
+from handrail_server.runs.engine.events import OutputRejected, SubagentAnswered, TurnEnded
+from handrail_server.runs.engine.inputs import ParentAnswered
+from handrail_server.runs.engine.transition import Transition
 
 NO_ANSWER = "no answer; use your judgement"
 

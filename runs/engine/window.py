@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agents.model_terms import DEFAULT_OUTPUT_TOKENS
 from handrail.wire import Failure
-from runs.engine import retries
-from runs.engine.prompt import Prompt
-from runs.engine.state import Overflow, State
-from runs.engine.transition import Transition
+from handrail_server.agents.model_terms import DEFAULT_OUTPUT_TOKENS
+from handrail_server.runs.engine import retries
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import Overflow, State
+from handrail_server.runs.engine.transition import Transition
 
 USUAL_BYTES_PER_TOKEN = 4
 

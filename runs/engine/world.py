@@ -2,14 +2,14 @@
 
 from typing import Literal, Protocol
 
-from agents.config import Config
-from agents.definition import Definition
-from runs.engine.amounts import TreeUsage
-from runs.engine.inputs import Start
-from runs.engine.prompt import Prompt
-from runs.engine.state import HoldReason, Report, State
-from runs.engine.view import Sized, View
-from tenants.limits import Limits
+from handrail_server.agents.config import Config
+from handrail_server.agents.definition import Definition
+from handrail_server.runs.engine.amounts import TreeUsage
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import HoldReason, Report, State
+from handrail_server.runs.engine.view import Sized, View
+from handrail_server.tenants.limits import Limits
 
 
 class World(Protocol):

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import tenants.fields
+import handrail_server.tenants.fields
 
 
 class Migration(migrations.Migration):
@@ -129,8 +129,8 @@ class Migration(migrations.Migration):
                 ("attempt", models.PositiveIntegerField()),
                 ("socket_id", models.CharField(max_length=32)),
                 ("serves_models", models.BooleanField()),
-                ("model_names", tenants.fields.JSONText(null=True)),
-                ("tools", tenants.fields.JSONText()),
+                ("model_names", handrail_server.tenants.fields.JSONText(null=True)),
+                ("tools", handrail_server.tenants.fields.JSONText()),
                 (
                     "status",
                     models.CharField(
@@ -157,14 +157,14 @@ class Migration(migrations.Migration):
                 ("agent_version", models.PositiveIntegerField()),
                 ("parent_run_id", models.BigIntegerField(null=True)),
                 ("root_run_id", models.BigIntegerField(db_index=True)),
-                ("lineage", tenants.fields.JSONText()),
+                ("lineage", handrail_server.tenants.fields.JSONText()),
                 ("name", models.CharField(max_length=100)),
                 ("model", models.CharField(max_length=100)),
                 ("trigger_type", models.CharField(max_length=16)),
                 ("user_message", models.TextField()),
-                ("context", tenants.fields.JSONText(null=True)),
-                ("metadata", tenants.fields.JSONText()),
-                ("limits", tenants.fields.JSONText(null=True)),
+                ("context", handrail_server.tenants.fields.JSONText(null=True)),
+                ("metadata", handrail_server.tenants.fields.JSONText()),
+                ("limits", handrail_server.tenants.fields.JSONText(null=True)),
                 ("state", models.CharField(max_length=20)),
                 ("step", models.PositiveIntegerField()),
                 ("last_sequence", models.PositiveIntegerField()),
@@ -226,12 +226,12 @@ class Migration(migrations.Migration):
                 ("status", models.CharField(max_length=16)),
                 ("tool_call_id", models.CharField(max_length=9)),
                 ("question", models.TextField()),
-                ("choices", tenants.fields.JSONText(null=True)),
+                ("choices", handrail_server.tenants.fields.JSONText(null=True)),
                 ("tool", models.CharField(max_length=64, null=True)),
-                ("arguments", tenants.fields.JSONText(null=True)),
-                ("edited_arguments", tenants.fields.JSONText(null=True)),
+                ("arguments", handrail_server.tenants.fields.JSONText(null=True)),
+                ("edited_arguments", handrail_server.tenants.fields.JSONText(null=True)),
                 ("reason", models.TextField(null=True)),
-                ("approvers", tenants.fields.JSONText()),
+                ("approvers", handrail_server.tenants.fields.JSONText()),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("answer", models.TextField(null=True)),
                 ("decided_by", models.TextField(null=True)),

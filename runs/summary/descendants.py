@@ -6,9 +6,9 @@ from django.db.models import Count, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
 from handrail.wire import to_json
-from runs.models import Run
-from runs.summary.schema import ChildrenRollUp
-from tenants.money import cost_usd
+from handrail_server.runs.models import Run
+from handrail_server.runs.summary.schema import ChildrenRollUp
+from handrail_server.tenants.money import cost_usd
 
 _FAILURES_NAMED = 5
 _ADDED_UP = ("input_tokens", "output_tokens", "cost", "requests", "unpriced_calls")

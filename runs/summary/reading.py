@@ -9,10 +9,10 @@ from functools import lru_cache
 from django.db import connection
 from django.db.models import Case, F, TextField, When
 
-from runs import bulk, event_log, history
-from runs.engine.endings import MAY_HAVE_RUN
-from runs.models import Run
-from runs.summary.tally import Source, Tally
+from handrail_server.runs import bulk, event_log, history
+from handrail_server.runs.engine.endings import MAY_HAVE_RUN
+from handrail_server.runs.models import Run
+from handrail_server.runs.summary.tally import Source, Tally
 
 EXCERPT_CHARS = 120
 _RUNS_REMEMBERED = 256

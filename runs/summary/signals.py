@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 from django.template.defaultfilters import pluralize
 
-from agents.web_tools import WEB_TOOLS
-from runs.engine.tools.registry import BUILTINS
-from runs.models import Run
-from runs.outlook import Outlook
-from runs.requests import stored_prompt
-from runs.summary.schema import Signal
-from runs.summary.tally import OTHERS, Tally, Use
+from handrail_server.agents.web_tools import WEB_TOOLS
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import Outlook
+from handrail_server.runs.requests import stored_prompt
+from handrail_server.runs.summary.schema import Signal
+from handrail_server.runs.summary.tally import OTHERS, Tally, Use
 
 _FAILURES_IN_A_ROW = 3
 _OVERDUE_MINUTES = 5

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta
 
-from agents.config_cache import current_config, definition_at
 from handrail.wire import to_json
-from runs.models import Run
-from runs.outlook import Outlook
-from runs.summary.descendants import roll_up
-from runs.summary.reading import EXCERPT_CHARS, Excerpts, read_tally
-from runs.summary.schema import Counters, Drill, Summary, SummaryAgent, TimelineEntry, ToolUse
-from runs.summary.signals import counted, signals_of
-from runs.summary.tally import OTHERS, Entry, Tally, Use
-from tenants.clock import now_ms, to_datetime
-from tenants.money import cost_usd
+from handrail_server.agents.config_cache import current_config, definition_at
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import Outlook
+from handrail_server.runs.summary.descendants import roll_up
+from handrail_server.runs.summary.reading import EXCERPT_CHARS, Excerpts, read_tally
+from handrail_server.runs.summary.schema import Counters, Drill, Summary, SummaryAgent, TimelineEntry, ToolUse
+from handrail_server.runs.summary.signals import counted, signals_of
+from handrail_server.runs.summary.tally import OTHERS, Entry, Tally, Use
+from handrail_server.tenants.clock import now_ms, to_datetime
+from handrail_server.tenants.money import cost_usd
 
 MOST_BYTES = 9_900
 """Under 10 KB by either count, with the envelope of REST."""

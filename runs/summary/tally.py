@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from runs.summary.schema import Outcome
+from handrail_server.runs.summary.schema import Outcome
 
 EDGE = 8
 """The entries that stand on each side of the elided one."""

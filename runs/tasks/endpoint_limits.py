@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import msgspec
 from django.db import transaction
 
-from agents.config import Config
 from handrail.wire import ModelLimits, ModelReply, Result
-from runs import bulk
-from runs.models import Task
-from runs.requests import identity_of, identity_of_entry
-from runs.tasks.queue import LimitsWork, QueuedTask, Route
-from runs.writer.batch import Batch
-from runs.writer.commands import Command
-from tenants import clock, hints
-from tenants.models import VaultModel
+from handrail_server.agents.config import Config
+from handrail_server.runs import bulk
+from handrail_server.runs.models import Task
+from handrail_server.runs.requests import identity_of, identity_of_entry
+from handrail_server.runs.tasks.queue import LimitsWork, QueuedTask, Route
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.tenants import clock, hints
+from handrail_server.tenants.models import VaultModel
 
 _AGAIN_AFTER_MS = 5 * 60 * 1000
 """If the endpoint couldn't be reached. Calls go out meanwhile."""

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agents.config import Config
-from runs import bulk
-from runs.engine.effects import ModelWork
-from runs.tasks.queue import STALE, QueuedTask, Route
-from tenants.clock import to_datetime
+from handrail_server.agents.config import Config
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.effects import ModelWork
+from handrail_server.runs.tasks.queue import STALE, QueuedTask, Route
+from handrail_server.tenants.clock import to_datetime
 
 _LOCK_SPACE = 1
 """Of PostgreSQL's advisory locks that have two keys."""

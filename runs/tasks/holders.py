@@ -8,11 +8,11 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from handrail.wire import Join
-from runs import bulk
-from runs.engine.events import LossCause
-from runs.models import Holder, Task
-from runs.tasks.queue import STALE, Pool
-from tenants.clock import lease_end
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.events import LossCause
+from handrail_server.runs.models import Holder, Task
+from handrail_server.runs.tasks.queue import STALE, Pool
+from handrail_server.tenants.clock import lease_end
 
 Status = Holder.Status
 _LIVE = (Status.CONNECTED, Status.DROPPED)

@@ -16,19 +16,19 @@ import msgspec
 from django.db import transaction
 from django.utils import timezone
 
-from agents.config import McpServerConfig
-from agents.config_cache import current_config
-from agents.mcp_servers import Draft
 from handrail.wire import Failure, McpTool, ModelReply, Result, ToolReply, Value, to_json
-from runs import bulk
-from runs.models import Task
-from runs.tasks.queue import ListingWork, ProbeWork, QueuedTask, Route
-from runs.writer.batch import Batch
-from runs.writer.commands import Command
-from tenants import audit, clock, hints
-from tenants.models import VaultModel
-from tenants.refusals import Conflict, Invalid, TooMany, Unavailable
-from tenants.roles import Actor, Permission
+from handrail_server.agents.config import McpServerConfig
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.mcp_servers import Draft
+from handrail_server.runs import bulk
+from handrail_server.runs.models import Task
+from handrail_server.runs.tasks.queue import ListingWork, ProbeWork, QueuedTask, Route
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.tenants import audit, clock, hints
+from handrail_server.tenants.models import VaultModel
+from handrail_server.tenants.refusals import Conflict, Invalid, TooMany, Unavailable
+from handrail_server.tenants.roles import Actor, Permission
 
 DEADLINE_SECONDS = 30
 _SPARE_SECONDS = 10

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from agents.config import Config, McpServerConfig
 from handrail.wire import Value, to_json
-from runs import bulk
-from runs.engine.effects import ModelWork, ToolWork
+from handrail_server.agents.config import Config, McpServerConfig
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.effects import ModelWork, ToolWork
 
 
 class ProbeWork(Value, frozen=True, tag="probe"):

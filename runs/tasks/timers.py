@@ -4,14 +4,14 @@ from concurrent.futures import Future
 
 from django.db.models import Q
 
-from agents.config_cache import current_config
-from runs.background import Background
-from runs.engine.inputs import Tick
-from runs.models import Ask, Conversation
-from runs.tasks.queue import Home
-from runs.writer.commands import Deliver
-from runs.writer.writer import Writer
-from tenants import clock, hints
+from handrail_server.agents.config_cache import current_config
+from handrail_server.runs.background import Background
+from handrail_server.runs.engine.inputs import Tick
+from handrail_server.runs.models import Ask, Conversation
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer.commands import Deliver
+from handrail_server.runs.writer.writer import Writer
+from handrail_server.tenants import clock, hints
 
 _POLL_SECONDS = 1.0
 _AT_ONCE = 500

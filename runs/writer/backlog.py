@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from runs.writer.commands import Command
-from tenants.receipts import Ticket
+from handrail_server.runs.writer.commands import Command
+from handrail_server.tenants.receipts import Ticket
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5

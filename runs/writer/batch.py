@@ -8,24 +8,24 @@ from collections.abc import Collection
 import msgspec
 from django.db import Error
 
-from agents.config import Config
-from agents.config_cache import VERSION_SQL, config_at, current_config
 from handrail.wire import MIB
-from runs import bulk
-from runs.engine.decide import Decision, decide
-from runs.engine.effects import Launch, Send
-from runs.engine.inputs import Fault, Input, Start
-from runs.engine.state import State
-from runs.models import Conversation
-from runs.tasks.gate import Gate
-from runs.tasks.queue import Dispatcher, Home, QueuedTask
-from runs.writer.commands import fault
-from runs.writer.locks import Locks
-from runs.writer.recalls import RECALLS, Notes, Query
-from runs.writer.recent import Recent, Stored
-from runs.writer.rows import Rows
-from runs.writer.world import BatchWorld, Ids
-from tenants.refusals import NotFound, Refusal
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import VERSION_SQL, config_at, current_config
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.decide import Decision, decide
+from handrail_server.runs.engine.effects import Launch, Send
+from handrail_server.runs.engine.inputs import Fault, Input, Start
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.models import Conversation
+from handrail_server.runs.tasks.gate import Gate
+from handrail_server.runs.tasks.queue import Dispatcher, Home, QueuedTask
+from handrail_server.runs.writer.commands import fault
+from handrail_server.runs.writer.locks import Locks
+from handrail_server.runs.writer.recalls import RECALLS, Notes, Query
+from handrail_server.runs.writer.recent import Recent, Stored
+from handrail_server.runs.writer.rows import Rows
+from handrail_server.runs.writer.world import BatchWorld, Ids
+from handrail_server.tenants.refusals import NotFound, Refusal
 
 logger = logging.getLogger(__name__)
 

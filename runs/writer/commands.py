@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from runs.engine.inputs import Fault, Input, TaskEnded
-from runs.models import Run
-from runs.tasks.queue import Home
-from tenants.hints import EVERY_TENANT
-from tenants.refusals import Forbidden, NotFound
+from handrail_server.runs.engine.inputs import Fault, Input, TaskEnded
+from handrail_server.runs.models import Run
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.tenants.hints import EVERY_TENANT
+from handrail_server.tenants.refusals import Forbidden, NotFound
 
 if TYPE_CHECKING:
-    from runs.writer.batch import Batch
+    from handrail_server.runs.writer.batch import Batch
 
 
 class Command(ABC):

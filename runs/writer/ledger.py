@@ -3,9 +3,9 @@
 import secrets
 from collections import defaultdict
 
-from runs import bulk, models
-from runs.engine.events import AttemptCharged, Compacted, LlmResponse
-from tenants.clock import to_datetime
+from handrail_server.runs import bulk, models
+from handrail_server.runs.engine.events import AttemptCharged, Compacted, LlmResponse
+from handrail_server.tenants.clock import to_datetime
 
 Charge = LlmResponse | Compacted | AttemptCharged
 

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from agents.config_cache import VERSION_SQL
-from runs import bulk
-from tenants import clock
+from handrail_server.agents.config_cache import VERSION_SQL
+from handrail_server.runs import bulk
+from handrail_server.tenants import clock
 
 _LOCK_SQL = f"""
     WITH won AS (SELECT id, tenant_id, xmin FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED)

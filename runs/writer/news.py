@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from agents.config import Config
-from runs.engine.events import Event
-from runs.engine.state import State
+from handrail_server.agents.config import Config
+from handrail_server.runs.engine.events import Event
+from handrail_server.runs.engine.state import State
 
 
 class News(Struct, frozen=True):

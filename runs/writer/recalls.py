@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from agents import memory
-from tenants.refusals import Unavailable
+from handrail_server.agents import memory
+from handrail_server.tenants.refusals import Unavailable
 
 logger = logging.getLogger(__name__)
 

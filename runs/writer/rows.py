@@ -4,24 +4,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from agents import memory
-from agents.config import Config
 from handrail.wire import to_json
-from runs import bulk, event_log, models
-from runs.bulk import Row
-from runs.engine import effects as fx
-from runs.engine import events as e
-from runs.engine.decide import Decision
-from runs.engine.inputs import Input, Start
-from runs.engine.prompt import Prompt
-from runs.engine.state import Origin, Run, State
-from runs.tasks.queue import Home, QueuedTask, Route
-from runs.writer.ledger import Charge, Ledger
-from runs.writer.news import News
-from runs.writer.shares import Shares
-from tenants.clock import to_datetime
-from tenants.hints import Changed, Topic
-from tenants.models import AuditEntry, Receipt
+from handrail_server.agents import memory
+from handrail_server.agents.config import Config
+from handrail_server.runs import bulk, event_log, models
+from handrail_server.runs.bulk import Row
+from handrail_server.runs.engine import effects as fx
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.decide import Decision
+from handrail_server.runs.engine.inputs import Input, Start
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import Origin, Run, State
+from handrail_server.runs.tasks.queue import Home, QueuedTask, Route
+from handrail_server.runs.writer.ledger import Charge, Ledger
+from handrail_server.runs.writer.news import News
+from handrail_server.runs.writer.shares import Shares
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.hints import Changed, Topic
+from handrail_server.tenants.models import AuditEntry, Receipt
 
 _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
 _ONLY_LOGGED = frozenset({e.LlmRequest, e.ToolCall, e.ToolResult})

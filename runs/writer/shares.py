@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import msgspec
 
-from runs import bulk
-from runs.engine.amounts import Amount, Share, TreeUsage
-from runs.engine.state import Run
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.amounts import Amount, Share, TreeUsage
+from handrail_server.runs.engine.state import Run
 
 _read_lineage = msgspec.json.Decoder(tuple[int, ...]).decode
 

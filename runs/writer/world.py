@@ -8,22 +8,22 @@ import msgspec
 from django.conf import settings
 from django.db.models import Count, Q
 
-from agents import skills
-from agents.config import Config
-from agents.config_cache import definition_at
-from agents.definition import Definition
-from runs import bulk, condensed, event_log, models
-from runs.engine.amounts import Caps, TreeUsage
-from runs.engine.events import RunQueued, RunStarted
-from runs.engine.inputs import Start
-from runs.engine.prompt import Prompt
-from runs.engine.state import LIVE_STATES, Report, State
-from runs.engine.view import Sized, View
-from runs.requests import stored_prompt
-from runs.tasks.queue import STALE
-from runs.writer.recalls import Notes, Query
-from runs.writer.rows import Rows
-from tenants.lookup import MAX_ID
+from handrail_server.agents import skills
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import definition_at
+from handrail_server.agents.definition import Definition
+from handrail_server.runs import bulk, condensed, event_log, models
+from handrail_server.runs.engine.amounts import Caps, TreeUsage
+from handrail_server.runs.engine.events import RunQueued, RunStarted
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import LIVE_STATES, Report, State
+from handrail_server.runs.engine.view import Sized, View
+from handrail_server.runs.requests import stored_prompt
+from handrail_server.runs.tasks.queue import STALE
+from handrail_server.runs.writer.recalls import Notes, Query
+from handrail_server.runs.writer.rows import Rows
+from handrail_server.tenants.lookup import MAX_ID
 
 
 class Ids:

@@ -10,19 +10,19 @@ from functools import partial
 from django.conf import settings
 from django.db import IntegrityError, connection, transaction
 
-from agents.config_cache import known_config
-from runs import bulk, database_errors
-from runs.background import Background
-from runs.tasks.queue import Dispatcher
-from runs.writer.backlog import Backlog, Job, Outcome
-from runs.writer.batch import Batch, StartOver, TreeBusy
-from runs.writer.commands import Command
-from runs.writer.news import Observer
-from runs.writer.recent import Recent
-from tenants import hints
-from tenants.models import Receipt
-from tenants.receipts import Ticket
-from tenants.refusals import Refusal, Unavailable
+from handrail_server.agents.config_cache import known_config
+from handrail_server.runs import bulk, database_errors
+from handrail_server.runs.background import Background
+from handrail_server.runs.tasks.queue import Dispatcher
+from handrail_server.runs.writer.backlog import Backlog, Job, Outcome
+from handrail_server.runs.writer.batch import Batch, StartOver, TreeBusy
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.news import Observer
+from handrail_server.runs.writer.recent import Recent
+from handrail_server.tenants import hints
+from handrail_server.tenants.models import Receipt
+from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.refusals import Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
 

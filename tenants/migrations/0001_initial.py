@@ -3,7 +3,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import tenants.fields
+import handrail_server.tenants.fields
 
 
 class Migration(migrations.Migration):
@@ -18,7 +18,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.TextField()),
                 ("signature", models.CharField(max_length=64)),
-                ("samples", tenants.fields.JSONText()),
+                ("samples", handrail_server.tenants.fields.JSONText()),
                 ("expires_at", models.DateTimeField()),
             ],
         ),
@@ -59,7 +59,7 @@ class Migration(migrations.Migration):
                 ("monthly_budget", models.BigIntegerField(null=True)),
                 ("budget_ceiling", models.BigIntegerField(null=True)),
                 ("suspended_at", models.DateTimeField(null=True)),
-                ("pauses", tenants.fields.JSONText(default=list)),
+                ("pauses", handrail_server.tenants.fields.JSONText(default=list)),
                 ("is_being_deleted", models.BooleanField(default=False)),
                 ("restored_through", models.BigIntegerField(default=0)),
                 ("keep_conversations_days", models.PositiveIntegerField(null=True)),
@@ -208,7 +208,7 @@ class Migration(migrations.Migration):
                 ("actor", models.TextField()),
                 ("action", models.CharField(max_length=64)),
                 ("target", models.TextField()),
-                ("details", tenants.fields.JSONText(default=dict)),
+                ("details", handrail_server.tenants.fields.JSONText(default=dict)),
                 ("inserted_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "tenant",
@@ -268,9 +268,9 @@ class Migration(migrations.Migration):
                 ("input_usd_per_mtok", models.CharField(max_length=24, null=True)),
                 ("output_usd_per_mtok", models.CharField(max_length=24, null=True)),
                 ("max_concurrency", models.PositiveIntegerField(null=True)),
-                ("endpoint_limits", tenants.fields.JSONText(default=dict)),
+                ("endpoint_limits", handrail_server.tenants.fields.JSONText(default=dict)),
                 ("ask_limits_at", models.BigIntegerField(null=True)),
-                ("script", tenants.fields.JSONText(null=True)),
+                ("script", handrail_server.tenants.fields.JSONText(null=True)),
                 ("is_default", models.BooleanField(default=False)),
                 (
                     "credential",

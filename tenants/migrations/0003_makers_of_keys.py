@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import migrations
 
-from tenants.migrations._makers import Makers
+from handrail_server.tenants.migrations._makers import Makers
 
 
 def fill_in(apps: Any, schema_editor: Any) -> None:

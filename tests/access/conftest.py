@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from runs import spending
+from handrail_server.runs import spending
 from tests.access.home import Home
 from tests.access.table import INSTALLATION, PAGES, REST
 from tests.support.installation import reset_installation

@@ -7,12 +7,12 @@ from functools import cached_property
 from django.apps import apps
 from django.db import connection, transaction
 
-from agents.models import Installation
-from integrations.notifications.models import Delivery
-from runs.models import Event, Holder, Run, Task
-from tenants import hints, installation_keys, keys, tenancy
-from tenants.models import Member, PasswordReset, Role, Tenant, User
-from tenants.roles import Actor
+from handrail_server.agents.models import Installation
+from handrail_server.integrations.notifications.models import Delivery
+from handrail_server.runs.models import Event, Holder, Run, Task
+from handrail_server.tenants import hints, installation_keys, keys, tenancy
+from handrail_server.tenants.models import Member, PasswordReset, Role, Tenant, User
+from handrail_server.tenants.roles import Actor
 from tests.access.callers import Caller
 from tests.access.things import Things
 from tests.dashboard.pages.people import Person

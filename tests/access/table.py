@@ -5,8 +5,8 @@ A new route needs a line here, and test_complete.py fails until it has one. `Rou
 
 from dataclasses import replace
 
-from dashboard.views.policies.policy_form import fields_of
-from policies.schema import OPEN
+from handrail_server.dashboard.views.policies.policy_form import fields_of
+from handrail_server.policies.schema import OPEN
 from tests.access.route import Route
 from tests.access.things import SKILL
 from tests.dashboard.pages.people import PASSWORD

@@ -7,9 +7,9 @@ from collections import defaultdict
 from django.conf import settings
 from django.urls import URLResolver, get_resolver, is_valid_path, resolve
 
-from dashboard import asgi
-from dashboard.api.root import ROUTERS
-from dashboard.views.routing import TenantView
+from handrail_server.dashboard import asgi
+from handrail_server.dashboard.api.root import ROUTERS
+from handrail_server.dashboard.views.routing import TenantView
 from tests.access.route import fill
 from tests.access.table import TABLE
 

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 
 from django.db.models import Max
 
-from tenants import vault
-from tenants.models import AuditEntry
+from handrail_server.tenants import vault
+from handrail_server.tenants.models import AuditEntry
 from tests.access.route import each, fill
 from tests.access.table import ACCOUNTS, INSTALLATION, OWNER, PAGES, PUBLIC, REST, SOCKETS
 from tests.access.things import Things

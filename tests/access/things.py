@@ -8,19 +8,30 @@ from typing import NamedTuple
 from django.db import transaction
 from django.utils.timezone import now
 
-from agents import actions, installation, memory, skill_sources, skills
-from agents.catalogue import remember_shared_tools
-from agents.config_cache import current_config
-from agents.models import CatalogueTool, McpServer
-from agents.policy_edits import digest_of, policy_in
 from handrail.wire import Tool
-from integrations.notifications import notices, webhooks
-from integrations.notifications.models import Webhook
-from integrations.triggers import hooks, schedules
-from runs import access, deciding, history, messaging
-from tenants import audit, installation_keys, invitations, keys, links, owning, passwords, search, tenancy, vault
-from tenants.bearers import Bearer, actor_of
-from tenants.models import User
+from handrail_server.agents import actions, installation, memory, skill_sources, skills
+from handrail_server.agents.catalogue import remember_shared_tools
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.models import CatalogueTool, McpServer
+from handrail_server.agents.policy_edits import digest_of, policy_in
+from handrail_server.integrations.notifications import notices, webhooks
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.integrations.triggers import hooks, schedules
+from handrail_server.runs import access, deciding, history, messaging
+from handrail_server.tenants import (
+    audit,
+    installation_keys,
+    invitations,
+    keys,
+    links,
+    owning,
+    passwords,
+    search,
+    tenancy,
+    vault,
+)
+from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.models import User
 from tests.access.route import fill
 from tests.dashboard.pages.people import new_member
 from tests.support.worker import call

@@ -1,11 +1,11 @@
 import pytest
 
-from agents import actions
-from agents.definition import Definition
-from agents.models import Agent
-from policies.schema import Policy
-from tenants import audit
-from tenants.refusals import Invalid, NotFound
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.models import Agent
+from handrail_server.policies.schema import Policy
+from handrail_server.tenants import audit
+from handrail_server.tenants.refusals import Invalid, NotFound
 from tests.tenants.together import together
 
 

@@ -1,7 +1,7 @@
-from agents import actions
-from agents.config_cache import current_config
-from agents.models import Agent
-from tenants import hints
+from handrail_server.agents import actions
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.models import Agent
+from handrail_server.tenants import hints
 
 
 def test_a_reload_parses_only_the_agents_that_changed(admin):

@@ -1,9 +1,9 @@
 import pytest
 
-from agents.definition import Definition
-from agents.written import read_agent
 from handrail.wire import Tool
-from tenants.refusals import Invalid
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.written import read_agent
+from handrail_server.tenants.refusals import Invalid
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 from django.db import transaction
 
-from agents import actions, memory
+from handrail_server.agents import actions, memory
 from tests.runs.family import Family, launch, offered, results
 from tests.support.worker import call
 

@@ -5,8 +5,8 @@ import importlib
 from django.apps import apps
 from django.db import connection
 
-from agents import actions, memory
-from agents.models import Memory
+from handrail_server.agents import actions, memory
+from handrail_server.agents.models import Memory
 
 SEARCHES = {
     # The query, the note that it must find first, and newer notes that look alike without their marks or spaces.
@@ -62,6 +62,6 @@ def test_notes_that_the_first_release_indexed_without_vowel_signs_are_indexed_ag
     assert found(where, "दाल") == []
 
     with connection.schema_editor() as editor:
-        importlib.import_module("agents.migrations.0003_memory_words").index_again(apps, editor)
+        importlib.import_module("handrail_server.agents.migrations.0003_memory_words").index_again(apps, editor)
 
     assert [found(where, word) for word in ("दाल", "दल", "दिल")] == [["दाल"], ["दल"], ["दिल"]]

@@ -3,9 +3,9 @@
 import jsonschema_rs
 import pytest
 
-from agents.schemas import Allowance, SchemaChecker
 from handrail.schemas import for_provider, needs_backtracking, repair
-from tenants.limits import Limits
+from handrail_server.agents.schemas import Allowance, SchemaChecker
+from handrail_server.tenants.limits import Limits
 from tests.mcp.conftest import add, remote, running  # noqa: F401
 from tests.support.provider import Call, MockProvider, Reply
 from tests.support.schemas import INVITATION, ZODS_EMAIL

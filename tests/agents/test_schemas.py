@@ -7,9 +7,9 @@ from functools import reduce
 
 import pytest
 
-from agents import schema_process
-from agents.schemas import Allowance, RoutingChecks, SchemaChecker
-from tenants.limits import Limits
+from handrail_server.agents import schema_process
+from handrail_server.agents.schemas import Allowance, RoutingChecks, SchemaChecker
+from handrail_server.tenants.limits import Limits
 from tests.support.schemas import NESTED
 
 

@@ -9,10 +9,10 @@ import pytest
 from django.db import transaction
 from typer.testing import CliRunner
 
-from agents import skills
-from agents.skill_sources import from_files, from_path, from_zip
-from dashboard.cli.main import app
-from tenants.refusals import Conflict, Refusal
+from handrail_server.agents import skills
+from handrail_server.agents.skill_sources import from_files, from_path, from_zip
+from handrail_server.dashboard.cli.main import app
+from handrail_server.tenants.refusals import Conflict, Refusal
 from tests.runs.family import offered
 from tests.support.worker import call
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from typer.testing import CliRunner
 
-from dashboard.cli.main import app
+from handrail_server.dashboard.cli.main import app
 from tests.agents.test_skills import MAIN, REFUNDS, version
 from tests.runs.family import Family, launch, offered, results
 from tests.support.worker import call, tool

@@ -1,6 +1,6 @@
 import pytest
 
-from agents.yaml_text import InvalidYaml, read_yaml, write_yaml
+from handrail_server.agents.yaml_text import InvalidYaml, read_yaml, write_yaml
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 

@@ -4,13 +4,13 @@ import re
 
 from django.test import Client
 
-from agents.models import Agent, McpServer, Skill
-from dashboard.views.urls import accounts, tenant_patterns
-from integrations.notifications.models import Webhook
-from integrations.triggers.models import Hook, Schedule
-from runs.models import Ask, Run
-from tenants import invitations, links, passwords
-from tenants.models import AuditEntry, Credential, VaultModel
+from handrail_server.agents.models import Agent, McpServer, Skill
+from handrail_server.dashboard.views.urls import accounts, tenant_patterns
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.integrations.triggers.models import Hook, Schedule
+from handrail_server.runs.models import Ask, Run
+from handrail_server.tenants import invitations, links, passwords
+from handrail_server.tenants.models import AuditEntry, Credential, VaultModel
 from tests.dashboard.pages.people import new_member
 
 _PARAMETER = re.compile(r"[^/]+/<.+?>")

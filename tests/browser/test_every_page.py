@@ -9,16 +9,16 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from django.conf import settings
 
-from agents import actions, mcp_servers
-from dashboard.demo import tenant as demo_tenant
-from dashboard.demo.shop import Shop
 from handrail.wire import McpTool
-from integrations.notifications import webhooks
-from integrations.triggers import hooks, schedules
-from runs.models import Ask
-from tenants import vault
-from tenants.models import Role, Tenant, User
-from tenants.roles import Actor
+from handrail_server.agents import actions, mcp_servers
+from handrail_server.dashboard.demo import tenant as demo_tenant
+from handrail_server.dashboard.demo.shop import Shop
+from handrail_server.integrations.notifications import webhooks
+from handrail_server.integrations.triggers import hooks, schedules
+from handrail_server.runs.models import Ask
+from handrail_server.tenants import vault
+from handrail_server.tenants.models import Role, Tenant, User
+from handrail_server.tenants.roles import Actor
 from tests.browser import addresses
 from tests.dashboard.pages.people import Person
 from tests.support.browser import DESK, PHONE

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from tenants import installation_keys, owning
-from tenants.tenancy import COMMAND_LINE_OWNER
+from handrail_server.tenants import installation_keys, owning
+from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import Person
 from tests.support.api import Api
 

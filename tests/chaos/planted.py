@@ -5,39 +5,39 @@ import sys
 
 
 def _lost_means_unsent():
-    from runs.tasks import holders
+    from handrail_server.runs.tasks import holders
 
     ended = holders.ended
     holders.ended = lambda: dict.fromkeys(ended(), "unsent")
 
 
 def _receipts_unread():
-    from runs.writer import writer
+    from handrail_server.runs.writer import writer
 
     writer.Writer._run_once = staticmethod(lambda batch, job, receipts: job.command.run(batch))
 
 
 def _approval_skipped():
-    from runs.engine import admission
+    from handrail_server.runs.engine import admission
 
     admission._is_approved = lambda t, call, ruling: True
 
 
 def _reservations_ignored():
-    from runs.tasks import gate
+    from handrail_server.runs.tasks import gate
 
     books = gate._Books
     gate._Books = lambda spent, reserved, out: books(spent, 0, out)
 
 
 def _leases_never_expire():
-    from runs.tasks import holders
+    from handrail_server.runs.tasks import holders
 
     holders.expire = lambda hosted_only: None
 
 
 def _timeouts_left_to_the_model():
-    from runs.engine import tool_calls
+    from handrail_server.runs.engine import tool_calls
 
     tool_calls._could_do_harm = lambda t, call: False
 
@@ -55,9 +55,9 @@ BUGS = {
 if __name__ == "__main__":
     import django
 
-    from dashboard.cli.main import main
+    from handrail_server.dashboard.cli.main import main
 
-    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "handrail_server.dashboard.settings"
     django.setup()
     BUGS[sys.argv.pop(1)][0]()
     main()

@@ -5,8 +5,8 @@ from itertools import chain
 
 import pytest
 
-from dashboard.view_threads import ViewThreads
-from tenants.refusals import TooMany, Unavailable
+from handrail_server.dashboard.view_threads import ViewThreads
+from handrail_server.tenants.refusals import TooMany, Unavailable
 
 
 def test_each_caller_gets_half_of_the_threads_that_are_left_and_the_rest_are_refused_unbegun():

@@ -2,7 +2,7 @@
 
 import re
 
-from agents.yaml_text import read_yaml
+from handrail_server.agents.yaml_text import read_yaml
 from tests.docs.terminal import address_of
 from tests.support import databases
 from tests.support.api import Api

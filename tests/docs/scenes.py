@@ -12,8 +12,8 @@ import psycopg
 import pytest
 from websockets.sync.client import connect
 
-from tenants.rates import Rates
-from tenants.refusals import TooMany, Unauthorized
+from handrail_server.tenants.rates import Rates
+from handrail_server.tenants.refusals import TooMany, Unauthorized
 from tests.docs.manual import ROOT
 from tests.docs.terminal import address_of
 from tests.integrations.receiver import Receiver

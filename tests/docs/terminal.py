@@ -20,7 +20,7 @@ from tests.support.waiting import until
 
 _PROGRAMS = ("bash", "cat", "cp", "curl", "date", "env", "mkdir")
 _PYTHON = f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'
-_HANDRAIL = '#!/bin/sh\n[ "$1" = serve ] && set -- "$@" --port 0\nexec python -m dashboard.cli "$@"\n'
+_HANDRAIL = '#!/bin/sh\n[ "$1" = serve ] && set -- "$@" --port 0\nexec python -m handrail_server.dashboard.cli "$@"\n'
 # `export KEY=$(command)` hides the command's failure from `set -e`, but not from the trap.
 _STRICT = """set -Eeuo pipefail; trap 'echo "Failed: $BASH_COMMAND" >&2; kill $$' ERR\n"""
 _ADDRESS = re.compile(r"""\w+://[^\s"')]+|127\.[\d.]+:\d+""")
@@ -49,7 +49,7 @@ class Terminal:
         self.env = {
             "HOME": str(home),
             "PATH": str(programs),
-            "PYTHONPATH": os.pathsep.join(map(str, (Path(__file__).parent / "fence", ROOT, ROOT / "sdk"))),
+            "PYTHONPATH": os.pathsep.join(map(str, (Path(__file__).parent / "fence", ROOT / "src", ROOT / "sdk"))),
             "PYTHONUTF8": "1",
             "HANDRAIL_OUTBOUND_PROXY": dead_end,
         }

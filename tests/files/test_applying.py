@@ -6,12 +6,12 @@ import jsonschema_rs
 import pytest
 from pydantic import BaseModel
 
-from agents.files.reading import read_files
-from agents.files.schema import FiledAgent, json_schema
-from agents.yaml_text import write_yaml
 from handrail import Client
-from tenants.models import AuditEntry, Tenant
-from tenants.vault_schema import WrittenModel
+from handrail_server.agents.files.reading import read_files
+from handrail_server.agents.files.schema import FiledAgent, json_schema
+from handrail_server.agents.yaml_text import write_yaml
+from handrail_server.tenants.models import AuditEntry, Tenant
+from handrail_server.tenants.vault_schema import WrittenModel
 
 RULE = {"tool": "refund*", "except": ["refund_preview"], "verdict": "ask", "after_calls": 2, "when_lost": "fail"}
 RULE |= {

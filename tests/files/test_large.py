@@ -3,10 +3,10 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from agents import actions
-from agents.files import applying
-from runs.engine.tools.registry import BUILTINS
-from tenants import audit
+from handrail_server.agents import actions
+from handrail_server.agents.files import applying
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.tenants import audit
 from tests.serving.limits.capped import tries
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from agents.files.reading import BadFile, read_files
+from handrail_server.agents.files.reading import BadFile, read_files
 
 YAML = """\
 agents:

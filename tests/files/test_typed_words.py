@@ -2,9 +2,9 @@
 
 import pytest
 
-from agents.files.typed_yaml import read_typed_yaml
-from agents.skill_sources import from_files
-from agents.yaml_text import InvalidYaml, read_yaml, write_yaml
+from handrail_server.agents.files.typed_yaml import read_typed_yaml
+from handrail_server.agents.skill_sources import from_files
+from handrail_server.agents.yaml_text import InvalidYaml, read_yaml, write_yaml
 from tests.dashboard.pages.people import Person
 
 WORDS = ["01067", "+4930123", "0x1F", "0o17", "1_000", "1e3", "12e456", "12:30", "1.10", ".5", "-0", "2026-01-02"]

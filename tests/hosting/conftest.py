@@ -3,9 +3,9 @@ import secrets
 
 import pytest
 
-from runs.models import Task
-from tenants import installation_keys, owning, tenancy
-from tenants.models import Tenant
+from handrail_server.runs.models import Task
+from handrail_server.tenants import installation_keys, owning, tenancy
+from handrail_server.tenants.models import Tenant
 from tests.support.api import Api
 from tests.support.installation import reset_installation
 

@@ -1,12 +1,12 @@
 import pytest
 
-from agents.config_cache import current_config
-from agents.policy_edits import digest_of
-from dashboard.views.policies.policy_form import fields_of
 from handrail.wire import Tool
-from policies.schema import OPEN
-from runs.permissions import permissions_of
-from tenants.models import User
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.policy_edits import digest_of
+from handrail_server.dashboard.views.policies.policy_form import fields_of
+from handrail_server.policies.schema import OPEN
+from handrail_server.runs.permissions import permissions_of
+from handrail_server.tenants.models import User
 from tests.dashboard.pages.people import Person, words
 from tests.support.worker import call, tool
 

@@ -14,17 +14,17 @@ import pytest
 from django.db import transaction
 from typer.testing import CliRunner
 
-from dashboard import environment
-from dashboard.cli.main import app
-from dashboard.environment import telemetry
 from handrail.parcels import Post
 from handrail.wire import MIB, ToolTask
-from tenants.limits import Limits
+from handrail_server.dashboard import environment
+from handrail_server.dashboard.cli.main import app
+from handrail_server.dashboard.environment import telemetry
+from handrail_server.tenants.limits import Limits
+from handrail_server.workers.hosted.delivery.service import DeliveryService
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.loader import Loader
 from tests.dashboard.pages.people import Person
 from tests.integrations.receiver import Receiver
-from workers.hosted.delivery.service import DeliveryService
-from workers.hosted.launch import Network
-from workers.hosted.loader import Loader
 
 
 def test_pages_allow_no_inline_script_and_nothing_remote(admin):
@@ -68,7 +68,7 @@ def test_private_urls_have_leave_by_default_only_on_loopback_with_no_public_url(
     node, monkeypatch, listens_on, public_url, has_leave
 ):
     """Nothing listens here, and the node of this process keeps its own settings and lease."""
-    from dashboard import server
+    from handrail_server.dashboard import server
 
     monkeypatch.setattr(server, "_listen", lambda host, port: SimpleNamespace(getsockname=lambda: (host, port)))
     monkeypatch.setattr(server, "settings", SimpleNamespace(PUBLIC_URL=public_url, ALLOWED_HOSTS=[]))

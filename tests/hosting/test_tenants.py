@@ -6,9 +6,9 @@ import pytest
 from django.apps import apps
 
 from handrail import Client, Conflict, Forbidden, Invalid, NotFound
-from runs.models import Conversation, Event
-from tenants import tenancy
-from tenants.models import User
+from handrail_server.runs.models import Conversation, Event
+from handrail_server.tenants import tenancy
+from handrail_server.tenants.models import User
 from tests.dashboard.pages.people import Person
 from tests.support.api import Api
 from tests.support.worker import call

@@ -1,7 +1,7 @@
 import pytest
 
-from integrations.notifications.models import Webhook
-from integrations.triggers.models import Schedule
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.integrations.triggers.models import Schedule
 from tests.integrations.receiver import Receiver
 
 

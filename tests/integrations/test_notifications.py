@@ -9,8 +9,8 @@ from aiosmtpd.controller import Controller
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from handrail.parcels import MailServer
-from integrations.notifications.lookout import look_out
-from tenants import clock
+from handrail_server.integrations.notifications.lookout import look_out
+from handrail_server.tenants import clock
 from tests.integrations.receiver import Receiver
 from tests.support.waiting import until
 from tests.support.worker import HandWorker, call

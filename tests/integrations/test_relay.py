@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tenants import hints
+from handrail_server.tenants import hints
 from tests.serving.test_relay import redis_at, relaying
 from tests.support.needs import need
 from tests.support.waiting import until

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from integrations.triggers import cron
-from integrations.triggers.firing import FireDue
-from integrations.triggers.models import Schedule
-from runs.writer.writer import Writer
+from handrail_server.integrations.triggers import cron
+from handrail_server.integrations.triggers.firing import FireDue
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs.writer.writer import Writer
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 

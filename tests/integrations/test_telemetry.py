@@ -7,9 +7,9 @@ from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dashboard.environment.telemetry import Telemetry
 from handrail import tracing
-from integrations.telemetry.logs import JsonLines, TextLines
+from handrail_server.dashboard.environment.telemetry import Telemetry
+from handrail_server.integrations.telemetry.logs import JsonLines, TextLines
 from tests.support.worker import HandWorker, call, tool
 
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from handrail.wire import Join, Tool
-from runs.tasks import holders
+from handrail_server.runs.tasks import holders
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 

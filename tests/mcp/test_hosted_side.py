@@ -6,13 +6,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from handrail.wire import McpEndpoint, ToolTask
-from workers.hosted.launch import Network
-from workers.hosted.loader import Loader
-from workers.hosted.mcp.service import McpService
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.mcp.service import McpService
 
 
 def test_the_hosted_worker_starts_without_importing_mcp():
-    code = "import sys, workers.hosted.process; sys.exit('mcp' in sys.modules)"
+    code = "import sys, handrail_server.workers.hosted.process; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -9,13 +9,13 @@ import httpx2
 import pytest
 
 from handrail.wire import McpEndpoint, ToolTask
-from runs.erasing import erase_trees
-from runs.models import McpSession, Run
+from handrail_server.runs.erasing import erase_trees
+from handrail_server.runs.models import McpSession, Run
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.mcp.service import McpService
 from tests.support.waiting import until
 from tests.support.worker import call
-from workers.hosted.launch import Network
-from workers.hosted.loader import Loader
-from workers.hosted.mcp.service import McpService
 
 OPEN, READ = call("open", url="the page"), call("read")
 LOST = "[The session with the MCP server 'crm' was lost"
@@ -177,7 +177,7 @@ def on_a_hosted_worker(browser, story):
 
 
 def test_an_idle_session_is_ended(browser, monkeypatch):
-    monkeypatch.setattr("workers.hosted.mcp.sessions.IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("handrail_server.workers.hosted.mcp.sessions.IDLE_SECONDS", 0.01)
 
     async def story(use):
         await use("open", "acme/1")
@@ -189,7 +189,7 @@ def test_an_idle_session_is_ended(browser, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_IDLE_PER_TENANT", 2), ("MAX_IDLE", 3)])
 def test_a_tenant_with_too_many_sessions_loses_its_own_least_recently_used(browser, monkeypatch, limit, value):
-    monkeypatch.setattr(f"workers.hosted.mcp.sessions.{limit}", value)
+    monkeypatch.setattr(f"handrail_server.workers.hosted.mcp.sessions.{limit}", value)
 
     async def story(use):
         for who in ("quiet/1", "busy/1", "busy/2", "busy/1", "busy/3"):
@@ -208,10 +208,10 @@ def test_a_call_that_cant_reach_the_server_of_an_open_session_did_not_run(browse
     async def story(use):
         await use("open", "acme/1")
         with monkeypatch.context() as outage:
-            outage.setattr("workers.hosted.outbound.resolve", unresolvable)
+            outage.setattr("handrail_server.workers.hosted.outbound.resolve", unresolvable)
             failure = await use("open", "acme/1")
         assert (failure.may_have_run, "can't be reached. The call did not run." in failure.error) == (False, True)
         assert await use("read", "acme/1") == "acme/1"
 
-    monkeypatch.setattr("workers.hosted.outbound.IDLE_CONNECTIONS", 0)
+    monkeypatch.setattr("handrail_server.workers.hosted.outbound.IDLE_CONNECTIONS", 0)
     on_a_hosted_worker(browser, story)

@@ -11,10 +11,10 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from integrations.oidc.admitting import unlink
-from integrations.oidc.provider import Provider
-from tenants import invitations, members, passwords
-from tenants.models import User
+from handrail_server.integrations.oidc.admitting import unlink
+from handrail_server.integrations.oidc.provider import Provider
+from handrail_server.tenants import invitations, members, passwords
+from handrail_server.tenants.models import User
 from tests.dashboard.pages.people import PASSWORD, Person, words
 from tests.oidc import provider as real
 

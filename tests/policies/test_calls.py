@@ -3,11 +3,11 @@ import itertools
 import pytest
 
 from handrail.wire import Tool
-from policies.calls import always_denies, is_approver, judge
-from policies.delegation import Standing
-from policies.schema import Layer, Policy
-from tenants.refusals import Invalid
-from tenants.strict import parse
+from handrail_server.policies.calls import always_denies, is_approver, judge
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.schema import Layer, Policy
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import parse
 
 REFUND = Tool("refund", side_effect=True)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from django.utils import timezone
 
-from agents.models import Agent
-from tenants import hints
+from handrail_server.agents.models import Agent
+from handrail_server.tenants import hints
 from tests.serving.limits.capped import tries
 from tests.support.worker import call
 

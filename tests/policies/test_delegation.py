@@ -1,5 +1,5 @@
-from policies.delegation import Standing
-from policies.schema import Layer, Policy
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.schema import Layer, Policy
 
 
 def policy(**rules):

@@ -5,10 +5,10 @@ import secrets
 import pytest
 from typer.testing import CliRunner
 
-from agents import policing
-from dashboard.cli import files
-from dashboard.cli.main import app
-from tenants import tenancy
+from handrail_server.agents import policing
+from handrail_server.dashboard.cli import files
+from handrail_server.dashboard.cli.main import app
+from handrail_server.tenants import tenancy
 from tests.support.waiting import until
 
 LIMIT = {"max_requests": 250, "on_limit": "ask"}

@@ -1,10 +1,10 @@
 import pytest
 
 from handrail.wire import Tool
-from policies.delegation import Standing
-from policies.doubts import doubts_about
-from policies.prospects import prospect
-from policies.schema import Layer, Policy, Rule
+from handrail_server.policies.delegation import Standing
+from handrail_server.policies.doubts import doubts_about
+from handrail_server.policies.prospects import prospect
+from handrail_server.policies.schema import Layer, Policy, Rule
 
 FIELDS = {"amount": {"type": "number"}, "to": {"type": "object", "properties": {"iban": {"type": "string"}}}}
 REFUND = Tool("refund", input_schema={"type": "object", "properties": FIELDS})

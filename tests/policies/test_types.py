@@ -2,8 +2,8 @@
 
 import pytest
 
-from agents.files.reading import read_files
-from agents.yaml_text import write_yaml
+from handrail_server.agents.files.reading import read_files
+from handrail_server.agents.yaml_text import write_yaml
 from tests.policies.test_calls import rule, verdict
 from tests.support.worker import call
 

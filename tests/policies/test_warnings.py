@@ -2,8 +2,8 @@
 
 import pytest
 
-from agents.models import Agent
-from tenants import installation_keys, tenancy
+from handrail_server.agents.models import Agent
+from handrail_server.tenants import installation_keys, tenancy
 from tests.dashboard.pages.people import Person
 from tests.support.api import Api
 from tests.support.installation import reset_installation

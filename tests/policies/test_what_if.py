@@ -1,6 +1,6 @@
 import pytest
 
-from runs import past_calls
+from handrail_server.runs import past_calls
 from tests.runs.family import Family, launch
 from tests.support.worker import call, tool
 

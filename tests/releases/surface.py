@@ -10,9 +10,9 @@ import msgspec
 import typer
 
 import handrail
-from dashboard.cli.main import app
 from handrail import wire
-from tenants.limits import Limits
+from handrail_server.dashboard.cli.main import app
+from handrail_server.tenants.limits import Limits
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("sdk", "tenants", "policies", "agents", "runs", "integrations", "workers", "dashboard")
@@ -89,5 +89,6 @@ def _settings():
 def _migrations():
     for package in _PACKAGES:
         for path in (_ROOT / package).rglob("migrations/0*.py"):
-            digest = hashlib.sha256(path.read_text().encode()).hexdigest()[:16]
+            text = path.read_text().replace("handrail_server.", "")  # 0.1.0's import paths lack this package.
+            digest = hashlib.sha256(text.encode()).hexdigest()[:16]
             yield f"migration {path.relative_to(_ROOT).as_posix()} {digest}"

@@ -1,7 +1,7 @@
 import pytest
 
-from runs.models import Conversation
-from runs.verify import faults_in
+from handrail_server.runs.models import Conversation
+from handrail_server.runs.verify import faults_in
 from tests.runs.family import Family
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runs.models import Event
+from handrail_server.runs.models import Event
 from tests.runs.family import background, fed, launch, offered, results
 from tests.support.waiting import until
 from tests.support.worker import call, tool

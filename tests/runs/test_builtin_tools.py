@@ -2,7 +2,7 @@
 
 import re
 
-from runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.engine.tools.registry import BUILTINS
 from tests.runs.family import launch, offered
 
 

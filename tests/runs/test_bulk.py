@@ -5,9 +5,9 @@ import psycopg
 import pytest
 from django.db import DataError, transaction
 
-from runs import bulk
-from runs.columns import Table
-from runs.models import Prompt, Task
+from handrail_server.runs import bulk
+from handrail_server.runs.columns import Table
+from handrail_server.runs.models import Prompt, Task
 from tests.support import databases
 
 only_postgres = pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes rows one by one")

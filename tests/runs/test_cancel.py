@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runs.models import Task
+from handrail_server.runs.models import Task
 from tests.runs.family import background
 from tests.support.waiting import until
 from tests.support.worker import call, tool
@@ -88,7 +88,7 @@ def test_a_late_result_joins_its_own_runs_log_when_the_conversation_has_moved_on
 
 
 def test_a_task_that_does_not_stop_is_abandoned_and_logged(api, model, shop, caplog, monkeypatch):
-    monkeypatch.setattr("workers.roster.CANCEL_GRACE_SECONDS", 0)
+    monkeypatch.setattr("handrail_server.workers.roster.CANCEL_GRACE_SECONDS", 0)
     agent = api.agent()
     run_id = api.send(agent)
     model.calls(call("pay"))

@@ -7,7 +7,7 @@ from django.db.models import Sum
 from django.db.models.functions import Length
 
 from handrail import Worker
-from runs.models import Event
+from handrail_server.runs.models import Event
 from tests.support.provider import Call, MockProvider, Raw, Reply
 from tests.support.sdk import working
 from tests.support.windowed import Windowed

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runs.models import Event, Run
+from handrail_server.runs.models import Event, Run
 from tests.support.worker import call, tool
 
 

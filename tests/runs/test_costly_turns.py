@@ -7,15 +7,15 @@ from dataclasses import replace
 import pytest
 from django.db import DatabaseError
 
-from agents import memory
-from agents.models import Agent, CatalogueTool
-from runs.engine.inputs import Tick
-from runs.tasks.queue import Home
-from runs.writer import batch
-from runs.writer.backlog import Backlog, Job
-from runs.writer.commands import Deliver
-from tenants import hints
-from tenants.limits import Limits
+from handrail_server.agents import memory
+from handrail_server.agents.models import Agent, CatalogueTool
+from handrail_server.runs.engine.inputs import Tick
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.writer import batch
+from handrail_server.runs.writer.backlog import Backlog, Job
+from handrail_server.runs.writer.commands import Deliver
+from handrail_server.tenants import hints
+from handrail_server.tenants.limits import Limits
 from tests.runs.family import launch, results
 from tests.serving.limits.capped import tries
 from tests.support.schemas import NESTED, NESTED_IN_A_FIELD

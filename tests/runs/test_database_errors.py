@@ -8,14 +8,14 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from integrations.triggers.models import Schedule
-from runs import bulk
-from runs.database_errors import is_temporary
-from runs.tasks import queue
-from runs.writer.rows import Rows
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs import bulk
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.runs.tasks import queue
+from handrail_server.runs.writer.rows import Rows
+from handrail_server.workers import dispatcher
 from tests.support import databases
 from tests.support.waiting import until
-from workers import dispatcher
 
 only_postgres = pytest.mark.skipif(not databases.POSTGRES, reason="SQLite has no such limit")
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from agents.known_models import default_output_tokens
+from handrail_server.agents.known_models import default_output_tokens
 from tests.runs.family import launch
 from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runs.engine.task_ids import TaskId
+from handrail_server.runs.engine.task_ids import TaskId
 from tests.dashboard.pages.people import Person
 from tests.support.provider import HttpError, MockProvider, Raw
 from tests.support.worker import call, tool

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from runs.models import Conversation
+from handrail_server.runs.models import Conversation
 from tests.runs.family import launch, results
 from tests.support.provider import MockProvider, Raw
 from tests.support.waiting import until

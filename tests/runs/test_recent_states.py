@@ -3,9 +3,9 @@
 import pytest
 
 from handrail.wire import MIB
-from runs.engine.state import State
-from runs.writer import batch
-from runs.writer.recent import Recent, Stored
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.writer import batch
+from handrail_server.runs.writer.recent import Recent, Stored
 from tests.support import databases
 from tests.support.server import Server
 from tests.support.worker import HandWorker, call

@@ -7,8 +7,8 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from runs.models import Run
-from tenants.models import AuditEntry
+from handrail_server.runs.models import Run
+from handrail_server.tenants.models import AuditEntry
 from tests.support.worker import call, tool
 from tests.tenants.together import together
 
@@ -76,7 +76,7 @@ def test_the_upgrade_finds_the_retries_that_release_0_1_0_stored(admin, api, fai
         AuditEntry.objects.filter(tenant=admin.tenant).delete()
     Run.objects.filter(id=failed).update(first_retry_id=None, last_retry_id=None)
 
-    migration = importlib.import_module("runs.migrations.0003_remember_retries").Migration
+    migration = importlib.import_module("handrail_server.runs.migrations.0003_remember_retries").Migration
     migration.operations[-1].code(apps, SimpleNamespace(connection=connection))
 
     assert retry(api, failed, 409) == first

@@ -1,6 +1,6 @@
 """A live run's state, when its open calls wait on different things."""
 
-from runs.models import Conversation, Task
+from handrail_server.runs.models import Conversation, Task
 from tests.runs.family import launch
 from tests.support.worker import call, tool
 

@@ -4,12 +4,12 @@ from django.db import connection, transaction
 from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, ToolCall, ToolMessage, Usage
-from runs import bulk, event_log
-from runs.engine import events
-from runs.engine.state import Place
-from runs.models import Event, Run
-from runs.outlook import Outlook
-from runs.summary.summarising import summarise
+from handrail_server.runs import bulk, event_log
+from handrail_server.runs.engine import events
+from handrail_server.runs.engine.state import Place
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.outlook import Outlook
+from handrail_server.runs.summary.summarising import summarise
 from tests.runs.family import launch
 from tests.support.worker import call, tool
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runs.models import Conversation
+from handrail_server.runs.models import Conversation
 from tests.runs.family import background, fed, launch, offered, results
 from tests.support.worker import call
 

@@ -7,14 +7,14 @@ import psycopg
 import pytest
 from django.db import DataError, OperationalError, transaction
 
-from runs.engine import admission
-from runs.engine.inputs import Tick
-from runs.models import Conversation, Event, Holder, Run, Task
-from runs.tasks.queue import Home
-from runs.verify import faults_in
-from runs.writer.backlog import Backlog, Job
-from runs.writer.commands import Deliver
-from runs.writer.rows import Rows
+from handrail_server.runs.engine import admission
+from handrail_server.runs.engine.inputs import Tick
+from handrail_server.runs.models import Conversation, Event, Holder, Run, Task
+from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.verify import faults_in
+from handrail_server.runs.writer.backlog import Backlog, Job
+from handrail_server.runs.writer.commands import Deliver
+from handrail_server.runs.writer.rows import Rows
 from tests.support import databases
 from tests.support.waiting import until
 from tests.support.worker import call

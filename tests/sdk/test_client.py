@@ -10,7 +10,7 @@ import pytest
 import handrail
 from handrail import AsyncClient, Client, Context, Deferred, Event, TextDelta
 from handrail.wire import frame
-from tenants import installation_keys, tenancy
+from handrail_server.tenants import installation_keys, tenancy
 from tests.runs.family import Family, launch
 from tests.support.installation import reset_installation
 from tests.support.sdk import working

@@ -21,7 +21,7 @@ from handrail.wire import (
     UserMessage,
     frame,
 )
-from tenants import hints
+from handrail_server.tenants import hints
 from tests.support.sdk import serving
 from tests.support.waiting import until
 from tests.support.worker import call, tool

@@ -18,7 +18,7 @@ def loaded():
     return {name.partition(".")[0] for name in sys.modules}
 
 assert not loaded() & {"pydantic", "httpx2", "websockets"}, "import handrail must stay quick"
-from agents import greet
+from handrail_server.agents import greet
 
 worker = handrail.Worker()
 worker.tool(greet)

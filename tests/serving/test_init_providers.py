@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from agents.yaml_text import read_yaml
-from dashboard.presets import preset_named
-from tenants.models import Provider
+from handrail_server.agents.yaml_text import read_yaml
+from handrail_server.dashboard.presets import preset_named
+from handrail_server.tenants.models import Provider
 
 DOCS = Path(__file__).parents[2] / "docs"
 

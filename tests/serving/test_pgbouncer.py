@@ -18,10 +18,10 @@ from tests.support.worker import HandWorker
 pytestmark = pytest.mark.skipif(not databases.POSTGRES, reason="PgBouncer needs PostgreSQL")
 
 SHOW_SETTINGS = """
-from dashboard.cli.startup import start
+from handrail_server.dashboard.cli.startup import start
 start()
-from runs import bulk
-from runs.background import Background
+from handrail_server.runs import bulk
+from handrail_server.runs.background import Background
 def show():
     print(*bulk.query("SELECT current_setting('lock_timeout'), current_setting('tcp_user_timeout')")[0])
     chore._stopped.set()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dashboard.relay import Relay
-from tenants import hints
+from handrail_server.dashboard.relay import Relay
+from handrail_server.tenants import hints
 from tests.support.needs import need
 from tests.support.waiting import until
 

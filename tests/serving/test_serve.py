@@ -92,7 +92,7 @@ def test_a_node_is_alive_but_not_ready_without_its_database_or_its_hosted_worker
 
     def rename(old, new):
         code = f"from django.db import connection; connection.cursor().execute('ALTER TABLE {old} RENAME TO {new}')"
-        env = server.env | {"DJANGO_SETTINGS_MODULE": "dashboard.settings"}
+        env = server.env | {"DJANGO_SETTINGS_MODULE": "handrail_server.dashboard.settings"}
         subprocess.run([sys.executable, MANAGE, "shell", "-c", code], env=env, check=True, capture_output=True)
 
     server.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(server.folder), server.env.get("PYTHONPATH")]))

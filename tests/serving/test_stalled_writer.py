@@ -11,9 +11,9 @@ import psycopg
 import pytest
 from django.db import connection, transaction
 
-from runs.writer import writer
-from runs.writer.rows import Rows
-from tenants import tenancy
+from handrail_server.runs.writer import writer
+from handrail_server.runs.writer.rows import Rows
+from handrail_server.tenants import tenancy
 from tests.dashboard.pages.people import Person
 from tests.support import databases
 from tests.support.waiting import until

@@ -2,8 +2,8 @@
 
 from django.db import transaction
 
-from agents import installation
-from agents.models import CatalogueTool, Installation
+from handrail_server.agents import installation
+from handrail_server.agents.models import CatalogueTool, Installation
 
 
 def reset_installation():

@@ -15,7 +15,7 @@ from tests.support import databases
 from tests.support.api import Api
 from tests.support.waiting import until
 
-HANDRAIL = [sys.executable, "-m", "dashboard.cli"]
+HANDRAIL = [sys.executable, "-m", "handrail_server.dashboard.cli"]
 
 
 class Server:

@@ -13,16 +13,16 @@ import pytest
 from django.db import connection
 from typer.testing import CliRunner
 
-from agents.models import Agent
-from dashboard.cli.main import app
-from integrations.tantra import importing, stores, trees
-from integrations.tantra.importing import Outcome
-from integrations.tantra.models import ImportedTree
-from runs import activity, verify
-from runs.models import Ask, Conversation, Run, Task, Usage
-from tenants.models import AuditEntry, Role
-from tenants.refusals import Forbidden, Refusal
-from tenants.roles import Actor
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.cli.main import app
+from handrail_server.integrations.tantra import importing, stores, trees
+from handrail_server.integrations.tantra.importing import Outcome
+from handrail_server.integrations.tantra.models import ImportedTree
+from handrail_server.runs import activity, verify
+from handrail_server.runs.models import Ask, Conversation, Run, Task, Usage
+from handrail_server.tenants.models import AuditEntry, Role
+from handrail_server.tenants.refusals import Forbidden, Refusal
+from handrail_server.tenants.roles import Actor
 from tests.dashboard.pages.people import Person
 from tests.support import databases
 from tests.support.provider.server import MockProvider

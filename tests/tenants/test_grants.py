@@ -9,12 +9,12 @@ from django.apps import apps
 from django.db import connection, transaction
 
 from handrail import Client
-from integrations.notifications.models import Webhook
-from integrations.triggers.models import Hook
-from tenants import bearers, installation_keys, invitations, keys, members, owning
-from tenants.models import ApiKey, AuditEntry, Invitation, User
-from tenants.refusals import Conflict, Forbidden, NotFound, Unauthorized
-from tenants.tenancy import COMMAND_LINE_OWNER
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.integrations.triggers.models import Hook
+from handrail_server.tenants import bearers, installation_keys, invitations, keys, members, owning
+from handrail_server.tenants.models import ApiKey, AuditEntry, Invitation, User
+from handrail_server.tenants.refusals import Conflict, Forbidden, NotFound, Unauthorized
+from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import Person, new_member
 from tests.support.api import Api
 
@@ -233,9 +233,9 @@ def test_makers_that_were_not_stored_are_read_from_the_audit_log(admin, outsider
         found[model].update(created_by=None, address_set_by=None)
 
     for migration in (
-        "tenants.migrations.0003_makers_of_keys",
-        "integrations.notifications.migrations.0002_makers",
-        "integrations.triggers.migrations.0002_makers",
+        "handrail_server.tenants.migrations.0003_makers_of_keys",
+        "handrail_server.integrations.notifications.migrations.0002_makers",
+        "handrail_server.integrations.triggers.migrations.0002_makers",
     ):
         import_module(migration).fill_in(apps, SimpleNamespace(connection=connection))
 

@@ -1,7 +1,7 @@
-from tenants import invitations, keys, members
-from tenants.bearers import Bearer, actor_of
-from tenants.models import Member
-from tenants.refusals import Refusal
+from handrail_server.tenants import invitations, keys, members
+from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.models import Member
+from handrail_server.tenants.refusals import Refusal
 from tests.tenants.together import together
 
 

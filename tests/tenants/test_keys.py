@@ -2,11 +2,11 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from tenants import audit, keys
-from tenants.bearers import Bearer, actor_of
-from tenants.models import Role
-from tenants.refusals import Unauthorized
-from tenants.roles import Actor
+from handrail_server.tenants import audit, keys
+from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.models import Role
+from handrail_server.tenants.refusals import Unauthorized
+from handrail_server.tenants.roles import Actor
 
 
 def test_a_key_becomes_its_actor_in_one_query(admin):

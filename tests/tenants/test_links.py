@@ -2,9 +2,9 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import audit, links, members
-from tenants.models import SignInLink, User
-from tenants.refusals import Invalid, NotFound
+from handrail_server.tenants import audit, links, members
+from handrail_server.tenants.models import SignInLink, User
+from handrail_server.tenants.refusals import Invalid, NotFound
 from tests.tenants.together import together
 
 PASSWORD = "plum-harbour-lantern"

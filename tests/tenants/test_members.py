@@ -1,8 +1,8 @@
 import pytest
 
-from tenants import members
-from tenants.models import User
-from tenants.refusals import Conflict, Invalid
+from handrail_server.tenants import members
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Conflict, Invalid
 from tests.tenants.together import together
 
 PASSWORD = "plum-harbour-lantern"

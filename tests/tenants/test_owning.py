@@ -1,8 +1,8 @@
 import pytest
 
-from tenants import bearers, installation_keys, invitations, keys, members, owning, passwords
-from tenants.refusals import NotFound, Unauthorized
-from tenants.tenancy import COMMAND_LINE_OWNER
+from handrail_server.tenants import bearers, installation_keys, invitations, keys, members, owning, passwords
+from handrail_server.tenants.refusals import NotFound, Unauthorized
+from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 
 
 def test_a_former_owner_keeps_no_key_or_link_that_only_an_owner_could_have(admin, outsider, email):

@@ -14,8 +14,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync import client
 
 import handrail
-from tenants import rates
-from tenants.refusals import TooMany, Unauthorized
+from handrail_server.tenants import rates
+from handrail_server.tenants.refusals import TooMany, Unauthorized
 
 NAMED = "HANDRAIL_MAX_REQUESTS_PER_SECOND=2"
 BURST = 2 * rates.BURST_SECONDS

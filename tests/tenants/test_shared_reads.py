@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tenants.shared_reads import SharedReads
+from handrail_server.tenants.shared_reads import SharedReads
 
 
 def test_a_burst_shares_reads_and_none_gets_an_answer_from_before_it_asked():

@@ -4,15 +4,15 @@ import pytest
 from cryptography.fernet import Fernet
 from django.db import connection, transaction
 
-from agents.actions import create_agent
-from integrations.notifications.webhooks import create_webhook
-from integrations.triggers.hooks import rotate_token, save_hook
-from integrations.upkeep.loading import require_no_node
-from tenants import shared_secrets
-from tenants.models import NodeStart
-from tenants.refusals import Conflict, Unavailable
-from tenants.sealing import WrongVaultKeys
-from tenants.shared_secrets import (
+from handrail_server.agents.actions import create_agent
+from handrail_server.integrations.notifications.webhooks import create_webhook
+from handrail_server.integrations.triggers.hooks import rotate_token, save_hook
+from handrail_server.integrations.upkeep.loading import require_no_node
+from handrail_server.tenants import shared_secrets
+from handrail_server.tenants.models import NodeStart
+from handrail_server.tenants.refusals import Conflict, Unavailable
+from handrail_server.tenants.sealing import WrongVaultKeys
+from handrail_server.tenants.shared_secrets import (
     begin_rotation,
     begin_sealing,
     changed_secrets,
@@ -21,7 +21,7 @@ from tenants.shared_secrets import (
     renew,
     running_nodes,
 )
-from tenants.vault import create_credential
+from handrail_server.tenants.vault import create_credential
 from tests.support import databases
 
 OLD, NEW = (Fernet.generate_key().decode() for _ in range(2))

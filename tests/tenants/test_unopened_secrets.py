@@ -3,9 +3,9 @@
 import pytest
 from cryptography.fernet import Fernet
 
-from integrations.triggers.models import Hook
-from tenants.models import Credential
-from tenants.sealing import reseal_all
+from handrail_server.integrations.triggers.models import Hook
+from handrail_server.tenants.models import Credential
+from handrail_server.tenants.sealing import reseal_all
 from tests.dashboard.pages.people import Person
 from tests.support.provider import MockProvider
 

@@ -3,10 +3,10 @@ from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
-from tenants import audit, vault
-from tenants.models import Credential
-from tenants.refusals import Conflict, Invalid
-from tenants.sealing import check_vault_keys, seal, unseal
+from handrail_server.tenants import audit, vault
+from handrail_server.tenants.models import Credential
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.sealing import check_vault_keys, seal, unseal
 from tests.tenants.together import together
 
 SECRET = "sk-test-0123456789abcdefwxyz"

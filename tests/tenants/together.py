@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
 
-from tenants.refusals import Refusal
+from handrail_server.tenants.refusals import Refusal
 
 
 def together(*calls):

@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from integrations.upkeep import backup_file, schema
-from integrations.upkeep.backing_up import back_up
-from tenants.refusals import Conflict
+from handrail_server.integrations.upkeep import backup_file, schema
+from handrail_server.integrations.upkeep.backing_up import back_up
+from handrail_server.tenants.refusals import Conflict
 
 
 @pytest.fixture(scope="module")

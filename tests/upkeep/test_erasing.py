@@ -5,12 +5,12 @@ from axes.models import AccessLog
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from integrations.notifications.models import Delivery
-from integrations.upkeep.pruner import finish_deletions
-from runs import erasing
-from runs.models import ErasedRun, Event
-from tenants import owning
-from tenants.tenancy import COMMAND_LINE_OWNER
+from handrail_server.integrations.notifications.models import Delivery
+from handrail_server.integrations.upkeep.pruner import finish_deletions
+from handrail_server.runs import erasing
+from handrail_server.runs.models import ErasedRun, Event
+from handrail_server.tenants import owning
+from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import new_member
 from tests.integrations.receiver import Receiver
 from tests.runs.family import Family, launch

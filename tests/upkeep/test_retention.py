@@ -8,12 +8,12 @@ from django.contrib.sessions.models import Session
 from django.db import connection, transaction
 from django.utils import timezone
 
-from integrations.upkeep import pruning
-from integrations.upkeep.pruner import Pruner
-from integrations.upkeep.pruning import Prune
-from runs.models import Conversation, Event, Run
-from runs.verify import faults_in
-from tenants.models import Tenant
+from handrail_server.integrations.upkeep import pruning
+from handrail_server.integrations.upkeep.pruner import Pruner
+from handrail_server.integrations.upkeep.pruning import Prune
+from handrail_server.runs.models import Conversation, Event, Run
+from handrail_server.runs.verify import faults_in
+from handrail_server.tenants.models import Tenant
 from tests.dashboard.pages.people import Person, marked, words
 from tests.runs.family import Family, background, launch
 from tests.support import databases

@@ -8,12 +8,12 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from handrail.wire import Failure, ToolTask
+from handrail_server.workers.hosted import outbound
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.web.service import WebService
 from tests.support.provider import Raw
 from tests.workers.hosted.conftest import _tls_context
-from workers.hosted import outbound
-from workers.hosted.launch import Network
-from workers.hosted.loader import Loader
-from workers.hosted.web.service import WebService
 
 
 class Site(ThreadingHTTPServer):

@@ -4,10 +4,10 @@ from ipaddress import ip_address
 import pytest
 
 from handrail.wire import MIB
+from handrail_server.workers.hosted.addresses import fetch_refusal
+from handrail_server.workers.hosted.web import charsets, service
+from handrail_server.workers.hosted.web.readable import readable
 from tests.support.provider import Raw
-from workers.hosted.addresses import fetch_refusal
-from workers.hosted.web import charsets, service
-from workers.hosted.web.readable import readable
 
 ARTICLE = """<!doctype html><title>Sea  otters</title><style>p { color: red }</style>
 <header><a href="/">Home</a></header><nav><a href="/shop">Shop</a></nav>

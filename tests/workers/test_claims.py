@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from handrail_server.workers.claims import Claim
 from tests.support.provider import MockProvider
-from workers.claims import Claim
 
 
 @pytest.fixture

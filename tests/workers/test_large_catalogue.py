@@ -5,10 +5,10 @@ from dataclasses import replace
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from agents.catalogue import remember_tools
-from agents.models import CatalogueTool
 from handrail.wire import MIB, Tool
-from tenants.models import AuditEntry
+from handrail_server.agents.catalogue import remember_tools
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.tenants.models import AuditEntry
 from tests.mcp.conftest import add, remote, running  # noqa: F401
 from tests.runs.family import offered, results
 from tests.serving.limits.capped import tries

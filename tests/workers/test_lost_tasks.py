@@ -1,7 +1,7 @@
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from runs.models import Holder
+from handrail_server.runs.models import Holder
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 

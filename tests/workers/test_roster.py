@@ -1,10 +1,10 @@
 import pytest
 
-from agents.config import Config
-from agents.model_terms import ModelConfig
 from handrail.wire import Join
-from runs.tasks.queue import ProbeWork, QueuedTask, Route
-from workers.roster import Link, Roster
+from handrail_server.agents.config import Config
+from handrail_server.agents.model_terms import ModelConfig
+from handrail_server.runs.tasks.queue import ProbeWork, QueuedTask, Route
+from handrail_server.workers.roster import Link, Roster
 
 
 def test_no_tenant_takes_the_last_tenth_of_the_hosted_worker():

@@ -5,9 +5,9 @@ import pytest
 from django.db import OperationalError
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from handrail_server.workers import joining
 from tests.support.waiting import until
 from tests.support.worker import call, tool
-from workers import joining
 
 
 @pytest.mark.parametrize("role", [None, "viewer", "operator", "client"])

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from handrail.wire import MIB
-from workers.hosted.addresses import AllowPrivate
+from handrail_server.workers.hosted.addresses import AllowPrivate
 
 
 class BadSetting(Exception):

@@ -5,11 +5,11 @@ import importlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from workers.hosted.addresses import Guard, refusal
-from workers.hosted.launch import Network
+from handrail_server.workers.hosted.addresses import Guard, refusal
+from handrail_server.workers.hosted.launch import Network
 
 if TYPE_CHECKING:
-    from workers.hosted.outbound import Outbound
+    from handrail_server.workers.hosted.outbound import Outbound
 
 
 class Loader:
@@ -28,9 +28,9 @@ class Loader:
 
     def load_now(self, module: str, guard: Guard = refusal) -> "Outbound":
         """The same, for a caller that is already on `thread`."""
-        from workers.hosted.outbound import Outbound
+        from handrail_server.workers.hosted.outbound import Outbound
 
-        importlib.import_module(f"workers.hosted.{module}")
+        importlib.import_module(f"handrail_server.workers.hosted.{module}")
         if guard not in self._outbounds:
             self._outbounds[guard] = Outbound(self._network, guard)
         return self._loaded.setdefault(module, self._outbounds[guard])

@@ -11,8 +11,8 @@ from ipaddress import ip_address
 import httpcore2
 import httpx2
 
-from workers.hosted.addresses import Address, AllowPrivate, Guard, Reach, reach, refusal
-from workers.hosted.launch import BadSetting, Network
+from handrail_server.workers.hosted.addresses import Address, AllowPrivate, Guard, Reach, reach, refusal
+from handrail_server.workers.hosted.launch import BadSetting, Network
 
 CONNECT_SECONDS = 15
 NEXT_ADDRESS_SECONDS = 3

@@ -15,12 +15,12 @@ import msgspec
 from handrail.connection import Connection, Refused
 from handrail.parcels import DELIVER
 from handrail.wire import Failure, ToolReply, ToolTask
-from workers.hosted.delivery.service import DeliveryService
-from workers.hosted.launch import Launch
-from workers.hosted.loader import Loader
-from workers.hosted.mcp.service import McpService
-from workers.hosted.models.service import ModelService
-from workers.hosted.web.service import WebService
+from handrail_server.workers.hosted.delivery.service import DeliveryService
+from handrail_server.workers.hosted.launch import Launch
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.mcp.service import McpService
+from handrail_server.workers.hosted.models.service import ModelService
+from handrail_server.workers.hosted.web.service import WebService
 
 logger = logging.getLogger("handrail.hosted")
 

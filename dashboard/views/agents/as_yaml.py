@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents import actions
-from agents.definition import Definition
-from agents.files.typed_yaml import read_typed_yaml
-from agents.written import read_agent
-from agents.yaml_text import InvalidYaml, write_yaml
-from dashboard.views.agents.frame import framed
-from dashboard.views.agents.saving import base_of, overtaken, saved
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.visit import Visit
-from tenants.refusals import Invalid
-from tenants.strict import changed_keys
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.files.typed_yaml import read_typed_yaml
+from handrail_server.agents.written import read_agent
+from handrail_server.agents.yaml_text import InvalidYaml, write_yaml
+from handrail_server.dashboard.views.agents.frame import framed
+from handrail_server.dashboard.views.agents.saving import base_of, overtaken, saved
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import changed_keys
 
 _ALWAYS_SHOWN = ("name", "description", "system_prompt", "model", "tools")
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from agents import actions
-from agents.models import Agent
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Writing
-from dashboard.views.shown.asks import ShownAsk, show_ask
-from dashboard.views.shown.reasons import Reason, reason_for
-from dashboard.views.shown.transcript import Transcript, read_transcript
-from dashboard.views.visit import Visit
-from runs import access, messaging
-from runs.engine.state import State
-from runs.models import Run
-from runs.outlook import open_asks_under, outlooks
-from tenants.receipts import make_ticket
-from tenants.refusals import Refusal
-from tenants.roles import Permission
-from tenants.strict import parse
+from handrail_server.agents import actions
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Writing
+from handrail_server.dashboard.views.shown.asks import ShownAsk, show_ask
+from handrail_server.dashboard.views.shown.reasons import Reason, reason_for
+from handrail_server.dashboard.views.shown.transcript import Transcript, read_transcript
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access, messaging
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import open_asks_under, outlooks
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Refusal
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import parse
 
 _KEY = re.compile(r"chat-[0-9a-f]{16}")
 _RUNS_SHOWN = 8

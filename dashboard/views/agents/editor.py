@@ -3,20 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agents import actions
-from agents.definition import Definition
-from dashboard.views.agents.form import BLANK, OTHER_MODEL, edits_in, marked, read_edits, texts_of
-from dashboard.views.agents.frame import framed
-from dashboard.views.agents.saving import base_of, overtaken, saved, warnings_about
-from dashboard.views.agents.settings import COMMON, GROUPS, Group
-from dashboard.views.drafts import Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.visit import Visit
 from handrail.wire import covers_model
-from tenants import vault
-from tenants.refusals import Invalid
-from tenants.roles import Permission
-from workers.presence import presence
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.dashboard.views.agents.form import BLANK, OTHER_MODEL, edits_in, marked, read_edits, texts_of
+from handrail_server.dashboard.views.agents.frame import framed
+from handrail_server.dashboard.views.agents.saving import base_of, overtaken, saved, warnings_about
+from handrail_server.dashboard.views.agents.settings import COMMON, GROUPS, Group
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import vault
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
+from handrail_server.workers.presence import presence
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agents.definition import Compaction, Definition
-from dashboard.views.agents.settings import SETTINGS, Setting
-from dashboard.views.drafts import Draft, Form
-from tenants.refusals import Invalid
+from handrail_server.agents.definition import Compaction, Definition
+from handrail_server.dashboard.views.agents.settings import SETTINGS, Setting
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.tenants.refusals import Invalid
 
 OTHER_MODEL = "other_model"
 """The field for a model that the list can't know of, since a worker may serve any name."""

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agents.models import Agent
-from dashboard.views.agents import chat
-from dashboard.views.page import Page
-from dashboard.views.visit import Visit
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.views.agents import chat
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.visit import Visit
 
 
 def framed(visit: Visit, agent: Agent, tab: str, context: Mapping[str, Any], *fragments: str) -> Page:

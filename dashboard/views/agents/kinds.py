@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from dashboard.views import numbers
-from dashboard.views.typed_json import read_typed_json
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.typed_json import read_typed_json
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from django.core.paginator import Paginator
 
-from agents import actions
-from dashboard.views.page import Page
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.visit import Visit
-from runs import track_record
-from tenants import vault
-from tenants.money import in_a_column
+from handrail_server.agents import actions
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import track_record
+from handrail_server.tenants import vault
+from handrail_server.tenants.money import in_a_column
 
 _PER_PAGE = 50
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from agents import actions
-from agents.definition import Definition
-from agents.lint import Linter
-from agents.models import Agent
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.page import Done
-from dashboard.views.visit import Visit, number_or_zero
-from runs.engine.tools.registry import BUILTINS
-from tenants.roles import Permission
-from tenants.strict import changed_keys
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.lint import Linter
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.page import Done
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.strict import changed_keys
 
 
 def base_of(visit: Visit, form: Form, id: int) -> tuple[int, Definition]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dashboard.views.agents.kinds import (
+from handrail_server.dashboard.views.agents.kinds import (
     JSON,
     JSON_LINE,
     LINE,

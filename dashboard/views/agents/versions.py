@@ -5,17 +5,17 @@ from itertools import zip_longest
 
 from django.core.paginator import Paginator
 
-from agents import actions
-from agents.definition import Definition
-from agents.models import AgentVersion
-from dashboard.views.agents.as_yaml import yaml_of
-from dashboard.views.agents.frame import framed
-from dashboard.views.agents.line_diff import Diff, diff_lines
-from dashboard.views.drafts import Form
-from dashboard.views.page import Done, Page
-from dashboard.views.visit import Visit, number_or_zero
-from tenants.refusals import Invalid
-from tenants.strict import changed_keys
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.models import AgentVersion
+from handrail_server.dashboard.views.agents.as_yaml import yaml_of
+from handrail_server.dashboard.views.agents.frame import framed
+from handrail_server.dashboard.views.agents.line_diff import Diff, diff_lines
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Done, Page
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import changed_keys
 
 _PER_PAGE = 20
 

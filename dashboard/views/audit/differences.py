@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agents.models import AgentVersion
 from handrail.wire import to_json
-from policies.schema import WrittenPolicy
-from policies.wording import Change, changes_between
-from tenants.models import AuditEntry
+from handrail_server.agents.models import AgentVersion
+from handrail_server.policies.schema import WrittenPolicy
+from handrail_server.policies.wording import Change, changes_between
+from handrail_server.tenants.models import AuditEntry
 
 _HIDDEN = "[hidden]"
 _SECRET_KEY = re.compile(r"(?i)(secret|password|token|api[-_]?key|authorization|cookie|headers)$")

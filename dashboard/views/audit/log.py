@@ -5,15 +5,15 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import QuerySet
 
-from dashboard.views.audit.differences import changes_in, facts_in, without_secrets
-from dashboard.views.audit.sentences import SUBJECTS, sentence, tone
-from dashboard.views.page import Download, Page
-from dashboard.views.spreadsheets import csv_download
-from dashboard.views.visit import Visit, number_or_zero
 from handrail.wire import to_json
-from tenants import audit
-from tenants.models import AuditEntry
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views.audit.differences import changes_in, facts_in, without_secrets
+from handrail_server.dashboard.views.audit.sentences import SUBJECTS, sentence, tone
+from handrail_server.dashboard.views.page import Download, Page
+from handrail_server.dashboard.views.spreadsheets import csv_download
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.tenants import audit
+from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.refusals import Invalid
 
 _PER_PAGE = 50
 _SAMPLE = 500

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from integrations.upkeep.retention import Tally
-from tenants.models import AuditEntry
+from handrail_server.integrations.upkeep.retention import Tally
+from handrail_server.tenants.models import AuditEntry
 
 SUBJECTS = {
     "agent": "Agents",

@@ -7,11 +7,11 @@ from typing import Any
 
 from django.conf import settings
 
-from dashboard.views import numbers
 from handrail.text import clean, deeper_than, read_json
 from handrail.wire import to_json
-from policies.conditions import ORDERINGS, is_exact_as_float, plain_number
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views import numbers
+from handrail_server.policies.conditions import ORDERINGS, is_exact_as_float, plain_number
+from handrail_server.tenants.refusals import Invalid
 
 _LONGEST_NUMBER = 80
 _DOTTED_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}(\.\d{3}|(\.\d{3})+\.000)\D*")

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from agents.config import Config
-from agents.config_cache import current_config
-from agents.lint import Linter, capped
-from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
-from agents.written import with_names
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.faults import Faults
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.policies import policy_form, review, rule_form
-from dashboard.views.policies.review import Preview, Reviewed
-from dashboard.views.visit import Visit, number_or_zero
-from policies import wording
-from policies.conditions import Condition
-from policies.schema import OPEN, Policy, Rule
-from runs.engine.tools.registry import BUILTINS
-from runs.supposing import known_tools
-from tenants.refusals import Invalid
-from tenants.roles import Permission
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.lint import Linter, capped
+from handrail_server.agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
+from handrail_server.agents.written import with_names
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.policies import policy_form, review, rule_form
+from handrail_server.dashboard.views.policies.review import Preview, Reviewed
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.policies import wording
+from handrail_server.policies.conditions import Condition
+from handrail_server.policies.schema import OPEN, Policy, Rule
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.supposing import known_tools
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
 
 FORM = "policy"
 _VERDICTS = [("allow", "Allow"), ("ask", "Ask a person"), ("deny", "Deny")]

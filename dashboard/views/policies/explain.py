@@ -3,19 +3,19 @@
 import re
 from typing import Any, NamedTuple
 
-from agents.config import Config
-from agents.config_cache import current_config
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, refused
-from dashboard.views.page import Page
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.typed_json import read_typed_json
-from dashboard.views.visit import Visit
-from policies import wording
-from runs.explaining import Reason, SupposedCall, explain
-from runs.supposing import known_tools
-from tenants.refusals import Invalid
-from tenants.strict import parse
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, refused
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.typed_json import read_typed_json
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies import wording
+from handrail_server.runs.explaining import Reason, SupposedCall, explain
+from handrail_server.runs.supposing import known_tools
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import parse
 
 _FORM = "explain"
 _FIELDS = {name: name for name in SupposedCall.model_fields}

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from agents.config import Config
-from agents.config_cache import current_config
-from dashboard.views.page import Page
-from dashboard.views.policies.layout import NODE_HEIGHT, NODE_WIDTH, Edge, Layout, lay_out
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.visit import Visit
-from runs.permissions import permissions_of
+from handrail_server.agents.config import Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.policies.layout import NODE_HEIGHT, NODE_WIDTH, Edge, Layout, lay_out
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs.permissions import permissions_of
 
 _ANYONE = 0
 _MOST_UNGROUPED = 16

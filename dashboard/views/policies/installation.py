@@ -3,19 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from agents import installation
-from agents.config_cache import current_config
-from agents.lint import Linter
-from agents.policy_edits import Outdated, digest_of
-from dashboard.views.drafts import Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.policies.editor import FORM, OPTIONS, editor_page, take_step
-from dashboard.views.policies.review import Preview, Reviewed
-from dashboard.views.visit import Visit
-from policies.wording import changes_between
-from runs.engine.tools.registry import BUILTINS
-from runs.what_if import replay
-from tenants import owning
+from handrail_server.agents import installation
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.lint import Linter
+from handrail_server.agents.policy_edits import Outdated, digest_of
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.policies.editor import FORM, OPTIONS, editor_page, take_step
+from handrail_server.dashboard.views.policies.review import Preview, Reviewed
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies.wording import changes_between
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.what_if import replay
+from handrail_server.tenants import owning
 
 _LEFT_OUT = {"mode": "allowlist", "on_limit": "ask"}
 """What a tenant's admin could get around."""

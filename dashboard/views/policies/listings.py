@@ -1,13 +1,13 @@
 """The pages that only show: agents by tools, and the list of policies."""
 
-from agents.config_cache import current_config
-from dashboard.views.page import Page
-from dashboard.views.policies.windows import window
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.visit import Visit
-from policies.schema import OPEN
-from runs.permissions import permissions_of
-from runs.supposing import known_tools
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.policies.windows import window
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies.schema import OPEN
+from handrail_server.runs.permissions import permissions_of
+from handrail_server.runs.supposing import known_tools
 
 
 def tools(visit: Visit) -> Page:

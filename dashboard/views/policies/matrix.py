@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from agents.config import AgentConfig, Config
-from agents.config_cache import current_config
-from agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.policies import review
-from dashboard.views.policies.review import Reviewed
-from dashboard.views.policies.windows import window
-from dashboard.views.shown.next_step import next_step
-from dashboard.views.visit import Visit, number_or_zero
-from runs.permissions import Launch, launches_if_open
-from tenants.refusals import Invalid
-from tenants.roles import Permission
+from handrail_server.agents.config import AgentConfig, Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.policy_edits import Edit, Outdated, digest_of, policy_in, save_edits
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.policies import review
+from handrail_server.dashboard.views.policies.review import Reviewed
+from handrail_server.dashboard.views.policies.windows import window
+from handrail_server.dashboard.views.shown.next_step import next_step
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs.permissions import Launch, launches_if_open
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
 
 _FORM = "matrix"
 _SIDE = 20

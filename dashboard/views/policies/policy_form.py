@@ -6,16 +6,16 @@ One rule at a time is open and has fields. The others travel together as JSON, s
 from collections.abc import Mapping
 from typing import Any
 
-from dashboard.views import numbers
-from dashboard.views.faults import Faults
-from dashboard.views.policies import rule_form
-from dashboard.views.policies.rule_form import Fields
-from dashboard.views.visit import number_or_zero
 from handrail.text import read_json
 from handrail.wire import to_json
-from policies.schema import Policy, Rule, WrittenPolicy
-from tenants.refusals import Invalid
-from tenants.strict import parse
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.policies import rule_form
+from handrail_server.dashboard.views.policies.rule_form import Fields
+from handrail_server.dashboard.views.visit import number_or_zero
+from handrail_server.policies.schema import Policy, Rule, WrittenPolicy
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import parse
 
 _MOST_RULES = 500
 _COUNTS = ("max_requests", "max_tool_calls", "max_tokens")

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agents.config import Config
-from agents.policy_edits import Edit, config_after, written_in
-from dashboard.views.drafts import Draft
-from dashboard.views.visit import Visit
-from policies.wording import Change, changes_between
-from runs.what_if import WhatIf, replay
-from tenants import audit
-from tenants.models import AuditEntry
-from tenants.roles import Permission
+from handrail_server.agents.config import Config
+from handrail_server.agents.policy_edits import Edit, config_after, written_in
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies.wording import Change, changes_between
+from handrail_server.runs.what_if import WhatIf, replay
+from handrail_server.tenants import audit
+from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.roles import Permission
 
 _MOST_RIVALS = 10
 

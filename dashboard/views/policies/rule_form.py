@@ -6,14 +6,14 @@ from typing import Any
 
 from django.conf import settings
 
-from dashboard.views import numbers
-from dashboard.views.faults import Faults
-from dashboard.views.policies.condition_values import as_typed, read_value
-from policies.cost import require_affordable
-from policies.schema import Rule
-from policies.wording import span
-from tenants.refusals import Invalid
-from tenants.strict import parse
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.policies.condition_values import as_typed, read_value
+from handrail_server.policies.cost import require_affordable
+from handrail_server.policies.schema import Rule
+from handrail_server.policies.wording import span
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.strict import parse
 
 MOST_CONDITIONS = 50
 _CONDITION = ("arg", "op", "value")

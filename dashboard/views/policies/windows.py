@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from dashboard.views.visit import Visit
+from handrail_server.dashboard.views.visit import Visit
 
 T = TypeVar("T")
 

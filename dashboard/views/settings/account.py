@@ -8,16 +8,16 @@ from django.shortcuts import redirect
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from dashboard.views import accounts, errors
-from dashboard.views.cleaning import clean_request, read_form
-from dashboard.views.drafts import Form, refused
-from dashboard.views.page import Page, render_page
-from dashboard.views.routing import page_at
-from dashboard.views.settings.frame import paged, settings_page
-from dashboard.views.visit import Visit, actor_in
-from tenants import passwords
-from tenants.models import User
-from tenants.refusals import Invalid, NotFound
+from handrail_server.dashboard.views import accounts, errors
+from handrail_server.dashboard.views.cleaning import clean_request, read_form
+from handrail_server.dashboard.views.drafts import Form, refused
+from handrail_server.dashboard.views.page import Page, render_page
+from handrail_server.dashboard.views.routing import page_at
+from handrail_server.dashboard.views.settings.frame import paged, settings_page
+from handrail_server.dashboard.views.visit import Visit, actor_in
+from handrail_server.tenants import passwords
+from handrail_server.tenants.models import User
+from handrail_server.tenants.refusals import Invalid, NotFound
 
 _LINK_VOUCHES_SECONDS = 15 * 60
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from django.db.models import F, QuerySet
 
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.frame import Secret, paged, settings_page
-from dashboard.views.visit import Visit
-from tenants import keys
-from tenants.models import ApiKey
-from tenants.receipts import make_ticket, once
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings.frame import Secret, paged, settings_page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import keys
+from handrail_server.tenants.models import ApiKey
+from handrail_server.tenants.receipts import make_ticket, once
+from handrail_server.tenants.refusals import Invalid
 
 _ROLES = {
     "client": "Client: sends messages and replies",

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents import actions
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
-from dashboard.views.page import Again, Done
-from dashboard.views.visit import Visit
-from tenants.refusals import Conflict, Invalid, TooLarge
-from tenants.roles import Permission
+from handrail_server.agents import actions
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
+from handrail_server.dashboard.views.page import Again, Done
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants.refusals import Conflict, Invalid, TooLarge
+from handrail_server.tenants.roles import Permission
 
 _FORM = "editor"
 

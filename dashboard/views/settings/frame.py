@@ -9,12 +9,12 @@ from django.core import paginator
 from django.db.models import QuerySet
 from django.urls import reverse
 
-from dashboard.views.drafts import Form
-from dashboard.views.page import Done, Page
-from dashboard.views.visit import Visit
-from tenants import passwords
-from tenants.grants import Outcome
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Done, Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import passwords
+from handrail_server.tenants.grants import Outcome
+from handrail_server.tenants.roles import Permission
 
 _PER_PAGE = 50
 

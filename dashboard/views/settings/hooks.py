@@ -2,14 +2,14 @@
 
 from django.conf import settings
 
-from dashboard.views.drafts import Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings import editing
-from dashboard.views.settings.frame import paged, settings_page
-from dashboard.views.visit import Visit, number_or_zero
-from integrations.triggers import hooks
-from integrations.triggers.models import Hook
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings import editing
+from handrail_server.dashboard.views.settings.frame import paged, settings_page
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.integrations.triggers import hooks
+from handrail_server.integrations.triggers.models import Hook
+from handrail_server.tenants.roles import Permission
 
 _SIGNATURES = {"none": "None: the address is the secret", "github": "GitHub", "stripe": "Stripe", "slack": "Slack"}
 

@@ -3,17 +3,17 @@
 from django.db.models import Count, Q
 from django.urls import reverse
 
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.frame import ROLES, link_secret, paged, reset_secret, settings_page
-from dashboard.views.visit import Visit
-from runs import erasing, spending
-from tenants import invitations, members, owning, passwords
-from tenants.models import Tenant
-from tenants.money import Usd, dollars, usd_or_none
-from tenants.refusals import Conflict, Invalid
-from tenants.strict import Strict, parse
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings.frame import ROLES, link_secret, paged, reset_secret, settings_page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import erasing, spending
+from handrail_server.tenants import invitations, members, owning, passwords
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.money import Usd, dollars, usd_or_none
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.strict import Strict, parse
 
 
 class _Ceiling(Strict):

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 from django.db.models import OuterRef, Subquery
 
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form
-from dashboard.views.faults import Faults
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings import editing
-from dashboard.views.settings.frame import Secret, paged, settings_page
-from dashboard.views.visit import Visit, number_or_zero
-from integrations.notifications import webhooks
-from integrations.notifications.courier import KEPT_FOR
-from integrations.notifications.models import Delivery, Webhook
-from integrations.notifications.schema import WrittenWebhook
-from policies.wording import span
-from tenants.clock import to_datetime
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Permission
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings import editing
+from handrail_server.dashboard.views.settings.frame import Secret, paged, settings_page
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.integrations.notifications import webhooks
+from handrail_server.integrations.notifications.courier import KEPT_FOR
+from handrail_server.integrations.notifications.models import Delivery, Webhook
+from handrail_server.integrations.notifications.schema import WrittenWebhook
+from handrail_server.policies.wording import span
+from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Permission
 
 
 class Kind(NamedTuple):

@@ -7,9 +7,9 @@ from django.db.models import Exists, OuterRef
 from django.urls import reverse
 from django.utils import timezone
 
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.frame import (
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings.frame import (
     ROLES,
     kept_grants,
     link_secret,
@@ -18,11 +18,11 @@ from dashboard.views.settings.frame import (
     reset_secret,
     settings_page,
 )
-from dashboard.views.visit import Visit
-from tenants import grants, invitations, members, passwords
-from tenants.grants import Grant
-from tenants.models import Member, PasswordReset, Role
-from tenants.refusals import Conflict, Invalid
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import grants, invitations, members, passwords
+from handrail_server.tenants.grants import Grant
+from handrail_server.tenants.models import Member, PasswordReset, Role
+from handrail_server.tenants.refusals import Conflict, Invalid
 
 
 class Row(NamedTuple):

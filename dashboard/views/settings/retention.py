@@ -1,16 +1,16 @@
 """How long the tenant keeps its history. A change that deletes something says how much, and asks again."""
 
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.faults import Faults
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.editing import texts_of
-from dashboard.views.settings.frame import settings_page
-from dashboard.views.visit import Visit
-from integrations.upkeep import retention
-from integrations.upkeep.retention import MOST_COUNTED, MOST_DAYS, Retention
-from tenants.refusals import Invalid
-from tenants.roles import Permission
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings.editing import texts_of
+from handrail_server.dashboard.views.settings.frame import settings_page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.integrations.upkeep import retention
+from handrail_server.integrations.upkeep.retention import MOST_COUNTED, MOST_DAYS, Retention
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
 
 _FORM = "retention"
 _FIELDS = {key: key for key in Retention.model_fields}

@@ -2,17 +2,17 @@
 
 import itertools
 
-from dashboard.views.drafts import Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings import editing
-from dashboard.views.settings.frame import paged, settings_page
-from dashboard.views.visit import Visit, number_or_zero
-from integrations.triggers import cron, schedules
-from integrations.triggers.models import Schedule
-from tenants import clock
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict, Invalid
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings import editing
+from handrail_server.dashboard.views.settings.frame import paged, settings_page
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.integrations.triggers import cron, schedules
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.tenants import clock
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants.roles import Permission
 
 _NEW = {"timezone": "UTC", "enabled": "on"}
 _TIMES_SHOWN = 3

@@ -1,14 +1,14 @@
 """For the installation's owner: its owners, its own keys, its shared workers, and its audit log."""
 
-from dashboard.views.audit.sentences import sentence
-from dashboard.views.drafts import Form
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.settings.api_keys import create_once, key_page
-from dashboard.views.settings.frame import kept_grants, outcome_notice, paged, settings_page
-from dashboard.views.visit import Visit
-from tenants import audit, installation_keys, owning
-from tenants.refusals import Conflict, Invalid
-from workers import sharing
+from handrail_server.dashboard.views.audit.sentences import sentence
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.settings.api_keys import create_once, key_page
+from handrail_server.dashboard.views.settings.frame import kept_grants, outcome_notice, paged, settings_page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import audit, installation_keys, owning
+from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.workers import sharing
 
 _ROLES = {"owner": "Owner: manages every tenant", "worker": "Shared worker: serves every tenant"}
 _UNDER_TENANTS = {"tab": "tenants"}

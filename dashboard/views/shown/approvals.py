@@ -5,12 +5,12 @@ from typing import Any
 
 from django.conf import settings
 
-from dashboard.views.drafts import Draft
-from dashboard.views.shown.arguments import Change, show_changes
-from dashboard.views.shown.payloads import pretty_json
-from dashboard.views.typed_json import read_typed_json
-from runs.models import Ask
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.shown.arguments import Change, show_changes
+from handrail_server.dashboard.views.shown.payloads import pretty_json
+from handrail_server.dashboard.views.typed_json import read_typed_json
+from handrail_server.runs.models import Ask
+from handrail_server.tenants.refusals import Invalid
 
 _EDITABLE_CHARS = 200_000
 

@@ -8,8 +8,8 @@ from typing import Any
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
-from dashboard.views.shown.payloads import Payload, pretty_json
-from tenants.strict import changed_keys
+from handrail_server.dashboard.views.shown.payloads import Payload, pretty_json
+from handrail_server.tenants.strict import changed_keys
 
 _VALUE_CHARS = 4000
 _NAME_CHARS = 200

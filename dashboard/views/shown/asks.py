@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from dashboard.views.drafts import Draft
-from dashboard.views.shown.approvals import ApprovalForm, approval_form
-from dashboard.views.shown.arguments import Arguments, Change, show_arguments, show_changes
-from dashboard.views.shown.grounds import ShownGround, show_ground
-from dashboard.views.shown.limits import ShownLimit, show_limit
-from dashboard.views.shown.payloads import Prose, prose
-from dashboard.views.visit import Visit
-from policies.calls import is_approver
-from runs.explaining import refresh_approvers
-from runs.models import Ask
-from tenants.roles import Actor, Permission
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.shown.approvals import ApprovalForm, approval_form
+from handrail_server.dashboard.views.shown.arguments import Arguments, Change, show_arguments, show_changes
+from handrail_server.dashboard.views.shown.grounds import ShownGround, show_ground
+from handrail_server.dashboard.views.shown.limits import ShownLimit, show_limit
+from handrail_server.dashboard.views.shown.payloads import Prose, prose
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies.calls import is_approver
+from handrail_server.runs.explaining import refresh_approvers
+from handrail_server.runs.models import Ask
+from handrail_server.tenants.roles import Actor, Permission
 
 
 @dataclass(frozen=True)

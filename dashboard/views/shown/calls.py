@@ -7,13 +7,13 @@ import msgspec
 from django.db.models import Case, F, Q, QuerySet, TextField, When
 from django.db.models.functions import Length
 
-from dashboard.views.shown.payloads import INLINE_BYTES, Payload, payload, written
-from dashboard.views.shown.relatives import Relative
-from dashboard.views.shown.reports import Cards, launch_result, returned_reports
-from dashboard.views.visit import Visit, number_or_zero
-from runs import access, event_log
-from runs.models import Event, Run
-from runs.outlook import outlooks
+from handrail_server.dashboard.views.shown.payloads import INLINE_BYTES, Payload, payload, written
+from handrail_server.dashboard.views.shown.relatives import Relative
+from handrail_server.dashboard.views.shown.reports import Cards, launch_result, returned_reports
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs import access, event_log
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.outlook import outlooks
 
 
 class _Gist(NamedTuple):

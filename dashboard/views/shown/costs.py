@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from agents.config_cache import current_config
-from dashboard.templatetags.pages import brief
-from runs import history
-from runs.engine.amounts import Amount, Caps
-from runs.engine.limits import caps_at
-from runs.engine.state import State
-from runs.models import Run
-from tenants.money import dollars
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.templatetags.pages import brief
+from handrail_server.runs import history
+from handrail_server.runs.engine.amounts import Amount, Caps
+from handrail_server.runs.engine.limits import caps_at
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.models import Run
+from handrail_server.tenants.money import dollars
 
 _LABELS = {
     "max_cost_usd": "Cost",

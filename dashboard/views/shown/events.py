@@ -7,11 +7,11 @@ from typing import NamedTuple
 from django.db.models import Value
 from django.db.models.functions import Coalesce, Length
 
-from dashboard.templatetags.pages import lasted
-from dashboard.views.shown.payloads import INLINE_BYTES, Payload, payload
-from dashboard.views.visit import Visit
-from runs import history
-from runs.models import Run
+from handrail_server.dashboard.templatetags.pages import lasted
+from handrail_server.dashboard.views.shown.payloads import INLINE_BYTES, Payload, payload
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import history
+from handrail_server.runs.models import Run
 
 _PER_PAGE = 50
 _FAILURES = ("retry", "run_failed", "task_lost", "tool_call_denied", "subagent_launch_denied", "output_rejected")

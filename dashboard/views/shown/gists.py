@@ -5,11 +5,11 @@ from typing import Any
 from django.db.models import QuerySet, TextField
 from django.db.models.functions import Left
 
-from dashboard.views.shown.limits import in_words
-from dashboard.views.shown.unseen import revealed
 from handrail.text import read_json
 from handrail.wire import to_json
-from runs.models import Ask
+from handrail_server.dashboard.views.shown.limits import in_words
+from handrail_server.dashboard.views.shown.unseen import revealed
+from handrail_server.runs.models import Ask
 
 _CHARS = 200
 _ARGUMENTS_READ = 4000

@@ -4,14 +4,14 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from agents.config import AgentConfig, Config
-from agents.config_cache import current_config
-from dashboard.views.visit import Visit
-from policies import wording
-from policies.schema import Rule
-from runs import access
-from runs.models import Ask
-from tenants.models import AuditEntry
+from handrail_server.agents.config import AgentConfig, Config
+from handrail_server.agents.config_cache import current_config
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.policies import wording
+from handrail_server.policies.schema import Rule
+from handrail_server.runs import access
+from handrail_server.runs.models import Ask
+from handrail_server.tenants.models import AuditEntry
 
 _GROUND = re.compile(
     r"(?:rule (\d+)|the `otherwise`) of the policy of (installation|tenant|agent:|worker:)(.*)", re.DOTALL

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from dashboard.views import numbers
-from dashboard.views.drafts import Draft, Form
-from runs.models import Ask
-from tenants.money import dollars, to_nanos
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Draft, Form
+from handrail_server.runs.models import Ask
+from handrail_server.tenants.money import dollars, to_nanos
+from handrail_server.tenants.refusals import Invalid
 
 _COST = "max_cost_usd"
 UNITS = {"max_requests": "model requests", "max_tool_calls": "tool calls", "max_tokens": "tokens", _COST: "US dollars"}

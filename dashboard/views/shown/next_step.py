@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from agents import actions
-from dashboard.views.visit import Visit
-from tenants import vault
-from tenants.roles import Permission
+from handrail_server.agents import actions
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import vault
+from handrail_server.tenants.roles import Permission
 
 
 class NextStep(NamedTuple):

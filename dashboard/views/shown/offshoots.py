@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dashboard.views.shown.states import look_of
-from dashboard.views.visit import Visit
-from runs import access
-from runs.models import Run
-from runs.outlook import outlooks
+from handrail_server.dashboard.views.shown.states import look_of
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import access
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import outlooks
 
 _LISTED = 10
 

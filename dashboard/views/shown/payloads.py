@@ -6,8 +6,8 @@ from typing import Any
 
 from django.utils.safestring import SafeString
 
-from dashboard.views.shown import markdown
-from dashboard.views.shown.unseen import revealed
+from handrail_server.dashboard.views.shown import markdown
+from handrail_server.dashboard.views.shown.unseen import revealed
 
 INLINE_BYTES = 2048
 _OPEN_CHARS, _OPEN_LINES = 400, 10

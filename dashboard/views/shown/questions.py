@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from dashboard.views.drafts import Draft
-from dashboard.views.shown.payloads import Prose, prose
-from dashboard.views.visit import Visit
-from runs import history
-from runs.engine import state as engine
-from runs.models import Run
+from handrail_server.dashboard.views.drafts import Draft
+from handrail_server.dashboard.views.shown.payloads import Prose, prose
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs import history
+from handrail_server.runs.engine import state as engine
+from handrail_server.runs.models import Run
 
 
 @dataclass(frozen=True)

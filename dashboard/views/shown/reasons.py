@@ -6,11 +6,11 @@ from datetime import datetime
 
 from django.utils.text import get_text_list
 
-from runs.engine import state as engine
-from runs.engine import waits
-from runs.models import Run
-from runs.outlook import Outlook
-from tenants.clock import to_datetime
+from handrail_server.runs.engine import state as engine
+from handrail_server.runs.engine import waits
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import Outlook
+from handrail_server.tenants.clock import to_datetime
 
 _MOST_NAMED = 3
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from runs.models import Run
+from handrail_server.runs.models import Run
 
 
 class Relative(NamedTuple):

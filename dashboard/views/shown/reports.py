@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from dashboard.views.shown.payloads import Payload, written
-from runs.engine.state import ENDINGS, Report
+from handrail_server.dashboard.views.shown.payloads import Payload, written
+from handrail_server.runs.engine.state import ENDINGS, Report
 
 _MOST_CARDS = 20
 _WORDLESS = {"idle": "It stopped without a result, and can be continued.", "cancelling": "It was told to stop."}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tenants.roles import Actor, Permission
+from handrail_server.tenants.roles import Actor, Permission
 
 
 class Section(NamedTuple):

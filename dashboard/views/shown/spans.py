@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from django.db.models import Q
 
-from runs.models import Event, Run
+from handrail_server.runs.models import Event, Run
 
 Kind = Literal["model", "tool", "failure", "person", "wait"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from dashboard.views.shown.costs import Gauge, Spent
-from tenants.money import cents, dollars
+from handrail_server.dashboard.views.shown.costs import Gauge, Spent
+from handrail_server.tenants.money import cents, dollars
 
 
 class Figures(NamedTuple):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dashboard.views.shown.payloads import Prose, prose
-from dashboard.views.visit import Visit
-from runs.models import Run
-from runs.outlook import Outlook
-from runs.summary.schema import Signal, Summary, TimelineEntry, ToolUse
-from runs.summary.summarising import summarise
+from handrail_server.dashboard.views.shown.payloads import Prose, prose
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs.models import Run
+from handrail_server.runs.outlook import Outlook
+from handrail_server.runs.summary.schema import Signal, Summary, TimelineEntry, ToolUse
+from handrail_server.runs.summary.summarising import summarise
 
 _TITLES = {
     "loop": "Going in circles",

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from agents.config_cache import terms_of_stored
-from agents.model_terms import Source, Terms
 from handrail.wire import Usage
-from tenants import clock
-from tenants.models import VaultModel
-from tenants.money import dollars, to_nanos
+from handrail_server.agents.config_cache import terms_of_stored
+from handrail_server.agents.model_terms import Source, Terms
+from handrail_server.tenants import clock
+from handrail_server.tenants.models import VaultModel
+from handrail_server.tenants.money import dollars, to_nanos
 
 _SOURCES: dict[Source, str] = {
     "vault": "Set here",

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import msgspec
 from django.db.models import Q, QuerySet
 
-from dashboard.views.shown.calls import Call, follow_calls, show_call
-from dashboard.views.shown.costs import Spent
-from dashboard.views.shown.payloads import Payload, Prose, payload, prose
-from dashboard.views.shown.relatives import Children, Relative
-from dashboard.views.shown.reports import Cards, fed_reports
-from dashboard.views.visit import Visit, number_or_zero
-from runs import event_log, history
-from runs.models import Event, Run
+from handrail_server.dashboard.views.shown.calls import Call, follow_calls, show_call
+from handrail_server.dashboard.views.shown.costs import Spent
+from handrail_server.dashboard.views.shown.payloads import Payload, Prose, payload, prose
+from handrail_server.dashboard.views.shown.relatives import Children, Relative
+from handrail_server.dashboard.views.shown.reports import Cards, fed_reports
+from handrail_server.dashboard.views.visit import Visit, number_or_zero
+from handrail_server.runs import event_log, history
+from handrail_server.runs.models import Event, Run
 
 _CALLS_PER_PAGE = 12
 _MESSAGES = ("run_started", "llm_response", "message_received")

@@ -8,13 +8,13 @@ from itertools import pairwise
 import msgspec
 from django.db.models.functions import Left
 
-from dashboard.views.shown.costs import Spent
-from dashboard.views.visit import Visit
-from runs.engine.state import ENDINGS
-from runs.models import Event, Run
-from runs.outlook import Outlook, outlooks
-from tenants.money import in_a_column
-from tenants.refusals import NotFound
+from handrail_server.dashboard.views.shown.costs import Spent
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs.engine.state import ENDINGS
+from handrail_server.runs.models import Event, Run
+from handrail_server.runs.outlook import Outlook, outlooks
+from handrail_server.tenants.money import in_a_column
+from handrail_server.tenants.refusals import NotFound
 
 _PER_PAGE = 50
 _DEEPEST_INDENT = 6

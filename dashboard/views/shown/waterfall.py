@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from dashboard.templatetags.pages import lasted
-from dashboard.views.shown.spans import Span, read_spans
-from dashboard.views.shown.states import look_of
-from dashboard.views.shown.time_scale import TimeScale
-from dashboard.views.shown.tree import Branch, Tree
-from dashboard.views.visit import Visit
-from runs.models import Run
-from tenants.clock import now_ms, to_datetime
+from handrail_server.dashboard.templatetags.pages import lasted
+from handrail_server.dashboard.views.shown.spans import Span, read_spans
+from handrail_server.dashboard.views.shown.states import look_of
+from handrail_server.dashboard.views.shown.time_scale import TimeScale
+from handrail_server.dashboard.views.shown.tree import Branch, Tree
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.runs.models import Run
+from handrail_server.tenants.clock import now_ms, to_datetime
 
 _EVENTS_DRAWN = 200
 _DEEPEST_INDENT = 6

@@ -6,12 +6,12 @@ from typing import Any
 
 from django.core.paginator import Paginator
 
-from dashboard.views.drafts import Form
-from dashboard.views.page import Done, Page, Part
-from dashboard.views.shown.payloads import gist, pretty_json
-from dashboard.views.visit import Visit
-from tenants.refusals import Conflict, NotFound
-from workers import presence
+from handrail_server.dashboard.views.drafts import Form
+from handrail_server.dashboard.views.page import Done, Page, Part
+from handrail_server.dashboard.views.shown.payloads import gist, pretty_json
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants.refusals import Conflict, NotFound
+from handrail_server.workers import presence
 
 _PER_PAGE = 50
 _MOST_ARGUMENTS = 100

@@ -6,22 +6,22 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.template.defaultfilters import pluralize
 
-from agents import mcp_servers
-from agents.mcp_schema import WrittenServer, read_server
-from agents.models import McpServer
-from dashboard.views import numbers
-from dashboard.views.drafts import Form, refused
-from dashboard.views.faults import Faults
-from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.typed_keys import credential_options, typed_key
-from dashboard.views.visit import Visit
-from tenants.receipts import make_ticket
-from tenants.refusals import Conflict, Invalid, TooMany, Unavailable
-from tenants.roles import Actor, Permission
-from tenants.strict import parse
-from tenants.vault_schema import CredentialChange
-from workers.mcp_listing import list_and_save, list_and_save_once
+from handrail_server.agents import mcp_servers
+from handrail_server.agents.mcp_schema import WrittenServer, read_server
+from handrail_server.agents.models import McpServer
+from handrail_server.dashboard.views import numbers
+from handrail_server.dashboard.views.drafts import Form, refused
+from handrail_server.dashboard.views.faults import Faults
+from handrail_server.dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.typed_keys import credential_options, typed_key
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants.receipts import make_ticket
+from handrail_server.tenants.refusals import Conflict, Invalid, TooMany, Unavailable
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.strict import parse
+from handrail_server.tenants.vault_schema import CredentialChange
+from handrail_server.workers.mcp_listing import list_and_save, list_and_save_once
 
 _PER_PAGE = 20
 _FIELDS = {name: name for name in WrittenServer.model_fields}

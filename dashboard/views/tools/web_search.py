@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from dashboard.views.drafts import Draft, Form, refused
-from dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
-from dashboard.views.page import Again, Done, Page
-from dashboard.views.typed_keys import credential_options, typed_key
-from dashboard.views.visit import Visit
-from tenants import search
-from tenants.refusals import Invalid
-from tenants.roles import Permission
+from handrail_server.dashboard.views.drafts import Draft, Form, refused
+from handrail_server.dashboard.views.overtaking import Overtaken, fingerprints, require_unchanged
+from handrail_server.dashboard.views.page import Again, Done, Page
+from handrail_server.dashboard.views.typed_keys import credential_options, typed_key
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.tenants import search
+from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.roles import Permission
 
 _PROVIDERS = {"searxng": "SearXNG", "brave": "Brave"}
 _ECHOED = ("provider", "url", "credential")

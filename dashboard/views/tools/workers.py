@@ -2,9 +2,9 @@
 
 from django.core.paginator import Paginator
 
-from dashboard.views.page import Page
-from dashboard.views.visit import Visit
-from workers import presence
+from handrail_server.dashboard.views.page import Page
+from handrail_server.dashboard.views.visit import Visit
+from handrail_server.workers import presence
 
 _PER_PAGE = 50
 

@@ -2,9 +2,9 @@
 
 from django.urls import include, path
 
-from dashboard.views import oidc
-from dashboard.views.metrics import metrics
-from dashboard.views.urls import (
+from handrail_server.dashboard.views import oidc
+from handrail_server.dashboard.views.metrics import metrics
+from handrail_server.dashboard.views.urls import (
     accounts,
     agents,
     audit,

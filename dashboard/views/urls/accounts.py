@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import accounts, joining
-from dashboard.views.settings import account
+from handrail_server.dashboard.views import accounts, joining
+from handrail_server.dashboard.views.settings import account
 
 patterns = [
     path("", accounts.home, name="home"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.agents import as_yaml, chat, editor, listing, versions
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.agents import as_yaml, chat, editor, listing, versions
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("agents", View(listing.agents), name="agents"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.audit import log
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.audit import log
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("audit", View(log.log), name="audit"),

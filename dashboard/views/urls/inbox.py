@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import decisions, inbox, whole_texts
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import decisions, inbox, whole_texts
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("inbox", View(inbox.inbox), name="inbox"),

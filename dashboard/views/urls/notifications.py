@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.routing import TenantView as View
-from dashboard.views.settings import notifications as views
+from handrail_server.dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.settings import notifications as views
 
 patterns = [
     path("settings/notifications", View(views.notifications), name="notifications"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import overview
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import overview
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("", View(overview.overview), name="overview"),

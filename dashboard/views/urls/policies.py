@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.policies import editor, explain, graph, installation, listings, matrix
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.policies import editor, explain, graph, installation, listings, matrix
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("policies", View(matrix.matrix, matrix.edit), name="policies"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import forks, run, run_exports, starting, steps, talking, whole_texts
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import forks, run, run_exports, starting, steps, talking, whole_texts
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("runs/<int:id>", View(run.run, starting.follow_up), name="run"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import run_list, starting
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import run_list, starting
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("runs", View(run_list.runs), name="runs"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.routing import TenantView as View
-from dashboard.views.settings import account, api_keys, frame, installation, people, retention, sharing
+from handrail_server.dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.settings import account, api_keys, frame, installation, people, retention, sharing
 
 patterns = [
     path("settings", View(frame.first_tab), name="settings"),

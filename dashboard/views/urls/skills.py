@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import memories, skills
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import memories, skills
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("skills", View(skills.skill_list), name="skills"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.routing import TenantView as View
-from dashboard.views.tools import catalogue, servers, web_search, workers
+from handrail_server.dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.tools import catalogue, servers, web_search, workers
 
 patterns = [
     path("tools", View(catalogue.catalogue), name="tools"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views.routing import TenantView as View
-from dashboard.views.settings import hooks, schedules
+from handrail_server.dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views.settings import hooks, schedules
 
 patterns = [
     path("settings/schedules", View(schedules.listing), name="schedules"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import usage
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import usage
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("usage", View(usage.usage), name="usage"),

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboard.views import credentials, model_form, vault
-from dashboard.views.routing import TenantView as View
+from handrail_server.dashboard.views import credentials, model_form, vault
+from handrail_server.dashboard.views.routing import TenantView as View
 
 patterns = [
     path("vault", View(vault.contents), name="vault"),

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import tenants.fields
+import handrail_server.tenants.fields
 
 
 class Migration(migrations.Migration):
@@ -22,9 +22,9 @@ class Migration(migrations.Migration):
                 ("kind", models.CharField(max_length=16)),
                 ("sealed_url", models.TextField(null=True)),
                 ("sealed_secret", models.TextField(null=True)),
-                ("recipients", tenants.fields.JSONText(default=list)),
-                ("events", tenants.fields.JSONText()),
-                ("agent_ids", tenants.fields.JSONText(default=list)),
+                ("recipients", handrail_server.tenants.fields.JSONText(default=list)),
+                ("events", handrail_server.tenants.fields.JSONText()),
+                ("agent_ids", handrail_server.tenants.fields.JSONText(default=list)),
                 ("remind_after", models.PositiveIntegerField()),
                 ("blocked_after", models.PositiveIntegerField()),
                 ("enabled", models.BooleanField()),
@@ -59,7 +59,7 @@ class Migration(migrations.Migration):
                 ),
                 ("due_at", models.BigIntegerField()),
                 ("tries", models.PositiveIntegerField(default=0)),
-                ("attempts", tenants.fields.JSONText(default=list)),
+                ("attempts", handrail_server.tenants.fields.JSONText(default=list)),
                 ("inserted_at", models.DateTimeField(db_index=True)),
                 (
                     "tenant",

@@ -3,12 +3,12 @@
 from typing import Any
 
 from handrail.wire import to_json
-from runs.engine import endings, turn_end
-from runs.engine.events import ParentTimerMoved, WaitingForParent
-from runs.engine.inputs import ParentAnswered, ParentWaiting
-from runs.engine.state import Call
-from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
+from handrail_server.runs.engine import endings, turn_end
+from handrail_server.runs.engine.events import ParentTimerMoved, WaitingForParent
+from handrail_server.runs.engine.inputs import ParentAnswered, ParentWaiting
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
 
 
 def _ask(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from handrail.wire import to_json
-from runs.engine import reports
-from runs.engine.effects import Send
-from runs.engine.events import SubagentAnswered, WaitingForChildren
-from runs.engine.inputs import Cancel, ParentAnswered, Tell
-from runs.engine.state import Call, Report
-from runs.engine.tools import launching
-from runs.engine.tools.builtin import CHILD_ID, LONGEST_WAIT_SECONDS, SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
+from handrail_server.runs.engine import reports
+from handrail_server.runs.engine.effects import Send
+from handrail_server.runs.engine.events import SubagentAnswered, WaitingForChildren
+from handrail_server.runs.engine.inputs import Cancel, ParentAnswered, Tell
+from handrail_server.runs.engine.state import Call, Report
+from handrail_server.runs.engine.tools import launching
+from handrail_server.runs.engine.tools.builtin import CHILD_ID, LONGEST_WAIT_SECONDS, SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
 
 
 def _child(t: Transition, call: Call, child_id: int) -> Report | None:

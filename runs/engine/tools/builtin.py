@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runs.engine.state import Call
-from runs.engine.transition import Transition
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.transition import Transition
 
 LONGEST_WAIT_SECONDS = 10 * 365 * 86_400
 SOME_TEXT = {"type": "string", "minLength": 1}

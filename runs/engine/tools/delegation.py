@@ -3,11 +3,11 @@
 from typing import Any
 
 from handrail.wire import to_json
-from runs.engine import events as e
-from runs.engine.state import PRIORITIES, Call
-from runs.engine.tools import launching
-from runs.engine.tools.builtin import CHILD_ID, LABEL, MODE, SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.state import PRIORITIES, Call
+from handrail_server.runs.engine.tools import launching
+from handrail_server.runs.engine.tools.builtin import CHILD_ID, LABEL, MODE, SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
 
 _MAX_NAMED = 50
 

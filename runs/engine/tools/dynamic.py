@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from agents.definition import NEVER_PASSED_ON, matcher_for
 from handrail.wire import Tool
-from runs.engine.effects import KeepPrompt
-from runs.engine.prompt import Prompt
-from runs.engine.state import Call, Dynamic
-from runs.engine.tools import launching
-from runs.engine.tools.builtin import LABEL, MODE, SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
+from handrail_server.agents.definition import NEVER_PASSED_ON, matcher_for
+from handrail_server.runs.engine.effects import KeepPrompt
+from handrail_server.runs.engine.prompt import Prompt
+from handrail_server.runs.engine.state import Call, Dynamic
+from handrail_server.runs.engine.tools import launching
+from handrail_server.runs.engine.tools.builtin import LABEL, MODE, SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
 
 
 def _create(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

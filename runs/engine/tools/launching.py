@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agents.config import AgentConfig
 from handrail.tracing import TraceParent
 from handrail.wire import Tool
-from policies.calls import always_denies, judge
-from policies.delegation import Denial
-from runs.engine import events as e
-from runs.engine import reports
-from runs.engine.effects import Launch, Send
-from runs.engine.inputs import Start
-from runs.engine.spans import span_id
-from runs.engine.starting import lacks_model
-from runs.engine.state import PRIORITIES, Call, Dynamic, Report, State
-from runs.engine.transition import Transition
+from handrail_server.agents.config import AgentConfig
+from handrail_server.policies.calls import always_denies, judge
+from handrail_server.policies.delegation import Denial
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine import reports
+from handrail_server.runs.engine.effects import Launch, Send
+from handrail_server.runs.engine.inputs import Start
+from handrail_server.runs.engine.spans import span_id
+from handrail_server.runs.engine.starting import lacks_model
+from handrail_server.runs.engine.state import PRIORITIES, Call, Dynamic, Report, State
+from handrail_server.runs.engine.transition import Transition
 
 BEING_CANCELLED = "child {} is being cancelled. You can continue it once its report has come."
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from agents.memory_schema import BODY_CHARS, MAX_TAGS, TAG_CHARS, TITLE_CHARS
 from handrail.wire import to_json
-from runs.engine.effects import Remember
-from runs.engine.state import Call
-from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
-from tenants.refusals import Refusal
+from handrail_server.agents.memory_schema import BODY_CHARS, MAX_TAGS, TAG_CHARS, TITLE_CHARS
+from handrail_server.runs.engine.effects import Remember
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.tenants.refusals import Refusal
 
 
 def _recall(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

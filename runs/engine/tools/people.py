@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from runs.engine.state import Call
-from runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
 
 
 def _ask(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """Every built-in tool, in the order in which models see them."""
 
-from runs.engine.tools import as_child, as_parent, delegation, dynamic, memory, people, skills, timers
+from handrail_server.runs.engine.tools import as_child, as_parent, delegation, dynamic, memory, people, skills, timers
 
 BUILTINS = {
     tool.name: tool

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from runs.engine.state import Call
-from runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
-from runs.engine.transition import Transition
-from tenants.refusals import Refusal
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.tenants.refusals import Refusal
 
 _INDEX_CHARS = 500_000
 _LEAST_DESCRIPTION_CHARS = 1024

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from runs.engine.events import WaitingForTimer
-from runs.engine.state import Call
-from runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, Builtin, parameters
-from runs.engine.transition import Transition
-from runs.engine.waits import OnTimer
+from handrail_server.runs.engine.events import WaitingForTimer
+from handrail_server.runs.engine.state import Call
+from handrail_server.runs.engine.tools.builtin import LONGEST_WAIT_SECONDS, Builtin, parameters
+from handrail_server.runs.engine.transition import Transition
+from handrail_server.runs.engine.waits import OnTimer
 
 
 def _wait(t: Transition, call: Call, arguments: dict[str, Any]) -> None:

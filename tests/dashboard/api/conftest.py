@@ -5,8 +5,8 @@ import pytest
 from django.apps import apps
 from django.test import Client
 
-from agents import actions
-from tenants import keys, members, vault
+from handrail_server.agents import actions
+from handrail_server.tenants import keys, members, vault
 from tests.access.conftest import changing_home, mcp_url  # noqa: F401
 
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tenants import hints
-from tenants.audit import list_entries
+from handrail_server.tenants import hints
+from handrail_server.tenants.audit import list_entries
 from tests.access import route as lines
 from tests.access.table import REST
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from django.db import InternalError, OperationalError
 
-from agents import actions
+from handrail_server.agents import actions
 from tests.access.route import each
 from tests.access.table import REST
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from django.utils.crypto import salted_hmac
 
-from tenants import keys, receipts
-from tenants.models import Receipt
-from tenants.sealing import seal
+from handrail_server.tenants import keys, receipts
+from handrail_server.tenants.models import Receipt
+from handrail_server.tenants.sealing import seal
 from tests.access.route import each
 from tests.access.table import INSTALLATION, REST
 from tests.access.things import SKILL, Things

@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 from django.contrib.staticfiles import finders
 
-from agents import actions
+from handrail_server.agents import actions
 from tests.dashboard.api.test_auditing import ROUTES, fill
 
 SECRET = "sk-test-0123456789abcdefwxyz"

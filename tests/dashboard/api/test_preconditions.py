@@ -8,10 +8,10 @@ from datetime import datetime
 import pytest
 from django.urls import resolve
 
-from agents import actions, policing
-from dashboard.api.root import api as ninja_api
-from runs import spending
-from tenants import search
+from handrail_server.agents import actions, policing
+from handrail_server.dashboard.api.root import api as ninja_api
+from handrail_server.runs import spending
+from handrail_server.tenants import search
 from tests.access.route import each
 from tests.access.table import INSTALLATION, REST
 from tests.access.things import SKILL, Things

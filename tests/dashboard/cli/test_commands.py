@@ -13,8 +13,8 @@ import pytest
 import typer
 from cryptography.fernet import Fernet
 
-from agents.yaml_text import read_yaml
-from dashboard.cli.main import app
+from handrail_server.agents.yaml_text import read_yaml
+from handrail_server.dashboard.cli.main import app
 from tests.support import databases
 
 PASSWORD = "plum-harbour-lantern"
@@ -31,7 +31,7 @@ class Installation:
         return subprocess.run(command, env=self.environment, input=stdin, capture_output=True, text=True, timeout=120)
 
     def run(self, line, stdin=""):
-        return self.python("-m", "dashboard.cli", *line.split(), stdin=stdin)
+        return self.python("-m", "handrail_server.dashboard.cli", *line.split(), stdin=stdin)
 
     def output(self, line, stdin=""):
         done = self.run(line, stdin)
@@ -49,7 +49,7 @@ class Installation:
             return list(threads.map(self.output, lines))
 
     def evaluate(self, code):
-        done = self.python("-c", f"from dashboard.cli.startup import start; start(); {code}")
+        done = self.python("-c", f"from handrail_server.dashboard.cli.startup import start; start(); {code}")
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -102,7 +102,7 @@ def test_users_get_a_password_from_stdin_or_else_a_link(handrail):
 
     tokens = [link.strip().removeprefix("https://agents.example.com/welcome/") for link in (adas_link, bobs_link)]
     signed_in = handrail.evaluate(
-        "from tenants.links import use_link; "
+        "from handrail_server.tenants.links import use_link; "
         f"print([(user.email, user.check_password({PASSWORD!r})) for user in map(use_link, {tokens})])"
     )
     assert signed_in == "[('ada@example.com', True), ('bob@example.com', False)]"

@@ -7,7 +7,7 @@ import secrets
 from django.conf import settings
 from django.test import Client
 
-from tenants import members
+from handrail_server.tenants import members
 
 PASSWORD = "a long and unusual password"
 

@@ -5,11 +5,11 @@ from typing import get_args
 import pytest
 from pydantic import BaseModel
 
-from agents import actions
-from agents.definition import Definition
-from dashboard.presets import EXAMPLE_SCRIPT, PRESETS
-from runs import track_record
-from tenants import vault
+from handrail_server.agents import actions
+from handrail_server.agents.definition import Definition
+from handrail_server.dashboard.presets import EXAMPLE_SCRIPT, PRESETS
+from handrail_server.runs import track_record
+from handrail_server.tenants import vault
 from tests.dashboard.pages.people import Person, words
 from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from agents import actions
-from dashboard.views.shown.unseen import revealed
+from handrail_server.agents import actions
+from handrail_server.dashboard.views.shown.unseen import revealed
 from tests.dashboard.pages.people import marked, words
 from tests.support.worker import call, tool
 

@@ -3,9 +3,9 @@ import io
 import json
 from datetime import UTC, datetime
 
-from agents import actions
-from tenants import audit
-from tenants.models import AuditEntry
+from handrail_server.agents import actions
+from handrail_server.tenants import audit
+from handrail_server.tenants.models import AuditEntry
 from tests.dashboard.pages.people import Person
 from tests.runs.family import launch
 from tests.support.worker import call

@@ -3,9 +3,9 @@ import re
 
 from django.utils import timezone
 
-from agents.models import McpServer
-from dashboard.views import run
-from tenants import vault
+from handrail_server.agents.models import McpServer
+from handrail_server.dashboard.views import run
+from handrail_server.tenants import vault
 from tests.dashboard.pages.people import marked, words
 from tests.runs.family import background, launch, results
 from tests.support.worker import call

@@ -7,10 +7,10 @@ import pytest
 from django.conf import settings
 from django.urls import clear_url_caches, path
 
-from dashboard import urls
-from dashboard.views.routing import TenantView
-from dashboard.views.spreadsheets import csv_download
-from tenants.models import Tenant
+from handrail_server.dashboard import urls
+from handrail_server.dashboard.views.routing import TenantView
+from handrail_server.dashboard.views.spreadsheets import csv_download
+from handrail_server.tenants.models import Tenant
 
 
 @pytest.fixture

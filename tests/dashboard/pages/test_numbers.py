@@ -1,7 +1,7 @@
 import pytest
 
-from dashboard.views import numbers
-from tenants.refusals import Invalid
+from handrail_server.dashboard.views import numbers
+from handrail_server.tenants.refusals import Invalid
 from tests.dashboard.pages.filling import Filling
 
 

@@ -5,9 +5,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from runs import activity
-from runs.models import Run
-from tenants import vault
+from handrail_server.runs import activity
+from handrail_server.runs.models import Run
+from handrail_server.tenants import vault
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call
 

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from agents import actions, policing
-from agents.policy_edits import Edit, Outdated, digest_of, save_edits
-from dashboard.views.policies import matrix, rule_form
-from policies.schema import OPEN, Rule
-from tenants.refusals import Invalid
+from handrail_server.agents import actions, policing
+from handrail_server.agents.policy_edits import Edit, Outdated, digest_of, save_edits
+from handrail_server.dashboard.views.policies import matrix, rule_form
+from handrail_server.policies.schema import OPEN, Rule
+from handrail_server.tenants.refusals import Invalid
 from tests.dashboard.pages.filling import Filling
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call, tool

@@ -5,7 +5,7 @@ from ipaddress import ip_network
 import pytest
 from django.test import Client, RequestFactory
 
-from dashboard import proxies
+from handrail_server.dashboard import proxies
 from tests.dashboard.pages.people import PASSWORD, new_member
 
 PROXY, VISITOR, OTHER = "10.0.0.2", "192.0.2.1", "192.0.2.2"

@@ -2,9 +2,9 @@ import re
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
-from dashboard.views import run_list, run_tabs
-from dashboard.views.routing import page_at
-from runs.models import Run
+from handrail_server.dashboard.views import run_list, run_tabs
+from handrail_server.dashboard.views.routing import page_at
+from handrail_server.runs.models import Run
 from tests.dashboard.pages.people import Person, marked, words
 from tests.support.worker import call
 

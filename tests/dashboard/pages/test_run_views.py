@@ -3,9 +3,9 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
-from dashboard.views import steps
-from dashboard.views.shown import waterfall
-from dashboard.views.shown.time_scale import TimeScale
+from handrail_server.dashboard.views import steps
+from handrail_server.dashboard.views.shown import waterfall
+from handrail_server.dashboard.views.shown.time_scale import TimeScale
 from tests.dashboard.pages.people import Person, marked, words
 from tests.dashboard.pages.test_runs import MARKUP, link
 from tests.runs.family import launch
@@ -174,7 +174,7 @@ def test_a_failed_run_is_retried_once_for_a_double_click(api, model, agent, oper
 
 
 def test_events_are_exported_whole_to_their_own_tenant(api, model, agent, viewer, outsider, monkeypatch):
-    monkeypatch.setattr("dashboard.views.run_exports._BATCH", 3)
+    monkeypatch.setattr("handrail_server.dashboard.views.run_exports._BATCH", 3)
     run_id = api.send(agent, "Line\nbreak")
     model.calls(call("list_agents"))
     model.finishes()

@@ -4,8 +4,8 @@ import re
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from dashboard.views import inbox, run, run_list
-from dashboard.views.shown import events, tree
+from handrail_server.dashboard.views import inbox, run, run_list
+from handrail_server.dashboard.views.shown import events, tree
 from tests.dashboard.pages.people import marked, words
 from tests.support.worker import call, tool
 

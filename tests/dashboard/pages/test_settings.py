@@ -6,10 +6,10 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from tenants import keys, links, members
-from tenants.bearers import Bearer, actor_of
-from tenants.models import ApiKey, AuditEntry, Invitation, PasswordReset, User
-from tenants.refusals import Unauthorized
+from handrail_server.tenants import keys, links, members
+from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.models import ApiKey, AuditEntry, Invitation, PasswordReset, User
+from handrail_server.tenants.refusals import Unauthorized
 from tests.dashboard.pages.people import PASSWORD, Person, marked, words
 
 NEW = "quite another password"
@@ -264,7 +264,7 @@ def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, out
 
 
 def test_two_lists_on_a_page_turn_each_by_itself(boss, operator, monkeypatch):
-    monkeypatch.setattr("dashboard.views.settings.frame._PER_PAGE", 1)
+    monkeypatch.setattr("handrail_server.dashboard.views.settings.frame._PER_PAGE", 1)
     for name in ("ann", "bob"):
         boss.is_refused("settings/invitations", 200, email=f"{name}@example.com", role="viewer")
 

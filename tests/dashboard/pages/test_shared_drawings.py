@@ -9,9 +9,9 @@ import pytest
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from dashboard.live.reading import Reader, Viewer
-from tenants.models import Member, User
-from tenants.refusals import Refusal
+from handrail_server.dashboard.live.reading import Reader, Viewer
+from handrail_server.tenants.models import Member, User
+from handrail_server.tenants.refusals import Refusal
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call
 

@@ -2,8 +2,8 @@ import pytest
 from django.conf import settings
 from django.test import Client
 
-from dashboard.views import inbox
-from tenants import links, members
+from handrail_server.dashboard.views import inbox
+from handrail_server.tenants import links, members
 from tests.dashboard.pages.people import PASSWORD, marked, new_member, words
 
 

@@ -8,12 +8,12 @@ from django.conf import settings as django_settings
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from dashboard.live import feed
-from dashboard.live.stream import Stream
-from dashboard.views.page import Writing
 from handrail.wire import frame
-from runs.writer import writer
-from tenants import hints, members
+from handrail_server.dashboard.live import feed
+from handrail_server.dashboard.live.stream import Stream
+from handrail_server.dashboard.views.page import Writing
+from handrail_server.runs.writer import writer
+from handrail_server.tenants import hints, members
 from tests.dashboard.pages.people import Person
 from tests.support.waiting import until
 

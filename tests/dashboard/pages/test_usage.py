@@ -8,10 +8,10 @@ import httpx2
 import pytest
 from django.conf import settings
 
-from agents import actions
-from runs import spending
-from runs.models import Usage
-from tenants import vault
+from handrail_server.agents import actions
+from handrail_server.runs import spending
+from handrail_server.runs.models import Usage
+from handrail_server.tenants import vault
 from tests.dashboard.pages.people import Person, marked
 
 MARCH = "usage?month=2026-03"

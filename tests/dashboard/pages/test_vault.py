@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from dashboard.presets import PRESETS, preset_of
-from tenants import search, vault
-from tenants.sealing import unseal
+from handrail_server.dashboard.presets import PRESETS, preset_of
+from handrail_server.tenants import search, vault
+from handrail_server.tenants.sealing import unseal
 from tests.dashboard.pages.filling import Filling
 from tests.dashboard.pages.people import marked
 from tests.support.provider import HttpError, MockProvider

@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.streams import following
+from handrail_server.dashboard.streams import following
 
 
 @pytest.fixture(autouse=True)

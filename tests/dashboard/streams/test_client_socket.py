@@ -8,9 +8,9 @@ from django.db import OperationalError
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from dashboard.streams import pacing
-from tenants import hints, keys
-from tenants.bearers import Bearer, actor_of
+from handrail_server.dashboard.streams import pacing
+from handrail_server.tenants import hints, keys
+from handrail_server.tenants.bearers import Bearer, actor_of
 from tests.support.waiting import until
 from tests.support.worker import call
 
@@ -119,7 +119,7 @@ def test_a_handshake_that_the_database_fails_is_told_to_try_again(client, monkey
     async def fail(key):
         raise OperationalError
 
-    monkeypatch.setattr("dashboard.streams.socket.read_actor", fail)
+    monkeypatch.setattr("handrail_server.dashboard.streams.socket.read_actor", fail)
     with pytest.raises(InvalidStatus, match="503"):
         client()
 

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dashboard.streams import following, pacing, reading
-from tenants import hints, keys
-from tenants.bearers import Bearer, actor_of
+from handrail_server.dashboard.streams import following, pacing, reading
+from handrail_server.tenants import hints, keys
+from handrail_server.tenants.bearers import Bearer, actor_of
 from tests.support.waiting import until
 from tests.support.worker import call
 

@@ -2,11 +2,11 @@
 
 from decimal import Decimal
 
-from agents.config import AgentConfig
-from agents.definition import Definition
-from agents.model_terms import ModelConfig
 from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply, Usage
-from policies.schema import Layer, Policy
+from handrail_server.agents.config import AgentConfig
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.model_terms import ModelConfig
+from handrail_server.policies.schema import Layer, Policy
 
 TOOLS = [Tool("read"), Tool("pay", side_effect=True), Tool("put", side_effect=True, idempotent=True)]
 

@@ -7,20 +7,20 @@ from collections import Counter, defaultdict, deque
 
 import msgspec
 
-from agents.config import Config
 from handrail.wire import ToolReply, to_json
-from runs import event_log, models
-from runs.engine import effects as fx
-from runs.engine import events as e
-from runs.engine import inputs as i
-from runs.engine.amounts import TreeUsage
-from runs.engine.decide import decide
-from runs.engine.state import Report, State
-from runs.engine.task_ids import TaskId
-from runs.engine.view import SUMMARY_SLOT, Sized, size_of
-from runs.engine.waits import OnResult
-from tenants.limits import Limits
-from tenants.refusals import Refusal
+from handrail_server.agents.config import Config
+from handrail_server.runs import event_log, models
+from handrail_server.runs.engine import effects as fx
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine import inputs as i
+from handrail_server.runs.engine.amounts import TreeUsage
+from handrail_server.runs.engine.decide import decide
+from handrail_server.runs.engine.state import Report, State
+from handrail_server.runs.engine.task_ids import TaskId
+from handrail_server.runs.engine.view import SUMMARY_SLOT, Sized, size_of
+from handrail_server.runs.engine.waits import OnResult
+from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.refusals import Refusal
 from tests.runs.engine import dice
 from tests.support.transcripts import require_valid
 

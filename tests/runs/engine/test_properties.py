@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from runs.engine import call_counts
-from runs.engine import events as e
-from runs.engine.amounts import Caps
-from runs.engine.fold import apply, fold
-from runs.engine.state import State
-from runs.engine.task_ids import open_tasks
-from runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRaise, OnRoom, OnTurn
+from handrail_server.runs.engine import call_counts
+from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.amounts import Caps
+from handrail_server.runs.engine.fold import apply, fold
+from handrail_server.runs.engine.state import State
+from handrail_server.runs.engine.task_ids import open_tasks
+from handrail_server.runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRaise, OnRoom, OnTurn
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 

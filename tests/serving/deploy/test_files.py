@@ -10,9 +10,9 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
+from handrail_server.workers.node import DRAIN_SECONDS
 from tests.serving.deploy.nginx import DEPLOY
 from tests.support.needs import need
-from workers.node import DRAIN_SECONDS
 
 ROOT = DEPLOY.parent
 SERVICES = YAML(typ="safe").load(DEPLOY / "compose.yaml")["services"]
@@ -27,7 +27,7 @@ def test_djangos_checks_for_deployment_pass_on_new_secrets(tmp_path, given):
     assert subprocess.run(make_env, capture_output=True).returncode == 1
     made = dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
     filled = {name: re.sub(r"\$\{(\w+):\?.*?\}", lambda found: made[found[1]], text) for name, text in given.items()}
-    env = os.environ | made | filled | {"DJANGO_SETTINGS_MODULE": "dashboard.settings"}
+    env = os.environ | made | filled | {"DJANGO_SETTINGS_MODULE": "handrail_server.dashboard.settings"}
     env["HANDRAIL_DATABASE_URL"] = ""  # Its host exists only inside compose.
     command = [sys.executable, ROOT / "manage.py", "check", "--deploy", "--fail-level", "WARNING"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
@@ -43,5 +43,5 @@ def test_the_files_agree_with_each_other_and_with_the_drain():
 
 
 def test_the_images_context_has_all_that_the_wheel_takes():
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert {f"!{folder}" for folder in wheel["only-include"]} <= set((ROOT / ".dockerignore").read_text().split())
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    assert {f"!{folder}" for folder in build["only-include"]} <= set((ROOT / ".dockerignore").read_text().split())

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from handrail.wire import MIB
-from tenants.limits import Limits
+from handrail_server.tenants.limits import Limits
 
 CAP = 640 * MIB
 # The kernel counts all of a thread's stack against the cap, used or not.

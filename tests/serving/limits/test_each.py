@@ -14,8 +14,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync import client
 
 from handrail.wire import AssistantMessage
-from runs.engine.view import size_of
-from tenants.rates import BURST_SECONDS
+from handrail_server.runs.engine.view import size_of
+from handrail_server.tenants.rates import BURST_SECONDS
 from tests.agents.test_skills import MAIN, REFUNDS, zipped
 from tests.runs.family import background, launch, results
 from tests.serving.limits.capped import LIMITS, named, tries

@@ -9,11 +9,11 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from handrail.ai.models import ServedModel
 from handrail.wire import Endpoint, ModelTask, UserMessage
+from handrail_server.workers.hosted import outbound
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.models.service import ModelService
 from tests.support.provider import MockProvider
-from workers.hosted import outbound
-from workers.hosted.launch import Network
-from workers.hosted.loader import Loader
-from workers.hosted.models.service import ModelService
 
 KEY = "sk-acme-Zq8/4xT+w9=LmN3pVr7Ks2Yd"
 

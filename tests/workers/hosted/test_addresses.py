@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from workers.hosted.addresses import refusal
+from handrail_server.workers.hosted.addresses import refusal
 
 
 def why(address, allow_private, host="models.example"):

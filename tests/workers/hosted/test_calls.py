@@ -19,11 +19,11 @@ from handrail.wire import (
     Usage,
     UserMessage,
 )
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.models.providers import anthropic, google, openai
+from handrail_server.workers.hosted.outbound import Outbound
 from tests.support.provider import Call, Message, Reply
 from tests.workers.hosted.conftest import KEY, MODELS, every_provider
-from workers.hosted.launch import Network
-from workers.hosted.models.providers import anthropic, google, openai
-from workers.hosted.outbound import Outbound
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = OfferedTool("weather", "Today's weather", CITY)

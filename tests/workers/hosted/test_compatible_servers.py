@@ -3,9 +3,9 @@
 import pytest
 
 from handrail.wire import AssistantMessage, ProposedCall, ToolCall, ToolMessage, Usage, UserMessage
+from handrail_server.workers.hosted.models.providers import openrouter
 from tests.support.provider import Raw, Reply
 from tests.support.provider.chunks import chunk, stream
-from workers.hosted.models.providers import openrouter
 
 GEMINI = {"model_id": "google/gemini-3.5-flash"}
 

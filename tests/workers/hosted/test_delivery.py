@@ -8,8 +8,8 @@ import pytest
 
 from handrail.parcels import DELIVER, Post
 from handrail.wire import ToolTask
+from handrail_server.workers.hosted.delivery.service import DeliveryService
 from tests.integrations.receiver import Receiver
-from workers.hosted.delivery.service import DeliveryService
 
 
 def attempt(hosted, url):

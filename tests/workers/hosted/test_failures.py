@@ -267,7 +267,7 @@ def test_a_model_that_can_never_work_is_refused_with_advice(hosted, endpoint, ad
 
 
 def test_a_compatible_model_without_a_url_does_not_send_its_key_to_openai(hosted, provider, monkeypatch):
-    monkeypatch.setattr("workers.hosted.models.providers.openai.URL", provider.url)
+    monkeypatch.setattr("handrail_server.workers.hosted.models.providers.openai.URL", provider.url)
 
     assert hosted.call(endpoint={"base_url": None}) == Failure(
         "An openai-compatible model needs a base_url.", "refused", usage=Usage()

@@ -11,11 +11,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from handrail_server.workers.hosted import outbound
+from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.outbound import Blocked, Outbound, goes_by_proxy
 from tests.support.provider import MockProvider, Reply
 from tests.workers.hosted.conftest import every_provider
-from workers.hosted import outbound
-from workers.hosted.launch import Network
-from workers.hosted.outbound import Blocked, Outbound, goes_by_proxy
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`python -m workers.hosted`, against a stand-in for its node."""
+"""`python -m handrail_server.workers.hosted`, against a stand-in for its node."""
 
 import contextlib
 import json
@@ -44,7 +44,7 @@ class Node:
 def started(environment=()):
     sockets, done = queue.Queue(), threading.Event()
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-m", "workers.hosted"]
+    command = [sys.executable, "-m", "handrail_server.workers.hosted"]
     with (
         serve(lambda socket: (sockets.put(socket), done.wait()), "127.0.0.1", 0) as server,
         subprocess.Popen(command, cwd=ROOT, env=os.environ | dict(environment), **pipes) as worker,
@@ -119,7 +119,7 @@ def test_it_answers_while_providers_load_and_takes_nothing_from_the_environment(
 
 
 def test_nothing_slow_is_imported_before_the_join():
-    probe = "import sys, workers.hosted.process; print(*sys.modules)"
+    probe = "import sys, handrail_server.workers.hosted.process; print(*sys.modules)"
 
     loaded = subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True).stdout.split()
 
@@ -129,7 +129,7 @@ def test_nothing_slow_is_imported_before_the_join():
 
 @pytest.mark.parametrize(("line", "status"), [("", 0), ('{"token": "t0ken"}\n', 1)])
 def test_without_a_usable_launch_it_exits_with_no_traceback(line, status):
-    command = [sys.executable, "-m", "workers.hosted"]
+    command = [sys.executable, "-m", "handrail_server.workers.hosted"]
 
     ended = subprocess.run(command, cwd=ROOT, input=line, capture_output=True, text=True)
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from handrail.message_cache import MessageCache
 from handrail.wire import MessagesDelta, ModelLimits, ModelReply, UserMessage
+from handrail_server.workers.hosted.models import limits
 from tests.support.provider import Raw
 from tests.workers.hosted.conftest import KEY
-from workers.hosted.models import limits
 
 OTHER = {"id": "other", "context_length": 1, "max_completion_tokens": 1}
 

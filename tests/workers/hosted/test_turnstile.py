@@ -1,6 +1,6 @@
 import asyncio
 
-from workers.hosted.turnstile import Turnstile
+from handrail_server.workers.hosted.turnstile import Turnstile
 
 
 def test_a_tenants_one_call_waits_behind_no_long_queue_and_a_cancelled_call_behind_nothing():

@@ -11,7 +11,7 @@ from handrail.parcels import Mail, Post
 from handrail.redaction import excerpt
 from handrail.text import clean_text
 from handrail.wire import Failure, ToolReply
-from workers.hosted.outbound import Blocked, Outbound
+from handrail_server.workers.hosted.outbound import Blocked, Outbound
 
 _MAX_CHARS = 300
 _READ_BYTES = 16 * 1024

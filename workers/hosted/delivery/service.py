@@ -6,8 +6,8 @@ import msgspec
 
 from handrail.parcels import Mail, Post
 from handrail.wire import Failure, ToolReply, ToolTask
-from workers.hosted.launch import BadSetting
-from workers.hosted.loader import Loader
+from handrail_server.workers.hosted.launch import BadSetting
+from handrail_server.workers.hosted.loader import Loader
 
 SECONDS = 20
 
@@ -21,7 +21,7 @@ class DeliveryService:
             outbound = await self._loader.load("delivery.sending")
         except BadSetting as setting:
             return Failure(str(setting), "transport")  # So the delivery is kept until that is corrected.
-        from workers.hosted.delivery import sending
+        from handrail_server.workers.hosted.delivery import sending
 
         parcel = msgspec.convert(task.input, Post | Mail)
         try:

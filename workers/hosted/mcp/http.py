@@ -11,7 +11,7 @@ import httpx2
 import msgspec
 
 from handrail.wire import MIB, McpEndpoint
-from workers.hosted.outbound import Blocked, Client, Outbound
+from handrail_server.workers.hosted.outbound import Blocked, Client, Outbound
 
 MAX_REPLY_BYTES = 8 * MIB
 _NOTIFICATION_SECONDS = 10

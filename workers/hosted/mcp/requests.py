@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from handrail.mcp_errors import is_refusal
 from handrail.wire import MIB, Failure, McpEndpoint, McpTool, ToolReply, ToolTask, to_json
-from workers.hosted.mcp.content import outcome_of
-from workers.hosted.mcp.failures import failure_of
-from workers.hosted.mcp.http import Progress, current_progress
-from workers.hosted.mcp.sessions import SessionPool, Slot
+from handrail_server.workers.hosted.mcp.content import outcome_of
+from handrail_server.workers.hosted.mcp.failures import failure_of
+from handrail_server.workers.hosted.mcp.http import Progress, current_progress
+from handrail_server.workers.hosted.mcp.sessions import SessionPool, Slot
 
 MAX_TOOLS = 1000
 MAX_PAGES = 200

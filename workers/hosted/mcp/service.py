@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from handrail.redaction import Redactor, excerpt
 from handrail.wire import Failure, McpTool, ToolReply, ToolTask
-from workers.hosted.launch import BadSetting
-from workers.hosted.loader import Loader
+from handrail_server.workers.hosted.launch import BadSetting
+from handrail_server.workers.hosted.loader import Loader
 
 if TYPE_CHECKING:
-    from workers.hosted.mcp.sessions import SessionPool
+    from handrail_server.workers.hosted.mcp.sessions import SessionPool
 
 MAX_ERROR_CHARS = 4000
 
@@ -28,8 +28,8 @@ class McpService:
             outbound = await self._loader.load("mcp.requests")
         except BadSetting as setting:
             return Failure(str(setting))
-        from workers.hosted.mcp.requests import call_tool, list_tools
-        from workers.hosted.mcp.sessions import SessionPool
+        from handrail_server.workers.hosted.mcp.requests import call_tool, list_tools
+        from handrail_server.workers.hosted.mcp.sessions import SessionPool
 
         sessions = self._sessions = self._sessions or SessionPool(outbound)
         outcome = await (call_tool(sessions, server, task) if task.tool_name else list_tools(sessions, server))

@@ -11,9 +11,9 @@ from handrail.ai.models import Progress, stream_reply
 from handrail.connection import OnText
 from handrail.redaction import Redactor
 from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask, Usage, unsent
-from workers.hosted.models.parameters import plain
-from workers.hosted.models.providers import Provider
-from workers.hosted.outbound import Blocked, Outbound
+from handrail_server.workers.hosted.models.parameters import plain
+from handrail_server.workers.hosted.models.providers import Provider
+from handrail_server.workers.hosted.outbound import Blocked, Outbound
 
 NO_KEY = "no-key"
 """Sent for a keyless model, because the libraries go looking for a key when they are given none."""

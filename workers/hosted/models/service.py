@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from handrail.connection import OnText
 from handrail.redaction import excerpt, redact
 from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent
-from workers.hosted.launch import BadSetting
-from workers.hosted.loader import Loader
-from workers.hosted.models import scripted
-from workers.hosted.turnstile import Turnstile
+from handrail_server.workers.hosted.launch import BadSetting
+from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.models import scripted
+from handrail_server.workers.hosted.turnstile import Turnstile
 
 if TYPE_CHECKING:
-    from workers.hosted.models.providers import Provider
+    from handrail_server.workers.hosted.models.providers import Provider
 
 logger = logging.getLogger("handrail.hosted")
 
@@ -73,7 +73,7 @@ class ModelService:
             await asyncio.get_running_loop().run_in_executor(self._loader.thread, self._warm_up, name)
             await self._turnstile.pass_as(task.tenant)  # All that waited for it would otherwise begin together.
         outbound = await self._loader.load("models.call")
-        from workers.hosted.models.call import call_model
+        from handrail_server.workers.hosted.models.call import call_model
 
         return await call_model(task, endpoint, self._providers[name], outbound, on_text)
 
@@ -81,7 +81,7 @@ class ModelService:
         if endpoint.provider == "scripted" or not endpoint.base_url:
             return ModelReply(limits=ModelLimits())
         outbound = await self._loader.load("models.limits")
-        from workers.hosted.models.limits import ask_limits
+        from handrail_server.workers.hosted.models.limits import ask_limits
 
         return await ask_limits(endpoint, outbound)
 
@@ -90,9 +90,9 @@ class ModelService:
         if name in self._providers:
             return
         outbound = self._loader.load_now("models.call")
-        from workers.hosted.models.call import NO_KEY
+        from handrail_server.workers.hosted.models.call import NO_KEY
 
-        provider: Provider = importlib.import_module(f"workers.hosted.models.providers.{name}")
+        provider: Provider = importlib.import_module(f"handrail_server.workers.hosted.models.providers.{name}")
         # The libraries put more imports off until a model is built. Building one sends nothing.
         provider.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, outbound.client(max_bytes=0))
         self._providers[name] = provider

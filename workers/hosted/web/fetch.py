@@ -13,9 +13,9 @@ from msgspec import Meta, Struct
 
 from handrail.calls import ToolError
 from handrail.wire import MIB
-from workers.hosted.outbound import Outbound
-from workers.hosted.web import charsets
-from workers.hosted.web.getting import get, status_of
+from handrail_server.workers.hosted.outbound import Outbound
+from handrail_server.workers.hosted.web import charsets
+from handrail_server.workers.hosted.web.getting import get, status_of
 
 MAX_BYTES = 5 * MIB
 MAX_REDIRECTS = 10
@@ -101,7 +101,7 @@ def _not_text(what: str) -> ToolError:
 
 async def _readable(html: str, url: httpx2.URL) -> str:
     """In a process of its own: a crafted page takes the parser hours or gigabytes, and a thread can't be stopped."""
-    command = (sys.executable, "-P", "-m", "workers.hosted.web.readable")
+    command = (sys.executable, "-P", "-m", "handrail_server.workers.hosted.web.readable")
     environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
     reader = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
     try:

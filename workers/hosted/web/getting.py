@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 import httpx2
 
 from handrail.calls import ToolError
-from workers.hosted.outbound import Blocked, Outbound
+from handrail_server.workers.hosted.outbound import Blocked, Outbound
 
 USER_AGENT = "Mozilla/5.0 (compatible; Handrail)"
 

@@ -11,8 +11,8 @@ from handrail.calls import ToolError
 from handrail.redaction import Redactor
 from handrail.text import read_json
 from handrail.wire import MIB, SearchEndpoint
-from workers.hosted.outbound import Outbound
-from workers.hosted.web.getting import get, status_of
+from handrail_server.workers.hosted.outbound import Outbound
+from handrail_server.workers.hosted.web.getting import get, status_of
 
 MAX_BYTES = 2 * MIB
 ATTEMPTS = 4

@@ -8,9 +8,9 @@ from handrail.calls import ToolError
 from handrail.redaction import excerpt
 from handrail.text import clean_text
 from handrail.wire import Failure, ToolReply, ToolTask
-from workers.hosted.addresses import fetch_refusal
-from workers.hosted.launch import BadSetting
-from workers.hosted.loader import Loader
+from handrail_server.workers.hosted.addresses import fetch_refusal
+from handrail_server.workers.hosted.launch import BadSetting
+from handrail_server.workers.hosted.loader import Loader
 
 SECONDS = 30
 MAX_ERROR_CHARS = 2000
@@ -36,7 +36,7 @@ class WebService:
     async def _call(self, task: ToolTask) -> str:
         if task.tool_name == "web_fetch":
             outbound = await self._loader.load("web.fetch", fetch_refusal)
-            from workers.hosted.web.fetch import Wanted, fetch
+            from handrail_server.workers.hosted.web.fetch import Wanted, fetch
 
             work = fetch(
                 outbound, msgspec.convert(task.input, Wanted, strict=False), self._readers, task.follows_redirects
@@ -47,7 +47,7 @@ class WebService:
             raise ToolError("Web search is not set up. An admin can add a SearXNG or Brave endpoint.")
         else:
             outbound = await self._loader.load("web.search")
-            from workers.hosted.web.search import Query, search
+            from handrail_server.workers.hosted.web.search import Query, search
 
             work = search(outbound, task.search, msgspec.convert(task.input, Query, strict=False))
         async with asyncio.timeout(SECONDS):

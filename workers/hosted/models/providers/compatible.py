@@ -10,7 +10,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.settings import ModelSettings
 
 from handrail.wire import Endpoint
-from workers.hosted.models.providers import openai, openrouter
+from handrail_server.workers.hosted.models.providers import openai, openrouter
 
 
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
