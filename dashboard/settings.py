@@ -1,4 +1,4 @@
-"""Django's settings. Users set HANDRAIL_* variables, which docs/operations.md lists, and never edit this file."""
+"""Django's settings. Users never edit this file: they set the variables in docs/reference/settings.md."""
 
 from datetime import timedelta
 from pathlib import Path

@@ -1,4 +1,4 @@
-# Two nodes on PostgreSQL and Redis, behind nginx. docs/production.md has the steps.
+# Two nodes on PostgreSQL and Redis, behind nginx. docs/operations/production.md has the steps.
 name: handrail
 
 x-node: &node

@@ -1,4 +1,4 @@
-"""The library with which workers and clients talk to a Handrail server. docs/sdk.md is its manual."""
+"""The library with which workers and clients talk to a Handrail server. docs/reference/sdk.md is its manual."""
 
 import importlib
 from typing import TYPE_CHECKING

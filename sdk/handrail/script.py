@@ -1,4 +1,4 @@
-"""What a `scripted` model plays. A script is a list of scenes; docs/models.md has examples."""
+"""What a `scripted` model plays. A script is a list of scenes; docs/reference/models.md has examples."""
 
 from typing import Annotated, Any
 

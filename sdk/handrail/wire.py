@@ -1,4 +1,4 @@
-"""The values that cross the worker socket. docs/workers.md describes the protocol."""
+"""The values that cross the worker socket. docs/reference/worker-protocol.md describes the protocol."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""Every address that Handrail answers, and who may use it. The roles are those of docs/access.md.
+"""Every address that Handrail answers, and who may use it. The roles are those of docs/reference/access.md.
 
 A new route needs a line here, and test_complete.py fails until it has one. `Route` explains the columns.
 """

@@ -5,11 +5,11 @@ EXCUSED = {
     ("README.md", ".venv/bin/activate"): "It needs the .venv that make installs. The quick start runs the same `init`",
     ("docs/architecture.md", "► engine ►"): "It is a drawing",
     ("docs/contributing.md", "HANDRAIL_TEST_SCREENSHOTS"): "make would run a quarter of an hour of this suite",
-    ("docs/production.md", "docker run"): "It needs Docker",
-    ("docs/production.md", "docker compose logs"): "It needs Docker",
-    ("docs/production.md", "docker compose build"): "It needs Docker",
-    ("docs/production.md", "fly deploy"): "It needs an account at Fly.io",
-    ("docs/sdk.md", "pip install"): "It needs a registry. scripts/check-install installs the SDK alone",
+    ("docs/operations/production.md", "docker run"): "It needs Docker",
+    ("docs/operations/production.md", "docker compose logs"): "It needs Docker",
+    ("docs/operations/production.md", "docker compose build"): "It needs Docker",
+    ("docs/operations/production.md", "fly deploy"): "It needs an account at Fly.io",
+    ("docs/reference/sdk.md", "pip install"): "It needs a registry. scripts/check-install installs the SDK alone",
 }
 
 

@@ -41,7 +41,7 @@ def calling(tool, **arguments):
 SAYING_THE_RESULT = {"say": "{result}"}
 
 
-@scene("quick-start", "handrail init")
+@scene("start/quick-start", "handrail init")
 def init_asks_in_a_terminal(reader, block):
     reader.leave_the_server()
     keyboard, terminal = (reader.enter(open(end, "r+b", buffering=0)) for end in os.openpty())  # noqa: SIM115
@@ -49,7 +49,7 @@ def init_asks_in_a_terminal(reader, block):
     reader.shell(reader.text(block), stdin=terminal)
 
 
-@scene("quick-start", "handrail chat")
+@scene("start/quick-start", "handrail chat")
 def each_line_has_a_terminal_of_its_own(reader, block):
     serve, worker, chat = reader.text(block).splitlines()
     url = reader.terminal.env["HANDRAIL_URL"] = reader.served_at(reader.shell(serve))
@@ -60,36 +60,36 @@ def each_line_has_a_terminal_of_its_own(reader, block):
     assert "water the plants" in (reader.terminal.folder / "notes.txt").read_text()
 
 
-@scene("quick-start", "export HANDRAIL_URL")
+@scene("start/quick-start", "export HANDRAIL_URL")
 def the_variables_suit_the_other_pages(reader, block):
     reader.follow(block)
     assert "assistant" in reader.shell('curl "$HANDRAIL_URL/api/v1/agents" -H "Authorization: Bearer $HANDRAIL_KEY"')
 
 
-@scene("agents", "allowed_agents")
-@scene("budgets", "max_requests")
+@scene("reference/agents", "allowed_agents")
+@scene("reference/budgets", "max_requests")
 def part_of_a_definition(reader, block):
     reader.api.post("/apply", agents=[{"name": "researcher"}])
     reader.api.agent("lead", **reader.data(block))
 
 
-@scene("policies", '"otherwise"')
+@scene("reference/policies", '"otherwise"')
 def a_policy(reader, block):
     reader.api.put("/policy", **reader.data(block))
 
 
-@scene("files", "system_prompt")
+@scene("reference/agent-files", "system_prompt")
 def the_file_of_the_next_block(reader, block):
     reader.write("agents.yaml", reader.text(block))
 
 
-@scene("files", "handrail export")
+@scene("reference/agent-files", "handrail export")
 def what_was_applied_is_exported(reader, block):
     reader.follow(block)
     assert "Answer briefly." in (reader.terminal.folder / "acme.yaml").read_text()
 
 
-@scene("models", '"script"')
+@scene("reference/models", '"script"')
 def the_script_plays(reader, block):
     model = reader.api.post("/models", **reader.data(block))
     reader.api.put(f"/agents/{reader.agent_id}", model=model["name"])
@@ -98,12 +98,12 @@ def the_script_plays(reader, block):
     assert reader.api.reaches(run["id"], "completed")["output"] == "My colleague says: Yes"
 
 
-@scene("models", '"secret"')
-@scene("mcp", "mcp-servers")
-@scene("web", "searxng")
-@scene("triggers", "/triggers")
-@scene("triggers", "/hooks")
-@scene("notifications", "hooks.slack.com")
+@scene("reference/models", '"secret"')
+@scene("reference/mcp", "mcp-servers")
+@scene("reference/web", "searxng")
+@scene("reference/triggers", "/triggers")
+@scene("reference/triggers", "/hooks")
+@scene("reference/notifications", "hooks.slack.com")
 def with_the_readers_own_values(reader, block):
     receiver = reader.enter(Receiver())
     reader.stand_in("https://hooks.slack.com/services/…", receiver.url)
@@ -117,7 +117,7 @@ def with_the_readers_own_values(reader, block):
     reader.follow(block)
 
 
-@scene("notifications", "standardwebhooks")
+@scene("reference/notifications", "standardwebhooks")
 def a_real_delivery_is_verified(reader, block):
     receiver = reader.enter(Receiver())
     webhook = reader.api.post("/webhooks", name="signed", kind="webhook", url=receiver.url)
@@ -127,7 +127,7 @@ def a_real_delivery_is_verified(reader, block):
     assert reader.python(block, given, "print(event['type'])") == "test\n"
 
 
-@scene("limits", "over its rate")
+@scene("reference/limits", "over its rate")
 def the_refusal_is_quoted_exactly(reader, block):
     rates = Rates("This key", Unauthorized)
 
@@ -141,14 +141,14 @@ def the_refusal_is_quoted_exactly(reader, block):
     assert reader.data(block) == {"error": str(refusal.value)}
 
 
-@scene("skills", "name: refunds")
+@scene("reference/skills", "name: refunds")
 def the_skill_of_the_next_block(reader, block):
     reader.write("refunds/SKILL.md", reader.text(block))
     reader.write("refunds/rules/eu.md", "Fourteen days.")
     shutil.make_archive(reader.terminal.folder / "refunds", "zip", reader.terminal.folder, "refunds")
 
 
-@scene("streams", "curl -N")
+@scene("reference/streams", "curl -N")
 def the_stream_looks_as_shown(reader, block):
     command, shown = reader.text(block).removeprefix("$ ").split("\n", 1)
     streamed = reader.shell(command)
@@ -157,7 +157,7 @@ def the_stream_looks_as_shown(reader, block):
     assert real.keys() == quoted.keys()
 
 
-@scene("streams", "phx_join")
+@scene("reference/streams", "phx_join")
 def the_frame_joins(reader, block):
     reader.stand_in("agent:3", f"agent:{reader.agent_id}")
     reader.stand_in('"run_id": 7', f'"run_id": {reader.run_id}')
@@ -167,7 +167,7 @@ def the_frame_joins(reader, block):
         assert [json.loads(socket.recv(30))[3] for _ in range(3)] == ["phx_reply", "llm_response", "completed"]
 
 
-@scene("summaries", '"class"')
+@scene("reference/summaries", '"class"')
 def a_real_entry_has_those_keys(reader, block):
     run_id = reader.api.send(reader.rehearse("looker", calling("look", at="sky"), SAYING_THE_RESULT))
     reader.api.reaches(run_id, "completed")
@@ -175,7 +175,7 @@ def a_real_entry_has_those_keys(reader, block):
     assert (entry.keys(), entry["call"], entry["class"]) == (shown.keys(), shown["call"], shown["class"])
 
 
-@scene("telemetry", "alert:")
+@scene("operations/monitoring", "alert:")
 def the_alerts_name_real_metrics(reader, block):
     token = reader.server.env["HANDRAIL_METRICS_TOKEN"]
     scraped = httpx2.get(f"{reader.server.url}/metrics", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
@@ -184,7 +184,7 @@ def the_alerts_name_real_metrics(reader, block):
         assert re.search(rf"^(# TYPE )?{metric}\b", scraped.text, re.MULTILINE), metric
 
 
-@scene("tantra", "./sessions")
+@scene("guides/migrate-from-tantra", "./sessions")
 def journals_in_files(reader, block):
     shutil.copytree(_JOURNALS / "files", reader.terminal.folder / "sessions")
     with closing(sqlite3.connect(reader.terminal.folder / "tantra.db")) as store:
@@ -193,7 +193,7 @@ def journals_in_files(reader, block):
     assert "import" in {run["trigger_type"] for run in reader.api.get("/runs")}
 
 
-@scene("tantra", "postgresql://")
+@scene("guides/migrate-from-tantra", "postgresql://")
 def journals_in_postgresql(reader, block):
     reader.stand_in("postgresql://reader@db/app", url := reader.new_database())
     with psycopg.connect(url) as store:
@@ -201,7 +201,7 @@ def journals_in_postgresql(reader, block):
     reader.follow(block)
 
 
-@scene("production", "/var/lib/handrail")
+@scene("operations/production", "/var/lib/handrail")
 def one_machine(reader, block):
     reader.leave_the_server()
     reader.stand_in("/var/lib/handrail", str(reader.terminal.folder / "lib"))
@@ -209,7 +209,7 @@ def one_machine(reader, block):
     assert reader.served_at(reader.follow(block))
 
 
-@scene("upkeep", "handrail restore")
+@scene("operations/backups", "handrail restore")
 def the_backup_is_restored(reader, block):
     (backup,) = reader.terminal.folder.glob("handrail-*.db")
     reader.stand_in("handrail-2026-03-01.db", backup.name)
@@ -218,7 +218,7 @@ def the_backup_is_restored(reader, block):
     _serves_the_same_run(reader, block)
 
 
-@scene("upkeep", "handrail move-to")
+@scene("operations/backups", "handrail move-to")
 def what_was_restored_is_moved(reader, block):
     reader.terminal.env["HANDRAIL_DATA_DIR"] = "./restored"
     reader.stand_in("postgresql://handrail:PASSWORD@db.example.com/handrail", reader.new_database())
@@ -231,18 +231,18 @@ def _serves_the_same_run(reader, block):
     reader.terminal.stop()
 
 
-@scene("upkeep", "/retention")
+@scene("operations/backups", "/retention")
 def back_at_the_server(reader, block):
     reader.terminal.env["HANDRAIL_KEY"] = reader.api.key
     reader.follow(block)
 
 
-@scene("sdk", "def refund")
+@scene("reference/sdk", "def refund")
 def the_tool_of_the_next_block(reader, block):
     reader.python(block, "class payments:\n    def refund(order, amount, key): return {'refunded': amount}")
 
 
-@scene("sdk", "client.approve")
+@scene("reference/sdk", "client.approve")
 def a_question_and_an_approval(reader, block):
     steps = calling("ask_human", question="How much?"), calling("refund", order_id=1042, amount="{result}")
     agent_id = reader.rehearse("support", *steps, SAYING_THE_RESULT)
@@ -251,7 +251,7 @@ def a_question_and_an_approval(reader, block):
     assert json.loads(printed.rpartition("[y/n] ")[2]) == {"refunded": "12.50"}
 
 
-@scene("sdk", "launched_run_id")
+@scene("reference/sdk", "launched_run_id")
 def a_childs_stream(reader, block):
     reader.rehearse("child", {"say": "Found it."})
     parent = reader.rehearse("parent", calling("launch_agent", agent_name="child", message="Look"), {"say": "Done."})
@@ -277,7 +277,7 @@ server.run()
 """
 
 
-@scene("sdk", "worker.toolset")
+@scene("reference/sdk", "worker.toolset")
 def both_toolsets_are_served(reader, block):
     reader.write("files.py", _FILES)
     # Starting the MCP server can take a busy machine longer than the five seconds that pydantic-ai allows.
@@ -288,7 +288,7 @@ def both_toolsets_are_served(reader, block):
     assert re.fullmatch("ann\n.*A file.*", reader.api.reaches(run_id, "completed")["output"])
 
 
-@scene("sdk", "worker.model")
+@scene("reference/sdk", "worker.model")
 def the_model_is_served(reader, block):
     reader.stand_in("http://127.0.0.1:11434", reader.enter(MockProvider(lambda request: "From Ollama.")).url)
     reader.python(block, _WORKER, "worker.run()")
@@ -305,7 +305,7 @@ def library_of(tenant):
 """
 
 
-@scene("sdk", "worker.agent")
+@scene("reference/sdk", "worker.agent")
 def both_agents_are_served(reader, block):
     def respond(request):
         return Reply(calls=[Call("final_result", {"score": 7})]) if request.tools else "Two sources."

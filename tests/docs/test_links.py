@@ -23,4 +23,4 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_lists_every_page():
     listed = {file for _, file, _ in targets(ROOT / "README.md")}
-    assert {page.resolve() for page in ROOT.glob("docs/*.md")} - listed == set()
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} - listed == set()

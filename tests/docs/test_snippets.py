@@ -10,7 +10,7 @@ from tests.docs.reader import Reader
 from tests.docs.scenes import SCENES
 from tests.support import databases
 
-MAKING_THEIR_OWN_TENANT = ("access.md", "quick-start.md", "tenants.md")
+MAKING_THEIR_OWN_TENANT = ("access.md", "quick-start.md", "installation.md")
 
 
 def can_run(block):

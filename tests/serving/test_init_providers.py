@@ -10,8 +10,8 @@ from handrail_server.tenants.models import Provider
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_every_provider_of_the_vault_and_of_the_quick_start_is_known():
-    paragraph = (DOCS / "quick-start.md").read_text().partition("`--provider` takes")[2].partition("\n\n")[0]
+def test_every_provider_of_the_vault_and_of_the_manual_is_known():
+    paragraph = (DOCS / "reference/commands.md").read_text().partition("`--provider` takes")[2].partition("\n\n")[0]
     named = set(re.findall(r"`([\w.-]+)`", paragraph))
 
     assert named > set(Provider.values)

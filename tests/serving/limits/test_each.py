@@ -34,7 +34,7 @@ def test_every_limit_is_tried_and_documented():
     # Those on the cost of a turn or a save need no process of their own, and are tried beside what they limit.
     tests = [test for module in TRIED_ELSEWHERE for test in vars(importlib.import_module(module)).values()]
     assert {limit for test in [*globals().values(), *tests] for limit in getattr(test, "limits", ())} == limits
-    manual = (Path(__file__).parents[3] / "docs/limits.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/limits.md").read_text()
     assert [limit for limit in limits if f"| `{LIMITS.setting(limit)}` |" not in manual] == []
 
 
