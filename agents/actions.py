@@ -9,18 +9,19 @@ from django.utils import timezone
 
 from handrail_server.agents.definition import Definition
 from handrail_server.agents.models import Agent, AgentVersion
-from handrail_server.agents.policing import require_answerable_asks, require_few_rules
-from handrail_server.agents.written import WrittenAgent, read_agent, with_ids, with_names
+from handrail_server.agents.policies.checks import require_answerable_asks, require_rule_limit
+from handrail_server.agents.serializers import WrittenAgent, parse_agent, with_agent_ids, with_agent_names
 from handrail_server.policies.schema import Policy, WrittenPolicy
-from handrail_server.tenants import audit, hints
-from handrail_server.tenants.lookup import find
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, NotFound
+from handrail_server.tenants.base.lookup import get_by_id
+from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.models import Role, Tenant
-from handrail_server.tenants.refusals import Conflict, Forbidden, Invalid, NotFound
 from handrail_server.tenants.roles import Actor, Permission
-from handrail_server.tenants.strict import changed_keys
 
 
-class Overtaken(Conflict):
+class VersionConflict(Conflict):
     """Someone saved a newer version than the one that a change began from."""
 
     def __init__(self, newest: AgentVersion) -> None:
@@ -32,15 +33,15 @@ class Overtaken(Conflict):
 def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
     """`data` is a definition with an optional `policy`, whose allowlist may name the new agent itself."""
     data, sent = _take_workers_policy(actor, data)
-    new = read_agent(data)
+    new = parse_agent(data)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         ids = {name: id for id, name in agent_names(actor.tenant).items()}
         _require_free(new.name, ids)
         agent = Agent.objects.create(
             tenant=actor.tenant, name=new.name, definition=new.definition(), by_worker=actor.role is Role.WORKER
         )
-        agent.policy = with_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
+        agent.policy = with_agent_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
         agent.save(update_fields=["policy"])
         require_answerable_asks(agent)
         _keep_version(actor, agent)
@@ -57,16 +58,16 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any], seen_version: int 
     """
     data, sent = _take_workers_policy(actor, data)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         agent = get_agent(actor.tenant, id)
         if actor.role is Role.WORKER and not agent.by_worker:
             raise Forbidden(f"The worker role can't change '{agent.name}', which no worker created.")
         if seen_version not in (None, agent.version):
-            raise Overtaken(get_version(agent, agent.version))
+            raise VersionConflict(get_version(agent, agent.version))
         names = agent_names(actor.tenant)
         ids = {name: id for id, name in names.items()}
         old = as_written(agent, names)
-        new = read_agent(data, old)
+        new = parse_agent(data, old)
         if new.name != old.name:
             actor.require(Permission.ADMINISTER)
             _require_free(new.name, ids)
@@ -85,8 +86,8 @@ def set_policy(actor: Actor, agent: Agent, new: WrittenPolicy, names: Mapping[in
     """Whether that changed it. The caller holds the tenant's lock, and checks the policies against each other."""
     # During a rename an allowlist may call this agent by either name.
     ids = {name: id for id, name in names.items()} | {agent.name: agent.id}
-    old, policy = with_names(Policy.model_validate(agent.policy), names), with_ids(new, ids)
-    if not changed_keys(with_ids(old, ids).model_dump(), policy.model_dump()):
+    old, policy = with_agent_names(Policy.model_validate(agent.policy), names), with_agent_ids(new, ids)
+    if not changed_keys(with_agent_ids(old, ids).model_dump(), policy.model_dump()):
         return False
     agent.policy = policy.model_dump(mode="json")
     agent.save()
@@ -107,7 +108,7 @@ def remove_agent(actor: Actor, id: int) -> None:
     """The row stays, so that its runs and versions can still be read. Its name is free again."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         agent = get_agent(actor.tenant, id)
         agent.removed_at = timezone.now()
         agent.save()
@@ -115,7 +116,9 @@ def remove_agent(actor: Actor, id: int) -> None:
 
 
 def get_agent(tenant: Tenant, id: int, include_removed: bool = False) -> Agent:
-    return find(Agent.objects.all() if include_removed else Agent.objects.filter(removed_at=None), tenant, id, "agent")
+    return get_by_id(
+        Agent.objects.all() if include_removed else Agent.objects.filter(removed_at=None), tenant, id, "agent"
+    )
 
 
 def list_agents(tenant: Tenant) -> QuerySet[Agent]:
@@ -139,7 +142,7 @@ def agent_names(tenant: Tenant) -> dict[int, str]:
 
 def as_written(agent: Agent, names: Mapping[int, str]) -> WrittenAgent:
     """`names` is `agent_names(tenant)`, passed in so that a list of agents costs one query for them."""
-    policy = with_names(Policy.model_validate(agent.policy), names)
+    policy = with_agent_names(Policy.model_validate(agent.policy), names)
     return WrittenAgent.model_validate({**agent.definition, "policy": policy})
 
 
@@ -149,7 +152,7 @@ def _take_workers_policy(actor: Actor, data: dict[str, Any]) -> tuple[dict[str, 
         actor.require(Permission.ADMINISTER)
         return data, None
     if (sent := data.get("policy")) is not None:
-        read_agent({"name": "any", "policy": sent})
+        parse_agent({"name": "any", "policy": sent})
     return {key: value for key, value in data.items() if key != "policy"}, sent
 
 
@@ -161,7 +164,7 @@ def keep_workers_policy(actor: Actor, agent: Agent, sent: dict[str, Any] | None)
         agent.worker_policy = sent
         agent.save()
         if sent.get("rules"):
-            require_few_rules(agent.tenant_id, at="policy.")
+            require_rule_limit(agent.tenant_id, at="policy.")
 
 
 def _require_free(name: str, ids: Mapping[str, int]) -> None:

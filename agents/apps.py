@@ -5,7 +5,7 @@ class AgentsConfig(AppConfig):
     name = "handrail_server.agents"
 
     def ready(self) -> None:
-        from handrail_server.agents import policing
+        from handrail_server.agents.policies import tenant_policy
         from handrail_server.tenants import tenancy
 
-        tenancy.tenant_created.connect(policing.give_first_policy)
+        tenancy.tenant_created.connect(tenant_policy.create_default_policy)

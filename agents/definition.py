@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from handrail.wire import SERVED_AGENT, TOOL_NAME, Tool
-from handrail_server.agents.norns import AsGiven, NornsConfig
-from handrail_server.agents.schemas import SchemaChecker
-from handrail_server.agents.web_tools import WEB_TOOLS
-from handrail_server.policies.patterns import ToolPattern, names
-from handrail_server.tenants.strict import Name, Strict
+from handrail_server.agents.norns_config import NornsConfig, RawNornsConfig
+from handrail_server.agents.schema_checks.checker import SchemaChecker
+from handrail_server.agents.tools.web_tools import WEB_TOOLS
+from handrail_server.policies.tool_patterns import ToolPattern, matches_tool
+from handrail_server.tenants.base.schemas import Name, StrictSchema
 
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
 """Other names under which a key is read."""
@@ -21,7 +21,7 @@ _FAMILY_TOOLS = ("send", "ask_parent", "finish", "status", "wait_agents", "answe
 """They reach only an agent's own parent and children, so a created agent always has them."""
 
 
-class ModelSettings(Strict):
+class ModelSettings(StrictSchema):
     max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -35,7 +35,7 @@ class ModelSettings(Strict):
     """Seconds for one whole attempt."""
 
 
-class Retry(Strict):
+class Retry(StrictSchema):
     max_retries: Annotated[int, Field(ge=0, le=100)] = 3
     initial_delay: Annotated[float, Field(ge=0, le=86_400)] = 1
     multiplier: Annotated[float, Field(ge=1, le=100)] = 2
@@ -45,7 +45,7 @@ class Retry(Strict):
     """The HTTP statuses to retry, in place of 408, 429 and 5xx."""
 
 
-class DynamicAgents(Strict):
+class DynamicAgents(StrictSchema):
     """What the agents that this one creates may have."""
 
     allowed_models: list[Name] = []
@@ -53,14 +53,14 @@ class DynamicAgents(Strict):
     max_agents: Annotated[int, Field(ge=0)] | None = 10
 
 
-class Children(Strict):
+class Children(StrictSchema):
     at_turn_end: Literal["wait", "cancel"] = "wait"
     max_result_chars: Annotated[int, Field(ge=1, le=100_000)] = 2000
     contain_errors: bool = True
     cancel_grace_seconds: Annotated[float, Field(ge=0, le=3600)] = 5
 
 
-class AsChild(Strict):
+class AsChild(StrictSchema):
     completion: Literal["text", "finish"] = "text"
     preferred_mode: Literal["sync", "background"] | None = None
     can_ask_parent: bool = True
@@ -69,7 +69,7 @@ class AsChild(Strict):
     on_failure: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
 
 
-class Compaction(Strict):
+class Compaction(StrictSchema):
     """Left out, the sizes scale with the model's window."""
 
     start_at: Annotated[float, Field(ge=0.1, le=0.95)] = 0.8
@@ -87,10 +87,10 @@ def matcher_for(patterns: Iterable[str]) -> Callable[[Tool], bool]:
     """Says whether any of the patterns names a tool, at a cost that doesn't grow with the number of plain names."""
     plain = set(filter(is_plain_name, patterns := set(patterns)))
     others = patterns - plain
-    return lambda tool: tool.name in plain or any(names(pattern, tool) for pattern in others)
+    return lambda tool: tool.name in plain or any(matches_tool(pattern, tool) for pattern in others)
 
 
-class Definition(Strict):
+class Definition(StrictSchema):
     model_config = ConfigDict(serialize_by_alias=True)
 
     name: Name
@@ -114,7 +114,7 @@ class Definition(Strict):
     memory: bool = False
     web: bool = False
     extra: dict[str, Any] = {}
-    norns_config: Annotated[AsGiven | None, Field(alias="model_config")] = None
+    norns_config: Annotated[RawNornsConfig | None, Field(alias="model_config")] = None
 
     @model_validator(mode="after")
     def _can_take_effect(self) -> "Definition":
@@ -186,4 +186,4 @@ class Definition(Strict):
         return self.compaction or (Compaction() if self.norns.context_policy else None)
 
     def wants(self, tool: Tool) -> bool:
-        return any(names(pattern, tool) for pattern in self.tools)
+        return any(matches_tool(pattern, tool) for pattern in self.tools)

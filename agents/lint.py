@@ -13,23 +13,23 @@ from django.db.models import Q
 
 from handrail.wire import Tool
 from handrail_server.agents.models import Agent, CatalogueTool, Skill
-from handrail_server.agents.norns import NornsConfig
-from handrail_server.agents.web_tools import WEB_TOOLS
-from handrail_server.policies.doubts import doubts_about, no_such_tool
-from handrail_server.policies.patterns import names
-from handrail_server.policies.schema import ROLES_OF_APPROVERS, Policy, Rule, WrittenPolicy
+from handrail_server.agents.norns_config import NornsConfig
+from handrail_server.agents.tools.web_tools import WEB_TOOLS
+from handrail_server.policies.lint import lint_rule, unknown_tool_warning
+from handrail_server.policies.schema import APPROVER_ROLES, Policy, Rule, WrittenPolicy
+from handrail_server.policies.tool_patterns import matches_tool
+from handrail_server.tenants.base.schemas import suggest
 from handrail_server.tenants.models import Member, Role
-from handrail_server.tenants.strict import suggest
 
 _MAX_WARNINGS = 50
 
 
-class BuiltIn(Protocol):
+class BuiltInTool(Protocol):
     @property
     def parameters(self) -> dict[str, Any]: ...
 
 
-def capped(warnings: Iterable[str]) -> list[str]:
+def limit_warnings(warnings: Iterable[str]) -> list[str]:
     """The first few. Each one searches for a suggestion, so the rest are never made."""
     first = list(itertools.islice(warnings, _MAX_WARNINGS + 1))
     if len(first) > _MAX_WARNINGS:
@@ -43,7 +43,7 @@ class Linter:
     def __init__(
         self,
         tenant_id: int | None,
-        built_ins: Mapping[str, BuiltIn],
+        built_ins: Mapping[str, BuiltInTool],
         *,
         new_skills: Collection[str] = (),
     ) -> None:
@@ -53,11 +53,11 @@ class Linter:
 
     def agent_warnings(self, agent: Agent) -> list[str]:
         """About its definition, its policy, and the policy that a worker sent with it."""
-        return capped(self.each_agent_warning(agent))
+        return limit_warnings(self.each_agent_warning(agent))
 
     def policy_warnings(self, policy: Policy | WrittenPolicy) -> list[str]:
         """About the tenant's policy, or the installation's."""
-        return capped(self._about_rules(policy.rules, "the policy"))
+        return limit_warnings(self._about_rules(policy.rules, "the policy"))
 
     def each_agent_warning(self, agent: Agent) -> Iterator[str]:
         found = [self._about_definition(agent)]
@@ -68,8 +68,8 @@ class Linter:
     def _about_definition(self, agent: Agent) -> Iterator[str]:
         definition = agent.definition
         for pattern in dict.fromkeys(definition["tools"]):
-            if pattern != "*" and not any(names(pattern, tool) for tool in self._tools):
-                yield no_such_tool(pattern, self._tools)
+            if pattern != "*" and not any(matches_tool(pattern, tool) for tool in self._tools):
+                yield unknown_tool_warning(pattern, self._tools)
         for name in dict.fromkeys(definition["skills"]):
             if name != "*" and name not in self._skills:
                 yield f"No skill is called `{name}`. {suggest(name, self._skills)}"
@@ -78,11 +78,11 @@ class Linter:
             yield "`model_config.subagents.allowed_agents` restricts nothing unless `mode` is `allowlist`."
 
     def rule_warnings(self, rule: Rule) -> Iterator[str]:
-        yield from doubts_about(rule, self._tools)
+        yield from lint_rule(rule, self._tools)
         if self._tenant_id is None:  # The installation's policy refuses an approver who is no owner.
             return
         # No address is suggested, since those who may read a policy may not all see the members.
-        for address in (each for each in rule.approvers if each not in ROLES_OF_APPROVERS):
+        for address in (each for each in rule.approvers if each not in APPROVER_ROLES):
             if address not in self._roles:
                 yield f"The approver `{address}` is no member of this tenant, and so can't approve."
             elif self._roles[address] == Role.VIEWER:

@@ -1,10 +1,10 @@
 from django.db import models
 
 from handrail_server.tenants.fields import JSONText
-from handrail_server.tenants.models import Credential, Stamped, Tenant
+from handrail_server.tenants.models import Credential, Tenant, Timestamped
 
 
-class Agent(Stamped):
+class Agent(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="agents")
     name = models.CharField(max_length=100)
     version = models.PositiveIntegerField(default=1)
@@ -37,7 +37,7 @@ class AgentVersion(models.Model):
         constraints = [models.UniqueConstraint(fields=["agent", "number"], name="version_number")]
 
 
-class TenantPolicy(Stamped):
+class TenantPolicy(Timestamped):
     tenant = models.OneToOneField(Tenant, models.CASCADE)
     policy = JSONText()
     """As `policies.schema.Policy`."""
@@ -54,7 +54,7 @@ class Installation(models.Model):
     """As `agents.installation.ModelPrice`."""
 
 
-class McpServer(Stamped):
+class McpServer(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=100)
     url = models.CharField(max_length=2000)
@@ -71,7 +71,7 @@ class McpServer(Stamped):
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="mcp_server_name")]
 
 
-class CatalogueTool(Stamped):
+class CatalogueTool(Timestamped):
     """A tool as its MCP server last listed it, or as the latest worker to join declared it.
 
     It is still offered after that worker leaves.
@@ -97,7 +97,7 @@ class CatalogueTool(Stamped):
         ]
 
 
-class Skill(Stamped):
+class Skill(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=100)
     description = models.TextField()

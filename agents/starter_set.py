@@ -5,17 +5,18 @@ from pathlib import Path
 
 from django.db import transaction
 
-from handrail_server.agents import actions, skills
-from handrail_server.agents.skill_sources import from_path
+from handrail_server.agents import actions
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.agents.skills.sources import from_path
 from handrail_server.agents.yaml_text import read_yaml
-from handrail_server.tenants import hints
+from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.roles import Actor, Permission
 
 _FOLDER = Path(__file__).parent / "starter"
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstallResult:
     """Each entry reads like `agent assistant`."""
 
     created: list[str] = field(default_factory=list)
@@ -30,19 +31,19 @@ class Installed:
         return f"Added {', '.join(self.created)}.{kept}"
 
 
-def install(actor: Actor) -> Installed:
+def install(actor: Actor) -> InstallResult:
     """Add whichever are missing: all of those, or none."""
     actor.require(Permission.ADMINISTER)
-    installed = Installed()
+    installed = InstallResult()
     with transaction.atomic():
-        hints.lock_config(actor.tenant.id)
+        pubsub.lock_config(actor.tenant.id)
         taken = actions.agent_names(actor.tenant).values()
         for agent in read_yaml((_FOLDER / "agents.yaml").read_text("utf-8"))["agents"]:
             if is_missing := agent["name"] not in taken:
                 actions.create_agent(actor, agent)
             (installed.created if is_missing else installed.kept).append(f"agent {agent['name']}")
         skill = from_path(_FOLDER / "research")
-        if is_missing := skill.name not in skills.index_of(actor.tenant.id):
-            skills.save_skill(actor, skill)
+        if is_missing := skill.name not in skill_actions.descriptions_by_name(actor.tenant.id):
+            skill_actions.save_skill(actor, skill)
         (installed.created if is_missing else installed.kept).append(f"skill {skill.name}")
     return installed

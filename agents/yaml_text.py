@@ -15,7 +15,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from handrail.text import clean_text
 from handrail_server.policies.conditions import plain_number
-from handrail_server.tenants.refusals import Invalid
+from handrail_server.tenants.base.errors import Invalid
 
 _MAX_DEPTH = 64
 _MAX_REPEATED = 1_000_000
@@ -32,10 +32,10 @@ class InvalidYaml(Invalid):
         super().__init__({"yaml": [f"line {line}: {self.cause}"]})
 
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
-class Source(NamedTuple):
+class SourceLocation(NamedTuple):
     line: int
     word: str | None
     """A value that has no quotes, as it was typed."""
@@ -49,7 +49,7 @@ def read_yaml(text: str) -> Any:
     return read_yaml_with_sources(text)[0]
 
 
-def read_yaml_with_sources(text: str) -> tuple[Any, dict[Place, Source]]:
+def read_yaml_with_sources(text: str) -> tuple[Any, dict[KeyPath, SourceLocation]]:
     yaml = YAML(typ="safe", pure=True)
     yaml.composer.warn_double_anchors = False
     try:
@@ -105,12 +105,12 @@ class _Reader:
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
-        self.sources: dict[Place, Source] = {}
+        self.sources: dict[KeyPath, SourceLocation] = {}
 
-    def value(self, node: Node, place: Place, key: Node | None = None) -> Any:
+    def value(self, node: Node, place: KeyPath, key: Node | None = None) -> Any:
         self._spend(node, place)
         word = _text(node) if isinstance(node, ScalarNode) and not node.style and not _has_tag(node) else None
-        self.sources[place] = Source((key or node).start_mark.line + 1, word)
+        self.sources[place] = SourceLocation((key or node).start_mark.line + 1, word)
         match node, str(node.tag).removeprefix(_CORE_TAG):
             case MappingNode(), "map":
                 pairs = self._pairs(node, place, 0).items()
@@ -128,7 +128,7 @@ class _Reader:
                 return _number_or_text(node)
         raise _fault(node, f"the tag {str(node.tag)[:100]} is not supported. Put text that begins with ! in quotes.")
 
-    def _pairs(self, node: Node, place: Place, merges: int) -> dict[str, tuple[Node, Node]]:
+    def _pairs(self, node: Node, place: KeyPath, merges: int) -> dict[str, tuple[Node, Node]]:
         """Each key's node and its value's, with those that `<<` brings in."""
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
@@ -153,7 +153,7 @@ class _Reader:
                 merged |= self._pairs(source, place, merges + 1)
         return merged | own
 
-    def _spend(self, node: Node, place: Place, merges: int = 0) -> None:
+    def _spend(self, node: Node, place: KeyPath, merges: int = 0) -> None:
         if len(place) + merges > _MAX_DEPTH:
             raise _fault(node, "it is nested too deeply, or an alias points to itself")
         self.budget -= max(len(node.value), 1) if isinstance(node, ScalarNode) else 1
@@ -166,7 +166,7 @@ def _text(node: Node) -> str:
     return clean_text(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
-def number_in(word: str) -> int | float | None:
+def parse_number(word: str) -> int | float | None:
     """In any of YAML's spellings, for a place that takes a number."""
     if _WHOLE_NUMBER.fullmatch(word):
         return int(word.replace("_", ""))
@@ -181,7 +181,7 @@ def number_in(word: str) -> int | float | None:
 def _number_or_text(node: Node) -> int | float | str:
     if not _has_tag(node) and not node.value.lower().endswith((".inf", ".nan")):
         return _text(node) if (number := plain_number(node.value)) is None else number
-    if (number := number_in(node.value)) is None:
+    if (number := parse_number(node.value)) is None:
         raise _fault(node, f"{node.value[:40]} is not a finite number. If it is text, put it in quotes.")
     return number
 

@@ -11,8 +11,8 @@ from collections import Counter
 from functools import reduce
 from typing import Any
 
-from handrail.connection import Connection, OnText
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolMessage, ToolReply, ToolTask
+from handrail.worker.connection import Connection, OnText
 
 MODEL = "busy"
 NESTED: dict[str, Any] = reduce(lambda inner, _: {"allOf": [inner], "unevaluatedProperties": False}, range(24), {})

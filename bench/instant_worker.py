@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from bench.workload import tool_result
-from handrail.connection import Connection, OnText
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolReply, ToolTask
+from handrail.worker.connection import Connection, OnText
 
 LAUNCHES_PER_TURN = 250
 

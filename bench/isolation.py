@@ -90,13 +90,13 @@ def store_notes(agent_id: int) -> None:
     """In a process with the node's settings, since 10,000 requests would take a minute."""
     from django.db import transaction
 
-    from handrail_server.agents import memory
+    from handrail_server.agents.memory import actions as memory_actions
     from handrail_server.agents.models import Agent
 
     tenant_id, die = Agent.objects.get(id=agent_id).tenant_id, random.Random(0)
     with transaction.atomic():
         for number in range(_NOTES):
-            memory.remember(tenant_id, agent_id, 0, f"Note {number}", " ".join(die.choices(_WORDS, k=60)), [])
+            memory_actions.remember(tenant_id, agent_id, 0, f"Note {number}", " ".join(die.choices(_WORDS, k=60)), [])
 
 
 def _unknown_tools(tenant: BusyTenant) -> Load:

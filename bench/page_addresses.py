@@ -7,18 +7,20 @@ from urllib.parse import urlencode
 from django.urls import URLPattern, reverse
 
 from bench.page_runs import CHAT, Subjects
-from handrail_server.agents import mcp_servers
 from handrail_server.agents.models import Agent, Skill
+from handrail_server.agents.tools import mcp_servers
 from handrail_server.dashboard.demo.tenant import EMAIL, SLUG
-from handrail_server.dashboard.views import run as run_page
-from handrail_server.dashboard.views import run_tabs, urls
-from handrail_server.dashboard.views.visit import actor_in
+from handrail_server.dashboard.pages import urls
+from handrail_server.dashboard.pages.base.visit import actor_in
+from handrail_server.dashboard.pages.runs.presenters import state_tabs
+from handrail_server.dashboard.pages.runs.views import run_detail as run_page
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.triggers import hooks, schedules
-from handrail_server.runs import spending
 from handrail_server.runs.models import Ask, Run
-from handrail_server.tenants import invitations, links, members, passwords, vault
+from handrail_server.runs.queries import usage as usage_queries
+from handrail_server.tenants.accounts import invitations, members, passwords, sign_in_links
 from handrail_server.tenants.models import AuditEntry, User
+from handrail_server.tenants.vault import credentials, vault_models
 
 _NO_PAGES = ("sign-out", "theme", "password", "oidc-start", "oidc-callback")
 
@@ -76,7 +78,7 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         return {"id": run.id, "number": run.step * 4 // 5, "sequence": run.last_sequence}
 
     return {
-        "welcome": one(token=links.issue_link(user)),
+        "welcome": one(token=sign_in_links.issue_link(user)),
         "join": one(token=invitations.invite(actor, "invited@example.com", "viewer")[1]),
         "reset": one(token=passwords.issue_reset(actor, member.id)[1]),
         "inbox": {kind: {"id": open_asks.filter(kind=kind)[0].id} for kind in ("question", "approval", "limit")},
@@ -85,8 +87,8 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         "policies/agents": one(id=support),
         "skills": one(id=Skill.objects.get().id),
         "audit": one(id=AuditEntry.objects.filter(action="agent.update").earliest("id").id),
-        "vault/models": one(id=vault.list_models(actor.tenant)[0].id),
-        "vault/credentials": one(id=vault.create_credential(actor, "never used", "no secret").id),
+        "vault/models": one(id=vault_models.list_models(actor.tenant)[0].id),
+        "vault/credentials": one(id=credentials.create_credential(actor, "never used", "no secret").id),
         "settings/notifications": one(id=webhooks.create_webhook(actor, unused | {"url": "https://example.com"})[0].id),
         "settings/schedules": one(
             id=schedules.save_schedule(actor, None, trigger | {"cron": "@daily", "message": "Go"}).id
@@ -105,12 +107,12 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
         return {urlencode(query, safe="*:"): query for query in queries}
 
     support, tracker, researcher = (Agent.objects.get(name=name).id for name in ("support", "tracker", "researcher"))
-    today = spending.today()
+    today = usage_queries.today()
     return {
         "inbox": each({}, {"show": "decided"}),
         "ask-text": each({"part": "question"}),
         "runs": {
-            **each({}, *({"state": state} for state in run_tabs.STATES), {"children": 1}),
+            **each({}, *({"state": state} for state in state_tabs.STATES_BY_TAB), {"children": 1}),
             **each({"q": "bookshelf"}, {"q": "nowhere"}),
             "of this month": {"since": today.replace(day=1), "until": today, "children": 1},
             "of this month, by a model": {"since": today.replace(day=1), "model": "nowhere", "children": 1},

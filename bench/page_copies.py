@@ -12,7 +12,7 @@ from django.db.models import Max, Model
 
 from handrail.wire import to_json
 from handrail_server.runs import bulk
-from handrail_server.runs.engine.state import ENDINGS
+from handrail_server.runs.engine.core.state import ENDINGS
 from handrail_server.runs.models import Ask, Conversation, Event, Run, Task, Usage
 from handrail_server.tenants.models import AuditEntry
 

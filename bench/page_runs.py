@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from bench.serving import HANDRAIL, Rest, lines
-from handrail.connection import Connection, OnText
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolReply, ToolTask
+from handrail.worker.connection import Connection, OnText
 
 CHAT = f"chat-{0:016}"
 

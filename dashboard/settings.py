@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from csp.constants import NONE, SELF
 
 from handrail_server.dashboard import environment
-from handrail_server.dashboard.environment import mail, oidc, telemetry
+from handrail_server.dashboard.environment import services
 
 DATA_DIR = environment.data_dir()
 SECRET_KEY = environment.secret_key()
@@ -23,9 +23,9 @@ CA_BUNDLE = environment.ca_bundle()
 LIMITS = environment.limits()
 LEASE_SECONDS = environment.whole_number("HANDRAIL_LEASE_SECONDS", 10)
 REDIS_URL = environment.redis_url()
-MAIL_SERVER = mail.mail_server()
-OIDC = oidc.provider()
-TELEMETRY = telemetry.telemetry()
+MAIL_SERVER = services.mail_server()
+OIDC = services.oidc_provider()
+TELEMETRY = services.telemetry()
 DATABASES = {"default": environment.database()}
 
 DEBUG = False
@@ -55,7 +55,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "handrail_server.dashboard.proxies.forwarded",
+    "handrail_server.dashboard.server.proxies.forwarded",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -99,10 +99,10 @@ AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_VERBOSE = False
-AXES_USERNAME_CALLABLE = "handrail_server.dashboard.views.accounts.throttled_name"
-AXES_CLIENT_IP_CALLABLE = "handrail_server.dashboard.proxies.throttled_address"
-AXES_LOCKOUT_CALLABLE = "handrail_server.dashboard.views.accounts.locked_out"
-CSRF_FAILURE_VIEW = "handrail_server.dashboard.views.errors.stale_form"
+AXES_USERNAME_CALLABLE = "handrail_server.dashboard.pages.accounts.views.sign_in.lockout_username"
+AXES_CLIENT_IP_CALLABLE = "handrail_server.dashboard.server.proxies.throttled_address"
+AXES_LOCKOUT_CALLABLE = "handrail_server.dashboard.pages.accounts.views.sign_in.lockout_response"
+CSRF_FAILURE_VIEW = "handrail_server.dashboard.pages.base.error_pages.csrf_failure"
 
 # `serve` adds the address that it listens on.
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
@@ -131,4 +131,4 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 
-LOGGING = telemetry.logging()
+LOGGING = services.logging_config()

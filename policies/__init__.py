@@ -1,1 +1,1 @@
-"""What an admin allows an agent to do: the schema, and pure verdicts with their reasons."""
+"""What an admin allows an agent to do: the schema of a policy, and pure functions that evaluate it."""

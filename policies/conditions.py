@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from handrail_server.policies.regex import Regex
-from handrail_server.tenants.strict import Strict
+from handrail_server.tenants.base.schemas import StrictSchema
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 MISSING: Any = object()
@@ -30,7 +30,7 @@ _WORDS: dict[str, int | None] = {
 }
 
 
-class Condition(Strict):
+class Condition(StrictSchema):
     arg: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
     """A dotted path. A number picks from a list."""
     op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "matches"]

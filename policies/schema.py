@@ -9,19 +9,19 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from handrail.wire import Tool
 from handrail_server.policies.conditions import Condition
-from handrail_server.policies.patterns import ToolPattern, names
-from handrail_server.tenants.money import Usd
-from handrail_server.tenants.strict import Name, Strict
+from handrail_server.policies.tool_patterns import ToolPattern, matches_tool
+from handrail_server.tenants.base.money import Usd
+from handrail_server.tenants.base.schemas import Name, StrictSchema
 
 Ref = TypeVar("Ref")
 Verdict = Literal["allow", "ask", "deny"]
 WhenLost = Literal["retry", "ask", "fail"]
 Seconds = Annotated[int, Field(ge=1, le=10 * 365 * 86_400)]
 
-ROLES_OF_APPROVERS = ("admin", "operator", "owner")
+APPROVER_ROLES = ("admin", "operator", "owner")
 
 
-class SubagentRules(Strict, Generic[Ref]):
+class SubagentRules(StrictSchema, Generic[Ref]):
     mode: Literal["open", "allowlist", "disabled"] = "open"
     allowed_agents: list[Ref] = []
     allow_list_agents: bool = True
@@ -31,12 +31,12 @@ class SubagentRules(Strict, Generic[Ref]):
 
 def _approver(text: str) -> str:
     text = text.strip().lower()
-    if text not in ROLES_OF_APPROVERS and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
+    if text not in APPROVER_ROLES and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
         raise ValueError("must be 'admin', 'operator', 'owner' or a member's e-mail address")
     return text
 
 
-class Rule(Strict):
+class Rule(StrictSchema):
     model_config = ConfigDict(serialize_by_alias=True)
 
     tool: ToolPattern
@@ -62,10 +62,10 @@ class Rule(Strict):
         return self
 
     def names(self, tool: Tool) -> bool:
-        return names(self.tool, tool) and not any(names(pattern, tool) for pattern in self.except_)
+        return matches_tool(self.tool, tool) and not any(matches_tool(pattern, tool) for pattern in self.except_)
 
 
-class UsageLimits(Strict):
+class UsageLimits(StrictSchema):
     """They cover a run and everything below it."""
 
     max_requests: Annotated[int, Field(ge=0, le=10**12)] | None = None
@@ -76,7 +76,7 @@ class UsageLimits(Strict):
     on_limit: Literal["fail", "ask"] = "fail"
 
 
-class _ToolRules(Strict):
+class _ToolRules(StrictSchema):
     rules: Annotated[list[Rule], Field(max_length=500)] = []
     otherwise: Verdict = "allow"
     """The verdict when no rule matches."""
@@ -102,10 +102,10 @@ class WrittenPolicy(_ToolRules):
     subagents: SubagentRules[Name] = SubagentRules[Name]()
 
 
-OPEN = Policy(subagents=SubagentRules[int](max_depth=20))
+OPEN_POLICY = Policy(subagents=SubagentRules[int](max_depth=20))
 """Forbids nothing, and so leaves each agent's own policy to decide."""
 
-NEW_TENANTS = Policy(subagents=OPEN.subagents, limits=UsageLimits(max_requests=250, on_limit="ask"))
+NEW_TENANT_POLICY = Policy(subagents=OPEN_POLICY.subagents, limits=UsageLimits(max_requests=250, on_limit="ask"))
 """A tenant's policy begins as this, so that agents which keep launching each other stop and wait for an admin."""
 
 

@@ -12,14 +12,14 @@ from django.db import DEFAULT_DB_ALIAS, close_old_connections, connection, conne
 
 from handrail_server.runs import bulk
 from handrail_server.runs.database_errors import is_temporary
-from handrail_server.tenants.hints import Hint
+from handrail_server.tenants.base.pubsub import Message
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-async def off_loop(work: Callable[[], T], threads: Executor | None = None) -> T:
+async def run_in_thread(work: Callable[[], T], threads: Executor | None = None) -> T:
     """Unlike `database_sync_to_async`, which has one thread for all, a slow call here holds up no other."""
 
     def with_connection() -> T:
@@ -32,7 +32,7 @@ async def off_loop(work: Callable[[], T], threads: Executor | None = None) -> T:
 
 
 @contextmanager
-def logging_failure(what: str) -> Iterator[None]:
+def log_and_continue(what: str) -> Iterator[None]:
     """For one item of a chore, so that an item that always fails doesn't keep the later ones from their turn."""
     try:
         yield
@@ -42,7 +42,7 @@ def logging_failure(what: str) -> Iterator[None]:
         logger.exception("Could not %s", what)
 
 
-class Background:
+class BackgroundThread:
     """Outlasts the database being away."""
 
     def __init__(self, name: str, chore: Callable[[], float], session: Mapping[str, str] | None = None) -> None:
@@ -59,7 +59,7 @@ class Background:
     def start(self) -> None:
         self._thread.start()
 
-    def hear(self, hint: Hint) -> None:
+    def on_message(self, hint: Message) -> None:
         """It is told every hint of the node, on the sender's thread."""
 
     def wake(self) -> None:
@@ -90,7 +90,7 @@ class Background:
             else:
                 was_away = False
                 if not self._session:
-                    bulk.give_up_connection()
+                    bulk.release_connection()
                 if not self._stopped.is_set():
                     self._woken.wait(pause)
         connection.close()
@@ -100,6 +100,6 @@ def _leave_the_pool(session: Mapping[str, str]) -> None:
     """For this thread."""
     pooled = connections[DEFAULT_DB_ALIAS]
     options = {name: value for name, value in pooled.settings_dict["OPTIONS"].items() if name != "pool"}
-    options["prepare_threshold"] = 0 if bulk.PREPARED.items() <= session.items() else None
+    options["prepare_threshold"] = 0 if bulk.PREPARED_SETTINGS.items() <= session.items() else None
     own = {"OPTIONS": options, "SESSION": {**pooled.settings_dict["SESSION"], **session}}
     connections[DEFAULT_DB_ALIAS] = type(pooled)({**pooled.settings_dict, **own})

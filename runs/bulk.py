@@ -10,12 +10,12 @@ from django.db.models import Model
 from handrail.wire import to_json
 from handrail_server.runs import columns
 from handrail_server.runs.columns import Table
-from handrail_server.tenants.clock import to_datetime
+from handrail_server.tenants.base.clock import to_datetime
 
 Row = dict[str, Any]
 """By column. All rows of one statement have the same columns."""
 
-PREPARED = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
+PREPARED_SETTINGS = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 """The settings of a connection that plans each statement once, since planning costs more than running it. That may be
 while its tables are empty, and the plan must go by their indexes all the same."""
 
@@ -25,7 +25,7 @@ def on_postgres() -> bool:
     return connection.vendor == "postgresql"
 
 
-def give_up_connection() -> None:
+def release_connection() -> None:
     """Return this thread's connection to the pool before a wait, so that waiting requests can't drain it."""
     if on_postgres() and not connection.in_atomic_block:
         connection.close()
@@ -94,7 +94,7 @@ def update(model: type[Model], rows: Sequence[Row]) -> None:
 
 
 def query(sql: str, *values: Any) -> list[Any]:
-    """Run a statement with `%s` for each value, and return its rows. A `PREPARED` connection prepares it."""
+    """Run a statement with `%s` for each value, and return its rows. A `PREPARED_SETTINGS` connection prepares it."""
     database = connections[DEFAULT_DB_ALIAS]
     if database.connection is None:
         database.ensure_connection()
@@ -110,7 +110,7 @@ def query(sql: str, *values: Any) -> list[Any]:
         return list(cursor.fetchall()) if cursor.rownumber is not None else []
 
 
-def query_among(sql: str, values: Collection[int] | Collection[str]) -> list[Any]:
+def query_in(sql: str, values: Collection[int] | Collection[str]) -> list[Any]:
     """Run a statement in which `IN (...)` stands for `values`, however many there are."""
     if not values:
         return []

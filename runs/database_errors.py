@@ -56,7 +56,7 @@ def is_temporary(error: BaseException) -> bool:
     return may_pass or (isinstance(earlier, Error) and is_temporary(earlier))
 
 
-def may_be_too_costly(error: BaseException) -> bool:
+def is_out_of_time_or_memory(error: BaseException) -> bool:
     """PostgreSQL ran out of time or memory. Either the server is overloaded, or this work will never fit."""
     return _sqlstate(error) in _TOO_COSTLY
 

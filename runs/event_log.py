@@ -7,7 +7,7 @@ import msgspec
 from handrail.wire import to_json
 from handrail_server.runs import models
 from handrail_server.runs.bulk import Row
-from handrail_server.runs.engine import events
+from handrail_server.runs.engine.core import events
 
 _DEFAULTS = {
     type: {field.name: field.default for field in msgspec.structs.fields(kind) if not field.required}
@@ -37,7 +37,7 @@ def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int
     }
 
 
-def facts(type: str, data: str) -> dict[str, Any]:
+def data_with_defaults(type: str, data: str) -> dict[str, Any]:
     """An event's fields but its message and place, with the defaults that are left out of its row."""
     return _SHOWN_DEFAULTS[type] | cast(dict[str, Any], msgspec.json.decode(data))
 

@@ -2,5 +2,5 @@
 
 from django.dispatch import Signal
 
-erasing_runs = Signal()
+deleting_runs = Signal()
 """Sent inside the transaction, so that copies of their text can go too. `ids` is a query for the runs' ids."""

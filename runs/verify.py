@@ -6,15 +6,15 @@ import msgspec
 from django.db import connection, transaction
 
 from handrail_server.runs import bulk, event_log
-from handrail_server.runs.engine.fold import fold
-from handrail_server.runs.engine.state import State
-from handrail_server.runs.engine.task_ids import open_tasks
-from handrail_server.runs.engine.waits import OnAsk
+from handrail_server.runs.engine.core.apply import fold
+from handrail_server.runs.engine.core.ids import open_tasks
+from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.engine.core.waits import OnAsk
 from handrail_server.runs.models import Ask, Conversation, Event, Run, Task
-from handrail_server.runs.writer.rows import queued_summary, summary_of
+from handrail_server.runs.writer.rows import queued_run_columns, run_columns
 
 
-def faults_in(conversation_id: int) -> list[str]:
+def verify_conversation(conversation_id: int) -> list[str]:
     """Safe while nodes are serving: it reads one snapshot."""
     with transaction.atomic():
         if bulk.on_postgres():
@@ -39,7 +39,9 @@ def _compare(conversation: Conversation) -> Iterator[str]:
         log = [event_log.from_row(event) for event in events]
         state = fold(state, log)
         assert state.run
-        for column, folded in (summary_of(state.run) if state.run.id == row.id else queued_summary(log[-1])).items():
+        for column, folded in (
+            run_columns(state.run) if state.run.id == row.id else queued_run_columns(log[-1])
+        ).items():
             if (stored := getattr(row, column)) != folded:
                 yield f"run {row.id}: its {column} is {stored!r}, but its events give {folded!r}"
     where = f"conversation {conversation.id}"

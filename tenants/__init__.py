@@ -1,1 +1,1 @@
-"""Who may do what: tenants, members, API keys, the vault and the audit log."""
+"""Who may do what: tenants, roles, accounts, API keys, the vault and the audit log."""

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from handrail.text import clean_text
 from handrail.wire import to_json
-from handrail_server.tenants.lookup import find
+from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.models import AuditEntry, Tenant
 from handrail_server.tenants.roles import Actor, Owner, Permission
 
@@ -24,7 +24,7 @@ def record_for_installation(by: str, action: str, target: str, /, **details: Any
     AuditEntry.objects.create(tenant=None, actor=by, action=action, target=target, details=details)
 
 
-def record_each(tenant: Tenant | None, by: str, action: str, details: Mapping[str, Mapping[str, Any]]) -> None:
+def record_many(tenant: Tenant | None, by: str, action: str, details: Mapping[str, Mapping[str, Any]]) -> None:
     """One entry for each target in `details`, quickly enough for thousands. With no tenant, the installation's."""
     common = (tenant.id if tenant else None, by, action, connection.ops.adapt_datetimefield_value(timezone.now()))
     with connection.cursor() as cursor:
@@ -35,7 +35,7 @@ def record_each(tenant: Tenant | None, by: str, action: str, details: Mapping[st
         )
 
 
-def list_installations(owner: Owner) -> QuerySet[AuditEntry]:
+def list_installation_entries(owner: Owner) -> QuerySet[AuditEntry]:
     """The entries that concern no one tenant, newest first."""
     return AuditEntry.objects.filter(tenant=None).order_by("-id")
 
@@ -61,7 +61,7 @@ def list_entries(
 
 def get_entry(actor: Actor, id: int) -> AuditEntry:
     actor.require(Permission.INSPECT)
-    return find(AuditEntry.objects.all(), actor.tenant, id, "audit entry")
+    return get_by_id(AuditEntry.objects.all(), actor.tenant, id, "audit entry")
 
 
 def in_batches(entries: QuerySet[AuditEntry], size: int = 1000) -> Iterator[list[AuditEntry]]:

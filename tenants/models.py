@@ -29,7 +29,7 @@ class Provider(models.TextChoices):
     SCRIPTED = "scripted", "Scripted"
 
 
-class Stamped(models.Model):
+class Timestamped(models.Model):
     inserted_at = models.DateTimeField(auto_now_add=True)
     updated_at = models.DateTimeField(auto_now=True)
 
@@ -37,7 +37,7 @@ class Stamped(models.Model):
         abstract = True
 
 
-class Tenant(Stamped):
+class Tenant(Timestamped):
     slug = models.CharField(max_length=63, unique=True)
     config_version = models.BigIntegerField(default=1)
     """Raised by every change to agents, policies, vault, tools, keys or members, so that nodes drop their copies."""
@@ -74,7 +74,7 @@ class User(AbstractBaseUser):
     USERNAME_FIELD = "email"
 
 
-class Member(Stamped):
+class Member(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="members")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=16)
@@ -91,7 +91,7 @@ class SignInLink(models.Model):
     expires_at = models.DateTimeField()
 
 
-class AdminsLink(models.Model):
+class AdminIssuedLink(models.Model):
     """Works once, and only while whoever issued it stays an admin."""
 
     digest = models.CharField(max_length=64, unique=True)
@@ -102,7 +102,7 @@ class AdminsLink(models.Model):
         abstract = True
 
 
-class Invitation(AdminsLink):
+class Invitation(AdminIssuedLink):
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     email = models.EmailField()
     role = models.CharField(max_length=16)
@@ -111,13 +111,13 @@ class Invitation(AdminsLink):
         constraints = [models.UniqueConstraint(fields=["tenant", "email"], name="invited_once")]
 
 
-class PasswordReset(AdminsLink):
+class PasswordReset(AdminIssuedLink):
     member = models.OneToOneField(Member, models.CASCADE, related_name="reset")
     is_from_owner = models.BooleanField(default=False)
     """Then it works however many tenants the member is in."""
 
 
-class ApiKey(Stamped):
+class ApiKey(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="keys")
     """None for the installation's keys: an owner's, or a shared worker's."""
     name = models.CharField(max_length=100)
@@ -129,7 +129,7 @@ class ApiKey(Stamped):
     revoked_at = models.DateTimeField(null=True)
 
 
-class Endpoint(Stamped):
+class Endpoint(Timestamped):
     """A way into or out of a tenant that takes no key: a hook, or a notification. See `tenants.grants`."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
@@ -152,7 +152,7 @@ class Endpoint(Stamped):
         return cls._default_manager.filter(models.Q(created_by__in=emails) | models.Q(address_set_by__in=emails))
 
 
-class Credential(Stamped):
+class Credential(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="credentials")
     name = models.CharField(max_length=100)
     sealed_secret = models.TextField()
@@ -166,7 +166,7 @@ class Credential(Stamped):
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="credential_name")]
 
 
-class VaultModel(Stamped):
+class VaultModel(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="vault_models")
     name = models.CharField(max_length=100)
     provider = models.CharField(max_length=32, choices=Provider)
@@ -195,7 +195,7 @@ class VaultModel(Stamped):
         ]
 
 
-class SearchEndpoint(Stamped):
+class SearchEndpoint(Timestamped):
     """Where `web_search` asks."""
 
     tenant = models.OneToOneField(Tenant, models.CASCADE)

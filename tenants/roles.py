@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from handrail_server.tenants.base.errors import Forbidden
 from handrail_server.tenants.models import Role, Tenant
-from handrail_server.tenants.refusals import Forbidden
 
 
 class Permission(Enum):
@@ -18,7 +18,7 @@ class Permission(Enum):
     SERVE = "connect a worker"
 
 
-GRANTS = {
+ROLE_PERMISSIONS = {
     Role.VIEWER: {Permission.READ_AGENTS, Permission.READ},
     Role.OPERATOR: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER, Permission.OPERATE},
     Role.ADMIN: set(Permission),
@@ -36,16 +36,16 @@ class Actor:
     """As the audit log shows it: an e-mail address, `key:NAME`, `owner:NAME` or `cli`."""
     user_id: int | None = None
     key_id: int | None = None
-    is_from_above: bool = False
+    acts_for_installation: bool = False
     """It acts for the installation, so the tenant's suspension doesn't stop it."""
 
     def may(self, permission: Permission) -> bool:
-        return permission in GRANTS[self.role] and not self._is_held_from(permission)
+        return permission in ROLE_PERMISSIONS[self.role] and not self._is_held_from(permission)
 
     def why_not(self, permission: Permission) -> str:
         if self._is_held_from(permission):
             return "This tenant is suspended, so nothing in it can be changed."
-        able = " or ".join(role.value for role in Role if permission in GRANTS[role])
+        able = " or ".join(role.value for role in Role if permission in ROLE_PERMISSIONS[role])
         return f"The {self.role.value} role can't {permission.value}. That takes the {able} role."
 
     def require(self, permission: Permission) -> None:
@@ -53,7 +53,7 @@ class Actor:
             raise Forbidden(self.why_not(permission))
 
     def _is_held_from(self, permission: Permission) -> bool:
-        return self.tenant.suspended_at is not None and not self.is_from_above and permission not in _READING
+        return self.tenant.suspended_at is not None and not self.acts_for_installation and permission not in _READING
 
 
 @dataclass(frozen=True)
@@ -65,5 +65,5 @@ class Owner:
     user_id: int | None = None
     key_id: int | None = None
 
-    def inside(self, tenant: Tenant) -> Actor:
-        return Actor(tenant, Role.ADMIN, self.name, self.user_id, self.key_id, is_from_above=True)
+    def as_admin_of(self, tenant: Tenant) -> Actor:
+        return Actor(tenant, Role.ADMIN, self.name, self.user_id, self.key_id, acts_for_installation=True)

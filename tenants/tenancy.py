@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 from django.dispatch import Signal
 
 from handrail_server.tenants import audit
+from handrail_server.tenants.base.errors import Invalid, NotFound
+from handrail_server.tenants.base.schemas import suggest
 from handrail_server.tenants.models import Role, Tenant
-from handrail_server.tenants.refusals import Invalid, NotFound
 from handrail_server.tenants.roles import Actor, Owner
-from handrail_server.tenants.strict import suggest
 
 _SLUG = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -54,4 +54,4 @@ def list_tenants() -> QuerySet[Tenant]:
 
 def command_line_actor(slug: str) -> Actor:
     """Whoever can run commands on the server holds its database and secrets, and so is every tenant's admin."""
-    return COMMAND_LINE_OWNER.inside(get_tenant(slug))
+    return COMMAND_LINE_OWNER.as_admin_of(get_tenant(slug))

@@ -9,7 +9,8 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from handrail_server.tenants import clock, hints, keys
+from handrail_server.tenants.base import clock, pubsub
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Role, Tenant
 from handrail_server.tenants.roles import Actor
 from tests.support import databases
@@ -63,7 +64,7 @@ def node(database):
 def api_as(node):
     """Makes a REST client with a new key of the actor's tenant."""
     with contextlib.ExitStack() as stack:
-        yield lambda actor, role="admin": stack.enter_context(Api(node.url, keys.create_key(actor, role, role)[1]))
+        yield lambda actor, role="admin": stack.enter_context(Api(node.url, api_keys.create_key(actor, role, role)[1]))
 
 
 @pytest.fixture
@@ -90,7 +91,7 @@ def pass_time(node):
 
     def forward(seconds):
         clock.skew_ms += round(seconds * 1000)
-        hints.send(hints.Changed(0, frozenset({"timers"})))
+        pubsub.publish(pubsub.Changed(0, frozenset({"timers"})))
 
     yield forward
     clock.skew_ms = 0

@@ -1,4 +1,7 @@
-"""A tenant's tools and who is there to serve them. It is read from the database, so every node says the same."""
+"""A tenant's tools and who is there to serve them. It is read from the database, so every node says the same.
+
+JOINED: Shared workers and their tools, as the installation's owner sees them. No tenant is shown their names or load.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -11,19 +14,21 @@ from django.db.models import Count, QuerySet
 from django.db.models.functions import Now
 
 from handrail.wire import Tool
-from handrail_server.agents.config import Config
-from handrail_server.agents.config_cache import current_config
+from handrail_server.agents import installation
+from handrail_server.agents.config.cache import current_config, current_installation
+from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.models import CatalogueTool
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.models import Holder, Task
-from handrail_server.runs.tasks import holders
-from handrail_server.tenants import audit, hints
-from handrail_server.tenants.refusals import Conflict, NotFound
-from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.runs.tasks import leases
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import Conflict, NotFound
+from handrail_server.tenants.roles import Actor, Owner, Permission
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedTool:
     tool: Tool
     source: Literal["builtin", "worker", "mcp"]
     online: bool
@@ -45,24 +50,26 @@ class Presence:
         has_own = (self.hosted_is_up and bool(self.config.models)) or any(w.serves_models for w in self.workers)
         return has_own or self.has_shared_models
 
-    def tools(self) -> list[Listed]:
+    def tools(self) -> list[ListedTool]:
         """The built-ins, then the others by name."""
         served = {name for worker in self.workers for name in worker.tools}
-        listed = [Listed(Tool(b.name, b.description, b.parameters), "builtin", online=True) for b in BUILTINS.values()]
-        listed += [Listed(tool, "builtin", self.hosted_is_up) for tool in self.config.web_tools.values()]
+        listed = [
+            ListedTool(Tool(b.name, b.description, b.parameters), "builtin", online=True) for b in BUILTINS.values()
+        ]
+        listed += [ListedTool(tool, "builtin", self.hosted_is_up) for tool in self.config.web_tools.values()]
         for name, tool in self.config.tools.items():
             if mcp := self.config.mcp_tools.get(name):
-                listed.append(Listed(tool, "mcp", self.hosted_is_up, mcp.server.name))
+                listed.append(ListedTool(tool, "mcp", self.hosted_is_up, mcp.server.name))
             elif name in self.config.installation.tools:
-                listed.append(Listed(tool, "worker", name in self.shared_tools_online, shared=True))
+                listed.append(ListedTool(tool, "worker", name in self.shared_tools_online, shared=True))
             else:
-                listed.append(Listed(tool, "worker", name in served))
+                listed.append(ListedTool(tool, "worker", name in served))
         return listed
 
 
 def presence(actor: Actor) -> Presence:
     actor.require(Permission.READ)
-    connected = list(holders.connected(actor.tenant.id).order_by("worker_id"))
+    connected = list(leases.connected(actor.tenant.id).order_by("worker_id"))
     shared = [holder for holder in connected if holder.pool == "shared"]
     return Presence(
         current_config(actor.tenant.id),
@@ -74,7 +81,7 @@ def presence(actor: Actor) -> Presence:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class WorkerStatus:
     worker: Holder
     silent_for: timedelta
     """Since its lease was last renewed, or since its socket closed."""
@@ -86,20 +93,20 @@ class Pulse:
         return self.worker.status == Holder.Status.CONNECTED
 
 
-def pulses(actor: Actor) -> list[Pulse]:
+def worker_statuses(actor: Actor) -> list[WorkerStatus]:
     """The tenant's own workers that have a lease, also those whose socket has closed and who may yet come back."""
     actor.require(Permission.READ)
-    return pulses_of(Holder.objects.filter(tenant=actor.tenant))
+    return _statuses_of(Holder.objects.filter(tenant=actor.tenant))
 
 
-def pulses_of(workers: QuerySet[Holder]) -> list[Pulse]:
+def _statuses_of(workers: QuerySet[Holder]) -> list[WorkerStatus]:
     statuses = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
     leased = workers.filter(status__in=statuses, expires_at__gt=Now())
     held = Task.objects.filter(holder_id__in=leased.values("id")).values_list("holder_id")
     calls = dict(held.annotate(Count("id")))
     lease = timedelta(seconds=settings.LEASE_SECONDS)
     return [
-        Pulse(worker, max(lease - (worker.expires_at - worker.now), timedelta()), calls.get(worker.id, 0))
+        WorkerStatus(worker, max(lease - (worker.expires_at - worker.now), timedelta()), calls.get(worker.id, 0))
         for worker in leased.annotate(now=Now()).order_by("worker_id", "id")
     ]
 
@@ -119,7 +126,7 @@ def forget_tool(actor: Actor, name: str) -> None:
         kind = "shared by the installation" if name in config.installation.tools else "built in"
         raise Conflict(f"'{name}' is {kind}. To withhold it, leave it out of an agent's tools, or deny it by policy.")
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         tool = CatalogueTool.objects.filter(tenant=actor.tenant, name=name).select_related("server").first()
         if tool is None:
             raise NotFound("This tenant has no tool with that name.")
@@ -127,11 +134,32 @@ def forget_tool(actor: Actor, name: str) -> None:
             raise Conflict(
                 f"'{name}' comes from the MCP server '{tool.server.name}'. Delete that, or deny the tool by policy."
             )
-        require_unserved(name, holders.connected(actor.tenant.id).filter(tenant=actor.tenant))
+        _require_unserved(name, leases.connected(actor.tenant.id).filter(tenant=actor.tenant))
         audit.record(actor, "tool.forget", f"tool:{name}")
         tool.delete()
 
 
-def require_unserved(name: str, workers: Iterable[Holder]) -> None:
+def _require_unserved(name: str, workers: Iterable[Holder]) -> None:
     if serving := sorted(worker.worker_id for worker in workers if name in worker.tools):
         raise Conflict(f"These workers serve '{name}': {', '.join(serving)}. Stop them first.", workers=serving)
+
+
+def shared_workers() -> list[WorkerStatus]:
+    return _statuses_of(Holder.objects.filter(tenant=None, is_hosted=False))
+
+
+def shared_tools() -> list[ListedTool]:
+    served = {name for pulse in shared_workers() if pulse.is_connected for name in pulse.worker.tools}
+    return [
+        ListedTool(tool, "worker", name in served, shared=True) for name, tool in current_installation().tools.items()
+    ]
+
+
+def forget_shared_tool(owner: Owner, name: str) -> None:
+    """Calls that wait for it get an error, in every tenant. It comes back if a shared worker declares it again."""
+    with transaction.atomic():
+        installation.bump_version()
+        if not CatalogueTool.objects.filter(tenant=None, name=name).delete()[0]:
+            raise NotFound("There is no shared tool with that name.")
+        _require_unserved(name, (pulse.worker for pulse in shared_workers() if pulse.is_connected))
+        audit.record_for_installation(owner.name, "tool.forget", f"tool:{name}")

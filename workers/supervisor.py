@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import IO
 
 from handrail.wire import to_json
-from handrail_server.workers.hosted.launch import Launch
+from handrail_server.workers.hosted.config import WorkerConfig
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PYTHONPAT
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, is_connected: Callable[[], bool]) -> None:
+    def __init__(self, launch: WorkerConfig, is_connected: Callable[[], bool]) -> None:
         self._is_connected = is_connected
         self._launch = launch
         self._lock = threading.Lock()

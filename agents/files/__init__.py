@@ -1,1 +1,1 @@
-"""Agents, policies, models and skills as files. Only `applying` and `exporting` touch the database."""
+"""Agent files: a tenant's agents, policy, models and skills as YAML or JSON, to apply and to export."""

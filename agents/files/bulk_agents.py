@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from handrail_server.agents.definition import Definition
 from handrail_server.agents.files.schema import WorkersPart
 from handrail_server.agents.models import Agent, AgentVersion
-from handrail_server.agents.written import WrittenAgent, with_ids
+from handrail_server.agents.serializers import WrittenAgent, with_agent_ids
 from handrail_server.policies.schema import Policy, WrittenPolicy
-from handrail_server.tenants import hints
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.models import AuditEntry
 from handrail_server.tenants.roles import Actor
-from handrail_server.tenants.strict import changed_keys
 
 _COLUMNS = ["version", "definition", "policy", "by_worker", "worker_policy", "updated_at"]
 _DEFAULT_POLICY = Policy().model_dump(mode="json")
@@ -91,7 +91,7 @@ class AgentWriter:
     def change(self, entry: AgentEntry) -> None:
         agent, allowed = self.agents[entry.name], []
         if entry.subagents.allowed_agents:
-            allowed = with_ids(WrittenPolicy(subagents=entry.subagents), self._ids).subagents.allowed_agents
+            allowed = with_agent_ids(WrittenPolicy(subagents=entry.subagents), self._ids).subagents.allowed_agents
         if entry.name not in self._created:
             self._update(agent, entry, allowed)
         else:
@@ -105,7 +105,7 @@ class AgentWriter:
 
     def flush(self) -> None:
         if self._audit:
-            hints.config_changed(self._actor.tenant.id)
+            pubsub.config_changed(self._actor.tenant.id)
         # An upsert, since `bulk_update` takes ten times as long to build its statement.
         Agent.objects.bulk_create(
             self._changed.values(), update_conflicts=True, unique_fields=["id"], update_fields=_COLUMNS

@@ -7,33 +7,33 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_server.agents.definition import SYNONYMS
 from handrail_server.agents.files.subagents import Subagent
-from handrail_server.agents.written import WrittenAgent
+from handrail_server.agents.serializers import WrittenAgent
 from handrail_server.policies.schema import WrittenPolicy
-from handrail_server.tenants.strict import Name, Strict
-from handrail_server.tenants.vault_schema import WrittenModel
+from handrail_server.tenants.base.schemas import Name, StrictSchema
+from handrail_server.tenants.vault.schema import WrittenModel
 
 LISTS = ("models", "skills", "agents", "subagents")
 
 
-class Encoded(Strict):
+class Encoded(StrictSchema):
     """A file that is not UTF-8 text."""
 
     base64: str
 
 
-class WrittenSkill(Strict):
+class WrittenSkill(StrictSchema):
     name: Name | None = None
     """For the reader. It must be the one in SKILL.md."""
     files: dict[str, str | Encoded]
 
 
-class SkillPath(Strict):
+class SkillPath(StrictSchema):
     """A folder, a zip or a SKILL.md, from the agent file's own folder. The command reads it, and REST never does."""
 
     path: str
 
 
-class WorkersPart(Strict):
+class WorkersPart(StrictSchema):
     """Lets workers' keys change the agent, as if one had created it."""
 
     policy: dict[str, Any] | None = None

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from handrail_server.agents.definition import ModelSettings
-from handrail_server.tenants.refusals import Invalid
-from handrail_server.tenants.strict import parse, suggest
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.schemas import parse, suggest
 
 
 class Subagent(BaseModel):
@@ -85,7 +85,7 @@ def as_agent(data: Any, models: Mapping[str, str]) -> tuple[dict[str, Any], list
     return agent, [f"'{given['name']}': {key[:100]} has no meaning here. {why}" for key, why in dropped.items()]
 
 
-def in_its_words(invalid: Invalid) -> Invalid:
+def with_subagent_keys(invalid: Invalid) -> Invalid:
     """Faults of the definition, by the keys that the file has."""
     keys = {place: key for key, place in PLACES.items()}
     keys |= {f"model_settings.{key}": f"{_TUNING}.{key}" for key in ModelSettings.model_fields}

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from handrail_server.agents.files.schema import types_at
-from handrail_server.agents.yaml_text import InvalidYaml, Place, Source, number_in, read_yaml_with_sources
+from handrail_server.agents.yaml_text import InvalidYaml, KeyPath, SourceLocation, parse_number, read_yaml_with_sources
 from handrail_server.policies.conditions import ORDERINGS, is_exact_as_float
 
 _YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
@@ -15,12 +15,12 @@ _SCHEMA_LITERALS = ("const", "default", "enum", "examples")
 
 class TypedYaml(NamedTuple):
     data: Any
-    sources: dict[Place, Source]
+    sources: dict[KeyPath, SourceLocation]
     warnings: list[str]
     """Each begins with its line."""
 
 
-def read_typed_yaml(text: str, within: Place = ()) -> TypedYaml:
+def read_typed_yaml(text: str, within: KeyPath = ()) -> TypedYaml:
     """`within` is the place that the text would have in a whole agent file."""
     data, sources = read_yaml_with_sources(text)
     lines, warnings = text.split("\n"), []
@@ -40,7 +40,7 @@ def read_typed_yaml(text: str, within: Place = ()) -> TypedYaml:
                 warnings.append(f"line {line}: the text ends at the #. If more belongs to it, use quotes.")
         elif types == {"boolean"}:
             value = _YES_AND_NO.get(word.lower(), value)
-        elif isinstance(value, str) and (number := number_in(word)) is not None:
+        elif isinstance(value, str) and (number := parse_number(word)) is not None:
             is_exact = isinstance(number, int) or is_exact_as_float(word)
             if (op := _operator_at(place, parents)) in ORDERINGS:
                 if not is_exact:
@@ -57,7 +57,7 @@ def read_typed_yaml(text: str, within: Place = ()) -> TypedYaml:
     return TypedYaml(data, sources, warnings)
 
 
-def _operator_at(place: Place, parents: list[Any]) -> str | None:
+def _operator_at(place: KeyPath, parents: list[Any]) -> str | None:
     """The condition's, if the place is in the value of one."""
     for depth in range(4, len(place)):
         if (place[depth - 4], place[depth - 2], place[depth]) == ("rules", "when", "value"):
@@ -65,7 +65,7 @@ def _operator_at(place: Place, parents: list[Any]) -> str | None:
     return None
 
 
-def _is_label(whole: Place, place: Place, parents: list[Any]) -> bool:
+def _is_label(whole: KeyPath, place: KeyPath, parents: list[Any]) -> bool:
     """Whether a place that no setting describes holds the user's own data, or a text's value in a JSON Schema."""
     keys = zip(place[-2:], parents[-2:], strict=True)
     return whole[2:3] == ("extra",) or any(

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import migrations
 
-from handrail_server.agents.search_words import indexed
+from handrail_server.agents.memory.search_words import indexed
 
 _AT_ONCE = 500
 

@@ -11,17 +11,18 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
-from handrail.errors import HandrailError
+from handrail.client.errors import HandrailError
 from handrail_server.dashboard import environment
-from handrail_server.dashboard.cli import importing, key, output, skill, tenant, upkeep, user, vault
-from handrail_server.dashboard.cli.chat import chat
-from handrail_server.dashboard.cli.files import apply, export, schema
-from handrail_server.dashboard.cli.init import init
-from handrail_server.dashboard.cli.serve import serve
-from handrail_server.dashboard.cli.starter_set import starter_set
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.commands import backup, import_history, key, skill, tenant, user, vault
+from handrail_server.dashboard.cli.commands.agent_files import apply, export, schema
+from handrail_server.dashboard.cli.commands.chat import chat
+from handrail_server.dashboard.cli.commands.init import init
+from handrail_server.dashboard.cli.commands.serve import serve
+from handrail_server.dashboard.cli.commands.skill import starter_set
+from handrail_server.dashboard.cli.commands.verify import verify
 from handrail_server.dashboard.cli.startup import start
-from handrail_server.dashboard.cli.verify import verify
-from handrail_server.tenants.refusals import Refusal
+from handrail_server.tenants.base.errors import RequestError
 
 _INSUFFICIENT_PRIVILEGE = "42501"
 
@@ -35,15 +36,15 @@ app.command()(apply)
 app.command()(export)
 app.command()(schema)
 app.command()(verify)
-app.command()(upkeep.backup)
-app.command()(upkeep.restore)
-app.command()(upkeep.move_to)
-app.command()(upkeep.prune)
+app.command()(backup.backup)
+app.command()(backup.restore)
+app.command()(backup.move_to)
+app.command()(backup.prune)
 app.command()(starter_set)
 app.add_typer(tenant.app, name="tenant")
 app.add_typer(user.app, name="user")
 app.add_typer(key.app, name="key")
-app.add_typer(importing.app, name="import")
+app.add_typer(import_history.app, name="import")
 app.add_typer(vault.app, name="vault")
 app.add_typer(skill.app, name="skill")
 
@@ -78,7 +79,7 @@ def main() -> NoReturn:
             output.note(error.format_message())
             sys.exit(error.exit_code)
         _fail(f"{error.format_message()} (--help shows the usage)", error.exit_code)
-    except (Refusal, HandrailError, ImproperlyConfigured, CommandError, OSError) as error:
+    except (RequestError, HandrailError, ImproperlyConfigured, CommandError, OSError) as error:
         _fail(str(error))
     except DatabaseError as error:
         _fail(_database_trouble(error))

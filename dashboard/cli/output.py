@@ -16,14 +16,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a ta
 
 
 def result(text: str) -> None:
-    typer.echo(inert(text))
+    typer.echo(without_controls(text))
 
 
 def note(text: str) -> None:
-    typer.echo(inert(text), err=True)
+    typer.echo(without_controls(text), err=True)
 
 
-def inert(text: str) -> str:
+def without_controls(text: str) -> str:
     """Without the characters that would command a terminal, or turn its line around."""
     return _CONTROLS.sub("\ufffd", text)
 
@@ -37,7 +37,7 @@ def progress(items: Iterable[T], doing: str, *, transient: bool = False) -> Iter
     return track(items, doing, console=console, transient=transient, disable=transient and not console.is_terminal)
 
 
-def listing(rows: Sequence[dict[str, Any]], as_json: bool, when_empty: str) -> None:
+def table(rows: Sequence[dict[str, Any]], as_json: bool, when_empty: str) -> None:
     if as_json:
         result(json.dumps(rows, indent=2, default=datetime.isoformat))
     elif not rows:

@@ -67,7 +67,7 @@ def require_connection(given_as: str = URL_VARIABLE) -> None:
             pass
 
 
-def only_node() -> AbstractContextManager[None]:
+def single_node_lock() -> AbstractContextManager[None]:
     """On SQLite, which takes one."""
     if connection.vendor != "sqlite":
         return nullcontext()
@@ -75,7 +75,7 @@ def only_node() -> AbstractContextManager[None]:
     return _serve_lock(f"Another `handrail serve` is using {settings.DATA_DIR}. {advice}")
 
 
-def no_server() -> AbstractContextManager[None]:
+def stopped_server_lock() -> AbstractContextManager[None]:
     """On SQLite. Only the database knows of PostgreSQL's nodes."""
     return _serve_lock(_in_use()) if connection.vendor == "sqlite" else nullcontext()
 
@@ -118,7 +118,7 @@ def _refuse_if_moved() -> None:
 
 def _refuse_a_backup() -> None:
     """Served as it is, it would repeat the side effects that it shows as queued."""
-    from handrail_server.integrations.upkeep.backup_file import APPLICATION_ID
+    from handrail_server.integrations.backups.backup_file import APPLICATION_ID
 
     with connection.cursor() as cursor:
         if cursor.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:

@@ -2,14 +2,20 @@
 
 from django.db import transaction
 
-from handrail_server.agents import actions, memory, policing, skill_sources, skills
-from handrail_server.dashboard.demo import cast, day
-from handrail_server.dashboard.demo.shop import Shop
-from handrail_server.runs import spending
-from handrail_server.tenants import members, tenancy, vault
+from handrail_server.agents import actions
+from handrail_server.agents.memory import actions as memory_actions
+from handrail_server.agents.policies import tenant_policy
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.agents.skills import sources as skill_sources
+from handrail_server.dashboard.demo import activity, seed_data
+from handrail_server.dashboard.demo.shop_worker import ShopWorker
+from handrail_server.runs.actions import budgets as budget_actions
+from handrail_server.tenants import tenancy
+from handrail_server.tenants.accounts import members
+from handrail_server.tenants.base.errors import Conflict
 from handrail_server.tenants.models import AuditEntry, Role, User
-from handrail_server.tenants.refusals import Conflict
 from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.vault import vault_models
 
 SLUG = "demo"
 EMAIL = "demo@example.com"
@@ -17,7 +23,7 @@ EMAIL = "demo@example.com"
 _BY = "demo"
 
 
-def install(shop: Shop) -> User:
+def install(shop: ShopWorker) -> User:
     """Make what is missing, and return the user who may sign in. The writer must be running."""
     with transaction.atomic():
         if (tenant := tenancy.find_tenant(SLUG)) is None:
@@ -29,17 +35,19 @@ def install(shop: Shop) -> User:
         raise Conflict(f"The tenant '{SLUG}' exists, but not as --demo made it. Use another HANDRAIL_DATA_DIR.")
     actor = Actor(tenant, Role.ADMIN, _BY)
     shop.open(actor)
-    day.play(actor, shop.closed)
+    activity.play(actor, shop.closed)
     return member.user
 
 
 def _furnish(actor: Actor) -> None:
     members.add_member(actor, EMAIL, Role.ADMIN.value)
-    spending.set_budget(actor, cast.MONTHLY_USD)
-    policing.update_tenant_policy(actor, cast.TENANT_POLICY)
-    skills.save_skill(actor, skill_sources.from_files((path, text.encode()) for path, text in cast.SKILL.items()))
-    for model in cast.MODELS:
-        vault.create_model(actor, model)
-    support = {agent["name"]: actions.create_agent(actor, agent) for agent in cast.AGENTS}["support"]
-    actions.update_agent(actor, support.id, cast.SUPPORT_REVISED)
-    memory.add_memory(actor, support.id, cast.MEMORY)
+    budget_actions.set_budget(actor, seed_data.MONTHLY_USD)
+    tenant_policy.update_tenant_policy(actor, seed_data.TENANT_POLICY)
+    skill_actions.save_skill(
+        actor, skill_sources.from_files((path, text.encode()) for path, text in seed_data.SKILL.items())
+    )
+    for model in seed_data.MODELS:
+        vault_models.create_model(actor, model)
+    support = {agent["name"]: actions.create_agent(actor, agent) for agent in seed_data.AGENTS}["support"]
+    actions.update_agent(actor, support.id, seed_data.SUPPORT_REVISED)
+    memory_actions.add_memory(actor, support.id, seed_data.MEMORY)

@@ -14,7 +14,7 @@ import dj_database_url
 from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
 
-from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.base.limits import Limits
 
 URL_VARIABLE = "HANDRAIL_DATABASE_URL"
 URL_FORM = "postgresql://USER:PASSWORD@HOST/NAME, with any of @:/?#% in the password percent-encoded"
@@ -70,7 +70,7 @@ def database() -> dict[str, Any]:
         "pool": {"min_size": 2, "max_size": 13, "timeout": 10, "reconnect_timeout": 1},
     }
     session = {name: value for name, value in timeouts.items() if f"{name}=" not in given.get("options", "")}
-    return {**config, "ENGINE": "handrail_server.dashboard.postgresql", "SESSION": session}
+    return {**config, "ENGINE": "handrail_server.dashboard.server.postgresql", "SESSION": session}
 
 
 def read_postgres_url(url: str) -> dict[str, Any] | None:

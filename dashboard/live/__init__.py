@@ -1,1 +1,1 @@
-"""The socket that keeps open pages current."""
+"""Live updates: the channel layers and their groups, and what sockets and event streams read."""

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import cast
 
-from handrail_server.workers.socket import Message, Send
+from handrail_server.workers.gateway.socket import Message, Send
 
 PATIENCE = 60.0
 """Seconds that a reader has to empty a full buffer."""

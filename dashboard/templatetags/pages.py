@@ -13,11 +13,11 @@ from django.utils.html import conditional_escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 
-from handrail_server.dashboard.views.shown.states import look_of
-from handrail_server.dashboard.views.shown.unseen import revealed
+from handrail_server.dashboard.pages.components.badges import badge_for
+from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 
 register = template.Library()
-register.filter("revealed", revealed)
+register.filter("revealed", escape_invisible)
 
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -42,7 +42,7 @@ def icon(name: str) -> SafeString:
 @register.simple_tag
 @cache
 def state(name: str, style: str = "") -> SafeString:
-    look = look_of(name)
+    look = badge_for(name)
     return format_html(
         '<span class="state {} {}">{}<span>{}</span></span>', look.colour, style, icon(look.icon), look.word
     )

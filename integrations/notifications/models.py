@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 from django.dispatch import receiver
 
-from handrail_server.runs.signals import erasing_runs
+from handrail_server.runs.signals import deleting_runs
 from handrail_server.tenants.fields import JSONText
 from handrail_server.tenants.models import Endpoint, Tenant
 
@@ -68,7 +68,7 @@ class Delivery(models.Model):
         ]
 
 
-@receiver(erasing_runs)
+@receiver(deleting_runs)
 def _erase_deliveries(ids: Any, **_: Any) -> None:
     """Their bodies quote the runs."""
     Delivery.objects.filter(run_id__in=ids).delete()

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from pydantic import AfterValidator, Field
 
-from handrail_server.tenants.lookup import MAX_ID
-from handrail_server.tenants.refusals import Invalid
-from handrail_server.tenants.strict import Name, Strict, overlay, parse
-from handrail_server.tenants.vault_schema import Secret, http_url
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.lookup import MAX_ID
+from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse
+from handrail_server.tenants.vault.schema import Secret, check_http_url
 
 Kind = Literal["webhook", "slack", "ntfy", "email"]
 EventName = Literal[
@@ -38,10 +38,10 @@ def _address(text: str) -> str:
     return text
 
 
-class WrittenWebhook(Strict):
+class WrittenWebhook(StrictSchema):
     name: Name
     kind: Kind = "webhook"
-    url: Annotated[str, AfterValidator(lambda url: http_url(url, "https://example.com/handrail"))] | None = None
+    url: Annotated[str, AfterValidator(lambda url: check_http_url(url, "https://example.com/handrail"))] | None = None
     """For ntfy, the topic's."""
     secret: Annotated[Secret | None, Field(repr=False)] = None
     """For a webhook, what it is signed with, which is made if you give none. For ntfy, an access token."""
@@ -60,9 +60,9 @@ class WrittenWebhook(Strict):
     enabled: bool = True
 
 
-def read_webhook(data: Mapping[str, Any], current: WrittenWebhook | None = None) -> WrittenWebhook:
+def parse_webhook(data: Mapping[str, Any], current: WrittenWebhook | None = None) -> WrittenWebhook:
     given = {key: value for key, value in data.items() if key not in _READ_ONLY}
-    new = parse(WrittenWebhook, overlay(current, given) if current else given)
+    new = parse(WrittenWebhook, merge_changes(current, given) if current else given)
     faults: dict[str, str] = {}
     if new.kind == "email":
         faults |= {} if new.recipients else {"recipients": "must hold at least one address"}

@@ -8,18 +8,20 @@ from django.db import transaction
 from django.db.models import Max, QuerySet
 
 from handrail_server.agents import actions
-from handrail_server.integrations.notifications import notices
+from handrail_server.integrations.notifications import outbox
 from handrail_server.integrations.notifications.models import Delivery, Webhook
-from handrail_server.integrations.notifications.schema import SECRET_PREFIX, WrittenWebhook, read_webhook
+from handrail_server.integrations.notifications.schema import SECRET_PREFIX, WrittenWebhook, parse_webhook
 from handrail_server.runs.models import Ask
-from handrail_server.tenants import audit, clock, hints, keys
-from handrail_server.tenants.lookup import find
-from handrail_server.tenants.refusals import Conflict, Invalid
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import clock, pubsub
+from handrail_server.tenants.base.encryption import decrypt
+from handrail_server.tenants.base.errors import Conflict, Invalid
+from handrail_server.tenants.base.lookup import get_by_id
+from handrail_server.tenants.base.schemas import changed_keys
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.roles import Actor, Permission
-from handrail_server.tenants.sealing import unseal
-from handrail_server.tenants.shared_secrets import seal_to_store
-from handrail_server.tenants.strict import changed_keys
-from handrail_server.tenants.vault_schema import origin_of_url
+from handrail_server.tenants.vault.node_key_check import encrypt_for_storage
+from handrail_server.tenants.vault.schema import origin_of_url
 
 _PER_TENANT = 20
 """With the few attempts that each may have under way, they take a small share of the hosted worker."""
@@ -29,13 +31,13 @@ _PLAIN = [name for name in WrittenWebhook.model_fields if name not in ("url", "s
 def create_webhook(actor: Actor, data: dict[str, Any]) -> tuple[Webhook, str | None]:
     """The row, and the signing secret if one was made."""
     actor.require(Permission.ADMINISTER)
-    new = read_webhook(data)
+    new = parse_webhook(data)
     made = _new_secret() if new.kind == "webhook" and not new.secret else None
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         if list_webhooks(actor).count() >= _PER_TENANT:
             raise Conflict(f"A tenant can have {_PER_TENANT} notifications. Delete one first.")
-        webhook = Webhook(tenant=actor.tenant, created_by=keys.person_behind(actor))
+        webhook = Webhook(tenant=actor.tenant, created_by=api_keys.responsible_email(actor))
         _save(actor, webhook, new.model_copy(update={"secret": made or new.secret}))
         audit.record(actor, "webhook.create", f"webhook:{webhook.id}", name=new.name, kind=new.kind, events=new.events)
     return webhook, made
@@ -45,15 +47,15 @@ def update_webhook(actor: Actor, id: int, data: dict[str, Any]) -> Webhook:
     """Change only the keys given. Deliveries that wait go to the new address."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         old = as_written(webhook := get_webhook(actor, id))
-        new = read_webhook({key: value for key, value in data.items() if _is_a_change(old, key, value)}, old)
+        new = parse_webhook({key: value for key, value in data.items() if _is_a_change(old, key, value)}, old)
         is_moved = new.url and old.url and origin_of_url(new.url) != origin_of_url(old.url)
         if new.kind == "ntfy" and new.secret and is_moved and "secret" not in data:
             raise Invalid.field("secret", "must be entered again before it goes to another server")
         if changed := changed_keys(old.model_dump(), new.model_dump()):
             if "url" in changed or "recipients" in changed:
-                webhook.address_set_by = keys.person_behind(actor) or webhook.address_set_by
+                webhook.address_set_by = api_keys.responsible_email(actor) or webhook.address_set_by
             _save(actor, webhook, new)
             audit.record(actor, "webhook.update", f"webhook:{id}", name=new.name, changed=changed)
     return webhook
@@ -70,7 +72,7 @@ def delete_webhook(actor: Actor, id: int) -> Webhook:
     """Its log goes with it, and so does what has yet to be sent."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         webhook = get_webhook(actor, id)
         audit.record(actor, "webhook.delete", f"webhook:{id}", name=webhook.name)
         webhook.delete()
@@ -81,9 +83,9 @@ def send_test(actor: Actor, id: int) -> Delivery:
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         webhook = _enabled(actor, id)
-        delivery = notices.delivery(webhook, notices.about_a_test(actor.tenant.slug), clock.now_ms())
+        delivery = outbox.build_delivery(webhook, outbox.notice_for_test(actor.tenant.slug), clock.now_ms())
         delivery.save()
-        notices.wake_courier(actor.tenant.id)
+        outbox.wake_sender(actor.tenant.id)
         audit.record(actor, "webhook.test", f"webhook:{id}", name=webhook.name)
     return delivery
 
@@ -93,18 +95,20 @@ def send_again(actor: Actor, id: int, delivery_id: int) -> Delivery:
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         webhook = _enabled(actor, id)
-        delivery = find(webhook.deliveries.select_for_update().defer("body"), actor.tenant, delivery_id, "delivery")
+        delivery = get_by_id(
+            webhook.deliveries.select_for_update().defer("body"), actor.tenant, delivery_id, "delivery"
+        )
         if delivery.status != Delivery.Status.SENDING:
             delivery.status, delivery.due_at, delivery.tries = Delivery.Status.PENDING, clock.now_ms(), 0
             delivery.save(update_fields=["status", "due_at", "tries"])
-        notices.wake_courier(actor.tenant.id)
+        outbox.wake_sender(actor.tenant.id)
         audit.record(actor, "webhook.resend", f"webhook:{id}", name=webhook.name, delivery=delivery_id)
     return delivery
 
 
 def get_webhook(actor: Actor, id: int) -> Webhook:
     actor.require(Permission.INSPECT)
-    return find(Webhook.objects.all(), actor.tenant, id, "notification")
+    return get_by_id(Webhook.objects.all(), actor.tenant, id, "notification")
 
 
 def list_webhooks(actor: Actor) -> QuerySet[Webhook]:
@@ -118,7 +122,7 @@ def list_deliveries(actor: Actor, id: int) -> QuerySet[Delivery]:
 
 
 def as_written(webhook: Webhook) -> WrittenWebhook:
-    url, secret = (sealed and unseal(sealed) for sealed in (webhook.sealed_url, webhook.sealed_secret))
+    url, secret = (sealed and decrypt(sealed) for sealed in (webhook.sealed_url, webhook.sealed_secret))
     return WrittenWebhook(url=url, secret=secret, **{name: getattr(webhook, name) for name in _PLAIN})
 
 
@@ -147,5 +151,5 @@ def _save(actor: Actor, webhook: Webhook, new: WrittenWebhook) -> None:
         webhook.reminded_through = Ask.objects.aggregate(last=Max("id", default=0))["last"]
     for name in _PLAIN:
         setattr(webhook, name, getattr(new, name))
-    webhook.sealed_url, webhook.sealed_secret = (text and seal_to_store(text) for text in (new.url, new.secret))
+    webhook.sealed_url, webhook.sealed_secret = (text and encrypt_for_storage(text) for text in (new.url, new.secret))
     webhook.save()

@@ -15,12 +15,12 @@ _Tokens = Annotated[int, Meta(ge=0, le=2**29)]
 """Three of them add up to a count that Handrail can store."""
 
 
-class Damage(Exception):
+class DamagedJournal(Exception):
     def __init__(self, where: str, cause: str) -> None:
         super().__init__(f"{where}: {cause}")
 
 
-class NotJson(Damage):
+class NotJson(DamagedJournal):
     pass
 
 
@@ -169,7 +169,7 @@ class _Stamped(Struct):
 def read_header(raw: bytes, where: str) -> Header:
     header = _shaped(parsed(raw, where), Header, where, "a session's header")
     if not all(1970 < time.year < 9999 for time in (header.created_at, header.updated_at)):
-        raise Damage(where, "its times are out of range")
+        raise DamagedJournal(where, "its times are out of range")
     return header
 
 
@@ -177,11 +177,11 @@ def read_entry(value: Any, seq: int, where: str) -> Entry | None:
     """The journal's event number `seq`. None if the import has no use for it."""
     stamped = _shaped(value, _Stamped, where, "an event")
     if stamped.seq != seq:
-        raise Damage(where, f"event {seq} should come next, and this is event {stamped.seq}")
+        raise DamagedJournal(where, f"event {seq} should come next, and this is event {stamped.seq}")
     if (name := str(stamped.event.get("type"))) in _KINDS:
         return _shaped(stamped.event, _KINDS[name], where, f"a valid {name} event")
     if name not in _SAID_ELSEWHERE and name not in _NOT_KEPT:
-        raise Damage(where, f"Tantra 1.0 and 1.1 have no event of the type '{name[:60]}'")
+        raise DamagedJournal(where, f"Tantra 1.0 and 1.1 have no event of the type '{name[:60]}'")
     return None
 
 
@@ -196,7 +196,7 @@ def _shaped(value: Any, kind: type[T], where: str, what: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise Damage(where, f"it is not {what} ({error})") from None
+        raise DamagedJournal(where, f"it is not {what} ({error})") from None
 
 
 def _milliseconds(time: datetime) -> int:

@@ -7,19 +7,19 @@ import msgspec
 
 from handrail import wire
 from handrail_server.integrations.tantra import journal as j
-from handrail_server.integrations.tantra.recording import Recording
+from handrail_server.integrations.tantra.recorder import EventRecorder
 from handrail_server.integrations.tantra.trees import as_name
 from handrail_server.integrations.tantra.turns import Ask, Call, Sample
-from handrail_server.runs.engine import events as e
-from handrail_server.runs.engine.amounts import Reservation
-from handrail_server.runs.engine.compaction import summary_message
-from handrail_server.runs.engine.effects import CloseAsk, OpenAsk
-from handrail_server.runs.engine.endings import MAY_HAVE_RUN, NEVER_RAN
-from handrail_server.runs.engine.prompt import Prompt
-from handrail_server.runs.engine.replies import safe_name
-from handrail_server.runs.engine.state import Approval
-from handrail_server.runs.engine.view import FIRST_USER_SLOT, SUMMARY_SLOT, Place, SummaryPlan
-from handrail_server.runs.engine.window import USUAL_BYTES_PER_TOKEN
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core.effects import CloseAsk, OpenAsk
+from handrail_server.runs.engine.core.run_end import MAY_HAVE_RUN, NEVER_RAN
+from handrail_server.runs.engine.core.state import Approval
+from handrail_server.runs.engine.limits.amounts import Reservation
+from handrail_server.runs.engine.model.compaction import summary_message
+from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOKEN
+from handrail_server.runs.engine.model.prompt import Prompt
+from handrail_server.runs.engine.model.replies import safe_tool_name
+from handrail_server.runs.engine.model.transcript import FIRST_USER_SLOT, SUMMARY_SLOT, Place, SummaryPlan
 
 PROMPT = Prompt("[Imported from Tantra, whose journals hold neither the system prompt nor the tools offered.]", ())
 PERSON = "a person in Tantra"
@@ -31,7 +31,7 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else wire.to_json(value)
 
 
-def record_sample(r: Recording, sample: Sample, launch: Callable[[str, Call], None]) -> None:
+def record_sample(r: EventRecorder, sample: Sample, launch: Callable[[str, Call], None]) -> None:
     """`launch` records the child's run that a call began, if any."""
     done, step, model = sample.completed or j.SampleCompleted(), r.run.step + 1, as_name(sample.model)
     cached = done.usage.cache_read_tokens, done.usage.cache_write_tokens
@@ -44,7 +44,7 @@ def record_sample(r: Recording, sample: Sample, launch: Callable[[str, Call], No
         r.record(e.RequestDropped())
         return
     calls = tuple(
-        wire.ToolCall(f"c{number:08}", safe_name(call.requested.name), call.requested.args)
+        wire.ToolCall(f"c{number:08}", safe_tool_name(call.requested.name), call.requested.args)
         for number, call in enumerate(sample.calls, r.state.call_count + 1)
     )
     reason = "length" if done.finish_reason in ("length", "max_tokens") else "tool_call" if calls else "stop"
@@ -66,7 +66,7 @@ def record_sample(r: Recording, sample: Sample, launch: Callable[[str, Call], No
         )
 
 
-def record_summary(r: Recording, summary: str, floor: Place) -> None:
+def record_summary(r: EventRecorder, summary: str, floor: Place) -> None:
     """It covers what stands before `floor`, the place of an input."""
     first_turn = max(floor.turn, r.state.view.first_turn) + 1
     covered = [place for place in sorted(r.sizes) if place.turn < first_turn]
@@ -78,7 +78,7 @@ def record_summary(r: Recording, summary: str, floor: Place) -> None:
     r.record(e.Compacted(message, place, "stop", wire.Usage(), None, f"tantra:{r.run.origin.model}", estimated=True))
 
 
-def _record_course(r: Recording, made: wire.ToolCall, call: Call) -> None:
+def _record_course(r: EventRecorder, made: wire.ToolCall, call: Call) -> None:
     """What stood between a call and its result: leave to run it, its start, and what the tool itself asked."""
     error = _error_of(call)
     denier = next((by for opening, by in _DENIERS.items() if error.startswith(opening)), None)
@@ -98,7 +98,7 @@ def _record_course(r: Recording, made: wire.ToolCall, call: Call) -> None:
             _record_ask(r, made, ask)
 
 
-def _record_ask(r: Recording, made: wire.ToolCall, ask: Ask) -> e.AskOutcome:
+def _record_ask(r: EventRecorder, made: wire.ToolCall, ask: Ask) -> e.AskOutcome:
     request, response, id = ask.request, ask.response, r.ids.next("ask")
     # A permission's body ends with the call's arguments, which an ask shows anyway.
     body = request.body.rpartition("\n\n")[0] if _is_for_permission(ask) else request.body

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from handrail_server.integrations.tantra.journal import Damage, Header, NotJson, parsed, read_header
-from handrail_server.tenants.refusals import Refusal
+from handrail_server.integrations.tantra.journal import DamagedJournal, Header, NotJson, parsed, read_header
+from handrail_server.tenants.base.errors import RequestError
 
 Warn = Callable[[str], None]
 
@@ -38,7 +38,7 @@ class Store(Protocol):
 
 
 @contextmanager
-def opened(source: str, schema: str = "tantra") -> Iterator[Store]:
+def open_store(source: str, schema: str = "tantra") -> Iterator[Store]:
     if source.startswith(("postgres://", "postgresql://")):
         with _postgres(source, schema) as store:
             yield store
@@ -49,7 +49,7 @@ def opened(source: str, schema: str = "tantra") -> Iterator[Store]:
             yield store
     else:  # What looks like a connection string may hold a password.
         named = "That source" if re.search("://|[=@]", source) else source
-        raise Refusal(f"{named} is neither a folder nor a file. {_SOURCES}")
+        raise RequestError(f"{named} is neither a folder nor a file. {_SOURCES}")
 
 
 class _Files:
@@ -58,17 +58,17 @@ class _Files:
 
     def sessions(self) -> list[Listed]:
         if (self._folder / _HEADER).exists():
-            raise Refusal(f"{self._folder} is a single session. Give the folder that holds it.")
+            raise RequestError(f"{self._folder} is a single session. Give the folder that holds it.")
         found = []
         for path in self._folder.iterdir():
             if os.path.exists(path / _HEADER) or os.path.exists(path / _EVENTS):
                 try:
                     header = self.header(path.name)
                     found.append((header.created_ms, Listed(path.name, header.parent_id)))
-                except Damage:  # It is reported when the session is read.
+                except DamagedJournal:  # It is reported when the session is read.
                     found.append((0, Listed(path.name, None)))
         if not found:
-            raise Refusal(f"No folder in {self._folder} has a {_HEADER}. {_SOURCES}")
+            raise RequestError(f"No folder in {self._folder} has a {_HEADER}. {_SOURCES}")
         return [listed for _, listed in sorted(found)]
 
     def where(self, id: str) -> str:
@@ -95,7 +95,7 @@ def _as_utf8(path: Path) -> bytes:
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise Damage(str(path), f"it can't be read ({error.strerror})") from None
+        raise DamagedJournal(str(path), f"it can't be read ({error.strerror})") from None
     if (encoding := json.detect_encoding(raw)).startswith("utf-8"):
         return raw.removeprefix(codecs.BOM_UTF8)
     return raw.decode(encoding, errors="replace").encode()
@@ -130,7 +130,7 @@ def _unwrapped(value: Any, where: str) -> Any:
         case {"tantra_stamped": {"version": 1, "payload": str(payload)}}:
             with suppress(ValueError):
                 return parsed(base64.b64decode(payload, validate=True), where)
-            raise Damage(where, "its payload is not base64")
+            raise DamagedJournal(where, "its payload is not base64")
     return value
 
 
@@ -149,7 +149,7 @@ def _sqlite(path: Path) -> Iterator[Store]:
             connection.execute("BEGIN")  # One snapshot, though Tantra may still be at work.
             yield _Tables(str(path), select)
     except sqlite3.Error as error:
-        raise Refusal(f"Can't read {path} as Tantra's store: {error}. {_SOURCES}") from None
+        raise RequestError(f"Can't read {path} as Tantra's store: {error}. {_SOURCES}") from None
 
 
 @contextmanager
@@ -162,7 +162,9 @@ def _postgres(url: str, schema: str) -> Iterator[Store]:
         return connection.execute(sql.SQL(statement).format(**tables), values or None).fetchall()
 
     # A bare `@` or `/` in a password turns its pieces into a host, port or database, which errors would quote.
-    unreadable = Refusal("That PostgreSQL URL can't be read. Percent-encode special characters, such as %40 for @.")
+    unreadable = RequestError(
+        "That PostgreSQL URL can't be read. Percent-encode special characters, such as %40 for @."
+    )
     try:
         given = conninfo.conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
@@ -176,6 +178,8 @@ def _postgres(url: str, schema: str) -> Iterator[Store]:
             connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
             yield _Tables(f"schema {schema}", select)
     except psycopg.errors.UndefinedTable:
-        raise Refusal(f"The schema '{schema}' has no tables of Tantra's. Name the right one with --schema.") from None
+        raise RequestError(
+            f"The schema '{schema}' has no tables of Tantra's. Name the right one with --schema."
+        ) from None
     except psycopg.Error as error:
-        raise Refusal(f"Can't read Tantra's database: {str(error).splitlines()[0]}") from None
+        raise RequestError(f"Can't read Tantra's database: {str(error).splitlines()[0]}") from None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from handrail_server.integrations.tantra.journal import Damage, Header, read_entry
+from handrail_server.integrations.tantra.journal import DamagedJournal, Header, read_entry
 from handrail_server.integrations.tantra.stores import Listed, Store, Warn
 from handrail_server.integrations.tantra.turns import Turn, Turns
 
@@ -71,7 +71,7 @@ def list_trees(store: Store) -> list[list[Listed]]:
 def read_tree(store: Store, tree: list[Listed], warn: Warn) -> list[Session]:
     """Those of its sessions that were ever given an input. Raises Damage."""
     if tree[0].parent_id is not None:
-        raise Damage(store.where(tree[0].id), f"its parent, the session {tree[0].parent_id}, is missing")
+        raise DamagedJournal(store.where(tree[0].id), f"its parent, the session {tree[0].parent_id}, is missing")
     children = defaultdict(set)
     for listed in tree:
         children[listed.parent_id].add(listed.id)
@@ -80,7 +80,9 @@ def read_tree(store: Store, tree: list[Listed], warn: Warn) -> list[Session]:
         session = _read_session(store, id, children[id], warn)
         if session.runs and parent_id is not None:
             if parent_id not in sessions:
-                raise Damage(store.where(id), f"the journal of its parent, the session {parent_id}, has no turn")
+                raise DamagedJournal(
+                    store.where(id), f"the journal of its parent, the session {parent_id}, has no turn"
+                )
             sessions[parent_id].children[id] = session
         if session.runs:
             sessions[id] = session
@@ -94,7 +96,7 @@ def _read_session(store: Store, id: str, children: set[str], warn: Warn) -> Sess
             turns.add(entry, where)
     for child_id, where in turns.spawned.items():
         if child_id not in children:
-            raise Damage(where, f"the child session {child_id} is missing or damaged")
+            raise DamagedJournal(where, f"the child session {child_id} is missing or damaged")
     if seq < header.last_seq:
         warn(f"{store.where(id)}: it counts {header.last_seq} events, and the journal ends after {seq}.")
     return Session(header, _as_runs(turns, children), seq)

@@ -13,7 +13,7 @@ class Relayed(NamedTuple):
     """An input that came from another session."""
 
     session_id: str
-    news: str | None
+    observed: str | None
     """`finished` or `turn ended`. None for a message."""
     text: str
 
@@ -93,7 +93,7 @@ class Turns:
             case _ if self._sample and not isinstance(entry, j.TurnEnding):
                 self._add_to(self._sample, entry, where)
             case _:
-                raise j.Damage(where, "it belongs to a turn or a model call that never began")
+                raise j.DamagedJournal(where, "it belongs to a turn or a model call that never began")
 
     def _add_to(self, sample: Sample, entry: j.Entry, where: str) -> None:
         # Ids may repeat, even within a reply. A second result for a call is compaction's stub, and the first is kept.

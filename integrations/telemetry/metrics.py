@@ -11,12 +11,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from handrail_server.integrations.notifications.models import Delivery
-from handrail_server.runs.engine.state import LIVE_STATES
+from handrail_server.runs.engine.core.state import LIVE_STATES
 from handrail_server.runs.models import Ask, Holder, Run, Task, Usage
 from handrail_server.runs.tasks.queue import STALE
-from handrail_server.tenants import clock
+from handrail_server.tenants.base import clock
+from handrail_server.tenants.base.money import to_usd
 from handrail_server.tenants.models import Tenant
-from handrail_server.tenants.money import to_usd
 
 REGISTRY = CollectorRegistry()
 COMMIT_SECONDS = Histogram(

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from handrail_server.runs.engine import events as e
-from handrail_server.runs.engine.spans import RUN, of_step, span_id
-from handrail_server.runs.engine.state import Origin
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
+from handrail_server.runs.engine.core.state import Origin
 from handrail_server.runs.models import Event
-from handrail_server.runs.writer.news import News
-from handrail_server.tenants.money import to_usd
+from handrail_server.runs.writer.observers import ObservedEvent
+from handrail_server.tenants.base.money import to_usd
 
 _REMEMBERED = 50_000
 _MODEL = "model"
@@ -39,43 +39,43 @@ class Span:
     is_client: bool = False
 
 
-class Spans:
+class SpanBuilder:
     """It is told the watched events of this node, in order."""
 
     def __init__(self) -> None:
         self._began: OrderedDict[tuple[int, object], tuple[int, int]] = OrderedDict()
         """The time and the sequence of each beginning."""
 
-    def ended_by(self, news: News, at_ms: int) -> Span | None:
-        event, run = news.event, news.state.run
-        if run is None or run.id != news.run_id:  # It never left the queue.
+    def ended_by(self, observed: ObservedEvent, at_ms: int) -> Span | None:
+        event, run = observed.event, observed.state.run
+        if run is None or run.id != observed.run_id:  # It never left the queue.
             return None
         if (subject := _begun_by(event)) is not None:
-            self._began[run.id, subject] = at_ms, news.sequence
+            self._began[run.id, subject] = at_ms, observed.sequence
             if len(self._began) > _REMEMBERED:
                 self._began.popitem(last=False)
             return None
         origin = run.origin
 
         def span(name: str, subject: object, own: object, parent: object, attributes: dict[str, Any]) -> Span:
-            ids = {"handrail.tenant": news.config.slug, "handrail.run.id": run.id}
+            ids = {"handrail.tenant": observed.config.slug, "handrail.run.id": run.id}
             return Span(
                 name,
                 origin.trace_id,
                 span_id(origin.trace_id, run.id, own),
                 span_id(origin.trace_id, run.id, parent) if parent else origin.parent_span,
-                self._beginning(news, subject) or at_ms,
+                self._beginning(observed, subject) or at_ms,
                 at_ms,
                 {key: value for key, value in (attributes | ids).items() if value is not None},
                 is_client=subject == _MODEL,
             )
 
         if isinstance(event, _ENDINGS):
-            return span(f"invoke_agent {origin.name}", RUN, RUN, None, _of_agent(news, origin))
+            return span(f"invoke_agent {origin.name}", RUN_SPAN, RUN_SPAN, None, _of_agent(observed, origin))
         if isinstance(event, _CHARGES):
-            facts = _of_model(news, origin, event)
-            own = of_step(event.step) if isinstance(event, e.LlmResponse) else news.sequence
-            return span(f"chat {facts['gen_ai.request.model']}", _MODEL, own, RUN, facts)
+            facts = _of_model(observed, origin, event)
+            own = step_span(event.step) if isinstance(event, e.LlmResponse) else observed.sequence
+            return span(f"chat {facts['gen_ai.request.model']}", _MODEL, own, RUN_SPAN, facts)
         if isinstance(event, e.ToolResult):
             result = event.message
             facts = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": result.name}
@@ -83,24 +83,26 @@ class Spans:
                 "gen_ai.tool.call.id": result.tool_call_id,
                 "error.type": "tool_error" if result.is_error else None,
             }
-            return span(f"execute_tool {result.name}", result.tool_call_id, result.tool_call_id, RUN, facts)
+            return span(f"execute_tool {result.name}", result.tool_call_id, result.tool_call_id, RUN_SPAN, facts)
         if isinstance(event, e.AskClosed):
             facts = {"handrail.ask.id": event.ask_id, "handrail.ask.outcome": event.outcome}
-            return span("wait_for_person", event.ask_id, news.sequence, event.tool_call_id or RUN, facts)
+            return span("wait_for_person", event.ask_id, observed.sequence, event.tool_call_id or RUN_SPAN, facts)
         return None
 
-    def _beginning(self, news: News, subject: object) -> int | None:
-        at_ms, sequence = self._began.pop((news.run_id, subject), (None, 0))
+    def _beginning(self, observed: ObservedEvent, subject: object) -> int | None:
+        at_ms, sequence = self._began.pop((observed.run_id, subject), (None, 0))
         # Another node may have begun a later attempt at the model call since this one saw any.
-        if at_ms and (subject != _MODEL or sequence == news.sequence - 1):
+        if at_ms and (subject != _MODEL or sequence == observed.sequence - 1):
             return at_ms
-        kinds = (e.RunStarted,) if subject == RUN else _ATTEMPTED if subject == _MODEL else (e.ToolCall, *_ASKED)
+        kinds = (e.RunStarted,) if subject == RUN_SPAN else _ATTEMPTED if subject == _MODEL else (e.ToolCall, *_ASKED)
         types = [e.TYPE_OF[kind] for kind in kinds]
-        rows = Event.objects.filter(run_id=news.run_id, sequence__lt=news.sequence, type__in=types)
-        newest = rows.order_by("sequence" if subject == RUN else "-sequence").values_list("type", "data", "inserted_at")
-        for kind, text, at in newest[: 1 if subject == RUN else 1000]:
+        rows = Event.objects.filter(run_id=observed.run_id, sequence__lt=observed.sequence, type__in=types)
+        newest = rows.order_by("sequence" if subject == RUN_SPAN else "-sequence").values_list(
+            "type", "data", "inserted_at"
+        )
+        for kind, text, at in newest[: 1 if subject == RUN_SPAN else 1000]:
             data = msgspec.json.decode(text)
-            named = data.get("ask_id") or data.get("tool_call_id") or (RUN if kind == "run_started" else _MODEL)
+            named = data.get("ask_id") or data.get("tool_call_id") or (RUN_SPAN if kind == "run_started" else _MODEL)
             if named == subject:
                 return round(at.timestamp() * 1000)
         return None
@@ -109,7 +111,7 @@ class Spans:
 def _begun_by(event: e.Event) -> object:
     match event:
         case e.RunStarted():
-            return RUN
+            return RUN_SPAN
         case e.ToolCall():
             return event.tool_call_id
         case e.WaitingForUser() | e.LimitReached():
@@ -119,19 +121,21 @@ def _begun_by(event: e.Event) -> object:
     return None
 
 
-def _of_agent(news: News, origin: Origin) -> dict[str, Any]:
-    failure = news.event.reason if isinstance(news.event, e.RunFailed) else None
-    return _of_request(news, origin) | {
+def _of_agent(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
+    failure = observed.event.reason if isinstance(observed.event, e.RunFailed) else None
+    return _of_request(observed, origin) | {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": origin.name,
-        "gen_ai.agent.id": str(news.state.agent_id),
+        "gen_ai.agent.id": str(observed.state.agent_id),
         "gen_ai.agent.version": str(origin.agent_version),
-        "error.type": "cancelled" if isinstance(news.event, e.RunCancelled) else failure,
+        "error.type": "cancelled" if isinstance(observed.event, e.RunCancelled) else failure,
     }
 
 
-def _of_model(news: News, origin: Origin, event: e.LlmResponse | e.Compacted | e.AttemptCharged) -> dict[str, Any]:
-    facts = _of_request(news, origin) | {
+def _of_model(
+    observed: ObservedEvent, origin: Origin, event: e.LlmResponse | e.Compacted | e.AttemptCharged
+) -> dict[str, Any]:
+    facts = _of_request(observed, origin) | {
         "gen_ai.operation.name": "chat",
         "gen_ai.usage.input_tokens": event.usage.input_tokens,
         "gen_ai.usage.output_tokens": event.usage.output_tokens,
@@ -144,10 +148,10 @@ def _of_model(news: News, origin: Origin, event: e.LlmResponse | e.Compacted | e
     return facts | {"gen_ai.response.id": event.response_id, "gen_ai.response.finish_reasons": (event.finish_reason,)}
 
 
-def _of_request(news: News, origin: Origin) -> dict[str, Any]:
-    entry = news.config.models.get(origin.model)
+def _of_request(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
+    entry = observed.config.models.get(origin.model)
     return {
         "gen_ai.provider.name": _PROVIDERS.get(entry.provider, entry.provider) if entry else "worker",
         "gen_ai.request.model": (entry and entry.model_id) or origin.model,
-        "gen_ai.conversation.id": str(news.state.id),
+        "gen_ai.conversation.id": str(observed.state.id),
     }

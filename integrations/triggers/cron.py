@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from handrail_server.tenants.clock import to_datetime
-from handrail_server.tenants.strict import suggest
+from handrail_server.tenants.base.clock import to_datetime
+from handrail_server.tenants.base.schemas import suggest
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -55,7 +55,7 @@ def next_due(expression: str, zone: str, after_ms: int) -> int | None:
     return next((round(time.timestamp() * 1000) for time in due_times(expression, zone, after_ms)), None)
 
 
-def in_words(expression: str) -> str:
+def describe(expression: str) -> str:
     return _parsed(expression, datetime.now(UTC)).explain()
 
 

@@ -2,10 +2,10 @@ from django.db import models
 from django.db.models import Q
 
 from handrail_server.agents.models import Agent
-from handrail_server.tenants.models import Endpoint, Stamped, Tenant
+from handrail_server.tenants.models import Endpoint, Tenant, Timestamped
 
 
-class Trigger(Stamped):
+class Trigger(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     agent = models.ForeignKey(Agent, models.CASCADE)
     name = models.CharField(max_length=100)

@@ -6,14 +6,14 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
-from handrail_server.integrations.triggers import cron, saving
-from handrail_server.integrations.triggers.firing import FireNow
+from handrail_server.integrations.triggers import cron, storage
 from handrail_server.integrations.triggers.models import Schedule
-from handrail_server.integrations.triggers.schema import WrittenSchedule, read_trigger
+from handrail_server.integrations.triggers.scheduler import FireNow
+from handrail_server.integrations.triggers.schema import WrittenSchedule, parse_trigger
 from handrail_server.runs.writer.writer import commit
-from handrail_server.tenants import clock, hints
-from handrail_server.tenants.lookup import find
-from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.base import clock, pubsub
+from handrail_server.tenants.base.idempotency import IdempotencyKey
+from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.roles import Actor, Permission
 
 
@@ -21,33 +21,33 @@ def save_schedule(actor: Actor, id: int | None, data: dict[str, Any]) -> Schedul
     """A new one, or with `id`, a change of only the keys given."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        hints.config_changed(actor.tenant.id)
+        pubsub.config_changed(actor.tenant.id)
         schedule = Schedule(tenant=actor.tenant) if id is None else get_schedule(actor, id)
         old = None if id is None else as_written(schedule)
-        new = read_trigger(WrittenSchedule, data, old)
+        new = parse_trigger(WrittenSchedule, data, old)
         settings.LIMITS.require("message_bytes", "message", new.message)
         timing = {}
         # Counted from now, so that switching it on brings no run for the time that it was off.
         if old is None or (old.cron, old.timezone, old.enabled) != (new.cron, new.timezone, new.enabled):
             timing["next_at"] = cron.next_due(new.cron, new.timezone, clock.now_ms()) if new.enabled else None
-        saving.save(actor, schedule, old, new, **timing)
+        storage.save_trigger(actor, schedule, old, new, **timing)
     return schedule
 
 
-def fire_schedule(actor: Actor, id: int, ticket: Ticket | None = None) -> int:
+def fire_schedule(actor: Actor, id: int, idempotency_key: IdempotencyKey | None = None) -> int:
     """Starts its run now, also if it is switched off. Its due times stay as they are."""
     actor.require(Permission.OPERATE)
-    return commit(FireNow(actor.tenant.id, get_schedule(actor, id).id, actor.name), ticket)
+    return commit(FireNow(actor.tenant.id, get_schedule(actor, id).id, actor.name), idempotency_key)
 
 
 def delete_schedule(actor: Actor, id: int) -> Schedule:
     actor.require(Permission.ADMINISTER)
-    saving.delete(actor, schedule := get_schedule(actor, id))
+    storage.delete_trigger(actor, schedule := get_schedule(actor, id))
     return schedule
 
 
 def get_schedule(actor: Actor, id: int) -> Schedule:
-    return find(list_schedules(actor), actor.tenant, id, "schedule")
+    return get_by_id(list_schedules(actor), actor.tenant, id, "schedule")
 
 
 def list_schedules(actor: Actor) -> QuerySet[Schedule]:

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from handrail_server.integrations.triggers.cron import checked_expression, checked_zone
-from handrail_server.runs.deciding import not_blank
-from handrail_server.tenants.lookup import MAX_ID
-from handrail_server.tenants.strict import Name, Strict, overlay, parse
-from handrail_server.tenants.vault_schema import Secret
+from handrail_server.runs.actions.base import not_blank
+from handrail_server.tenants.base.lookup import MAX_ID
+from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse
+from handrail_server.tenants.vault.schema import Secret
 
 SignatureType = Literal["none", "github", "stripe", "slack"]
 
@@ -18,7 +18,7 @@ _LATEST = ("last_run_id", "last_tried_at", "last_error")
 _Path = Annotated[str, Field(max_length=200, pattern=r"^[^.\s]+(\.[^.\s]+)*$")]
 
 
-class WrittenTrigger(Strict):
+class WrittenTrigger(StrictSchema):
     agent_id: Annotated[int, Field(ge=1, le=MAX_ID)]
     name: Name
     enabled: bool = True
@@ -43,9 +43,9 @@ class WrittenHook(WrittenTrigger):
 W = TypeVar("W", bound=WrittenTrigger)
 
 
-def read_trigger(schema: type[W], data: Mapping[str, Any], current: W | None = None) -> W:
+def parse_trigger(schema: type[W], data: Mapping[str, Any], current: W | None = None) -> W:
     """An empty text clears a setting that may be null, since Norns' clients can't send null."""
     given = {key: value for key, value in data.items() if key not in (*_READ_ONLY, *_LATEST)}
     nullable = (name for name, field in schema.model_fields.items() if field.default is None)
     given |= {name: None for name in nullable if given.get(name) == ""}
-    return parse(schema, overlay(current, given) if current else given)
+    return parse(schema, merge_changes(current, given) if current else given)

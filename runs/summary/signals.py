@@ -5,20 +5,20 @@ from datetime import datetime, timedelta
 
 from django.template.defaultfilters import pluralize
 
-from handrail_server.agents.web_tools import WEB_TOOLS
+from handrail_server.agents.tools.web_tools import WEB_TOOLS
 from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.model_requests import stored_prompt
 from handrail_server.runs.models import Run
-from handrail_server.runs.outlook import Outlook
-from handrail_server.runs.requests import stored_prompt
+from handrail_server.runs.queries.status import RunStatus
 from handrail_server.runs.summary.schema import Signal
-from handrail_server.runs.summary.tally import OTHERS, Tally, Use
+from handrail_server.runs.summary.tally import OTHERS, Tally, ToolCounts
 
 _FAILURES_IN_A_ROW = 3
 _OVERDUE_MINUTES = 5
 _SEVERITIES = ("error", "warning", "info")
 
 
-def signals_of(run: Run, outlook: Outlook, tally: Tally, now: datetime) -> list[Signal]:
+def signals_of(run: Run, outlook: RunStatus, tally: Tally, now: datetime) -> list[Signal]:
     """The gravest first."""
     found = [
         *_about_steps(run, tally),
@@ -63,7 +63,7 @@ def _about_tools(run: Run, tally: Tally) -> Iterator[Signal]:
             yield Signal(kind="no_tool_use", severity="info", detail=detail, seq=tally.reply)
 
 
-def _is_failing(use: Use) -> bool:
+def _is_failing(use: ToolCounts) -> bool:
     return use.longest_streak >= _FAILURES_IN_A_ROW or use.failures * 2 > use.calls
 
 
@@ -76,7 +76,7 @@ def _about_results(run: Run, tally: Tally, now: datetime) -> Iterator[Signal]:
         yield Signal(kind="unreturned_call", severity="warning", detail=detail, seq=owed.sequence)
 
 
-def _about_people(run: Run, outlook: Outlook, tally: Tally) -> Iterator[Signal]:
+def _about_people(run: Run, outlook: RunStatus, tally: Tally) -> Iterator[Signal]:
     if ask := outlook.waiting_for:
         whose = "It waits" if ask.run_id == run.id else f"Run #{ask.run_id}, below it, waits"
         detail = f"{whose} for a person to {'answer' if ask.kind == 'question' else 'decide'} ask #{ask.id}."

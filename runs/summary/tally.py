@@ -17,7 +17,7 @@ _LOOP_WINDOW = 50
 _MOST_TOOLS = 500
 
 
-class Source(NamedTuple):
+class TextLocation(NamedTuple):
     """Where a text is stored: an event, and the path to the text within its JSON."""
 
     sequence: int
@@ -34,8 +34,8 @@ class Entry:
     last: int
     tool: str | None = None
     digest: str = ""
-    arguments: Source | None = None
-    result: Source | None = None
+    arguments: TextLocation | None = None
+    result: TextLocation | None = None
     outcome: Outcome = "pending"
     count: int = 1
     is_out: bool = False
@@ -46,7 +46,7 @@ class Entry:
 
 
 @dataclass
-class Use:
+class ToolCounts:
     calls: int = 0
     errors: int = 0
     pending: int = 0
@@ -57,7 +57,7 @@ class Use:
     longest_streak: int = 0
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     times: int
     sequence: int
     tool: str = ""
@@ -73,18 +73,18 @@ class Tally:
     """The latest `llm_response`."""
     calls: dict[str, Entry] = field(default_factory=dict)
     """Those of the latest step. They end in any order, so they are counted only when the step is over."""
-    tools: dict[str, Use] = field(default_factory=dict)
+    tools: dict[str, ToolCounts] = field(default_factory=dict)
     head: list[Entry] = field(default_factory=list)
     elided: Entry | None = None
     tail: deque[Entry] = field(default_factory=deque)
     recent: deque[tuple[str, int]] = field(default_factory=lambda: deque(maxlen=_LOOP_WINDOW))
-    retrying: Sighting | None = None
-    loop: Sighting | None = None
-    storm: Sighting | None = None
-    unknown: Sighting | None = None
-    unreturned: Sighting | None = None
-    owed: Sighting | None = None
-    expired: Sighting | None = None
+    retrying: Occurrence | None = None
+    loop: Occurrence | None = None
+    storm: Occurrence | None = None
+    unknown: Occurrence | None = None
+    unreturned: Occurrence | None = None
+    owed: Occurrence | None = None
+    expired: Occurrence | None = None
     asked_at: int = 0
     """The latest event at which it, or a child, began to wait for a person."""
     first_failure: int | None = None
@@ -106,7 +106,7 @@ class Tally:
             case "tool_call":
                 self._add_call(sequence, data)
             case "tool_result" if call:
-                call.last, call.result = sequence, Source(sequence, "message", ("content",))
+                call.last, call.result = sequence, TextLocation(sequence, "message", ("content",))
                 call.outcome = "error" if data.get("is_error") else "ok"
             case "task_sent" | "call_deferred" if call:
                 call.is_out, call.is_lost = True, False
@@ -136,12 +136,12 @@ class Tally:
         self.retrying = _once_more(self.retrying, sequence)
         if self.retrying.times >= max(STORM_RETRIES, self.storm.times + 1 if self.storm else 0):
             self.storm = self.retrying
-        error = Source(sequence, "data", ("error",))
+        error = TextLocation(sequence, "data", ("error",))
         self._append(Entry(self.step, sequence, sequence, result=error, outcome="error"))
 
     def _add_call(self, sequence: int, data: dict[str, Any]) -> None:
         name, digest, offered = data["name"], data.get("digest") or data["tool_call_id"], data.get("offered", True)
-        arguments = Source(self.reply, "message", ("tool_calls", str(len(self.calls)), "arguments"))
+        arguments = TextLocation(self.reply, "message", ("tool_calls", str(len(self.calls)), "arguments"))
         self.calls[data["tool_call_id"]] = Entry(
             self.step, sequence, sequence, name, digest, arguments, is_out=data["sent"], is_refused=not offered
         )
@@ -150,13 +150,13 @@ class Tally:
         self.recent.append((digest, sequence))
         equal = [at for other, at in self.recent if other == digest]
         if len(equal) >= max(LOOP_CALLS, self.loop.times + 1 if self.loop else 0):
-            self.loop = Sighting(len(equal), equal[0], name)
+            self.loop = Occurrence(len(equal), equal[0], name)
 
     def _count_calls(self) -> None:
         for call in self.calls.values():
             assert call.tool
             has_room = call.tool in self.tools or len(self.tools) < _MOST_TOOLS
-            use = self.tools.setdefault(call.tool if has_room else OTHERS, Use())
+            use = self.tools.setdefault(call.tool if has_room else OTHERS, ToolCounts())
             use.calls += 1
             use.errors += call.outcome == "error"
             use.pending += call.outcome == "pending"
@@ -194,5 +194,5 @@ def _extend(entry: Entry, later: Entry) -> None:
     entry.count, entry.last = entry.count + later.count, max(entry.last, later.last)
 
 
-def _once_more(seen: Sighting | None, sequence: int, tool: str = "") -> Sighting:
-    return seen._replace(times=seen.times + 1) if seen else Sighting(1, sequence, tool)
+def _once_more(seen: Occurrence | None, sequence: int, tool: str = "") -> Occurrence:
+    return seen._replace(times=seen.times + 1) if seen else Occurrence(1, sequence, tool)

@@ -7,23 +7,23 @@ import msgspec
 from django.db import transaction
 
 from handrail.wire import ModelLimits, ModelReply, Result
-from handrail_server.agents.config import Config
+from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import bulk
+from handrail_server.runs.model_requests import model_identity, vault_model_identity
 from handrail_server.runs.models import Task
-from handrail_server.runs.requests import identity_of, identity_of_entry
 from handrail_server.runs.tasks.queue import LimitsWork, QueuedTask, Route
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.commands import Command
-from handrail_server.tenants import clock, hints
+from handrail_server.tenants.base import clock, pubsub
 from handrail_server.tenants.models import VaultModel
 
 _AGAIN_AFTER_MS = 5 * 60 * 1000
 """If the endpoint couldn't be reached. Calls go out meanwhile."""
 
 
-def ask(model: str, config: Config) -> Route:
+def queue_request(model: str, config: Config) -> Route:
     """Harmless twice, and from two nodes."""
-    identity = identity_of(model, config)
+    identity = model_identity(model, config)
     id = "limits-" + hashlib.blake2b(f"{config.tenant_id}:{model}:{identity}".encode(), digest_size=12).hexdigest()
     task = QueuedTask(id, Route(config.tenant_id, "limits", model), LimitsWork(identity))
     with transaction.atomic():
@@ -45,9 +45,9 @@ class RecordLimits(Command):
 
     def run(self, batch: Batch) -> None:
         assert isinstance(self.task.work, LimitsWork)
-        hints.config_changed(self.tenant_id)
+        pubsub.config_changed(self.tenant_id)
         model = VaultModel.objects.filter(tenant=self.tenant_id, name=self.task.route.name).first()
-        if model and identity_of_entry(model) == self.task.work.identity:
+        if model and vault_model_identity(model) == self.task.work.identity:
             if isinstance(self.result, ModelReply):
                 model.endpoint_limits = msgspec.to_builtins(self.result.limits or ModelLimits())
             model.ask_limits_at = None if isinstance(self.result, ModelReply) else clock.now_ms() + _AGAIN_AFTER_MS

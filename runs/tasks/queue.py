@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Protocol
 import msgspec
 
 from handrail.wire import Value, to_json
-from handrail_server.agents.config import Config, McpServerConfig
+from handrail_server.agents.config.snapshot import Config, McpServerConfig
 from handrail_server.runs import bulk
-from handrail_server.runs.engine.effects import ModelWork, ToolWork
+from handrail_server.runs.engine.core.effects import ModelWork, ToolWork
 
 
 class ProbeWork(Value, frozen=True, tag="probe"):
@@ -70,7 +70,7 @@ class Route(NamedTuple):
         return self.kind == "tool" and config.tool(self.name) is None and not config.suspended
 
 
-class Home(NamedTuple):
+class ConversationRef(NamedTuple):
     """Where a run's inputs go: its conversation, and the root conversation that locks it."""
 
     tenant_id: int
@@ -83,7 +83,7 @@ class QueuedTask(Value, frozen=True):
     route: Route
     work: Work
     run_id: int | None = None
-    home: Home | None = None
+    conversation: ConversationRef | None = None
     priority: int = 0
 
     def reserved(self, *, is_held: bool) -> int:
@@ -102,8 +102,8 @@ class QueuedTask(Value, frozen=True):
             "name": self.route.name,
             "work": to_json(self.work),
             "run_id": self.run_id,
-            "conversation_id": self.home.conversation_id if self.home else None,
-            "root_id": self.home.root_id if self.home else None,
+            "conversation_id": self.conversation.conversation_id if self.conversation else None,
+            "root_id": self.conversation.root_id if self.conversation else None,
             "priority": self.priority,
             "reserved": self.reserved(is_held=holder_id is not None),
             "terms": call.stamp if call else "",
@@ -118,10 +118,10 @@ class Dispatcher(Protocol):
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
         """Set a slot aside, and return its holder's id; None if the task must queue."""
 
-    def committed(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
+    def after_commit(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
         """Send the tasks that have slots, look for workers for the rest, and stop the dropped ones."""
 
-    def rolled_back(self) -> None:
+    def after_rollback(self) -> None:
         """Free the slots that were set aside since the last commit."""
 
 
@@ -156,7 +156,11 @@ def _select(condition: str, *values: object) -> list[QueuedTask]:
     rows = bulk.query(f"SELECT {_COLUMNS} FROM runs_task WHERE {condition}", *values)
     return [
         QueuedTask(
-            id, Route(tenant, kind, name), _read_work(work), run, Home(tenant, conversation, root) if run else None
+            id,
+            Route(tenant, kind, name),
+            _read_work(work),
+            run,
+            ConversationRef(tenant, conversation, root) if run else None,
         )
         for id, tenant, kind, name, work, run, conversation, root in rows
     ]

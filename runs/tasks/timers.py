@@ -4,28 +4,28 @@ from concurrent.futures import Future
 
 from django.db.models import Q
 
-from handrail_server.agents.config_cache import current_config
-from handrail_server.runs.background import Background
-from handrail_server.runs.engine.inputs import Tick
+from handrail_server.agents.config.cache import current_config
+from handrail_server.runs.background import BackgroundThread
+from handrail_server.runs.engine.core.inputs import Tick
 from handrail_server.runs.models import Ask, Conversation
-from handrail_server.runs.tasks.queue import Home
+from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.runs.writer.commands import Deliver
 from handrail_server.runs.writer.writer import Writer
-from handrail_server.tenants import clock, hints
+from handrail_server.tenants.base import clock, pubsub
 
 _POLL_SECONDS = 1.0
 _AT_ONCE = 500
 
 
-class Timers(Background):
+class Timers(BackgroundThread):
     def __init__(self, writer: Writer) -> None:
         super().__init__("timers", self._fire)
         self._writer = writer
         self._ticking: dict[int, Future[int | None]] = {}
         self._reconfigured: set[int] = set()
 
-    def hear(self, hint: hints.Hint) -> None:
-        if isinstance(hint, hints.Changed) and not hint.topics.isdisjoint(("timers", "config")):
+    def on_message(self, hint: pubsub.Message) -> None:
+        if isinstance(hint, pubsub.Changed) and not hint.topics.isdisjoint(("timers", "config")):
             if "config" in hint.topics:
                 self._reconfigured.add(hint.tenant_id)
             self.wake()
@@ -35,14 +35,14 @@ class Timers(Background):
         while self._reconfigured:
             tenant_id = self._reconfigured.pop()
             affected = Q(kind="limit")
-            if tenant_id != hints.EVERY_TENANT:
+            if tenant_id != pubsub.EVERY_TENANT:
                 config = current_config(tenant_id)
                 if config.pauses and (resumed_at := config.pauses[-1][1]):
                     affected |= Q(expires_at__isnull=False, run__updated_at__lt=clock.to_datetime(resumed_at))
                 affected &= Q(tenant=tenant_id)
             asks = Ask.objects.filter(affected, status="open")
             for ids in asks.values_list("tenant_id", "run__conversation_id", "run__conversation__root_id"):
-                self._writer.submit(Deliver(Home(*ids), Tick()))
+                self._writer.submit(Deliver(ConversationRef(*ids), Tick()))
 
     def _fire(self) -> float:
         self._wake_affected()
@@ -55,5 +55,5 @@ class Timers(Background):
             if wake_at > now:
                 return (wake_at - now) / 1000
             if id not in self._ticking:
-                self._ticking[id] = self._writer.submit(Deliver(Home(tenant_id, id, root_id), Tick()))
+                self._ticking[id] = self._writer.submit(Deliver(ConversationRef(tenant_id, id, root_id), Tick()))
         return 0.05 if len(rows) == _AT_ONCE else _POLL_SECONDS

@@ -7,22 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from handrail_server.runs.writer.commands import Command
-from handrail_server.tenants.receipts import Ticket
+from handrail_server.tenants.base.idempotency import IdempotencyKey
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.5
 
 Outcome = int | Exception | None
 """What a command returned, or why it had no effect."""
-Then = Callable[[Outcome], None]
+Callback = Callable[[Outcome], None]
 
 
 @dataclass(slots=True, eq=False)
 class Job:
     command: Command
-    then: Then | None = None
+    then: Callback | None = None
     """Called on the writer's thread, after the commit."""
-    ticket: Ticket | None = None
+    idempotency_key: IdempotencyKey | None = None
     may_be_done: bool = False
     """Its receipt may exist: the caller chose the ticket, or a commit's outcome is unknown."""
     failures: int = 0
@@ -39,7 +39,7 @@ class Job:
     @property
     def line(self) -> object:
         """Jobs of one line keep their order."""
-        return self.command.home.root_id if self.command.home else self
+        return self.command.conversation.root_id if self.command.conversation else self
 
 
 class Backlog:
@@ -70,7 +70,7 @@ class Backlog:
                 self._skipped.setdefault(job.line, []).append(job)
             self.size += len(jobs)
 
-    def give_way(self, tenant_id: int, seconds: float) -> None:
+    def deprioritize(self, tenant_id: int, seconds: float) -> None:
         """The tenant's work has filled a batch. For so long, its jobs are taken only if no other tenant has any."""
         with self._lock:
             self._gives_way_until[tenant_id] = time.monotonic() + seconds

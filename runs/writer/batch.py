@@ -9,23 +9,23 @@ import msgspec
 from django.db import Error
 
 from handrail.wire import MIB
-from handrail_server.agents.config import Config
-from handrail_server.agents.config_cache import VERSION_SQL, config_at, current_config
+from handrail_server.agents.config.cache import VERSION_SQL, config_at, current_config
+from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import bulk
+from handrail_server.runs.engine.core.effects import LaunchChild, SendInput
+from handrail_server.runs.engine.core.inputs import Input, InternalError, StartRun
+from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.engine.decide import Decision, decide
-from handrail_server.runs.engine.effects import Launch, Send
-from handrail_server.runs.engine.inputs import Fault, Input, Start
-from handrail_server.runs.engine.state import State
 from handrail_server.runs.models import Conversation
-from handrail_server.runs.tasks.gate import Gate
-from handrail_server.runs.tasks.queue import Dispatcher, Home, QueuedTask
-from handrail_server.runs.writer.commands import fault
+from handrail_server.runs.tasks.budget_gate import BudgetGate
+from handrail_server.runs.tasks.queue import ConversationRef, Dispatcher, QueuedTask
+from handrail_server.runs.writer.commands import internal_fault
 from handrail_server.runs.writer.locks import Locks
-from handrail_server.runs.writer.recalls import RECALLS, Notes, Query
+from handrail_server.runs.writer.memory_search import MEMORY_SEARCHES, MemoryQuery, Notes
 from handrail_server.runs.writer.recent import Recent, Stored
 from handrail_server.runs.writer.rows import Rows
-from handrail_server.runs.writer.world import BatchWorld, Ids
-from handrail_server.tenants.refusals import NotFound, Refusal
+from handrail_server.runs.writer.world import BatchWorld, IdAllocator
+from handrail_server.tenants.base.errors import NotFound, RequestError
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ _FULL_BYTES = 4 * MIB
 class TreeBusy(Exception):
     """Another node holds the tree's lock, or the tree waits for a search of its agents' memories."""
 
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(self, conversation: ConversationRef) -> None:
+        self.conversation = conversation
 
 
 class StartOver(Exception):
@@ -49,7 +49,7 @@ class StartOver(Exception):
 class Batch:
     def __init__(self, dispatcher: Dispatcher, recent: Recent) -> None:
         self.rows = Rows()
-        self.ids = Ids()
+        self.ids = IdAllocator()
         self._dispatcher = dispatcher
         self._recent = recent
         self.now = 0
@@ -62,7 +62,7 @@ class Batch:
         self._message_bytes = 0
         self._root_id = 0
         """Of the input that is being decided."""
-        self._unsearched: list[Query] = []
+        self._unsearched: list[MemoryQuery] = []
         self._searching: set[int] = set()
         """Roots whose inputs wait for a search. They do so for the whole batch, which keeps them in order."""
         self._recalled: set[int] = set()
@@ -72,11 +72,11 @@ class Batch:
         """Whether it has taken so long, or has so much to write, that further inputs should wait for the next batch."""
         return self._message_bytes > _FULL_BYTES or time.monotonic() - self._began > _FULL_SECONDS
 
-    def begin(self, homes: Collection[Home]) -> None:
-        self.now = self._locks.try_for({home.root_id for home in homes})
+    def begin(self, homes: Collection[ConversationRef]) -> None:
+        self.now = self._locks.try_for({conversation.root_id for conversation in homes})
         self.rows.at = bulk.timestamp(self.now)
-        won = {home for home in homes if self._locks.won[home.root_id]}
-        self._load({home.conversation_id for home in won if not self._reuse(home)})
+        won = {conversation for conversation in homes if self._locks.won[conversation.root_id]}
+        self._load({conversation.conversation_id for conversation in won if not self._reuse(conversation)})
         self._began = time.monotonic()  # Waiting for the database is no tenant's doing.
 
     def config(self, tenant_id: int) -> Config:
@@ -84,25 +84,25 @@ class Batch:
             self._worlds[tenant_id] = self._world(current_config(tenant_id))
         return self._worlds[tenant_id].config
 
-    def state(self, home: Home) -> State:
+    def state(self, conversation: ConversationRef) -> State:
         """Locks the tree if need be. Until the batch ends, nothing else can change it."""
-        if home.root_id in self._searching:
-            raise TreeBusy(home)
-        if home.root_id not in self._locks.won:
-            self._locks.try_for({home.root_id})
+        if conversation.root_id in self._searching:
+            raise TreeBusy(conversation)
+        if conversation.root_id not in self._locks.won:
+            self._locks.try_for({conversation.root_id})
             self.ids.expect(1)  # Until now, another node could give the tree a run with a higher id.
-        if not self._locks.won[home.root_id]:
-            if bulk.query("SELECT 1 FROM runs_conversation WHERE id = %s", home.root_id):
-                raise TreeBusy(home)
-        elif home.conversation_id not in self._states:
-            self._load({home.conversation_id})
-        if home.conversation_id not in self._states:
+        if not self._locks.won[conversation.root_id]:
+            if bulk.query("SELECT 1 FROM runs_conversation WHERE id = %s", conversation.root_id):
+                raise TreeBusy(conversation)
+        elif conversation.conversation_id not in self._states:
+            self._load({conversation.conversation_id})
+        if conversation.conversation_id not in self._states:
             raise NotFound("The conversation has been deleted.")
-        return self._states[home.conversation_id]
+        return self._states[conversation.conversation_id]
 
-    def exists(self, home: Home) -> bool:
+    def exists(self, conversation: ConversationRef) -> bool:
         try:
-            self.state(home)
+            self.state(conversation)
         except NotFound:
             return False
         return True
@@ -111,30 +111,30 @@ class Batch:
         for conversation_id in conversation_ids:
             self._states.pop(conversation_id, None)
 
-    def open_conversation(self, tenant_id: int, agent_id: int, start: Start) -> None:
+    def open_conversation(self, tenant_id: int, agent_id: int, start: StartRun) -> None:
         """Begin a root conversation, under the key that `start` gives."""
         self.config(tenant_id)
         id = self.ids.next("conversation")
         decision = decide(State(id, agent_id), start, self._worlds[tenant_id])
         self._locks.won[id] = True
-        self.rows.add_conversation(home := Home(tenant_id, id, id), agent_id, start.conversation_key)
-        self._cascade(home, start, decision)
+        self.rows.add_conversation(conversation := ConversationRef(tenant_id, id, id), agent_id, start.conversation_key)
+        self._cascade(conversation, start, decision)
 
-    def deliver(self, home: Home, input: Input) -> None:
-        if RECALLS.is_searching(home.root_id):
-            self._searching.add(home.root_id)
-        self._root_id, self._unsearched = home.root_id, []
-        decision = self._decide(home, input)
+    def deliver(self, conversation: ConversationRef, input: Input) -> None:
+        if MEMORY_SEARCHES.is_searching(conversation.root_id):
+            self._searching.add(conversation.root_id)
+        self._root_id, self._unsearched = conversation.root_id, []
+        decision = self._decide(conversation, input)
         if self._unsearched:
-            self._search(home)
-            raise TreeBusy(home)
-        self._cascade(home, input, decision)
+            self._search(conversation)
+            raise TreeBusy(conversation)
+        self._cascade(conversation, input, decision)
         if self._unsearched:
-            self._search(home)
+            self._search(conversation)
             raise StartOver
 
     def finish(self) -> None:
-        gate = Gate(lambda: self.now, before_reading=self.rows.flush_charges)
+        gate = BudgetGate(lambda: self.now, before_reading=self.rows.flush_charges)
 
         def reserve(task: QueuedTask) -> str | None:
             config = self.config(task.route.tenant_id)
@@ -144,72 +144,72 @@ class Batch:
 
         self.rows.flush_tasks(reserve)
 
-    def committed(self) -> None:
-        self.rows.committed()
+    def after_commit(self) -> None:
+        self.rows.after_commit()
         for root_id in self._recalled - self._searching:
-            RECALLS.forget(root_id)
+            MEMORY_SEARCHES.forget(root_id)
         if transaction := self._locks.transaction:
             for state, size in self.rows.written.values():
                 if (run := state.live_run) and run.origin.parent_id is None and state is self._states.get(state.id):
                     self._recent.keep(Stored(state, self.rows.sequences[run.id], size, transaction))
-        self._dispatcher.committed(self.rows.tasks.values(), self.rows.dropped)
+        self._dispatcher.after_commit(self.rows.tasks.values(), self.rows.dropped)
 
     def close(self) -> None:
         """Its worlds refer back to it. Left to the collector, all that it made costs the node 5% more time."""
         self._worlds.clear()
 
-    def _cascade(self, home: Home, input: Input, decision: Decision) -> None:
+    def _cascade(self, conversation: ConversationRef, input: Input, decision: Decision) -> None:
         """Take a decision, then those that it causes in other conversations of the tree, first in, first out."""
-        pending: deque[tuple[Home, Input]] = deque()
+        pending: deque[tuple[ConversationRef, Input]] = deque()
         while True:
-            before = self._states.get(home.conversation_id)
+            before = self._states.get(conversation.conversation_id)
             self._message_bytes += max(decision.state.size - (before.size if before else 0), 0)
-            self._states[home.conversation_id] = decision.state
-            self._paused_ms.pop(home.conversation_id, None)
-            self.rows.take(home, input, decision, self._worlds[home.tenant_id].config)
+            self._states[conversation.conversation_id] = decision.state
+            self._paused_ms.pop(conversation.conversation_id, None)
+            self.rows.take(conversation, input, decision, self._worlds[conversation.tenant_id].config)
             for effect in decision.effects:
-                if type(effect) is Launch:
-                    child = home._replace(conversation_id=effect.child_id)
+                if type(effect) is LaunchChild:
+                    child = conversation._replace(conversation_id=effect.child_id)
                     self._states[effect.child_id] = State(effect.child_id, effect.agent_id)
                     self.rows.add_conversation(child, effect.agent_id, key=None)
                     pending.append((child, effect.start))
-                elif type(effect) is Send:
-                    pending.append((home._replace(conversation_id=effect.conversation_id), effect.input))
+                elif type(effect) is SendInput:
+                    pending.append((conversation._replace(conversation_id=effect.conversation_id), effect.input))
             if not pending:
                 return
-            home, input = pending.popleft()
+            conversation, input = pending.popleft()
             try:
-                decision = self._decide(home, input)
-            except Refusal as refusal:  # Half of the cascade has been taken, so the whole batch must be undone.
+                decision = self._decide(conversation, input)
+            except RequestError as refusal:  # Half of the cascade has been taken, so the whole batch must be undone.
                 raise RuntimeError(f"a conversation refused its relative's input: {refusal}") from refusal
 
-    def _decide(self, home: Home, input: Input) -> Decision:
-        state = self.state(home)
-        world = self._worlds[home.tenant_id]
+    def _decide(self, conversation: ConversationRef, input: Input) -> Decision:
+        state = self.state(conversation)
+        world = self._worlds[conversation.tenant_id]
         try:
-            return decide(state, input, world, self._paused_ms.get(home.conversation_id, 0))
-        except (Refusal, Error):
+            return decide(state, input, world, self._paused_ms.get(conversation.conversation_id, 0))
+        except (RequestError, Error):
             raise
         except Exception as error:
-            if isinstance(input, Start | Fault):
+            if isinstance(input, StartRun | InternalError):
                 raise
             ids = {"tenant": world.config.slug, "run_id": state.run and state.run.id}
-            logger.exception("The engine failed in conversation %s", home.conversation_id, extra=ids)
-            return decide(state, fault(error), world)
+            logger.exception("The engine failed in conversation %s", conversation.conversation_id, extra=ids)
+            return decide(state, internal_fault(error), world)
 
     def _world(self, config: Config) -> BatchWorld:
         return BatchWorld(self.now, config, self.ids, self.rows, self._relative, self._notes_for)
 
-    def _notes_for(self, query: Query) -> Notes:
+    def _notes_for(self, query: MemoryQuery) -> Notes:
         """With no answer at hand it gives none, so that the decision goes on and names its other queries too."""
         self._recalled.add(self._root_id)
-        if (notes := RECALLS.answer(self._root_id, query)) is None:
+        if (notes := MEMORY_SEARCHES.answer(self._root_id, query)) is None:
             self._unsearched.append(query)
         return notes or []
 
-    def _search(self, home: Home) -> None:
-        RECALLS.request(home.tenant_id, home.root_id, dict.fromkeys(self._unsearched))
-        self._searching.add(home.root_id)
+    def _search(self, conversation: ConversationRef) -> None:
+        MEMORY_SEARCHES.request(conversation.tenant_id, conversation.root_id, dict.fromkeys(self._unsearched))
+        self._searching.add(conversation.root_id)
 
     def _relative(self, root_id: int, id: int) -> State | None:
         """Never loads a conversation of another tree, whose lock this batch may not have."""
@@ -219,17 +219,22 @@ class Batch:
             self._load({id})
         return self._states.get(id)
 
-    def _reuse(self, home: Home) -> bool:
+    def _reuse(self, conversation: ConversationRef) -> bool:
         """Only a root, since the lock shows its own row as it is now, and any other as it was a moment before."""
-        stored = self._recent.take(home.conversation_id)
-        if stored is None or stored.transaction != self._locks.written_by.get(home.conversation_id):
+        stored = self._recent.take(conversation.conversation_id)
+        if stored is None or stored.transaction != self._locks.written_by.get(conversation.conversation_id):
             return False
-        self._adopt(stored.state, stored.last_sequence, home.tenant_id, self._locks.config_versions[home.tenant_id])
+        self._adopt(
+            stored.state,
+            stored.last_sequence,
+            conversation.tenant_id,
+            self._locks.config_versions[conversation.tenant_id],
+        )
         return True
 
     def _load(self, conversation_ids: set[int]) -> None:
         # Not part of the locking statement, whose joins would show what was there before the lock was won.
-        for state, last_sequence, tenant_id, config_version in bulk.query_among(
+        for state, last_sequence, tenant_id, config_version in bulk.query_in(
             "SELECT c.state, (SELECT last_sequence FROM runs_run WHERE id = c.run_id), c.tenant_id, "
             f"coalesce(({VERSION_SQL.format('c.tenant_id')}), 0) "
             "FROM runs_conversation c WHERE c.id IN (...)",

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from handrail_server.agents.config_cache import VERSION_SQL
+from handrail_server.agents.config.cache import VERSION_SQL
 from handrail_server.runs import bulk
-from handrail_server.tenants import clock
+from handrail_server.tenants.base import clock
 
 _LOCK_SQL = f"""
     WITH won AS (SELECT id, tenant_id, xmin FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED)
@@ -34,7 +34,7 @@ class Locks:
         if not bulk.on_postgres():
             self.won |= dict.fromkeys(root_ids, True)
             return clock.now_ms()
-        ((now, transaction, written_by, versions),) = bulk.query_among(_LOCK_SQL, root_ids or {0})
+        ((now, transaction, written_by, versions),) = bulk.query_in(_LOCK_SQL, root_ids or {0})
         self.transaction = int(transaction)
         self.written_by |= _read_numbers(written_by or "{}")
         self.config_versions |= _read_numbers(versions or "{}")

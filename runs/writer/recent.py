@@ -5,7 +5,7 @@ from collections import OrderedDict
 from msgspec import Struct
 
 from handrail.wire import MIB
-from handrail_server.runs.engine.state import State
+from handrail_server.runs.engine.core.state import State
 
 _MAX_BYTES = 4 * MIB
 """As stored, which is room for some 5,000 runs. They take about three times as much memory."""

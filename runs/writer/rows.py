@@ -5,22 +5,21 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from handrail.wire import to_json
-from handrail_server.agents import memory
-from handrail_server.agents.config import Config
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.memory import actions as memory_actions
 from handrail_server.runs import bulk, event_log, models
 from handrail_server.runs.bulk import Row
-from handrail_server.runs.engine import effects as fx
-from handrail_server.runs.engine import events as e
+from handrail_server.runs.engine.core import effects as fx
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core.inputs import Input, StartRun
+from handrail_server.runs.engine.core.state import Origin, Run, State
 from handrail_server.runs.engine.decide import Decision
-from handrail_server.runs.engine.inputs import Input, Start
-from handrail_server.runs.engine.prompt import Prompt
-from handrail_server.runs.engine.state import Origin, Run, State
-from handrail_server.runs.tasks.queue import Home, QueuedTask, Route
-from handrail_server.runs.writer.ledger import Charge, Ledger
-from handrail_server.runs.writer.news import News
-from handrail_server.runs.writer.shares import Shares
-from handrail_server.tenants.clock import to_datetime
-from handrail_server.tenants.hints import Changed, Topic
+from handrail_server.runs.engine.model.prompt import Prompt
+from handrail_server.runs.tasks.queue import ConversationRef, QueuedTask, Route
+from handrail_server.runs.writer.observers import ObservedEvent
+from handrail_server.runs.writer.usage import Charge, TreeShares, UsageLedger
+from handrail_server.tenants.base.clock import to_datetime
+from handrail_server.tenants.base.pubsub import Changed, Topic
 from handrail_server.tenants.models import AuditEntry, Receipt
 
 _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
@@ -28,7 +27,7 @@ _ONLY_LOGGED = frozenset({e.LlmRequest, e.ToolCall, e.ToolResult})
 """Most events are of these, for which `_follow` would find nothing to do."""
 
 
-def summary_of(run: Run) -> Row:
+def run_columns(run: Run) -> Row:
     """The columns of a run's row that repeat its state, for lists and filters."""
     reserved = run.reserved
     return {
@@ -51,7 +50,7 @@ def summary_of(run: Run) -> Row:
     }
 
 
-def queued_summary(event: e.Event) -> Row:
+def queued_run_columns(event: e.Event) -> Row:
     """The same for a run that never started, from its last event."""
     if isinstance(event, e.RunFailed | e.RunCancelled):
         return {"state": "failed" if isinstance(event, e.RunFailed) else "cancelled", "error": event.error}
@@ -67,12 +66,12 @@ class Rows:
         self.tasks: dict[str, QueuedTask] = {}
         self.dropped: dict[str, float | None] = {}
         """Each with its grace, if that is not the usual."""
-        self.news: list[News] = []
-        self.shares = Shares()
+        self.observed: list[ObservedEvent] = []
+        self.shares = TreeShares()
         self.written: dict[int, tuple[State, int]] = {}
         """The state that each conversation's row was last given, with its size there."""
         self._writes = bulk.Writes()
-        self.ledger = Ledger()
+        self.ledger = UsageLedger()
         self._states: dict[int, State] = {}
         self._runs: dict[int, Run] = {}
         self._queued: dict[int, Row] = {}
@@ -89,9 +88,9 @@ class Rows:
         self._topics: defaultdict[int, set[Topic]] = defaultdict(set)
         self._trees: defaultdict[int, set[int]] = defaultdict(set)
 
-    def add_conversation(self, home: Home, agent_id: int, key: str | None) -> None:
-        row = {"tenant_id": home.tenant_id, "agent_id": agent_id, "key": key, "root_id": home.root_id}
-        self._new_conversations[home.conversation_id] = {**row, "inserted_at": self.at}
+    def add_conversation(self, conversation: ConversationRef, agent_id: int, key: str | None) -> None:
+        row = {"tenant_id": conversation.tenant_id, "agent_id": agent_id, "key": key, "root_id": conversation.root_id}
+        self._new_conversations[conversation.conversation_id] = {**row, "inserted_at": self.at}
 
     def unwritten_conversation(self, agent_id: int, key: str) -> int | None:
         new = self._new_conversations.items()
@@ -100,7 +99,7 @@ class Rows:
     def unwritten_prompt(self, tenant_id: int, digest: str) -> Prompt | None:
         return self._prompts.get((tenant_id, digest), (None, None))[1]
 
-    def audit(self, tenant_id: int, entry: fx.Audit) -> None:
+    def audit(self, tenant_id: int, entry: fx.WriteAudit) -> None:
         row = {"actor": entry.actor, "action": entry.action, "target": entry.target, "details": to_json(entry.details)}
         self._audits.append({"tenant_id": tenant_id, **row, "inserted_at": self.at})
 
@@ -108,22 +107,22 @@ class Rows:
         self._topics[tenant_id].add("runs")
         self._trees[tenant_id].add(root_run_id)
 
-    def take(self, home: Home, input: Input, decision: Decision, config: Config) -> None:
+    def take(self, conversation: ConversationRef, input: Input, decision: Decision, config: Config) -> None:
         if not decision.events:
             return
         state, run = decision.state, decision.state.run
         assert run
         self._states[state.id] = state
         self.shares.note(state.id, run)
-        self.touch(home.tenant_id, run.origin.root_run_id)
-        if isinstance(input, Start):
-            self._add_run(home, state.agent_id, input, config)
+        self.touch(conversation.tenant_id, run.origin.root_run_id)
+        if isinstance(input, StartRun):
+            self._add_run(conversation, state.agent_id, input, config)
         for run_id, event in decision.events:
             if run_id not in self.sequences:
                 self.sequences[run_id] = models.Run.objects.values_list("last_sequence", flat=True).get(id=run_id)
             self.sequences[run_id] = sequence = self.sequences[run_id] + 1
             self._events.append(event_log.to_row(event, state.id, run_id, sequence, self.at))
-            self.news.append(News(config, state, run_id, sequence, event))
+            self.observed.append(ObservedEvent(config, state, run_id, sequence, event))
             if type(event) is e.ToolDuplicate:  # It alone can follow its run's end, and it changes no other column.
                 self._late.add(run_id)
             elif run_id == run.origin.run_id:
@@ -131,7 +130,7 @@ class Rows:
             if type(event) not in _ONLY_LOGGED:
                 self._follow(config, state, run_id, event)
         for effect in decision.effects:
-            self._add_effect(home, run, effect, config)
+            self._add_effect(conversation, run, effect, config)
 
     def flush(self) -> None:
         """Write all but the charges and the new tasks. Call it before reading rows that this batch has changed."""
@@ -157,7 +156,7 @@ class Rows:
         self._writes.insert(models.Task, tasks)
         self._writes.send()
 
-    def committed(self) -> None:
+    def after_commit(self) -> None:
         for (_, digest), (config, _) in self._prompts.items():
             config.memo["stored", digest] = True
 
@@ -169,7 +168,7 @@ class Rows:
         writes = self._writes
         conversations = [self._conversation_row(state) for state in self._states.values()]
         _save(writes, models.Conversation, conversations, self._new_conversations)
-        summaries = self._queued | {id: summary_of(run) for id, run in self._runs.items()}
+        summaries = self._queued | {id: run_columns(run) for id, run in self._runs.items()}
         _save(writes, models.Run, [self._run_row(id, summary) for id, summary in summaries.items()], self._new_runs)
         late = self._late - summaries.keys()
         writes.update(models.Run, [{"id": id, "last_sequence": self.sequences[id]} for id in late])
@@ -184,13 +183,13 @@ class Rows:
             written.clear()
         self._events, self._new_asks, self._closed_asks, self._audits, self._ended_tasks = [], [], [], [], []
 
-    def _add_run(self, home: Home, agent_id: int, start: Start, config: Config) -> None:
+    def _add_run(self, conversation: ConversationRef, agent_id: int, start: StartRun, config: Config) -> None:
         self.sequences[start.run_id] = 0
         forked = start.inheritance.forked if start.inheritance else None
         self._new_runs[start.run_id] = {
-            "tenant_id": home.tenant_id,
+            "tenant_id": conversation.tenant_id,
             "agent_id": agent_id,
-            "conversation_id": home.conversation_id,
+            "conversation_id": conversation.conversation_id,
             "parent_run_id": start.lineage[-1] if start.lineage else None,
             "root_run_id": start.lineage[0] if start.lineage else start.run_id,
             "lineage": to_json(start.lineage),
@@ -209,7 +208,7 @@ class Rows:
         """A run that never started has no state to sum up, and shows its agent as that is now."""
         agent = config.agents[agent_id]
         origin = Origin(run_id, agent.version, agent.name, config.model_for(agent) or "", "", "", root_id=0)
-        self._queued[run_id] = summary_of(Run(origin)) | queued_summary(event)
+        self._queued[run_id] = run_columns(Run(origin)) | queued_run_columns(event)
         self.touch(config.tenant_id, run_id)
 
     def _follow(self, config: Config, state: State, run_id: int, event: e.Event) -> None:
@@ -230,7 +229,7 @@ class Rows:
             self._topics[config.tenant_id].add("timers")
         return None
 
-    def _add_effect(self, home: Home, run: Run, effect: fx.Effect, config: Config) -> None:
+    def _add_effect(self, conversation: ConversationRef, run: Run, effect: fx.Effect, config: Config) -> None:
         match effect:
             case fx.DropTask():
                 if self.tasks.pop(effect.task_id, None) is None:
@@ -238,34 +237,36 @@ class Rows:
                     self._ended_tasks.append(effect.task_id)
             case fx.StartTask():
                 id, work = effect.task_id, effect.work
-                route = Route(home.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
-                self.tasks[id] = QueuedTask(id, route, work, run.id, home, effect.priority)
-            case fx.KeepPrompt():
+                route = Route(conversation.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
+                self.tasks[id] = QueuedTask(id, route, work, run.id, conversation, effect.priority)
+            case fx.StorePrompt():
                 if ("stored", effect.prompt.digest) not in config.memo:
-                    self._prompts[home.tenant_id, effect.prompt.digest] = (config, effect.prompt)
+                    self._prompts[conversation.tenant_id, effect.prompt.digest] = (config, effect.prompt)
             case fx.OpenAsk():
-                self._new_asks.append(self._ask_row(home, run, effect))
-                self._topics[home.tenant_id].add("asks")
-            case fx.MoveAsk():
+                self._new_asks.append(self._ask_row(conversation, run, effect))
+                self._topics[conversation.tenant_id].add("asks")
+            case fx.MoveAskDeadline():
                 models.Ask.objects.filter(id=effect.ask_id).update(expires_at=to_datetime(effect.until))
-                self._topics[home.tenant_id].add("asks")
+                self._topics[conversation.tenant_id].add("asks")
             case fx.CloseAsk(closed=closed):
                 decided = {"decided_by": closed.by, "on_behalf_of": effect.on_behalf_of, "decided_at": self.at}
                 decided["edited_arguments"] = None if effect.edited is None else to_json(effect.edited)
                 self._closed_asks.append(
                     {"id": closed.ask_id, "status": closed.outcome, "answer": effect.answer, **decided}
                 )
-                self._topics[home.tenant_id].add("asks")
-            case fx.Remember():
-                memory.remember(home.tenant_id, effect.agent_id, run.id, effect.title, effect.body, effect.tags)
-            case fx.Audit():
-                self.audit(home.tenant_id, effect)
+                self._topics[conversation.tenant_id].add("asks")
+            case fx.WriteMemory():
+                memory_actions.remember(
+                    conversation.tenant_id, effect.agent_id, run.id, effect.title, effect.body, effect.tags
+                )
+            case fx.WriteAudit():
+                self.audit(conversation.tenant_id, effect)
 
-    def _ask_row(self, home: Home, run: Run, effect: fx.OpenAsk) -> Row:
+    def _ask_row(self, conversation: ConversationRef, run: Run, effect: fx.OpenAsk) -> Row:
         asked = effect.asked
         return {
             "id": asked.ask_id,
-            "tenant_id": home.tenant_id,
+            "tenant_id": conversation.tenant_id,
             "run_id": run.id,
             "root_run_id": run.origin.root_run_id,
             "kind": asked.kind,

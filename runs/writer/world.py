@@ -8,25 +8,25 @@ import msgspec
 from django.conf import settings
 from django.db.models import Count, Q
 
-from handrail_server.agents import skills
-from handrail_server.agents.config import Config
-from handrail_server.agents.config_cache import definition_at
+from handrail_server.agents.config.cache import definition_at
+from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import Definition
-from handrail_server.runs import bulk, condensed, event_log, models
-from handrail_server.runs.engine.amounts import Caps, TreeUsage
-from handrail_server.runs.engine.events import RunQueued, RunStarted
-from handrail_server.runs.engine.inputs import Start
-from handrail_server.runs.engine.prompt import Prompt
-from handrail_server.runs.engine.state import LIVE_STATES, Report, State
-from handrail_server.runs.engine.view import Sized, View
-from handrail_server.runs.requests import stored_prompt
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.runs import bulk, compacted_history, event_log, models
+from handrail_server.runs.engine.core.events import RunQueued, RunStarted
+from handrail_server.runs.engine.core.inputs import StartRun
+from handrail_server.runs.engine.core.state import LIVE_STATES, ChildReport, State
+from handrail_server.runs.engine.limits.amounts import Caps, TreeUsage
+from handrail_server.runs.engine.model.prompt import Prompt
+from handrail_server.runs.engine.model.transcript import MessageSize, View
+from handrail_server.runs.model_requests import stored_prompt
 from handrail_server.runs.tasks.queue import STALE
-from handrail_server.runs.writer.recalls import Notes, Query
+from handrail_server.runs.writer.memory_search import MemoryQuery, Notes
 from handrail_server.runs.writer.rows import Rows
-from handrail_server.tenants.lookup import MAX_ID
+from handrail_server.tenants.base.lookup import MAX_ID
 
 
-class Ids:
+class IdAllocator:
     """Row ids ahead of their rows, because events name a child or an ask before it is written."""
 
     def __init__(self) -> None:
@@ -58,10 +58,10 @@ class BatchWorld:
         self,
         now: int,
         config: Config,
-        ids: Ids,
+        ids: IdAllocator,
         rows: Rows,
         conversation: Callable[[int, int], State | None],
-        notes_for: Callable[[Query], Notes],
+        notes_for: Callable[[MemoryQuery], Notes],
     ) -> None:
         self.now = now
         self.config = config
@@ -89,7 +89,7 @@ class BatchWorld:
             self.config.tenant_id, digest
         )
 
-    def is_out(self, task_id: str) -> bool:
+    def is_held_by_worker(self, task_id: str) -> bool:
         lock = " FOR UPDATE" if bulk.on_postgres() else ""
         return any(
             row[0] not in (None, STALE)
@@ -117,25 +117,25 @@ class BatchWorld:
     def conversation(self, root_id: int, id: int) -> State | None:
         return self._conversation(root_id, id) if 0 < id <= MAX_ID else None
 
-    def outcome_of(self, child_id: int, run_id: int) -> Report | None:
+    def outcome_of(self, child_id: int, run_id: int) -> ChildReport | None:
         self._rows.flush()
         run = models.Run.objects.filter(id=run_id, conversation_id=child_id).first() if 0 < run_id <= MAX_ID else None
-        return Report(child_id, run.id, run.name, run.state, run.output, run.error) if run else None
+        return ChildReport(child_id, run.id, run.name, run.state, run.output, run.error) if run else None
 
-    def queued_start(self, run_id: int, conversation_key: str) -> Start:
+    def queued_start(self, run_id: int, conversation_key: str) -> StartRun:
         self._rows.flush()
         run = models.Run.objects.get(id=run_id)
         limits = msgspec.convert(run.limits, Caps | None)
         message = (run.user_message, conversation_key, run.trigger_type, run.context, run.metadata)
         queued = event_log.from_row(models.Event.objects.get(run_id=run_id, sequence=1))
         assert isinstance(queued, RunQueued)
-        return Start(run.id, *message, limits=limits, trace=queued.trace)
+        return StartRun(run.id, *message, limits=limits, trace=queued.trace)
 
-    def sizes(self, conversation_id: int, view: View) -> list[Sized]:
+    def sizes(self, conversation_id: int, view: View) -> list[MessageSize]:
         self._rows.flush()
-        return condensed.sizes(conversation_id, view)
+        return compacted_history.message_sizes(conversation_id, view)
 
-    def usage_in(self, root_run_id: int) -> TreeUsage:
+    def tree_usage(self, root_run_id: int) -> TreeUsage:
         return self._rows.shares.of_tree(root_run_id)
 
     def unspent_budget(self) -> int | None:
@@ -143,11 +143,11 @@ class BatchWorld:
             return None
         return max(budget - self._rows.ledger.spent(self.config.tenant_id, self.now), 0)
 
-    def held_in(self, root_run_id: int, reason: str) -> list[int]:
+    def held_conversations(self, root_run_id: int, reason: str) -> list[int]:
         return self._rows.shares.held(root_run_id, reason)
 
     def skill_text(self, name: str, file: str | None) -> str:
-        return skills.read_for_model(self.config.tenant_id, name, file)
+        return skill_actions.read_for_model(self.config.tenant_id, name, file)
 
     def recall(self, agent_id: int, query: str, k: int) -> Notes:
-        return self._notes_for(Query(agent_id, query, k))
+        return self._notes_for(MemoryQuery(agent_id, query, k))

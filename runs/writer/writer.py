@@ -10,19 +10,19 @@ from functools import partial
 from django.conf import settings
 from django.db import IntegrityError, connection, transaction
 
-from handrail_server.agents.config_cache import known_config
+from handrail_server.agents.config.cache import cached_config
 from handrail_server.runs import bulk, database_errors
-from handrail_server.runs.background import Background
+from handrail_server.runs.background import BackgroundThread
 from handrail_server.runs.tasks.queue import Dispatcher
 from handrail_server.runs.writer.backlog import Backlog, Job, Outcome
 from handrail_server.runs.writer.batch import Batch, StartOver, TreeBusy
 from handrail_server.runs.writer.commands import Command
-from handrail_server.runs.writer.news import Observer
+from handrail_server.runs.writer.observers import Observer
 from handrail_server.runs.writer.recent import Recent
-from handrail_server.tenants import hints
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import RequestError, Unavailable
+from handrail_server.tenants.base.idempotency import IdempotencyKey
 from handrail_server.tenants.models import Receipt
-from handrail_server.tenants.receipts import Ticket
-from handrail_server.tenants.refusals import Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -34,23 +34,28 @@ _STALLED_SECONDS = 3
 _TRIES = 3
 """For a command whose failure may or may not be its own fault."""
 _TRIES_IF_NONE_IS_STORED = 30
-_SESSION = {**bulk.PREPARED, "lock_timeout": "50ms"}
+_SESSION = {**bulk.PREPARED_SETTINGS, "lock_timeout": "50ms"}
 """All of the node's work waits while the writer does, and whoever has the lock may be frozen."""
 
 _running: "Writer | None" = None
 
 
-def commit(command: Command, ticket: Ticket | None = None) -> int:
+def commit(command: Command, idempotency_key: IdempotencyKey | None = None) -> int:
     """Have this node's writer carry out a person's or a program's command. Returns after the commit."""
     if (writer := _running) is None:
         raise Unavailable("The server is starting or stopping. Try again in a moment.")
     if writer.backlog.size >= settings.LIMITS.queued_inputs:
-        raise Unavailable(f"The server is overloaded ({settings.LIMITS.named('queued_inputs')}). Try again shortly.")
-    known_config(command.tenant_id)  # A tenant's first load can be slow, and here it holds up nobody else.
-    bulk.give_up_connection()
+        raise Unavailable(f"The server is overloaded ({settings.LIMITS.describe('queued_inputs')}). Try again shortly.")
+    cached_config(command.tenant_id)  # A tenant's first load can be slow, and here it holds up nobody else.
+    bulk.release_connection()
     stored: Future[int | None] = Future()
-    given = ticket is not None
-    job = Job(command, partial(_settle, stored), ticket or Ticket(secrets.token_hex(16), ""), may_be_done=given)
+    given = idempotency_key is not None
+    job = Job(
+        command,
+        partial(_settle, stored),
+        idempotency_key or IdempotencyKey(secrets.token_hex(16), ""),
+        may_be_done=given,
+    )
     writer.add(job)
     try:
         run_id = stored.result(_PATIENCE_SECONDS)
@@ -73,7 +78,7 @@ class _Withdrawn(Exception):
     """The sender of one of the batch's commands has been told that nothing was done."""
 
 
-class Writer(Background):
+class Writer(BackgroundThread):
     def __init__(self, dispatcher: Dispatcher, observers: Sequence[Observer] = ()) -> None:
         super().__init__("writer", self._write, _SESSION)
         self.backlog = Backlog()
@@ -128,14 +133,14 @@ class Writer(Background):
                     if not self.backlog.begin_commit(jobs):
                         raise _Withdrawn
             except Exception as error:
-                self._dispatcher.rolled_back()
+                self._dispatcher.after_rollback()
                 self._recover(jobs, error)
             else:
                 self._trying_since = None
                 self._commits += 1
                 seconds = time.monotonic() - began
                 if batch.is_full:
-                    self.backlog.give_way(jobs[-1].command.tenant_id, seconds)
+                    self.backlog.deprioritize(jobs[-1].command.tenant_id, seconds)
                 self._announce(batch, jobs, outcomes)
                 self._tell_observers(batch, seconds)
             batch.close()
@@ -145,14 +150,14 @@ class Writer(Background):
 
     def _run(self, batch: Batch, jobs: list[Job]) -> list[Outcome]:
         """Once the batch is full, the remaining jobs are moved from `jobs` back to the backlog."""
-        batch.begin([job.command.home for job in jobs if job.command.home])
-        batch.ids.expect(sum(job.ticket is not None and not job.command.home for job in jobs))
-        receipts = _read_receipts([job.ticket.id for job in jobs if job.ticket and job.may_be_done])
+        batch.begin([job.command.conversation for job in jobs if job.command.conversation])
+        batch.ids.expect(sum(job.idempotency_key is not None and not job.command.conversation for job in jobs))
+        receipts = _read_receipts([job.idempotency_key.id for job in jobs if job.idempotency_key and job.may_be_done])
         outcomes: list[Outcome] = []
         for job in jobs:
             try:
                 outcomes.append(self._run_once(batch, job, receipts))
-            except (Refusal, TreeBusy) as reason:
+            except (RequestError, TreeBusy) as reason:
                 outcomes.append(reason)
             if batch.is_full:
                 break
@@ -160,47 +165,47 @@ class Writer(Background):
         del jobs[len(outcomes) :]
         batch.finish()
         for observer in self._observers:
-            observer.writing(batch.rows.news, batch.now)
+            observer.before_commit(batch.rows.observed, batch.now)
         return outcomes
 
     @staticmethod
     def _run_once(batch: Batch, job: Job, receipts: dict[str, Receipt]) -> int | None:
-        if (ticket := job.ticket) is None:
+        if (idempotency_key := job.idempotency_key) is None:
             return job.command.run(batch)
-        if receipt := receipts.get(ticket.id):
-            return _first_reply(ticket, receipt)
+        if receipt := receipts.get(idempotency_key.id):
+            return _first_reply(idempotency_key, receipt)
         try:
             run_id = job.command.run(batch)
-        except Refusal:
+        except RequestError:
             # Another node may have done this request since the batch began, and the refusal be about its own run.
-            if job.may_be_done and (receipt := _read_receipts([ticket.id]).get(ticket.id)):
-                return _first_reply(ticket, receipt)
+            if job.may_be_done and (receipt := _read_receipts([idempotency_key.id]).get(idempotency_key.id)):
+                return _first_reply(idempotency_key, receipt)
             raise
-        fields = {"tenant_id": job.command.tenant_id, "fingerprint": ticket.fingerprint, "reply": str(run_id)}
-        batch.rows.receipts.append({"id": ticket.id, **fields, "inserted_at": batch.rows.at})
+        fields = {"tenant_id": job.command.tenant_id, "fingerprint": idempotency_key.fingerprint, "reply": str(run_id)}
+        batch.rows.receipts.append({"id": idempotency_key.id, **fields, "inserted_at": batch.rows.at})
         if job.may_be_done:
-            receipts[ticket.id] = Receipt(**fields)
+            receipts[idempotency_key.id] = Receipt(**fields)
         return run_id
 
     def _announce(self, batch: Batch, jobs: list[Job], outcomes: list[Outcome]) -> None:
         self._max_count, self._pause = min(self._max_count * 2, _MAX_COUNT), 0
-        batch.committed()
+        batch.after_commit()
         skipped = []
         for job, outcome in zip(jobs, outcomes, strict=True):
             if isinstance(outcome, TreeBusy):
-                job.command.home = outcome.home
+                job.command.conversation = outcome.conversation
                 job.commits_begun -= 1  # This one held nothing of it.
                 skipped.append(job)
             else:
                 _tell(job, outcome)
         self.backlog.skip(skipped)
         for hint in batch.rows.hints():
-            hints.send(hint)
+            pubsub.publish(hint)
 
     def _tell_observers(self, batch: Batch, seconds: float) -> None:
         for observer in self._observers:
             try:
-                observer.committed(batch.rows.news, batch.now, seconds)
+                observer.after_commit(batch.rows.observed, batch.now, seconds)
             except Exception:
                 logger.exception("An observer of the writer failed")
 
@@ -219,7 +224,7 @@ class Writer(Background):
         self._max_count = max(len(jobs) // 2, 1)
         for job in jobs:
             job.may_be_done = True
-        if len(jobs) == 1 and database_errors.may_be_too_costly(error):
+        if len(jobs) == 1 and database_errors.is_out_of_time_or_memory(error):
             self._set_aside(jobs[0], error)
         elif database_errors.is_temporary(error):
             if not self._pause:
@@ -250,7 +255,7 @@ class Writer(Background):
 
     def _fail(self, job: Job, error: Exception) -> None:
         logger.error("A command could not be stored", exc_info=error)
-        if (substitute := job.command.instead(error)) is None:
+        if (substitute := job.command.fallback(error)) is None:
             _tell(job, error)
         else:
             job.command, job.failures = substitute, 0
@@ -267,12 +272,12 @@ class Writer(Background):
 
 
 def _read_receipts(ids: list[str]) -> dict[str, Receipt]:
-    found = bulk.query_among("SELECT id, fingerprint, reply FROM tenants_receipt WHERE id IN (...)", ids)
+    found = bulk.query_in("SELECT id, fingerprint, reply FROM tenants_receipt WHERE id IN (...)", ids)
     return {id: Receipt(fingerprint=fingerprint, reply=reply) for id, fingerprint, reply in found}
 
 
-def _first_reply(ticket: Ticket, receipt: Receipt) -> int:
-    ticket.require_same_body(receipt.fingerprint)
+def _first_reply(idempotency_key: IdempotencyKey, receipt: Receipt) -> int:
+    idempotency_key.require_same_body(receipt.fingerprint)
     return int(receipt.reply)
 
 

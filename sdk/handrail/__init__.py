@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from handrail.calls import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
-from handrail.errors import (
+from handrail.client.errors import (
     Conflict,
     Forbidden,
     HandrailError,
@@ -14,7 +13,7 @@ from handrail.errors import (
     Unavailable,
     WaitTimeout,
 )
-from handrail.records import (
+from handrail.client.records import (
     Applied,
     Ask,
     Change,
@@ -31,15 +30,21 @@ from handrail.records import (
     Usage,
     WaitingFor,
 )
+from handrail.worker.context import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
 
 if TYPE_CHECKING:
-    from handrail.async_client import AsyncClient
-    from handrail.client import Client
-    from handrail.connection import Refused
-    from handrail.worker import Worker
+    from handrail.client.async_client import AsyncClient
+    from handrail.client.sync_client import Client
+    from handrail.worker.connection import Refused
+    from handrail.worker.worker import Worker
 else:
     # A client needs no sockets and a worker no HTTP, so each loads when it is first named.
-    _HOMES = {"AsyncClient": "async_client", "Client": "client", "Refused": "connection", "Worker": "worker"}
+    _HOMES = {
+        "AsyncClient": "client.async_client",
+        "Client": "client.sync_client",
+        "Refused": "worker.connection",
+        "Worker": "worker.worker",
+    }
 
     def __getattr__(name):
         if name not in _HOMES:

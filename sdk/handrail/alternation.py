@@ -15,7 +15,7 @@ _AFTER_RESULTS = AssistantMessage("I have the results of those calls.")
 _BETWEEN_TURNS = UserMessage("Go on.")
 
 
-def alternating(
+def with_alternating_roles(
     messages: Iterable[UserMessage | ToolMessage | _ModelTurn],
 ) -> list[UserMessage | ToolMessage | AssistantMessage | _ModelTurn]:
     """Joins user messages that follow each other, and adds a short turn wherever the other side's is missing.

@@ -34,22 +34,22 @@ _REST_BYTES = 8 * MIB
 """Both are within the server's default limits on a request."""
 
 
-def json_value(value: Any) -> Any:
+def to_json_value(value: Any) -> Any:
     """What pydantic would make of the value, with a description in place of each part that it can't write."""
     converter = _Converter()
     converted = converter.convert(value, 0, 0)
-    return shortened(converted, _SHORTENED_BYTES) if converter.had_too_many else converted
+    return truncate_json(converted, _SHORTENED_BYTES) if converter.had_too_many else converted
 
 
-def deliverable(value: Any) -> Any:
+def to_deferred_result(value: Any) -> Any:
     """A deferred call's result, within the limits of a REST request. The model reads it as JSON text in any case."""
-    converted = json_value(value)
+    converted = to_json_value(value)
     if _size(converted) > _REST_BYTES:
-        converted = shortened(converted, _REST_BYTES)
+        converted = truncate_json(converted, _REST_BYTES)
     return to_json(converted) if deeper_than(converted, _REST_DEPTH) else converted
 
 
-def shortened(value: Any, max_bytes: int) -> Any:
+def truncate_json(value: Any, max_bytes: int) -> Any:
     """A JSON value with its largest parts cut, so that short fields survive wherever they are."""
     if _size(value) <= (max_bytes := min(max_bytes, _SHORTENED_BYTES)):
         return value
@@ -72,7 +72,7 @@ def _shortened_object(value: dict[str, Any], room: int) -> dict[str, Any]:
         share = max(room // (len(value) - len(kept)), min(room, _LEAST_SHARE_BYTES)) - _size(key) - 2
         if share < _MARK_BYTES:
             break
-        kept[key] = shortened(value[key], share)
+        kept[key] = truncate_json(value[key], share)
         room -= _size({key: kept[key]})
     mark = {"…": f"[Cut here: {len(value) - len(kept)} more fields]"} if len(kept) < len(value) else {}
     return {key: kept[key] for key in value if key in kept} | mark
@@ -83,7 +83,7 @@ def _shortened_array(value: list[Any], room: int) -> list[Any]:
     for item in value:
         if room < 2 * _MARK_BYTES:
             return [*kept, f"[Cut here: {len(value) - len(kept)} or more items follow]"]
-        kept.append(shortened(item, room if len(kept) == len(value) - 1 else room // 2))
+        kept.append(truncate_json(item, room if len(kept) == len(value) - 1 else room // 2))
         room -= _size(kept[-1]) + 1
     return kept
 
@@ -210,7 +210,7 @@ def _describe(value: Any) -> str:
         text = repr(value) if isinstance(value, BaseException) else str(value)
     except Exception:
         text = f"<{type(value).__name__} object>"
-    return str(shortened(clean_text(text), _MAX_DESCRIPTION_BYTES))
+    return str(truncate_json(clean_text(text), _MAX_DESCRIPTION_BYTES))
 
 
 def _size(value: Any) -> int:

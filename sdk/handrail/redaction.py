@@ -27,7 +27,7 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def excerpt(text: str, limit: int, *secrets: str | None) -> str:
+def redacted_excerpt(text: str, limit: int, *secrets: str | None) -> str:
     """At most `limit` characters of an error, fit to be stored."""
     # The first cut only bounds the work. The one that shows comes after redaction, so it can't split a secret.
     text = _Finder(filter(None, secrets), _RUN_IN_ERRORS).text(text[: 4 * limit])

@@ -20,14 +20,14 @@ def clean_text(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def clean(value: Any) -> Any:
+def clean_json(value: Any) -> Any:
     """Clean every string in a JSON value. NaN and the infinities, which JSON lacks, become null."""
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, dict):
-        return {clean(key): clean(item) for key, item in value.items()}
+        return {clean_json(key): clean_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [clean(item) for item in value]
+        return [clean_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
@@ -46,7 +46,7 @@ def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any
             except ValueError:
                 pass  # The slower parser below takes lone surrogates, and words its errors with line and column.
         number = _exact if exact else float if allow_nan else _finite
-        return clean(json.loads(text, parse_constant=number, parse_float=number, parse_int=_integer))
+        return clean_json(json.loads(text, parse_constant=number, parse_float=number, parse_int=_integer))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

@@ -25,7 +25,7 @@ class TraceParent(NamedTuple):
 
 
 @contextmanager
-def within(traceparent: str) -> Iterator[None]:
+def use_traceparent(traceparent: str) -> Iterator[None]:
     """If the program uses OpenTelemetry, the spans that it starts in here belong to that one."""
     if not traceparent or "opentelemetry.trace" not in sys.modules:
         yield

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from handrail.text import clean
+from handrail.text import clean_json
 
 LOBBY = "worker:lobby"
 MESSAGE_CACHE = "message_cache"
@@ -272,7 +272,7 @@ class Failure(Value, frozen=True):
     """For tool calls: the tool began, and nobody knows whether it took effect."""
 
 
-def unsent(reason: str) -> Failure:
+def unsent_failure(reason: str) -> Failure:
     """A model call that can't work as it is, and that was stopped before it could cost anything."""
     return Failure(reason, "refused", usage=Usage())
 
@@ -295,7 +295,7 @@ def to_json(value: Any) -> str:
     try:
         return _encode(value).decode()
     except UnicodeEncodeError:
-        return _encode(clean(msgspec.to_builtins(value))).decode()
+        return _encode(clean_json(msgspec.to_builtins(value))).decode()
 
 
 def frame(event: str, payload: Any, *, ref: Any = None, join_ref: Any = None, topic: str = LOBBY) -> str:

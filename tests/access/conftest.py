@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from handrail_server.runs import spending
+from handrail_server.runs.actions import budgets as budget_actions
 from tests.access.home import Home
 from tests.access.table import INSTALLATION, PAGES, REST
 from tests.support.installation import reset_installation
@@ -40,7 +40,7 @@ def home(route, still_home, changing_home):
     if "installation" in route.address:
         reset_installation()
     if "budget" in route.address:  # A budget would hold back the runs of later lines, whose model has no price.
-        spending.set_budget(changing_home.admin, None)
+        budget_actions.set_budget(changing_home.admin, None)
 
 
 @pytest.fixture(scope="module")

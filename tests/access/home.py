@@ -10,7 +10,9 @@ from django.db import connection, transaction
 from handrail_server.agents.models import Installation
 from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.runs.models import Event, Holder, Run, Task
-from handrail_server.tenants import hints, installation_keys, keys, tenancy
+from handrail_server.tenants import tenancy
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Member, PasswordReset, Role, Tenant, User
 from handrail_server.tenants.roles import Actor
 from tests.access.callers import Caller
@@ -40,12 +42,12 @@ class Home(contextlib.ExitStack):
         self.owners_key, self.shared_key = map(self.new_installation_key, ("owner", "worker"))
 
     def new_installation_key(self, role):
-        key, secret = installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, None, role)
+        key, secret = api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, None, role)
         name = f"{'owner' if role == 'owner' else 'shared'}:{key.name}"
         return Caller(self.url, key=secret, name=name, tenant=self.admin.tenant.slug)
 
     def new_key(self, role):
-        key, secret = keys.create_key(self.admin, None, role)
+        key, secret = api_keys.create_key(self.admin, None, role)
         return Caller(self.url, key=secret, name=f"key:{key.name}")
 
     def new_person(self, role, is_owner=False):
@@ -60,8 +62,8 @@ class Home(contextlib.ExitStack):
         return owner
 
     def new_revoked_key(self):
-        key, secret = keys.create_key(self.admin, None, "admin")
-        keys.revoke_key(self.admin, key.id)
+        key, secret = api_keys.create_key(self.admin, None, "admin")
+        api_keys.revoke_key(self.admin, key.id)
         return Caller(self.url, key=secret)
 
     @cached_property
@@ -85,7 +87,7 @@ class Home(contextlib.ExitStack):
     @contextlib.contextmanager
     def changing_config(self):
         with transaction.atomic():
-            hints.config_changed(self.admin.tenant.id)
+            pubsub.config_changed(self.admin.tenant.id)
             yield
 
     @cached_property

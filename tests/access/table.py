@@ -5,8 +5,8 @@ A new route needs a line here, and test_complete.py fails until it has one. `Rou
 
 from dataclasses import replace
 
-from handrail_server.dashboard.views.policies.policy_form import fields_of
-from handrail_server.policies.schema import OPEN
+from handrail_server.dashboard.pages.policies.forms.policy_form import fields_of
+from handrail_server.policies.schema import OPEN_POLICY
 from tests.access.route import Route
 from tests.access.things import SKILL
 from tests.dashboard.pages.people import PASSWORD
@@ -50,7 +50,7 @@ _SCHEDULE = {
 }
 _HOOK = {"agent_id": "{agent}", "name": "{new}", "signature_type": "none"}
 _OTHER_PASSWORD = {"password": "another unusual password", "again": "another unusual password"}
-_POLICY_FORM = fields_of(OPEN) | {"do": "save", "max_requests": "{number}"}
+_POLICY_FORM = fields_of(OPEN_POLICY) | {"do": "save", "max_requests": "{number}"}
 _MATRIX = {"do": "save", "rows": "{agent}", "mode_{agent}": "disabled", "digest_{agent}": "{agent_digest}"}
 
 REST = under(

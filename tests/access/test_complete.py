@@ -7,9 +7,9 @@ from collections import defaultdict
 from django.conf import settings
 from django.urls import URLResolver, get_resolver, is_valid_path, resolve
 
-from handrail_server.dashboard import asgi
-from handrail_server.dashboard.api.root import ROUTERS
-from handrail_server.dashboard.views.routing import TenantView
+from handrail_server.dashboard import routing
+from handrail_server.dashboard.api.urls import ROUTERS
+from handrail_server.dashboard.pages.base.tenant_view import TenantView
 from tests.access.route import fill
 from tests.access.table import TABLE
 
@@ -35,7 +35,7 @@ def ways_into(route, view):
 def paths_named_by_asgi():
     """It routes by comparing the path, so the comparisons are the list."""
     named = set()
-    for node in ast.walk(ast.parse(inspect.getsource(asgi.Application))):
+    for node in ast.walk(ast.parse(inspect.getsource(routing.Application))):
         if isinstance(node, ast.If) and "path" in ast.unparse(node.test):
             texts = [each.value for each in ast.walk(node.test) if isinstance(each, ast.Constant)]
             paths = {text for text in texts if str(text).startswith("/")}

@@ -8,12 +8,12 @@ from urllib.parse import quote, urlencode
 
 from django.db.models import Max
 
-from handrail_server.tenants import vault
 from handrail_server.tenants.models import AuditEntry
+from handrail_server.tenants.vault import credentials
 from tests.access.route import each, fill
 from tests.access.table import ACCOUNTS, INSTALLATION, OWNER, PAGES, PUBLIC, REST, SOCKETS
 from tests.access.things import Things
-from tests.dashboard.pages.people import words
+from tests.dashboard.pages.people import page_text
 
 NO_ACCESS = "closed 4403"
 NO_HANDSHAKE = "HTTP 403"
@@ -38,7 +38,7 @@ def gets_through(route, home, who, caller, things):
 
     reply = caller.tries(route, things)
 
-    assert reply.status == route.success, f"{who}: {words(reply.text)[:500]}"
+    assert reply.status == route.success, f"{who}: {page_text(reply.text)[:500]}"
     if route.audits:
         by = {} if route in ACCOUNTS else {"actor": caller.name}
         assert route.audits in AuditEntry.objects.filter(id__gt=last_entry, **by).values_list("action", flat=True), who
@@ -70,7 +70,7 @@ def missing_like(value, impossible=()):
 
 def shown(reply, value):
     """A page or a form's outcome may repeat the id that it was given."""
-    text = f"{reply.headers.get('Location')} {words(reply.text)}"
+    text = f"{reply.headers.get('Location')} {page_text(reply.text)}"
     return reply.status, text.replace(value, "N") if isinstance(value, str) else re.sub(r"\d+", "N", text)
 
 
@@ -145,7 +145,7 @@ def test_pages(route, home, abroad):
 
 def test_pages_that_every_member_opens_keep_part_of_themselves_for_admins(still_home):
     things = still_home.things
-    credential = vault.get_credential(still_home.admin.tenant, things.credential).name
+    credential = credentials.get_credential(still_home.admin.tenant, things.credential).name
     for path, kept in {"vault": credential, "tools/servers": things.mcp_url, "tools/search": things.mcp_url}.items():
         pages = {role: each.send("GET", f"/t/{things.tenant}/{path}") for role, each in still_home.people.items()}
         assert [role for role, page in pages.items() if kept in page.text] == ["admin"], path

@@ -1,6 +1,6 @@
 """What keeps tenants and roles apart, beyond the door of each route."""
 
-from handrail_server.tenants import members
+from handrail_server.tenants.accounts import members
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call
 

@@ -9,29 +9,26 @@ from django.db import transaction
 from django.utils.timezone import now
 
 from handrail.wire import Tool
-from handrail_server.agents import actions, installation, memory, skill_sources, skills
-from handrail_server.agents.catalogue import remember_shared_tools
-from handrail_server.agents.config_cache import current_config
+from handrail_server.agents import actions, installation
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.memory import actions as memory_actions
 from handrail_server.agents.models import CatalogueTool, McpServer
-from handrail_server.agents.policy_edits import digest_of, policy_in
-from handrail_server.integrations.notifications import notices, webhooks
+from handrail_server.agents.policies.edits import editable_policy, policy_digest
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.agents.skills import sources as skill_sources
+from handrail_server.agents.tools.catalogue import register_shared_tools
+from handrail_server.integrations.notifications import outbox, webhooks
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers import hooks, schedules
-from handrail_server.runs import access, deciding, history, messaging
-from handrail_server.tenants import (
-    audit,
-    installation_keys,
-    invitations,
-    keys,
-    links,
-    owning,
-    passwords,
-    search,
-    tenancy,
-    vault,
-)
-from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.runs.actions import control
+from handrail_server.runs.actions import messages as message_actions
+from handrail_server.runs.queries import access, history
+from handrail_server.tenants import audit, owner_actions, tenancy
+from handrail_server.tenants.accounts import invitations, passwords, sign_in_links
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from handrail_server.tenants.models import User
+from handrail_server.tenants.vault import credentials, vault_models, web_search
 from tests.access.route import fill
 from tests.dashboard.pages.people import new_member
 from tests.support.worker import call
@@ -88,8 +85,8 @@ class Things:
         return actions.create_agent(actor or self._admin, {"name": self._name(), "model": "by-hand", **definition})
 
     def _send(self, agent_id=None, **message):
-        message = messaging.NewMessage(content=self._name(), **message)
-        return messaging.send_message(self._admin, agent_id or self.agent, message)
+        message = message_actions.NewMessage(content=self._name(), **message)
+        return message_actions.send_message(self._admin, agent_id or self.agent, message)
 
     def _calling(self, *calls, **message):
         """A run whose model has made its first reply."""
@@ -106,8 +103,8 @@ class Things:
 
     @cached_property
     def workers_agent(self):
-        key = keys.create_key(self._admin, None, "worker")[1]
-        return self._agent(actor_of(Bearer(key))).id
+        key = api_keys.create_key(self._admin, None, "worker")[1]
+        return self._agent(authenticate(BearerToken(key))).id
 
     @cached_property
     def second_version(self):
@@ -121,20 +118,20 @@ class Things:
     @cached_property
     def agent_digest(self):
         agent_id = self.agent
-        return digest_of(policy_in(current_config(self._admin.tenant.id), agent_id))
+        return policy_digest(editable_policy(current_config(self._admin.tenant.id), agent_id))
 
     @cached_property
     def tenant_digest(self):
-        return digest_of(policy_in(current_config(self._admin.tenant.id), None))
+        return policy_digest(editable_policy(current_config(self._admin.tenant.id), None))
 
     @cached_property
     def memory(self):
-        return memory.add_memory(self._admin, self.agent, {"title": self._name(), "body": "Prefers mail."}).id
+        return memory_actions.add_memory(self._admin, self.agent, {"title": self._name(), "body": "Prefers mail."}).id
 
     @cached_property
     def skill(self):
         text = fill(SKILL, {"new": self._name()})
-        return skills.save_skill(self._admin, skill_sources.from_files([("SKILL.md", text.encode())]))[0].id
+        return skill_actions.save_skill(self._admin, skill_sources.from_files([("SKILL.md", text.encode())]))[0].id
 
     @cached_property
     def run(self):
@@ -147,7 +144,7 @@ class Things:
 
     @cached_property
     def cancelled_run(self):
-        return deciding.cancel_run(self._admin, self._send(), force=True)
+        return control.cancel_run(self._admin, self._send(), force=True)
 
     @cached_property
     def asking_run(self):
@@ -163,7 +160,7 @@ class Things:
     @cached_property
     def childs_call(self):
         run = access.get_run(self._admin.tenant, self.asking_child)
-        events = history.show_events(run, history.list_events(run))
+        events = history.serialize_events(run, history.list_events(run))
         return next(event.payload["tool_call_id"] for event in events if event.event_type == "tool_call")
 
     @cached_property
@@ -200,20 +197,22 @@ class Things:
 
     @cached_property
     def search(self):
-        return search.save_search(self._admin, {"provider": "searxng", "url": f"{self.mcp_url}/{self._name()}"}).id
+        return web_search.save_search(self._admin, {"provider": "searxng", "url": f"{self.mcp_url}/{self._name()}"}).id
 
     @cached_property
     def credential(self):
-        return vault.create_credential(self._admin, self._name(), "sk-test").id
+        return credentials.create_credential(self._admin, self._name(), "sk-test").id
 
     @cached_property
     def model(self):
         script = [{"steps": [{"say": "Hello"}]}]
-        return vault.create_model(self._admin, {"name": self._name(), "provider": "scripted", "script": script}).id
+        return vault_models.create_model(
+            self._admin, {"name": self._name(), "provider": "scripted", "script": script}
+        ).id
 
     @cached_property
     def key(self):
-        return keys.create_key(self._admin, self._name(), "viewer")[0].id
+        return api_keys.create_key(self._admin, self._name(), "viewer")[0].id
 
     @cached_property
     def _member(self):
@@ -245,7 +244,7 @@ class Things:
 
     @cached_property
     def sign_in_token(self):
-        return links.issue_link(self._member.user)
+        return sign_in_links.issue_link(self._member.user)
 
     @cached_property
     def entry(self):
@@ -265,8 +264,8 @@ class Things:
 
     @cached_property
     def delivery(self):
-        row = notices.delivery(
-            webhooks.get_webhook(self._admin, self.webhook), notices.about_a_test(self.tenant), 2**41
+        row = outbox.build_delivery(
+            webhooks.get_webhook(self._admin, self.webhook), outbox.notice_for_test(self.tenant), 2**41
         )
         row.status = "delivered"
         row.save()
@@ -287,7 +286,7 @@ class Things:
 
     @cached_property
     def installation_digest(self):
-        return digest_of(installation.stored_policy())
+        return policy_digest(installation.stored_policy())
 
     @cached_property
     def customer(self):
@@ -296,11 +295,11 @@ class Things:
     @cached_property
     def suspended(self):
         """Its slug is `new`."""
-        return owning.suspend(tenancy.COMMAND_LINE_OWNER, tenancy.create_tenant(self.new).id).id
+        return owner_actions.suspend(tenancy.COMMAND_LINE_OWNER, tenancy.create_tenant(self.new).id).id
 
     @cached_property
     def owner_key(self):
-        return installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[0].id
+        return api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[0].id
 
     @cached_property
     def other_owner(self):
@@ -311,5 +310,5 @@ class Things:
     @cached_property
     def shared_tool(self):
         with transaction.atomic():
-            remember_shared_tools("cli", [Tool(name := f"shared-{secrets.token_hex(4)}")])
+            register_shared_tools("cli", [Tool(name := f"shared-{secrets.token_hex(4)}")])
         return name

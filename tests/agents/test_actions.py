@@ -5,8 +5,8 @@ from handrail_server.agents.definition import Definition
 from handrail_server.agents.models import Agent
 from handrail_server.policies.schema import Policy
 from handrail_server.tenants import audit
-from handrail_server.tenants.refusals import Invalid, NotFound
-from tests.tenants.together import together
+from handrail_server.tenants.base.errors import Invalid, NotFound
+from tests.support.concurrently import together
 
 
 def allowing(*names):

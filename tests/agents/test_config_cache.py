@@ -1,7 +1,7 @@
 from handrail_server.agents import actions
-from handrail_server.agents.config_cache import current_config
+from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.models import Agent
-from handrail_server.tenants import hints
+from handrail_server.tenants.base import pubsub
 
 
 def test_a_reload_parses_only_the_agents_that_changed(admin):
@@ -19,7 +19,7 @@ def test_a_reload_parses_only_the_agents_that_changed(admin):
 def test_a_workers_allowlist_follows_an_agent_that_is_added_later(admin):
     lead = actions.create_agent(admin, {"name": "lead"}).id
     Agent.objects.filter(id=lead).update(worker_policy={"subagents": {"mode": "allowlist", "allowed_agents": ["late"]}})
-    hints.config_changed(admin.tenant.id)
+    pubsub.config_changed(admin.tenant.id)
     assert current_config(admin.tenant.id).agents[lead].layers[1].policy.subagents.allowed_agents == []
 
     late = actions.create_agent(admin, {"name": "late"}).id

@@ -2,8 +2,8 @@ import pytest
 
 from handrail.wire import Tool
 from handrail_server.agents.definition import Definition
-from handrail_server.agents.written import read_agent
-from handrail_server.tenants.refusals import Invalid
+from handrail_server.agents.serializers import parse_agent
+from handrail_server.tenants.base.errors import Invalid
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from handrail_server.tenants.refusals import Invalid
 )
 def test_a_mistake_is_named_with_the_way_out(data, field, advice):
     with pytest.raises(Invalid) as refusal:
-        read_agent({"name": "support", **data})
+        parse_agent({"name": "support", **data})
 
     assert advice in refusal.value.fields[field][0]
 

@@ -2,7 +2,8 @@ import json
 
 from django.db import transaction
 
-from handrail_server.agents import actions, memory
+from handrail_server.agents import actions
+from handrail_server.agents.memory import actions as memory_actions
 from tests.runs.family import Family, launch, offered, results
 from tests.support.worker import call
 
@@ -74,9 +75,9 @@ def test_no_text_fails_the_writers_transaction(admin):
     odd += ["\u0e3f\u30fb", "é" * 5000, "\ufdfa" * 5000, " ".join(f"w{n}" for n in range(200_000))]
     with transaction.atomic():
         for text in odd:
-            memory.remember(*where, 1, f"needle {text}", text, [text])
-            assert len(memory.recall(*where, f"needle {text}", 1)) == 1
-        assert len(memory.recall(*where, "needle", 20)) == len(odd)
+            memory_actions.remember(*where, 1, f"needle {text}", text, [text])
+            assert len(memory_actions.recall(*where, f"needle {text}", 1)) == 1
+        assert len(memory_actions.recall(*where, "needle", 20)) == len(odd)
 
 
 def test_memories_keep_to_their_agent_and_only_admins_change_them(admin, outsider, api, api_as):

@@ -9,10 +9,10 @@ import pytest
 from django.db import transaction
 from typer.testing import CliRunner
 
-from handrail_server.agents import skills
-from handrail_server.agents.skill_sources import from_files, from_path, from_zip
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.agents.skills.sources import from_files, from_path, from_zip
 from handrail_server.dashboard.cli.main import app
-from handrail_server.tenants.refusals import Conflict, Refusal
+from handrail_server.tenants.base.errors import Conflict, RequestError
 from tests.runs.family import offered
 from tests.support.worker import call
 
@@ -155,7 +155,7 @@ def test_a_bad_upload_names_its_cause_and_leaves_the_old_skill(admin, api, setti
     ],
 )
 def test_a_broken_skill_md_gives_its_line_and_cause(text, cause):
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(RequestError) as refused:
         from_files([("SKILL.md", text.encode())])
     assert f"SKILL.md, {cause}" in refused.value.message
 
@@ -179,11 +179,11 @@ def test_a_skill_goes_with_its_callers_transaction(admin, settings):
     @transaction.atomic
     def save_two():
         for name in ("one", "two"):
-            skills.save_skill(admin, from_files([("SKILL.md", REFUNDS.replace("refunds", name).encode())]))
+            skill_actions.save_skill(admin, from_files([("SKILL.md", REFUNDS.replace("refunds", name).encode())]))
 
     with pytest.raises(Conflict, match="HANDRAIL_MAX_SKILLS_PER_TENANT=1"):
         save_two()
-    assert skills.index_of(admin.tenant.id) == {}
+    assert skill_actions.descriptions_by_name(admin.tenant.id) == {}
 
 
 def test_the_command_adds_lists_and_removes(admin, tmp_path):
@@ -197,11 +197,11 @@ def test_the_command_adds_lists_and_removes(admin, tmp_path):
     assert "Created, with 1 file." in handrail("add", str(folder))
     assert "Unchanged" in handrail("add", str(tmp_path / "r.zip"))
     assert "Decide a refund." in handrail("list")
-    with pytest.raises(Refusal, match="Did you mean 'refunds'"):
+    with pytest.raises(RequestError, match="Did you mean 'refunds'"):
         handrail("remove", "refund")
     handrail("remove", "refunds")
     assert "has no skills" in handrail("list")
 
     (folder / "alias").symlink_to(tmp_path / "r.zip")
-    with pytest.raises(Refusal, match="'alias' is a symbolic link"):
+    with pytest.raises(RequestError, match="'alias' is a symbolic link"):
         from_path(folder)

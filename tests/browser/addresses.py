@@ -5,11 +5,12 @@ import re
 from django.test import Client
 
 from handrail_server.agents.models import Agent, McpServer, Skill
-from handrail_server.dashboard.views.urls import accounts, tenant_patterns
+from handrail_server.dashboard.pages.accounts import urls as account_urls
+from handrail_server.dashboard.pages.urls import tenant_patterns
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Hook, Schedule
 from handrail_server.runs.models import Ask, Run
-from handrail_server.tenants import invitations, links, passwords
+from handrail_server.tenants.accounts import invitations, passwords, sign_in_links
 from handrail_server.tenants.models import AuditEntry, Credential, VaultModel
 from tests.dashboard.pages.people import new_member
 
@@ -59,9 +60,9 @@ def outside(admin):
     examples = {
         "join": invitations.invite(admin, "newcomer@example.com", "viewer")[1],
         "reset": passwords.issue_reset(admin, new_member(admin, "viewer").id)[1],
-        "welcome": links.issue_link(new_member(admin, "viewer", password=None).user),
+        "welcome": sign_in_links.issue_link(new_member(admin, "viewer", password=None).user),
     }
-    return _pages(Client(), [f"/{_filled(str(route.pattern), examples)}" for route in accounts.patterns])
+    return _pages(Client(), [f"/{_filled(str(route.pattern), examples)}" for route in account_urls.urlpatterns])
 
 
 def _tenant_routes():

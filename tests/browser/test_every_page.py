@@ -10,15 +10,16 @@ from axe_playwright_python.sync_playwright import Axe
 from django.conf import settings
 
 from handrail.wire import McpTool
-from handrail_server.agents import actions, mcp_servers
+from handrail_server.agents import actions
+from handrail_server.agents.tools import mcp_servers
 from handrail_server.dashboard.demo import tenant as demo_tenant
-from handrail_server.dashboard.demo.shop import Shop
+from handrail_server.dashboard.demo.shop_worker import ShopWorker
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.triggers import hooks, schedules
 from handrail_server.runs.models import Ask
-from handrail_server.tenants import vault
 from handrail_server.tenants.models import Role, Tenant, User
 from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.vault import credentials
 from tests.browser import addresses
 from tests.dashboard.pages.people import Person
 from tests.support.browser import DESK, PHONE
@@ -31,11 +32,11 @@ LOOKS = [("light", DESK), ("dark", PHONE), ("dark", DESK), ("light", PHONE)]
 @pytest.fixture
 def demo(node):
     """The demo's admin, once its day is over, with the few things that the demo lacks."""
-    shop = Shop(node.local_url)
+    shop = ShopWorker(node.local_url)
     try:
         demo_tenant.install(shop)
         admin = Actor(Tenant.objects.get(slug=demo_tenant.SLUG), Role.ADMIN, demo_tenant.EMAIL)
-        vault.create_credential(admin, "spare", "not-a-real-key")
+        credentials.create_credential(admin, "spare", "not-a-real-key")
         crm = mcp_servers.draft_new(admin, {"name": "crm", "url": f"{node.url}/never-called"})
         mcp_servers.save_server(admin, crm, [McpTool(name="find_customer", input_schema={"type": "object"})], ())
         trigger = {"agent_id": actions.list_agents(admin.tenant).get(name="support").id, "name": "mornings"}
@@ -64,8 +65,8 @@ def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, nod
     owner, newcomer = owner_in(demo), owner_in(admin)
     walks = [
         ("outside", None, addresses.outside(demo)),
-        ("full", owner, addresses.inside(owner) + addresses.of_objects(owner, demo.tenant)),
-        ("empty", newcomer, addresses.inside(newcomer)),
+        ("full", owner, addresses.as_admin_of(owner) + addresses.of_objects(owner, demo.tenant)),
+        ("empty", newcomer, addresses.as_admin_of(newcomer)),
     ]
 
     faults = []

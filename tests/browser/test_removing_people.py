@@ -1,6 +1,7 @@
 from playwright.sync_api import expect
 
-from handrail_server.tenants import installation_keys, owning
+from handrail_server.tenants import owner_actions
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import Person
 from tests.support.api import Api
@@ -9,10 +10,11 @@ from tests.support.api import Api
 def test_an_admin_sees_what_someone_made_and_keeps_some_of_it(node, admin, api, visit):
     boss, leaver = Person(admin, "admin"), Person(admin, "admin")
     for person in (boss, leaver):
-        owning.add_owner(COMMAND_LINE_OWNER, person.member.user)
+        owner_actions.add_owner(COMMAND_LINE_OWNER, person.member.user)
         person.member.user.refresh_from_db()
     with Api(
-        node.url, installation_keys.create_key(owning.owner_of(leaver.member.user), "laptop", "owner")[1]
+        node.url,
+        api_keys.create_installation_key(owner_actions.require_owner(leaver.member.user), "laptop", "owner")[1],
     ) as theirs:
         theirs.post("/installation/keys", name="fleet", role="worker")
         theirs.http.headers["Handrail-Tenant"] = admin.tenant.slug

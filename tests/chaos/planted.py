@@ -5,10 +5,10 @@ import sys
 
 
 def _lost_means_unsent():
-    from handrail_server.runs.tasks import holders
+    from handrail_server.runs.tasks import leases
 
-    ended = holders.ended
-    holders.ended = lambda: dict.fromkeys(ended(), "unsent")
+    ended = leases.lost_holders
+    leases.lost_holders = lambda: dict.fromkeys(ended(), "unsent")
 
 
 def _receipts_unread():
@@ -18,28 +18,28 @@ def _receipts_unread():
 
 
 def _approval_skipped():
-    from handrail_server.runs.engine import admission
+    from handrail_server.runs.engine.calls import dispatch as call_dispatch
 
-    admission._is_approved = lambda t, call, ruling: True
+    call_dispatch._is_approved = lambda t, call, ruling: True
 
 
 def _reservations_ignored():
-    from handrail_server.runs.tasks import gate
+    from handrail_server.runs.tasks import budget_gate
 
-    books = gate._Books
-    gate._Books = lambda spent, reserved, out: books(spent, 0, out)
+    books = budget_gate._Totals
+    budget_gate._Totals = lambda spent, reserved, out: books(spent, 0, out)
 
 
 def _leases_never_expire():
-    from handrail_server.runs.tasks import holders
+    from handrail_server.runs.tasks import leases
 
-    holders.expire = lambda hosted_only: None
+    leases.expire = lambda hosted_only: None
 
 
 def _timeouts_left_to_the_model():
-    from handrail_server.runs.engine import tool_calls
+    from handrail_server.runs.engine.calls import results as call_results
 
-    tool_calls._could_do_harm = lambda t, call: False
+    call_results._could_do_harm = lambda t, call: False
 
 
 BUGS = {

@@ -12,13 +12,13 @@ import psycopg
 import pytest
 from websockets.sync.client import connect
 
-from handrail_server.tenants.rates import Rates
-from handrail_server.tenants.refusals import TooMany, Unauthorized
+from handrail_server.tenants.base.errors import TooManyRequests, Unauthorized
+from handrail_server.tenants.keys.rate_limits import RateLimiter
 from tests.docs.manual import ROOT
 from tests.docs.terminal import address_of
-from tests.integrations.receiver import Receiver
 from tests.mcp.server import running_remote
 from tests.support.api import Api
+from tests.support.http_receiver import Receiver
 from tests.support.provider import Call, MockProvider, Reply
 
 SCENES = {}
@@ -129,14 +129,14 @@ def a_real_delivery_is_verified(reader, block):
 
 @scene("reference/limits", "over its rate")
 def the_refusal_is_quoted_exactly(reader, block):
-    rates = Rates("This key", Unauthorized)
+    rates = RateLimiter("This key", Unauthorized)
 
     def flood():
         for _ in range(1_000_000):
-            with rates.counted("a key"):
+            with rates.count_request("a key"):
                 pass
 
-    with pytest.raises(TooMany) as refusal:
+    with pytest.raises(TooManyRequests) as refusal:
         flood()
     assert reader.data(block) == {"error": str(refusal.value)}
 

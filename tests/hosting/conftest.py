@@ -4,7 +4,8 @@ import secrets
 import pytest
 
 from handrail_server.runs.models import Task
-from handrail_server.tenants import installation_keys, owning, tenancy
+from handrail_server.tenants import owner_actions, tenancy
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Tenant
 from tests.support.api import Api
 from tests.support.installation import reset_installation
@@ -14,8 +15,8 @@ from tests.support.installation import reset_installation
 def owner(node):
     # A shared worker would be sent the calls that earlier tests have left behind.
     for id in Tenant.objects.filter(id__in=Task.objects.values("tenant_id")).values_list("id", flat=True):
-        owning.suspend(tenancy.COMMAND_LINE_OWNER, id)
-    with Api(node.url, installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, "sign-up", "owner")[1]) as api:
+        owner_actions.suspend(tenancy.COMMAND_LINE_OWNER, id)
+    with Api(node.url, api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, "sign-up", "owner")[1]) as api:
         yield api
     reset_installation()
 

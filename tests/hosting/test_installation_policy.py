@@ -1,13 +1,13 @@
 import pytest
 
 from handrail.wire import Tool
-from handrail_server.agents.config_cache import current_config
-from handrail_server.agents.policy_edits import digest_of
-from handrail_server.dashboard.views.policies.policy_form import fields_of
-from handrail_server.policies.schema import OPEN
-from handrail_server.runs.permissions import permissions_of
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.policies.edits import policy_digest
+from handrail_server.dashboard.pages.policies.forms.policy_form import fields_of
+from handrail_server.policies.schema import OPEN_POLICY
+from handrail_server.runs.policy_preview.permissions import permissions_of
 from handrail_server.tenants.models import User
-from tests.dashboard.pages.people import Person, words
+from tests.dashboard.pages.people import Person, page_text
 from tests.support.worker import call, tool
 
 ASK = {"tool": "refund", "verdict": "ask", "when": [{"arg": "amount", "op": ">", "value": 100}], "approvers": ["admin"]}
@@ -90,8 +90,8 @@ def test_an_approval_can_be_kept_for_the_owners_key(owner, customer, connect):
 def test_the_owner_edits_it_in_the_dashboard_and_members_can_only_read_it(owner, admin):
     member, boss = Person(admin, "admin"), Person(admin, "viewer")
     User.objects.filter(email=boss.email).update(is_owner=True)
-    form = fields_of(OPEN) | {"digest": digest_of(OPEN), "otherwise": "ask"}
-    assert "The installation" in words(boss.is_refused("policies/installation", 200, **form, do="preview"))
+    form = fields_of(OPEN_POLICY) | {"digest": policy_digest(OPEN_POLICY), "otherwise": "ask"}
+    assert "The installation" in page_text(boss.is_refused("policies/installation", 200, **form, do="preview"))
     boss.submits("policies/installation", **form, do="save")
     assert owner.get("/installation/policy")["otherwise"] == "ask"
     assert "Someone changed" in boss.is_refused("policies/installation", 409, **form, do="save")
@@ -104,5 +104,5 @@ def test_what_it_forbids_shows_as_denied_and_not_as_a_tool_that_the_agent_lacks(
 
     permissions = permissions_of(current_config(admin.tenant.id), agent)
 
-    assert (permissions.with_tool(Tool("wait")), permissions.with_tool(Tool("memory_recall"))) == ("deny", None)
+    assert (permissions.for_tool(Tool("wait")), permissions.for_tool(Tool("memory_recall"))) == ("deny", None)
     assert permissions.launches[agent].cause == "the policy of installation (disabled)"

@@ -14,17 +14,17 @@ import pytest
 from django.db import transaction
 from typer.testing import CliRunner
 
-from handrail.parcels import Post
+from handrail.notification_payloads import HttpPost
 from handrail.wire import MIB, ToolTask
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli.main import app
-from handrail_server.dashboard.environment import telemetry
-from handrail_server.tenants.limits import Limits
-from handrail_server.workers.hosted.delivery.service import DeliveryService
-from handrail_server.workers.hosted.launch import Network
-from handrail_server.workers.hosted.loader import Loader
+from handrail_server.dashboard.environment import services
+from handrail_server.tenants.base.limits import Limits
+from handrail_server.workers.hosted.config import NetworkConfig
+from handrail_server.workers.hosted.lazy_loader import LazyLoader
+from handrail_server.workers.hosted.notifications.service import NotificationService
 from tests.dashboard.pages.people import Person
-from tests.integrations.receiver import Receiver
+from tests.support.http_receiver import Receiver
 
 
 def test_pages_allow_no_inline_script_and_nothing_remote(admin):
@@ -41,7 +41,7 @@ def test_pages_allow_no_inline_script_and_nothing_remote(admin):
 @pytest.mark.parametrize("style", ["text", "json"])
 def test_every_handler_of_the_log_hides_a_sockets_token(monkeypatch, style):
     monkeypatch.setenv("HANDRAIL_LOG_FORMAT", style)
-    config = logging.config.DictConfigurator(telemetry.logging())
+    config = logging.config.DictConfigurator(services.logging_config())
     record = logging.makeLogRecord({"msg": f"/socket/websocket?token={'s3cret' * 7} failed"})
 
     for handler in config.config["handlers"].values():
@@ -68,13 +68,13 @@ def test_private_urls_have_leave_by_default_only_on_loopback_with_no_public_url(
     node, monkeypatch, listens_on, public_url, has_leave
 ):
     """Nothing listens here, and the node of this process keeps its own settings and lease."""
-    from handrail_server.dashboard import server
+    from handrail_server.dashboard.server import web_server
 
-    monkeypatch.setattr(server, "_listen", lambda host, port: SimpleNamespace(getsockname=lambda: (host, port)))
-    monkeypatch.setattr(server, "settings", SimpleNamespace(PUBLIC_URL=public_url, ALLOWED_HOSTS=[]))
+    monkeypatch.setattr(web_server, "_listen", lambda host, port: SimpleNamespace(getsockname=lambda: (host, port)))
+    monkeypatch.setattr(web_server, "settings", SimpleNamespace(PUBLIC_URL=public_url, ALLOWED_HOSTS=[]))
 
     with transaction.atomic():
-        assert server.Server(listens_on, 8000).only_local is has_leave
+        assert web_server.Server(listens_on, 8000).only_local is has_leave
         transaction.set_rollback(True)
 
 
@@ -91,8 +91,8 @@ def test_a_webhook_is_http_and_needs_leave_for_a_private_address(api):
     assert "http or https" in str(api.post("/webhooks", 422, name="ours", url="ftp://hooks.example/in")["error"])
 
     with Receiver() as receiver, ThreadPoolExecutor(2) as threads:
-        task = ToolTask("t", "post", msgspec.to_builtins(Post(receiver.url, {}, "{}")), 1, 1, "key", "acme", "", {})
-        service = DeliveryService(Loader(Network(allow_private=False)))
+        task = ToolTask("t", "post", msgspec.to_builtins(HttpPost(receiver.url, {}, "{}")), 1, 1, "key", "acme", "", {})
+        service = NotificationService(LazyLoader(NetworkConfig(allow_private=False)))
         failure = threads.submit(asyncio.run, service.serve_tool(task)).result()
 
     assert (failure.error_type, "HANDRAIL_ALLOW_PRIVATE_URLS" in failure.error) == ("refused", True)

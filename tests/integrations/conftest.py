@@ -2,7 +2,7 @@ import pytest
 
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Schedule
-from tests.integrations.receiver import Receiver
+from tests.support.http_receiver import Receiver
 
 
 @pytest.fixture

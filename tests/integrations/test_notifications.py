@@ -8,10 +8,10 @@ import pytest
 from aiosmtpd.controller import Controller
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from handrail.parcels import MailServer
-from handrail_server.integrations.notifications.lookout import look_out
-from handrail_server.tenants import clock
-from tests.integrations.receiver import Receiver
+from handrail.notification_payloads import MailServer
+from handrail_server.integrations.notifications.reminders import queue_reminders
+from handrail_server.tenants.base import clock
+from tests.support.http_receiver import Receiver
 from tests.support.waiting import until
 from tests.support.worker import HandWorker, call
 
@@ -152,7 +152,7 @@ def test_an_open_ask_a_blocked_run_and_a_spent_budget_are_each_told_once(api, mo
 
     def told_after(seconds):
         pass_time(seconds)
-        look_out(clock.now_ms())
+        queue_reminders(clock.now_ms())
         return [each["event"] for each in reversed(log_of(api, webhook))]
 
     assert told_after(0) == []

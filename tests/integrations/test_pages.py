@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.dashboard.pages.people import Person, marked, words
+from tests.dashboard.pages.people import Person, invalid_fields, page_text
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def test_a_webhook_is_added_with_its_filters_and_its_secret_is_shown_once(api, b
 def test_a_refused_form_keeps_what_was_typed_but_no_secret(api, boss):
     form = {"name": "phone", "url": "https://ntfy.example.com", "secret": "tk_ours", "ask.opened": "on"}
     page = boss.is_refused("settings/notifications/new?kind=ntfy", **form)
-    assert (marked(page), 'value="phone"' in page, "tk_ours" in page) == (["url"], True, False)
+    assert (invalid_fields(page), 'value="phone"' in page, "tk_ours" in page) == (["url"], True, False)
     form = {"name": "d", "agent_id": api.agent(), "cron": "0 25 * * *", "timezone": "UTC", "message": "Report"}
-    assert marked(boss.is_refused("settings/schedules/new", **form)) == ["cron"]
+    assert invalid_fields(boss.is_refused("settings/schedules/new", **form)) == ["cron"]
 
 
 def test_a_schedule_is_put_into_words_fires_once_on_a_double_click_and_undoes_nobodys_edit(api, boss):
@@ -44,7 +44,7 @@ def test_a_schedule_is_put_into_words_fires_once_on_a_double_click_and_undoes_no
 
     seen = seen_at(boss, path)
     api.put(f"/triggers/{id}", message="Theirs")
-    assert "Someone else saved a change" in words(boss.is_refused(path, 409, **form, seen=seen))
+    assert "Someone else saved a change" in page_text(boss.is_refused(path, 409, **form, seen=seen))
 
 
 def test_a_hook_shows_its_address_and_keeps_its_secret_through_an_edit(api, boss):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail_server.tenants import hints
+from handrail_server.tenants.base import pubsub
 from tests.serving.test_relay import redis_at, relaying
 from tests.support.needs import need
 from tests.support.waiting import until
@@ -21,16 +21,16 @@ def url():
 
 
 def test_an_installation_on_another_database_hears_nothing(url):
-    text = hints.Text(-1, 5, 1, 1, 0, "For our eyes")
+    text = pubsub.TextDelta(-1, 5, 1, 1, 0, "For our eyes")
     # Each relay publishes all that this process sends, but passes over its own.
     with relaying(f"{url}?db=1") as theirs, relaying(url), relaying(f"{url}?db=0") as ours:
-        until(lambda: hints.send(text) or ours.count(text) >= 5)
+        until(lambda: pubsub.publish(text) or ours.count(text) >= 5)
     assert theirs == []
 
 
 def test_a_hint_that_only_a_newer_node_knows_costs_no_other(url, caplog):
-    newer, known = hints.Changed(-1, frozenset({"weather"})), hints.Changed(-1, frozenset({"runs"}))
+    newer, known = pubsub.Changed(-1, frozenset({"weather"})), pubsub.Changed(-1, frozenset({"runs"}))
     with relaying(url), relaying(url) as brought:
-        until(lambda: hints.send(newer) or hints.send(known) or known in brought)
+        until(lambda: pubsub.publish(newer) or pubsub.publish(known) or known in brought)
     assert newer not in brought
     assert "out of reach" not in caplog.text

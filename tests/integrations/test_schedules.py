@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from handrail_server.integrations.triggers import cron
-from handrail_server.integrations.triggers.firing import FireDue
 from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.integrations.triggers.scheduler import FireDue
 from handrail_server.runs.writer.writer import Writer
 from tests.support.waiting import until
 from tests.support.worker import call, tool

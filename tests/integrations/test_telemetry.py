@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from handrail import tracing
-from handrail_server.dashboard.environment.telemetry import Telemetry
+from handrail_server.dashboard.environment.services import TelemetrySettings
 from handrail_server.integrations.telemetry.logs import JsonLines, TextLines
 from tests.support.worker import HandWorker, call, tool
 
@@ -22,7 +22,7 @@ def scrape(api, token):
 
 def test_metrics_take_their_own_token_and_show_queues_asks_commits_and_spend(api, admin, model, settings, pass_time):
     assert "HANDRAIL_METRICS_TOKEN" in scrape(api, "none").json()["error"]
-    settings.TELEMETRY = Telemetry("ours", exports_spans=False)
+    settings.TELEMETRY = TelemetrySettings("ours", exports_spans=False)
     assert scrape(api, api.key).status_code == 401
 
     api.post("/models", name="priced", provider="scripted", input_usd_per_mtok=1, output_usd_per_mtok=1)
@@ -65,7 +65,7 @@ def test_a_queued_message_keeps_its_trace_and_a_malformed_header_is_ignored(api,
 
 
 def test_a_workers_own_spans_begin_under_its_task():
-    with tracing.within(TRACEPARENT["traceparent"]):
+    with tracing.use_traceparent(TRACEPARENT["traceparent"]):
         assert trace.get_current_span().get_span_context().span_id == int(CALLER, 16)
     assert not trace.get_current_span().get_span_context().is_valid
 

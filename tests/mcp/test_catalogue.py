@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from handrail.wire import Join, Tool
-from handrail_server.runs.tasks import holders
+from handrail_server.runs.tasks import leases
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -34,7 +34,7 @@ def test_a_vault_model_makes_a_model_available(api):
 
 def test_a_worker_on_another_node_is_shown_to_its_own_tenant_alone(api, admin, api_as, outsider):
     with transaction.atomic():
-        holders.join(admin.tenant.id, Join("far", (Tool("refund"),), capabilities=("llm", "tools")), "another-node")
+        leases.join(admin.tenant.id, Join("far", (Tool("refund"),), capabilities=("llm", "tools")), "another-node")
 
     assert [worker["capabilities"] for worker in api.get("/workers")] == [["llm", "tools"]]
     theirs = api_as(outsider).http.get("/tools").json()

@@ -1,7 +1,7 @@
 """MCP servers, as an admin looks after them in the dashboard."""
 
-from tests.dashboard.pages.filling import Filling
-from tests.dashboard.pages.people import Person, marked, words
+from tests.dashboard.pages.form_filler import FormFiller
+from tests.dashboard.pages.people import Person, invalid_fields, page_text
 from tests.mcp.conftest import SECRET
 
 
@@ -11,8 +11,8 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     remote.demands = ("authorization", f"Bearer {SECRET}")
     form = {"name": "crm", "url": f" {remote.url} ", "timeout_seconds": "1000"}
     refused = boss.is_refused("tools/servers/new", **form)
-    assert (marked(refused), "HTTP 401" in words(refused), remote.url in refused) == (["url"], True, True)
-    assert marked(boss.is_refused("tools/servers/new", **form, credential="token")) == ["prefix"]
+    assert (invalid_fields(refused), "HTTP 401" in page_text(refused), remote.url in refused) == (["url"], True, True)
+    assert invalid_fields(boss.is_refused("tools/servers/new", **form, credential="token")) == ["prefix"]
     assert SECRET not in boss.is_refused("tools/servers/new", **form, key=SECRET)
 
     form |= {"key": SECRET, "prefix": "crm_"}
@@ -44,10 +44,10 @@ def test_a_servers_faults_are_marked_together_and_an_edit_undoes_no_other(admin,
     boss = Person(admin, "admin")
     boss.submits("tools/servers/new", name="crm", url=remote.url)
     typed = {"name": "crm", "url": "ftp://x", "auth_header": "X-Key", "prefix": "1", "timeout_seconds": "soon"}
-    assert marked(boss.is_refused("tools/servers/new", **typed)) == list(typed)
+    assert invalid_fields(boss.is_refused("tools/servers/new", **typed)) == list(typed)
 
     path = f"tools/servers/{api.get('/mcp-servers')[0]['id']}"
-    mine, theirs = Filling(boss, path), Filling(Person(admin, "admin"), path)
+    mine, theirs = FormFiller(boss, path), FormFiller(Person(admin, "admin"), path)
     theirs.send(302, prefix="crm_")
     mine = mine.send(409, timeout_seconds="5")
     assert "Someone else saved a change" in mine.text

@@ -9,10 +9,10 @@ import httpx2
 import pytest
 
 from handrail.wire import McpEndpoint, ToolTask
-from handrail_server.runs.erasing import erase_trees
+from handrail_server.runs.actions.deletion import delete_trees
 from handrail_server.runs.models import McpSession, Run
-from handrail_server.workers.hosted.launch import Network
-from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.config import NetworkConfig
+from handrail_server.workers.hosted.lazy_loader import LazyLoader
 from handrail_server.workers.hosted.mcp.service import McpService
 from tests.support.waiting import until
 from tests.support.worker import call
@@ -142,7 +142,7 @@ def test_the_record_of_a_session_goes_with_its_conversation_or_its_server(api, a
     chat(OPEN, key="bob")
     rows = McpSession.objects.filter(server=server["id"])
 
-    erase_trees([Run.objects.filter(tenant=admin.tenant).earliest("id").conversation_id])
+    delete_trees([Run.objects.filter(tenant=admin.tenant).earliest("id").conversation_id])
     assert rows.count() == 1
     api.delete(f"/mcp-servers/{server['id']}")
     assert rows.count() == 0
@@ -154,7 +154,7 @@ def on_a_hosted_worker(browser, story):
 
     async def run():
         async with (
-            contextlib.aclosing(Loader(Network(allow_private=True))) as loader,
+            contextlib.aclosing(LazyLoader(NetworkConfig(allow_private=True))) as loader,
             contextlib.aclosing(McpService(loader)) as service,
         ):
 

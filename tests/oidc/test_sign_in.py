@@ -11,11 +11,11 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from handrail_server.integrations.oidc.admitting import unlink
-from handrail_server.integrations.oidc.provider import Provider
-from handrail_server.tenants import invitations, members, passwords
+from handrail_server.integrations.oidc.accounts import unlink
+from handrail_server.integrations.oidc.provider import OidcProvider
+from handrail_server.tenants.accounts import invitations, members, passwords
 from handrail_server.tenants.models import User
-from tests.dashboard.pages.people import PASSWORD, Person, words
+from tests.dashboard.pages.people import PASSWORD, Person, page_text
 from tests.oidc import provider as real
 
 
@@ -32,7 +32,7 @@ def provider_url(node):
 
 @pytest.fixture
 def browse(node, provider_url, settings):
-    settings.OIDC = Provider(f"{provider_url}/o", real.CLIENT_ID, real.CLIENT_SECRET, "Example ID")
+    settings.OIDC = OidcProvider(f"{provider_url}/o", real.CLIENT_ID, real.CLIENT_SECRET, "Example ID")
     with httpx2.Client(base_url=node.url, follow_redirects=True, trust_env=False, verify=False, timeout=30) as http:
         yield http
 
@@ -90,7 +90,7 @@ def test_a_stranger_gets_no_account(sign_in):
 )
 def test_a_token_that_proves_too_little_lets_nobody_in(invited, sign_in, says, cause):
     page = sign_in(invited, **says)
-    assert (page.status_code, cause in words(page.text)) == (403, True)
+    assert (page.status_code, cause in page_text(page.text)) == (403, True)
     assert not User.objects.filter(email=invited).exists()
 
 
@@ -132,7 +132,7 @@ def test_a_callback_works_once_and_only_in_the_browser_that_began_it(invited, si
 
 
 def test_passwords_can_be_switched_off(admin, browse, settings):
-    settings.OIDC = replace(settings.OIDC, is_the_only_way=True)
+    settings.OIDC = replace(settings.OIDC, is_required=True)
     person, (_, token) = Person(admin, "viewer"), invitations.invite(admin, "new@example.com", "viewer")
     assert 'type="password"' not in browse.get("/sign-in").text + browse.get(f"/join/{token}").text
     assert "takes no passwords" in person.is_refused("/sign-in", 403, email=person.email, password=PASSWORD)

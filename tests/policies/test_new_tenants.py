@@ -5,8 +5,8 @@ import secrets
 import pytest
 from typer.testing import CliRunner
 
-from handrail_server.agents import policing
-from handrail_server.dashboard.cli import files
+from handrail_server.agents.policies import tenant_policy
+from handrail_server.dashboard.cli.commands import agent_files
 from handrail_server.dashboard.cli.main import app
 from handrail_server.tenants import tenancy
 from tests.support.waiting import until
@@ -63,8 +63,8 @@ def test_apply_warns_that_it_drops_the_limit(api, policy):
 
 @pytest.mark.parametrize(("answer", "left"), [("n", 250), ("y", None)])
 def test_at_a_terminal_the_command_asks_first(api, admin, tmp_path, monkeypatch, answer, left):
-    monkeypatch.setattr(files, "_is_at_terminal", lambda: True)
+    monkeypatch.setattr(agent_files, "_is_at_terminal", lambda: True)
     (path := tmp_path / "policy.yaml").write_text("policy: {otherwise: ask}")
     done = CliRunner().invoke(app, ["apply", str(path), "--url", api.url], answer, {"HANDRAIL_KEY": api.key})
     assert "This drops a usage limit" in done.stderr.partition("Apply all the same?")[0]
-    assert policing.get_tenant_policy(admin.tenant).limits.max_requests == left
+    assert tenant_policy.get_tenant_policy(admin.tenant).limits.max_requests == left

@@ -1,6 +1,6 @@
 import pytest
 
-from handrail_server.runs import past_calls
+from handrail_server.runs.policy_preview import past_calls
 from tests.runs.family import Family, launch
 from tests.support.worker import call, tool
 
@@ -42,7 +42,7 @@ def test_earlier_calls_count_across_runs_but_not_those_that_would_be_denied(api,
     ]
     assert api.get("/policy")["rules"] == []
 
-    monkeypatch.setattr(past_calls, "MOST_RUNS", 1)
+    monkeypatch.setattr(past_calls, "MAX_RUNS", 1)
     policy = {"rules": [{"tool": "refund", "verdict": "ask", "after_calls": 3}]}
     outcome = api.post("/policy/what-if", agent=agent, policy=policy)
     assert (outcome["replayed"], outcome["changed"], outcome["complete"]) == (3, 2, False)

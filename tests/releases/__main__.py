@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet
 
-from handrail_server.runs.engine.state import STATUS_OF_STATE
+from handrail_server.runs.engine.core.state import STATUS_OF_STATE
 from tests.releases import parking, stored, surface
 from tests.support.server import Server
 

@@ -12,7 +12,7 @@ import typer
 import handrail
 from handrail import wire
 from handrail_server.dashboard.cli.main import app
-from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.base.limits import Limits
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("sdk", "tenants", "policies", "agents", "runs", "integrations", "workers", "dashboard")

@@ -1,7 +1,7 @@
 import pytest
 
 from handrail_server.runs.models import Conversation
-from handrail_server.runs.verify import faults_in
+from handrail_server.runs.verify import verify_conversation
 from tests.runs.family import Family
 
 
@@ -12,7 +12,7 @@ def verified(request):
     yield
     if admin:
         ids = Conversation.objects.filter(tenant=admin.tenant).values_list("id", flat=True)
-        assert [fault for id in ids for fault in faults_in(id)] == []
+        assert [fault for id in ids for fault in verify_conversation(id)] == []
 
 
 @pytest.fixture

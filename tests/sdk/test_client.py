@@ -10,7 +10,8 @@ import pytest
 import handrail
 from handrail import AsyncClient, Client, Context, Deferred, Event, TextDelta
 from handrail.wire import frame
-from handrail_server.tenants import installation_keys, tenancy
+from handrail_server.tenants import tenancy
+from handrail_server.tenants.keys import api_keys
 from tests.runs.family import Family, launch
 from tests.support.installation import reset_installation
 from tests.support.sdk import working
@@ -275,7 +276,7 @@ def test_an_edited_export_does_not_undo_a_newer_change(api, client):
 
 def test_an_old_copy_of_the_installations_policy_is_refused_and_a_saves_warnings_are_logged(node, caplog, request):
     request.addfinalizer(reset_installation)
-    with Client(node.url, installation_keys.create_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[1]) as owner:
+    with Client(node.url, api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, None, "owner")[1]) as owner:
         old = owner.get_installation_policy()
         saved = owner.update_installation_policy(**old | {"rules": [{"tool": "no-such-tool", "verdict": "deny"}]})
 

@@ -7,8 +7,6 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from handrail.connection import Refused
-from handrail.message_cache import MessageCache
 from handrail.wire import (
     Failure,
     MessagesDelta,
@@ -21,7 +19,9 @@ from handrail.wire import (
     UserMessage,
     frame,
 )
-from handrail_server.tenants import hints
+from handrail.worker.connection import Refused
+from handrail.worker.message_cache import MessageCache
+from handrail_server.tenants.base import pubsub
 from tests.support.sdk import serving
 from tests.support.waiting import until
 from tests.support.worker import call, tool
@@ -66,7 +66,7 @@ def test_a_model_worker_sees_whole_histories_and_streams_its_text(api, admin):
             await asyncio.to_thread(until, lambda count=count: len(heard) == count)
         return ModelReply("Hello there")
 
-    stop = hints.listen(admin.tenant.id, lambda hint: isinstance(hint, hints.Text) and heard.append(hint))
+    stop = pubsub.subscribe(admin.tenant.id, lambda hint: isinstance(hint, pubsub.TextDelta) and heard.append(hint))
     with serving(api.url, api.key, serve_model=serve_model):
         run_id = api.reaches(api.send(api.agent()), "completed")["id"]
     stop()
@@ -76,7 +76,7 @@ def test_a_model_worker_sees_whole_histories_and_streams_its_text(api, admin):
 
 def test_a_cut_socket_repeats_no_tool_and_loses_no_result(api, admin, node, model, paying):
     _, pay, _ = paying
-    (link,) = (link for link in node.node.dispatcher.roster.links() if link.join.worker_id == "sdk")
+    (link,) = (link for link in node.node.dispatcher.registry.workers() if link.join.worker_id == "sdk")
     link.push(None)
     pay.may_end.set()
     assert model.finishes() == ["Paid"]

@@ -57,18 +57,18 @@ def standby(worker):
 
 
 def test_a_cut_socket_and_then_sigterm_leave_a_slow_call_to_finish_once(api, node, model, process, worker, standby):
-    def links():
-        return [link for link in node.node.dispatcher.roster.links() if link.join.worker_id == "process"]
+    def workers():
+        return [link for link in node.node.dispatcher.registry.workers() if link.join.worker_id == "process"]
 
     api.send(api.agent())
     model.calls(call("pay"))
     process.stdout.readline()
     with working(worker):
-        (cut,) = links()
+        (cut,) = workers()
         cut.push(None)
-        until(lambda: links() not in ([], [cut]))
+        until(lambda: workers() not in ([], [cut]))
         process.terminate()
-        until(lambda: links()[0].draining)
+        until(lambda: workers()[0].draining)
         printed, _ = process.communicate("Paid\n", timeout=30)
         assert model.finishes() == ["Paid"]
     assert (process.returncode, printed, standby, api.get("/asks")) == (0, "", [], [])

@@ -33,7 +33,7 @@ server.run()
 
 
 def side_effects(node, tenant):
-    (link,) = (link for link in node.node.dispatcher.roster.links() if link.pool == tenant.id and link.join.tools)
+    (link,) = (link for link in node.node.dispatcher.registry.workers() if link.pool == tenant.id and link.join.tools)
     return {tool.name: tool.side_effect for tool in link.join.tools}
 
 

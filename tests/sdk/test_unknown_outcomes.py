@@ -83,7 +83,7 @@ def test_a_worker_that_is_stopping_hands_in_a_late_result_after_a_cut_socket(api
         lost_call(api, model)
         worker.drain()
         (link,) = (
-            link for link in node.node.dispatcher.roster.links() if link.pool == admin.tenant.id and link.join.tools
+            link for link in node.node.dispatcher.registry.workers() if link.pool == admin.tenant.id and link.join.tools
         )
         link.push(None)
         bank.set()

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from handrail_server.agents.yaml_text import read_yaml
-from handrail_server.dashboard.presets import preset_named
+from handrail_server.dashboard.model_presets import preset_named
 from handrail_server.tenants.models import Provider
 
 DOCS = Path(__file__).parents[2] / "docs"

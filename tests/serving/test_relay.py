@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from handrail_server.dashboard.relay import Relay
-from handrail_server.tenants import hints
+from handrail_server.dashboard.live.redis_layer import Relay
+from handrail_server.tenants.base import pubsub
 from tests.support.needs import need
 from tests.support.waiting import until
 
@@ -51,7 +51,10 @@ def test_hints_cross_between_nodes_and_do_so_again_after_redis_was_down(redis_so
     url = f"unix://{redis_socket}"
     with relaying(url), relaying(url) as brought:
         until(lambda: "Redis is out of reach" in caplog.text)
-        for hint in (hints.Changed(-1, frozenset({"runs"}), frozenset({5})), hints.Text(-1, 5, 1, 1, 0, "Hello")):
+        for hint in (
+            pubsub.Changed(-1, frozenset({"runs"}), frozenset({5})),
+            pubsub.TextDelta(-1, 5, 1, 1, 0, "Hello"),
+        ):
             with redis_at(redis_socket):
-                until(lambda hint=hint: hints.send(hint) or hint in brought)
+                until(lambda hint=hint: pubsub.publish(hint) or hint in brought)
     assert [record.message for record in caplog.records if record.name.startswith("channels_redis")] == []

@@ -8,6 +8,6 @@ from handrail_server.agents.models import CatalogueTool, Installation
 
 def reset_installation():
     with transaction.atomic():
-        installation.changed()
+        installation.bump_version()
         Installation.objects.update(policy=None, prices=[])
         CatalogueTool.objects.filter(tenant=None).delete()

@@ -8,7 +8,7 @@ from tests.support.waiting import until
 
 @contextmanager
 def running_node():
-    from handrail_server.dashboard.server import Server
+    from handrail_server.dashboard.server.web_server import Server
 
     server = Server("127.0.0.1", 0)
     thread = threading.Thread(target=server.run, args=[lambda: None], daemon=True)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 
-from handrail.connection import Connection
+from handrail.worker.connection import Connection
 from tests.support.waiting import until
 
 

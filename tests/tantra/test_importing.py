@@ -15,13 +15,14 @@ from typer.testing import CliRunner
 
 from handrail_server.agents.models import Agent
 from handrail_server.dashboard.cli.main import app
-from handrail_server.integrations.tantra import importing, stores, trees
-from handrail_server.integrations.tantra.importing import Outcome
+from handrail_server.integrations.tantra import importer, stores, trees
+from handrail_server.integrations.tantra.importer import Outcome
 from handrail_server.integrations.tantra.models import ImportedTree
-from handrail_server.runs import activity, verify
+from handrail_server.runs import verify
 from handrail_server.runs.models import Ask, Conversation, Run, Task, Usage
+from handrail_server.runs.queries import activity
+from handrail_server.tenants.base.errors import Forbidden, RequestError
 from handrail_server.tenants.models import AuditEntry, Role
-from handrail_server.tenants.refusals import Forbidden, Refusal
 from handrail_server.tenants.roles import Actor
 from tests.dashboard.pages.people import Person
 from tests.support import databases
@@ -48,7 +49,7 @@ def runs_of(admin, session):
 
 def faults(admin):
     conversations = Conversation.objects.filter(tenant=admin.tenant)
-    return [fault for each in conversations for fault in verify.faults_in(each.id)]
+    return [fault for each in conversations for fault in verify.verify_conversation(each.id)]
 
 
 def keep_only(files, *sessions):
@@ -269,13 +270,13 @@ def test_files_that_an_editor_saved_read_the_same_and_text_is_cleaned(admin, fil
 def test_an_interrupted_import_leaves_whole_trees_and_two_at_once_share_the_rest(admin, files, monkeypatch):
     def import_all(actor=admin):
         try:
-            with stores.opened(str(files)) as store:
+            with stores.open_store(str(files)) as store:
                 found = trees.list_trees(store)
-                return [importing.import_tree(actor, trees.read_tree(store, tree, pytest.fail)) for tree in found]
+                return [importer.import_tree(actor, trees.read_tree(store, tree, pytest.fail)) for tree in found]
         finally:
             connection.close()
 
-    def stop_at_a_child(self, write=importing.History.write):
+    def stop_at_a_child(self, write=importer.SessionWriter.write):
         if self._parent:
             raise KeyboardInterrupt
         write(self)
@@ -283,7 +284,7 @@ def test_an_interrupted_import_leaves_whole_trees_and_two_at_once_share_the_rest
     with pytest.raises(Forbidden):
         import_all(Actor(admin.tenant, Role.OPERATOR, "operator@example.com"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(importing.History, "write", stop_at_a_child)
+        patch.setattr(importer.SessionWriter, "write", stop_at_a_child)
         import_all()
     assert Run.objects.filter(tenant=admin.tenant).count() == 2
 
@@ -311,7 +312,7 @@ def test_a_wrong_source_is_named_and_a_password_is_not(admin, files, tmp_path):
         "mysql://me:hunter2@127.0.0.1/db": "That source is neither",
         "host=127.0.0.1 password=hunter2": "That source is neither",
     }.items():
-        with pytest.raises(Refusal, match=cause) as refusal:
+        with pytest.raises(RequestError, match=cause) as refusal:
             bring(admin, source)
         assert "hunter2" not in str(refusal.value)
 

@@ -11,9 +11,11 @@ from django.db import connection, transaction
 from handrail import Client
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Hook
-from handrail_server.tenants import bearers, installation_keys, invitations, keys, members, owning
+from handrail_server.tenants import owner_actions
+from handrail_server.tenants.accounts import invitations, members
+from handrail_server.tenants.base.errors import Conflict, Forbidden, NotFound, Unauthorized
+from handrail_server.tenants.keys import api_keys, authentication
 from handrail_server.tenants.models import ApiKey, AuditEntry, Invitation, User
-from handrail_server.tenants.refusals import Conflict, Forbidden, NotFound, Unauthorized
 from handrail_server.tenants.tenancy import COMMAND_LINE_OWNER
 from tests.dashboard.pages.people import Person, new_member
 from tests.support.api import Api
@@ -37,18 +39,18 @@ def client(node):
 @pytest.fixture
 def root(client):
     """An owner's key from the command line, which is nobody's."""
-    return client(installation_keys.create_key(COMMAND_LINE_OWNER, "root", "owner")[1])
+    return client(api_keys.create_installation_key(COMMAND_LINE_OWNER, "root", "owner")[1])
 
 
 def new_owner(admin, role="admin"):
     user = new_member(admin, role).user
-    owning.add_owner(COMMAND_LINE_OWNER, user)
+    owner_actions.add_owner(COMMAND_LINE_OWNER, user)
     user.refresh_from_db()
     return user
 
 
 def owner_key_of(user, name=None):
-    return installation_keys.create_key(owning.owner_of(user), name, "owner")[1]
+    return api_keys.create_installation_key(owner_actions.require_owner(user), name, "owner")[1]
 
 
 def set_up(api, name):
@@ -94,7 +96,7 @@ def test_all_that_an_owner_made_through_keys_traces_to_them_and_ends_with_their_
     for gone in (own, customer, client(direct["key"])):
         gone.get("/keys", 401)
     with pytest.raises(Unauthorized):
-        keys.identify(shared["key"])
+        authentication.get_active_key(shared["key"])
     with pytest.raises(NotFound):
         invitations.peek_invitation(invitation["url"].rpartition("/")[2])
     assert (working(other, made), working(other, others)) == ([False] * 3, [True] * 3)
@@ -112,8 +114,8 @@ def test_removing_a_member_who_is_an_owner_revokes_what_they_made_there_as_one(a
 
 def test_a_former_owner_keeps_what_their_role_allows_and_what_is_named(admin, api, client, root):
     ada, _ = new_owner(admin, "operator"), new_owner(admin)
-    inside = client(owner_key_of(ada), admin.tenant)
-    made, shop = set_up(inside, "theirs"), client(inside.post("/keys", role="client")["key"])
+    as_admin_of = client(owner_key_of(ada), admin.tenant)
+    made, shop = set_up(as_admin_of, "theirs"), client(as_admin_of.post("/keys", role="client")["key"])
     removed = root.delete(f"/installation/owners/{ada.id}?keep={made.targets[0]}&keep={made.targets[2]}")
     assert (working(api, made), targets(removed["kept"])) == ([True, False, True], made.targets[::2])
     shop.get("/runs")
@@ -121,15 +123,15 @@ def test_a_former_owner_keeps_what_their_role_allows_and_what_is_named(admin, ap
 
 def test_a_request_of_an_owner_that_is_under_way_makes_nothing_after_their_removal(admin, outsider):
     ada = new_owner(admin)
-    by_page, by_key = owning.owner_of(ada), bearers.owner_of(owner_key_of(ada))
-    owning.remove_owner(COMMAND_LINE_OWNER, ada)
+    by_page, by_key = owner_actions.require_owner(ada), authentication.authenticate_owner(owner_key_of(ada))
+    owner_actions.remove_owner(COMMAND_LINE_OWNER, ada)
     for owner, refusal in ((by_page, Forbidden), (by_key, Unauthorized)):
         with pytest.raises(refusal):
-            keys.create_key(owner.inside(outsider.tenant), None, "admin")
+            api_keys.create_key(owner.as_admin_of(outsider.tenant), None, "admin")
         with pytest.raises(refusal):
-            installation_keys.create_key(owner, None, "owner")
+            api_keys.create_installation_key(owner, None, "owner")
         with pytest.raises(refusal):
-            invitations.invite(owner.inside(outsider.tenant), "late@example.com", "admin")
+            invitations.invite(owner.as_admin_of(outsider.tenant), "late@example.com", "admin")
 
 
 def test_only_the_command_line_removes_the_last_owner(admin):
@@ -137,9 +139,9 @@ def test_only_the_command_line_removes_the_last_owner(admin):
     with transaction.atomic():
         User.objects.exclude(id=ada.id).update(is_owner=False)
         with pytest.raises(Conflict, match="last owner"):
-            owning.remove_owner(owning.owner_of(ada), ada)
-        owning.remove_owner(COMMAND_LINE_OWNER, ada)
-        assert not owning.list_owners(COMMAND_LINE_OWNER).exists()
+            owner_actions.remove_owner(owner_actions.require_owner(ada), ada)
+        owner_actions.remove_owner(COMMAND_LINE_OWNER, ada)
+        assert not owner_actions.list_owners(COMMAND_LINE_OWNER).exists()
         transaction.set_rollback(True)
 
 
@@ -156,7 +158,7 @@ def test_all_customers_keys_can_be_kept_at_once(admin, client, root):
 def leaver(admin, client):
     new_member(admin, "admin")
     member = new_member(admin, "admin")
-    key, secret = keys.create_key(members.actor_for(member), "own", "admin")
+    key, secret = api_keys.create_key(members.actor_for(member), "own", "admin")
     return SimpleNamespace(id=member.id, email=member.user.email, api=client(secret), target=f"key:{key.id}")
 
 
@@ -205,7 +207,7 @@ def test_changing_the_address_of_someone_elses_notification_or_hook_counts_as_ma
 
 def test_an_owner_is_removed_on_the_page(admin, outsider, api_as, client):
     boss, ada = Person(admin, "admin"), new_owner(admin)
-    owning.add_owner(COMMAND_LINE_OWNER, boss.member.user)
+    owner_actions.add_owner(COMMAND_LINE_OWNER, boss.member.user)
     made = set_up(client(owner_key_of(ada), outsider.tenant), "abroad")
     assert f"Keep abroad (notification in {outsider.tenant.slug})" in boss.reads("settings/installation/owners")
     boss.submits(f"settings/installation/owners/{ada.id}/remove", **{f"keep-{made.targets[1]}": "on"})
@@ -215,16 +217,16 @@ def test_an_owner_is_removed_on_the_page(admin, outsider, api_as, client):
 
 def test_makers_that_were_not_stored_are_read_from_the_audit_log(admin, outsider, client):
     ada, bob, name = new_owner(admin), new_owner(admin), secrets.token_hex(4)
-    inside = client(owner_key_of(ada, name), outsider.tenant)
-    chained = client(inside.post("/keys", name="first", role="admin")["key"])
+    as_admin_of = client(owner_key_of(ada, name), outsider.tenant)
+    chained = client(as_admin_of.post("/keys", name="first", role="admin")["key"])
     made = set_up(chained, "second")
     chained.post("/invitations", email="new@example.com", role="admin")
-    keys.create_key(owning.owner_of(bob).inside(outsider.tenant), "by-page", "viewer")
-    keys.create_key(COMMAND_LINE_OWNER.inside(outsider.tenant), "by-command", "viewer")
+    api_keys.create_key(owner_actions.require_owner(bob).as_admin_of(outsider.tenant), "by-page", "viewer")
+    api_keys.create_key(COMMAND_LINE_OWNER.as_admin_of(outsider.tenant), "by-command", "viewer")
     bobs = client(owner_key_of(bob, name), outsider.tenant)
     bobs.post("/keys", name="ambiguous", role="viewer")
     client(owner_key_of(bob), outsider.tenant).post(f"/hooks/{made.hook['id']}/rotate")
-    inside.post("/keys", name="pruned", role="viewer")
+    as_admin_of.post("/keys", name="pruned", role="viewer")
     AuditEntry.objects.filter(tenant=outsider.tenant).latest("id").delete()
     found = {model: model.objects.filter(tenant=outsider.tenant) for model in (ApiKey, Webhook, Hook, Invitation)}
     found[ApiKey].update(created_by=None)

@@ -1,8 +1,9 @@
-from handrail_server.tenants import invitations, keys, members
-from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.accounts import invitations, members
+from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from handrail_server.tenants.models import Member
-from handrail_server.tenants.refusals import Refusal
-from tests.tenants.together import together
+from tests.support.concurrently import together
 
 
 def test_of_two_who_accept_at_once_one_gets_the_account(admin, outsider, email):
@@ -12,9 +13,9 @@ def test_of_two_who_accept_at_once_one_gets_the_account(admin, outsider, email):
         first = invitations.invite(admin, address, "viewer")[1]
         second = first if other is admin else invitations.invite(other, address, "admin")[1]
         tries = [(first, "the first long password"), (second, "the second long password")]
-        results = together(*(lambda each=each: invitations.accept_as_newcomer(*each) for each in tries))
+        results = together(*(lambda each=each: invitations.accept_as_new_user(*each) for each in tries))
         (winner,) = (index for index, result in enumerate(results) if isinstance(result, Member))
-        assert isinstance(results[1 - winner], Refusal)
+        assert isinstance(results[1 - winner], RequestError)
         user = members.get_user(address)
         assert user.check_password(tries[winner][1])
         assert list(user.memberships.all()) == [results[winner]]
@@ -23,7 +24,7 @@ def test_of_two_who_accept_at_once_one_gets_the_account(admin, outsider, email):
 def test_the_links_made_with_an_admins_key_end_with_that_admin(admin, email):
     leaving = members.add_member(admin, f"leaving-{email}", "admin")
     for name, maker in (("ended", members.actor_for(leaving)), ("kept", admin)):
-        key = actor_of(Bearer(keys.create_key(maker, None, "admin")[1]))
+        key = authenticate(BearerToken(api_keys.create_key(maker, None, "admin")[1]))
         invitations.invite(key, f"{name}-{email}", "admin")
     members.add_member(admin, f"staying-{email}", "admin")
 

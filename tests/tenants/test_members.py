@@ -1,9 +1,9 @@
 import pytest
 
-from handrail_server.tenants import members
+from handrail_server.tenants.accounts import members
+from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.models import User
-from handrail_server.tenants.refusals import Conflict, Invalid
-from tests.tenants.together import together
+from tests.support.concurrently import together
 
 PASSWORD = "plum-harbour-lantern"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from handrail_server.tenants import audit, tenancy
-from handrail_server.tenants.refusals import Invalid, NotFound
+from handrail_server.tenants.base.errors import Invalid, NotFound
 
 
 def test_a_new_tenant_is_found_by_its_slug_and_its_log_begins_with_its_creation(admin):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from handrail_server.workers.claims import Claim
+from handrail_server.workers.gateway.claims import Claim
 from tests.support.provider import MockProvider
 
 

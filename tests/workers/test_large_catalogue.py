@@ -6,8 +6,8 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from handrail.wire import MIB, Tool
-from handrail_server.agents.catalogue import remember_tools
 from handrail_server.agents.models import CatalogueTool
+from handrail_server.agents.tools.catalogue import register_tools
 from handrail_server.tenants.models import AuditEntry
 from tests.mcp.conftest import add, remote, running  # noqa: F401
 from tests.runs.family import offered, results
@@ -30,11 +30,11 @@ def test_a_worker_joins_with_2000_tools_and_runs_use_them(admin, api, connect):
 
 def test_tools_are_stored_in_bulk_and_a_changed_one_keeps_its_row(admin):
     with transaction.atomic():
-        remember_tools(admin, [Tool(NAMES[0], "Before")])
+        register_tools(admin, [Tool(NAMES[0], "Before")])
     before = CatalogueTool.objects.get(tenant=admin.tenant)
 
     with transaction.atomic(), CaptureQueriesContext(connection) as queries:
-        remember_tools(admin, [Tool(name, "After") for name in NAMES])
+        register_tools(admin, [Tool(name, "After") for name in NAMES])
 
     after = CatalogueTool.objects.get(tenant=admin.tenant, name=NAMES[0])
     assert len(queries) < 100
@@ -50,7 +50,7 @@ def test_a_turn_makes_only_so_many_agents_from_a_large_catalogue(api, connect, s
 
     requests = model.requests(9)
     assert offered(requests["Part"]) >= set(NAMES)
-    refused = [settings.LIMITS.named("lookups_per_turn") in each for each in results(requests["Lead"])]
+    refused = [settings.LIMITS.describe("lookups_per_turn") in each for each in results(requests["Lead"])]
     assert refused == [False] * 8 + [True] * 248
 
 
@@ -60,7 +60,7 @@ def test_an_agent_may_list_thousands_of_names_but_only_so_many_wildcards(api, se
     api.agent(tools=NAMES + wildcards)
 
     refusal = api.post("/agents", 422, name="more", tools=[*wildcards, "a?"])
-    assert settings.LIMITS.named("wildcards_per_agent") in str(refusal["error"]["tools"])
+    assert settings.LIMITS.describe("wildcards_per_agent") in str(refusal["error"]["tools"])
 
 
 @tries("tool_bytes_per_tenant")
@@ -70,7 +70,7 @@ def test_the_size_of_a_catalogue_counts_all_of_its_workers(connect, settings):
     connect(tools=[tool("a", description="x" * 100)])
 
     over = {"worker_id": "w", "tools": [tool("b", description="x" * 101)]}
-    assert settings.LIMITS.named("tool_bytes_per_tenant") in str(connect(joins=False).send("phx_join", over))
+    assert settings.LIMITS.describe("tool_bytes_per_tenant") in str(connect(joins=False).send("phx_join", over))
     connect(tools=[tool("b", description="x" * 100)])
 
 

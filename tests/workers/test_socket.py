@@ -5,7 +5,7 @@ import pytest
 from django.db import OperationalError
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from handrail_server.workers import joining
+from handrail_server.workers.gateway import registration
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -205,7 +205,7 @@ def test_a_handshake_that_the_database_fails_is_told_to_try_again(connect, monke
     def fail(token):
         raise OperationalError
 
-    monkeypatch.setattr(joining, "key_for", fail)
+    monkeypatch.setattr(registration, "key_for", fail)
     with pytest.raises(InvalidStatus, match="503"):
         connect()
 

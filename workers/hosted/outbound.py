@@ -11,8 +11,8 @@ from ipaddress import ip_address
 import httpcore2
 import httpx2
 
-from handrail_server.workers.hosted.addresses import Address, AllowPrivate, Guard, Reach, reach, refusal
-from handrail_server.workers.hosted.launch import BadSetting, Network
+from handrail_server.workers.hosted.address_guard import Address, AllowPrivate, Guard, Scope, check_address, scope_of
+from handrail_server.workers.hosted.config import BadSetting, NetworkConfig
 
 CONNECT_SECONDS = 15
 NEXT_ADDRESS_SECONDS = 3
@@ -30,14 +30,14 @@ class Blocked(Exception):
 class Outbound:
     """The process's connections. They carry nothing over from one request to the next, so tenants share them."""
 
-    def __init__(self, network: Network, guard: Guard = refusal) -> None:
+    def __init__(self, network: NetworkConfig, guard: Guard = check_address) -> None:
         self.tls = tls = _tls_context(network.ca_bundle)
         self._direct = _Pool(tls, dialler=_GuardedDialler(guard, network.allow_private))
         self._proxied = _Pool(tls, proxy=_proxy(network.proxy, tls)) if network.proxy else None
 
-    def client(self, max_bytes: int) -> "Client":
+    def client(self, max_bytes: int) -> "GuardedClient":
         """A client for one piece of work. It costs little, needs no closing, and sets no deadline of its own."""
-        return Client(self, max_bytes)
+        return GuardedClient(self, max_bytes)
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         if request.url.scheme not in ("http", "https") or not request.url.raw_host:
@@ -52,7 +52,7 @@ class Outbound:
             await self._proxied.aclose()
 
 
-class Client(httpx2.AsyncClient):
+class GuardedClient(httpx2.AsyncClient):
     def __init__(self, outbound: Outbound, max_bytes: int) -> None:
         self.exchange = Exchange(outbound, max_bytes)
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
@@ -130,7 +130,7 @@ async def goes_by_proxy(host: str) -> bool:
         addresses = await resolve(host)
     except httpx2.ConnectError:
         return True  # In many networks only the proxy can resolve outside names.
-    return all(reach(address) is Reach.PUBLIC for address in addresses)
+    return all(scope_of(address) is Scope.PUBLIC for address in addresses)
 
 
 class _GuardedDialler(httpcore2.AnyIOBackend):

@@ -3,31 +3,31 @@
 from typing import Any
 
 from handrail.wire import to_json
-from handrail_server.agents.memory_schema import BODY_CHARS, MAX_TAGS, TAG_CHARS, TITLE_CHARS
-from handrail_server.runs.engine.effects import Remember
-from handrail_server.runs.engine.state import Call
-from handrail_server.runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
-from handrail_server.runs.engine.transition import Transition
-from handrail_server.tenants.refusals import Refusal
+from handrail_server.agents.memory.schema import BODY_CHARS, MAX_TAGS, TAG_CHARS, TITLE_CHARS
+from handrail_server.runs.engine.core.context import DecisionContext
+from handrail_server.runs.engine.core.effects import WriteMemory
+from handrail_server.runs.engine.core.state import Call
+from handrail_server.runs.engine.tools.base import SOME_TEXT, BuiltinTool, parameters
+from handrail_server.tenants.base.errors import RequestError
 
 
-def _recall(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+def _recall(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
     if not t.admit_lookup(call):
         return None
     try:
         found = t.world.recall(t.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
-    except Refusal as refusal:
+    except RequestError as refusal:
         return t.give_error(call, refusal.message)
     return t.give_result(call, to_json(found) if found else "No memory matches.")
 
 
-def _write(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.standing.may_ask_people:
+def _write(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not t.policy_stack.may_ask_people:
         t.give_error(call, "policy lets no sub-agent here write memories. Tell your parent instead.")
         return
     if not t.admit_lookup(call, 1 + len(arguments["body"]) // 1000):
         return
-    t.effects.append(Remember(t.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", [])))
+    t.effects.append(WriteMemory(t.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", [])))
     t.give_result(call, "Remembered.")
 
 
@@ -35,7 +35,7 @@ def _text(most: int, description: str) -> dict[str, Any]:
     return {**SOME_TEXT, "maxLength": most, "description": description}
 
 
-RECALL = Builtin(
+RECALL = BuiltinTool(
     name="memory_recall",
     description=(
         "Search the notes that you kept from earlier conversations, best match first. Use it when the task may depend "
@@ -51,7 +51,7 @@ RECALL = Builtin(
     applies=lambda t: t.definition.memory,
 )
 
-WRITE = Builtin(
+WRITE = BuiltinTool(
     name="memory_write",
     description=(
         "Keep one note for your later conversations, with anyone. Use it for a lasting preference, decision or fact "
@@ -68,5 +68,5 @@ WRITE = Builtin(
     ),
     call=_write,
     applies=RECALL.applies,
-    is_forbidden=lambda t: not t.standing.may_ask_people,
+    is_forbidden=lambda t: not t.policy_stack.may_ask_people,
 )

@@ -1,26 +1,35 @@
 """Every built-in tool, in the order in which models see them."""
 
-from handrail_server.runs.engine.tools import as_child, as_parent, delegation, dynamic, memory, people, skills, timers
+from handrail_server.runs.engine.tools import (
+    ask_human,
+    child_tools,
+    delegation,
+    dynamic_agents,
+    memory,
+    parent_tools,
+    skills,
+    timers,
+)
 
 BUILTINS = {
     tool.name: tool
     for tool in (
-        people.ASK_HUMAN,
+        ask_human.ASK_HUMAN,
         timers.WAIT,
         skills.SKILL,
         memory.RECALL,
         memory.WRITE,
         delegation.LIST,
         delegation.LAUNCH,
-        dynamic.CREATE,
-        dynamic.REMOVE,
-        dynamic.DELEGATE,
-        as_parent.STATUS,
-        as_parent.WAIT,
-        as_parent.SEND,
-        as_parent.ANSWER,
-        as_parent.CANCEL,
-        as_child.ASK_PARENT,
-        as_child.FINISH,
+        dynamic_agents.CREATE,
+        dynamic_agents.REMOVE,
+        dynamic_agents.DELEGATE,
+        parent_tools.STATUS,
+        parent_tools.WAIT,
+        parent_tools.SEND,
+        parent_tools.ANSWER,
+        parent_tools.CANCEL,
+        child_tools.ASK_PARENT,
+        child_tools.FINISH,
     )
 }

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from handrail_server.runs.engine.state import Call
-from handrail_server.runs.engine.tools.builtin import SOME_TEXT, Builtin, parameters
-from handrail_server.runs.engine.transition import Transition
-from handrail_server.tenants.refusals import Refusal
+from handrail_server.runs.engine.core.context import DecisionContext
+from handrail_server.runs.engine.core.state import Call
+from handrail_server.runs.engine.tools.base import SOME_TEXT, BuiltinTool, parameters
+from handrail_server.tenants.base.errors import RequestError
 
 _INDEX_CHARS = 500_000
 _LEAST_DESCRIPTION_CHARS = 1024
 """With very many skills, long descriptions are cut, but never below the length that the skill format recommends."""
 
 
-def index_for(t: Transition) -> str:
+def index_for(t: DecisionContext) -> str:
     available = _available(t)
     most = max(_INDEX_CHARS // len(available), _LEAST_DESCRIPTION_CHARS)
     lines = "\n".join(
@@ -21,23 +21,23 @@ def index_for(t: Transition) -> str:
     return f"You have these skills. When one fits the task, read it with the `skill` tool before you begin.\n{lines}"
 
 
-def _available(t: Transition) -> dict[str, str]:
+def _available(t: DecisionContext) -> dict[str, str]:
     wanted = set(t.definition.skills)
     return {name: about for name, about in t.world.config.skills.items() if "*" in wanted or name in wanted}
 
 
-def _read(t: Transition, call: Call, arguments: dict[str, Any]) -> None:
+def _read(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
     if not t.admit_lookup(call):
         return None
     if (name := arguments["name"]) not in (available := _available(t)):
         return t.give_error(call, f"you have no skill '{name[:100]}'.{t.suggestion(name, lambda: available)}")
     try:
         return t.give_result(call, t.world.skill_text(name, arguments.get("file")))
-    except Refusal as refusal:
+    except RequestError as refusal:
         return t.give_error(call, refusal.message)
 
 
-SKILL = Builtin(
+SKILL = BuiltinTool(
     name="skill",
     description=(
         "Read one of your skills: instructions for a kind of task. Use it before you begin such a task, and again "

@@ -17,19 +17,17 @@ from pydantic_ai.usage import RunUsage
 
 from handrail.ai import request
 from handrail.ai.chat_streams import RepairedModel
-from handrail.ai.factories import is_factory, made_for
-from handrail.ai.failures import Unseen
-from handrail.ai.finish_reasons import is_out_of_tokens, why_unfinished
-from handrail.ai.keys import keys_of
-from handrail.ai.models import Progress, failure_of, without_keys
-from handrail.ai.reply import with_thinking_apart
+from handrail.ai.factories import is_factory, resolve_factory
+from handrail.ai.failures import UnobservedExchange
+from handrail.ai.models import StreamProgress, failure_of, keys_of, without_keys
+from handrail.ai.reply import is_out_of_tokens, why_unfinished, with_thinking_apart
 from handrail.ai.usage import billed_usd, read_usage
-from handrail.calls import Context, context_of
-from handrail.connection import OnText
-from handrail.json_values import json_value
+from handrail.json_values import to_json_value
 from handrail.redaction import Redactor
 from handrail.text import clean_text
-from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask, Usage, to_json, unsent
+from handrail.wire import SERVED_AGENT, Endpoint, Failure, ModelReply, ModelTask, Usage, to_json, unsent_failure
+from handrail.worker.connection import OnText
+from handrail.worker.context import Context, context_for_task
 
 AnyAgent: TypeAlias = AbstractAgent[Any, Any]
 AgentSource: TypeAlias = AnyAgent | Callable[[Context], AnyAgent | Awaitable[AnyAgent]]
@@ -57,19 +55,19 @@ class ServedAgent:
         self._source, self._deps = source, deps
 
     async def __call__(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
-        calls = _ModelCalls(Progress(on_text, Redactor()))
+        calls = _ModelCalls(StreamProgress(on_text, Redactor()))
         result = await self._attempt(task, calls)
         return replace(result, usage=calls.usage() or result.usage)
 
     async def _attempt(self, task: ModelTask, calls: "_ModelCalls") -> ModelReply | Failure:
-        context, seconds = context_of(task), task.settings.get("timeout")
+        context, seconds = context_for_task(task), task.settings.get("timeout")
         deadline = asyncio.timeout(seconds)
         try:
             async with deadline:
-                agent = await made_for(self._source, context)
+                agent = await resolve_factory(self._source, context)
                 if not isinstance(agent, AbstractAgent):
-                    return unsent(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
-                return await _run(agent, await made_for(self._deps, context), task, calls)
+                    return unsent_failure(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
+                return await _run(agent, await resolve_factory(self._deps, context), task, calls)
         except _Unfinished as unfinished:
             return without_keys(unfinished.failure, calls.model)
         except asyncio.CancelledError as error:
@@ -94,7 +92,7 @@ class _Unfinished(Exception):
 class _ModelCalls(AbstractCapability[Any]):
     """Reads each of the agent's own model calls as Handrail reads any other, before the agent acts on the reply."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: StreamProgress) -> None:
         self.progress = progress
         self.used = RunUsage()
         self.model: object = None
@@ -116,7 +114,7 @@ class _ModelCalls(AbstractCapability[Any]):
             self.progress.end()
             self.progress.redactor = Redactor(*self._keys)
         max_tokens = (request_context.model_settings or {}).get("max_tokens")
-        repaired = RepairedModel(model, Unseen(), max_tokens, self.progress.note_writing)
+        repaired = RepairedModel(model, UnobservedExchange(), max_tokens, self.progress.note_writing)
         return dataclasses.replace(request_context, model=repaired)
 
     async def after_model_request(
@@ -152,7 +150,7 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) 
         return Failure(f"The agent stopped for an approval or a deferred call, which it can't get. {advice}", "refused")
     if is_out_of_tokens(result.response):  # To continue it would be to run the agent, and its tools, again.
         return Failure("The agent's answer was cut short. Raise `max_tokens` in its own model settings.", "refused")
-    text = output if isinstance(output, str) else to_json(json_value(output))
+    text = output if isinstance(output, str) else to_json(to_json_value(output))
     return ModelReply(content=calls.progress.redactor.text(clean_text(text)), finish_reason="stop")
 
 

@@ -20,7 +20,7 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
 from handrail.ai import usage
-from handrail.ai.failures import Exchange
+from handrail.ai.failures import HttpExchange
 from handrail.text import read_json
 from handrail.wire import to_json
 
@@ -28,7 +28,9 @@ from handrail.wire import to_json
 class RepairedModel(WrapperModel):
     """Any model, with its stream repaired if it is one of chat completions. `on_call` hears of each piece of a call."""
 
-    def __init__(self, wrapped: Model, exchange: Exchange, max_tokens: int | None, on_call: Callable[[], None]) -> None:
+    def __init__(
+        self, wrapped: Model, exchange: HttpExchange, max_tokens: int | None, on_call: Callable[[], None]
+    ) -> None:
         super().__init__(wrapped)
         self._exchange, self._max_tokens, self._on_call = exchange, max_tokens, on_call
 

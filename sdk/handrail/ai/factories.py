@@ -4,7 +4,7 @@ import functools
 import inspect
 from typing import Any
 
-from handrail.calls import Context
+from handrail.worker.context import Context
 
 
 def is_factory(given: Any) -> bool:
@@ -12,9 +12,9 @@ def is_factory(given: Any) -> bool:
     return inspect.isroutine(given) or isinstance(given, type | functools.partial)
 
 
-async def made_for(given: Any, context: Context) -> Any:
-    return await settled(given(context)) if is_factory(given) else given
+async def resolve_factory(given: Any, context: Context) -> Any:
+    return await maybe_await(given(context)) if is_factory(given) else given
 
 
-async def settled(value: Any) -> Any:
+async def maybe_await(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value

@@ -1,4 +1,7 @@
-"""Sorting what went wrong in a model call into the kinds that the engine does and doesn't retry."""
+"""Sorting what went wrong in a model call into the kinds that the engine does and doesn't retry.
+
+JOINED: Telling that a provider refused a request for its length. Each words that in its own way, and few give a code.
+"""
 
 import math
 import re
@@ -9,7 +12,6 @@ import httpx2
 from msgspec.structs import replace
 from pydantic_ai import exceptions
 
-from handrail.ai import overflow
 from handrail.text import read_json
 from handrail.wire import ErrorType, Failure, Usage, to_json
 
@@ -31,7 +33,7 @@ _KINDS: list[tuple[type[Exception], ErrorType, int | None]] = [
 ]
 
 
-class Exchange(Protocol):
+class HttpExchange(Protocol):
     """How the provider's latest reply began and ended. Libraries discard a body that they didn't expect."""
 
     status: int | None
@@ -41,7 +43,7 @@ class Exchange(Protocol):
     def ending(self) -> bytes | None: ...
 
 
-class Unseen:
+class UnobservedExchange:
     """The exchange of a model that makes its own connections."""
 
     status: int | None = None
@@ -49,7 +51,7 @@ class Unseen:
     ending = None
 
 
-def classify(error: Exception, exchange: Exchange, tool_count: int, *, has_written: bool) -> Failure | None:
+def classify(error: Exception, exchange: HttpExchange, tool_count: int, *, has_written: bool) -> Failure | None:
     """The failure that an exception stands for, or None if neither the provider nor the task can be the cause.
 
     `has_written` says that the model had begun its thinking, its text or a call.
@@ -58,7 +60,7 @@ def classify(error: Exception, exchange: Exchange, tool_count: int, *, has_writt
         return None
     body = _body(error, exchange)
     if failure.error_type == "overflow":
-        failure = replace(failure, context_tokens=overflow.window_named_in(str(body)))
+        failure = replace(failure, context_tokens=window_named_in(str(body)))
     is_reported = _is_reported(error) or (isinstance(body, dict) and bool(body.get("error")))
     if is_reported and not has_written:
         # The provider turned the request away. That is free, also where it had already sent the status 200.
@@ -75,7 +77,7 @@ def _is_reported(error: Exception) -> TypeGuard[exceptions.ModelAPIError]:
     return is_event or isinstance(error, exceptions.ModelHTTPError)
 
 
-def _failure(error: Exception, exchange: Exchange, tool_count: int) -> Failure | None:
+def _failure(error: Exception, exchange: HttpExchange, tool_count: int) -> Failure | None:
     causes = list(causes_of(error))
     status = exchange.status
     if status and 300 <= status < 400:
@@ -102,7 +104,7 @@ def _failure(error: Exception, exchange: Exchange, tool_count: int) -> Failure |
     return None
 
 
-def _from_status(status: int, error: Exception, exchange: Exchange, tool_count: int) -> Failure:
+def _from_status(status: int, error: Exception, exchange: HttpExchange, tool_count: int) -> Failure:
     body = _body(error, exchange)
     text = f"The provider answered {status}: {_reason(body) or 'no reason given'}"
     if status in (400, 413, 422) and _TOO_MANY_TOOLS.search(text):
@@ -114,7 +116,7 @@ def _from_status(status: int, error: Exception, exchange: Exchange, tool_count: 
     return Failure(text, kind, status, _retry_after(error))
 
 
-def _from_success(error: Exception, exchange: Exchange) -> Failure:
+def _from_success(error: Exception, exchange: HttpExchange) -> Failure:
     """A 200 whose body is an error, is cut short, or is so odd that a library fell over it."""
     had_begun = b'"delta"' in exchange.opening  # A stream of only `choices: null` raises the same error.
     if isinstance(error, exceptions.ModelConnectionError) and had_begun:
@@ -141,12 +143,12 @@ def _lasting_kind(error: Exception, body: Any, status: int | None) -> ErrorType 
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return "overflow"
     # A limit on tokens per minute is worded much like one on the window.
-    if status != 429 and overflow.is_overflow(str(body), _reason(body)):
+    if status != 429 and is_overflow(str(body), _reason(body)):
         return "overflow"
     return None
 
 
-def _body(error: Exception, exchange: Exchange) -> Any:
+def _body(error: Exception, exchange: HttpExchange) -> Any:
     """The error that the library found in the reply, or else the reply's opening."""
     if isinstance(error, exceptions.ModelAPIError) and isinstance(error.body, dict | list):
         return error.body
@@ -189,3 +191,39 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
+
+
+_CHARS_READ = 4000
+
+_CODE = re.compile(
+    r"exceed_context_size|context_(length|window)_exceeded|model_max_prompt_tokens_exceeded|prompt_too_long"
+    r"|too_many_prompt_tokens",
+    re.IGNORECASE,
+)
+_WINDOW = r"(context[ _-](length|window|size|limit)|(prompt|input|sequence|model) length|max_(model|seq)_len|n_ctx)"
+_TOO_MUCH = r"(exceed|too (long|large|big|many)|(long|great|larg)er than|overflow|\bonly\b|\bmax(imum)?\b|\blimit\b)"
+_WORDING = re.compile(
+    rf"{_WINDOW}.{{0,80}}{_TOO_MUCH}|{_TOO_MUCH}.{{0,80}}{_WINDOW}"
+    r"|\b(prompt|input|conversation|messages?)( is| are| was)? too (long|large)"
+    r"|\b(prompt|input)[ _]tokens?\b.{0,60}(exceed|must be (<|less))|`inputs`.{0,40}must (be <|have less)"
+    r"|too many (input|prompt) tokens|model token limit|maximum number of tokens allowed"
+    r"|reduce the length of (the|your) (messages|prompt|input)|range of input length",
+    re.IGNORECASE | re.DOTALL,
+)
+_SIZE = re.compile(
+    rf"(?:{_WINDOW}(?: is| of|:|=)(?: only)?|(?:context (?:size|length|window)|model length|tokens allowed) \("
+    r"|tokens >|token limit:|\bn_ctx['\"]:|must be <=|limit of) ?\(?(?P<after>\d[\d,]{2,10})"
+    r"|(?P<before>\d{3,9}) maximum context length",
+    re.IGNORECASE,
+)
+
+
+def is_overflow(body: str, reason: str) -> bool:
+    """Codes count anywhere in the body. Words count only in its reason, since a body may also quote the request."""
+    return bool(_CODE.search(body[:_CHARS_READ]) or _WORDING.search(reason[:_CHARS_READ]))
+
+
+def window_named_in(body: str) -> int | None:
+    found = _SIZE.search(body[:_CHARS_READ])
+    tokens = int((found["after"] or found["before"]).replace(",", "")) if found else 0
+    return tokens if 256 <= tokens < 2**31 else None

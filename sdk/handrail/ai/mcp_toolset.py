@@ -8,8 +8,8 @@ from pydantic_ai import RunContext, exceptions
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from handrail.calls import OutcomeUnknown
 from handrail.mcp_errors import is_refusal
+from handrail.worker.context import OutcomeUnknown
 
 
 def with_mcp_servers_wrapped(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:

@@ -1,23 +1,53 @@
-"""One streamed request to a pydantic-ai model."""
+"""Finding a worker's own provider keys, which providers may repeat in the errors and replies that the server stores.
+
+JOINED: One streamed request to a pydantic-ai model.
+"""
 
 import asyncio
 import logging
+import re
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import FallbackExceptionGroup
 from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from handrail.ai import request
 from handrail.ai.chat_streams import RepairedModel
-from handrail.ai.failures import Exchange, Unseen, classify, never_connected
-from handrail.ai.keys import keys_in, keys_of
+from handrail.ai.failures import HttpExchange, UnobservedExchange, classify, never_connected
 from handrail.ai.reply import read_reply
-from handrail.connection import OnText
-from handrail.redaction import Redactor, excerpt
+from handrail.redaction import Redactor, redacted_excerpt
 from handrail.wire import Endpoint, Failure, ModelReply, ModelTask, Usage
+from handrail.worker.connection import OnText
+
+_SHORTEST = 6
+"""A shorter key is a local server's placeholder, such as `none`, and is also an ordinary word."""
+_LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza|(?<=Bearer ))[\w*.~+/=-]{15,}[\w=]")
+
+
+def keys_in(error: str, model: object) -> list[str]:
+    """Not every provider's client shows its key, so whatever has a usual shape counts too."""
+    return [*keys_of(model), *dict.fromkeys(_LIKE_A_KEY.findall(error))]
+
+
+def keys_of(model: object) -> Iterator[str]:
+    if isinstance(model, FallbackModel):
+        for each in model.models:
+            yield from keys_of(each)
+    elif isinstance(model, WrapperModel):
+        yield from keys_of(model.wrapped)
+    else:
+        client = getattr(model, "client", None)
+        client = getattr(client, "_api_client", client)  # Where Google's library keeps it.
+        for name in ("api_key", "auth_token"):
+            if isinstance(key := getattr(client, name, None), str) and len(key) >= _SHORTEST:
+                yield key
+
 
 logger = logging.getLogger("handrail.worker")
 
@@ -25,7 +55,7 @@ DEFAULT_SECONDS = 600
 MAX_ERROR_CHARS = 2000
 
 
-class Progress:
+class StreamProgress:
     """Follows a reply as it streams, and passes its text on without any key in it."""
 
     def __init__(self, on_text: OnText, redactor: Redactor) -> None:
@@ -56,8 +86,8 @@ async def stream_reply(
     model: Model,
     task: ModelTask,
     endpoint: Endpoint,
-    progress: Progress,
-    exchange: Exchange,
+    progress: StreamProgress,
+    exchange: HttpExchange,
     settings: ModelSettings | None = None,
 ) -> ModelReply | Failure:
     messages, parameters = request.messages(task, endpoint, model.system), request.parameters(task)
@@ -88,10 +118,10 @@ class ServedModel:
         if self._model.system == "anthropic":
             settings = request.with_fitted_thinking(self._model.model_name, settings)
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
-        progress = Progress(on_text, Redactor(*keys_of(self._model)))
+        progress = StreamProgress(on_text, Redactor(*keys_of(self._model)))
         try:
             async with asyncio.timeout(seconds):
-                result = await stream_reply(self._model, task, self._endpoint, progress, Unseen(), settings)
+                result = await stream_reply(self._model, task, self._endpoint, progress, UnobservedExchange(), settings)
         except TimeoutError:
             return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except Exception as error:
@@ -103,7 +133,7 @@ def failure_of(error: Exception, task: ModelTask, model: object, what: str, *, h
     """What the server may store of an error on the user's machine. Call it while the error is being handled."""
     attempts = error.exceptions if isinstance(error, FallbackExceptionGroup) else (error,)
     cause = attempts[-1]
-    if (failure := classify(cause, Unseen(), len(task.tools), has_written=has_written)) is None:
+    if (failure := classify(cause, UnobservedExchange(), len(task.tools), has_written=has_written)) is None:
         logger.exception("%s failed in run %s", task.model, task.run_id)
         failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused", began=has_written)
     if all(map(never_connected, attempts)):
@@ -113,4 +143,4 @@ def failure_of(error: Exception, task: ModelTask, model: object, what: str, *, h
 
 def without_keys(failure: Failure, model: object) -> Failure:
     keys = keys_in(failure.error[: 2 * MAX_ERROR_CHARS], model)
-    return replace(failure, error=excerpt(failure.error, MAX_ERROR_CHARS, *keys))
+    return replace(failure, error=redacted_excerpt(failure.error, MAX_ERROR_CHARS, *keys))

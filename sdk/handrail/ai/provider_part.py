@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from pydantic_ai.messages import ModelResponse, ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 
-from handrail.text import clean
+from handrail.text import clean_json
 from handrail.wire import AssistantMessage, Endpoint
 
 _STALE_THINKING = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch"}
@@ -57,7 +57,7 @@ def pack(response: ModelResponse, endpoint: Endpoint) -> Any:
     dropped = any(_STALE_THINKING.items() <= change.items() for change in changes)
     if not dropped and not any(isinstance(piece, _Thinking) or piece.details for piece in pieces):
         return None
-    return clean(msgspec.to_builtins(_Layout(_model(endpoint), pieces, dropped)))
+    return clean_json(msgspec.to_builtins(_Layout(_model(endpoint), pieces, dropped)))
 
 
 def unpack(message: AssistantMessage, endpoint: Endpoint, provider_name: str) -> ModelResponse:

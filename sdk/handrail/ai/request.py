@@ -16,8 +16,8 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from handrail.ai import provider_part
-from handrail.alternation import alternating
-from handrail.schemas import for_provider
+from handrail.alternation import with_alternating_roles
+from handrail.tool_schemas import schema_for_provider
 from handrail.wire import AssistantMessage, Endpoint, Message, ModelTask, ToolMessage, UserMessage
 
 _PASSED_ON = frozenset(
@@ -37,7 +37,7 @@ def may_use_chat_template(provider_name: str) -> bool:
 def messages(task: ModelTask, endpoint: Endpoint, provider_name: str) -> list[ModelMessage]:
     said = [message for message in task.messages if not _is_blank_turn(message)]
     if may_use_chat_template(provider_name):
-        said = alternating(said)
+        said = with_alternating_roles(said)
     history: list[ModelMessage] = []
     # Everything between two of the model's turns is one request, as providers that insist on alternation need.
     for _, group in groupby(said, lambda message: isinstance(message, AssistantMessage)):
@@ -58,7 +58,7 @@ def parameters(task: ModelTask) -> ModelRequestParameters:
         ToolDefinition(
             name=tool.name,
             description=tool.description,
-            parameters_json_schema=for_provider(tool.parameters),
+            parameters_json_schema=schema_for_provider(tool.parameters),
             strict=False,
         )
         for tool in task.tools

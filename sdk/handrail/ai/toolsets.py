@@ -17,10 +17,10 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_ai.usage import RunUsage
 
 from handrail import wire
-from handrail.ai.factories import is_factory, made_for, settled
-from handrail.calls import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
-from handrail.connection import Refused
-from handrail.tools import Attempt, ServedTool, was_interrupted, wrong_arguments
+from handrail.ai.factories import is_factory, maybe_await, resolve_factory
+from handrail.worker.connection import Refused
+from handrail.worker.context import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
+from handrail.worker.tool_calls import Attempt, ServedTool, was_interrupted, wrong_arguments
 
 logger = logging.getLogger("handrail.worker")
 
@@ -88,7 +88,7 @@ class ServedToolset:
         results: list[Any] = []
         try:
             with Agent.using_thread_executor(attempt):
-                deps = await made_for(self.deps, context)
+                deps = await resolve_factory(self.deps, context)
                 ctx = _run_context(deps, context)
                 async with self._for_call(entered, ctx) as toolset:
                     # Listed again, since a filter or a `prepare` may withhold the tool from these deps.
@@ -100,7 +100,7 @@ class ServedToolset:
                         raise ApprovalRequired
                     attempt.call_tool_now()
                     if tool.tool_def.kind == "external" and self.on_external:
-                        await settled(self.on_external(context, name, checked))
+                        await maybe_await(self.on_external(context, name, checked))
                         raise Deferred
                     results.append(await toolset.call_tool(name, checked, ctx, tool))
         except (exceptions.ModelRetry, exceptions.ToolFailed) as error:
@@ -145,7 +145,7 @@ async def _checked(tool: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunCo
     except ValidationError as error:
         raise wrong_arguments(error) from None
     if tool.args_validator_func:
-        await settled(tool.args_validator_func(ctx, **checked))
+        await maybe_await(tool.args_validator_func(ctx, **checked))
     return checked
 
 

@@ -6,7 +6,9 @@ from django.apps import apps
 from django.test import Client
 
 from handrail_server.agents import actions
-from handrail_server.tenants import keys, members, vault
+from handrail_server.tenants.accounts import members
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.vault import credentials, vault_models
 from tests.access.conftest import changing_home, mcp_url  # noqa: F401
 
 
@@ -14,7 +16,7 @@ class Bearer:
     """Calls the API with a new key of the given role."""
 
     def __init__(self, admin, role="admin"):
-        self.key, self.secret = keys.create_key(admin, None, role)
+        self.key, self.secret = api_keys.create_key(admin, None, role)
 
     def __call__(self, method, path, body=None, headers=None):
         content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body)
@@ -38,9 +40,9 @@ def ids(admin):
     """One object of each kind in the admin's tenant, by the first part of its route."""
     return {
         "agents": actions.create_agent(admin, {"name": "taken"}).id,
-        "credentials": vault.create_credential(admin, "taken", "sk-test").id,
-        "models": vault.create_model(admin, {"name": "taken", "provider": "scripted"}).id,
-        "keys": keys.create_key(admin, "taken", "viewer")[0].id,
+        "credentials": credentials.create_credential(admin, "taken", "sk-test").id,
+        "models": vault_models.create_model(admin, {"name": "taken", "provider": "scripted"}).id,
+        "keys": api_keys.create_key(admin, "taken", "viewer")[0].id,
         "members": members.add_member(admin, f"{secrets.token_hex(4)}@example.com", "viewer").id,
     }
 

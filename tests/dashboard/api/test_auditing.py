@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from handrail_server.tenants import hints
 from handrail_server.tenants.audit import list_entries
+from handrail_server.tenants.base import pubsub
 from tests.access import route as lines
 from tests.access.table import REST
 
@@ -34,7 +34,7 @@ def fill(path, ids):
 )
 def test_every_change_is_audited_and_announced(admin, api, ids, stored, method, path, body, action):
     version, heard = stored()[0], []
-    stop = hints.listen(admin.tenant.id, heard.append)
+    stop = pubsub.subscribe(admin.tenant.id, heard.append)
 
     api(method, fill(path, ids), body)
     stop()
@@ -42,4 +42,4 @@ def test_every_change_is_audited_and_announced(admin, api, ids, stored, method, 
     entry = list_entries(admin, by=f"key:{api.key.name}").get()
     assert (entry.action, entry.target.partition(":")[0]) == (action, path.split("/")[1].removesuffix("s"))
     assert stored()[0] == version + 1
-    assert heard == [hints.Changed(admin.tenant.id, frozenset({"config"}))]
+    assert heard == [pubsub.Changed(admin.tenant.id, frozenset({"config"}))]

@@ -4,14 +4,15 @@ from dataclasses import replace
 import pytest
 from django.utils.crypto import salted_hmac
 
-from handrail_server.tenants import keys, receipts
+from handrail_server.tenants.base import idempotency
+from handrail_server.tenants.base.encryption import encrypt
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Receipt
-from handrail_server.tenants.sealing import seal
 from tests.access.route import each
 from tests.access.table import INSTALLATION, REST
 from tests.access.things import SKILL, Things
 from tests.dashboard.api.conftest import Bearer
-from tests.tenants.together import together
+from tests.support.concurrently import together
 
 ONCE = {"Idempotency-Key": "order-17"}
 
@@ -43,7 +44,7 @@ def test_simultaneous_repeats_act_once(admin, api):
     replies = together(*[lambda: api("POST", "/keys", {"name": "ci", "role": "client"}, ONCE)] * 5)
 
     assert {(reply.status_code, reply.content) for reply in replies} == {(201, replies[0].content)}
-    assert keys.list_keys(admin).filter(name="ci").count() == 1
+    assert api_keys.list_keys(admin).filter(name="ci").count() == 1
 
 
 def test_another_body_under_the_same_key_is_refused(api):
@@ -70,7 +71,7 @@ def test_a_refused_request_does_not_use_its_key_up(api):
 
 def test_the_action_is_undone_if_its_receipt_cannot_be_stored(api, stored, monkeypatch):
     before = stored()
-    monkeypatch.setattr(receipts, "seal", lambda reply: None)
+    monkeypatch.setattr(idempotency, "encrypt", lambda reply: None)
 
     assert api("POST", "/agents", {"name": "one"}, ONCE).status_code == 500
     assert stored() == before
@@ -96,7 +97,7 @@ def test_a_receipt_that_release_0_1_0_stored_still_counts(admin, api):
 
     first = api("POST", "/keys", body := {"role": "client"})
     id = hashed([admin.tenant.id, api.key.id, None, "/api/v1/keys", "order-17"])
-    Receipt.objects.create(id=id, tenant=admin.tenant, fingerprint=hashed([id, body]), reply=seal(first.text))
+    Receipt.objects.create(id=id, tenant=admin.tenant, fingerprint=hashed([id, body]), reply=encrypt(first.text))
 
     assert api("POST", "/keys", body, ONCE).json() == first.json()
     assert api("POST", "/keys", {"role": "admin"}, ONCE).status_code == 422
@@ -107,7 +108,9 @@ def test_a_guess_at_a_password_in_the_body_cannot_be_tested_without_the_senders_
     assert api("POST", "/members", body, ONCE).status_code == 201
     stored, sender = Receipt.objects.get(tenant=admin.tenant), replace(admin, key_id=api.key.id)
 
-    with_key, without = (receipts.make_ticket(sender, "/api/v1/members", "order-17", body, k) for k in (api.secret, ""))
+    with_key, without = (
+        idempotency.make_idempotency_key(sender, "/api/v1/members", "order-17", body, k) for k in (api.secret, "")
+    )
 
     assert with_key.fingerprint == stored.fingerprint != without.fingerprint
 

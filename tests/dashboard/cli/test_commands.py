@@ -102,7 +102,7 @@ def test_users_get_a_password_from_stdin_or_else_a_link(handrail):
 
     tokens = [link.strip().removeprefix("https://agents.example.com/welcome/") for link in (adas_link, bobs_link)]
     signed_in = handrail.evaluate(
-        "from handrail_server.tenants.links import use_link; "
+        "from handrail_server.tenants.accounts.sign_in_links import use_link; "
         f"print([(user.email, user.check_password({PASSWORD!r})) for user in map(use_link, {tokens})])"
     )
     assert signed_in == "[('ada@example.com', True), ('bob@example.com', False)]"

@@ -7,7 +7,7 @@ import secrets
 from django.conf import settings
 from django.test import Client
 
-from handrail_server.tenants import members
+from handrail_server.tenants.accounts import members
 
 PASSWORD = "a long and unusual password"
 
@@ -38,12 +38,12 @@ class Person:
         return response.text
 
     def reads(self, path, status=200):
-        return words(self.sees(path, status))
+        return page_text(self.sees(path, status))
 
     def submits(self, path, /, **form):
         """Where an accepted form leads."""
         response = self.client.post(self.url(path), form)
-        assert response.status_code == 302, words(response.text)
+        assert response.status_code == 302, page_text(response.text)
         return response["Location"].removeprefix(self.home)
 
     def is_refused(self, path, status=422, /, **form):
@@ -52,12 +52,12 @@ class Person:
         return response.text
 
 
-def words(page):
+def page_text(page):
     """The text of a page's main part, with single spaces."""
     main = re.search(r"<main.*</main>", page, re.DOTALL)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main[0] if main else page)).split())
 
 
-def marked(page):
+def invalid_fields(page):
     """The names of the fields that are marked as wrong."""
     return re.findall(r'name="(\w+)"[^>]*aria-invalid="true"', page)

@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from handrail_server.agents import actions
 from handrail_server.agents.definition import Definition
-from handrail_server.dashboard.presets import EXAMPLE_SCRIPT, PRESETS
-from handrail_server.runs import track_record
-from handrail_server.tenants import vault
-from tests.dashboard.pages.people import Person, words
+from handrail_server.dashboard.model_presets import EXAMPLE_SCRIPT, PRESETS
+from handrail_server.runs.queries import agent_stats
+from handrail_server.tenants.vault import vault_models
+from tests.dashboard.pages.people import Person, page_text
 from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call
 
@@ -154,7 +154,7 @@ def test_a_refused_form_marks_the_field_and_keeps_what_was_typed(admin, agent, b
         fields = Fields(page)
         assert (fields.wrong, fields.sent["system_prompt"]) == ([field], "A long prompt")
         assert typed.items() <= fields.sent.items()
-        assert cause in words(page)
+        assert cause in page_text(page)
     assert actions.list_agents(admin.tenant).count() == 1
 
 
@@ -169,7 +169,7 @@ def test_yaml_replaces_the_definition_and_names_what_is_wrong(api, boss):
         ("name: a\npolicy: {}", "edit it under Policy"),
     ]:
         page = boss.is_refused(path, yaml=text)
-        assert cause in words(page)
+        assert cause in page_text(page)
         assert Fields(page).sent["yaml"] == text.replace("\n", "\r\n")
     boss.submits(path, yaml="name: helper\ninstructions: |\n  Be brief.\n")
     saved = api.get(f"/agents/{agent}")
@@ -184,7 +184,7 @@ def test_the_second_of_two_editors_gets_a_conflict_and_neither_edit_is_lost(admi
     mine |= {"yaml": f"{mine['yaml']}max_steps: 9"} if view else {"max_steps": "9"}
     other.submits(f"agents/{agent}", description="Theirs")
     page = boss.is_refused(path, 409, **mine)
-    assert f"{other.email} saved version 2 in the meantime. It differs in description" in words(page)
+    assert f"{other.email} saved version 2 in the meantime. It differs in description" in page_text(page)
     assert api.get(f"/agents/{agent}")["max_steps"] == 50
     boss.submits(path, **Fields(page).sent)
     saved = api.get(f"/agents/{agent}")
@@ -196,7 +196,7 @@ def test_versions_show_their_differences_and_one_is_rolled_back_to(api, boss, vi
     path = f"agents/{agent}/versions"
     boss.submits(f"agents/{agent}", system_prompt="Be kind.\nBe <thorough>.\n", compaction="on")
     page = viewer.sees(path)
-    assert "v2 system_prompt, compaction Current" in words(page)
+    assert "v2 system_prompt, compaction Current" in page_text(page)
     assert re.search(r"<del[^>]*>\s*Be &lt;<b>brief</b>", page)
     assert re.search(r"<del[^>]*>compaction", viewer.sees(f"{path}?version=1&against=current"))
     viewer.is_refused(f"{path}/1/roll-back", 403)
@@ -232,7 +232,7 @@ def test_the_list_gives_the_failure_rate_of_an_agents_latest_runs(api, model, ag
         api.send(agent)
         model.fail(model.request(), "No.", status_code=400) if fails else model.finishes()
     assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* None ended \$0.00", boss.reads("agents"))
-    monkeypatch.setattr(track_record, "MOST_RUNS", 2)
+    monkeypatch.setattr(agent_stats, "MAX_RUNS", 2)
     assert "50% failed of 2" in boss.reads("agents")
     assert "helper" not in boss.reads("agents?q=UNUS")
     pass_time(8 * 86_400)
@@ -259,7 +259,7 @@ def test_only_an_admin_of_its_tenant_removes_an_agent(agent, boss, operator, out
 
 
 def test_a_new_agent_starts_with_a_model_and_is_warned_of_unknown_tools_and_skills(admin, boss):
-    vault.create_model(admin, {"name": "only", "provider": "scripted"})
+    vault_models.create_model(admin, {"name": "only", "provider": "scripted"})
     form = form_at(boss, "agents/new")
     assert form["model"] == "only"
     page = boss.reads(boss.submits("agents/new", **form | {"name": "typo", "tools": "wiat, sk*", "skills": "tone"}))

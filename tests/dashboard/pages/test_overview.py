@@ -5,9 +5,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from handrail_server.runs import activity
 from handrail_server.runs.models import Run
-from handrail_server.tenants import vault
+from handrail_server.runs.queries import activity
+from handrail_server.tenants.vault import vault_models
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call
 
@@ -15,7 +15,7 @@ from tests.support.worker import call
 def test_a_new_tenant_is_led_to_its_first_run(api, admin, boss, viewer):
     assert "Add a model" in boss.reads("")
     assert 'aria-description="The viewer role can' in viewer.sees("")
-    vault.create_model(admin, {"name": "rehearsal", "provider": "scripted"})
+    vault_models.create_model(admin, {"name": "rehearsal", "provider": "scripted"})
     assert re.search("A model .* Done .* Create an agent", boss.reads(""))
     agent = api.agent(model="rehearsal")
     assert re.search("An agent .* Done .* Start a run", boss.reads(""))
@@ -27,11 +27,11 @@ def test_it_says_what_waits_what_is_stuck_and_what_failed(api, admin, outsider, 
     oldest = ask("<b>Which</b> colour?")
     ask("Which size?")
     script = [{"steps": [{"error": {"status": 400, "message": "No such thing"}}]}]
-    vault.create_model(admin, {"name": "broken", "provider": "scripted", "script": script})
+    vault_models.create_model(admin, {"name": "broken", "provider": "scripted", "script": script})
     api.reaches(api.send(api.agent("unlucky", model="broken")), "failed")
     api.put("/budget", monthly_usd="0")
     prices = {"input_usd_per_mtok": 1, "output_usd_per_mtok": 1}
-    vault.create_model(admin, {"name": "dear", "provider": "scripted", **prices})
+    vault_models.create_model(admin, {"name": "dear", "provider": "scripted", **prices})
     stuck = api.reaches(api.send(api.agent("spender", model="dear")), "blocked")
 
     page, text = viewer.sees(""), viewer.reads("")
@@ -71,7 +71,7 @@ def test_runs_are_counted_in_their_hours_with_no_more_queries(api, admin, outsid
     last = add(5, "completed")
     for _ in range(5):
         add(2, "completed")
-    monkeypatch.setattr(activity, "MOST_IN_AN_HOUR", 3)
+    monkeypatch.setattr(activity, "MAX_RUNS_PER_HOUR", 3)
     counted = [(hour.start.hour, hour.started, hour.failed) for hour in activity.last_hours(admin.tenant)]
     assert [each for each in counted if each[1]] == [((now.hour - 5) % 24, 2, 1), ((now.hour - 2) % 24, 4, 0)]
     assert "3+ started, 0 failed" in viewer.reads("")

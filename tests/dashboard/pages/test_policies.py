@@ -2,15 +2,17 @@ import re
 
 import pytest
 
-from handrail_server.agents import actions, policing
-from handrail_server.agents.policy_edits import Edit, Outdated, digest_of, save_edits
-from handrail_server.dashboard.views.policies import matrix, rule_form
-from handrail_server.policies.schema import OPEN, Rule
-from handrail_server.tenants.refusals import Invalid
-from tests.dashboard.pages.filling import Filling
+from handrail_server.agents import actions
+from handrail_server.agents.policies import tenant_policy
+from handrail_server.agents.policies.edits import PolicyConflict, PolicyEdit, policy_digest, save_edits
+from handrail_server.dashboard.pages.policies.forms import rule_form
+from handrail_server.dashboard.pages.policies.views import launch_matrix
+from handrail_server.policies.schema import OPEN_POLICY, Rule
+from handrail_server.tenants.base.errors import Invalid
+from tests.dashboard.pages.form_filler import FormFiller
 from tests.dashboard.pages.people import Person
+from tests.support.concurrently import together
 from tests.support.worker import call, tool
-from tests.tenants.together import together
 
 REFUND = tool("refund", input_schema={"type": "object", "properties": {"amount": {"type": "number"}}})
 
@@ -33,7 +35,7 @@ def test_a_rule_is_written_previewed_and_saved_without_script(api, model, connec
     model.calls(call("refund", amount=5000), call("refund", amount=5))
     shop.tool_task()
 
-    form = Filling(boss, f"policies/agents/{agent}").press("add").press("add-condition", tool="refund")
+    form = FormFiller(boss, f"policies/agents/{agent}").press("add").press("add-condition", tool="refund")
     form = form.press("add-condition", arg_0="wrong").press("remove-condition:0", arg_1="amuont", op_1=">", value_1="x")
     form = form.press("preview", 422, expires_after="soon")
     assert (form.marked, form.values["arg_0"]) == (["value_0", "expires_after"], "amuont")
@@ -54,10 +56,10 @@ def test_a_rule_is_written_previewed_and_saved_without_script(api, model, connec
 
 
 def test_a_long_policy_fits_the_form_and_rules_can_go_while_another_is_open(admin, boss):
-    policing.update_tenant_policy(admin, {"rules": [{"tool": f"t{n}", "verdict": "deny"} for n in range(130)]})
-    form = Filling(boss, "policies/tenant").press("edit:2").press("remove:0", tool="edited").press("remove:2")
+    tenant_policy.update_tenant_policy(admin, {"rules": [{"tool": f"t{n}", "verdict": "deny"} for n in range(130)]})
+    form = FormFiller(boss, "policies/tenant").press("edit:2").press("remove:0", tool="edited").press("remove:2")
     form.press("save", 302)
-    assert [rule.tool for rule in policing.get_tenant_policy(admin.tenant).rules[:3]] == ["t1", "edited", "t4"]
+    assert [rule.tool for rule in tenant_policy.get_tenant_policy(admin.tenant).rules[:3]] == ["t1", "edited", "t4"]
 
 
 @pytest.mark.parametrize(
@@ -97,8 +99,8 @@ def test_opening_a_rule_and_closing_it_changes_no_value(op, values):
 
 def test_the_slower_of_two_admins_keeps_their_typing_and_sees_the_others_change(admin, boss):
     id, rival = make(admin, "lead"), Person(admin, "admin")
-    mine = Filling(boss, f"policies/agents/{id}").press("add")
-    Filling(rival, f"policies/agents/{id}").press("save", 302, otherwise="deny")
+    mine = FormFiller(boss, f"policies/agents/{id}").press("add")
+    FormFiller(rival, f"policies/agents/{id}").press("save", 302, otherwise="deny")
     mine = mine.press("close:0", tool="wait").press("save", 409, max_requests="7")
     assert f"{rival.email} changed the policy of lead" in mine.text
     assert "When no rule matches Was: allow Now: deny" in mine.text
@@ -109,17 +111,17 @@ def test_the_slower_of_two_admins_keeps_their_typing_and_sees_the_others_change(
 
 def test_of_two_saves_at_the_same_moment_one_wins(admin):
     def saving(verdict):
-        return lambda: save_edits(admin, [Edit(None, {"otherwise": verdict}, digest_of(OPEN))])
+        return lambda: save_edits(admin, [PolicyEdit(None, {"otherwise": verdict}, policy_digest(OPEN_POLICY))])
 
     outcomes = together(saving("ask"), saving("deny"))
-    assert sorted(isinstance(outcome, Outdated) for outcome in outcomes) == [False, True]
+    assert sorted(isinstance(outcome, PolicyConflict) for outcome in outcomes) == [False, True]
 
 
 def test_the_matrix_saves_only_changed_rows_and_keeps_columns_that_it_does_not_show(admin, boss, monkeypatch):
-    monkeypatch.setattr(matrix, "_SIDE", 3)
+    monkeypatch.setattr(launch_matrix, "_SIDE", 3)
     z = make(admin, "z")
     a, b, c = make(admin, "a"), make(admin, "b", subagents=only("z")), make(admin, "c")
-    form = Filling(boss, "policies")
+    form = FormFiller(boss, "policies")
     assert f"launch_{a}_{z}" not in form.values
     actions.update_agent(admin, c, {"policy": {"subagents": {"mode": "disabled"}}})
     form = form.press("preview", **{f"launch_{a}_{b}": False, f"launch_{b}_{a}": True})
@@ -162,7 +164,7 @@ def test_a_crowd_of_agents_that_stand_alike_is_one_box(admin, viewer):
 def test_others_see_a_policy_with_what_a_worker_sent_and_change_nothing(api_as, admin, outsider, operator, boss):
     sent = {"rules": [{"tool": "wait", "verdict": "deny"}], "subagents": {"mode": "disabled"}}
     path = f"policies/agents/{api_as(admin, 'worker').agent(policy=sent)}"
-    form = Filling(operator, path)
+    form = FormFiller(operator, path)
     assert re.search("Sent by a worker .* Deny wait May launch disabled .* That takes the admin role", form.text)
     assert not form.buttons
     for address in (path, "policies/tenant", "policies"):
@@ -201,7 +203,7 @@ def test_a_condition_reads_money_under_every_test_and_refuses_a_number_with_two_
 
 
 def test_every_fault_of_a_policy_is_marked_at_once_and_the_edit_is_guarded(admin, boss):
-    form = Filling(boss, f"policies/agents/{make(admin, 'lead')}")
+    form = FormFiller(boss, f"policies/agents/{make(admin, 'lead')}")
     assert "Settings YAML Versions Policy" in form.text
     assert "data-pending" not in form.page
     form = form.press("add").press("add-condition", tool="refund")

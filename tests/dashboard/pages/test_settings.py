@@ -6,11 +6,12 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from handrail_server.tenants import keys, links, members
-from handrail_server.tenants.bearers import Bearer, actor_of
+from handrail_server.tenants.accounts import members, sign_in_links
+from handrail_server.tenants.base.errors import Unauthorized
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from handrail_server.tenants.models import ApiKey, AuditEntry, Invitation, PasswordReset, User
-from handrail_server.tenants.refusals import Unauthorized
-from tests.dashboard.pages.people import PASSWORD, Person, marked, words
+from tests.dashboard.pages.people import PASSWORD, Person, invalid_fields, page_text
 
 NEW = "quite another password"
 TWICE = {"password": NEW, "again": NEW}
@@ -65,14 +66,14 @@ def test_a_newcomer_joins_by_a_link_that_works_once(boss, email, client):
     link = invite(boss, f" {email.upper()} ")
     assert f"{email} Invited Operator" in boss.reads("settings/members")
     assert "Choose a password" in client.get(link).text
-    assert marked(client.post(link, {"password": NEW, "again": PASSWORD}).text) == ["again"]
-    assert marked(client.post(link, {"password": "short", "again": "short"}).text) == ["password"]
+    assert invalid_fields(client.post(link, {"password": NEW, "again": PASSWORD}).text) == ["again"]
+    assert invalid_fields(client.post(link, {"password": "short", "again": "short"}).text) == ["password"]
     assert client.post(link, TWICE, follow=True).request["PATH_INFO"] == boss.home
     assert members.get_user(email).memberships.get().role == "operator"
     assert "Invited" not in boss.reads("settings/members")
     assert Client().post(link, TWICE).status_code == 404
     page = boss.is_refused("settings/invitations", email=email, role="viewer")
-    assert marked(page) == ["email"]
+    assert invalid_fields(page) == ["email"]
     assert f'value="{email}"' in page
 
 
@@ -115,7 +116,7 @@ def test_changing_a_password_takes_the_old_one_and_ends_other_sessions_and_links
     elsewhere.post("/sign-in", {"email": viewer.email, "password": PASSWORD})
     form = {"tenant": admin.tenant.slug, **TWICE}
     page = viewer.is_refused("/password", current="not the password", **form)
-    assert marked(page) == ["current"]
+    assert invalid_fields(page) == ["current"]
     assert NEW not in page
     assert viewer.submits("/password", current=PASSWORD, **form) == "settings/account"
     assert has_password(viewer, NEW)
@@ -128,17 +129,17 @@ def test_guessing_the_current_password_is_locked_out(admin, viewer):
     for guess in [*"12345", PASSWORD]:
         reply = viewer.client.post("/password", {"tenant": admin.tenant.slug, "current": guess, **TWICE})
     assert reply.status_code == 429
-    assert "Too many tries" in words(reply.text)
+    assert "Too many tries" in page_text(reply.text)
     assert has_password(viewer, PASSWORD)
 
 
 def test_a_link_from_the_server_stands_in_for_a_forgotten_password_once(admin, viewer):
     assert 'name="current"' in viewer.sees("settings/account")
-    viewer.submits(links.link_path(links.issue_link(viewer.member.user)))
+    viewer.submits(sign_in_links.link_path(sign_in_links.issue_link(viewer.member.user)))
     assert 'name="current"' not in viewer.sees("settings/account")
     viewer.submits("/password", tenant=admin.tenant.slug, **TWICE)
     assert has_password(viewer, NEW)
-    assert marked(viewer.is_refused("/password", tenant=admin.tenant.slug, **TWICE)) == ["current"]
+    assert invalid_fields(viewer.is_refused("/password", tenant=admin.tenant.slug, **TWICE)) == ["current"]
 
 
 def test_a_reset_link_sets_a_password_once_and_ends_the_old_sessions(admin, boss, viewer, client):
@@ -149,7 +150,7 @@ def test_a_reset_link_sets_a_password_once_and_ends_the_old_sessions(admin, boss
     PasswordReset.objects.filter(member=viewer.member).update(expires_at=timezone.now())
     assert client.get(expired).status_code == 404
     link = reset(boss, viewer)
-    assert marked(client.post(link).text) == ["password"]
+    assert invalid_fields(client.post(link).text) == ["password"]
     assert is_signed_in(viewer)
     assert client.post(link, TWICE)["Location"] == viewer.home
     assert has_password(viewer, NEW)
@@ -173,14 +174,14 @@ def test_a_key_is_shown_once_and_works_until_it_is_revoked(admin, boss, operator
     form = {"name": " billing ", "role": "client", "once": "abc"}
     operator.is_refused("settings/keys/new", 403, **form)
     key = secret(boss, "settings/keys/new", **form)
-    assert actor_of(Bearer(key)).name == "key:billing"
+    assert authenticate(BearerToken(key)).name == "key:billing"
     reloaded = boss.is_refused("settings/keys/new", 409, **form)
     assert "already created the key billing" in reloaded
     assert key not in reloaded + boss.sees("settings/keys")
-    assert marked(boss.is_refused("settings/keys/new", name="x" * 200, role="client")) == ["name"]
+    assert invalid_fields(boss.is_refused("settings/keys/new", name="x" * 200, role="client")) == ["name"]
     boss.submits(f"settings/keys/{ApiKey.objects.get(tenant=admin.tenant).id}/revoke")
     with pytest.raises(Unauthorized):
-        actor_of(Bearer(key))
+        authenticate(BearerToken(key))
 
 
 def test_only_the_owner_lists_and_creates_tenants(admin, outsider, boss, viewer):
@@ -193,7 +194,7 @@ def test_only_the_owner_lists_and_creates_tenants(admin, outsider, boss, viewer)
     )
     viewer.sees(f"/t/{outsider.tenant.slug}/inbox", 404)
     for bad in ("Not A Slug", outsider.tenant.slug):
-        assert marked(viewer.is_refused("settings/tenants", slug=bad)) == ["slug"]
+        assert invalid_fields(viewer.is_refused("settings/tenants", slug=bad)) == ["slug"]
     members_page = viewer.submits("settings/tenants", slug=f" {slug} ")
     assert members_page == f"/t/{slug}/settings/members"
     assert f"{viewer.email} You Owner" in viewer.reads(members_page)
@@ -218,7 +219,7 @@ def test_keys_go_with_the_role_of_whoever_made_them(api, admin, boss):
     path = f"settings/members/{leaver.member.id}"
     spare = secret(leaver, "settings/keys/new", name="spare", role="admin")
     for name, role in [("through", "worker"), ("shop", "client"), ("board", "viewer")]:
-        keys.create_key(actor_of(Bearer(spare)), name, role)
+        api_keys.create_key(authenticate(BearerToken(spare)), name, role)
     secret(boss, "settings/keys/new", name="other", role="admin")
 
     def working():
@@ -235,11 +236,11 @@ def test_keys_go_with_the_role_of_whoever_made_them(api, admin, boss):
     boss.submits(f"{path}/role", role="operator")
     assert working() == ["spare", "through", "shop", "board"]
 
-    under_way = actor_of(Bearer(spare))
+    under_way = authenticate(BearerToken(spare))
     boss.submits(f"{path}/role", role="viewer")
     assert working() == ["board"]
     with pytest.raises(Unauthorized):
-        keys.create_key(under_way, "late", "admin")
+        api_keys.create_key(under_way, "late", "admin")
     api.delete(f"/members/{leaver.member.id}")
     assert working() == []
     Person(admin, "admin")
@@ -253,7 +254,7 @@ def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, out
     boss.is_refused(path, 403, email=viewer.email)
     User.objects.filter(email=boss.email).update(is_owner=True)
     for wrong in ("nobody@example.com", boss.email):
-        assert marked(boss.is_refused(path, email=wrong)) == ["email"]
+        assert invalid_fields(boss.is_refused(path, email=wrong)) == ["email"]
     replaced, link = (secret(boss, path, email=viewer.email.upper()) for _ in range(2))
     assert client.get(replaced).status_code == 404
     assert client.post(link, TWICE).status_code == 302
@@ -264,7 +265,7 @@ def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, out
 
 
 def test_two_lists_on_a_page_turn_each_by_itself(boss, operator, monkeypatch):
-    monkeypatch.setattr("handrail_server.dashboard.views.settings.frame._PER_PAGE", 1)
+    monkeypatch.setattr("handrail_server.dashboard.pages.settings.presenters._PER_PAGE", 1)
     for name in ("ann", "bob"):
         boss.is_refused("settings/invitations", 200, email=f"{name}@example.com", role="viewer")
 

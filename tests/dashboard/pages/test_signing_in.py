@@ -2,9 +2,9 @@ import pytest
 from django.conf import settings
 from django.test import Client
 
-from handrail_server.dashboard.views import inbox
-from handrail_server.tenants import links, members
-from tests.dashboard.pages.people import PASSWORD, marked, new_member, words
+from handrail_server.dashboard.pages.inbox import views
+from handrail_server.tenants.accounts import members, sign_in_links
+from tests.dashboard.pages.people import PASSWORD, invalid_fields, new_member, page_text
 
 
 def sign_in(client, email, password=PASSWORD, **more):
@@ -27,7 +27,7 @@ def test_signing_in_leads_to_no_other_site(admin, client, target):
 def test_a_wrong_password_keeps_the_address_and_not_the_password(admin, client):
     email = new_member(admin, "viewer").user.email
     page = sign_in(client, email, "not the password")
-    assert "don't match" in words(page.text)
+    assert "don't match" in page_text(page.text)
     assert email in page.text
     assert "not the password" not in page.text
 
@@ -57,7 +57,7 @@ def test_the_root_leads_to_the_overview_until_one_signs_out(viewer):
 
 
 def test_opening_a_link_leaves_it_unused_and_continuing_uses_it_up(admin, client):
-    path = links.link_path(links.issue_link(new_member(admin, "viewer", None).user))
+    path = sign_in_links.link_path(sign_in_links.issue_link(new_member(admin, "viewer", None).user))
     assert "Continue" in client.get(path).text
     assert client.get("/")["Location"] == "/sign-in"
     assert client.post(path, follow=True).request["PATH_INFO"] == f"/t/{admin.tenant.slug}/"
@@ -66,15 +66,15 @@ def test_opening_a_link_leaves_it_unused_and_continuing_uses_it_up(admin, client
 
 def test_a_link_sets_a_password_for_someone_who_has_none(admin, client):
     user = new_member(admin, "viewer", None).user
-    path = links.link_path(links.issue_link(user))
-    assert marked(client.post(path, {"password": "short"}).text) == ["password"]
+    path = sign_in_links.link_path(sign_in_links.issue_link(user))
+    assert invalid_fields(client.post(path, {"password": "short"}).text) == ["password"]
     client.post(path, {"password": PASSWORD})
     assert sign_in(Client(), user.email).status_code == 302
 
 
 def test_a_link_does_not_replace_a_password(admin, client):
     user = new_member(admin, "viewer").user
-    path = links.link_path(links.issue_link(user))
+    path = sign_in_links.link_path(sign_in_links.issue_link(user))
     assert 'name="password"' not in client.get(path).text
     client.post(path, {"password": "another long password"})
     assert members.get_user(user.email).check_password(PASSWORD)
@@ -83,11 +83,11 @@ def test_a_link_does_not_replace_a_password(admin, client):
 def test_a_form_without_its_csrf_token_gets_a_page_that_says_what_to_do(database):
     page = Client(enforce_csrf_checks=True).post("/sign-in")
     assert page.status_code == 403
-    assert "reload the page" in words(page.text)
+    assert "reload the page" in page_text(page.text)
 
 
 def test_a_crash_and_a_missing_page_look_like_the_rest(viewer, monkeypatch):
-    monkeypatch.setattr(inbox, "_listing", lambda visit: 1 / 0)
+    monkeypatch.setattr(views, "_listing", lambda visit: 1 / 0)
     viewer.client.raise_request_exception = False
     assert "Something broke" in viewer.reads("inbox", 500)
     assert "Nothing here" in viewer.reads("/nowhere", 404)

@@ -1,7 +1,7 @@
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.agents.test_skills import LOGO, MAIN, REFUNDS, zipped
-from tests.dashboard.pages.people import marked, words
+from tests.dashboard.pages.people import invalid_fields, page_text
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -11,7 +11,7 @@ def test_a_skill_is_uploaded_read_replaced_and_deleted(api, boss, viewer):
     assert "No skills yet" in boss.reads("skills")
     assert "no file came" in boss.is_refused("skills/upload")
     broken = SimpleUploadedFile("SKILL.md", REFUNDS.replace("Decide", "When: due,").encode())
-    assert "SKILL.md, line 3: a colon" in words(boss.is_refused("skills/upload", file=broken))
+    assert "SKILL.md, line 3: a colon" in page_text(boss.is_refused("skills/upload", file=broken))
 
     archive = zipped(MAIN, ("a.md", SCRIPT), ("logo.png", LOGO), ("long.txt", "x" * 50_000 + "The end"))
     viewer.is_refused("skills/upload", 403, file=SimpleUploadedFile("r.zip", archive))
@@ -42,7 +42,7 @@ def test_memories_are_added_searched_and_deleted(api, agent, boss, viewer):
     page = f"agents/{agent}/memories"
     assert "Memory is off" in viewer.reads(page)
     refused = boss.is_refused(page, title="Invoices", body=" ", tags="billing")
-    assert (marked(refused), 'value="billing"' in refused) == (["body"], True)
+    assert (invalid_fields(refused), 'value="billing"' in refused) == (["body"], True)
 
     viewer.is_refused(page, 403, title="A", body="B")
     boss.submits(page, title="Invoices", body=SCRIPT, tags="billing, ada,")

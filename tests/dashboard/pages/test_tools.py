@@ -1,7 +1,7 @@
 import html
 import re
 
-from tests.dashboard.pages.people import marked, words
+from tests.dashboard.pages.people import invalid_fields, page_text
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -32,7 +32,7 @@ def test_a_workers_load_and_tools_are_shown_and_a_tool_is_forgotten_once_it_is_o
     assert "refund Does refund. Side effect till-1" in viewer.reads("tools")
     assert "ask_human" not in viewer.reads("tools?source=worker") + viewer.reads("tools?q=REFUND")
     detail = viewer.sees("tools/catalogue/refund", hx_request="true")
-    assert 'order integer Its <b>number</b> speed "slow" | "fast" | null optional anything any' in words(detail)
+    assert 'order integer Its <b>number</b> speed "slow" | "fast" | null optional anything any' in page_text(detail)
     assert "<b>" not in detail
 
     api.send(agent)
@@ -53,9 +53,9 @@ def test_a_workers_load_and_tools_are_shown_and_a_tool_is_forgotten_once_it_is_o
 
 def test_web_search_is_set_up_changed_and_turned_off(api, boss, operator):
     key, url = "not-a-real-key-0123456789", "http://127.0.0.1:1/search"
-    assert marked(boss.is_refused("tools/search", provider="brave")) == ["key"]
+    assert invalid_fields(boss.is_refused("tools/search", provider="brave")) == ["key"]
     refused = boss.is_refused("tools/search", provider="brave", key=key, url=f"{url}?q=")
-    assert (marked(refused), key in refused, api.get("/credentials")) == (["url"], False, [])
+    assert (invalid_fields(refused), key in refused, api.get("/credentials")) == (["url"], False, [])
 
     page = boss.sees(boss.submits("tools/search", provider="brave", key=key, url=url))
     assert '<option value="search-key" selected>' in page

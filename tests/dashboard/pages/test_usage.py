@@ -9,10 +9,11 @@ import pytest
 from django.conf import settings
 
 from handrail_server.agents import actions
-from handrail_server.runs import spending
+from handrail_server.runs.actions import budgets as budget_actions
 from handrail_server.runs.models import Usage
-from handrail_server.tenants import vault
-from tests.dashboard.pages.people import Person, marked
+from handrail_server.runs.queries import usage as usage_queries
+from handrail_server.tenants.vault import vault_models
+from tests.dashboard.pages.people import Person, invalid_fields
 
 MARCH = "usage?month=2026-03"
 
@@ -49,7 +50,7 @@ def test_a_month_is_told_by_agent_model_and_day(viewer, boss, outsider, used):
 
 def test_a_real_call_is_shown_and_leads_to_its_run(api, admin, viewer):
     assert "No model calls this month" in viewer.reads("usage")
-    vault.create_model(
+    vault_models.create_model(
         admin, {"name": "free", "provider": "scripted", "input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
     )
     agent = api.agent(model="free")
@@ -59,7 +60,7 @@ def test_a_real_call_is_shown_and_leads_to_its_run(api, admin, viewer):
         link = html.unescape(
             re.search(r'href="([^"]*)" aria-label="Runs of', viewer.sees(f"usage?by={by}&model=free"))[1]
         )
-        first = spending.today() if by == "day" else spending.today().replace(day=1)
+        first = usage_queries.today() if by == "day" else usage_queries.today().replace(day=1)
         assert f"since={first}&until=" in link
         assert "model=free" in link
         assert (f"agent={agent}" in link) == (by == "agent")
@@ -91,11 +92,11 @@ def test_only_an_admin_sets_the_budget_and_only_to_an_amount(admin, boss, operat
     operator.is_refused("usage/budget", 403, monthly_usd="1")
     for wrong in ("-5", "lots", "9" * 20):
         page = boss.is_refused("usage/budget", monthly_usd=wrong)
-        assert marked(page) == ["monthly_usd"]
+        assert invalid_fields(page) == ["monthly_usd"]
         assert f'value="{wrong}"' in page
-    assert spending.get_budget(admin).monthly == 1000 * 10**9
+    assert budget_actions.get_budget(admin).monthly == 1000 * 10**9
     boss.submits("usage/budget", monthly_usd=" ")
-    assert spending.get_budget(admin).monthly is None
+    assert budget_actions.get_budget(admin).monthly is None
 
 
 def test_days_that_make_no_period_are_refused_with_the_cause(viewer):

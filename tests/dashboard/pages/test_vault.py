@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from handrail_server.dashboard.presets import PRESETS, preset_of
-from handrail_server.tenants import search, vault
-from handrail_server.tenants.sealing import unseal
-from tests.dashboard.pages.filling import Filling
-from tests.dashboard.pages.people import marked
+from handrail_server.dashboard.model_presets import PRESETS, preset_of
+from handrail_server.tenants.base.encryption import decrypt
+from handrail_server.tenants.vault import credentials, vault_models, web_search
+from tests.dashboard.pages.form_filler import FormFiller
+from tests.dashboard.pages.people import invalid_fields
 from tests.support.provider import HttpError, MockProvider
 
 KEY = "not-a-real-key-0123456789"
@@ -20,19 +20,19 @@ def test_each_preset_stores_a_model_with_its_key(admin, boss, name):
     assert f'value="{preset.base_url}"' in boss.sees(NEW + name)
     url = preset.base_url or ("https://models.example.com" if preset.needs_url else "")
     boss.submits(NEW + name, name=name, model_id="some-model", base_url=url, key=KEY, context_tokens="8,192")
-    model = vault.list_models(admin.tenant).get()
-    assert (model.provider, unseal(model.credential.sealed_secret)) == (preset.provider, KEY)
+    model = vault_models.list_models(admin.tenant).get()
+    assert (model.provider, decrypt(model.credential.sealed_secret)) == (preset.provider, KEY)
     assert preset_of(model) == name
     assert KEY not in boss.sees("vault") + boss.sees(f"vault/models/{model.id}")
 
 
 def test_a_refused_model_stores_no_key_and_echoes_none(admin, boss):
-    vault.create_model(admin, {"name": "taken", "provider": "scripted"})
+    vault_models.create_model(admin, {"name": "taken", "provider": "scripted"})
     page = boss.is_refused(f"{NEW}openai", name="taken", model_id="my-model", key=KEY)
-    assert marked(page) == ["name"]
+    assert invalid_fields(page) == ["name"]
     assert "my-model" in page
     assert KEY not in page
-    assert not vault.list_credentials(admin).exists()
+    assert not credentials.list_credentials(admin).exists()
     for url in (f"https://me:{KEY}@models.example.com/v1", f"https://models.example.com/v1?key={KEY}"):
         page = boss.is_refused(f"{NEW}vllm", name="mine", model_id="my-model", base_url=url)
         assert 'value="https://models.example.com/v1"' in page
@@ -55,15 +55,15 @@ def test_a_refused_model_stores_no_key_and_echoes_none(admin, boss):
     ],
 )
 def test_the_wrong_field_of_a_model_is_marked(admin, boss, preset, form, field):
-    vault.create_credential(admin, "stored", KEY)
-    assert marked(boss.is_refused(NEW + preset, name="mine", model_id="some-model", **form)) == [field]
+    credentials.create_credential(admin, "stored", KEY)
+    assert invalid_fields(boss.is_refused(NEW + preset, name="mine", model_id="some-model", **form)) == [field]
 
 
 def test_a_model_with_a_stored_key_is_tested_made_default_and_deleted(node, admin, boss, viewer):
-    credential = vault.create_credential(admin, "shared-key", KEY)
+    credential = credentials.create_credential(admin, "shared-key", KEY)
     with MockProvider(lambda request: "Ready.") as provider:
         boss.submits(f"{NEW}vllm", name="local", model_id="small", base_url=provider.url, credential="shared-key")
-        path = f"vault/models/{vault.list_models(admin.tenant).get().id}"
+        path = f"vault/models/{vault_models.list_models(admin.tenant).get().id}"
         assert "local answered: Ready." in boss.sees(boss.submits(f"{path}/test"))
         assert provider.requests[0].key == KEY
         provider.respond = lambda request: HttpError(401, "No such key")
@@ -85,7 +85,7 @@ def filled_in(page):
 
 def test_an_edit_changes_what_was_typed_and_the_vault_says_what_holds(admin, boss, viewer):
     boss.submits(f"{NEW}anthropic", name="sonnet", model_id="claude-sonnet-5", key=KEY)
-    path = f"vault/models/{vault.list_models(admin.tenant).get().id}"
+    path = f"vault/models/{vault_models.list_models(admin.tenant).get().id}"
     assert re.search(
         r"32,000 From the catalogue Per million tokens \$\S+ in, \$\S+ out From the catalogue", viewer.reads("vault")
     )
@@ -98,39 +98,39 @@ def test_an_edit_changes_what_was_typed_and_the_vault_says_what_holds(admin, bos
     boss.submits(path, **filled_in(boss.sees(path)) | typed)
     boss.submits(path, **filled_in(boss.sees(path)) | {"key": f"{KEY}-2"})
     assert "8,000 Set here Per million tokens $0.50 in, $5.00 out Set here Calls at once 3" in viewer.reads("vault")
-    assert unseal(vault.list_models(admin.tenant).get().credential.sealed_secret) == f"{KEY}-2"
+    assert decrypt(vault_models.list_models(admin.tenant).get().credential.sealed_secret) == f"{KEY}-2"
     moved = filled_in(boss.sees(path)) | {"base_url": "https://elsewhere.example.com"}
-    assert marked(boss.is_refused(path, **moved)) == ["credential"]
+    assert invalid_fields(boss.is_refused(path, **moved)) == ["credential"]
     viewer.is_refused(path, 403, **moved)
 
     boss.submits(f"{path}?preset=scripted", **filled_in(boss.sees(f"{path}?preset=scripted")))
     boss.submits(path, **filled_in(boss.sees(path).replace("Shall I go ahead?", "Ready?")))
-    model = vault.list_models(admin.tenant).get()
+    model = vault_models.list_models(admin.tenant).get()
     assert (model.provider, model.credential, model.input_usd_per_mtok) == ("scripted", None, "0")
     assert model.script[0]["steps"][0]["calls"][0]["arguments"] == {"question": "Ready?"}
 
 
 def test_the_api_is_chosen_on_the_form_and_cleared_with_a_provider_that_has_only_one(admin, boss):
     boss.submits(f"{NEW}openai", name="pro", model_id="my-deployment", key=KEY, api="responses")
-    model = vault.list_models(admin.tenant).get()
+    model = vault_models.list_models(admin.tenant).get()
     path = f"vault/models/{model.id}"
     assert (model.api, '<option value="responses" selected' in boss.sees(path)) == ("responses", True)
 
     other = f"{path}?preset=anthropic"
     assert 'name="api"' not in boss.sees(other)
     boss.submits(other, **filled_in(boss.sees(other)) | {"model_id": "claude-sonnet-5", "key": f"{KEY}-2"})
-    assert vault.list_models(admin.tenant).get().api is None
+    assert vault_models.list_models(admin.tenant).get().api is None
 
 
 def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outsider, boss, operator):
     boss.submits("vault/credentials/new", name=" shared ", secret=KEY)
     refusal = boss.is_refused("vault/credentials/new", name="shared", secret=KEY)
-    assert marked(refusal) == ["name"]
+    assert invalid_fields(refusal) == ["name"]
     assert "Nothing uses it" in boss.reads("vault")
-    path = f"vault/credentials/{vault.list_credentials(admin).get().id}"
+    path = f"vault/credentials/{credentials.list_credentials(admin).get().id}"
     with MockProvider(lambda request: "Ready.") as provider:
         boss.submits(f"{NEW}vllm", name="local", model_id="small", base_url=provider.url, credential="shared")
-        search.save_search(admin, {"provider": "searxng", "url": provider.url, "credential": "shared"})
+        web_search.save_search(admin, {"provider": "searxng", "url": provider.url, "credential": "shared"})
         assert re.search("No model call yet .* Used by Model local Web search", boss.reads("vault"))
         boss.submits(path, name="shared", secret=f"{KEY}-2")
         boss.submits(path, name="renamed", secret="")
@@ -139,27 +139,27 @@ def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outs
     assert re.search("renamed .* Last model call today", boss.reads("vault"))
     assert KEY not in refusal + boss.sees("vault") + boss.sees(path) + boss.is_refused(path, name="x", secret=f"{KEY}é")
     operator.is_refused(path, 403, name="mine", secret=KEY)
-    foreign = vault.create_credential(outsider, "theirs", KEY)
+    foreign = credentials.create_credential(outsider, "theirs", KEY)
     boss.is_refused(f"vault/credentials/{foreign.id}", 404, name="mine", secret=KEY)
 
 
 def test_every_fault_of_a_model_is_marked_at_once(admin, boss):
-    vault.create_model(admin, {"name": "taken", "provider": "scripted"})
+    vault_models.create_model(admin, {"name": "taken", "provider": "scripted"})
     typed = {"base_url": "ftp://x", "key": "two\nlines", "context_tokens": "lots", "input_usd_per_mtok": "1"}
     page = boss.is_refused(f"{NEW}vllm", name="taken", max_concurrency="0", **typed)
     wrong = ["name", "model_id", "base_url", "key", "context_tokens", "output_usd_per_mtok", "max_concurrency"]
-    assert marked(page) == wrong
+    assert invalid_fields(page) == wrong
 
 
 def test_an_edit_of_a_model_undoes_nothing_that_was_saved_meanwhile(admin, boss):
-    model = vault.create_model(
+    model = vault_models.create_model(
         admin, {"name": "mine", "provider": "openai-compatible", "model_id": "a", "base_url": "http://127.0.0.1:1/v1"}
     )
-    form = Filling(boss, f"vault/models/{model.id}")
-    vault.update_model(admin, model.id, {"model_id": "theirs", "max_concurrency": 3, "default": True})
+    form = FormFiller(boss, f"vault/models/{model.id}")
+    vault_models.update_model(admin, model.id, {"model_id": "theirs", "max_concurrency": 3, "default": True})
     form = form.send(409, max_concurrency="5", output_tokens="100")
     assert (form.marked, "They changed this to 3." in form.text) == (["max_concurrency"], True)
-    assert vault.get_model(admin.tenant, model.id).output_tokens is None
+    assert vault_models.get_model(admin.tenant, model.id).output_tokens is None
     form.send(302)
-    saved = vault.get_model(admin.tenant, model.id)
+    saved = vault_models.get_model(admin.tenant, model.id)
     assert (saved.model_id, saved.is_default, saved.max_concurrency, saved.output_tokens) == ("theirs", True, 5, 100)

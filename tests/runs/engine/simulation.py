@@ -8,20 +8,20 @@ from collections import Counter, defaultdict, deque
 import msgspec
 
 from handrail.wire import ToolReply, to_json
-from handrail_server.agents.config import Config
+from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import event_log, models
-from handrail_server.runs.engine import effects as fx
-from handrail_server.runs.engine import events as e
-from handrail_server.runs.engine import inputs as i
-from handrail_server.runs.engine.amounts import TreeUsage
+from handrail_server.runs.engine.core import effects as fx
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core import inputs as i
+from handrail_server.runs.engine.core.ids import TaskId
+from handrail_server.runs.engine.core.state import ChildReport, State
+from handrail_server.runs.engine.core.waits import OnDeferredResult
 from handrail_server.runs.engine.decide import decide
-from handrail_server.runs.engine.state import Report, State
-from handrail_server.runs.engine.task_ids import TaskId
-from handrail_server.runs.engine.view import SUMMARY_SLOT, Sized, size_of
-from handrail_server.runs.engine.waits import OnResult
-from handrail_server.tenants.limits import Limits
-from handrail_server.tenants.refusals import Refusal
-from tests.runs.engine import dice
+from handrail_server.runs.engine.limits.amounts import TreeUsage
+from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT, MessageSize, size_of
+from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.base.limits import Limits
+from tests.runs.engine import generators
 from tests.support.transcripts import require_valid
 
 
@@ -33,8 +33,10 @@ class Simulation:
     def __init__(self, seed):
         self.dice = random.Random(seed)
         self.now = 1_000_000
-        agents = {id: dice.agent(self.dice, id) for id in (1, 2, 3)}
-        self.config = Config(1, "acme", 1, agents, dice.MODELS, "model", {tool.name: tool for tool in dice.TOOLS})
+        agents = {id: generators.agent(self.dice, id) for id in (1, 2, 3)}
+        self.config = Config(
+            1, "acme", 1, agents, generators.MODELS, "model", {tool.name: tool for tool in generators.TOOLS}
+        )
         self.states = {id: State(id, self.dice.choice(list(agents))) for id in (1, 2)}
         self.events = defaultdict(list)
         """By conversation, each with its run, as read back from storage."""
@@ -60,14 +62,14 @@ class Simulation:
     def prompt(self, digest):
         return self.prompts[digest]
 
-    def is_out(self, task_id):
+    def is_held_by_worker(self, task_id):
         return task_id in self.held
 
     def secret_of(self, run_id):
         return self._first(e.RunStarted, run_id).origin.secret
 
     def outcome_of(self, child_id, run_id):
-        return Report(child_id, run_id, "child", "completed", self._first(e.RunCompleted, run_id).output)
+        return ChildReport(child_id, run_id, "child", "completed", self._first(e.RunCompleted, run_id).output)
 
     def _first(self, kind, run_id):
         logs = itertools.chain(*self.events.values())
@@ -81,21 +83,21 @@ class Simulation:
         return self.states.get(id)
 
     def queued_start(self, run_id, conversation_key):
-        return i.Start(run_id, "Go", conversation_key, "message")
+        return i.StartRun(run_id, "Go", conversation_key, "message")
 
     def sizes(self, conversation_id, view):
-        return [Sized(event.place, size_of(event.message)) for event in self.said(conversation_id)]
+        return [MessageSize(event.place, size_of(event.message)) for event in self.said(conversation_id)]
 
     def shares_in(self, root_run_id):
         return {id: run.share for id, run in self.runs.items() if run.origin.root_run_id == root_run_id}
 
-    def usage_in(self, root_run_id):
+    def tree_usage(self, root_run_id):
         return TreeUsage(self.shares_in(root_run_id).items())
 
     def unspent_budget(self):
         return None
 
-    def held_in(self, root_run_id, reason):
+    def held_conversations(self, root_run_id, reason):
         tree = sorted((run.id, id) for id, run in self.live() if run.origin.root_run_id == root_run_id)
         return [id for _, id in tree if self.states[id].run.held_for == reason]
 
@@ -109,7 +111,7 @@ class Simulation:
         """One transaction. The state goes through its stored form, as it would after a crash."""
         self._past.append((conversation_id, input))
         pending = deque([(conversation_id, input)])
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(RequestError):
             while pending:
                 id, input = pending[0]
                 decision = decide(self.states[id], input, self, self.dice.choice([0, 0, 0, 5000]))
@@ -139,16 +141,16 @@ class Simulation:
                     ), "a request lacks its run's input"
             case fx.DropTask():
                 del self.tasks[effect.task_id]
-            case fx.KeepPrompt():
+            case fx.StorePrompt():
                 self.prompts[effect.prompt.digest] = effect.prompt
             case fx.OpenAsk():
                 self.asks[effect.asked.ask_id] = id
             case fx.CloseAsk():
                 del self.asks[effect.closed.ask_id]
-            case fx.Launch():
+            case fx.LaunchChild():
                 self.states[effect.child_id] = State(effect.child_id, effect.agent_id)
                 pending.append((effect.child_id, effect.start))
-            case fx.Send():
+            case fx.SendInput():
                 pending.append((effect.conversation_id, effect.input))
 
     def transcript(self, id, last_turn):
@@ -169,7 +171,7 @@ class Simulation:
         """One of the things that runs are waiting for happens. False if they wait for nothing."""
         timers = [(run.wake_at, id) for id, run in self.live() if run.wake_at]
         moves = [(self.end_task, task) for task in self.tasks] + [(self.settle, ask) for ask in self.asks]
-        deferred = [(id, run, call) for id, run in self.live() for call in run.calls if call.on == OnResult()]
+        deferred = [(id, run, call) for id, run in self.live() for call in run.calls if call.on == OnDeferredResult()]
         moves += [(self.bring_result, (id, TaskId.of(run, call))) for id, run, call in deferred]
         if moves := moves + [(self.tick, timer) for timer in timers]:
             move, subject = self.dice.choice(moves)
@@ -179,7 +181,7 @@ class Simulation:
     def send(self):
         self.commit(
             self.dice.choice((1, 2)),
-            i.Start(self.new_id("run"), "Go", "key", "message", may_queue=self.dice.random() < 0.2),
+            i.StartRun(self.new_id("run"), "Go", "key", "message", may_queue=self.dice.random() < 0.2),
         )
 
     def take_task(self):
@@ -207,13 +209,13 @@ class Simulation:
 
     def repeat(self):
         """Messages are left out: the writer's receipts keep those from coming twice."""
-        if past := [(id, input) for id, input in self._past if not isinstance(input, i.Start | i.Tell)]:
+        if past := [(id, input) for id, input in self._past if not isinstance(input, i.StartRun | i.DeliverMessage)]:
             self.commit(*self.dice.choice(past))
 
     def settle(self, ask_id):
         outcome = self.dice.choice(["answered", "answered", "approved", "denied"])
         text, edit = self.dice.choice(["yes", "maybe"]), self.dice.choice([None, None, {"amount": 1}])
-        self.commit(self.asks[ask_id], i.Settle(ask_id, outcome, text, "someone", "admin", arguments=edit))
+        self.commit(self.asks[ask_id], i.ResolveAsk(ask_id, outcome, text, "someone", "admin", arguments=edit))
 
     def tick(self, timer):
         self.now = max(self.now, timer[0])
@@ -224,17 +226,22 @@ class Simulation:
             id, run = self.dice.choice(live)
             self.commit(
                 id,
-                i.Cancel(self.dice.choice([run.id, *self.states[id].queue]), "someone", force=self.dice.random() < 0.4),
+                i.CancelRun(
+                    self.dice.choice([run.id, *self.states[id].queue]), "someone", force=self.dice.random() < 0.4
+                ),
             )
 
     def intervene(self):
         if live := self.live():
             id, run = self.dice.choice(live)
             self.commit(
-                id, i.ParentAnswered(run.id, "Yes", "someone") if run.asking_parent else i.Tell("Hurry", "someone")
+                id,
+                i.ParentAnswered(run.id, "Yes", "someone")
+                if run.asking_parent
+                else i.DeliverMessage("Hurry", "someone"),
             )
 
     def _result(self, id, task):
         own = [child for child, state in self.states.items() if state.run and state.run.origin.parent_id == id]
         run = self.states[id].run
-        return dice.result(self.dice, task, own, list(self.states), run.request and run.request.reserved)
+        return generators.result(self.dice, task, own, list(self.states), run.request and run.request.reserved)

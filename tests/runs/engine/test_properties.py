@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from handrail_server.runs.engine import call_counts
-from handrail_server.runs.engine import events as e
-from handrail_server.runs.engine.amounts import Caps
-from handrail_server.runs.engine.fold import apply, fold
-from handrail_server.runs.engine.state import State
-from handrail_server.runs.engine.task_ids import open_tasks
-from handrail_server.runs.engine.waits import OnAsk, OnChild, OnChildren, OnLimit, OnRaise, OnRoom, OnTurn
+from handrail_server.runs.engine.calls import call_counts
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core.apply import apply, fold
+from handrail_server.runs.engine.core.ids import open_tasks
+from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.engine.core.waits import OnAsk, OnChild, OnChildren, OnEarlierCall, OnLimit, OnRaise, OnRoom
+from handrail_server.runs.engine.limits.amounts import Caps
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 
@@ -57,7 +57,7 @@ def check_now(simulation):
         assert run.request or run.calls or run.children or run.held, "a run waits for nothing"
         if asking := run.asking_parent:
             parent = live[run.origin.parent_id]
-            assert (asking[1].until is None) == parent.held_by_person, (
+            assert (asking[1].until is None) == parent.waits_for_person, (
                 "a question's timer runs while a person is awaited"
             )
             waits = [call.on for call in parent.calls if isinstance(call.on, OnChild | OnChildren)]
@@ -74,7 +74,7 @@ def check_now(simulation):
             tree = simulation.shares_in(run.origin.root_run_id)
             assert any(share.reserved.max_requests for share in tree.values()), "nothing will ever make room"
     for run in live.values():
-        line = [call.on == OnTurn() for call in run.calls if call.ordered]
+        line = [call.on == OnEarlierCall() for call in run.calls if call.ordered]
         assert line == [False, *[True] * len(line)][: len(line)], "side effects are not one at a time"
 
 

@@ -11,7 +11,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync import client
 
-from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.base.limits import Limits
 from tests.serving.deploy.nginx import free_ports, nginx
 from tests.support import databases, worker
 from tests.support.api import Api

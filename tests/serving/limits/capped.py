@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from handrail.wire import MIB
-from handrail_server.tenants.limits import Limits
+from handrail_server.tenants.base.limits import Limits
 
 CAP = 640 * MIB
 # The kernel counts all of a thread's stack against the cap, used or not.
@@ -18,7 +18,7 @@ LIMITS = replace(Limits(), **LOWERED)
 
 
 def named(limit):
-    return LIMITS.named(limit)
+    return LIMITS.describe(limit)
 
 
 def tries(*limits):

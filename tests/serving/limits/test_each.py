@@ -14,17 +14,17 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync import client
 
 from handrail.wire import AssistantMessage
-from handrail_server.runs.engine.view import size_of
-from handrail_server.tenants.rates import BURST_SECONDS
+from handrail_server.runs.engine.model.transcript import size_of
+from handrail_server.tenants.keys.rate_limits import BURST_SECONDS
 from tests.agents.test_skills import MAIN, REFUNDS, zipped
 from tests.runs.family import background, launch, results
 from tests.serving.limits.capped import LIMITS, named, tries
 from tests.support.worker import call, tool
 
 TRIED_ELSEWHERE = (
-    "tests.files.test_large",
-    "tests.policies.test_cost",
-    "tests.runs.test_costly_turns",
+    "tests.files.test_bulk_agents",
+    "tests.policies.test_evaluation_cost",
+    "tests.runs.writer.test_costly_turns",
     "tests.workers.test_large_catalogue",
 )
 

@@ -10,8 +10,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from handrail.ai.models import ServedModel
 from handrail.wire import Endpoint, ModelTask, UserMessage
 from handrail_server.workers.hosted import outbound
-from handrail_server.workers.hosted.launch import Network
-from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.config import NetworkConfig
+from handrail_server.workers.hosted.lazy_loader import LazyLoader
 from handrail_server.workers.hosted.models.service import ModelService
 from tests.support.provider import MockProvider
 
@@ -37,7 +37,7 @@ class Hosted:
     def __init__(self, provider, run, network):
         self.provider = provider
         self.run = run
-        self.loader = Loader(network)
+        self.loader = LazyLoader(network)
         self.service = ModelService(self.loader)
         self.streamed = []
 
@@ -87,7 +87,7 @@ def hosted_with(provider, monkeypatch):
     with asyncio.Runner() as runner:
 
         def make(**network):
-            made.append(Hosted(provider, runner.run, Network(**network)))
+            made.append(Hosted(provider, runner.run, NetworkConfig(**network)))
             return made[-1]
 
         yield make
@@ -103,4 +103,4 @@ def hosted(hosted_with):
 @pytest.fixture(params=["hosted", "served"])
 def either(request, hosted):
     """A server of chat completions, called by the hosted worker and by a user's own."""
-    return hosted if request.param == "hosted" else Served(hosted.provider, hosted.run, Network())
+    return hosted if request.param == "hosted" else Served(hosted.provider, hosted.run, NetworkConfig())

@@ -7,7 +7,7 @@ import pytest
 from opentelemetry import trace
 
 from handrail import tracing
-from handrail.schemas import repair
+from handrail.tool_schemas import repair_schema
 from handrail.wire import (
     AssistantMessage,
     Endpoint,
@@ -19,7 +19,7 @@ from handrail.wire import (
     Usage,
     UserMessage,
 )
-from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.config import NetworkConfig
 from handrail_server.workers.hosted.models.providers import anthropic, google, openai
 from handrail_server.workers.hosted.outbound import Outbound
 from tests.support.provider import Call, Message, Reply
@@ -310,9 +310,9 @@ def test_repair_reaches_every_schema_and_leaves_data_alone():
 
     original = schema({"type": ["array", "null"]})
 
-    assert repair(original) == schema({"type": ["array", "null"], "items": {}})
+    assert repair_schema(original) == schema({"type": ["array", "null"], "items": {}})
     assert original == schema({"type": ["array", "null"]})
-    assert repair({}) == {"type": "object", "properties": {}}
+    assert repair_schema({}) == {"type": "object", "properties": {}}
 
 
 @pytest.mark.parametrize(
@@ -327,7 +327,7 @@ def test_no_base_url_means_the_providers_own_and_never_the_environments(monkeypa
     for variable in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
         monkeypatch.setenv(variable, "http://127.0.0.1/elsewhere")
 
-    model = module.build(Endpoint(name, "any", api_key=KEY), {}, Outbound(Network()).client(max_bytes=0))
+    model = module.build(Endpoint(name, "any", api_key=KEY), {}, Outbound(NetworkConfig()).client(max_bytes=0))
 
     assert model.base_url.rstrip("/") == url
 
@@ -348,7 +348,7 @@ def test_tenants_at_one_endpoint_share_a_connection_but_no_key_or_cookie(hosted,
 @every_provider
 def test_a_provider_is_not_told_of_the_trace(hosted, provider, kind):
     async def call_as_the_connection_does():
-        with tracing.within(traceparent := f"00-{'a' * 32}-{'b' * 16}-01"):
+        with tracing.use_traceparent(traceparent := f"00-{'a' * 32}-{'b' * 16}-01"):
             assert trace.get_current_span().get_span_context().is_valid
             await hosted.start(kind, traceparent=traceparent)
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from handrail_server.workers.hosted import outbound
-from handrail_server.workers.hosted.launch import Network
+from handrail_server.workers.hosted.config import NetworkConfig
 from handrail_server.workers.hosted.outbound import Blocked, Outbound, goes_by_proxy
 from tests.support.provider import MockProvider, Reply
 from tests.workers.hosted.conftest import every_provider
@@ -108,7 +108,7 @@ def test_the_real_resolver_gives_addresses():
 
 
 def test_only_http_and_https_are_spoken(provider):
-    client = Outbound(Network(allow_private=True)).client(max_bytes=1000)
+    client = Outbound(NetworkConfig(allow_private=True)).client(max_bytes=1000)
 
     with pytest.raises(Blocked, match="http:// or https://"):
         asyncio.run(client.get(provider.url.replace("http", "ws")))
@@ -118,7 +118,7 @@ def test_a_client_keeps_no_cookie_even_between_its_own_requests(provider):
     provider.respond = lambda request: Reply("Hi", headers={"Set-Cookie": "session=1"})
 
     async def twice():
-        shared = Outbound(Network(allow_private=True))
+        shared = Outbound(NetworkConfig(allow_private=True))
         client = shared.client(max_bytes=1000)
         for _ in range(2):
             body = {"model": "any", "messages": [{"role": "user", "content": "Hi"}]}

@@ -119,11 +119,11 @@ def test_it_answers_while_providers_load_and_takes_nothing_from_the_environment(
 
 
 def test_nothing_slow_is_imported_before_the_join():
-    probe = "import sys, handrail_server.workers.hosted.process; print(*sys.modules)"
+    probe = "import sys, handrail_server.workers.hosted.main; print(*sys.modules)"
 
     loaded = subprocess.run([sys.executable, "-c", probe], cwd=ROOT, capture_output=True, text=True).stdout.split()
 
-    assert "handrail.connection" in loaded
+    assert "handrail.worker.connection" in loaded
     assert {"pydantic_ai", "httpx2", "openai", "anthropic", "google.genai", "django"}.isdisjoint(loaded)
 
 

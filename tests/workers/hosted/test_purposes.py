@@ -5,9 +5,9 @@ import socket
 import pytest
 from msgspec.structs import replace
 
-from handrail.message_cache import MessageCache
 from handrail.wire import MessagesDelta, ModelLimits, ModelReply, UserMessage
-from handrail_server.workers.hosted.models import limits
+from handrail.worker.message_cache import MessageCache
+from handrail_server.workers.hosted.models import token_limits
 from tests.support.provider import Raw
 from tests.workers.hosted.conftest import KEY
 
@@ -41,7 +41,7 @@ def test_limits_come_from_the_endpoints_list_and_call_no_model(hosted, provider,
 
 
 def test_a_list_that_is_too_long_tells_nothing(hosted, provider, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LIST_BYTES", 10)
+    monkeypatch.setattr(token_limits, "MAX_LIST_BYTES", 10)
     provider.models = [OTHER]
 
     assert hosted.call(purpose="limits").limits == ModelLimits()
@@ -61,7 +61,7 @@ def test_an_endpoint_that_is_down_or_silent_is_worth_asking_again(hosted, monkey
         assert hosted.call(purpose="limits", endpoint=endpoint).error_type in ("transport", "timeout")
 
         mute.listen()
-        monkeypatch.setattr(limits, "SECONDS", 0.05)
+        monkeypatch.setattr(token_limits, "SECONDS", 0.05)
         assert hosted.call(purpose="limits", endpoint=endpoint).error_type == "timeout"
 
 

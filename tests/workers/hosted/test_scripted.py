@@ -4,7 +4,7 @@ import time
 import pytest
 from pydantic import ValidationError
 
-from handrail.script import Scene
+from handrail.scripted_model import Scene
 from handrail.wire import MIB, AssistantMessage, Failure, ProposedCall, ToolMessage, UserMessage
 
 

@@ -7,7 +7,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from handrail.mcp_errors import is_refusal
 from handrail.wire import Failure, McpEndpoint
-from handrail_server.workers.hosted.mcp.http import Progress, Stopped
+from handrail_server.workers.hosted.mcp.http_client import Progress, Stopped
 
 _TURNED_AWAY = (401, 402, 403, 404, 405, 406, 407, 413, 415, 429, 431)
 """Statuses that are given before a request is acted on."""

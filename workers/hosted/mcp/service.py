@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from handrail.redaction import Redactor, excerpt
+from handrail.redaction import Redactor, redacted_excerpt
 from handrail.wire import Failure, McpTool, ToolReply, ToolTask
-from handrail_server.workers.hosted.launch import BadSetting
-from handrail_server.workers.hosted.loader import Loader
+from handrail_server.workers.hosted.config import BadSetting
+from handrail_server.workers.hosted.lazy_loader import LazyLoader
 
 if TYPE_CHECKING:
     from handrail_server.workers.hosted.mcp.sessions import SessionPool
@@ -17,7 +17,7 @@ MAX_ERROR_CHARS = 4000
 
 
 class McpService:
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: LazyLoader) -> None:
         self._loader = loader
         self._sessions: SessionPool | None = None
 
@@ -25,16 +25,16 @@ class McpService:
         server = task.mcp_server
         assert server, "only such tasks are routed here"
         try:
-            outbound = await self._loader.load("mcp.requests")
+            outbound = await self._loader.load("mcp.operations")
         except BadSetting as setting:
             return Failure(str(setting))
-        from handrail_server.workers.hosted.mcp.requests import call_tool, list_tools
+        from handrail_server.workers.hosted.mcp.operations import call_tool, list_tools
         from handrail_server.workers.hosted.mcp.sessions import SessionPool
 
         sessions = self._sessions = self._sessions or SessionPool(outbound)
         outcome = await (call_tool(sessions, server, task) if task.tool_name else list_tools(sessions, server))
         if isinstance(outcome, Failure):
-            return replace(outcome, error=excerpt(outcome.error, MAX_ERROR_CHARS, server.secret))
+            return replace(outcome, error=redacted_excerpt(outcome.error, MAX_ERROR_CHARS, server.secret))
         if not server.secret:
             return outcome
         return ToolReply(await asyncio.to_thread(_redacted, outcome.result, Redactor(server.secret)))

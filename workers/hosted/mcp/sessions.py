@@ -18,9 +18,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation
 
 from handrail.wire import MIB, McpEndpoint, ToolTask
-from handrail_server.workers.hosted.mcp.content import content_as_text
 from handrail_server.workers.hosted.mcp.failures import HandshakeFailed
-from handrail_server.workers.hosted.mcp.http import MAX_REPLY_BYTES, McpHttpClient, Progress, current_progress
+from handrail_server.workers.hosted.mcp.http_client import MAX_REPLY_BYTES, McpHttpClient, Progress, current_progress
+from handrail_server.workers.hosted.mcp.results import content_as_text
 from handrail_server.workers.hosted.outbound import Outbound
 
 IDLE_SECONDS = 30 * 60

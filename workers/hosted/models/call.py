@@ -7,12 +7,12 @@ from opentelemetry import trace
 
 from handrail.ai import request
 from handrail.ai.failures import causes_of, classify
-from handrail.ai.models import Progress, stream_reply
-from handrail.connection import OnText
+from handrail.ai.models import StreamProgress, stream_reply
 from handrail.redaction import Redactor
-from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask, Usage, unsent
-from handrail_server.workers.hosted.models.parameters import plain
+from handrail.wire import MIB, Endpoint, Failure, ModelReply, ModelTask, Usage, unsent_failure
+from handrail.worker.connection import OnText
 from handrail_server.workers.hosted.models.providers import Provider
+from handrail_server.workers.hosted.models.tool_schemas import flatten_top_level
 from handrail_server.workers.hosted.outbound import Blocked, Outbound
 
 NO_KEY = "no-key"
@@ -28,13 +28,15 @@ async def call_model(
 ) -> ModelReply | Failure:
     key = endpoint.api_key or NO_KEY
     if not (key.isascii() and key.isprintable()):
-        return unsent("The credential holds a line break or another character that no key has. Enter it again.")
+        return unsent_failure("The credential holds a line break or another character that no key has. Enter it again.")
     if endpoint.provider == "openai-compatible" and not endpoint.base_url:
-        return unsent("An openai-compatible model needs a base_url.")
-    task = replace(task, tools=tuple(replace(tool, parameters=plain(tool.parameters)) for tool in task.tools))
+        return unsent_failure("An openai-compatible model needs a base_url.")
+    task = replace(
+        task, tools=tuple(replace(tool, parameters=flatten_top_level(tool.parameters)) for tool in task.tools)
+    )
     # Whatever holds the key is built for this call and dropped after it. Only the connections are shared.
     http = outbound.client(max_bytes=min(MIB + BYTES_PER_TOKEN * (task.max_tokens or 0), MAX_REPLY_BYTES))
-    progress = Progress(on_text, Redactor(endpoint.api_key))
+    progress = StreamProgress(on_text, Redactor(endpoint.api_key))
     try:
         model = provider.build(replace(endpoint, api_key=key), request.settings(task), http)
         with trace.use_span(trace.INVALID_SPAN):  # Anthropic's library would send the trace's ids along.

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from handrail.connection import OnText
-from handrail.script import Scene, Step
+from handrail.scripted_model import Scene, Step
 from handrail.text import read_json
 from handrail.wire import (
     MIB,
@@ -22,8 +21,9 @@ from handrail.wire import (
     Usage,
     UserMessage,
     to_json,
-    unsent,
+    unsent_failure,
 )
+from handrail.worker.connection import OnText
 
 MAX_FILLED_CHARS = 4 * MIB
 CHARS_PER_TOKEN = 4
@@ -50,9 +50,9 @@ async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -
         calls = tuple(ProposedCall(call.name, fill(call.arguments)) for call in step.calls)
     except ValidationError as error:
         fault = error.errors()[0]
-        return unsent(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+        return unsent_failure(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
     except _TooLong:
-        return unsent(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.")
+        return unsent_failure(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.")
     await _speak(text, step.delay, on_text)
     if step.error:
         return Failure(f"The provider answered {step.error.status}: {step.error.message}", "http", step.error.status)

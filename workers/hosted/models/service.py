@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from handrail.connection import OnText
-from handrail.redaction import excerpt, redact
-from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent
-from handrail_server.workers.hosted.launch import BadSetting
-from handrail_server.workers.hosted.loader import Loader
+from handrail.redaction import redact, redacted_excerpt
+from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent_failure
+from handrail.worker.connection import OnText
+from handrail_server.workers.hosted.config import BadSetting
+from handrail_server.workers.hosted.lazy_loader import LazyLoader
 from handrail_server.workers.hosted.models import scripted
-from handrail_server.workers.hosted.turnstile import Turnstile
+from handrail_server.workers.hosted.models.fair_queue import FairQueue
 
 if TYPE_CHECKING:
     from handrail_server.workers.hosted.models.providers import Provider
@@ -31,30 +31,30 @@ _PROVIDERS = {"openai": "openai", "openai-compatible": "compatible", "anthropic"
 
 
 class ModelService:
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: LazyLoader) -> None:
         self._loader = loader
         self._providers: dict[str, Provider] = {}
-        self._turnstile = Turnstile()
+        self._turnstile = FairQueue()
 
     async def serve_model(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
         if (endpoint := task.endpoint) is None:
-            return unsent(f"The hosted worker serves only vault models, and {task.model!r} is not one.")
+            return unsent_failure(f"The hosted worker serves only vault models, and {task.model!r} is not one.")
         endpoint = replace(endpoint, api_key=(endpoint.api_key or "").strip() or None)
         task = replace(task, max_tokens=task.max_tokens or endpoint.output_tokens or DEFAULT_MAX_TOKENS)
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
-        await self._turnstile.pass_as(task.tenant)
+        await self._turnstile.wait_for_turn(task.tenant)
         try:
             async with asyncio.timeout(seconds):
                 result = await self._attempt(task, endpoint, on_text)
         except TimeoutError:
             result = Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except BadSetting as setting:
-            result = unsent(str(setting))
+            result = unsent_failure(str(setting))
         except Exception as error:  # The connection would log it, and report it, with the key in it.
             logger.error("Task %s failed\n%s", task.task_id, redact(traceback.format_exc()[-20_000:], endpoint.api_key))
             result = Failure(f"The model call failed with {type(error).__name__}: {error}", "refused")
         if isinstance(result, Failure):
-            return replace(result, error=excerpt(result.error, MAX_ERROR_CHARS, endpoint.api_key))
+            return replace(result, error=redacted_excerpt(result.error, MAX_ERROR_CHARS, endpoint.api_key))
         return result
 
     def preload(self, providers: Iterable[str]) -> None:
@@ -68,10 +68,10 @@ class ModelService:
             return await scripted.play(task, endpoint.script or [], on_text)
         if (name := _PROVIDERS.get(endpoint.provider)) is None:
             known = ", ".join([*_PROVIDERS, "scripted"])
-            return unsent(f"There is no provider {endpoint.provider!r}. The providers are {known}.")
+            return unsent_failure(f"There is no provider {endpoint.provider!r}. The providers are {known}.")
         if name not in self._providers:
             await asyncio.get_running_loop().run_in_executor(self._loader.thread, self._warm_up, name)
-            await self._turnstile.pass_as(task.tenant)  # All that waited for it would otherwise begin together.
+            await self._turnstile.wait_for_turn(task.tenant)  # All that waited for it would otherwise begin together.
         outbound = await self._loader.load("models.call")
         from handrail_server.workers.hosted.models.call import call_model
 
@@ -80,10 +80,10 @@ class ModelService:
     async def _limits(self, endpoint: Endpoint) -> ModelReply | Failure:
         if endpoint.provider == "scripted" or not endpoint.base_url:
             return ModelReply(limits=ModelLimits())
-        outbound = await self._loader.load("models.limits")
-        from handrail_server.workers.hosted.models.limits import ask_limits
+        outbound = await self._loader.load("models.token_limits")
+        from handrail_server.workers.hosted.models.token_limits import fetch_limits
 
-        return await ask_limits(endpoint, outbound)
+        return await fetch_limits(endpoint, outbound)
 
     def _warm_up(self, name: str) -> None:
         """On the loader's thread."""

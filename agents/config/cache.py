@@ -1,0 +1,221 @@
+"""A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
+
+import itertools
+from collections.abc import Collection
+from decimal import Decimal
+from functools import lru_cache
+
+from django.db import connection
+from django.db.models import TextField
+from django.db.models.functions import Cast
+
+from handrail.wire import ModelLimits, Tool
+from handrail_server.agents.config.model_specs import ModelConfig, ModelSpec, build_model_spec
+from handrail_server.agents.config.snapshot import (
+    AgentConfig,
+    Config,
+    InstallationConfig,
+    McpServerConfig,
+    McpToolConfig,
+    SearchConfig,
+)
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.models import (
+    Agent,
+    AgentVersion,
+    CatalogueTool,
+    Installation,
+    McpServer,
+    Skill,
+    TenantPolicy,
+)
+from handrail_server.agents.policies.tenant_policy import agent_policy_layers, stored_tenant_policy
+from handrail_server.agents.skills import actions as skill_actions
+from handrail_server.policies.schema import OPEN_POLICY, Policy
+from handrail_server.tenants.models import SearchEndpoint, Tenant, VaultModel
+
+_INSTALLATIONS = "coalesce((SELECT version FROM agents_installation), 0)"
+VERSION_SQL = f"SELECT config_version + {_INSTALLATIONS} FROM tenants_tenant WHERE id = {{}}"
+"""Both only rise, so their sum moves with either, and a change to the installation needn't touch each tenant."""
+
+_OFTEN_EMPTY = (VaultModel, CatalogueTool, Skill, SearchEndpoint, TenantPolicy)
+_HAS_ROWS = ", ".join(f"EXISTS (SELECT 1 FROM {table._meta.db_table} WHERE tenant_id = t.id)" for table in _OFTEN_EMPTY)
+_SURVEY_SQL = f"SELECT config_version, {_INSTALLATIONS}, {_HAS_ROWS} FROM tenants_tenant t WHERE id = %s"
+"""A query through the ORM costs the writer 2 ms, and after a restart it loads every busy tenant at once."""
+
+_configs: dict[int, Config] = {}
+_parsed_agents: dict[int, tuple[dict[str, int], dict[int, tuple[object, AgentConfig]]]] = {}
+"""By tenant: the agents' ids by name, and each agent with the columns that would show a change of it."""
+
+
+def config_at(tenant_id: int, version: int) -> Config:
+    """The configuration as of `version` or later."""
+    config = _configs.get(tenant_id)
+    if config is None or config.version < version:
+        config = _configs[tenant_id] = _load(tenant_id)
+    return config
+
+
+def current_config(tenant_id: int) -> Config:
+    """A tenant that has been deleted reads as empty and suspended, so that work still under way just ends."""
+    if (row := _first_row(VERSION_SQL.format("%s"), tenant_id)) is None:
+        _configs.pop(tenant_id, None)
+        _parsed_agents.pop(tenant_id, None)
+        return _deleted(tenant_id)
+    return config_at(tenant_id, row[0])
+
+
+def is_current(config: Config) -> bool:
+    """Loads nothing, so it is safe in a transaction that has changed the configuration and may yet roll back."""
+    row = _first_row(VERSION_SQL.format("%s"), config.tenant_id)
+    return row is not None and row[0] <= config.version
+
+
+def cached_config(tenant_id: int) -> Config:
+    """The node's copy, however old."""
+    return config_at(tenant_id, 0)
+
+
+def stored_model_spec(model: VaultModel) -> ModelSpec:
+    return build_model_spec(_model_config(model))
+
+
+def definition_at(agent: AgentConfig, version: int) -> Definition:
+    return agent.definition if agent.version == version else _earlier_definition(agent.id, version)
+
+
+@lru_cache(maxsize=1024)
+def _earlier_definition(agent_id: int, version: int) -> Definition:
+    return Definition.model_validate(AgentVersion.objects.get(agent_id=agent_id, number=version).definition)
+
+
+def _first_row(sql: str, tenant_id: int) -> tuple[int, ...] | None:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, [tenant_id])
+        row: tuple[int, ...] | None = cursor.fetchone()
+    return row
+
+
+def _deleted(tenant_id: int) -> Config:
+    return Config(tenant_id, "", 0, {}, {}, None, {}, suspended=True)
+
+
+@lru_cache(maxsize=1)
+def _installation_at(version: int) -> InstallationConfig:
+    stored = Installation.objects.first() or Installation()
+    return InstallationConfig(
+        Policy.model_validate(stored.policy) if stored.policy else OPEN_POLICY,
+        {row.name: _tool_from_row(row) for row in CatalogueTool.objects.filter(tenant=None).order_by("name")},
+        {
+            each["model"]: (Decimal(each["input_usd_per_mtok"]), Decimal(each["output_usd_per_mtok"]))
+            for each in stored.prices
+        },
+    )
+
+
+def current_installation() -> InstallationConfig:
+    return _installation_at(Installation.objects.values_list("version", flat=True).first() or 0)
+
+
+def _tool_from_row(row: CatalogueTool) -> Tool:
+    return Tool(row.name, row.description, row.input_schema, row.side_effect, row.idempotent, row.requires_approval)
+
+
+def _load(tenant_id: int) -> Config:
+    # The versions are read first. A change that commits during the reads below then makes this copy stale at once.
+    survey = _first_row(_SURVEY_SQL, tenant_id)
+    if survey is None or (tenant := Tenant.objects.filter(id=tenant_id).first()) is None:
+        return _deleted(tenant_id)
+    version, installations, *has_rows = survey
+    installation, used = _installation_at(installations), set(itertools.compress(_OFTEN_EMPTY, has_rows))
+    models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential")) if VaultModel in used else []
+    tools, mcp_tools = _tools(tenant, hidden=installation.tools) if CatalogueTool in used else ({}, {})
+    budget = tenant.spending_cap
+    return Config(
+        tenant_id=tenant.id,
+        slug=tenant.slug,
+        version=version + installations,
+        agents=_agents(tenant),
+        models={model.name: _model_config(model) for model in models},
+        skills=skill_actions.descriptions_by_name(tenant.id) if Skill in used else {},
+        search=_search_config(tenant) if SearchEndpoint in used else None,
+        monthly_budget=budget,
+        is_at_ceiling=budget is not None and budget == tenant.budget_ceiling,
+        installation=installation,
+        suspended=tenant.suspended_at is not None,
+        pauses=_pauses(tenant),
+        restored_through=tenant.restored_through,
+        policy=stored_tenant_policy(tenant.id) if TenantPolicy in used else OPEN_POLICY,
+        default_model=next((model.name for model in models if model.is_default), None),
+        tools=dict(sorted((tools | installation.tools).items())),
+        mcp_tools=mcp_tools,
+    )
+
+
+def _agents(tenant: Tenant) -> dict[int, AgentConfig]:
+    """Only those that have changed since the last load are read whole and parsed."""
+    policies = (Cast(column, TextField()) for column in ("policy", "worker_policy"))
+    rows = Agent.objects.filter(tenant=tenant)
+    marks = {row[0]: row for row in rows.values_list("id", "name", "removed_at", "version", "updated_at", *policies)}
+    agent_ids = {name: id for id, name, removed_at, *_ in marks.values() if removed_at is None}
+    earlier_ids, earlier = _parsed_agents.get(tenant.id, ({}, {}))
+    same_names = earlier_ids == agent_ids
+    # Any layer beyond the first is a worker's policy, whose allowlist goes by the other agents' present names.
+    parsed = {
+        id: (mark, config)
+        for id, (mark, config) in earlier.items()
+        if id in marks and mark == marks[id] and (same_names or len(config.layers) == 1)
+    }
+    for id, agent in (rows.in_bulk(marks.keys() - parsed.keys()) if parsed else rows.in_bulk()).items():
+        definition, layers = Definition.model_validate(agent.definition), agent_policy_layers(agent, agent_ids)
+        config = AgentConfig(id, agent.version, definition, layers, removed=agent.removed_at is not None)
+        parsed[id] = (marks.get(id), config)
+    _parsed_agents[tenant.id] = (agent_ids, parsed)
+    return {id: parsed[id][1] for id in sorted(parsed)}
+
+
+def _tools(tenant: Tenant, hidden: Collection[str]) -> tuple[dict[str, Tool], dict[str, McpToolConfig]]:
+    """As plain rows, since making a model of each of thousands takes five times as long."""
+    declaration = ("name", "description", "input_schema", "side_effect", "idempotent", "requires_approval")
+    stored = CatalogueTool.objects.filter(tenant=tenant).values_list("server", "mcp_name", *declaration)
+    rows = [(server_id, mcp_name, Tool(*fields)) for server_id, mcp_name, *fields in stored if fields[0] not in hidden]
+    found = McpServer.objects.select_related("credential").in_bulk({row[0] for row in rows} - {None})
+    servers = {id: _server_config(server) for id, server in found.items()}
+    return (
+        {tool.name: tool for server_id, _, tool in rows if server_id is None or server_id in servers},
+        {tool.name: McpToolConfig(servers[id], mcp_name) for id, mcp_name, tool in rows if id in servers},
+    )
+
+
+def _pauses(tenant: Tenant) -> tuple[tuple[int, int | None], ...]:
+    present = [(round(tenant.suspended_at.timestamp() * 1000), None)] if tenant.suspended_at else []
+    return (*map(tuple, tenant.pauses), *present)
+
+
+def _model_config(model: VaultModel) -> ModelConfig:
+    per_input, per_output = model.input_usd_per_mtok, model.output_usd_per_mtok
+    return ModelConfig(
+        model.provider,
+        model.model_id,
+        model.base_url,
+        model.credential.sealed_secret if model.credential else None,
+        model.output_tokens,
+        model.script,
+        model.context_tokens,
+        (Decimal(per_input), Decimal(per_output)) if per_input and per_output else None,
+        model.max_concurrency,
+        ModelLimits(**model.endpoint_limits),
+        None if model.context_tokens and model.output_tokens else model.ask_limits_at,
+        model.api,
+    )
+
+
+def _search_config(tenant: Tenant) -> SearchConfig | None:
+    if (row := SearchEndpoint.objects.filter(tenant=tenant).select_related("credential").first()) is None:
+        return None
+    return SearchConfig(row.provider, row.url, row.credential.sealed_secret if row.credential else None)
+
+
+def _server_config(server: McpServer) -> McpServerConfig:
+    sealed_secret = server.credential.sealed_secret if server.credential else None
+    return McpServerConfig(server.name, server.url, server.timeout_seconds, sealed_secret, server.auth_header)

@@ -1,0 +1,186 @@
+"""Agent files as people and their editors save them, made into one document that remembers where its parts were."""
+
+import base64
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from handrail.text import clean_json, clean_text, deeper_than
+from handrail_server.agents.files.schema import LISTS, types_at
+from handrail_server.agents.files.typed_yaml import read_typed_yaml
+from handrail_server.agents.skills import sources as skill_sources
+from handrail_server.agents.yaml_text import InvalidYaml, KeyPath, SourceLocation, read_yaml_with_sources
+from handrail_server.tenants.base.errors import RequestError
+
+_MAX_BYTES = 16 * 1024 * 1024
+_MAX_DEPTH = 64
+_JSON_SLIPS = {
+    "`": "Remove the lines of the code fence.",
+    "'": "JSON takes double quotes.",
+    **dict.fromkeys("/#", "JSON takes no comments. YAML does."),
+    **dict.fromkeys(",]}", "JSON takes no comma before a closing bracket."),
+}
+
+
+class InvalidFile(RequestError):
+    def __init__(self, name: object, line: int | None, cause: str) -> None:
+        super().__init__(f"{name}{f', line {line}' if line else ''}: {cause}")
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    data: dict[str, Any]
+    sources: Callable[[], dict[KeyPath, SourceLocation]]
+    warnings: Sequence[str] = ()
+
+    def where(self, place: KeyPath) -> str:
+        """The nearest line to a place, which may be a key that is missing."""
+        sources = self.sources()
+        found = next((sources[place[:depth]] for depth in range(len(place), 0, -1) if place[:depth] in sources), None)
+        return f"{self.path}, line {found.line}" if found else str(self.path)
+
+
+@dataclass
+class Document:
+    data: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    _origins: dict[KeyPath, tuple[_File, KeyPath]] = field(default_factory=dict)
+
+    def explain(self, faults: dict[str, list[str]]) -> list[str]:
+        """A line for each fault that `apply` found, with its file and line."""
+        return [f"{self._where(key)}: {text}" for key, texts in faults.items() for text in texts]
+
+    def _where(self, key: str) -> str:
+        place = tuple(int(part) if part.isascii() and part.isdigit() else part for part in key.split("."))
+        for depth in (2, 1):
+            if origin := self._origins.get(place[:depth]):
+                there = (*origin[1], *place[depth:])
+                return f"{origin[0].where(there)}: {'.'.join(map(str, there))}"
+        return key
+
+    def _add(self, file: _File) -> None:
+        for key, value in file.data.items():
+            if value is None or key.startswith("x-") or key == "$schema":
+                continue
+            if key in LISTS:
+                if not isinstance(value, list):
+                    raise InvalidFile(file.where((key,)), None, f"{key} must be a list, with a `- ` before each entry.")
+                entries = self.data.setdefault(key, [])
+                for at, entry in enumerate(value):
+                    self._origins[key, len(entries)] = (file, (key, at))
+                    entries.append(_with_files(file, at, entry) if key == "skills" else entry)
+            elif key in self.data:
+                raise InvalidFile(
+                    file.where((key,)), None, f"{key} is in {self._origins[(key,)][0].path} too. Keep one."
+                )
+            else:
+                self.data[key], self._origins[(key,)] = value, (file, (key,))
+
+
+def read_files(paths: Sequence[Path]) -> Document:
+    document = Document()
+    for path in {path.resolve(): path for path in paths}.values():
+        document._add(file := _read(path))
+        document.warnings += file.warnings
+    return document
+
+
+def encode_skill_files(files: Iterable[tuple[str, bytes]]) -> dict[str, Any]:
+    """A skill's files as a document holds them, byte for byte."""
+
+    def written(content: bytes) -> Any:
+        text = content.decode(errors="replace")
+        return text if clean_text(text).encode() == content else {"base64": base64.b64encode(content).decode()}
+
+    return {path: written(content) for path, content in files}
+
+
+def _read(path: Path) -> _File:
+    text = _text_in(path)
+    try:
+        file = _read_json(path, text) or _read_yaml(path, text)
+    except InvalidYaml as error:
+        raise InvalidFile(path, error.line, error.cause) from None
+    if not isinstance(file.data, dict):
+        found = "It is empty" if file.data is None else "It has no keys at the top"
+        raise InvalidFile(path, None, f"{found}. An agent file has `agents:`, with a list of agents under it.")
+    return replace(file, data=_with_whole_numbers(file.data, ()))
+
+
+def _with_whole_numbers(value: Any, place: KeyPath) -> Any:
+    """Some programs write 12 as 12.0."""
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(item, (*place, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_whole_numbers(item, (*place, at)) for at, item in enumerate(value)]
+    return int(value) if isinstance(value, float) and value.is_integer() and types_at(place) == {"integer"} else value
+
+
+def _text_in(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidFile(path, None, f"{error.strerror}.") from None
+    if len(content) > _MAX_BYTES:
+        raise InvalidFile(path, None, f"it has more than {_MAX_BYTES:,} bytes. Split it.")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidFile(path, line, "this is neither UTF-8 nor UTF-16. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_json(path: Path, text: str) -> _File | None:
+    """None for YAML. JSON under another name is read here too, since YAML allows no tabs."""
+
+    @cache
+    def sources() -> dict[KeyPath, SourceLocation]:
+        with contextlib.suppress(InvalidYaml):
+            return read_yaml_with_sources(text.replace("\t", " "))[1]
+        return {}
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(keys := dict(pairs)) < len(pairs):
+            read_yaml_with_sources(text.replace("\t", " "))  # It names the key and both of its lines.
+            raise InvalidFile(path, None, "an object has the same key twice. Keep only one.")
+        return keys
+
+    def no_number(word: str) -> None:
+        raise ValueError(f"{word} is no number in JSON")
+
+    try:
+        data = json.loads(text, object_pairs_hook=once_each, parse_constant=no_number)
+        if deeper_than(data, _MAX_DEPTH):
+            raise RecursionError
+        return _File(path, clean_json(data), sources)
+    except (ValueError, RecursionError) as error:
+        if path.suffix.lower() != ".json" or not text.strip():
+            return None
+        if isinstance(error, json.JSONDecodeError):
+            advice = _JSON_SLIPS.get(text[error.pos : error.pos + 1], "")
+            raise InvalidFile(path, error.lineno, f"{error.msg}, at column {error.colno}. {advice}".strip()) from None
+        raise InvalidFile(
+            path, None, "it is nested too deeply." if isinstance(error, RecursionError) else str(error)
+        ) from None
+
+
+def _read_yaml(path: Path, text: str) -> _File:
+    data, sources, warnings = read_typed_yaml(text)
+    return _File(path, data, lambda: sources, [f"{path}, {warning}" for warning in warnings])
+
+
+def _with_files(file: _File, at: int, skill: Any) -> Any:
+    if not (isinstance(skill, dict) and list(skill) == ["path"] and isinstance(skill["path"], str)):
+        return skill
+    try:
+        folder = skill_sources.from_path(file.path.parent / skill["path"].replace("\\", "/"))
+    except (RequestError, OSError) as error:
+        raise InvalidFile(file.where(("skills", at, "path")), None, str(error)) from None
+    return {"files": encode_skill_files((each.path, each.content) for each in folder.files)}

@@ -1,0 +1,1 @@
+"""Long-term memory: notes that an agent keeps from one conversation to the next."""

@@ -1,0 +1,118 @@
+"""What an agent remembers from one conversation to the next.
+
+JOINED: Finding an agent's memories with the database's own full-text index.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+
+from handrail.text import clean_json
+from handrail_server.agents.actions import get_agent
+from handrail_server.agents.memory.schema import WrittenMemory
+from handrail_server.agents.memory.search_words import indexed, query_terms
+from handrail_server.agents.models import Memory
+from handrail_server.tenants import audit
+from handrail_server.tenants.base.lookup import get_by_id
+from handrail_server.tenants.base.schemas import parse
+from handrail_server.tenants.roles import Actor, Permission
+
+
+def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
+    """For the model. Its cost grows with the notes, so the writer must not call it."""
+    return [
+        {
+            "title": found.title,
+            "body": found.body,
+            "tags": found.tags,
+            "written": f"{found.inserted_at:%Y-%m-%d %H:%M}Z",
+        }
+        for found in search(tenant_id, agent_id, query, k)
+    ]
+
+
+def remember(tenant_id: int, agent_id: int, run_id: int, title: str, body: str, tags: Sequence[str]) -> None:
+    """For the model. It runs in the writer's transaction, so no text may make the database fail."""
+    _store(tenant_id, agent_id, clean_json(title), clean_json(body), clean_json(tags), run_id=run_id)
+
+
+def add_memory(actor: Actor, agent_id: int, data: dict[str, Any]) -> Memory:
+    actor.require(Permission.ADMINISTER)
+    agent = get_agent(actor.tenant, agent_id)
+    new = parse(WrittenMemory, data)
+    with transaction.atomic():
+        memory = _store(actor.tenant.id, agent.id, new.title, new.body, new.tags, saved_by=actor.name)
+        audit.record(actor, "memory.create", f"agent:{agent.id}", name=agent.name, memory_id=memory.id)
+    return memory
+
+
+def delete_memory(actor: Actor, agent_id: int, id: int) -> None:
+    """The audit log gets none of its text, since what is deleted may be what should never have been kept."""
+    actor.require(Permission.ADMINISTER)
+    agent = get_agent(actor.tenant, agent_id, include_removed=True)
+    with transaction.atomic():
+        get_by_id(agent.memories.all(), actor.tenant, id, "memory of this agent").delete()
+        audit.record(actor, "memory.delete", f"agent:{agent.id}", name=agent.name, memory_id=id)
+
+
+def list_memories(actor: Actor, agent_id: int) -> QuerySet[Memory]:
+    """Newest first. A removed agent's too, so that they can still be deleted."""
+    actor.require(Permission.READ)
+    agent = get_agent(actor.tenant, agent_id, include_removed=True)
+    return agent.memories.defer("heading_words", "body_words").order_by("-id")
+
+
+def search_memories(actor: Actor, agent_id: int, query: str, limit: int, offset: int = 0) -> list[Memory]:
+    """In the order in which the agent would recall them."""
+    actor.require(Permission.READ)
+    return search(actor.tenant.id, get_agent(actor.tenant, agent_id, include_removed=True).id, query, limit, offset)
+
+
+def _store(tenant_id: int, agent_id: int, title: str, body: str, tags: Sequence[str], **source: object) -> Memory:
+    return Memory.objects.create(
+        tenant_id=tenant_id,
+        agent_id=agent_id,
+        title=title,
+        body=body,
+        tags=list(dict.fromkeys(tags)),
+        heading_words=indexed(" ".join([title, *tags])),
+        body_words=indexed(body),
+        **source,
+    )
+
+
+_COLUMNS = "m.id, m.agent_id, m.title, m.body, m.tags, m.run_id, m.saved_by, m.inserted_at"
+_ON_SQLITE = f"""
+    SELECT {_COLUMNS} FROM agents_memory_index CROSS JOIN agents_memory m ON m.id = agents_memory_index.rowid
+    WHERE agents_memory_index MATCH %s AND m.tenant_id = %s AND m.agent_id = %s
+    ORDER BY m.id IN (SELECT rowid FROM agents_memory_index(%s)) DESC, bm25(agents_memory_index, 0, 2.5, 1), m.id DESC
+    LIMIT %s OFFSET %s
+"""
+_ON_POSTGRES = f"""
+    SELECT {_COLUMNS} FROM agents_memory m, to_tsquery('memory_words', %s) sought
+    WHERE m.words @@ sought AND m.tenant_id = %s AND m.agent_id = %s
+    ORDER BY m.words @@ to_tsquery('memory_words', %s) DESC, ts_rank(m.words, sought, 1) DESC, m.id DESC
+    LIMIT %s OFFSET %s
+"""
+
+
+def search(tenant_id: int, agent_id: int, query: str, limit: int, offset: int = 0) -> list[Memory]:
+    """Those that have any of the query's words, best first. A word counts for more in the title or a tag.
+
+    Those that share only single ideographs with the query come after all others.
+    """
+    words, characters = query_terms(query)
+    if not words:
+        return []
+    sql = _ON_POSTGRES if connection.vendor == "postgresql" else _ON_SQLITE
+    values = [_any_of(words + characters, agent_id), tenant_id, agent_id, _any_of(words, agent_id), limit, offset]
+    return list(Memory.objects.raw(sql, values))
+
+
+def _any_of(words: list[str], agent_id: int) -> str:
+    if connection.vendor == "postgresql":
+        return " | ".join(f"'{word}'" for word in words)
+    any_word = " OR ".join(f'"{word}"' for word in words)
+    return f'agent_id : "{agent_id}" AND {{heading_words body_words}} : ({any_word})'

@@ -1,0 +1,101 @@
+"""Edits of the tenant's policy and of agents' policies, tried out or saved together."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db import transaction
+
+from handrail_server.agents import actions
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.policies import checks, tenant_policy
+from handrail_server.agents.serializers import parse_policy, with_agent_ids, with_agent_names
+from handrail_server.policies.schema import Layer, Policy, WrittenPolicy
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import Conflict, Invalid, NotFound
+from handrail_server.tenants.roles import Actor, Permission
+
+
+@dataclass(frozen=True)
+class PolicyEdit:
+    agent_id: int | None
+    """None for the tenant's policy."""
+    changes: dict[str, Any]
+    """The keys to change."""
+    digest: str | None = None
+    """Of the policy that its author saw."""
+
+
+class PolicyConflict(Conflict):
+    def __init__(self, agent_ids: list[int | None]) -> None:
+        super().__init__("Someone changed this policy while you were editing it. Nothing was saved.")
+        self.agent_ids = agent_ids
+
+
+def policy_digest(policy: Policy) -> str:
+    return hashlib.blake2b(policy.model_dump_json().encode(), digest_size=12).hexdigest()
+
+
+def editable_policy(config: Config, agent_id: int | None) -> Policy:
+    """The one that admins edit."""
+    if agent_id is None:
+        return config.policy
+    if (agent := config.agents.get(agent_id)) is None or agent.removed:
+        raise NotFound(f"There is no agent {agent_id}.")
+    return agent.layers[0].policy
+
+
+def editable_policy_as_written(config: Config, agent_id: int | None) -> WrittenPolicy:
+    return with_agent_names(
+        editable_policy(config, agent_id), {agent.id: name for name, agent in config.agents_by_name.items()}
+    )
+
+
+def config_with_edits(config: Config, edits: Sequence[PolicyEdit]) -> Config:
+    """The configuration as it would be. It refuses what saving would."""
+    _require_current(edits, [editable_policy(config, edit.agent_id) for edit in edits])
+    ids = {name: agent.id for name, agent in config.agents_by_name.items()}
+    agents, tenants = dict(config.agents), config.policy
+    for edit in edits:
+        policy = with_agent_ids(
+            parse_policy(edit.changes, editable_policy_as_written(config, edit.agent_id)), ids, at=""
+        )
+        if edit.agent_id is None:
+            tenants = policy
+        else:
+            admins, *sent = agents[edit.agent_id].layers
+            agents[edit.agent_id] = replace(agents[edit.agent_id], layers=(Layer(admins.name, policy), *sent))
+    policies: checks.Policies = {id: (name, agents[id].layers[0].policy) for name, id in ids.items()}
+    for edit in edits:
+        checks.require_answerable_among(policies | {None: ("", tenants)}, edit.agent_id, at="")
+    return replace(config, agents=agents, policy=tenants, memo={})
+
+
+def save_edits(actor: Actor, edits: Sequence[PolicyEdit]) -> None:
+    """All or none. Faults are keyed as in a policy by itself."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        pubsub.config_changed(actor.tenant.id)
+        _require_current(edits, [_stored(actor, edit.agent_id) for edit in edits])
+        try:
+            for edit in edits:
+                if edit.agent_id is None:
+                    tenant_policy.update_tenant_policy(actor, edit.changes)
+                else:
+                    actions.update_agent(actor, edit.agent_id, {"policy": edit.changes})
+        except Invalid as invalid:
+            raise Invalid({key.removeprefix("policy."): texts for key, texts in invalid.fields.items()}) from None
+
+
+def _stored(actor: Actor, agent_id: int | None) -> Policy:
+    """Not through the node's cache, which must never hold what a transaction has yet to commit."""
+    if agent_id is None:
+        return tenant_policy.stored_tenant_policy(actor.tenant.id)
+    return Policy.model_validate(actions.get_agent(actor.tenant, agent_id).policy)
+
+
+def _require_current(edits: Sequence[PolicyEdit], policies: Sequence[Policy]) -> None:
+    pairs = zip(edits, policies, strict=True)
+    if outdated := [edit.agent_id for edit, policy in pairs if edit.digest not in (None, policy_digest(policy))]:
+        raise PolicyConflict(outdated)

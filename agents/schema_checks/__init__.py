@@ -1,0 +1,1 @@
+"""Validating values against the JSON Schemas that tenants write, in bounded time."""

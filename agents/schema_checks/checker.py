@@ -1,0 +1,156 @@
+"""Checking values against JSON Schemas that tenants wrote, in bounded time.
+
+A schema of a kilobyte can take hours to check, and the writer checks every call. So a check runs on the caller's thread
+only if it is sure to be quick. Any other runs in a process that is stopped when the caller's allowance is used up.
+"""
+
+import math
+import re
+import time
+from functools import cached_property
+from typing import Any
+
+from handrail.tool_schemas import needs_backtracking, rewrite_schema
+from handrail.wire import to_json
+from handrail_server.agents.schema_checks import child_process
+from handrail_server.agents.schema_checks.validator import CompiledSchema
+from handrail_server.tenants.base.limits import Limits
+
+_UNPREDICTABLE = frozenset(
+    {"$ref", "$dynamicRef", "$recursiveRef", "unevaluatedItems", "unevaluatedProperties", "patternProperties"}
+    | {"uniqueItems", "multipleOf", "contentEncoding", "contentMediaType"}
+)
+"""Keywords whose cost can grow faster than the size of the schema times the size of the value."""
+_PATTERN_SYNTAX = re.compile(r"\\[A-Za-z]|\(\?.|[*+?}]\+|\{(?!\d+,?\d*\})")
+_PLAIN_SYNTAX = frozenset({r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\n", r"\r", r"\t", "(?:"})
+"""For other escapes, groups and repeats, the library may backtrack or build large tables."""
+_QUICK_SCHEMA_CHARS = 20_000
+_QUICK_WEIGHT = 5000
+_QUICK_STEPS = 2_000_000
+"""A schema's weight times the characters of a value. A step takes 10 ns at worst."""
+
+
+class CpuAllowance:
+    """The processor time that some checks may take together, such as those of one turn's calls."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.seconds = limits.schema_check_ms / 1000
+        self.limit = limits.describe("schema_check_ms")
+
+
+class CheckTimeout(Exception):
+    """The allowance was used up before there was a verdict."""
+
+
+class SchemaChecker:
+    """It takes any schema, also one that an earlier release stored. `require_usable_schema` is for when one is saved."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+
+    def faults(self, value: Any, allowance: CpuAllowance) -> str | None:
+        """What is wrong with the value, field by field, or None. A value that couldn't be checked is wrong."""
+        try:
+            return self.verdict(value, allowance)
+        except CheckTimeout:
+            return f"checking against the schema takes too long ({allowance.limit})"
+        except ValueError as error:
+            return f"the schema can't be used: {error}"
+
+    def verdict(self, value: Any, allowance: CpuAllowance) -> str | None:
+        """Like `faults`, but it raises TooSlow, and ValueError for a broken schema."""
+        if allowance.seconds <= 0:
+            raise CheckTimeout
+        began = time.thread_time()
+        try:
+            value_json = to_json(value)
+            if self._weight * len(value_json) <= _QUICK_STEPS:
+                return self._compiled.faults(value)
+            outcome = child_process.check(self._json, value_json, allowance.seconds)
+        finally:
+            # The garbage collector may have run meanwhile, and its pause must not fail the turn's other calls.
+            allowance.seconds -= min(time.thread_time() - began, 0.05)
+        if outcome.kind == "stopped":
+            allowance.seconds = 0
+            raise CheckTimeout
+        allowance.seconds -= outcome.seconds
+        if outcome.kind == "broken_schema":
+            raise ValueError(outcome.faults)
+        return outcome.faults
+
+    @cached_property
+    def _json(self) -> str:
+        return to_json(self._schema)
+
+    @cached_property
+    def _compiled(self) -> CompiledSchema:
+        return CompiledSchema(self._schema)
+
+    @cached_property
+    def _weight(self) -> float:
+        """The most steps that one character of a value can cost, or infinity if that is large or unknown."""
+        if len(self._json) > _QUICK_SCHEMA_CHARS:
+            return math.inf
+        weights: list[float] = [1]
+        names_a_draft = '"$schema"' in self._json
+
+        def weigh(part: dict[str, Any]) -> dict[str, Any]:
+            weights.append(_weight_of(part, may_check_formats=names_a_draft))
+            return part
+
+        rewrite_schema(self._schema, weigh)
+        return total if (total := sum(weights)) <= _QUICK_WEIGHT else math.inf
+
+
+class RoutingChecks:
+    """A tenant's second checks of calls that have passed their schema, to find a version of the tool that takes them.
+
+    They are repeated for as long as a call waits, so they get a tenth of the node's time. Beyond that, a call goes out
+    on the strength of its first check.
+    """
+
+    def __init__(self) -> None:
+        self._renew()
+
+    def faults(self, checker: SchemaChecker, value: Any) -> str | None:
+        if time.monotonic() >= self._renews_at:
+            self._renew()
+        try:
+            return checker.verdict(value, self._allowance)
+        except (CheckTimeout, ValueError):
+            return None
+
+    def _renew(self) -> None:
+        self._allowance = CpuAllowance(Limits(schema_check_ms=100))
+        self._renews_at = time.monotonic() + 1
+
+
+def require_usable_schema(schema: dict[str, Any], limits: Limits) -> None:
+    """Raises ValueError with the end of a sentence, if not even an empty object can be checked against the schema."""
+    allowance = CpuAllowance(limits)
+    try:
+        SchemaChecker(schema).verdict({}, allowance)
+    except CheckTimeout:
+        raise ValueError(f"takes too long to check ({allowance.limit}). Make it simpler.") from None
+    except ValueError as error:
+        raise ValueError(f"is no valid JSON Schema: {error}") from None
+
+
+def _weight_of(part: dict[str, Any], *, may_check_formats: bool) -> float:
+    """Of one schema, without those inside it."""
+    if not _UNPREDICTABLE.isdisjoint(part) or (may_check_formats and "format" in part):
+        return math.inf
+    weight = float(sum(_entries(value) for value in part.values()))
+    if isinstance(pattern := part.get("pattern"), str):
+        if needs_backtracking(pattern) or not _PLAIN_SYNTAX.issuperset(_PATTERN_SYNTAX.findall(pattern)):
+            return math.inf
+        repeats = (max(float(least), float(most or 1), 1) for least, most in re.findall(r"\{(\d+),?(\d*)\}", pattern))
+        weight += len(pattern) * math.prod(repeats)
+    return weight
+
+
+def _entries(value: Any) -> int:
+    """Of an `enum`, `required` or the like. Lists in a map are those of `dependentRequired`."""
+    if isinstance(value, dict):
+        return 1 + sum(len(each) if isinstance(each, list) else 1 for each in value.values())
+    return 1 + len(value) if isinstance(value, list) else 1

@@ -1,0 +1,117 @@
+"""A skill's files, checked as a whole before any is stored, wherever they came from."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from handrail_server.agents.skills.text import MAIN_FILE, decode_text, read_name_and_description
+from handrail_server.tenants.base.errors import Invalid, TooLarge
+
+_MAX_PATH_CHARS = 255
+_LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r")
+_MEANT_AS_TEXT = (".md", ".markdown", ".txt")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str
+    """As its source gives it."""
+    read: Callable[[int], bytes]
+    """Gives at most that many bytes."""
+
+
+@dataclass(frozen=True)
+class FolderFile:
+    path: str
+    content: bytes
+    is_text: bool
+
+
+@dataclass(frozen=True)
+class SkillFolder:
+    name: str
+    description: str
+    files: tuple[FolderFile, ...]
+
+    @property
+    def digest(self) -> str:
+        each = sorted((file.path.encode(), hashlib.sha256(file.content).digest()) for file in self.files)
+        return hashlib.sha256(b"".join(path + b"\0" + content for path, content in each)).hexdigest()
+
+
+def read_folder(entries: Iterable[SourceFile]) -> SkillFolder:
+    contents = _unwrapped(_contents(entries))
+    name, description = read_name_and_description(decode_text(MAIN_FILE, contents[MAIN_FILE]))
+    files = tuple(FolderFile(path, content, _is_text(path, content)) for path, content in contents.items())
+    return SkillFolder(name, description, files)
+
+
+def is_ignored(name: str) -> bool:
+    """Hidden files too, so that a `.env` or a `.git` never reaches a model."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def file_error(path: str, cause: str) -> Invalid:
+    return Invalid.field("files", f"{path[:_MAX_PATH_CHARS]!r} {cause}")
+
+
+def _contents(entries: Iterable[SourceFile]) -> dict[str, bytes]:
+    limits = settings.LIMITS
+    contents: dict[str, bytes] = {}
+    seen: set[str] = set()
+    room = limits.skill_bytes
+    for entry in entries:
+        if (path := _plain_path(entry.path)) is None:
+            continue
+        if path.lower() in seen:
+            raise file_error(path, "is there twice. Names must differ by more than their case.")
+        seen.add(path.lower())
+        if len(seen) > limits.skill_files:
+            raise TooLarge(f"The skill has too many files ({limits.describe('skill_files')}).")
+        contents[path] = entry.read(room + 1)
+        if (room := room - len(contents[path])) < 0:
+            raise TooLarge(f"The skill's files are too large, at {path!r} ({limits.describe('skill_bytes')}).")
+    return contents
+
+
+def _plain_path(given: str) -> str | None:
+    """None for a file that is left out."""
+    slashed = unicodedata.normalize("NFC", given).replace("\\", "/")
+    parts = [part for part in slashed.split("/") if part not in ("", ".")]
+    if ".." in parts or re.match(r"/|[A-Za-z]:", slashed):
+        raise file_error(given, "leads out of the skill's folder. Paths must be relative, with no `..`.")
+    if any(map(is_ignored, parts)):
+        return None
+    path = "/".join(parts)
+    if not 1 <= len(path) <= _MAX_PATH_CHARS or any(unicodedata.category(char) in ("Cc", "Cs") for char in path):
+        raise file_error(given, f"is no usable path. It must have 1 to {_MAX_PATH_CHARS} printable characters.")
+    return path
+
+
+def _unwrapped(contents: dict[str, bytes]) -> dict[str, bytes]:
+    """With paths from the folder that has SKILL.md, however many others wrap it."""
+    mains = [path for path in contents if path.rpartition("/")[2].lower() == MAIN_FILE.lower()]
+    if not mains:
+        found = ", ".join(map(repr, sorted(contents)[:5])) + ", …" * (len(contents) > 5)
+        raise Invalid.field("files", f"there is no {MAIN_FILE}. Found {found or 'no files, hidden ones aside'}.")
+    main = min(mains, key=lambda path: path.count("/"))
+    root = main[: -len(MAIN_FILE)]
+    if others := [path for path in mains if not path.startswith(root)]:
+        raise file_error(others[0], f"is a second skill, beside {main!r}. Add one at a time.")
+    if outside := [path for path in contents if not path.startswith(root)]:
+        raise file_error(outside[0], f"is outside {root!r}, the folder that has {MAIN_FILE}. Move it in, or remove it.")
+    return {MAIN_FILE if path == main else path.removeprefix(root): content for path, content in contents.items()}
+
+
+def _is_text(path: str, content: bytes) -> bool:
+    try:
+        decode_text(path, content)
+    except Invalid:
+        if path.lower().endswith(_MEANT_AS_TEXT):
+            raise
+        return False
+    return True

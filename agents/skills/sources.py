@@ -1,0 +1,88 @@
+"""Reading a skill from a zip, from files in memory, or from a path on this machine. Nothing is unpacked to disk."""
+
+import contextlib
+import io
+import stat
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from handrail_server.agents.skills.folder import SkillFolder, SourceFile, file_error, is_ignored, read_folder
+from handrail_server.tenants.base.errors import Invalid, NotFound
+
+_ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, OverflowError, ValueError)
+_LINK = "is a symbolic link. Put the file itself in its place."
+
+
+def is_zip(name: str, content: bytes) -> bool:
+    return name.lower().endswith(".zip") or content.startswith((b"PK\3\4", b"PK\5\6"))
+
+
+def from_files(files: Iterable[tuple[str, bytes]]) -> SkillFolder:
+    return read_folder(SourceFile(path, io.BytesIO(content).read) for path, content in files)
+
+
+def from_zip(source: IO[bytes]) -> SkillFolder:
+    try:
+        archive = zipfile.ZipFile(source)
+    except _DAMAGE:
+        raise Invalid.field("files", "this is not a zip, or it was cut short. Zip the skill's folder again.") from None
+    with archive:
+        return read_folder(_zip_entries(archive))
+
+
+def from_path(path: Path) -> SkillFolder:
+    """A skill's folder, a zip of one, or a SKILL.md that needs no other files."""
+    if path.is_dir():
+        return read_folder(_folder_entries(path, ""))
+    if not path.is_file():
+        raise NotFound(f"There is no folder or file {str(path)!r}.")
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".md":
+            return read_folder([SourceFile(path.name, file.read)])
+        return from_zip(file)
+
+
+def _zip_entries(archive: zipfile.ZipFile) -> Iterator[SourceFile]:
+    for member in archive.infolist():
+        path = member.orig_filename
+        if not member.flag_bits & _NAMES_IN_UTF8:
+            with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
+                path = path.encode("cp437").decode()
+        if not path.endswith(("/", "\\")):
+            yield SourceFile(path, partial(_unzip, archive, member, path))
+
+
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, most: int) -> bytes:
+    if stat.S_ISLNK(member.external_attr >> 16):
+        raise file_error(path, _LINK)
+    if member.flag_bits & _ENCRYPTED:
+        raise file_error(path, "is encrypted. Zip the folder without a password.")
+    # Python puts no bound on what one read of the other methods unpacks.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise file_error(path, "is packed by an unusual method. Zip the folder with deflate, the usual one.")
+    member.file_size = sys.maxsize  # The header may lie, so the bytes that come out are what counts.
+    try:
+        with archive.open(member) as file:
+            return file.read(most)
+    except _DAMAGE:
+        raise file_error(path, "is damaged in the zip. Zip the skill's folder again.") from None
+
+
+def _folder_entries(folder: Path, prefix: str) -> Iterator[SourceFile]:
+    for child in sorted(child for child in folder.iterdir() if not is_ignored(child.name)):
+        path = prefix + child.name
+        if child.is_symlink():
+            raise file_error(path, _LINK)
+        if child.is_dir():
+            yield from _folder_entries(child, f"{path}/")
+        elif child.is_file():
+            with child.open("rb") as file:
+                yield SourceFile(path, file.read)
+        else:
+            raise file_error(path, "is neither a file nor a folder. Remove it.")

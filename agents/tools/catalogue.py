@@ -1,0 +1,157 @@
+"""The tools that workers have declared. A tenant's share one set of names with MCP servers' and shared workers'."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+from django.db.models.functions import Length
+from django.utils import timezone
+from msgspec.structs import replace
+
+from handrail.wire import TOOL_NAME, Tool, to_json
+from handrail_server.agents import installation
+from handrail_server.agents.config.cache import current_config, current_installation
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.agents.schema_checks.checker import require_usable_schema
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import Conflict, RequestError
+from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.roles import Actor
+
+_MARKS = ("side_effect", "idempotent", "requires_approval")
+_COLUMNS = ("description", "input_schema", *_MARKS, "updated_at")
+_UPDATE_SQL = f"UPDATE agents_cataloguetool SET {' = %s, '.join(_COLUMNS)} = %s WHERE id = %s"
+_INSERT_SQL = f"""
+    INSERT INTO agents_cataloguetool ({", ".join(_COLUMNS)}, inserted_at, tenant_id, name)
+    VALUES ({"%s, " * len(_COLUMNS)}%s, %s, %s)
+"""
+"""Through the ORM, a join of thousands of tools would hold SQLite's lock several times as long."""
+
+
+def validate_tools(tools: Sequence[Tool], reserved: Collection[str]) -> None:
+    """Refuse tools that no catalogue would take. It can be slow, so call it before the join's transaction."""
+    _require_within_limits([_size(tool) for tool in tools])
+    seen: set[str] = set()
+    for tool in tools:
+        if not re.fullmatch(TOOL_NAME, tool.name):
+            raise RequestError(
+                f"The tool name {tool.name[:100]!r} must match {TOOL_NAME}, which every provider accepts."
+            )
+        if tool.name in reserved:
+            raise RequestError(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
+        if tool.name in seen:
+            raise RequestError(f"The tool {tool.name!r} is declared twice.")
+        if fault := schema_error(tool.input_schema):
+            raise RequestError(f"The input_schema of the tool {tool.name!r} {fault}")
+        seen.add(tool.name)
+
+
+def register_tools(actor: Actor, tools: Sequence[Tool]) -> None:
+    """Store what a tenant's joining worker offers, after `validate_tools`. Call it inside the join's transaction."""
+    if not (names := {tool.name for tool in tools}):
+        return
+    # Also a join that changes nothing takes its turn, or an admin could forget a tool while its worker comes back.
+    pubsub.lock_config(actor.tenant.id)
+    config = current_config(actor.tenant.id)
+    if taken := sorted(names & config.mcp_tools.keys()):
+        server = config.mcp_tools[taken[0]].server.name
+        raise RequestError(f"The tool name {taken[0]!r} belongs to the MCP server {server!r}. Give yours another.")
+    if shared := names & config.installation.tools.keys():
+        # A worker that had the name first may still join, or the owner's new tool would take all of its others down.
+        had = CatalogueTool.objects.filter(tenant=actor.tenant, name__in=shared).values_list("name", flat=True)
+        if taken := sorted(shared.difference(had)):
+            raise RequestError(f"The tool name {taken[0]!r} belongs to a shared worker. Give yours another.")
+    if changed := _changed([tool for tool in tools if tool.name not in shared], config.tools):
+        pubsub.config_changed(actor.tenant.id)
+        _store(actor.tenant, actor.name, changed)
+
+
+def register_shared_tools(by: str, tools: Sequence[Tool]) -> None:
+    """The same for a shared worker, whose tools every tenant is offered."""
+    installation.lock()
+    if changed := _changed(tools, current_installation().tools):
+        installation.bump_version()
+        _store(None, by, changed)
+
+
+def require_capacity(tenant_id: int | None, tools: Collection[Tool], removed: Collection[str] = ()) -> None:
+    """Refuse to let the catalogue outgrow its limits by taking these tools. One that is over them may still shrink."""
+    rows = CatalogueTool.objects.filter(tenant=tenant_id)
+    before = dict(rows.values_list("name", Length("description") + Length("input_schema")))
+    after = {name: size for name, size in before.items() if name not in removed} | {t.name: _size(t) for t in tools}
+    if len(after) > len(before) or sum(after.values()) > sum(before.values()):
+        _require_within_limits(after.values())
+
+
+def tighten_tool_flags(config: Config, declared: Tool) -> None:
+    """Have the catalogue ask for at least the care that a connected worker's version does. Needs a transaction."""
+    if (known := config.tools.get(declared.name)) is None:
+        return
+    versions = (known, declared)
+    stricter = {
+        "side_effect": any(tool.side_effect for tool in versions),
+        "idempotent": all(tool.idempotent for tool in versions),
+        "requires_approval": any(tool.requires_approval for tool in versions),
+    }
+    if replace(known, **stricter) == known:
+        return
+    if is_shared := declared.name in config.installation.tools:
+        installation.bump_version()
+    else:
+        pubsub.config_changed(config.tenant_id)
+    CatalogueTool.objects.filter(tenant=None if is_shared else config.tenant_id, name=declared.name).update(**stricter)
+
+
+def schema_error(schema: dict[str, Any]) -> str | None:
+    """Why no call could be checked against it, as the end of a sentence. It can be slow, so hold no lock."""
+    if schema.get("type", "object") != "object":
+        return "must have the type 'object'."
+    try:
+        require_usable_schema(schema, settings.LIMITS)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _changed(tools: Sequence[Tool], known: Mapping[str, Tool]) -> list[Tool]:
+    whole = (replace(tool, input_schema={"type": "object", **tool.input_schema}) for tool in tools)
+    return [tool for tool in whole if known.get(tool.name) != tool]
+
+
+def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
+    require_capacity(tenant.id if tenant else None, tools)
+    ids = dict(CatalogueTool.objects.filter(tenant=tenant).values_list("name", "id"))
+    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    added: list[tuple[Any, ...]] = []
+    updated: list[tuple[Any, ...]] = []
+    for tool in tools:
+        values = (tool.description, to_json(tool.input_schema), *_marks(tool).values(), now)
+        if tool.name in ids:
+            updated.append((*values, ids[tool.name]))
+        else:
+            added.append((*values, now, tenant.id if tenant else None, tool.name))
+    with connection.cursor() as cursor:
+        cursor.executemany(_INSERT_SQL, added)
+        cursor.executemany(_UPDATE_SQL, updated)
+    audit.record_many(tenant, by, "tool.declare", {f"tool:{tool.name}": _marks(tool) for tool in tools})
+
+
+def _marks(tool: Tool) -> dict[str, bool]:
+    return {name: getattr(tool, name) for name in _MARKS}
+
+
+def _size(tool: Tool) -> int:
+    return len(tool.description) + len(to_json(tool.input_schema))
+
+
+def _require_within_limits(sizes: Collection[int]) -> None:
+    for limit, amount, unit in (
+        ("tools_per_tenant", len(sizes), "tools"),
+        ("tool_bytes_per_tenant", sum(sizes), "characters of descriptions and schemas"),
+    ):
+        if amount > getattr(settings.LIMITS, limit):
+            raise Conflict(f"The catalogue would have {amount} {unit}, and {settings.LIMITS.describe(limit)}.")

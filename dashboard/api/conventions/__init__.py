@@ -1,0 +1,1 @@
+"""The rules that hold for every route: authentication, errors, paging, ETags and idempotency."""

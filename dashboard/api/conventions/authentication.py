@@ -1,0 +1,39 @@
+from django.http import HttpRequest
+from ninja.security import HttpBearer
+
+from handrail.text import clean_text
+from handrail_server.tenants.keys import authentication, rate_limits
+from handrail_server.tenants.roles import Actor, Owner
+
+
+class Request(HttpRequest):
+    """The type of a route's first argument."""
+
+    auth: Actor
+    reply_etag: str
+
+
+class OwnerRequest(HttpRequest):
+    auth: Owner
+
+
+class ApiKey(HttpBearer):
+    def __init__(self, *, or_shared_worker: bool = False) -> None:
+        super().__init__()
+        self._or_shared_worker = or_shared_worker
+
+    def authenticate(self, request: HttpRequest, token: str) -> Actor:
+        bearer = bearer_of(request)
+        with rate_limits.FOR_KEYS.count_request(bearer.secret):
+            return authentication.authenticate(bearer, or_shared_worker=self._or_shared_worker)
+
+
+class OwnerKey(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Owner:
+        with rate_limits.FOR_KEYS.count_request(secret := token.strip()):
+            return authentication.authenticate_owner(secret)
+
+
+def bearer_of(request: HttpRequest) -> authentication.BearerToken:
+    secret = request.headers["Authorization"].partition(" ")[2].strip()
+    return authentication.BearerToken(secret, clean_text(request.headers.get(authentication.TENANT_HEADER, "")).strip())

@@ -1,0 +1,1 @@
+"""Routes for agents and what they use: policies, tools, skills and memories."""

@@ -1,0 +1,116 @@
+"""Agents and their versions."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+from ninja import Body, Query, Router
+from pydantic import ConfigDict, Field
+
+from handrail_server.agents import actions, models
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.lint import Linter
+from handrail_server.agents.serializers import WrittenAgent
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.idempotency import idempotent
+from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
+from handrail_server.dashboard.api.conventions.responses import READ_ONLY, Data, Deleted, Saved
+from handrail_server.integrations.norns import agent_fields
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+from handrail_server.tenants.roles import Permission
+
+router = Router(tags=["agents"], by_alias=True)
+
+
+class Agent(WrittenAgent, TimestampedSchema):
+    model_config = ConfigDict(strict=False)
+
+    version: Annotated[int, READ_ONLY]
+    purpose: Annotated[str, Field(description="The same as `description`.")]
+    worker_policy: Annotated[
+        dict[str, Any] | None, Field(description="What a worker's key sent. It binds beside `policy`."), READ_ONLY
+    ]
+    status: Annotated[str, Field(description="Always `idle`. `/agents/ID/status` says what it is doing.")] = "idle"
+    context_strategy: str
+    context_window: int | None
+
+
+class AgentVersion(ResponseSchema):
+    version: int
+    definition: Definition
+    saved_by: str
+    inserted_at: datetime
+
+
+@router.get("/agents", response=Page[Agent])
+def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
+    request.auth.require(Permission.READ_AGENTS)
+    rows, meta = paginate(actions.list_agents(request.auth.tenant), paging)
+    names = actions.agent_names(request.auth.tenant)
+    return Page(data=[_show(agent, names) for agent in rows], meta=meta)
+
+
+@router.post("/agents", response={201: Saved[Agent]})
+@idempotent
+def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Saved[Agent]:
+    """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
+    return _saved(request, actions.create_agent(request.auth, agent_fields.read_agent_body(body, None)))
+
+
+@router.get("/agents/{int:id}", response=Data[Agent])
+def get_agent(request: Request, id: int) -> Data[Agent]:
+    request.auth.require(Permission.READ_AGENTS)
+    return Data(data=_show(actions.get_agent(request.auth.tenant, id), actions.agent_names(request.auth.tenant)))
+
+
+_Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenAgent))]
+
+
+@router.put("/agents/{int:id}", response=Saved[Agent])
+def update_agent(request: Request, id: int, body: Body[_Change]) -> Saved[Agent]:
+    """Changes only the keys given, also inside `model_settings`, `retry` and `policy`.
+
+    A changed definition makes a new version. What GET returned can be sent back, and gets 409 if the agent has been
+    changed since. An empty string leaves a key unchanged, and null clears it.
+    """
+    if "policy" in body and body["policy"] is None:
+        raise Invalid.field("policy", 'can\'t be null. Leave it out, or clear its keys, as in {"rules": []}.')
+    current = actions.get_agent(request.auth.tenant, id).definition.get("model_config")
+    changes = {key: value for key, value in agent_fields.read_agent_body(body, current).items() if value != ""}
+    return _saved(request, actions.update_agent(request.auth, id, changes))
+
+
+@router.delete("/agents/{int:id}", response=Deleted)
+def remove_agent(request: Request, id: int) -> Deleted:
+    """Its runs and versions stay readable, and its name is free again."""
+    actions.remove_agent(request.auth, id)
+    return Deleted()
+
+
+@router.get("/agents/{int:id}/versions", response=Page[AgentVersion])
+def list_agent_versions(request: Request, id: int, paging: Query[Paging]) -> Page[AgentVersion]:
+    """Newest first."""
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(actions.list_versions(request.auth.tenant, id), paging, by="-number")
+    versions = [
+        AgentVersion(version=row.number, definition=row.definition, saved_by=row.saved_by, inserted_at=row.inserted_at)
+        for row in rows
+    ]
+    return Page(data=versions, meta=meta)
+
+
+def _saved(request: Request, agent: models.Agent) -> Saved[Agent]:
+    warnings = Linter(agent.tenant_id, BUILTINS).agent_warnings(agent)
+    return Saved(data=_show(agent, actions.agent_names(request.auth.tenant)), warnings=warnings)
+
+
+def _show(agent: models.Agent, names: Mapping[int, str]) -> Agent:
+    written = actions.as_written(agent, names)
+    beside = {"version": agent.version, "purpose": written.description, "worker_policy": agent.worker_policy}
+    stamps = dict(TimestampedSchema.model_validate(agent))
+    return Agent.model_validate(
+        stamps | written.model_dump() | beside | agent_fields.context_fields(written.norns_config)
+    )

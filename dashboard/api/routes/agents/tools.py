@@ -1,0 +1,92 @@
+"""The tool catalogue, and the workers that serve it."""
+
+from typing import Annotated, Any, Literal
+
+from ninja import Router
+from pydantic import Field
+
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.responses import Data, Deleted
+from handrail_server.runs.models import Holder
+from handrail_server.tenants.base.schemas import ResponseSchema
+from handrail_server.workers import presence
+
+router = Router(tags=["tools"])
+
+
+class Tool(ResponseSchema):
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    source: Literal["builtin", "worker", "mcp"]
+    mcp_server: str | None
+    shared: Annotated[bool, Field(description="A worker of the installation serves it to every tenant.")]
+    side_effect: bool
+    idempotent: bool
+    requires_approval: Annotated[bool, Field(description="Its worker demands approval, whatever the policy says.")]
+    online: Annotated[bool, Field(description="A call would go out now, and not wait for a worker.")]
+
+
+class Worker(ResponseSchema):
+    worker_id: str
+    capabilities: list[Literal["llm", "tools"]]
+    tool_count: int
+    tools: list[str]
+
+
+class ToolsMeta(ResponseSchema):
+    workers_connected: int
+    llm_available: Annotated[bool, Field(description="A vault model or a model worker can be called.")]
+    workers: list[Worker]
+
+
+class Tools(ResponseSchema):
+    data: list[Tool]
+    meta: ToolsMeta
+
+
+@router.get("/tools", response=Tools)
+def list_tools(request: Request) -> Tools:
+    now = presence.presence(request.auth)
+    workers = [show_worker(worker) for worker in now.workers]
+    meta = ToolsMeta(workers_connected=len(workers), llm_available=now.llm_available, workers=workers)
+    return Tools(data=[show_tool(listed) for listed in now.tools()], meta=meta)
+
+
+@router.delete("/tools/{name}", response=Deleted)
+def forget_tool(request: Request, name: str) -> Deleted:
+    """For a worker's tool that is offline; 409 for any other. Calls that wait for it get an error."""
+    presence.forget_tool(request.auth, name)
+    return Deleted()
+
+
+@router.get("/workers", response=Data[list[Worker]])
+def list_workers(request: Request) -> Data[list[Worker]]:
+    """The tenant's own that are connected, to any node."""
+    return Data(data=[show_worker(worker) for worker in presence.presence(request.auth).workers])
+
+
+def show_tool(listed: presence.ListedTool) -> Tool:
+    tool = listed.tool
+    return Tool(
+        name=tool.name,
+        description=tool.description,
+        input_schema=tool.input_schema,
+        source=listed.source,
+        mcp_server=listed.mcp_server,
+        shared=listed.shared,
+        side_effect=tool.side_effect,
+        idempotent=tool.idempotent,
+        requires_approval=tool.requires_approval,
+        online=listed.online,
+    )
+
+
+def show_worker(worker: Holder) -> Worker:
+    serves: dict[Literal["llm", "tools"], bool] = {"llm": worker.serves_models, "tools": bool(worker.tools)}
+    return Worker(
+        worker_id=worker.worker_id,
+        capabilities=[capability for capability in serves if serves[capability]],
+        tool_count=len(worker.tools),
+        tools=sorted(worker.tools),
+    )

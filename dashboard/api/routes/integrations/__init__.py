@@ -1,0 +1,1 @@
+"""Routes for notifications, schedules, inbound hooks and retention."""

@@ -1,0 +1,1 @@
+"""Routes for runs, conversations, asks, usage and the budget."""

@@ -1,0 +1,109 @@
+"""Asks: everything that waits for a person."""
+
+from typing import Annotated, Any
+
+from ninja import Body, Query, Router
+from pydantic import Field, model_validator
+
+from handrail.wire import Failure, ToolReply
+from handrail_server.dashboard.api.conventions.authentication import ApiKey, Request
+from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.paging import Page, Paging, paginate
+from handrail_server.dashboard.api.conventions.parsing import json_body
+from handrail_server.dashboard.api.conventions.responses import Data
+from handrail_server.dashboard.api.routes.runs.runs import Accepted
+from handrail_server.runs.actions import asks as ask_actions
+from handrail_server.runs.actions import control
+from handrail_server.runs.policy_preview.explain import refresh_approvers
+from handrail_server.runs.queries import access
+from handrail_server.runs.serializers import Ask, serialize_ask
+from handrail_server.tenants.base.schemas import StrictSchema
+from handrail_server.tenants.roles import Permission
+
+router = Router(tags=["asks"])
+
+
+class AskFilters(Paging):
+    status: str | None = None
+
+
+class Decision(StrictSchema):
+    on_behalf_of: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The person whose decision a program passes on. It goes into the audit log."""
+
+
+class Answer(Decision):
+    answer: str
+
+
+class Approval(Decision):
+    arguments: dict[str, Any] | None = None
+    """In place of the model's, whole. They are checked against the schema and the policy."""
+
+
+class CallResult(StrictSchema):
+    result: Any = None
+    error: str | None = None
+
+    @model_validator(mode="after")
+    def _is_one_of_them(self) -> "CallResult":
+        if ("result" in self.model_fields_set) == (self.error is not None):
+            raise ValueError("give either result or error")
+        return self
+
+
+class Denial(Decision):
+    reason: str | None = None
+
+
+@router.get("/asks", response=Page[Ask])
+def list_asks(request: Request, query: Query[AskFilters]) -> Page[Ask]:
+    """Oldest first."""
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(access.list_asks(request.auth.tenant, query.status), query)
+    refresh_approvers(rows)
+    return Page(data=[serialize_ask(ask) for ask in rows], meta=meta)
+
+
+@router.get("/asks/{int:id}", response=Data[Ask])
+def get_ask(request: Request, id: int) -> Data[Ask]:
+    request.auth.require(Permission.READ)
+    refresh_approvers([ask := access.get_ask(request.auth.tenant, id)])
+    return Data(data=serialize_ask(ask))
+
+
+@router.post("/asks/{int:id}/answer", response={202: Accepted})
+def answer_ask(request: Request, id: int, body: Body[Answer]) -> Accepted:
+    """Answers a question, or records the result of a lost call."""
+    return _decide(request, id, "answered", body.answer, body)
+
+
+@router.post("/asks/{int:id}/approve", response={202: Accepted})
+def approve_ask(request: Request, id: int, body: Body[Approval] = Approval()) -> Accepted:
+    """Lets a call go, with exactly the arguments shown or given. A lost call runs again, under its idempotency key."""
+    return _decide(request, id, "approved", None, body, json_body(request, exact=True).get("arguments"))
+
+
+@router.post("/asks/{int:id}/deny", response={202: Accepted})
+def deny_ask(request: Request, id: int, body: Body[Denial] = Denial()) -> Accepted:
+    """Denies a call, or fails a lost one. The model reads the reason."""
+    return _decide(request, id, "denied", body.reason, body)
+
+
+@router.post("/calls/{key}/result", response={202: Accepted}, auth=ApiKey(or_shared_worker=True))
+def deliver_call_result(request: Request, key: str, body: Body[CallResult]) -> Accepted:
+    """The result of a call that its tool deferred, by its idempotency key. Only the first counts."""
+    result = ToolReply(body.result) if body.error is None else Failure(body.error)
+    return Accepted(run_id=control.deliver_result(request.auth, key, result, ticket_for(request)))
+
+
+def _decide(
+    request: Request,
+    id: int,
+    outcome: ask_actions.Outcome,
+    text: str | None,
+    body: Decision,
+    arguments: dict[str, Any] | None = None,
+) -> Accepted:
+    run_id = ask_actions.decide_ask(request.auth, id, outcome, text, body.on_behalf_of, ticket_for(request), arguments)
+    return Accepted(run_id=run_id)

@@ -1,0 +1,123 @@
+"""An agent's messages, conversations and runs."""
+
+from typing import Annotated, Any
+
+import msgspec
+from django.db.models import BigIntegerField, ExpressionWrapper, F
+from django.db.models.functions import Cast
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from handrail.tracing import TraceParent
+from handrail_server.agents import actions
+from handrail_server.agents.models import Agent
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.etags import has_no_etag
+from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
+from handrail_server.dashboard.api.conventions.responses import Data, Deleted
+from handrail_server.dashboard.api.routes.runs.runs import Accepted
+from handrail_server.runs import models
+from handrail_server.runs.actions import messages as message_actions
+from handrail_server.runs.engine.core.state import LIVE_STATES, STATUS_OF_STATE, State
+from handrail_server.runs.queries import access, history
+from handrail_server.runs.serializers import Run, serialize_runs
+from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+from handrail_server.tenants.roles import Permission
+
+router = Router(tags=["conversations"])
+
+
+class Conversation(TimestampedSchema):
+    agent_id: int
+    key: str
+    message_count: int
+    token_estimate: Annotated[int, Field(description="A quarter of the characters in its messages.")]
+    run_id: Annotated[int, Field(description="The latest run.")]
+
+
+class AgentStatus(ResponseSchema):
+    agent_id: int
+    status: Annotated[str, Field(description="That of its newest live run, or `stopped`.")]
+    run_id: int | None = None
+    step: int = 0
+    conversation_id: int | None = None
+    conversation_key: Annotated[str | None, Field(description="Null for a child's conversation.")] = None
+    message_count: int = 0
+
+
+@router.post("/agents/{int:id}/messages", response={202: Accepted})
+def send_message(request: Request, id: int, body: Body[message_actions.NewMessage]) -> Accepted:
+    """Starts a run or, if the conversation waits on one question, answers that. It joins a `traceparent`'s trace."""
+    trace = TraceParent.parse(request.headers.get("traceparent"))
+    return Accepted(run_id=message_actions.send_message(request.auth, id, body, ticket_for(request), trace=trace))
+
+
+@router.get("/agents/{int:id}/messages", response=Page[dict[str, Any]])
+def list_messages(
+    request: Request, id: int, conversation_key: str, paging: Query[OptionalPaging]
+) -> Page[dict[str, Any]]:
+    """The transcript, in the order in which a model reads it."""
+    conversation = access.get_conversation(_readable(request, id), conversation_key)
+    place = ExpressionWrapper(Cast("turn", BigIntegerField()) * 2**31 + F("slot"), BigIntegerField())
+    rows, meta = paginate(history.list_messages(conversation.id).annotate(place=place), paging, by="place")
+    messages = [
+        {**history.serialize_message(row), "run_id": row.run_id, "inserted_at": row.inserted_at} for row in rows
+    ]
+    return Page(data=messages, meta=meta)
+
+
+@router.get("/agents/{int:id}/status", response=Data[AgentStatus])
+def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
+    """Describes its newest run that has started and not ended."""
+    runs = access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id).select_related("conversation")
+    if (run := runs.filter(state__in=LIVE_STATES).exclude(state="queued").first()) is None:
+        return Data(data=AgentStatus(agent_id=id, status="stopped"))
+    status = AgentStatus(
+        agent_id=id,
+        status=STATUS_OF_STATE[run.state],
+        run_id=run.id,
+        step=run.step,
+        conversation_id=run.conversation_id,
+        conversation_key=run.conversation.key,
+        message_count=_show(run.conversation).message_count,
+    )
+    return Data(data=status)
+
+
+@router.get("/agents/{int:id}/runs", response=Page[Run])
+def list_agent_runs(request: Request, id: int, paging: Query[Paging]) -> Page[Run]:
+    """Newest first."""
+    rows, meta = paginate(access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id), paging, by="-id")
+    return Page(data=serialize_runs(request.auth.tenant.id, rows), meta=meta)
+
+
+@router.get("/agents/{int:id}/conversations", response=Page[Conversation])
+def list_conversations(request: Request, id: int, paging: Query[Paging]) -> Page[Conversation]:
+    """Newest first."""
+    rows, meta = paginate(access.list_conversations(_readable(request, id)), paging, by="-id")
+    return Page(data=[_show(row) for row in rows], meta=meta)
+
+
+@router.get("/agents/{int:id}/conversations/{path:key}", response=Data[Conversation])
+def get_conversation(request: Request, id: int, key: str) -> Data[Conversation]:
+    return Data(data=_show(access.get_conversation(_readable(request, id), key)))
+
+
+@router.delete("/agents/{int:id}/conversations/{path:key}", response=Deleted)
+@has_no_etag
+def delete_conversation(request: Request, id: int, key: str) -> Deleted:
+    """Deletes its runs too, with their children, events and asks. A live run must be cancelled first."""
+    message_actions.delete_conversation(request.auth, _readable(request, id), key)
+    return Deleted()
+
+
+def _readable(request: Request, id: int) -> Agent:
+    request.auth.require(Permission.READ)
+    return actions.get_agent(request.auth.tenant, id, include_removed=True)
+
+
+def _show(row: models.Conversation) -> Conversation:
+    state, stamps = msgspec.json.decode(row.state, type=State), dict(TimestampedSchema.model_validate(row))
+    size = {"message_count": state.message_count, "token_estimate": -(-state.characters // 4)}
+    return Conversation(**stamps, **size, agent_id=row.agent_id, key=row.key or "", run_id=row.run_id)

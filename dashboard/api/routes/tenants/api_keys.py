@@ -1,0 +1,56 @@
+"""API keys."""
+
+from datetime import datetime
+from typing import Annotated
+
+from ninja import Query, Router
+from pydantic import Field
+
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.idempotency import idempotent
+from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.conventions.responses import Data
+from handrail_server.tenants.base.schemas import TimestampedSchema
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.roles import Permission
+
+router = Router(tags=["keys"])
+
+
+class Key(TimestampedSchema):
+    name: str
+    role: Annotated[str, Field(description="viewer, operator, admin, client, worker or owner.")]
+    last_four: str
+    created_by: Annotated[
+        str | None, Field(description="Who made it, also through other keys. Null if that began with `handrail key`.")
+    ]
+    revoked_at: datetime | None
+
+
+class CreatedKey(Key):
+    key: Annotated[str, Field(description="The secret. Only its hash is stored, so keep it now.")]
+
+
+@router.get("/keys", response=Page[Key])
+def list_keys(request: Request, paging: Query[OptionalPaging]) -> Page[Key]:
+    rows, meta = paginate(api_keys.list_keys(request.auth), paging)
+    return Page(data=[Key.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/keys", response={201: Data[CreatedKey]})
+@idempotent
+def create_key(request: Request, body: api_keys.NewKey) -> Data[CreatedKey]:
+    row, secret = api_keys.create_key(request.auth, body.name, body.role)
+    return Data(data=CreatedKey(**dict(Key.model_validate(row)), key=secret))
+
+
+@router.get("/keys/{int:id}", response=Data[Key])
+def get_key(request: Request, id: int) -> Data[Key]:
+    request.auth.require(Permission.INSPECT)
+    return Data(data=Key.model_validate(api_keys.get_key(request.auth.tenant, id)))
+
+
+@router.delete("/keys/{int:id}", response=Data[Key])
+def revoke_key(request: Request, id: int) -> Data[Key]:
+    """The key stops working at once. It stays listed, since the audit log names it."""
+    return Data(data=Key.model_validate(api_keys.revoke_key(request.auth, id)))

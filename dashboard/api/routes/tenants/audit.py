@@ -1,0 +1,39 @@
+"""The audit log."""
+
+from datetime import datetime
+from typing import Any
+
+from ninja import Query, Router
+from pydantic import AwareDatetime
+
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.paging import Page, Paging, paginate
+from handrail_server.tenants import audit
+from handrail_server.tenants.base.schemas import ResponseSchema
+
+router = Router(tags=["audit"])
+
+
+class AuditEntry(ResponseSchema):
+    id: int
+    actor: str
+    action: str
+    target: str
+    details: dict[str, Any]
+    inserted_at: datetime
+
+
+@router.get("/audit", response=Page[AuditEntry])
+def list_audit_entries(
+    request: Request,
+    paging: Query[Paging],
+    action: str | None = None,
+    actor: str | None = None,
+    target: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+) -> Page[AuditEntry]:
+    """Newest first. Filters match exactly, as in `actor=key:ci`, or with `*` the beginning, as in `action=agent.*`."""
+    entries = audit.list_entries(request.auth, action=action, by=actor, target=target, since=since, until=until)
+    rows, meta = paginate(entries, paging, by="-id")
+    return Page(data=[AuditEntry.model_validate(row) for row in rows], meta=meta)

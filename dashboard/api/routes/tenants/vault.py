@@ -1,0 +1,135 @@
+"""Credentials and models."""
+
+from typing import Annotated, Any, Literal
+
+from ninja import Body, Query, Router
+from pydantic import Field
+
+from handrail_server.agents.config.cache import stored_model_spec
+from handrail_server.agents.config.model_specs import LimitSource
+from handrail_server.dashboard.api.conventions.authentication import Request
+from handrail_server.dashboard.api.conventions.idempotency import idempotent
+from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
+from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
+from handrail_server.dashboard.api.conventions.responses import LIVE, Data, Deleted
+from handrail_server.tenants import models
+from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.vault import credentials, vault_models
+from handrail_server.tenants.vault.schema import CredentialChange, NewCredential, WrittenModel
+
+router = Router(tags=["vault"])
+
+
+class Credential(TimestampedSchema):
+    name: str
+    last_four: Annotated[str, Field(description="Empty for a secret of under 20 characters.")]
+    origin: Annotated[str, Field(description="The only place that it is sent. Empty until a model uses it.")]
+
+
+class Effective(ResponseSchema):
+    """What holds for its calls, and where each figure comes from."""
+
+    context_tokens: int
+    context_tokens_source: LimitSource
+    output_tokens: int
+    output_tokens_source: LimitSource
+    price_source: Literal["vault", "catalogue", "unpriced"]
+
+
+class Model(TimestampedSchema):
+    name: str
+    provider: models.Provider
+    model_id: str
+    base_url: str | None
+    api: Literal["chat", "responses"] | None = None
+    credential: str | None
+    context_tokens: int | None
+    output_tokens: int | None
+    input_usd_per_mtok: str | None
+    output_usd_per_mtok: str | None
+    max_concurrency: int | None
+    script: list[dict[str, Any]] | None
+    default: bool
+    effective: Annotated[Effective, LIVE]
+
+
+@router.get("/credentials", response=Page[Credential])
+def list_credentials(request: Request, paging: Query[OptionalPaging]) -> Page[Credential]:
+    rows, meta = paginate(credentials.list_credentials(request.auth), paging)
+    return Page(data=[Credential.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/credentials", response={201: Data[Credential]})
+@idempotent
+def create_credential(request: Request, body: NewCredential) -> Data[Credential]:
+    """The secret is stored encrypted, and no route returns it."""
+    return Data(data=Credential.model_validate(credentials.create_credential(request.auth, body.name, body.secret)))
+
+
+@router.get("/credentials/{int:id}", response=Data[Credential])
+def get_credential(request: Request, id: int) -> Data[Credential]:
+    request.auth.require(Permission.INSPECT)
+    return Data(data=Credential.model_validate(credentials.get_credential(request.auth.tenant, id)))
+
+
+@router.put("/credentials/{int:id}", response=Data[Credential])
+def update_credential(request: Request, id: int, body: CredentialChange) -> Data[Credential]:
+    """Rename it, or enter its secret again: to rotate it, or before pointing it at another origin."""
+    credential = credentials.update_credential(request.auth, id, name=body.name, secret=body.secret)
+    return Data(data=Credential.model_validate(credential))
+
+
+@router.delete("/credentials/{int:id}", response=Deleted)
+def delete_credential(request: Request, id: int) -> Deleted:
+    """409, with their names in `models`, while models use it."""
+    credentials.delete_credential(request.auth, id)
+    return Deleted()
+
+
+@router.get("/models", response=Page[Model])
+def list_models(request: Request, paging: Query[OptionalPaging]) -> Page[Model]:
+    request.auth.require(Permission.READ)
+    rows, meta = paginate(vault_models.list_models(request.auth.tenant), paging)
+    return Page(data=[_show(row) for row in rows], meta=meta)
+
+
+@router.post("/models", response={201: Data[Model]})
+@idempotent
+def create_model(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenModel)]]) -> Data[Model]:
+    """`credential` is the name of a stored credential."""
+    return Data(data=_show(vault_models.create_model(request.auth, body)))
+
+
+@router.get("/models/{int:id}", response=Data[Model])
+def get_model(request: Request, id: int) -> Data[Model]:
+    request.auth.require(Permission.READ)
+    return Data(data=_show(vault_models.get_model(request.auth.tenant, id)))
+
+
+_Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenModel))]
+
+
+@router.put("/models/{int:id}", response=Data[Model])
+def update_model(request: Request, id: int, body: Body[_Change]) -> Data[Model]:
+    """Changes only the keys given."""
+    return Data(data=_show(vault_models.update_model(request.auth, id, body)))
+
+
+@router.delete("/models/{int:id}", response=Deleted)
+def delete_model(request: Request, id: int) -> Deleted:
+    vault_models.delete_model(request.auth, id)
+    return Deleted()
+
+
+def _show(model: models.VaultModel) -> Model:
+    terms = stored_model_spec(model)
+    effective = Effective(
+        context_tokens=terms.context.tokens,
+        context_tokens_source=terms.context.source,
+        output_tokens=terms.output.tokens,
+        output_tokens_source=terms.output.source,
+        price_source=terms.price_source,
+    )
+    written = vault_models.as_written(model).model_dump() | {"script": model.script, "effective": effective}
+    return Model.model_validate(dict(TimestampedSchema.model_validate(model)) | written)

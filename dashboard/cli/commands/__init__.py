@@ -1,0 +1,1 @@
+"""One module for each `handrail` command, or group of commands."""

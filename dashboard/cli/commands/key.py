@@ -1,0 +1,73 @@
+"""`handrail key`."""
+
+from typing import Annotated
+
+import typer
+
+from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.startup import start
+
+app = typer.Typer(help="API keys, for scripts, clients and workers.", no_args_is_help=True)
+
+_Tenant = Annotated[
+    str | None, typer.Option("--tenant", metavar="SLUG", help="Without it, the installation's own keys are meant.")
+]
+
+
+@app.command("create")
+def create_key(
+    role: Annotated[
+        str, typer.Option("--role", metavar="ROLE", help="viewer, operator, admin, client, worker or owner.")
+    ],
+    tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="The tenant's slug.")] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="For a worker that serves every tenant.")] = False,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Its name in the audit log.")] = None,
+) -> None:
+    """Create a key, and print it alone. It can't be shown again."""
+    if shared and role != "worker":
+        raise typer.BadParameter("only a worker's key can be --shared")
+    if (shared or role == "owner") != (tenant is None):
+        raise typer.BadParameter("an owner's key and a --shared one take no --tenant, and every other key needs it")
+    start()
+    from handrail_server.tenants import tenancy
+    from handrail_server.tenants.keys import api_keys
+
+    if tenant is None:
+        key, secret = api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, name, role)
+    else:
+        key, secret = api_keys.create_key(tenancy.command_line_actor(tenant), name, role)
+    output.result(secret)
+    output.note(f"Created key {key.id}, '{key.name}'. Keep it now: only its hash is stored.")
+
+
+@app.command("list")
+def list_keys(tenant: _Tenant = None, as_json: output.AsJson = False) -> None:
+    """List keys, without their secrets."""
+    start()
+    from handrail_server.tenants import tenancy
+    from handrail_server.tenants.keys import api_keys
+
+    owner = tenancy.COMMAND_LINE_OWNER
+    found = (
+        api_keys.list_installation_keys(owner)
+        if tenant is None
+        else api_keys.list_keys(tenancy.command_line_actor(tenant))
+    )
+    columns = ("id", "name", "role", "last_four", "inserted_at", "revoked_at", "created_by")
+    rows = [dict(row) for row in found.values(*columns)]
+    advice = "Create one with `handrail key create`." if tenant else "For a tenant's, add `--tenant SLUG`."
+    output.table(rows, as_json, f"{tenant or 'The installation itself'} has no keys. {advice}")
+
+
+@app.command("revoke")
+def revoke_key(id: Annotated[int, typer.Argument(help="From `handrail key list`.")], tenant: _Tenant = None) -> None:
+    """Stop a key from working, at once."""
+    start()
+    from handrail_server.tenants import tenancy
+    from handrail_server.tenants.keys import api_keys
+
+    if tenant is None:
+        key = api_keys.revoke_installation_key(tenancy.COMMAND_LINE_OWNER, id)
+    else:
+        key = api_keys.revoke_key(tenancy.command_line_actor(tenant), id)
+    output.note(f"Revoked key {key.id}, '{key.name}'.")

@@ -1,0 +1,23 @@
+"""`handrail vault`."""
+
+import typer
+
+from handrail_server.dashboard.cli import output, startup
+
+app = typer.Typer(help="The keys that encrypt stored secrets.", no_args_is_help=True)
+
+
+@app.command()
+def rotate() -> None:
+    """Encrypt every stored secret anew, under the first of HANDRAIL_VAULT_KEYS."""
+    startup.start_existing()
+    from handrail_server.tenants.base import encryption
+    from handrail_server.tenants.vault import node_key_check
+
+    encryption.check_vault_keys()
+    node_key_check.require_ready_for_rotation()
+    if not (moved := encryption.reencrypt_all()):
+        output.note("Every secret was under the first key already. If you meant another, put that one first.")
+        return
+    output.note(f"Secrets that moved to the first key: {moved}. All are now under it.")
+    output.note("The other keys can go in a day, if every node has this one first. Older backups still need them.")

@@ -1,0 +1,1 @@
+"""The Channels consumers of the pages' socket and of the client socket."""

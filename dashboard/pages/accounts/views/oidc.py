@@ -1,0 +1,54 @@
+"""Signing in through the installation's OpenID Connect provider."""
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from handrail_server.dashboard.pages.accounts.views import sign_in
+from handrail_server.dashboard.pages.base import error_pages
+from handrail_server.dashboard.pages.base.sanitizing import clean_request
+from handrail_server.integrations.oidc.accounts import user_for_claims
+from handrail_server.tenants.base.errors import NotFound, RequestError
+
+_NEXT = "oidc_next"
+_OFF = NotFound("This installation has no OpenID Connect provider. HANDRAIL_OIDC_ISSUER names one.")
+
+
+@never_cache
+@require_safe
+def begin(request: HttpRequest) -> HttpResponse:
+    """Reached by a link, since the pages' policy lets no form lead to another site."""
+    clean_request(request)
+    if settings.OIDC is None:
+        return error_pages.error_page(request, _OFF)
+    from handrail_server.integrations.oidc import code_flow  # Slow to load.
+
+    request.session[_NEXT] = target = sign_in.local_path(request.GET.get("next", ""))
+    path = reverse("oidc-callback")
+    try:
+        return code_flow.begin(
+            settings.OIDC,
+            request,
+            settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path),
+        )
+    except RequestError as refusal:
+        return sign_in.sign_in_refused(request, refusal, target)
+
+
+@never_cache
+@require_safe
+def callback(request: HttpRequest) -> HttpResponse:
+    clean_request(request)
+    if settings.OIDC is None:
+        return error_pages.error_page(request, _OFF)
+    from handrail_server.integrations.oidc import code_flow
+
+    target = request.session.pop(_NEXT, "/")
+    try:
+        sign_in.sign_in_as(request, user_for_claims(code_flow.finish(settings.OIDC, request)))
+    except RequestError as refusal:
+        return sign_in.sign_in_refused(request, refusal, target)
+    return redirect(target)

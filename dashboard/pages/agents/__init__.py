@@ -1,0 +1,1 @@
+"""The list of agents, and each agent's editor, YAML, versions and chat."""

@@ -1,0 +1,98 @@
+"""The audit log: its list, one entry, and the spreadsheet."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+
+from django.db.models import QuerySet
+
+from handrail.wire import to_json
+from handrail_server.dashboard.pages.audit.presenters import (
+    SUBJECTS,
+    changes_in,
+    colour_and_icon,
+    describe_entry,
+    facts_in,
+    without_secrets,
+)
+from handrail_server.dashboard.pages.base.csv_export import csv_download
+from handrail_server.dashboard.pages.base.responses import Download, Page
+from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
+from handrail_server.tenants import audit
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.models import AuditEntry
+
+_PER_PAGE = 50
+_SAMPLE = 500
+_FILTERS = ("actor", "action", "target", "from", "to")
+
+
+def entry_list(visit: Visit) -> Page:
+    # The choices come from the latest entries, since finding every actor and action would read the whole log.
+    latest = list(audit.list_entries(visit.actor).values_list("actor", "action")[:_SAMPLE])
+    filters, faults = _filters(visit), {}
+    try:
+        entries = _filtered(visit)
+    except Invalid as invalid:
+        entries, faults = AuditEntry.objects.none(), invalid.fields
+    if before := visit.number("before"):
+        entries = entries.filter(id__lt=before)
+    shown = list(entries[: _PER_PAGE + 1])
+    subjects = {f"{subject}.*": words for subject, words in SUBJECTS.items()}
+    context = {
+        "rows": [(entry, describe_entry(entry), *colour_and_icon(entry)) for entry in shown[:_PER_PAGE]],
+        "older": shown[_PER_PAGE - 1].id if len(shown) > _PER_PAGE else None,
+        "actors": sorted({actor for actor, _ in latest}),
+        "subjects": subjects.items(),
+        "actions": sorted({*(action for _, action in latest), filters.get("action", "")} - {"", *subjects}),
+        "filters": filters,
+        "faults": faults,
+        "fault": " ".join(text for texts in faults.values() for text in texts),
+        "export_url": visit.url("audit-export", **filters),
+    }
+    return Page("audit/page.html", "Audit", "audit", context, ("audit/list.html",))
+
+
+def entry_detail(visit: Visit, id: int) -> Page:
+    found = audit.get_entry(visit.actor, id)
+    kind, _, target = found.target.partition(":")
+    context = {
+        "entry": found,
+        "sentence": describe_entry(found),
+        "changes": changes_in(found),
+        "facts": facts_in(found),
+        "run_id": number_or_zero(target if kind == "run" else str(found.details.get("run_id"))),
+    }
+    return Page("audit/entry.html", f"Audit entry {id}", "audit", context)
+
+
+def export_csv(visit: Visit) -> Download:
+    header = ("id", "time", "actor", "action", "target", "summary", "details")
+    return csv_download(f"audit-{visit.tenant.slug}.csv", header, _cells(_filtered(visit)))
+
+
+def _cells(entries: QuerySet[AuditEntry]) -> Iterator[tuple[object, ...]]:
+    for batch in audit.in_batches(entries):
+        for each in batch:
+            at, details = each.inserted_at.isoformat(timespec="seconds"), to_json(without_secrets(each.details))
+            yield each.id, at, each.actor, each.action, each.target, describe_entry(each), details
+
+
+def _filters(visit: Visit) -> dict[str, str]:
+    return {name: text for name in _FILTERS if (text := visit.query.get(name, "").strip())}
+
+
+def _filtered(visit: Visit) -> QuerySet[AuditEntry]:
+    given = _filters(visit).get
+    since, until = _midnight("from", given("from"), 0), _midnight("to", given("to"), 1)
+    if since and until and since >= until:
+        raise Invalid.field("to", "The last day is before the first.")
+    return audit.list_entries(
+        visit.actor, action=given("action"), by=given("actor"), target=given("target"), since=since, until=until
+    )
+
+
+def _midnight(field: str, day: str | None, days_later: int) -> datetime | None:
+    try:
+        return datetime.combine(date.fromisoformat(day) + timedelta(days_later), time(), UTC) if day else None
+    except (ValueError, OverflowError):
+        raise Invalid.field(field, "Write the day like 2026-01-31.") from None

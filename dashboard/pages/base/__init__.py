@@ -1,0 +1,1 @@
+"""How a request becomes a page: the visit, what views return, error pages and navigation."""

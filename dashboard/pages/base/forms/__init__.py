@@ -1,0 +1,1 @@
+"""The form kit: parsing what was typed, showing errors beside fields, and catching edit conflicts."""

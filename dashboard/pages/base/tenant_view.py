@@ -1,0 +1,130 @@
+"""The one door to a tenant's pages: it finds the member, and turns what a view returns into a response."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import urlencode, urlsplit
+
+from django.contrib import messages
+from django.db import Error
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.shortcuts import redirect
+from django.urls import Resolver404, resolve, reverse
+from django.utils.cache import patch_cache_control, patch_vary_headers
+
+from handrail_server.dashboard.pages.base import error_pages
+from handrail_server.dashboard.pages.base.forms.drafts import Draft
+from handrail_server.dashboard.pages.base.responses import (
+    Download,
+    Page,
+    Partial,
+    Redirect,
+    Redisplay,
+    render_page,
+    render_partial,
+)
+from handrail_server.dashboard.pages.base.sanitizing import clean_request, read_form, read_query
+from handrail_server.dashboard.pages.base.visit import Visit, actor_in
+from handrail_server.dashboard.server.downloads import FileStream
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.tenants.base.errors import NotFound, RequestError, Unavailable
+from handrail_server.tenants.models import User
+from handrail_server.tenants.roles import Actor
+
+logger = logging.getLogger(__name__)
+
+_NO_PAGE = "There is no page at this address."
+
+
+@dataclass(frozen=True)
+class TenantView:
+    get: Callable[..., Page | Redirect | Download] | None = None
+    """Takes the visit and the path's arguments."""
+    post: Callable[..., Redirect | Redisplay] | None = None
+    """Takes the visit, the form and the path's arguments."""
+    htmx: Callable[..., Partial] | None = None
+    """Answers htmx in place of `post` or, with none, of `get`."""
+
+    def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponseBase:
+        clean_request(request)
+        if not isinstance(request.user, User):
+            return _to_sign_in(request, slug)
+        try:
+            visit = Visit(actor_in(request.user, slug), request.path, read_query(request.GET))
+            response = self._answer(request, request.user, visit, arguments)
+        except RequestError as refusal:
+            response = error_pages.error_page(request, refusal)
+        except Error as error:
+            if not is_temporary(error):
+                raise
+            logger.warning("The database failed %s %r: %s", request.method, request.path, error)
+            response = error_pages.error_page(request, Unavailable("The database is busy or out of reach. Try again."))
+        patch_cache_control(response, private=True, no_store=True)
+        patch_vary_headers(response, ["HX-Request"])
+        return response
+
+    def _answer(self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]) -> HttpResponseBase:
+        posted = request.method == "POST"
+        result: Page | Redirect | Redisplay | Download
+        if self.htmx and "HX-Request" in request.headers and posted == bool(self.post):
+            return render_partial(request, visit, self.htmx(visit, **arguments))
+        if posted and self.post:
+            result = self.post(visit, read_form(request), **arguments)
+        elif request.method in ("GET", "HEAD") and self.get:
+            result = self.get(visit, **arguments)
+        else:
+            return error_pages.wrong_method(request, ["GET", "HEAD"] * bool(self.get) + ["POST"] * bool(self.post))
+        match result:
+            case Page():
+                return render_page(request, visit, result)
+            case Redisplay():
+                return render_page(request, *open_page(user, result.url, result.draft))
+            case Download():
+                return FileStream(result.filename, result.content_type, result.texts if request.method == "GET" else ())
+        if result.notice:
+            messages.add_message(request, messages.ERROR if result.failed else messages.SUCCESS, result.notice)
+        return redirect(result.url)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where one of a tenant's pages is."""
+
+    slug: str
+    path: str
+    query: Mapping[str, str]
+    view: Callable[[Visit], Page | Redirect | Download]
+
+    def open(self, actor: Actor, draft: Draft | None = None) -> tuple[Visit, Page]:
+        visit = Visit(actor, self.path, self.query, draft or Draft())
+        if isinstance(page := self.view(visit), Page):
+            return visit, page
+        raise NotFound(_NO_PAGE)
+
+
+def resolve_address(url: str) -> Address:
+    try:
+        parts = urlsplit(url)
+        match = resolve(parts.path)
+    except (Resolver404, ValueError):
+        raise NotFound(_NO_PAGE) from None
+    if not isinstance(match.func, TenantView) or not match.func.get:
+        raise NotFound(_NO_PAGE)
+    arguments = dict(match.kwargs)
+    slug = arguments.pop("slug")
+    return Address(slug, parts.path, read_query(QueryDict(parts.query)), partial(match.func.get, **arguments))
+
+
+def open_page(user: User, url: str, draft: Draft | None = None) -> tuple[Visit, Page]:
+    """The page that `user` would get at `url`, or the refusal."""
+    address = resolve_address(url)
+    return address.open(actor_in(user, address.slug), draft)
+
+
+def _to_sign_in(request: HttpRequest, slug: str) -> HttpResponse:
+    # A form's target, or a piece of a page, is no place to come back to.
+    is_page = request.method == "GET" and "HX-Request" not in request.headers
+    back = request.get_full_path() if is_page else reverse("inbox", args=[slug])
+    url = f"{reverse('sign-in')}?{urlencode({'next': back})}"
+    return HttpResponse(status=204, headers={"HX-Redirect": url}) if "HX-Request" in request.headers else redirect(url)

@@ -1,0 +1,28 @@
+"""What an empty page offers: the first thing that a tenant lacks on its way to a run."""
+
+from typing import NamedTuple
+
+from handrail_server.agents import actions
+from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.vault import vault_models
+
+
+class NextStep(NamedTuple):
+    advice: str
+    label: str
+    url: str
+    barred: str
+
+
+def next_step(visit: Visit) -> NextStep:
+    def step(advice: str, label: str, route: str, needed: Permission) -> NextStep:
+        return NextStep(advice, label, visit.url(route), "" if visit.actor.may(needed) else visit.actor.why_not(needed))
+
+    if actions.list_agents(visit.tenant).exists():
+        return step("Send an agent a message, and follow its work live.", "Start a run", "run-new", Permission.SEND)
+    if vault_models.list_models(visit.tenant).exists():
+        advice = "An agent is a name, a prompt and a model."
+        return step(advice, "Create an agent", "agent-new", Permission.ADMINISTER)
+    advice = "Agents need a model first. A scripted one takes no key."
+    return step(advice, "Add a model", "model-new", Permission.ADMINISTER)

@@ -1,0 +1,1 @@
+"""The inbox, where people approve calls, answer questions and raise limits."""

@@ -1,0 +1,1 @@
+"""Asks, prepared for templates. Run pages and the agent chat show them too."""

@@ -1,0 +1,73 @@
+"""The rule that asked for an approval. An ask keeps only its number, so the audit log says what it was then."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.config.snapshot import AgentConfig, Config
+from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.policies import descriptions
+from handrail_server.policies.schema import Rule
+from handrail_server.runs.models import Ask
+from handrail_server.runs.queries import access
+from handrail_server.tenants.models import AuditEntry
+
+_GROUND = re.compile(
+    r"(?:rule (\d+)|the `otherwise`) of the policy of (installation|tenant|agent:|worker:)(.*)", re.DOTALL
+)
+_DEFAULTS = ". What the call leaves out takes"
+_MOST_CHANGES = 20
+
+
+class AskingRule(NamedTuple):
+    url: str
+    rule: str
+    """Empty if no rule asked, or if it can't be told which."""
+    note: str
+
+
+def find_asking_rule(visit: Visit, ask: Ask) -> AskingRule | None:
+    """None unless a policy asked that can still be opened."""
+    if not (found := _GROUND.fullmatch((ask.reason or "").partition(_DEFAULTS)[0])):
+        return None
+    config, number, whose = current_config(visit.tenant.id), int(found[1] or 0), found[2]
+    if whose == "installation":
+        url, target, policies = visit.url("installation-policy"), "installation", [config.installation.policy]
+    elif whose == "tenant":
+        url, target, policies = visit.url("tenant-policy"), f"tenant:{visit.tenant.id}", [config.policy]
+    elif agent := _agent_over(visit, config, ask, found[3]):
+        url, target = visit.url("agent-policy", agent.id), f"agent:{agent.id}"
+        policies = [layer.policy for layer in agent.layers if layer.name.startswith(whose)]
+    else:
+        return None
+    note, lists = "", [policy.rules for policy in policies]
+    if whose == "worker:":
+        note = "As its worker sends it now."
+    elif (was := _policy_before_change(ask, target)) is not None:
+        note, lists = "The policy has changed since.", [[Rule.model_validate(rule) for rule in was["rules"]]]
+    rules = [rules[number - 1] for rules in lists if 0 < number <= len(rules)]
+    if rule := next((rule for rule in rules if _could_have_asked(rule, ask)), None):
+        return AskingRule(url, descriptions.describe_rule(rule.model_dump(mode="json")), note)
+    return AskingRule(url, "", "" if whose == "worker:" else note)
+
+
+def _agent_over(visit: Visit, config: Config, ask: Ask, name: str) -> AgentConfig | None:
+    """The name may have passed to an agent that has nothing to do with this run."""
+    agent = config.agents_by_name.get(name)
+    if agent is None or agent.id == ask.run.agent_id:
+        return agent
+    return agent if access.list_runs(visit.tenant).filter(id__in=ask.run.lineage, agent_id=agent.id).exists() else None
+
+
+def _policy_before_change(ask: Ask, target: str) -> Any:
+    """None if no admin has changed it since the ask."""
+    tenant_id = None if target == "installation" else ask.tenant_id
+    entries = AuditEntry.objects.filter(tenant=tenant_id, target=target, action="policy.update")
+    since = entries.filter(inserted_at__gt=ask.inserted_at).order_by("id")[:_MOST_CHANGES]
+    return next((entry.details["was"] for entry in since if "policy" in entry.details), None)
+
+
+def _could_have_asked(rule: Rule, ask: Ask) -> bool:
+    named = rule.tool.startswith("@") or fnmatchcase(ask.tool or "", rule.tool)
+    return named and rule.verdict == "ask" and all(each.holds(ask.arguments) is not False for each in rule.when)

@@ -1,0 +1,1 @@
+"""An agent's memories: searching, adding and deleting them."""

@@ -1,0 +1,1 @@
+"""Notifications by Slack, e-mail, ntfy and webhook, and their delivery logs."""

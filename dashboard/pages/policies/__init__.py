@@ -1,0 +1,1 @@
+"""The policy editor, the launch matrix and graph, the tool grid, and explaining a call."""

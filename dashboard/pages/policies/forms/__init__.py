@@ -1,0 +1,1 @@
+"""Converts policies, rules and condition values to form fields, and back."""

@@ -1,0 +1,1 @@
+"""The views of policies, with a module for each tab."""

@@ -1,0 +1,1 @@
+"""The list of runs, the page of one run, and starting, steering, retrying and forking runs."""

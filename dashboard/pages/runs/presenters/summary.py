@@ -1,0 +1,75 @@
+"""A run's summary, with what its page adds: links, looks and the result."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.dashboard.pages.components.payloads import Prose, prose
+from handrail_server.runs.models import Run
+from handrail_server.runs.queries.status import RunStatus
+from handrail_server.runs.summary.build import summarise
+from handrail_server.runs.summary.schema import Signal, Summary, TimelineEntry, ToolUse
+
+_TITLES = {
+    "loop": "Going in circles",
+    "max_steps": "Out of steps",
+    "tool_failing": "A tool is failing",
+    "unknown_tool": "Unknown tool",
+    "no_tool_use": "No tool was used",
+    "parked_unanswered": "No answer from a person",
+    "retry_storm": "Many retries",
+    "unreturned_call": "A call has no result",
+}
+_COLOURS = {"error": "red", "warning": "amber", "info": "grey"}
+_LOOKS = {
+    "ok": ("green", "done", "Returned"),
+    "error": ("red", "failed", "Failed"),
+    "pending": ("blue", "running", "Open"),
+}
+
+
+class ShownSignal(NamedTuple):
+    signal: Signal
+    title: str
+    colour: str
+
+
+class ShownEntry(NamedTuple):
+    entry: TimelineEntry
+    tool: str
+    arguments: str
+    colour: str = ""
+    icon: str = ""
+    word: str = ""
+
+
+@dataclass(frozen=True)
+class ShownSummary:
+    facts: Summary
+    outcome: str
+    """The headline, without the signal that stands right below it."""
+    signals: list[ShownSignal]
+    timeline: list[ShownEntry]
+    tools: list[tuple[str, ToolUse]]
+    """As pairs, since a template would take a tool named `items` for the method."""
+    output: Prose | None
+
+
+def show_summary(visit: Visit, run: Run, outlook: RunStatus) -> ShownSummary:
+    summary = summarise(run, outlook)
+    whole = visit.url("event", run.id, summary.drill.terminal or run.last_sequence, part="output")
+    return ShownSummary(
+        summary,
+        summary.headline.removesuffix(summary.signals[0].detail) if summary.signals else summary.headline,
+        [ShownSignal(signal, _TITLES[signal.kind], _COLOURS[signal.severity]) for signal in summary.signals],
+        [_show_entry(entry) for entry in summary.timeline],
+        list(summary.tools_used.items()),
+        prose(run.output, whole, is_markdown=True) if run.output else None,
+    )
+
+
+def _show_entry(entry: TimelineEntry) -> ShownEntry:
+    if entry.call is None:
+        return ShownEntry(entry, "", "")
+    tool, brace, arguments = entry.call.partition(" {")
+    return ShownEntry(entry, tool, brace + arguments, *_LOOKS[entry.class_])

@@ -1,0 +1,159 @@
+"""One run: why it is in its state, what it cost, its tree, and four views of what it did.
+
+JOINED: A run's events as a file, with one JSON object on each line.
+
+JOINED: All of a text that its page left out: as a part when it is opened, or as a page of its own without script.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from handrail.wire import to_json
+from handrail_server.dashboard.pages.base.forms.drafts import Form
+from handrail_server.dashboard.pages.base.responses import Download, Page, Partial, Redirect, StreamedCall
+from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.dashboard.pages.components.costs import RunUsage, limit_gauges
+from handrail_server.dashboard.pages.components.payloads import full_text_partial
+from handrail_server.dashboard.pages.inbox.presenters.asks import show_ask
+from handrail_server.dashboard.pages.runs.presenters.children import show_question
+from handrail_server.dashboard.pages.runs.presenters.events import read_events
+from handrail_server.dashboard.pages.runs.presenters.forks import read_forks, read_retries
+from handrail_server.dashboard.pages.runs.presenters.status_line import status_line_for
+from handrail_server.dashboard.pages.runs.presenters.summary import show_summary
+from handrail_server.dashboard.pages.runs.presenters.timeline import read_timeline
+from handrail_server.dashboard.pages.runs.presenters.transcript import read_transcript, reply_at
+from handrail_server.dashboard.pages.runs.presenters.tree import Tree, read_tree
+from handrail_server.runs.actions import control
+from handrail_server.runs.actions import messages as message_actions
+from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.models import Run
+from handrail_server.runs.queries import access, history
+from handrail_server.runs.queries.status import open_asks_under
+from handrail_server.tenants.base.errors import Conflict, NotFound
+from handrail_server.tenants.roles import Permission
+
+_TURNS_PER_PAGE = 20
+_ASKS_SHOWN = 5
+_TABS = {
+    "transcript": "run/turns.html",
+    "summary": "run/summary.html",
+    "timeline": "run/timeline.html",
+    "events": "run/events.html",
+}
+
+
+def run_detail(visit: Visit, id: int) -> Page:
+    run = access.get_run(visit.tenant, id)
+    conversation = msgspec.json.decode(run.conversation.state, type=State)
+    live = conversation.live_run
+    if live is None or live.id != id:
+        live = None
+        if run.ended_at is None:  # It is queued, or it ended between the two reads.
+            run = access.get_run(visit.tenant, id)
+    tree = read_tree(visit, run)
+    asks = open_asks_under(run) if tree.outlook.waiting_for else []
+    tab = asked if (asked := visit.query.get("tab", "")) in _TABS else "transcript"
+    context: dict[str, Any] = {
+        "run": run,
+        "tree": tree,
+        "state": tree.outlook.state,
+        "reason": status_line_for(run, tree.outlook, conversation),
+        "gauges": limit_gauges(run, conversation, tree.spent),
+        "offshoots": read_forks(visit, run),
+        "retry": read_retries(visit, [id]).get(id) if run.state in ("failed", "cancelled") else None,
+        "conversation_is_live": conversation.live_run is not None,
+        "asks": [show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]],
+        "more_asks": len(asks[_ASKS_SHOWN:]),
+        "question": show_question(visit, run, live),
+        "can_be_steered": live is not None and live.cancelled_by is None,
+        "steer_draft": visit.draft.of("steer"),
+        "follow_up_draft": visit.draft.of("follow-up"),
+        "tab": tab,
+        "tab_template": _TABS[tab],
+        "tabs": [(name, visit.url("run", id, tab=name != "transcript" and name)) for name in _TABS],
+        **_neighbours(run),
+        **_tab(visit, run, tree, tab),
+    }
+    shows_the_end = tab == "transcript" and context["transcript"].is_latest
+    return Page(
+        "run/page.html",
+        f"{run.name} #{run.id}",
+        "runs",
+        context,
+        ("run/head.html", "run/tree.html", "run/dock.html", _TABS[tab]),
+        tree=run.root_run_id,
+        streamed_run=run.id if tab == "transcript" else None,
+        writing=StreamedCall.by(live, tree.outlook) if shows_the_end else None,
+    )
+
+
+def cancel(visit: Visit, form: Form, id: int) -> Redirect:
+    try:
+        control.cancel_run(visit.actor, id, force=bool(form["force"]))
+    except Conflict as ended:
+        return Redirect(visit.url("run", id), ended.message, failed=True)
+    return Redirect(visit.url("run", id))
+
+
+def delete_conversation(visit: Visit, form: Form, id: int) -> Redirect:
+    visit.actor.require(Permission.OPERATE)
+    run = access.get_run(visit.tenant, id)
+    try:
+        if (key := run.conversation.key) is None:
+            raise Conflict(f"A child is deleted with the conversation of its root, which is run {run.root_run_id}.")
+        message_actions.delete_conversation(visit.actor, run.agent, key)
+    except Conflict as refusal:
+        return Redirect(visit.url("run", id), refusal.message, failed=True)
+    return Redirect(visit.url("runs"), f"Deleted the conversation {key}.")
+
+
+def _neighbours(run: Run) -> dict[str, int | None]:
+    ids = Run.objects.filter(conversation_id=run.conversation_id).order_by("id").values_list("id", flat=True)
+    return {"earlier_run": ids.filter(id__lt=run.id).last(), "later_run": ids.filter(id__gt=run.id).first()}
+
+
+def _tab(visit: Visit, run: Run, tree: Tree, tab: str) -> dict[str, Any]:
+    match tab:
+        case "summary":
+            return {"summary": show_summary(visit, run, tree.outlook), "own": RunUsage.by(run)}
+        case "timeline":
+            return {"waterfall": read_timeline(visit, run, tree)}
+        case "events":
+            return {"events": read_events(visit, run)}
+    through = visit.number("through") or ("step" in visit.query and reply_at(run, visit.number("step")))
+    return {"transcript": read_transcript(visit, run, _TURNS_PER_PAGE, through, pages_calls=True)}
+
+
+_EXPORT_BATCH = 50
+
+
+def export_events(visit: Visit, id: int) -> Download:
+    return Download(f"run-{id}-events.jsonl", "application/jsonl", _event_lines(access.get_run(visit.tenant, id)))
+
+
+def _event_lines(run: Run) -> Iterator[str]:
+    for after in range(0, run.last_sequence, _EXPORT_BATCH):
+        last = min(after + _EXPORT_BATCH, run.last_sequence)
+        if not (batch := history.serialize_events(run, history.list_events(run, after).filter(sequence__lte=last))):
+            raise NotFound("The run was deleted during its export.")
+        yield from (f"{to_json(event)}\n" for event in batch)
+
+
+def event_text_partial(visit: Visit, id: int, sequence: int) -> Partial:
+    """The parameter `part` is `text` for its message, `output` for a run's result, or a call's id for its arguments."""
+    run = access.get_run(visit.tenant, id)
+    rows = history.list_events(run).filter(sequence=sequence) if sequence <= run.last_sequence else []
+    if not (events := history.serialize_events(run, rows)):
+        raise NotFound("The run has no event with that number.")
+    body = events[0].payload
+    parts = {call["id"]: call["arguments"] for call in body.get("tool_calls", ())}
+    text = run.user_message if events[0].event_type == "run_queued" else body.get("content", body.get("summary"))
+    return full_text_partial(visit, {**parts, "": body, "text": text, "output": body.get("output")})
+
+
+def event_text(visit: Visit, id: int, sequence: int) -> Page:
+    context = {**event_text_partial(visit, id, sequence).context, "up": visit.url("run", id), "up_label": f"Run #{id}"}
+    context["in_place"] = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
+    return Page("whole_text/page.html", f"Event {sequence}", "runs", context)

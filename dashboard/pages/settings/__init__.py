@@ -1,0 +1,1 @@
+"""A tenant's members, API keys and retention, and what all tabs under Settings share."""

@@ -1,0 +1,1 @@
+"""A tenant's skills, and installing the starter set."""

@@ -1,0 +1,1 @@
+"""The tool catalogue, workers, MCP servers and web search."""

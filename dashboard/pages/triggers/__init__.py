@@ -1,0 +1,1 @@
+"""Schedules and inbound hooks, which start runs without a person."""

@@ -1,0 +1,1 @@
+"""Spend and tokens by day, agent and model, and the monthly budget."""

@@ -1,0 +1,1 @@
+"""The vault's models and credentials."""

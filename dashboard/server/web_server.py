@@ -1,0 +1,127 @@
+"""The web server: daphne, with a node's threads beside it."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import Callable
+
+from daphne import server as daphne  # First, because importing it chooses Twisted's reactor.
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from twisted.internet import reactor
+
+from handrail_server.dashboard.routing import Application
+from handrail_server.dashboard.server.daphne_limits import CappedServer
+from handrail_server.runs.background import run_in_thread
+from handrail_server.tenants.vault import node_key_check
+from handrail_server.workers.node import Node
+
+logger = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, host: str, port: int) -> None:
+        """Takes the node's lease and the port at once. Port 0 picks a free one."""
+        _warn_of_changed_secrets()
+        # It may wait, and a proxy passes a request on to another node only if this one takes no connection.
+        lease = node_key_check.register_node(f"process {os.getpid()} on {socket.gethostname()}")
+        try:
+            self._socket = _listen(host, port)
+        except ImproperlyConfigured:
+            node_key_check.end_node_lease(lease)
+            raise
+        bound, port = self._socket.getsockname()[:2]
+        address = ipaddress.ip_address(bound)
+        if address.is_unspecified:
+            address = ipaddress.ip_address("::1" if address.version == 6 else "127.0.0.1")
+            if not settings.PUBLIC_URL:
+                settings.ALLOWED_HOSTS.append("*")
+        reachable = f"[{address}]" if address.version == 6 else str(address)
+        settings.ALLOWED_HOSTS += [host, reachable]
+        self.local_url = f"http://{reachable}:{port}"
+        self.url: str = settings.PUBLIC_URL or self.local_url
+        settings.OWN_URL = self.url
+        self.only_local = ipaddress.ip_address(bound).is_loopback and not settings.PUBLIC_URL
+        self.node = Node(lease, self.stop)
+        self.before_draining: list[Callable[[], None]] = []
+        self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
+        self._relay: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Task[None] | None = None
+
+    def run(self, when_serving: Callable[[], None]) -> None:
+        """Serve until `stop`. `when_serving` is called on another thread, once runs can be started."""
+        self._daphne = CappedServer(
+            Application(self.node),
+            endpoints=["none"],  # It insists on one. The socket is handed over in `_adopt`.
+            signal_handlers=False,
+            websocket_timeout=-1,
+            ping_interval=20,
+            ping_timeout=55,
+            server_name="handrail",
+            ready_callable=self._adopt,
+        )
+        self._daphne.endpoints = []
+        allow_private = self.only_local if settings.ALLOW_PRIVATE_URLS is None else settings.ALLOW_PRIVATE_URLS
+        self.node.start(self.local_url, allow_private)
+        if settings.REDIS_URL:
+            from handrail_server.dashboard.live.redis_layer import (
+                Relay,  # Slow to load, and one node has no use for it.
+            )
+
+            self._relay = self._loop.create_task(Relay(settings.REDIS_URL).run())
+        started = self._loop.create_task(run_in_thread(when_serving))
+        started.add_done_callback(lambda task: self.stop() if task.exception() else None)
+        self._daphne.run()
+        if started.done():
+            started.result()
+        if self.node.fault:
+            raise self.node.fault
+
+    def stop(self) -> None:
+        """Drain, then return from `run`. Safe from any thread, and from a signal handler."""
+
+        async def drain() -> None:
+            try:
+                for step in (*self.before_draining, self.node.drain):
+                    await run_in_thread(step)
+            finally:
+                if self._relay:
+                    self._relay.cancel()
+                    await asyncio.wait([self._relay], timeout=1)
+                self._daphne.stop()
+
+        def begin() -> None:
+            self._stopping = self._stopping or self._loop.create_task(drain())
+
+        self._loop.call_soon_threadsafe(begin)
+
+    def _adopt(self) -> None:
+        self._daphne.apply_limits()
+        with self._socket:
+            reactor.adoptStreamPort(self._socket.fileno(), self._socket.family, self._daphne.http_factory)
+
+
+def _warn_of_changed_secrets() -> None:
+    """No reason to stop: a secret that has leaked must be changed."""
+    for setting in node_key_check.changed_secrets():
+        logger.warning(
+            "%s is not the one that the last node started with. Unless you meant to change it, go back to that one, "
+            "or sessions and secrets from other nodes and earlier starts won't work on this one.",
+            setting,
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise ImproperlyConfigured(
+            f"Can't listen on {host}:{port}: {cause}. Choose another --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted sockets inherit it.
+    listener.setblocking(False)
+    return listener

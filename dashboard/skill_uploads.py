@@ -1,0 +1,33 @@
+"""A skill that comes as a multipart form, to REST or to a page."""
+
+import io
+
+from django.conf import settings
+from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
+from django.http import HttpRequest
+from django.http.multipartparser import MultiPartParserError
+
+from handrail_server.agents.skills import sources as skill_sources
+from handrail_server.agents.skills.folder import SkillFolder
+from handrail_server.tenants.base.errors import Invalid, RequestError, TooLarge
+
+
+def uploaded_skill(request: HttpRequest) -> SkillFolder:
+    """One zip, or a part for each file. Django drops the folders from a file's name, so the part's name is the path."""
+    try:
+        parts = [(field, file) for field, files in request.FILES.lists() for file in files]
+    except (TooManyFilesSent, TooManyFieldsSent):
+        raise TooLarge(f"A form takes {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files at most. Send a zip.") from None
+    except MultiPartParserError as error:
+        raise RequestError(f"The multipart body is malformed: {error}") from None
+    if not parts:
+        raise Invalid.field("files", "no file came. Choose a zip, a SKILL.md or a folder.")
+    files = [(_path(field, str(file.name)), file.read()) for field, file in parts]
+    if len(files) == 1 and skill_sources.is_zip(*files[0]):
+        return skill_sources.from_zip(io.BytesIO(files[0][1]))
+    return skill_sources.from_files(files)
+
+
+def _path(field: str, file_name: str) -> str:
+    # Browsers and curl escape a quotation mark so, and Django leaves it.
+    return (file_name if field in ("file", "files") else field).replace("%22", '"')

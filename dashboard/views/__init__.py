@@ -1,1 +1,0 @@
-"""The pages. Views parse and present; actions do the work."""

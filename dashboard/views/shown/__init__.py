@@ -1,1 +1,0 @@
-"""Rows, turned into the plain values that templates show."""

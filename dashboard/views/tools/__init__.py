@@ -1,1 +1,0 @@
-"""The pages of tools: the catalogue, the workers, the MCP servers and web search."""

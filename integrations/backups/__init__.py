@@ -1,0 +1,1 @@
+"""Backing up the database, restoring a backup, and moving from SQLite to PostgreSQL."""

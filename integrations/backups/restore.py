@@ -1,0 +1,62 @@
+"""Restoring a backup. The installation went on after it was taken, so what it shows as yet to happen may have."""
+
+import sqlite3
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.contrib.sessions.models import Session
+from django.db.models import Max, TextField, Value
+from django.db.models.functions import Concat
+
+from handrail_server.integrations.backups import backup_file, databases
+from handrail_server.integrations.backups.loading import Progress, load_from
+from handrail_server.integrations.triggers import cron
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs.models import Ask, Conversation, Holder, Run, Task
+from handrail_server.tenants import audit, owner_actions
+from handrail_server.tenants.base import clock
+from handrail_server.tenants.models import Invitation, PasswordReset, SignInLink, Tenant
+from handrail_server.tenants.roles import Owner
+
+_NOBODY = "restored"
+"""A holder without a row. Its tasks count as lost with their node, which is no fault of theirs."""
+_MAY_BE_DECIDED = ". This ask was restored from a backup, so the call may have been approved and made since"
+_SKIPPED_IDS = dict.fromkeys((model._meta.db_table for model in (Ask, Conversation, Run)), 1_000_000)
+"""Programs and links still name those from after the backup, and must not approve or read another in their place."""
+
+
+@dataclass(frozen=True)
+class Restored:
+    taken_at: datetime
+    rows: int
+    lost_calls: int
+
+
+def restore(owner: Owner, backup: sqlite3.Connection, progress: Progress, *, suspend: bool = False) -> Restored:
+    """All or nothing. With `suspend`, nothing of a tenant goes out until it is resumed."""
+    taken_at = backup_file.taken_at(backup)
+    with databases.migrated(backup, "The backup") as file, load_from(file, progress, _SKIPPED_IDS) as rows:
+        Holder.objects.all().delete()
+        # Also those that were queued: a worker may have taken them a moment later.
+        lost_calls = Task.objects.filter(kind="tool").update(holder_id=_NOBODY)
+        Tenant.objects.update(restored_through=Run.objects.aggregate(last=Max("id", default=0))["last"])
+        warned = Concat("reason", Value(_MAY_BE_DECIDED), output_field=TextField())
+        Ask.objects.filter(status="open", kind="approval").update(reason=warned)
+        _skip_overdue_schedules()
+        for ended_or_used_since in (Session, SignInLink, Invitation, PasswordReset):
+            ended_or_used_since.objects.all().delete()
+        for tenant_id in Tenant.objects.values_list("id", flat=True) if suspend else ():
+            owner_actions.suspend(owner, tenant_id)
+        details = {"taken_at": f"{taken_at:%Y-%m-%d %H:%M:%S} UTC", "rows": rows, "lost_calls": lost_calls}
+        audit.record_for_installation(owner.name, "backup.restore", "installation", **details)
+    return Restored(taken_at, rows, lost_calls)
+
+
+def _skip_overdue_schedules() -> None:
+    now = clock.now_ms()
+    for schedule in Schedule.objects.filter(next_at__lte=now):
+        Schedule.objects.filter(id=schedule.id).update(
+            next_at=cron.next_due(schedule.cron, schedule.timezone, now),
+            last_tried_at=clock.to_datetime(now),
+            last_error="Skipped, because it may have fired after the restored backup was taken.",
+        )

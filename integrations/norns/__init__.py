@@ -1,0 +1,1 @@
+"""Compatibility with Norns' REST and socket protocols."""

@@ -1,0 +1,1 @@
+"""How long a tenant keeps its history, and deleting what is older."""

@@ -1,0 +1,37 @@
+"""Deleting the stored prompts that no event names any more.
+
+Conversations share them, and a node remembers which it has stored. So this is only for when no node is running.
+"""
+
+import re
+
+from django.db import transaction
+
+from handrail_server.integrations.backups.databases import allow_a_long_transaction
+from handrail_server.integrations.backups.loading import require_no_node
+from handrail_server.runs import bulk
+from handrail_server.runs.actions import deletion
+from handrail_server.runs.models import Event, Prompt
+from handrail_server.tenants import audit
+from handrail_server.tenants.roles import Owner
+
+_DIGEST = re.compile(r'"([0-9a-f]{32})"')
+
+
+def prune_prompts(owner: Owner, tenant_id: int | None, *, dry_run: bool) -> int:
+    with transaction.atomic():
+        if bulk.on_postgres():
+            allow_a_long_transaction()
+            bulk.query("LOCK TABLE runs_prompt IN EXCLUSIVE MODE")  # A node that starts now waits to store its own.
+        require_no_node()
+        prompts = Prompt.objects.all() if tenant_id is None else Prompt.objects.filter(tenant_id=tenant_id)
+        unnamed = set(prompts.values_list("digest", flat=True))
+        for data in Event.objects.values_list("data", flat=True).iterator(200):
+            unnamed.difference_update(_DIGEST.findall(data))
+        unused = [key for key in prompts.values_list("tenant_id", "digest") if key[1] in unnamed]
+        if unused and not dry_run:
+            for key in unused:
+                bulk.query("DELETE FROM runs_prompt WHERE tenant_id = %s AND digest = %s", *key)
+            audit.record_for_installation(owner.name, "prompts.prune", "installation", prompts=len(unused))
+    deletion.truncate_sqlite_wal()
+    return len(unused)

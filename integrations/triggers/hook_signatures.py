@@ -1,0 +1,38 @@
+"""Checking a delivery's signature as its sender makes it: an HMAC-SHA256 over the bytes as they came."""
+
+import hmac
+import time
+from collections.abc import Mapping
+
+from handrail_server.tenants.base.errors import Unauthorized
+
+TOLERANCE_SECONDS = 300
+
+
+def verify(kind: str, secret: str, headers: Mapping[str, str], body: bytes) -> None:
+    sent_at = None
+    if kind == "github":
+        signed, offered = body, [_header(headers, "X-Hub-Signature-256").removeprefix("sha256=")]
+    elif kind == "slack":
+        sent_at = _header(headers, "X-Slack-Request-Timestamp")
+        signed, offered = f"v0:{sent_at}:".encode() + body, [_header(headers, "X-Slack-Signature").removeprefix("v0=")]
+    else:
+        # Stripe sends several while a secret is being rolled.
+        parts = [part.strip().partition("=") for part in _header(headers, "Stripe-Signature").split(",")]
+        sent_at = next((value for name, _, value in parts if name == "t"), "")
+        signed, offered = f"{sent_at}.".encode() + body, [value for name, _, value in parts if name == "v1"]
+    expected = hmac.new(secret.encode(), signed, "sha256").hexdigest().encode()
+    if not any(hmac.compare_digest(expected, each.encode()) for each in offered):
+        raise Unauthorized("The signature doesn't match. Check that the sender and the hook have the same secret.")
+    if sent_at is not None and not _is_recent(sent_at):
+        raise Unauthorized(f"The signature's time is more than {TOLERANCE_SECONDS} s from this server's.")
+
+
+def _header(headers: Mapping[str, str], name: str) -> str:
+    if not (value := headers.get(name, "").strip()):
+        raise Unauthorized(f"The {name} header is missing.")
+    return value
+
+
+def _is_recent(seconds: str) -> bool:
+    return seconds.isascii() and seconds.isdigit() and abs(time.time() - int(seconds[:15])) <= TOLERANCE_SECONDS

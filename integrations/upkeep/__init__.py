@@ -1,1 +1,0 @@
-"""Backups, restores, the move to PostgreSQL, and retention."""

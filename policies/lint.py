@@ -1,0 +1,61 @@
+"""Signs that a rule is mistyped. They refuse nothing, since a tool may join later."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+from handrail.wire import Tool, to_json
+from handrail_server.policies.conditions import Condition
+from handrail_server.policies.schema import Rule
+from handrail_server.policies.tool_patterns import matches_tool
+from handrail_server.tenants.base.schemas import suggest
+
+_KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
+_TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
+
+
+def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
+    found = [
+        unknown_tool_warning(pattern, tools)
+        for pattern in (rule.tool, *rule.except_)
+        if not any(matches_tool(pattern, tool) for tool in tools)
+    ]
+    if not any(map(rule.names, tools)):
+        return found or ["The exceptions leave no known tool for this rule."]
+    schemas = [tool.input_schema for tool in tools if rule.names(tool)] if rule.when else []
+    effect = "never holds" if rule.verdict == "allow" else "always holds"
+    return found + [doubt for condition in rule.when if (doubt := _doubt_about(condition, schemas, effect))]
+
+
+def unknown_tool_warning(pattern: str, tools: Sequence[Tool]) -> str:
+    by_letters = {tool.name.lower(): tool.name for tool in tools}
+    close = difflib.get_close_matches(pattern.lower(), by_letters, n=1)
+    hint = f"Did you mean '{by_letters[close[0]]}'?" if close else "Start its worker, or check the name."
+    return f"No known tool matches `{pattern}`. {hint}"
+
+
+def _doubt_about(condition: Condition, schemas: list[Any], effect: str) -> str | None:
+    for key in condition.arg.split("."):
+        inner = [schema for outer in schemas if (schema := _inside(outer, key)) is not None]
+        if not inner:
+            hint = suggest(key, {name for schema in schemas for name in schema["properties"]})
+            return f"No tool of this rule has the argument `{condition.arg}`, so the condition {effect}. {hint}"
+        schemas = inner
+    declared = {_KINDS.get(str(schema.get("type"))) if isinstance(schema, dict) else None for schema in schemas}
+    values = condition.value if condition.op == "in" else [condition.value]
+    misfits = [value for value in values if _KINDS.get(_TYPES.get(type(value), "")) not in declared]
+    if None in declared or not misfits:
+        return None
+    kinds = " or ".join(sorted(map(str, declared)))
+    if len(misfits) < len(values):
+        return f"`{condition.arg}` is {kinds}, and {to_json(misfits[0])[:100]} in the list is not. Check its quotes."
+    return f"`{condition.arg}` is {kinds} and the value is not, so the condition {effect}."
+
+
+def _inside(schema: Any, key: str) -> Any:
+    """None if the schema lists its keys, and this is none of them."""
+    if not isinstance(schema, dict):
+        return {}
+    if isinstance(properties := schema.get("properties"), dict):
+        return properties.get(key, {} if schema.get("additionalProperties") else None)
+    return schema.get("items", {}) if key.isdecimal() else {}

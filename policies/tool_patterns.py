@@ -1,0 +1,27 @@
+"""The patterns with which definitions and rules name tools."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from handrail.wire import Tool
+from handrail_server.tenants.base.schemas import suggest
+
+_GROUPS = ("@read_only", "@side_effect")
+
+
+def _checked(pattern: str) -> str:
+    if pattern.startswith("@") and pattern not in _GROUPS:
+        raise ValueError(f"unknown group. {suggest(pattern, _GROUPS)}")
+    if not re.fullmatch(r"@?[A-Za-z0-9_*?-]{1,100}", pattern):
+        raise ValueError("must be a tool's name, in which * and ? stand for any characters and any one")
+    return pattern
+
+
+ToolPattern = Annotated[str, AfterValidator(_checked)]
+
+
+def matches_tool(pattern: str, tool: Tool) -> bool:
+    return pattern == ("@side_effect" if tool.side_effect else "@read_only") or fnmatchcase(tool.name, pattern)

@@ -1,0 +1,134 @@
+"""What people decide about runs: answers, verdicts on lost calls, and cancels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.conf import settings
+
+from handrail.text import clean_json
+from handrail.wire import to_json
+from handrail_server.runs.actions.base import RunCommand, checked_text
+from handrail_server.runs.engine.core.effects import WriteAudit
+from handrail_server.runs.engine.core.inputs import ParentAnswered, ResolveAsk
+from handrail_server.runs.models import Ask
+from handrail_server.runs.queries import access
+from handrail_server.runs.queries.status import open_asks_under, serialize_waiting_for
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.base.errors import Conflict, Invalid, NotFound
+from handrail_server.tenants.base.idempotency import IdempotencyKey
+from handrail_server.tenants.roles import Actor, Permission
+
+Outcome = Literal["answered", "approved", "denied"]
+
+_VERBS = {"answered": "answer", "approved": "approve", "denied": "deny"}
+
+
+def reply(
+    actor: Actor, run_id: int, answer: str, ask_id: int | None = None, idempotency_key: IdempotencyKey | None = None
+) -> int:
+    """Answer the question that is open at or below a run. With several open, `ask_id` says which."""
+    actor.require(Permission.ANSWER)
+    run = access.get_run(actor.tenant, run_id)
+    return commit(_Reply(actor, run, checked_text("answer", answer), ask_id), idempotency_key)
+
+
+def decide_ask(
+    actor: Actor,
+    ask_id: int,
+    outcome: Outcome,
+    text: str | None = None,
+    on_behalf_of: str | None = None,
+    idempotency_key: IdempotencyKey | None = None,
+    arguments: dict[str, Any] | None = None,
+) -> int:
+    """`text` is the answer, or the reason for a denial. `arguments` replace those of a call that is approved.
+
+    Returns the id of the run that asked."""
+    actor.require(Permission.ANSWER if outcome == "answered" else Permission.OPERATE)
+    ask = access.get_ask(actor.tenant, ask_id)
+    if ask.kind != "question":
+        actor.require(Permission.OPERATE)
+    if outcome == "answered":
+        text = checked_text("answer", text or "")
+    elif text := (text or "").strip() or None:
+        text = checked_text("reason", text)
+    if arguments is not None:
+        settings.LIMITS.require("message_bytes", "edit", to_json(arguments := clean_json(arguments)))
+    decision = ResolveAsk(ask.id, outcome, text, actor.name, actor.role.value, on_behalf_of, arguments)
+    return commit(_Decide(actor, ask.run, decision), idempotency_key)
+
+
+def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str) -> None:
+    _settle(batch, actor, ask, ResolveAsk(ask.id, "answered", text, actor.name, actor.role.value))
+
+
+def _settle(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk) -> None:
+    """For commands, once they hold the tree's lock and have flushed. The first decision wins."""
+    if ask.status != "open":
+        assert ask.decided_at
+        by = f" by {ask.decided_by}" if ask.decided_by else ""
+        raise Conflict(
+            f"Ask {ask.id} is closed: it was {ask.status}{by} at {ask.decided_at:%Y-%m-%d %H:%M:%S} UTC.",
+            status=ask.status,
+            decided_by=ask.decided_by,
+            decided_at=ask.decided_at,
+        )
+    batch.deliver(access.conversation_of(ask.run), decision)
+    facts = {"run_id": ask.run_id, "kind": ask.kind, "tool": ask.tool, "on_behalf_of": decision.on_behalf_of}
+    edited = decision.arguments is not None and decision.arguments != ask.arguments
+    details = {key: value for key, value in (facts | {"edited": edited}).items() if value}
+    batch.rows.audit(
+        actor.tenant.id, WriteAudit(actor.name, f"ask.{_VERBS[decision.outcome]}", f"ask:{ask.id}", details)
+    )
+
+
+def describe_asks(asks: Sequence[Ask]) -> str:
+    named = [f"ask {ask.id} ({ask.question[:80]!r})" for ask in asks[:10]]
+    return ", ".join(named) + (f" and {len(asks) - 10} more" if len(asks) > 10 else "")
+
+
+@dataclass
+class _Reply(RunCommand):
+    answer: str
+    ask_id: int | None
+
+    def run(self, batch: Batch) -> int:
+        self.lock(batch)
+        assert self.conversation
+        id, live = self.subject.id, batch.state(self.conversation).live_run
+        if self.ask_id is None and live and live.id == id and live.asking_parent and not open_asks_under(self.subject):
+            batch.deliver(self.conversation, ParentAnswered(id, self.answer, self.actor.name))
+            batch.rows.audit(self.tenant_id, WriteAudit(self.actor.name, "run.answer", f"run:{id}", {}))
+        else:
+            answer_question(batch, self.actor, self._question(), self.answer)
+        return id
+
+    def _question(self) -> Ask:
+        run = self.subject
+        if self.ask_id is not None:
+            ask = access.get_ask(self.actor.tenant, self.ask_id)
+            if run.id not in (*ask.run.lineage, ask.run_id):
+                raise NotFound(f"Ask {ask.id} is not at or below run {run.id}.")
+            if ask.kind != "question":
+                raise Conflict(f"Ask {ask.id} is no question. Decide it under /asks/{ask.id}.")
+            return ask
+        questions = [ask for ask in open_asks_under(run) if ask.kind == "question"]
+        if not questions:
+            raise Conflict(f"No question is open at or below run {run.id}.")
+        if len(questions) > 1:
+            advice = f"must say which question this answers: {describe_asks(questions)}"
+            raise Invalid.field("ask_id", advice, asks=[serialize_waiting_for(ask) for ask in questions])
+        return questions[0]
+
+
+@dataclass
+class _Decide(RunCommand):
+    decision: ResolveAsk
+
+    def run(self, batch: Batch) -> int:
+        self.lock(batch)
+        ask = access.get_ask(self.actor.tenant, self.decision.ask_id)
+        _settle(batch, self.actor, ask, self.decision)
+        return ask.run_id

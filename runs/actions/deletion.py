@@ -1,0 +1,137 @@
+"""Deleting for good. The tables of runs have no constraints, so nothing cascades to them."""
+
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from axes.models import AccessAttempt, AccessLog
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Coalesce, Length
+
+from handrail_server.agents.models import Memory
+from handrail_server.runs import bulk
+from handrail_server.runs.models import Ask, Conversation, ErasedRun, Event, McpSession, Prompt, Run, Task, Usage
+from handrail_server.runs.signals import deleting_runs
+from handrail_server.tenants import audit, owner_actions
+from handrail_server.tenants.base.errors import Conflict
+from handrail_server.tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
+from handrail_server.tenants.roles import Owner
+
+_TREES_AT_ONCE = 50
+_ROWS_AT_ONCE = 2000
+_CHARS_AT_ONCE = 4_000_000
+_PATIENCE_MS = 50
+
+
+def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
+    """Root conversations, whose locks the caller has, with all below. Gives the conversations and a count of runs.
+
+    Their events can no longer be read, but are still stored. Call `purge_events` after the commit.
+    """
+    runs = Run.objects.filter(root_run_id__in=Run.objects.filter(conversation_id__in=root_ids).values("id"))
+    conversations = set(runs.values_list("conversation_id", flat=True))
+    deleting_runs.send(Run, ids=runs.values("id"))
+    ErasedRun.objects.bulk_create(ErasedRun(id, tenant_id) for id, tenant_id in runs.values_list("id", "tenant_id"))
+    Ask.objects.filter(run__in=runs).delete()
+    McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
+    Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
+    return conversations, runs.delete()[0]
+
+
+def purge_events(tenant_id: int) -> None:
+    """Those of the tenant's deleted runs. After each short transaction it leaves the database to others for as long."""
+    erased = ErasedRun.objects.filter(tenant_id=tenant_id).order_by("id")
+    while run_ids := list(erased.values_list("id", flat=True)[:_ROWS_AT_ONCE]):
+        events = Event.objects.filter(run_id__in=run_ids)
+        if end := _end_of_batch(events):
+            events = events.filter(Q(run_id__lt=end.run_id) | Q(run_id=end.run_id, sequence__lt=end.sequence))
+            run_ids = [id for id in run_ids if id < end.run_id]
+        began = time.monotonic()
+        with transaction.atomic():
+            events.delete()
+            erased.filter(id__in=run_ids).delete()
+        if end:
+            time.sleep(time.monotonic() - began)
+
+
+class _EventKey(NamedTuple):
+    run_id: int
+    sequence: int
+
+
+def _end_of_batch(events: QuerySet[Event]) -> _EventKey | None:
+    """The first event that one transaction has no room for, or None if it can take them all."""
+    sized = events.annotate(size=Length("data") + Coalesce(Length("message"), 0)).order_by("run_id", "sequence")
+    total = 0
+    for count, (run_id, sequence, size) in enumerate(
+        sized.values_list("run_id", "sequence", "size")[: _ROWS_AT_ONCE + 1].iterator(100)
+    ):
+        if count == _ROWS_AT_ONCE or total > _CHARS_AT_ONCE:
+            return _EventKey(run_id, sequence)
+        total += size
+    return None
+
+
+def begin_deleting_tenant(owner: Owner, id: int) -> Tenant:
+    """From here on, the tenant can't be resumed."""
+    with transaction.atomic():
+        if (tenant := owner_actions.lock_tenant(owner, id)).suspended_at is None:
+            raise Conflict(f"Suspend {tenant.slug} first. Deleting it can't be undone.")
+        tenant.is_being_deleted = True
+        tenant.save()
+    return tenant
+
+
+def delete_tenant(owner: Owner, id: int) -> Tenant:
+    """In short transactions. If it is cut off, the tenant stays suspended, and deleting it again does the rest."""
+    tenant = begin_deleting_tenant(owner, id)
+    _delete_runs(id)
+    delete_in_batches(AuditEntry.objects.filter(tenant=id))
+    delete_in_batches(Receipt.objects.filter(tenant=id))
+    with transaction.atomic():
+        owner_actions.lock_tenant(owner, id)
+        _delete_runs(id)  # Any that a request, already under way, has begun since.
+        for table in (Task, Usage, Prompt):
+            table.objects.filter(tenant_id=id).delete()
+        people = list(User.objects.select_for_update().filter(id__in=tenant.members.values("user"), is_owner=False))
+        had_memories = Memory.objects.filter(tenant=id).exists()
+        Tenant.objects.filter(id=id).delete()
+        if had_memories and not bulk.on_postgres():  # Until its parts are merged, the index keeps deleted words.
+            bulk.query("INSERT INTO agents_memory_index (agents_memory_index) VALUES ('optimize')")
+        leaving = User.objects.filter(id__in=[user.id for user in people], memberships=None)
+        for sign_ins in (AccessAttempt, AccessLog):
+            sign_ins.objects.filter(username__in=leaving.values("email")).delete()
+        if leaving.delete()[0]:
+            SignInLink.objects.filter(user=None).delete()  # With no user left, a link for the first admin would work.
+        audit.record_for_installation(owner.name, "tenant.delete", f"tenant:{id}", slug=tenant.slug)
+    truncate_sqlite_wal()
+    return tenant
+
+
+def truncate_sqlite_wal() -> None:
+    """SQLite's write-ahead log has earlier copies of pages. It is left for later if a long read, or a write, has it."""
+    if bulk.on_postgres() or connection.in_atomic_block:
+        return
+    bulk.query("PRAGMA wal_checkpoint(PASSIVE)")  # The bulk of the work, during which the writer can go on.
+    ((usual,),) = bulk.query("PRAGMA busy_timeout")
+    bulk.query(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+    try:
+        bulk.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        bulk.query(f"PRAGMA busy_timeout = {usual}")
+
+
+def _delete_runs(tenant_id: int) -> None:
+    runs = Run.objects.filter(tenant=tenant_id).order_by("-id").values_list("conversation__root_id", flat=True)
+    while root_ids := set(runs[:_TREES_AT_ONCE]):
+        with transaction.atomic():
+            # With these held, no writer can add to a tree between its events going and its row.
+            list(Conversation.objects.select_for_update().filter(id__in=root_ids).order_by("id").values_list("id"))
+            delete_trees(root_ids)
+    purge_events(tenant_id)
+
+
+def delete_in_batches(rows: QuerySet[Any]) -> None:
+    while rows.filter(pk__in=rows.values("pk")[:_ROWS_AT_ONCE]).delete()[0]:
+        pass

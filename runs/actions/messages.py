@@ -1,0 +1,197 @@
+"""Sending an agent a message, and deleting a conversation."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from django.conf import settings
+from pydantic import AfterValidator, Field
+
+from handrail.tracing import TraceParent
+from handrail.wire import to_json
+from handrail_server.agents.models import Agent
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.runs import bulk
+from handrail_server.runs.actions import asks as ask_actions
+from handrail_server.runs.actions import base, control
+from handrail_server.runs.actions.deletion import delete_trees, purge_events, truncate_sqlite_wal
+from handrail_server.runs.engine.core.effects import WriteAudit
+from handrail_server.runs.engine.core.inputs import StartRun
+from handrail_server.runs.engine.core.run_start import message_with_context
+from handrail_server.runs.engine.core.state import Run
+from handrail_server.runs.engine.limits.amounts import Caps
+from handrail_server.runs.queries import access
+from handrail_server.runs.queries.status import open_asks, serialize_waiting_for
+from handrail_server.runs.tasks.queue import ConversationRef
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.writer import commit
+from handrail_server.tenants.base.errors import Conflict, Invalid, NotFound
+from handrail_server.tenants.base.idempotency import IdempotencyKey
+from handrail_server.tenants.base.lookup import MAX_ID
+from handrail_server.tenants.base.schemas import StrictSchema, changed_keys
+from handrail_server.tenants.roles import Actor, Permission
+
+
+class EarlierMessage(StrictSchema):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class Context(StrictSchema):
+    messages: list[EarlierMessage] = []
+    data: Any = None
+
+
+class NewMessage(StrictSchema):
+    content: Annotated[str, AfterValidator(base.not_blank)]
+    conversation_key: Annotated[str, Field(min_length=1, max_length=255)] | None = None
+    """Without one, the message begins a new conversation."""
+    context: Context | None = None
+    metadata: dict[str, Any] | None = None
+    """Hidden from models, inherited by children, and shown to tools."""
+    limits: UsageLimits | None = None
+    """For the run that it begins, beside those of the policies."""
+    if_busy: Literal["reject", "queue", "steer"] | None = None
+    """A message that sets it is never taken as the answer to a question."""
+
+
+def send_message(
+    actor: Actor,
+    agent_id: int,
+    message: NewMessage,
+    idempotency_key: IdempotencyKey | None = None,
+    trigger: str = "message",
+    trace: TraceParent | None = None,
+) -> int:
+    """The id of the run that the message began, or of the run whose question it answered."""
+    actor.require(Permission.SEND)
+    context = message.context.model_dump(exclude_defaults=True) if message.context else None
+    size = settings.LIMITS.require("message_bytes", "message", message.content + (to_json(context) if context else ""))
+    if message.metadata:
+        settings.LIMITS.require("metadata_bytes", "metadata", to_json(message.metadata))
+    command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace)
+    command.conversation = command.find_conversation()
+    return commit(command, idempotency_key)
+
+
+def delete_conversation(actor: Actor, agent: Agent, key: str) -> None:
+    """Its runs go with it, and so do their children, events and asks."""
+    actor.require(Permission.OPERATE)
+    conversation = access.get_conversation(agent, key)
+    commit(_DeleteConversation(actor, ConversationRef(actor.tenant.id, conversation.id, conversation.id)))
+    purge_events(actor.tenant.id)
+    truncate_sqlite_wal()
+
+
+@dataclass
+class SendMessage(Command):
+    actor: Actor
+    agent_id: int
+    message: NewMessage
+    context: dict[str, Any] | None
+    trigger: str
+    size: int = field()
+    trace: TraceParent | None = None
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def find_conversation(self, batch: Batch | None = None) -> ConversationRef | None:
+        if (key := self.message.conversation_key) is None or not 0 < self.agent_id <= MAX_ID:
+            return None
+        sql = "SELECT id FROM runs_conversation WHERE agent_id = %s AND key = %s AND tenant_id = %s"
+        id = batch.rows.unwritten_conversation(self.agent_id, key) if batch else None
+        id = id or next((row[0] for row in bulk.query(sql, self.agent_id, key, self.tenant_id)), None)
+        return ConversationRef(self.tenant_id, id, id) if id else None
+
+    def run(self, batch: Batch) -> int:
+        if self.agent_id not in batch.config(self.tenant_id).agents:
+            raise NotFound("This tenant has no agent with that id.")
+        conversation = (
+            self.conversation
+            if self.conversation and batch.exists(self.conversation)
+            else self.find_conversation(batch)
+        )
+        if conversation and (live := batch.state(conversation).live_run) and self.message.if_busy != "queue":
+            if self.message.if_busy == "steer":
+                self._require_same_terms(live, "steer")
+                control.steer_in_batch(
+                    batch, self.actor, conversation, live.id, message_with_context(self.message.content, self.context)
+                )
+                return live.id
+            batch.rows.flush()
+            return self._answer(batch, live)
+        key = self.message.conversation_key or f"c-{secrets.token_hex(8)}"
+        start = StartRun(
+            batch.ids.next("run"),
+            self.message.content,
+            key,
+            self.trigger,
+            self.context,
+            self.message.metadata or {},
+            may_queue=True,
+            limits=Caps.of(self.message.limits),
+            trace=self.trace,
+        )
+        if conversation:
+            batch.deliver(conversation, start)
+        else:
+            batch.open_conversation(self.tenant_id, self.agent_id, start)
+        if self.actor.acts_for_installation:  # The tenant's own messages would drown its log.
+            batch.rows.audit(self.tenant_id, WriteAudit(self.actor.name, "run.start", f"run:{start.run_id}", {}))
+        return start.run_id
+
+    def _require_same_terms(self, live: Run, verb: str) -> None:
+        """A run's limits and metadata are set when it begins. A message that joins it may only repeat them."""
+        faults = []
+        if (limits := Caps.of(self.message.limits)) and limits != live.origin.limits:
+            faults.append("limits")
+        given = self.message.metadata or {}
+        if given.keys() - live.origin.metadata.keys() or changed_keys(live.origin.metadata, given):
+            faults.append("metadata")
+        if faults:
+            advice = (
+                f"can't be changed for run {live.id}, which this message would {verb}. "
+                "Leave this key out, or send `if_busy: queue` to give the message a run of its own."
+            )
+            raise Invalid({name: [advice] for name in faults}, run_id=live.id)
+
+    def _answer(self, batch: Batch, live: Run) -> int:
+        asks = open_asks([run_id := live.id])
+        if live.parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
+            self._require_same_terms(live, "answer")
+            ask_actions.answer_question(
+                batch, self.actor, asks[0], message_with_context(self.message.content, self.context)
+            )
+            return run_id
+        advice = f"It waits on {ask_actions.describe_asks(asks)}" if asks else "Wait for it to end, or cancel it"
+        raise Conflict(
+            f"The conversation is busy with run {run_id}. {advice}.",
+            run_id=run_id,
+            waiting_for=serialize_waiting_for(asks[0]) if asks else None,
+        )
+
+
+@dataclass
+class _DeleteConversation(Command):
+    actor: Actor
+    conversation: ConversationRef = field()
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def run(self, batch: Batch) -> int:
+        state = batch.state(self.conversation)
+        assert state.run
+        if state.live_run:
+            raise Conflict(f"Run {state.run.id} of this conversation is still live. Cancel it first.")
+        batch.rows.flush()
+        conversations, deleted = delete_trees([state.id])
+        batch.forget(conversations)
+        details = {"key": state.run.origin.conversation_key, "agent_id": state.agent_id, "runs": deleted}
+        batch.rows.audit(
+            self.tenant_id, WriteAudit(self.actor.name, "conversation.delete", f"conversation:{state.id}", details)
+        )
+        batch.rows.touch(self.tenant_id, state.run.id)
+        return state.run.id

@@ -1,0 +1,1 @@
+"""Tool calls: policy checks, approvals, dispatch to workers, and results."""

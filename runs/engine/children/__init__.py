@@ -1,0 +1,1 @@
+"""Sub-agents: launching them, supervising them, and reading their reports."""

@@ -1,0 +1,1 @@
+"""The engine's data types, `apply`, and how runs start and end."""

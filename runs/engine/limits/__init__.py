@@ -1,0 +1,1 @@
+"""Usage limits, and what each model call reserves and costs."""

@@ -1,0 +1,96 @@
+"""What calls use up, what they set aside beforehand, and what caps both."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from handrail.wire import Value
+from handrail_server.policies.schema import UsageLimits
+from handrail_server.tenants.base.money import to_nanos
+
+
+class Amount(NamedTuple):
+    """Each field is named for the limit that caps it. Money is in nanodollars."""
+
+    max_requests: int = 0
+    max_tool_calls: int = 0
+    max_tokens: int = 0
+    max_cost_usd: int = 0
+
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(*map(int.__add__, self, other))
+
+    def minus(self, other: "Amount") -> "Amount":
+        return Amount(*map(int.__sub__, self, other))
+
+
+class Reservation(Value, frozen=True):
+    """The worst case of each attempt at a model call."""
+
+    size: int
+    """The request's bytes."""
+    input_tokens: int
+    max_tokens: int
+    terms: str
+    """The digest of the model's limits and prices, as they were."""
+    cost: int | None = None
+    """None if the model is unpriced."""
+    least_cost: int | None = None
+    """What it would cost with the smallest `max_tokens` that it may shrink to. None if it can't shrink."""
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(1, 0, self.input_tokens + self.max_tokens, self.cost or 0)
+
+    def fits_only_smaller(self, unspent: int | None) -> bool:
+        """Whether what is left of a budget is too little for the call as it is, but enough with fewer tokens."""
+        return unspent is not None and self.least_cost is not None and self.least_cost <= unspent < (self.cost or 0)
+
+
+class Caps(Value, frozen=True):
+    """One layer's usage limits, in the units of an Amount."""
+
+    limits: dict[str, int]
+    asks: bool = False
+
+    @classmethod
+    def of(cls, written: UsageLimits | None) -> "Caps | None":
+        if written is None:
+            return None
+        given = {name: value for name in Amount._fields if (value := getattr(written, name)) is not None}
+        if written.max_cost_usd is not None:
+            given["max_cost_usd"] = to_nanos(written.max_cost_usd)
+        return cls(given, written.on_limit == "ask") if given else None
+
+
+class RunUsage(NamedTuple):
+    """One run's part in the usage of its tree."""
+
+    lineage: tuple[int, ...]
+    used: Amount
+    reserved: Amount
+
+
+class TreeUsage:
+    """The shares of a tree's runs, with running totals, so that a check needn't add up the whole tree."""
+
+    def __init__(self, shares: Iterable[tuple[int, RunUsage]]) -> None:
+        self._shares: dict[int, RunUsage] = {}
+        self._totals: dict[int, tuple[Amount, Amount]] = {}
+        for run_id, share in shares:
+            self.put(run_id, share)
+
+    def put(self, run_id: int, share: RunUsage) -> None:
+        used, reserved = share.used, share.reserved
+        if before := self._shares.get(run_id):
+            used, reserved = used.minus(before.used), reserved.minus(before.reserved)
+        self._shares[run_id] = share
+        for id in (*share.lineage, run_id):
+            totals = self._totals.get(id)
+            self._totals[id] = (totals[0].plus(used), totals[1].plus(reserved)) if totals else (used, reserved)
+
+    def under(self, run_id: int, *, without: int) -> tuple[Amount, Amount]:
+        """What is used and what is reserved by a run and all below it, leaving out the share of one of them."""
+        used, reserved = self._totals.get(run_id, (Amount(), Amount()))
+        if own := self._shares.get(without):
+            return used.minus(own.used), reserved.minus(own.reserved)
+        return used, reserved

@@ -1,0 +1,1 @@
+"""Model calls: prompts, requests, replies, retries, the context window and compaction."""

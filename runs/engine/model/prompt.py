@@ -1,0 +1,55 @@
+"""The part of a model request that isn't the transcript. It is stored once, under its digest."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from handrail.wire import OfferedTool, to_json
+from handrail_server.agents.schema_checks.checker import CpuAllowance, SchemaChecker
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system_prompt: str
+    tools: tuple[OfferedTool, ...]
+    max_tokens: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    window: int | None = None
+    """How many of the latest messages the model is shown, if not all."""
+
+    @classmethod
+    def from_body(cls, body: str) -> "Prompt":
+        return msgspec.json.decode(body, type=cls)
+
+    @cached_property
+    def body(self) -> str:
+        return to_json(self)
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.body.encode())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.blake2b(self.body.encode(), digest_size=16).hexdigest()
+
+    @cached_property
+    def tools_by_name(self) -> dict[str, OfferedTool]:
+        return {tool.name: tool for tool in self.tools}
+
+    @cached_property
+    def tools_json(self) -> msgspec.Raw:
+        return msgspec.Raw(to_json(self.tools))
+
+    def faults(self, tool: str, arguments: dict[str, Any], allowance: CpuAllowance) -> str | None:
+        """What is wrong with a call's arguments, by the schema that the model was shown."""
+        if tool not in self._checkers:
+            self._checkers[tool] = SchemaChecker(self.tools_by_name[tool].parameters)
+        return self._checkers[tool].faults(arguments, allowance)
+
+    @cached_property
+    def _checkers(self) -> dict[str, SchemaChecker]:
+        return {}

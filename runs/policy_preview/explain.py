@@ -1,0 +1,174 @@
+"""What policy would say to a call, and why. Nothing runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from django.conf import settings
+from pydantic import BaseModel, Field
+
+from handrail.tool_schemas import repair_schema
+from handrail.wire import OfferedTool, Tool
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.config.snapshot import AgentConfig, Config
+from handrail_server.agents.schema_checks.checker import CpuAllowance
+from handrail_server.policies.evaluation import CallsMade, PolicyDecision, VerdictReason, evaluate
+from handrail_server.policies.schema import Layer, Rule, Verdict, WhenLost
+from handrail_server.policies.stack import Denial, PolicyStack
+from handrail_server.runs.engine.calls import call_counts
+from handrail_server.runs.engine.calls.dispatch import argument_errors, policy_decision_in
+from handrail_server.runs.engine.core.context import DecisionContext
+from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.engine.model.prompt import Prompt
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.models import Ask, Conversation
+from handrail_server.runs.policy_preview.dry_run import hypothetical_run, known_tools, offered_to
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.schemas import Name, StrictSchema, suggest
+from handrail_server.tenants.roles import Actor, Permission
+
+
+class SupposedCall(StrictSchema):
+    agent: Name | int
+    """Its name or id."""
+    tool: Name
+    arguments: dict[str, Any] = {}
+    ancestors: Annotated[list[Name | int], Field(max_length=20)] = []
+    """The agents above it, root first."""
+    calls_made: dict[Name, Annotated[int, Field(ge=0)]] = {}
+    """How often each tool was called before, for `after_calls`. A launch among them gives it children."""
+
+
+class Reason(BaseModel):
+    layer: str
+    verdict: Verdict
+    rule_number: int | None = None
+    rule: Rule | None = None
+    text: str
+
+
+class Explanation(BaseModel):
+    verdict: Verdict
+    decided_by: Reason
+    others: list[Reason]
+    """The other rules that matched, and the `otherwise` of each layer in which none did."""
+    offered: bool
+    """Whether the agent's model is shown the tool at all."""
+    argument_faults: str | None
+    """Arguments that don't fit the schema fail before policy is asked."""
+    approvers: list[list[str]]
+    expires_after: int | None
+    valid_for: int | None
+    when_lost: WhenLost | Literal["default"]
+
+
+class LaunchTarget(NamedTuple):
+    """Whom a call launches."""
+
+    name: str
+    agent_id: int | None = None
+    created: bool = False
+    """By a model, so that no allowlist binds it."""
+
+
+def explain(actor: Actor, call: SupposedCall) -> Explanation:
+    actor.require(Permission.READ)
+    config = current_config(actor.tenant.id)
+    agent = agent_named(config, "agent", call.agent)
+    ancestors = tuple(agent_named(config, "ancestors", each).id for each in call.ancestors)
+    tools = known_tools(config)
+    tool = _tool(tools, "tool", call.tool)
+    made = [(_tool(tools, "calls_made", name), count) for name, count in call.calls_made.items()]
+    target = target_named(config, str(call.arguments.get("agent_name", ""))) if tool.name == "launch_agent" else None
+    ruling, reasons = judge_with_reasons(
+        hypothetical_run(config, agent.id, ancestors), tool, call.arguments, made, target
+    )
+    has_children = any(call.calls_made.get(name) for name in ("launch_agent", "delegate"))
+    alone = Prompt("", (OfferedTool(tool.name, tool.description, repair_schema(tool.input_schema)),))
+    return Explanation(
+        verdict=reasons[0].verdict,
+        decided_by=reasons[0],
+        others=reasons[1:],
+        offered=tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
+        argument_faults=argument_errors(alone, tool.name, call.arguments, CpuAllowance(settings.LIMITS)),
+        approvers=ruling.approvers,
+        expires_after=ruling.expires_after,
+        valid_for=ruling.valid_for,
+        when_lost=ruling.when_lost or "default",
+    )
+
+
+def judge_with_reasons(
+    t: DecisionContext,
+    tool: Tool,
+    arguments: dict[str, Any],
+    made: CallsMade | Callable[[Layer], CallsMade],
+    target: LaunchTarget | None,
+) -> tuple[PolicyDecision, list[Reason]]:
+    """What the rules say, and all the reasons with the sub-agent policy's among them. The first decides."""
+    policy_stack = t.policy_stack
+    ruling = evaluate(policy_stack, tool, arguments, made)
+    reasons = [_reason(ground) for ground in ruling.reasons]
+    denial = _denial(policy_stack, tool, target)
+    needs_person = ruling.verdict == "ask" or (
+        not denial and tool.name in BUILTINS and BUILTINS[tool.name].is_forbidden(t)
+    )
+    if needs_person and not policy_stack.may_ask_people:
+        reasons.insert(0, Reason(layer="ancestors", verdict="deny", text="child_humans: never, so nobody can be asked"))
+    if denial:
+        reasons.insert(0, Reason(layer=denial.layer, verdict="deny", text=f"the sub-agent policy ({denial.reason})"))
+    return ruling, reasons
+
+
+def target_named(config: Config, name: str) -> LaunchTarget:
+    agent = config.agents_by_name.get(name)
+    return LaunchTarget(name, agent.id if agent else None)
+
+
+def _denial(policy_stack: PolicyStack, tool: Tool, target: LaunchTarget | None) -> Denial | None:
+    if target and not target.created:
+        return policy_stack.launch_denial(target.agent_id)
+    if target or tool.name in ("launch_agent", "delegate", "create_agent"):
+        return policy_stack.delegation_denial()
+    return policy_stack.listing_denial() if tool.name == "list_agents" else None
+
+
+def refresh_approvers(asks: Sequence[Ask]) -> None:
+    """Put on each open ask those who may decide it now, since policy may have changed after it was asked."""
+    if not (open_calls := [ask for ask in asks if ask.status == "open" and ask.kind != "question"]):
+        return
+    config = current_config(open_calls[0].tenant_id)
+    rows = Conversation.objects.filter(id__in={ask.run.conversation_id for ask in open_calls})
+    states = {id: msgspec.json.decode(text, type=State) for id, text in rows.values_list("id", "state")}
+
+    def find(root_id: int, id: int) -> State | None:
+        if id not in states and (text := Conversation.objects.filter(id=id).values_list("state", flat=True).first()):
+            states[id] = msgspec.json.decode(text, type=State)
+        return states.get(id)
+
+    for ask in open_calls:
+        state = states.get(ask.run.conversation_id)
+        if state and state.run and (call := state.run.call(ask.tool_call_id)):
+            ask.approvers = policy_decision_in(
+                state, config, call, partial(call_counts.of_others, find, state)
+            ).approvers
+
+
+def _reason(ground: VerdictReason) -> Reason:
+    return Reason(
+        layer=ground.layer, verdict=ground.verdict, rule_number=ground.number, rule=ground.rule, text=str(ground)
+    )
+
+
+def agent_named(config: Config, field: str, given: str | int) -> AgentConfig:
+    agent = config.agents.get(given) if isinstance(given, int) else config.agents_by_name.get(given)
+    if agent is None:
+        raise Invalid.field(field, f"there is no agent {given!r}. {suggest(str(given), config.agents_by_name)}")
+    return agent
+
+
+def _tool(tools: Mapping[str, Tool], field: str, name: str) -> Tool:
+    if name not in tools:
+        raise Invalid.field(field, f"there is no tool '{name}'. {suggest(name, tools)}")
+    return tools[name]

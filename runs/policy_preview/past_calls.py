@@ -1,0 +1,161 @@
+"""The latest calls of a tenant's runs, read back from their events with all that policy needs to judge them again."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db.models import QuerySet
+
+from handrail_server.runs import event_log
+from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.models import Conversation, Event, Run
+from handrail_server.runs.policy_preview.explain import LaunchTarget
+
+MAX_RUNS = 500
+MAX_EVENTS = 6000
+_MOST_CHARACTERS = 20_000_000
+_READ = (
+    e.LlmResponse,
+    e.ToolCall,
+    e.TaskSent,
+    e.CallAdmitted,
+    e.ToolCallDenied,
+    e.WaitingForUser,
+    e.SubagentLaunchDenied,
+    e.SubagentListDenied,
+    e.SubagentLaunched,
+)
+
+
+@dataclass
+class PastCall:
+    run_id: int
+    name: str
+    arguments: dict[str, Any]
+    held: bool = False
+    """It waited for the side effects before it."""
+    judged: bool = False
+    """It got as far as policy."""
+    asked: bool = False
+    let_through: bool = False
+    target: LaunchTarget | None = None
+    """It has an id if the launch took place, and so outlasts a rename."""
+
+
+class PastTurn(NamedTuple):
+    at: datetime
+    calls: list[PastCall]
+
+
+@dataclass
+class PastConversation:
+    root_id: int
+    agent_id: int
+    ancestors: tuple[int, ...]
+    calls_made: Counter[str]
+    """Before the first of `turns`."""
+    turns: list[PastTurn] = field(default_factory=list)
+
+    @property
+    def agent_ids(self) -> tuple[int, ...]:
+        """From the root's agent to its own."""
+        return (*self.ancestors, self.agent_id)
+
+
+class PastCalls(NamedTuple):
+    conversations: list[PastConversation]
+    complete: bool
+    """No older call was left out."""
+
+
+class _Run(NamedTuple):
+    id: int
+    last_sequence: int
+    conversation_id: int
+    state: str
+    lineage: list[int]
+
+
+def read_past_calls(tenant_id: int, agent_ids: Collection[int] | None) -> PastCalls:
+    """Of the whole tenant, or of these agents' runs and all below them."""
+    runs, all_runs = _latest_runs(tenant_id, agent_ids)
+    events, all_events = _latest_events({run.id: run for run in runs})
+    launched = {each.child_id for log in events.values() for _, each in log if isinstance(each, e.SubagentLaunched)}
+    rows = Conversation.objects.filter(tenant=tenant_id, id__in=launched).values_list("id", "state")
+    children = {id: msgspec.json.decode(text, type=State) for id, text in rows}
+    conversations: dict[int, PastConversation] = {}
+    for run in reversed(runs):
+        if turns := list(_turns(run.id, reversed(events.get(run.id, [])), children)):
+            if run.conversation_id not in conversations:
+                state = msgspec.json.decode(run.state, type=State)
+                assert state.run
+                origin, made = state.run.origin, Counter(state.calls_made)
+                conversations[state.id] = PastConversation(origin.root_id, state.agent_id, origin.ancestors, made)
+            conversation = conversations[run.conversation_id]
+            conversation.turns += turns
+            # The count is that of today. What is left of it are the calls that are too old to be read.
+            conversation.calls_made -= Counter(call.name for turn in turns for call in turn.calls if call.let_through)
+    return PastCalls(list(conversations.values()), all_runs and all_events)
+
+
+def _latest_runs(tenant_id: int, agent_ids: Collection[int] | None) -> tuple[list[_Run], bool]:
+    runs = Run.objects.filter(tenant=tenant_id).order_by("-id")
+    if agent_ids is None:
+        found = _with_states(runs)
+        return found[:MAX_RUNS], len(found) <= MAX_RUNS
+    own = dict(runs.filter(agent_id__in=agent_ids).values_list("id", "root_run_id")[: MAX_RUNS + 1])
+    # Without the tenant, which the roots imply, so that no planner walks all of its runs instead of these trees.
+    found = _with_states(Run.objects.filter(root_run_id__in=set(own.values())).order_by("-id"))
+    bound = [run for run in found[:MAX_RUNS] if run.id in own or not own.keys().isdisjoint(run.lineage)]
+    return bound, len(found) <= MAX_RUNS
+
+
+def _with_states(runs: QuerySet[Run]) -> list[_Run]:
+    """In one query, so that each state counts exactly the events up to `last_sequence`."""
+    rows = runs.values_list("id", "last_sequence", "conversation_id", "conversation__state", "lineage")
+    return [_Run(*row) for row in rows[: MAX_RUNS + 1]]
+
+
+def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[tuple[datetime, e.Event]]], bool]:
+    """Newest first, so that what is cut off is the beginning of each conversation."""
+    rows = Event.objects.filter(run_id__in=runs, type__in=[e.TYPE_OF[kind] for kind in _READ])
+    events: dict[int, list[tuple[datetime, e.Event]]] = defaultdict(list)
+    characters = 0
+    for count, row in enumerate(rows.order_by("-run_id", "-sequence")[: MAX_EVENTS + 1].iterator(200)):
+        if count == MAX_EVENTS or characters > _MOST_CHARACTERS:
+            return events, False
+        characters += len(row.message or "")
+        if row.sequence <= runs[row.run_id].last_sequence:
+            events[row.run_id].append((row.inserted_at, event_log.from_row(row)))
+    return events, True
+
+
+def _turns(run_id: int, events: Iterable[tuple[datetime, e.Event]], children: dict[int, State]) -> Iterator[PastTurn]:
+    calls: dict[str, PastCall] = {}
+    for at, event in events:
+        if isinstance(event, e.LlmResponse):
+            calls = {call.id: PastCall(run_id, call.name, call.arguments) for call in event.message.tool_calls}
+            if calls:
+                yield PastTurn(at, list(calls.values()))
+        elif call := calls.get(getattr(event, "tool_call_id", "")):
+            _note(call, event, children)
+
+
+def _note(call: PastCall, event: e.Event, children: dict[int, State]) -> None:
+    match event:
+        case e.ToolCall(sent=False):
+            call.held = event.held
+            return
+        case e.ToolCall() | e.TaskSent() | e.CallAdmitted():
+            call.let_through = True
+        case e.WaitingForUser(kind="approval"):
+            call.asked = True
+        case e.SubagentLaunchDenied():
+            call.target = LaunchTarget(event.target_agent_name)
+        case e.SubagentLaunched() if (child := children.get(event.child_id)) and child.run:
+            call.target = LaunchTarget(event.child_agent_name, child.agent_id, child.run.origin.dynamic is not None)
+    call.judged = True

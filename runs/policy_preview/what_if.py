@@ -1,0 +1,189 @@
+"""Which of the latest real calls and launches an edit of policy would have decided otherwise. Nothing is saved."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.policies.edits import PolicyEdit, config_with_edits
+from handrail_server.policies.evaluation import STRICTNESS, CallsMade, always_denies
+from handrail_server.policies.schema import Layer, Verdict
+from handrail_server.runs.engine.calls import call_counts
+from handrail_server.runs.engine.calls.dispatch import tool_named
+from handrail_server.runs.engine.core.context import DecisionContext
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.policy_preview.dry_run import hypothetical_run
+from handrail_server.runs.policy_preview.explain import (
+    LaunchTarget,
+    Reason,
+    agent_named,
+    judge_with_reasons,
+    target_named,
+)
+from handrail_server.runs.policy_preview.past_calls import PastCall, PastConversation, read_past_calls
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.schemas import Name, StrictSchema
+from handrail_server.tenants.roles import Actor, Permission
+
+_RUNS_NAMED = 10
+
+
+class SupposedPolicy(StrictSchema):
+    agent: Name | int | None = None
+    """Its name or id. Without it, the policy is the tenant's."""
+    policy: dict[str, Any]
+    """The keys to change, as in a PUT."""
+
+
+class Difference(BaseModel):
+    """Calls that would change in the same way."""
+
+    agent: str
+    tool: str
+    target: str | None
+    """For a launch, of whom."""
+    before: Verdict
+    after: Verdict
+    decided_by: Reason
+    calls: int
+    runs: int
+    run_ids: list[int]
+    """The latest few."""
+
+
+class WhatIf(BaseModel):
+    replayed: int
+    """Calls, launches among them."""
+    runs: int
+    complete: bool
+    """False if older calls were left out."""
+    changed: int
+    differences: list[Difference]
+
+
+class _Turn(NamedTuple):
+    at: datetime
+    agent_ids: tuple[int, ...]
+    calls: list[PastCall]
+
+
+def what_if(actor: Actor, supposed: SupposedPolicy) -> WhatIf:
+    actor.require(Permission.ADMINISTER)
+    config = current_config(actor.tenant.id)
+    agent_id = None if supposed.agent is None else agent_named(config, "agent", supposed.agent).id
+    try:
+        edited = config_with_edits(config, [PolicyEdit(agent_id, supposed.policy)])
+    except Invalid as invalid:
+        raise Invalid({f"policy.{key}": texts for key, texts in invalid.fields.items()}) from None
+    return replay(actor, config, edited, [agent_id])
+
+
+def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | None]) -> WhatIf:
+    """`whose` are the agents whose policies differ, with None for the tenant.
+
+    Each call is judged under both configurations, so that earlier edits don't show up as this one's doing.
+    """
+    actor.require(Permission.ADMINISTER)
+    past = read_past_calls(actor.tenant.id, None if None in whose else [id for id in whose if id])
+    replayed: Counter[int] = Counter()
+    groups: dict[tuple[str, str, str | None, Verdict, Verdict, str], tuple[Reason, list[int]]] = {}
+    trees: defaultdict[int, list[PastConversation]] = defaultdict(list)
+    for conversation in past.conversations:
+        if config.agents.keys() >= {conversation.agent_id, *conversation.ancestors}:  # Or it is newer than the edit.
+            trees[conversation.root_id].append(conversation)
+    for tree in trees.values():
+        turns = _reaching_policy(config, tree)
+        now, then = (_judged(each, tree, turns) for each in (config, edited))
+        for (agent, call, before), (_, _, after) in zip(now, then, strict=True):
+            replayed[call.run_id] += 1
+            if before.verdict != after.verdict:
+                target = _target(config, call)
+                key = (agent, call.name, target.name if target else None, before.verdict, after.verdict, after.text)
+                groups.setdefault(key, (after, []))[1].append(call.run_id)
+    differences = [
+        Difference(
+            agent=agent,
+            tool=tool,
+            target=launched,
+            before=was,
+            after=verdict,
+            decided_by=reason,
+            calls=len(run_ids),
+            runs=len(set(run_ids)),
+            run_ids=sorted(set(run_ids), reverse=True)[:_RUNS_NAMED],
+        )
+        for (agent, tool, launched, was, verdict, _), (reason, run_ids) in groups.items()
+    ]
+    # What would be let through comes first: of the two mistakes, that is the one that can't be taken back.
+    differences.sort(key=lambda each: (STRICTNESS[each.after] > STRICTNESS[each.before], -each.calls))
+    return WhatIf(
+        replayed=replayed.total(),
+        runs=len(replayed),
+        complete=past.complete,
+        changed=sum(each.calls for each in differences),
+        differences=differences,
+    )
+
+
+def _reaching_policy(config: Config, tree: list[PastConversation]) -> list[_Turn]:
+    """The tree's turns and calls in the order in which they were judged, without calls that failed before that."""
+    turns = []
+    for conversation in tree:
+        t = hypothetical_run(config, conversation.agent_id, conversation.ancestors)
+        for at, calls in conversation.turns:
+            reaching = (call for call in calls if call.judged or _is_hidden_by_policy(t, call.name))
+            turns.append(_Turn(at, conversation.agent_ids, sorted(reaching, key=lambda call: call.held)))
+    return sorted(turns, key=lambda turn: turn.at)
+
+
+def _is_hidden_by_policy(t: DecisionContext, name: str) -> bool:
+    exists = name in BUILTINS or t.world.config.tool(name) is not None
+    return exists and t.definition.wants(tool := tool_named(t, name)) and always_denies(t.policy_stack, tool)
+
+
+def _judged(config: Config, tree: list[PastConversation], turns: list[_Turn]) -> Iterator[tuple[str, PastCall, Reason]]:
+    """As in the engine, a call counts towards `after_calls` from the moment at which it is let through."""
+    made: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def count(agent_ids: tuple[int, ...], calls: Counter[str]) -> None:
+        for agent_id in set(agent_ids):
+            made[agent_id] += calls
+
+    def made_under(t: DecisionContext, agent_ids: tuple[int, ...], layer: Layer) -> CallsMade:
+        counts = made[call_counts.agent_for(config, layer, agent_ids)]
+        return [(tool_named(t, name), number) for name, number in counts.items()]
+
+    for conversation in tree:
+        count(conversation.agent_ids, conversation.calls_made)
+    for _, agent_ids, calls in turns:
+        t = hypothetical_run(config, agent_ids[-1], agent_ids[:-1])
+        waiting: Counter[str] = Counter()
+        for call in calls:
+            if call.held:
+                count(agent_ids, waiting)
+                waiting.clear()
+            tool, target = tool_named(t, call.name), _target(config, call)
+            ruling, reasons = judge_with_reasons(t, tool, call.arguments, partial(made_under, t, agent_ids), target)
+            yield t.agent.name, call, reasons[0]
+            # A launch that the allowlist stops has passed the rules, and so has been counted.
+            if ruling.verdict == "allow" and not (call.name in BUILTINS and BUILTINS[call.name].is_forbidden(t)):
+                count(agent_ids, Counter([call.name]))
+            elif reasons[0].verdict == "ask" and (call.let_through or not call.asked):
+                waiting[call.name] += 1
+        count(agent_ids, waiting)
+
+
+def _target(config: Config, call: PastCall) -> LaunchTarget | None:
+    if call.target and call.target.agent_id:
+        stored = None if call.target.created else config.agents.get(call.target.agent_id)
+        return LaunchTarget(stored.name, stored.id) if stored else call.target
+    if call.name == "delegate":
+        return LaunchTarget(str(call.arguments.get("name", ""))[:100], created=True)
+    if call.target or (call.name == "launch_agent" and "agent_name" in call.arguments):
+        return target_named(config, call.target.name if call.target else str(call.arguments["agent_name"])[:200])
+    return None

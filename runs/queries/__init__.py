@@ -1,0 +1,1 @@
+"""Reading runs: lookups, status, history, usage and statistics. Nothing here writes."""

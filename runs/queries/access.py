@@ -1,0 +1,109 @@
+"""Finding a tenant's runs, asks and conversations."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q, QuerySet
+
+from handrail.text import clean_text
+from handrail_server.agents.models import Agent
+from handrail_server.runs.engine.core.state import STATUS_OF_STATE
+from handrail_server.runs.models import Ask, Conversation, Run
+from handrail_server.runs.queries.status import blocked_tasks
+from handrail_server.runs.tasks.queue import ConversationRef
+from handrail_server.tenants.base.errors import Invalid, NotFound
+from handrail_server.tenants.base.lookup import MAX_ID, get_by_id
+from handrail_server.tenants.base.schemas import suggest
+from handrail_server.tenants.models import Tenant
+
+STATES = (*STATUS_OF_STATE, "blocked")
+STATUSES = ("pending", "running", "waiting", "completed", "failed")
+ASK_STATUSES = ("open", "answered", "approved", "denied", "expired", "cancelled", "superseded")
+
+
+def get_run(tenant: Tenant, id: int) -> Run:
+    return get_by_id(Run.objects.all(), tenant, id, "run")
+
+
+def conversation_of(run: Run) -> ConversationRef:
+    root_id = Conversation.objects.filter(id=run.conversation_id).values_list("root_id", flat=True).first()
+    if root_id is None:
+        raise NotFound("The conversation has been deleted.")
+    return ConversationRef(run.tenant_id, run.conversation_id, root_id)
+
+
+def list_runs(
+    tenant: Tenant,
+    *,
+    status: str | None = None,
+    state: str | None = None,
+    agent_id: int | None = None,
+    root: bool | None = None,
+    text: str | None = None,
+) -> QuerySet[Run]:
+    """Newest first. `text` is looked for in the name, the input, the output and the error."""
+    runs = Run.objects.filter(tenant=tenant).order_by("-id")
+    if status:
+        _require_one_of("status", status, STATUSES)
+        runs = runs.filter(state__in=[state for state, coarse in STATUS_OF_STATE.items() if coarse == status])
+    if state:
+        _require_one_of("state", state, STATES)
+        runs = runs.filter(state="running" if state == "blocked" else state)
+        if state in ("running", "blocked"):
+            blocked = Q(id__in=blocked_tasks(tenant.id).values("run_id"))
+            runs = runs.filter(blocked if state == "blocked" else ~blocked)
+    if agent_id is not None:
+        runs = runs.filter(agent_id=agent_id) if 0 < agent_id <= MAX_ID else runs.none()
+    if root is not None:
+        runs = runs.filter(parent_run_id__isnull=root)
+    if text and (text := clean_text(text).strip()[:200]):
+        columns = ("name", "user_message", "output", "error")
+        runs = runs.filter(Q(*((f"{column}__icontains", text) for column in columns), _connector=Q.OR))
+    return runs
+
+
+def tree_of(run: Run) -> list[Run]:
+    """The run and all below it, each parent before its children."""
+    tree = Run.objects.filter(root_run_id=run.root_run_id)
+    below = (other for other in tree if other.id == run.id or run.id in other.lineage)
+    return sorted(below, key=lambda other: (*other.lineage, other.id))
+
+
+def forks_of(run: Run) -> QuerySet[Run]:
+    """Its retries too. Newest first, and without their texts."""
+    forks = Run.objects.filter(forked_from_run_id=run.id).order_by("-id")
+    return forks.only("state", "root_run_id", "trigger_type", "forked_from_step")
+
+
+def latest_retry_ids(run_ids: Iterable[int]) -> dict[int, int]:
+    """By the id of each of these runs that was retried. The caller has found them in its tenant."""
+    retried = Run.objects.filter(id__in=run_ids).values_list("id", "last_retry_id")
+    return {id: retry_id for id, retry_id in retried if retry_id}
+
+
+def get_ask(tenant: Tenant, id: int) -> Ask:
+    return get_by_id(Ask.objects.select_related("run__agent"), tenant, id, "ask")
+
+
+def list_asks(tenant: Tenant, status: str | None = None) -> QuerySet[Ask]:
+    """Oldest first."""
+    asks = Ask.objects.filter(tenant=tenant).select_related("run__agent").order_by("id")
+    if status:
+        _require_one_of("status", status, ASK_STATUSES)
+        asks = asks.filter(status=status)
+    return asks
+
+
+def list_conversations(agent: Agent) -> QuerySet[Conversation]:
+    """Those that people and programs began. A child's is reached through its run."""
+    return Conversation.objects.filter(agent=agent, key__isnull=False).order_by("-id")
+
+
+def get_conversation(agent: Agent, key: str) -> Conversation:
+    if conversation := list_conversations(agent).filter(key=clean_text(key)).first():
+        return conversation
+    raise NotFound("This agent has no conversation with that key.")
+
+
+def _require_one_of(field: str, value: str, known: tuple[str, ...]) -> None:
+    if value not in known:
+        raise Invalid.field(field, f"unknown value. {suggest(value, known)}")

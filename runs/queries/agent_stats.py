@@ -1,0 +1,52 @@
+"""How agents have fared lately: the share of their runs that failed, and what they cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+
+from django.db.models import Count, OuterRef, Q, Subquery
+
+from handrail_server.agents.models import Agent
+from handrail_server.runs.models import Run
+from handrail_server.runs.queries import usage as usage_queries
+from handrail_server.tenants.roles import Actor
+
+DAYS = 7
+"""UTC days, of which today is the last."""
+MAX_RUNS = 200
+"""Only so many of an agent's latest runs are looked at, so that a busy agent costs no more than a quiet one."""
+
+
+@dataclass(frozen=True)
+class AgentStats:
+    finished: int = 0
+    """Runs that came to an end of their own. A cancel says nothing about the agent."""
+    failed: int = 0
+    cost: int = 0
+    """Nanodollars for its own model calls, without those of other agents that it launched."""
+    unpriced_calls: int = 0
+
+    @property
+    def failure_rate(self) -> str:
+        """Rounding never hides a failure, or a success."""
+        percent = round(100 * self.failed / self.finished) if self.finished else 0
+        return f"{min(max(percent, 1), 99) if 0 < self.failed < self.finished else percent}%"
+
+
+def of_agents(actor: Actor, ids: Sequence[int]) -> dict[int, AgentStats]:
+    if not ids:
+        return {}
+    today = usage_queries.today()
+    first_day = today - timedelta(days=DAYS - 1)
+    usage = usage_queries.read_usage(actor, first_day, today, by=["agent_id"])
+    spent = {row["agent_id"]: (row["cost"], row["unpriced_calls"]) for row in usage}
+    latest = Run.objects.filter(agent=OuterRef("id")).order_by("-id").values("id")
+    agents = Agent.objects.filter(tenant=actor.tenant, id__in=ids)
+    oldest = agents.values_list("id", Subquery(latest[MAX_RUNS - 1 : MAX_RUNS]))
+    ranges = Q(pk__in=[]) | Q(*(Q(agent=id, id__gte=run_id or 0) for id, run_id in oldest), _connector=Q.OR)
+    recent = Run.objects.filter(ranges, ended_at__gte=datetime.combine(first_day, time(), UTC))
+    counts = recent.values_list("agent").annotate(
+        finished=Count("id", filter=~Q(state="cancelled")), failed=Count("id", filter=Q(state="failed"))
+    )
+    ended = {id: (finished, failed) for id, finished, failed in counts}
+    return {id: AgentStats(*ended.get(id, (0, 0)), *spent.get(id, (0, 0))) for id in ids}

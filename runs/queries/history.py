@@ -1,0 +1,151 @@
+"""A run's events and a conversation's messages, as people and programs read them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+
+from handrail_server.runs import event_log
+from handrail_server.runs.engine.core.ids import span_id, step_span
+from handrail_server.runs.engine.limits.usage_limits import serialize_limits
+from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT
+from handrail_server.runs.model_requests import stored_prompt
+from handrail_server.runs.models import Event, Run
+from handrail_server.tenants.base.clock import to_datetime
+from handrail_server.tenants.base.money import usd_text
+
+_EVENTS_PER_RUN = 100_000_000
+_FROM_WORKERS = ("llm_response", "compacted", "tool_duplicate")
+_FROM_PEOPLE = ("ask_closed", "cancel_requested", "limit_raised")
+
+
+@dataclass(frozen=True)
+class SerializedEvent:
+    id: int
+    sequence: int
+    event_type: str
+    source: str
+    payload: dict[str, Any]
+    inserted_at: datetime
+
+
+def list_events(run: Run, after: int = 0) -> QuerySet[Event]:
+    return Event.objects.filter(run_id=run.id, sequence__gt=after).order_by("sequence")
+
+
+def serialize_events(run: Run, rows: Iterable[Event]) -> list[SerializedEvent]:
+    """Put back what is stored only once: messages, arguments and the names of the tools offered."""
+    events = [(row, event_log.data_with_defaults(row.type, row.data)) for row in rows]
+    turns = [data["turn"] for row, data in events if row.type == "tool_call"]
+    arguments = _arguments(run.conversation_id, min(turns), max(turns)) if turns else {}
+    return [
+        SerializedEvent(
+            run.id * _EVENTS_PER_RUN + row.sequence,
+            row.sequence,
+            row.type,
+            _source(row.type, data),
+            _payload(run, row, data, arguments),
+            row.inserted_at,
+        )
+        for row, data in events
+    ]
+
+
+def list_messages(conversation_id: int) -> QuerySet[Event]:
+    """The events that hold the transcript, in the order in which a model reads it. Summaries are not among them."""
+    messages = Event.objects.filter(conversation_id=conversation_id, turn__isnull=False, slot__lt=SUMMARY_SLOT)
+    return messages.order_by("turn", "slot")
+
+
+def serialize_message(row: Event) -> dict[str, Any]:
+    assert row.message is not None
+    message = msgspec.json.decode(row.message)
+    return {key: value for key, value in message.items() if key not in ("provider_part", "provider_model")}
+
+
+def _arguments(conversation_id: int, first_turn: int, last_turn: int) -> dict[str, Any]:
+    replies = list_messages(conversation_id).filter(turn__range=(first_turn, last_turn), slot=0)
+    return {call["id"]: call["arguments"] for row in replies for call in serialize_message(row).get("tool_calls", ())}
+
+
+def _source(event_type: str, data: dict[str, Any]) -> str:
+    if event_type in _FROM_PEOPLE and data["by"]:
+        return "user"
+    return "worker" if event_type in _FROM_WORKERS else "system"
+
+
+def _charge(run: Run, row: Event, data: dict[str, Any]) -> dict[str, Any]:
+    provider, _, model_id = data.get("by", "").partition(":")
+    cost = 0 if data.get("late") else data["cost"]
+    return {
+        **{key: value for key, value in data.items() if key not in ("cost", "by")},
+        "usage": {"input_tokens": 0, "output_tokens": 0, **data["usage"]},
+        "cost_usd": None if cost is None else usd_text(cost),
+        "model": run.model,
+        **({"provider": provider, "model_id": model_id} if provider else {}),
+        "trace_id": run.trace_id,
+        "span_id": span_id(run.trace_id, run.id, step_span(data["step"]) if "step" in data else row.sequence),
+    }
+
+
+def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    match row.type:
+        case "run_started":
+            facts = {"agent_version": run.agent_version, "model": run.model, "parent_run_id": run.parent_run_id}
+            return {"content": serialize_message(row)["content"], **facts}
+        case "run_queued":
+            return {"run_id": run.id}
+        case "message_received":
+            return {"content": serialize_message(row)["content"], **data}
+        case "llm_request":
+            tools = list(stored_prompt(run.tenant_id, data["prompt"]).tools_by_name)
+            return {
+                "step": data["step"],
+                "model": data["model"],
+                "message_count": data["message_count"],
+                "tools": tools,
+                "max_tokens": data["reserved"]["max_tokens"],
+            }
+        case "llm_response":
+            message = serialize_message(row)
+            return {
+                "content": message["content"],
+                "tool_calls": message.get("tool_calls", []),
+                **_charge(run, row, data),
+            }
+        case "compacted":
+            return {"summary": serialize_message(row)["content"], **_charge(run, row, data)}
+        case "attempt_charged":
+            return _charge(run, row, data)
+        case "compaction_requested":
+            return {"model": run.model, "bytes": data["plan"]["frees"], "max_tokens": data["reserved"]["max_tokens"]}
+        case "results_stubbed":
+            return {"count": data["count"], "bytes": data["frees"]}
+        case "request_withdrawn":
+            return {"reason": data["reason"], "overflow": data["overflow"] is not None}
+        case "limit_reached":
+            facts = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
+            return facts | {"proposed": serialize_limits(data["proposed"])}
+        case "waiting_for_raise":
+            return {}
+        case "reply_cut":
+            return {"continuation": len(data["pieces"])}
+        case "subagent_ended":
+            return {key: value for key, value in data.items() if key != "calls"}
+        case "limit_raised":
+            return {"limits": serialize_limits(data["limits"]), "by": data["by"]}
+        case "run_forked":
+            return {key: data[key] for key in ("from_run_id", "step", "message_count")}
+        case "message_copied":
+            return serialize_message(row)
+        case "tool_call":
+            call_id = data["tool_call_id"]
+            return {"tool_call_id": call_id, "name": data["name"], "arguments": arguments[call_id]}
+        case "tool_result":
+            message = serialize_message(row)
+            del message["role"]
+            return {"is_error": False, **message}
+    return {**data, "until": to_datetime(data["until"])} if data.get("until") else data

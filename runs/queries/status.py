@@ -1,0 +1,139 @@
+"""What a run is waiting for. This is read from its tasks and asks whenever it is wanted, and never stored."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from django.db.models import Q, QuerySet
+
+from handrail.wire import SERVED_AGENT, covers_model
+from handrail_server.agents.config.cache import current_config
+from handrail_server.runs.engine.core.state import ENDINGS, STATUS_OF_STATE
+from handrail_server.runs.models import Ask, Holder, Run, Task
+from handrail_server.runs.queries.usage import spent_this_month
+from handrail_server.runs.tasks import leases, queue
+from handrail_server.tenants.base.money import format_dollars
+
+_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    state: str
+    status: str
+    blocked_on: str | None = None
+    waiting_for: Ask | None = None
+    """The oldest open ask at or below the run."""
+
+
+def statuses_of(tenant_id: int, runs: Sequence[Run]) -> dict[int, RunStatus]:
+    """By run id, with a number of queries that doesn't depend on the number of runs."""
+    live = [run for run in runs if run.state not in ENDINGS]
+    oldest: dict[int, Ask] = {}
+    for ask in open_asks({run.root_run_id for run in live}):
+        for run_id in (*ask.run.lineage, ask.run_id):
+            oldest.setdefault(run_id, ask)
+    blocks: dict[int | None, str] = {}
+    if (running := [run.id for run in live if run.state == "running"]) and (routes := queue.waiting_routes(tenant_id)):
+        causes, budget = _unserved(tenant_id, routes), _budget(tenant_id)
+        waiting = Task.objects.filter(tenant_id=tenant_id, holder_id=None, run_id__in=running)
+        for run_id, kind, name, reserved in waiting.values_list("run_id", "kind", "name", "reserved"):
+            if budget and reserved > budget.unspent:
+                blocks[run_id] = budget.why_not(reserved)
+            elif (kind, name) in causes:
+                blocks[run_id] = causes[kind, name]
+    return {
+        run.id: RunStatus(
+            "blocked" if run.id in blocks else run.state,
+            STATUS_OF_STATE[run.state],
+            blocks.get(run.id),
+            oldest.get(run.id),
+        )
+        for run in runs
+    }
+
+
+def open_asks(root_run_ids: Collection[int]) -> list[Ask]:
+    """Oldest first."""
+    asks = Ask.objects.filter(root_run_id__in=root_run_ids, status="open")
+    return list(asks.select_related("run").defer("run__user_message", "run__context").order_by("id"))
+
+
+def open_asks_under(run: Run) -> list[Ask]:
+    return [ask for ask in open_asks([run.root_run_id]) if run.id == ask.run_id or run.id in ask.run.lineage]
+
+
+def serialize_waiting_for(ask: Ask) -> dict[str, object]:
+    """An open ask as REST shows it on a run, and in a refusal."""
+    return {
+        "ask_id": ask.id,
+        "kind": ask.kind,
+        "run_id": ask.run_id,
+        "question": ask.question,
+        "choices": ask.choices,
+        "tool_call_id": ask.tool_call_id,
+        "asked_at": ask.inserted_at,
+    }
+
+
+def blocked_tasks(tenant_id: int) -> QuerySet[Task]:
+    causes = _unserved(tenant_id, queue.waiting_routes(tenant_id))
+    reasons = [Q(kind=kind, name__in=[name for k, name in causes if k == kind]) for kind in ("model", "tool")]
+    reasons += [Q(reserved__gt=budget.unspent)] if (budget := _budget(tenant_id)) else []
+    return Task.objects.filter(Q(*reasons, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
+
+
+@dataclass(frozen=True)
+class _Budget:
+    monthly: int
+    spent: int
+    is_ceiling: bool
+
+    @property
+    def unspent(self) -> int:
+        return max(self.monthly - self.spent, 0)
+
+    def why_not(self, reserved: int) -> str:
+        return (
+            f"The tenant has spent {format_dollars(self.spent)} of its monthly budget of {format_dollars(self.monthly)}, "
+            f"and the next call could cost {format_dollars(reserved)}."
+        ) + (" Only the installation's owner can raise it." if self.is_ceiling else "")
+
+
+def _budget(tenant_id: int) -> _Budget | None:
+    config = current_config(tenant_id)
+    monthly = config.monthly_budget
+    return None if monthly is None else _Budget(monthly, spent_this_month(tenant_id), config.is_at_ceiling)
+
+
+def _unserved(tenant_id: int, routes: Sequence[queue.Route]) -> dict[tuple[str, str], str]:
+    """Why no connected worker can take them, for each kind and name of waiting task."""
+    if not routes:
+        return {}
+    config, connected = current_config(tenant_id), list(leases.connected(tenant_id))
+    causes: dict[tuple[str, str], str] = {}
+    for route in routes:
+        _, kind, name = route
+        workers = [worker for worker in connected if worker.pool in route.pools(config)]
+        model_workers = [worker for worker in workers if worker.serves_models]
+        if config.suspended:
+            causes[kind, name] = "The tenant is suspended. The run goes on when the installation's owner resumes it."
+        elif route.is_hosted(config):
+            if not workers:
+                causes[kind, name] = f"The hosted worker, which calls the {kind} '{name}', is not connected."
+        elif kind == "tool":
+            if not any(name in worker.tools for worker in workers):
+                whose = "shared worker" if name in config.installation.tools else "worker"
+                causes[kind, name] = f"No connected {whose} serves the tool '{name}'."
+        elif not any(covers_model(worker.model_names, name) for worker in model_workers):
+            causes[kind, name] = _why_no_model(name, model_workers)
+    return causes
+
+
+def _why_no_model(name: str, model_workers: Sequence[Holder]) -> str:
+    if name.startswith(SERVED_AGENT):
+        return f"No connected worker serves the agent '{name.removeprefix(SERVED_AGENT)}'."
+    listed = {other for worker in model_workers for other in worker.model_names or ()}
+    if served := sorted(other for other in listed if not other.startswith(SERVED_AGENT)):
+        names = ", ".join(served[:_NAMES_SHOWN]) + (", …" if len(served) > _NAMES_SHOWN else "")
+        return f"The model '{name}' is not in the vault, and the connected workers serve only {names}."
+    return f"The model '{name}' is not in the vault, and no model worker is connected."

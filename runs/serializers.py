@@ -1,0 +1,135 @@
+"""A run and an ask as programs see them, in REST and in notifications."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from handrail_server.runs import models
+from handrail_server.runs.queries import status as status_queries
+from handrail_server.tenants.base.money import cost_usd
+from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+
+_ERROR_CLASSES = {
+    "transient": ("task_lost",),
+    "validation": ("context_overflow", "invalid_output", "no_model", "agent_removed"),
+    "policy": ("max_steps", "limit", "usage_limit", "unpriced", "cancelled"),
+    "internal": ("internal_error",),
+}
+"""Norns' classes, with the failure reasons in each. Any other reason lies with a model or a child."""
+
+
+class WaitingFor(ResponseSchema):
+    ask_id: int
+    kind: str
+    run_id: int
+    question: str
+    choices: list[str] | None
+    tool_call_id: str
+    asked_at: datetime
+
+
+class FailureInspector(ResponseSchema):
+    """Why a run failed, in the terms that Norns' clients print."""
+
+    error_class: Annotated[str, Field(description="external_dependency, transient, validation, policy or internal.")]
+    error_code: Annotated[str, Field(description="The same as `failure_metadata.reason`.")]
+    retry_decision: Annotated[str, Field(description="Always `terminal`: a run fails after its last try.")] = "terminal"
+
+
+class RunInput(ResponseSchema):
+    user_message: str
+    context: dict[str, Any] | None
+
+
+class Run(TimestampedSchema):
+    agent_id: int
+    agent_version: int
+    conversation_id: int
+    parent_run_id: int | None
+    root_run_id: int
+    depth: int
+    name: str
+    model: str
+    status: Annotated[str, Field(description="pending, running, waiting, completed or failed.")]
+    state: Annotated[str, Field(description="Finer than `status`.")]
+    blocked_on: str | None
+    trigger_type: str
+    input: RunInput
+    metadata: dict[str, Any]
+    output: str | None
+    error: str | None
+    failure_metadata: dict[str, Any]
+    failure_inspector: Annotated[FailureInspector | None, Field(description="Null unless `status` is failed.")]
+    step: int
+    retry_count: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: Annotated[str | None, Field(description="Its own, without its children's. Null if unpriced.")]
+    unpriced_calls: int
+    requests: int
+    tool_calls: int
+    trace_id: str
+    forked_from_run_id: int | None
+    forked_from_step: int | None
+    waiting_for: Annotated[WaitingFor | None, Field(description="The oldest open ask at or below the run.")]
+    ended_at: datetime | None
+
+
+class Ask(TimestampedSchema):
+    kind: Annotated[str, Field(description="question, approval, lost_call or limit.")]
+    status: str
+    run_id: int
+    root_run_id: int
+    agent: str
+    question: str
+    choices: list[str] | None
+    tool: str | None
+    arguments: dict[str, Any] | None
+    edited_arguments: Annotated[dict[str, Any] | None, Field(description="What ran instead, if an approver edited.")]
+    reason: Annotated[str | None, Field(description="For an approval, the rule that asked.")]
+    approvers: Annotated[list[list[str]], Field(description="Whoever decides must be on each of these lists.")]
+    metadata: Annotated[dict[str, Any], Field(description="Its run's.")]
+    expires_at: datetime | None
+    answer: Annotated[str | None, Field(description="The answer, or the reason for a denial.")]
+    decided_by: str | None
+    on_behalf_of: str | None
+    decided_at: datetime | None
+
+
+def serialize_runs(tenant_id: int, runs: Sequence[models.Run]) -> list[Run]:
+    outlooks = status_queries.statuses_of(tenant_id, runs)
+    return [_serialize_run(run, outlooks[run.id]) for run in runs]
+
+
+def serialize_ask(ask: models.Ask) -> Ask:
+    derived = {
+        "agent": ask.run.agent.name,
+        "metadata": ask.run.metadata,
+        "updated_at": ask.decided_at or ask.inserted_at,
+    }
+    return Ask.model_validate(
+        {name: derived[name] if name in derived else getattr(ask, name) for name in Ask.model_fields}
+    )
+
+
+def _inspect_failure(reason: str) -> FailureInspector:
+    fitting = (name for name, reasons in _ERROR_CLASSES.items() if reason in reasons)
+    return FailureInspector(error_class=next(fitting, "external_dependency"), error_code=reason)
+
+
+def _serialize_run(run: models.Run, view: status_queries.RunStatus) -> Run:
+    derived = {
+        "status": view.status,
+        "state": view.state,
+        "blocked_on": view.blocked_on,
+        "input": RunInput(user_message=run.user_message, context=run.context),
+        "failure_metadata": {"reason": run.failure_reason, "step": run.step} if run.failure_reason else {},
+        "failure_inspector": _inspect_failure(run.failure_reason) if run.failure_reason else None,
+        "cost_usd": cost_usd(run.cost, run.requests, run.unpriced_calls),
+        "waiting_for": view.waiting_for and status_queries.serialize_waiting_for(view.waiting_for),
+    }
+    return Run.model_validate(
+        {name: derived[name] if name in derived else getattr(run, name) for name in Run.model_fields}
+    )

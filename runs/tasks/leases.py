@@ -1,0 +1,119 @@
+"""Leases. A task belongs to a worker process, and that process has one lease, on the database's clock."""
+
+import secrets
+from collections.abc import Collection
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Now
+
+from handrail.wire import Join
+from handrail_server.runs import bulk
+from handrail_server.runs.engine.core.events import LossCause
+from handrail_server.runs.models import Holder, Task
+from handrail_server.runs.tasks.queue import STALE, Pool
+from handrail_server.tenants.base.clock import lease_end
+
+Status = Holder.Status
+_LIVE = (Status.CONNECTED, Status.DROPPED)
+
+
+class OutdatedJoin(Exception):
+    """The process has joined again since it sent this join, whose list of tasks is therefore out of date."""
+
+
+def _unlocked(holders: QuerySet[Holder]) -> QuerySet[Holder]:
+    """Without any that a join has in hand. Its node may be frozen, and all other leases would run out meanwhile."""
+    if not bulk.on_postgres():
+        return holders
+    sql, values = holders.values("id").query.sql_with_params()
+    return Holder.objects.filter(id__in=RawSQL(f"{sql} FOR UPDATE SKIP LOCKED", values))
+
+
+def join(pool: Pool, worker: Join, socket_id: str) -> str:
+    """Take up the process's lease, or a new one if that has run out. Returns the holder's id. Needs a transaction."""
+    place = {"tenant_id": pool if isinstance(pool, int) else None, "is_hosted": pool == "hosted"}
+    namesakes = Holder.objects.filter(**place, worker_id=worker.worker_id, status__in=_LIVE)
+    earlier = namesakes.filter(instance_id=worker.instance_id).select_for_update().first()
+    if earlier and worker.instance_id and worker.attempt < earlier.attempt:
+        raise OutdatedJoin
+    holder_id = earlier.id if earlier and worker.instance_id else secrets.token_hex(12)
+    replaced = namesakes.exclude(id=holder_id)
+    if pool == "hosted":
+        replaced.update(status=Status.GONE)  # A node starts a hosted worker only once the last one has died.
+    else:
+        replaced.filter(status=Status.CONNECTED).update(status=Status.DROPPED, socket_id="")
+    Holder.objects.update_or_create(
+        id=holder_id,
+        defaults={
+            **place,
+            "worker_id": worker.worker_id,
+            "instance_id": worker.instance_id,
+            "attempt": worker.attempt,
+            "socket_id": socket_id,
+            "serves_models": "llm" in worker.capabilities,
+            "model_names": worker.models,
+            "tools": [tool.name for tool in worker.tools],
+            "status": Status.CONNECTED,
+            "expires_at": lease_end(),
+        },
+    )
+    return holder_id
+
+
+def leave(socket_id: str, *, may_rejoin: bool) -> None:
+    status = Status.DROPPED if may_rejoin else Status.GONE
+    Holder.objects.filter(socket_id=socket_id, status=Status.CONNECTED).update(status=status, expires_at=lease_end())
+
+
+def renew(socket_ids: Collection[str]) -> dict[str, set[str]]:
+    """Returns, for each socket that still has its lease, the ids of the tasks that it holds."""
+    if socket_ids:
+        connected = Holder.objects.filter(socket_id__in=socket_ids, status=Status.CONNECTED)
+        _unlocked(connected).update(expires_at=lease_end())
+    # One statement, so that no task is credited to a socket that a rejoin has just taken over from.
+    rows = bulk.query_in(
+        "SELECT h.socket_id, t.id FROM runs_holder h LEFT JOIN runs_task t ON t.holder_id = h.id "
+        "WHERE h.status = 'connected' AND h.socket_id IN (...)",
+        socket_ids,
+    )
+    held: dict[str, set[str]] = {socket_id: set() for socket_id, _ in rows}
+    for socket_id, task_id in rows:
+        if task_id:
+            held[socket_id].add(task_id)
+    return held
+
+
+def was_replaced(holder_id: str) -> bool:
+    return Holder.objects.filter(id=holder_id, socket_id="").exists()
+
+
+def strand_hosted(worker_id: str | None = None) -> None:
+    """Free at once the calls of one node's hosted worker, or of all of them, known to have ended with its node."""
+    hosted = Holder.objects.filter(is_hosted=True, status__in=_LIVE)
+    (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)
+
+
+def expire(*, hosted_only: bool) -> None:
+    overdue = Holder.objects.filter(Q(is_hosted=True) if hosted_only else Q(), status__in=_LIVE, expires_at__lt=Now())
+    if overdue.exists():
+        _unlocked(overdue.filter(status=Status.DROPPED)).update(status=Status.GONE)
+        _unlocked(overdue.filter(status=Status.CONNECTED)).update(status=Status.STRANDED)
+
+
+def lost_holders() -> dict[str, LossCause]:
+    """The holders whose tasks are lost, and why."""
+    over = Holder.objects.exclude(status__in=_LIVE)
+    if over.exists():
+        over.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id")))).delete()
+    # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.
+    rows = bulk.query(
+        "SELECT DISTINCT t.holder_id, h.status FROM runs_task t LEFT JOIN runs_holder h ON h.id = t.holder_id "
+        "WHERE t.holder_id IS NOT NULL AND (h.id IS NULL OR h.status IN ('gone', 'stranded'))"
+    )
+    return {id: "unsent" if id == STALE else "worker" if status == Status.GONE else "node" for id, status in rows}
+
+
+def connected(tenant_id: int) -> QuerySet[Holder]:
+    """Those that can serve the tenant, on any node."""
+    return Holder.objects.filter(Q(tenant=tenant_id) | Q(tenant=None), status=Status.CONNECTED, expires_at__gt=Now())

@@ -1,0 +1,1 @@
+"""The REST clients, `Client` and `AsyncClient`. Import the public names from `handrail` itself."""

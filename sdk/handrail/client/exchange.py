@@ -1,0 +1,126 @@
+"""One request: its retries, and its reply as a value or a typed error."""
+
+import random
+import secrets
+import time
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+from pydantic_core import to_json
+
+from handrail.client import errors
+from handrail.text import clean_json
+
+T = TypeVar("T")
+
+LONGEST_PAUSE = 2.0
+
+_ERRORS: dict[int, type[errors.HandrailError]] = {
+    401: errors.Unauthorized,
+    403: errors.Forbidden,
+    404: errors.NotFound,
+    409: errors.Conflict,
+    412: errors.Conflict,
+    413: errors.Invalid,
+    422: errors.Invalid,
+    429: errors.Unavailable,
+    502: errors.Unavailable,  # A proxy's word for a server that is restarting, like 504.
+    503: errors.Unavailable,
+    504: errors.Unavailable,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: dict[str, Any] = field(default_factory=dict)
+    body: bytes | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    """In place of the client's own, if that is longer."""
+
+    def build(self, http: httpx2.Client | httpx2.AsyncClient, tenant: str | None) -> httpx2.Request:
+        headers = self.headers if tenant is None else {**self.headers, "Handrail-Tenant": quote(tenant)}
+        timeout = min(filter(None, (self.timeout, http.timeout.read)), default=None)
+        return http.build_request(
+            self.method, self.path, params=self.query, content=self.body, headers=headers, timeout=timeout
+        )
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+Plan = Generator[Request | Pause, Any, T]
+"""Yields what a client must do. For a request it is sent the response, or the error that came in its place."""
+
+
+class Backoff:
+    """Jittered, growing pauses, until some seconds after the first failure."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._deadline: float | None = None
+        self._pause = 0.05
+
+    def after(self, error: errors.HandrailError) -> Pause:
+        """Raises the error if it is a lasting one, or the time is up."""
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        left = self._deadline - time.monotonic()
+        if left <= 0 or not isinstance(error, errors.Unavailable):
+            raise error
+        self._pause = min(self._pause * 2, LONGEST_PAUSE)
+        if (asked := error.details.get("retry_after", 0)) > left:
+            raise error
+        return Pause(min(asked + random.uniform(self._pause / 2, self._pause), left))
+
+
+def post(path: str, body: dict[str, Any], idempotency_key: str | None = None) -> Request:
+    headers = {"Content-Type": "application/json", "Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+    return Request("POST", path, body=to_json(clean_json(body), inf_nan_mode="null"), headers=headers)
+
+
+def put(path: str, body: dict[str, Any]) -> Request:
+    return Request("PUT", path, body=to_json(clean_json(body)), headers={"Content-Type": "application/json"})
+
+
+def exchange(request: Request, reply: type[T], retry_for: float) -> Plan[T]:
+    return (yield from exchange_with_headers(request, reply, retry_for))[0]
+
+
+def exchange_with_headers(request: Request, reply: type[T], retry_for: float) -> Plan[tuple[T, httpx2.Headers]]:
+    patience = Backoff(retry_for)
+    while True:
+        outcome = yield request
+        if isinstance(outcome, httpx2.Response) and outcome.is_success:
+            try:
+                return msgspec.json.decode(outcome.content, type=reply), outcome.headers
+            except msgspec.DecodeError as error:
+                cause = f"The reply from {outcome.url} is not Handrail's: {error}"
+                raise errors.HandrailError(cause, outcome.status_code) from None
+        yield patience.after(error_for(outcome))
+
+
+def error_for(outcome: httpx2.Response | httpx2.RequestError) -> errors.HandrailError:
+    if isinstance(outcome, httpx2.RequestError):
+        lost = errors.Unavailable(f"No answer from {outcome.request.url}: {str(outcome) or type(outcome).__name__}")
+        lost.__cause__ = outcome
+        return lost
+    try:
+        details = msgspec.json.decode(outcome.content, type=dict[str, Any])
+        cause = details.pop("error")
+        if not isinstance(cause, str):
+            details["fields"] = fields = msgspec.convert(cause, dict[str, list[str]])
+            cause = "; ".join(f"{name}: {fault}" for name, faults in fields.items() for fault in faults)
+    except (msgspec.DecodeError, KeyError):
+        cause, details = f"{outcome.url} answered {outcome.status_code} {outcome.reason_phrase}", {}
+    if outcome.status_code == 429:
+        asked = outcome.headers.get("Retry-After", "")
+        details["retry_after"] = int(asked) if asked.isdecimal() else 1  # A proxy may give a date, or nothing.
+    return _ERRORS.get(outcome.status_code, errors.HandrailError)(cause, outcome.status_code, details)

@@ -1,0 +1,209 @@
+"""Each thing that a client can do, as the requests that it takes."""
+
+import difflib
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Generic, Literal, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from handrail.client.errors import Conflict, NotFound, WaitTimeout
+from handrail.client.exchange import Pause, Plan, Request, exchange, exchange_with_headers, post, put
+from handrail.client.records import Applied, Ask, Event, ModelRequest, Run, Tenant, Usage
+from handrail.json_values import to_deferred_result
+
+logger = logging.getLogger("handrail")
+
+T = TypeVar("T")
+Usd = Decimal | str | int
+IfBusy = Literal["reject", "queue", "steer"]
+Grouping = Literal["day", "agent", "model"]
+
+LONGEST_POLL_GAP = 1.0
+_PAGE = 200
+
+
+class _Meta(Struct):
+    next_cursor: str | None = None
+
+
+class _Reply(Struct, Generic[T]):
+    data: T
+    meta: _Meta | None = None
+    warnings: list[str] = []
+
+
+class _Accepted(Struct):
+    run_id: int
+
+
+class _Agent(Struct):
+    id: int
+    name: str
+    description: str = ""
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Routes:
+    retry_for: float
+
+    def send(self, agent: str | int, idempotency_key: str | None, traceparent: str | None, **message: Any) -> Plan[int]:
+        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+        request = post(f"/agents/{agent_id}/messages", _given(message), idempotency_key)
+        return (
+            yield from self._accepted(replace(request, headers=request.headers | _given({"traceparent": traceparent})))
+        )
+
+    def read(self, path: str, record: type[T]) -> Plan[T]:
+        return self._get(path, _reply_of(record))
+
+    def read_all(self, path: str, record: type[T]) -> Plan[list[T]]:
+        return self._list(path, _reply_of(list[record]))  # type: ignore[valid-type]
+
+    def create(self, path: str, record: type[T], idempotency_key: str | None, /, **body: Any) -> Plan[T]:
+        return self._save(post(path, _given(body), idempotency_key), record)
+
+    def change(self, path: str, record: type[T], /, **body: Any) -> Plan[T]:
+        return self._save(put(path, body), record)
+
+    def apply(self, document: Mapping[str, Any], dry_run: bool, if_match: str | None) -> Plan[Applied]:
+        if not isinstance(document, Mapping):
+            raise TypeError("apply takes what an agent file holds, as a dict. For a file, run `handrail apply FILE`")
+        request = post("/apply", _given({**document, "dry_run": dry_run}))
+        return self._save(replace(request, headers=request.headers | _given({"If-Match": if_match})), Applied)
+
+    def export_with_etag(self) -> Plan[tuple[dict[str, Any], str]]:
+        request = Request("GET", "/export")
+        reply, headers = yield from exchange_with_headers(request, _Reply[dict[str, Any]], self.retry_for)
+        return reply.data, headers["ETag"]
+
+    def set_prices(self, usd_per_mtok: Mapping[str, tuple[Usd, Usd]]) -> Plan[dict[str, Any]]:
+        prices = [
+            {"model": model, "input_usd_per_mtok": per_input, "output_usd_per_mtok": per_output}
+            for model, (per_input, per_output) in usd_per_mtok.items()
+        ]
+        return self.change("/installation/prices", dict[str, Any], prices=prices)
+
+    def on_tenant(self, slug: str, plan: Callable[[str], Plan[T]]) -> Plan[T]:
+        """`plan` is given the tenant's path."""
+        found = yield from self._get("/tenants", _Reply[list[Tenant]], slug=slug)
+        if (id := next((tenant.id for tenant in found if tenant.slug == slug), None)) is None:
+            raise NotFound(f"There is no tenant {slug!r}.", 404)
+        return (yield from plan(f"/tenants/{id}"))
+
+    def delete(self, path: str, **query: Any) -> Plan[None]:
+        yield from exchange(Request("DELETE", path, query), dict[str, Any], self.retry_for)
+
+    def live_run(self, agent: str | int, conversation_key: str) -> Plan[int | None]:
+        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+        try:
+            path = f"/agents/{agent_id}/conversations/{quote(conversation_key, safe='')}"
+            run_id = (yield from self._get(path, _Reply[_Accepted])).run_id
+        except NotFound:
+            return None
+        return None if (yield from self.get_run(run_id)).ended else run_id
+
+    def get_run(self, run_id: int) -> Plan[Run]:
+        return self._get(f"/runs/{run_id}", _Reply[Run])
+
+    def tree(self, run_id: int) -> Plan[list[Run]]:
+        return self._get(f"/runs/{run_id}/tree", _Reply[list[Run]])
+
+    def summary(self, run_id: int) -> Plan[dict[str, Any]]:
+        return self._get(f"/runs/{run_id}/summary", _Reply[dict[str, Any]])
+
+    def request(self, run_id: int, step: int) -> Plan[ModelRequest]:
+        return self._get(f"/runs/{run_id}/steps/{step}/request", _Reply[ModelRequest])
+
+    def usage(self, group_by: str | Sequence[str], agent: str | int | None, **filters: Any) -> Plan[list[Usage]]:
+        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+        groups = group_by if isinstance(group_by, str) else ",".join(group_by)
+        return (yield from self._get("/usage", _Reply[list[Usage]], group_by=groups, agent_id=agent_id, **filters))
+
+    def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
+        # It polls, since an ask may open anywhere below the run, and the run's own stream needn't show that.
+        deadline, gap = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
+        while True:
+            left = deadline - time.monotonic()
+            look = Request("GET", f"/runs/{run_id}", timeout=max(left, 2 * LONGEST_POLL_GAP))
+            run = (yield from exchange(look, _Reply[Run], min(self.retry_for, left))).data
+            if run.ended or run.waiting_for:
+                return run
+            if (left := deadline - time.monotonic()) <= 0:
+                cause = f" ({run.blocked_on})" if run.blocked_on else ""
+                raise WaitTimeout(f"Run {run_id} is still {run.state}{cause} after {timeout:g} s.", run)
+            gap = min(gap * 1.5, LONGEST_POLL_GAP)
+            yield Pause(min(gap, left))
+
+    def list_events(self, run_id: int, after: int) -> Plan[list[Event]]:
+        return self._list(f"/runs/{run_id}/events", _Reply[list[Event]], after=after)
+
+    def list_asks(self, status: str | None) -> Plan[list[Ask]]:
+        return self._list("/asks", _Reply[list[Ask]], status=status)
+
+    def act(self, path: str, **body: Any) -> Plan[int]:
+        return self._accepted(post(path, _given(body)))
+
+    def deliver(self, idempotency_key: str, result: Any, error: str | None) -> Plan[int]:
+        if error is not None and result is not None:
+            raise ValueError("give a result or an error, not both")
+        body = {"result": to_deferred_result(result)} if error is None else {"error": error}
+        return self._accepted(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
+
+    def keep_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
+        """Later starts send only the description, so that what an admin has set since then stays."""
+        described = _given({"description": description})
+        agents = yield from self._list("/agents", _Reply[list[_Agent]])
+        if (agent := next((agent for agent in agents if agent.name == name), None)) is None:
+            # A retry would repeat whatever the agent's own tools have done.
+            new = {"name": name, "model": model, "tools": [], "retry": {"max_retries": 0}, **described}
+            yield from self._save(post("/agents", new), _Agent)
+        elif agent.model != model:
+            raise Conflict(f"Another agent has that name. Pass another name=, or set its model to {model!r}.", 409)
+        elif description is not None and description != agent.description:
+            change = put(f"/agents/{agent.id}", {"description": description or None})  # The server ignores "".
+            yield from self._save(change, _Agent)
+
+    def id_of(self, name: str) -> Plan[int]:
+        """Asked anew each time, since a name can pass to another agent."""
+        ids = {agent.name: agent.id for agent in (yield from self._list("/agents", _Reply[list[_Agent]]))}
+        if name not in ids:
+            advice = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, ids, 1))
+            raise NotFound(f"There is no agent called {name!r}.{advice}", 404)
+        return ids[name]
+
+    def _get(self, path: str, reply: type[_Reply[T]], **query: Any) -> Plan[T]:
+        return (yield from exchange(Request("GET", path, _given(query)), reply, self.retry_for)).data
+
+    def _save(self, request: Request, record: type[T]) -> Plan[T]:
+        reply = yield from exchange(request, _reply_of(record), self.retry_for)
+        for warning in reply.warnings:
+            logger.warning("%s %s: %s", request.method, request.path, warning)
+        return reply.data
+
+    def _accepted(self, request: Request) -> Plan[int]:
+        return (yield from exchange(request, _Accepted, self.retry_for)).run_id
+
+    def _list(self, path: str, reply: type[_Reply[list[T]]], **filters: Any) -> Plan[list[T]]:
+        rows: list[T] = []
+        cursor = None
+        while True:
+            request = Request("GET", path, _given({**filters, "limit": _PAGE, "cursor": cursor}))
+            page = yield from exchange(request, reply, self.retry_for)
+            rows += page.data
+            if not (cursor := page.meta and page.meta.next_cursor):
+                return rows
+
+
+def _reply_of(data: type[T]) -> type[_Reply[T]]:
+    return _Reply[data]  # type: ignore[valid-type]
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,155 @@
+"""Rewriting tool schemas that are valid JSON Schema, of some draft, into forms that every provider accepts."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+Schema = dict[str, Any]
+
+_HOLD_SCHEMAS = frozenset(
+    {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}
+    | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+)
+_HOLD_NAMED_SCHEMAS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_OLD_KEYWORDS = frozenset(
+    {"items", "additionalItems", "dependencies", "id", "$id", "$ref", "$recursiveRef", "$recursiveAnchor", *_BOUNDS}
+)
+"""Keywords that draft 2020-12 has dropped, or that had another form before it."""
+_PATTERN_PIECE = re.compile(r"(\(\?<?[=!]|\\[1-9k])|\\.|\[(?:\\.|[^\]\\])*+\]?", re.DOTALL)
+"""The group is a look-around or a back-reference. The rest skips escapes and classes, which can look like those."""
+
+
+def upgrade_schema(schema: Schema) -> Schema:
+    """A copy in the forms of draft 2020-12, which accepts the same values.
+
+    `$schema` is left as it is, because it also says whether `format` is checked.
+    """
+    return rewrite_schema(schema, lambda part: _upgraded(part, schema))
+
+
+def repair_schema(parameters: Schema) -> Schema:
+    """An upgraded copy in which the whole is an object and every array has `items`. It accepts the same arguments."""
+    return {
+        "type": "object",
+        "properties": {},
+        **rewrite_schema(parameters, lambda p: _with_items(_upgraded(p, parameters))),
+    }
+
+
+def schema_for_provider(parameters: Schema) -> Schema:
+    """A repaired copy for a model's request. It may accept more, so calls must be checked against the original.
+
+    OpenAI, Groq and llama.cpp refuse a whole request over one pattern that needs backtracking. Such a pattern moves
+    into the description, where the model still reads it.
+    """
+    sent = rewrite_schema(repair_schema(parameters), _without_backtracking)
+    sent.pop("$schema", None)
+    return sent
+
+
+def needs_backtracking(pattern: str) -> bool:
+    return any(_PATTERN_PIECE.findall(pattern))
+
+
+def rewrite_schema(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """Apply `change` to a copy of the schema and of each schema inside it, from the outside in."""
+
+    def inside(value: Any) -> Any:
+        if isinstance(value, list):
+            return [inside(item) for item in value]
+        return rewrite_schema(value, change) if isinstance(value, dict) else value
+
+    changed = change(dict(schema))
+    # Only keywords that hold schemas are entered: a `default` or an `enum` is data, even if it looks like one.
+    for keyword, value in changed.items():
+        if keyword in _HOLD_SCHEMAS:
+            changed[keyword] = inside(value)
+        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            changed[keyword] = {name: inside(item) for name, item in value.items()}
+    return changed
+
+
+def _with_items(schema: Schema) -> Schema:
+    kind = schema.get("type")
+    if kind == "array" or (isinstance(kind, list) and "array" in kind):
+        # `items` takes every item that `unevaluatedItems` would otherwise have checked.
+        has_other_items = not {"allOf", "anyOf", "oneOf", "if", "$ref", "contains"}.isdisjoint(schema)
+        schema.setdefault("items", {} if has_other_items else schema.get("unevaluatedItems", {}))
+    return schema
+
+
+def _upgraded(schema: Schema, root: Schema) -> Schema:
+    if _OLD_KEYWORDS.isdisjoint(schema):
+        return schema
+    if isinstance(schema.get("items"), list):
+        if leading := schema.pop("items"):
+            schema["prefixItems"] = leading
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
+    if isinstance(schema.get("dependencies"), dict):
+        for name, needs in schema.pop("dependencies").items():
+            keyword = _dependency_keyword(needs)
+            if isinstance(others := schema.get(keyword, {}), dict):
+                schema[keyword] = {**others, name: needs}
+    for exclusive, inclusive in _BOUNDS.items():
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
+            schema[exclusive] = schema.pop(inclusive)
+    _upgrade_references(schema, root)
+    return schema
+
+
+def _upgrade_references(schema: Schema, root: Schema) -> None:
+    if isinstance(schema.get("id"), str) and "draft-04" in str(root.get("$schema")):
+        schema["$id"] = schema.pop("id")
+    if isinstance(schema.get("$id"), str) and "#" in schema["$id"]:
+        address, _, anchor = schema.pop("$id").partition("#")
+        if address:
+            schema["$id"] = address
+        if anchor and not anchor.startswith("/"):  # Some generators give each part its own pointer, which says nothing.
+            schema["$anchor"] = anchor
+    if isinstance(schema.get("$recursiveAnchor"), bool) and schema.pop("$recursiveAnchor"):
+        schema["$dynamicAnchor"] = "recursive"
+    if schema.get("$recursiveRef") == "#":
+        del schema["$recursiveRef"]
+        schema["$dynamicRef"] = "#recursive" if root.get("$recursiveAnchor") is True else "#"
+    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#/"):
+        schema["$ref"] = _upgraded_pointer(reference, root)
+
+
+def _upgraded_pointer(reference: str, root: Schema) -> str:
+    """Follows the pointer through the original schema, and renames each step whose keyword the upgrade renames."""
+    steps = reference.split("/")
+    found: Any = root
+    is_keyword = True
+    for at, step in enumerate(steps[1:], 1):
+        parent, name = found, step.replace("~1", "/").replace("~0", "~")
+        try:
+            found = parent[int(name) if isinstance(parent, list) else name]
+        except (LookupError, ValueError, TypeError):
+            break
+        if not is_keyword and steps[at - 1] == "dependencies":
+            steps[at - 1] = _dependency_keyword(found)
+        elif is_keyword and isinstance(parent, dict) and isinstance(parent.get("items"), list):
+            steps[at] = {"items": "prefixItems", "additionalItems": "items"}.get(step, step)
+        is_keyword = not (is_keyword and step in _HOLD_NAMED_SCHEMAS)
+    return "/".join(steps)
+
+
+def _dependency_keyword(needs: Any) -> str:
+    return "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
+
+
+def _without_backtracking(schema: Schema) -> Schema:
+    notes = []
+    if isinstance(schema.get("pattern"), str) and needs_backtracking(schema["pattern"]):
+        notes.append(f"Must match the regular expression {schema.pop('pattern')}")
+    if isinstance(by_name := schema.get("patternProperties"), dict) and any(map(needs_backtracking, by_name)):
+        notes.append(f"Takes properties whose names match {' or '.join(schema.pop('patternProperties'))}")
+        schema.pop("additionalProperties", None)
+        schema.pop("unevaluatedProperties", None)
+    if notes:
+        schema["description"] = "\n".join(filter(None, [str(schema.get("description", "")), *notes]))
+    return schema

@@ -1,0 +1,1 @@
+"""`Worker`, which serves tools, models and agents. Import the public names from `handrail` itself."""

@@ -1,0 +1,338 @@
+"""A worker's connection loop: join, serve tasks, keep each result until it is acknowledged, and reconnect."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import random
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+
+from handrail import bundles, tracing, wire
+from handrail.json_values import truncate_json
+from handrail.wire import Failure, ModelReply, ModelTask, Result, Tool, ToolOutcome, ToolReply, ToolTask, frame
+from handrail.worker.message_cache import MessageCache
+
+logger = logging.getLogger("handrail.worker")
+
+
+class TimedOutCall(NamedTuple):
+    """A call that has timed out, but whose function can't be stopped."""
+
+    failure: Failure
+    late_result: Awaitable[ToolReply | None]
+    """Sent under the same task's id. The server takes it if the call has no result yet."""
+
+
+OnText = Callable[[str], None]
+ServeModel = Callable[[ModelTask, OnText], Awaitable[ModelReply | Failure]]
+ServeTool = Callable[[ToolTask], Awaitable[ToolOutcome | TimedOutCall]]
+
+HEARTBEAT_SECONDS = 30
+TEXT_SECONDS = 0.05
+MAX_BACKOFF_SECONDS = 2
+"""Well under the ten seconds for which a node keeps an absent worker's tasks."""
+PATIENCE_SECONDS = 2.5
+"""Between pings, and for an answer. A node that freezes closes no socket, and must be left within those ten seconds."""
+
+_LATE = "/late"
+"""After a task's id, it names the task's late result, which is kept and acknowledged apart from the first."""
+
+_read_frame = msgspec.json.Decoder(tuple[Any, Any, str, str, msgspec.Raw]).decode
+_read_model_task = msgspec.json.Decoder(ModelTask).decode
+_read_tool_task = msgspec.json.Decoder(ToolTask).decode
+
+
+class Refused(Exception):
+    """The server will not have this worker, and trying again won't change that."""
+
+
+def _missed_a_ping(error: Exception) -> bool:
+    sent = error.sent if isinstance(error, ConnectionClosed) and error.rcvd is None else None
+    return sent is not None and sent.code == CloseCode.INTERNAL_ERROR
+
+
+class _Outbox:
+    def __init__(self, bundle_bytes: int = 0) -> None:
+        self._bundle_bytes = bundle_bytes
+        self._frames: deque[str] = deque()
+        self._ready = asyncio.Event()
+
+    def push(self, text: str) -> None:
+        self._frames.append(text)
+        self._ready.set()
+
+    async def next_message(self) -> str:
+        while not self._frames:
+            self._ready.clear()
+            await self._ready.wait()
+        return bundles.take(self._frames, self._bundle_bytes)
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        worker_id: str,
+        tools: Sequence[Tool] = (),
+        models: Sequence[str] | None = None,
+        serve_tool: ServeTool | None = None,
+        serve_model: ServeModel | None = None,
+        concurrency: int = 64,
+        max_frame: int = 16 * wire.MIB,
+        patience: float = PATIENCE_SECONDS,
+    ) -> None:
+        base = urlsplit(url)
+        query = urlencode({"token": key, "vsn": "2.0.0"})
+        self._url = (
+            f"{base.scheme.replace('http', 'ws')}://{base.netloc}{base.path.rstrip('/')}/worker/websocket?{query}"
+        )
+        self._why_refused = "the server refused the key: it needs a worker or admin key"
+        if base.path.strip("/"):  # A socket at an unknown path is refused in the same way.
+            self._why_refused += f". If it is one, check that the server's root is at {base.path}"
+        self._join = wire.Join(
+            worker_id=worker_id,
+            tools=tuple(tools),
+            capabilities=tuple(name for name, serves in (("llm", serve_model), ("tools", serve_tool)) if serves),
+            models=None if models is None else tuple(models),
+            features=(wire.MESSAGE_CACHE, bundles.FEATURE),
+            instance_id=secrets.token_hex(12),
+            concurrency=concurrency,
+            max_frame=max_frame,
+        )
+        self._serve_tool = serve_tool
+        self._serve_model = serve_model
+        self._cache = MessageCache()
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._unacknowledged: dict[str, str] = {}
+        self._outbox = _Outbox()
+        self._frame_limit = wire.MIB
+        self._draining = False
+        self._dismissal: Refused | None = None
+        self._drain_heard = False
+        self._least_patience = self._patience = patience
+        self._unanswered = 0
+        self._attempts = itertools.count(1)
+        self.joined = asyncio.Event()
+
+    async def run(self) -> None:
+        """Serve until `drain` has finished. Raises Refused for a bad key or join."""
+        backoff, last_error = 0.1, None
+        try:
+            while not self._drained:
+                try:
+                    await self._serve_one_socket()
+                except (OSError, TimeoutError, WebSocketException) as error:
+                    if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                        await asyncio.gather(*self._running.values(), return_exceptions=True)
+                        raise self._dismissal or Refused(self._why_refused) from None
+                    if self.joined.is_set() or str(error) != last_error:
+                        logger.warning("No connection to Handrail (%s); trying again", error)
+                    last_error = str(error)
+                    self._unanswered = self._unanswered + 1 if isinstance(error, TimeoutError) else 0
+                    if _missed_a_ping(error):  # It may be a large frame on a slow line, which would then never pass.
+                        self._patience = min(self._patience * 2, 120)
+                backoff = 0.2 if self.joined.is_set() else min(backoff * 2, MAX_BACKOFF_SECONDS)
+                self.joined.clear()
+                if not self._drained:
+                    await asyncio.sleep(random.uniform(backoff / 2, backoff))
+            if self._dismissal:
+                raise self._dismissal
+        finally:
+            for task in self._running.values():
+                task.cancel()
+
+    def drain(self) -> None:
+        """Take no new tasks; `run` returns once the results of those in hand are acknowledged."""
+        self._draining = True
+        self._drain_heard = False
+        self._outbox.push(frame("drain", {}, ref="drain"))
+
+    @property
+    def _drained(self) -> bool:
+        return self._draining and not self._running and not self._unacknowledged
+
+    async def _serve_one_socket(self) -> None:
+        async with connect(
+            self._url,
+            max_size=self._join.max_frame,
+            compression=None,
+            # A balancer may pick a frozen node a few times in a row, so only then is the line taken to be slow.
+            open_timeout=self._least_patience * min(1 + self._unanswered // 4, 12),
+            ping_interval=self._least_patience,
+            ping_timeout=self._patience,
+            close_timeout=0.2,
+        ) as socket:
+            await self._enter(socket)
+            chores = [asyncio.create_task(self._write(socket)), asyncio.create_task(self._beat(socket))]
+            try:
+                async for message in socket:
+                    for text in bundles.frames_in(str(message)):
+                        self._receive(text)
+                    if self._drained and self._drain_heard:  # Until the node has heard, a task may be on its way.
+                        await socket.send(frame("phx_leave", {}, ref="leave"))
+                        return
+            finally:
+                for chore in chores:
+                    chore.cancel()
+
+    async def _enter(self, socket: ClientConnection) -> None:
+        tasks = tuple(ref for ref in (*self._running, *self._unacknowledged) if not ref.endswith(_LATE))
+        join = msgspec.structs.replace(self._join, tasks=tasks, attempt=next(self._attempts))
+        await socket.send(frame("phx_join", join, ref="join"))
+        first, *others = bundles.frames_in(await asyncio.wait_for(socket.recv(decode=True), 30))
+        *_, event, reply = msgspec.json.decode(first)
+        if event == "suspended":
+            raise ConnectionRefusedError(reply["reason"])
+        if reply["status"] != "ok":
+            raise Refused(reply["response"]["reason"])
+        self._frame_limit = reply["response"].get("max_frame", wire.MIB)
+        self._outbox = _Outbox(self._frame_limit if bundles.FEATURE in reply["response"].get("features", ()) else 0)
+        if self._draining:
+            self.drain()
+        for result in self._unacknowledged.values():
+            self._outbox.push(result)
+        self.joined.set()
+        if join.attempt > 1:
+            logger.info("Connected to Handrail again")
+        for text in others:
+            self._receive(text)
+
+    async def _write(self, socket: ClientConnection) -> None:
+        with contextlib.suppress(WebSocketException):  # The reader sees the same closing, and reconnects.
+            while True:
+                await socket.send(await self._outbox.next_message())
+
+    async def _beat(self, socket: ClientConnection) -> None:
+        with contextlib.suppress(WebSocketException):
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                self._outbox.push(frame("heartbeat", {}, ref="heartbeat", topic="phoenix"))
+                if await (await socket.ping()) < self._least_patience:
+                    socket.ping_timeout = self._patience = self._least_patience
+
+    def _receive(self, text: str) -> None:
+        _, ref, _, event, payload = _read_frame(text)
+        if event == "phx_reply":
+            self._drain_heard |= ref == "drain"
+            if self._unacknowledged.pop(ref, None) and (reply := msgspec.json.decode(payload))["status"] != "ok":
+                logger.warning("The result of task %s was refused: %s", ref, reply["response"]["reason"])
+        elif event == "tool_task":
+            call = _read_tool_task(payload)
+            self._start(call, lambda: self._call_tool(call))
+        elif event == "llm_task":
+            sent = _read_model_task(payload)
+            if whole := self._cache.complete(sent, len(text)):
+                self._start(whole, lambda: self._call_model(whole))
+            else:
+                self._outbox.push(self._result_frame(sent.task_id, Failure(wire.CACHE_MISS), ref="miss"))
+        elif event == "cancel":
+            self._cancel(msgspec.json.decode(payload)["task_id"])
+        elif event in ("phx_close", "key_revoked"):
+            self._dismiss(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
+
+    def _dismiss(self, reason: str) -> None:
+        """No call is cut off half-way. This process joins once more, with nothing on offer, to hand in its results."""
+        self._dismissal = Refused(reason)
+        self._draining = True
+        worker_id = f"{self._join.worker_id[:150]}-leaving-{self._join.instance_id}"
+        self._join = wire.Join(worker_id, capabilities=(), instance_id=self._join.instance_id)
+
+    def _start(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | TimedOutCall]]) -> None:
+        if task.task_id not in self._running and task.task_id not in self._unacknowledged:
+            self._running[task.task_id] = asyncio.create_task(self._finish(task, work))
+
+    def _cancel(self, task_id: str) -> None:
+        def report(_: object) -> None:
+            if self._running.pop(task_id, None):  # Otherwise it finished anyway, and has sent its result.
+                self._keep(task_id, self._cancelled_frame(task_id, ref=task_id))
+
+        if task := self._running.get(task_id):
+            task.cancel()
+            task.add_done_callback(report)
+
+    async def _finish(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | TimedOutCall]]) -> None:
+        task_id = task.task_id
+        try:
+            if isinstance(result := await work(), TimedOutCall):
+                self._running[task_id + _LATE] = asyncio.create_task(self._finish_late(task, result.late_result))
+                result = result.failure
+            text = self._fitting_frame(task, result, ref=task_id)
+        except Exception as error:
+            logger.exception("Task %s failed", task_id)
+            failure = Failure(f"{type(error).__name__}: {error}", may_have_run=isinstance(task, ToolTask))
+            text = self._fitting_frame(task, failure, ref=task_id)
+        del self._running[task_id]
+        self._keep(task_id, text)
+
+    async def _finish_late(self, task: ModelTask | ToolTask, late_result: Awaitable[ToolReply | None]) -> None:
+        ref, reply = task.task_id + _LATE, await late_result
+        # Something is sent in either case, since it is an acknowledgement that lets a draining worker leave.
+        text = self._fitting_frame(task, reply, ref) if reply else self._cancelled_frame(task.task_id, ref)
+        del self._running[ref]
+        self._keep(ref, text)
+
+    def _keep(self, ref: str, result: str) -> None:
+        self._unacknowledged[ref] = result
+        self._outbox.push(result)
+
+    def _fitting_frame(self, task: ModelTask | ToolTask, result: Result, ref: str) -> str:
+        """A frame that the node can't take would close the socket, and be sent again for ever."""
+        text, limit = self._result_frame(task.task_id, result, ref), self._frame_limit
+        if len(text) * 4 <= limit or (size := len(text.encode())) <= limit:
+            return text
+        if isinstance(result, Failure):
+            result = msgspec.structs.replace(result, error=truncate_json(result.error, limit // 2))
+        elif isinstance(result, wire.ApprovalRequired):
+            result = wire.ApprovalRequired(truncate_json(result.reason, limit // 2))
+        elif isinstance(result, ToolReply) and isinstance(task, ToolTask) and task.tool_name:
+            result = ToolReply(truncate_json(result.result, limit // 2))
+        else:  # A part of a model's reply, or of an MCP server's list of tools, would pass for the whole.
+            cause = f"it ran, but its result has {size} bytes: the server takes frames of up to {limit}"
+            result = Failure(cause, "refused")
+        return self._result_frame(task.task_id, result, ref)
+
+    @staticmethod
+    def _cancelled_frame(task_id: str, ref: str) -> str:
+        return frame("tool_result", {"task_id": task_id, "status": "cancelled"}, ref=ref)
+
+    @staticmethod
+    def _result_frame(task_id: str, result: Result, ref: str) -> str:
+        status = wire.STATUS_OF[type(result)]
+        return frame("tool_result", {"task_id": task_id, "status": status, **msgspec.to_builtins(result)}, ref=ref)
+
+    async def _call_tool(self, task: ToolTask) -> Result | TimedOutCall:
+        assert self._serve_tool, "the node sends only what the join offered"
+        with tracing.use_traceparent(task.traceparent):
+            return await self._serve_tool(task)
+
+    async def _call_model(self, task: ModelTask) -> Result:
+        assert self._serve_model, "the node sends only what the join offered"
+        pieces: list[str] = []
+        offset = 0
+
+        def send_text() -> None:
+            nonlocal offset
+            text = "".join(pieces)
+            pieces.clear()
+            if self.joined.is_set() and task.task_id in self._running:
+                self._outbox.push(frame("text_delta", {"task_id": task.task_id, "offset": offset, "text": text}))
+            offset += len(text)
+
+        def on_text(piece: str) -> None:
+            if not pieces:  # Tokens are gathered, because a frame each would cost the node more than the turn does.
+                asyncio.get_running_loop().call_later(TEXT_SECONDS, send_text)
+            pieces.append(piece)
+
+        with tracing.use_traceparent(task.traceparent):
+            return await self._serve_model(task, on_text)

@@ -1,0 +1,224 @@
+"""One call of a tool: its deadline, its thread, and whatever it returns or raises as an outcome."""
+
+import asyncio
+import contextvars
+import dataclasses
+import inspect
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, Future
+from typing import Any, ParamSpec, TypeVar
+
+from pydantic import ValidationError
+
+from handrail import wire
+from handrail.json_values import to_json_value
+from handrail.worker.connection import TimedOutCall
+from handrail.worker.context import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError, context_for_task
+from handrail.worker.signature import Signature
+
+logger = logging.getLogger("handrail.worker")
+
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+_INTERRUPTIONS = frozenset(
+    {"TimeoutError", "ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError"}
+    | {
+        "IncompleteRead",
+        "BadStatusLine",
+        "IncompleteReadError",
+        "TimeoutExpired",
+        "SSLEOFError",
+        "SMTPServerDisconnected",
+    }
+    | {"RemoteProtocolError", "ReadError", "WriteError", "ReadTimeout", "WriteTimeout"}  # httpx
+    | {"ChunkedEncodingError", "ReadTimeoutError"}  # requests, urllib3 and botocore
+    | {"ServerDisconnectedError", "ClientPayloadError"}  # aiohttp
+)
+"""Errors which mean that a request of the tool's own went unanswered. They go by name, so that none is imported."""
+_NO_ANSWER_STATUSES = (500, 502, 504)
+"""With these, a server or its gateway can't say whether the request took effect."""
+
+
+class Attempt(Executor):
+    """Runs one call's sync code on the worker's threads, and records how far the call has got."""
+
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        self._is_called = False
+        self._jobs: list[Future[Any]] = []
+
+    def submit(
+        self, function: Callable[Parameters, Returned], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Future[Returned]:
+        job = self._threads.submit(function, *args, **kwargs)
+        if self._is_called:
+            self._jobs.append(job)
+        return job
+
+    def call_tool_now(self) -> None:
+        """The arguments are checked and the deps are made. What follows may have an effect."""
+        self._is_called = True
+
+    def withdraw(self) -> None:
+        """Stop a function that still waits for a thread."""
+        for job in self._jobs:
+            job.cancel()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._is_called and not (self._jobs and self._jobs[0].cancelled())
+
+    @property
+    def is_on_a_thread(self) -> bool:
+        return any(job.running() for job in self._jobs)
+
+
+Invoke = Callable[[dict[str, Any], Context, Attempt], Awaitable[Any]]
+"""Takes the model's arguments, the context, and the attempt, which runs sync code."""
+
+
+class _CancelEvent(threading.Event):
+    """Records whether the tool saw it set. Such a tool may have stopped half-way, whatever it then returns."""
+
+    was_seen = False
+
+    def is_set(self) -> bool:
+        return self._note(super().is_set())
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._note(super().wait(timeout))
+
+    def _note(self, is_set: bool) -> bool:
+        self.was_seen |= is_set
+        return is_set
+
+
+@dataclasses.dataclass(frozen=True)
+class ServedTool:
+    declared: wire.Tool
+    invoke: Invoke
+    timeout: float | None = None
+
+    async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome | TimedOutCall:
+        if self.declared.requires_approval and not task.approved:  # Whatever the server takes this tool to be.
+            return wire.ApprovalRequired()
+        cancelled, attempt = _CancelEvent(), Attempt(threads)
+        context = dataclasses.replace(context_for_task(task), cancelled=cancelled)
+        call = asyncio.create_task(self._call(task, context, attempt))
+        try:
+            await asyncio.wait([call], timeout=self.timeout)
+            if call.done():
+                return call.result()
+            logger.warning("The tool %s timed out in run %s", task.tool_name, task.run_id)
+            cancelled.set()
+            attempt.withdraw()
+            if attempt.is_on_a_thread:
+                return TimedOutCall(self._timed_out(attempt), _late_result(call, cancelled))
+            await _interrupt(call)
+            return self._timed_out(attempt)
+        except asyncio.CancelledError:
+            cancelled.set()
+            await _interrupt(call)
+            if call.cancelled():
+                raise
+            return call.result()
+
+    async def _call(self, task: wire.ToolTask, context: Context, attempt: Attempt) -> wire.ToolOutcome:
+        try:
+            return wire.ToolReply(to_json_value(await self.invoke(task.input, context, attempt)))
+        except OutcomeUnknown as error:
+            return wire.Failure(str(error) or f"{task.tool_name} may have taken effect.", may_have_run=True)
+        except ToolError as error:
+            return wire.Failure(str(error) or "The tool failed.")
+        except ApprovalRequired as demand:
+            return wire.ApprovalRequired(str(demand.reason))
+        except Deferred:
+            return wire.Deferred()
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A CancelledError may also be the tool's own, from something that it awaited. That call needs an answer.
+            is_cancel = isinstance(error, asyncio.CancelledError)
+            if is_cancel and _is_being_cancelled():
+                raise
+            logger.exception("The tool %s failed in run %s", task.tool_name, task.run_id)
+            may_have_run = attempt.has_begun and (is_cancel or was_interrupted(error))
+            return wire.Failure(_in_words(error), may_have_run=may_have_run)
+
+    def _timed_out(self, attempt: Attempt) -> wire.Failure:
+        name = self.declared.name
+        if not attempt.has_begun:
+            return wire.Failure(f"{name} couldn't start within {self.timeout:g} s. It did not run.")
+        advice = "It may have taken effect, and may still be running."
+        return wire.Failure(f"{name} didn't finish within {self.timeout:g} s. {advice}", may_have_run=True)
+
+
+async def _interrupt(call: asyncio.Task[wire.ToolOutcome]) -> None:
+    call.cancel()
+    await asyncio.wait([call])
+
+
+async def _late_result(call: asyncio.Task[wire.ToolOutcome], cancelled: _CancelEvent) -> wire.ToolReply | None:
+    """Only a function that ran to its end settles the doubt. After an error, a person still decides."""
+    outcome = await call
+    return outcome if isinstance(outcome, wire.ToolReply) and not cancelled.was_seen else None
+
+
+def invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
+    async def invoke(arguments: dict[str, Any], context: Context, attempt: Attempt) -> Any:
+        try:
+            positional, named = signature.bind(arguments, context)
+        except ValidationError as error:
+            raise wrong_arguments(error) from None
+        attempt.call_tool_now()
+        if inspect.iscoroutinefunction(function):
+            return await function(*positional, **named)
+
+        def call() -> Any:
+            try:
+                return function(*positional, **named)
+            except StopIteration as error:  # A future can't hold one, and would never finish.
+                raise RuntimeError("the function raised StopIteration") from error
+
+        result = await asyncio.get_running_loop().run_in_executor(attempt, contextvars.copy_context().run, call)
+        return await result if inspect.isawaitable(result) else result  # A plain decorator around an async function.
+
+    return invoke
+
+
+def wrong_arguments(error: ValidationError) -> ToolError:
+    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+    return ToolError(f"The arguments are wrong, so nothing ran. {'; '.join(faults)}")
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """Whether a timeout, a cut connection or a server's own failure is among the error's causes."""
+    pending, seen = [error], set()
+    while pending:
+        if _is_interruption(cause := pending.pop()):
+            return True
+        if id(cause) not in seen:
+            seen.add(id(cause))
+            pending += filter(None, (cause.__cause__, cause.__context__))
+            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+    return False
+
+
+def _is_interruption(error: BaseException) -> bool:
+    if any(kind.__name__ in _INTERRUPTIONS for kind in type(error).__mro__):
+        return True
+    holders = (error, getattr(error, "response", None))
+    statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    return any(isinstance(status, int) and status in _NO_ANSWER_STATUSES for status in statuses)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(_in_words, error.exceptions))
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -1,0 +1,1 @@
+"""People's accounts: members, invitations, passwords, sign-in links, and what ends when someone leaves."""

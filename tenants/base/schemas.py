@@ -1,0 +1,148 @@
+"""The base of every schema that people write by hand: exact types, and a suggestion for each mistyped word.
+
+JOINED: The base of what programs are shown: REST's replies, and notifications.
+"""
+
+import difflib
+import heapq
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from handrail.text import clean_json
+from handrail_server.tenants.base.errors import Invalid
+
+
+class StrictSchema(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = [
+            InitErrorDetails(
+                type=PydanticCustomError("unknown_key", "unknown key. {hint}", {"hint": suggest(str(key), known)}),
+                loc=(str(key)[:100],),
+                input=None,
+            )
+            for key in data
+            if key not in known
+        ]
+        if unknown:
+            raise ValidationError.from_exception_data(cls.__name__, unknown[:20])
+        return data
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(schema: type[S], data: Any) -> S:
+    try:
+        return schema.model_validate(clean_json(data))
+    except ValidationError as error:
+        raise to_invalid(error.errors(), schema) from None
+
+
+def merge_changes(current: BaseModel, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The data of `current` with only the given keys changed, also inside its groups of settings.
+
+    Lists and free-form maps are replaced whole. The result is still to be parsed.
+    """
+    data = current.model_dump(mode="json")
+    for key, value in changes.items():
+        group = getattr(current, key) if key in data else None
+        data[key] = merge_changes(group, value) if isinstance(group, BaseModel) and isinstance(value, dict) else value
+    return data
+
+
+def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Compared as JSON, in which `true` is not `1`."""
+    return [key for key in after if _canonical(before.get(key)) != _canonical(after[key])]
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def to_invalid(errors: Iterable[Mapping[str, Any]], schema: type[BaseModel] | None = None) -> Invalid:
+    """Pydantic's errors by dotted field. The input is left out, since it may be a secret."""
+    fields: dict[str, list[str]] = {}
+    for error in itertools.islice(errors, 50):
+        text = error["msg"].removeprefix("Value error, ")
+        if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
+            text = "Input should be an object"
+        elif error["type"] == "literal_error" and isinstance(error.get("input"), str):
+            close = difflib.get_close_matches(error["input"][:100], re.findall(r"'([^']*)'", text), n=1)
+            text += f". Did you mean '{close[0]}'?" if close else ""
+        elif error["type"] == "extra_forbidden" and schema:  # From the SDK's schemas, which can't extend Strict.
+            text = f"unknown key. {suggest(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"
+        fields.setdefault(".".join(str(part)[:100] for part in error["loc"]) or "body", []).append(text)
+    return Invalid(fields)
+
+
+def _keys_at(schema: type[BaseModel], path: Iterable[str | int]) -> Iterable[str]:
+    for part in path:
+        if part in schema.model_fields:
+            schema = _schema_in(schema.model_fields[str(part)].annotation) or schema
+    return schema.model_fields
+
+
+def _schema_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_schema_in, get_args(annotation))), None)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """One sentence that points from a wrong word to the right ones."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word[:100], _likeliest(word[:100], choices), n=1):
+        return f"Did you mean '{close[0]}'?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else '.'}"
+
+
+def _likeliest(word: str, choices: list[str]) -> list[str]:
+    """difflib takes up to a millisecond a choice. So it gets only those that share most letter pairs with the word."""
+    if len(choices) <= 30:
+        return choices
+    pairs = set(itertools.pairwise(f" {word} "))
+
+    def likeness(choice: str) -> float:
+        return len(pairs.intersection(itertools.pairwise(f" {choice[:100]} "))) / (len(word) + len(choice) + 1)
+
+    return heapq.nlargest(10, choices, key=likeness)
+
+
+def _name(text: str) -> str:
+    text = text.strip()
+    if not 1 <= len(text) <= 100 or not text.isprintable():
+        raise ValueError("must be 1 to 100 printable characters")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class ResponseSchema(BaseModel):
+    """`model_validate(row)` fills one from a row's attributes."""
+
+    model_config = ConfigDict(
+        from_attributes=True, protected_namespaces=(), json_schema_serialization_defaults_required=True
+    )
+
+
+class TimestampedSchema(ResponseSchema):
+    id: int
+    inserted_at: datetime
+    updated_at: datetime

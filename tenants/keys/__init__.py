@@ -1,0 +1,1 @@
+"""API keys: creating and revoking them, authenticating requests, and rate limits."""

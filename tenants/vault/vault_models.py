@@ -1,0 +1,96 @@
+"""A tenant's credentials, which are written and never read back, and the models that use them."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.lookup import get_by_id
+from handrail_server.tenants.base.schemas import changed_keys
+from handrail_server.tenants.models import Tenant, VaultModel
+from handrail_server.tenants.roles import Actor, Permission
+from handrail_server.tenants.vault.credentials import (
+    PROVIDER_ASKED_FOR_LIMITS,
+    bind_to_origin,
+    get_credential_by_name,
+)
+from handrail_server.tenants.vault.schema import WrittenModel, origin_of_model, parse_model
+
+_AS_WRITTEN = [name for name in WrittenModel.model_fields if name not in ("credential", "default")]
+
+
+def create_model(actor: Actor, data: dict[str, Any]) -> VaultModel:
+    actor.require(Permission.ADMINISTER)
+    new = parse_model(data)
+    with transaction.atomic():
+        pubsub.config_changed(actor.tenant.id)
+        model = VaultModel(tenant=actor.tenant)
+        _save_model(actor, model, new)
+        audit.record(actor, "model.create", f"model:{model.id}", **new.model_dump(exclude={"script"}))
+    return model
+
+
+def update_model(actor: Actor, id: int, data: dict[str, Any]) -> VaultModel:
+    """Change only the keys given."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        pubsub.config_changed(actor.tenant.id)
+        model = get_model(actor.tenant, id)
+        old = as_written(model)
+        new = parse_model(data, old)
+        if new.name != old.name:
+            advice = "can't be changed, since agents and live runs know the model by it. Add another model instead."
+            raise Invalid.field("name", advice)
+        if changed := changed_keys(old.model_dump(), new.model_dump()):
+            _save_model(actor, model, new)
+            audit.record(actor, "model.update", f"model:{id}", changed=changed, **new.model_dump(exclude={"script"}))
+    return model
+
+
+def delete_model(actor: Actor, id: int) -> None:
+    """Agents may go on naming it, since a model worker can serve the same name."""
+    actor.require(Permission.ADMINISTER)
+    with transaction.atomic():
+        pubsub.config_changed(actor.tenant.id)
+        model = get_model(actor.tenant, id)
+        audit.record(actor, "model.delete", f"model:{id}", name=model.name)
+        model.delete()
+
+
+def get_model(tenant: Tenant, id: int) -> VaultModel:
+    return get_by_id(VaultModel.objects.select_related("credential"), tenant, id, "model")
+
+
+def list_models(tenant: Tenant) -> QuerySet[VaultModel]:
+    return VaultModel.objects.filter(tenant=tenant).select_related("credential").order_by("name")
+
+
+def as_written(model: VaultModel) -> WrittenModel:
+    data = {column: getattr(model, column) for column in _AS_WRITTEN}
+    credential = model.credential.name if model.credential else None
+    return WrittenModel.model_validate({**data, "credential": credential, "default": model.is_default})
+
+
+def _save_model(actor: Actor, model: VaultModel, new: WrittenModel) -> None:
+    others = VaultModel.objects.filter(tenant=actor.tenant).exclude(id=model.id)
+    if others.filter(name=new.name).exists():
+        raise Invalid.field("name", f"a model is already called '{new.name}'. Choose another name.")
+    earlier_credential = model.credential_id
+    model.credential = get_credential_by_name(actor.tenant, new.credential) if new.credential else None
+    if model.credential:
+        bind_to_origin(actor, model.credential, origin_of_model(new.provider, new.base_url), model)
+    if new.default:
+        others.filter(is_default=True).update(is_default=False, updated_at=timezone.now())
+    if is_another := (model.provider, model.model_id, model.base_url) != (new.provider, new.model_id, new.base_url):
+        model.endpoint_limits = {}
+    if is_another or model.credential_id != earlier_credential:
+        model.ask_limits_at = 0 if new.provider == PROVIDER_ASKED_FOR_LIMITS else None
+    values = new.model_dump() | {"script": new.plain_script()}
+    for column in _AS_WRITTEN:
+        setattr(model, column, values[column])
+    model.is_default = new.default
+    model.save()

@@ -1,0 +1,153 @@
+"""Following a run over server-sent events."""
+
+import contextlib
+import json
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from handrail_server.dashboard.live import run_follower
+from handrail_server.dashboard.streams import pacing
+from handrail_server.tenants.base import pubsub
+from handrail_server.tenants.keys import api_keys
+from handrail_server.tenants.keys.authentication import BearerToken, authenticate
+from tests.support.waiting import until
+from tests.support.worker import call
+
+
+class Stream:
+    def __init__(self, response):
+        assert response.headers["Content-Type"] == "text/event-stream; charset=utf-8"
+        self.lines = response.iter_lines()
+
+    def __iter__(self):
+        fields = {}
+        for line in self.lines:
+            if line and not line.startswith(":"):
+                name, _, value = line.partition(": ")
+                fields[name] = json.loads(value) if name == "data" else value
+            elif fields:
+                yield fields
+                fields = {}
+
+    def next(self, event):
+        return next(message for message in self if message["event"] == event)
+
+    def rest(self):
+        return [message["event"] for message in self]
+
+
+@pytest.fixture
+def follow(api):
+    with contextlib.ExitStack() as stack:
+        yield lambda run_id, client=api, **options: Stream(
+            stack.enter_context(client.http.stream("GET", f"/runs/{run_id}/stream", **options))
+        )
+
+
+def listeners(admin):
+    return len(pubsub._listeners.get(admin.tenant.id, ()))
+
+
+def test_a_stream_gives_the_stored_events_in_pages_and_closes_at_the_end(api, model, follow, monkeypatch):
+    monkeypatch.setattr(run_follower, "PAGE_EVENTS", 3)
+    monkeypatch.setattr(run_follower, "PAGE_CHARS", 500)
+    run_id = api.send(api.agent(), "Two\u2028lines\nor three" * 100)
+    model.calls(call("list_agents"))
+    stream = follow(run_id)
+    model.finishes()
+    assert list(stream) == [
+        {"id": str(event["sequence"]), "event": event["event_type"], "data": event}
+        for event in api.get(f"/runs/{run_id}/events")
+    ]
+
+
+def test_text_comes_while_the_model_writes_and_before_its_reply(api, model, follow):
+    run_id = api.send(api.agent())
+    task, stream = model.request(), follow(run_id)
+    stream.next("llm_request")
+
+    def write(offset, text):
+        delta = {"task_id": task["task_id"], "offset": offset, "text": text}
+        model.socket.send(json.dumps([None, None, "worker:lobby", "text_delta", delta]))
+
+    write(0, "Hel")
+    piece = {"run_id": run_id, "step": 1, "attempt": 1, "offset": 0, "text": "Hel"}
+    assert stream.next("text_delta") == {"event": "text_delta", "data": piece}
+    write(3, "lo")
+    model.say(task, "Hello")
+    assert stream.rest() == ["text_delta", "llm_response", "run_completed"]
+
+
+def test_a_stream_goes_on_from_its_cursor(api, model, follow):
+    run_id = api.send(api.agent())
+    model.finishes()
+    assert follow(run_id, params={"after": 2}).rest() == ["llm_response", "run_completed"]
+    assert follow(run_id, params={"after": 1}, headers={"Last-Event-ID": "3"}).rest() == ["run_completed"]
+    assert follow(run_id, params={"after": 4}).rest() == follow(run_id, params={"after": 99}).rest() == []
+
+
+def test_a_bad_cursor_is_refused_by_name(api):
+    path = f"/runs/{api.send(api.agent())}/stream"
+    assert list(api.get(path, 422, after=-1)["error"]) == ["after"]
+    assert list(api.request("GET", path, 422, headers={"Last-Event-ID": "x"})["error"]) == ["Last-Event-ID"]
+    assert "Did you mean 'after'" in api.get(path, 422, afer=1)["error"]["afer"][0]
+    documented = api.get("/openapi.json")["paths"]["/api/v1/runs/{id}/stream"]["get"]
+    assert list(documented["responses"]["200"]["content"]) == ["text/event-stream"]
+
+
+def test_without_hints_a_stream_keeps_alive_and_misses_nothing(api, model, follow, monkeypatch):
+    monkeypatch.setattr(run_follower, "LONGEST_GAP", 0.1)
+    monkeypatch.setattr(run_follower.RunFollower, "_mark_stale", lambda self: None)
+    stream = follow(api.send(api.agent()))
+    assert ": alive" in stream.lines
+    model.finishes()
+    assert stream.rest() == ["llm_response", "run_completed"]
+
+
+def test_a_stream_ends_when_its_key_is_revoked(api, api_as, admin, model, follow):
+    viewer = api_as(admin, "viewer")
+    stream = follow(api.send(api.agent()), viewer)
+    stream.next("llm_request")
+    api_keys.revoke_key(admin, authenticate(BearerToken(viewer.key)).key_id)
+    assert stream.rest() == []
+
+
+def test_a_stream_ends_when_its_conversation_is_deleted(api, admin, model, follow, monkeypatch):
+    agent = api.agent()
+    run_id = api.send(agent, conversation_key="k")
+    model.calls(call("ask_human", question="Well?"))
+    stream = follow(run_id)
+    stream.next("waiting_for_user")
+    with monkeypatch.context() as deaf:
+        deaf.setattr(run_follower.RunFollower, "_mark_stale", lambda self: None)
+        api.post(f"/runs/{run_id}/cancel")
+        api.delete(f"/agents/{agent}/conversations/k")
+    pubsub.publish(pubsub.Changed(admin.tenant.id, frozenset({"runs"}), frozenset({run_id})))
+    assert stream.rest() == []
+
+
+def test_a_client_that_leaves_is_forgotten(api, admin, model):
+    with api.http.stream("GET", f"/runs/{api.send(api.agent())}/stream") as response:
+        stream = Stream(response)
+        stream.next("llm_request")
+        assert listeners(admin) == 1
+    until(lambda: listeners(admin) == 0)
+
+
+def test_a_reader_that_has_stalled_is_cut_off(api, admin, model, monkeypatch):
+    monkeypatch.setattr(pacing, "PATIENCE", 0.2)
+    run_id, server = api.send(api.agent()), urlsplit(api.url)
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect((server.hostname, server.port))
+        head = f"GET /api/v1/runs/{run_id}/stream HTTP/1.1\r\nHost: {server.netloc}\r\nAuthorization: Bearer {api.key}"
+        reader.sendall(f"{head}\r\n\r\n".encode())
+        until(lambda: listeners(admin))
+
+        def given_up_after_more_text():
+            pubsub.publish(pubsub.TextDelta(admin.tenant.id, run_id, 1, 1, 0, "x" * 1_000_000))
+            return not listeners(admin)
+
+        until(given_up_after_more_text, seconds=10)

@@ -1,0 +1,116 @@
+"""What the simulation's agents are like, and what their models and tools come up with."""
+
+from decimal import Decimal
+
+from handrail.wire import ApprovalRequired, Deferred, Failure, ModelReply, ProposedCall, Tool, ToolReply, Usage
+from handrail_server.agents.config.model_specs import ModelConfig
+from handrail_server.agents.config.snapshot import AgentConfig
+from handrail_server.agents.definition import Definition
+from handrail_server.policies.schema import Layer, Policy
+
+TOOLS = [Tool("read"), Tool("pay", side_effect=True), Tool("put", side_effect=True, idempotent=True)]
+
+MODELS = {"model": ModelConfig("scripted", "", None, None, 200, None, 3500, (Decimal(1), Decimal(5)))}
+
+_SUBAGENTS = [{}, {}, {"max_depth": 1}, {"mode": "allowlist", "allowed_agents": [1, 2]}, {"child_humans": "never"}]
+_RULES = [
+    [],
+    [{"tool": "pay", "verdict": "ask", "expires_after": 20, "valid_for": 2}],
+    [{"tool": "@side_effect", "verdict": "deny", "after_calls": 2}, {"tool": "launch_agent", "verdict": "ask"}],
+]
+_LIMITS = [
+    *[{}] * 4,
+    {"max_requests": 6},
+    {"max_requests": 3, "max_tool_calls": 3, "on_limit": "ask"},
+    {"max_tokens": 40_000},
+    {"max_cost_usd": "0.02", "on_limit": "ask"},
+]
+_FAILURES = [
+    Failure("Too long", "overflow"),
+    Failure("Down", "transport"),
+    Failure("Slow", "http", 429, 5),
+    Failure("Bad", "http", 400),
+    Failure("Slower", "timeout"),
+    Failure("Late", may_have_run=True),
+]
+
+
+def agent(dice, id):
+    pick = dice.choice
+    definition = {
+        "name": f"agent{id}",
+        "max_steps": pick([3, 5, 7]),
+        "compaction": pick([None, {}, {"start_at": 0.5, "tail_tokens": 0}]),
+        "side_effects": pick(["in_order", "parallel"]),
+        "output_schema": pick([None, None, None, {"type": "object"}]),
+        "children": {"at_turn_end": pick(["wait", "wait", "cancel"]), "contain_errors": pick([True, True, False])},
+        "as_child": {
+            "completion": pick(["text", "finish"]),
+            "max_questions": pick([None, 1]),
+            "on_failure": pick([None, "Do it yourself."]),
+        },
+        **pick([{}, {"delegation": "persisted_and_oneshot", "dynamic": {"allowed_tools": ["*"], "max_agents": 1}}]),
+        **pick([{}] * 9 + [{"model": "agent:served", "retry": {"max_retries": 0}, "compaction": None}]),
+    }
+    policy = Policy.model_validate({"subagents": pick(_SUBAGENTS), "rules": pick(_RULES), "limits": pick(_LIMITS)})
+    return AgentConfig(id, 1, Definition.model_validate(definition), (Layer(f"agent:agent{id}", policy),))
+
+
+def result(dice, task, own_children, conversations, reserved):
+    """A model mostly names its own children, and sometimes any conversation at all."""
+    roll = dice.random()
+    if roll < 0.1:
+        return dice.choice(_FAILURES)
+    if not task.is_model_call:
+        return dice.choice([ToolReply("Fine"), ToolReply("Long " * 400)] * 2 + [ApprovalRequired(), Deferred()])
+    usage = dice.choice([None, Usage(min(reserved.size // 4, reserved.input_tokens), 20)]) if reserved else None
+    if roll < 0.3:
+        return ModelReply(dice.choice(["Done", "{}"]), finish_reason=dice.choice([None] * 4 + ["length"]), usage=usage)
+
+    def child():
+        return dice.choice(own_children if own_children and dice.random() < 0.9 else conversations)
+
+    families = [_launches, _launches, _as_child, _as_child, _others] + [_as_parent] * (4 if own_children else 1)
+    calls = (dice.choice(dice.choice(families)(dice, child)) for _ in range(dice.choice([0, 1, 1, 1, 2, 2, 3, 4])))
+    return ModelReply(dice.choice(["", "Well"]), tuple(ProposedCall(*call) for call in calls), usage=usage)
+
+
+def _launches(dice, child):
+    task = {"message": "Part", "mode": dice.choice(["sync", "background", "auto"])}
+    made = {"name": "made", "instructions": "Help."}
+    return [
+        *(("launch_agent", {"agent_name": name, **task}) for name in ("agent1", "agent2", "agent3", "made")),
+        ("create_agent", {**made, "description": "Helps"}),
+        ("delegate", {**made, **task}),
+    ]
+
+
+def _as_parent(dice, child):
+    return [
+        ("launch_agent", {"agent_name": f"agent{dice.randint(1, 3)}", "message": "More", "child_id": child()}),
+        ("status", dice.choice([{}, {"child_id": child()}])),
+        *[("wait_agents", {"child_ids": [child(), child()], "mode": dice.choice(["all", "any"]), "timeout": 900})] * 2,
+        ("send", {"to": child(), "message": "Also this"}),
+        *[("answer_agent", {"child_id": child(), "answer": "Yes"})] * 2,
+        ("cancel_agent", {"child_id": child(), "force": dice.random() < 0.5}),
+        ("remove_agent", {"name": "made"}),
+    ]
+
+
+def _as_child(dice, child):
+    finish = ("finish", {"result": dice.choice(["Done", {}])})
+    return [*[("ask_parent", {"question": "Which?"})] * 2, ("send", {"to": "parent", "message": "News"}), finish]
+
+
+def _others(dice, child):
+    questions = [
+        ("ask_human", {"question": "Well?", **more}) for more in ({}, {"choices": ["yes"]}, {"timeout_seconds": 9})
+    ]
+    wrong = [("pay", '{"a":'), ("un known", {}), ("wait", {})]
+    return [
+        *questions,
+        *[(tool.name, {}) for tool in TOOLS] * 2,
+        *wrong,
+        ("wait", {"seconds": 3}),
+        ("list_agents", None),
+    ]

@@ -1,0 +1,227 @@
+"""Getting tasks to this node's workers: those that the writer set slots aside for, and those that had to queue."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from django.db import Error
+
+from handrail.wire import Failure, Result
+from handrail_server.agents.config.cache import cached_config, current_config
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.integrations.notifications.sender import RecordAttempt
+from handrail_server.runs import bulk
+from handrail_server.runs.background import BackgroundThread, log_and_continue
+from handrail_server.runs.database_errors import is_temporary
+from handrail_server.runs.engine.core.events import LossCause
+from handrail_server.runs.engine.core.ids import TaskId
+from handrail_server.runs.engine.core.inputs import TaskEnded, TaskMissing
+from handrail_server.runs.model_requests import model_identity
+from handrail_server.runs.tasks import endpoint_limits, queue
+from handrail_server.runs.tasks.budget_gate import BudgetGate
+from handrail_server.runs.tasks.probes import RecordProbe
+from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, QueuedTask, Route
+from handrail_server.runs.writer.backlog import Callback, Job, Outcome
+from handrail_server.runs.writer.commands import Command, Deliver, internal_fault
+from handrail_server.runs.writer.observers import Observer
+from handrail_server.runs.writer.writer import Writer
+from handrail_server.tenants.base import clock, pubsub
+from handrail_server.tenants.base.errors import RequestError
+from handrail_server.workers.gateway.claims import MAX_TASKS_PER_CLAIM, Claim
+from handrail_server.workers.gateway.registry import HeldTask, WorkerRegistry
+from handrail_server.workers.gateway.task_frames import frames_for
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+_SESSION = {**bulk.PREPARED_SETTINGS, "idle_in_transaction_session_timeout": "2s"}
+"""Should the node freeze in the middle of a claim, other nodes can take those tasks after so long."""
+
+
+class Dispatcher(BackgroundThread):
+    def __init__(self, observers: Sequence[Observer] = ()) -> None:
+        super().__init__("dispatcher", self._dispatch, _SESSION)
+        self.registry = WorkerRegistry()
+        self.writer = Writer(self, observers)
+        self._lock = threading.Lock()
+        self._reserved: dict[str, HeldTask] = {}
+        """By the writer's current batch."""
+        self._to_send: list[HeldTask] = []
+        self._queued: dict[Route, int] = {}
+        """The routes that may have tasks waiting, in the order of their turns, each with a count of its arrivals."""
+        self._poll_at = 0.0
+
+    def reserve(self, task: QueuedTask, config: Config) -> str | None:
+        if task.route in self._queued or not (held := self.registry.reserve(task, config)):  # None may jump the queue.
+            return None
+        self._reserved[task.id] = held
+        return held.worker.holder_id
+
+    def after_commit(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
+        self.registry.stop(dropped)
+        reserved, self._reserved = self._reserved, {}
+        self._confirm(reserved.values())
+        with self._lock:
+            waiting = [task.route for task in tasks if task.id not in reserved]
+            newly_queued = {route.tenant_id for route in waiting if self._note_waiting(route)}
+        if tasks or (dropped and self._queued):  # A call that has settled makes room under a budget.
+            self.wake()
+        for tenant_id in newly_queued:
+            pubsub.publish(pubsub.Changed(tenant_id, frozenset({"tasks"})))
+
+    def after_rollback(self) -> None:
+        while self._reserved:
+            self.registry.release(self._reserved.popitem()[1])
+
+    def on_message(self, hint: pubsub.Message) -> None:
+        if isinstance(hint, pubsub.Changed) and not hint.topics.isdisjoint(("tasks", "config")):
+            self.poll_now()
+
+    def poll_now(self) -> None:
+        self._poll_at = 0
+        self.wake()
+
+    def send_whole(self, held: HeldTask) -> bool:
+        """Its worker no longer has the history that the task built on. False if the task is no longer wanted."""
+        if wanted := self.registry.unsend(held):
+            with self._lock:
+                self._to_send.append(held)
+            self.wake()
+        return wanted
+
+    def deliver(self, held: HeldTask, result: Result, size: int = 0, then: Callback | None = None) -> None:
+        """Free the task's slot, and commit its result."""
+        task = held.task
+        self.registry.answered(held)
+        if self._queued:
+            self.wake()
+        command: Command
+        if task.conversation and (task_id := TaskId.parse(task.id)):
+            served_by = model_identity(task.route.name, held.config) if task_id.is_model_call else None
+            command = Deliver(task.conversation, TaskEnded(task_id, result, served_by), size)
+        else:
+            command = _record(task, result)
+
+        def stored(outcome: Outcome) -> None:
+            # A result that couldn't be stored stays on the books, or its task would pass for unsent and run again.
+            if not isinstance(outcome, Exception) or isinstance(outcome, RequestError):
+                self.registry.forget(task.id)
+            if then:
+                then(outcome)
+
+        self.writer.add(Job(command, stored))
+
+    def report_missing(self, task: QueuedTask, cause: LossCause) -> None:
+        if task.conversation and (task_id := TaskId.parse(task.id)):
+            self.writer.submit(Deliver(task.conversation, TaskMissing(task_id, cause)))
+        else:
+            self.writer.submit(_record(task, Failure("The hosted worker was lost.")))
+
+    def _confirm(self, reserved: Iterable[HeldTask]) -> None:
+        for held in reserved:
+            if self.registry.confirm(held):
+                with self._lock:
+                    self._to_send.append(held)
+            else:
+                self.report_missing(held.task, "unsent")
+
+    def _note_waiting(self, route: Route) -> bool:
+        self._queued[route] = arrivals = self._queued.get(route, 0) + 1
+        return arrivals == 1
+
+    def _dispatch(self) -> float:
+        self._send()
+        if time.monotonic() >= self._poll_at:
+            self._poll_at = time.monotonic() + _POLL_SECONDS
+            routes = queue.waiting_routes()
+            for tenant_id in {route.tenant_id for route in routes}:
+                with log_and_continue(f"load the configuration of tenant {tenant_id}"):
+                    current_config(tenant_id)
+            with self._lock:
+                for route in routes:
+                    self._note_waiting(route)
+        with self._lock:
+            queued = list(self._queued.items())
+        claimed = False
+        for route, arrivals in queued:
+            with log_and_continue(f"claim tasks of tenant {route.tenant_id}"):
+                claimed |= self._claim(route, arrivals)
+        return 0 if claimed else max(self._poll_at - time.monotonic(), 0)
+
+    def _send(self) -> None:
+        with self._lock:
+            batch, self._to_send = self._to_send, []
+        try:
+            self._send_all(batch)
+        except Error:
+            with self._lock:
+                self._to_send[:0] = batch
+            raise
+
+    def _send_all(self, tasks: list[HeldTask]) -> None:
+        try:
+            for held, outcome in frames_for([held for held in tasks if held.phase == "reserved"]):
+                if isinstance(outcome, Failure):
+                    self.deliver(held, outcome)
+                elif not self.registry.send(held, outcome) and held.task.run_id:
+                    held.worker.cached.pop(held.task.run_id, None)
+        except Exception as error:
+            if is_temporary(error):
+                raise
+            if len(tasks) == 1:
+                task = tasks[0].task
+                logger.exception("Task %s could not be put into a frame", task.id, extra={"run_id": task.run_id})
+                self.deliver(tasks[0], Failure(internal_fault(error).error, "refused"))
+            else:  # One at a time, so that only the task at fault fails.
+                for held in tasks:
+                    self._send_all([held])
+
+    def _claim(self, route: Route, arrivals: int) -> bool:
+        """Take the route's oldest tasks, as far as there is room. Whether to look again at once."""
+        config = cached_config(route.tenant_id)
+        if not route.is_forgotten(config) and not self.registry.has_links_for(route, config):
+            with self._lock:
+                del self._queued[route]  # A join or a change of configuration polls, and so brings it back.
+            return False
+        if not self._room_for(route, config):  # Spares most passes the query below.
+            return False
+        config = current_config(route.tenant_id)
+        if not (room := self._room_for(route, config)):
+            return False
+        gate = BudgetGate(clock.now_ms)
+        if gate.awaits_limits(route, config):
+            return self._ask_for_limits(route, config)
+        claim = Claim(self.registry, route, config, gate)
+        claim.commit(room)
+        for task in claim.stale:
+            self.report_missing(task, "unsent")
+        self._confirm(claim.reserved)
+        with self._lock:
+            latest = self._queued.pop(route)
+            if claim.may_have_left_some or latest != arrivals:
+                self._queued[route] = latest  # At the end of the line.
+        self._send()
+        return bool(claim.reserved or claim.stale or claim.is_outdated)
+
+    def _room_for(self, route: Route, config: Config) -> int:
+        """The calls of a forgotten tool need no worker: they go back to their runs."""
+        if route.is_forgotten(config):
+            return MAX_TASKS_PER_CLAIM
+        return min(self.registry.room_for(route, config), MAX_TASKS_PER_CLAIM)
+
+    def _ask_for_limits(self, route: Route, config: Config) -> bool:
+        asking = endpoint_limits.queue_request(route.name, config)
+        with self._lock:
+            del self._queued[route]  # The answer changes the configuration, and so brings it back.
+            self._note_waiting(asking)
+        return True
+
+
+def _record(task: QueuedTask, result: Result) -> Command:
+    """For a task that serves no run."""
+    if isinstance(task.work, LimitsWork):
+        return endpoint_limits.RecordLimits(task, result)
+    if isinstance(task.work, DeliveryWork):
+        return RecordAttempt(task.route.tenant_id, task.id, task.work.delivery_id, result)
+    return RecordProbe(task.route.tenant_id, task.id, result)

@@ -1,0 +1,53 @@
+"""The frames that the worker socket and the client socket have in common."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+from django.conf import settings
+
+from handrail.text import read_json
+from handrail.wire import Value, frame
+from handrail_server.tenants.base.errors import TooLarge
+
+
+class _AboutTask(Value, frozen=True):
+    task_id: str
+
+
+_read_envelope = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str, str, _AboutTask]).decode
+_read_frame = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str, str, dict[str, Any]]).decode
+
+
+def read_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
+    if text is None:
+        raise ValueError("it is binary, and must be text")
+    if "\\u0000" not in text:
+        try:
+            return _read_frame(text)
+        except (ValueError, RecursionError):
+            pass  # What follows cleans the text, or words the error.
+    match read_json(text, allow_nan=True):
+        case [str() | int() | None as join_ref, str() | int() | None as ref, str(topic), str(event), dict(payload)]:
+            return join_ref, ref, topic, event, payload
+    raise ValueError("it must be [join_ref, ref, topic, event, payload], with an object as the payload")
+
+
+def read_workers_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
+    """A result that is too much to parse becomes an error, since nothing else will ever answer its call."""
+    try:
+        settings.LIMITS.require_few_items("frame", text or "")
+    except TooLarge as refusal:
+        with contextlib.suppress(ValueError, RecursionError):
+            join_ref, ref, topic, event, about = _read_envelope(text or "")
+            error = {"status": "error", "error": f"It ran, but its result is unusable. {refusal}", "may_have_run": True}
+            if event == "tool_result":
+                return join_ref, ref, topic, event, {"task_id": about.task_id, **error, "error_type": "refused"}
+        raise ValueError(refusal.message) from None
+    return read_frame(text)
+
+
+def reply_frame(join_ref: Any, ref: Any, topic: str, reason: str | None = None) -> str:
+    """With a reason, it is a refusal."""
+    payload = {"status": "error", "response": {"reason": reason}} if reason else {"status": "ok", "response": {}}
+    return frame("phx_reply", payload, ref=ref, join_ref=join_ref, topic=topic)

@@ -1,0 +1,47 @@
+"""Keeping a conversation's calls to an MCP server on the hosted worker that has its session, whichever node that is."""
+
+from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.models import CatalogueTool
+from handrail_server.runs.models import Holder, McpSession, Run
+from handrail_server.runs.tasks.queue import QueuedTask
+from handrail_server.workers.gateway.registry import HeldTask, McpSessionRef, WorkerRegistry, is_mcp_call
+
+_LIVE = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
+
+
+def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldTask | None:
+    """Set a slot aside for a queued task, unless another node must make the call. Needs the claim's transaction."""
+    held = registry.reserve(task, config, is_claim=True)
+    if held is None or not is_mcp_call(task, config):
+        return held
+    try:
+        held.mcp_session = _take_session(task, held.worker.holder_id)
+    finally:
+        if held.mcp_session is None:
+            registry.release(held)
+    return held if held.mcp_session else None
+
+
+def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
+    assert task.conversation
+    tool = CatalogueTool.objects.filter(tenant=task.route.tenant_id, name=task.route.name)
+    if (server_id := tool.values_list("server", flat=True).first()) is None:
+        return None  # It has just been removed, which the next claim will find in the configuration.
+    conversation_id = task.conversation.conversation_id
+    row, is_new = McpSession.objects.select_for_update().get_or_create(
+        conversation_id=conversation_id, server_id=server_id, defaults={"holder_id": holder_id}
+    )
+    if row.holder_id != holder_id:
+        if Holder.objects.filter(id=row.holder_id, status__in=_LIVE).exists():
+            return None
+        row.holder_id = holder_id
+        row.save(update_fields=["holder_id"])
+    # A worker whose lease ran out comes back under a new id, and so never resumes a session that is out of date.
+    return McpSessionRef(f"{row.id}-{holder_id}", not is_new or _continues_a_fork(conversation_id, server_id))
+
+
+def _continues_a_fork(conversation_id: int, server_id: int) -> bool:
+    """A fork or a retry has the history of the original conversation, but not its session."""
+    originals = Run.objects.filter(conversation=conversation_id).values("forked_from_run_id")
+    conversations = Run.objects.filter(id__in=originals).values("conversation")
+    return McpSession.objects.filter(conversation__in=conversations, server=server_id).exists()

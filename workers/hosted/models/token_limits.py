@@ -1,0 +1,64 @@
+"""What an endpoint's `/models` says about a model's window and output."""
+
+import asyncio
+from typing import Any
+
+import httpx2
+import msgspec
+
+from handrail.wire import MIB, Endpoint, Failure, ModelLimits, ModelReply, Usage
+from handrail_server.workers.hosted.outbound import Blocked, Outbound
+
+SECONDS = 10
+MAX_LIST_BYTES = 16 * MIB
+
+_CONTEXT = ("context_length", "max_model_len", "context_window", "max_context_length", "n_ctx", "max_input_tokens")
+"""llama.cpp's `n_ctx_train` is missing on purpose: a server seldom runs with the window that its model was made for."""
+_OUTPUT = ("max_completion_tokens", "max_output_tokens")
+_NESTED = ("top_provider", "meta")
+_MAX_TOKENS = 2**31 - 1
+
+
+async def fetch_limits(endpoint: Endpoint, outbound: Outbound) -> ModelReply | Failure:
+    """A Failure means that asking again might help. Any other answer is final, even one that tells nothing."""
+    http = outbound.client(MAX_LIST_BYTES)
+    headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+    try:
+        async with asyncio.timeout(SECONDS):
+            response = await http.get(f"{(endpoint.base_url or '').rstrip('/')}/models", headers=headers)
+    except (TimeoutError, httpx2.TimeoutException):
+        return Failure(f"The provider didn't list its models within {SECONDS:g} s.", "timeout", usage=Usage())
+    except Blocked as block:
+        if http.exchange.status is None:
+            return Failure(str(block), "refused", usage=Usage())
+    except (httpx2.InvalidURL, httpx2.LocalProtocolError, httpx2.DecodingError, UnicodeError):
+        pass  # The model's first call will say what is wrong with its URL or key.
+    except httpx2.TransportError as error:
+        cause = str(error) or type(error).__name__
+        return Failure(f"The connection to the provider failed: {cause}", "transport", usage=Usage())
+    else:
+        if (status := response.status_code) == 429 or status >= 500:
+            return Failure(f"The provider answered {status} for its list of models.", "http", status, usage=Usage())
+        if response.is_success:
+            return ModelReply(limits=await asyncio.to_thread(_read_limits, response.content, endpoint.model_id))
+    return ModelReply(limits=ModelLimits())
+
+
+def _read_limits(body: bytes, model_id: str) -> ModelLimits:
+    try:
+        listed = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return ModelLimits()
+    data = listed.get("data") if isinstance(listed, dict) else listed
+    entries: list[dict[str, Any]] = (
+        [entry for entry in data if isinstance(entry, dict)] if isinstance(data, list) else []
+    )
+    # A server with one model answers to any name.
+    entry = entries[0] if len(entries) == 1 else next((entry for entry in entries if entry.get("id") == model_id), {})
+    places = [entry, *(entry[name] for name in _NESTED if isinstance(entry.get(name), dict))]
+    return ModelLimits(_first_count(places, _CONTEXT), _first_count(places, _OUTPUT))
+
+
+def _first_count(places: list[dict[str, Any]], names: tuple[str, ...]) -> int | None:
+    values = (place.get(name) for name in names for place in places)
+    return next((value for value in values if type(value) is int and 0 < value <= _MAX_TOKENS), None)
