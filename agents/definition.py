@@ -1,6 +1,7 @@
 """The one schema of an agent, for REST, the editor and the engine."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -77,6 +78,19 @@ class Compaction(StrictSchema):
     tail_tokens: Annotated[int, Field(ge=0, le=10_000_000)] | None = None
     """How much of the latest history stays exact."""
     summary_tokens: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
+
+
+@dataclass(frozen=True)
+class CompactionRules:
+    """The compaction settings in force for an agent: those of `Compaction`, and two that `model_config` can add."""
+
+    start_at: float
+    tail_tokens: int | None
+    summary_tokens: int | None
+    start_tokens: int | None
+    """Compaction starts at this many tokens at the latest, even if `start_at` is not reached."""
+    tail_messages: int | None
+    """How many of the latest messages stay unchanged. If set, it replaces `tail_tokens`."""
 
 
 def is_plain_name(pattern: str) -> bool:
@@ -173,17 +187,33 @@ class Definition(StrictSchema):
     def output_checker(self) -> SchemaChecker | None:
         return None if self.output_schema is None else SchemaChecker(self.output_schema)
 
-    @cached_property
-    def norns(self) -> NornsConfig:
-        return NornsConfig.model_validate(self.norns_config or {})
-
     @property
     def max_tokens(self) -> int | None:
-        return self.model_settings.max_tokens or self.norns.max_tokens
+        """The agent's own limit on the tokens of a reply. None leaves the choice to Handrail."""
+        return self.model_settings.max_tokens or self._norns.max_tokens
+
+    @cached_property
+    def compaction_rules(self) -> CompactionRules | None:
+        """None if the agent's history is never compacted."""
+        policy = self._norns.context_policy
+        if self.compaction is None and policy is None:
+            return None
+        own = self.compaction or Compaction()
+        start_tokens, tail_messages = (policy.compact_at, policy.keep) if policy else (None, None)
+        return CompactionRules(own.start_at, own.tail_tokens, own.summary_tokens, start_tokens, tail_messages)
 
     @property
-    def compaction_rules(self) -> Compaction | None:
-        return self.compaction or (Compaction() if self.norns.context_policy else None)
+    def message_window(self) -> int | None:
+        """How many of the latest messages the model is shown. None for all, and also when compaction is on."""
+        return None if self.compaction_rules else self._norns.message_window
+
+    def allows_catalogue_tool(self, name: str) -> bool:
+        """A second filter beside `tools`. It applies only to the catalogue, and never hides a built-in tool."""
+        return self._norns.allows_catalogue_tool(name)
 
     def wants(self, tool: Tool) -> bool:
         return any(matches_tool(pattern, tool) for pattern in self.tools)
+
+    @cached_property
+    def _norns(self) -> NornsConfig:
+        return NornsConfig.read(self.norns_config)

@@ -1,13 +1,24 @@
-"""The `model_config` that Norns' clients send with an agent. It is kept as given, and these keys are read from it."""
+"""Reads the `model_config` that Norns' clients send with an agent, and translates it into Handrail's own settings.
 
+A definition stores `model_config` exactly as it was sent. `Definition` merges the translated values with its own, so
+the engine never sees Norns' keys. The rest of the compatibility with Norns is in `integrations.norns`.
+"""
+
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from handrail_server.tenants.base.schemas import Name
 
+_DEFAULT_MESSAGE_WINDOW = 20
+_MAX_DEPTH = 20
+"""The largest `max_depth` that a policy accepts. Norns accepts any."""
+
 
 class _Lenient(BaseModel):
+    """Ignores unknown keys, which belong to Norns' own runtime."""
+
     model_config = ConfigDict(strict=True, frozen=True)
 
 
@@ -25,10 +36,14 @@ class _Tools(_Lenient):
 
 class _ContextPolicy(_Lenient):
     compact_at: Annotated[int, Field(ge=1)] | None = None
+    """The number of tokens at which compaction starts, at the latest."""
     keep: Annotated[int, Field(ge=0)] | None = None
+    """How many of the latest messages compaction leaves unchanged."""
 
 
 class NornsConfig(_Lenient):
+    """The keys of `model_config` that have an effect in Handrail."""
+
     subagents: _Subagents | None = None
     tools: _Tools | None = None
     max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
@@ -36,29 +51,42 @@ class NornsConfig(_Lenient):
     context_strategy: str | None = None
     context_window: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
 
-    @property
-    def window(self) -> int | None:
-        """How many of the latest messages a model is shown, if not all."""
-        return (self.context_window or 20) if self.context_strategy == "sliding_window" else None
+    @classmethod
+    def read(cls, stored: dict[str, Any] | None) -> "NornsConfig":
+        return cls.model_validate(stored or {})
 
-    def allows(self, tool: str) -> bool:
-        """For workers' tools. The list never hides a built-in."""
+    @property
+    def message_window(self) -> int | None:
+        """How many of the latest messages the model is shown. None if it is shown all."""
+        return (self.context_window or _DEFAULT_MESSAGE_WINDOW) if self.context_strategy == "sliding_window" else None
+
+    def allows_catalogue_tool(self, name: str) -> bool:
         if self.tools is None or self.tools.mode == "open":
             return True
-        return self.tools.mode == "allowlist" and tool in (self.tools.allowed_tools or ())
+        return self.tools.mode == "allowlist" and name in (self.tools.allowed_tools or ())
 
 
-def _readable(given: dict[str, Any]) -> dict[str, Any]:
-    NornsConfig.model_validate(given)
-    return given
+def _validated(stored: dict[str, Any]) -> dict[str, Any]:
+    NornsConfig.read(stored)
+    return stored
 
 
-RawNornsConfig = Annotated[dict[str, Any], AfterValidator(_readable)]
+RawNornsConfig = Annotated[dict[str, Any], AfterValidator(_validated)]
+"""The type of a field that is validated as a `NornsConfig`, but keeps all keys as they were sent."""
 
 
-def subagent_policy(given: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Its sub-agent settings, as a policy would be written."""
-    if (sent := NornsConfig.model_validate(given or {}).subagents) is None:
+def subagent_policy(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The sub-agent settings of a `model_config`, as the data of a `WrittenPolicy`. None if it has no such settings."""
+    if (sent := NornsConfig.read(stored).subagents) is None:
         return None
     rules = sent.model_dump(exclude_none=True, exclude=None if sent.mode == "allowlist" else {"allowed_agents"})
-    return {"subagents": rules | ({"max_depth": min(sent.max_depth, 20)} if sent.max_depth is not None else {})}
+    if sent.max_depth is not None:
+        rules["max_depth"] = min(sent.max_depth, _MAX_DEPTH)
+    return {"subagents": rules}
+
+
+def lint(stored: dict[str, Any] | None) -> Iterator[str]:
+    """Warns about settings that have no effect. Norns accepts them, so Handrail can't reject them."""
+    sent = NornsConfig.read(stored).subagents
+    if sent and sent.allowed_agents and sent.mode == "open":
+        yield "`model_config.subagents.allowed_agents` restricts nothing unless `mode` is `allowlist`."

@@ -1,9 +1,11 @@
 """A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, wraps
+from typing import TypeVar, TypeVarTuple
+from weakref import WeakKeyDictionary
 
 from django.db import connection
 from django.db.models import TextField
@@ -33,6 +35,9 @@ from handrail_server.agents.policies.tenant_policy import agent_policy_layers, s
 from handrail_server.agents.skills import actions as skill_actions
 from handrail_server.policies.schema import OPEN_POLICY, Policy
 from handrail_server.tenants.models import SearchEndpoint, Tenant, VaultModel
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _INSTALLATIONS = "coalesce((SELECT version FROM agents_installation), 0)"
 VERSION_SQL = f"SELECT config_version + {_INSTALLATIONS} FROM tenants_tenant WHERE id = {{}}"
@@ -74,6 +79,25 @@ def is_current(config: Config) -> bool:
 def cached_config(tenant_id: int) -> Config:
     """The node's copy, however old."""
     return config_at(tenant_id, 0)
+
+
+def cached_per_config(function: Callable[[Config, *Args], T]) -> Callable[[Config, *Args], T]:
+    """Like `functools.cache`, for a function that takes a snapshot first. Its results are freed with that snapshot.
+
+    A copy from `dataclasses.replace` is another snapshot, and shares no result. Pass all arguments by position. A
+    result must not refer to the snapshot, because that would keep both alive for ever.
+    """
+    by_config: WeakKeyDictionary[Config, dict[tuple[*Args], T]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def cached(config: Config, /, *args: *Args) -> T:
+        if (results := by_config.get(config)) is None:
+            results = by_config.setdefault(config, {})
+        if args not in results:
+            results[args] = function(config, *args)
+        return results[args]
+
+    return cached
 
 
 def stored_model_spec(model: VaultModel) -> ModelSpec:

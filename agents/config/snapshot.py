@@ -61,7 +61,7 @@ class InstallationConfig:
     """For a million tokens of input and of output, of the models that workers serve under these names."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Config:
     tenant_id: int
     slug: str

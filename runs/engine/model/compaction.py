@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from handrail.wire import UserMessage
-from handrail_server.agents.definition import Compaction
+from handrail_server.agents.definition import CompactionRules
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.events import ResultsStubbed
 from handrail_server.runs.engine.model.context_window import Window
@@ -42,11 +42,10 @@ class Summarise(NamedTuple):
     max_tokens: int
 
 
-def make_room(t: DecisionContext, prompt: Prompt, window: Window, rules: Compaction) -> Summarise | None:
+def make_room(t: DecisionContext, prompt: Prompt, window: Window, rules: CompactionRules) -> Summarise | None:
     """Stubs results if that is enough. Otherwise it says which summary is needed before the request."""
     size, aim = prompt.size + t.state.size, window.room(rules.start_at)
-    norns = t.definition.norns.context_policy
-    start = min(aim, int(norns.compact_at * window.bytes_per_token)) if norns and norns.compact_at else aim
+    start = min(aim, int(rules.start_tokens * window.bytes_per_token)) if rules.start_tokens else aim
     if size <= start:
         return None
     shown = _shown(t)
@@ -67,7 +66,7 @@ def make_room(t: DecisionContext, prompt: Prompt, window: Window, rules: Compact
     tail = rules.tail_tokens if rules.tail_tokens is not None else min(window.tokens // 4, MOST_TAIL_TOKENS)
     spare = aim - fixed - summary_size
     wanted = min(tail * window.bytes_per_token, spare * _TAIL_SHARE)
-    cut = _start_of_tail(turns, wanted, max(spare, latest), norns.keep if norns else None)
+    cut = _start_of_tail(turns, wanted, max(spare, latest), rules.tail_messages)
     old = {turn: messages for turn, messages in turns.items() if turn < min(cut, max(turns))}
     if _stub(t, old, needed=size - start, wanted=size - fixed - (start - fixed) * _STUB_DOWN_TO):
         return None
@@ -108,7 +107,7 @@ def _pinned(t: DecisionContext, shown: list[MessageSize], room: int) -> set[Plac
     return pinned
 
 
-def _summary_tokens(t: DecisionContext, window: Window, rules: Compaction, spare_bytes: int) -> int:
+def _summary_tokens(t: DecisionContext, window: Window, rules: CompactionRules, spare_bytes: int) -> int:
     wanted = rules.summary_tokens or min(window.tokens // 8, MOST_SUMMARY_TOKENS)
     spare = int(spare_bytes / window.bytes_per_token) // 2
     tokens = max(min(wanted, spare), _LEAST_SUMMARY_TOKENS)

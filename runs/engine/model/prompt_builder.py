@@ -50,7 +50,7 @@ def offered_tools(t: DecisionContext) -> list[OfferedTool]:
         if is_wanted(Tool(name)) and builtin.is_offered(t)
     ]
     others = [*config.web_tools.values()] if definition.web else []
-    others += [tool for tool in config.tools.values() if definition.norns.allows(tool.name)]
+    others += [tool for tool in config.tools.values() if definition.allows_catalogue_tool(tool.name)]
     return builtins + [
         OfferedTool(tool.name, reworded.get(tool.name, tool.description), _parameters(config, tool))
         for tool in others
@@ -75,5 +75,5 @@ def _compose(t: DecisionContext) -> Prompt:
         parts.append(
             f"Your final result must be JSON alone, and fit this JSON Schema:\n{to_json(definition.output_schema)}"
         )
-    window = None if definition.compaction_rules else definition.norns.window
+    window = definition.message_window
     return Prompt("\n\n".join(filter(None, parts)), tuple(tools), definition.max_tokens, settings, window)
