@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from handrail.wire import Tool
 from handrail_server.policies.conditions import Condition
 from handrail_server.policies.tool_patterns import ToolPattern, matches_tool
-from handrail_server.tenants.base.money import Usd
+from handrail_server.tenants.base.money import Usd, to_nanos
 from handrail_server.tenants.base.schemas import Name, StrictSchema
 
 Ref = TypeVar("Ref")
@@ -74,6 +74,16 @@ class UsageLimits(StrictSchema):
     """Input and output together."""
     max_cost_usd: Usd | None = None
     on_limit: Literal["fail", "ask"] = "fail"
+
+    def amounts(self) -> dict[str, int]:
+        """The limits that are set, by name. Money is in nanodollars."""
+        limits = {
+            "max_requests": self.max_requests,
+            "max_tool_calls": self.max_tool_calls,
+            "max_tokens": self.max_tokens,
+            "max_cost_usd": None if self.max_cost_usd is None else to_nanos(self.max_cost_usd),
+        }
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
 
 class _ToolRules(StrictSchema):

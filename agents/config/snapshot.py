@@ -1,18 +1,27 @@
-"""All of a tenant's set-up that the engine and the dispatcher consult, as of one `config_version`."""
+"""`Config`: an immutable snapshot of a tenant's agents, models, tools and policies, as of one `config_version`.
+
+The engine and the dispatcher read a snapshot instead of the database. `agents.config.cache` loads and replaces them.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+from handrail.schemas import repair_schema
 
 from handrail.wire import Tool
 from handrail_server.agents.config.model_specs import ModelConfig, ModelSpec, build_model_spec
 from handrail_server.agents.definition import Definition
 from handrail_server.agents.schema_checks.checker import RoutingChecks, SchemaChecker
 from handrail_server.agents.tools.web_tools import FETCH, WEB_TOOLS
+from handrail_server.policies.evaluation import PolicyDecision, always_denies, evaluate, is_unconditional
 from handrail_server.policies.schema import OPEN_POLICY, Layer, Policy
 from handrail_server.policies.stack import PolicyStack
+
+_Ancestors = tuple[int, ...]
+"""The ids of the agents whose runs are above a run, root first."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,7 @@ class AgentConfig:
     version: int
     definition: Definition
     layers: tuple[Layer, ...]
+    """The admin's policy for the agent, then any policies that a worker sent with it."""
     removed: bool = False
 
     @property
@@ -30,6 +40,8 @@ class AgentConfig:
 
 @dataclass(frozen=True)
 class SearchConfig:
+    """The endpoint behind `web_search`."""
+
     provider: str
     url: str
     sealed_secret: str | None = field(default=None, repr=False)
@@ -48,129 +60,212 @@ class McpServerConfig:
 class McpToolConfig:
     server: McpServerConfig
     mcp_name: str
+    """The tool's name on its server, which may differ from its name in the catalogue."""
 
 
 @dataclass(frozen=True)
 class InstallationConfig:
-    """One copy serves all tenants."""
+    """The settings of the installation's owner. All tenants' snapshots share one copy."""
 
     policy: Policy = OPEN_POLICY
     tools: dict[str, Tool] = field(default_factory=dict)
-    """Those of shared workers. Each takes the place of a tenant's tool of that name."""
+    """The tools of shared workers. Each replaces a tenant's tool of the same name."""
     prices: dict[str, tuple[Decimal, Decimal]] = field(default_factory=dict)
-    """For a million tokens of input and of output, of the models that workers serve under these names."""
+    """For models that workers serve, by name: US dollars per million tokens of input and of output."""
+
+
+class PolicyLimits(NamedTuple):
+    """The usage limits of one policy."""
+
+    source: str
+    """Names the policy in error messages."""
+    amounts: dict[str, int]
+    asks: bool
+    """Whether a run that reaches a limit asks an admin, instead of failing."""
+
+
+@dataclass
+class _Caches:
+    """The results of `Config`'s methods, each keyed by that method's arguments."""
+
+    model_specs: dict[str, ModelSpec] = field(default_factory=dict)
+    stamps: dict[str, str] = field(default_factory=dict)
+    policy_stacks: dict[tuple[int, _Ancestors], PolicyStack] = field(default_factory=dict)
+    fixed_decisions: dict[tuple[int, _Ancestors, str], PolicyDecision | None] = field(default_factory=dict)
+    always_denied: dict[tuple[int, _Ancestors, str], bool] = field(default_factory=dict)
+    usage_limits: dict[tuple[int, bool], list[PolicyLimits]] = field(default_factory=dict)
+    offered_schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
+    schema_checkers: dict[str, SchemaChecker] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Config:
+    """Snapshots compare by identity. A copy from `dataclasses.replace` starts with empty caches."""
+
     tenant_id: int
     slug: str
     version: int
     agents: dict[int, AgentConfig]
+    """By id, including removed agents."""
     models: dict[str, ModelConfig]
+    """The models in the vault, by name."""
     default_model: str | None
     tools: dict[str, Tool]
+    """The catalogue: the tools of workers and of MCP servers, by name."""
     policy: Policy = OPEN_POLICY
     mcp_tools: dict[str, McpToolConfig] = field(default_factory=dict)
-    """Those of `tools` that MCP servers provide."""
+    """The entries of `tools` that MCP servers provide."""
     skills: dict[str, str] = field(default_factory=dict)
-    """The description of each."""
+    """Each skill's description, by name."""
     search: SearchConfig | None = None
     monthly_budget: int | None = None
-    """In nanodollars: the tenant's own, or the owner's ceiling if that is lower."""
+    """In nanodollars: the tenant's own budget, or the owner's ceiling if that is lower."""
     is_at_ceiling: bool = False
     """Whether `monthly_budget` is the ceiling, which only the owner can raise."""
     installation: InstallationConfig = InstallationConfig()
     suspended: bool = False
     pauses: tuple[tuple[int, int | None], ...] = ()
-    """When its latest suspensions began and ended, in milliseconds."""
+    """When the tenant's latest suspensions began and ended, in milliseconds since 1970."""
     restored_through: int = 0
-    """As on the tenant."""
+    """Runs up to this id were restored from a backup, and may have made more calls after the backup was taken."""
     memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
-    """For values that follow from this configuration alone. They go stale with it."""
+    _caches: _Caches = field(default_factory=_Caches, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "memo", {})
+
+    def paused_ms(self, since: int, now: int) -> int:
+        """How long the tenant was suspended between the two times."""
+        return sum(max(min(ended or now, now) - max(began, since), 0) for began, ended in self.pauses)
+
+    # Agents and models
 
     @cached_property
     def agents_by_name(self) -> dict[str, AgentConfig]:
-        """Those that take work, in order of name."""
+        """The agents that have not been removed, in order of name."""
         live = (agent for agent in self.agents.values() if not agent.removed)
         return {agent.name: agent for agent in sorted(live, key=lambda agent: agent.name)}
-
-    @cached_property
-    def web_tools(self) -> dict[str, Tool]:
-        """Those that can work, and that no tool of the catalogue stands in for."""
-        usable = WEB_TOOLS.values() if self.search else [FETCH]
-        return {tool.name: tool for tool in usable if tool.name not in self.tools}
-
-    def tool(self, name: str) -> Tool | None:
-        """One whose calls are tasks."""
-        return self.tools.get(name) or self.web_tools.get(name)
-
-    def terms(self, model: str) -> ModelSpec:
-        terms: ModelSpec | None = self.memo.get((ModelSpec, model))
-        if terms is None:
-            served = ModelConfig("worker", model, usd_per_mtok=self.installation.prices.get(model))
-            terms = self.memo[ModelSpec, model] = build_model_spec(self.models.get(model, served))
-        return terms
-
-    def stamp(self, model: str) -> str:
-        """Changes with the model's terms, and with any usage limit."""
-        if ("stamp", model) not in self.memo:
-            limits = [
-                (layer.name, layer.policy.limits) for layer in self._layers if layer.policy.limits != OPEN_POLICY.limits
-            ]
-            facts = repr((self.terms(model).digest, limits))
-            self.memo["stamp", model] = hashlib.blake2b(facts.encode(), digest_size=4).hexdigest()
-        stamp: str = self.memo["stamp", model]
-        return stamp
-
-    def paused_ms(self, since: int, now: int) -> int:
-        return sum(max(min(ended or now, now) - max(began, since), 0) for began, ended in self.pauses)
 
     def model_for(self, agent: AgentConfig) -> str | None:
         return agent.definition.model or self.default_model
 
-    @cached_property
-    def common_layers(self) -> tuple[Layer, ...]:
-        """Those that bind every agent. The installation's can only tighten."""
-        tenant, above = Layer("tenant", self.policy), self.installation.policy
-        return (tenant,) if above == OPEN_POLICY else (Layer("installation", above, by_admin=False), tenant)
+    def model_spec(self, model: str) -> ModelSpec:
+        """The model's limits and price. A name that is not in the vault means a model that a worker serves."""
+        specs = self._caches.model_specs
+        if model not in specs:
+            of_worker = ModelConfig("worker", model, usd_per_mtok=self.installation.prices.get(model))
+            specs[model] = build_model_spec(self.models.get(model, of_worker))
+        return specs[model]
 
-    def policy_stack(self, agent_id: int, ancestors: tuple[int, ...]) -> PolicyStack:
-        policy_stack: PolicyStack | None = self.memo.get(key := (PolicyStack, agent_id, ancestors))
-        if policy_stack is None:
-            own, *above = ((*self.common_layers, *self.agents[id].layers) for id in (agent_id, *ancestors))
-            policy_stack = self.memo[key] = PolicyStack(own, sum(above, ()), len(ancestors), self.installation.tools)
-        return policy_stack
+    def stamp(self, model: str) -> str:
+        """A digest that changes with the model's spec, and with any usage limit. Queued model tasks store it."""
+        stamps = self._caches.stamps
+        if model not in stamps:
+            limits = [(layer.name, layer.policy.limits) for layer in self._layers_with_limits]
+            facts = repr((self.model_spec(model).digest, limits))
+            stamps[model] = hashlib.blake2b(facts.encode(), digest_size=4).hexdigest()
+        return stamps[model]
 
-    @cached_property
-    def _layers(self) -> list[Layer]:
-        return [*self.common_layers, *(layer for id in sorted(self.agents) for layer in self.agents[id].layers)]
-
-    @cached_property
-    def has_usage_limits(self) -> bool:
-        return any(layer.policy.limits != OPEN_POLICY.limits for layer in self._layers)
+    # Tools
 
     @cached_property
-    def policies_digest(self) -> str:
-        """Changes with anything that could change the verdict on a call, and with little else."""
-        judging = (layer for layer in self._layers if layer.policy.rules or layer.policy.otherwise != "allow")
-        rules = [(layer.name, layer.by_admin, layer.policy.model_dump_json()) for layer in judging]
-        marked = [
-            (tool.name, tool.side_effect, tool.requires_approval)
-            for tool in self.tools.values()
-            if rules or tool.requires_approval
-        ]
-        return hashlib.blake2b(repr((rules, marked)).encode(), digest_size=6).hexdigest()
+    def web_tools(self) -> dict[str, Tool]:
+        """The web tools that are set up, except any that a catalogue tool of the same name replaces."""
+        usable = WEB_TOOLS.values() if self.search else [FETCH]
+        return {tool.name: tool for tool in usable if tool.name not in self.tools}
+
+    def tool(self, name: str) -> Tool | None:
+        """Finds a tool that a worker runs. Built-in tools run inside the engine, and are not found here."""
+        return self.tools.get(name) or self.web_tools.get(name)
+
+    def offered_schema(self, tool: Tool) -> dict[str, Any]:
+        """The tool's input schema, repaired so that model providers accept it."""
+        schemas = self._caches.offered_schemas
+        if tool.name not in schemas:
+            schemas[tool.name] = repair_schema(tool.input_schema)
+        return schemas[tool.name]
 
     @cached_property
     def routing_checks(self) -> RoutingChecks:
         return RoutingChecks()
 
     def argument_errors(self, name: str, arguments: dict[str, Any]) -> str | None:
-        """By the schema that the catalogue has now."""
+        """Checks a waiting call again, against the schema that the catalogue has now."""
         if name not in self.tools:
             return None
-        if (SchemaChecker, name) not in self.memo:
-            self.memo[SchemaChecker, name] = SchemaChecker(self.tools[name].input_schema)
-        checker: SchemaChecker = self.memo[SchemaChecker, name]
-        return self.routing_checks.faults(checker, arguments)
+        checkers = self._caches.schema_checkers
+        if name not in checkers:
+            checkers[name] = SchemaChecker(self.tools[name].input_schema)
+        return self.routing_checks.faults(checkers[name], arguments)
+
+    # Policies
+
+    @cached_property
+    def common_layers(self) -> tuple[Layer, ...]:
+        """The policies that apply to every agent. The installation's policy can only tighten the others."""
+        tenant, installation = Layer("tenant", self.policy), self.installation.policy
+        if installation == OPEN_POLICY:
+            return (tenant,)
+        return Layer("installation", installation, by_admin=False), tenant
+
+    def policy_stack(self, agent_id: int, ancestors: _Ancestors) -> PolicyStack:
+        """All policies that apply to a run of the agent, when runs of `ancestors` are above it."""
+        stacks, key = self._caches.policy_stacks, (agent_id, ancestors)
+        if key not in stacks:
+            own, *inherited = ((*self.common_layers, *self.agents[id].layers) for id in (agent_id, *ancestors))
+            stacks[key] = PolicyStack(own, sum(inherited, ()), len(ancestors), self.installation.tools)
+        return stacks[key]
+
+    def fixed_decision(self, agent_id: int, ancestors: _Ancestors, name: str) -> PolicyDecision | None:
+        """The decision that all calls of the tool get. None if it depends on the call, or if `tool` finds nothing."""
+        decisions, key = self._caches.fixed_decisions, (agent_id, ancestors, name)
+        if key not in decisions:
+            if (tool := self.tool(name)) is None:
+                return None  # Not cached, because a model can invent any number of names.
+            stack = self.policy_stack(agent_id, ancestors)
+            decisions[key] = evaluate(stack, tool, {}) if is_unconditional(stack, tool) else None
+        return decisions[key]
+
+    def always_denies(self, agent_id: int, ancestors: _Ancestors, tool: Tool) -> bool:
+        """Whether policy denies every call of the tool. Some runs ask this for thousands of tools at every step."""
+        denied, key = self._caches.always_denied, (agent_id, ancestors, tool.name)
+        if key not in denied:
+            denied[key] = always_denies(self.policy_stack(agent_id, ancestors), tool)
+        return denied[key]
+
+    def usage_limits(self, agent_id: int, *, is_root: bool) -> list[PolicyLimits]:
+        """The limits on a run of the agent. The tenant's and the installation's cover a tree, so only roots get them."""
+        limits, key = self._caches.usage_limits, (agent_id, is_root)
+        if key not in limits:
+            policies = [(f"the policy of {layer.name}", layer.policy) for layer in self.agents[agent_id].layers]
+            policies += [(f"the {layer.name}'s policy", layer.policy) for layer in self.common_layers if is_root]
+            limits[key] = [
+                PolicyLimits(source, amounts, policy.limits.on_limit == "ask")
+                for source, policy in policies
+                if (amounts := policy.limits.amounts())
+            ]
+        return limits[key]
+
+    @cached_property
+    def has_usage_limits(self) -> bool:
+        return bool(self._layers_with_limits)
+
+    @cached_property
+    def policies_digest(self) -> str:
+        """Changes with anything that could change the verdict on a call. Queued tool tasks store it."""
+        with_rules = (layer for layer in self._layers if layer.policy.rules or layer.policy.otherwise != "allow")
+        rules = [(layer.name, layer.by_admin, layer.policy.model_dump_json()) for layer in with_rules]
+        tool_flags = [
+            (tool.name, tool.side_effect, tool.requires_approval)
+            for tool in self.tools.values()
+            if rules or tool.requires_approval
+        ]
+        return hashlib.blake2b(repr((rules, tool_flags)).encode(), digest_size=6).hexdigest()
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        return [*self.common_layers, *(layer for id in sorted(self.agents) for layer in self.agents[id].layers)]
+
+    @cached_property
+    def _layers_with_limits(self) -> list[Layer]:
+        return [layer for layer in self._layers if layer.policy.limits != OPEN_POLICY.limits]

@@ -21,7 +21,6 @@ from handrail_server.policies.evaluation import (
     evaluate,
     has_conditions,
     is_approver,
-    is_unconditional,
 )
 from handrail_server.policies.evaluation_cost import EvaluationBudget
 from handrail_server.policies.schema import Layer
@@ -112,15 +111,13 @@ def policy_decision_in(
 ) -> PolicyDecision:
     run = state.run
     assert run
-    key = (PolicyDecision, state.agent_id, run.origin.ancestors, call.name)
-    ruling: PolicyDecision | None = config.memo.get(key)
+    ancestors = run.origin.ancestors
+    ruling = None if call.name in BUILTINS else config.fixed_decision(state.agent_id, ancestors, call.name)
     if ruling is None:
-        policy_stack, tool = config.policy_stack(state.agent_id, run.origin.ancestors), _tool(config, call.name)
+        calls_before = partial(_calls_before, state, config, call, calls_of_others)
         ruling = evaluate(
-            policy_stack, tool, call.arguments, partial(_calls_before, state, config, call, calls_of_others)
+            config.policy_stack(state.agent_id, ancestors), _tool(config, call.name), call.arguments, calls_before
         )
-        if config.tool(call.name) and is_unconditional(policy_stack, tool):
-            config.memo[key] = ruling
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
     # Being idempotent doesn't help here: the forgotten call may have had another key, or this key other arguments.
     if is_restored and ruling.verdict != "deny" and _tool(config, call.name).side_effect:

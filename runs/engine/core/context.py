@@ -76,7 +76,7 @@ class DecisionContext:
     @property
     def terms(self) -> ModelSpec:
         if self._terms is None:
-            self._terms = self.world.config.terms(self.run.origin.model)
+            self._terms = self.world.config.model_spec(self.run.origin.model)
         return self._terms
 
     @property

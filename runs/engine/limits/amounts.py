@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from handrail.wire import Value
 from handrail_server.policies.schema import UsageLimits
-from handrail_server.tenants.base.money import to_nanos
 
 
 class Amount(NamedTuple):
@@ -54,12 +53,9 @@ class Caps(Value, frozen=True):
 
     @classmethod
     def of(cls, written: UsageLimits | None) -> "Caps | None":
-        if written is None:
+        if written is None or not (limits := written.amounts()):
             return None
-        given = {name: value for name in Amount._fields if (value := getattr(written, name)) is not None}
-        if written.max_cost_usd is not None:
-            given["max_cost_usd"] = to_nanos(written.max_cost_usd)
-        return cls(given, written.on_limit == "ask") if given else None
+        return cls(limits, written.on_limit == "ask")
 
 
 class RunUsage(NamedTuple):

@@ -35,12 +35,9 @@ class _Cap(NamedTuple):
 
 def limits_of_run(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[tuple[str, Caps]]:
     """The limits of one run, each with whose they are. All but the agent's own cover a whole tree."""
-    key = (Caps, agent_id, is_root)
-    if key not in config.memo:
-        layers = [(f"the policy of {layer.name}", layer.policy) for layer in config.agents[agent_id].layers]
-        layers += [(f"the {layer.name}'s policy", layer.policy) for layer in config.common_layers if is_root]
-        config.memo[key] = [(whose, caps) for whose, policy in layers if (caps := Caps.of(policy.limits))]
-    by_policy: list[tuple[str, Caps]] = config.memo[key]
+    by_policy = [
+        (each.source, Caps(each.amounts, each.asks)) for each in config.usage_limits(agent_id, is_root=is_root)
+    ]
     return [*by_policy, ("the message", message)] if message and is_root else by_policy
 
 

@@ -1,12 +1,7 @@
 """Which prompt and tools a run is offered."""
 
-from typing import Any
-
-from handrail.tool_schemas import repair_schema
 from handrail.wire import OfferedTool, Tool, to_json
-from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import matcher_for
-from handrail_server.policies.evaluation import always_denies
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.tools import skills
@@ -33,16 +28,10 @@ def prompt_for(t: DecisionContext) -> Prompt:
 
 def offered_tools(t: DecisionContext) -> list[OfferedTool]:
     definition, config = t.definition, t.world.config
-    reworded, policy_stack, wants = definition.tool_descriptions, t.policy_stack, matcher_for(definition.tools)
-    # A catalogue may have thousands of tools, and some runs are offered theirs anew at every step.
-    denied: dict[str, bool] = config.memo.setdefault((always_denies, t.state.agent_id, t.run.origin.ancestors), {})
+    reworded, wants = definition.tool_descriptions, matcher_for(definition.tools)
 
     def is_wanted(tool: Tool) -> bool:
-        if not wants(tool):
-            return False
-        if tool.name not in denied:
-            denied[tool.name] = always_denies(policy_stack, tool)
-        return not denied[tool.name]
+        return wants(tool) and not config.always_denies(t.state.agent_id, t.run.origin.ancestors, tool)
 
     builtins = [
         OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
@@ -52,17 +41,10 @@ def offered_tools(t: DecisionContext) -> list[OfferedTool]:
     others = [*config.web_tools.values()] if definition.web else []
     others += [tool for tool in config.tools.values() if definition.allows_catalogue_tool(tool.name)]
     return builtins + [
-        OfferedTool(tool.name, reworded.get(tool.name, tool.description), _parameters(config, tool))
+        OfferedTool(tool.name, reworded.get(tool.name, tool.description), config.offered_schema(tool))
         for tool in others
         if is_wanted(tool)
     ]
-
-
-def _parameters(config: Config, tool: Tool) -> dict[str, Any]:
-    parameters: dict[str, Any] | None = config.memo.get(key := (repair_schema, tool.name))
-    if parameters is None:
-        parameters = config.memo[key] = repair_schema(tool.input_schema)
-    return parameters
 
 
 def _compose(t: DecisionContext) -> Prompt:
