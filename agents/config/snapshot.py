@@ -9,8 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from handrail.schemas import repair_schema
-
+from handrail.tool_schemas import repair_schema
 from handrail.wire import Tool
 from handrail_server.agents.config.model_specs import ModelConfig, ModelSpec, build_model_spec
 from handrail_server.agents.definition import Definition
@@ -234,7 +233,9 @@ class Config:
         return denied[key]
 
     def usage_limits(self, agent_id: int, *, is_root: bool) -> list[PolicyLimits]:
-        """The limits on a run of the agent. The tenant's and the installation's cover a tree, so only roots get them."""
+        """The limits on a run of the agent. Only a root gets the tenant's and the installation's, for its whole
+        tree.
+        """
         limits, key = self._caches.usage_limits, (agent_id, is_root)
         if key not in limits:
             policies = [(f"the policy of {layer.name}", layer.policy) for layer in self.agents[agent_id].layers]
