@@ -1,0 +1,136 @@
+"""The model providers and search engines that the server supports. No other module lists them.
+
+The tables are in the SDK because it is the only package that both the server and its hosted worker import. They are
+not part of the SDK's public interface.
+
+To add a model provider:
+
+1. Add an entry to `MODEL_PROVIDERS`.
+2. Write its adapter, a module in `workers/hosted/models/providers/`.
+3. Run `makemigrations`, because Django records the choices of a field.
+
+To add a search engine, add an entry to `SEARCH_ENGINES` and an adapter in `workers/hosted/web_tools/search.py`.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+OPENAI_COMPATIBLE = "openai-compatible"
+SCRIPTED = "scripted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelProvider:
+    label: str
+    hint: str
+    """A few words that the model form shows under the label."""
+    adapter: str | None
+    """The module in `workers/hosted/models/providers/` that calls this provider. None if nothing is called."""
+    default_url: str | None = None
+    """Where calls go when a model has no `base_url`."""
+    needs_key: bool = True
+    """Whether the model form and `handrail init` insist on an API key."""
+    example_model: str = ""
+    """A model id that the model form and `handrail init` suggest."""
+    default_api_label: str | None = None
+    """Set this if a model can choose between OpenAI's two APIs. The model form shows it for the default choice."""
+    reports_limits: bool = False
+    """Whether Handrail asks the endpoint's `/models` for a model's context window and output limit."""
+    price_id: str | None = None
+    """The provider's id in genai-prices. If None, prices are looked up by the model's `base_url`."""
+    otel_name: str
+    """The value of `gen_ai.provider.name` in OpenTelemetry spans."""
+    pydantic_ai_prefixes: tuple[str, ...]
+    """What may stand before the colon of a model name such as `openai:gpt-5`, in a sub-agent file."""
+
+    @property
+    def needs_url(self) -> bool:
+        return self.adapter is not None and self.default_url is None
+
+    @property
+    def has_api_choice(self) -> bool:
+        return self.default_api_label is not None
+
+
+MODEL_PROVIDERS = {
+    "openai": ModelProvider(
+        label="OpenAI",
+        hint="GPT models",
+        adapter="openai",
+        default_url="https://api.openai.com/v1",
+        example_model="gpt-6.1-sol",
+        default_api_label="Whichever the model needs",
+        price_id="openai",
+        otel_name="openai",
+        pydantic_ai_prefixes=("openai", "openai-chat", "openai-responses"),
+    ),
+    OPENAI_COMPATIBLE: ModelProvider(
+        label="OpenAI-compatible",
+        hint="Chat completions",
+        adapter="compatible",
+        needs_key=False,
+        default_api_label="Default (chat completions)",
+        reports_limits=True,
+        otel_name="openai",
+        pydantic_ai_prefixes=(OPENAI_COMPATIBLE,),
+    ),
+    "anthropic": ModelProvider(
+        label="Anthropic",
+        hint="Claude models",
+        adapter="anthropic",
+        default_url="https://api.anthropic.com",
+        example_model="claude-sonnet-5-5",
+        price_id="anthropic",
+        otel_name="anthropic",
+        pydantic_ai_prefixes=("anthropic",),
+    ),
+    "google": ModelProvider(
+        label="Google",
+        hint="Gemini models",
+        adapter="google",
+        default_url="https://generativelanguage.googleapis.com",
+        example_model="gemini-3.8-flash",
+        price_id="google",
+        otel_name="gcp.gemini",
+        pydantic_ai_prefixes=("google", "google-gla"),
+    ),
+    SCRIPTED: ModelProvider(
+        label="Scripted",
+        hint="No key, no cost",
+        adapter=None,
+        needs_key=False,
+        otel_name=SCRIPTED,
+        pydantic_ai_prefixes=(SCRIPTED,),
+    ),
+}
+"""The key is a vault model's `provider`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchEngine:
+    label: str
+    hint: str
+    """A few words that the web search form shows under the label."""
+    default_url: str | None = None
+    """If None, the tenant must give the URL of its own instance."""
+    needs_key: bool = False
+
+
+SEARCH_ENGINES = {
+    "searxng": SearchEngine(label="SearXNG", hint="Your own instance"),
+    "brave": SearchEngine(
+        label="Brave",
+        hint="With an API key",
+        default_url="https://api.search.brave.com/res/v1/web/search",
+        needs_key=True,
+    ),
+}
+"""The key is a search endpoint's `provider`."""
+
+# Schemas use these types to accept only the keys above. A type checker can't read a Literal that is built at run time.
+if TYPE_CHECKING:
+    ModelProviderName = str
+    SearchEngineName = str
+else:
+    ModelProviderName = Literal[tuple(MODEL_PROVIDERS)]
+    SearchEngineName = Literal[tuple(SEARCH_ENGINES)]
