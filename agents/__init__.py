@@ -1,1 +1,1 @@
-"""Agents' definitions and versions, their stored policies, and the catalogue of tools."""
+"""What a tenant sets up: agents and their versions, stored policies, tools, skills and memory."""

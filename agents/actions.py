@@ -8,10 +8,17 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from handrail_server.agents.definition import Definition
+from handrail_server.agents.editor import AgentEditor
 from handrail_server.agents.models import Agent, AgentVersion
-from handrail_server.agents.policies.checks import require_answerable_asks, require_rule_limit
-from handrail_server.agents.serializers import WrittenAgent, parse_agent, with_agent_ids, with_agent_names
-from handrail_server.policies.schema import Policy, WrittenPolicy
+from handrail_server.agents.policies.checks import find_unanswerable_asks, require_answerable_among, require_rule_limit
+from handrail_server.agents.serializers import (
+    WrittenAgent,
+    parse_agent,
+    validate_worker_policy,
+    with_agent_ids,
+    with_agent_names,
+)
+from handrail_server.policies.schema import Policy
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, NotFound
@@ -22,7 +29,7 @@ from handrail_server.tenants.roles import Actor, Permission
 
 
 class VersionConflict(Conflict):
-    """Someone saved a newer version than the one that a change began from."""
+    """Someone else saved a new version of the agent while this change was being made."""
 
     def __init__(self, newest: AgentVersion) -> None:
         super().__init__(f"{newest.saved_by} saved version {newest.number} in the meantime.")
@@ -31,32 +38,32 @@ class VersionConflict(Conflict):
 
 
 def create_agent(actor: Actor, data: dict[str, Any]) -> Agent:
-    """`data` is a definition with an optional `policy`, whose allowlist may name the new agent itself."""
-    data, sent = _take_workers_policy(actor, data)
+    """Creates an agent from a definition with an optional `policy`, whose allowlist may name the new agent itself."""
+    data, worker_policy = _split_off_worker_policy(actor, data)
     new = parse_agent(data)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         ids = {name: id for id, name in agent_names(actor.tenant).items()}
-        _require_free(new.name, ids)
+        _require_unused_name(new.name, ids)
         agent = Agent.objects.create(
             tenant=actor.tenant, name=new.name, definition=new.definition(), by_worker=actor.role is Role.WORKER
         )
-        agent.policy = with_agent_ids(new.policy, {**ids, new.name: agent.id}).model_dump(mode="json")
-        agent.save(update_fields=["policy"])
-        require_answerable_asks(agent)
-        _keep_version(actor, agent)
-        audit.record(actor, "agent.create", f"agent:{agent.id}", name=agent.name, policy=new.policy.model_dump())
-        keep_workers_policy(actor, agent, sent)
+        policy = with_agent_ids(new.policy, {**ids, new.name: agent.id})
+        editor = AgentEditor(actor)
+        editor.finish_creating(agent, policy.model_dump(mode="json"), new.policy.model_dump())
+        worker_policy_changed = editor.set_worker_policy(agent, worker_policy)
+        editor.save()
+        _check_saved_policies(agent, policy_changed=True, worker_policy_changed=worker_policy_changed)
     return agent
 
 
 def update_agent(actor: Actor, id: int, data: dict[str, Any], seen_version: int | None = None) -> Agent:
-    """Change only the keys given, also inside `model_settings`, `retry` and `policy`; null clears a setting.
+    """Changes only the given keys, also inside `model_settings`, `retry` and `policy`. A null clears a setting.
 
-    A changed definition makes a new version. The policy stands apart from versions, and is in force at once.
-    With `seen_version`, the change is refused unless that is still the latest.
+    A changed definition becomes a new version. The policy has no versions, and a change to it applies at once.
+    Raises VersionConflict if `seen_version` is given and is no longer the latest version.
     """
-    data, sent = _take_workers_policy(actor, data)
+    data, worker_policy = _split_off_worker_policy(actor, data)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         agent = get_agent(actor.tenant, id)
@@ -70,42 +77,30 @@ def update_agent(actor: Actor, id: int, data: dict[str, Any], seen_version: int 
         new = parse_agent(data, old)
         if new.name != old.name:
             actor.require(Permission.ADMINISTER)
-            _require_free(new.name, ids)
+            _require_unused_name(new.name, ids)
+            ids[new.name] = agent.id  # During a rename, the allowlist may use the old name or the new one.
+        editor = AgentEditor(actor)
         if changed := changed_keys(old.definition(), new.definition()):
-            agent.name, agent.definition, agent.version = new.name, new.definition(), agent.version + 1
-            agent.save()
-            _keep_version(actor, agent)
-            audit.record(actor, "agent.update", f"agent:{id}", name=agent.name, version=agent.version, changed=changed)
-        if set_policy(actor, agent, new.policy, names):
-            require_answerable_asks(agent)
-        keep_workers_policy(actor, agent, sent)
+            editor.set_definition(agent, new.definition(), changed)
+        policy = with_agent_ids(new.policy, ids)
+        if policy_changed := bool(changed_keys(with_agent_ids(old.policy, ids).model_dump(), policy.model_dump())):
+            editor.set_policy(agent, policy.model_dump(mode="json"), new.policy.model_dump(), old.policy.model_dump())
+        worker_policy_changed = editor.set_worker_policy(agent, worker_policy)
+        editor.save()
+        _check_saved_policies(agent, policy_changed=policy_changed, worker_policy_changed=worker_policy_changed)
     return agent
 
 
-def set_policy(actor: Actor, agent: Agent, new: WrittenPolicy, names: Mapping[int, str]) -> bool:
-    """Whether that changed it. The caller holds the tenant's lock, and checks the policies against each other."""
-    # During a rename an allowlist may call this agent by either name.
-    ids = {name: id for id, name in names.items()} | {agent.name: agent.id}
-    old, policy = with_agent_names(Policy.model_validate(agent.policy), names), with_agent_ids(new, ids)
-    if not changed_keys(with_agent_ids(old, ids).model_dump(), policy.model_dump()):
-        return False
-    agent.policy = policy.model_dump(mode="json")
-    agent.save()
-    was, now = old.model_dump(), new.model_dump()
-    audit.record(actor, "policy.update", f"agent:{agent.id}", name=agent.name, policy=now, was=was)
-    return True
-
-
 def roll_back_agent(actor: Actor, id: int, number: int, seen_version: int | None = None) -> Agent:
-    """Save an earlier version's definition as a new version. The policy stays as it is."""
+    """Saves an earlier version's definition as a new version. The policy is not changed."""
     actor.require(Permission.ADMINISTER)
-    # Read through the schema, so that a setting which is newer than that version goes back to its default.
+    # Parsing gives settings that are newer than that version their defaults, so they are reset too.
     earlier = Definition.model_validate(get_version(get_agent(actor.tenant, id), number).definition)
     return update_agent(actor, id, earlier.model_dump(mode="json"), seen_version)
 
 
 def remove_agent(actor: Actor, id: int) -> None:
-    """The row stays, so that its runs and versions can still be read. Its name is free again."""
+    """Marks the agent as removed, which frees its name. The row stays, so its runs and versions can be read."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -116,9 +111,8 @@ def remove_agent(actor: Actor, id: int) -> None:
 
 
 def get_agent(tenant: Tenant, id: int, include_removed: bool = False) -> Agent:
-    return get_by_id(
-        Agent.objects.all() if include_removed else Agent.objects.filter(removed_at=None), tenant, id, "agent"
-    )
+    agents = Agent.objects.all() if include_removed else Agent.objects.filter(removed_at=None)
+    return get_by_id(agents, tenant, id, "agent")
 
 
 def list_agents(tenant: Tenant) -> QuerySet[Agent]:
@@ -126,7 +120,7 @@ def list_agents(tenant: Tenant) -> QuerySet[Agent]:
 
 
 def list_versions(tenant: Tenant, id: int) -> QuerySet[AgentVersion]:
-    """Newest first. A removed agent's too, since its runs name them."""
+    """The agent's versions, newest first. This works for a removed agent too, since its runs refer to them."""
     return get_agent(tenant, id, include_removed=True).versions.order_by("-number")
 
 
@@ -137,40 +131,40 @@ def get_version(agent: Agent, number: int) -> AgentVersion:
 
 
 def agent_names(tenant: Tenant) -> dict[int, str]:
+    """The name of each agent that has not been removed, by id."""
     return dict(list_agents(tenant).values_list("id", "name"))
 
 
 def as_written(agent: Agent, names: Mapping[int, str]) -> WrittenAgent:
-    """`names` is `agent_names(tenant)`, passed in so that a list of agents costs one query for them."""
+    """The agent as users read and write it.
+
+    `names` is `agent_names(tenant)`. The caller passes it in, so that a list of agents needs that query only once.
+    """
     policy = with_agent_names(Policy.model_validate(agent.policy), names)
     return WrittenAgent.model_validate({**agent.definition, "policy": policy})
 
 
-def _take_workers_policy(actor: Actor, data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """A worker's `policy` never reaches the admin's. Returns the rest of the data, and that policy."""
+def _split_off_worker_policy(actor: Actor, data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Checks that the actor may save agents. Returns the data, and separately the `policy` if a worker sent one.
+
+    A worker's policy is stored apart from the admin's, so that a worker can never loosen the admin's.
+    """
     if actor.role is not Role.WORKER:
         actor.require(Permission.ADMINISTER)
         return data, None
-    if (sent := data.get("policy")) is not None:
-        parse_agent({"name": "any", "policy": sent})
-    return {key: value for key, value in data.items() if key != "policy"}, sent
+    validate_worker_policy(data.get("policy"))
+    return {key: value for key, value in data.items() if key != "policy"}, data.get("policy")
 
 
-def keep_workers_policy(actor: Actor, agent: Agent, sent: dict[str, Any] | None) -> None:
-    if sent is not None and sent != agent.worker_policy:
-        audit.record(
-            actor, "policy.update", f"agent:{agent.id}", name=agent.name, worker_policy=sent, was=agent.worker_policy
-        )
-        agent.worker_policy = sent
-        agent.save()
-        if sent.get("rules"):
-            require_rule_limit(agent.tenant_id, at="policy.")
+def _check_saved_policies(agent: Agent, *, policy_changed: bool, worker_policy_changed: bool) -> None:
+    """Checks the agent's changed policies together with the tenant's other policies."""
+    if policy_changed:
+        require_answerable_among(find_unanswerable_asks(agent.tenant_id), agent.id, at="policy.")
+    changed = (agent.policy if policy_changed else {}, agent.worker_policy if worker_policy_changed else {})
+    if any(policy.get("rules") for policy in changed):
+        require_rule_limit(agent.tenant_id, at="policy.")
 
 
-def _require_free(name: str, ids: Mapping[str, int]) -> None:
+def _require_unused_name(name: str, ids: Mapping[str, int]) -> None:
     if name in ids:
         raise Invalid.field("name", f"an agent is already called '{name}'. Choose another name, or change that agent.")
-
-
-def _keep_version(actor: Actor, agent: Agent) -> None:
-    AgentVersion.objects.create(agent=agent, number=agent.version, definition=agent.definition, saved_by=actor.name)

@@ -1,4 +1,4 @@
-"""What the owner sets for all tenants: a policy that none can loosen, and the prices of workers' models."""
+"""Settings that the owner makes for all tenants: a policy that no tenant can loosen, and prices of workers' models."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -35,7 +35,7 @@ def stored_prices() -> Prices:
 
 
 def set_prices(owner: Owner, new: Prices) -> None:
-    """In place of all the earlier ones."""
+    """Replaces the whole list of prices."""
     prices = new.model_dump(mode="json")["prices"]
     if len({price.model for price in new.prices}) < len(prices):
         raise Invalid.field("prices", "has a model twice. Keep only one.")
@@ -52,13 +52,14 @@ def stored_policy() -> Policy:
 
 
 def update_policy(owner: Owner, data: Mapping[str, Any], digest: str | None = None) -> WrittenPolicy:
-    """Change only the keys given. `digest` is of the policy that the owner saw."""
+    """Changes only the given keys. Raises PolicyConflict if `digest` is given and the policy has changed since."""
     with transaction.atomic():
         bump_version()
         old = stored_policy()
         if digest not in (None, policy_digest(old)):
             raise PolicyConflict([None])
-        if policy_digest(new := validate_policy(data, old)) != policy_digest(old):  # As JSON, in which `true` is not 1.
+        # The digests are compared, because Python takes `true` and 1 as equal and JSON does not.
+        if policy_digest(new := validate_policy(data, old)) != policy_digest(old):
             Installation.objects.update(policy=new.model_dump(mode="json"))
             now, was = (with_agent_names(each, {}).model_dump(mode="json") for each in (new, old))
             audit.record_for_installation(owner.name, "policy.update", "installation", policy=now, was=was)
@@ -66,29 +67,32 @@ def update_policy(owner: Owner, data: Mapping[str, Any], digest: str | None = No
 
 
 def validate_policy(data: Mapping[str, Any], current: Policy) -> Policy:
-    """It refuses the settings that a tenant's admin could get around, so that the owner never relies on one."""
-    policy, faults = parse_policy(data, with_agent_names(current, {})), {}
+    """Returns `current` with the keys of `data` changed.
+
+    Settings that a tenant's admin could get around are rejected, so that the owner never relies on one.
+    """
+    policy, errors = parse_policy(data, with_agent_names(current, {})), {}
     if policy.subagents.mode == "allowlist":
-        faults["subagents.mode"] = ["can't be 'allowlist' here, since any tenant's admin can rename an agent"]
+        errors["subagents.mode"] = ["can't be 'allowlist' here, since any tenant's admin can rename an agent"]
     if policy.limits.on_limit == "ask":
-        faults["limits.on_limit"] = ["must be 'fail' here, since a tenant's admin would decide the ask"]
-    owners = {*APPROVER_ROLES, *User.objects.filter(is_owner=True).values_list("email", flat=True)}
+        errors["limits.on_limit"] = ["must be 'fail' here, since a tenant's admin would decide the ask"]
+    allowed_approvers = {*APPROVER_ROLES, *User.objects.filter(is_owner=True).values_list("email", flat=True)}
     for number, rule in enumerate(policy.rules):
-        if others := [approver for approver in rule.approvers if approver not in owners]:
+        if others := [approver for approver in rule.approvers if approver not in allowed_approvers]:
             why = "a tenant's admin could make an account with any other address"
-            faults[f"rules.{number}.approvers"] = [f"can name roles and owners here, but not {others[0]}: {why}"]
-    if faults:
-        raise Invalid(faults)
+            errors[f"rules.{number}.approvers"] = [f"can name roles and owners here, but not {others[0]}: {why}"]
+    if errors:
+        raise Invalid(errors)
     return with_agent_ids(policy, {}, at="")
 
 
 def lock() -> None:
-    """Makes changes to the installation take turns, until the transaction ends."""
+    """Locks the installation's row until the transaction ends, so that changes to it happen one at a time."""
     Installation.objects.select_for_update().get_or_create(id=1)
 
 
 def bump_version() -> None:
-    """Call inside the transaction that changes the installation's policy, prices or shared tools."""
+    """Makes nodes reload. Call it in the transaction that changes the installation's policy, prices or tools."""
     lock()
     Installation.objects.update(version=F("version") + 1)
     transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(pubsub.EVERY_TENANT, frozenset({"config"}))))

@@ -1,7 +1,7 @@
-"""Warnings about an agent or a policy that was saved. They refuse nothing, since a tool or a member may come later.
+"""Warnings about a saved agent or policy, such as a pattern that matches no tool.
 
-Every way of saving gets its warnings here. They are read from the database, not from the node's copy of the
-configuration, so they can be made inside the transaction that saves.
+These are not errors, because the tool, skill or member may be added later. The linter reads the database and not the
+node's cached configuration, so it can run inside the transaction that saves.
 """
 
 import itertools
@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from django.db.models import Q
 
 from handrail.wire import Tool
+from handrail_server.agents import norns_config
 from handrail_server.agents.models import Agent, CatalogueTool, Skill
-from handrail_server.agents.norns_config import NornsConfig
 from handrail_server.agents.tools.web_tools import WEB_TOOLS
 from handrail_server.policies.lint import lint_rule, unknown_tool_warning
 from handrail_server.policies.schema import APPROVER_ROLES, Policy, Rule, WrittenPolicy
@@ -25,12 +25,14 @@ _MAX_WARNINGS = 50
 
 
 class BuiltInTool(Protocol):
+    """What the linter needs of a built-in tool. The tools are defined in `runs`, which `agents` can't import."""
+
     @property
     def parameters(self) -> dict[str, Any]: ...
 
 
 def limit_warnings(warnings: Iterable[str]) -> list[str]:
-    """The first few. Each one searches for a suggestion, so the rest are never made."""
+    """Takes the first 50 warnings. The rest are never computed, because each searches for a spelling suggestion."""
     first = list(itertools.islice(warnings, _MAX_WARNINGS + 1))
     if len(first) > _MAX_WARNINGS:
         first[-1] = "There are more warnings. They appear once these are fixed."
@@ -38,7 +40,10 @@ def limit_warnings(warnings: Iterable[str]) -> list[str]:
 
 
 class Linter:
-    """For one tenant or, with None, for the installation's policy, whose rules may name any tenant's tools."""
+    """Makes the warnings for one tenant.
+
+    If `tenant_id` is None, it checks the installation's policy, whose rules may name the tools of any tenant.
+    """
 
     def __init__(
         self,
@@ -47,25 +52,26 @@ class Linter:
         *,
         new_skills: Collection[str] = (),
     ) -> None:
-        """The new skills are about to be saved, and count as known."""
+        """`new_skills` names skills that are about to be saved. They count as existing."""
         self._tenant_id, self._built_ins = tenant_id, built_ins
         self._new_skills = new_skills
 
     def agent_warnings(self, agent: Agent) -> list[str]:
-        """About its definition, its policy, and the policy that a worker sent with it."""
+        """Warnings about the agent's definition, its policy, and any policy that a worker sent with it."""
         return limit_warnings(self.each_agent_warning(agent))
 
     def policy_warnings(self, policy: Policy | WrittenPolicy) -> list[str]:
-        """About the tenant's policy, or the installation's."""
-        return limit_warnings(self._about_rules(policy.rules, "the policy"))
+        """Warnings about the tenant's policy or the installation's."""
+        return limit_warnings(self._rule_list_warnings(policy.rules, "the policy"))
 
     def each_agent_warning(self, agent: Agent) -> Iterator[str]:
-        found = [self._about_definition(agent)]
+        """Like `agent_warnings`, but lazy and with no limit on their number."""
+        found = [self._definition_warnings(agent)]
         for policy, whose in ((agent.policy, "the policy"), (agent.worker_policy or {}, "the worker's policy")):
-            found.append(self._about_rules(map(Rule.model_validate, policy.get("rules", ())), whose))
+            found.append(self._rule_list_warnings(map(Rule.model_validate, policy.get("rules", ())), whose))
         return itertools.chain(*found)
 
-    def _about_definition(self, agent: Agent) -> Iterator[str]:
+    def _definition_warnings(self, agent: Agent) -> Iterator[str]:
         definition = agent.definition
         for pattern in dict.fromkeys(definition["tools"]):
             if pattern != "*" and not any(matches_tool(pattern, tool) for tool in self._tools):
@@ -73,22 +79,20 @@ class Linter:
         for name in dict.fromkeys(definition["skills"]):
             if name != "*" and name not in self._skills:
                 yield f"No skill is called `{name}`. {suggest(name, self._skills)}"
-        sent = NornsConfig.model_validate(definition.get("model_config") or {}).subagents
-        if sent and sent.allowed_agents and sent.mode == "open":  # Norns takes this, so it can't be refused.
-            yield "`model_config.subagents.allowed_agents` restricts nothing unless `mode` is `allowlist`."
+        yield from norns_config.lint(definition.get("model_config"))
 
     def rule_warnings(self, rule: Rule) -> Iterator[str]:
         yield from lint_rule(rule, self._tools)
-        if self._tenant_id is None:  # The installation's policy refuses an approver who is no owner.
+        if self._tenant_id is None:  # The installation's approvers were validated when its policy was saved.
             return
-        # No address is suggested, since those who may read a policy may not all see the members.
+        # No similar address is suggested, because some who can read a policy may not see the members.
         for address in (each for each in rule.approvers if each not in APPROVER_ROLES):
             if address not in self._roles:
                 yield f"The approver `{address}` is no member of this tenant, and so can't approve."
             elif self._roles[address] == Role.VIEWER:
                 yield f"The approver `{address}` is a viewer, and so can't approve."
 
-    def _about_rules(self, rules: Iterable[Rule], whose: str) -> Iterator[str]:
+    def _rule_list_warnings(self, rules: Iterable[Rule], whose: str) -> Iterator[str]:
         for number, rule in enumerate(rules, 1):
             yield from (f"Rule {number} of {whose}: {warning}" for warning in self.rule_warnings(rule))
 
@@ -97,7 +101,7 @@ class Linter:
         rows = CatalogueTool.objects.all()
         if self._tenant_id is not None:
             rows = rows.filter(Q(tenant=self._tenant_id) | Q(tenant=None))
-        # A shared worker's tool comes last, to take the place of a tenant's tool of that name.
+        # Shared workers' tools are sorted last, so that each replaces a tenant's tool with the same name.
         declared = {
             row.name: Tool(row.name, "", row.input_schema, row.side_effect)
             for row in sorted(rows.defer("description"), key=lambda row: row.tenant_id is None)
@@ -111,4 +115,5 @@ class Linter:
 
     @cached_property
     def _roles(self) -> dict[str, str]:
+        """Each member's role, by email address."""
         return dict(Member.objects.filter(tenant=self._tenant_id).values_list("user__email", "role"))

@@ -1,3 +1,5 @@
+"""The tables for agents, policies, tools, skills and memories."""
+
 from django.db import models
 
 from handrail_server.tenants.fields import JSONText
@@ -5,17 +7,19 @@ from handrail_server.tenants.models import Credential, Tenant, Timestamped
 
 
 class Agent(Timestamped):
+    """An agent of a tenant. A removed agent keeps its row."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="agents")
     name = models.CharField(max_length=100)
     version = models.PositiveIntegerField(default=1)
     definition = JSONText()
-    """The latest version's, as `agents.definition.Definition`."""
+    """The latest version's `agents.definition.Definition`, as JSON."""
     policy = JSONText(default=dict)
-    """As `policies.schema.Policy`."""
+    """The admin's `policies.schema.Policy` for this agent, as JSON."""
     by_worker = models.BooleanField(default=False)
-    """A worker's key created it, so workers' keys may change it."""
+    """Whether worker keys may change the agent. True if a worker key created it, or an agent file says so."""
     worker_policy = JSONText(null=True)
-    """What a worker's key sent as `policy`, as it was written. It binds beside the admin's, so it can only tighten."""
+    """The `policy` that a worker key sent, unchanged. Both policies apply, so this one can only add restrictions."""
     removed_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -25,7 +29,7 @@ class Agent(Timestamped):
 
 
 class AgentVersion(models.Model):
-    """Never changed once written: a run keeps the version that it began with."""
+    """One saved definition of an agent. It never changes, because a run keeps the version that it began with."""
 
     agent = models.ForeignKey(Agent, models.CASCADE, related_name="versions", db_index=False)
     number = models.PositiveIntegerField()
@@ -38,33 +42,37 @@ class AgentVersion(models.Model):
 
 
 class TenantPolicy(Timestamped):
+    """The policy that applies to all agents of a tenant."""
+
     tenant = models.OneToOneField(Tenant, models.CASCADE)
     policy = JSONText()
-    """As `policies.schema.Policy`."""
+    """A `policies.schema.Policy`, as JSON."""
 
 
 class Installation(models.Model):
-    """At most one row."""
+    """The owner's settings for all tenants. The table has at most one row."""
 
     version = models.BigIntegerField(default=0)
-    """Raised by every change to it or its shared tools. It is added to each tenant's `config_version`."""
+    """Rises when this row or a shared tool changes. Nodes add it to each tenant's `config_version`."""
     policy = JSONText(null=True)
-    """As `policies.schema.Policy`."""
+    """A `policies.schema.Policy`, as JSON."""
     prices = JSONText(default=list)
-    """As `agents.installation.ModelPrice`."""
+    """A list of `agents.installation.ModelPrice`, as JSON."""
 
 
 class McpServer(Timestamped):
+    """A remote MCP server whose tools are in the tenant's catalogue."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=100)
     url = models.CharField(max_length=2000)
     credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="mcp_servers")
     auth_header = models.CharField(max_length=100, null=True)
-    """Carries the secret as it is. With none, the secret is a bearer token."""
+    """The HTTP header whose whole value is the secret. If None, the secret is sent as a bearer token."""
     prefix = models.CharField(max_length=32, blank=True)
     timeout_seconds = models.FloatField()
     skipped = JSONText(default=list)
-    """The tools of its latest list that are not in the catalogue, as `agents.mcp_tools.Skipped`."""
+    """The listed tools that were left out of the catalogue, as `agents.tools.mcp_tools.SkippedTool`."""
     listed_at = models.DateTimeField()
 
     class Meta:
@@ -72,9 +80,9 @@ class McpServer(Timestamped):
 
 
 class CatalogueTool(Timestamped):
-    """A tool as its MCP server last listed it, or as the latest worker to join declared it.
+    """A tool, as its MCP server last listed it or as the most recent worker to join declared it.
 
-    It is still offered after that worker leaves.
+    A worker's tool stays in the catalogue after the worker disconnects.
     """
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, db_index=False)
@@ -88,7 +96,7 @@ class CatalogueTool(Timestamped):
     server = models.ForeignKey(McpServer, models.CASCADE, null=True, related_name="tools")
     """None for a worker's tool."""
     mcp_name = models.TextField(null=True)
-    """What its server calls it."""
+    """The MCP server's own name for the tool."""
 
     class Meta:
         constraints = [
@@ -98,11 +106,13 @@ class CatalogueTool(Timestamped):
 
 
 class Skill(Timestamped):
+    """A folder of instructions and files that agents can read. The files are `SkillFile` rows."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=100)
     description = models.TextField()
     digest = models.CharField(max_length=64)
-    """Of all its files, so that the same upload again changes nothing."""
+    """A hash of all the files, so that uploading the same skill again changes nothing."""
     file_count = models.PositiveIntegerField()
     size = models.PositiveBigIntegerField()
     saved_by = models.TextField()
@@ -115,7 +125,7 @@ class SkillFile(models.Model):
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="files", db_index=False)
     path = models.CharField(max_length=255)
     content = models.BinaryField()
-    """As it was uploaded."""
+    """The bytes exactly as they were uploaded."""
     size = models.PositiveBigIntegerField()
     is_text = models.BooleanField()
 
@@ -124,10 +134,10 @@ class SkillFile(models.Model):
 
 
 class Memory(models.Model):
-    """Never changed once written.
+    """A note that an agent can recall in later conversations. A row is never updated.
 
-    Its full-text index is in a hand-written migration. SQLite drops that one's triggers whenever Django rebuilds this
-    table, so a migration that alters it must make them again.
+    The migration `0002_memory_index` creates the full-text index with raw SQL. SQLite drops the index's triggers
+    whenever Django rebuilds this table, so a migration that alters the table must create them again.
     """
 
     tenant = models.ForeignKey(Tenant, models.CASCADE)
@@ -136,12 +146,12 @@ class Memory(models.Model):
     body = models.TextField()
     tags = JSONText(default=list)
     heading_words = models.TextField()
-    """What is indexed of the title and the tags, by `agents.search_words`."""
+    """The search terms of the title and the tags, made by `agents.memory.search_words`."""
     body_words = models.TextField()
     run_id = models.BigIntegerField(null=True)
-    """The run that wrote it, which it outlives."""
+    """The run that wrote the memory. This is no foreign key, because the memory stays when the run is deleted."""
     saved_by = models.TextField(null=True)
-    """Who added it, if no run did."""
+    """The person or key that added the memory, if no run did."""
     inserted_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

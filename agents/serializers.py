@@ -1,6 +1,9 @@
-"""An agent as people write and read it: its definition beside its policy, with names where the database has ids.
+"""Converts agents and policies between the form that users write and the form that is stored.
 
-JOINED: Limits on a definition that is being saved. What is stored already is not held to them, so that it still opens.
+In the written form, an agent is its definition plus a `policy`, and an allowlist holds agents' names. In the stored
+form, the policy has its own column, and an allowlist holds ids.
+
+A parameter called `at` is the prefix for the field names in an `Invalid` error, such as `policy.`.
 """
 
 import hashlib
@@ -18,9 +21,13 @@ from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import merge_changes, parse, suggest
 
 READ_ONLY = ("id", "version", "worker_policy", "inserted_at", "updated_at")
-"""Shown with an agent and ignored in a change, so that what was read can be sent back."""
+"""Keys that are shown with an agent but ignored in a change, so that a client can send back what it read."""
 
 _ALLOWLIST = "subagents.allowed_agents"
+_MAX_CACHED_SCHEMAS = 10_000
+
+_usable_schema_digests: set[bytes] = set()
+"""The output schemas that have passed. A caller can check one before its transaction, so it is free inside it."""
 
 
 class WrittenAgent(Definition):
@@ -31,43 +38,38 @@ class WrittenAgent(Definition):
 
 
 def parse_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> WrittenAgent:
-    """A new agent from `data`, or `current` with the keys of `data` changed."""
-    if current is None and data.get("worker_policy"):  # Even in a copy of another agent, since its rules would be lost.
+    """Validates `data` as a new agent or, if `current` is given, as changes to that agent. Raises Invalid."""
+    # This is refused even in a copy of another agent, because ignoring the key would lose its rules.
+    if current is None and data.get("worker_policy"):
         raise Invalid.field("worker_policy", "is read-only. Put its rules in `policy`, and leave it out.")
     given = {key: value for key, value in data.items() if key not in READ_ONLY}
     given |= {key: "" for key in (*SYNONYMS, *SYNONYMS.values()) if key in given and given[key] is None}
     if given.get("policy") is None:
         given.pop("policy", None)
     for synonym, key in SYNONYMS.items():
-        _read_synonym(given, synonym, key, getattr(current, key, ""))
+        _resolve_synonym(given, synonym, key, getattr(current, key, ""))
     agent = parse(WrittenAgent, merge_changes(current, given) if current else given)
-    require_within_limits(agent, current)
+    _require_within_limits(agent, current)
     if agent.is_served and not (current and current.is_served) and "max_retries" not in given.get("retry", {}):
-        # A retry would run the whole agent again, with its own tools, so it has to be asked for.
+        # A retry would run the whole served agent again, including its own tools. So retries are off by default.
         agent = agent.model_copy(update={"retry": agent.retry.model_copy(update={"max_retries": 0})})
-    policy = _settled(agent.policy, current.policy if current else None, given.get("policy", {}), at="policy.")
+    policy = _checked_policy(agent.policy, current.policy if current else None, given.get("policy", {}), at="policy.")
     return agent.model_copy(update={"policy": policy})
 
 
 def parse_policy(data: Mapping[str, Any], current: WrittenPolicy) -> WrittenPolicy:
-    """`current` with the keys of `data` changed."""
-    return _settled(parse(WrittenPolicy, merge_changes(current, data)), current, data, at="")
+    """Returns `current` with the keys of `data` changed. Raises Invalid."""
+    return _checked_policy(parse(WrittenPolicy, merge_changes(current, data)), current, data, at="")
 
 
-def _settled(policy: WrittenPolicy, current: WrittenPolicy | None, given: Mapping[str, Any], at: str) -> WrittenPolicy:
-    if current is None or policy.rules != current.rules:
-        require_within_cost_limits(policy.rules, settings.LIMITS, at)
-    rules = policy.subagents
-    if not rules.allowed_agents or rules.mode == "allowlist":
-        return policy
-    if "allowed_agents" in given.get("subagents", {}):
-        advice = f"has no effect in mode '{rules.mode}'. Set mode to 'allowlist', or empty the list."
-        raise Invalid.field(at + _ALLOWLIST, advice)
-    # Only the mode was changed, and the old list goes with the old mode.
-    return parse(WrittenPolicy, merge_changes(policy, {"subagents": {"allowed_agents": []}}))
+def validate_worker_policy(policy: Any) -> None:
+    """Raises Invalid unless the value is a valid policy or None. A worker's policy is stored as it was sent."""
+    if policy is not None:
+        parse_agent({"name": "any", "policy": policy})
 
 
 def with_agent_ids(policy: WrittenPolicy, ids: Mapping[str, int], at: str = "policy.") -> Policy:
+    """The stored form of a policy. Raises Invalid if the allowlist has a name that is not in `ids`."""
     names = policy.subagents.allowed_agents
     if unknown := [name for name in dict.fromkeys(names) if name not in ids]:
         raise Invalid({at + _ALLOWLIST: [f"there is no agent '{name}'. {suggest(name, ids)}" for name in unknown[:20]]})
@@ -76,13 +78,35 @@ def with_agent_ids(policy: WrittenPolicy, ids: Mapping[str, int], at: str = "pol
 
 
 def with_agent_names(policy: Policy, names: Mapping[int, str]) -> WrittenPolicy:
-    """Removed agents drop out: a new agent that takes the name gets none of the old one's permissions."""
+    """The written form of a policy.
+
+    Removed agents are left out of the allowlist. A new agent that reuses a name gets none of the old one's permissions.
+    """
     allowed = [names[id] for id in policy.subagents.allowed_agents if id in names]
     return WrittenPolicy.model_validate(merge_changes(policy, {"subagents": {"allowed_agents": allowed}}))
 
 
-def _read_synonym(given: dict[str, Any], synonym: str, key: str, current: str) -> None:
-    """An agent is shown with both words. Someone who edits one of them and sends both back means the edit."""
+def _checked_policy(
+    policy: WrittenPolicy, current: WrittenPolicy | None, given: Mapping[str, Any], at: str
+) -> WrittenPolicy:
+    """Checks the cost of changed rules, and that the policy has an allowlist only in the mode `allowlist`."""
+    if current is None or policy.rules != current.rules:
+        require_within_cost_limits(policy.rules, settings.LIMITS, at)
+    subagents = policy.subagents
+    if not subagents.allowed_agents or subagents.mode == "allowlist":
+        return policy
+    if "allowed_agents" in given.get("subagents", {}):
+        advice = f"has no effect in mode '{subagents.mode}'. Set mode to 'allowlist', or empty the list."
+        raise Invalid.field(at + _ALLOWLIST, advice)
+    # Only the mode was changed, so the old allowlist is cleared.
+    return parse(WrittenPolicy, merge_changes(policy, {"subagents": {"allowed_agents": []}}))
+
+
+def _resolve_synonym(given: dict[str, Any], synonym: str, key: str, current: str) -> None:
+    """Moves the value of `synonym` to `key` in `given`.
+
+    An agent is shown with both keys. If a client edits one of them and sends both back, the edited value wins.
+    """
     if synonym not in given:
         return
     value = given.pop(synonym)
@@ -92,16 +116,10 @@ def _read_synonym(given: dict[str, Any], synonym: str, key: str, current: str) -
         raise Invalid.field(synonym, f"is another name for {key}, and the two differ. Send only one.")
 
 
-_MAX_REMEMBERED = 10_000
-
-_usable: set[bytes] = set()
-"""Digests of schemas that have passed. A caller can so check one before its transaction, and pay nothing inside it."""
-
-
-def require_within_limits(new: Definition, current: Definition | None) -> None:
-    """Only what the save changes is checked."""
+def _require_within_limits(new: Definition, current: Definition | None) -> None:
+    """Checks only the settings that change, so an agent that was stored under other limits can still be edited."""
     if new.output_schema is not None and (current is None or current.output_schema != new.output_schema):
-        _require_usable(new.output_schema)
+        _require_usable_output_schema(new.output_schema)
     for field, patterns, before in (
         ("tools", new.tools, current and current.tools),
         ("dynamic.allowed_tools", new.dynamic.allowed_tools, current and current.dynamic.allowed_tools),
@@ -111,13 +129,13 @@ def require_within_limits(new: Definition, current: Definition | None) -> None:
             raise Invalid.field(field, f"has {count} wildcards, and {settings.LIMITS.describe('wildcards_per_agent')}")
 
 
-def _require_usable(schema: dict[str, Any]) -> None:
-    if (digest := hashlib.blake2b(to_json(schema).encode(), digest_size=16).digest()) in _usable:
+def _require_usable_output_schema(schema: dict[str, Any]) -> None:
+    if (digest := hashlib.blake2b(to_json(schema).encode(), digest_size=16).digest()) in _usable_schema_digests:
         return
     try:
         require_usable_schema(schema, settings.LIMITS)
     except ValueError as error:
         raise Invalid.field("output_schema", str(error)) from None
-    if len(_usable) >= _MAX_REMEMBERED:
-        _usable.clear()
-    _usable.add(digest)
+    if len(_usable_schema_digests) >= _MAX_CACHED_SCHEMAS:
+        _usable_schema_digests.clear()
+    _usable_schema_digests.add(digest)

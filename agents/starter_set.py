@@ -1,4 +1,4 @@
-"""The agents and the skill that a tenant can begin with. Their text is in `starter/`."""
+"""Installs the example agents and the skill that a new tenant can start with. Their files are in `starter/`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,11 +17,11 @@ _FOLDER = Path(__file__).parent / "starter"
 
 @dataclass(frozen=True)
 class InstallResult:
-    """Each entry reads like `agent assistant`."""
+    """What `install` did. Each entry is a kind and a name, such as `agent assistant`."""
 
     created: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
-    """The tenant already had these names, and what it had is untouched."""
+    """The tenant already had something with these names, which was left unchanged."""
 
     @property
     def summary(self) -> str:
@@ -32,7 +32,7 @@ class InstallResult:
 
 
 def install(actor: Actor) -> InstallResult:
-    """Add whichever are missing: all of those, or none."""
+    """Adds the starter agents and the skill that the tenant lacks, in one transaction."""
     actor.require(Permission.ADMINISTER)
     installed = InstallResult()
     with transaction.atomic():

@@ -1,4 +1,4 @@
-"""Prices and context windows from genai-prices, as the installed version has them. Nothing is fetched."""
+"""Prices and context windows of well-known models, from the installed genai-prices package. Nothing is fetched."""
 
 import re
 from datetime import UTC, datetime
@@ -8,9 +8,10 @@ from genai_prices import Usage as PricedUsage
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail.wire import Usage
 
-_OUTPUT_TOKENS = (
+_OUTPUT_TOKENS_BY_FAMILY = (
     (r"gpt-4o-2024-05-13|.*-(tts|transcribe|realtime|live|audio)\b", None),
     (r"claude-3[-.]5|gemini-(1\.5|2\.0)|deepseek-chat", 8000),
     (
@@ -19,36 +20,37 @@ _OUTPUT_TOKENS = (
     ),
     (r"claude-(3[-.]7|[4-9]|[a-z]+-[4-9])|gemini-(2\.5|[3-9])|gpt-[5-9]|codex", 32_000),
 )
-"""The default `max_tokens` by the start of a model's name, first match first. genai-prices has no such figure.
+"""The default `max_tokens`, by a pattern for the start of a model's name. The first match wins.
 
-Each is within what the family's smallest model allows. It is less than the most, since a call reserves all of it, and
-providers count it against their rate limits.
+genai-prices has no such figure. Each value is one that the family's smallest model accepts. It is below the maximum,
+because a call reserves all of its `max_tokens`, and providers count it against their rate limits.
 """
 
 
 def default_output_tokens(model_id: str) -> int | None:
-    """None for a model of no known family. A host's prefix, as in `us.anthropic.claude-…`, is passed over."""
+    """The default `max_tokens`, or None for an unknown family. A prefix such as `us.anthropic.` is ignored."""
     name = re.sub(r"^.*/|^ft:|^([a-z]+\.)+", "", model_id.lower())
-    return next((tokens for family, tokens in _OUTPUT_TOKENS if re.match(family, name)), None)
+    return next((tokens for family, tokens in _OUTPUT_TOKENS_BY_FAMILY if re.match(family, name)), None)
 
 
 def look_up(provider: str, model_id: str, base_url: str | None) -> tuple[ModelInfo | None, int | None]:
-    """The entry that gives the model's price, and its context window."""
+    """Returns the listing that has the model's price, and the model's context window. Either can be None."""
     if provider == "worker":
-        prefix, _, rest = model_id.partition("/")  # As LiteLLM names them.
+        prefix, _, rest = model_id.partition("/")  # LiteLLM's names have the form `provider/model`.
         priced = _find(rest, provider_id=prefix) if rest else _find(model_id)
-    elif provider == "openai-compatible":
-        # Whoever hosts a model sets its price, so the name alone gives only the window.
-        priced = _find(model_id, url=base_url)
+    elif (entry := MODEL_PROVIDERS.get(provider)) and entry.price_id:
+        priced = _find(model_id, provider_id=entry.price_id)
     else:
-        priced = _find(model_id, provider_id=provider)
-    known = (priced, _find(model_id.rpartition("/")[2]))
-    window = next((each.context_window for each in known if each and each.context_window), None)
-    return priced if priced and _prices_tokens(priced) else None, window
+        # Each host sets its own price, so the price is found by URL. The model's name gives only the window.
+        priced = _find(model_id, url=base_url)
+    listings = (priced, _find(model_id.rpartition("/")[2]))
+    window = next((each.context_window for each in listings if each and each.context_window), None)
+    return priced if priced and _has_token_prices(priced) else None, window
 
 
 def cost(listing: ModelInfo, usage: Usage, at_ms: int) -> Decimal:
-    # Workers count for themselves, and the library refuses more cached tokens than there was input.
+    """The cost of the usage in US dollars, at the prices that applied at the time `at_ms`."""
+    # Workers report their own counts, and the library rejects more cached tokens than input tokens.
     read = min(usage.cache_read_tokens, usage.input_tokens)
     counts = PricedUsage(
         input_tokens=usage.input_tokens,
@@ -66,6 +68,6 @@ def _find(model_id: str, provider_id: str | None = None, url: str | None = None)
         return None
 
 
-def _prices_tokens(listing: ModelInfo) -> bool:
-    """An entry with no prices may be free or merely unknown. The vault entry can say which."""
+def _has_token_prices(listing: ModelInfo) -> bool:
+    """A listing without prices may mean free or unknown, so it isn't used. A vault model can set its own price."""
     return cost(listing, Usage(1000, 1000), round(datetime.now(UTC).timestamp() * 1000)) > 0

@@ -1,4 +1,10 @@
-"""What a model takes and what it costs: by its vault entry, its endpoint, the known catalogue, or else by default."""
+"""A model's token limits and price.
+
+Each figure comes from the first source that has it: the model's vault entry, its endpoint, the catalogue of known
+models (`known_models`), or a default.
+
+Runs store `ModelSpec.digest`, which hashes the reprs of `Limit` and `Price`. Renaming either class changes it.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -6,6 +12,7 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from handrail.providers import SCRIPTED
 from handrail.wire import SERVED_AGENT, ModelLimits, Usage, Value
 from handrail_server.tenants.base.money import to_nanos
 
@@ -14,13 +21,15 @@ if TYPE_CHECKING:
 
 DEFAULT_CONTEXT_TOKENS = 128_000
 DEFAULT_OUTPUT_TOKENS = 4096
-"""For an unknown model. A larger default shrinks no further than this."""
+"""The `max_tokens` of an unknown model. A larger default is never reduced below this to fit a request."""
 
 LimitSource = Literal["vault", "endpoint", "catalogue", "default"]
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A model's entry in the vault, or a stand-in for a model that a worker serves."""
+
     provider: str
     model_id: str
     base_url: str | None = None
@@ -29,46 +38,49 @@ class ModelConfig:
     script: list[dict[str, Any]] | None = None
     context_tokens: int | None = None
     usd_per_mtok: tuple[Decimal, Decimal] | None = None
-    """For input and for output."""
+    """The price of a million input tokens, and of a million output tokens."""
     max_concurrency: int | None = None
     endpoint_limits: ModelLimits = field(default_factory=ModelLimits)
     ask_limits_at: int | None = None
-    """From when its calls wait for the endpoint to be asked. None if there is no need."""
+    """The time from which calls wait until the endpoint has been asked for its limits. None if there is no need."""
     api: str | None = None
 
 
 class Limit(NamedTuple):
+    """A number of tokens, and where that number came from."""
+
     tokens: int
     source: LimitSource
 
 
 class Price(Value, frozen=True):
-    """Which model a call goes to, and what that costs. A call keeps it, whatever becomes of the vault entry."""
+    """Which model a call goes to, and its price. A call keeps this even if the vault entry changes or is deleted."""
 
     provider: str
     model_id: str
     base_url: str | None = None
     usd_per_mtok: tuple[Decimal, Decimal] | None = None
-    """For input and for output. Without them, the catalogue decides."""
+    """The price of a million input tokens, and of a million output tokens. If None, the catalogue's is used."""
 
     def cost(self, usage: Usage, at_ms: int) -> int | None:
-        """In nanodollars. None is unpriced, which is not free.
+        """The cost in nanodollars. None means that the price is unknown, not that the call is free.
 
-        A bill of 0 doesn't replace a price, since gateways report 0 for models whose price they don't know.
+        The provider's own figure comes first, unless it is 0: gateways report 0 for a model whose price they don't
+        know.
         """
         if usage.cost_usd:
             return to_nanos(Decimal(str(usage.cost_usd)))
         if self.usd_per_mtok:
             per_input, per_output = self.usd_per_mtok
             return to_nanos((per_input * usage.input_tokens + per_output * usage.output_tokens) / 1_000_000)
-        if (listing := _known(self.provider, self.model_id, self.base_url)[0]) is None:
+        if (listing := _catalogue_entry(self.provider, self.model_id, self.base_url)[0]) is None:
             return None
         from handrail_server.agents.config import known_models
 
         return to_nanos(known_models.cost(listing, usage, at_ms))
 
     def worst_cost(self, input_tokens: int, output_tokens: int, at_ms: int) -> int | None:
-        """Writing to a provider's cache can cost more than plain input."""
+        """The highest possible cost. Writing to a provider's cache can cost more than plain input."""
         if (plain := self.cost(Usage(input_tokens, output_tokens), at_ms)) is None:
             return None
         return max(plain, self.cost(Usage(input_tokens, output_tokens, 0, input_tokens), at_ms) or 0)
@@ -76,36 +88,41 @@ class Price(Value, frozen=True):
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """What the engine needs to plan a model call: the context window, the output limit and the price."""
+
     context: Limit
     output: Limit
     price: Price
     price_source: Literal["vault", "catalogue", "unpriced"]
     is_provisional: bool
-    """Its endpoint is about to be asked for its limits."""
+    """True if the limits may still change, because the endpoint is about to be asked for them."""
 
     @cached_property
     def digest(self) -> str:
-        """Changes with anything that would change the plan or the reservation of a call."""
+        """A hash of everything that affects how a call is planned and how much it reserves."""
         return hashlib.blake2b(repr((self.context, self.output, self.price)).encode(), digest_size=4).hexdigest()
 
     @property
     def is_window_confirmed(self) -> bool:
-        """A name in the catalogue may stand for a model that is served with another window."""
+        """False for the catalogue's figure, because a host may serve the same model with another window."""
         return self.context.source in ("vault", "endpoint")
 
     def max_tokens_within(self, window: int) -> int:
-        """For an agent that sets none. Some endpoints give the whole window as the output's limit."""
+        """The `max_tokens` for an agent that sets none.
+
+        Some endpoints report the whole window as their output limit, which would leave no room for the input.
+        """
         if self.output.tokens <= window * 0.75:
             return self.output.tokens
         return max(window // 4, DEFAULT_OUTPUT_TOKENS if window * 0.75 >= DEFAULT_OUTPUT_TOKENS else 1)
 
 
 def build_model_spec(entry: ModelConfig) -> ModelSpec:
-    listing, window, output = _known(entry.provider, entry.model_id, entry.base_url)
-    told = entry.endpoint_limits
+    listing, window, output = _catalogue_entry(entry.provider, entry.model_id, entry.base_url)
+    reported = entry.endpoint_limits
     return ModelSpec(
-        _first(entry.context_tokens, told.context_tokens, window, DEFAULT_CONTEXT_TOKENS),
-        _first(entry.output_tokens, told.output_tokens, output, DEFAULT_OUTPUT_TOKENS),
+        _first_known_limit(entry.context_tokens, reported.context_tokens, window, DEFAULT_CONTEXT_TOKENS),
+        _first_known_limit(entry.output_tokens, reported.output_tokens, output, DEFAULT_OUTPUT_TOKENS),
         Price(entry.provider, entry.model_id, entry.base_url, entry.usd_per_mtok),
         "vault" if entry.usd_per_mtok else "catalogue" if listing else "unpriced",
         is_provisional=entry.ask_limits_at == 0 and not entry.context_tokens,
@@ -113,15 +130,17 @@ def build_model_spec(entry: ModelConfig) -> ModelSpec:
 
 
 @lru_cache(maxsize=4096)
-def _known(provider: str, model_id: str, base_url: str | None) -> "tuple[ModelInfo | None, int | None, int | None]":
-    """The model's entry in the catalogue of prices, its window, and its default `max_tokens`."""
-    if provider == "scripted" or model_id.startswith(SERVED_AGENT):
+def _catalogue_entry(
+    provider: str, model_id: str, base_url: str | None
+) -> "tuple[ModelInfo | None, int | None, int | None]":
+    """The model's price listing, context window and default `max_tokens`, as far as the catalogue knows them."""
+    if provider == SCRIPTED or model_id.startswith(SERVED_AGENT):
         return None, None, None
-    from handrail_server.agents.config import known_models  # It takes half a second to load.
+    from handrail_server.agents.config import known_models  # Imported late, because it takes half a second.
 
     return *known_models.look_up(provider, model_id, base_url), known_models.default_output_tokens(model_id)
 
 
-def _first(vault: int | None, endpoint: int | None, catalogue: int | None, default: int) -> Limit:
+def _first_known_limit(vault: int | None, endpoint: int | None, catalogue: int | None, default: int) -> Limit:
     given: dict[LimitSource, int | None] = {"vault": vault, "endpoint": endpoint, "catalogue": catalogue}
     return next((Limit(tokens, source) for source, tokens in given.items() if tokens), Limit(default, "default"))

@@ -1,4 +1,4 @@
-"""What differs between two documents of one tenant."""
+"""Compares two documents of one tenant, entry by entry."""
 
 import difflib
 import hashlib
@@ -12,9 +12,9 @@ from handrail_server.tenants.base.schemas import changed_keys
 
 Kind = Literal["policy", "model", "skill", "agent"]
 TENANT = "tenant"
-"""The name of the one policy that belongs to no agent."""
+"""The name under which the tenant's own policy appears in a list of changes."""
 DROPPED_LIMIT_WARNING = "This drops a usage limit of the tenant"
-"""How that warning begins, so that the command can ask before it goes on."""
+"""The start of a warning. `handrail apply` looks for it, and asks for confirmation."""
 
 
 class Change(BaseModel):
@@ -22,11 +22,14 @@ class Change(BaseModel):
     name: str
     action: Literal["create", "update", "unchanged"]
     diff: str
-    """Of the entry as YAML, in unified form."""
+    """A unified diff of the entry as YAML."""
 
 
 def changes_between(before: dict[str, Any], after: dict[str, Any], named: Collection[tuple[Kind, str]]) -> list[Change]:
-    """All that is `named`, and whatever else changed with it, such as a model that is no longer the default."""
+    """One change for each entry that differs, and an `unchanged` one for each other entry in `named`.
+
+    An entry can differ without being named. An example is a model that is no longer the default.
+    """
     old, changes = dict(_entries(before)), []
     for (kind, name), entry in _entries(after):
         was = old.get((kind, name))
@@ -42,11 +45,12 @@ def _entries(document: dict[str, Any]) -> Iterator[tuple[tuple[Kind, str], Any]]
     yield ("policy", TENANT), document["policy"]
     yield from ((("model", each["name"]), each) for each in document["models"])
     for each in document["skills"]:
-        yield ("skill", each["name"]), {path: _readable(content) for path, content in each["files"].items()}
+        yield ("skill", each["name"]), {path: _diffable(content) for path, content in each["files"].items()}
     yield from ((("agent", each["name"]), each) for each in document["agents"])
 
 
-def _readable(content: str | dict[str, str]) -> str:
+def _diffable(content: str | dict[str, str]) -> str:
+    """A skill file's text, or a short hash in place of binary content."""
     if isinstance(content, str):
         return content
     return f"binary {hashlib.blake2b(content['base64'].encode(), digest_size=8).hexdigest()}"

@@ -1,4 +1,4 @@
-"""A tenant's set-up as a document. Settings that have their defaults are left out, and so is every secret."""
+"""Exports a tenant's policy, models, skills and agents as a document. Defaults and secrets are left out."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,31 +19,26 @@ from handrail_server.tenants.vault import vault_models
 from handrail_server.tenants.vault.schema import WrittenModel
 
 SkillFiles = dict[str, list[tuple[str, bytes]]]
-"""Each skill's paths and contents, by its name."""
+"""The path and content of each file, by the name of its skill."""
 
 
 @dataclass(frozen=True)
 class TenantSnapshot:
-    """The rows of one moment. Taking it is quick, and the slow work of showing it needs no lock."""
+    """The tenant's rows at one moment. Taking a snapshot is quick, and `build_document` then needs no lock."""
 
     policy: WrittenPolicy
     models: list[WrittenModel]
     agents: list[Agent] = field(compare=False)
     stamps: list[object]
-    """They move with any change of an agent or a skill."""
+    """Values that change whenever an agent or a skill does, for comparing two snapshots cheaply."""
 
     @classmethod
     def take(cls, tenant: Tenant) -> "TenantSnapshot":
         agents = list(actions.list_agents(tenant))
-        return cls(
-            tenant_policy.get_tenant_policy(tenant),
-            [vault_models.as_written(model) for model in vault_models.list_models(tenant)],
-            agents,
-            [
-                *((agent.id, agent.updated_at) for agent in agents),
-                *skill_actions.list_skills(tenant).values_list("digest"),
-            ],
-        )
+        models = [vault_models.as_written(model) for model in vault_models.list_models(tenant)]
+        skill_digests = skill_actions.list_skills(tenant).values_list("digest")
+        stamps = [*((agent.id, agent.updated_at) for agent in agents), *skill_digests]
+        return cls(tenant_policy.get_tenant_policy(tenant), models, agents, stamps)
 
 
 def export_document(actor: Actor) -> dict[str, Any]:
@@ -55,12 +50,15 @@ def export_document(actor: Actor) -> dict[str, Any]:
 
 
 def stored_skills(tenant: Tenant, only: Collection[str] | None = None) -> SkillFiles:
-    """They can be large, so they are read outside the lock. One statement still shows one moment."""
+    """Loads the files of all skills, or of those named in `only`.
+
+    Files can be large, so they are read outside the lock. The result is still consistent, since it is one query.
+    """
     rows = SkillFile.objects.filter(skill__tenant=tenant).order_by("skill__name")
+    if only is not None:
+        rows = rows.filter(skill__name__in=only)
     files: SkillFiles = {}
-    for name, path, content in (rows if only is None else rows.filter(skill__name__in=only)).values_list(
-        "skill__name", "path", "content"
-    ):
+    for name, path, content in rows.values_list("skill__name", "path", "content"):
         files.setdefault(name, []).append((path, bytes(content)))
     return files
 
@@ -68,26 +66,26 @@ def stored_skills(tenant: Tenant, only: Collection[str] | None = None) -> SkillF
 def build_document(snapshot: TenantSnapshot, skill_files: SkillFiles) -> dict[str, Any]:
     names = {agent.id: agent.name for agent in snapshot.agents}
     return {
-        "policy": _tenants_policy(snapshot.policy),
+        "policy": _tenant_policy_entry(snapshot.policy),
         "models": [model.model_dump(mode="json", exclude_defaults=True) for model in snapshot.models],
         "skills": [{"name": name, "files": encode_skill_files(sorted(files))} for name, files in skill_files.items()],
-        "agents": [_agent(agent, names) for agent in snapshot.agents],
+        "agents": [_agent_entry(agent, names) for agent in snapshot.agents],
     }
 
 
-def _agent(agent: Agent, names: dict[int, str]) -> dict[str, Any]:
+def _agent_entry(agent: Agent, names: dict[int, str]) -> dict[str, Any]:
     written = actions.as_written(agent, names)
     data = written.model_dump(mode="json", exclude_defaults=True)
-    if written.is_served:  # Left out, it would mean 0.
+    if written.is_served:  # For a served agent, a missing `max_retries` is applied as 0.
         data.setdefault("retry", {})["max_retries"] = written.retry.max_retries
-    data["policy"] = data.pop("policy", {})  # Left out, it would mean "as it is".
+    data["policy"] = data.pop("policy", {})  # A missing `policy` would be applied as no change.
     if agent.by_worker:
         data["worker"] = {"policy": agent.worker_policy} if agent.worker_policy else {}
     return data
 
 
-def _tenants_policy(policy: WrittenPolicy) -> dict[str, Any]:
-    """Its default depth is not an agent's."""
+def _tenant_policy_entry(policy: WrittenPolicy) -> dict[str, Any]:
+    """`max_depth` needs its own check, because its default for a tenant is not the schema's default for an agent."""
     data = policy.model_dump(mode="json", exclude_defaults=True, exclude={"subagents": {"max_depth"}})
     if policy.subagents.max_depth != OPEN_POLICY.subagents.max_depth:
         data.setdefault("subagents", {})["max_depth"] = policy.subagents.max_depth

@@ -1,4 +1,7 @@
-"""Agent files as people and their editors save them, made into one document that remembers where its parts were."""
+"""Reads agent files from disk, as YAML or JSON, and merges them into one document.
+
+The document remembers where each part came from, so that an error can name its file and line.
+"""
 
 import base64
 import contextlib
@@ -18,52 +21,60 @@ from handrail_server.tenants.base.errors import RequestError
 
 _MAX_BYTES = 16 * 1024 * 1024
 _MAX_DEPTH = 64
-_JSON_SLIPS = {
+_JSON_ADVICE = {
     "`": "Remove the lines of the code fence.",
     "'": "JSON takes double quotes.",
     **dict.fromkeys("/#", "JSON takes no comments. YAML does."),
     **dict.fromkeys(",]}", "JSON takes no comma before a closing bracket."),
 }
+"""Advice for a JSON syntax error, by the character at which the parser stopped."""
 
 
 class InvalidFile(RequestError):
+    """A file can't be read or parsed."""
+
     def __init__(self, name: object, line: int | None, cause: str) -> None:
         super().__init__(f"{name}{f', line {line}' if line else ''}: {cause}")
 
 
 @dataclass(frozen=True)
-class _File:
+class _ParsedFile:
     path: Path
     data: dict[str, Any]
     sources: Callable[[], dict[KeyPath, SourceLocation]]
     warnings: Sequence[str] = ()
 
-    def where(self, place: KeyPath) -> str:
-        """The nearest line to a place, which may be a key that is missing."""
+    def where(self, key_path: KeyPath) -> str:
+        """The file and line of a value. If the key is missing, the line is that of its nearest parent."""
         sources = self.sources()
-        found = next((sources[place[:depth]] for depth in range(len(place), 0, -1) if place[:depth] in sources), None)
+        found = next(
+            (sources[key_path[:depth]] for depth in range(len(key_path), 0, -1) if key_path[:depth] in sources), None
+        )
         return f"{self.path}, line {found.line}" if found else str(self.path)
 
 
 @dataclass
 class Document:
+    """The merged data of one or more agent files."""
+
     data: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    _origins: dict[KeyPath, tuple[_File, KeyPath]] = field(default_factory=dict)
+    _origins: dict[KeyPath, tuple[_ParsedFile, KeyPath]] = field(default_factory=dict)
+    """The file and the path there of each top-level key and each list entry of `data`."""
 
-    def explain(self, faults: dict[str, list[str]]) -> list[str]:
-        """A line for each fault that `apply` found, with its file and line."""
-        return [f"{self._where(key)}: {text}" for key, texts in faults.items() for text in texts]
+    def explain(self, errors_by_key: dict[str, list[str]]) -> list[str]:
+        """Formats each error from `apply_document` as one line that names the file and the line number."""
+        return [f"{self._where(key)}: {text}" for key, texts in errors_by_key.items() for text in texts]
 
     def _where(self, key: str) -> str:
-        place = tuple(int(part) if part.isascii() and part.isdigit() else part for part in key.split("."))
+        key_path = tuple(int(part) if part.isascii() and part.isdigit() else part for part in key.split("."))
         for depth in (2, 1):
-            if origin := self._origins.get(place[:depth]):
-                there = (*origin[1], *place[depth:])
+            if origin := self._origins.get(key_path[:depth]):
+                there = (*origin[1], *key_path[depth:])
                 return f"{origin[0].where(there)}: {'.'.join(map(str, there))}"
         return key
 
-    def _add(self, file: _File) -> None:
+    def _add(self, file: _ParsedFile) -> None:
         for key, value in file.data.items():
             if value is None or key.startswith("x-") or key == "$schema":
                 continue
@@ -73,7 +84,7 @@ class Document:
                 entries = self.data.setdefault(key, [])
                 for at, entry in enumerate(value):
                     self._origins[key, len(entries)] = (file, (key, at))
-                    entries.append(_with_files(file, at, entry) if key == "skills" else entry)
+                    entries.append(_with_skill_files(file, at, entry) if key == "skills" else entry)
             elif key in self.data:
                 raise InvalidFile(
                     file.where((key,)), None, f"{key} is in {self._origins[(key,)][0].path} too. Keep one."
@@ -83,25 +94,26 @@ class Document:
 
 
 def read_files(paths: Sequence[Path]) -> Document:
+    """Reads and merges the files. A file that is given twice is read once. Raises InvalidFile."""
     document = Document()
     for path in {path.resolve(): path for path in paths}.values():
-        document._add(file := _read(path))
+        document._add(file := _read_file(path))
         document.warnings += file.warnings
     return document
 
 
 def encode_skill_files(files: Iterable[tuple[str, bytes]]) -> dict[str, Any]:
-    """A skill's files as a document holds them, byte for byte."""
+    """A skill's files as a document holds them: as text if that keeps every byte, and otherwise as Base64."""
 
-    def written(content: bytes) -> Any:
+    def encode(content: bytes) -> Any:
         text = content.decode(errors="replace")
         return text if clean_text(text).encode() == content else {"base64": base64.b64encode(content).decode()}
 
-    return {path: written(content) for path, content in files}
+    return {path: encode(content) for path, content in files}
 
 
-def _read(path: Path) -> _File:
-    text = _text_in(path)
+def _read_file(path: Path) -> _ParsedFile:
+    text = _read_text(path)
     try:
         file = _read_json(path, text) or _read_yaml(path, text)
     except InvalidYaml as error:
@@ -112,16 +124,18 @@ def _read(path: Path) -> _File:
     return replace(file, data=_with_whole_numbers(file.data, ()))
 
 
-def _with_whole_numbers(value: Any, place: KeyPath) -> Any:
-    """Some programs write 12 as 12.0."""
+def _with_whole_numbers(value: Any, key_path: KeyPath) -> Any:
+    """Turns 12.0 into 12 where the setting is an integer, because some programs write numbers that way."""
     if isinstance(value, dict):
-        return {key: _with_whole_numbers(item, (*place, key)) for key, item in value.items()}
+        return {key: _with_whole_numbers(item, (*key_path, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_whole_numbers(item, (*place, at)) for at, item in enumerate(value)]
-    return int(value) if isinstance(value, float) and value.is_integer() and types_at(place) == {"integer"} else value
+        return [_with_whole_numbers(item, (*key_path, at)) for at, item in enumerate(value)]
+    return (
+        int(value) if isinstance(value, float) and value.is_integer() and types_at(key_path) == {"integer"} else value
+    )
 
 
-def _text_in(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
@@ -137,8 +151,11 @@ def _text_in(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_json(path: Path, text: str) -> _File | None:
-    """None for YAML. JSON under another name is read here too, since YAML allows no tabs."""
+def _read_json(path: Path, text: str) -> _ParsedFile | None:
+    """Returns None if the text should be read as YAML instead.
+
+    JSON is tried first whatever the file is called, because JSON may be indented with tabs and YAML may not.
+    """
 
     @cache
     def sources() -> dict[KeyPath, SourceLocation]:
@@ -146,37 +163,38 @@ def _read_json(path: Path, text: str) -> _File | None:
             return read_yaml_with_sources(text.replace("\t", " "))[1]
         return {}
 
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(keys := dict(pairs)) < len(pairs):
-            read_yaml_with_sources(text.replace("\t", " "))  # It names the key and both of its lines.
+            # This raises an error that names the key and both its lines.
+            read_yaml_with_sources(text.replace("\t", " "))
             raise InvalidFile(path, None, "an object has the same key twice. Keep only one.")
         return keys
 
-    def no_number(word: str) -> None:
+    def reject_constant(word: str) -> None:
         raise ValueError(f"{word} is no number in JSON")
 
     try:
-        data = json.loads(text, object_pairs_hook=once_each, parse_constant=no_number)
+        data = json.loads(text, object_pairs_hook=reject_duplicate_keys, parse_constant=reject_constant)
         if deeper_than(data, _MAX_DEPTH):
             raise RecursionError
-        return _File(path, clean_json(data), sources)
+        return _ParsedFile(path, clean_json(data), sources)
     except (ValueError, RecursionError) as error:
         if path.suffix.lower() != ".json" or not text.strip():
             return None
         if isinstance(error, json.JSONDecodeError):
-            advice = _JSON_SLIPS.get(text[error.pos : error.pos + 1], "")
+            advice = _JSON_ADVICE.get(text[error.pos : error.pos + 1], "")
             raise InvalidFile(path, error.lineno, f"{error.msg}, at column {error.colno}. {advice}".strip()) from None
-        raise InvalidFile(
-            path, None, "it is nested too deeply." if isinstance(error, RecursionError) else str(error)
-        ) from None
+        cause = "it is nested too deeply." if isinstance(error, RecursionError) else str(error)
+        raise InvalidFile(path, None, cause) from None
 
 
-def _read_yaml(path: Path, text: str) -> _File:
+def _read_yaml(path: Path, text: str) -> _ParsedFile:
     data, sources, warnings = read_typed_yaml(text)
-    return _File(path, data, lambda: sources, [f"{path}, {warning}" for warning in warnings])
+    return _ParsedFile(path, data, lambda: sources, [f"{path}, {warning}" for warning in warnings])
 
 
-def _with_files(file: _File, at: int, skill: Any) -> Any:
+def _with_skill_files(file: _ParsedFile, at: int, skill: Any) -> Any:
+    """Replaces a skill entry that has only a `path` with the files at that path."""
     if not (isinstance(skill, dict) and list(skill) == ["path"] and isinstance(skill["path"], str)):
         return skill
     try:

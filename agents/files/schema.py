@@ -1,4 +1,7 @@
-"""The shape of an agent file, and its JSON Schema."""
+"""The schema of an agent file.
+
+The classes' docstrings are published in `docs/agent-file.schema.json`, which `handrail schema` prints.
+"""
 
 from functools import cache
 from typing import Annotated, Any
@@ -13,6 +16,7 @@ from handrail_server.tenants.base.schemas import Name, StrictSchema
 from handrail_server.tenants.vault.schema import WrittenModel
 
 LISTS = ("models", "skills", "agents", "subagents")
+"""The top-level keys that hold lists. Lists from several files are concatenated."""
 
 
 class Encoded(StrictSchema):
@@ -23,25 +27,25 @@ class Encoded(StrictSchema):
 
 class WrittenSkill(StrictSchema):
     name: Name | None = None
-    """For the reader. It must be the one in SKILL.md."""
+    """Optional, for people who read the file. It must match the name in SKILL.md."""
     files: dict[str, str | Encoded]
 
 
 class SkillPath(StrictSchema):
-    """A folder, a zip or a SKILL.md, from the agent file's own folder. The command reads it, and REST never does."""
+    """A skill's folder, zip or SKILL.md, relative to the agent file. Only `handrail apply` reads it, not REST."""
 
     path: str
 
 
 class WorkersPart(StrictSchema):
-    """Lets workers' keys change the agent, as if one had created it."""
+    """Lets worker keys change the agent, as if a worker had created it."""
 
     policy: dict[str, Any] | None = None
-    """What a worker last sent. It can only tighten."""
+    """The policy that a worker last sent. It can only add restrictions to the admin's."""
 
 
 class FiledAgent(WrittenAgent):
-    """A setting that is left out goes back to its default. A `policy` that is left out stays as it is."""
+    """An agent. A setting that is left out returns to its default. If `policy` is left out, it stays unchanged."""
 
     worker: WorkersPart | None = None
 
@@ -51,11 +55,13 @@ class AgentFile(BaseModel):
 
     model_config = ConfigDict(extra="forbid", json_schema_extra={"patternProperties": {"^(x-|\\$schema$)": {}}})
 
-    policy: Annotated[WrittenPolicy | None, Field(description="The tenant's.")] = None
+    policy: Annotated[WrittenPolicy | None, Field(description="The tenant's policy.")] = None
     models: list[WrittenModel] | None = None
     skills: list[WrittenSkill | SkillPath] | None = None
     agents: list[FiledAgent] | None = None
-    subagents: Annotated[list[Subagent] | None, Field(description="As subagents-pydantic-ai has them.")] = None
+    subagents: Annotated[list[Subagent] | None, Field(description="Agents in the format of subagents-pydantic-ai.")] = (
+        None
+    )
 
 
 @cache
@@ -69,14 +75,14 @@ def json_schema() -> dict[str, Any]:
 
 
 def types_at(path: tuple[str | int, ...]) -> set[str]:
-    """The JSON types that the schema names for a place in a file. `any` is among them if it leaves the type open."""
+    """The JSON types that the schema allows at a path in a file. They include `any` if the type is open."""
     schemas = [json_schema()]
     for part in path:
-        schemas = [inner for schema in schemas for inner in _alternatives(_inside(schema, part))]
+        schemas = [inner for schema in schemas for inner in _alternatives(_child_schema(schema, part))]
     return {schema.get("type", "any") for schema in schemas} - {"null"}
 
 
-def _inside(schema: dict[str, Any], part: str | int) -> Any:
+def _child_schema(schema: dict[str, Any], part: str | int) -> Any:
     if isinstance(part, int):
         return schema.get("items")
     patterned = next(iter(schema.get("patternProperties", {}).values()), None)
@@ -84,6 +90,7 @@ def _inside(schema: dict[str, Any], part: str | int) -> Any:
 
 
 def _alternatives(schema: Any) -> list[dict[str, Any]]:
+    """The schemas that one schema stands for, after following `$ref` and `anyOf`."""
     if not isinstance(schema, dict):
         return []
     if "$ref" in schema:

@@ -1,4 +1,4 @@
-"""Reading an entry of a subagents-pydantic-ai file as an agent."""
+"""Converts an entry of a subagents-pydantic-ai file into a Handrail agent."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from handrail_server.tenants.base.schemas import parse, suggest
 
 
 class Subagent(BaseModel):
-    """As that library reads it: unknown keys pass, and null is the default."""
+    """An entry of a subagents-pydantic-ai file. As in that library, unknown keys pass and null means the default."""
 
     model_config = ConfigDict(extra="allow", protected_namespaces=())
 
@@ -32,8 +32,8 @@ class Subagent(BaseModel):
     agent_kwargs: dict[str, Any] | None = None
 
 
-_TUNING = "agent_kwargs.model_settings"
-PLACES = {
+_MODEL_SETTINGS = "agent_kwargs.model_settings"
+_DEFINITION_KEYS = {
     "name": "name",
     "description": "description",
     "instructions": "system_prompt",
@@ -48,30 +48,38 @@ PLACES = {
     "retry_backoff_multiplier": "retry.multiplier",
     "retry_jitter": "retry.jitter",
     "extra": "extra",
-    _TUNING: "model_settings",
+    _MODEL_SETTINGS: "model_settings",
 }
-"""Where each key goes in a definition."""
+"""The key in a Handrail definition for each key of an entry."""
 
-_IN_CODE = "It holds a Python object. Serve the agent, or its tools, from a worker."
-_MEANINGLESS = {
+_PYTHON_OBJECT_ADVICE = "It holds a Python object. Serve the agent, or its tools, from a worker."
+_UNSUPPORTED = {
     "typical_complexity": "The parent gives `complexity` with each launch. Set preferred_mode to choose for it.",
     "typically_needs_context": "A child can ask its parent in either mode.",
     "context_files": "The server reads no files. Put their text in the instructions, or in a skill.",
     "contain_errors": "It is the parent's setting here, `children.contain_errors`, and is on by default.",
-    **dict.fromkeys(("agent", "agent_factory", "toolsets"), _IN_CODE),
+    **dict.fromkeys(("agent", "agent_factory", "toolsets"), _PYTHON_OBJECT_ADVICE),
     "retry_on": "Use `retry.on_status`.",
 }
+"""The keys that have no counterpart in Handrail, each with the advice for its warning."""
 _MODES = {"sync": "sync", "async": "background", "auto": None}
 
 
 def as_agent(data: Any, models: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
-    """The definition, and a warning for each key that is dropped. `models` names vault models by `provider:id`."""
+    """Returns the agent's definition, and a warning for each key that was dropped.
+
+    `models` maps pydantic-ai's names, of the form `provider:id`, to the names of vault models.
+    """
     given = {key: value for key, value in parse(Subagent, data).model_dump().items() if value is not None}
     given |= {f"agent_kwargs.{key}": value for key, value in given.pop("agent_kwargs", {}).items()}
-    if isinstance(tuning := given.get(_TUNING), dict):
-        given |= {f"{_TUNING}.{key}": value for key, value in tuning.items() if key not in ModelSettings.model_fields}
-        given[_TUNING] = {key: value for key, value in tuning.items() if key in ModelSettings.model_fields}
-    dropped = {key: _MEANINGLESS.get(key) or _advice(key) for key in given if key not in PLACES}
+    if isinstance(settings := given.get(_MODEL_SETTINGS), dict):
+        given |= {
+            f"{_MODEL_SETTINGS}.{key}": value
+            for key, value in settings.items()
+            if key not in ModelSettings.model_fields
+        }
+        given[_MODEL_SETTINGS] = {key: value for key, value in settings.items() if key in ModelSettings.model_fields}
+    dropped = {key: _UNSUPPORTED.get(key) or _advice(key) for key in given if key not in _DEFINITION_KEYS}
     if given.get("can_ask_questions") is False and given.pop("max_questions", None) is not None:
         dropped["max_questions"] = "can_ask_questions is false."
     if "preferred_mode" in given:
@@ -79,22 +87,22 @@ def as_agent(data: Any, models: Mapping[str, str]) -> tuple[dict[str, Any], list
     if given.get("model") in models:
         given["model"] = models[given["model"]]
     agent: dict[str, Any] = {}
-    for key in (key for key in PLACES if key in given):
-        group, _, inner = PLACES[key].rpartition(".")
+    for key in (key for key in _DEFINITION_KEYS if key in given):
+        group, _, inner = _DEFINITION_KEYS[key].rpartition(".")
         (agent.setdefault(group, {}) if group else agent)[inner] = given[key]
     return agent, [f"'{given['name']}': {key[:100]} has no meaning here. {why}" for key, why in dropped.items()]
 
 
 def with_subagent_keys(invalid: Invalid) -> Invalid:
-    """Faults of the definition, by the keys that the file has."""
-    keys = {place: key for key, place in PLACES.items()}
-    keys |= {f"model_settings.{key}": f"{_TUNING}.{key}" for key in ModelSettings.model_fields}
+    """The same errors, but under the keys that the user's file has instead of the definition's."""
+    keys = {definition_key: key for key, definition_key in _DEFINITION_KEYS.items()}
+    keys |= {f"model_settings.{key}": f"{_MODEL_SETTINGS}.{key}" for key in ModelSettings.model_fields}
     return Invalid({keys.get(field, field): texts for field, texts in invalid.fields.items()})
 
 
 def _advice(key: str) -> str:
-    if key.startswith(f"{_TUNING}."):
+    if key.startswith(f"{_MODEL_SETTINGS}."):
         return f"The settings are {', '.join(ModelSettings.model_fields)}."
     if key.startswith("agent_kwargs."):
         return "Of agent_kwargs, only model_settings is read."
-    return suggest(key, [*Subagent.model_fields, *_MEANINGLESS])
+    return suggest(key, [*Subagent.model_fields, *_UNSUPPORTED])

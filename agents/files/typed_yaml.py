@@ -1,4 +1,8 @@
-"""YAML guesses a type from a word's looks. In an agent file the setting decides: `1.10` is a name, `no` a switch."""
+"""Reads an agent file's YAML, and lets the schema decide the type of each unquoted value.
+
+Plain YAML guesses a type from how a value looks. Here `1.10` is a string if the setting is a name, and `no` is false
+only if the setting is a boolean.
+"""
 
 import re
 from typing import Any, NamedTuple
@@ -9,7 +13,7 @@ from handrail_server.policies.conditions import ORDERINGS, is_exact_as_float
 
 _YES_AND_NO = {"yes": True, "on": True, "no": False, "off": False}
 _QUANTITY = re.compile(r"-?(0|[1-9][0-9_]*)?(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-"""As amounts are written. Codes, such as 01067, +4930123 and 0x1F, are not."""
+"""Matches numbers as amounts are written. It doesn't match codes such as 01067, +4930123 and 0x1F."""
 _SCHEMA_LITERALS = ("const", "default", "enum", "examples")
 
 
@@ -17,23 +21,23 @@ class TypedYaml(NamedTuple):
     data: Any
     sources: dict[KeyPath, SourceLocation]
     warnings: list[str]
-    """Each begins with its line."""
+    """Each warning begins with its line number."""
 
 
 def read_typed_yaml(text: str, within: KeyPath = ()) -> TypedYaml:
-    """`within` is the place that the text would have in a whole agent file."""
+    """Raises InvalidYaml. If the text is only a part of an agent file, `within` is the path of that part."""
     data, sources = read_yaml_with_sources(text)
     lines, warnings = text.split("\n"), []
-    for place, (line, word) in sources.items():
-        if word is None or not place:
+    for path, (line, word) in sources.items():
+        if word is None or not path:
             continue
         parents = [data]
-        for part in place[:-1]:
+        for part in path[:-1]:
             parents.append(parents[-1][part])
-        if (value := parents[-1][place[-1]]) is None:
+        if (value := parents[-1][path[-1]]) is None:
             continue
-        whole = (*within, *place)
-        types = types_at(whole)
+        full_path = (*within, *path)
+        types = types_at(full_path)
         if types == {"string"}:
             value = word
             if re.search(re.escape(word[-40:]) + r" #\S", lines[line - 1]):
@@ -42,7 +46,7 @@ def read_typed_yaml(text: str, within: KeyPath = ()) -> TypedYaml:
             value = _YES_AND_NO.get(word.lower(), value)
         elif isinstance(value, str) and (number := parse_number(word)) is not None:
             is_exact = isinstance(number, int) or is_exact_as_float(word)
-            if (op := _operator_at(place, parents)) in ORDERINGS:
+            if (op := _operator_at(path, parents)) in ORDERINGS:
                 if not is_exact:
                     raise InvalidYaml(line, f"{word[:40]} has too many digits for a condition. Use at most 15.")
                 value = number
@@ -51,24 +55,27 @@ def read_typed_yaml(text: str, within: KeyPath = ()) -> TypedYaml:
                     warnings.append(f"line {line}: {word} is kept as text. For the number, write {number!r}.")
             elif types & {"integer", "number"}:
                 value = number if is_exact or "string" not in types else word
-            elif _QUANTITY.fullmatch(word) and not _is_label(whole, place, parents):
+            elif _QUANTITY.fullmatch(word) and not _holds_user_text(full_path, path, parents):
                 value = number
-        parents[-1][place[-1]] = value
+        parents[-1][path[-1]] = value
     return TypedYaml(data, sources, warnings)
 
 
-def _operator_at(place: KeyPath, parents: list[Any]) -> str | None:
-    """The condition's, if the place is in the value of one."""
-    for depth in range(4, len(place)):
-        if (place[depth - 4], place[depth - 2], place[depth]) == ("rules", "when", "value"):
+def _operator_at(path: KeyPath, parents: list[Any]) -> str | None:
+    """The operator of a policy condition, if the path leads into that condition's `value`."""
+    for depth in range(4, len(path)):
+        if (path[depth - 4], path[depth - 2], path[depth]) == ("rules", "when", "value"):
             return str(parents[depth].get("op"))
     return None
 
 
-def _is_label(whole: KeyPath, place: KeyPath, parents: list[Any]) -> bool:
-    """Whether a place that no setting describes holds the user's own data, or a text's value in a JSON Schema."""
-    keys = zip(place[-2:], parents[-2:], strict=True)
-    return whole[2:3] == ("extra",) or any(
-        key in _SCHEMA_LITERALS and parent.get("type") not in ("number", "integer") and "output_schema" in place
+def _holds_user_text(full_path: KeyPath, path: KeyPath, parents: list[Any]) -> bool:
+    """Whether a value that has no declared type must stay text, even if it looks like a number.
+
+    That is so under `extra`, and for literals in an `output_schema` whose own type is not a number.
+    """
+    keys = zip(path[-2:], parents[-2:], strict=True)
+    return full_path[2:3] == ("extra",) or any(
+        key in _SCHEMA_LITERALS and parent.get("type") not in ("number", "integer") and "output_schema" in path
         for key, parent in keys
     )

@@ -1,6 +1,6 @@
-"""What an agent remembers from one conversation to the next.
+"""Storing, searching and deleting memories, both for an agent's tools and for people.
 
-JOINED: Finding an agent's memories with the database's own full-text index.
+Search uses the database's own full-text index, which the migration `0002_memory_index` creates.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import QuerySet
 
-from handrail.text import clean_json
+from handrail.text import clean_json, clean_text
 from handrail_server.agents.actions import get_agent
 from handrail_server.agents.memory.schema import WrittenMemory
 from handrail_server.agents.memory.search_words import indexed, query_terms
@@ -19,9 +19,25 @@ from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.roles import Actor, Permission
 
+_COLUMNS = "m.id, m.agent_id, m.title, m.body, m.tags, m.run_id, m.saved_by, m.inserted_at"
+_SQLITE_SEARCH = f"""
+    SELECT {_COLUMNS} FROM agents_memory_index CROSS JOIN agents_memory m ON m.id = agents_memory_index.rowid
+    WHERE agents_memory_index MATCH %s AND m.tenant_id = %s AND m.agent_id = %s
+    ORDER BY m.id IN (SELECT rowid FROM agents_memory_index(%s)) DESC, bm25(agents_memory_index, 0, 2.5, 1), m.id DESC
+    LIMIT %s OFFSET %s
+"""
+_POSTGRES_SEARCH = f"""
+    SELECT {_COLUMNS} FROM agents_memory m, to_tsquery('memory_words', %s) sought
+    WHERE m.words @@ sought AND m.tenant_id = %s AND m.agent_id = %s
+    ORDER BY m.words @@ to_tsquery('memory_words', %s) DESC, ts_rank(m.words, sought, 1) DESC, m.id DESC
+    LIMIT %s OFFSET %s
+"""
+
 
 def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
-    """For the model. Its cost grows with the notes, so the writer must not call it."""
+    """The `k` best matches, as the model reads them. The cost grows with the memories, so never call this on the
+    writer.
+    """
     return [
         {
             "title": found.title,
@@ -29,16 +45,17 @@ def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, 
             "tags": found.tags,
             "written": f"{found.inserted_at:%Y-%m-%d %H:%M}Z",
         }
-        for found in search(tenant_id, agent_id, query, k)
+        for found in _search(tenant_id, agent_id, query, k)
     ]
 
 
 def remember(tenant_id: int, agent_id: int, run_id: int, title: str, body: str, tags: Sequence[str]) -> None:
-    """For the model. It runs in the writer's transaction, so no text may make the database fail."""
-    _store(tenant_id, agent_id, clean_json(title), clean_json(body), clean_json(tags), run_id=run_id)
+    """Stores a memory that a model wrote. The text is cleaned, so that it can't fail the writer's transaction."""
+    _store(tenant_id, agent_id, clean_text(title), clean_text(body), clean_json(tags), run_id=run_id)
 
 
 def add_memory(actor: Actor, agent_id: int, data: dict[str, Any]) -> Memory:
+    """Stores a memory that a person wrote."""
     actor.require(Permission.ADMINISTER)
     agent = get_agent(actor.tenant, agent_id)
     new = parse(WrittenMemory, data)
@@ -49,7 +66,7 @@ def add_memory(actor: Actor, agent_id: int, data: dict[str, Any]) -> Memory:
 
 
 def delete_memory(actor: Actor, agent_id: int, id: int) -> None:
-    """The audit log gets none of its text, since what is deleted may be what should never have been kept."""
+    """Deletes a memory. The audit entry has none of its text, which may be something that must not be kept."""
     actor.require(Permission.ADMINISTER)
     agent = get_agent(actor.tenant, agent_id, include_removed=True)
     with transaction.atomic():
@@ -58,16 +75,16 @@ def delete_memory(actor: Actor, agent_id: int, id: int) -> None:
 
 
 def list_memories(actor: Actor, agent_id: int) -> QuerySet[Memory]:
-    """Newest first. A removed agent's too, so that they can still be deleted."""
+    """The agent's memories, newest first. This works for a removed agent too, so that they can be deleted."""
     actor.require(Permission.READ)
     agent = get_agent(actor.tenant, agent_id, include_removed=True)
     return agent.memories.defer("heading_words", "body_words").order_by("-id")
 
 
 def search_memories(actor: Actor, agent_id: int, query: str, limit: int, offset: int = 0) -> list[Memory]:
-    """In the order in which the agent would recall them."""
+    """The matching memories, in the order in which the agent would recall them."""
     actor.require(Permission.READ)
-    return search(actor.tenant.id, get_agent(actor.tenant, agent_id, include_removed=True).id, query, limit, offset)
+    return _search(actor.tenant.id, get_agent(actor.tenant, agent_id, include_removed=True).id, query, limit, offset)
 
 
 def _store(tenant_id: int, agent_id: int, title: str, body: str, tags: Sequence[str], **source: object) -> Memory:
@@ -83,35 +100,21 @@ def _store(tenant_id: int, agent_id: int, title: str, body: str, tags: Sequence[
     )
 
 
-_COLUMNS = "m.id, m.agent_id, m.title, m.body, m.tags, m.run_id, m.saved_by, m.inserted_at"
-_ON_SQLITE = f"""
-    SELECT {_COLUMNS} FROM agents_memory_index CROSS JOIN agents_memory m ON m.id = agents_memory_index.rowid
-    WHERE agents_memory_index MATCH %s AND m.tenant_id = %s AND m.agent_id = %s
-    ORDER BY m.id IN (SELECT rowid FROM agents_memory_index(%s)) DESC, bm25(agents_memory_index, 0, 2.5, 1), m.id DESC
-    LIMIT %s OFFSET %s
-"""
-_ON_POSTGRES = f"""
-    SELECT {_COLUMNS} FROM agents_memory m, to_tsquery('memory_words', %s) sought
-    WHERE m.words @@ sought AND m.tenant_id = %s AND m.agent_id = %s
-    ORDER BY m.words @@ to_tsquery('memory_words', %s) DESC, ts_rank(m.words, sought, 1) DESC, m.id DESC
-    LIMIT %s OFFSET %s
-"""
+def _search(tenant_id: int, agent_id: int, query: str, limit: int, offset: int = 0) -> list[Memory]:
+    """The memories that have any of the query's words, best first. A word in the title or a tag counts for more.
 
-
-def search(tenant_id: int, agent_id: int, query: str, limit: int, offset: int = 0) -> list[Memory]:
-    """Those that have any of the query's words, best first. A word counts for more in the title or a tag.
-
-    Those that share only single ideographs with the query come after all others.
+    Memories that share only single ideographs with the query come last.
     """
     words, characters = query_terms(query)
     if not words:
         return []
-    sql = _ON_POSTGRES if connection.vendor == "postgresql" else _ON_SQLITE
-    values = [_any_of(words + characters, agent_id), tenant_id, agent_id, _any_of(words, agent_id), limit, offset]
+    sql = _POSTGRES_SEARCH if connection.vendor == "postgresql" else _SQLITE_SEARCH
+    values = [_match_any(words + characters, agent_id), tenant_id, agent_id, _match_any(words, agent_id), limit, offset]
     return list(Memory.objects.raw(sql, values))
 
 
-def _any_of(words: list[str], agent_id: int) -> str:
+def _match_any(words: list[str], agent_id: int) -> str:
+    """A full-text query for any of the words, in the syntax of the database in use."""
     if connection.vendor == "postgresql":
         return " | ".join(f"'{word}'" for word in words)
     any_word = " OR ".join(f'"{word}"' for word in words)

@@ -1,4 +1,4 @@
-"""The bounds of a memory, whether a model or a person writes it."""
+"""The size limits of a memory. They apply whether a model or a person writes it."""
 
 from typing import Annotated
 
@@ -12,16 +12,16 @@ TAG_CHARS = 50
 MAX_TAGS = 10
 
 
-def _text(most: int, must: str = "must") -> AfterValidator:
+def _stripped_text(max_chars: int, must: str = "must") -> AfterValidator:
     def checked(text: str) -> str:
-        if not 1 <= len(text := text.strip()) <= most:
-            raise ValueError(f"{must} have 1 to {most:,} characters, not {len(text):,}")
+        if not 1 <= len(text := text.strip()) <= max_chars:
+            raise ValueError(f"{must} have 1 to {max_chars:,} characters, not {len(text):,}")
         return text
 
     return AfterValidator(checked)
 
 
 class WrittenMemory(StrictSchema):
-    title: Annotated[str, _text(TITLE_CHARS)]
-    body: Annotated[str, _text(BODY_CHARS)]
-    tags: Annotated[list[Annotated[str, _text(TAG_CHARS, "each tag must")]], Field(max_length=MAX_TAGS)] = []
+    title: Annotated[str, _stripped_text(TITLE_CHARS)]
+    body: Annotated[str, _stripped_text(BODY_CHARS)]
+    tags: Annotated[list[Annotated[str, _stripped_text(TAG_CHARS, "each tag must")]], Field(max_length=MAX_TAGS)] = []

@@ -1,6 +1,7 @@
-"""Text as plain words, so that both databases index and find the same ones, and no query can hold an operator.
+"""Splits text into search terms, so that SQLite and PostgreSQL index and find the same ones.
 
-A change to what `indexed` returns needs a migration that indexes the stored memories again.
+A term holds only letters and digits, so a query can't contain a search operator. If you change what `indexed` returns,
+add a migration that indexes the stored memories again.
 """
 
 import hashlib
@@ -19,29 +20,31 @@ _MAX_QUERY_WORDS = 64
 _IDEOGRAPHS = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _HANGUL = "\uac00-\ud7af"
 _UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_IDEOGRAPHS}{_HANGUL}]")
-"""Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean, in which no space marks the end of a word."""
+"""Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean, in which spaces don't mark where words end."""
 _MAY_BE_A_WORD = re.compile(f"[{_IDEOGRAPHS}{_HANGUL}]")
 _WORD = re.compile("(?P<unspaced>(?:um*)+)|l[lm]*")
 _SYLLABLE = re.compile("um*")
-"""These two are matched against the `_kind` of each character."""
+"""`_WORD` and `_SYLLABLE` are matched against a string that has the `_char_kind` of each character."""
 
 _INVISIBLE = re.compile("[\u00ad\u034f\u0640\u200c-\u200f\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-"""Soft hyphens, joiners, variation selectors and Arabic's stretching stroke, which may stand inside a word."""
+"""Soft hyphens, joiners, variation selectors and the Arabic tatweel. They can occur inside a word, and are removed."""
 _OPTIONAL_MARKS = re.compile(
     "[\u0300-\u036f\u0483-\u0489\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"  # Latin, Greek and Cyrillic accents
     "\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u06d6-\u06ed\u0730-\u074a"  # Hebrew, Arabic and Syriac points
     "\u093c\u0a3c]"  # The dot under a Devanagari or Gurmukhi letter
 )
-"""People often leave these out. Any other mark, such as an Indic or Thai vowel sign, makes a different word."""
+"""Marks that people often leave out. Any other mark, such as an Indic or Thai vowel sign, changes the word."""
 _PLAIN_LETTERS = str.maketrans(
     {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u0127": "h", "\u00e6": "ae", "\u0153": "oe"}
     | {"\u0671": "\u0627", "\u0629": "\u0647", "\u0649": "\u064a", "\u06cc": "\u064a", "\u06a9": "\u0643"}
     | {"\u0901": "\u0902"}
 )
-"""Latin, Arabic and Devanagari characters that people type another one for, and that Unicode doesn't decompose."""
+"""Latin, Arabic and Devanagari letters that people often type as another letter, and that Unicode doesn't decompose."""
 _ARABIC_ARTICLE = re.compile("(?:[\u0648\u0641]?(?:[\u0628\u0643]?\u0627\u0644|\u0644\u0644))(?=...)")
-"""It is written as part of its noun, and so are "and", "with", "like" and "for" before it."""
-_FILLER = re.compile(
+"""The Arabic article, which is joined to its noun. The words "and", "with", "like" and "for" may be joined before
+it.
+"""
+_STOP_WORDS = re.compile(
     "a|about|am|an|and|any|are|as|at|be|been|but|by|can|could|d|did|do|does|for|from|had|has|have|he|her|his|how|i|if|"
     "in|is|it|its|ll|m|me|my|of|on|or|our|re|s|she|should|so|t|that|the|their|them|there|these|they|this|to|ve|was|we|"
     "were|what|when|where|which|who|why|with|would|you|your"
@@ -49,17 +52,18 @@ _FILLER = re.compile(
 
 
 def indexed(text: str) -> str:
+    """The terms to store for a text, separated by spaces."""
     terms = []
     for word in _words(text):
-        terms += _forms(word) if isinstance(word, str) else [*word, *_pairs(word)]
+        terms += _spellings(word) if isinstance(word, str) else [*word, *_bigrams(word)]
     return " ".join(map(_for_database, terms))
 
 
 class QueryTerms(NamedTuple):
     words: list[str]
-    """Without those that any question has, unless it has no others."""
+    """The query's words. Stop words are left out, unless the query has no other words."""
     characters: list[str]
-    """Single ideographs from longer stretches of the query. Each may be a word, or only a part of one."""
+    """The single ideographs of the query. Each may be a word or only a part of one, so they rank lower."""
 
 
 def query_terms(query: str) -> QueryTerms:
@@ -67,21 +71,21 @@ def query_terms(query: str) -> QueryTerms:
     characters: list[str] = []
     for word in _words(query):
         if isinstance(word, str):
-            terms += _forms(word)
-        else:  # A single Thai or kana syllable is in nearly every note, but a single ideograph has a meaning.
-            terms += _pairs(word) or word
+            terms += _spellings(word)
+        else:  # A single Thai or kana syllable is in nearly every memory, but a single ideograph has a meaning.
+            terms += _bigrams(word) or word
             characters += filter(_MAY_BE_A_WORD.match, word)
     terms = list(dict.fromkeys(terms))
-    words = ([term for term in terms if not _FILLER.fullmatch(term)] or terms)[:_MAX_QUERY_WORDS]
+    words = ([term for term in terms if not _STOP_WORDS.fullmatch(term)] or terms)[:_MAX_QUERY_WORDS]
     characters = [each for each in dict.fromkeys(characters) if each not in words][: _MAX_QUERY_WORDS - len(words)]
     return QueryTerms([*map(_for_database, words)], [*map(_for_database, characters)])
 
 
 def _words(text: str) -> Iterator[str | list[str]]:
-    """Each word or, in a script without spaces, the syllables of each stretch of text."""
+    """Yields each word. For a script without spaces, it yields each stretch of text as a list of syllables."""
     folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text[:_MAX_CHARS])).casefold()[:_MAX_CHARS]
     text = unicodedata.normalize("NFC", folded)
-    kinds = "".join(map(_kind, text))
+    kinds = "".join(map(_char_kind, text))
     for match in _WORD.finditer(kinds):
         if match["unspaced"]:
             syllables = _SYLLABLE.finditer(kinds, *match.span())
@@ -91,7 +95,7 @@ def _words(text: str) -> Iterator[str | list[str]]:
 
 
 @lru_cache(maxsize=20_000)
-def _kind(char: str) -> str:
+def _char_kind(char: str) -> str:
     """`m` for a mark, `u` for a letter of a script without spaces, `l` for another letter or a digit, or a space."""
     if unicodedata.category(char).startswith("M"):
         return "m"
@@ -100,8 +104,8 @@ def _kind(char: str) -> str:
     return "u" if _UNSPACED.match(char) and not char.isdecimal() else "l"
 
 
-def _forms(word: str) -> list[str]:
-    """The word as it is written, and as people might type it. So the exact spelling matches twice, and ranks first."""
+def _spellings(word: str) -> list[str]:
+    """The word as it is written, and as people might type it. An exact spelling matches twice, and so ranks first."""
     if word.isascii():
         return [word]
     bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN_LETTERS)
@@ -110,10 +114,10 @@ def _forms(word: str) -> list[str]:
     return list(dict.fromkeys([plain, word, plain[article.end() :] if article else plain]))
 
 
-def _pairs(syllables: list[str]) -> list[str]:
+def _bigrams(syllables: list[str]) -> list[str]:
     return [first + second for first, second in itertools.pairwise(syllables)]
 
 
 def _for_database(term: str) -> str:
-    """PostgreSQL may split a word at a mark, depending on its locale, so such a word is indexed by its hash."""
+    """Replaces a term that has a mark with its hash, because some PostgreSQL locales split a word at a mark."""
     return term if term.isalnum() else f"x{hashlib.blake2b(term.encode(), digest_size=6).hexdigest()}0"

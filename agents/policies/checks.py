@@ -1,3 +1,12 @@
+"""Checks that involve several of a tenant's policies at once.
+
+- The total number of rules is limited, because the writer reads all policies whenever the configuration changes.
+- A parent with `child_humans: never` may not allow a child that has `ask` rules, because nobody could answer them.
+
+The checks that read the database are called after the save, in its transaction. `at` is the prefix for the field names
+in an `Invalid` error.
+"""
+
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,37 +18,32 @@ from handrail_server.policies.schema import Policy
 from handrail_server.tenants.base.errors import Invalid
 
 Policies = dict[int | None, tuple[str, Policy]]
-"""Each agent's name and policy by its id, and the tenant's policy under None."""
-
-
-def require_answerable_asks(agent: Agent) -> None:
-    """Refuse a policy under which a listed child's `ask` rule could only ever fail. Call it after the save."""
-    require_answerable_among(find_unanswerable_asks(agent.tenant_id), agent.id, at="policy.")
-    if agent.policy.get("rules"):
-        require_rule_limit(agent.tenant_id, at="policy.")
+"""Each agent's name and policy, by the agent's id. The tenant's policy has the key None."""
 
 
 def require_rule_limit(tenant_id: int, at: str) -> None:
-    """The writer reads all of a tenant's policies whenever its configuration changes. Call it after the save."""
-    pairs = Agent.objects.filter(tenant=tenant_id, removed_at=None).values_list("policy", "worker_policy")
-    tenants = TenantPolicy.objects.filter(tenant=tenant_id).values_list("policy", flat=True)
-    require_rule_limit_in(itertools.chain(tenants, *pairs), at)
+    """Raises Invalid if the tenant's stored policies have too many rules and conditions in total."""
+    of_agents = Agent.objects.filter(tenant=tenant_id, removed_at=None).values_list("policy", "worker_policy")
+    of_tenant = TenantPolicy.objects.filter(tenant=tenant_id).values_list("policy", flat=True)
+    require_rule_limit_in(itertools.chain(of_tenant, *of_agents), at)
 
 
 def require_rule_limit_in(policies: Iterable[Mapping[str, Any] | None], at: str) -> None:
+    """Raises Invalid if these policies have too many rules and conditions in total."""
     rules = [rule for policy in policies if policy for rule in policy.get("rules", ())]
     if (count := len(rules) + sum(len(rule.get("when", ())) for rule in rules)) > settings.LIMITS.rules_per_tenant:
+        limit = settings.LIMITS.describe("rules_per_tenant")
         raise Invalid.field(
             f"{at}rules",
-            f"The tenant would have {count:,} rules and conditions, and {settings.LIMITS.describe('rules_per_tenant')}. "
+            f"The tenant would have {count:,} rules and conditions, and {limit}. "
             "Rules that many agents share can go into the tenant's policy.",
         )
 
 
 def find_unanswerable_asks(tenant_id: int) -> Policies:
-    """Only the parents and children among which `require_answerable_among` can find fault.
+    """Loads the policies of the parents and children that `require_answerable_among` could reject.
 
-    This runs under the tenant's lock, so it parses only the policies that could be among them.
+    This runs under the tenant's lock, so it parses as few policies as it can.
     """
     agents = Agent.objects.filter(tenant=tenant_id, removed_at=None).values_list("id", "name", "policy")
     stored: dict[int | None, tuple[str, Any]] = {id: (name, policy) for id, name, policy in agents}
@@ -51,19 +55,20 @@ def find_unanswerable_asks(tenant_id: int) -> Policies:
             involved |= {id, *subagents["allowed_agents"]}
     parsed = {id: (name, Policy.model_validate(policy)) for id, (name, policy) in stored.items() if id in involved}
     asking = {id for id, (_, policy) in parsed.items() if policy.asks}
-    at_fault: set[int | None] = set()
+    in_conflict: set[int | None] = set()
     for id, (_, policy) in parsed.items():
         if policy.subagents.child_humans == "never" and (children := asking & {*policy.subagents.allowed_agents}):
-            at_fault |= {id, *children}
-    return {id: each for id, each in parsed.items() if id in at_fault}
+            in_conflict |= {id, *children}
+    return {id: each for id, each in parsed.items() if id in in_conflict}
 
 
 def require_answerable_among(policies: Policies, changed_id: int | None, at: str) -> None:
+    """Raises Invalid if the changed policy, as a parent's or a child's, makes an `ask` rule unanswerable."""
     for parent_id, (parent, policy) in policies.items():
         if policy.subagents.child_humans == "never":
             for child_id in policies.keys() & policy.subagents.allowed_agents:
-                child, childs_policy = policies[child_id]
-                if childs_policy.asks and changed_id in (parent_id, child_id):
+                child, child_policy = policies[child_id]
+                if child_policy.asks and changed_id in (parent_id, child_id):
                     whose = "the tenant" if parent_id is None else f"'{parent}'"
                     raise Invalid.field(
                         at + ("subagents.child_humans" if changed_id == parent_id else "rules"),

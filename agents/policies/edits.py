@@ -1,4 +1,4 @@
-"""Edits of the tenant's policy and of agents' policies, tried out or saved together."""
+"""Editing several policies together, the tenant's and agents': previewing the edits, or saving them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -19,26 +19,31 @@ from handrail_server.tenants.roles import Actor, Permission
 
 @dataclass(frozen=True)
 class PolicyEdit:
+    """Changes to one policy."""
+
     agent_id: int | None
     """None for the tenant's policy."""
     changes: dict[str, Any]
-    """The keys to change."""
+    """Only the keys that change."""
     digest: str | None = None
-    """Of the policy that its author saw."""
+    """The `policy_digest` of the policy that the author saw. None skips the check for a conflict."""
 
 
 class PolicyConflict(Conflict):
+    """Someone else changed these policies during the edit. In `agent_ids`, None stands for the tenant."""
+
     def __init__(self, agent_ids: list[int | None]) -> None:
         super().__init__("Someone changed this policy while you were editing it. Nothing was saved.")
         self.agent_ids = agent_ids
 
 
 def policy_digest(policy: Policy) -> str:
+    """A short hash that changes whenever the policy does."""
     return hashlib.blake2b(policy.model_dump_json().encode(), digest_size=12).hexdigest()
 
 
 def editable_policy(config: Config, agent_id: int | None) -> Policy:
-    """The one that admins edit."""
+    """The admin's policy for the agent, or the tenant's policy if `agent_id` is None."""
     if agent_id is None:
         return config.policy
     if (agent := config.agents.get(agent_id)) is None or agent.removed:
@@ -47,37 +52,36 @@ def editable_policy(config: Config, agent_id: int | None) -> Policy:
 
 
 def editable_policy_as_written(config: Config, agent_id: int | None) -> WrittenPolicy:
-    return with_agent_names(
-        editable_policy(config, agent_id), {agent.id: name for name, agent in config.agents_by_name.items()}
-    )
+    names = {agent.id: name for name, agent in config.agents_by_name.items()}
+    return with_agent_names(editable_policy(config, agent_id), names)
 
 
 def config_with_edits(config: Config, edits: Sequence[PolicyEdit]) -> Config:
-    """The configuration as it would be. It refuses what saving would."""
-    _require_current(edits, [editable_policy(config, edit.agent_id) for edit in edits])
+    """The configuration as it would be after the edits, for a preview. Invalid edits raise, as in `save_edits`."""
+    _require_no_conflict(edits, [editable_policy(config, edit.agent_id) for edit in edits])
     ids = {name: agent.id for name, agent in config.agents_by_name.items()}
-    agents, tenants = dict(config.agents), config.policy
+    agents, of_tenant = dict(config.agents), config.policy
     for edit in edits:
-        policy = with_agent_ids(
-            parse_policy(edit.changes, editable_policy_as_written(config, edit.agent_id)), ids, at=""
-        )
+        written = parse_policy(edit.changes, editable_policy_as_written(config, edit.agent_id))
+        policy = with_agent_ids(written, ids, at="")
         if edit.agent_id is None:
-            tenants = policy
+            of_tenant = policy
         else:
-            admins, *sent = agents[edit.agent_id].layers
-            agents[edit.agent_id] = replace(agents[edit.agent_id], layers=(Layer(admins.name, policy), *sent))
+            admin_layer, *worker_layers = agents[edit.agent_id].layers
+            layers = (Layer(admin_layer.name, policy), *worker_layers)
+            agents[edit.agent_id] = replace(agents[edit.agent_id], layers=layers)
     policies: checks.Policies = {id: (name, agents[id].layers[0].policy) for name, id in ids.items()}
     for edit in edits:
-        checks.require_answerable_among(policies | {None: ("", tenants)}, edit.agent_id, at="")
-    return replace(config, agents=agents, policy=tenants, memo={})
+        checks.require_answerable_among(policies | {None: ("", of_tenant)}, edit.agent_id, at="")
+    return replace(config, agents=agents, policy=of_tenant)
 
 
 def save_edits(actor: Actor, edits: Sequence[PolicyEdit]) -> None:
-    """All or none. Faults are keyed as in a policy by itself."""
+    """Saves all the edits or none. The field names in an `Invalid` error have no `policy.` prefix."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
-        _require_current(edits, [_stored(actor, edit.agent_id) for edit in edits])
+        _require_no_conflict(edits, [_stored_policy(actor, edit.agent_id) for edit in edits])
         try:
             for edit in edits:
                 if edit.agent_id is None:
@@ -88,14 +92,14 @@ def save_edits(actor: Actor, edits: Sequence[PolicyEdit]) -> None:
             raise Invalid({key.removeprefix("policy."): texts for key, texts in invalid.fields.items()}) from None
 
 
-def _stored(actor: Actor, agent_id: int | None) -> Policy:
-    """Not through the node's cache, which must never hold what a transaction has yet to commit."""
+def _stored_policy(actor: Actor, agent_id: int | None) -> Policy:
+    """Reads the database directly, because the node's cache must never hold uncommitted changes."""
     if agent_id is None:
         return tenant_policy.stored_tenant_policy(actor.tenant.id)
     return Policy.model_validate(actions.get_agent(actor.tenant, agent_id).policy)
 
 
-def _require_current(edits: Sequence[PolicyEdit], policies: Sequence[Policy]) -> None:
+def _require_no_conflict(edits: Sequence[PolicyEdit], policies: Sequence[Policy]) -> None:
     pairs = zip(edits, policies, strict=True)
-    if outdated := [edit.agent_id for edit, policy in pairs if edit.digest not in (None, policy_digest(policy))]:
-        raise PolicyConflict(outdated)
+    if conflicts := [edit.agent_id for edit, policy in pairs if edit.digest not in (None, policy_digest(policy))]:
+        raise PolicyConflict(conflicts)

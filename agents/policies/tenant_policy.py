@@ -1,4 +1,4 @@
-"""The tenant's own policy, and what must hold between policies."""
+"""Reading and changing the tenant's policy, and loading the policy layers of an agent."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from django.db import transaction
 
 from handrail_server.agents import norns_config
+from handrail_server.agents.actions import agent_names
 from handrail_server.agents.models import Agent, TenantPolicy
 from handrail_server.agents.policies.checks import find_unanswerable_asks, require_answerable_among, require_rule_limit
 from handrail_server.agents.serializers import parse_policy, with_agent_ids, with_agent_names
@@ -18,11 +19,11 @@ from handrail_server.tenants.roles import Actor, Permission
 
 
 def agent_policy_layers(agent: Agent, agent_ids: Mapping[str, int]) -> tuple[Layer, ...]:
-    """The admin's policy for an agent, and those that came with it from a worker."""
+    """An agent's own policy layers: first the admin's policy, then any policy that a worker sent with the agent."""
     layers = [Layer(f"agent:{agent.name}", Policy.model_validate(agent.policy))]
     for sent in (agent.worker_policy, norns_config.subagent_policy(agent.definition.get("model_config"))):
         if sent:
-            # A worker may name agents that it has yet to register, so its allowlist is matched by name, each time.
+            # A worker may list agents that it has not registered yet, so the names are looked up at each load.
             written = WrittenPolicy.model_validate(merge_changes(OPEN_POLICY, sent))
             allowed = [agent_ids[name] for name in written.subagents.allowed_agents if name in agent_ids]
             policy = Policy.model_validate(merge_changes(written, {"subagents": {"allowed_agents": allowed}}))
@@ -31,27 +32,30 @@ def agent_policy_layers(agent: Agent, agent_ids: Mapping[str, int]) -> tuple[Lay
 
 
 def create_default_policy(tenant: Tenant, **_: Any) -> None:
+    """Receives the `tenant_created` signal."""
     TenantPolicy.objects.create(tenant=tenant, policy=NEW_TENANT_POLICY.model_dump(mode="json"))
 
 
 def stored_tenant_policy(tenant_id: int) -> Policy:
+    """The tenant's policy as it is stored, with ids in its allowlist."""
     row = TenantPolicy.objects.filter(tenant=tenant_id).first()
     return Policy.model_validate(row.policy) if row else OPEN_POLICY
 
 
 def get_tenant_policy(tenant: Tenant) -> WrittenPolicy:
-    return with_agent_names(stored_tenant_policy(tenant.id), _names(tenant))
+    """The tenant's policy as users read it, with names in its allowlist."""
+    return with_agent_names(stored_tenant_policy(tenant.id), agent_names(tenant))
 
 
 def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
-    """Change only the keys given. It binds every agent of the tenant, beside the agent's own policy."""
+    """Changes only the given keys. The tenant's policy applies to every agent, in addition to the agent's own."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         old = get_tenant_policy(actor.tenant)
         new = parse_policy(data, old)
         if changed_keys(old.model_dump(), new.model_dump()):
-            stored = with_agent_ids(new, {name: id for id, name in _names(actor.tenant).items()}, at="")
+            stored = with_agent_ids(new, {name: id for id, name in agent_names(actor.tenant).items()}, at="")
             TenantPolicy.objects.update_or_create(
                 tenant=actor.tenant, defaults={"policy": stored.model_dump(mode="json")}
             )
@@ -62,7 +66,3 @@ def update_tenant_policy(actor: Actor, data: dict[str, Any]) -> WrittenPolicy:
             if new.rules and new.rules != old.rules:
                 require_rule_limit(actor.tenant.id, at="")
     return new
-
-
-def _names(tenant: Tenant) -> dict[int, str]:
-    return dict(Agent.objects.filter(tenant=tenant, removed_at=None).values_list("id", "name"))

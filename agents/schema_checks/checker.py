@@ -1,7 +1,8 @@
-"""Checking values against JSON Schemas that tenants wrote, in bounded time.
+"""Validates values against tenants' JSON Schemas within a time limit.
 
-A schema of a kilobyte can take hours to check, and the writer checks every call. So a check runs on the caller's thread
-only if it is sure to be quick. Any other runs in a process that is stopped when the caller's allowance is used up.
+Checking a value against a schema of one kilobyte can take hours, and the writer checks every tool call. So a check runs
+on the caller's thread only if it is sure to be quick. Any other check runs in a child process, which is stopped when
+the caller's CPU allowance is used up.
 """
 
 import math
@@ -23,15 +24,15 @@ _UNPREDICTABLE = frozenset(
 """Keywords whose cost can grow faster than the size of the schema times the size of the value."""
 _PATTERN_SYNTAX = re.compile(r"\\[A-Za-z]|\(\?.|[*+?}]\+|\{(?!\d+,?\d*\})")
 _PLAIN_SYNTAX = frozenset({r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\n", r"\r", r"\t", "(?:"})
-"""For other escapes, groups and repeats, the library may backtrack or build large tables."""
+"""The regex syntax that is known to be quick. For any other, the library may backtrack or build large tables."""
 _QUICK_SCHEMA_CHARS = 20_000
 _QUICK_WEIGHT = 5000
 _QUICK_STEPS = 2_000_000
-"""A schema's weight times the characters of a value. A step takes 10 ns at worst."""
+"""The limit on a schema's weight times a value's length in characters. A step takes at most 10 ns."""
 
 
 class CpuAllowance:
-    """The processor time that some checks may take together, such as those of one turn's calls."""
+    """The CPU time that a group of checks may use in total, such as the checks of one turn's tool calls."""
 
     def __init__(self, limits: Limits) -> None:
         self.seconds = limits.schema_check_ms / 1000
@@ -39,26 +40,30 @@ class CpuAllowance:
 
 
 class CheckTimeout(Exception):
-    """The allowance was used up before there was a verdict."""
+    """The allowance was used up before the check finished."""
 
 
 class SchemaChecker:
-    """It takes any schema, also one that an earlier release stored. `require_usable_schema` is for when one is saved."""
+    """Checks values against one schema.
+
+    It accepts any schema, even an invalid one that an earlier release stored. To validate a schema that is being saved,
+    call `require_usable_schema`.
+    """
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = schema
 
     def faults(self, value: Any, allowance: CpuAllowance) -> str | None:
-        """What is wrong with the value, field by field, or None. A value that couldn't be checked is wrong."""
+        """Describes what is wrong with the value, or returns None. A value that can't be checked counts as invalid."""
         try:
-            return self.verdict(value, allowance)
+            return self.faults_or_raise(value, allowance)
         except CheckTimeout:
             return f"checking against the schema takes too long ({allowance.limit})"
         except ValueError as error:
             return f"the schema can't be used: {error}"
 
-    def verdict(self, value: Any, allowance: CpuAllowance) -> str | None:
-        """Like `faults`, but it raises TooSlow, and ValueError for a broken schema."""
+    def faults_or_raise(self, value: Any, allowance: CpuAllowance) -> str | None:
+        """Like `faults`, but raises CheckTimeout if time runs out, and ValueError if the schema is invalid."""
         if allowance.seconds <= 0:
             raise CheckTimeout
         began = time.thread_time()
@@ -68,7 +73,7 @@ class SchemaChecker:
                 return self._compiled.faults(value)
             outcome = child_process.check(self._json, value_json, allowance.seconds)
         finally:
-            # The garbage collector may have run meanwhile, and its pause must not fail the turn's other calls.
+            # The charge is capped, so that a garbage collection during this check can't fail the turn's other calls.
             allowance.seconds -= min(time.thread_time() - began, 0.05)
         if outcome.kind == "stopped":
             allowance.seconds = 0
@@ -88,14 +93,14 @@ class SchemaChecker:
 
     @cached_property
     def _weight(self) -> float:
-        """The most steps that one character of a value can cost, or infinity if that is large or unknown."""
+        """The most steps that one character of a value can cost. Infinity if that is large or unknown."""
         if len(self._json) > _QUICK_SCHEMA_CHARS:
             return math.inf
         weights: list[float] = [1]
-        names_a_draft = '"$schema"' in self._json
+        declares_draft = '"$schema"' in self._json
 
         def weigh(part: dict[str, Any]) -> dict[str, Any]:
-            weights.append(_weight_of(part, may_check_formats=names_a_draft))
+            weights.append(_own_weight(part, may_check_formats=declares_draft))
             return part
 
         rewrite_schema(self._schema, weigh)
@@ -103,10 +108,10 @@ class SchemaChecker:
 
 
 class RoutingChecks:
-    """A tenant's second checks of calls that have passed their schema, to find a version of the tool that takes them.
+    """Checks a tenant's queued calls again, to find a version of the tool that accepts their arguments.
 
-    They are repeated for as long as a call waits, so they get a tenth of the node's time. Beyond that, a call goes out
-    on the strength of its first check.
+    These checks repeat for as long as a call waits, so they are limited to 100 ms in each second. Past that limit a
+    call counts as valid, since it has already passed its first check.
     """
 
     def __init__(self) -> None:
@@ -116,7 +121,7 @@ class RoutingChecks:
         if time.monotonic() >= self._renews_at:
             self._renew()
         try:
-            return checker.verdict(value, self._allowance)
+            return checker.faults_or_raise(value, self._allowance)
         except (CheckTimeout, ValueError):
             return None
 
@@ -126,21 +131,21 @@ class RoutingChecks:
 
 
 def require_usable_schema(schema: dict[str, Any], limits: Limits) -> None:
-    """Raises ValueError with the end of a sentence, if not even an empty object can be checked against the schema."""
+    """Raises ValueError if not even `{}` can be checked against the schema. The message is the end of a sentence."""
     allowance = CpuAllowance(limits)
     try:
-        SchemaChecker(schema).verdict({}, allowance)
+        SchemaChecker(schema).faults_or_raise({}, allowance)
     except CheckTimeout:
         raise ValueError(f"takes too long to check ({allowance.limit}). Make it simpler.") from None
     except ValueError as error:
         raise ValueError(f"is no valid JSON Schema: {error}") from None
 
 
-def _weight_of(part: dict[str, Any], *, may_check_formats: bool) -> float:
-    """Of one schema, without those inside it."""
+def _own_weight(part: dict[str, Any], *, may_check_formats: bool) -> float:
+    """The weight of one schema, without its subschemas."""
     if not _UNPREDICTABLE.isdisjoint(part) or (may_check_formats and "format" in part):
         return math.inf
-    weight = float(sum(_entries(value) for value in part.values()))
+    weight = float(sum(_count_entries(value) for value in part.values()))
     if isinstance(pattern := part.get("pattern"), str):
         if needs_backtracking(pattern) or not _PLAIN_SYNTAX.issuperset(_PATTERN_SYNTAX.findall(pattern)):
             return math.inf
@@ -149,8 +154,8 @@ def _weight_of(part: dict[str, Any], *, may_check_formats: bool) -> float:
     return weight
 
 
-def _entries(value: Any) -> int:
-    """Of an `enum`, `required` or the like. Lists in a map are those of `dependentRequired`."""
+def _count_entries(value: Any) -> int:
+    """The size of a keyword's value, such as an `enum`. The lists inside a map are those of `dependentRequired`."""
     if isinstance(value, dict):
         return 1 + sum(len(each) if isinstance(each, list) else 1 for each in value.values())
     return 1 + len(value) if isinstance(value, list) else 1

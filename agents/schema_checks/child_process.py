@@ -1,9 +1,9 @@
-"""Checking a value against a schema in another process, which the kernel stops when the check's time is up.
+"""Validates a value in a child process, which the kernel stops when its CPU time is used up.
 
-The library can't be interrupted, and holds the interpreter's lock while it works, so a thread would not do.
+A thread would not work, because jsonschema-rs can't be interrupted and holds the GIL.
 
-A request is three lines: the seconds of processor time allowed, the schema, and the value. The reply is one line, an
-`Outcome`. The process ends when its pipe closes.
+A request is three lines on the child's stdin: the CPU seconds allowed, the schema, and the value. The reply is one line
+of JSON, an `Outcome`. The child exits when its stdin closes.
 """
 
 import contextlib
@@ -22,18 +22,20 @@ import msgspec
 
 from handrail_server.agents.schema_checks.validator import CompiledSchema
 
-_KEPT_IDLE = 4
+_MAX_IDLE_PROCESSES = 4
+
+_idle: "queue.LifoQueue[subprocess.Popen[bytes]]" = queue.LifoQueue(_MAX_IDLE_PROCESSES)
 
 
 class Outcome(msgspec.Struct, frozen=True):
     kind: Literal["checked", "broken_schema", "stopped"]
     seconds: float
-    """Of processor time."""
+    """The CPU time that the check took."""
     faults: str | None = None
 
 
 def check(schema_json: str, value_json: str, seconds: float) -> Outcome:
-    """Each thread that is checking has a process to itself, so no check waits for another."""
+    """Runs one check. Each calling thread gets a process to itself, so no check waits for another."""
     process = _take_process()
     assert process.stdin
     assert process.stdout
@@ -53,16 +55,14 @@ def check(schema_json: str, value_json: str, seconds: float) -> Outcome:
     return msgspec.json.decode(reply, type=Outcome)
 
 
-_idle: "queue.LifoQueue[subprocess.Popen[bytes]]" = queue.LifoQueue(_KEPT_IDLE)
-
-
 def _take_process() -> "subprocess.Popen[bytes]":
+    """An idle child process that is still alive, or else a new one."""
     with contextlib.suppress(queue.Empty):
         while (process := _idle.get_nowait()).poll() is not None:
             _close(process)
         return process
     loader_paths = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
-    # It needs none of the node's secrets. In a session of its own, it doesn't get the terminal's Ctrl-C.
+    # The child gets none of the node's secrets. It has its own session, so the terminal's Ctrl-C doesn't reach it.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
@@ -73,26 +73,31 @@ def _take_process() -> "subprocess.Popen[bytes]":
 
 
 def _close(process: "subprocess.Popen[bytes]") -> None:
+    """Closes the child's pipes, and waits for it to exit."""
     with contextlib.suppress(BrokenPipeError), process:
         pass
 
 
 def _supervise() -> None:
-    """The checks run in a fork, which takes a millisecond to replace. A new interpreter would take a hundred."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the node is killed during a check, just end.
+    """The child's main loop. It runs the checks in a fork, and forks again whenever a check is killed.
+
+    A fork takes a millisecond, where a new interpreter would take a hundred.
+    """
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the node is killed during a check, exit quietly.
     while True:
         is_checking = mmap.mmap(-1, 1)
         if os.fork() == 0:
             _serve(is_checking)
             os._exit(0)
         _, status = os.wait()
-        if is_checking[0]:  # Its timer stopped it, or it ran out of memory or stack.
+        if is_checking[0]:  # The timer killed the check, or it ran out of memory or stack.
             _reply(Outcome("stopped", 0))
         else:
             sys.exit(os.waitstatus_to_exitcode(status))
 
 
 def _serve(is_checking: mmap.mmap) -> None:
+    """Answers requests until stdin closes. `is_checking` is shared memory, which tells the supervisor why it ended."""
     while (request := [sys.stdin.buffer.readline() for _ in range(3)])[-1]:
         seconds, schema_json, value_json = request
         is_checking[0], began = True, time.process_time()

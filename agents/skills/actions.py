@@ -1,4 +1,4 @@
-"""A tenant's skills."""
+"""Saving, deleting and reading a tenant's skills."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -23,7 +23,7 @@ Outcome = Literal["created", "replaced", "unchanged"]
 
 
 def save_skill(actor: Actor, folder: SkillFolder) -> tuple[Skill, Outcome]:
-    """Replaces the skill of the same name, with all of its files. It can be part of a caller's transaction."""
+    """Creates the skill, or replaces the one with the same name and all its files. It can run inside a transaction."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.lock_config(actor.tenant.id)
@@ -49,7 +49,7 @@ def save_skill(actor: Actor, folder: SkillFolder) -> tuple[Skill, Outcome]:
 
 
 def delete_skill(actor: Actor, id: int) -> Skill:
-    """Agents that name it go on without it, and get it back with the next skill of that name."""
+    """Agents that list the skill keep working without it. They get any later skill with the same name."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -74,7 +74,7 @@ def get_skill_named(tenant_id: int, name: str) -> Skill:
 
 
 def list_files(skill: Skill) -> list[SkillFile]:
-    """SKILL.md first. Their contents are not loaded."""
+    """The skill's files, with SKILL.md first. Their contents are not loaded."""
     return sorted(skill.files.defer("content"), key=lambda file: (file.path != MAIN_FILE, file.path))
 
 
@@ -87,7 +87,7 @@ def get_file(skill: Skill, path: str) -> SkillFile:
 
 
 def readable_text(file: SkillFile) -> str:
-    """Of SKILL.md, the instructions without the front matter."""
+    """The file's text. For SKILL.md, that is the instructions without the front matter."""
     if not file.is_text:
         raise RequestError(f"{file.path!r} is not text, so it can't be read.")
     text = decode_text(file.path, bytes(file.content))
@@ -99,12 +99,12 @@ def agents_using(skill: Skill, agents: Iterable[Agent]) -> list[Agent]:
 
 
 def descriptions_by_name(tenant_id: int) -> dict[str, str]:
-    """Each skill's description, in order of name."""
+    """The description of each of the tenant's skills, sorted by name."""
     return dict(sorted(Skill.objects.filter(tenant=tenant_id).values_list("name", "description")))
 
 
 def read_for_model(tenant_id: int, name: str, file: str | None) -> str:
-    """The skill's instructions, or one of its files. Raises a Refusal that the model can act on."""
+    """The result of the `skill` tool: the instructions, or one file. An error's message is written for the model."""
     skill = get_skill_named(tenant_id, name)
     found = get_file(skill, file or MAIN_FILE)
     text = readable_text(found) or "The file is empty."

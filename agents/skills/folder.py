@@ -1,4 +1,4 @@
-"""A skill's files, checked as a whole before any is stored, wherever they came from."""
+"""Validates a skill's files together, before any is stored. `sources` supplies them from a zip or a folder."""
 
 import hashlib
 import re
@@ -12,20 +12,24 @@ from handrail_server.agents.skills.text import MAIN_FILE, decode_text, read_name
 from handrail_server.tenants.base.errors import Invalid, TooLarge
 
 _MAX_PATH_CHARS = 255
-_LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r")
-_MEANT_AS_TEXT = (".md", ".markdown", ".txt")
+_IGNORED_NAMES = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r")
+_TEXT_SUFFIXES = (".md", ".markdown", ".txt")
 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A file that has not been read or validated yet."""
+
     path: str
-    """As its source gives it."""
+    """The path exactly as the source gives it."""
     read: Callable[[int], bytes]
-    """Gives at most that many bytes."""
+    """Reads at most the given number of bytes."""
 
 
 @dataclass(frozen=True)
 class FolderFile:
+    """A validated file. Its path is relative to the folder that has SKILL.md."""
+
     path: str
     content: bytes
     is_text: bool
@@ -33,6 +37,8 @@ class FolderFile:
 
 @dataclass(frozen=True)
 class SkillFolder:
+    """A validated skill, ready to be saved."""
+
     name: str
     description: str
     files: tuple[FolderFile, ...]
@@ -44,42 +50,43 @@ class SkillFolder:
 
 
 def read_folder(entries: Iterable[SourceFile]) -> SkillFolder:
-    contents = _unwrapped(_contents(entries))
+    """Reads and validates the files. Raises Invalid or TooLarge."""
+    contents = _relative_to_skill_root(_read_contents(entries))
     name, description = read_name_and_description(decode_text(MAIN_FILE, contents[MAIN_FILE]))
     files = tuple(FolderFile(path, content, _is_text(path, content)) for path, content in contents.items())
     return SkillFolder(name, description, files)
 
 
 def is_ignored(name: str) -> bool:
-    """Hidden files too, so that a `.env` or a `.git` never reaches a model."""
-    return name.startswith(".") or name.lower() in _LITTER
+    """Whether a file or folder is left out of a skill. Hidden ones are, so that `.env` never reaches a model."""
+    return name.startswith(".") or name.lower() in _IGNORED_NAMES
 
 
 def file_error(path: str, cause: str) -> Invalid:
     return Invalid.field("files", f"{path[:_MAX_PATH_CHARS]!r} {cause}")
 
 
-def _contents(entries: Iterable[SourceFile]) -> dict[str, bytes]:
+def _read_contents(entries: Iterable[SourceFile]) -> dict[str, bytes]:
     limits = settings.LIMITS
     contents: dict[str, bytes] = {}
     seen: set[str] = set()
-    room = limits.skill_bytes
+    bytes_left = limits.skill_bytes
     for entry in entries:
-        if (path := _plain_path(entry.path)) is None:
+        if (path := _normalize_path(entry.path)) is None:
             continue
         if path.lower() in seen:
             raise file_error(path, "is there twice. Names must differ by more than their case.")
         seen.add(path.lower())
         if len(seen) > limits.skill_files:
             raise TooLarge(f"The skill has too many files ({limits.describe('skill_files')}).")
-        contents[path] = entry.read(room + 1)
-        if (room := room - len(contents[path])) < 0:
+        contents[path] = entry.read(bytes_left + 1)
+        if (bytes_left := bytes_left - len(contents[path])) < 0:
             raise TooLarge(f"The skill's files are too large, at {path!r} ({limits.describe('skill_bytes')}).")
     return contents
 
 
-def _plain_path(given: str) -> str | None:
-    """None for a file that is left out."""
+def _normalize_path(given: str) -> str | None:
+    """A relative path with forward slashes, or None if the file is ignored."""
     slashed = unicodedata.normalize("NFC", given).replace("\\", "/")
     parts = [part for part in slashed.split("/") if part not in ("", ".")]
     if ".." in parts or re.match(r"/|[A-Za-z]:", slashed):
@@ -92,15 +99,15 @@ def _plain_path(given: str) -> str | None:
     return path
 
 
-def _unwrapped(contents: dict[str, bytes]) -> dict[str, bytes]:
-    """With paths from the folder that has SKILL.md, however many others wrap it."""
-    mains = [path for path in contents if path.rpartition("/")[2].lower() == MAIN_FILE.lower()]
-    if not mains:
+def _relative_to_skill_root(contents: dict[str, bytes]) -> dict[str, bytes]:
+    """Makes all paths relative to the folder that has SKILL.md, however deep that folder is."""
+    main_files = [path for path in contents if path.rpartition("/")[2].lower() == MAIN_FILE.lower()]
+    if not main_files:
         found = ", ".join(map(repr, sorted(contents)[:5])) + ", …" * (len(contents) > 5)
         raise Invalid.field("files", f"there is no {MAIN_FILE}. Found {found or 'no files, hidden ones aside'}.")
-    main = min(mains, key=lambda path: path.count("/"))
+    main = min(main_files, key=lambda path: path.count("/"))
     root = main[: -len(MAIN_FILE)]
-    if others := [path for path in mains if not path.startswith(root)]:
+    if others := [path for path in main_files if not path.startswith(root)]:
         raise file_error(others[0], f"is a second skill, beside {main!r}. Add one at a time.")
     if outside := [path for path in contents if not path.startswith(root)]:
         raise file_error(outside[0], f"is outside {root!r}, the folder that has {MAIN_FILE}. Move it in, or remove it.")
@@ -108,10 +115,11 @@ def _unwrapped(contents: dict[str, bytes]) -> dict[str, bytes]:
 
 
 def _is_text(path: str, content: bytes) -> bool:
+    """Raises Invalid if the file's suffix promises text and its content is not text."""
     try:
         decode_text(path, content)
     except Invalid:
-        if path.lower().endswith(_MEANT_AS_TEXT):
+        if path.lower().endswith(_TEXT_SUFFIXES):
             raise
         return False
     return True

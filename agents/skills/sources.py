@@ -1,4 +1,4 @@
-"""Reading a skill from a zip, from files in memory, or from a path on this machine. Nothing is unpacked to disk."""
+"""Reads a skill from a zip, from files in memory, or from a local path. Nothing is unpacked to disk."""
 
 import contextlib
 import io
@@ -15,8 +15,16 @@ from handrail_server.agents.skills.folder import SkillFolder, SourceFile, file_e
 from handrail_server.tenants.base.errors import Invalid, NotFound
 
 _ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, OverflowError, ValueError)
-_LINK = "is a symbolic link. Put the file itself in its place."
+_DAMAGED_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    ValueError,
+)
+_SYMLINK_MESSAGE = "is a symbolic link. Put the file itself in its place."
 
 
 def is_zip(name: str, content: bytes) -> bool:
@@ -30,14 +38,14 @@ def from_files(files: Iterable[tuple[str, bytes]]) -> SkillFolder:
 def from_zip(source: IO[bytes]) -> SkillFolder:
     try:
         archive = zipfile.ZipFile(source)
-    except _DAMAGE:
+    except _DAMAGED_ZIP_ERRORS:
         raise Invalid.field("files", "this is not a zip, or it was cut short. Zip the skill's folder again.") from None
     with archive:
         return read_folder(_zip_entries(archive))
 
 
 def from_path(path: Path) -> SkillFolder:
-    """A skill's folder, a zip of one, or a SKILL.md that needs no other files."""
+    """Reads a skill's folder, a zip of one, or a single SKILL.md."""
     if path.is_dir():
         return read_folder(_folder_entries(path, ""))
     if not path.is_file():
@@ -52,25 +60,25 @@ def _zip_entries(archive: zipfile.ZipFile) -> Iterator[SourceFile]:
     for member in archive.infolist():
         path = member.orig_filename
         if not member.flag_bits & _NAMES_IN_UTF8:
-            with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
+            with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 names without setting the flag.
                 path = path.encode("cp437").decode()
         if not path.endswith(("/", "\\")):
             yield SourceFile(path, partial(_unzip, archive, member, path))
 
 
-def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, most: int) -> bytes:
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, max_bytes: int) -> bytes:
     if stat.S_ISLNK(member.external_attr >> 16):
-        raise file_error(path, _LINK)
+        raise file_error(path, _SYMLINK_MESSAGE)
     if member.flag_bits & _ENCRYPTED:
         raise file_error(path, "is encrypted. Zip the folder without a password.")
-    # Python puts no bound on what one read of the other methods unpacks.
+    # With any other method, Python doesn't limit how much one read decompresses.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise file_error(path, "is packed by an unusual method. Zip the folder with deflate, the usual one.")
-    member.file_size = sys.maxsize  # The header may lie, so the bytes that come out are what counts.
+    member.file_size = sys.maxsize  # The size in the header may be false, so only the bytes read are counted.
     try:
         with archive.open(member) as file:
-            return file.read(most)
-    except _DAMAGE:
+            return file.read(max_bytes)
+    except _DAMAGED_ZIP_ERRORS:
         raise file_error(path, "is damaged in the zip. Zip the skill's folder again.") from None
 
 
@@ -78,7 +86,7 @@ def _folder_entries(folder: Path, prefix: str) -> Iterator[SourceFile]:
     for child in sorted(child for child in folder.iterdir() if not is_ignored(child.name)):
         path = prefix + child.name
         if child.is_symlink():
-            raise file_error(path, _LINK)
+            raise file_error(path, _SYMLINK_MESSAGE)
         if child.is_dir():
             yield from _folder_entries(child, f"{path}/")
         elif child.is_file():

@@ -1,4 +1,4 @@
-"""The text in a skill's files, and the front matter of its SKILL.md."""
+"""Decodes a skill's text files, and parses the front matter of its SKILL.md."""
 
 import codecs
 import re
@@ -17,66 +17,69 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 
 
 def decode_text(path: str, content: bytes) -> str:
-    """With plain line ends. Refused for a file that is not text."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and normalizes line ends. Raises Invalid if it is not text."""
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise _fault(line, "this is not UTF-8 text. Save the file as UTF-8.", path) from None
+        raise _error_at(line, "this is not UTF-8 text. Save the file as UTF-8.", path) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise _fault(line, "this is not text, since it has a NUL character. Save the file as UTF-8.", path)
+        raise _error_at(line, "this is not text, since it has a NUL character. Save the file as UTF-8.", path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def split_front_matter(text: str) -> tuple[str, str]:
-    """The front matter, with all that comes before it so that its lines keep their numbers, and the instructions."""
+    """Returns the front matter and the instructions. The front matter is padded to keep its line numbers."""
     if not (opening := _OPENING.match(text)):
-        raise _fault(1, "it must begin with a line of `---`, then `name:` and `description:`, then `---` again.")
+        raise _error_at(1, "it must begin with a line of `---`, then `name:` and `description:`, then `---` again.")
     if not (closing := _CLOSING.search(text, opening.end())):
-        raise _fault(opening[0].count("\n") + 1, "the front matter never ends. Put a line of `---` after it.")
+        raise _error_at(opening[0].count("\n") + 1, "the front matter never ends. Put a line of `---` after it.")
     before = "\n" * opening[0].count("\n")
     return before + text[opening.end() : closing.start()], text[closing.end() :].lstrip("\n").rstrip()
 
 
 def read_name_and_description(text: str) -> tuple[str, str]:
-    """The name and the description. Other keys are allowed, since other products' skills have them."""
-    front, instructions = split_front_matter(text)
-    if len(front) > _MAX_FRONT_MATTER_CHARS:
-        raise _fault(1, f"the front matter has over {_MAX_FRONT_MATTER_CHARS:,} characters. Is a `---` missing?")
+    """Validates SKILL.md. Other keys in the front matter are allowed, because other products' skills have them."""
+    front_matter, instructions = split_front_matter(text)
+    if len(front_matter) > _MAX_FRONT_MATTER_CHARS:
+        raise _error_at(1, f"the front matter has over {_MAX_FRONT_MATTER_CHARS:,} characters. Is a `---` missing?")
     try:
-        keys, sources = read_yaml_with_sources(front)
+        keys, sources = read_yaml_with_sources(front_matter)
     except InvalidYaml as error:
-        raise _fault(error.line, error.cause) from None
+        raise _error_at(error.line, error.cause) from None
     if not isinstance(keys := keys or {}, dict):
-        raise _fault(2, "the front matter must be lines of `key: value`, with a space after the colon.")
+        raise _error_at(2, "the front matter must be lines of `key: value`, with a space after the colon.")
     keys |= {key: sources[key,].word for key in _MAX_CHARS if isinstance(keys.get(key), int | float)}
-    name, description = _line_of_text(keys, "name", front), _line_of_text(keys, "description", front)
+    name, description = _required_text(keys, "name", front_matter), _required_text(keys, "description", front_matter)
     if name == "*" or not name.isprintable():
-        raise _fault(_line_of("name", front), "`name` must be printable, and not `*`, which stands for every skill.")
+        raise _error_at(
+            _line_of("name", front_matter), "`name` must be printable, and not `*`, which stands for every skill."
+        )
     if not instructions:
-        raise _fault(front.count("\n") + 1, "no instructions follow the front matter.")
+        raise _error_at(front_matter.count("\n") + 1, "no instructions follow the front matter.")
     return name, description
 
 
-def _line_of_text(keys: dict[str, Any], key: str, front: str) -> str:
-    line = _line_of(key, front)
+def _required_text(keys: dict[str, Any], key: str, front_matter: str) -> str:
+    """The value of a required key, as one line of text."""
+    line = _line_of(key, front_matter)
     if key not in keys:
         found = ", ".join(f"`{other[:40]}`" for other in list(keys)[:10]) or "nothing"
-        raise _fault(line, f"the front matter has no `{key}`. It has {found}.")
+        raise _error_at(line, f"the front matter has no `{key}`. It has {found}.")
     if not isinstance(keys[key], str | None):
-        raise _fault(line, f"`{key}` must be text. Put it in quotes.")
+        raise _error_at(line, f"`{key}` must be text. Put it in quotes.")
     text = " ".join((keys[key] or "").split())
     if not 1 <= len(text) <= _MAX_CHARS[key]:
-        raise _fault(line, f"`{key}` must have 1 to {_MAX_CHARS[key]:,} characters, and has {len(text):,}.")
+        raise _error_at(line, f"`{key}` must have 1 to {_MAX_CHARS[key]:,} characters, and has {len(text):,}.")
     return text
 
 
-def _line_of(key: str, front: str) -> int:
-    found = re.search(rf"(?im)^[ \"']*{key}[ \"']*:", front)
-    return front.count("\n", 0, found.start()) + 1 if found else 1
+def _line_of(key: str, front_matter: str) -> int:
+    found = re.search(rf"(?im)^[ \"']*{key}[ \"']*:", front_matter)
+    return front_matter.count("\n", 0, found.start()) + 1 if found else 1
 
 
-def _fault(line: int, cause: str, path: str = MAIN_FILE) -> Invalid:
+def _error_at(line: int, cause: str, path: str = MAIN_FILE) -> Invalid:
     return Invalid.field("files", f"{path}, line {line}: {cause}")

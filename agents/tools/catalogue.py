@@ -1,4 +1,7 @@
-"""The tools that workers have declared. A tenant's share one set of names with MCP servers' and shared workers'."""
+"""Stores the tools that workers declare when they join.
+
+Within a tenant, a name belongs to one tool: a worker's, an MCP server's, a shared worker's or a built-in one.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -22,18 +25,21 @@ from handrail_server.tenants.base.errors import Conflict, RequestError
 from handrail_server.tenants.models import Tenant
 from handrail_server.tenants.roles import Actor
 
-_MARKS = ("side_effect", "idempotent", "requires_approval")
-_COLUMNS = ("description", "input_schema", *_MARKS, "updated_at")
+_FLAGS = ("side_effect", "idempotent", "requires_approval")
+_COLUMNS = ("description", "input_schema", *_FLAGS, "updated_at")
+# These use raw SQL. With the ORM, a worker with thousands of tools would hold SQLite's lock several times as long.
 _UPDATE_SQL = f"UPDATE agents_cataloguetool SET {' = %s, '.join(_COLUMNS)} = %s WHERE id = %s"
 _INSERT_SQL = f"""
     INSERT INTO agents_cataloguetool ({", ".join(_COLUMNS)}, inserted_at, tenant_id, name)
     VALUES ({"%s, " * len(_COLUMNS)}%s, %s, %s)
 """
-"""Through the ORM, a join of thousands of tools would hold SQLite's lock several times as long."""
 
 
 def validate_tools(tools: Sequence[Tool], reserved: Collection[str]) -> None:
-    """Refuse tools that no catalogue would take. It can be slow, so call it before the join's transaction."""
+    """Rejects tools with a bad name or schema, or too many of them. It can be slow, so call it before the transaction.
+
+    `reserved` holds the names of the built-in tools.
+    """
     _require_within_limits([_size(tool) for tool in tools])
     seen: set[str] = set()
     for tool in tools:
@@ -45,41 +51,43 @@ def validate_tools(tools: Sequence[Tool], reserved: Collection[str]) -> None:
             raise RequestError(f"The tool name {tool.name!r} belongs to a built-in tool. Give yours another.")
         if tool.name in seen:
             raise RequestError(f"The tool {tool.name!r} is declared twice.")
-        if fault := schema_error(tool.input_schema):
-            raise RequestError(f"The input_schema of the tool {tool.name!r} {fault}")
+        if error := schema_error(tool.input_schema):
+            raise RequestError(f"The input_schema of the tool {tool.name!r} {error}")
         seen.add(tool.name)
 
 
 def register_tools(actor: Actor, tools: Sequence[Tool]) -> None:
-    """Store what a tenant's joining worker offers, after `validate_tools`. Call it inside the join's transaction."""
+    """Stores the tools of a tenant's worker. Call it in the transaction of the join, after `validate_tools`."""
     if not (names := {tool.name for tool in tools}):
         return
-    # Also a join that changes nothing takes its turn, or an admin could forget a tool while its worker comes back.
+    # The lock is needed even if nothing changes. Otherwise an admin could delete a tool while its worker rejoins.
     pubsub.lock_config(actor.tenant.id)
     config = current_config(actor.tenant.id)
     if taken := sorted(names & config.mcp_tools.keys()):
         server = config.mcp_tools[taken[0]].server.name
         raise RequestError(f"The tool name {taken[0]!r} belongs to the MCP server {server!r}. Give yours another.")
     if shared := names & config.installation.tools.keys():
-        # A worker that had the name first may still join, or the owner's new tool would take all of its others down.
-        had = CatalogueTool.objects.filter(tenant=actor.tenant, name__in=shared).values_list("name", flat=True)
-        if taken := sorted(shared.difference(had)):
+        # A worker that had the name first may still join. Otherwise a new shared tool would block all its tools.
+        registered_earlier = CatalogueTool.objects.filter(tenant=actor.tenant, name__in=shared).values_list(
+            "name", flat=True
+        )
+        if taken := sorted(shared.difference(registered_earlier)):
             raise RequestError(f"The tool name {taken[0]!r} belongs to a shared worker. Give yours another.")
-    if changed := _changed([tool for tool in tools if tool.name not in shared], config.tools):
+    if changed := _new_or_changed([tool for tool in tools if tool.name not in shared], config.tools):
         pubsub.config_changed(actor.tenant.id)
         _store(actor.tenant, actor.name, changed)
 
 
 def register_shared_tools(by: str, tools: Sequence[Tool]) -> None:
-    """The same for a shared worker, whose tools every tenant is offered."""
+    """Stores the tools of a shared worker, which are offered to every tenant."""
     installation.lock()
-    if changed := _changed(tools, current_installation().tools):
+    if changed := _new_or_changed(tools, current_installation().tools):
         installation.bump_version()
         _store(None, by, changed)
 
 
 def require_capacity(tenant_id: int | None, tools: Collection[Tool], removed: Collection[str] = ()) -> None:
-    """Refuse to let the catalogue outgrow its limits by taking these tools. One that is over them may still shrink."""
+    """Raises Conflict if these tools would take the catalogue over its limits. One that is over them may shrink."""
     rows = CatalogueTool.objects.filter(tenant=tenant_id)
     before = dict(rows.values_list("name", Length("description") + Length("input_schema")))
     after = {name: size for name, size in before.items() if name not in removed} | {t.name: _size(t) for t in tools}
@@ -88,7 +96,10 @@ def require_capacity(tenant_id: int | None, tools: Collection[Tool], removed: Co
 
 
 def tighten_tool_flags(config: Config, declared: Tool) -> None:
-    """Have the catalogue ask for at least the care that a connected worker's version does. Needs a transaction."""
+    """Makes the catalogue's flags at least as strict as those of a connected worker's version of the tool.
+
+    Call it inside a transaction.
+    """
     if (known := config.tools.get(declared.name)) is None:
         return
     versions = (known, declared)
@@ -107,7 +118,7 @@ def tighten_tool_flags(config: Config, declared: Tool) -> None:
 
 
 def schema_error(schema: dict[str, Any]) -> str | None:
-    """Why no call could be checked against it, as the end of a sentence. It can be slow, so hold no lock."""
+    """Why the schema is unusable for a tool, as the end of a sentence, or None. It can be slow, so hold no lock."""
     if schema.get("type", "object") != "object":
         return "must have the type 'object'."
     try:
@@ -117,9 +128,9 @@ def schema_error(schema: dict[str, Any]) -> str | None:
     return None
 
 
-def _changed(tools: Sequence[Tool], known: Mapping[str, Tool]) -> list[Tool]:
-    whole = (replace(tool, input_schema={"type": "object", **tool.input_schema}) for tool in tools)
-    return [tool for tool in whole if known.get(tool.name) != tool]
+def _new_or_changed(tools: Sequence[Tool], known: Mapping[str, Tool]) -> list[Tool]:
+    normalized = (replace(tool, input_schema={"type": "object", **tool.input_schema}) for tool in tools)
+    return [tool for tool in normalized if known.get(tool.name) != tool]
 
 
 def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
@@ -129,7 +140,7 @@ def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
     added: list[tuple[Any, ...]] = []
     updated: list[tuple[Any, ...]] = []
     for tool in tools:
-        values = (tool.description, to_json(tool.input_schema), *_marks(tool).values(), now)
+        values = (tool.description, to_json(tool.input_schema), *_flags(tool).values(), now)
         if tool.name in ids:
             updated.append((*values, ids[tool.name]))
         else:
@@ -137,11 +148,11 @@ def _store(tenant: Tenant | None, by: str, tools: Sequence[Tool]) -> None:
     with connection.cursor() as cursor:
         cursor.executemany(_INSERT_SQL, added)
         cursor.executemany(_UPDATE_SQL, updated)
-    audit.record_many(tenant, by, "tool.declare", {f"tool:{tool.name}": _marks(tool) for tool in tools})
+    audit.record_many(tenant, by, "tool.declare", {f"tool:{tool.name}": _flags(tool) for tool in tools})
 
 
-def _marks(tool: Tool) -> dict[str, bool]:
-    return {name: getattr(tool, name) for name in _MARKS}
+def _flags(tool: Tool) -> dict[str, bool]:
+    return {name: getattr(tool, name) for name in _FLAGS}
 
 
 def _size(tool: Tool) -> int:

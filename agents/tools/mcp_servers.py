@@ -1,9 +1,8 @@
-"""An MCP server as an admin writes it.
+"""Adding, changing, refreshing and deleting a tenant's MCP servers.
 
-JOINED: A tenant's MCP servers.
-
-A change is drafted, the server is asked for its tools, and only then is anything saved. So no transaction waits on the
-network, and a server that doesn't answer leaves everything as it was.
+A change has three steps. `draft_new` or `draft_change` validates it. The caller then asks the server for its tools.
+Finally `save_server` stores the server and the tools. So no transaction waits on the network, and nothing changes if
+the server doesn't answer.
 """
 
 import re
@@ -31,20 +30,21 @@ from handrail_server.tenants.vault import credentials
 from handrail_server.tenants.vault.schema import check_http_url, origin_of_url
 
 _READ_ONLY = ("id", "inserted_at", "updated_at", "listed_at", "tools", "skipped")
+_MAX_CLASHES_SHOWN = 5
 _PROTOCOL_HEADERS = re.compile(
     r"host|connection|upgrade|expect|te|trailer|transfer-encoding|last-event-id|accept(-.*)?|(content|mcp|proxy)-.*",
     re.IGNORECASE,
 )
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     url = check_http_url(text, example="https://tools.example.com/mcp")
     if "#" in url:
         raise ValueError("can't hold a fragment, which is never sent")
     return url
 
 
-def _header(text: str) -> str:
+def _check_header(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", text):
         raise ValueError("must be the name of an HTTP header, such as X-API-Key")
     if _PROTOCOL_HEADERS.fullmatch(text):
@@ -52,7 +52,7 @@ def _header(text: str) -> str:
     return text
 
 
-def _prefix(text: str) -> str:
+def _check_prefix(text: str) -> str:
     if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_-]{0,31})?", text):
         raise ValueError("must be up to 32 ASCII letters, digits, _ and -, and begin with a letter or _, such as crm_")
     return text
@@ -60,13 +60,15 @@ def _prefix(text: str) -> str:
 
 class WrittenServer(StrictSchema):
     name: Name
-    url: Annotated[str, AfterValidator(_url), Field(description="Its streamable HTTP endpoint.")]
+    url: Annotated[str, AfterValidator(_check_url), Field(description="The server's streamable HTTP endpoint.")]
     credential: Annotated[Name | None, Field(description="The name of a stored credential.")] = None
-    auth_header: Annotated[str, AfterValidator(_header)] | None = Field(
-        default=None, description="Carries the secret as it is. With none, the secret is a bearer token."
+    auth_header: Annotated[str, AfterValidator(_check_header)] | None = Field(
+        default=None, description="The header that holds the secret. If null, the secret is sent as a bearer token."
     )
-    prefix: Annotated[str, AfterValidator(_prefix), Field(description="Goes before the name of each tool.")] = ""
-    timeout_seconds: Annotated[float, Field(gt=0, le=3600, description="For the whole of one call.")] = 60
+    prefix: Annotated[
+        str, AfterValidator(_check_prefix), Field(description="Text to put before the name of each tool.")
+    ] = ""
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600, description="The time limit for one whole call.")] = 60
 
     @property
     def origin(self) -> str:
@@ -74,7 +76,7 @@ class WrittenServer(StrictSchema):
 
 
 def parse_server(data: Mapping[str, Any], current: WrittenServer | None = None) -> WrittenServer:
-    """A new server from `data`, or `current` with the keys of `data` changed."""
+    """Validates `data` as a new server or, if `current` is given, as changes to that server. Raises Invalid."""
     given = {key: value for key, value in data.items() if key not in _READ_ONLY}
     server = parse(WrittenServer, merge_changes(current, given) if current else given)
     if server.auth_header and not server.credential:
@@ -82,67 +84,69 @@ def parse_server(data: Mapping[str, Any], current: WrittenServer | None = None) 
     return server
 
 
-_CLASHES_NAMED = 5
-
-
 @dataclass(frozen=True)
 class ServerDraft:
-    """A server as it would be saved. Its credential may be sent to its URL."""
+    """A validated change that is not saved yet. Its credential has been checked, and may be sent to its URL."""
 
     written: WrittenServer
     sealed_secret: str | None = field(repr=False)
     id: int | None = None
     before: WrittenServer | None = None
+    """The stored server when the draft was made. None for a new server."""
 
     @property
     def target(self) -> str:
+        """The server as the audit log names it."""
         return f"mcp_server:{self.id or 'new'}"
 
 
 def draft_new(actor: Actor, data: dict[str, Any]) -> ServerDraft:
     actor.require(Permission.ADMINISTER)
     written = parse_server(data)
-    credential = _check(actor, McpServer(), written)
+    credential = _check_name_and_credential(actor, McpServer(), written)
     return ServerDraft(written, credential.sealed_secret if credential else None)
 
 
 def draft_change(actor: Actor, id: int, data: dict[str, Any]) -> ServerDraft:
-    """Change only the keys given. With none, it is a refresh."""
+    """Drafts a change of only the given keys. With no keys, saving the draft just refreshes the tools."""
     actor.require(Permission.ADMINISTER)
     server = get_server(actor, id)
     before = as_written(server)
     written = parse_server(data, before)
-    credential = _check(actor, server, written)
+    credential = _check_name_and_credential(actor, server, written)
     return ServerDraft(written, credential.sealed_secret if credential else None, id, before)
 
 
 def save_server(actor: Actor, draft: ServerDraft, listed: Sequence[McpTool], reserved: Collection[str]) -> McpServer:
-    """Store the server, and make the catalogue agree with what it listed."""
+    """Stores the server, and replaces its tools in the catalogue with those that it listed.
+
+    `reserved` holds the names of the built-in tools.
+    """
     actor.require(Permission.ADMINISTER)
-    new, screened = draft.written, check_tools(listed)
+    new, checked = draft.written, check_tools(listed)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         server = get_server(actor, draft.id) if draft.id else McpServer(tenant=actor.tenant)
         if draft.before and as_written(server) != draft.before:
             raise Conflict("The MCP server was changed while its tools were being listed. Try again.")
-        if credential := _check(actor, server, new):
+        if credential := _check_name_and_credential(actor, server, new):
             credentials.bind_to_origin(actor, credential, new.origin, server)
-        fitted = _fit(server, draft, screened, reserved)
+        named = _name_tools(server, draft, checked, reserved)
         server.name, server.url, server.prefix, server.credential = new.name, new.url, new.prefix, credential
         server.auth_header, server.timeout_seconds = new.auth_header, new.timeout_seconds
-        server.skipped, server.listed_at = fitted.unusable + fitted.clashes, timezone.now()
+        server.skipped, server.listed_at = named.unusable + named.clashes, timezone.now()
         server.save()
-        tools = _replace_tools(server, fitted)
+        tools = _replace_tools(server, named)
         changed = changed_keys(draft.before.model_dump(), new.model_dump()) if draft.before else []
         action = "create" if draft.before is None else "update" if changed else "refresh"
-        # Of the URL only the origin: some servers keep a secret in the path or the query.
+        # Only the URL's origin is audited, because some servers have a secret in the path or the query.
         details = new.model_dump(exclude={"url"}) | {"origin": new.origin, "changed": changed, "tools": tools}
         audit.record(actor, f"mcp_server.{action}", f"mcp_server:{server.id}", **details)
         return get_server(actor, server.id)
 
 
 def delete_server(actor: Actor, id: int) -> None:
-    """Its tools go with it, and calls that wait for them get an error."""
+    """Deletes the server and its tools. Calls that are waiting for those tools get an error."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -166,7 +170,8 @@ def as_written(server: McpServer) -> WrittenServer:
     return WrittenServer.model_validate({**data, "credential": server.credential.name if server.credential else None})
 
 
-def _check(actor: Actor, server: McpServer, new: WrittenServer) -> Credential | None:
+def _check_name_and_credential(actor: Actor, server: McpServer, new: WrittenServer) -> Credential | None:
+    """Returns the server's credential, if it has one."""
     if McpServer.objects.filter(tenant=actor.tenant, name=new.name).exclude(id=server.id).exists():
         raise Invalid.field("name", f"an MCP server is already called '{new.name}'. Choose another name.")
     if new.credential is None:
@@ -176,11 +181,11 @@ def _check(actor: Actor, server: McpServer, new: WrittenServer) -> Credential | 
     return credential
 
 
-def _fit(server: McpServer, draft: ServerDraft, screened: CheckedTools, reserved: Collection[str]) -> NamedTools:
+def _name_tools(server: McpServer, draft: ServerDraft, checked: CheckedTools, reserved: Collection[str]) -> NamedTools:
     new, before = draft.written, draft.before
     shared = CatalogueTool.objects.filter(tenant=None).values_list("name", flat=True)
     owners = dict.fromkeys(reserved, "a built-in tool") | dict.fromkeys(shared, "a shared worker")
-    settled: dict[str, str] = {}
+    earlier_names: dict[str, str] = {}
     rows = CatalogueTool.objects.filter(tenant=server.tenant_id)
     for name, mcp_name, server_id, server_name in rows.values_list("name", "mcp_name", "server", "server__name"):
         if mcp_name is None:
@@ -188,21 +193,21 @@ def _fit(server: McpServer, draft: ServerDraft, screened: CheckedTools, reserved
         elif server_id != server.id:
             owners[name] = f"the MCP server '{server_name}'"
         elif new.prefix == server.prefix:
-            settled[mcp_name] = name
-    fitted = assign_names(screened, new.prefix, owners, settled)
-    # Whoever is choosing the names can choose again. Later, one new tool must not hold up the rest of a refresh.
-    if fitted.clashes and (before is None or (before.url, before.prefix) != (new.url, new.prefix)):
-        named = " ".join(clash.reason for clash in fitted.clashes[:_CLASHES_NAMED])
-        more = f" {rest} more are taken too." if (rest := len(fitted.clashes[_CLASHES_NAMED:])) else ""
-        raise Invalid.field("prefix", f"{named}{more} Set a prefix that keeps this server's tools apart.")
-    return fitted
+            earlier_names[mcp_name] = name
+    named = assign_names(checked, new.prefix, owners, earlier_names)
+    # A clash is an error when the admin is setting the URL or the prefix. On a refresh, the tool is just skipped.
+    if named.clashes and (before is None or (before.url, before.prefix) != (new.url, new.prefix)):
+        reasons = " ".join(clash.reason for clash in named.clashes[:_MAX_CLASHES_SHOWN])
+        more = f" {rest} more are taken too." if (rest := len(named.clashes[_MAX_CLASHES_SHOWN:])) else ""
+        raise Invalid.field("prefix", f"{reasons}{more} Set a prefix that keeps this server's tools apart.")
+    return named
 
 
-def _replace_tools(server: McpServer, fitted: NamedTools) -> dict[str, list[str]]:
-    """Returns the names that were added, changed and removed."""
+def _replace_tools(server: McpServer, named: NamedTools) -> dict[str, list[str]]:
+    """Replaces the server's rows in the catalogue. Returns the names that were added, changed and removed."""
     stored = CatalogueTool.objects.filter(server=server)
-    old = {row.name: _facts(row) for row in stored}
-    require_capacity(server.tenant_id, fitted.tools.values(), removed=old)
+    old = {row.name: _compared_fields(row) for row in stored}
+    require_capacity(server.tenant_id, named.tools.values(), removed=old)
     rows = [
         CatalogueTool(
             tenant_id=server.tenant_id,
@@ -215,9 +220,9 @@ def _replace_tools(server: McpServer, fitted: NamedTools) -> dict[str, list[str]
             idempotent=tool.idempotent,
             requires_approval=False,
         )
-        for mcp_name, tool in fitted.tools.items()
+        for mcp_name, tool in named.tools.items()
     ]
-    new = {row.name: _facts(row) for row in rows}
+    new = {row.name: _compared_fields(row) for row in rows}
     stored.delete()
     CatalogueTool.objects.bulk_create(rows)
     return {
@@ -227,5 +232,5 @@ def _replace_tools(server: McpServer, fitted: NamedTools) -> dict[str, list[str]
     }
 
 
-def _facts(row: CatalogueTool) -> tuple[object, ...]:
+def _compared_fields(row: CatalogueTool) -> tuple[object, ...]:
     return row.mcp_name, row.description, row.input_schema, row.side_effect, row.idempotent

@@ -1,4 +1,6 @@
-"""Fitting an MCP server's tools into the catalogue: names that every provider takes, and schemas that can be used."""
+"""Prepares an MCP server's tools for the catalogue: checks their schemas, and gives them names that providers
+accept.
+"""
 
 import hashlib
 import re
@@ -12,11 +14,13 @@ from handrail.text import deeper_than
 from handrail.wire import McpTool, Tool, Value
 from handrail_server.agents.tools.catalogue import schema_error
 
-_LONGEST_NAME = 64
-_LONGEST_MCP_NAME = 512
+_MAX_NAME_CHARS = 64
+_MAX_MCP_NAME_CHARS = 512
 
 
 class SkippedTool(Value, frozen=True):
+    """A tool that the server lists, but that is left out of the catalogue."""
+
     mcp_name: str
     reason: str
 
@@ -24,9 +28,10 @@ class SkippedTool(Value, frozen=True):
 @dataclass
 class NamedTools:
     tools: dict[str, Tool] = field(default_factory=dict)
-    """By the name that the server knows."""
+    """The tools for the catalogue, by the server's own name for each."""
     unusable: list[SkippedTool] = field(default_factory=list)
     clashes: list[SkippedTool] = field(default_factory=list)
+    """The tools whose catalogue name already belongs to another tool."""
 
 
 class CheckedTools(NamedTuple):
@@ -35,43 +40,50 @@ class CheckedTools(NamedTuple):
 
 
 def check_tools(listed: Sequence[McpTool]) -> CheckedTools:
-    """Checking schemas can be slow, so call it before a transaction."""
+    """Separates the usable tools from the others. Checking schemas can be slow, so call it before a transaction."""
     usable: dict[str, McpTool] = {}
     unusable = []
     for tool in listed:
-        if fault := "It is listed twice." if tool.name in usable else _fault(tool):
-            unusable.append(SkippedTool(tool.name[:_LONGEST_MCP_NAME], fault))
+        if fault := "It is listed twice." if tool.name in usable else _why_unusable(tool):
+            unusable.append(SkippedTool(tool.name[:_MAX_MCP_NAME_CHARS], fault))
         else:
             usable[tool.name] = tool
     return CheckedTools(usable, unusable)
 
 
 def assign_names(
-    screened: CheckedTools, prefix: str, owners: Mapping[str, str], settled: Mapping[str, str]
+    checked: CheckedTools, prefix: str, owners: Mapping[str, str], earlier_names: Mapping[str, str]
 ) -> NamedTools:
-    """`owners` says who else has each name. `settled` has the names given earlier, by the server's own."""
-    fitted, usable = NamedTools(unusable=screened.unusable), screened.usable
-    # Rules and waiting calls go by name, so a name never passes from one tool to another, even as the first leaves.
-    given = set(settled.values())
-    for tool in sorted(usable.values(), key=lambda tool: (_plain(prefix, tool.name) != prefix + tool.name, tool.name)):
-        if (name := settled.get(tool.name)) is None:
-            name = _plain(prefix, tool.name)
-            if name in given or len(name) > _LONGEST_NAME:
-                name = _distinct(name, tool.name)
-            if owner := owners.get(name) or ("another of this server's tools" if name in given else None):
-                fitted.clashes.append(SkippedTool(tool.name, f"The name '{name}' belongs to {owner}."))
+    """Gives each usable tool its name in the catalogue.
+
+    `owners` describes who has each name that is taken. `earlier_names` has the names that this server's tools already
+    have, by the server's own name for each.
+    """
+    named, usable = NamedTools(unusable=checked.unusable), checked.usable
+    # Rules and waiting calls refer to tools by name, so a departing tool's name is not given to another tool.
+    taken = set(earlier_names.values())
+    # Tools whose names need no change come first, so that they keep them.
+    for tool in sorted(
+        usable.values(), key=lambda tool: (_sanitized_name(prefix, tool.name) != prefix + tool.name, tool.name)
+    ):
+        if (name := earlier_names.get(tool.name)) is None:
+            name = _sanitized_name(prefix, tool.name)
+            if name in taken or len(name) > _MAX_NAME_CHARS:
+                name = _with_hash_suffix(name, tool.name)
+            if owner := owners.get(name) or ("another of this server's tools" if name in taken else None):
+                named.clashes.append(SkippedTool(tool.name, f"The name '{name}' belongs to {owner}."))
                 continue
-            given.add(name)
+            taken.add(name)
         schema = {"type": "object", **tool.input_schema}
-        fitted.tools[tool.name] = Tool(
+        named.tools[tool.name] = Tool(
             name, tool.description, schema, side_effect=not tool.read_only, idempotent=tool.idempotent
         )
-    return fitted
+    return named
 
 
-def _fault(tool: McpTool) -> str | None:
-    if not 1 <= len(tool.name) <= _LONGEST_MCP_NAME:
-        return f"Its name must be text of 1 to {_LONGEST_MCP_NAME} characters."
+def _why_unusable(tool: McpTool) -> str | None:
+    if not 1 <= len(tool.name) <= _MAX_MCP_NAME_CHARS:
+        return f"Its name must be text of 1 to {_MAX_MCP_NAME_CHARS} characters."
     if not isinstance(tool.input_schema, dict):
         return "Its inputSchema must be a JSON object."
     if deeper_than(tool.input_schema, settings.LIMITS.json_depth):
@@ -82,12 +94,12 @@ def _fault(tool: McpTool) -> str | None:
     return f"Its inputSchema {fault[:500]}" if fault else None
 
 
-def _plain(prefix: str, mcp_name: str) -> str:
+def _sanitized_name(prefix: str, mcp_name: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + mcp_name)
     return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
 
 
-def _distinct(name: str, mcp_name: str) -> str:
-    """The ending follows from the server's name for the tool alone, so it is the same at every listing."""
-    ending = f"_{hashlib.blake2b(mcp_name.encode(), digest_size=3).hexdigest()}"
-    return name[: _LONGEST_NAME - len(ending)] + ending
+def _with_hash_suffix(name: str, mcp_name: str) -> str:
+    """Makes a name unique. The suffix depends only on the server's name for the tool, so it never changes."""
+    suffix = f"_{hashlib.blake2b(mcp_name.encode(), digest_size=3).hexdigest()}"
+    return name[: _MAX_NAME_CHARS - len(suffix)] + suffix

@@ -1,4 +1,7 @@
-"""`web_fetch` and `web_search`, which the hosted worker carries out. A tenant's own tool of that name comes first."""
+"""The declarations of `web_fetch` and `web_search`. The hosted worker runs them.
+
+If the catalogue has a tool with one of these names, that tool is used instead.
+"""
 
 from handrail.wire import Tool
 

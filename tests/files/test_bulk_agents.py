@@ -51,8 +51,8 @@ def test_versions_and_audit_entries_are_those_of_saving_one_agent(admin, outside
     assert (updated.inserted_at, updated.updated_at > created.updated_at) == (created.inserted_at, True)
 
 
-def test_a_change_between_the_rehearsal_and_the_save_shows_in_the_reply(admin):
-    rehearsal = file_apply.ApplyPlan(admin, {"agents": [{"name": "a", "max_steps": 5}]}, BUILTINS, dry_run=False)
+def test_a_change_between_the_trial_and_the_save_shows_in_the_reply(admin):
+    plan = file_apply.ApplyPlan(admin, {"agents": [{"name": "a", "max_steps": 5}]}, BUILTINS, dry_run=False)
     actions.create_agent(admin, {"name": "a", "max_steps": 9})
-    (change,) = rehearsal.finish().changes
+    (change,) = plan.finish().changes
     assert (change.action, "-max_steps: 9" in change.diff) == ("update", True)

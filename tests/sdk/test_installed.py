@@ -18,7 +18,7 @@ def loaded():
     return {name.partition(".")[0] for name in sys.modules}
 
 assert not loaded() & {"pydantic", "httpx2", "websockets"}, "import handrail must stay quick"
-from handrail_server.agents import greet
+from agents import greet
 
 worker = handrail.Worker()
 worker.tool(greet)
@@ -30,7 +30,7 @@ try:
         print(client.wait(client.send("helper", "Hello"), timeout=30).output)
 finally:
     worker.drain()
-assert not loaded() & {"django", "pydantic_ai", "dashboard", "workers", "runs", "policies", "tenants"}
+assert not loaded() & {"django", "pydantic_ai", "handrail_server"}
 """
 
 
