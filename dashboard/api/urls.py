@@ -1,22 +1,19 @@
-"""The API itself: its routers, and what holds for all of their routes. It relies on no middleware."""
+"""Builds the API from its routers and conventions, and gives Django its URL patterns."""
 
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from csp.utils import build_policy
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, include, path, re_path
-from django.views.decorators.csrf import csrf_exempt
+from django.urls import URLPattern, URLResolver, include, path, re_path
 from ninja import NinjaAPI, Swagger
 from ninja.errors import ValidationErrorContext
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from handrail.text import clean_json
 from handrail_server.dashboard.api.conventions import errors, openapi
 from handrail_server.dashboard.api.conventions.authentication import ApiKey
 from handrail_server.dashboard.api.conventions.etags import Preconditions
+from handrail_server.dashboard.api.conventions.middleware import with_api_middleware
 from handrail_server.dashboard.api.conventions.parsing import CleanParser, reject_unknown_input
 from handrail_server.dashboard.api.conventions.responses import Renderer
 from handrail_server.dashboard.api.routes.agents import (
@@ -30,19 +27,17 @@ from handrail_server.dashboard.api.routes.agents import (
     web_search,
 )
 from handrail_server.dashboard.api.routes.integrations import inbound_hooks, retention, schedules, webhooks
-from handrail_server.dashboard.api.routes.runs import asks, conversations, runs, summaries, usage_and_budget
-from handrail_server.dashboard.api.routes.tenants import api_keys, audit, installation, members, probes, tenants, vault
+from handrail_server.dashboard.api.routes.runs import asks, conversations, runs, usage_and_budget
+from handrail_server.dashboard.api.routes.tenants import api_keys, audit, installation, members, tenants, vault
 from handrail_server.tenants.base.errors import NotFound
 
 ROUTERS = [
     definitions.router,
     conversations.router,
     runs.router,
-    summaries.router,
     asks.router,
     policy.router,
     vault.router,
-    probes.router,
     tools.router,
     mcp_servers.router,
     web_search.router,
@@ -60,7 +55,7 @@ ROUTERS = [
     audit.router,
     retention.router,
 ]
-"""Each route gives its whole path. Routes that share a path must share a router."""
+"""Each route spells out its whole path. Routes with the same path must be on the same router."""
 
 _preconditions = Preconditions(ROUTERS)
 
@@ -89,7 +84,7 @@ api = Api(
     auth=ApiKey(),
     parser=CleanParser(),
     renderer=Renderer(),
-    docs=Swagger({"validatorUrl": None}),  # Its default is a service on the internet.
+    docs=Swagger({"validatorUrl": None}),  # By default, Swagger UI calls a validator on the internet.
 )
 api.add_decorator(_preconditions)
 api.add_decorator(reject_unknown_input)
@@ -102,37 +97,16 @@ def _no_route(request: HttpRequest) -> HttpResponse:
     return errors.error_response(NotFound(f"There is no route {request.path[:200]}. {advice}"))
 
 
-def _finished(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """Do for the API the little that it needs of middleware."""
-
-    @csrf_exempt
-    def finished(request: HttpRequest, **path_arguments: Any) -> HttpResponse:
-        response = view(request, **clean_json(path_arguments))
-        if response.status_code == 405:
-            allowed = ", ".join(sorted(response["Allow"].split(", ")))
-            response = errors.error_response(
-                errors.MethodNotAllowed(f"This route takes {allowed}, not {request.method}.")
-            )
-            response["Allow"] = allowed
-        if response.status_code == 200 and (etag := getattr(request, "reply_etag", None)):
-            response["ETag"] = etag
-        if not response.streaming:
-            response["Content-Length"] = len(response.content)
-        if response.get("Content-Type", "").startswith("text/html"):
-            response["Content-Security-Policy"] = build_policy()
-        response["Cache-Control"] = "no-store"
-        response["X-Content-Type-Options"] = "nosniff"
-        return response
-
-    return finished
+def _with_middleware(pattern: URLPattern | URLResolver) -> URLPattern:
+    """Ninja's `add_decorator` would not do here: it misses 405 responses and the documentation's own views."""
+    assert isinstance(pattern, URLPattern)
+    return path(str(pattern.pattern), with_api_middleware(pattern.callback), name=pattern.name)
 
 
 _patterns, _app_name, _namespace = api.urls
-for _pattern in _patterns:
-    assert isinstance(_pattern, URLPattern)
-    _pattern.callback = _finished(_no_route if _pattern.name == "api-root" else _pattern.callback)
 
 urlpatterns = [
-    path("api/v1/", include((_patterns, _app_name), _namespace)),
-    re_path(r"^api(?:/|$)", _finished(_no_route)),
+    path("api/v1/", with_api_middleware(_no_route)),  # Ninja's own view for this path gives an HTML 404.
+    path("api/v1/", include(([_with_middleware(pattern) for pattern in _patterns], _app_name), _namespace)),
+    re_path(r"^api(?:/|$)", with_api_middleware(_no_route)),
 ]

@@ -1,3 +1,5 @@
+"""Authenticates a request by the API key in its `Authorization` header."""
+
 from django.http import HttpRequest
 from ninja.security import HttpBearer
 
@@ -7,17 +9,22 @@ from handrail_server.tenants.roles import Actor, Owner
 
 
 class Request(HttpRequest):
-    """The type of a route's first argument."""
+    """The first argument of a route that acts in one tenant."""
 
     auth: Actor
-    reply_etag: str
+    response_etag: str
+    """Set this to give a 200 response an `ETag` header."""
 
 
 class OwnerRequest(HttpRequest):
+    """The first argument of a route that only the installation's owner may call."""
+
     auth: Owner
 
 
 class ApiKey(HttpBearer):
+    """Accepts a tenant's key, or an owner's key together with the header that names a tenant."""
+
     def __init__(self, *, or_shared_worker: bool = False) -> None:
         super().__init__()
         self._or_shared_worker = or_shared_worker
@@ -29,11 +36,14 @@ class ApiKey(HttpBearer):
 
 
 class OwnerKey(HttpBearer):
+    """Accepts only an owner's key."""
+
     def authenticate(self, request: HttpRequest, token: str) -> Owner:
         with rate_limits.FOR_KEYS.count_request(secret := token.strip()):
             return authentication.authenticate_owner(secret)
 
 
 def bearer_of(request: HttpRequest) -> authentication.BearerToken:
+    """The request's key, and the tenant that the request names, if any."""
     secret = request.headers["Authorization"].partition(" ")[2].strip()
     return authentication.BearerToken(secret, clean_text(request.headers.get(authentication.TENANT_HEADER, "")).strip())

@@ -1,4 +1,4 @@
-"""Every way in which a request can fail, as `{"error": ...}`."""
+"""Turns every exception into a JSON response of the form `{"error": ...}`."""
 
 import logging
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
 
 from handrail.wire import to_json
+from handrail_server.dashboard.api.conventions.ninja_internals import location_in_request
 from handrail_server.runs.database_errors import is_temporary
 from handrail_server.tenants.base.errors import (
     Invalid,
@@ -32,18 +33,18 @@ class InternalError(RequestError):
     status = 500
 
 
-def error_response(refusal: RequestError) -> HttpResponse:
-    error = refusal.fields if isinstance(refusal, Invalid) else refusal.message
-    body = to_json({"error": error, **refusal.details})
-    response = HttpResponse(body, status=refusal.status, content_type="application/json; charset=utf-8")
-    if isinstance(refusal, Unauthorized):
+def error_response(error: RequestError) -> HttpResponse:
+    body = to_json({"error": error.fields if isinstance(error, Invalid) else error.message, **error.details})
+    response = HttpResponse(body, status=error.status, content_type="application/json; charset=utf-8")
+    if isinstance(error, Unauthorized):
         response["WWW-Authenticate"] = "Bearer"
-    elif isinstance(refusal, TooManyRequests | Unavailable):
+    elif isinstance(error, TooManyRequests | Unavailable):
         response["Retry-After"] = "1"
     return response
 
 
 def handle_exception(request: HttpRequest, error: Any) -> HttpResponse:
+    """An unexpected exception is logged, and its text is not shown to the client."""
     match error:
         case RequestError():
             return error_response(error)
@@ -63,16 +64,12 @@ def handle_exception(request: HttpRequest, error: Any) -> HttpResponse:
 
 
 def invalid_arguments(contexts: Iterable[ValidationErrorContext[Any]]) -> Invalid:
-    """Ninja's errors by the names that the sender used, without those of the route's own arguments."""
+    """Convert ninja's validation errors to `Invalid`, with each field named as the client wrote it."""
     errors = []
     for context in contexts:
         for error in context.pydantic_validation_error.errors():
-            if context.model.__ninja_param_source__ != "body":
-                error["loc"] = context.model.__ninja_flatten_map_reverse__.get(error["loc"], error["loc"])
-            elif len(error["loc"]) > 1:
-                error["loc"] = error["loc"][1:]
-            else:
-                error["loc"] = ("body",)
-                error["msg"] = "is missing. Send a JSON object." if error["type"] == "missing" else error["msg"]
+            error["loc"] = location_in_request(context, error["loc"])
+            if not error["loc"] and error["type"] == "missing":
+                error["msg"] = "is missing. Send a JSON object."
             errors.append(error)
     return to_invalid(errors)

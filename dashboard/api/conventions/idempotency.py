@@ -1,4 +1,8 @@
-"""The `Idempotency-Key` header."""
+"""The `Idempotency-Key` header, which makes a POST safe to repeat.
+
+Most routes use the `idempotent` decorator. A route whose work can't run in one transaction here passes
+`idempotency_key_of(request)` to its action, and the action stores the receipt.
+"""
 
 import functools
 import re
@@ -16,8 +20,8 @@ from handrail_server.tenants.base.errors import Invalid
 HEADER = "Idempotency-Key"
 
 
-def ticket_for(request: Request | OwnerRequest, digest: str | None = None) -> idempotency.IdempotencyKey | None:
-    """None without the header. For routes that store the receipt themselves. `digest` stands for a body not in JSON."""
+def idempotency_key_of(request: Request | OwnerRequest, digest: str | None = None) -> idempotency.IdempotencyKey | None:
+    """The request's idempotency key, or None without the header. Pass a `digest` of the body if it is not JSON."""
     if (key := request.headers.get(HEADER)) is None:
         return None
     if not re.fullmatch(r"[ -~]{1,255}", key):
@@ -27,14 +31,12 @@ def ticket_for(request: Request | OwnerRequest, digest: str | None = None) -> id
 
 
 def idempotent(route: Callable[..., BaseModel]) -> Callable[..., Any]:
-    """Store the route's reply in one transaction with what it did, and give a repeat that reply."""
+    """Store the route's response in the same transaction as its work. A repeated request gets the stored response."""
 
     @functools.wraps(route)
     def once(request: Request, **arguments: Any) -> Any:
-        if (idempotency_key := ticket_for(request)) is None:
+        if (key := idempotency_key_of(request)) is None:
             return route(request, **arguments)
-        return read_json(
-            idempotency.run_once(request.auth, idempotency_key, lambda: route(request, **arguments).model_dump_json())
-        )
+        return read_json(idempotency.run_once(request.auth, key, lambda: route(request, **arguments).model_dump_json()))
 
     return once

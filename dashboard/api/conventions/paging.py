@@ -1,4 +1,8 @@
-"""Long lists, a page at a time. A cursor marks a row, so rows that come or go between pages shift nothing."""
+"""Cursor pagination.
+
+A cursor names the last row of the previous page, so rows that are added or deleted between requests don't shift the
+pages.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Generic, TypeVar
@@ -13,7 +17,7 @@ T = TypeVar("T")
 Row = TypeVar("Row", bound=Model)
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
-Cursor = Annotated[str | None, Field(description="The `meta.next_cursor` of the page before.")]
+Cursor = Annotated[str | None, Field(description="The `meta.next_cursor` of the previous page.")]
 
 
 class Paging(BaseModel):
@@ -22,7 +26,7 @@ class Paging(BaseModel):
 
 
 class OptionalPaging(BaseModel):
-    """For lists that are whole unless `limit` is given."""
+    """For lists that are returned whole unless `limit` is given."""
 
     limit: Limit | None = None
     cursor: Cursor = None
@@ -38,7 +42,7 @@ class Page(ResponseSchema, Generic[T]):
 
 
 def paginate(rows: QuerySet[Row], paging: Paging | OptionalPaging, by: str = "id") -> tuple[list[Row], PageMeta]:
-    """`by` is a column of whole numbers that is unique among the rows, with a minus in front for the highest first."""
+    """One page of `rows`, ordered by `by`: an integer column that is unique among them. `-id` means descending."""
     column = by.removeprefix("-")
     rows = rows.order_by(by)
     if cursor := paging.cursor:
@@ -53,7 +57,7 @@ def paginate(rows: QuerySet[Row], paging: Paging | OptionalPaging, by: str = "id
 
 
 def paginate_list(rows: Sequence[Row], paging: OptionalPaging) -> tuple[Sequence[Row], PageMeta]:
-    """For rows in an order that no column gives."""
+    """One page of rows that are already in an order that no column expresses."""
     ids = [str(row.pk) for row in rows]
     if paging.cursor and paging.cursor not in ids:
         raise _unknown_cursor()

@@ -1,7 +1,6 @@
-"""What comes in: the bearer, the JSON body and the query."""
+"""Reads the JSON body and the query string of a request, and rejects what a route would ignore."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -11,11 +10,14 @@ from ninja.parser import Parser
 from pydantic import BaseModel, BeforeValidator, create_model
 
 from handrail.text import clean_json, clean_text, deeper_than, read_json
+from handrail_server.dashboard.api.conventions.ninja_internals import Route, declared_input
 from handrail_server.tenants.base.errors import Invalid, RequestError
 from handrail_server.tenants.base.schemas import suggest
 
 
 class CleanParser(Parser):
+    """Replaces characters that a database can't store, and enforces the limits on a JSON body."""
+
     def parse_body(self, request: HttpRequest) -> Any:
         return json_body(request)
 
@@ -24,7 +26,11 @@ class CleanParser(Parser):
 
 
 def json_body(request: HttpRequest, *, exact: bool = False) -> dict[str, Any]:
-    """Whatever the Content-Type says, since `curl -d` calls everything a form. No body reads as `{}`."""
+    """Parse the body as a JSON object. An empty body gives `{}`.
+
+    The Content-Type is ignored, because `curl -d` labels every body as a form. With `exact`, a number that a float
+    would round becomes a `Decimal`.
+    """
     try:
         settings.LIMITS.require_few_items("body", text := request.body.decode("utf-8-sig"))
         body = read_json(text or "{}", exact=exact)
@@ -40,27 +46,24 @@ def json_body(request: HttpRequest, *, exact: bool = False) -> dict[str, Any]:
 
 
 def documented_as(schema: type[BaseModel]) -> BeforeValidator:
-    """For a body that goes to its action as a dict: OpenAPI shows `schema`, and the action does the checking."""
+    """Show `schema` in OpenAPI for a body that the route passes on as a dict. The action validates the dict."""
     return BeforeValidator(lambda body: body, json_schema_input_type=schema)
 
 
 def partial_schema(schema: type[BaseModel]) -> type[BaseModel]:
-    """To document a PUT: no key is required, and none has a default, since what is left out stays as it is."""
+    """A copy of `schema` for documenting a PUT. No key is required or has a default, since omitted keys keep their
+    value.
+    """
     fields: dict[str, Any] = {name: (field.rebuild_annotation(), None) for name, field in schema.model_fields.items()}
     return create_model(f"{schema.__name__}Change", **fields)
 
 
-def reject_unknown_input(route: Callable[..., Any]) -> Callable[..., Any]:
-    """Refuse what the route would ignore: an unknown or repeated query parameter, or a body where it takes none.
+def reject_unknown_input(route: Route) -> Route:
+    """Decorates every route. Rejects unknown or repeated query parameters, and a body where the route takes none.
 
-    A mistyped filter would otherwise return everything, and look as if it had worked.
+    Otherwise a mistyped filter would return everything, and look as if it had worked.
     """
-    operation = route._ninja_operation  # type: ignore[attr-defined]
-    queries = [model for model in operation.models if model.__ninja_param_source__ == "query"]
-    known = [name for model in queries for name in model.__ninja_flatten_map__]
-    lists = [name for model in queries for name in getattr(model, "__ninja_collection_fields__", ())]
-    sources = {model.__ninja_param_source__ for model in operation.models}
-    takes_body = "body" in sources or "requestBody" in (operation.openapi_extra or {})
+    known, lists, takes_body = declared_input(route)
 
     @functools.wraps(route)
     def checked(request: HttpRequest, **arguments: Any) -> Any:

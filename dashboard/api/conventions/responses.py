@@ -1,4 +1,4 @@
-"""What goes out: the `data` envelope, as JSON with RFC 3339 times."""
+"""The envelopes that responses share, the markers for read-only fields, and the JSON renderer."""
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -13,9 +13,9 @@ from handrail_server.tenants.base.schemas import ResponseSchema
 T = TypeVar("T")
 
 READ_ONLY = Field(json_schema_extra={"readOnly": True})
-"""Annotates a field that is shown and can't be set. A request may only send it back as it was."""
+"""Marks a field that a client can't set. A request may only send it back unchanged."""
 LIVE = Field(json_schema_extra={"readOnly": True, "x-live": True})
-"""Annotates a read-only field that changes without an edit, such as a sum spent. It is no part of the ETag."""
+"""Marks a read-only field that changes without an edit, such as money spent. The ETag does not cover it."""
 
 
 def is_read_only(field: FieldInfo) -> bool:
@@ -31,7 +31,7 @@ class Data(ResponseSchema, Generic[T]):
 
 
 class Saved(Data[T], Generic[T]):
-    warnings: Annotated[list[str], Field(description="What was saved and may not do what was meant.")]
+    warnings: Annotated[list[str], Field(description="Saved settings that may not work as intended.")]
 
 
 class Deleted(ResponseSchema):
@@ -39,6 +39,8 @@ class Deleted(ResponseSchema):
 
 
 class Renderer(BaseRenderer):
+    """Writes JSON, with times in RFC 3339 format."""
+
     media_type = "application/json"
 
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> str:

@@ -1,4 +1,4 @@
-"""Agents and their versions."""
+"""Routes for agents and their versions."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -16,7 +16,7 @@ from handrail_server.dashboard.api.conventions.idempotency import idempotent
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import READ_ONLY, Data, Deleted, Saved
-from handrail_server.integrations.norns import agent_fields
+from handrail_server.integrations.norns import rest as norns_rest
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
@@ -31,9 +31,11 @@ class Agent(WrittenAgent, TimestampedSchema):
     version: Annotated[int, READ_ONLY]
     purpose: Annotated[str, Field(description="The same as `description`.")]
     worker_policy: Annotated[
-        dict[str, Any] | None, Field(description="What a worker's key sent. It binds beside `policy`."), READ_ONLY
+        dict[str, Any] | None,
+        Field(description="The policy that a worker sent. It applies as well as `policy`."),
+        READ_ONLY,
     ]
-    status: Annotated[str, Field(description="Always `idle`. `/agents/ID/status` says what it is doing.")] = "idle"
+    status: Annotated[str, Field(description="Always `idle`. `/agents/ID/status` has the real status.")] = "idle"
     context_strategy: str
     context_window: int | None
 
@@ -50,20 +52,20 @@ def list_agents(request: Request, paging: Query[OptionalPaging]) -> Page[Agent]:
     request.auth.require(Permission.READ_AGENTS)
     rows, meta = paginate(actions.list_agents(request.auth.tenant), paging)
     names = actions.agent_names(request.auth.tenant)
-    return Page(data=[_show(agent, names) for agent in rows], meta=meta)
+    return Page(data=[_serialize(agent, names) for agent in rows], meta=meta)
 
 
 @router.post("/agents", response={201: Saved[Agent]})
 @idempotent
 def create_agent(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenAgent)]]) -> Saved[Agent]:
-    """`purpose` is read as `description`, and `instructions` as `system_prompt`."""
-    return _saved(request, actions.create_agent(request.auth, agent_fields.read_agent_body(body, None)))
+    """`purpose` is accepted as another name for `description`, and `instructions` for `system_prompt`."""
+    return _saved_response(request, actions.create_agent(request.auth, norns_rest.read_agent_body(body, None)))
 
 
 @router.get("/agents/{int:id}", response=Data[Agent])
 def get_agent(request: Request, id: int) -> Data[Agent]:
     request.auth.require(Permission.READ_AGENTS)
-    return Data(data=_show(actions.get_agent(request.auth.tenant, id), actions.agent_names(request.auth.tenant)))
+    return Data(data=_serialize(actions.get_agent(request.auth.tenant, id), actions.agent_names(request.auth.tenant)))
 
 
 _Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenAgent))]
@@ -71,21 +73,21 @@ _Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenAgent))]
 
 @router.put("/agents/{int:id}", response=Saved[Agent])
 def update_agent(request: Request, id: int, body: Body[_Change]) -> Saved[Agent]:
-    """Changes only the keys given, also inside `model_settings`, `retry` and `policy`.
+    """Changes only the keys that the body has, also inside `model_settings`, `retry` and `policy`.
 
-    A changed definition makes a new version. What GET returned can be sent back, and gets 409 if the agent has been
+    A changed definition makes a new version. You can send back what GET returned, which gets 409 if the agent has
     changed since. An empty string leaves a key unchanged, and null clears it.
     """
     if "policy" in body and body["policy"] is None:
         raise Invalid.field("policy", 'can\'t be null. Leave it out, or clear its keys, as in {"rules": []}.')
     current = actions.get_agent(request.auth.tenant, id).definition.get("model_config")
-    changes = {key: value for key, value in agent_fields.read_agent_body(body, current).items() if value != ""}
-    return _saved(request, actions.update_agent(request.auth, id, changes))
+    changes = norns_rest.read_agent_changes(body, current)
+    return _saved_response(request, actions.update_agent(request.auth, id, changes))
 
 
 @router.delete("/agents/{int:id}", response=Deleted)
 def remove_agent(request: Request, id: int) -> Deleted:
-    """Its runs and versions stay readable, and its name is free again."""
+    """The agent's runs and versions stay readable, and its name can be used again."""
     actions.remove_agent(request.auth, id)
     return Deleted()
 
@@ -102,15 +104,15 @@ def list_agent_versions(request: Request, id: int, paging: Query[Paging]) -> Pag
     return Page(data=versions, meta=meta)
 
 
-def _saved(request: Request, agent: models.Agent) -> Saved[Agent]:
+def _saved_response(request: Request, agent: models.Agent) -> Saved[Agent]:
     warnings = Linter(agent.tenant_id, BUILTINS).agent_warnings(agent)
-    return Saved(data=_show(agent, actions.agent_names(request.auth.tenant)), warnings=warnings)
+    return Saved(data=_serialize(agent, actions.agent_names(request.auth.tenant)), warnings=warnings)
 
 
-def _show(agent: models.Agent, names: Mapping[int, str]) -> Agent:
+def _serialize(agent: models.Agent, names: Mapping[int, str]) -> Agent:
     written = actions.as_written(agent, names)
-    beside = {"version": agent.version, "purpose": written.description, "worker_policy": agent.worker_policy}
-    stamps = dict(TimestampedSchema.model_validate(agent))
+    extra = {"version": agent.version, "purpose": written.description, "worker_policy": agent.worker_policy}
+    timestamps = dict(TimestampedSchema.model_validate(agent))
     return Agent.model_validate(
-        stamps | written.model_dump() | beside | agent_fields.context_fields(written.norns_config)
+        timestamps | written.model_dump() | extra | norns_rest.context_fields(written.norns_config)
     )

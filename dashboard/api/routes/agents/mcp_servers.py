@@ -1,4 +1,4 @@
-"""MCP servers."""
+"""Routes for the MCP servers whose tools a tenant's agents can call."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -12,7 +12,7 @@ from handrail_server.agents.tools import mcp_servers
 from handrail_server.agents.tools.mcp_servers import ServerDraft, WrittenServer
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import checks_preconditions, if_unchanged
-from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import READ_ONLY, Data, Deleted
@@ -24,8 +24,8 @@ router = Router(tags=["tools"])
 
 
 class McpServerTool(ResponseSchema):
-    name: Annotated[str, Field(description="What agents and policies call it.")]
-    mcp_name: Annotated[str, Field(description="What its server calls it.")]
+    name: Annotated[str, Field(description="The tool's name in agents and policies.")]
+    mcp_name: Annotated[str, Field(description="The tool's name on its MCP server.")]
     side_effect: bool
     idempotent: bool
 
@@ -45,7 +45,7 @@ class McpServer(TimestampedSchema):
     listed_at: Annotated[datetime, READ_ONLY]
     tools: Annotated[list[McpServerTool], READ_ONLY]
     skipped: Annotated[
-        list[SkippedTool], Field(description="Listed by the server, and not in the catalogue."), READ_ONLY
+        list[SkippedTool], Field(description="Tools that the server lists but the catalogue leaves out."), READ_ONLY
     ]
 
 
@@ -56,56 +56,60 @@ _Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenServer))
 @router.get("/mcp-servers", response=Page[McpServer])
 def list_mcp_servers(request: Request, paging: Query[OptionalPaging]) -> Page[McpServer]:
     rows, meta = paginate(mcp_servers.list_servers(request.auth), paging)
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    return Page(data=[_serialize(row) for row in rows], meta=meta)
 
 
 @router.post("/mcp-servers", response={201: Data[McpServer]})
 def create_mcp_server(request: Request, body: Body[_New]) -> Data[McpServer]:
-    """Lists its tools first. If that fails, or their names are taken, it is 422 and nothing is stored."""
-    return _save(request, lambda: mcp_servers.draft_new(request.auth, body), ticket_for(request))
+    """Lists the server's tools first. If that fails, or their names are taken, returns 422 and stores nothing."""
+    return _save(request, lambda: mcp_servers.draft_new(request.auth, body), idempotency_key_of(request))
 
 
 @router.get("/mcp-servers/{int:id}", response=Data[McpServer])
 def get_mcp_server(request: Request, id: int) -> Data[McpServer]:
-    return Data(data=_show(mcp_servers.get_server(request.auth, id)))
+    return Data(data=_serialize(mcp_servers.get_server(request.auth, id)))
 
 
 @router.put("/mcp-servers/{int:id}", response=Data[McpServer])
 @checks_preconditions
 def update_mcp_server(request: Request, id: int, body: Body[_Change]) -> Data[McpServer]:
-    """Changes only the keys given, and lists its tools again."""
+    """Changes only the keys that the body has. Then lists the server's tools again."""
     with if_unchanged(request, lambda: get_mcp_server(request, id).data, body):
         draft = mcp_servers.draft_change(request.auth, id, body)
-    # The draft remembers what it began from, and is not saved if that changes during the listing.
+    # The draft records the version that it is based on. It is not saved if the server is edited during the listing.
     return _save(request, lambda: draft, None)
 
 
 @router.delete("/mcp-servers/{int:id}", response=Deleted)
 def delete_mcp_server(request: Request, id: int) -> Deleted:
-    """Its tools leave the catalogue, and calls that wait for them get an error."""
+    """The server's tools leave the catalogue, and calls that are waiting for them get an error."""
     mcp_servers.delete_server(request.auth, id)
     return Deleted()
 
 
 @router.post("/mcp-servers/{int:id}/refresh", response=Data[McpServer])
 def refresh_mcp_server(request: Request, id: int) -> Data[McpServer]:
-    """Lists its tools again. If that fails, it is 422 and the catalogue stays as it was."""
-    return _save(request, lambda: mcp_servers.draft_change(request.auth, id, {}), ticket_for(request))
+    """Lists the server's tools again. If that fails, returns 422 and leaves the catalogue unchanged."""
+    return _save(request, lambda: mcp_servers.draft_change(request.auth, id, {}), idempotency_key_of(request))
 
 
 def _save(
-    request: Request, make_draft: Callable[[], ServerDraft], idempotency_key: idempotency.IdempotencyKey | None
+    request: Request, make_draft: Callable[[], ServerDraft], key: idempotency.IdempotencyKey | None
 ) -> Data[McpServer]:
-    """`idempotent` won't do: it holds a transaction around the whole route, and the listing must come before that."""
-    if idempotency_key is None:
-        return Data(data=_show(list_and_save_mcp_server(request.auth, make_draft())))
-    reply = list_and_save_mcp_server_once(
-        request.auth, make_draft, idempotency_key, lambda row: Data(data=_show(row)).model_dump_json()
+    """List the server's tools, and save the server.
+
+    The `idempotent` decorator can't be used: it runs the whole route in a transaction, and listing must happen outside
+    one.
+    """
+    if key is None:
+        return Data(data=_serialize(list_and_save_mcp_server(request.auth, make_draft())))
+    response = list_and_save_mcp_server_once(
+        request.auth, make_draft, key, lambda row: Data(data=_serialize(row)).model_dump_json()
     )
-    return Data[McpServer].model_validate_json(reply)
+    return Data[McpServer].model_validate_json(response)
 
 
-def _show(server: models.McpServer) -> McpServer:
+def _serialize(server: models.McpServer) -> McpServer:
     listed = {"listed_at": server.listed_at, "tools": list(server.tools.all()), "skipped": server.skipped}
     return McpServer.model_validate(
         dict(TimestampedSchema.model_validate(server)) | dict(mcp_servers.as_written(server)) | listed

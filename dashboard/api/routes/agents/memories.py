@@ -1,4 +1,4 @@
-"""An agent's memories."""
+"""Routes for an agent's long-term memories."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -24,18 +24,18 @@ class Memory(TimestampedSchema):
     title: str
     body: str
     tags: list[str]
-    run_id: Annotated[int | None, Field(description="The run that wrote it.")]
-    saved_by: Annotated[str | None, Field(description="Who added it, if no run did.")]
+    run_id: Annotated[int | None, Field(description="The run that wrote the memory.")]
+    saved_by: Annotated[str | None, Field(description="Who added the memory, if no run did.")]
     updated_at: Annotated[datetime, Field(validation_alias="inserted_at", description="A memory never changes.")]
 
 
 class Search(Paging):
-    q: Annotated[str, Field(description="Any text. Gives the best `limit` matches, as `memory_recall` would.")] = ""
+    q: Annotated[str, Field(description="Text to search for, as `memory_recall` would.")] = ""
 
 
 @router.get("/agents/{int:id}/memories", response=Page[Memory])
 def list_memories(request: Request, id: int, search: Query[Search]) -> Page[Memory]:
-    """Newest first, or with `q`, best first."""
+    """Newest first. With `q`, the best matches come first."""
     if not search.q.strip():
         rows, meta = paginate(memory_actions.list_memories(request.auth, id), search, by="-id")
     elif search.cursor:

@@ -1,4 +1,4 @@
-"""The tenant's policy, and explanations of what the policies decide."""
+"""Routes for the tenant's policy, and for previewing what the policies decide."""
 
 from typing import Annotated, Any
 
@@ -33,23 +33,25 @@ def get_policy(request: Request) -> Data[TaggedPolicy]:
 
 @router.put("/policy", response=Saved[TaggedPolicy])
 def update_policy(request: Request, body: Body[_Change]) -> Saved[TaggedPolicy]:
-    """Changes only the keys given. It binds every agent of the tenant at once, live runs included."""
+    """Changes only the keys that the body has. The policy applies at once to every agent of the tenant, including live
+    runs.
+    """
     return saved_policy(request.auth.tenant.id, tenant_policy.update_tenant_policy(request.auth, body))
 
 
 @router.post("/policy/explain", response=Data[Explanation])
 def explain_call(request: Request, body: Body[SupposedCall]) -> Data[Explanation]:
-    """The verdict on a call, the rule that decides it, and the rules that it beats. Nothing runs."""
+    """Returns the verdict on a call, the rule that decides it, and the rules that it overrides. The call is not run."""
     return Data(data=explain(request.auth, body))
 
 
 @router.post("/policy/what-if", response=Data[WhatIf])
 def try_policy(request: Request, body: Body[SupposedPolicy]) -> Data[WhatIf]:
-    """Which of the latest real calls and launches a change of policy would decide otherwise. Nothing is saved."""
-    body.policy.pop("etag", None)  # So that what GET returned can be edited and tried.
+    """Lists the recent calls and launches that a changed policy would have decided differently. Nothing is saved."""
+    body.policy.pop("etag", None)  # A client may send an edited copy of what GET returned.
     return Data(data=what_if(request.auth, body))
 
 
 def saved_policy(tenant_id: int | None, policy: WrittenPolicy) -> Saved[TaggedPolicy]:
-    """The reply to a PUT of a tenant's policy or, with None, the installation's."""
+    """The response to a PUT of a policy. `tenant_id` is None for the installation's policy."""
     return Saved(data=TaggedPolicy(**dict(policy)), warnings=Linter(tenant_id, BUILTINS).policy_warnings(policy))

@@ -1,4 +1,4 @@
-"""Skills, and the starter set."""
+"""Routes for skills, and for installing the starter set."""
 
 import io
 from typing import Annotated
@@ -13,7 +13,7 @@ from handrail_server.agents.skills import sources as skill_sources
 from handrail_server.agents.skills.folder import SkillFolder
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import checks_preconditions, if_unchanged
-from handrail_server.dashboard.api.conventions.idempotency import idempotent, ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, idempotent
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import json_body
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data, Deleted
@@ -27,7 +27,7 @@ router = Router(tags=["skills"])
 
 
 class Texts(StrictSchema):
-    files: Annotated[dict[str, str], Field(description="The text of each file by its path. One is SKILL.md.")]
+    files: Annotated[dict[str, str], Field(description="The text of each file, by path. SKILL.md is required.")]
 
 
 class Skill(TimestampedSchema):
@@ -42,12 +42,12 @@ class Skill(TimestampedSchema):
 class File(ResponseSchema):
     path: str
     size: int
-    is_text: Annotated[bool, Field(description="Whether a model can read it.")]
+    is_text: Annotated[bool, Field(description="Whether a model can read the file.")]
 
 
 class WholeSkill(Skill):
     files: list[File]
-    agents: Annotated[list[str], Field(description="Those that have it."), LIVE]
+    agents: Annotated[list[str], Field(description="The agents that use the skill."), LIVE]
 
 
 class SavedSkill(WholeSkill):
@@ -56,7 +56,7 @@ class SavedSkill(WholeSkill):
 
 class Installed(ResponseSchema):
     created: list[str]
-    kept: Annotated[list[str], Field(description="The tenant already had these names. They are untouched.")]
+    kept: Annotated[list[str], Field(description="Names that were already taken, and were left unchanged.")]
 
 
 _BYTES = {"type": "string", "format": "binary"}
@@ -81,40 +81,38 @@ def list_skills(request: Request, paging: Query[OptionalPaging]) -> Page[Skill]:
 )
 @checks_preconditions
 def save_skill(request: Request) -> Status[Data[SavedSkill]]:
-    """Creates the skill that SKILL.md names, or replaces it whole.
+    """Creates the skill that SKILL.md names, or replaces all of its files.
 
-    Send JSON, a zip, or a form with a zip or with one part for each file, named by its path. `If-Match` takes
-    the `ETag` of the skill that is to be replaced.
+    Send JSON, a zip, or a multipart form. The form has either a zip, or one part for each file with the file's path as
+    the part's name. `If-Match` takes the `ETag` of the skill to be replaced.
     """
     request.auth.require(Permission.ADMINISTER)
-    folder = _folder_in(request)
+    folder = _read_folder(request)
 
     def read() -> WholeSkill | None:
         skill = skill_actions.list_skills(request.auth.tenant).filter(name=folder.name).first()
-        return _whole(request, skill) if skill else None
+        return _serialize_whole(request, skill) if skill else None
 
     def save() -> str:
         with if_unchanged(request, read):
             skill, outcome = skill_actions.save_skill(request.auth, folder)
-        return SavedSkill(**dict(_whole(request, skill)), outcome=outcome).model_dump_json()
+        return SavedSkill(**dict(_serialize_whole(request, skill)), outcome=outcome).model_dump_json()
 
-    # The body need not be JSON, so a repeat is known by its files.
-    idempotency_key = ticket_for(request, folder.digest)
-    saved = SavedSkill.model_validate_json(
-        idempotency.run_once(request.auth, idempotency_key, save) if idempotency_key else save()
-    )
+    # The body need not be JSON, so a repeated request is recognised by the digest of its files.
+    key = idempotency_key_of(request, folder.digest)
+    saved = SavedSkill.model_validate_json(idempotency.run_once(request.auth, key, save) if key else save())
     return Status(201 if saved.outcome == "created" else 200, Data(data=saved))
 
 
 @router.get("/skills/{int:id}", response=Data[WholeSkill])
 def get_skill(request: Request, id: int) -> Data[WholeSkill]:
     request.auth.require(Permission.READ)
-    return Data(data=_whole(request, skill_actions.get_skill(request.auth.tenant, id)))
+    return Data(data=_serialize_whole(request, skill_actions.get_skill(request.auth.tenant, id)))
 
 
 @router.delete("/skills/{int:id}", response=Deleted)
 def delete_skill(request: Request, id: int) -> Deleted:
-    """Agents that name it go on without it."""
+    """Agents that name the skill keep working without it."""
     skill_actions.delete_skill(request.auth, id)
     return Deleted()
 
@@ -124,7 +122,7 @@ def delete_skill(request: Request, id: int) -> Deleted:
     openapi_extra={"responses": {200: {"content": {"application/octet-stream": {"schema": _BYTES}}}}},
 )
 def get_skill_file(request: Request, id: int, path: str) -> HttpResponse:
-    """The bytes that were uploaded."""
+    """The file's bytes, exactly as they were uploaded."""
     request.auth.require(Permission.READ)
     file = skill_actions.get_file(skill_actions.get_skill(request.auth.tenant, id), path)
     return HttpResponse(bytes(file.content), content_type="application/octet-stream")
@@ -133,12 +131,12 @@ def get_skill_file(request: Request, id: int, path: str) -> HttpResponse:
 @router.post("/starter-set", response=Data[Installed])
 @idempotent
 def install_starter_set(request: Request) -> Data[Installed]:
-    """Adds the agents `assistant` and `subagent` and the skill `research`, except where the name is taken."""
+    """Adds the agents `assistant` and `subagent` and the skill `research`. A name that is already taken is skipped."""
     request.auth.require(Permission.ADMINISTER)
     return Data(data=Installed.model_validate(starter_set.install(request.auth)))
 
 
-def _folder_in(request: Request) -> SkillFolder:
+def _read_folder(request: Request) -> SkillFolder:
     if request.content_type == "multipart/form-data":
         folder = uploaded_skill(request)
         if stray := next(iter(request.POST), None):
@@ -152,7 +150,7 @@ def _folder_in(request: Request) -> SkillFolder:
     return skill_sources.from_files((path, text.encode()) for path, text in texts.items())
 
 
-def _whole(request: Request, skill: models.Skill) -> WholeSkill:
+def _serialize_whole(request: Request, skill: models.Skill) -> WholeSkill:
     return WholeSkill(
         **dict(Skill.model_validate(skill)),
         files=[File.model_validate(file) for file in skill_actions.list_files(skill)],

@@ -1,4 +1,4 @@
-"""The tool catalogue, and the workers that serve it."""
+"""Routes for the tool catalogue, and for the workers that serve the tools."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,11 +20,13 @@ class Tool(ResponseSchema):
     input_schema: dict[str, Any]
     source: Literal["builtin", "worker", "mcp"]
     mcp_server: str | None
-    shared: Annotated[bool, Field(description="A worker of the installation serves it to every tenant.")]
+    shared: Annotated[bool, Field(description="Whether a shared worker serves it to every tenant.")]
     side_effect: bool
     idempotent: bool
-    requires_approval: Annotated[bool, Field(description="Its worker demands approval, whatever the policy says.")]
-    online: Annotated[bool, Field(description="A call would go out now, and not wait for a worker.")]
+    requires_approval: Annotated[
+        bool, Field(description="Whether its worker requires approval, whatever the policy says.")
+    ]
+    online: Annotated[bool, Field(description="Whether a call would be sent now, without waiting for a worker.")]
 
 
 class Worker(ResponseSchema):
@@ -36,7 +38,7 @@ class Worker(ResponseSchema):
 
 class ToolsMeta(ResponseSchema):
     workers_connected: int
-    llm_available: Annotated[bool, Field(description="A vault model or a model worker can be called.")]
+    llm_available: Annotated[bool, Field(description="Whether a vault model or a model worker can be called.")]
     workers: list[Worker]
 
 
@@ -48,25 +50,28 @@ class Tools(ResponseSchema):
 @router.get("/tools", response=Tools)
 def list_tools(request: Request) -> Tools:
     now = presence.presence(request.auth)
-    workers = [show_worker(worker) for worker in now.workers]
+    workers = [serialize_worker(worker) for worker in now.workers]
     meta = ToolsMeta(workers_connected=len(workers), llm_available=now.llm_available, workers=workers)
-    return Tools(data=[show_tool(listed) for listed in now.tools()], meta=meta)
+    return Tools(data=[serialize_tool(listed) for listed in now.tools()], meta=meta)
 
 
 @router.delete("/tools/{name}", response=Deleted)
 def forget_tool(request: Request, name: str) -> Deleted:
-    """For a worker's tool that is offline; 409 for any other. Calls that wait for it get an error."""
+    """Removes a worker's tool that is offline. Any other tool gets 409.
+
+    Calls that are waiting for the tool get an error.
+    """
     presence.forget_tool(request.auth, name)
     return Deleted()
 
 
 @router.get("/workers", response=Data[list[Worker]])
 def list_workers(request: Request) -> Data[list[Worker]]:
-    """The tenant's own that are connected, to any node."""
-    return Data(data=[show_worker(worker) for worker in presence.presence(request.auth).workers])
+    """The tenant's own workers that are connected, to any node."""
+    return Data(data=[serialize_worker(worker) for worker in presence.presence(request.auth).workers])
 
 
-def show_tool(listed: presence.ListedTool) -> Tool:
+def serialize_tool(listed: presence.ListedTool) -> Tool:
     tool = listed.tool
     return Tool(
         name=tool.name,
@@ -82,7 +87,7 @@ def show_tool(listed: presence.ListedTool) -> Tool:
     )
 
 
-def show_worker(worker: Holder) -> Worker:
+def serialize_worker(worker: Holder) -> Worker:
     serves: dict[Literal["llm", "tools"], bool] = {"llm": worker.serves_models, "tools": bool(worker.tools)}
     return Worker(
         worker_id=worker.worker_id,

@@ -1,4 +1,4 @@
-"""Where `web_search` asks."""
+"""Routes for the search engine that the `web_search` tool uses."""
 
 from typing import Annotated, Any
 
@@ -25,15 +25,15 @@ _Written = Annotated[dict[str, Any], documented_as(web_search.WrittenSearch)]
 
 @router.get("/search", response=Data[SearchEndpoint | None])
 def get_search(request: Request) -> Data[SearchEndpoint | None]:
-    """Null until one is set."""
+    """`data` is null if no endpoint is set."""
     endpoint = web_search.get_search(request.auth)
-    return Data(data=_show(endpoint) if endpoint else None)
+    return Data(data=_serialize(endpoint) if endpoint else None)
 
 
 @router.put("/search", response=Data[SearchEndpoint])
 def save_search(request: Request, body: Body[_Written]) -> Data[SearchEndpoint]:
-    """Replaces it whole."""
-    return Data(data=_show(web_search.save_search(request.auth, body)))
+    """Replaces the whole endpoint. Keys that the body lacks are not kept."""
+    return Data(data=_serialize(web_search.save_search(request.auth, body)))
 
 
 @router.delete("/search", response=Deleted)
@@ -43,7 +43,7 @@ def delete_search(request: Request) -> Deleted:
     return Deleted()
 
 
-def _show(endpoint: models.SearchEndpoint) -> SearchEndpoint:
+def _serialize(endpoint: models.SearchEndpoint) -> SearchEndpoint:
     credential = endpoint.credential.name if endpoint.credential else None
     written = {"provider": endpoint.provider, "url": endpoint.url, "credential": credential}
     return SearchEndpoint.model_validate(dict(TimestampedSchema.model_validate(endpoint)) | written)

@@ -1,4 +1,4 @@
-"""Inbound hooks."""
+"""Routes for inbound hooks: secret URLs at which other systems start runs."""
 
 from typing import Annotated, Any, Literal
 
@@ -34,7 +34,7 @@ class Hook(Trigger):
 
 
 class Acknowledged(ResponseSchema):
-    """For Slack, which takes nothing but a 200, and for a sender that only checks the address."""
+    """The 200 response for Slack, which accepts no other status, and for a sender that is only verifying the URL."""
 
     status: Literal["accepted", "ok"]
     run_id: int | None
@@ -45,24 +45,24 @@ class Acknowledged(ResponseSchema):
 def list_hooks(request: Request, query: Query[TriggerFilters]) -> Page[Hook]:
     found = hooks.list_hooks(request.auth)
     rows, meta = paginate(found.filter(agent=query.agent_id) if query.agent_id else found, query)
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    return Page(data=[_serialize(row) for row in rows], meta=meta)
 
 
 @router.post("/hooks", response={201: Data[Hook]})
 @idempotent
 def create_hook(request: Request, body: Body[_New]) -> Data[Hook]:
-    return Data(data=_show(hooks.save_hook(request.auth, None, body)))
+    return Data(data=_serialize(hooks.save_hook(request.auth, None, body)))
 
 
 @router.get("/hooks/{int:id}", response=Data[Hook])
 def get_hook(request: Request, id: int) -> Data[Hook]:
-    return Data(data=_show(hooks.get_hook(request.auth, id)))
+    return Data(data=_serialize(hooks.get_hook(request.auth, id)))
 
 
 @router.put("/hooks/{int:id}", response=Data[Hook])
 def update_hook(request: Request, id: int, body: Body[_Change]) -> Data[Hook]:
-    """Changes only the keys given."""
-    return Data(data=_show(hooks.save_hook(request.auth, id, body)))
+    """Changes only the keys that the body has."""
+    return Data(data=_serialize(hooks.save_hook(request.auth, id, body)))
 
 
 @router.delete("/hooks/{int:id}", response={204: None})
@@ -74,13 +74,13 @@ def delete_hook(request: Request, id: int) -> Status[None]:
 @router.post("/hooks/{int:id}/rotate", response=Data[Hook])
 @idempotent
 def rotate_hook_token(request: Request, id: int) -> Data[Hook]:
-    """Gives it a new address. The old one stops at once."""
-    return Data(data=_show(hooks.rotate_token(request.auth, id)))
+    """Gives the hook a new URL. The old URL stops working at once."""
+    return Data(data=_serialize(hooks.rotate_token(request.auth, id)))
 
 
 @router.post("/hooks/{token}", auth=None, response={202: Accepted, 200: Acknowledged}, openapi_extra=_ANY_BODY)
 def deliver_to_hook(request: HttpRequest, token: str) -> Status[Accepted | Acknowledged]:
-    """Starts a run, and takes no key. A repeated delivery gets the first one's `run_id`."""
+    """Starts a run. This route needs no API key. A repeated delivery gets the `run_id` of the first."""
     with rate_limits.FOR_HOOKS.count_request(token):
         received = hook_deliveries.receive(token, request.headers, request.body)
     if received.run_id and received.hook.signature_type != "slack":
@@ -89,6 +89,6 @@ def deliver_to_hook(request: HttpRequest, token: str) -> Status[Accepted | Ackno
     return Status(200, Acknowledged(status=status, run_id=received.run_id, challenge=received.challenge))
 
 
-def _show(row: models.Hook) -> Hook:
+def _serialize(row: models.Hook) -> Hook:
     path = hooks.path_of(row)
     return Hook.model_validate(row).model_copy(update={"path": path, "token": path.rpartition("/")[2]})

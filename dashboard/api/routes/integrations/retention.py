@@ -1,4 +1,4 @@
-"""How long the tenant keeps its history."""
+"""Routes for how long a tenant keeps its conversations and audit log."""
 
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ class Due(ResponseSchema):
 class ShownRetention(ResponseSchema, WithEtag):
     conversation_days: int | None
     audit_days: int | None
-    due: Annotated[Due, Field(description="What the next prune deletes. Counting stops at 1,001."), LIVE]
+    due: Annotated[Due, Field(description="What the next prune will delete. Counting stops at 1,001."), LIVE]
 
 
 _Written = Annotated[dict[str, Any], documented_as(retention.Retention)]
@@ -32,16 +32,16 @@ _Written = Annotated[dict[str, Any], documented_as(retention.Retention)]
 
 @router.get("/retention", response=Data[ShownRetention])
 def get_retention(request: Request) -> Data[ShownRetention]:
-    return _show(request.auth, retention.get_retention(request.auth))
+    return _response(request.auth, retention.get_retention(request.auth))
 
 
 @router.put("/retention", response=Data[ShownRetention])
 def update_retention(request: Request, body: Body[_Written]) -> Data[ShownRetention]:
-    """Changes only the keys given. Within an hour, what is older is deleted for good."""
+    """Changes only the keys that the body has. Anything older is permanently deleted within an hour."""
     body.pop("due", None)
-    return _show(request.auth, retention.update_retention(request.auth, body))
+    return _response(request.auth, retention.update_retention(request.auth, body))
 
 
-def _show(actor: Actor, kept: retention.Retention) -> Data[ShownRetention]:
-    due = Due.model_validate(retention.count_due(actor, kept))
-    return Data(data=ShownRetention(**kept.model_dump(), due=due))
+def _response(actor: Actor, periods: retention.Retention) -> Data[ShownRetention]:
+    due = Due.model_validate(retention.count_due(actor, periods))
+    return Data(data=ShownRetention(**periods.model_dump(), due=due))

@@ -1,4 +1,4 @@
-"""Schedules, under Norns' name for them."""
+"""Routes for schedules. Their path is /triggers, which is what Norns calls them."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from ninja import Body, Query, Router, Status
 from pydantic import Field
 
 from handrail_server.dashboard.api.conventions.authentication import Request
-from handrail_server.dashboard.api.conventions.idempotency import idempotent, ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, idempotent
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data
@@ -30,7 +30,7 @@ class Trigger(TimestampedSchema):
     enabled: bool
     last_run_id: Annotated[int | None, LIVE]
     last_tried_at: Annotated[datetime | None, LIVE]
-    last_error: Annotated[str | None, Field(description="Why the latest try started no run."), LIVE]
+    last_error: Annotated[str | None, Field(description="Why the latest attempt started no run."), LIVE]
 
 
 class Schedule(Trigger):
@@ -38,7 +38,7 @@ class Schedule(Trigger):
     timezone: str
     message: str
     conversation_key: str | None
-    last_fired_at: Annotated[datetime | None, Field(description="When it last started a run by itself."), LIVE]
+    last_fired_at: Annotated[datetime | None, Field(description="When it last started a run on schedule."), LIVE]
     next_fire_at: Annotated[datetime | None, LIVE] = None
 
 
@@ -50,24 +50,24 @@ class TriggerFilters(OptionalPaging):
 def list_schedules(request: Request, query: Query[TriggerFilters]) -> Page[Schedule]:
     found = schedules.list_schedules(request.auth)
     rows, meta = paginate(found.filter(agent=query.agent_id) if query.agent_id else found, query)
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    return Page(data=[_serialize(row) for row in rows], meta=meta)
 
 
 @router.post("/triggers", response={201: Data[Schedule]})
 @idempotent
 def create_schedule(request: Request, body: Body[_New]) -> Data[Schedule]:
-    return Data(data=_show(schedules.save_schedule(request.auth, None, body)))
+    return Data(data=_serialize(schedules.save_schedule(request.auth, None, body)))
 
 
 @router.get("/triggers/{int:id}", response=Data[Schedule])
 def get_schedule(request: Request, id: int) -> Data[Schedule]:
-    return Data(data=_show(schedules.get_schedule(request.auth, id)))
+    return Data(data=_serialize(schedules.get_schedule(request.auth, id)))
 
 
 @router.put("/triggers/{int:id}", response=Data[Schedule])
 def update_schedule(request: Request, id: int, body: Body[_Change]) -> Data[Schedule]:
-    """Changes only the keys given."""
-    return Data(data=_show(schedules.save_schedule(request.auth, id, body)))
+    """Changes only the keys that the body has."""
+    return Data(data=_serialize(schedules.save_schedule(request.auth, id, body)))
 
 
 @router.delete("/triggers/{int:id}", response={204: None})
@@ -78,9 +78,9 @@ def delete_schedule(request: Request, id: int) -> Status[None]:
 
 @router.post("/triggers/{int:id}/fire", response={202: Accepted})
 def fire_schedule(request: Request, id: int) -> Accepted:
-    """Starts its run now. 409 while its last run is still waiting its turn."""
-    return Accepted(run_id=schedules.fire_schedule(request.auth, id, ticket_for(request)))
+    """Starts the schedule's run now. Returns 409 while its previous run is still queued."""
+    return Accepted(run_id=schedules.fire_schedule(request.auth, id, idempotency_key_of(request)))
 
 
-def _show(row: models.Schedule) -> Schedule:
+def _serialize(row: models.Schedule) -> Schedule:
     return Schedule.model_validate(row).model_copy(update={"next_fire_at": row.next_at and to_datetime(row.next_at)})

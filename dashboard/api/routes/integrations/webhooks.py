@@ -1,4 +1,4 @@
-"""Where notifications go, and what was sent."""
+"""Routes for notification targets (webhooks, Slack, ntfy and e-mail), and for their delivery log."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -46,7 +46,7 @@ class Attempt(ResponseSchema):
 
 
 class Delivery(TimestampedSchema):
-    message_id: Annotated[str, Field(description="The `webhook-id` of every attempt.")]
+    message_id: Annotated[str, Field(description="The `webhook-id` header of every attempt.")]
     event: str
     run_id: int | None
     status: models.Delivery.Status
@@ -57,26 +57,26 @@ class Delivery(TimestampedSchema):
 @router.get("/webhooks", response=Page[Webhook])
 def list_webhooks(request: Request, paging: Query[OptionalPaging]) -> Page[Webhook]:
     rows, meta = paginate(webhooks.list_webhooks(request.auth), paging)
-    return Page(data=[Webhook(**_shown(row)) for row in rows], meta=meta)
+    return Page(data=[Webhook(**_webhook_fields(row)) for row in rows], meta=meta)
 
 
 @router.post("/webhooks", response={201: Data[WebhookWithSecret]})
 @idempotent
 def create_webhook(request: Request, body: Body[_New]) -> Data[WebhookWithSecret]:
-    """A signed webhook, a Slack incoming webhook, an ntfy topic, or e-mail."""
+    """Adds a notification target: a signed webhook, a Slack incoming webhook, an ntfy topic, or e-mail."""
     webhook, secret = webhooks.create_webhook(request.auth, body)
-    return Data(data=WebhookWithSecret(**_shown(webhook), secret=secret))
+    return Data(data=WebhookWithSecret(**_webhook_fields(webhook), secret=secret))
 
 
 @router.get("/webhooks/{int:id}", response=Data[Webhook])
 def get_webhook(request: Request, id: int) -> Data[Webhook]:
-    return Data(data=Webhook(**_shown(webhooks.get_webhook(request.auth, id))))
+    return Data(data=Webhook(**_webhook_fields(webhooks.get_webhook(request.auth, id))))
 
 
 @router.put("/webhooks/{int:id}", response=Data[Webhook])
 def update_webhook(request: Request, id: int, body: Body[_Change]) -> Data[Webhook]:
-    """Changes only the keys given."""
-    return Data(data=Webhook(**_shown(webhooks.update_webhook(request.auth, id, body))))
+    """Changes only the keys that the body has."""
+    return Data(data=Webhook(**_webhook_fields(webhooks.update_webhook(request.auth, id, body))))
 
 
 @router.delete("/webhooks/{int:id}", response=Deleted)
@@ -88,38 +88,38 @@ def delete_webhook(request: Request, id: int) -> Deleted:
 @router.post("/webhooks/{int:id}/rotate", response=Data[WebhookWithSecret])
 @idempotent
 def rotate_webhook_secret(request: Request, id: int) -> Data[WebhookWithSecret]:
-    """The old secret stops at once. What the receiver refuses meanwhile is tried again."""
+    """The old secret stops being used at once. Deliveries that the receiver rejects in the meantime are retried."""
     webhook, secret = webhooks.rotate_secret(request.auth, id)
-    return Data(data=WebhookWithSecret(**_shown(webhook), secret=secret))
+    return Data(data=WebhookWithSecret(**_webhook_fields(webhook), secret=secret))
 
 
 @router.post("/webhooks/{int:id}/test", response={201: Data[Delivery]})
 @idempotent
 def test_webhook(request: Request, id: int) -> Data[Delivery]:
-    """Sends an event of the type `test`, once. The delivery log has the outcome."""
-    return Data(data=_show_delivery(webhooks.send_test(request.auth, id)))
+    """Sends one event of the type `test`, without retries. The delivery log shows the outcome."""
+    return Data(data=_serialize_delivery(webhooks.send_test(request.auth, id)))
 
 
 @router.get("/webhooks/{int:id}/deliveries", response=Page[Delivery])
 def list_deliveries(request: Request, id: int, paging: Query[Paging]) -> Page[Delivery]:
     """Newest first."""
     rows, meta = paginate(webhooks.list_deliveries(request.auth, id), paging, by="-id")
-    return Page(data=[_show_delivery(row) for row in rows], meta=meta)
+    return Page(data=[_serialize_delivery(row) for row in rows], meta=meta)
 
 
 @router.post("/webhooks/{int:id}/deliveries/{int:delivery_id}/retry", response=Data[Delivery])
 @idempotent
 def retry_delivery(request: Request, id: int, delivery_id: int) -> Data[Delivery]:
-    """Sends it again now, under the same `webhook-id`."""
-    return Data(data=_show_delivery(webhooks.send_again(request.auth, id, delivery_id)))
+    """Sends the delivery again now, with the same `webhook-id`."""
+    return Data(data=_serialize_delivery(webhooks.send_again(request.auth, id, delivery_id)))
 
 
-def _shown(row: models.Webhook) -> dict[str, Any]:
+def _webhook_fields(row: models.Webhook) -> dict[str, Any]:
     written = webhooks.as_written(row).model_dump(exclude={"secret"})
     return dict(TimestampedSchema.model_validate(row)) | written | {"created_by": row.created_by}
 
 
-def _show_delivery(row: models.Delivery) -> Delivery:
+def _serialize_delivery(row: models.Delivery) -> Delivery:
     derived = {
         "next_attempt_at": to_datetime(row.due_at) if row.status == row.Status.PENDING else None,
         "updated_at": row.attempts[-1]["at"] if row.attempts else row.inserted_at,

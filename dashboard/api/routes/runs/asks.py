@@ -1,4 +1,4 @@
-"""Asks: everything that waits for a person."""
+"""Routes for asks (questions, approvals and lost calls that wait for a person), and for deferred tool results."""
 
 from typing import Annotated, Any
 
@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from handrail.wire import Failure, ToolReply
 from handrail_server.dashboard.api.conventions.authentication import ApiKey, Request
-from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
 from handrail_server.dashboard.api.conventions.paging import Page, Paging, paginate
 from handrail_server.dashboard.api.conventions.parsing import json_body
 from handrail_server.dashboard.api.conventions.responses import Data
@@ -29,7 +29,7 @@ class AskFilters(Paging):
 
 class Decision(StrictSchema):
     on_behalf_of: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """The person whose decision a program passes on. It goes into the audit log."""
+    """The person whose decision a program is passing on. The audit log records the name."""
 
 
 class Answer(Decision):
@@ -38,7 +38,7 @@ class Answer(Decision):
 
 class Approval(Decision):
     arguments: dict[str, Any] | None = None
-    """In place of the model's, whole. They are checked against the schema and the policy."""
+    """Replaces all of the model's arguments. The new ones are checked against the schema and the policy."""
 
 
 class CallResult(StrictSchema):
@@ -46,7 +46,7 @@ class CallResult(StrictSchema):
     error: str | None = None
 
     @model_validator(mode="after")
-    def _is_one_of_them(self) -> "CallResult":
+    def _require_result_or_error(self) -> "CallResult":
         if ("result" in self.model_fields_set) == (self.error is not None):
             raise ValueError("give either result or error")
         return self
@@ -80,21 +80,26 @@ def answer_ask(request: Request, id: int, body: Body[Answer]) -> Accepted:
 
 @router.post("/asks/{int:id}/approve", response={202: Accepted})
 def approve_ask(request: Request, id: int, body: Body[Approval] = Approval()) -> Accepted:
-    """Lets a call go, with exactly the arguments shown or given. A lost call runs again, under its idempotency key."""
+    """Lets the call run, with exactly the arguments that the ask shows or that the body gives.
+
+    Approving a lost call runs it again, with the same idempotency key.
+    """
     return _decide(request, id, "approved", None, body, json_body(request, exact=True).get("arguments"))
 
 
 @router.post("/asks/{int:id}/deny", response={202: Accepted})
 def deny_ask(request: Request, id: int, body: Body[Denial] = Denial()) -> Accepted:
-    """Denies a call, or fails a lost one. The model reads the reason."""
+    """Denies a call, or marks a lost call as failed. The model is shown the reason."""
     return _decide(request, id, "denied", body.reason, body)
 
 
 @router.post("/calls/{key}/result", response={202: Accepted}, auth=ApiKey(or_shared_worker=True))
 def deliver_call_result(request: Request, key: str, body: Body[CallResult]) -> Accepted:
-    """The result of a call that its tool deferred, by its idempotency key. Only the first counts."""
+    """Delivers the result of a deferred tool call. `key` is the call's idempotency key. Only the first result
+    counts.
+    """
     result = ToolReply(body.result) if body.error is None else Failure(body.error)
-    return Accepted(run_id=control.deliver_result(request.auth, key, result, ticket_for(request)))
+    return Accepted(run_id=control.deliver_result(request.auth, key, result, idempotency_key_of(request)))
 
 
 def _decide(
@@ -105,5 +110,7 @@ def _decide(
     body: Decision,
     arguments: dict[str, Any] | None = None,
 ) -> Accepted:
-    run_id = ask_actions.decide_ask(request.auth, id, outcome, text, body.on_behalf_of, ticket_for(request), arguments)
+    run_id = ask_actions.decide_ask(
+        request.auth, id, outcome, text, body.on_behalf_of, idempotency_key_of(request), arguments
+    )
     return Accepted(run_id=run_id)

@@ -1,4 +1,4 @@
-"""An agent's messages, conversations and runs."""
+"""Routes for an agent's messages, conversations, runs and status."""
 
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ from handrail_server.agents import actions
 from handrail_server.agents.models import Agent
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import has_no_etag
-from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
 from handrail_server.dashboard.api.conventions.responses import Data, Deleted
 from handrail_server.dashboard.api.routes.runs.runs import Accepted
@@ -38,7 +38,7 @@ class Conversation(TimestampedSchema):
 
 class AgentStatus(ResponseSchema):
     agent_id: int
-    status: Annotated[str, Field(description="That of its newest live run, or `stopped`.")]
+    status: Annotated[str, Field(description="The status of the newest live run, or `stopped`.")]
     run_id: int | None = None
     step: int = 0
     conversation_id: int | None = None
@@ -48,9 +48,14 @@ class AgentStatus(ResponseSchema):
 
 @router.post("/agents/{int:id}/messages", response={202: Accepted})
 def send_message(request: Request, id: int, body: Body[message_actions.NewMessage]) -> Accepted:
-    """Starts a run or, if the conversation waits on one question, answers that. It joins a `traceparent`'s trace."""
+    """Starts a run. If the conversation is waiting on exactly one question, the message answers that instead.
+
+    With a `traceparent` header, the run joins that trace.
+    """
     trace = TraceParent.parse(request.headers.get("traceparent"))
-    return Accepted(run_id=message_actions.send_message(request.auth, id, body, ticket_for(request), trace=trace))
+    return Accepted(
+        run_id=message_actions.send_message(request.auth, id, body, idempotency_key_of(request), trace=trace)
+    )
 
 
 @router.get("/agents/{int:id}/messages", response=Page[dict[str, Any]])
@@ -58,9 +63,10 @@ def list_messages(
     request: Request, id: int, conversation_key: str, paging: Query[OptionalPaging]
 ) -> Page[dict[str, Any]]:
     """The transcript, in the order in which a model reads it."""
-    conversation = access.get_conversation(_readable(request, id), conversation_key)
-    place = ExpressionWrapper(Cast("turn", BigIntegerField()) * 2**31 + F("slot"), BigIntegerField())
-    rows, meta = paginate(history.list_messages(conversation.id).annotate(place=place), paging, by="place")
+    conversation = access.get_conversation(_readable_agent(request, id), conversation_key)
+    # `paginate` needs one integer column, so the turn and the slot within it are combined.
+    position = ExpressionWrapper(Cast("turn", BigIntegerField()) * 2**31 + F("slot"), BigIntegerField())
+    rows, meta = paginate(history.list_messages(conversation.id).annotate(position=position), paging, by="position")
     messages = [
         {**history.serialize_message(row), "run_id": row.run_id, "inserted_at": row.inserted_at} for row in rows
     ]
@@ -69,8 +75,10 @@ def list_messages(
 
 @router.get("/agents/{int:id}/status", response=Data[AgentStatus])
 def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
-    """Describes its newest run that has started and not ended."""
-    runs = access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id).select_related("conversation")
+    """Describes the agent's newest run that has started and not ended."""
+    runs = access.list_runs(request.auth.tenant, agent_id=_readable_agent(request, id).id).select_related(
+        "conversation"
+    )
     if (run := runs.filter(state__in=LIVE_STATES).exclude(state="queued").first()) is None:
         return Data(data=AgentStatus(agent_id=id, status="stopped"))
     status = AgentStatus(
@@ -80,7 +88,7 @@ def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
         step=run.step,
         conversation_id=run.conversation_id,
         conversation_key=run.conversation.key,
-        message_count=_show(run.conversation).message_count,
+        message_count=_serialize(run.conversation).message_count,
     )
     return Data(data=status)
 
@@ -88,36 +96,39 @@ def get_agent_status(request: Request, id: int) -> Data[AgentStatus]:
 @router.get("/agents/{int:id}/runs", response=Page[Run])
 def list_agent_runs(request: Request, id: int, paging: Query[Paging]) -> Page[Run]:
     """Newest first."""
-    rows, meta = paginate(access.list_runs(request.auth.tenant, agent_id=_readable(request, id).id), paging, by="-id")
+    rows, meta = paginate(
+        access.list_runs(request.auth.tenant, agent_id=_readable_agent(request, id).id), paging, by="-id"
+    )
     return Page(data=serialize_runs(request.auth.tenant.id, rows), meta=meta)
 
 
 @router.get("/agents/{int:id}/conversations", response=Page[Conversation])
 def list_conversations(request: Request, id: int, paging: Query[Paging]) -> Page[Conversation]:
     """Newest first."""
-    rows, meta = paginate(access.list_conversations(_readable(request, id)), paging, by="-id")
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    rows, meta = paginate(access.list_conversations(_readable_agent(request, id)), paging, by="-id")
+    return Page(data=[_serialize(row) for row in rows], meta=meta)
 
 
 @router.get("/agents/{int:id}/conversations/{path:key}", response=Data[Conversation])
 def get_conversation(request: Request, id: int, key: str) -> Data[Conversation]:
-    return Data(data=_show(access.get_conversation(_readable(request, id), key)))
+    return Data(data=_serialize(access.get_conversation(_readable_agent(request, id), key)))
 
 
 @router.delete("/agents/{int:id}/conversations/{path:key}", response=Deleted)
 @has_no_etag
 def delete_conversation(request: Request, id: int, key: str) -> Deleted:
-    """Deletes its runs too, with their children, events and asks. A live run must be cancelled first."""
-    message_actions.delete_conversation(request.auth, _readable(request, id), key)
+    """Also deletes the conversation's runs, with their children, events and asks. Cancel a live run first."""
+    message_actions.delete_conversation(request.auth, _readable_agent(request, id), key)
     return Deleted()
 
 
-def _readable(request: Request, id: int) -> Agent:
+def _readable_agent(request: Request, id: int) -> Agent:
+    """The agent, if the request's key may read it. A removed agent's history stays readable."""
     request.auth.require(Permission.READ)
     return actions.get_agent(request.auth.tenant, id, include_removed=True)
 
 
-def _show(row: models.Conversation) -> Conversation:
-    state, stamps = msgspec.json.decode(row.state, type=State), dict(TimestampedSchema.model_validate(row))
+def _serialize(row: models.Conversation) -> Conversation:
+    state, timestamps = msgspec.json.decode(row.state, type=State), dict(TimestampedSchema.model_validate(row))
     size = {"message_count": state.message_count, "token_estimate": -(-state.characters // 4)}
-    return Conversation(**stamps, **size, agent_id=row.agent_id, key=row.key or "", run_id=row.run_id)
+    return Conversation(**timestamps, **size, agent_id=row.agent_id, key=row.key or "", run_id=row.run_id)

@@ -1,4 +1,4 @@
-"""Runs: reading them, following them, replying to them, cancelling and forking them."""
+"""Routes that read, stream, steer, cancel, retry and fork runs."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -7,7 +7,7 @@ from ninja import Body, Header, Query, Router, Schema
 from pydantic import Field
 
 from handrail_server.dashboard.api.conventions.authentication import Request, bearer_of
-from handrail_server.dashboard.api.conventions.idempotency import ticket_for
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate, paginate_list
 from handrail_server.dashboard.api.conventions.responses import Data
 from handrail_server.dashboard.live import sse
@@ -15,7 +15,10 @@ from handrail_server.runs import models
 from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.actions import control, forking
 from handrail_server.runs.queries import access, history, step_request
+from handrail_server.runs.queries.status import statuses_of
 from handrail_server.runs.serializers import Run, serialize_runs
+from handrail_server.runs.summary.build import summarise
+from handrail_server.runs.summary.schema import Summary
 from handrail_server.tenants.base.schemas import ResponseSchema, StrictSchema
 from handrail_server.tenants.roles import Permission
 
@@ -28,7 +31,7 @@ _EVENT_STREAM = {
 
 
 class Accepted(ResponseSchema):
-    """Sent once the request is committed."""
+    """Returned once the request has been committed to the database."""
 
     status: Literal["accepted"] = "accepted"
     run_id: int
@@ -47,8 +50,8 @@ class RunFilters(Paging):
     status: str | None = None
     state: str | None = None
     agent_id: int | None = None
-    root: Annotated[bool | None, Field(description="true for root runs alone, false for children alone.")] = None
-    q: Annotated[str | None, Field(description="Text in the name, input, output or error.")] = None
+    root: Annotated[bool | None, Field(description="true for root runs only, false for child runs only.")] = None
+    q: Annotated[str | None, Field(description="Text to find in the name, input, output or error.")] = None
 
 
 After = Annotated[int, Field(ge=0, lt=2**31, description="Only events with a higher `sequence`.")]
@@ -64,7 +67,7 @@ class StreamStart(Schema):
 
 class Resumption(Schema):
     last_event_id: Annotated[
-        int | None, Field(alias="Last-Event-ID", ge=0, lt=2**31, description="In place of `after`, on reconnecting.")
+        int | None, Field(alias="Last-Event-ID", ge=0, lt=2**31, description="Replaces `after` on a reconnect.")
     ] = None
 
 
@@ -118,71 +121,85 @@ def list_runs(request: Request, query: Query[RunFilters]) -> Page[Run]:
 
 @router.get("/runs/{int:id}", response=Data[Run])
 def get_run(request: Request, id: int) -> Data[Run]:
-    return Data(data=serialize_runs(request.auth.tenant.id, [_readable(request, id)])[0])
+    return Data(data=serialize_runs(request.auth.tenant.id, [_readable_run(request, id)])[0])
 
 
 @router.get("/runs/{int:id}/tree", response=Page[Run])
 def get_run_tree(request: Request, id: int, paging: Query[OptionalPaging]) -> Page[Run]:
-    """The run and all below it, each parent before its children."""
-    rows, meta = paginate_list(access.tree_of(_readable(request, id)), paging)
+    """The run and all of its descendants. Each parent comes before its children."""
+    rows, meta = paginate_list(access.tree_of(_readable_run(request, id)), paging)
     return Page(data=serialize_runs(request.auth.tenant.id, rows), meta=meta)
 
 
 @router.get("/runs/{int:id}/events", response=Page[Event])
 def list_run_events(request: Request, id: int, window: Query[EventWindow]) -> Page[Event]:
-    run = _readable(request, id)
+    run = _readable_run(request, id)
     rows, meta = paginate(history.list_events(run, window.after), window, by="sequence")
     return Page(data=[Event.model_validate(event) for event in history.serialize_events(run, rows)], meta=meta)
 
 
+@router.get("/runs/{int:id}/summary", response=Data[Summary], by_alias=True)
+def get_run_summary(request: Request, id: int) -> Data[Summary]:
+    """What the run did and what went wrong, in under 10 KB however long the run is. No model is called."""
+    run = _readable_run(request, id)
+    return Data(data=summarise(run, statuses_of(run.tenant_id, [run])[run.id]))
+
+
 @router.get("/runs/{int:id}/steps/{int:step}/request", response=Data[ModelRequest])
 def get_step_request(request: Request, id: int, step: int) -> Data[ModelRequest]:
-    """Exactly what the model was sent, after any compaction."""
-    return Data(data=ModelRequest.model_validate(step_request.request_at(_readable(request, id), step)))
+    """Exactly what the model was sent at this step, after any compaction."""
+    return Data(data=ModelRequest.model_validate(step_request.request_at(_readable_run(request, id), step)))
 
 
 @router.get("/runs/{int:id}/stream", openapi_extra={"responses": {200: _EVENT_STREAM}})
 def stream_run_events(
     request: Request, id: int, start: Query[StreamStart], resumption: Header[Resumption]
 ) -> sse.EventStream:
-    """The run's events as they happen, with `text_delta` while a model writes. It closes after the run's end."""
+    """Streams the run's events, and `text_delta` while a model is writing. The stream closes when the run ends."""
     after = start.after if resumption.last_event_id is None else resumption.last_event_id
-    return sse.EventStream(bearer_of(request), _readable(request, id), after)
+    return sse.EventStream(bearer_of(request), _readable_run(request, id), after)
 
 
 @router.post("/runs/{int:id}/reply", response={202: Accepted})
 def reply_to_run(request: Request, id: int, body: Body[Reply]) -> Accepted:
-    """Answers the question that is open at or below the run. With several open, `ask_id` must say which."""
-    return Accepted(run_id=ask_actions.reply(request.auth, id, body.answer, body.ask_id, ticket_for(request)))
+    """Answers the open question of the run or of a descendant. If several are open, `ask_id` must say which."""
+    return Accepted(run_id=ask_actions.reply(request.auth, id, body.answer, body.ask_id, idempotency_key_of(request)))
 
 
 @router.post("/runs/{int:id}/steer", response={202: Accepted})
 def steer_run(request: Request, id: int, body: Body[Steer]) -> Accepted:
-    """The run reads the message before its next step. It answers no question. A child takes the operator role."""
-    return Accepted(run_id=control.steer_run(request.auth, id, body.message, ticket_for(request)))
+    """Gives the run a message to read before its next step. The message does not answer a question.
+
+    Steering a child run needs the operator role.
+    """
+    return Accepted(run_id=control.steer_run(request.auth, id, body.message, idempotency_key_of(request)))
 
 
 @router.post("/runs/{int:id}/cancel", response={202: Accepted})
 def cancel_run(request: Request, id: int, body: Body[Cancel] = Cancel()) -> Accepted:
-    """Cancels all below the run too. Without `force` it waits for the calls that are out."""
-    return Accepted(run_id=control.cancel_run(request.auth, id, body.force, ticket_for(request)))
+    """Cancels the run and its descendants. Without `force`, calls that are in flight finish first."""
+    return Accepted(run_id=control.cancel_run(request.auth, id, body.force, idempotency_key_of(request)))
 
 
 @router.post("/runs/{int:id}/retry", response={202: Accepted})
 def retry_run(request: Request, id: int, body: Body[RetryOptions] = RetryOptions()) -> Accepted:
-    """A fork of a failed or cancelled run, from where it stopped. `run_id` is the new run's.
+    """Forks a failed or cancelled run from where it stopped, and returns the new run's id.
 
-    A second retry gets 409, with the first retry as `run_id`, unless it says `again`.
+    A second retry gets 409 with the first retry's `run_id`, unless `again` is true.
     """
-    return Accepted(run_id=forking.retry_run(request.auth, id, ticket_for(request), again=body.again))
+    return Accepted(run_id=forking.retry_run(request.auth, id, idempotency_key_of(request), again=body.again))
 
 
 @router.post("/runs/{int:id}/fork", response={202: Accepted})
 def fork_run(request: Request, id: int, body: Body[Fork]) -> Accepted:
-    """A new conversation with the history through `step`, and then `message`. Step 0 is the run's input alone."""
-    return Accepted(run_id=forking.fork_run(request.auth, id, body.step, body.message, ticket_for(request)))
+    """Starts a new conversation that has the run's history up to and including `step`, followed by `message`.
+
+    Step 0 keeps only the run's input.
+    """
+    return Accepted(run_id=forking.fork_run(request.auth, id, body.step, body.message, idempotency_key_of(request)))
 
 
-def _readable(request: Request, id: int) -> models.Run:
+def _readable_run(request: Request, id: int) -> models.Run:
+    """The run, if the request's key may read it."""
     request.auth.require(Permission.READ)
     return access.get_run(request.auth.tenant, id)

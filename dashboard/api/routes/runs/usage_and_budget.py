@@ -1,4 +1,4 @@
-"""Usage, cost and the monthly budget."""
+"""Routes for token usage, cost and the monthly budget."""
 
 from datetime import date
 from typing import Annotated, Any
@@ -23,11 +23,11 @@ _COLUMNS: dict[str, usage_queries.Grouping] = {"day": "day", "agent": "agent_id"
 
 
 class Budget(ResponseSchema):
-    monthly_usd: Annotated[str | None, Field(description="Null is no budget.")]
-    ceiling_usd: Annotated[str | None, Field(description="Set by the installation's owner. The lower one holds.")]
-    month: Annotated[str, Field(description="The current one, in UTC, such as 2027-01."), LIVE]
+    monthly_usd: Annotated[str | None, Field(description="Null if there is no budget.")]
+    ceiling_usd: Annotated[str | None, Field(description="Set by the installation's owner. The lower limit applies.")]
+    month: Annotated[str, Field(description="The current month in UTC, such as 2027-01."), LIVE]
     spent_usd: Annotated[str, LIVE]
-    reserved_usd: Annotated[str, Field(description="The worst case of the calls that are out."), LIVE]
+    reserved_usd: Annotated[str, Field(description="The most that the calls in flight can cost."), LIVE]
 
 
 class BudgetChange(StrictSchema):
@@ -36,11 +36,11 @@ class BudgetChange(StrictSchema):
 
 class Figures(ResponseSchema):
     requests: int
-    input_tokens: Annotated[int, Field(description="Includes the cached ones.")]
+    input_tokens: Annotated[int, Field(description="Includes cached tokens.")]
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
-    cost_usd: Annotated[str | None, Field(description="Of the priced calls. Null if all were unpriced.")]
+    cost_usd: Annotated[str | None, Field(description="The cost of the priced calls. Null if all were unpriced.")]
     unpriced_calls: int
 
 
@@ -63,8 +63,8 @@ class UsageReport(ResponseSchema):
 
 
 class UsageQuery(Schema):
-    since: Annotated[date | None, Field(description="By default the first of the month of `until`.")] = None
-    until: Annotated[date | None, Field(description="Included. By default today, in UTC.")] = None
+    since: Annotated[date | None, Field(description="Defaults to the first day of `until`'s month.")] = None
+    until: Annotated[date | None, Field(description="Inclusive. Defaults to today, in UTC.")] = None
     group_by: Annotated[
         str, Field(pattern="^(day|agent|model)(,(day|agent|model)){0,2}$", description="Any of day, agent and model.")
     ] = "day,agent,model"
@@ -74,7 +74,7 @@ class UsageQuery(Schema):
 
 @router.get("/usage", response=UsageReport)
 def get_usage(request: Request, query: Query[UsageQuery]) -> UsageReport:
-    """Every attempt at a model call, on the day on which it ended. Deleting a conversation leaves its usage."""
+    """Counts every attempt at a model call, on the day that it ended. Deleting a conversation keeps its usage."""
     until = query.until or usage_queries.today()
     if (since := query.since or until.replace(day=1)) > until:
         raise Invalid.field("since", f"must not be after until, which is {until}")
@@ -85,27 +85,29 @@ def get_usage(request: Request, query: Query[UsageQuery]) -> UsageReport:
         for each in (by, [])
     )
     agents = current_config(request.auth.tenant.id).agents
-    data = [UsageRow(**_shown(row), agent=agents[row["agent_id"]].name if "agent_id" in row else None) for row in rows]
-    return UsageReport(data=data, meta=UsageMeta(since=since, until=until, total=Figures(**_shown(total))))
+    data = [
+        UsageRow(**_row_fields(row), agent=agents[row["agent_id"]].name if "agent_id" in row else None) for row in rows
+    ]
+    return UsageReport(data=data, meta=UsageMeta(since=since, until=until, total=Figures(**_row_fields(total))))
 
 
 @router.get("/budget", response=Data[Budget])
 def get_budget(request: Request) -> Data[Budget]:
-    return Data(data=_show_budget(budget_actions.get_budget(request.auth)))
+    return Data(data=_serialize_budget(budget_actions.get_budget(request.auth)))
 
 
 @router.put("/budget", response=Data[Budget])
 def update_budget(request: Request, body: Body[BudgetChange]) -> Data[Budget]:
-    """Runs whose next call doesn't fit are `blocked`, and go on by themselves once it does."""
-    return Data(data=_show_budget(budget_actions.set_budget(request.auth, body.monthly_usd)))
+    """A run whose next call does not fit the budget is `blocked`. It continues by itself once the call fits."""
+    return Data(data=_serialize_budget(budget_actions.set_budget(request.auth, body.monthly_usd)))
 
 
-def _shown(row: dict[str, Any]) -> dict[str, Any]:
+def _row_fields(row: dict[str, Any]) -> dict[str, Any]:
     figures = {key: value for key, value in row.items() if key != "cost"}
     return figures | {"cost_usd": cost_usd(row["cost"], row["requests"], row["unpriced_calls"])}
 
 
-def _show_budget(budget: budget_actions.Budget) -> Budget:
+def _serialize_budget(budget: budget_actions.Budget) -> Budget:
     return Budget(
         monthly_usd=usd_or_none(budget.own),
         ceiling_usd=usd_or_none(budget.ceiling),

@@ -1,4 +1,4 @@
-"""API keys."""
+"""Routes for a tenant's API keys."""
 
 from datetime import datetime
 from typing import Annotated
@@ -22,13 +22,14 @@ class Key(TimestampedSchema):
     role: Annotated[str, Field(description="viewer, operator, admin, client, worker or owner.")]
     last_four: str
     created_by: Annotated[
-        str | None, Field(description="Who made it, also through other keys. Null if that began with `handrail key`.")
+        str | None,
+        Field(description="Who created it, directly or through other keys. Null if it traces back to `handrail key`."),
     ]
     revoked_at: datetime | None
 
 
 class CreatedKey(Key):
-    key: Annotated[str, Field(description="The secret. Only its hash is stored, so keep it now.")]
+    key: Annotated[str, Field(description="The secret. Only its hash is stored, so save it now.")]
 
 
 @router.get("/keys", response=Page[Key])
@@ -52,5 +53,5 @@ def get_key(request: Request, id: int) -> Data[Key]:
 
 @router.delete("/keys/{int:id}", response=Data[Key])
 def revoke_key(request: Request, id: int) -> Data[Key]:
-    """The key stops working at once. It stays listed, since the audit log names it."""
+    """The key stops working at once. It stays in the list, because the audit log refers to it."""
     return Data(data=Key.model_validate(api_keys.revoke_key(request.auth, id)))

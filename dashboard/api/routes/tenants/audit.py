@@ -1,4 +1,4 @@
-"""The audit log."""
+"""The route for a tenant's audit log."""
 
 from datetime import datetime
 from typing import Any
@@ -33,7 +33,7 @@ def list_audit_entries(
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
 ) -> Page[AuditEntry]:
-    """Newest first. Filters match exactly, as in `actor=key:ci`, or with `*` the beginning, as in `action=agent.*`."""
+    """Newest first. A filter matches exactly, as in `actor=key:ci`, or by prefix, as in `action=agent.*`."""
     entries = audit.list_entries(request.auth, action=action, by=actor, target=target, since=since, until=until)
     rows, meta = paginate(entries, paging, by="-id")
     return Page(data=[AuditEntry.model_validate(row) for row in rows], meta=meta)

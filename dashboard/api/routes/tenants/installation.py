@@ -1,4 +1,4 @@
-"""The installation's policy, shared workers, keys and audit log."""
+"""Routes for the installation's policy, prices, shared workers, keys and audit log. They need an owner's key."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Pag
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import Data, Deleted, Saved
 from handrail_server.dashboard.api.routes.agents.policy import TaggedPolicy, saved_policy
-from handrail_server.dashboard.api.routes.agents.tools import Tool, Worker, show_tool, show_worker
+from handrail_server.dashboard.api.routes.agents.tools import Tool, Worker, serialize_tool, serialize_worker
 from handrail_server.dashboard.api.routes.tenants.api_keys import CreatedKey, Key
 from handrail_server.dashboard.api.routes.tenants.audit import AuditEntry
 from handrail_server.policies.schema import WrittenPolicy
@@ -30,7 +30,7 @@ _Prices = Annotated[dict[str, Any], documented_as(installation.Prices)]
 
 
 class SharedWorker(Worker):
-    calls: Annotated[int, Field(description="That it holds now, for all tenants together.")]
+    calls: Annotated[int, Field(description="The number of calls that it is running, for all tenants.")]
 
 
 class TaggedPrices(installation.Prices, WithEtag):
@@ -44,7 +44,9 @@ def get_installation_policy(request: OwnerRequest) -> Data[TaggedPolicy]:
 
 @router.put("/installation/policy", response=Saved[TaggedPolicy])
 def update_installation_policy(request: OwnerRequest, body: Body[_Change]) -> Saved[TaggedPolicy]:
-    """Changes only the keys given. It binds every agent of every tenant at once, and no tenant can loosen it."""
+    """Changes only the keys that the body has. The policy applies at once to all agents, and no tenant can loosen
+    it.
+    """
     return saved_policy(None, installation.update_policy(request.auth, body))
 
 
@@ -55,25 +57,27 @@ def get_installation_prices(request: OwnerRequest) -> Data[TaggedPrices]:
 
 @router.put("/installation/prices", response=Data[TaggedPrices])
 def set_installation_prices(request: OwnerRequest, body: Body[_Prices]) -> Data[TaggedPrices]:
-    """What every tenant is charged for the models that workers serve under these names. It replaces the whole list."""
+    """Sets what every tenant is charged for models that workers serve under these names. Replaces the whole list."""
     installation.set_prices(request.auth, new := parse(installation.Prices, body))
     return Data(data=TaggedPrices(prices=new.prices))
 
 
 @router.get("/installation/workers", response=Data[list[SharedWorker]])
 def list_shared_workers(request: OwnerRequest) -> Data[list[SharedWorker]]:
-    connected = [pulse for pulse in presence.shared_workers() if pulse.is_connected]
-    return Data(data=[SharedWorker(**dict(show_worker(pulse.worker)), calls=pulse.calls) for pulse in connected])
+    connected = [status for status in presence.shared_workers() if status.is_connected]
+    return Data(
+        data=[SharedWorker(**dict(serialize_worker(status.worker)), calls=status.calls) for status in connected]
+    )
 
 
 @router.get("/installation/tools", response=Data[list[Tool]])
 def list_shared_tools(request: OwnerRequest) -> Data[list[Tool]]:
-    return Data(data=[show_tool(listed) for listed in presence.shared_tools()])
+    return Data(data=[serialize_tool(listed) for listed in presence.shared_tools()])
 
 
 @router.delete("/installation/tools/{name}", response=Deleted)
 def forget_shared_tool(request: OwnerRequest, name: str) -> Deleted:
-    """409 while a shared worker serves it. Calls that wait for it get an error."""
+    """Returns 409 while a shared worker serves the tool. Calls that are waiting for the tool get an error."""
     presence.forget_shared_tool(request.auth, name)
     return Deleted()
 
@@ -87,7 +91,7 @@ def list_installation_keys(request: OwnerRequest, paging: Query[OptionalPaging])
 @router.post("/installation/keys", response={201: Data[CreatedKey]})
 @idempotent
 def create_installation_key(request: OwnerRequest, body: api_keys.NewInstallationKey) -> Data[CreatedKey]:
-    """Another owner's key, or a shared worker's."""
+    """Creates a key for an owner or for a shared worker."""
     row, secret = api_keys.create_installation_key(request.auth, body.name, body.role)
     return Data(data=CreatedKey(**dict(Key.model_validate(row)), key=secret))
 
@@ -99,6 +103,6 @@ def revoke_installation_key(request: OwnerRequest, id: int) -> Data[Key]:
 
 @router.get("/installation/audit", response=Page[AuditEntry])
 def list_installation_audit_entries(request: OwnerRequest, paging: Query[Paging]) -> Page[AuditEntry]:
-    """What concerns no one tenant, newest first."""
+    """The audit entries that belong to no single tenant, newest first."""
     rows, meta = paginate(audit.list_installation_entries(request.auth), paging, by="-id")
     return Page(data=[AuditEntry.model_validate(row) for row in rows], meta=meta)

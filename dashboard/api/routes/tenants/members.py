@@ -1,4 +1,4 @@
-"""The people of a tenant, and the owners of the installation."""
+"""Routes for a tenant's members and invitations, and for the installation's owners."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -31,12 +31,12 @@ class Owner(ResponseSchema):
 
 
 class Grant(ResponseSchema):
-    """A key, notification or hook that someone made, and that still works."""
+    """A key, notification or hook that a person created, and that still works."""
 
     target: Annotated[str, Field(description="Such as `key:3`, `webhook:2` or `hook:5`.")]
     name: str
-    role: Annotated[str | None, Field(description="A key's.")]
-    tenant: Annotated[str | None, Field(description="The slug. Null for the installation's own keys.")]
+    role: Annotated[str | None, Field(description="The role, if the grant is a key.")]
+    tenant: Annotated[str | None, Field(description="The tenant's slug. Null for the installation's own keys.")]
 
 
 class Removed(Deleted):
@@ -44,7 +44,7 @@ class Removed(Deleted):
     kept: list[Grant]
 
 
-_Keep = Annotated[list[str], Field(description="The `target` of each grant that is to go on working.")]
+_Keep = Annotated[list[str], Field(description="The `target` of each grant that should keep working.")]
 
 
 class RoleChange(members.MemberRole):
@@ -71,39 +71,44 @@ class Invitation(TimestampedSchema):
 
 
 class CreatedInvitation(Invitation):
-    url: Annotated[str, Field(description="It works once, and is shown once. Sending it is up to you.")]
+    url: Annotated[str, Field(description="A single-use link, shown only now. Handrail does not send it.")]
 
 
 @router.get("/members", response=Page[Member])
 def list_members(request: Request, paging: Query[OptionalPaging]) -> Page[Member]:
     rows, meta = paginate(members.list_members(request.auth), paging)
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    return Page(data=[_serialize_member(row) for row in rows], meta=meta)
 
 
 @router.post("/members", response={201: Data[Member]})
 @idempotent
 def add_member(request: Request, body: members.NewMember) -> Data[Member]:
-    """`password` is for a new user, and is refused for an existing one. An invitation lets people choose."""
-    return Data(data=_show(members.add_member(request.auth, body.email, body.role, body.password)))
+    """`password` is only for a new user, and is refused for an existing one. To let people choose their own, invite
+    them.
+    """
+    return Data(data=_serialize_member(members.add_member(request.auth, body.email, body.role, body.password)))
 
 
 @router.get("/members/{int:id}", response=Data[Member])
 def get_member(request: Request, id: int) -> Data[Member]:
     request.auth.require(Permission.INSPECT)
-    return Data(data=_show(members.get_member(request.auth.tenant, id)))
+    return Data(data=_serialize_member(members.get_member(request.auth.tenant, id)))
 
 
 @router.put("/members/{int:id}", response=Data[Member])
 def change_member_role(request: Request, id: int, body: RoleChange) -> Data[Member]:
-    """A demotion switches off the grants that exceed the new role, unless they are kept. 409 for the last admin."""
-    return Data(data=_show(members.change_role(request.auth, id, body.role, body.revoke_keys, body.keep)))
+    """A demotion switches off the member's grants that exceed the new role, except those in `keep`.
+
+    Returns 409 for the last admin.
+    """
+    return Data(data=_serialize_member(members.change_role(request.auth, id, body.role, body.revoke_keys, body.keep)))
 
 
 @router.delete("/members/{int:id}", response=Removed)
 def remove_member(request: Request, id: int, query: Query[MemberRemoval]) -> Removed:
-    """It switches off their grants, except those in `keep`. `revoke_keys=false` keeps all keys.
+    """Also switches off the member's grants, except those in `keep`. `revoke_keys=false` keeps all of their keys.
 
-    409 for the last admin.
+    Returns 409 for the last admin.
     """
     _, outcome = members.remove_member(request.auth, id, query.revoke_keys, query.keep)
     return Removed.model_validate(outcome._asdict())
@@ -113,7 +118,7 @@ def remove_member(request: Request, id: int, query: Query[MemberRemoval]) -> Rem
 def list_member_grants(
     request: Request, id: int, role: Literal["viewer", "operator", "admin"] | None = None
 ) -> Data[list[Grant]]:
-    """What removing the member would switch off or, with `role`, what a change to that role would."""
+    """The grants that removing the member would switch off. With `role`, those that a change to that role would."""
     return Data(data=[Grant.model_validate(grant) for grant in members.list_grants(request.auth, id, role)])
 
 
@@ -124,14 +129,17 @@ def list_owners(request: OwnerRequest) -> Data[list[Owner]]:
 
 @router.get("/installation/owners/{int:id}/grants", response=Data[list[Grant]], auth=OwnerKey(), tags=["installation"])
 def list_owner_grants(request: OwnerRequest, id: int) -> Data[list[Grant]]:
-    """What removing the owner would switch off, in every tenant and in the installation."""
+    """The grants that removing the owner would switch off, in every tenant and in the installation."""
     found = owner_actions.list_grants(request.auth, owner_actions.get_owner(request.auth, id))
     return Data(data=[Grant.model_validate(grant) for grant in found])
 
 
 @router.delete("/installation/owners/{int:id}", response=Removed, auth=OwnerKey(), tags=["installation"])
 def remove_owner(request: OwnerRequest, id: int, query: Query[OwnerRemoval]) -> Removed:
-    """Their memberships stay. It switches off their grants, except those in `keep`. 409 for the last owner."""
+    """Switches off the owner's grants, except those in `keep`. The person stays a member of their tenants.
+
+    Returns 409 for the last owner.
+    """
     outcome = owner_actions.remove_owner(request.auth, owner_actions.get_owner(request.auth, id), query.keep)
     return Removed.model_validate(outcome._asdict())
 
@@ -139,16 +147,16 @@ def remove_owner(request: OwnerRequest, id: int, query: Query[OwnerRemoval]) -> 
 @router.get("/invitations", response=Page[Invitation])
 def list_invitations(request: Request, paging: Query[OptionalPaging]) -> Page[Invitation]:
     rows, meta = paginate(invitations.list_invitations(request.auth), paging)
-    return Page(data=[_show_invitation(row) for row in rows], meta=meta)
+    return Page(data=[_serialize_invitation(row) for row in rows], meta=meta)
 
 
 @router.post("/invitations", response={201: Data[CreatedInvitation]})
 @idempotent
 def invite_member(request: Request, body: NewInvitation) -> Data[CreatedInvitation]:
-    """It is accepted by opening its link, or by signing in through OpenID Connect under that address."""
+    """The person accepts by opening the link, or by signing in through OpenID Connect with that e-mail address."""
     row, token = invitations.invite(request.auth, body.email, body.role)
     url = settings.OWN_URL + reverse("join", args=[token])
-    return Data(data=CreatedInvitation(**dict(_show_invitation(row)), url=url))
+    return Data(data=CreatedInvitation(**dict(_serialize_invitation(row)), url=url))
 
 
 @router.delete("/invitations/{int:id}", response=Deleted)
@@ -157,13 +165,13 @@ def revoke_invitation(request: Request, id: int) -> Deleted:
     return Deleted()
 
 
-def _show(member: models.Member) -> Member:
+def _serialize_member(member: models.Member) -> Member:
     return Member(
         **dict(TimestampedSchema.model_validate(member)), email=member.user.email, role=models.Role(member.role)
     )
 
 
-def _show_invitation(row: models.Invitation) -> Invitation:
-    made = row.expires_at - invitations.LIFETIME
+def _serialize_invitation(row: models.Invitation) -> Invitation:
+    created_at = row.expires_at - invitations.LIFETIME
     stored = {name: getattr(row, name) for name in ("id", "email", "role", "expires_at")}
-    return Invitation(**stored, inserted_at=made, updated_at=made)
+    return Invitation(**stored, inserted_at=created_at, updated_at=created_at)

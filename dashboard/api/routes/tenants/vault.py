@@ -1,4 +1,4 @@
-"""Credentials and models."""
+"""Routes for the vault: credentials, and the models that use them."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,11 +8,13 @@ from pydantic import Field
 from handrail_server.agents.config.cache import stored_model_spec
 from handrail_server.agents.config.model_specs import LimitSource
 from handrail_server.dashboard.api.conventions.authentication import Request
-from handrail_server.dashboard.api.conventions.idempotency import idempotent
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, idempotent
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data, Deleted
+from handrail_server.runs.tasks.probes import probe_model
 from handrail_server.tenants import models
+from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
 from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import credentials, vault_models
@@ -24,11 +26,11 @@ router = Router(tags=["vault"])
 class Credential(TimestampedSchema):
     name: str
     last_four: Annotated[str, Field(description="Empty for a secret of under 20 characters.")]
-    origin: Annotated[str, Field(description="The only place that it is sent. Empty until a model uses it.")]
+    origin: Annotated[str, Field(description="The only origin that it is sent to. Empty until it is used.")]
 
 
 class Effective(ResponseSchema):
-    """What holds for its calls, and where each figure comes from."""
+    """The limits and the price that apply to the model's calls, and where each comes from."""
 
     context_tokens: int
     context_tokens_source: LimitSource
@@ -54,6 +56,12 @@ class Model(TimestampedSchema):
     effective: Annotated[Effective, LIVE]
 
 
+class ModelTest(ResponseSchema):
+    ok: bool
+    reply: str | None
+    error: str | None
+
+
 @router.get("/credentials", response=Page[Credential])
 def list_credentials(request: Request, paging: Query[OptionalPaging]) -> Page[Credential]:
     rows, meta = paginate(credentials.list_credentials(request.auth), paging)
@@ -75,14 +83,17 @@ def get_credential(request: Request, id: int) -> Data[Credential]:
 
 @router.put("/credentials/{int:id}", response=Data[Credential])
 def update_credential(request: Request, id: int, body: CredentialChange) -> Data[Credential]:
-    """Rename it, or enter its secret again: to rotate it, or before pointing it at another origin."""
+    """Renames the credential, or replaces its secret.
+
+    Send the secret again to rotate it, and also before you use the credential with another origin.
+    """
     credential = credentials.update_credential(request.auth, id, name=body.name, secret=body.secret)
     return Data(data=Credential.model_validate(credential))
 
 
 @router.delete("/credentials/{int:id}", response=Deleted)
 def delete_credential(request: Request, id: int) -> Deleted:
-    """409, with their names in `models`, while models use it."""
+    """Returns 409 while models use the credential, and lists their names in `models`."""
     credentials.delete_credential(request.auth, id)
     return Deleted()
 
@@ -91,20 +102,20 @@ def delete_credential(request: Request, id: int) -> Deleted:
 def list_models(request: Request, paging: Query[OptionalPaging]) -> Page[Model]:
     request.auth.require(Permission.READ)
     rows, meta = paginate(vault_models.list_models(request.auth.tenant), paging)
-    return Page(data=[_show(row) for row in rows], meta=meta)
+    return Page(data=[_serialize_model(row) for row in rows], meta=meta)
 
 
 @router.post("/models", response={201: Data[Model]})
 @idempotent
 def create_model(request: Request, body: Body[Annotated[dict[str, Any], documented_as(WrittenModel)]]) -> Data[Model]:
     """`credential` is the name of a stored credential."""
-    return Data(data=_show(vault_models.create_model(request.auth, body)))
+    return Data(data=_serialize_model(vault_models.create_model(request.auth, body)))
 
 
 @router.get("/models/{int:id}", response=Data[Model])
 def get_model(request: Request, id: int) -> Data[Model]:
     request.auth.require(Permission.READ)
-    return Data(data=_show(vault_models.get_model(request.auth.tenant, id)))
+    return Data(data=_serialize_model(vault_models.get_model(request.auth.tenant, id)))
 
 
 _Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenModel))]
@@ -112,8 +123,8 @@ _Change = Annotated[dict[str, Any], documented_as(partial_schema(WrittenModel))]
 
 @router.put("/models/{int:id}", response=Data[Model])
 def update_model(request: Request, id: int, body: Body[_Change]) -> Data[Model]:
-    """Changes only the keys given."""
-    return Data(data=_show(vault_models.update_model(request.auth, id, body)))
+    """Changes only the keys that the body has."""
+    return Data(data=_serialize_model(vault_models.update_model(request.auth, id, body)))
 
 
 @router.delete("/models/{int:id}", response=Deleted)
@@ -122,14 +133,31 @@ def delete_model(request: Request, id: int) -> Deleted:
     return Deleted()
 
 
-def _show(model: models.VaultModel) -> Model:
-    terms = stored_model_spec(model)
+@router.post("/models/{int:id}/test", response=Data[ModelTest])
+def test_model(request: Request, id: int) -> Data[ModelTest]:
+    """Makes one short call to the model. Returns 200 whether or not the call works, and `ok` says which."""
+    request.auth.require(Permission.ADMINISTER)
+    model = vault_models.get_model(request.auth.tenant, id)
+
+    def probe() -> Data[ModelTest]:
+        result = probe_model(request.auth, model)
+        reply, error = (result.text, None) if result.ok else (None, result.text)
+        return Data(data=ModelTest(ok=result.ok, reply=reply, error=error))
+
+    if (key := idempotency_key_of(request)) is None:
+        return probe()
+    response = idempotency.prepare_and_run_once(request.auth, key, probe, Data.model_dump_json)
+    return Data[ModelTest].model_validate_json(response)
+
+
+def _serialize_model(model: models.VaultModel) -> Model:
+    spec = stored_model_spec(model)
     effective = Effective(
-        context_tokens=terms.context.tokens,
-        context_tokens_source=terms.context.source,
-        output_tokens=terms.output.tokens,
-        output_tokens_source=terms.output.source,
-        price_source=terms.price_source,
+        context_tokens=spec.context.tokens,
+        context_tokens_source=spec.context.source,
+        output_tokens=spec.output.tokens,
+        output_tokens_source=spec.output.source,
+        price_source=spec.price_source,
     )
     written = vault_models.as_written(model).model_dump() | {"script": model.script, "effective": effective}
     return Model.model_validate(dict(TimestampedSchema.model_validate(model)) | written)
