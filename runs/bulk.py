@@ -1,4 +1,7 @@
-"""Statements that write many rows at once. They bypass the ORM, which costs more per row than the database does."""
+"""Raw SQL for the path that every step of a run takes, where the ORM would cost more time than the database does.
+
+Everything here works on SQLite and on PostgreSQL, on the calling thread's Django connection.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
@@ -8,16 +11,16 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Model
 
 from handrail.wire import to_json
-from handrail_server.runs import columns
-from handrail_server.runs.columns import Table
 from handrail_server.tenants.base.clock import to_datetime
 
 Row = dict[str, Any]
-"""By column. All rows of one statement have the same columns."""
+"""A row's values by column name: texts, integers or None. All rows of one write must have the same columns."""
 
 PREPARED_SETTINGS = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
-"""The settings of a connection that plans each statement once, since planning costs more than running it. That may be
-while its tables are empty, and the plan must go by their indexes all the same."""
+"""PostgreSQL settings for a connection that plans each statement only once, because planning costs more than running.
+
+A plan may be made while its table is still empty. Sequential scans are off so that such a plan still uses the indexes.
+"""
 
 
 @cache
@@ -26,150 +29,158 @@ def on_postgres() -> bool:
 
 
 def release_connection() -> None:
-    """Return this thread's connection to the pool before a wait, so that waiting requests can't drain it."""
+    """Returns this thread's connection to the pool. Call it before a wait, or waiting requests could empty the pool."""
     if on_postgres() and not connection.in_atomic_block:
         connection.close()
 
 
 def timestamp(ms: int) -> str:
-    """A time as both databases take it, and as Django writes it on SQLite."""
+    """Formats a time as Django stores it on SQLite. PostgreSQL accepts the same text."""
     return to_datetime(ms).replace(tzinfo=None).isoformat(" ")
 
 
-class _Statement(NamedTuple):
-    verb: Literal["insert", "insert_new", "add", "update", "delete"]
-    table: Table
-    key: tuple[str, ...] = ()
-
-
-class Writes:
-    """Statements that touch no row twice. PostgreSQL gets them as one, since a round trip costs more than its rows."""
-
-    def __init__(self) -> None:
-        self._unsent: list[tuple[_Statement, Sequence[Row]]] = []
-
-    def insert(self, model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
-        if rows:
-            verb: Literal["insert", "insert_new"] = "insert_new" if skip_existing else "insert"
-            self._unsent.append((_Statement(verb, Table(model, tuple(rows[0]))), rows))
-
-    def add_to(self, model: type[Model], rows: Sequence[Row], key: tuple[str, ...]) -> None:
-        """Insert the rows. Where one with that key exists, add to its other columns."""
-        if rows:
-            self._unsent.append((_Statement("add", Table(model, tuple(rows[0])), key), rows))
-
-    def update(self, model: type[Model], rows: Sequence[Row]) -> None:
-        """Each row names itself by `id`."""
-        if rows:
-            self._unsent.append((_Statement("update", Table(model, tuple(rows[0]))), rows))
-
-    def delete(self, model: type[Model], ids: Collection[str]) -> None:
-        if ids:
-            self._unsent.append((_Statement("delete", Table(model, ("id",))), [{"id": id} for id in ids]))
-
-    def send(self) -> None:
-        unsent, self._unsent = self._unsent, []
-        if not unsent:
-            return
-        database = connections[DEFAULT_DB_ALIAS]
-        database.ensure_connection()
-        with database.wrap_database_errors:
-            if on_postgres():
-                values = columns.parameters([(statement.table, rows) for statement, rows in unsent])
-                cursor = database.Database.RawCursor(database.connection)  # type: ignore[attr-defined]
-                cursor.execute(_for_postgres(*(statement for statement, _ in unsent)), values)
-            else:
-                for statement, rows in unsent:
-                    database.connection.executemany(_for_sqlite(statement), rows)
-
-
-def insert(model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
-    (writes := Writes()).insert(model, rows, skip_existing=skip_existing)
-    writes.send()
-
-
-def update(model: type[Model], rows: Sequence[Row]) -> None:
-    (writes := Writes()).update(model, rows)
-    writes.send()
-
-
 def query(sql: str, *values: Any) -> list[Any]:
-    """Run a statement with `%s` for each value, and return its rows. A `PREPARED_SETTINGS` connection prepares it."""
+    """Runs a statement that has `%s` for each value, and returns its rows."""
     database = connections[DEFAULT_DB_ALIAS]
     if database.connection is None:
         database.ensure_connection()
     raw = database.connection
     with database.wrap_database_errors:
         if not on_postgres():
-            cursor = raw.execute(sql.replace("%s", "?"), values)
-            return list(cursor.fetchall())
-        if raw.prepare_threshold is None:
-            cursor = raw.execute(sql, values)
-        else:
-            cursor = database.Database.RawCursor(raw).execute(_numbered(sql), values)  # type: ignore[attr-defined]
+            return list(raw.execute(sql.replace("%s", "?"), values))
+        # Django's cursors put the values into the SQL text, so only psycopg's own cursor can prepare a statement.
+        cursor = raw.cursor() if raw.prepare_threshold is None else database.Database.Cursor(raw)  # type: ignore[attr-defined]
+        cursor.execute(sql, values)
         return list(cursor.fetchall()) if cursor.rownumber is not None else []
 
 
 def query_in(sql: str, values: Collection[int] | Collection[str]) -> list[Any]:
-    """Run a statement in which `IN (...)` stands for `values`, however many there are."""
+    """Runs a statement in which `IN (...)` stands for `values`. They are sent as one parameter, however many."""
     if not values:
         return []
-    if not on_postgres():
-        return query(sql.replace("IN (...)", "IN (SELECT value FROM json_each(%s))"), to_json(list(values)))
-    kind = "bigint" if isinstance(next(iter(values)), int) else "text"
-    return query(sql.replace("IN (...)", f"= ANY(%s::{kind}[])"), _array(list(values)))
+    if on_postgres():
+        type = "bigint" if isinstance(next(iter(values)), int) else "text"
+        condition = f"= ANY(ARRAY(SELECT value::{type} FROM json_array_elements_text(%s::json)))"
+    else:
+        condition = "IN (SELECT value FROM json_each(%s))"
+    return query(sql.replace("IN (...)", condition), to_json(list(values)))
 
 
-def _array(ids: list[Any]) -> str:
-    """An array literal differs from JSON only in its brackets, for integers and for our own ids."""
-    return "{" + to_json(ids)[1:-1] + "}"
+def insert(model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
+    writes = Writes()
+    writes.insert(model, rows, skip_existing=skip_existing)
+    writes.send()
+
+
+def update(model: type[Model], rows: Sequence[Row]) -> None:
+    writes = Writes()
+    writes.update(model, rows)
+    writes.send()
+
+
+_Verb = Literal["insert", "insert_missing", "increment", "update", "delete"]
+
+
+class _Write(NamedTuple):
+    """One change to one table, without its rows."""
+
+    verb: _Verb
+    model: type[Model]
+    columns: tuple[str, ...]
+    key: tuple[str, ...] = ()
+    """For `increment`, the columns that identify a row."""
+
+    @property
+    def table(self) -> str:
+        return self.model._meta.db_table
+
+
+class Writes:
+    """Collects writes to several tables, and sends them together.
+
+    PostgreSQL gets them all as one statement, because a round trip costs more than the rows do. The parts of one
+    statement run in no fixed order, so no two writes may touch the same row unless `send` is called between them.
+    """
+
+    def __init__(self) -> None:
+        self._unsent: list[tuple[_Write, Sequence[Row]]] = []
+
+    def insert(self, model: type[Model], rows: Sequence[Row], *, skip_existing: bool = False) -> None:
+        self._add("insert_missing" if skip_existing else "insert", model, rows)
+
+    def increment(self, model: type[Model], rows: Sequence[Row], key: tuple[str, ...]) -> None:
+        """Inserts the rows. If a row with the same `key` exists, adds the other columns to that row instead."""
+        self._add("increment", model, rows, key)
+
+    def update(self, model: type[Model], rows: Sequence[Row]) -> None:
+        """Each row has the `id` of the row to change, and the new values."""
+        self._add("update", model, rows)
+
+    def delete(self, model: type[Model], ids: Collection[str]) -> None:
+        self._add("delete", model, [{"id": id} for id in ids])
+
+    def send(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if not unsent:
+            return
+        if on_postgres():
+            query(_postgres_sql(*(write for write, _ in unsent)), *(to_json(rows) for _, rows in unsent))
+            return
+        connection.ensure_connection()
+        with connection.wrap_database_errors:
+            for write, rows in unsent:
+                connection.connection.executemany(_sqlite_sql(write), rows)
+
+    def _add(self, verb: _Verb, model: type[Model], rows: Sequence[Row], key: tuple[str, ...] = ()) -> None:
+        if rows:
+            self._unsent.append((_Write(verb, model, tuple(rows[0]), key), rows))
 
 
 @lru_cache(maxsize=512)
-def _numbered(sql: str) -> bytes:
-    first, *rest = sql.split("%s")
-    return (first + "".join(f"${number}{part}" for number, part in enumerate(rest, 1))).encode()
+def _postgres_sql(*writes: _Write) -> str:
+    """One statement that makes all the writes. It has one parameter for each write: that write's rows, as JSON."""
+    parts = []
+    for number, write in enumerate(writes):
+        rows = f"rows_{number}"
+        types = {field.column: field.rel_db_type(connection) for field in write.model._meta.concrete_fields}
+        columns = ", ".join(f'"{column}" {types[column]}' for column in write.columns)
+        parts.append(f"{rows} AS (SELECT * FROM json_to_recordset(%s::json) AS given({columns}))")
+        parts.append(f"write_{number} AS ({_postgres_write(write, rows)})")
+    return f"WITH {', '.join(parts)} SELECT"
 
 
-@lru_cache(maxsize=512)
-def _for_postgres(*statements: _Statement) -> bytes:
-    parts, first = ["marks AS (SELECT $1::text, $2::text)"], columns.FIRST
-    for statement in statements:
-        table, given = statement.table, columns.select(statement.table, first)
-        name = table.model._meta.db_table
-        if statement.verb == "delete":
-            parts.append(f"DELETE FROM {name} WHERE id = ANY({columns.among(table, first)})")
-        elif statement.verb == "update":
-            # The ids come twice, since a join that was planned while the table was nearly empty would read all of it.
-            named = f"{name}.id = given.id AND {name}.id = ANY({columns.among(table, first)})"
-            parts.append(f"{_update(table, 'given.')} FROM ({given}) AS given WHERE {named}")
-        else:
-            parts.append(_insert(statement, given))
-        first += len(table.columns)
-    marks, *others, last = parts
-    return f"WITH {', '.join([marks, *(f'w{n} AS ({sql})' for n, sql in enumerate(others))])} {last}".encode()
+def _postgres_write(write: _Write, rows: str) -> str:
+    """`rows` is the name under which the statement can read the write's rows."""
+    is_given = f"{write.table}.id = ANY(ARRAY(SELECT id FROM {rows}))"
+    if write.verb == "delete":
+        return f"DELETE FROM {write.table} WHERE {is_given}"
+    if write.verb == "update":
+        # `is_given` forces an index lookup. The join alone, planned on a nearly empty table, would read all of it.
+        return f"{_update_sql(write, f'{rows}.')} FROM {rows} WHERE {write.table}.id = {rows}.id AND {is_given}"
+    return _insert_sql(write, f"SELECT * FROM {rows}")
 
 
 @cache
-def _for_sqlite(statement: _Statement) -> str:
-    table = statement.table
-    if statement.verb == "delete":
-        return f"DELETE FROM {table.model._meta.db_table} WHERE id = :id"
-    if statement.verb == "update":
-        return f"{_update(table, ':')} WHERE id = :id"
-    return _insert(statement, f"VALUES ({', '.join(f':{column}' for column in table.columns)})")
+def _sqlite_sql(write: _Write) -> str:
+    """The statement for one row, with a named parameter for each column."""
+    if write.verb == "delete":
+        return f"DELETE FROM {write.table} WHERE id = :id"
+    if write.verb == "update":
+        return f"{_update_sql(write, ':')} WHERE id = :id"
+    return _insert_sql(write, f"VALUES ({', '.join(f':{column}' for column in write.columns)})")
 
 
-def _insert(statement: _Statement, source: str) -> str:
-    verb, (model, names), key = statement
-    table = model._meta.db_table
-    sql = f"""INSERT INTO {table} ({", ".join(f'"{name}"' for name in names)}) {source}"""
-    if verb == "add":
-        sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names if name not in key)
-        return f"{sql} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
-    return f"{sql} ON CONFLICT DO NOTHING" if verb == "insert_new" else sql
+def _insert_sql(write: _Write, source: str) -> str:
+    columns = ", ".join(f'"{column}"' for column in write.columns)
+    sql = f"INSERT INTO {write.table} ({columns}) {source}"
+    if write.verb == "increment":
+        counters = (column for column in write.columns if column not in write.key)
+        sums = ", ".join(f"{column} = {write.table}.{column} + excluded.{column}" for column in counters)
+        return f"{sql} ON CONFLICT ({', '.join(write.key)}) DO UPDATE SET {sums}"
+    return f"{sql} ON CONFLICT DO NOTHING" if write.verb == "insert_missing" else sql
 
 
-def _update(table: Table, prefix: str) -> str:
-    changes = ", ".join(f'"{column}" = {prefix}{column}' for column in table.columns if column != "id")
-    return f"UPDATE {table.model._meta.db_table} SET {changes}"
+def _update_sql(write: _Write, prefix: str) -> str:
+    """`prefix` turns a column's name into the expression for its new value."""
+    changes = ", ".join(f'"{column}" = {prefix}{column}' for column in write.columns if column != "id")
+    return f"UPDATE {write.table} SET {changes}"

@@ -93,10 +93,9 @@ class _Budget:
         return max(self.monthly - self.spent, 0)
 
     def why_not(self, reserved: int) -> str:
-        return (
-            f"The tenant has spent {format_dollars(self.spent)} of its monthly budget of {format_dollars(self.monthly)}, "
-            f"and the next call could cost {format_dollars(reserved)}."
-        ) + (" Only the installation's owner can raise it." if self.is_ceiling else "")
+        spent, monthly, cost = map(format_dollars, (self.spent, self.monthly, reserved))
+        text = f"The tenant has spent {spent} of its monthly budget of {monthly}, and the next call could cost {cost}."
+        return f"{text} Only the installation's owner can raise it." if self.is_ceiling else text
 
 
 def _budget(tenant_id: int) -> _Budget | None:

@@ -1,7 +1,7 @@
-"""What a model call must pass to go out: its tenant's monthly budget, and its model's `max_concurrency`.
+"""Checks a model call against its tenant's monthly budget and its model's `max_concurrency`, before it is sent.
 
-A task that a worker holds is its own reservation. The transaction that deletes it also charges for it, so no crash can
-leak a reservation or lose a charge.
+The row of a task that a worker holds is the reservation for that call. The transaction that deletes the row also adds
+the charge, so a crash can neither leak a reservation nor lose a charge.
 """
 
 from collections import Counter
@@ -11,81 +11,94 @@ from dataclasses import dataclass
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.core.effects import ModelWork
+from handrail_server.runs.queries.usage import SPENT_SQL, month_start
 from handrail_server.runs.tasks.queue import STALE, QueuedTask, Route
-from handrail_server.tenants.base.clock import to_datetime
 
 _LOCK_SPACE = 1
-"""Of PostgreSQL's advisory locks that have two keys."""
-_LOCK = (
+"""The first key of the advisory lock on PostgreSQL. The second key is the tenant's id."""
+_LOCK_SQL = (
     "SELECT pg_try_advisory_xact_lock(%s::int, %s::int), set_config('idle_in_transaction_session_timeout', '2s', true)"
 )
-"""All of the tenant's calls wait for it, so a node that freezes with it loses it sooner than its other locks."""
+"""All of a tenant's model calls wait for this lock. The short timeout takes it away from a node that freezes."""
 
 
 @dataclass
 class _Totals:
+    """A tenant's figures for this month, in nanodollars."""
+
     spent: int
     reserved: int
-    out: Counter[str]
+    in_flight: Counter[str]
+    """By model, the number of calls that workers hold."""
 
 
 class BudgetGate:
-    """For one transaction. `before_reading` has that write its charges and delete its tasks."""
+    """Admits the model calls of one transaction.
+
+    `before_reading` is called before the totals are read. It must write the transaction's charges and delete its ended
+    tasks.
+    """
 
     def __init__(self, now_ms: Callable[[], int], before_reading: Callable[[], None] = lambda: None) -> None:
         self._now, self._before_reading = now_ms, before_reading
-        self._books: dict[int, _Totals | None] = {}
+        self._totals: dict[int, _Totals | None] = {}
 
     def awaits_limits(self, route: Route, config: Config) -> bool:
-        """Whether the model's endpoint has yet to be asked for them."""
+        """Whether the model's endpoint must be asked for its token limits before any call is sent."""
         entry = config.models.get(route.name) if route.kind == "model" else None
         return entry is not None and entry.ask_limits_at is not None and entry.ask_limits_at <= self._now()
 
     def unspent(self, route: Route, config: Config) -> int | None:
-        """A call that reserves more must wait for a larger budget, or for the next month."""
-        if route.kind != "model" or config.monthly_budget is None or (books := self._open(config)) is None:
+        """What is left of the budget, ignoring reservations. None if no budget applies, or another node has the lock.
+
+        A call that needs more than this must wait for a larger budget, or for the next month.
+        """
+        if route.kind != "model" or config.monthly_budget is None or (totals := self._lock_and_read(config)) is None:
             return None
-        return max(config.monthly_budget - books.spent, 0)
+        return max(config.monthly_budget - totals.spent, 0)
 
     def admits(self, task: QueuedTask, config: Config) -> bool:
+        """Whether the task may go to a worker now. If it then gets one, call `count`."""
         if self.awaits_limits(task.route, config):
             return False
         if not isinstance(task.work, ModelWork):
             return True
         budget, entry, cost = config.monthly_budget, config.models.get(task.route.name), task.work.reserved.cost
-        most = entry.max_concurrency if entry else None
-        if most is None and (budget is None or cost == 0):
+        max_calls = entry.max_concurrency if entry else None
+        if max_calls is None and (budget is None or cost == 0):
             return True
-        if (books := self._open(config)) is None or (most is not None and books.out[task.route.name] >= most):
+        if (totals := self._lock_and_read(config)) is None:
             return False
-        return budget is None or cost == 0 or (cost is not None and books.spent + books.reserved + cost <= budget)
+        if max_calls is not None and totals.in_flight[task.route.name] >= max_calls:
+            return False
+        return budget is None or cost == 0 or (cost is not None and totals.spent + totals.reserved + cost <= budget)
 
     def count(self, task: QueuedTask) -> None:
-        """It was admitted, and has a worker."""
-        if isinstance(task.work, ModelWork) and (books := self._books.get(task.route.tenant_id)):
-            books.reserved += task.work.reserved.cost or 0
-            books.out[task.route.name] += 1
+        """Adds an admitted task to the totals."""
+        if isinstance(task.work, ModelWork) and (totals := self._totals.get(task.route.tenant_id)):
+            totals.reserved += task.work.reserved.cost or 0
+            totals.in_flight[task.route.name] += 1
 
-    def _open(self, config: Config) -> _Totals | None:
-        """None while another transaction has them. The call then queues, so that no node waits for another."""
+    def _lock_and_read(self, config: Config) -> _Totals | None:
+        """None if another transaction has the lock. The call then queues, so no node waits for another."""
         tenant_id = config.tenant_id
-        if tenant_id not in self._books:
+        if tenant_id not in self._totals:
             self._before_reading()
-            won = not bulk.on_postgres() or bulk.query(_LOCK, _LOCK_SPACE, tenant_id % 2**31)[0][0]
-            self._books[tenant_id] = self._read(tenant_id) if won else None
-        return self._books[tenant_id]
+            has_lock = not bulk.on_postgres() or bulk.query(_LOCK_SQL, _LOCK_SPACE, tenant_id % 2**31)[0][0]
+            self._totals[tenant_id] = self._read(tenant_id) if has_lock else None
+        return self._totals[tenant_id]
 
     def _read(self, tenant_id: int) -> _Totals:
-        # One statement, so that a call which another node settles meanwhile counts exactly once.
+        # One statement, so a call that another node finishes meanwhile counts once: as reserved, or as spent.
         rows = bulk.query(
             "SELECT name, count(*), sum(reserved) FROM runs_task "
             "WHERE holder_id IS NOT NULL AND holder_id <> %s AND tenant_id = %s AND kind = 'model' GROUP BY name "
-            "UNION ALL SELECT NULL, 0, coalesce(sum(cost), 0) FROM runs_usage WHERE tenant_id = %s AND day >= %s",
+            f"UNION ALL SELECT NULL, 0, ({SPENT_SQL})",
             STALE,
             tenant_id,
             tenant_id,
-            to_datetime(self._now()).date().replace(day=1).isoformat(),
+            month_start(self._now()).isoformat(),
         )
         spent = next(int(total) for name, _, total in rows if name is None)
-        out = Counter({name: count for name, count, _ in rows if name is not None})
-        return _Totals(spent, sum(int(total) for name, _, total in rows if name is not None), out)
+        in_flight = Counter({name: count for name, count, _ in rows if name is not None})
+        return _Totals(spent, sum(int(total) for name, _, total in rows if name is not None), in_flight)

@@ -74,8 +74,12 @@ class ConversationRef(NamedTuple):
     """Where a run's inputs go: its conversation, and the root conversation that locks it."""
 
     tenant_id: int
-    conversation_id: int
+    id: int
     root_id: int
+
+    @property
+    def conversation_id(self) -> int:
+        return self.id
 
 
 class QueuedTask(Value, frozen=True):
@@ -102,7 +106,7 @@ class QueuedTask(Value, frozen=True):
             "name": self.route.name,
             "work": to_json(self.work),
             "run_id": self.run_id,
-            "conversation_id": self.conversation.conversation_id if self.conversation else None,
+            "conversation_id": self.conversation.id if self.conversation else None,
             "root_id": self.conversation.root_id if self.conversation else None,
             "priority": self.priority,
             "reserved": self.reserved(is_held=holder_id is not None),

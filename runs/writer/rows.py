@@ -1,4 +1,4 @@
-"""The rows that a batch's decisions amount to, gathered so that each table takes one statement."""
+"""Turns the engine's decisions into database rows, and collects them so that a batch writes them all at once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -23,12 +23,10 @@ from handrail_server.tenants.base.pubsub import Changed, Topic
 from handrail_server.tenants.models import AuditEntry, Receipt
 
 _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
-_ONLY_LOGGED = frozenset({e.LlmRequest, e.ToolCall, e.ToolResult})
-"""Most events are of these, for which `_follow` would find nothing to do."""
 
 
 def run_columns(run: Run) -> Row:
-    """The columns of a run's row that repeat its state, for lists and filters."""
+    """The columns of a run's row that copy its state, so that lists and filters need not parse the state."""
     reserved = run.reserved
     return {
         "agent_version": run.origin.agent_version,
@@ -51,32 +49,34 @@ def run_columns(run: Run) -> Row:
 
 
 def queued_run_columns(event: e.Event) -> Row:
-    """The same for a run that never started, from its last event."""
+    """The columns that the last event determines, for a run that never started and so has no state."""
     if isinstance(event, e.RunFailed | e.RunCancelled):
         return {"state": "failed" if isinstance(event, e.RunFailed) else "cancelled", "error": event.error}
     return {"state": "queued"}
 
 
 class Rows:
+    """The rows that a batch has yet to write, and what the writer must announce once they are committed."""
+
     def __init__(self) -> None:
         self.at = ""
+        """The timestamp for the rows."""
         self.sequences: dict[int, int] = {}
-        """The last event of each run."""
+        """By run, the sequence number of its last event."""
         self.receipts: list[Row] = []
         self.tasks: dict[str, QueuedTask] = {}
+        """The new tasks, by id."""
         self.dropped: dict[str, float | None] = {}
-        """Each with its grace, if that is not the usual."""
+        """The stored tasks that have ended, each with the seconds that its worker has to stop. None is the default."""
         self.observed: list[ObservedEvent] = []
-        self.shares = TreeShares()
-        self.written: dict[int, tuple[State, int]] = {}
-        """The state that each conversation's row was last given, with its size there."""
-        self._writes = bulk.Writes()
         self.ledger = UsageLedger()
-        self._states: dict[int, State] = {}
-        self._runs: dict[int, Run] = {}
-        self._queued: dict[int, Row] = {}
+        self.shares = TreeShares()
+        self._writes = bulk.Writes()
+        self._changed_states: dict[int, State] = {}
+        self._changed_runs: dict[int, Run] = {}
+        self._queued_runs: dict[int, Row] = {}
         self._endings: dict[int, Row] = {}
-        self._late: set[int] = set()
+        self._runs_with_duplicates: set[int] = set()
         self._new_conversations: dict[int, Row] = {}
         self._new_runs: dict[int, Row] = {}
         self._events: list[Row] = []
@@ -86,13 +86,16 @@ class Rows:
         self._ended_tasks: list[str] = []
         self._prompts: dict[tuple[int, str], tuple[Config, Prompt]] = {}
         self._topics: defaultdict[int, set[Topic]] = defaultdict(set)
-        self._trees: defaultdict[int, set[int]] = defaultdict(set)
+        """By tenant, what to publish after the commit."""
+        self._changed_trees: defaultdict[int, set[int]] = defaultdict(set)
+        """By tenant, the ids of the root runs."""
 
     def add_conversation(self, conversation: ConversationRef, agent_id: int, key: str | None) -> None:
         row = {"tenant_id": conversation.tenant_id, "agent_id": agent_id, "key": key, "root_id": conversation.root_id}
-        self._new_conversations[conversation.conversation_id] = {**row, "inserted_at": self.at}
+        self._new_conversations[conversation.id] = {**row, "inserted_at": self.at}
 
     def unwritten_conversation(self, agent_id: int, key: str) -> int | None:
+        """The id of the conversation with that key, if this batch created it and has not written it yet."""
         new = self._new_conversations.items()
         return next((id for id, row in new if row["key"] == key and row["agent_id"] == agent_id), None)
 
@@ -104,15 +107,17 @@ class Rows:
         self._audits.append({"tenant_id": tenant_id, **row, "inserted_at": self.at})
 
     def touch(self, tenant_id: int, root_run_id: int) -> None:
+        """Marks a tree as changed, so that live pages and streams read it again."""
         self._topics[tenant_id].add("runs")
-        self._trees[tenant_id].add(root_run_id)
+        self._changed_trees[tenant_id].add(root_run_id)
 
     def take(self, conversation: ConversationRef, input: Input, decision: Decision, config: Config) -> None:
+        """Records one decision: the new state, the events, and the rows that the effects call for."""
         if not decision.events:
             return
         state, run = decision.state, decision.state.run
         assert run
-        self._states[state.id] = state
+        self._changed_states[state.id] = state
         self.shares.note(state.id, run)
         self.touch(conversation.tenant_id, run.origin.root_run_id)
         if isinstance(input, StartRun):
@@ -123,29 +128,35 @@ class Rows:
             self.sequences[run_id] = sequence = self.sequences[run_id] + 1
             self._events.append(event_log.to_row(event, state.id, run_id, sequence, self.at))
             self.observed.append(ObservedEvent(config, state, run_id, sequence, event))
-            if type(event) is e.ToolDuplicate:  # It alone can follow its run's end, and it changes no other column.
-                self._late.add(run_id)
+            if isinstance(event, e.ToolDuplicate):  # This can come after the run's end. Only `last_sequence` changes.
+                self._runs_with_duplicates.add(run_id)
             elif run_id == run.origin.run_id:
-                self._runs[run_id] = run
-            if type(event) not in _ONLY_LOGGED:
-                self._follow(config, state, run_id, event)
+                self._changed_runs[run_id] = run
+            self._add_consequences(config, state, run_id, event)
         for effect in decision.effects:
             self._add_effect(conversation, run, effect, config)
 
     def flush(self) -> None:
-        """Write all but the charges and the new tasks. Call it before reading rows that this batch has changed."""
-        self._gather()
+        """Writes the pending rows. Call it before reading rows that this batch may have changed.
+
+        Charges, new tasks, prompts and receipts are left for `flush_tasks`.
+        """
+        self._queue_writes()
         self._writes.send()
 
     def flush_charges(self) -> None:
+        """Does what `flush` does, and also writes the charges, which the budget gate is about to read."""
         self.ledger.flush(self._writes, self.at)
         self.flush()
 
     def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
-        """The last statement of the batch."""
+        """Writes all that is left, at the end of the batch.
+
+        `reserve` returns the id of the holder that gets a task at once, or None if the task must queue.
+        """
         urgent_first = sorted(self.tasks.values(), key=attrgetter("priority"), reverse=True)
         tasks = [task.to_row(reserve(task), self.at) for task in urgent_first]
-        self._gather()
+        self._queue_writes()
         prompts = [
             {"tenant_id": id, "digest": digest, "body": prompt.body}
             for (id, digest), (_, prompt) in self._prompts.items()
@@ -160,27 +171,28 @@ class Rows:
         for (_, digest), (config, _) in self._prompts.items():
             config.memo["stored", digest] = True
 
-    def hints(self) -> Iterator[Changed]:
+    def changes(self) -> Iterator[Changed]:
+        """The messages to publish after the commit, one for each tenant."""
         for tenant_id, topics in self._topics.items():
-            yield Changed(tenant_id, frozenset(topics), frozenset(self._trees[tenant_id]))
+            yield Changed(tenant_id, frozenset(topics), frozenset(self._changed_trees[tenant_id]))
 
-    def _gather(self) -> None:
+    def _queue_writes(self) -> None:
         writes = self._writes
-        conversations = [self._conversation_row(state) for state in self._states.values()]
-        _save(writes, models.Conversation, conversations, self._new_conversations)
-        summaries = self._queued | {id: run_columns(run) for id, run in self._runs.items()}
-        _save(writes, models.Run, [self._run_row(id, summary) for id, summary in summaries.items()], self._new_runs)
-        late = self._late - summaries.keys()
-        writes.update(models.Run, [{"id": id, "last_sequence": self.sequences[id]} for id in late])
+        conversations = [self._conversation_row(state) for state in self._changed_states.values()]
+        _insert_or_update(writes, models.Conversation, conversations, self._new_conversations)
+        columns = self._queued_runs | {id: run_columns(run) for id, run in self._changed_runs.items()}
+        _insert_or_update(writes, models.Run, [self._run_row(*each) for each in columns.items()], self._new_runs)
+        only_duplicates = self._runs_with_duplicates - columns.keys()
+        writes.update(models.Run, [{"id": id, "last_sequence": self.sequences[id]} for id in only_duplicates])
         writes.insert(models.Event, self._events)
         writes.insert(models.Ask, self._new_asks)
-        if self._new_asks and self._closed_asks:  # They may be the same.
+        if self._new_asks and self._closed_asks:  # One ask may be in both, and a statement can't touch a row twice.
             writes.send()
         writes.update(models.Ask, self._closed_asks)
         writes.insert(AuditEntry, self._audits)
         writes.delete(models.Task, self._ended_tasks)
-        for written in (self._states, self._runs, self._queued, self._late, self._new_conversations, self._new_runs):
-            written.clear()
+        self._changed_states, self._new_conversations = {}, {}
+        self._changed_runs, self._queued_runs, self._new_runs, self._runs_with_duplicates = {}, {}, {}, set()
         self._events, self._new_asks, self._closed_asks, self._audits, self._ended_tasks = [], [], [], [], []
 
     def _add_run(self, conversation: ConversationRef, agent_id: int, start: StartRun, config: Config) -> None:
@@ -189,7 +201,7 @@ class Rows:
         self._new_runs[start.run_id] = {
             "tenant_id": conversation.tenant_id,
             "agent_id": agent_id,
-            "conversation_id": conversation.conversation_id,
+            "conversation_id": conversation.id,
             "parent_run_id": start.lineage[-1] if start.lineage else None,
             "root_run_id": start.lineage[0] if start.lineage else start.run_id,
             "lineage": to_json(start.lineage),
@@ -205,17 +217,18 @@ class Rows:
         }
 
     def _add_queued(self, config: Config, agent_id: int, run_id: int, event: e.Event) -> None:
-        """A run that never started has no state to sum up, and shows its agent as that is now."""
+        """A run that never started has no state, so its row shows the agent's current version and model."""
         agent = config.agents[agent_id]
         origin = Origin(run_id, agent.version, agent.name, config.model_for(agent) or "", "", "", root_id=0)
-        self._queued[run_id] = run_columns(Run(origin)) | queued_run_columns(event)
+        self._queued_runs[run_id] = run_columns(Run(origin)) | queued_run_columns(event)
         self.touch(config.tenant_id, run_id)
 
-    def _follow(self, config: Config, state: State, run_id: int, event: e.Event) -> None:
-        """What an event means for rows other than its own."""
+    def _add_consequences(self, config: Config, state: State, run_id: int, event: e.Event) -> None:
+        """Records what an event changes beside its own row: usage, a queued run, a run's ending, or the timers."""
         if isinstance(event, Charge):
             assert state.run
-            return self.ledger.charge(config.tenant_id, state.agent_id, state.run.origin.model, event)
+            self.ledger.charge(config.tenant_id, state.agent_id, state.run.origin.model, event)
+            return
         if isinstance(event, e.RunQueued) or getattr(event, "queued_run_id", None):
             self._add_queued(config, state.agent_id, run_id, event)
         match event:
@@ -227,7 +240,6 @@ class Rows:
                 self._endings[run_id] = _NO_ENDING | {"failure_reason": "cancelled", "ended_at": self.at}
         if getattr(event, "until", None):
             self._topics[config.tenant_id].add("timers")
-        return None
 
     def _add_effect(self, conversation: ConversationRef, run: Run, effect: fx.Effect, config: Config) -> None:
         match effect:
@@ -285,16 +297,16 @@ class Rows:
     def _conversation_row(self, state: State) -> Row:
         assert state.run
         run_id, wake_at, text = state.run.id, state.run.wake_at, to_json(state)
-        self.written[state.id] = (state, len(text))
         return {"id": state.id, "run_id": run_id, "state": text, "wake_at": wake_at, "updated_at": self.at}
 
-    def _run_row(self, id: int, summary: Row) -> Row:
+    def _run_row(self, id: int, columns: Row) -> Row:
         row = {"id": id, "last_sequence": self.sequences[id], "updated_at": self.at}
-        return row | summary | self._endings.get(id, _NO_ENDING)
+        return row | columns | self._endings.get(id, _NO_ENDING)
 
 
-def _save(
+def _insert_or_update(
     writes: bulk.Writes, model: type[models.Conversation | models.Run], rows: list[Row], new: dict[int, Row]
 ) -> None:
+    """`new` has, for each row that does not exist yet, the columns that are written only once."""
     writes.insert(model, [row | new[row["id"]] for row in rows if row["id"] in new])
     writes.update(model, [row for row in rows if row["id"] not in new])

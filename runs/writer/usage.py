@@ -1,6 +1,6 @@
-"""A batch's charges, added to the day's usage in the transaction that settles their calls.
+"""Usage as one batch sees it: the tenant's spending for its budget, and each tree's usage for its limits.
 
-JOINED: Each run's part in the usage of its tree: the stored rows, under what this batch has changed.
+Both combine the stored rows with the changes that the batch has not written yet.
 """
 
 import secrets
@@ -12,31 +12,39 @@ from handrail_server.runs import bulk, models
 from handrail_server.runs.engine.core.events import AttemptCharged, Compacted, LlmResponse
 from handrail_server.runs.engine.core.state import Run
 from handrail_server.runs.engine.limits.amounts import Amount, RunUsage, TreeUsage
-from handrail_server.tenants.base.clock import to_datetime
+from handrail_server.runs.queries.usage import spent_this_month
 
 Charge = LlmResponse | Compacted | AttemptCharged
 
 _KEY = ("tenant_id", "day", "agent_id", "model", "writer")
 _COST = models.Usage.FIGURES.index("cost")
 _WRITER = secrets.randbelow(2**31)
+"""This node's value of `Usage.writer`."""
+
+_read_lineage = msgspec.json.Decoder(tuple[int, ...]).decode
 
 
 class UsageLedger:
+    """Collects a batch's charges, and adds them to the day's `Usage` in the transaction that ends their calls."""
+
     def __init__(self) -> None:
         self._charges: defaultdict[tuple[int, int, str], list[tuple[int, ...]]] = defaultdict(list)
+        """By tenant, agent and model. Each charge has its values in the order of `Usage.FIGURES`."""
         self._spent: dict[int, int] = {}
 
     def spent(self, tenant_id: int, now_ms: int) -> int:
-        """In this month, with the batch's own charges. Other nodes may add to it, so only the gate's figure binds."""
+        """What the tenant has spent this month, including this batch's charges.
+
+        Other nodes may be spending too, so this is only for planning. `BudgetGate` enforces the budget.
+        """
         if tenant_id not in self._spent:
-            sql = "SELECT coalesce(sum(cost), 0) FROM runs_usage WHERE tenant_id = %s AND day >= %s"
-            stored = int(bulk.query(sql, tenant_id, to_datetime(now_ms).date().replace(day=1).isoformat())[0][0])
+            stored = spent_this_month(tenant_id, now_ms)
             unwritten = (charges for (id, _, _), charges in self._charges.items() if id == tenant_id)
             self._spent[tenant_id] = stored + sum(figures[_COST] for charges in unwritten for figures in charges)
         return self._spent[tenant_id]
 
     def charge(self, tenant_id: int, agent_id: int, model: str, event: Charge) -> None:
-        if not isinstance(event, AttemptCharged) and event.late:
+        if not isinstance(event, AttemptCharged) and event.late:  # An `AttemptCharged` has already paid for it.
             return
         usage = event.usage
         tokens = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
@@ -52,22 +60,25 @@ class UsageLedger:
             | dict(zip(models.Usage.FIGURES, map(sum, zip(*charges, strict=True)), strict=True))
             for (tenant_id, agent_id, model), charges in self._charges.items()
         ]
-        writes.add_to(models.Usage, rows, _KEY)
+        writes.increment(models.Usage, rows, _KEY)
         self._charges.clear()
 
 
-_read_lineage = msgspec.json.Decoder(tuple[int, ...]).decode
-
-
 class TreeShares:
-    """A tree is read at most once in a batch, which holds its lock."""
+    """What each run of a tree has used and reserved, and which runs a usage limit holds.
+
+    A tree is read at most once in a batch. The batch has the tree's lock, so `note` sees every later change.
+    """
 
     def __init__(self) -> None:
         self._changed: defaultdict[int, dict[int, tuple[int, Run]]] = defaultdict(dict)
+        """By root run and then by run: the id of its conversation, and its latest state."""
         self._shares: dict[int, TreeUsage] = {}
         self._held: dict[int, dict[int, tuple[int, str]]] = {}
+        """By root run and then by held run: the id of its conversation, and why it is held."""
 
     def note(self, conversation_id: int, run: Run) -> None:
+        """Records a run's state after a decision."""
         root_run_id = run.origin.root_run_id
         self._changed[root_run_id][run.id] = (conversation_id, run)
         if root_run_id in self._shares:
@@ -90,6 +101,7 @@ class TreeShares:
         return self._shares[root_run_id]
 
     def held(self, root_run_id: int, reason: str) -> list[int]:
+        """The ids of the conversations whose runs are held for `reason`, oldest run first."""
         if root_run_id not in self._held:
             sql = "SELECT id, conversation_id, held_for FROM runs_run WHERE root_run_id = %s AND held_for IS NOT NULL"
             self._held[root_run_id] = {row[0]: (row[1], row[2]) for row in bulk.query(sql, root_run_id)}

@@ -18,7 +18,6 @@ from handrail_server.runs.writer.backlog import Backlog, Job, Outcome
 from handrail_server.runs.writer.batch import Batch, StartOver, TreeBusy
 from handrail_server.runs.writer.commands import Command
 from handrail_server.runs.writer.observers import Observer
-from handrail_server.runs.writer.recent import Recent
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import RequestError, Unavailable
 from handrail_server.tenants.base.idempotency import IdempotencyKey
@@ -84,7 +83,6 @@ class Writer(BackgroundThread):
         self.backlog = Backlog()
         self._dispatcher = dispatcher
         self._observers = observers
-        self._recent = Recent()
         self._max_count = _MAX_COUNT
         self._pause = self.busy_until = 0.0
         self._commits = 0
@@ -123,7 +121,7 @@ class Writer(BackgroundThread):
 
     def _write(self) -> float:
         if jobs := self.backlog.take(self._max_count, _MAX_BYTES):
-            batch, began = Batch(self._dispatcher, self._recent), time.monotonic()
+            batch, began = Batch(self._dispatcher), time.monotonic()
             if len(jobs) >= _BUSY_COUNT:
                 self.busy_until = began + 0.5
             self._trying_since = self._trying_since or began
@@ -199,8 +197,8 @@ class Writer(BackgroundThread):
             else:
                 _tell(job, outcome)
         self.backlog.skip(skipped)
-        for hint in batch.rows.hints():
-            pubsub.publish(hint)
+        for change in batch.rows.changes():
+            pubsub.publish(change)
 
     def _tell_observers(self, batch: Batch, seconds: float) -> None:
         for observer in self._observers:
@@ -220,7 +218,6 @@ class Writer(BackgroundThread):
             self._step_around(jobs)
             return
         connection.close()
-        self._recent = Recent()  # After a failover, the ids of transactions can come again.
         self._max_count = max(len(jobs) // 2, 1)
         for job in jobs:
             job.may_be_done = True

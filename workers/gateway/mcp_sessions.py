@@ -27,7 +27,7 @@ def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
     tool = CatalogueTool.objects.filter(tenant=task.route.tenant_id, name=task.route.name)
     if (server_id := tool.values_list("server", flat=True).first()) is None:
         return None  # It has just been removed, which the next claim will find in the configuration.
-    conversation_id = task.conversation.conversation_id
+    conversation_id = task.conversation.id
     row, is_new = McpSession.objects.select_for_update().get_or_create(
         conversation_id=conversation_id, server_id=server_id, defaults={"holder_id": holder_id}
     )

@@ -114,7 +114,7 @@ def _plan(held: HeldTask, work: ModelWork) -> _ModelCall:
     assert task.run_id
     assert task.conversation
     prompt, identity = stored_prompt(task.route.tenant_id, work.prompt), model_identity(task.route.name, held.config)
-    id, base = task.conversation.conversation_id, held.worker.cached.pop(task.run_id, None)
+    id, base = task.conversation.id, held.worker.cached.pop(task.run_id, None)
     # Which provider parts a message keeps depends on the model, so another model needs the whole history.
     is_same = base is not None and base.identity == identity and base.view == work.view
     if base and is_same and not (held.sent_whole or prompt.window or work.summary):

@@ -1,3 +1,5 @@
+"""Writing many rows at once with raw SQL."""
+
 import os
 import random
 
@@ -6,13 +8,13 @@ import pytest
 from django.db import DataError, transaction
 
 from handrail_server.runs import bulk
-from handrail_server.runs.columns import Table
 from handrail_server.runs.models import Prompt, Task
 from tests.support import databases
 
 only_postgres = pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes rows one by one")
 
-AWKWARD = ["", "\x1f", "\x1e", "\x1f\x1e", ",", "null", "NULL", "\\", '"', "'", "{}", "$1", "%s", "\n", "é", "😀", " "]
+AWKWARD = ["", "\x1f", ",", "null", "NULL", "\\", '"', "'", "{}", "$1", "%s", "\n", "é", "😀", " "]
+AWKWARD += ['{"b": 1.0,  "a": "\\u0000\\u00e9"}', "[1]", "1e3"]  # JSON must be stored as text, and not be parsed.
 
 
 def task(id, tenant_id, **columns):
@@ -36,10 +38,11 @@ def test_any_text_and_number_comes_back_as_it_was_written(admin, count):
 
     for _ in range(60):
         with transaction.atomic():
-            ids = [f"{number}{text()}" for number in range(100, 100 + count)]
+            ids = [f"{number}{text()}"[:80] for number in range(100, 100 + count)]
             first, second = ({id: values() for id in ids} for _ in range(2))
             bulk.insert(Task, [task(id, admin.tenant.id, **row) for id, row in first.items()])
             assert stored() == first
+            assert sorted(bulk.query_in("SELECT id FROM runs_task WHERE id IN (...)", ids)) == [(id,) for id in ids]
             bulk.update(Task, [{"id": id, **row} for id, row in second.items()])
             assert stored() == second
             (writes := bulk.Writes()).delete(Task, ids[:-1])
@@ -63,13 +66,12 @@ def test_a_text_that_is_too_long_for_its_column_is_refused_and_not_cut(admin):
 @only_postgres
 @pytest.mark.parametrize(("verb", "columns"), [("update", ("id", "holder_id")), ("delete", ("id",))])
 def test_statements_that_were_planned_on_an_empty_table_still_go_by_its_index(database, verb, columns):
-    sql = bulk._for_postgres(bulk._Statement(verb, Table(Task, columns))).decode()
+    sql = bulk._postgres_sql(bulk._Write(verb, Task, columns)).replace("%s", "$1")
     options = " ".join(f"-c {name}={value}" for name, value in bulk.PREPARED_SETTINGS.items())
     with psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"], options=options, autocommit=True) as own:
         own.execute("CREATE TEMPORARY TABLE runs_task (LIKE runs_task INCLUDING ALL)")
         own.execute("VACUUM ANALYZE runs_task")
         own.execute(f"PREPARE planned AS {sql}")
-        values = ", ".join(["'a'"] * (2 + len(columns)))
-        plan = str(own.execute(f"EXPLAIN EXECUTE planned({values})").fetchall())
+        plan = str(own.execute("EXPLAIN EXECUTE planned('[]')").fetchall())
     assert "Index Cond" in plan
     assert "Nested Loop" not in plan
