@@ -1,6 +1,7 @@
-"""A tenant's tools and who is there to serve them. It is read from the database, so every node says the same.
+"""Which workers are connected, which tools they serve, and removing a tool that none serves any more.
 
-JOINED: Shared workers and their tools, as the installation's owner sees them. No tenant is shown their names or load.
+All of it is read from the database, so every node gives the same answer. Only the installation's owner sees the names
+and the load of shared workers.
 """
 
 from collections.abc import Collection, Iterable
@@ -38,9 +39,11 @@ class ListedTool:
 
 @dataclass(frozen=True)
 class Presence:
+    """What is online for one tenant."""
+
     config: Config
     workers: list[Holder]
-    """The tenant's own. Hosted and shared workers are everyone's, so a tenant learns only what they serve."""
+    """The tenant's own workers. Of hosted and shared workers, a tenant learns only what they serve."""
     hosted_is_up: bool
     shared_tools_online: frozenset[str]
     has_shared_models: bool
@@ -51,10 +54,11 @@ class Presence:
         return has_own or self.has_shared_models
 
     def tools(self) -> list[ListedTool]:
-        """The built-ins, then the others by name."""
+        """The built-in tools first, then the others by name."""
         served = {name for worker in self.workers for name in worker.tools}
         listed = [
-            ListedTool(Tool(b.name, b.description, b.parameters), "builtin", online=True) for b in BUILTINS.values()
+            ListedTool(Tool(each.name, each.description, each.parameters), "builtin", online=True)
+            for each in BUILTINS.values()
         ]
         listed += [ListedTool(tool, "builtin", self.hosted_is_up) for tool in self.config.web_tools.values()]
         for name, tool in self.config.tools.items():
@@ -84,9 +88,9 @@ def presence(actor: Actor) -> Presence:
 class WorkerStatus:
     worker: Holder
     silent_for: timedelta
-    """Since its lease was last renewed, or since its socket closed."""
+    """The time since the worker's lease was last renewed, or since its socket closed."""
     calls: int
-    """That it holds now."""
+    """How many tasks the worker holds."""
 
     @property
     def is_connected(self) -> bool:
@@ -94,14 +98,13 @@ class WorkerStatus:
 
 
 def worker_statuses(actor: Actor) -> list[WorkerStatus]:
-    """The tenant's own workers that have a lease, also those whose socket has closed and who may yet come back."""
+    """The tenant's own workers that have a lease. That includes disconnected workers that may still rejoin."""
     actor.require(Permission.READ)
     return _statuses_of(Holder.objects.filter(tenant=actor.tenant))
 
 
 def _statuses_of(workers: QuerySet[Holder]) -> list[WorkerStatus]:
-    statuses = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
-    leased = workers.filter(status__in=statuses, expires_at__gt=Now())
+    leased = workers.filter(status__in=leases.LIVE, expires_at__gt=Now())
     held = Task.objects.filter(holder_id__in=leased.values("id")).values_list("holder_id")
     calls = dict(held.annotate(Count("id")))
     lease = timedelta(seconds=settings.LEASE_SECONDS)
@@ -112,14 +115,14 @@ def _statuses_of(workers: QuerySet[Holder]) -> list[WorkerStatus]:
 
 
 def waiting_calls(actor: Actor, tools: Collection[str]) -> dict[str, int]:
-    """For each of these tools that has any, the calls that no worker has taken."""
+    """By tool, the number of calls that no worker has taken yet. A tool with no such call is left out."""
     actor.require(Permission.READ)
     waiting = Task.objects.filter(tenant_id=actor.tenant.id, kind="tool", name__in=tools, holder_id=None)
     return dict(waiting.values_list("name").annotate(calls=Count("*")))
 
 
 def forget_tool(actor: Actor, name: str) -> None:
-    """Calls that wait for it get an error. It comes back if a worker declares it again."""
+    """Removes a tool from the catalogue until a worker declares it again. Calls that wait for it get an error."""
     actor.require(Permission.ADMINISTER)
     config = current_config(actor.tenant.id)
     if name in BUILTINS or name in config.web_tools or name in config.installation.tools:
@@ -149,17 +152,17 @@ def shared_workers() -> list[WorkerStatus]:
 
 
 def shared_tools() -> list[ListedTool]:
-    served = {name for pulse in shared_workers() if pulse.is_connected for name in pulse.worker.tools}
+    served = {name for status in shared_workers() if status.is_connected for name in status.worker.tools}
     return [
         ListedTool(tool, "worker", name in served, shared=True) for name, tool in current_installation().tools.items()
     ]
 
 
 def forget_shared_tool(owner: Owner, name: str) -> None:
-    """Calls that wait for it get an error, in every tenant. It comes back if a shared worker declares it again."""
+    """Removes a shared tool until a shared worker declares it again. Every tenant's waiting calls get an error."""
     with transaction.atomic():
         installation.bump_version()
         if not CatalogueTool.objects.filter(tenant=None, name=name).delete()[0]:
             raise NotFound("There is no shared tool with that name.")
-        _require_unserved(name, (pulse.worker for pulse in shared_workers() if pulse.is_connected))
+        _require_unserved(name, (status.worker for status in shared_workers() if status.is_connected))
         audit.record_for_installation(owner.name, "tool.forget", f"tool:{name}")

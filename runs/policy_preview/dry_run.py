@@ -1,9 +1,10 @@
-"""A run that doesn't exist, so that the engine itself can say what it would offer one."""
+"""Builds a run that does not exist, so that the engine's own code can say which tools it would offer that run."""
 
 from dataclasses import dataclass, replace
 from typing import cast
 
 from handrail.wire import Tool
+from handrail_server.agents.config.cache import cached_per_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import Definition
 from handrail_server.policies.schema import OPEN_POLICY
@@ -13,12 +14,12 @@ from handrail_server.runs.engine.core.world import World
 from handrail_server.runs.engine.model.prompt_builder import offered_tools
 from handrail_server.runs.engine.tools.registry import BUILTINS
 
-_ROOT, _CHILD = 1, 2
+_ROOT, _CHILD = 1, 2  # Made-up conversation ids.
 
 
 @dataclass(frozen=True)
 class _World:
-    """As much of a `World` as an offer reads."""
+    """The part of `World` that the engine reads to choose a run's tools."""
 
     config: Config
 
@@ -35,9 +36,9 @@ def hypothetical_run(
     ancestors: tuple[int, ...] = (),
     *,
     has_children: bool = False,
-    answered: bool = False,
+    parent_answers: bool = False,
 ) -> DecisionContext:
-    """`answered` says that its parent has `answer_agent`."""
+    """A run of the agent below `ancestors`, root first. `parent_answers` means that its parent has `answer_agent`."""
     agent = config.agents[agent_id]
     origin = Origin(
         run_id=0,
@@ -47,7 +48,7 @@ def hypothetical_run(
         conversation_key="",
         secret="",
         root_id=_ROOT,
-        parent_answers=answered,
+        parent_answers=parent_answers,
         parent_id=_ROOT if ancestors else None,
         ancestors=ancestors,
     )
@@ -56,25 +57,28 @@ def hypothetical_run(
 
 
 def offered_to(config: Config, agent_id: int, ancestors: tuple[int, ...] = (), *, has_children: bool) -> set[str]:
+    """The names of the tools that the agent's model would be shown."""
     parent = hypothetical_run(config, ancestors[-1], ancestors[:-1], has_children=True) if ancestors else None
-    answered = parent is not None and "answer_agent" in _names(parent)
-    return _names(hypothetical_run(config, agent_id, ancestors, has_children=has_children, answered=answered))
-
-
-def tools_before_policy(config: Config, agent_id: int) -> set[str]:
-    """The tools that an agent would be offered, as a parent or as a child, if no policy bound it."""
-    agents, installation = {agent_id: replace(config.agents[agent_id], layers=())}, config.installation
-    unbound = replace(
-        config, policy=OPEN_POLICY, installation=replace(installation, policy=OPEN_POLICY), agents=agents, memo={}
+    parent_answers = parent is not None and "answer_agent" in _offered_names(parent)
+    return _offered_names(
+        hypothetical_run(config, agent_id, ancestors, has_children=has_children, parent_answers=parent_answers)
     )
-    return _names(hypothetical_run(unbound, agent_id, (agent_id,), has_children=True, answered=True))
+
+
+@cached_per_config
+def tools_before_policy(config: Config, agent_id: int) -> set[str]:
+    """The names of the tools that the agent would be offered, as a parent or as a child, if there were no policy."""
+    agents = {agent_id: replace(config.agents[agent_id], layers=())}
+    installation = replace(config.installation, policy=OPEN_POLICY)
+    unrestricted = replace(config, policy=OPEN_POLICY, installation=installation, agents=agents)
+    return _offered_names(hypothetical_run(unrestricted, agent_id, (agent_id,), has_children=True, parent_answers=True))
 
 
 def known_tools(config: Config) -> dict[str, Tool]:
-    """The catalogue, the web tools, and then the built-in ones, which no other can stand in for."""
+    """Every tool that a call can name. If two tools have the same name, a built-in one wins."""
     builtins = {name: Tool(name, each.description, each.parameters) for name, each in BUILTINS.items()}
     return config.tools | config.web_tools | builtins
 
 
-def _names(t: DecisionContext) -> set[str]:
-    return {tool.name for tool in offered_tools(t)}
+def _offered_names(ctx: DecisionContext) -> set[str]:
+    return {tool.name for tool in offered_tools(ctx)}

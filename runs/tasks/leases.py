@@ -15,7 +15,7 @@ from handrail_server.runs.tasks.queue import STALE, Pool
 from handrail_server.tenants.base.clock import lease_end
 
 Status = Holder.Status
-_LIVE = (Status.CONNECTED, Status.DROPPED)
+LIVE = (Status.CONNECTED, Status.DROPPED)
 
 
 class OutdatedJoin(Exception):
@@ -33,7 +33,7 @@ def _unlocked(holders: QuerySet[Holder]) -> QuerySet[Holder]:
 def join(pool: Pool, worker: Join, socket_id: str) -> str:
     """Take up the process's lease, or a new one if that has run out. Returns the holder's id. Needs a transaction."""
     place = {"tenant_id": pool if isinstance(pool, int) else None, "is_hosted": pool == "hosted"}
-    namesakes = Holder.objects.filter(**place, worker_id=worker.worker_id, status__in=_LIVE)
+    namesakes = Holder.objects.filter(**place, worker_id=worker.worker_id, status__in=LIVE)
     earlier = namesakes.filter(instance_id=worker.instance_id).select_for_update().first()
     if earlier and worker.instance_id and worker.attempt < earlier.attempt:
         raise OutdatedJoin
@@ -90,12 +90,12 @@ def was_replaced(holder_id: str) -> bool:
 
 def strand_hosted(worker_id: str | None = None) -> None:
     """Free at once the calls of one node's hosted worker, or of all of them, known to have ended with its node."""
-    hosted = Holder.objects.filter(is_hosted=True, status__in=_LIVE)
+    hosted = Holder.objects.filter(is_hosted=True, status__in=LIVE)
     (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)
 
 
 def expire(*, hosted_only: bool) -> None:
-    overdue = Holder.objects.filter(Q(is_hosted=True) if hosted_only else Q(), status__in=_LIVE, expires_at__lt=Now())
+    overdue = Holder.objects.filter(Q(is_hosted=True) if hosted_only else Q(), status__in=LIVE, expires_at__lt=Now())
     if overdue.exists():
         _unlocked(overdue.filter(status=Status.DROPPED)).update(status=Status.GONE)
         _unlocked(overdue.filter(status=Status.CONNECTED)).update(status=Status.STRANDED)
@@ -103,7 +103,7 @@ def expire(*, hosted_only: bool) -> None:
 
 def lost_holders() -> dict[str, LossCause]:
     """The holders whose tasks are lost, and why."""
-    over = Holder.objects.exclude(status__in=_LIVE)
+    over = Holder.objects.exclude(status__in=LIVE)
     if over.exists():
         over.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id")))).delete()
     # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.

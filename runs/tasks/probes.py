@@ -1,8 +1,7 @@
-"""Calls that serve no run: testing a vault model, and listing an MCP server's tools.
+"""Probes are calls that belong to no run: testing a vault model, and listing an MCP server's tools.
 
-Each is a task like any other, so it leaves from a hosted worker, on any node.
-
-JOINED: Saving an MCP server: a hosted worker lists its tools, outside any transaction, and then both are stored.
+A probe is queued like any other task, so the hosted worker of any node can make it. The request that asked for the
+probe polls the task's row until the result is there.
 """
 
 import secrets
@@ -18,6 +17,7 @@ import msgspec
 from django.db import transaction
 from django.utils import timezone
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail.wire import Failure, McpTool, ModelReply, Result, ToolReply, Value, to_json
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.config.snapshot import McpServerConfig
@@ -37,10 +37,10 @@ from handrail_server.tenants.roles import Actor, Permission
 
 DEADLINE_SECONDS = 30
 _SPARE_SECONDS = 10
-_PER_TENANT = 3
-_PER_NODE = 16
+_MAX_WAITING_PER_TENANT = 3
+_MAX_WAITING_PER_NODE = 16
 _PRIORITY = 3
-"""Ahead of all runs, since a person is waiting."""
+"""Higher than that of any run's task, because a person is waiting."""
 _NOT_TAKEN = "No hosted worker took the call in time. See the server's log."
 
 _waiting: Counter[int] = Counter()
@@ -50,14 +50,14 @@ _waiting_lock = threading.Lock()
 class ProbeResult(Value, frozen=True):
     ok: bool
     text: str
-    """What the model said, the server's tools as JSON, or why there was no answer."""
+    """The model's reply, the MCP server's tools as JSON, or the error."""
 
 
 def probe_model(actor: Actor, model: VaultModel) -> ProbeResult:
-    """It also has the endpoint asked for its limits again."""
+    """Tests a vault model with one short call. If its endpoint reports token limits, those are fetched again too."""
     actor.require(Permission.ADMINISTER)
     audit.record(actor, "model.test", f"model:{model.id}")
-    if model.provider == "openai-compatible":
+    if MODEL_PROVIDERS[model.provider].reports_limits:
         with transaction.atomic():
             pubsub.config_changed(actor.tenant.id)
             VaultModel.objects.filter(id=model.id).update(ask_limits_at=0)
@@ -65,26 +65,51 @@ def probe_model(actor: Actor, model: VaultModel) -> ProbeResult:
 
 
 def list_mcp_tools(actor: Actor, draft: ServerDraft) -> list[McpTool]:
-    """What the drafted server offers now. Call it outside any transaction: the hosted worker must see the task."""
+    """The tools that an MCP server offers now. Call it outside any transaction, or no worker can see the task."""
     actor.require(Permission.ADMINISTER)
     server = draft.written
-    # Also when it fails, since the credential has then left all the same.
+    # Recorded before the call, because the credential is sent out even if the call fails.
     audit.record(actor, "mcp_server.list", draft.target, origin=server.origin, credential=server.credential)
     work = ListingWork(
         McpServerConfig(server.name, server.url, DEADLINE_SECONDS, draft.sealed_secret, server.auth_header)
     )
-    if (probed := _probe(Route(actor.tenant.id, "listing", server.name), work)) is None:
+    if (outcome := _probe(Route(actor.tenant.id, "listing", server.name), work)) is None:
         raise Unavailable(_NOT_TAKEN)
-    if not probed.ok:
-        raise Invalid.field("url", probed.text)
-    return msgspec.json.decode(probed.text, type=list[McpTool])
+    if not outcome.ok:
+        raise Invalid.field("url", outcome.text)
+    return msgspec.json.decode(outcome.text, type=list[McpTool])
+
+
+def list_and_save_mcp_server(actor: Actor, draft: ServerDraft) -> McpServer:
+    """Asks an MCP server for its tools, and then stores the server together with them."""
+    return save_server(actor, draft, list_mcp_tools(actor, draft), reserved=BUILTINS)
+
+
+def list_and_save_mcp_server_once(
+    actor: Actor,
+    make_draft: Callable[[], ServerDraft],
+    idempotency_key: idempotency.IdempotencyKey,
+    reply: Callable[[McpServer], str],
+) -> str:
+    """The idempotent form of `list_and_save_mcp_server`. A repeated request gets the first request's reply.
+
+    A repeat does not call `make_draft`, which would fail because the first request has taken the server's name.
+    """
+
+    def listing() -> tuple[ServerDraft, list[McpTool]]:
+        draft = make_draft()
+        return draft, list_mcp_tools(actor, draft)
+
+    return idempotency.prepare_and_run_once(
+        actor, idempotency_key, listing, lambda found: reply(save_server(actor, *found, reserved=BUILTINS))
+    )
 
 
 @contextmanager
-def _turn_to_wait(tenant_id: int) -> Iterator[None]:
-    """A probe holds one of the threads that serve every tenant's requests, so only a few may wait at once."""
+def _limit_waiting(tenant_id: int) -> Iterator[None]:
+    """A waiting probe occupies one of the request threads that all tenants share, so only a few may wait at once."""
     with _waiting_lock:
-        if _waiting[tenant_id] >= _PER_TENANT or _waiting.total() >= _PER_NODE:
+        if _waiting[tenant_id] >= _MAX_WAITING_PER_TENANT or _waiting.total() >= _MAX_WAITING_PER_NODE:
             raise TooManyRequests("Other tests of models or MCP servers are under way. Try again when they are done.")
         _waiting[tenant_id] += 1
     try:
@@ -95,13 +120,14 @@ def _turn_to_wait(tenant_id: int) -> Iterator[None]:
 
 
 def _probe(route: Route, work: ProbeWork | ListingWork) -> ProbeResult | None:
+    """None if no result came in time."""
     if current_config(route.tenant_id).suspended:
-        raise Conflict("The tenant is suspended, so nothing of it goes out.")
-    with _turn_to_wait(route.tenant_id):
-        return _await_result(route, work)
+        raise Conflict("The tenant is suspended, so no calls are made for it.")
+    with _limit_waiting(route.tenant_id):
+        return _queue_and_wait(route, work)
 
 
-def _await_result(route: Route, work: ProbeWork | ListingWork) -> ProbeResult | None:
+def _queue_and_wait(route: Route, work: ProbeWork | ListingWork) -> ProbeResult | None:
     task = QueuedTask(f"probe-{secrets.token_hex(12)}", route, work, priority=_PRIORITY)
     bulk.insert(Task, [task.to_row(None, bulk.timestamp(clock.now_ms()))])
     pubsub.publish(pubsub.Changed(route.tenant_id, frozenset({"tasks"})))
@@ -120,42 +146,25 @@ def _await_result(route: Route, work: ProbeWork | ListingWork) -> ProbeResult | 
 
 @dataclass
 class RecordProbe(Command):
+    """Stores a probe's result in its task's row, where the waiting request finds it."""
+
     tenant_id: int
     task_id: str
     result: Result
 
     def run(self, batch: Batch) -> None:
         if isinstance(self.result, Failure):
-            probed = ProbeResult(False, self.result.error)
+            outcome = ProbeResult(False, self.result.error)
         elif isinstance(self.result, ToolReply):
-            probed = ProbeResult(True, to_json(self.result.result))
+            outcome = ProbeResult(True, to_json(self.result.result))
         else:
-            probed = ProbeResult(True, (self.result.content or "")[:500] if isinstance(self.result, ModelReply) else "")
-        Task.objects.filter(id=self.task_id, result=None).update(result=to_json(probed), holder_id=None)
+            outcome = ProbeResult(
+                True, (self.result.content or "")[:500] if isinstance(self.result, ModelReply) else ""
+            )
+        Task.objects.filter(id=self.task_id, result=None).update(result=to_json(outcome), holder_id=None)
 
 
 def delete_abandoned() -> None:
-    """Those whose node died while it waited for the result."""
+    """Deletes old tasks that belong to no run, such as a probe whose node died while it waited. Deliveries stay."""
     old = Task.objects.filter(run_id=None, inserted_at__lt=timezone.now() - timedelta(minutes=10))
     old.exclude(kind="delivery").delete()
-
-
-def list_and_save_mcp_server(actor: Actor, draft: ServerDraft) -> McpServer:
-    return save_server(actor, draft, list_mcp_tools(actor, draft), reserved=BUILTINS)
-
-
-def list_and_save_mcp_server_once(
-    actor: Actor,
-    make_draft: Callable[[], ServerDraft],
-    idempotency_key: idempotency.IdempotencyKey,
-    reply: Callable[[McpServer], str],
-) -> str:
-    """A repeat gets the first reply. It drafts and lists nothing, since the first has taken the server's name."""
-
-    def listing() -> tuple[ServerDraft, list[McpTool]]:
-        draft = make_draft()
-        return draft, list_mcp_tools(actor, draft)
-
-    return idempotency.prepare_and_run_once(
-        actor, idempotency_key, listing, lambda found: reply(save_server(actor, *found, reserved=BUILTINS))
-    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from handrail.wire import to_json
+from handrail_server.agents.config.cache import cached_per_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.memory import actions as memory_actions
 from handrail_server.runs import bulk, event_log, models
@@ -169,7 +170,7 @@ class Rows:
 
     def after_commit(self) -> None:
         for (_, digest), (config, _) in self._prompts.items():
-            config.memo["stored", digest] = True
+            _stored_prompts(config).add(digest)
 
     def changes(self) -> Iterator[Changed]:
         """The messages to publish after the commit, one for each tenant."""
@@ -252,7 +253,7 @@ class Rows:
                 route = Route(conversation.tenant_id, "tool" if isinstance(work, fx.ToolWork) else "model", effect.name)
                 self.tasks[id] = QueuedTask(id, route, work, run.id, conversation, effect.priority)
             case fx.StorePrompt():
-                if ("stored", effect.prompt.digest) not in config.memo:
+                if effect.prompt.digest not in _stored_prompts(config):
                     self._prompts[conversation.tenant_id, effect.prompt.digest] = (config, effect.prompt)
             case fx.OpenAsk():
                 self._new_asks.append(self._ask_row(conversation, run, effect))
@@ -310,3 +311,9 @@ def _insert_or_update(
     """`new` has, for each row that does not exist yet, the columns that are written only once."""
     writes.insert(model, [row | new[row["id"]] for row in rows if row["id"] in new])
     writes.update(model, [row for row in rows if row["id"] not in new])
+
+
+@cached_per_config
+def _stored_prompts(config: Config) -> set[str]:
+    """The digests of the prompts that this node has committed under this configuration, and need not write again."""
+    return set()

@@ -1,14 +1,16 @@
-"""The engine's world, as one batch sees it."""
+"""The writer's implementation of the engine's `World`: the time, new ids, and what the engine reads from the
+database.
+"""
 
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import msgspec
 from django.conf import settings
 from django.db.models import Count, Q
 
-from handrail_server.agents.config.cache import definition_at
+from handrail_server.agents.config.cache import cached_per_config, definition_at
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import Definition
 from handrail_server.agents.skills import actions as skill_actions
@@ -27,25 +29,30 @@ from handrail_server.tenants.base.lookup import MAX_ID
 
 
 class IdAllocator:
-    """Row ids ahead of their rows, because events name a child or an ask before it is written."""
+    """Gives out the ids of rows before the rows exist, because events name a child or an ask before it is written."""
 
     def __init__(self) -> None:
-        self._ready: dict[str, list[int]] = {}
+        self._prefetched: dict[str, list[int]] = {}
+        """On PostgreSQL, the ids that have been fetched and not yet used, highest first."""
         self._last: dict[str, int] = {}
+        """On SQLite, the last id that was given out. The transaction has the whole database to itself."""
         self._expected = 1
 
     def expect(self, count: int) -> None:
-        """Have PostgreSQL give so many ids of runs and conversations at once, and drop those that it gave before."""
-        self._ready, self._expected = {}, max(count, 1)
+        """Discards the prefetched ids. The next fetch of run ids, and of conversation ids, then gets `count` at
+        once.
+        """
+        self._prefetched, self._expected = {}, max(count, 1)
 
     def next(self, of: str) -> int:
+        """A new id for a `conversation`, a `run` or an `ask`."""
         table = f"runs_{of}"
         if bulk.on_postgres():
-            if not self._ready.get(of):
-                count = 1 if of == "ask" or of in self._ready else self._expected
+            if not self._prefetched.get(of):
+                count = 1 if of == "ask" or of in self._prefetched else self._expected
                 sql = f"SELECT nextval('{table}_id_seq') FROM generate_series(1, %s::int) ORDER BY 1 DESC"
-                self._ready[of] = [id for (id,) in bulk.query(sql, count)]
-            return self._ready[of].pop()
+                self._prefetched[of] = [id for (id,) in bulk.query(sql, count)]
+            return self._prefetched[of].pop()
         if of not in self._last:
             sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = %s"
             self._last[of] = bulk.query(sql, table)[0][0]
@@ -54,6 +61,11 @@ class IdAllocator:
 
 
 class BatchWorld:
+    """The world of one tenant during one batch. `runs.engine.core.world.World` documents the methods.
+
+    A method that reads rows first flushes the batch, so that it sees the batch's earlier decisions.
+    """
+
     def __init__(
         self,
         now: int,
@@ -70,7 +82,8 @@ class BatchWorld:
         self._rows = rows
         self._conversation = conversation
         self._notes_for = notes_for
-        self._counts: dict[int, dict[str, int]] = {}
+        self._run_counts: dict[int, dict[str, int]] = {}
+        """By root run, the tree's count for each limit on its number of runs."""
 
     def new_id(self, of: str) -> int:
         return self._ids.next(of)
@@ -85,9 +98,14 @@ class BatchWorld:
         return definition_at(self.config.agents[agent_id], version)
 
     def prompt(self, digest: str) -> Prompt:
-        return self._rows.unwritten_prompt(self.config.tenant_id, digest) or stored_prompt(
-            self.config.tenant_id, digest
-        )
+        tenant_id = self.config.tenant_id
+        return self._rows.unwritten_prompt(tenant_id, digest) or stored_prompt(tenant_id, digest)
+
+    def cached_prompt(self, key: Hashable, build: Callable[[], Prompt]) -> Prompt:
+        prompts = _built_prompts(self.config)
+        if (prompt := prompts.get(key)) is None:
+            prompt = prompts[key] = build()
+        return prompt
 
     def is_held_by_worker(self, task_id: str) -> bool:
         lock = " FOR UPDATE" if bulk.on_postgres() else ""
@@ -99,20 +117,20 @@ class BatchWorld:
     def secret_of(self, run_id: int) -> str:
         self._rows.flush()
         events = map(event_log.from_row, models.Event.objects.filter(run_id=run_id, sequence__lte=2))
-        # A run that is still queued has none, and nothing can be signed with a new one.
+        # A queued run has no secret yet. A new random one matches no signature, which is the right answer.
         return next((event.origin.secret for event in events if isinstance(event, RunStarted)), self.new_secret())
 
     def admit_run(self, root_run_id: int) -> str | None:
-        if root_run_id not in self._counts:
+        if root_run_id not in self._run_counts:
             self._rows.flush()
-            self._counts[root_run_id] = models.Run.objects.filter(root_run_id=root_run_id).aggregate(
+            self._run_counts[root_run_id] = models.Run.objects.filter(root_run_id=root_run_id).aggregate(
                 live_runs_per_tree=Count("id", filter=Q(state__in=LIVE_STATES)), runs_per_tree=Count("id")
             )
-        counts = self._counts[root_run_id]
-        passed = next((limit for limit, count in counts.items() if count >= getattr(self.limits, limit)), None)
-        if passed is None:
-            self._counts[root_run_id] = {limit: count + 1 for limit, count in counts.items()}
-        return passed
+        counts = self._run_counts[root_run_id]
+        reached = next((limit for limit, count in counts.items() if count >= getattr(self.limits, limit)), None)
+        if reached is None:
+            self._run_counts[root_run_id] = {limit: count + 1 for limit, count in counts.items()}
+        return reached
 
     def conversation(self, root_id: int, id: int) -> State | None:
         return self._conversation(root_id, id) if 0 < id <= MAX_ID else None
@@ -151,3 +169,9 @@ class BatchWorld:
 
     def recall(self, agent_id: int, query: str, k: int) -> Notes:
         return self._notes_for(MemoryQuery(agent_id, query, k))
+
+
+@cached_per_config
+def _built_prompts(config: Config) -> dict[Hashable, Prompt]:
+    """The prompts that the engine has built from this configuration."""
+    return {}

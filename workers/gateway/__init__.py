@@ -1,1 +1,1 @@
-"""The node's side of the worker socket: it admits workers, sends them tasks, takes their results and renews their leases."""
+"""The node's side of the worker socket: admitting workers, sending tasks, taking results and renewing leases."""

@@ -3,10 +3,9 @@
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.models import CatalogueTool
 from handrail_server.runs.models import Holder, McpSession, Run
+from handrail_server.runs.tasks import leases
 from handrail_server.runs.tasks.queue import QueuedTask
 from handrail_server.workers.gateway.registry import HeldTask, McpSessionRef, WorkerRegistry, is_mcp_call
-
-_LIVE = (Holder.Status.CONNECTED, Holder.Status.DROPPED)
 
 
 def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldTask | None:
@@ -32,7 +31,7 @@ def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
         conversation_id=conversation_id, server_id=server_id, defaults={"holder_id": holder_id}
     )
     if row.holder_id != holder_id:
-        if Holder.objects.filter(id=row.holder_id, status__in=_LIVE).exists():
+        if Holder.objects.filter(id=row.holder_id, status__in=leases.LIVE).exists():
             return None
         row.holder_id = holder_id
         row.save(update_fields=["holder_id"])

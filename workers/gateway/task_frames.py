@@ -1,10 +1,7 @@
-"""The frames that carry tasks. A model task has only the new messages when its worker has the rest.
+"""Builds the frames that carry tasks to workers.
 
-JOINED: What a task tells the hosted worker about an MCP server. The secret is unsealed for each task.
-
-JOINED: What a task tells the hosted worker about a web tool's call. A search's secret is unsealed for that one task.
-
-JOINED: The task that takes a notification to the hosted worker.
+If a worker still has a run's history, its next model task carries only the new messages. Secrets are decrypted here,
+for one task at a time, and only for the hosted worker.
 """
 
 import logging
@@ -29,6 +26,7 @@ from handrail.wire import (
 )
 from handrail_server.agents.config.snapshot import McpServerConfig
 from handrail_server.agents.tools.web_tools import SEARCH
+from handrail_server.integrations.norns.sockets import MODEL_TASK_FIELDS
 from handrail_server.integrations.notifications.payloads import build_payload
 from handrail_server.runs.engine.core.effects import ModelWork, ToolWork
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
@@ -42,13 +40,13 @@ from handrail_server.runs.model_requests import (
     uncompacted_range,
 )
 from handrail_server.runs.tasks import probes
-from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork
+from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork, ProbeWork
 from handrail_server.tenants.base.encryption import UndecryptableSecret, decrypt
 from handrail_server.workers.gateway.registry import CachedHistory, HeldTask
 
 logger = logging.getLogger(__name__)
 
-_RUNS_CACHED = 4096
+_MAX_CACHED_RUNS = 4096
 
 
 @dataclass(slots=True)
@@ -57,48 +55,48 @@ class _ModelCall:
     conversation_id: int
     prompt: Prompt
     identity: str
-    base: CachedHistory | None
-    """What its worker has of the history."""
-    span: TurnRange | None
+    cached: CachedHistory | None
+    """The part of the history that the worker already has."""
+    turns: TurnRange | None
+    """The stored messages to send. None if compaction is involved: `build_request` then loads them itself."""
     messages: list[str] | None = None
-    """Those of the span."""
+    """The messages of `turns`, once they are loaded."""
 
 
 def frames_for(tasks: Sequence[HeldTask]) -> Iterator[tuple[HeldTask, str | Failure]]:
-    """Each task with its frame, or with the reason why it can't be sent."""
-    calls = {held: _plan(held, held.task.work) for held in tasks if isinstance(held.task.work, ModelWork)}
-    spanned = [(call, call.span) for call in calls.values() if call.span]
-    for (call, _), messages in zip(spanned, stored_messages([span for _, span in spanned]), strict=True):
+    """Yields each task with its frame, or with the reason why it can't be sent."""
+    calls = {held: _plan_model_call(held, held.task.work) for held in tasks if isinstance(held.task.work, ModelWork)}
+    to_load = [(call, call.turns) for call in calls.values() if call.turns]
+    for (call, _), messages in zip(to_load, stored_messages([turns for _, turns in to_load]), strict=True):
         call.messages = messages
     for held in tasks:
-        work = held.task.work
         try:
-            if isinstance(work, ModelWork):
-                text = frame("llm_task", _model_task(held, calls[held]))
-            elif isinstance(work, ToolWork):
-                target = _mcp_fields(held) or _web_fields(held)
-                text = frame("tool_task", _tool_task(held, work) | target)
-            elif isinstance(work, ListingWork):
-                text = frame("tool_task", _listing_task(held, work))
-            elif isinstance(work, DeliveryWork):
-                if isinstance(task := _delivery_task(held, work), Failure):
-                    yield held, task
-                    continue
-                text = frame("tool_task", task)
-            elif isinstance(work, LimitsWork):
-                text = frame("llm_task", _probe(held) | {"purpose": "limits"})
-            else:
-                text = frame("llm_task", _probe(held))
+            outcome = _frame(held, calls)
         except UndecryptableSecret as error:
             logger.error("Task %s can't be sent. %s", held.task.id, error)
-            yield held, Failure(error.message, "transport", usage=Usage())  # Tried again, perhaps on another node.
-            continue
-        limit = held.worker.join.max_frame
-        if len(text) * 4 > limit and (size := len(text.encode())) > limit:
+            # A transport failure is retried, and another node may be able to decrypt the secret.
+            outcome = Failure(error.message, "transport", usage=Usage())
+        if isinstance(outcome, str) and (size := len(outcome.encode())) > held.worker.join.max_frame:
             held.worker.cached.pop(held.task.run_id or 0, None)
-            yield held, _too_large(held, size)
-        else:
-            yield held, text
+            outcome = _too_large(held, size)
+        yield held, outcome
+
+
+def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
+    match work := held.task.work:
+        case ModelWork():
+            return frame("llm_task", _model_task(held, calls[held]))
+        case ToolWork():
+            return frame("tool_task", _tool_task(held, work) | (_mcp_fields(held) or _web_fields(held)))
+        case ListingWork():
+            return frame("tool_task", _listing_task(held, work))
+        case DeliveryWork():
+            task = _delivery_task(held, work)
+            return task if isinstance(task, Failure) else frame("tool_task", task)
+        case LimitsWork():
+            return frame("llm_task", _probe_task(held) | {"purpose": "limits"})
+        case ProbeWork():
+            return frame("llm_task", _probe_task(held))
 
 
 def _too_large(held: HeldTask, size: int) -> Failure:
@@ -109,24 +107,25 @@ def _too_large(held: HeldTask, size: int) -> Failure:
     return Failure(f"The task has {size} bytes, and {limit}.", "overflow", context_tokens=join.max_frame // 5)
 
 
-def _plan(held: HeldTask, work: ModelWork) -> _ModelCall:
+def _plan_model_call(held: HeldTask, work: ModelWork) -> _ModelCall:
     task = held.task
     assert task.run_id
     assert task.conversation
     prompt, identity = stored_prompt(task.route.tenant_id, work.prompt), model_identity(task.route.name, held.config)
-    id, base = task.conversation.id, held.worker.cached.pop(task.run_id, None)
+    id, cached = task.conversation.id, held.worker.cached.pop(task.run_id, None)
     # Which provider parts a message keeps depends on the model, so another model needs the whole history.
-    is_same = base is not None and base.identity == identity and base.view == work.view
-    if base and is_same and not (held.sent_whole or prompt.window or work.summary):
-        return _ModelCall(work, id, prompt, identity, base, TurnRange(id, base.turn + 1, work.turn))
+    is_reusable = cached is not None and cached.identity == identity and cached.view == work.view
+    if cached and is_reusable and not (held.sent_whole or prompt.window or work.summary):
+        return _ModelCall(work, id, prompt, identity, cached, TurnRange(id, cached.turn + 1, work.turn))
     return _ModelCall(work, id, prompt, identity, None, uncompacted_range(id, work, prompt))
 
 
-def _remember(held: HeldTask, call: _ModelCall, count: int) -> None:
+def _note_cached(held: HeldTask, call: _ModelCall, count: int) -> None:
+    """Records that the worker will have `count` messages of the run once it has this task."""
     worker, run_id, work = held.worker, held.task.run_id, call.work
     if run_id and not work.summary and MESSAGE_CACHE in worker.join.features:
         worker.cached[run_id] = CachedHistory(work.turn, count, call.identity, work.view)
-        if len(worker.cached) > _RUNS_CACHED:
+        if len(worker.cached) > _MAX_CACHED_RUNS:
             worker.cached.popitem(last=False)
 
 
@@ -152,26 +151,34 @@ def _traceparent(held: HeldTask, trace_id: str, subject: str) -> str:
 
 
 def _model_task(held: HeldTask, call: _ModelCall) -> dict[str, Any]:
-    config, work, base = held.config, call.work, call.base
+    config, work, cached = held.config, call.work, call.cached
     request = build_request(call.conversation_id, work, call.prompt, call.identity, call.messages)
-    _remember(held, call, len(request["messages"]) + (base.message_count if base else 0))
-    request["context_policy"] = {"managed_by": "handrail"}  # Without one, Norns' worker cuts old results short.
+    _note_cached(held, call, len(request["messages"]) + (cached.message_count if cached else 0))
+    request |= MODEL_TASK_FIELDS
     request["traceparent"] = _traceparent(held, work.trace_id, RUN_SPAN if work.summary else step_span(work.step))
-    if base:
-        request["messages_delta"] = {"base_count": base.message_count, "drop": 0, "append": request.pop("messages")}
+    if cached:
+        request["messages_delta"] = {"base_count": cached.message_count, "drop": 0, "append": request.pop("messages")}
     agent = {"agent_id": work.agent_id, "agent": work.name or config.agents[work.agent_id].name}
-    return {**_model(held), **agent, **(work.for_code or {}), "run_id": held.task.run_id, "step": work.step, **request}
+    return {
+        **_model_fields(held),
+        **agent,
+        **(work.for_code or {}),
+        "run_id": held.task.run_id,
+        "step": work.step,
+        **request,
+    }
 
 
-def _probe(held: HeldTask) -> dict[str, Any]:
+def _probe_task(held: HeldTask) -> dict[str, Any]:
+    """A minimal model call that belongs to no run."""
     request = {"system_prompt": "", "tools": [], "messages": [UserMessage("Reply with the one word: ready")]}
-    return {**_model(held), **request, "settings": {"timeout": probes.DEADLINE_SECONDS}}
+    return {**_model_fields(held), **request, "settings": {"timeout": probes.DEADLINE_SECONDS}}
 
 
-def _model(held: HeldTask) -> dict[str, Any]:
+def _model_fields(held: HeldTask) -> dict[str, Any]:
     name = held.task.route.name
     task: dict[str, Any] = {"task_id": held.task.id, "model": name, "tenant": held.config.slug}
-    if held.worker.is_hosted:  # Secrets go to the hosted worker alone.
+    if held.worker.is_hosted:  # Only the hosted worker is sent secrets.
         entry = held.config.models[name]
         key = decrypt(entry.sealed_secret) if entry.sealed_secret else None
         task["endpoint"] = Endpoint(
@@ -181,7 +188,7 @@ def _model(held: HeldTask) -> dict[str, Any]:
 
 
 def _mcp_fields(held: HeldTask) -> dict[str, Any]:
-    """The keys that turn a tool task into a call to an MCP server. No other worker's task has any."""
+    """The fields that make a tool task a call to an MCP server. Empty for any other task."""
     if not held.worker.is_hosted or (tool := held.config.mcp_tools.get(held.task.route.name)) is None:
         return {}
     assert held.mcp_session, "an MCP call is claimed with its session"
@@ -194,6 +201,7 @@ def _mcp_fields(held: HeldTask) -> dict[str, Any]:
 
 
 def _listing_task(held: HeldTask, work: ListingWork) -> ToolTask:
+    """Asks the hosted worker for an MCP server's tools."""
     return ToolTask(
         task_id=held.task.id,
         tool_name="",
@@ -214,6 +222,7 @@ def _mcp_endpoint(server: McpServerConfig) -> McpEndpoint:
 
 
 def _web_fields(held: HeldTask) -> dict[str, Any]:
+    """The fields that the hosted worker needs for a call to a web tool. Empty if it needs none."""
     if held.worker.is_hosted and isinstance(work := held.task.work, ToolWork) and not work.follows_redirects:
         return {"follows_redirects": False}
     if not held.worker.is_hosted or held.task.route.name != SEARCH.name or not (search := held.config.search):
@@ -224,8 +233,9 @@ def _web_fields(held: HeldTask) -> dict[str, Any]:
 
 
 def _delivery_task(held: HeldTask, work: DeliveryWork) -> dict[str, Any] | Failure:
+    """Asks the hosted worker to send a notification."""
     assert held.worker.is_hosted
-    if isinstance(parcel := build_payload(work.delivery_id), Failure):
-        return parcel
-    runless = {"agent_id": 0, "run_id": 0, "idempotency_key": "", "conversation_key": "", "metadata": {}}
-    return {"task_id": held.task.id, "tool_name": DELIVER, "input": parcel, "tenant": held.config.slug, **runless}
+    if isinstance(payload := build_payload(work.delivery_id), Failure):
+        return payload
+    no_run = {"agent_id": 0, "run_id": 0, "idempotency_key": "", "conversation_key": "", "metadata": {}}
+    return {"task_id": held.task.id, "tool_name": DELIVER, "input": payload, "tenant": held.config.slug, **no_run}
