@@ -1,4 +1,4 @@
-"""A column of JSON that keeps its keys in order. PostgreSQL's `jsonb` sorts them, and models notice."""
+"""Custom model fields. Released migrations import this module, so it must keep its path."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,11 @@ else:
 
 
 class JSONText(_Field):
+    """JSON in a text column, which keeps the order of keys.
+
+    PostgreSQL's `jsonb` sorts keys, and a language model can answer differently when their order changes.
+    """
+
     def get_internal_type(self) -> str:
         return "TextField"
 

@@ -1,3 +1,9 @@
+"""The tables of tenants, people, API keys, the vault, the audit log and idempotency receipts.
+
+A column named `sealed_*` holds encrypted text (see `base.encryption`). A column named `digest` holds the hash of a
+token that is not stored (see `base.tokens`).
+"""
+
 from collections.abc import Collection
 from typing import Self
 
@@ -5,6 +11,7 @@ from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils import timezone
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail.text import clean_text
 from handrail_server.tenants.fields import JSONText
 
@@ -18,7 +25,7 @@ class Role(models.TextChoices):
 
 
 MEMBER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
-"""The others are for keys alone."""
+"""The roles that a person can have, from the weakest to the strongest. The other roles are only for API keys."""
 
 
 class Provider(models.TextChoices):
@@ -38,22 +45,27 @@ class Timestamped(models.Model):
 
 
 class Tenant(Timestamped):
+    """A team or a customer. Agents, runs, members and secrets each belong to one tenant, and no other can see them."""
+
     slug = models.CharField(max_length=63, unique=True)
     config_version = models.BigIntegerField(default=1)
-    """Raised by every change to agents, policies, vault, tools, keys or members, so that nodes drop their copies."""
+    """Goes up with every change to agents, policies, vault, tools, keys or members. Nodes then reload their caches."""
     monthly_budget = models.BigIntegerField(null=True)
-    """In nanodollars."""
+    """The spending limit that the tenant's admins set, in nanodollars."""
     budget_ceiling = models.BigIntegerField(null=True)
-    """The owner's limit on the month, which holds whatever the budget says."""
+    """The monthly spending limit that the installation's owner sets, in nanodollars. The lower of the two applies."""
     suspended_at = models.DateTimeField(null=True)
     pauses = JSONText(default=list)
-    """When its latest suspensions began and ended, in milliseconds."""
+    """The latest suspensions, as `[start, end]` in milliseconds. Time spent suspended doesn't count toward
+    deadlines.
+    """
     is_being_deleted = models.BooleanField(default=False)
     restored_through = models.BigIntegerField(default=0)
-    """Runs up to this id came out of a backup, and may have gone on after it was taken."""
+    """Runs up to this id were restored from a backup. They may have made more calls after the backup was taken."""
     keep_conversations_days = models.PositiveIntegerField(null=True)
+    """How long conversations are kept. None keeps them for ever."""
     keep_audit_days = models.PositiveIntegerField(null=True)
-    """None keeps them for ever."""
+    """How long audit entries are kept. None keeps them for ever."""
 
     @property
     def spending_cap(self) -> int | None:
@@ -66,15 +78,20 @@ class UserManager(BaseUserManager["User"]):
 
 
 class User(AbstractBaseUser):
+    """A person's account. One user can be a member of many tenants."""
+
     email = models.EmailField(unique=True)
-    """In lower case."""
+    """Always in lower case."""
     is_owner = models.BooleanField(default=False)
+    """Whether this person manages the whole installation."""
 
     objects = UserManager()
     USERNAME_FIELD = "email"
 
 
 class Member(Timestamped):
+    """A user's role in one tenant."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="members")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=16)
@@ -84,7 +101,7 @@ class Member(Timestamped):
 
 
 class SignInLink(models.Model):
-    """Works once. It signs `user` in or, with none, creates the installation's first admin."""
+    """A one-time link that signs `user` in. If `user` is None, it creates the installation's first admin."""
 
     digest = models.CharField(max_length=64, unique=True)
     user = models.ForeignKey(User, models.CASCADE, null=True)
@@ -92,7 +109,7 @@ class SignInLink(models.Model):
 
 
 class AdminIssuedLink(models.Model):
-    """Works once, and only while whoever issued it stays an admin."""
+    """A one-time link that works only while the person who issued it is still an admin."""
 
     digest = models.CharField(max_length=64, unique=True)
     issued_by = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")
@@ -114,37 +131,44 @@ class Invitation(AdminIssuedLink):
 class PasswordReset(AdminIssuedLink):
     member = models.OneToOneField(Member, models.CASCADE, related_name="reset")
     is_from_owner = models.BooleanField(default=False)
-    """Then it works however many tenants the member is in."""
+    """An owner's link also works for a user who is in several tenants. An admin's link does not."""
 
 
 class ApiKey(Timestamped):
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="keys")
-    """None for the installation's keys: an owner's, or a shared worker's."""
+    """None for a key of the installation: an owner key, or a shared worker key."""
     name = models.CharField(max_length=100)
     role = models.CharField(max_length=16)
     digest = models.CharField(max_length=64, unique=True)
     last_four = models.CharField(max_length=4)
     created_by = models.EmailField(null=True)
-    """The person who made it, or who made the key that did. An address, since it outlasts their account."""
+    """The person who made this key, directly or through another key.
+
+    It is an e-mail address and not a foreign key, because the key can outlive the person's account.
+    """
     revoked_at = models.DateTimeField(null=True)
 
 
 class Endpoint(Timestamped):
-    """A way into or out of a tenant that takes no key: a hook, or a notification. See `tenants.grants`."""
+    """The base of inbound hooks and notifications, which move data into or out of a tenant without an API key.
+
+    An endpoint is switched off when a person who set it up leaves. See `accounts.grants`.
+    """
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
     name = models.CharField(max_length=100)
     enabled = models.BooleanField()
     created_by = models.EmailField(null=True)
-    """As for a key."""
+    """The person who made this endpoint, directly or through an API key."""
     address_set_by = models.EmailField(null=True)
-    """Who last changed where it sends, or gave it a new token."""
+    """The person who last changed a notification's destination or replaced a hook's token."""
 
     class Meta:
         abstract = True
 
     @property
     def makers(self) -> set[str]:
+        """The e-mail addresses of the people who set this endpoint up."""
         return {email for email in (self.created_by, self.address_set_by) if email}
 
     @classmethod
@@ -153,38 +177,45 @@ class Endpoint(Timestamped):
 
 
 class Credential(Timestamped):
+    """An encrypted secret in the vault, such as the API key of a model provider."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="credentials")
     name = models.CharField(max_length=100)
     sealed_secret = models.TextField()
     last_four = models.CharField(max_length=4, blank=True)
     origin = models.CharField(max_length=300, blank=True)
-    """Where it was first used. It goes nowhere else until it is entered again."""
+    """The scheme, host and port that the secret is bound to. Empty until its first use. See `vault.credentials`."""
     movable_until = models.DateTimeField(null=True)
-    """Entering it again allows one move, and only soon after, so that a routine rotation leaves it bound."""
+    """Until this time, the credential may be bound to another origin, once. Entering the secret again sets it.
+
+    The time is short so that a routine rotation doesn't leave the credential open to being moved.
+    """
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="credential_name")]
 
 
 class VaultModel(Timestamped):
+    """A language model that the hosted worker calls for the tenant."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="vault_models")
     name = models.CharField(max_length=100)
-    provider = models.CharField(max_length=32, choices=Provider)
+    provider = models.CharField(max_length=32, choices=[(name, each.label) for name, each in MODEL_PROVIDERS.items()])
     model_id = models.CharField(max_length=200)
     base_url = models.CharField(max_length=2000, null=True)
     api = models.CharField(max_length=16, null=True)
-    """`chat` or `responses`, for a provider that has both. None chooses by the model."""
+    """`chat` or `responses`, for a provider that has both APIs. With None, the model's id decides."""
     credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="vault_models")
     context_tokens = models.PositiveIntegerField(null=True)
     output_tokens = models.PositiveIntegerField(null=True)
     input_usd_per_mtok = models.CharField(max_length=24, null=True)
     output_usd_per_mtok = models.CharField(max_length=24, null=True)
-    """As text, since SQLite keeps a decimal as a float."""
+    """Both prices are stored as text, because SQLite would store a decimal as a float."""
     max_concurrency = models.PositiveIntegerField(null=True)
     endpoint_limits = JSONText(default=dict)
-    """As `handrail.wire.ModelLimits`."""
+    """The token limits that the endpoint reported for this model, as the fields of `handrail.wire.ModelLimits`."""
     ask_limits_at = models.BigIntegerField(null=True)
-    """From when, in milliseconds, a call first asks the endpoint for those. None once it has answered."""
+    """From this time, in milliseconds, the next call first asks the endpoint for its limits. None: don't ask."""
     script = JSONText(null=True)
     is_default = models.BooleanField(default=False)
 
@@ -196,18 +227,18 @@ class VaultModel(Timestamped):
 
 
 class SearchEndpoint(Timestamped):
-    """Where `web_search` asks."""
+    """The search service that the `web_search` tool calls."""
 
     tenant = models.OneToOneField(Tenant, models.CASCADE)
     provider = models.CharField(max_length=16)
-    """`searxng` or `brave`."""
+    """A key of `handrail.providers.SEARCH_ENGINES`."""
     url = models.CharField(max_length=2000)
     credential = models.ForeignKey(Credential, models.RESTRICT, null=True, related_name="search_endpoints")
 
 
 class AuditEntry(models.Model):
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, db_index=False)
-    """None for what concerns the installation as a whole."""
+    """None for an entry about the installation as a whole."""
     actor = models.TextField()
     action = models.CharField(max_length=64)
     target = models.TextField()
@@ -224,7 +255,7 @@ class AuditEntry(models.Model):
 
 
 class Receipt(models.Model):
-    """The reply to a request, stored with what the request did, so that a repeat does nothing twice."""
+    """The stored reply to a request that had an idempotency key. See `base.idempotency`."""
 
     id = models.CharField(primary_key=True, max_length=64)
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, db_index=False)
@@ -234,12 +265,12 @@ class Receipt(models.Model):
 
 
 class NodeStart(models.Model):
-    """By which nodes and commands tell whether another node has, or had, the same secrets."""
+    """A record that a node started, with proofs of which keys it had. See `vault.node_key_check`."""
 
     name = models.TextField()
     signature = models.CharField(max_length=64)
-    """Under the secret key."""
+    """A fixed text, signed with the node's HANDRAIL_SECRET_KEY."""
     samples = JSONText()
-    """Under each vault key in turn."""
+    """A fixed text, encrypted once with each of the node's HANDRAIL_VAULT_KEYS, in their order."""
     expires_at = models.DateTimeField()
-    """On the database's clock. A running node keeps it ahead."""
+    """When the node's lease ends, on the database's clock. A running node keeps renewing it."""

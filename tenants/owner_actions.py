@@ -1,4 +1,7 @@
-"""What the installation's owner does to tenants. Owning it opens no tenant's pages that they are not a member of."""
+"""What an owner of the installation does: manage the other owners, and create, suspend and resume tenants.
+
+Being an owner does not give access to a tenant's pages. For that, the owner must also be a member.
+"""
 
 from collections.abc import Collection
 
@@ -17,6 +20,7 @@ _PAUSES_KEPT = 20
 
 
 def require_owner(user: User) -> Owner:
+    """The signed-in user as an `Owner`. Raises Forbidden if they are not one."""
     if not user.is_owner:
         raise Forbidden("Only the installation's owner can see or change what concerns all tenants.")
     return Owner(user.email, user_id=user.id)
@@ -39,13 +43,20 @@ def add_owner(owner: Owner, user: User) -> None:
 
 
 def list_grants(owner: Owner, user: User) -> list[grants.Grant]:
-    """What ending their ownership would switch off: all that they made, beyond their role in each tenant."""
+    """The grants that would be switched off if `user` stopped being an owner.
+
+    These are the ones that they made, and that their role as a member of the grant's tenant would not allow.
+    """
     roles = dict(user.memberships.values_list("tenant__slug", "role"))
     return [grant for grant in grants.made_by([user.email]) if grant.exceeds(roles.get(grant.tenant or ""))]
 
 
 def remove_owner(owner: Owner, user: User, keep: Collection[str] = ()) -> grants.Outcome:
-    """Their grants are switched off, except for the targets in `keep`, and the links that took an owner are void."""
+    """Ends a user's ownership, and switches off their grants except for the targets in `keep`.
+
+    The invitations and password resets that they issued stop working, unless they could also have issued them as an
+    admin.
+    """
     with transaction.atomic():
         owners = list(list_owners(owner).select_for_update(no_key=True))
         if user not in owners:
@@ -66,13 +77,17 @@ def remove_owner(owner: Owner, user: User, keep: Collection[str] = ()) -> grants
 
 
 def _locked_grants(owner: Owner, user: User) -> list[grants.Grant]:
-    """A key is locked while it makes something. Once all of theirs are locked here, the list can no longer grow."""
+    """Like `list_grants`, but also locks the keys among the grants, so that the list stays complete.
+
+    A request locks its API key while it creates another key or an endpoint. Such a request may finish while this
+    function waits for the lock, so the list is read again until it has no new key.
+    """
     locked: set[int] = set()
     while True:
         found = list_grants(owner, user)
         if not (new := {grant.row.pk for grant in found if grant.kind == "key"} - locked):
             return found
-        # Tenants first, in the order in which requests take these locks.
+        # Lock tenants before keys, as requests do. The other order could deadlock.
         for tenant_id in sorted({grant.row.tenant.id for grant in found if grant.row.tenant}):
             pubsub.lock_config(tenant_id)
         list(ApiKey.objects.select_for_update(no_key=True).filter(id__in=new).order_by("id"))
@@ -80,7 +95,7 @@ def _locked_grants(owner: Owner, user: User) -> list[grants.Grant]:
 
 
 def create_tenant(user: User, slug: str) -> Tenant:
-    """The owner becomes its first admin, so that someone can invite the rest."""
+    """Creates a tenant with the owner `user` as its first admin, who can then invite the others."""
     owner = require_owner(user)
     with transaction.atomic():
         tenant = tenancy.create_tenant(slug.strip(), by=owner.name)
@@ -99,7 +114,7 @@ def get_tenant(owner: Owner, id: int) -> Tenant:
 
 
 def suspend(owner: Owner, id: int) -> Tenant:
-    """Its keys stop, its runs pause, and its members can only read. Suspending it again changes nothing."""
+    """Stops the tenant's keys, pauses its runs, and lets its members only read. Does nothing if already suspended."""
     with transaction.atomic():
         if (tenant := lock_tenant(owner, id)).suspended_at is None:
             tenant.suspended_at = clock.to_datetime(clock.now_ms())
@@ -121,6 +136,6 @@ def resume(owner: Owner, id: int) -> Tenant:
 
 
 def lock_tenant(owner: Owner, id: int) -> Tenant:
-    """For a change to the tenant's own row. Needs a transaction."""
+    """Locks the tenant's row for a change, and makes nodes reload it after the commit. Call it in a transaction."""
     pubsub.config_changed(get_tenant(owner, id).id)
     return get_tenant(owner, id)

@@ -1,4 +1,4 @@
-"""What each role may do, and the actor on whose behalf every action runs."""
+"""Roles and their permissions, and the two kinds of caller that an action takes: `Actor` and `Owner`."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -8,6 +8,8 @@ from handrail_server.tenants.models import Role, Tenant
 
 
 class Permission(Enum):
+    """Something that a role may do. Each value completes the error message "The viewer role can't ..."."""
+
     READ = "read runs"
     SEND = "send messages"
     ANSWER = "answer questions"
@@ -25,43 +27,55 @@ ROLE_PERMISSIONS = {
     Role.CLIENT: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER},
     Role.WORKER: {Permission.READ_AGENTS, Permission.SERVE},
 }
-_READING = (Permission.READ, Permission.READ_AGENTS, Permission.INSPECT)
+_ALLOWED_WHILE_SUSPENDED = (Permission.READ, Permission.READ_AGENTS, Permission.INSPECT)
 
 
 @dataclass(frozen=True)
 class Actor:
+    """Whoever performs an action in one tenant: a member, an API key, a schedule, a hook or the command line."""
+
     tenant: Tenant
     role: Role
     name: str
-    """As the audit log shows it: an e-mail address, `key:NAME`, `owner:NAME` or `cli`."""
+    """The name in the audit log, such as an e-mail address, `key:NAME`, `owner:NAME` or `cli`."""
     user_id: int | None = None
     key_id: int | None = None
     acts_for_installation: bool = False
-    """It acts for the installation, so the tenant's suspension doesn't stop it."""
+    """True for an owner, a shared worker or the command line. The tenant's suspension doesn't stop these."""
 
     def may(self, permission: Permission) -> bool:
-        return permission in ROLE_PERMISSIONS[self.role] and not self._is_held_from(permission)
+        return permission in ROLE_PERMISSIONS[self.role] and not self._is_blocked_by_suspension(permission)
 
     def why_not(self, permission: Permission) -> str:
-        if self._is_held_from(permission):
+        """The message that tells an actor without this permission what is missing."""
+        if self._is_blocked_by_suspension(permission):
             return "This tenant is suspended, so nothing in it can be changed."
-        able = " or ".join(role.value for role in Role if permission in ROLE_PERMISSIONS[role])
-        return f"The {self.role.value} role can't {permission.value}. That takes the {able} role."
+        roles = " or ".join(role.value for role in Role if permission in ROLE_PERMISSIONS[role])
+        return f"The {self.role.value} role can't {permission.value}. That takes the {roles} role."
 
     def require(self, permission: Permission) -> None:
+        """Raises Forbidden unless the actor has the permission."""
         if not self.may(permission):
             raise Forbidden(self.why_not(permission))
 
-    def _is_held_from(self, permission: Permission) -> bool:
-        return self.tenant.suspended_at is not None and not self.acts_for_installation and permission not in _READING
+    def _is_blocked_by_suspension(self, permission: Permission) -> bool:
+        return (
+            self.tenant.suspended_at is not None
+            and not self.acts_for_installation
+            and permission not in _ALLOWED_WHILE_SUSPENDED
+        )
 
 
 @dataclass(frozen=True)
 class Owner:
-    """Whoever runs the installation. An action that takes one needs no other check."""
+    """Someone who manages the whole installation.
+
+    Callers get an `Owner` only after they have been authenticated as one, so an action that takes it checks no
+    permission.
+    """
 
     name: str
-    """As the audit log shows it: an e-mail address, `owner:NAME` for a key, or `cli`."""
+    """The name in the audit log: an e-mail address, `owner:NAME` for a key, or `cli`."""
     user_id: int | None = None
     key_id: int | None = None
 

@@ -1,4 +1,4 @@
-"""Making and finding tenants. These belong to whoever runs the installation, so they take no actor."""
+"""Creating and finding tenants. These functions check no permission, so their callers must."""
 
 import re
 
@@ -19,7 +19,7 @@ COMMAND_LINE = "cli"
 COMMAND_LINE_OWNER = Owner(COMMAND_LINE)
 
 tenant_created = Signal()
-"""Sent with `tenant`, inside the transaction that makes it, so that the packages above can add their rows."""
+"""Sent with `tenant`, in the transaction that creates it. Other packages use it to add a new tenant's first rows."""
 
 
 def create_tenant(slug: str, *, by: str = COMMAND_LINE) -> Tenant:
@@ -40,7 +40,7 @@ def find_tenant(slug: str) -> Tenant | None:
 
 
 def get_tenant(slug: str) -> Tenant:
-    """Its refusal names other tenants, so it is not for pages or routes. They use `find_tenant`."""
+    """For the command line only, because the error names other tenants. Pages and routes use `find_tenant`."""
     if tenant := find_tenant(slug):
         return tenant
     slugs = list_tenants().values_list("slug", flat=True)
@@ -53,5 +53,5 @@ def list_tenants() -> QuerySet[Tenant]:
 
 
 def command_line_actor(slug: str) -> Actor:
-    """Whoever can run commands on the server holds its database and secrets, and so is every tenant's admin."""
+    """Anyone who can run commands on the server has its database and secrets, so they act as an admin of any tenant."""
     return COMMAND_LINE_OWNER.as_admin_of(get_tenant(slug))

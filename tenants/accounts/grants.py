@@ -1,7 +1,7 @@
-"""Grants: the keys, notifications and hooks that someone made, which would go on working after they have left.
+"""Grants: the API keys, notifications and hooks that a person made, and that would keep working after they leave.
 
-Whoever made one may still hold its secret, or read what it sends. So losing a role switches off the grants that the
-role allowed, except for those that the admin chooses to keep.
+The person may still know a grant's secret, or still receive what it sends. So when they lose a role, the grants that
+needed that role are switched off. The admin can choose to keep some of them.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -19,11 +19,16 @@ from handrail_server.tenants.models import ApiKey, Endpoint, Role, Tenant
 from handrail_server.tenants.roles import ROLE_PERMISSIONS, Actor, Owner
 
 IN_TENANTS = "tenants"
-"""A target for all but the installation's own keys. An owner's key may have made one for each of many customers."""
+"""A value for `keep` that keeps every grant except the installation's own keys.
+
+An owner may have made a grant in each of many customers' tenants, and shouldn't have to list them all.
+"""
 
 
 @dataclass(frozen=True)
 class Grant:
+    """A key or an endpoint, and the e-mail address of a person who made it."""
+
     row: ApiKey | Endpoint
     maker: str
 
@@ -33,7 +38,7 @@ class Grant:
 
     @property
     def target(self) -> str:
-        """As the audit log names it, such as `key:3`."""
+        """The grant's name in the audit log and in `keep`, such as `key:3`."""
         return f"{self.kind}:{self.row.pk}"
 
     @property
@@ -55,26 +60,27 @@ class Grant:
         return f"{self.role} key" if self.role else str(self.row._meta.verbose_name)
 
     def exceeds(self, role: str | None) -> bool:
-        """Whether someone with that role should not hold it. None is no role at all."""
+        """Whether a person with this role should not hold the grant. None means that they have no role."""
         if role is None:
             return True
-        return (
-            not ROLE_PERMISSIONS[Role(self.role or Role.ADMIN)] <= ROLE_PERMISSIONS[Role(role)]
-        )  # Only admins set up endpoints.
+        needed = Role(self.role or Role.ADMIN)  # An endpoint has no role, and only admins can set one up.
+        return not ROLE_PERMISSIONS[needed] <= ROLE_PERMISSIONS[Role(role)]
 
 
 class Outcome(NamedTuple):
+    """Which grants a change of role switches off, and which it keeps."""
+
     switched_off: Sequence[Grant] = ()
     kept: Sequence[Grant] = ()
 
     @property
     def details(self) -> dict[str, list[str]]:
-        """For the audit log."""
+        """The targets of the grants, for an audit entry."""
         return {name: [grant.target for grant in grants] for name, grants in self._asdict().items() if grants}
 
 
 def made_by(emails: Collection[str], tenant: Tenant | None = None) -> list[Grant]:
-    """Those that still work. Without a tenant, those of every tenant and of the installation."""
+    """The active grants that these people made. Without a tenant, it covers every tenant and the installation."""
     where = {"tenant": tenant} if tenant else {}
     working = ApiKey.objects.filter(created_by__in=emails, revoked_at=None, **where)
     found = [Grant(key, str(key.created_by)) for key in working.select_related("tenant").order_by("id")]
@@ -86,7 +92,11 @@ def made_by(emails: Collection[str], tenant: Tenant | None = None) -> list[Grant
 
 
 def split_by_keep(grants: Iterable[Grant], keep: Collection[str], *, keep_keys: bool = False) -> Outcome:
-    """A mistyped target is refused, since the grant that was meant would be switched off for good."""
+    """Divides grants into those to switch off and those to keep.
+
+    An unknown target in `keep` is an error. It is probably mistyped, and a key that is revoked by mistake can't be
+    restored.
+    """
     by_target = {grant.target: grant for grant in grants}
     if unknown := [target for target in keep if target not in by_target and target != IN_TENANTS]:
         raise Invalid.field("keep", f"{unknown[0][:100]!r} is not among the things that this would switch off")
@@ -99,7 +109,7 @@ def split_by_keep(grants: Iterable[Grant], keep: Collection[str], *, keep_keys: 
 
 
 def switch_off(by: Actor | Owner, grants: Iterable[Grant]) -> None:
-    """Needs a transaction. A key is revoked for good, and an admin can switch an endpoint on again."""
+    """Revokes keys permanently, and disables endpoints until an admin enables them again. Call it in a transaction."""
     for grant in grants:
         row = grant.row
         if row.tenant is None:

@@ -1,4 +1,7 @@
-"""Links that let one address join a tenant. An admin sees the link, so it never opens an existing account."""
+"""Invitations: one-time links that let the holder of one e-mail address join a tenant.
+
+The admin who invites someone sees the link. So the link never signs anyone in to an account that already exists.
+"""
 
 from datetime import timedelta
 
@@ -21,7 +24,7 @@ LIFETIME = timedelta(days=7)
 
 
 def invite(actor: Actor, email: str, role: str) -> tuple[Invitation, str]:
-    """The row and the link's token. An earlier link for the same address stops working."""
+    """Returns the invitation and its link's token. An earlier link for the same address stops working."""
     actor.require(Permission.ADMINISTER)
     new, token, now = parse(members.NewMember, {"email": email, "role": role}), new_token(), timezone.now()
     with transaction.atomic():
@@ -52,20 +55,20 @@ def revoke_invitation(actor: Actor, id: int) -> Invitation:
 
 
 def list_invitations(actor: Actor) -> QuerySet[Invitation]:
-    """Those that still work, newest first."""
+    """The pending invitations, newest first."""
     actor.require(Permission.INSPECT)
     return _pending().filter(tenant=actor.tenant).order_by("-id")
 
 
 def peek_invitation(token: str) -> Invitation:
-    """The invitation, left unused."""
+    """Looks up an invitation without using it. Raises NotFound if its link no longer works."""
     if invitation := _pending().filter(digest=digest(token)).first():
         return invitation
     raise NotFound("This invitation has been used, was revoked or has expired. Ask an admin for a new one.")
 
 
 def accept_as_new_user(token: str, password: str) -> Member:
-    """Create the invited address's account. After a refusal the link still works."""
+    """Creates an account for the invited address, and adds it to the tenant. If this fails, the link still works."""
     invitation, password_hash = peek_invitation(token), members.hash_password(password)
     with transaction.atomic():
         pubsub.config_changed(invitation.tenant_id)
@@ -76,7 +79,7 @@ def accept_as_new_user(token: str, password: str) -> Member:
 
 
 def accept_as(user: User, token: str) -> Member:
-    """`user` is signed in."""
+    """Adds a user who is already signed in to the tenant. The invitation must be for their address."""
     invitation = peek_invitation(token)
     if user.email != invitation.email:
         raise Conflict(f"This invitation is for {invitation.email}. Sign in to that account to join.")
@@ -90,7 +93,7 @@ def is_invited(email: str) -> bool:
 
 
 def accept_all(user: User) -> None:
-    """For someone who has proved that the address is theirs. Needs a transaction."""
+    """Accepts all invitations of a user who has proved that the address is theirs. Call it in a transaction."""
     pending = _pending().filter(email=user.email).order_by("tenant_id")
     for tenant_id in pending.values_list("tenant_id", flat=True):
         pubsub.config_changed(tenant_id)
@@ -99,14 +102,15 @@ def accept_all(user: User) -> None:
 
 
 def _join(token: str, user: User) -> Member:
-    return _accept(peek_invitation(token), user)  # Read again, under the tenant's lock.
+    """Reads the invitation again under the tenant's lock, in case it was revoked or used in the meantime."""
+    return _accept(peek_invitation(token), user)
 
 
 def _accept(invitation: Invitation, user: User) -> Member:
-    """Adding the member uses the invitation up."""
-    joiner = Actor(invitation.tenant, Role(invitation.role), user.email, user_id=user.id)
-    audit.record(joiner, "invitation.accept", f"invitation:{invitation.id}", email=user.email, role=invitation.role)
-    return members.create_membership(joiner, user, invitation.role)
+    """Creating the membership also deletes the invitation."""
+    actor = Actor(invitation.tenant, Role(invitation.role), user.email, user_id=user.id)
+    audit.record(actor, "invitation.accept", f"invitation:{invitation.id}", email=user.email, role=invitation.role)
+    return members.create_membership(actor, user, invitation.role)
 
 
 def _pending() -> QuerySet[Invitation]:

@@ -1,4 +1,4 @@
-"""People and their roles. One user, with one password, can be a member of many tenants."""
+"""Adding members to a tenant, changing their roles, and removing them. A user has one password for all tenants."""
 
 from collections.abc import Collection
 from typing import Annotated, Literal
@@ -30,7 +30,7 @@ from handrail_server.tenants.models import (
 from handrail_server.tenants.roles import Actor, Permission
 
 
-def _email(text: str) -> str:
+def _check_email(text: str) -> str:
     email = text.strip().lower()
     try:
         validate_email(email)
@@ -46,12 +46,15 @@ class MemberRole(StrictSchema):
 
 
 class NewMember(MemberRole):
-    email: Annotated[str, AfterValidator(_email)]
+    email: Annotated[str, AfterValidator(_check_email)]
     password: Annotated[str | None, Field(repr=False)] = None
 
 
 def add_member(actor: Actor, email: str, role: str, password: str | None = None) -> Member:
-    """The password is for a new user, who without one needs a sign-in link. An existing user's can't be set here."""
+    """Adds a member, and creates their account if they have none.
+
+    `password` is only allowed for a new account. A new user without a password needs a sign-in link.
+    """
     actor.require(Permission.ADMINISTER)
     new = parse(NewMember, {"email": email, "role": str(role)})
     password_hash = hash_password(password)
@@ -63,7 +66,7 @@ def add_member(actor: Actor, email: str, role: str, password: str | None = None)
 
 
 def add_hashed_member(actor: Actor, new: NewMember, password_hash: str) -> Member:
-    """For callers with a transaction of their own, which hash before they open it."""
+    """Like `add_member`, for a caller that is in a transaction, and so hashed the password before it began."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -78,7 +81,10 @@ def require_no_member(tenant: Tenant, email: str) -> None:
 
 
 def create_membership(actor: Actor, user: User, role: str) -> Member:
-    """For actions that have checked the right to, and hold the tenant's lock. It uses up any invitation."""
+    """Stores a membership, and deletes the user's invitation to the tenant.
+
+    The caller must have checked the permission, and must hold the tenant's lock.
+    """
     if not User.objects.select_for_update().filter(id=user.id).first():
         raise NotFound(f"The account {user.email} has just been deleted.")
     member = Member.objects.create(tenant=actor.tenant, user=user, role=role)
@@ -88,15 +94,15 @@ def create_membership(actor: Actor, user: User, role: str) -> Member:
 
 
 def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True, keep: Collection[str] = ()) -> Member:
-    """A demotion switches off their grants that exceed the new role, except for the targets in `keep`."""
+    """Changes a role. A demotion switches off the grants that exceed the new role, except for the targets in `keep`."""
     actor.require(Permission.ADMINISTER)
     role = parse(MemberRole, {"role": str(role)}).role
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         member = get_member(actor.tenant, id)
         if role != member.role:
-            _keep_an_admin(member)
-            _void_links_from(member)
+            _require_another_admin(member)
+            _delete_links_issued_by(member)
             outcome = grants.split_by_keep(list_grants(actor, id, role), keep, keep_keys=not revoke_keys)
             details = {"email": member.user.email, "role": role, "was": member.role, **outcome.details}
             audit.record(actor, "member.update", f"member:{id}", **details)
@@ -107,13 +113,16 @@ def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True, keep
 
 
 def list_grants(actor: Actor, id: int, new_role: str | None = None) -> list[grants.Grant]:
-    """What a change to that role would switch off or, with none, what removing the member would."""
+    """The grants that a change to `new_role` would switch off. Without a role, those that a removal would switch
+    off.
+    """
     actor.require(Permission.INSPECT)
     member = get_member(actor.tenant, id)
     return grants_lost_with_role(member, grants.made_by([member.user.email], actor.tenant), new_role)
 
 
 def grants_lost_with_role(member: Member, made: list[grants.Grant], new_role: str | None) -> list[grants.Grant]:
+    """The grants in `made` that the member loses with a change to `new_role`. None stands for their removal."""
     if new_role and not is_demotion(member, new_role):
         return []
     return [grant for grant in made if grant.maker == member.user.email and grant.exceeds(new_role)]
@@ -126,24 +135,25 @@ def is_demotion(member: Member, role: str) -> bool:
 def remove_member(
     actor: Actor, id: int, revoke_keys: bool = True, keep: Collection[str] = ()
 ) -> tuple[User, grants.Outcome]:
-    """It switches off their grants, except for the targets in `keep`.
+    """Removes a member, and switches off their grants except for the targets in `keep`.
 
-    A user goes with their last membership, so that no old password or link works if the address is added again.
+    If this was their last tenant and they are not an owner, their account is deleted too. That way no old password or
+    link works if the address is added again.
     """
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         member = get_member(actor.tenant, id)
-        _keep_an_admin(member)
+        _require_another_admin(member)
         user = User.objects.select_for_update().get(id=member.user_id)
         outcome = grants.split_by_keep(list_grants(actor, id), keep, keep_keys=not revoke_keys)
         audit.record(actor, "member.remove", f"member:{id}", email=user.email, role=member.role, **outcome.details)
-        _void_links_from(member)
+        _delete_links_issued_by(member)
         grants.switch_off(actor, outcome.switched_off)
         member.delete()
         if not user.is_owner and not user.memberships.exists():
             user.delete()
-            # Were that the last user, an old link for the first admin would work again.
+            # If that was the last user, an old link that creates the first admin would start to work again.
             SignInLink.objects.filter(user=None).delete()
     return user, outcome
 
@@ -175,7 +185,10 @@ def actor_for(member: Member) -> Actor:
 
 
 def hash_password(password: str | None) -> str:
-    """Slow by design, so call it outside transactions. None gives a hash that no password matches."""
+    """Validates and hashes a password. None gives a hash that no password matches.
+
+    Hashing is slow by design, so call this outside transactions.
+    """
     if password is not None:
         if len(password) > 1024 or not password.isprintable():
             raise Invalid.field("password", "must be at most 1024 printable characters")
@@ -186,13 +199,13 @@ def hash_password(password: str | None) -> str:
     return make_password(password)
 
 
-def _keep_an_admin(leaving: Member) -> None:
+def _require_another_admin(leaving: Member) -> None:
     admins = Member.objects.filter(tenant_id=leaving.tenant_id, role=Role.ADMIN)
     if leaving.role == Role.ADMIN and not admins.exclude(id=leaving.id).exists():
         raise Conflict(f"{leaving.user.email} is this tenant's last admin. Make someone else an admin first.")
 
 
-def _void_links_from(former_admin: Member) -> None:
-    """They may have kept a copy, as a way back in."""
+def _delete_links_issued_by(former_admin: Member) -> None:
+    """Deletes the invitations and password resets that they issued. They could use a copy of a link to get back in."""
     Invitation.objects.filter(tenant=former_admin.tenant_id, issued_by=former_admin.user_id).delete()
     PasswordReset.objects.filter(member__tenant=former_admin.tenant_id, issued_by=former_admin.user_id).delete()

@@ -1,4 +1,4 @@
-"""Changing one's own password, and the link by which an admin or the owner lets a member choose a new one."""
+"""Changing passwords, and the reset links with which an admin or an owner lets a member choose a new one."""
 
 from datetime import timedelta
 
@@ -18,30 +18,36 @@ LIFETIME = timedelta(hours=24)
 
 
 def change_password(user: User, password: str) -> None:
-    """The caller has made sure that it is `user` who asks."""
+    """The caller must have verified that the request comes from `user`."""
     password_hash = members.hash_password(password)
     with transaction.atomic():
-        _store(user, password_hash, "password.change")
+        _set_password(user, password_hash, "password.change")
 
 
 def remove_password(user: User) -> None:
-    """Their sessions end, and so do the links that could have opened the account."""
+    """Makes the user's password unusable, which ends their sessions. Their password reset links stop working too."""
     if user.has_usable_password():
-        _store(user, members.hash_password(None), "password.remove")
+        _set_password(user, members.hash_password(None), "password.remove")
     PasswordReset.objects.filter(member__user=user).delete()
 
 
-def why_no_reset(member: Member, is_elsewhere: bool) -> str:
-    """An admin can use the link themselves, so the account must open nothing but their own tenant."""
+def why_no_reset(member: Member, is_in_other_tenants: bool) -> str:
+    """Why an admin may not reset this member's password, or an empty string if they may.
+
+    The admin could use the link themselves, so the account must give access to nothing outside the admin's own tenant.
+    """
     if member.user.is_owner:
         return f"{member.user.email} owns this installation, so only `handrail user link` can let them back in."
-    if is_elsewhere:
+    if is_in_other_tenants:
         return f"{member.user.email} is also in another tenant, so only the installation's owner can give them a link."
     return ""
 
 
 def issue_reset(actor: Actor, member_id: int) -> tuple[Member, str]:
-    """The member and the link's token. Their password works until the link is used, and an earlier link doesn't."""
+    """Returns the member and the token of a new reset link. An earlier link stops working.
+
+    The member's current password works until the link is used.
+    """
     actor.require(Permission.ADMINISTER)
     token = new_token()
     with transaction.atomic():
@@ -56,11 +62,14 @@ def issue_reset(actor: Actor, member_id: int) -> tuple[Member, str]:
 
 
 def issue_reset_as_owner(owner: User, email: str) -> tuple[User, str]:
-    """For anyone else. The owner could use the link, so every tenant that it opens is told in its audit log."""
-    above = owner_actions.require_owner(owner)
+    """Like `issue_reset`, but for a member of any tenants who is not an owner.
+
+    The owner could use the link themselves, so each of the user's tenants gets an audit entry.
+    """
+    issuer = owner_actions.require_owner(owner)
     token, found = new_token(), members.find_user(email)
     with transaction.atomic():
-        # Joining or leaving a tenant takes this lock too.
+        # Joining or leaving a tenant also locks the user's row, so the memberships can't change during this.
         user = User.objects.select_for_update().filter(id=found.id).first() if found else None
         if user is None or not (memberships := list(user.memberships.select_related("tenant").order_by("id"))):
             raise Invalid.field("email", "must be that of a member of some tenant")
@@ -68,13 +77,13 @@ def issue_reset_as_owner(owner: User, email: str) -> tuple[User, str]:
             raise Invalid.field("email", "is the owner's. Change your own password under Account.")
         _replace_link(memberships[0], token, owner.id, is_from_owner=True)
         for member in memberships:
-            actor = above.as_admin_of(member.tenant)
+            actor = issuer.as_admin_of(member.tenant)
             audit.record(actor, "reset.create", f"member:{member.id}", email=user.email, as_owner=True)
     return user, token
 
 
 def revoke_reset(actor: Actor, member_id: int) -> Member:
-    """With no link pending it changes nothing."""
+    """Deletes the member's reset link, if they have one."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -85,7 +94,11 @@ def revoke_reset(actor: Actor, member_id: int) -> Member:
 
 
 def peek_reset(token: str) -> Member:
-    """Whose link it is. They may have joined another tenant since it was made, so that is checked again."""
+    """Returns the member whose link this is, without using the link.
+
+    The check of `why_no_reset` is repeated, because the member may have joined another tenant since the link was
+    issued.
+    """
     pending = Member.objects.filter(reset__digest=digest(token), reset__expires_at__gt=timezone.now())
     if (member := pending.select_related("user", "tenant", "reset").first()) is None:
         raise NotFound("This link has been used, was revoked or has expired. Ask an admin for a new one.")
@@ -95,14 +108,14 @@ def peek_reset(token: str) -> Member:
 
 
 def use_reset(token: str, password: str) -> Member:
-    """After a refusal the link still works."""
+    """Sets the new password. If this fails, the link still works."""
     member, password_hash = peek_reset(token), members.hash_password(password)
     with transaction.atomic():
         pubsub.config_changed(member.tenant_id)
-        # Joining a tenant takes this lock too.
+        # Joining a tenant also locks the user's row, so the check below stays true until the commit.
         User.objects.select_for_update().filter(id=member.user_id).first()
         member = peek_reset(token)
-        _store(member.user, password_hash, "reset.use")
+        _set_password(member.user, password_hash, "reset.use")
     return member
 
 
@@ -122,8 +135,10 @@ def _require_resettable(member: Member) -> None:
         raise Conflict(why)
 
 
-def _store(user: User, password_hash: str, action: str) -> None:
-    """Sessions are tied to the hash, so they all end. So does every link that could have opened the account."""
+def _set_password(user: User, password_hash: str, action: str) -> None:
+    """Stores the hash, and deletes the user's sign-in and reset links. Django ends all sessions when the hash
+    changes.
+    """
     user.password = password_hash
     user.save(update_fields=["password"])
     SignInLink.objects.filter(user=user).delete()

@@ -1,4 +1,4 @@
-"""Links that sign someone in once, so that no installation and no new user starts with a default password."""
+"""One-time sign-in links. With these, neither a new installation nor a new user needs a default password."""
 
 from datetime import timedelta
 
@@ -16,11 +16,11 @@ from handrail_server.tenants.roles import Actor
 LIFETIME = timedelta(hours=24)
 FIRST_TENANT = "main"
 
-_VOID = "This link has been used or has expired. Sign in, or get a new one from `handrail user link EMAIL`."
+_EXPIRED_MESSAGE = "This link has been used or has expired. Sign in, or get a new one from `handrail user link EMAIL`."
 
 
 def issue_link(user: User | None) -> str:
-    """The token of a link that signs `user` in or, with None, creates the installation's first admin."""
+    """Returns the token of a link that signs `user` in. With None, the link creates the installation's first admin."""
     token, now = new_token(), timezone.now()
     SignInLink.objects.filter(expires_at__lte=now).delete()
     SignInLink.objects.create(digest=digest(token), user=user, expires_at=now + LIFETIME)
@@ -32,25 +32,30 @@ def link_path(token: str) -> str:
 
 
 def peek_link(token: str) -> SignInLink:
-    """The link, left unused: mail scanners and chat previews open links too. Raises NotFound if it is void."""
+    """Looks up a link without using it, since mail scanners and chat previews open links too.
+
+    Raises NotFound if the link no longer works.
+    """
     link = SignInLink.objects.select_related("user").filter(digest=digest(token), expires_at__gt=timezone.now()).first()
     if link is None or (link.user is None and User.objects.exists()):
-        raise NotFound(_VOID)
+        raise NotFound(_EXPIRED_MESSAGE)
     return link
 
 
 def use_link(token: str, *, email: str = "", password: str | None = None, slug: str = "") -> User:
-    """Use the link up, and return the user to sign in. After a refusal the link still works.
+    """Uses the link, and returns the user to sign in. If this fails, the link still works.
 
-    A user's link sets `password`, if one is given. The first admin's needs `email` and `password`. They join the tenant
-    `slug`, which is made if need be; without a slug, the oldest tenant or a new one called `main`.
+    A link for an existing user sets `password`, if one is given.
+
+    A link for the first admin needs `email` and `password`. The admin joins the tenant `slug`, which is created if it
+    doesn't exist. Without a slug, they join the oldest tenant, or a new one called `main`.
     """
     link = peek_link(token)
     if link.user is None:
         return _create_first_admin(link, email, password, slug)
     password_hash = None if password is None else members.hash_password(password)
     with transaction.atomic():
-        _use_up(link)
+        _consume(link)
         if password_hash:
             link.user.password = password_hash
             link.user.save(update_fields=["password"])
@@ -65,10 +70,10 @@ def _create_first_admin(link: SignInLink, email: str, password: str | None, slug
         raise Invalid.field("password", "the first admin needs one")
     password_hash = members.hash_password(password)
     with transaction.atomic():
-        # Each start prints a link of its own. Locking them all lets only one of them make an admin.
-        rivals = list(SignInLink.objects.select_for_update().filter(user=None).order_by("id"))
-        if link not in rivals or User.objects.exists():
-            raise NotFound(_VOID)
+        # Each start of the server prints another link. Lock them all, so that only one can create the first admin.
+        setup_links = list(SignInLink.objects.select_for_update().filter(user=None).order_by("id"))
+        if link not in setup_links or User.objects.exists():
+            raise NotFound(_EXPIRED_MESSAGE)
         SignInLink.objects.filter(user=None).delete()
         tenant = tenancy.find_tenant(slug) if slug else Tenant.objects.order_by("id").first()
         tenant = tenant or tenancy.create_tenant(slug or FIRST_TENANT, by=new.email)
@@ -78,7 +83,7 @@ def _create_first_admin(link: SignInLink, email: str, password: str | None, slug
     return user
 
 
-def _use_up(link: SignInLink) -> None:
+def _consume(link: SignInLink) -> None:
     deleted, _ = SignInLink.objects.filter(id=link.id).delete()
     if not deleted:
-        raise NotFound(_VOID)
+        raise NotFound(_EXPIRED_MESSAGE)

@@ -1,4 +1,4 @@
-"""The one clock for runs and timers. On PostgreSQL it is the database's, so that all nodes agree."""
+"""The clock for runs and timers. On PostgreSQL it is the database's clock, so that all nodes agree on the time."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -12,10 +12,11 @@ POSTGRES_MS = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 skew_ms = 0
-"""Tests move time by raising this."""
+"""Added to the time. Tests increase it to move the clock forward."""
 
 
 def now_ms() -> int:
+    """The time in milliseconds since the Unix epoch."""
     if connection.vendor != "postgresql":
         return time.time_ns() // 1_000_000 + skew_ms
     with connection.cursor() as cursor:
@@ -24,7 +25,7 @@ def now_ms() -> int:
 
 
 def lease_end() -> Expression:
-    """For a lease that begins or is renewed now. `skew_ms` doesn't move it."""
+    """An SQL expression for the end of a lease that starts or is renewed now. `skew_ms` has no effect on it."""
     return Now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 

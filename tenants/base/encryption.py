@@ -1,7 +1,11 @@
-"""Encryption of what must be read back, under keys that the database never holds."""
+"""Encrypting stored secrets with the vault keys (HANDRAIL_VAULT_KEYS), which are never in the database.
+
+The first key encrypts, and any of the keys can decrypt. To rotate, put a new key first and call `reencrypt_all`. To
+store a secret in a column, use `vault.node_key_check.encrypt_for_storage`, which first checks that this node may.
+"""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.apps import apps
@@ -12,7 +16,7 @@ from django.db.models import QuerySet
 from handrail_server.tenants.base.errors import Unavailable
 
 COLUMN_PREFIX = "sealed_"
-"""Of the name of every column that holds sealed text."""
+"""Every encrypted column has a name with this prefix. Rotation and backups find the columns by it."""
 
 _ADVICE = (
     "Add the key that was in use when they were stored to HANDRAIL_VAULT_KEYS or, if that is not set, "
@@ -21,72 +25,81 @@ _ADVICE = (
 
 
 class WrongVaultKeys(ImproperlyConfigured):
-    """This process must not go on with the keys that it has."""
+    """The process must stop, because its vault keys don't match the stored secrets or the other nodes' keys."""
 
 
 class UndecryptableSecret(Unavailable):
-    """None of this node's keys opens a sealed text. Another node's may."""
+    """None of this node's keys decrypts a secret. Another node may have the right key."""
 
 
 def encrypt(text: str) -> str:
-    """Under the first key. The others only open what they sealed earlier."""
-    return _keys().encrypt(text.encode()).decode()
+    return _all_keys().encrypt(text.encode()).decode()
 
 
-def decrypt(sealed: str) -> str:
+def decrypt(ciphertext: str) -> str:
     try:
-        return _keys().decrypt(sealed.encode()).decode()
+        return _all_keys().decrypt(ciphertext.encode()).decode()
     except InvalidToken:
-        raise UndecryptableSecret("This node's HANDRAIL_VAULT_KEYS lack the key that opens a stored secret.") from None
+        raise UndecryptableSecret("This node's HANDRAIL_VAULT_KEYS lack the key for a stored secret.") from None
 
 
 def encrypt_with_each_key(text: str) -> list[str]:
     return [Fernet(key).encrypt(text.encode()).decode() for key in settings.VAULT_KEYS]
 
 
-def can_decrypt(sealed: str) -> bool:
-    return _opens_under(_keys(), sealed)
+def can_decrypt(ciphertext: str) -> bool:
+    return _decrypts_with(_all_keys(), ciphertext)
 
 
-def uses_first_key(sealed: str) -> bool:
-    return _opens_under(Fernet(settings.VAULT_KEYS[0]), sealed)
+def uses_first_key(ciphertext: str) -> bool:
+    return _decrypts_with(Fernet(settings.VAULT_KEYS[0]), ciphertext)
 
 
 def check_vault_keys() -> None:
-    """Refuse to go on with the wrong keys, rather than fail later on each model call."""
-    require_decryptable([sealed for *_, sealed in _stored()])
+    """Raises WrongVaultKeys unless every stored secret can be decrypted. Failing at startup is clearer than later."""
+    require_decryptable([secret.ciphertext for secret in _stored_secrets()])
 
 
 def require_decryptable(secrets: Collection[str]) -> None:
-    if shut := sum(not can_decrypt(sealed) for sealed in secrets):
-        raise WrongVaultKeys(f"The vault keys don't open {shut} of the {len(secrets)} stored secrets. {_ADVICE}")
+    if failed := sum(not can_decrypt(ciphertext) for ciphertext in secrets):
+        raise WrongVaultKeys(f"The vault keys can't decrypt {failed} of the {len(secrets)} stored secrets. {_ADVICE}")
 
 
 def reencrypt_all() -> int:
-    """Under the first key. Safe while serving, and to run again. Returns how many were under another."""
+    """Encrypts every stored secret with the first key, and returns how many had used another key.
+
+    It is safe to run while nodes are serving, and safe to run again.
+    """
     check_vault_keys()
-    stored = [secret for secret in _stored() if not uses_first_key(secret[-1])]
-    for rows, column, id, sealed in stored:
-        # One that has been entered again meanwhile is left as it is.
-        rows.filter(pk=id, **{column: sealed}).update(**{column: encrypt(decrypt(sealed))})
-    return len(stored)
+    outdated = [secret for secret in _stored_secrets() if not uses_first_key(secret.ciphertext)]
+    for rows, column, id, ciphertext in outdated:
+        # The filter on the old value skips a secret that someone has replaced since it was read.
+        rows.filter(pk=id, **{column: ciphertext}).update(**{column: encrypt(decrypt(ciphertext))})
+    return len(outdated)
 
 
-def _stored() -> Iterator[tuple[QuerySet[Any], str, Any, str]]:
-    """Every value of every sealed column, with its table and row."""
+class _StoredSecret(NamedTuple):
+    rows: QuerySet[Any]
+    column: str
+    id: Any
+    ciphertext: str
+
+
+def _stored_secrets() -> Iterator[_StoredSecret]:
+    """Every value in every encrypted column."""
     for table in apps.get_models():
         for column in (field.name for field in table._meta.fields if field.name.startswith(COLUMN_PREFIX)):
             rows = table._default_manager.exclude(**{f"{column}__isnull": True})
-            yield from ((rows, column, id, sealed) for id, sealed in rows.values_list("pk", column))
+            yield from (_StoredSecret(rows, column, id, value) for id, value in rows.values_list("pk", column))
 
 
-def _opens_under(keys: Fernet | MultiFernet, sealed: str) -> bool:
+def _decrypts_with(keys: Fernet | MultiFernet, ciphertext: str) -> bool:
     try:
-        keys.decrypt(sealed.encode())
+        keys.decrypt(ciphertext.encode())
     except InvalidToken:
         return False
     return True
 
 
-def _keys() -> MultiFernet:
+def _all_keys() -> MultiFernet:
     return MultiFernet([Fernet(key) for key in settings.VAULT_KEYS])

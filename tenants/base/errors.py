@@ -1,16 +1,22 @@
-"""The ways in which Handrail says no. A refusal names its cause, and leaves nothing written."""
+"""The expected errors that an action raises when it refuses a request.
+
+REST routes turn them into responses with the HTTP status given here. Pages and commands show their message. A message
+says what is wrong and what to do. An action that raises one of these errors has written nothing.
+"""
 
 from typing import Any
 
 
 class RequestError(Exception):
+    """The base class, which is also raised for a malformed request."""
+
     status = 400
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
         self.message = message
         self.details = details
-        """Further keys of the REST reply, beside `error`."""
+        """Extra keys for the REST response, next to `error`."""
 
 
 class Unauthorized(RequestError):
@@ -22,7 +28,7 @@ class Forbidden(RequestError):
 
 
 class NotFound(RequestError):
-    """Also for what belongs to another tenant: foreign and missing look the same."""
+    """Also raised for another tenant's rows, so that a caller can't tell whether they exist."""
 
     status = 404
 
@@ -36,6 +42,8 @@ class TooLarge(RequestError):
 
 
 class Invalid(RequestError):
+    """Input that failed validation. `fields` has the messages for each field, by its dotted path."""
+
     status = 422
 
     def __init__(self, fields: dict[str, list[str]], **details: Any) -> None:
@@ -45,6 +53,7 @@ class Invalid(RequestError):
 
     @classmethod
     def field(cls, name: str, text: str, **details: Any) -> "Invalid":
+        """An error about a single field."""
         return cls({name: [text]}, **details)
 
 
@@ -53,4 +62,6 @@ class TooManyRequests(RequestError):
 
 
 class Unavailable(RequestError):
+    """The server can't do this now. The same request may succeed later."""
+
     status = 503

@@ -1,4 +1,8 @@
-"""Doing a request once, however often it is sent."""
+"""Idempotency keys: a request that is sent several times is performed once.
+
+The first request stores its reply as a `Receipt`, in the same transaction as its changes. A repeat finds the receipt
+and returns that reply. Commands for the writer don't use `run_once`, because the writer stores their receipts itself.
+"""
 
 import functools
 import json
@@ -20,10 +24,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class IdempotencyKey:
+    """Identifies a request and all its repeats."""
+
     id: str
-    """The same for every repeat of a request, and the id of its receipt."""
+    """A hash of the caller, the route and the key that the caller chose. It is also the id of the receipt."""
     fingerprint: str
-    """Of the body, which a repeat may not change."""
+    """A hash of the request's body. A repeat must have the same body."""
 
     def require_same_body(self, receipt_fingerprint: str) -> None:
         if receipt_fingerprint != self.fingerprint:
@@ -31,25 +37,26 @@ class IdempotencyKey:
 
 
 def make_idempotency_key(actor: Actor | Owner, route: str, key: str, body: Any, api_key: str = "") -> IdempotencyKey:
-    """The same on every node, because it depends on none of a node's secrets.
+    """Builds the key of a request. It is the same on every node, because it depends on none of a node's secrets.
 
-    `body` is parsed JSON, so that spacing and the order of keys don't count. It may hold a password, and a plain hash
-    would let a stolen database test guesses. So it is hashed under the sender's `api_key`, which is never stored.
+    `body` is parsed JSON, so spacing and the order of keys make no difference. The body may contain a password, and
+    with a plain hash, a thief of the database could test guesses. So its hash is keyed with the caller's `api_key`,
+    which is never stored.
     """
     request = [_tenant_id(actor), actor.key_id, actor.user_id, route, key]
-    # Release 0.1.0 hashed both under the node's secret key, and its receipts count until they expire.
+    # Release 0.1.0 keyed both hashes with the node's secret key. Its receipts stay valid until they expire.
     if Receipt.objects.filter(id=(old_id := _hash(request, settings.SECRET_KEY))).exists():
         return IdempotencyKey(old_id, _hash([old_id, body], settings.SECRET_KEY))
     return IdempotencyKey(id := _hash(request, ""), _hash([id, body], api_key))
 
 
 def run_once(actor: Actor | Owner, idempotency_key: IdempotencyKey, act: Callable[[], str]) -> str:
-    """The reply of `act`, stored in its transaction, or the stored one. A refusal stores nothing.
+    """Calls `act` and stores its reply in the same transaction. For a repeat, returns the stored reply instead.
 
-    The reply is sealed because it may hold a new API key.
+    If `act` raises, no receipt is stored. The reply is encrypted, because it may contain a new API key.
     """
     with transaction.atomic():
-        # The row goes in before the work, so that a simultaneous repeat waits on it and then finds the reply.
+        # Insert the row before doing the work. A simultaneous repeat then waits for the commit, and finds the reply.
         receipt, is_first = Receipt.objects.get_or_create(
             id=idempotency_key.id, defaults={"tenant_id": _tenant_id(actor), "fingerprint": idempotency_key.fingerprint}
         )
@@ -68,7 +75,11 @@ def run_once(actor: Actor | Owner, idempotency_key: IdempotencyKey, act: Callabl
 def prepare_and_run_once(
     actor: Actor, idempotency_key: IdempotencyKey, prepare: Callable[[], T], act: Callable[[T], str]
 ) -> str:
-    """For work that must first wait for a worker, which no transaction may span. A repeat skips that too."""
+    """Like `run_once`, but first calls `prepare` outside the transaction, and passes its result to `act`.
+
+    Use it when a request must wait for a worker, since no transaction may stay open that long. A repeat skips both
+    steps.
+    """
     prepared = functools.cache(prepare)
     if not Receipt.objects.filter(id=idempotency_key.id).exists():
         prepared()
@@ -76,7 +87,10 @@ def prepare_and_run_once(
 
 
 def move_receipt_to(idempotency_key: IdempotencyKey, tenant: Tenant) -> None:
-    """The receipt then goes when the tenant does, and a repeat of the request is done anew."""
+    """Gives the receipt of an owner's request to a tenant, so that it is deleted with that tenant.
+
+    After the deletion, a repeat of the request is performed again.
+    """
     Receipt.objects.filter(id=idempotency_key.id).update(tenant=tenant)
 
 

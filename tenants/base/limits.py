@@ -1,4 +1,4 @@
-"""The installation's limits. Each is a setting, and a refusal gives its name and value."""
+"""The installation's limits on sizes, counts and rates. Code reads them from `settings.LIMITS`."""
 
 import re
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from handrail.wire import MIB
 from handrail_server.tenants.base.errors import TooLarge
 
-# The closing quote is optional, or text that lacks it would be searched to its end from every quote.
+# The closing quote is optional. If it were required, an unclosed string would take quadratic time to search.
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Limits:
+    """Each field can be set with a variable: `body_bytes` with HANDRAIL_MAX_BODY_BYTES, and so on."""
+
     requests_per_second: int = 2000
     header_bytes: int = 16 * 1024
     body_bytes: int = 16 * MIB
@@ -44,23 +46,34 @@ class Limits:
 
     @staticmethod
     def setting(limit: str) -> str:
+        """The name of the environment variable that sets a limit."""
         return f"HANDRAIL_MAX_{limit.upper()}"
 
     def describe(self, limit: str) -> str:
+        """The limit's variable and value, such as `HANDRAIL_MAX_JSON_DEPTH=64`, for an error message."""
         return f"{self.setting(limit)}={getattr(self, limit)}"
 
     def require(self, limit: str, what: str, text: str) -> int:
-        """The size of `text` in bytes, if the limit allows it."""
+        """Returns the size of `text` in bytes, or raises TooLarge if it is over the limit. `what` names the text."""
         if (size := len(text.encode())) > getattr(self, limit):
             raise TooLarge(f"The {what} has {size} bytes, and {self.describe(limit)}.")
         return size
 
     def require_few_items(self, what: str, json: str) -> None:
-        """Before parsing, which takes up to 40 times the size of text that is all brackets."""
+        """Raises TooLarge if the JSON text has too many items. Call it before parsing.
+
+        Text that is all brackets takes up to 40 times its size in memory when it is parsed.
+        """
         most = self.json_items
-        if len(json) > most and _items(json) > most and _items(_JSON_STRING.sub("", json, 2 * most + 1)) > most:
+        # The cheapest test comes first. The last one removes the strings, and so counts only real items.
+        if (
+            len(json) > most
+            and _count_items(json) > most
+            and _count_items(_JSON_STRING.sub("", json, 2 * most + 1)) > most
+        ):
             raise TooLarge(f"The {what} has too many JSON items ({self.describe('json_items')}).")
 
 
-def _items(json: str) -> int:
+def _count_items(json: str) -> int:
+    """An upper bound on the number of items. It is too high if strings contain commas or brackets."""
     return sum(map(json.count, ",[{"))

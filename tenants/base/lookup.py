@@ -1,4 +1,4 @@
-"""The one way to fetch a row by its id, so that foreign and missing look the same."""
+"""Fetching a row by an id that a caller supplied, within the caller's tenant."""
 
 from typing import TypeVar
 
@@ -10,10 +10,14 @@ from handrail_server.tenants.models import Tenant
 Row = TypeVar("Row", bound=Model)
 
 MAX_ID = 2**63 - 1
+"""The largest value of a 64-bit id column."""
 
 
 def get_by_id(rows: QuerySet[Row], tenant: Tenant | None, id: int, noun: str) -> Row:
-    """With no tenant, one of the installation's own."""
+    """Raises the same NotFound for a missing row as for another tenant's. `noun` names the kind of row in the message.
+
+    If `tenant` is None, the row must belong to the installation.
+    """
     if 0 < id <= MAX_ID and (row := rows.filter(tenant=tenant, id=id).first()):
         return row
     raise NotFound(f"{'This tenant' if tenant else 'The installation'} has no {noun} with that id.")

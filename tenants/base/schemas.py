@@ -1,6 +1,7 @@
-"""The base of every schema that people write by hand: exact types, and a suggestion for each mistyped word.
+"""The base classes of the server's pydantic schemas, and validation errors that suggest a correction.
 
-JOINED: The base of what programs are shown: REST's replies, and notifications.
+`StrictSchema` is for input, and `ResponseSchema` is for output. This module imports no Django, because policies and
+agent definitions use it.
 """
 
 import difflib
@@ -20,6 +21,8 @@ from handrail_server.tenants.base.errors import Invalid
 
 
 class StrictSchema(BaseModel):
+    """The base of input that people write by hand. Types must be exact, and an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, protected_namespaces=())
 
     @model_validator(mode="before")
@@ -42,100 +45,8 @@ class StrictSchema(BaseModel):
         return data
 
 
-S = TypeVar("S", bound=BaseModel)
-
-
-def parse(schema: type[S], data: Any) -> S:
-    try:
-        return schema.model_validate(clean_json(data))
-    except ValidationError as error:
-        raise to_invalid(error.errors(), schema) from None
-
-
-def merge_changes(current: BaseModel, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The data of `current` with only the given keys changed, also inside its groups of settings.
-
-    Lists and free-form maps are replaced whole. The result is still to be parsed.
-    """
-    data = current.model_dump(mode="json")
-    for key, value in changes.items():
-        group = getattr(current, key) if key in data else None
-        data[key] = merge_changes(group, value) if isinstance(group, BaseModel) and isinstance(value, dict) else value
-    return data
-
-
-def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """Compared as JSON, in which `true` is not `1`."""
-    return [key for key in after if _canonical(before.get(key)) != _canonical(after[key])]
-
-
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
-
-
-def to_invalid(errors: Iterable[Mapping[str, Any]], schema: type[BaseModel] | None = None) -> Invalid:
-    """Pydantic's errors by dotted field. The input is left out, since it may be a secret."""
-    fields: dict[str, list[str]] = {}
-    for error in itertools.islice(errors, 50):
-        text = error["msg"].removeprefix("Value error, ")
-        if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
-            text = "Input should be an object"
-        elif error["type"] == "literal_error" and isinstance(error.get("input"), str):
-            close = difflib.get_close_matches(error["input"][:100], re.findall(r"'([^']*)'", text), n=1)
-            text += f". Did you mean '{close[0]}'?" if close else ""
-        elif error["type"] == "extra_forbidden" and schema:  # From the SDK's schemas, which can't extend Strict.
-            text = f"unknown key. {suggest(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"
-        fields.setdefault(".".join(str(part)[:100] for part in error["loc"]) or "body", []).append(text)
-    return Invalid(fields)
-
-
-def _keys_at(schema: type[BaseModel], path: Iterable[str | int]) -> Iterable[str]:
-    for part in path:
-        if part in schema.model_fields:
-            schema = _schema_in(schema.model_fields[str(part)].annotation) or schema
-    return schema.model_fields
-
-
-def _schema_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_schema_in, get_args(annotation))), None)
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """One sentence that points from a wrong word to the right ones."""
-    choices = sorted(known)
-    if close := difflib.get_close_matches(word[:100], _likeliest(word[:100], choices), n=1):
-        return f"Did you mean '{close[0]}'?"
-    if not choices:
-        return "There are none to choose from."
-    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else '.'}"
-
-
-def _likeliest(word: str, choices: list[str]) -> list[str]:
-    """difflib takes up to a millisecond a choice. So it gets only those that share most letter pairs with the word."""
-    if len(choices) <= 30:
-        return choices
-    pairs = set(itertools.pairwise(f" {word} "))
-
-    def likeness(choice: str) -> float:
-        return len(pairs.intersection(itertools.pairwise(f" {choice[:100]} "))) / (len(word) + len(choice) + 1)
-
-    return heapq.nlargest(10, choices, key=likeness)
-
-
-def _name(text: str) -> str:
-    text = text.strip()
-    if not 1 <= len(text) <= 100 or not text.isprintable():
-        raise ValueError("must be 1 to 100 printable characters")
-    return text
-
-
-Name = Annotated[str, AfterValidator(_name)]
-
-
 class ResponseSchema(BaseModel):
-    """`model_validate(row)` fills one from a row's attributes."""
+    """The base of REST responses and notification bodies. `model_validate(row)` fills one from a Django row."""
 
     model_config = ConfigDict(
         from_attributes=True, protected_namespaces=(), json_schema_serialization_defaults_required=True
@@ -146,3 +57,103 @@ class TimestampedSchema(ResponseSchema):
     id: int
     inserted_at: datetime
     updated_at: datetime
+
+
+def _check_name(text: str) -> str:
+    text = text.strip()
+    if not 1 <= len(text) <= 100 or not text.isprintable():
+        raise ValueError("must be 1 to 100 printable characters")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+"""A name that people choose, such as that of a key or a model. Surrounding spaces are removed."""
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(schema: type[S], data: Any) -> S:
+    """Validates `data`, after removing what a database can't store. Raises Invalid with a message for each bad
+    field.
+    """
+    try:
+        return schema.model_validate(clean_json(data))
+    except ValidationError as error:
+        raise to_invalid(error.errors(), schema) from None
+
+
+def merge_changes(current: BaseModel, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The data of `current` with `changes` applied, for a partial update. The caller must still parse the result.
+
+    Nested schemas are merged key by key. Lists and free-form dicts are replaced as a whole.
+    """
+    data = current.model_dump(mode="json")
+    for key, value in changes.items():
+        group = getattr(current, key) if key in data else None
+        data[key] = merge_changes(group, value) if isinstance(group, BaseModel) and isinstance(value, dict) else value
+    return data
+
+
+def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The keys of `after` whose values differ from `before`. Values are compared as JSON, where `true` is not `1`."""
+    return [key for key in after if _canonical(before.get(key)) != _canonical(after[key])]
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def to_invalid(errors: Iterable[Mapping[str, Any]], schema: type[BaseModel] | None = None) -> Invalid:
+    """Converts pydantic's errors to one Invalid. The messages leave out the input, because it may be a secret."""
+    fields: dict[str, list[str]] = {}
+    for error in itertools.islice(errors, 50):
+        text = error["msg"].removeprefix("Value error, ")
+        if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
+            text = "Input should be an object"
+        elif error["type"] == "literal_error" and isinstance(error.get("input"), str):
+            close = difflib.get_close_matches(error["input"][:100], re.findall(r"'([^']*)'", text), n=1)
+            text += f". Did you mean '{close[0]}'?" if close else ""
+        elif error["type"] == "extra_forbidden" and schema:  # From an SDK schema, which can't extend StrictSchema.
+            text = f"unknown key. {suggest(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"
+        fields.setdefault(".".join(str(part)[:100] for part in error["loc"]) or "body", []).append(text)
+    return Invalid(fields)
+
+
+def _keys_at(schema: type[BaseModel], path: Iterable[str | int]) -> Iterable[str]:
+    """The field names of the nested schema at `path`."""
+    for part in path:
+        if part in schema.model_fields:
+            schema = _schema_in(schema.model_fields[str(part)].annotation) or schema
+    return schema.model_fields
+
+
+def _schema_in(annotation: Any) -> type[BaseModel] | None:
+    """The first schema in a type such as `list[Rule] | None`."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_schema_in, get_args(annotation))), None)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence for an error message, which names the closest known word or lists the choices."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word[:100], _shortlist(word[:100], choices), n=1):
+        return f"Did you mean '{close[0]}'?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else '.'}"
+
+
+def _shortlist(word: str, choices: list[str]) -> list[str]:
+    """The choices that share most letter pairs with the word. difflib takes up to 1 ms a choice, so it gets only
+    these.
+    """
+    if len(choices) <= 30:
+        return choices
+    pairs = set(itertools.pairwise(f" {word} "))
+
+    def similarity(choice: str) -> float:
+        return len(pairs.intersection(itertools.pairwise(f" {choice[:100]} "))) / (len(word) + len(choice) + 1)
+
+    return heapq.nlargest(10, choices, key=similarity)

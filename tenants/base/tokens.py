@@ -1,4 +1,4 @@
-"""Random secrets that are shown once and stored only as a digest."""
+"""Random tokens for API keys, links and hooks. The database finds a token by its digest."""
 
 import hashlib
 import secrets
@@ -9,5 +9,5 @@ def new_token() -> str:
 
 
 def digest(token: str) -> str:
-    """A fast hash is enough: with 256 random bits there is nothing to guess."""
+    """The token's SHA-256. A slow password hash is not needed, because 256 random bits can't be guessed."""
     return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()

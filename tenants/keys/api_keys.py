@@ -1,6 +1,7 @@
-"""API keys. Each has a role, and is shown once.
+"""Creating, listing and revoking API keys. A key's secret is shown once, and only its digest is stored.
 
-JOINED: The keys that belong to no tenant: an owner's, and a shared worker's.
+Most keys belong to a tenant, and have one of its roles. An installation key belongs to no tenant. It is either an owner
+key, which manages all tenants, or a shared worker key, which serves all tenants.
 """
 
 from typing import Literal
@@ -19,10 +20,10 @@ from handrail_server.tenants.models import ApiKey, Member, Tenant, User
 from handrail_server.tenants.roles import Actor, Owner, Permission
 
 PREFIX = "hr_"
-"""Lets people and secret scanners tell a key when they see one."""
+"""Every key starts with this, so that people and secret scanners can recognize one."""
 
 OWNER_ROLE = "owner"
-"""The role of a key that belongs to no tenant, and manages all."""
+"""The role of an owner key. It is not a `Role`, because those apply within a tenant."""
 
 REVOKED_MESSAGE = "That API key was revoked. Ask an admin for a new one."
 
@@ -32,8 +33,13 @@ class NewKey(StrictSchema):
     role: Literal["viewer", "operator", "admin", "client", "worker"]
 
 
+class NewInstallationKey(StrictSchema):
+    name: Name | None = None
+    role: Literal["owner", "worker"]
+
+
 def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
-    """The row and the secret. A key without a name gets one like `client-3f9a`, to tell it apart in the audit log."""
+    """Returns the key and its secret. A key without a name gets one like `client-3f9a`, for the audit log."""
     actor.require(Permission.ADMINISTER)
     new = parse(NewKey, {"name": name, "role": str(role)})
     with transaction.atomic():
@@ -43,20 +49,8 @@ def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
     return key, secret
 
 
-def _audit_details(key: ApiKey, by: Actor | Owner) -> dict[str, object]:
-    """For the audit log, whose name for a key need not be unique."""
-    through = {"through_key": by.key_id, "made_by": key.created_by} if by.key_id else {}
-    return {"name": key.name, "role": key.role, **through}
-
-
-def _insert_key(tenant: Tenant | None, name: str | None, role: str, created_by: str | None) -> tuple[ApiKey, str]:
-    secret = PREFIX + new_token()
-    named = {"name": name or f"{role}-{digest(secret)[:4]}", "digest": digest(secret), "last_four": secret[-4:]}
-    return ApiKey.objects.create(tenant=tenant, role=role, created_by=created_by, **named), secret
-
-
 def revoke_key(actor: Actor, id: int) -> ApiKey:
-    """Revoking it again changes nothing."""
+    """Revokes a key permanently. Does nothing if it is already revoked."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -73,16 +67,44 @@ def get_key(tenant: Tenant, id: int) -> ApiKey:
 
 
 def list_keys(actor: Actor) -> QuerySet[ApiKey]:
-    """Revoked ones too, since the audit log names them."""
+    """Includes revoked keys, because the audit log refers to them."""
     actor.require(Permission.INSPECT)
     return ApiKey.objects.filter(tenant=actor.tenant).order_by("id")
 
 
-def responsible_email(actor: Actor | Owner) -> str | None:
-    """Who acts, or who made the key that does. None for the command line, and for the keys that it made.
+def create_installation_key(owner: Owner, name: str | None, role: str) -> tuple[ApiKey, str]:
+    """Returns the key and its secret."""
+    new = parse(NewInstallationKey, {"name": name, "role": role})
+    with transaction.atomic():
+        key, secret = _insert_key(None, new.name, new.role, responsible_email(owner))
+        audit.record_for_installation(owner.name, "key.create", f"key:{key.id}", **_audit_details(key, owner))
+    return key, secret
 
-    Call it in the transaction that makes something, and under the tenant's lock if there is one. An owner's row or key
-    is locked here. So a request that is under way makes nothing that its maker's removal has missed.
+
+def revoke_installation_key(owner: Owner, id: int) -> ApiKey:
+    """Revokes an installation key permanently. Does nothing if it is already revoked."""
+    with transaction.atomic():
+        key = get_by_id(ApiKey.objects.select_for_update(), None, id, "key")
+        if key.revoked_at is None:
+            key.revoked_at = timezone.now()
+            key.save()
+            audit.record_for_installation(owner.name, "key.revoke", f"key:{id}", name=key.name, role=key.role)
+            transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(pubsub.EVERY_TENANT, frozenset({"config"}))))
+    return key
+
+
+def list_installation_keys(owner: Owner) -> QuerySet[ApiKey]:
+    return ApiKey.objects.filter(tenant=None).order_by("id")
+
+
+def responsible_email(actor: Actor | Owner) -> str | None:
+    """The address of the person who is acting, or who made the acting key. See `accounts.grants` for its use.
+
+    It is None for the command line, and for keys that were made on the command line.
+
+    Call this in the transaction that creates a grant, and hold the tenant's lock if there is a tenant. It checks again
+    that the caller still has their role, and locks the acting key or the owner's row. So a request that races with the
+    person's removal either fails, or creates a grant that the removal sees.
     """
     if actor.key_id:
         if (key := ApiKey.objects.select_for_update(no_key=True).get(id=actor.key_id)).revoked_at:
@@ -100,34 +122,17 @@ def responsible_email(actor: Actor | Owner) -> str | None:
 
 
 def responsible_user_id(actor: Actor) -> int | None:
-    """So that someone's links end with their role, also those that they made with a key."""
+    """Like `responsible_email`, as a user's id. Links store it, so that they end when that person loses their role."""
     return User.objects.filter(email=responsible_email(actor)).values_list("id", flat=True).first()
 
 
-class NewInstallationKey(StrictSchema):
-    name: Name | None = None
-    role: Literal["owner", "worker"]
+def _audit_details(key: ApiKey, by: Actor | Owner) -> dict[str, object]:
+    """If one key creates another, the entry gives the creator's id, because the names of keys are not unique."""
+    through = {"through_key": by.key_id, "made_by": key.created_by} if by.key_id else {}
+    return {"name": key.name, "role": key.role, **through}
 
 
-def create_installation_key(owner: Owner, name: str | None, role: str) -> tuple[ApiKey, str]:
-    new = parse(NewInstallationKey, {"name": name, "role": role})
-    with transaction.atomic():
-        key, secret = _insert_key(None, new.name, new.role, responsible_email(owner))
-        audit.record_for_installation(owner.name, "key.create", f"key:{key.id}", **_audit_details(key, owner))
-    return key, secret
-
-
-def revoke_installation_key(owner: Owner, id: int) -> ApiKey:
-    """Revoking it again changes nothing."""
-    with transaction.atomic():
-        key = get_by_id(ApiKey.objects.select_for_update(), None, id, "key")
-        if key.revoked_at is None:
-            key.revoked_at = timezone.now()
-            key.save()
-            audit.record_for_installation(owner.name, "key.revoke", f"key:{id}", name=key.name, role=key.role)
-            transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(pubsub.EVERY_TENANT, frozenset({"config"}))))
-    return key
-
-
-def list_installation_keys(owner: Owner) -> QuerySet[ApiKey]:
-    return ApiKey.objects.filter(tenant=None).order_by("id")
+def _insert_key(tenant: Tenant | None, name: str | None, role: str, created_by: str | None) -> tuple[ApiKey, str]:
+    secret = PREFIX + new_token()
+    columns = {"name": name or f"{role}-{digest(secret)[:4]}", "digest": digest(secret), "last_four": secret[-4:]}
+    return ApiKey.objects.create(tenant=tenant, role=role, created_by=created_by, **columns), secret

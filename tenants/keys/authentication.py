@@ -1,4 +1,7 @@
-"""Whom an API key stands for. It is one indexed read, never cached, so that revoking works at once on every node."""
+"""Authenticating a request by its API key.
+
+The key is read from the database for every request and never cached, so a revocation takes effect at once on all nodes.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -9,25 +12,28 @@ from django.db import connection
 from handrail_server.tenants import tenancy
 from handrail_server.tenants.base.errors import Forbidden, NotFound, RequestError, Unauthorized
 from handrail_server.tenants.base.tokens import digest
-from handrail_server.tenants.keys import api_keys
-from handrail_server.tenants.keys.api_keys import REVOKED_MESSAGE
+from handrail_server.tenants.keys.api_keys import OWNER_ROLE, REVOKED_MESSAGE
 from handrail_server.tenants.keys.coalescing import CoalescedReads
 from handrail_server.tenants.models import ApiKey, Role, Tenant
 from handrail_server.tenants.roles import Actor, Owner
 
 TENANT_HEADER = "Handrail-Tenant"
+"""The header in which an installation key names the tenant that it acts in."""
 
 
 class BearerToken(NamedTuple):
+    """The API key that came with a request. Its `repr` hides the secret."""
+
     secret: str
     tenant: str = ""
-    """The slug that came with it."""
+    """The slug from TENANT_HEADER, if the request had one."""
 
     def __repr__(self) -> str:
-        return f"Bearer({self.tenant})"
+        return f"BearerToken({self.tenant})"
 
 
 def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False) -> Actor:
+    """The actor that the key stands for. A shared worker key is refused unless `or_shared_worker` is set."""
     key = get_active_key(bearer.secret)
     if key.tenant:
         if bearer.tenant not in ("", key.tenant.slug):
@@ -37,35 +43,40 @@ def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False) -> Acto
         if key.tenant.suspended_at:
             raise Forbidden(f"The tenant '{key.tenant.slug}' is suspended. Its keys work again once it is resumed.")
         return Actor(key.tenant, Role(key.role), f"key:{key.name}", key_id=key.id)
-    if key.role != api_keys.OWNER_ROLE and not or_shared_worker:
+    if key.role != OWNER_ROLE and not or_shared_worker:
         raise Forbidden("A shared worker's key only connects a worker, and delivers the results of deferred calls.")
     if not bearer.tenant:
         raise RequestError(f"This key belongs to the installation, so name the tenant: `{TENANT_HEADER}: SLUG`.")
     if (tenant := tenancy.find_tenant(bearer.tenant)) is None or tenant.is_being_deleted:
         raise NotFound(f"There is no tenant {bearer.tenant[:100]!r}.")
-    role, title = (Role.ADMIN, "owner") if key.role == api_keys.OWNER_ROLE else (Role.WORKER, "shared")
-    return Actor(tenant, role, f"{title}:{key.name}", key_id=key.id, acts_for_installation=True)
+    role, prefix = (Role.ADMIN, "owner") if key.role == OWNER_ROLE else (Role.WORKER, "shared")
+    return Actor(tenant, role, f"{prefix}:{key.name}", key_id=key.id, acts_for_installation=True)
 
 
 def authenticate_owner(secret: str) -> Owner:
-    if (key := get_active_key(secret)).role != api_keys.OWNER_ROLE:
+    if (key := get_active_key(secret)).role != OWNER_ROLE:
         raise Forbidden("Only the installation's owner can do this. `handrail key create --role owner` makes a key.")
     return Owner(f"owner:{key.name}", key_id=key.id)
 
 
 def get_active_key(secret: str) -> ApiKey:
-    """`tenants.bearers` says what it may do."""
-    if (key := _with_tenant(digest(secret))) is None:
+    """The key with this secret, with its tenant loaded. Raises Unauthorized if it is unknown or revoked."""
+    if (key := _read_key(digest(secret))) is None:
         raise Unauthorized("That API key is unknown. Create one with `handrail key create`.")
     if key.revoked_at:
         raise Unauthorized(REVOKED_MESSAGE)
     return key
 
 
-def _with_tenant(digest: str) -> ApiKey | None:
-    """Every request begins here, and the ORM takes longer to build this query than the rest of a message takes."""
-    _, convert = _lookup()
-    for row in convert(_rows(digest) if connection.in_atomic_block else _shared_rows(digest)):
+def _read_key(digest: str) -> ApiKey | None:
+    """Does the same as `ApiKey.objects.select_related("tenant").filter(digest=digest).first()`, with SQL built once.
+
+    Every request runs this query. Building it each time costs about 0.5 ms, nearly as much as a whole turn of a run.
+    """
+    _, convert = _compiled_query()
+    # A transaction must read on its own connection, to see its own writes.
+    fetch = _fetch_rows if connection.in_atomic_block else _fetch_rows_coalesced
+    for row in convert(fetch(digest)):
         count = len(ApiKey._meta.concrete_fields)
         key = ApiKey(*row[:count])
         key.tenant = Tenant(*row[count:]) if key.tenant_id else None
@@ -73,19 +84,19 @@ def _with_tenant(digest: str) -> ApiKey | None:
     return None
 
 
-def _rows(digest: str) -> list[Any]:
+def _fetch_rows(digest: str) -> list[Any]:
     with connection.cursor() as cursor:
-        cursor.execute(_lookup()[0], [digest])
+        cursor.execute(_compiled_query()[0], [digest])
         return list(cursor.fetchall())
 
 
-_shared_rows = CoalescedReads(_rows)
-"""A burst from one program would otherwise take every connection of the pool to read one row."""
+_fetch_rows_coalesced = CoalescedReads(_fetch_rows)
+"""Without coalescing, a burst of requests with one key could take every pooled connection to read the same row."""
 
 
 @cache
-def _lookup() -> tuple[str, Callable[[list[Any]], Iterator[Any]]]:
-    """The query, and what turns its columns into the fields' values."""
+def _compiled_query() -> tuple[str, Callable[[list[Any]], Iterator[Any]]]:
+    """The query's SQL, and a function that converts its rows to Python values."""
     compiler = ApiKey.objects.select_related("tenant").filter(digest="").query.get_compiler(connection=connection)
     sql = compiler.as_sql()[0]
     converters = compiler.get_converters([column for column, *_ in compiler.select])

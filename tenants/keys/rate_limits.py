@@ -1,4 +1,4 @@
-"""How often one key, or one hook's address, may be used. Each node counts for itself, in memory."""
+"""Limits on how often one API key, or one hook's URL, may be used. Each node counts separately, in memory."""
 
 import threading
 import time
@@ -11,66 +11,77 @@ from handrail_server.tenants.base.errors import NotFound, RequestError, TooManyR
 from handrail_server.tenants.base.tokens import digest
 
 BURST_SECONDS = 5
-"""A secret that has rested may spend so many seconds' worth of requests at once."""
+"""After a quiet period, a caller may use this many seconds' worth of requests at once."""
 
-_SECOND = 1_000_000_000
-_FEW = 1024
+_NS_PER_SECOND = 1_000_000_000
+_MIN_BUCKETS_TO_SWEEP = 1024
 
 
 class RateLimiter:
-    """A token bucket for each secret, kept as the time at which it will be full again.
+    """A token bucket for each secret. A bucket is stored as the time at which it will be full again.
 
-    Only a secret that proved real gets one, and a full one is as good as none. So guesses take no memory, and no bucket
-    that matters is ever dropped.
+    Only a valid secret gets a bucket, so guessing secrets uses no memory. Only full buckets are dropped, and dropping
+    one changes nothing, since a missing bucket counts as full.
     """
 
-    def __init__(self, whose: str, unknown: type[RequestError]) -> None:
-        self._whose, self._unknown = whose, unknown
+    def __init__(self, subject: str, unknown: type[RequestError]) -> None:
+        """`subject` starts the error message. `unknown` is the error that means that a secret is not valid."""
+        self._subject, self._unknown = subject, unknown
         self._lock = threading.Lock()
         self._full_at: dict[str, int] = {}
-        self._sweep_at = _FEW
+        self._sweep_at = _MIN_BUCKETS_TO_SWEEP
 
     def __len__(self) -> int:
         return len(self._full_at)
 
     @contextmanager
     def count_request(self, secret: str) -> Iterator[None]:
-        """Around the work that looks the secret up, which a refused request never reaches."""
+        """Counts one request. Wrap it around the code that looks up the secret.
+
+        If the secret is over its limit, this raises TooManyRequests and the lookup does not run.
+        """
         name = digest(secret)
-        if self._spend_if_known(name):
+        if self._take_from_bucket(name):
             yield
             return
         try:
             yield
-        except RequestError as refusal:
-            if not isinstance(refusal, self._unknown):
-                self._spend_first(name)
+        except RequestError as error:
+            if not isinstance(error, self._unknown):
+                self._start_bucket(name)
             raise
-        self._spend_first(name)
+        self._start_bucket(name)
 
-    def _spend_if_known(self, name: str) -> bool:
+    def _take_from_bucket(self, name: str) -> bool:
+        """Takes a token from the secret's bucket. Returns False, and takes nothing, if the bucket is missing or
+        full.
+        """
         with self._lock:
             now = time.monotonic_ns()
             if (full_at := self._full_at.get(name, now)) <= now:
                 return False
-            if full_at + _cost() - now > BURST_SECONDS * _SECOND:
+            if full_at + _ns_per_request() - now > BURST_SECONDS * _NS_PER_SECOND:
                 limit = settings.LIMITS.describe("requests_per_second")
-                raise TooManyRequests(f"{self._whose} is over its rate of requests ({limit}). Try again in a second.")
-            self._full_at[name] = full_at + _cost()
+                raise TooManyRequests(f"{self._subject} is over its rate of requests ({limit}). Try again in a second.")
+            self._full_at[name] = full_at + _ns_per_request()
             return True
 
-    def _spend_first(self, name: str) -> None:
+    def _start_bucket(self, name: str) -> None:
+        """Takes a token for a secret that has just proved valid, and drops the full buckets when there are many."""
         with self._lock:
             now = time.monotonic_ns()
-            # Many first requests may come together. They run up no debt, so that a second's wait is always enough.
-            self._full_at[name] = min(max(self._full_at.get(name, now), now) + _cost(), now + BURST_SECONDS * _SECOND)
+            # Many first requests may arrive together. The bucket stops at empty, so waiting a second is always enough.
+            self._full_at[name] = min(
+                max(self._full_at.get(name, now), now) + _ns_per_request(), now + BURST_SECONDS * _NS_PER_SECOND
+            )
             if len(self._full_at) >= self._sweep_at:
                 self._full_at = {other: full_at for other, full_at in self._full_at.items() if full_at > now}
-                self._sweep_at = max(_FEW, 2 * len(self._full_at))
+                self._sweep_at = max(_MIN_BUCKETS_TO_SWEEP, 2 * len(self._full_at))
 
 
-def _cost() -> int:
-    return _SECOND // int(settings.LIMITS.requests_per_second)
+def _ns_per_request() -> int:
+    """How long a bucket takes to regain one token, in nanoseconds."""
+    return _NS_PER_SECOND // int(settings.LIMITS.requests_per_second)
 
 
 FOR_KEYS = RateLimiter("This key", unknown=Unauthorized)

@@ -1,4 +1,8 @@
-"""What was made through an owner's key, or by an owner in another's tenant, was stored without its maker."""
+"""Fills in who made each key and invitation, from the audit log.
+
+Release 0.1.0 stored no maker for those that were made through an owner key, or by an owner who was not a member of the
+tenant.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""For migrations: who did something, as far as the audit log tells. Never change this, since released ones use it."""
+"""For data migrations: finds in the audit log which person created or changed a row.
+
+Once a release has shipped the migrations that use this module, its behaviour must not change.
+"""
 
 from typing import Any
 
@@ -10,18 +13,26 @@ class Makers:
         self._keys = apps.get_model("tenants", "ApiKey").objects.using(self.database)
 
     def of(self, kind: str, row: Any) -> str | None:
-        return self._behind(self._about(kind, row, "create").first())
+        """The e-mail address of the person who created the row, if the log shows it."""
+        return self._responsible_for(self._entries_about(kind, row, "create").first())
 
     def of_latest_change(self, kind: str, row: Any, fields: set[str]) -> str | None:
-        entries = self._about(kind, row, "update")
-        return self._behind(next((each for each in entries if fields & set(each.details.get("changed", ()))), None))
+        """The e-mail address of the person who last changed one of these fields, if the log shows it."""
+        entries = self._entries_about(kind, row, "update")
+        return self._responsible_for(
+            next((each for each in entries if fields & set(each.details.get("changed", ()))), None)
+        )
 
-    def _about(self, kind: str, row: Any, verb: str) -> Any:
+    def _entries_about(self, kind: str, row: Any, verb: str) -> Any:
         found = self._entries.filter(tenant=row.tenant_id, target=f"{kind}:{row.id}", action=f"{kind}.{verb}")
         return found.order_by("-id")
 
-    def _behind(self, entry: Any) -> str | None:
-        """The log names a key by its name. That tells who it was if all working keys of that name had one maker."""
+    def _responsible_for(self, entry: Any) -> str | None:
+        """The person responsible for an entry.
+
+        The log identifies a key only by its name. So the person is known only if one person made all the keys that had
+        that name and were active at the time.
+        """
         if entry is None:
             return None
         kind, colon, name = entry.actor.partition(":")

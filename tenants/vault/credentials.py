@@ -1,3 +1,9 @@
+"""The vault's credentials: secrets that admins can store and use, but never read back.
+
+A credential is bound to the origin (scheme, host and port) where it is first used. Otherwise an admin could read any
+secret by pointing a model at a host of their own. To use it at another origin, they must enter the secret again.
+"""
+
 from datetime import timedelta
 from typing import Any
 
@@ -5,6 +11,7 @@ from django.db import transaction
 from django.db.models import Model, QuerySet
 from django.utils import timezone
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid
@@ -13,19 +20,13 @@ from handrail_server.tenants.base.schemas import parse, suggest
 from handrail_server.tenants.models import Credential, Tenant
 from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault.node_key_check import encrypt_for_storage
-from handrail_server.tenants.vault.schema import (
-    CredentialChange,
-    NewCredential,
-)
+from handrail_server.tenants.vault.schema import CredentialChange, NewCredential
 
 MOVE_WINDOW = timedelta(minutes=15)
-"""How long after it is entered again a credential may be pointed at another origin."""
+"""After a secret is entered again, the credential may be bound to another origin within this time."""
 
-PROVIDER_ASKED_FOR_LIMITS = "openai-compatible"
-"""Such an endpoint is asked once, and again with another key, since it may have refused the first."""
-
-_LONG_SECRET = 20
-"""Four characters of a shorter secret would be a real part of it."""
+_MIN_LENGTH_FOR_LAST_FOUR = 20
+"""The last four characters of a shorter secret are not shown, because they would give away too much of it."""
 
 
 def create_credential(actor: Actor, name: str, secret: str) -> Credential:
@@ -34,15 +35,15 @@ def create_credential(actor: Actor, name: str, secret: str) -> Credential:
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         credential = Credential(tenant=actor.tenant)
-        _name_credential(credential, new.name)
-        _enter(credential, new.secret)
+        _set_name(credential, new.name)
+        _set_secret(credential, new.secret)
         credential.save()
         audit.record(actor, "credential.create", f"credential:{credential.id}", name=credential.name)
     return credential
 
 
 def update_credential(actor: Actor, id: int, *, name: str | None = None, secret: str | None = None) -> Credential:
-    """Rename it, or enter its secret again: to rotate it, or before pointing it at another origin."""
+    """Renames a credential, or replaces its secret. Entering the secret also allows a move to another origin."""
     actor.require(Permission.ADMINISTER)
     change = parse(CredentialChange, {"name": name, "secret": secret})
     with transaction.atomic():
@@ -50,12 +51,14 @@ def update_credential(actor: Actor, id: int, *, name: str | None = None, secret:
         credential = get_credential(actor.tenant, id)
         changed = []
         if change.name and change.name != credential.name:
-            _name_credential(credential, change.name)
+            _set_name(credential, change.name)
             changed.append("name")
         if change.secret:
-            _enter(credential, change.secret)
+            _set_secret(credential, change.secret)
             credential.movable_until = timezone.now() + MOVE_WINDOW if credential.origin else None
-            credential.vault_models.filter(provider=PROVIDER_ASKED_FOR_LIMITS).update(ask_limits_at=0)
+            # Ask the endpoints for their token limits again, since they may have refused the old secret.
+            reporting = [key for key, provider in MODEL_PROVIDERS.items() if provider.reports_limits]
+            credential.vault_models.filter(provider__in=reporting).update(ask_limits_at=0)
             changed.append("secret")
         if changed:
             credential.save()
@@ -68,14 +71,15 @@ def delete_credential(actor: Actor, id: int) -> None:
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         credential = get_credential(actor.tenant, id)
-        if users := sorted(credential.vault_models.values_list("name", flat=True)):
+        if dependents := sorted(credential.vault_models.values_list("name", flat=True)):
             raise Conflict(
-                f"These models use the credential: {', '.join(users)}. Change or delete them first.", models=users
+                f"These models use the credential: {', '.join(dependents)}. Change or delete them first.",
+                models=dependents,
             )
-        if users := sorted(credential.mcp_servers.values_list("name", flat=True)):
+        if dependents := sorted(credential.mcp_servers.values_list("name", flat=True)):
             raise Conflict(
-                f"These MCP servers use the credential: {', '.join(users)}. Change or delete them first.",
-                mcp_servers=users,
+                f"These MCP servers use the credential: {', '.join(dependents)}. Change or delete them first.",
+                mcp_servers=dependents,
             )
         if credential.search_endpoints.exists():
             raise Conflict("Web search uses the credential. Change or delete that first.", search=True)
@@ -93,22 +97,26 @@ def list_credentials(actor: Actor) -> QuerySet[Credential]:
 
 
 def get_credential_by_name(tenant: Tenant, name: str) -> Credential:
+    """For the `credential` field of a model, an MCP server or web search. Raises Invalid for that field."""
     credentials = Credential.objects.filter(tenant=tenant)
     if credential := credentials.filter(name=name).first():
         return credential
-    # The name isn't repeated: people paste the secret itself into this field.
+    # The message doesn't quote the name, because people sometimes paste the secret itself into this field.
     advice = suggest(name, credentials.values_list("name", flat=True))
     raise Invalid.field("credential", f"must be the name of a stored credential. {advice}")
 
 
-def require_bindable(credential: Credential, origin: str, user: Model) -> None:
-    """Without this an admin could read any secret, by pointing whatever uses it, `user`, at their own host."""
+def require_bindable(credential: Credential, origin: str, used_by: Model) -> None:
+    """Raises Invalid unless `used_by`, which is a model, an MCP server or web search, may send the secret to `origin`.
+
+    A new origin is allowed if nothing else uses the credential, and its secret was entered within MOVE_WINDOW.
+    """
     if credential.origin in ("", origin):
         return
     bound = f"'{credential.name}' is bound to {credential.origin}"
-    users: list[Any] = [*credential.vault_models.all(), *credential.mcp_servers.all()]
-    others = sorted(other.name for other in users if other != user)
-    others += ["web search" for endpoint in credential.search_endpoints.all() if endpoint != user]
+    dependents: list[Any] = [*credential.vault_models.all(), *credential.mcp_servers.all()]
+    others = sorted(other.name for other in dependents if other != used_by)
+    others += ["web search" for endpoint in credential.search_endpoints.all() if endpoint != used_by]
     if others:
         raise Invalid.field(
             "credential",
@@ -118,21 +126,23 @@ def require_bindable(credential: Credential, origin: str, user: Model) -> None:
         raise Invalid.field("credential", f"{bound}. To send it to {origin}, enter it again first.")
 
 
-def bind_to_origin(actor: Actor, credential: Credential, origin: str, user: Model) -> None:
-    """Call it inside the transaction that saves `user`."""
-    require_bindable(credential, origin, user)
+def bind_to_origin(actor: Actor, credential: Credential, origin: str, used_by: Model) -> None:
+    """Binds the credential to `origin`, if `require_bindable` allows it. Call it in the transaction that saves
+    `used_by`.
+    """
+    require_bindable(credential, origin, used_by)
     if credential.origin != origin:
         credential.origin, credential.movable_until = origin, None
         credential.save()
         audit.record(actor, "credential.bind", f"credential:{credential.id}", name=credential.name, origin=origin)
 
 
-def _name_credential(credential: Credential, name: str) -> None:
+def _set_name(credential: Credential, name: str) -> None:
     if Credential.objects.filter(tenant_id=credential.tenant_id, name=name).exists():
         raise Invalid.field("name", f"a credential is already called '{name}'. Choose another name.")
     credential.name = name
 
 
-def _enter(credential: Credential, secret: str) -> None:
+def _set_secret(credential: Credential, secret: str) -> None:
     credential.sealed_secret = encrypt_for_storage(secret)
-    credential.last_four = secret[-4:] if len(secret) >= _LONG_SECRET else ""
+    credential.last_four = secret[-4:] if len(secret) >= _MIN_LENGTH_FOR_LAST_FOUR else ""

@@ -1,4 +1,4 @@
-"""Credentials and models as people write them."""
+"""The input schemas of credentials and models, and the rules for URLs that a credential may be sent to."""
 
 import re
 from collections.abc import Mapping
@@ -8,22 +8,19 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from handrail.providers import MODEL_PROVIDERS, SCRIPTED, ModelProviderName
 from handrail.scripted_model import Scene
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.money import Usd
 from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse
 
-_PROVIDER_URLS = {
-    "openai": "https://api.openai.com",
-    "anthropic": "https://api.anthropic.com",
-    "google": "https://generativelanguage.googleapis.com",
-}
-_PORTS = {"http": 80, "https": 443}
-_HIGHEST_PRICE = 1_000_000
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_MAX_PRICE = 1_000_000
 _READ_ONLY = ("id", "inserted_at", "updated_at", "effective")
+"""Keys that REST returns with a model. They are ignored in input, so that a client can send back what it read."""
 
 
-def _secret(text: str) -> str:
+def _check_secret(text: str) -> str:
     text = text.strip()
     if not re.fullmatch(r"[ -~]{1,8192}", text):
         raise ValueError("must be 1 to 8192 printable ASCII characters on one line, as it may go in an HTTP header")
@@ -31,13 +28,20 @@ def _secret(text: str) -> str:
 
 
 def check_http_url(text: str, example: str) -> str:
-    """A URL that a credential can be bound to."""
+    """Returns the URL without surrounding spaces. Raises ValueError unless its origin is clear enough to bind a secret
+    to.
+    """
     url = text.strip()
     try:
         parts = urlsplit(url)
-        # URL parsers disagree about backslashes, spaces and non-ASCII hosts, and the origin must be beyond doubt.
-        plain = re.fullmatch(r"[!-~]{1,2000}", url) and "\\" not in url
-        if not plain or parts.scheme not in _PORTS or not 0 < len(parts.hostname or "") <= 253 or parts.port == 0:
+        # URL parsers disagree about backslashes, spaces and non-ASCII hosts, and so could see different origins.
+        is_unambiguous = re.fullmatch(r"[!-~]{1,2000}", url) and "\\" not in url
+        if (
+            not is_unambiguous
+            or parts.scheme not in _DEFAULT_PORTS
+            or not 0 < len(parts.hostname or "") <= 253
+            or parts.port == 0
+        ):
             raise ValueError
     except ValueError:
         raise ValueError(f"must be an http or https URL, such as {example}") from None
@@ -46,21 +50,21 @@ def check_http_url(text: str, example: str) -> str:
     return url
 
 
-def _base_url(text: str) -> str:
+def _check_base_url(text: str) -> str:
     url = check_http_url(text, example="https://models.example.com/v1")
     if "?" in url or "#" in url:
         raise ValueError("can't hold a query or fragment, since paths are added to its end")
     return url
 
 
-def _price(usd: Decimal) -> Decimal:
-    if usd > _HIGHEST_PRICE:
-        raise ValueError(f"is for a million tokens, and must be at most {_HIGHEST_PRICE:,}")
+def _check_price(usd: Decimal) -> Decimal:
+    if usd > _MAX_PRICE:
+        raise ValueError(f"is for a million tokens, and must be at most {_MAX_PRICE:,}")
     return usd
 
 
-UsdPerMillionTokens = Annotated[Usd, AfterValidator(_price)]
-Secret = Annotated[str, AfterValidator(_secret)]
+UsdPerMillionTokens = Annotated[Usd, AfterValidator(_check_price)]
+Secret = Annotated[str, AfterValidator(_check_secret)]
 
 
 class NewCredential(StrictSchema):
@@ -75,9 +79,9 @@ class CredentialChange(StrictSchema):
 
 class WrittenModel(StrictSchema):
     name: Name
-    provider: Literal["openai", "openai-compatible", "anthropic", "google", "scripted"]
+    provider: ModelProviderName
     model_id: Annotated[str, Field(max_length=200), AfterValidator(str.strip)] = ""
-    base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    base_url: Annotated[str, AfterValidator(_check_base_url)] | None = None
     api: Literal["chat", "responses"] | None = None
     credential: Name | None = None
     context_tokens: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
@@ -89,47 +93,51 @@ class WrittenModel(StrictSchema):
     default: bool = False
 
     def plain_script(self) -> list[dict[str, Any]] | None:
-        """As it was written, without the defaults filled in."""
+        """The script as the admin wrote it, without default values."""
         if self.script is None:
             return None
         return [scene.model_dump(mode="json", exclude_defaults=True) for scene in self.script]
 
 
 def parse_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> WrittenModel:
-    """A new model from `data`, or `current` with the keys of `data` changed."""
+    """Validates a new model or, if `current` is given, that model with the keys of `data` changed."""
     given = {key: value for key, value in data.items() if key not in _READ_ONLY}
     model = parse(WrittenModel, merge_changes(current, given) if current else given)
-    faults = {}
-    if model.provider == "scripted":
+    provider, errors = MODEL_PROVIDERS[model.provider], {}
+    if model.provider == SCRIPTED:
         for key in ("base_url", "credential"):
             if getattr(model, key) is not None:
-                faults[key] = "must be null for a scripted model, which calls nothing"
+                errors[key] = "must be null for a scripted model, which calls nothing"
     else:
         if not model.model_id or not model.model_id.isprintable():
-            faults["model_id"] = "is required: the provider's own name for the model, in printable characters"
+            errors["model_id"] = "is required: the provider's own name for the model, in printable characters"
         if model.script is not None:
-            faults["script"] = "is only for the provider 'scripted', and must otherwise be null"
-        if model.provider == "openai-compatible" and model.base_url is None:
-            faults["base_url"] = "is required for openai-compatible, such as http://localhost:11434/v1"
-    if model.api and model.provider not in ("openai", "openai-compatible"):
-        faults["api"] = "is only for the providers 'openai' and 'openai-compatible', and must otherwise be null"
+            errors["script"] = "is only for the provider 'scripted', and must otherwise be null"
+        if provider.needs_url and model.base_url is None:
+            errors["base_url"] = f"is required for {model.provider}, such as http://localhost:11434/v1"
+    if model.api and not provider.has_api_choice:
+        names = " and ".join(repr(name) for name, each in MODEL_PROVIDERS.items() if each.has_api_choice)
+        errors["api"] = f"is only for the providers {names}, and must otherwise be null"
     if (model.input_usd_per_mtok is None) != (model.output_usd_per_mtok is None):
         missing = "input" if model.input_usd_per_mtok is None else "output"
-        faults[f"{missing}_usd_per_mtok"] = "is required with the other price. Give both, or neither."
+        errors[f"{missing}_usd_per_mtok"] = "is required with the other price. Give both, or neither."
     if model.context_tokens and model.output_tokens and model.output_tokens >= model.context_tokens:
-        faults["output_tokens"] = "must be less than context_tokens, which has to hold the input too"
-    if faults:
-        raise Invalid({key: [text] for key, text in faults.items()})
+        errors["output_tokens"] = "must be less than context_tokens, which has to hold the input too"
+    if errors:
+        raise Invalid({key: [text] for key, text in errors.items()})
     return model
 
 
 def origin_of_model(provider: str, base_url: str | None) -> str:
-    """The scheme, host and port that a model's calls go to."""
-    return origin_of_url(base_url or _PROVIDER_URLS[provider])
+    """The origin that a model's calls go to."""
+    url = base_url or MODEL_PROVIDERS[provider].default_url
+    assert url, "a model without a URL has no credential"
+    return origin_of_url(url)
 
 
 def origin_of_url(url: str) -> str:
+    """The URL's scheme, host and port. A default port is left out."""
     parts = urlsplit(url)
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
-    port = "" if parts.port in (None, _PORTS[parts.scheme]) else f":{parts.port}"
+    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
     return f"{parts.scheme}://{host}{port}"

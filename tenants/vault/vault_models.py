@@ -1,4 +1,4 @@
-"""A tenant's credentials, which are written and never read back, and the models that use them."""
+"""Adding, changing and deleting the vault's models, which the hosted worker calls with the tenant's credentials."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Invalid
@@ -13,14 +14,11 @@ from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.models import Tenant, VaultModel
 from handrail_server.tenants.roles import Actor, Permission
-from handrail_server.tenants.vault.credentials import (
-    PROVIDER_ASKED_FOR_LIMITS,
-    bind_to_origin,
-    get_credential_by_name,
-)
+from handrail_server.tenants.vault.credentials import bind_to_origin, get_credential_by_name
 from handrail_server.tenants.vault.schema import WrittenModel, origin_of_model, parse_model
 
-_AS_WRITTEN = [name for name in WrittenModel.model_fields if name not in ("credential", "default")]
+_PLAIN_FIELDS = [name for name in WrittenModel.model_fields if name not in ("credential", "default")]
+"""The fields that have the same name in the schema as in the table."""
 
 
 def create_model(actor: Actor, data: dict[str, Any]) -> VaultModel:
@@ -35,7 +33,7 @@ def create_model(actor: Actor, data: dict[str, Any]) -> VaultModel:
 
 
 def update_model(actor: Actor, id: int, data: dict[str, Any]) -> VaultModel:
-    """Change only the keys given."""
+    """Changes only the keys that `data` has."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -52,7 +50,7 @@ def update_model(actor: Actor, id: int, data: dict[str, Any]) -> VaultModel:
 
 
 def delete_model(actor: Actor, id: int) -> None:
-    """Agents may go on naming it, since a model worker can serve the same name."""
+    """Agents that use the model's name don't prevent this, because a model worker may serve the same name."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -70,7 +68,8 @@ def list_models(tenant: Tenant) -> QuerySet[VaultModel]:
 
 
 def as_written(model: VaultModel) -> WrittenModel:
-    data = {column: getattr(model, column) for column in _AS_WRITTEN}
+    """The stored model in the form in which an admin would write it."""
+    data = {column: getattr(model, column) for column in _PLAIN_FIELDS}
     credential = model.credential.name if model.credential else None
     return WrittenModel.model_validate({**data, "credential": credential, "default": model.is_default})
 
@@ -79,18 +78,20 @@ def _save_model(actor: Actor, model: VaultModel, new: WrittenModel) -> None:
     others = VaultModel.objects.filter(tenant=actor.tenant).exclude(id=model.id)
     if others.filter(name=new.name).exists():
         raise Invalid.field("name", f"a model is already called '{new.name}'. Choose another name.")
-    earlier_credential = model.credential_id
+    old_credential_id = model.credential_id
     model.credential = get_credential_by_name(actor.tenant, new.credential) if new.credential else None
     if model.credential:
         bind_to_origin(actor, model.credential, origin_of_model(new.provider, new.base_url), model)
     if new.default:
         others.filter(is_default=True).update(is_default=False, updated_at=timezone.now())
-    if is_another := (model.provider, model.model_id, model.base_url) != (new.provider, new.model_id, new.base_url):
+    is_new_endpoint = (model.provider, model.model_id, model.base_url) != (new.provider, new.model_id, new.base_url)
+    if is_new_endpoint:
         model.endpoint_limits = {}
-    if is_another or model.credential_id != earlier_credential:
-        model.ask_limits_at = 0 if new.provider == PROVIDER_ASKED_FOR_LIMITS else None
+    if is_new_endpoint or model.credential_id != old_credential_id:
+        # Ask the endpoint for its token limits. It may have refused to give them with the old credential.
+        model.ask_limits_at = 0 if MODEL_PROVIDERS[new.provider].reports_limits else None
     values = new.model_dump() | {"script": new.plain_script()}
-    for column in _AS_WRITTEN:
+    for column in _PLAIN_FIELDS:
         setattr(model, column, values[column])
     model.is_default = new.default
     model.save()

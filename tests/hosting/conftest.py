@@ -1,3 +1,5 @@
+"""Fixtures for an installation that hosts many customers: its owner, shared workers, and new tenants."""
+
 import contextlib
 import secrets
 
@@ -13,7 +15,7 @@ from tests.support.installation import reset_installation
 
 @pytest.fixture
 def owner(node):
-    # A shared worker would be sent the calls that earlier tests have left behind.
+    # Otherwise a shared worker would be sent the calls that earlier tests left queued.
     for id in Tenant.objects.filter(id__in=Task.objects.values("tenant_id")).values_list("id", flat=True):
         owner_actions.suspend(tenancy.COMMAND_LINE_OWNER, id)
     with Api(node.url, api_keys.create_installation_key(tenancy.COMMAND_LINE_OWNER, "sign-up", "owner")[1]) as api:
@@ -23,14 +25,14 @@ def owner(node):
 
 @pytest.fixture
 def share(owner, connect):
-    """Joins a shared worker."""
+    """Returns a function that connects a shared worker."""
     key = owner.post("/installation/keys", role="worker")["key"]
     return lambda **join: connect(key, **join)
 
 
 @pytest.fixture
 def customer(owner):
-    """Makes a tenant, and gives REST as its admin."""
+    """Returns a function that creates a tenant, and gives a REST client for its admin."""
     with contextlib.ExitStack() as stack:
 
         def create():

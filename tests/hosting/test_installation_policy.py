@@ -1,3 +1,5 @@
+"""The owner's policy applies to every tenant, and no tenant can loosen it."""
+
 import pytest
 
 from handrail.wire import Tool

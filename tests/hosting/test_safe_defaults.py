@@ -1,4 +1,4 @@
-"""What protects an installation whose owner has set nothing, and the settings that change it."""
+"""The defaults that protect an installation whose owner has configured nothing, and the settings that change them."""
 
 import asyncio
 import json
@@ -57,14 +57,14 @@ def test_no_reply_gives_a_stored_secret_back(api):
 
     replies = [created, model, api.put(path, secret=secret), *map(api.get, (path, "/credentials", "/export", "/audit"))]
 
-    assert not re.search(f"{secret[:-4]}|gAAAA", json.dumps(replies)), "neither plain nor sealed"
+    assert not re.search(f"{secret[:-4]}|gAAAA", json.dumps(replies)), "neither plain nor encrypted"
 
 
 @pytest.mark.parametrize(
     ("listens_on", "public_url", "has_leave"),
     [("127.0.0.1", "", True), ("::1", "", True), ("0.0.0.0", "", False), ("127.0.0.1", "https://a.example", False)],
 )
-def test_private_urls_have_leave_by_default_only_on_loopback_with_no_public_url(
+def test_private_urls_are_allowed_by_default_only_on_loopback_with_no_public_url(
     node, monkeypatch, listens_on, public_url, has_leave
 ):
     """Nothing listens here, and the node of this process keeps its own settings and lease."""
@@ -81,13 +81,13 @@ def test_private_urls_have_leave_by_default_only_on_loopback_with_no_public_url(
 @pytest.mark.parametrize(
     ("text", "leave"), [("", None), ("true", True), ("off", False), ("Wiki.corp, 10.0.0.7", ("wiki.corp", "10.0.0.7"))]
 )
-def test_leave_is_given_for_all_private_urls_or_for_listed_hosts(monkeypatch, text, leave):
+def test_a_setting_allows_all_private_urls_or_listed_hosts(monkeypatch, text, leave):
     monkeypatch.setenv("HANDRAIL_ALLOW_PRIVATE_URLS", text)
 
     assert environment.allow_private_urls() == leave
 
 
-def test_a_webhook_is_http_and_needs_leave_for_a_private_address(api):
+def test_a_webhook_is_http_and_needs_permission_for_a_private_address(api):
     assert "http or https" in str(api.post("/webhooks", 422, name="ours", url="ftp://hooks.example/in")["error"])
 
     with Receiver() as receiver, ThreadPoolExecutor(2) as threads:

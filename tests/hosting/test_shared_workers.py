@@ -1,3 +1,5 @@
+"""A shared worker serves all tenants, and no tenant can use it to reach another."""
+
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -44,7 +46,7 @@ def test_a_shared_tool_takes_over_a_name_and_the_tenants_worker_keeps_its_other_
     assert listed(api, "orders")["description"] == "The real ones."
 
 
-def test_a_tenants_namesake_neither_replaces_a_shared_worker_nor_answers_for_another_tenant(
+def test_a_tenants_worker_of_the_same_name_neither_replaces_a_shared_worker_nor_answers_for_another_tenant(
     share, api, connect, customer
 ):
     house, shop = share(**HOUSE), share(worker_id="shop", tools=[tool("orders")])

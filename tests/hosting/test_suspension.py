@@ -1,3 +1,5 @@
+"""What happens to a tenant's live runs when the owner suspends it, limits its spending, or deletes it."""
+
 import pytest
 from websockets.exceptions import ConnectionClosed
 
@@ -11,7 +13,7 @@ def as_owner(owner, api, path):
     return owner.request("GET", path, headers={"Handrail-Tenant": api.slug})
 
 
-def test_a_call_in_hand_is_kept_and_the_run_goes_on_after_the_suspension(owner, customer, share, connect):
+def test_a_call_in_progress_is_kept_and_the_run_goes_on_after_the_suspension(owner, customer, share, connect):
     api, house = customer(), share(**HOUSE)
     shop = connect(api.key, tools=[tool("refund", side_effect=True)])
     run = api.send(api.agent(model="house"))
@@ -64,7 +66,7 @@ def test_a_ceiling_binds_a_tenant_that_has_no_budget(owner, customer):
     api.reaches(run, "completed")
 
 
-def test_the_node_carries_on_when_a_tenant_is_deleted_with_work_out_and_queued(owner, customer, share):
+def test_the_node_carries_on_when_a_tenant_is_deleted_with_running_and_queued_calls(owner, customer, share):
     api, house = customer(), share(**HOUSE, concurrency=2)
     agent = api.agent(model="house")
     api.send(agent), api.send(agent)

@@ -1,3 +1,5 @@
+"""An owner creates, limits, suspends and deletes tenants over REST."""
+
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal

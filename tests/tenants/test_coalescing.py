@@ -1,3 +1,5 @@
+"""Threads share database reads, and none gets a result that is older than its request."""
+
 import itertools
 import threading
 import time

@@ -1,4 +1,4 @@
-"""What someone made traces back to them, and stops when they go, unless an admin keeps it."""
+"""Keys, hooks and notifications are traced to their maker, and stop when that person leaves, unless they are kept."""
 
 import secrets
 from importlib import import_module
@@ -38,7 +38,7 @@ def client(node):
 
 @pytest.fixture
 def root(client):
-    """An owner's key from the command line, which is nobody's."""
+    """An owner key made on the command line, so no person is its maker."""
     return client(api_keys.create_installation_key(COMMAND_LINE_OWNER, "root", "owner")[1])
 
 
@@ -54,7 +54,7 @@ def owner_key_of(user, name=None):
 
 
 def set_up(api, name):
-    """A worker key, a notification and a hook, and their targets."""
+    """Creates a worker key, a notification and a hook, and returns them with their targets."""
     return SimpleNamespace(
         key=(key := api.post("/keys", name=name, role="worker")),
         webhook=(webhook := api.post("/webhooks", name=name, url="http://127.0.0.1:9/", events=["budget.warning"])),

@@ -1,3 +1,5 @@
+"""Invitations that are accepted at the same time, or whose admin has left."""
+
 from handrail_server.tenants.accounts import invitations, members
 from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.keys import api_keys

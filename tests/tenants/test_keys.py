@@ -1,3 +1,5 @@
+"""Creating, authenticating and revoking API keys."""
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext

@@ -1,3 +1,5 @@
+"""Adding, changing and removing members."""
+
 import pytest
 
 from handrail_server.tenants.accounts import members

@@ -1,3 +1,5 @@
+"""Nodes and commands refuse to go on when their vault keys conflict."""
+
 from contextlib import nullcontext
 
 import pytest
@@ -51,7 +53,7 @@ def test_a_node_notices_that_the_last_one_had_other_secrets(settings):
     assert changed_secrets() == ["HANDRAIL_VAULT_KEYS"]
 
 
-def test_a_command_may_seal_only_under_a_key_that_the_running_nodes_have(settings):
+def test_a_command_may_encrypt_only_with_a_key_that_the_running_nodes_have(settings):
     settings.VAULT_KEYS = [OLD]
     lease = register_node("first")
     settings.VAULT_KEYS = [OLD, NEW]

@@ -1,3 +1,5 @@
+"""Removing an owner of the installation."""
+
 import pytest
 
 from handrail_server.tenants import owner_actions

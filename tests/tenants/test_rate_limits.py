@@ -1,4 +1,4 @@
-"""The rate of requests, on a clock that the test moves."""
+"""Rate limits for keys and hooks, on a clock that the test moves."""
 
 import json
 import secrets
@@ -14,6 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync import client
 
 import handrail
+from handrail.client import sync_client
 from handrail_server.tenants.base.errors import TooManyRequests, Unauthorized
 from handrail_server.tenants.keys import rate_limits
 
@@ -23,7 +24,7 @@ BURST = 2 * rate_limits.BURST_SECONDS
 
 @pytest.fixture
 def wait(monkeypatch, settings):
-    """Lowers the rate to 2, and stops the clock. Moves it by seconds."""
+    """Sets the rate to 2 a second, and stops the clock. Returns a function that moves the clock by some seconds."""
     settings.LIMITS = replace(settings.LIMITS, requests_per_second=2)
     now = [time.monotonic_ns()]
     monkeypatch.setattr(rate_limits, "time", SimpleNamespace(monotonic_ns=lambda: now[0]))
@@ -101,7 +102,7 @@ def test_the_sdk_waits_as_long_as_it_is_told(api, wait, monkeypatch):
         hasty.send(agent, "Now")
     pauses = []
     monkeypatch.setattr(
-        handrail.client, "time", SimpleNamespace(sleep=lambda seconds: (pauses.append(seconds), wait(seconds)))
+        sync_client, "time", SimpleNamespace(sleep=lambda seconds: (pauses.append(seconds), wait(seconds)))
     )
     with handrail.Client(api.url, api.key) as patient:
         patient.send(agent, "Soon")

@@ -1,3 +1,5 @@
+"""One-time sign-in links, including the one that creates the first admin."""
+
 import pytest
 from django.db import transaction
 from django.utils import timezone
@@ -18,7 +20,7 @@ def user(admin, email):
 
 @pytest.fixture
 def no_users(admin):
-    """An installation without users, for the length of a transaction that is then undone."""
+    """Deletes all users, in a transaction that is rolled back after the test."""
     with transaction.atomic():
         User.objects.all().delete()
         yield
@@ -47,7 +49,7 @@ def test_the_database_does_not_hold_the_token(user):
     assert token not in str(SignInLink.objects.filter(user=user).values().get())
 
 
-def test_an_expired_link_is_void(user):
+def test_an_expired_link_is_refused(user):
     token = sign_in_links.issue_link(user)
     SignInLink.objects.filter(user=user).update(expires_at=timezone.now())
 
@@ -55,7 +57,7 @@ def test_an_expired_link_is_void(user):
         sign_in_links.use_link(token)
 
 
-def test_a_link_sets_a_password_and_outlives_a_poor_one(user):
+def test_a_link_sets_a_password_and_still_works_after_a_weak_one(user):
     token = sign_in_links.issue_link(user)
 
     with pytest.raises(Invalid, match="too short"):
@@ -88,7 +90,7 @@ def test_the_first_link_outlives_refusals_and_can_join_an_existing_tenant(no_use
     assert sign_in_links.use_link(token, **good).memberships.get().tenant == admin.tenant
 
 
-def test_the_first_link_is_void_for_good_once_any_user_exists(no_users, admin, email):
+def test_the_first_link_stops_working_for_good_once_any_user_exists(no_users, admin, email):
     token = sign_in_links.issue_link(None)
     member = members.add_member(admin, email, "viewer")
 

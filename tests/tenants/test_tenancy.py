@@ -1,3 +1,5 @@
+"""Creating and finding tenants."""
+
 import pytest
 
 from handrail_server.tenants import audit, tenancy

@@ -1,4 +1,4 @@
-"""What a running node does with a secret that was sealed under a key which it lacks."""
+"""What a running node does with a secret that was encrypted with a key that it lacks."""
 
 import pytest
 from cryptography.fernet import Fernet
@@ -14,8 +14,10 @@ SECRET = "not-a-real-key-0123456789"
 
 
 @pytest.fixture
-def sealed_elsewhere(admin, api, settings):
-    """Posts a credential or a hook, and leaves its secret under a key that the node lacks."""
+def with_unknown_key(admin, api, settings):
+    """Returns a function that creates a credential or a hook, whose secret is encrypted with a key that the node
+    lacks.
+    """
 
     def post(path, **body):
         created = api.post(path, **body)
@@ -31,9 +33,9 @@ def sealed_elsewhere(admin, api, settings):
 
 
 def test_a_model_call_costs_nothing_and_is_tried_again_until_a_node_has_the_key(
-    api, sealed_elsewhere, settings, pass_time
+    api, with_unknown_key, settings, pass_time
 ):
-    sealed_elsewhere("/credentials", name="own", secret=SECRET)
+    with_unknown_key("/credentials", name="own", secret=SECRET)
     with MockProvider() as provider:
         entry = {"provider": "openai-compatible", "model_id": "m", "base_url": provider.url, "credential": "own"}
         api.post("/models", name="hosted", context_tokens=100_000, **entry)
@@ -49,9 +51,9 @@ def test_a_model_call_costs_nothing_and_is_tried_again_until_a_node_has_the_key(
     assert [request.key for request in provider.requests] == [SECRET]
 
 
-def test_requests_pages_and_hooks_are_told_to_try_again_and_why(api, admin, sealed_elsewhere):
+def test_requests_pages_and_hooks_are_told_to_try_again_and_why(api, admin, with_unknown_key):
     signed = {"signature_type": "github", "signing_secret": SECRET}
-    hook = sealed_elsewhere("/hooks", agent_id=api.agent(), name="in", **signed)
+    hook = with_unknown_key("/hooks", agent_id=api.agent(), name="in", **signed)
 
     assert "HANDRAIL_VAULT_KEYS" in api.put(f"/hooks/{hook['id']}", 503, name="out")["error"]
     assert "HANDRAIL_VAULT_KEYS" in api.post(f"/hooks/{hook['token']}", 503, text="Hello")["error"]

@@ -1,3 +1,5 @@
+"""Credentials, their binding to an origin, vault models, and vault keys."""
+
 import pytest
 from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
@@ -24,7 +26,7 @@ def model_data(**changes):
     return {"name": "big", "provider": "openai-compatible", "model_id": "big-1", "base_url": HOME, **changes}
 
 
-def test_a_secret_is_stored_sealed_and_trimmed_and_is_never_logged(admin):
+def test_a_secret_is_stored_encrypted_and_trimmed_and_is_never_logged(admin):
     credential = credentials.create_credential(admin, "main", f"  {SECRET}\n")
 
     assert decrypt(credential.sealed_secret) == SECRET
@@ -178,7 +180,7 @@ def test_simultaneous_defaults_leave_one(admin):
     assert sorted(model.is_default for model in vault_models.list_models(admin.tenant)) == [False, False, True]
 
 
-def test_a_new_vault_key_seals_while_the_old_one_still_opens(settings, credential):
+def test_a_new_vault_key_encrypts_while_the_old_one_still_decrypts(settings, credential):
     new_key = Fernet.generate_key().decode()
     settings.VAULT_KEYS = [new_key, *settings.VAULT_KEYS]
 
