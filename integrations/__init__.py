@@ -1,1 +1,1 @@
-"""Where Handrail meets a team's other systems, with a folder for each way."""
+"""Features that connect Handrail to other systems, or that maintain its data. Each has a folder of its own."""

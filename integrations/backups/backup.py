@@ -1,4 +1,4 @@
-"""Writing one snapshot of the database to a file, while nodes go on writing."""
+"""Writes a consistent snapshot of the database to a backup file, while nodes keep running."""
 
 import os
 import sqlite3
@@ -15,26 +15,26 @@ from handrail_server.runs import bulk
 from handrail_server.tenants.base import clock, encryption
 from handrail_server.tenants.base.errors import Conflict
 
-_ROWS_AT_ONCE = 200
+_BATCH_SIZE = 200
 _AS_ON_SQLITE = {
     "datetime": "replace(to_char({} AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US'), '.000000', '')",
     "date": "to_char({}, 'YYYY-MM-DD')",
 }
-"""As Django writes them there, since they are compared as text."""
+"""SQL that formats PostgreSQL's times as Django stores them on SQLite, where they are compared as text."""
 
 
 def back_up(path: Path, *, replace: bool = False) -> datetime:
-    """Gives the time of the snapshot. Whatever goes wrong, `path` is left as it was."""
+    """Writes the backup, and returns the time of the snapshot. If anything fails, `path` is left as it was."""
     if path.is_dir():
         raise Conflict(f"{path} is a folder. Name a file, such as {path / 'handrail.db'}.")
     if os.path.lexists(path) and not (replace and backup_file.is_backup(path)):
-        raise _taken(path, "--force replaces only an earlier backup" if replace else "--force replaces a backup")
+        raise _exists_error(path, "--force replaces only an earlier backup" if replace else "--force replaces a backup")
     try:
         descriptor, name = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
         draft = Path(name)
         try:
             taken_at = _copy_postgres(draft) if bulk.on_postgres() else _copy_sqlite(draft)
-            with closing(_unjournalled(draft)) as file:
+            with closing(_open_draft(draft)) as file:
                 backup_file.mark_complete(file, draft, taken_at)
             os.fsync(descriptor)
             _put_in_place(draft, path, replace)
@@ -48,17 +48,17 @@ def back_up(path: Path, *, replace: bool = False) -> datetime:
 
 
 def count_undecryptable_secrets(backup: Path) -> int:
-    """How many of its secrets this process's vault keys don't open."""
+    """How many of the backup's secrets this process's vault keys can't decrypt."""
     with closing(backup_file.connect(backup)) as file:
-        return sum(not encryption.can_decrypt(sealed) for sealed in databases.secrets_in(file))
+        return sum(not encryption.can_decrypt(secret) for secret in databases.secrets_in(file))
 
 
-def _taken(path: Path, advice: str) -> Conflict:
+def _exists_error(path: Path, advice: str) -> Conflict:
     return Conflict(f"{path} exists. Choose another name: {advice}.")
 
 
 def _copy_sqlite(draft: Path) -> datetime:
-    """Unlike the backup API, `VACUUM INTO` leaves out free pages, which may hold what was deleted."""
+    """Uses `VACUUM INTO`. SQLite's backup API would also copy free pages, which can contain deleted data."""
     connection.ensure_connection()
     taken_at = clock.to_datetime(clock.now_ms())
     connection.connection.execute("VACUUM INTO ?", [str(draft)])
@@ -66,9 +66,10 @@ def _copy_sqlite(draft: Path) -> datetime:
 
 
 def _copy_postgres(draft: Path) -> datetime:
+    """Creates the same tables in the SQLite file, and copies all rows from one snapshot."""
     with transaction.atomic():
         bulk.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        allow_a_long_transaction()  # It locks no row.
+        allow_a_long_transaction()  # This is safe, because the transaction locks no rows.
         taken_at = clock.to_datetime(clock.now_ms())
         if "django_migrations" not in connection.introspection.table_names():
             raise Conflict("The database has no tables of Handrail's. Check HANDRAIL_DATABASE_URL.")
@@ -76,7 +77,7 @@ def _copy_postgres(draft: Path) -> datetime:
         if databases.missing_migrations(applied, "The database"):
             raise Conflict("The database is from an older release. Back it up with that one, or migrate it first.")
         databases.migrate(draft, applied)
-        with closing(_unjournalled(draft)) as file:
+        with closing(_open_draft(draft)) as file:
             for table in databases.tables_of(file):
                 _copy_rows(table, file)
                 _copy_sequence(table, file)
@@ -88,32 +89,35 @@ def _copy_rows(table: Table, file: sqlite3.Connection) -> None:
     columns = ", ".join(_AS_ON_SQLITE.get(type, "{}").format(f'"{column}"') for column, type in table.types.items())
     with connection.chunked_cursor() as cursor:
         cursor.execute(f'SELECT {columns} FROM "{table.name}"')
-        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+        while rows := cursor.fetchmany(_BATCH_SIZE):
             file.executemany(table.insert, rows)
 
 
 def _copy_sequence(table: Table, file: sqlite3.Connection) -> None:
+    """Copies the last id that the table gave out, so that a restored database doesn't use it again."""
     if table.types.get("id") == "integer":
         ((last,),) = bulk.query("SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, 'id'))", table.name)
         file.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table.name])
         file.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [table.name, last or 0])
 
 
-def _unjournalled(draft: Path) -> sqlite3.Connection:
+def _open_draft(draft: Path) -> sqlite3.Connection:
+    """Opens the draft for fast writing. It needs no journal, because it is discarded if anything fails."""
     file = sqlite3.connect(draft)
     file.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
     return file
 
 
 def _put_in_place(draft: Path, path: Path, replace: bool) -> None:
+    """Gives the finished draft its real name, atomically, and makes that survive a power cut."""
     if replace:
         os.replace(draft, path)
     else:
         try:
-            os.link(draft, path)  # Unlike a rename, it fails if the name has been taken meanwhile.
-        except OSError:  # Or if the file system has no links.
+            os.link(draft, path)  # Unlike a rename, this fails if the file has been created in the meantime.
+        except OSError:  # It also fails on a file system without hard links.
             if os.path.lexists(path):
-                raise _taken(path, "something else has just written it") from None
+                raise _exists_error(path, "something else has just written it") from None
             os.replace(draft, path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:

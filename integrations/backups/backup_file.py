@@ -1,6 +1,7 @@
-"""A backup is an SQLite file, whichever database it came from.
+"""The format of a backup: an SQLite file, even if the installation uses PostgreSQL.
 
-Its header holds a mark that says that it was finished and, as `user_version`, a checksum of the rest.
+Two fields of SQLite's header are set last. `application_id` marks the file as a finished backup, and `user_version`
+holds a checksum of everything after the header.
 """
 
 import sqlite3
@@ -17,6 +18,7 @@ _HEADER_BYTES = 100
 
 
 def mark_complete(file: sqlite3.Connection, path: Path, taken_at: datetime) -> None:
+    """Stores the time of the snapshot, the checksum and the mark. Nothing may be written to the file afterwards."""
     file.execute("CREATE TABLE handrail_backup (taken_at text)")
     file.execute("INSERT INTO handrail_backup VALUES (?)", [taken_at.isoformat()])
     file.commit()
@@ -29,23 +31,23 @@ def taken_at(file: sqlite3.Connection) -> datetime:
 
 
 def is_backup(path: Path) -> bool:
-    return path.is_file() and _whole_size(path) is not None
+    return path.is_file() and _expected_size(path) is not None
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Only for reading, and with no check."""
+    """Opens a backup read-only, without verifying it."""
     return sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)
 
 
 @contextmanager
 def open_verified(path: Path) -> Iterator[sqlite3.Connection]:
-    """Only for reading, once it is known to be whole."""
+    """Opens a backup read-only. Raises Conflict if it is incomplete, damaged or changed."""
     if not path.is_file():
         raise Conflict(f"There is no file {path}.")
-    if (whole := _whole_size(path)) is None:
+    if (expected := _expected_size(path)) is None:
         raise Conflict(f"{path} is not a backup. `handrail backup FILE` makes one.")
-    if (size := path.stat().st_size) < whole:
-        raise Conflict(f"{path} is cut short: it has {size:,} of its {whole:,} bytes. Copy it again.")
+    if (size := path.stat().st_size) < expected:
+        raise Conflict(f"{path} is cut short: it has {size:,} of its {expected:,} bytes. Copy it again.")
     with closing(connect(path)) as file:
         try:
             (finding,) = file.execute("PRAGMA quick_check(1)").fetchone()
@@ -62,17 +64,23 @@ def open_verified(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _checksum(path: Path) -> int:
-    """SQLite checks only a file's structure, and would read a damaged amount as another one. Never 0, which is none."""
+    """A CRC of the file after its header. It is never 0, because 0 means that there is no checksum.
+
+    SQLite's own check covers only the file's structure, and would not notice a damaged value.
+    """
     crc = 0
     with path.open("rb") as file:
         file.seek(_HEADER_BYTES)
-        while piece := file.read(2**20):
-            crc = zlib.crc32(piece, crc)
+        while chunk := file.read(2**20):
+            crc = zlib.crc32(chunk, crc)
     return crc % (2**31 - 1) + 1
 
 
-def _whole_size(path: Path) -> int | None:
-    """None if it is no backup. The offsets are those of https://sqlite.org/fileformat.html."""
+def _expected_size(path: Path) -> int | None:
+    """The size that the file's header says it has, or None if the file is not a backup.
+
+    The offsets are from https://sqlite.org/fileformat.html.
+    """
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     if not header.startswith(b"SQLite format 3\0") or int.from_bytes(header[68:72]) != APPLICATION_ID:

@@ -1,6 +1,6 @@
-"""The tables of an SQLite file other than the installation's own, and the migrations that made them.
+"""What backing up, restoring and moving need from the two databases that they copy between.
 
-JOINED: PostgreSQL is told to cut off a node that stalls. To it, a command that waits for a slow disk looks the same.
+One is an SQLite file, whose tables are listed and migrated here. The other is the installation's own database.
 """
 
 import sqlite3
@@ -21,16 +21,19 @@ from handrail_server.tenants.base import encryption
 from handrail_server.tenants.base.errors import Conflict
 
 Migration = tuple[str, str]
+"""An app's label and a migration's name."""
 
 _ALIAS = "file"
-_MADE_BY_MIGRATING = ("auth_", "django_content_type", "django_migrations")
+_FILLED_BY_MIGRATIONS = ("auth_", "django_content_type", "django_migrations")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table of an SQLite file, and the SQL to copy it."""
+
     name: str
     types: dict[str, str]
-    """By column, as Django declares them on SQLite."""
+    """The type of each column, as Django declares it on SQLite."""
 
     @property
     def columns(self) -> str:
@@ -50,27 +53,30 @@ class Table:
 
 
 def tables_of(file: sqlite3.Connection) -> list[Table]:
-    """Those that hold Handrail's data. The index of memories is not among them: each database fills its own."""
+    """The tables that hold Handrail's data. The search index of memories is left out, since each database builds its
+    own.
+    """
     names = set(connection.introspection.django_table_names())
     return [
         Table(name, {column: type.lower() for _, column, type, *_ in file.execute(f'PRAGMA table_info("{name}")')})
         for (name,) in file.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name").fetchall()
-        if name in names and not name.startswith(_MADE_BY_MIGRATING)
+        if name in names and not name.startswith(_FILLED_BY_MIGRATIONS)
     ]
 
 
 def secrets_in(file: sqlite3.Connection) -> list[str]:
+    """Every encrypted value in the file."""
     return [
-        sealed
+        secret
         for table in tables_of(file)
         for column in table.types
         if column.startswith(encryption.COLUMN_PREFIX)
-        for (sealed,) in file.execute(f'SELECT "{column}" FROM "{table.name}" WHERE "{column}" IS NOT NULL')
+        for (secret,) in file.execute(f'SELECT "{column}" FROM "{table.name}" WHERE "{column}" IS NOT NULL')
     ]
 
 
 def missing_migrations(applied: Collection[Migration], what: str) -> set[Migration]:
-    """The migrations that a database still needs. One that this release doesn't know is refused."""
+    """The migrations that a database still needs. Raises Conflict if it has one that this release doesn't know."""
     known = set(MigrationLoader(None).graph.nodes)
     if unknown := sorted(set(applied) - known):
         raise Conflict(
@@ -80,7 +86,7 @@ def missing_migrations(applied: Collection[Migration], what: str) -> set[Migrati
 
 
 def migrate(path: Path, wanted: Collection[Migration]) -> None:
-    """For a file that is thrown away if this fails."""
+    """Applies the wanted migrations to an SQLite file. This isn't crash-safe, so discard the file if it fails."""
     options = {"init_command": "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF"}
     given = {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options}
     file = connections[_ALIAS] = DatabaseWrapper(connections.configure_settings({"default": given})["default"], _ALIAS)
@@ -89,7 +95,7 @@ def migrate(path: Path, wanted: Collection[Migration]) -> None:
         latest = executor.loader.graph.leaf_nodes()
         plan = [step for step in executor.migration_plan(latest) if (step[0].app_label, step[0].name) in wanted]
         executor.migrate(latest, plan)
-    except DatabaseError as error:  # Which would read as a fault of the installation's own database.
+    except DatabaseError as error:  # Callers would take this type for a failure of the installation's own database.
         raise sqlite3.OperationalError(str(error)) from error
     finally:
         file.close()
@@ -98,7 +104,7 @@ def migrate(path: Path, wanted: Collection[Migration]) -> None:
 
 @contextmanager
 def migrated(file: sqlite3.Connection, what: str) -> Iterator[sqlite3.Connection]:
-    """The file itself or, if an older release wrote it, a migrated copy."""
+    """Yields the file itself or, if an older release wrote it, a migrated copy. `what` names the file in errors."""
     if not (missing := missing_migrations(file.execute("SELECT app, name FROM django_migrations").fetchall(), what)):
         yield file
         return
@@ -118,5 +124,9 @@ def migrated(file: sqlite3.Connection, what: str) -> Iterator[sqlite3.Connection
 
 
 def allow_a_long_transaction() -> None:
+    """Turns off PostgreSQL's timeouts for the current transaction.
+
+    They exist to disconnect a node that has frozen, but would also end a command that is only waiting for a slow disk.
+    """
     for timeout in ("idle_in_transaction_session_timeout", "statement_timeout", "tcp_user_timeout"):
         bulk.query(f"SET LOCAL {timeout} = 0")

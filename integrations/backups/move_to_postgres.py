@@ -1,4 +1,7 @@
-"""Moving a stopped installation from SQLite to PostgreSQL. No time is lost, so unlike a restore it doubts nothing."""
+"""Moves a stopped installation from SQLite to PostgreSQL.
+
+Nothing happens between the stop and the move. So unlike a restore, this doesn't need to treat any call as lost.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -13,12 +16,12 @@ from handrail_server.tenants.roles import Owner
 
 
 def move_from(owner: Owner, path: Path, progress: Progress) -> int:
-    """All or nothing. Gives the count of rows."""
+    """Copies everything in one transaction, and returns the number of rows."""
     try:
         with closing(sqlite3.connect(path, timeout=20)) as lock, closing(sqlite3.connect(path)) as source:
-            lock.execute("BEGIN IMMEDIATE")  # What a command wrote from now on would be left behind.
+            lock.execute("BEGIN IMMEDIATE")  # Block other commands. What they wrote from now on would not be moved.
             with databases.migrated(source, str(path)) as file, load_from(file, progress, {}) as rows:
-                leases.strand_hosted()  # As the next start on SQLite would have.
+                leases.strand_hosted()  # Free the hosted worker's calls, as the next start on SQLite would have.
                 audit.record_for_installation(owner.name, "database.move", "installation", rows=rows)
     except sqlite3.Error as error:
         raise Conflict(f"Can't read {path}: {error}.") from None

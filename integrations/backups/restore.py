@@ -1,4 +1,9 @@
-"""Restoring a backup. The installation went on after it was taken, so what it shows as yet to happen may have."""
+"""Restores a backup into an empty installation.
+
+The original installation kept running after the backup was taken. So something that is pending in the backup may in
+fact have happened. The restore keeps such things from silently happening twice: tool calls count as lost, open
+approvals get a warning, overdue schedules are skipped, and sessions and one-time links are deleted.
+"""
 
 import sqlite3
 from dataclasses import dataclass
@@ -18,11 +23,17 @@ from handrail_server.tenants.base import clock
 from handrail_server.tenants.models import Invitation, PasswordReset, SignInLink, Tenant
 from handrail_server.tenants.roles import Owner
 
-_NOBODY = "restored"
-"""A holder without a row. Its tasks count as lost with their node, which is no fault of theirs."""
-_MAY_BE_DECIDED = ". This ask was restored from a backup, so the call may have been approved and made since"
+_MISSING_HOLDER = "restored"
+"""The id of a holder that has no row. Its tasks are treated as lost with their node, which is not counted against
+them.
+"""
+_APPROVAL_WARNING = ". This ask was restored from a backup, so the call may have been approved and made since"
 _SKIPPED_IDS = dict.fromkeys((model._meta.db_table for model in (Ask, Conversation, Run)), 1_000_000)
-"""Programs and links still name those from after the backup, and must not approve or read another in their place."""
+"""How many ids to skip in these tables.
+
+Programs and links may still use ids from after the backup. They must not approve or read a new row that got the same
+id.
+"""
 
 
 @dataclass(frozen=True)
@@ -33,18 +44,21 @@ class Restored:
 
 
 def restore(owner: Owner, backup: sqlite3.Connection, progress: Progress, *, suspend: bool = False) -> Restored:
-    """All or nothing. With `suspend`, nothing of a tenant goes out until it is resumed."""
+    """Restores in one transaction. With `suspend`, every tenant is suspended, so nothing runs until an owner resumes
+    it.
+    """
     taken_at = backup_file.taken_at(backup)
     with databases.migrated(backup, "The backup") as file, load_from(file, progress, _SKIPPED_IDS) as rows:
         Holder.objects.all().delete()
-        # Also those that were queued: a worker may have taken them a moment later.
-        lost_calls = Task.objects.filter(kind="tool").update(holder_id=_NOBODY)
+        # This includes queued tasks, since a worker may have taken one just after the backup.
+        lost_calls = Task.objects.filter(kind="tool").update(holder_id=_MISSING_HOLDER)
         Tenant.objects.update(restored_through=Run.objects.aggregate(last=Max("id", default=0))["last"])
-        warned = Concat("reason", Value(_MAY_BE_DECIDED), output_field=TextField())
+        warned = Concat("reason", Value(_APPROVAL_WARNING), output_field=TextField())
         Ask.objects.filter(status="open", kind="approval").update(reason=warned)
         _skip_overdue_schedules()
-        for ended_or_used_since in (Session, SignInLink, Invitation, PasswordReset):
-            ended_or_used_since.objects.all().delete()
+        # These may have been ended, used or revoked since the backup.
+        for model in (Session, SignInLink, Invitation, PasswordReset):
+            model.objects.all().delete()
         for tenant_id in Tenant.objects.values_list("id", flat=True) if suspend else ():
             owner_actions.suspend(owner, tenant_id)
         details = {"taken_at": f"{taken_at:%Y-%m-%d %H:%M:%S} UTC", "rows": rows, "lost_calls": lost_calls}

@@ -1,3 +1,5 @@
+"""The tables of notification destinations and of their deliveries."""
+
 from typing import Any
 
 from django.db import models
@@ -10,19 +12,21 @@ from handrail_server.tenants.models import Endpoint, Tenant
 
 
 class Webhook(Endpoint):
-    """Somewhere that notifications go, of whatever kind."""
+    """A destination for notifications, of any kind: a signed webhook, Slack, ntfy or e-mail."""
 
     kind = models.CharField(max_length=16)
     sealed_url = models.TextField(null=True)
-    """Slack's and ntfy's URLs are secrets."""
+    """Encrypted, because the URL of a Slack webhook or an ntfy topic is itself a secret."""
     sealed_secret = models.TextField(null=True)
     recipients = JSONText(default=list)
     events = JSONText()
     agent_ids = JSONText(default=list)
     remind_after = models.PositiveIntegerField()
+    """The seconds for which an ask stays open before `ask.reminder` is sent."""
     blocked_after = models.PositiveIntegerField()
+    """The seconds for which a run stays blocked before `run.blocked` is sent."""
     reminded_through = models.BigIntegerField()
-    """No ask up to this id is due a reminder."""
+    """Asks up to this id need no reminder, so the search for overdue asks starts after it."""
 
     class Meta:
         verbose_name = "notification"
@@ -30,7 +34,10 @@ class Webhook(Endpoint):
 
 
 class Delivery(models.Model):
-    """The outbox and, once they have left, the log. The writer adds rows, so no constraint may make it wait."""
+    """One notification for one destination. The table is both the outbox and the log of what was sent.
+
+    The foreign keys have no database constraints, because the writer inserts these rows and must not wait for a lock.
+    """
 
     class Status(models.TextChoices):
         PENDING = "pending"
@@ -41,19 +48,19 @@ class Delivery(models.Model):
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_constraint=False)
     webhook = models.ForeignKey(Webhook, models.CASCADE, db_constraint=False, db_index=False, related_name="deliveries")
     message_id = models.CharField(max_length=40)
-    """The same at every attempt."""
+    """The same for every attempt, so that a receiver can recognize a repeat."""
     event = models.CharField(max_length=20)
     once = models.CharField(max_length=80, null=True)
-    """Names what several nodes, or several looks, may each notice."""
+    """A deduplication key, for a condition that several nodes or several checks may each find."""
     run_id = models.BigIntegerField(null=True)
     body = models.TextField()
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     due_at = models.BigIntegerField()
-    """In milliseconds."""
+    """When to make the next attempt, in milliseconds."""
     tries = models.PositiveIntegerField(default=0)
-    """Since it was last sent by hand."""
+    """The number of attempts so far. It restarts at 0 when an admin sends the delivery again."""
     attempts = JSONText(default=list)
-    """The latest ones, as `{at, ok, outcome}`."""
+    """The latest attempts, each as `{at, ok, outcome}`."""
     inserted_at = models.DateTimeField(db_index=True)
 
     class Meta:
@@ -69,6 +76,6 @@ class Delivery(models.Model):
 
 
 @receiver(deleting_runs)
-def _erase_deliveries(ids: Any, **_: Any) -> None:
-    """Their bodies quote the runs."""
+def _delete_deliveries(ids: Any, **_: Any) -> None:
+    """Deletes the deliveries about runs that are being deleted, because their bodies quote those runs."""
     Delivery.objects.filter(run_id__in=ids).delete()

@@ -1,6 +1,6 @@
-"""What a notification says, fixed at the moment that it is about, and its row in the outbox.
+"""The transactional outbox: a notification is stored in the same transaction as the event that it reports.
 
-JOINED: Noting what is to be sent, in the transaction in which it happens.
+So a notification is never lost, and never sent for something that was rolled back. Its body is fixed at that moment.
 """
 
 import secrets
@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import transaction
 
 from handrail.wire import to_json
+from handrail_server.agents.config.cache import cached_per_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.integrations.notifications.models import Delivery, Webhook
 from handrail_server.runs import serializers as run_serializers
@@ -23,16 +24,27 @@ from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.clock import to_datetime
 from handrail_server.tenants.base.money import usd_text
 
+_EVENT_NAMES: dict[type[e.Event], str] = {
+    e.WaitingForUser: "ask.opened",
+    e.AskClosed: "ask.decided",
+    e.RunCompleted: "run.completed",
+    e.RunFailed: "run.failed",
+    e.RunCancelled: "run.cancelled",
+}
+
 
 @dataclass(frozen=True)
 class Notice:
+    """The content of a notification, before it is addressed to a destination."""
+
     event: str
     tenant: str
     page: str
-    """Its path below the tenant's."""
+    """The path of the dashboard page to link to, relative to the tenant's URL."""
     data: dict[str, Any]
     run_id: int | None = None
     once: str | None = None
+    """The deduplication key. See `Delivery.once`."""
 
 
 def ask_notice(event: str, config: Config, ask: Ask, once: str | None = None) -> Notice:
@@ -59,6 +71,7 @@ def notice_for_test(slug: str) -> Notice:
 
 
 def build_delivery(webhook: Webhook, notice: Notice, now_ms: int) -> Delivery:
+    """An unsaved row that sends the notice to one destination."""
     data = {"tenant": notice.tenant, "url": f"{settings.OWN_URL}/t/{notice.tenant}/{notice.page}", **notice.data}
     return Delivery(
         tenant_id=webhook.tenant_id,
@@ -74,55 +87,47 @@ def build_delivery(webhook: Webhook, notice: Notice, now_ms: int) -> Delivery:
 
 
 def enqueue(deliveries: Sequence[Delivery]) -> None:
-    """Inside the transaction that they are about. One whose `once` is taken is dropped."""
+    """Stores deliveries, except those whose `once` key is already used. Call it in the transaction that they report."""
     Delivery.objects.bulk_create(deliveries, ignore_conflicts=True)
     for tenant_id in {each.tenant_id for each in deliveries}:
         wake_sender(tenant_id)
 
 
 def wake_sender(tenant_id: int) -> None:
+    """After the commit, tells the sender to look for due deliveries without waiting for its next poll."""
     transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(tenant_id, frozenset({"deliveries"}))))
 
 
-_NAMES: dict[type[e.Event], str] = {
-    e.WaitingForUser: "ask.opened",
-    e.AskClosed: "ask.decided",
-    e.RunCompleted: "run.completed",
-    e.RunFailed: "run.failed",
-    e.RunCancelled: "run.cancelled",
-}
-
-
 class OutboxObserver(Observer):
+    """Adds deliveries to each of the writer's transactions, for the events that some destination wants."""
+
     def before_commit(self, observed: Sequence[ObservedEvent], now_ms: int) -> None:
         deliveries = []
         for each in observed:
-            if (name := _NAMES.get(type(each.event))) and (webhooks := _wanting(each, name)):
-                notice = _notice(each, name)
+            if (name := _EVENT_NAMES.get(type(each.event))) and (webhooks := _subscribed_webhooks(each, name)):
+                notice = _event_notice(each, name)
                 deliveries += [build_delivery(webhook, notice, now_ms) for webhook in webhooks if notice]
         if deliveries:
             enqueue(deliveries)
 
 
-def _wanting(observed: ObservedEvent, name: str) -> list[Webhook]:
+def _subscribed_webhooks(observed: ObservedEvent, name: str) -> list[Webhook]:
     assert observed.state.run
-    above = observed.state.run.origin.ancestors
-    if above and name.startswith("run."):  # A child's end is its parent's business.
+    ancestors = observed.state.run.origin.ancestors
+    if ancestors and name.startswith("run."):  # The end of a sub-agent's run is reported only to its parent.
         return []
-    agents = {observed.state.agent_id, *above[:1]}
-    webhooks = (webhook for webhook in _webhooks_of(observed.config) if name in webhook.events)
+    agents = {observed.state.agent_id, *ancestors[:1]}  # This agent and the root's.
+    webhooks = (webhook for webhook in _enabled_webhooks(observed.config) if name in webhook.events)
     return [webhook for webhook in webhooks if not webhook.agent_ids or not agents.isdisjoint(webhook.agent_ids)]
 
 
-def _webhooks_of(config: Config) -> list[Webhook]:
-    if Webhook not in config.memo:
-        config.memo[Webhook] = list(Webhook.objects.filter(tenant=config.tenant_id, enabled=True))
-    webhooks: list[Webhook] = config.memo[Webhook]
-    return webhooks
+@cached_per_config
+def _enabled_webhooks(config: Config) -> list[Webhook]:
+    return list(Webhook.objects.filter(tenant=config.tenant_id, enabled=True))
 
 
-def _notice(observed: ObservedEvent, name: str) -> Notice | None:
-    """None if a later command of the same batch has deleted the conversation."""
+def _event_notice(observed: ObservedEvent, name: str) -> Notice | None:
+    """None if a later command in the same batch has deleted the conversation."""
     if isinstance(observed.event, e.WaitingForUser | e.AskClosed):
         ask = Ask.objects.select_related("run__agent").filter(id=observed.event.ask_id).first()
         return ask_notice(name, observed.config, ask) if ask else None

@@ -1,6 +1,7 @@
-"""A notification in words, for the kinds that people read.
+"""Builds the HTTP request or the e-mail for a delivery.
 
-JOINED: A delivery as its receiver takes it. It is made for each attempt, so a signature is never stale.
+A signed webhook gets the delivery's JSON body. Slack, ntfy and e-mail get a short text for people to read. The payload
+is built again for each attempt, so that the timestamp in a signature is always fresh.
 """
 
 import html
@@ -23,9 +24,12 @@ from handrail_server.integrations.notifications.schema import WrittenWebhook
 from handrail_server.integrations.notifications.webhooks import as_written
 from handrail_server.tenants.base.money import format_dollars, to_nanos
 
-_MOST_CHARS = 900
-"""At four bytes each they fit ntfy's 4,096, past which a message becomes an attachment."""
-_WANTS = {
+_MAX_TEXT_CHARS = 900
+"""At up to four bytes each, this many fit in ntfy's 4,096 bytes. ntfy turns a longer message into an attachment."""
+_JSON_HEADERS = {"Content-Type": "application/json"}
+_MAX_SLACK_CHARS = 2900
+"""Slack allows 3,000 characters in a section."""
+_ASK_TITLES = {
     "question": "has a question",
     "approval": "needs an approval",
     "lost_call": "has lost a call",
@@ -39,47 +43,22 @@ class _Summary(NamedTuple):
     url: str
 
 
-def _summarize(body: dict[str, Any]) -> _Summary:
-    title, text = _said(body["type"], body["data"])
-    text = "".join(char if char.isprintable() or char == "\n" else " " for char in text[: _MOST_CHARS + 1]).strip()
-    cut = text if len(text) <= _MOST_CHARS else f"{text[: _MOST_CHARS - 1]}…"
-    return _Summary(" ".join(f"[{body['data']['tenant']}] {title}".split()), cut or title, body["data"]["url"])
-
-
-def _said(event: str, data: dict[str, Any]) -> tuple[str, str]:
-    if ask := data.get("ask"):
-        if event == "ask.decided":
-            by = f" by {ask['on_behalf_of'] or ask['decided_by']}" if ask["decided_by"] else ""
-            return f"An ask of {ask['agent']} is closed: {ask['status']}{by}", ask["question"]
-        return f"{'Still open: ' * (event == 'ask.reminder')}{ask['agent']} {_WANTS[ask['kind']]}", ask["question"]
-    if run := data.get("run"):
-        how = {"run.blocked": "is blocked", "run.cancelled": "was cancelled"}.get(event, event.removeprefix("run."))
-        return f"Run {run['id']} of {run['name']} {how}", run["blocked_on"] or run["error"] or run["output"] or ""
-    if budget := data.get("budget"):
-        spent, monthly = (format_dollars(to_nanos(Decimal(budget[key]))) for key in ("spent_usd", "monthly_usd"))
-        return "The budget is running out", f"{spent} of {monthly} is spent in {budget['month']}."
-    return "A test from Handrail", "Notifications reach this place."
-
-
-_JSON = {"Content-Type": "application/json"}
-_SLACK_CHARS = 2900
-"""A section's text may have 3,000."""
-
-
 def build_payload(delivery_id: int) -> HttpPost | Mail | Failure:
+    """What the hosted worker should send, or a Failure if there is nothing that it could send."""
     if (delivery := Delivery.objects.select_related("webhook").filter(id=delivery_id).first()) is None:
         return Failure("It was deleted.", "refused")
     to = as_written(delivery.webhook)
     if to.kind == "webhook":
-        return _signed(to, delivery)
-    words = _summarize(json.loads(delivery.body))
+        return _signed_webhook(to, delivery)
+    summary = _summarize(json.loads(delivery.body))
     if to.kind == "email":
-        return _mail(to, delivery, words)
-    return replace(_slack(to, words) if to.kind == "slack" else _ntfy(to, words), is_refusal_final=True)
+        return _mail(to, delivery, summary)
+    return replace(_slack(to, summary) if to.kind == "slack" else _ntfy(to, summary), is_refusal_final=True)
 
 
-def _signed(to: WrittenWebhook, delivery: Delivery) -> HttpPost:
-    from standardwebhooks import Webhook  # Slow to load.
+def _signed_webhook(to: WrittenWebhook, delivery: Delivery) -> HttpPost:
+    """Signs the body as the Standard Webhooks specification describes."""
+    from standardwebhooks import Webhook  # Imported here because it is slow to load.
 
     assert to.url
     assert to.secret
@@ -89,39 +68,63 @@ def _signed(to: WrittenWebhook, delivery: Delivery) -> HttpPost:
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": Webhook(to.secret).sign(delivery.message_id, now, delivery.body),
     }
-    return HttpPost(to.url, _JSON | headers, delivery.body)
+    return HttpPost(to.url, _JSON_HEADERS | headers, delivery.body)
 
 
-def _slack(to: WrittenWebhook, words: _Summary) -> HttpPost:
-    """With `&`, `<` and `>` escaped, and `verbatim` set, a model's text can neither mention nor link."""
+def _slack(to: WrittenWebhook, summary: _Summary) -> HttpPost:
+    """Escapes `&`, `<` and `>` and sets `verbatim`, so that a model's text can't mention people or create links."""
     assert to.url
-    title, text = (html.escape(each, quote=False)[:_SLACK_CHARS] for each in (words.title, words.text))
+    title, text = (html.escape(each, quote=False)[:_MAX_SLACK_CHARS] for each in (summary.title, summary.text))
     blocks = [
         {"type": "section", "text": {"type": "mrkdwn", "text": each, "verbatim": True}}
-        for each in (f"*{title}*", text, f"<{words.url}|Open in Handrail>")
+        for each in (f"*{title}*", text, f"<{summary.url}|Open in Handrail>")
     ]
-    return HttpPost(to.url, _JSON, to_json({"text": title, "blocks": blocks, "unfurl_links": False}))
+    return HttpPost(to.url, _JSON_HEADERS, to_json({"text": title, "blocks": blocks, "unfurl_links": False}))
 
 
-def _ntfy(to: WrittenWebhook, words: _Summary) -> HttpPost:
-    """As JSON, to the server's root, so that no text goes into a header."""
+def _ntfy(to: WrittenWebhook, summary: _Summary) -> HttpPost:
+    """Posts JSON to the server's root. Posting to the topic's URL would put the title into an HTTP header."""
     address = urlsplit(to.url or "")
     root, _, topic = address.path.rstrip("/").rpartition("/")
-    body = to_json({"topic": topic, "title": words.title, "message": words.text, "click": words.url})
+    body = to_json({"topic": topic, "title": summary.title, "message": summary.text, "click": summary.url})
     token = {"Authorization": f"Bearer {to.secret}"} if to.secret else {}
-    return HttpPost(address._replace(path=f"{root}/").geturl(), _JSON | token, body)
+    return HttpPost(address._replace(path=f"{root}/").geturl(), _JSON_HEADERS | token, body)
 
 
-def _mail(to: WrittenWebhook, delivery: Delivery, words: _Summary) -> Mail | Failure:
+def _mail(to: WrittenWebhook, delivery: Delivery, summary: _Summary) -> Mail | Failure:
     if (server := settings.MAIL_SERVER) is None:
         return Failure("The server has no HANDRAIL_SMTP_URL.")
     sender = parseaddr(server.sender)[1]
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     message["From"], message["To"] = server.sender, ", ".join(to.recipients)
-    message["Subject"] = words.title.replace("=?", "= ?")  # The library would decode an encoded word, breaks and all.
+    # `=?` starts an encoded word. The email library would decode it, including any line breaks that it hides.
+    message["Subject"] = summary.title.replace("=?", "= ?")
     message["Date"] = format_datetime(delivery.inserted_at)
     message["Message-ID"] = f"<{delivery.message_id}@{sender.rpartition('@')[2]}>"
     message["Auto-Submitted"] = "auto-generated"
-    quoted = "".join(f"> {line}\n" for line in words.text.splitlines())
-    message.set_content(f"{words.title}\n{words.url}\n\n{quoted}")
+    quoted = "".join(f"> {line}\n" for line in summary.text.splitlines())
+    message.set_content(f"{summary.title}\n{summary.url}\n\n{quoted}")
     return Mail(server, sender, tuple(to.recipients), message.as_string())
+
+
+def _summarize(body: dict[str, Any]) -> _Summary:
+    """A delivery's body as a one-line title and a short text, without control characters."""
+    title, text = _title_and_text(body["type"], body["data"])
+    text = "".join(char if char.isprintable() or char == "\n" else " " for char in text[: _MAX_TEXT_CHARS + 1]).strip()
+    cut = text if len(text) <= _MAX_TEXT_CHARS else f"{text[: _MAX_TEXT_CHARS - 1]}…"
+    return _Summary(" ".join(f"[{body['data']['tenant']}] {title}".split()), cut or title, body["data"]["url"])
+
+
+def _title_and_text(event: str, data: dict[str, Any]) -> tuple[str, str]:
+    if ask := data.get("ask"):
+        if event == "ask.decided":
+            by = f" by {ask['on_behalf_of'] or ask['decided_by']}" if ask["decided_by"] else ""
+            return f"An ask of {ask['agent']} is closed: {ask['status']}{by}", ask["question"]
+        return f"{'Still open: ' * (event == 'ask.reminder')}{ask['agent']} {_ASK_TITLES[ask['kind']]}", ask["question"]
+    if run := data.get("run"):
+        how = {"run.blocked": "is blocked", "run.cancelled": "was cancelled"}.get(event, event.removeprefix("run."))
+        return f"Run {run['id']} of {run['name']} {how}", run["blocked_on"] or run["error"] or run["output"] or ""
+    if budget := data.get("budget"):
+        spent, monthly = (format_dollars(to_nanos(Decimal(budget[key]))) for key in ("spent_usd", "monthly_usd"))
+        return "The budget is running out", f"{spent} of {monthly} is spent in {budget['month']}."
+    return "A test from Handrail", "Notifications reach this place."

@@ -1,4 +1,4 @@
-"""Where notifications go, as admins write it."""
+"""The input schema of a notification destination."""
 
 import base64
 import binascii
@@ -32,7 +32,7 @@ _READ_ONLY = ("id", "inserted_at", "updated_at", "created_by")
 _Seconds = Annotated[int, Field(ge=1, le=30 * 86_400)]
 
 
-def _address(text: str) -> str:
+def _check_email(text: str) -> str:
     if not re.fullmatch(r"[\w.+'=-]{1,64}@[a-zA-Z0-9.-]{1,189}", text := text.strip(), re.ASCII):
         raise ValueError("must be a plain e-mail address, such as ops@example.com")
     return text
@@ -42,10 +42,10 @@ class WrittenWebhook(StrictSchema):
     name: Name
     kind: Kind = "webhook"
     url: Annotated[str, AfterValidator(lambda url: check_http_url(url, "https://example.com/handrail"))] | None = None
-    """For ntfy, the topic's."""
+    """For ntfy, this is the URL of the topic."""
     secret: Annotated[Secret | None, Field(repr=False)] = None
-    """For a webhook, what it is signed with, which is made if you give none. For ntfy, an access token."""
-    recipients: Annotated[list[Annotated[str, AfterValidator(_address)]], Field(max_length=20)] = []
+    """For a webhook, the signing secret, which is generated if none is given. For ntfy, an access token."""
+    recipients: Annotated[list[Annotated[str, AfterValidator(_check_email)]], Field(max_length=20)] = []
     events: Annotated[list[EventName], Field(min_length=1)] = [
         "ask.opened",
         "ask.reminder",
@@ -54,34 +54,39 @@ class WrittenWebhook(StrictSchema):
         "budget.warning",
     ]
     agent_ids: Annotated[list[Annotated[int, Field(ge=1, le=MAX_ID)]], Field(max_length=500)] = []
-    """With none, every agent. A child's ask also counts as its root's."""
+    """The agents to notify about. Empty means all. A sub-agent's ask also counts as an ask of its root agent."""
     remind_after: _Seconds = 3600
     blocked_after: _Seconds = 300
     enabled: bool = True
 
 
 def parse_webhook(data: Mapping[str, Any], current: WrittenWebhook | None = None) -> WrittenWebhook:
+    """Validates a new destination or, if `current` is given, that destination with the keys of `data` changed."""
     given = {key: value for key, value in data.items() if key not in _READ_ONLY}
     new = parse(WrittenWebhook, merge_changes(current, given) if current else given)
-    faults: dict[str, str] = {}
+    errors: dict[str, str] = {}
     if new.kind == "email":
-        faults |= {} if new.recipients else {"recipients": "must hold at least one address"}
-        faults |= {"url": "must be null for e-mail"} if new.url else {}
+        if not new.recipients:
+            errors["recipients"] = "must hold at least one address"
+        if new.url:
+            errors["url"] = "must be null for e-mail"
         if settings.MAIL_SERVER is None and new.enabled:
-            faults["kind"] = "can't be e-mail until the server has HANDRAIL_SMTP_URL and HANDRAIL_MAIL_FROM"
+            errors["kind"] = "can't be e-mail until the server has HANDRAIL_SMTP_URL and HANDRAIL_MAIL_FROM"
     else:
-        faults |= {} if new.url else {"url": "is required"}
-        faults |= {"recipients": "must be empty unless the kind is email"} if new.recipients else {}
+        if not new.url:
+            errors["url"] = "is required"
+        if new.recipients:
+            errors["recipients"] = "must be empty unless the kind is email"
     if new.kind == "ntfy" and new.url and not re.search(r"/[\w-]{1,64}/?$", urlsplit(new.url).path, re.ASCII):
-        faults["url"] = "must end in the topic, such as https://ntfy.example.com/agents"
+        errors["url"] = "must end in the topic, such as https://ntfy.example.com/agents"
     if new.secret and new.kind in ("slack", "email"):
-        faults["secret"] = f"must be null for {new.kind}"
+        errors["secret"] = f"must be null for {new.kind}"
     elif new.secret and new.kind == "webhook" and not _is_signing_secret(new.secret):
-        faults["secret"] = f"must be {SECRET_PREFIX} and then 24 to 64 bytes in Base64. Leave it out to have one made."
+        errors["secret"] = f"must be {SECRET_PREFIX} and then 24 to 64 bytes in Base64. Leave it out to have one made."
     if current and new.kind != current.kind:
-        faults = {"kind": "can't be changed. Add another notification instead."}
-    if faults:
-        raise Invalid({key: [text] for key, text in faults.items()})
+        errors = {"kind": "can't be changed. Add another notification instead."}
+    if errors:
+        raise Invalid({key: [text] for key, text in errors.items()})
     return new
 
 

@@ -1,4 +1,4 @@
-"""Adding, changing, testing and removing the places that notifications go to."""
+"""Adding, changing, testing and deleting notification destinations, and reading their delivery logs."""
 
 import base64
 import secrets
@@ -23,28 +23,29 @@ from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault.node_key_check import encrypt_for_storage
 from handrail_server.tenants.vault.schema import origin_of_url
 
-_PER_TENANT = 20
-"""With the few attempts that each may have under way, they take a small share of the hosted worker."""
-_PLAIN = [name for name in WrittenWebhook.model_fields if name not in ("url", "secret")]
+_MAX_PER_TENANT = 20
+"""With the sender's limit on attempts for each destination, this bounds a tenant's share of the hosted worker."""
+_PLAIN_FIELDS = [name for name in WrittenWebhook.model_fields if name not in ("url", "secret")]
+"""The fields that are stored without encryption."""
 
 
 def create_webhook(actor: Actor, data: dict[str, Any]) -> tuple[Webhook, str | None]:
-    """The row, and the signing secret if one was made."""
+    """Returns the destination, and its signing secret if one was generated."""
     actor.require(Permission.ADMINISTER)
     new = parse_webhook(data)
-    made = _new_secret() if new.kind == "webhook" and not new.secret else None
+    generated = _new_secret() if new.kind == "webhook" and not new.secret else None
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
-        if list_webhooks(actor).count() >= _PER_TENANT:
-            raise Conflict(f"A tenant can have {_PER_TENANT} notifications. Delete one first.")
+        if list_webhooks(actor).count() >= _MAX_PER_TENANT:
+            raise Conflict(f"A tenant can have {_MAX_PER_TENANT} notifications. Delete one first.")
         webhook = Webhook(tenant=actor.tenant, created_by=api_keys.responsible_email(actor))
-        _save(actor, webhook, new.model_copy(update={"secret": made or new.secret}))
+        _save(actor, webhook, new.model_copy(update={"secret": generated or new.secret}))
         audit.record(actor, "webhook.create", f"webhook:{webhook.id}", name=new.name, kind=new.kind, events=new.events)
-    return webhook, made
+    return webhook, generated
 
 
 def update_webhook(actor: Actor, id: int, data: dict[str, Any]) -> Webhook:
-    """Change only the keys given. Deliveries that wait go to the new address."""
+    """Changes only the keys that `data` has. Pending deliveries go to the new address."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -69,7 +70,7 @@ def rotate_secret(actor: Actor, id: int) -> tuple[Webhook, str]:
 
 
 def delete_webhook(actor: Actor, id: int) -> Webhook:
-    """Its log goes with it, and so does what has yet to be sent."""
+    """Also deletes its delivery log and its pending deliveries."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -82,7 +83,7 @@ def delete_webhook(actor: Actor, id: int) -> Webhook:
 def send_test(actor: Actor, id: int) -> Delivery:
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        webhook = _enabled(actor, id)
+        webhook = _get_enabled(actor, id)
         delivery = outbox.build_delivery(webhook, outbox.notice_for_test(actor.tenant.slug), clock.now_ms())
         delivery.save()
         outbox.wake_sender(actor.tenant.id)
@@ -91,10 +92,10 @@ def send_test(actor: Actor, id: int) -> Delivery:
 
 
 def send_again(actor: Actor, id: int, delivery_id: int) -> Delivery:
-    """Now, and under the same id, so that a receiver that has it can tell."""
+    """Makes a delivery due now. It keeps its message id, so a receiver that already has it can recognize it."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
-        webhook = _enabled(actor, id)
+        webhook = _get_enabled(actor, id)
         delivery = get_by_id(
             webhook.deliveries.select_for_update().defer("body"), actor.tenant, delivery_id, "delivery"
         )
@@ -117,21 +118,24 @@ def list_webhooks(actor: Actor) -> QuerySet[Webhook]:
 
 
 def list_deliveries(actor: Actor, id: int) -> QuerySet[Delivery]:
-    """Newest first, without their bodies."""
+    """A destination's deliveries, newest first, without their bodies."""
     return get_webhook(actor, id).deliveries.defer("body").order_by("-id")
 
 
 def as_written(webhook: Webhook) -> WrittenWebhook:
-    url, secret = (sealed and decrypt(sealed) for sealed in (webhook.sealed_url, webhook.sealed_secret))
-    return WrittenWebhook(url=url, secret=secret, **{name: getattr(webhook, name) for name in _PLAIN})
+    """The stored destination in the form in which an admin would write it, with its URL and secret decrypted."""
+    url, secret = (text and decrypt(text) for text in (webhook.sealed_url, webhook.sealed_secret))
+    return WrittenWebhook(url=url, secret=secret, **{name: getattr(webhook, name) for name in _PLAIN_FIELDS})
 
 
 def _is_a_change(old: WrittenWebhook, key: str, value: object) -> bool:
-    """What was read can be sent back, and a signed webhook is never left without a secret."""
+    """Ignores `secret: null` for a signed webhook. It always needs a secret, and a client may send back what it
+    read.
+    """
     return not (key == "secret" and value is None and old.kind == "webhook")
 
 
-def _enabled(actor: Actor, id: int) -> Webhook:
+def _get_enabled(actor: Actor, id: int) -> Webhook:
     if not (webhook := get_webhook(actor, id)).enabled:
         raise Conflict(f"'{webhook.name}' is switched off, so nothing is sent to it.")
     return webhook
@@ -147,9 +151,9 @@ def _save(actor: Actor, webhook: Webhook, new: WrittenWebhook) -> None:
     if unknown := set(new.agent_ids) - set(webhook.agent_ids) - actions.agent_names(actor.tenant).keys():
         raise Invalid.field("agent_ids", f"this tenant has no agent {min(unknown)}")
     if not (webhook.id and webhook.enabled and "ask.reminder" in webhook.events):
-        # Reminders begin with the next ask. A long-standing inbox would otherwise arrive all at once.
+        # Reminders start with the next ask. Otherwise every old open ask would send one at the same moment.
         webhook.reminded_through = Ask.objects.aggregate(last=Max("id", default=0))["last"]
-    for name in _PLAIN:
+    for name in _PLAIN_FIELDS:
         setattr(webhook, name, getattr(new, name))
     webhook.sealed_url, webhook.sealed_secret = (text and encrypt_for_storage(text) for text in (new.url, new.secret))
     webhook.save()

@@ -1,4 +1,7 @@
-"""Whom the provider's word lets in: members, and people who hold an invitation. Nobody else gets an account."""
+"""Decides who may sign in through OpenID Connect: existing users, and people who have an invitation.
+
+The first sign-in is matched to a user by its verified e-mail address. Later ones are matched by the provider's id.
+"""
 
 from typing import NamedTuple
 
@@ -13,6 +16,8 @@ from handrail_server.tenants.models import User
 
 
 class Claims(NamedTuple):
+    """What the provider says about the person who is signing in."""
+
     issuer: str
     subject: str
     email: str
@@ -20,13 +25,14 @@ class Claims(NamedTuple):
 
 
 def user_for_claims(claims: Claims) -> User:
+    """The user to sign in. Accepts their pending invitations. Raises Forbidden if they may not sign in."""
     with transaction.atomic():
         known = Identity.objects.select_related("user").filter(issuer=claims.issuer, subject=claims.subject).first()
-        user = known.user if known else _first_time(claims)
+        user = known.user if known else _link_identity(claims)
         if claims.is_verified and claims.email == user.email:
             invitations.accept_all(user)
-        # A tenant's admin may have chosen the password, when adding the account or by a reset link. Whatever the person
-        # joins from now on must not be open to it, or to its sessions.
+        # Remove the password, because a tenant's admin may have set it when adding the account or with a reset link.
+        # That admin must not get into tenants that the person joins later, by the password or by an old session.
         if not user.is_owner:
             passwords.remove_password(user)
         if not known:
@@ -36,11 +42,11 @@ def user_for_claims(claims: Claims) -> User:
 
 
 def unlink(user: User) -> bool:
-    """Their next sign-in is matched by address again. Whether there was anything to undo."""
+    """Forgets the user's identity, so that their next sign-in is matched by address. Returns whether they had one."""
     return Identity.objects.filter(user=user).delete()[0] > 0
 
 
-def _first_time(claims: Claims) -> User:
+def _link_identity(claims: Claims) -> User:
     if not claims.email or len(claims.subject) > 255:
         raise Forbidden("The provider gave no e-mail address, or no usable id, for this account.")
     if not claims.is_verified:

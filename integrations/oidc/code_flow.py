@@ -1,4 +1,7 @@
-"""The authorization-code flow with PKCE. Authlib checks the state, and the ID token's signature, claims and nonce."""
+"""OpenID Connect's authorization code flow, with PKCE.
+
+Authlib checks the `state`, and the ID token's signature, claims and nonce.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,17 +24,19 @@ from handrail_server.tenants.base.errors import Forbidden, Unavailable
 
 logger = logging.getLogger(__name__)
 
-_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def begin(provider: OidcProvider, request: HttpRequest, callback_url: str) -> HttpResponse:
-    with _talking_to(provider) as client:
+    """Redirects the browser to the provider's sign-in page."""
+    with _provider_client(provider) as client:
         response: HttpResponse = client.authorize_redirect(request, callback_url)
     return response
 
 
 def finish(provider: OidcProvider, request: HttpRequest) -> Claims:
-    with _talking_to(provider) as client:
+    """Handles the provider's redirect back to Handrail, and returns who signed in."""
+    with _provider_client(provider) as client:
         token = client.authorize_access_token(request)
         if "id_token" not in token:
             raise Forbidden("The provider sent no ID token, so it is not known who signed in.")
@@ -42,28 +47,34 @@ def finish(provider: OidcProvider, request: HttpRequest) -> Claims:
             sources.append(client.userinfo(token=token))
     if any(source.get("sub") != id_token["sub"] for source in sources):
         raise Forbidden(f"Signing in with {provider.name} failed: its ID token and user info name different accounts.")
-    email = next(filter(None, map(_address, sources)), "")
+    email = next(filter(None, map(_email_in, sources)), "")
     return Claims(provider.issuer, clean_text(str(id_token["sub"])), email, _is_verified(provider, email, sources))
 
 
-def _address(source: Mapping[str, Any]) -> str:
+def _email_in(source: Mapping[str, Any]) -> str:
     email = clean_text(str(source.get("email") or "")).strip()
-    # Lower-casing can turn another script's letter into a Latin one, and so into someone else's address.
+    # Lower-casing can turn a non-ASCII letter into an ASCII one, which could make this someone else's address.
     return email.lower() if email.isascii() else email
 
 
 def _is_verified(provider: OidcProvider, email: str, sources: Sequence[Mapping[str, Any]]) -> bool:
-    """A source vouches only for the address that it gives itself. One that denies it outweighs the other."""
-    stating = [source for source in sources if source.get("email_verified") is not None]
-    if any(source["email_verified"] not in (True, "true") for source in stating):
+    """Whether the ID token or the user info says that `email` is verified.
+
+    If either says that it is not, that wins. A source counts only for the address that it gives itself.
+    """
+    with_claim = [source for source in sources if source.get("email_verified") is not None]
+    if any(source["email_verified"] not in (True, "true") for source in with_claim):
         return False
-    return provider.trusts_email or any(_address(source) == email for source in stating)
+    return provider.trusts_email or any(_email_in(source) == email for source in with_claim)
 
 
 @contextmanager
-def _talking_to(provider: OidcProvider) -> Iterator[Any]:
-    """Its metadata is first read here, so that a provider that is down stops nothing else."""
-    bulk.release_connection()
+def _provider_client(provider: OidcProvider) -> Iterator[Any]:
+    """Yields Authlib's client, and turns its errors into ours.
+
+    The provider's metadata is loaded here and not at startup, so a provider that is down affects only signing in.
+    """
+    bulk.release_connection()  # Don't hold a pooled database connection while waiting for the provider.
     try:
         client = _client(provider.issuer, provider.client_id, provider.client_secret)
         if (issuer := str(client.load_server_metadata().get("issuer"))).rstrip("/") != provider.issuer.rstrip("/"):
@@ -80,7 +91,7 @@ def _talking_to(provider: OidcProvider) -> Iterator[Any]:
 
 @lru_cache(maxsize=1)
 def _client(issuer: str, client_id: str, client_secret: str) -> Any:
-    options = {"scope": "openid email", "code_challenge_method": "S256", "default_timeout": _SECONDS}
+    options = {"scope": "openid email", "code_challenge_method": "S256", "default_timeout": _TIMEOUT_SECONDS}
     options |= {"verify": settings.CA_BUNDLE} if settings.CA_BUNDLE else {}
     metadata = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
     return OAuth().register(

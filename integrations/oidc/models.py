@@ -1,10 +1,12 @@
+"""The table that links users to their accounts at the provider."""
+
 from django.db import models
 
 from handrail_server.tenants.models import User
 
 
 class Identity(models.Model):
-    """Who a user is at the provider. An address can pass to another person there, and a subject can't."""
+    """A user's account at the provider. Unlike an e-mail address, a `subject` is never given to another person."""
 
     user = models.ForeignKey(User, models.CASCADE, db_index=False)
     issuer = models.CharField(max_length=500)

@@ -1,4 +1,4 @@
-"""How long a tenant keeps its history, and what has outlived that."""
+"""A tenant's retention periods, and the queries that find the conversations and audit entries that are older."""
 
 import math
 from collections.abc import Mapping
@@ -19,9 +19,10 @@ from handrail_server.tenants.roles import Actor, Permission
 
 MAX_DAYS = 36_500
 MAX_COUNTED = 1000
+"""A preview stops counting after this many, and says "over 1,000"."""
 
 _Days = Annotated[int, Field(ge=1, le=MAX_DAYS)]
-_CHANGED = "retention.update"
+_UPDATE_ACTION = "retention.update"
 
 
 class Retention(StrictSchema):
@@ -34,10 +35,13 @@ class Retention(StrictSchema):
 
 
 class PruneCounts(NamedTuple):
+    """How much a prune has deleted, or would delete."""
+
     conversations: int = 0
     audit_entries: int = 0
 
     def in_words(self, most: float = math.inf) -> str:
+        """For example "3 conversations and 1 audit entry". A count above `most` is shown as "over" that number."""
         nouns = (("conversation", "conversations"), ("audit entry", "audit entries"))
         parts = (
             f"{f'over {most:,}' if count > most else f'{count:,}'} {one if count == 1 else many}"
@@ -48,6 +52,7 @@ class PruneCounts(NamedTuple):
 
 
 def load_retention(tenant_id: int) -> Retention:
+    """Reads the current periods from the database, without checking a permission."""
     days = {"conversation_days": F("keep_conversations_days"), "audit_days": F("keep_audit_days")}
     return Retention(**Tenant.objects.filter(id=tenant_id).values(**days).first() or {})
 
@@ -58,7 +63,7 @@ def get_retention(actor: Actor) -> Retention:
 
 
 def update_retention(actor: Actor, data: Mapping[str, Any]) -> Retention:
-    """Change only the keys given."""
+    """Changes only the keys that `data` has."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         tenant = Tenant.objects.filter(id=actor.tenant.id)
@@ -66,12 +71,12 @@ def update_retention(actor: Actor, data: Mapping[str, Any]) -> Retention:
         old = load_retention(actor.tenant.id)
         if (new := parse(Retention, merge_changes(old, data))) != old:
             tenant.update(keep_conversations_days=new.conversation_days, keep_audit_days=new.audit_days)
-            audit.record(actor, _CHANGED, f"tenant:{actor.tenant.id}", **new.model_dump(), was=old.model_dump())
+            audit.record(actor, _UPDATE_ACTION, f"tenant:{actor.tenant.id}", **new.model_dump(), was=old.model_dump())
     return new
 
 
 def count_due(actor: Actor, retention: Retention, most: int | None = MAX_COUNTED + 1) -> PruneCounts:
-    """What pruning by it would delete now. Counting stops at `most`."""
+    """What a prune with these periods would delete now. Each count stops at `most`."""
     actor.require(Permission.INSPECT)
     conversations = entries = 0
     if retention.conversation_days is not None:
@@ -86,16 +91,26 @@ def cutoff(days: int) -> datetime:
 
 
 def last_runs_of_due(tenant: Tenant, before: datetime) -> QuerySet[Run]:
-    """One for each root conversation in whose trees every run has ended before then. Oldest first."""
+    """The last run of each root conversation that is due for deletion, oldest first.
+
+    A conversation is due if all its runs, and all their sub-agents' runs, ended before `before`.
+    """
     (last_id,) = last_runs_before(tenant, [before])
     ended = Run.objects.filter(tenant=tenant, id__lte=last_id, parent_run_id=None, ended_at__lt=before)
-    # No join with the conversation's `run_id`, for which PostgreSQL would read both tables whole.
-    same = Run.objects.filter(conversation=OuterRef("conversation"))
-    kept = Run.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), root_run_id=OuterRef("id"))
-    return ended.filter(~Exists(same.filter(id__gt=OuterRef("id"))), ~Exists(same.filter(Exists(kept)))).order_by("id")
+    # Subqueries find the last run. For a join on the conversation's `run_id`, PostgreSQL would scan both tables.
+    in_conversation = Run.objects.filter(conversation=OuterRef("conversation"))
+    recent_in_tree = Run.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), root_run_id=OuterRef("id"))
+    return ended.filter(
+        ~Exists(in_conversation.filter(id__gt=OuterRef("id"))), ~Exists(in_conversation.filter(Exists(recent_in_tree)))
+    ).order_by("id")
 
 
 def due_entries(tenant_id: int, before: datetime, most: int | None) -> QuerySet[AuditEntry]:
-    """Among the `most` oldest. Changes to the retention stay, so that a gap in the log always has its explanation."""
-    oldest = AuditEntry.objects.filter(tenant=tenant_id).exclude(action=_CHANGED).order_by("id").values("id")[:most]
+    """The audit entries from before `before`, among the tenant's `most` oldest.
+
+    Entries about changes to the retention are never due, so that the log always explains its own gaps.
+    """
+    oldest = (
+        AuditEntry.objects.filter(tenant=tenant_id).exclude(action=_UPDATE_ACTION).order_by("id").values("id")[:most]
+    )
     return AuditEntry.objects.filter(id__in=oldest, inserted_at__lt=before)

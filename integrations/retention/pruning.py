@@ -1,6 +1,6 @@
-"""Deleting what has outlived a tenant's retention, in transactions too short to hold up the writer.
+"""Deletes what is older than a tenant's retention periods, in transactions too short to delay the writer.
 
-JOINED: A node's hourly round: each tenant's retention, and what signing in leaves behind.
+Each node does this once an hour, and also deletes expired sessions and old records of sign-ins.
 """
 
 import itertools
@@ -24,64 +24,72 @@ from handrail_server.tenants.base import clock, pubsub
 from handrail_server.tenants.models import AuditEntry, Role, Tenant
 from handrail_server.tenants.roles import Actor, Permission
 
-_TREES_AT_ONCE = 100
-_EVENTS_AT_ONCE = 2000
-_ENTRIES_AT_ONCE = 1000
-_LEAST_PAUSE = 0.03
-"""A writer that finds SQLite locked looks again about this often."""
+_TREES_PER_BATCH = 100
+_EVENTS_PER_BATCH = 2000
+_ENTRIES_PER_BATCH = 1000
+_MIN_PAUSE_SECONDS = 0.03
+"""The shortest pause between transactions. A writer that finds SQLite locked retries about this often."""
+_ROUND_SECONDS = 3600
+_KEEP_SIGN_INS_FOR = timedelta(days=30)
 
 
 class TenantPrune:
-    """Of one tenant. Several may run at once, since each passes over the trees that another has locked."""
+    """One prune of one tenant. Several can run at once, because each skips the rows that another has locked."""
 
     def __init__(self, actor: Actor, conversation_days: int | None = None) -> None:
-        """`conversation_days` takes the place of the tenant's own."""
+        """If `conversation_days` is given, it replaces the tenant's own setting."""
         actor.require(Permission.ADMINISTER)
         self.deleted = PruneCounts()
         self._actor, self._days = actor, conversation_days
-        self._after = 0
+        self._last_run_id = 0
         self._entry: AuditEntry | None = None
 
     def retention(self) -> Retention:
-        """Read for every step, so that an admin who takes a mistake back saves what is left."""
+        """Read again for every step, so that an admin who corrects a mistaken setting saves what is left."""
         stored = retention.load_retention(self._actor.tenant.id)
         return stored if self._days is None else stored.model_copy(update={"conversation_days": self._days})
 
     def steps(self) -> Iterator[float]:
-        """After each transaction, the seconds for which to leave the database to others."""
+        """Runs the prune. After each transaction, yields the seconds that the caller should pause for."""
         step: Callable[[], bool]
-        for step in (self._some_conversations, self._some_entries):
+        for step in (self._delete_conversations, self._delete_audit_entries):
             began = time.monotonic()
             while step():
-                yield max(time.monotonic() - began, _LEAST_PAUSE)
+                yield max(time.monotonic() - began, _MIN_PAUSE_SECONDS)
                 began = time.monotonic()
         if any(self.deleted):
             deletion.truncate_sqlite_wal()
 
-    def _some_conversations(self) -> bool:
+    def _delete_conversations(self) -> bool:
+        """Deletes one batch of conversations. Returns False if none was due."""
         if (days := self.retention().conversation_days) is None:
             return False
         tenant = self._actor.tenant
         due = retention.last_runs_of_due(tenant, retention.cutoff(days))
-        if not (found := list(due.filter(id__gt=self._after).values_list("id", "conversation")[:_TREES_AT_ONCE])):
+        if not (
+            found := list(due.filter(id__gt=self._last_run_id).values_list("id", "conversation")[:_TREES_PER_BATCH])
+        ):
             return False
         last_runs = _first_batch(found)
         with transaction.atomic():
             roots = Conversation.objects.filter(id__in=last_runs.values()).select_for_update(skip_locked=True)
             locked = set(roots.values_list("id", flat=True))
-            # Asked again under the locks, since a message may have come in.
+            # Check again under the locks, because a new message may have arrived.
             if root_ids := locked.intersection(due.filter(id__in=last_runs).values_list("conversation", flat=True)):
                 deletion.delete_trees(root_ids)
                 self._record(PruneCounts(conversations=len(root_ids)))
         deletion.purge_events(tenant.id)
-        self._after = max(last_runs)
+        self._last_run_id = max(last_runs)
         pubsub.publish(pubsub.Changed(tenant.id, frozenset({"runs", "asks"}), frozenset(last_runs)))
         return True
 
-    def _some_entries(self) -> bool:
+    def _delete_audit_entries(self) -> bool:
+        """Deletes one batch of audit entries. Returns False if it deleted none."""
         if (days := self.retention().audit_days) is None:
             return False
-        if not (due := retention.due_entries(self._actor.tenant.id, retention.cutoff(days), _ENTRIES_AT_ONCE)).exists():
+        if not (
+            due := retention.due_entries(self._actor.tenant.id, retention.cutoff(days), _ENTRIES_PER_BATCH)
+        ).exists():
             return False
         with transaction.atomic():
             if ids := list(due.select_for_update(skip_locked=True).values_list("id", flat=True)):
@@ -89,7 +97,7 @@ class TenantPrune:
         return bool(ids)
 
     def _record(self, more: PruneCounts) -> None:
-        """One entry for the whole prune, kept true by each of its transactions."""
+        """The whole prune has one audit entry. Each transaction updates its counts."""
         self.deleted = PruneCounts(*map(sum, zip(self.deleted, more, strict=True)))
         tenant = self._actor.tenant
         self._entry = self._entry or AuditEntry(
@@ -104,21 +112,22 @@ class TenantPrune:
 
 
 def _first_batch(found: list[tuple[int, int]]) -> dict[int, int]:
-    """The first of these runs and their conversations. A tree goes whole, however large it is."""
+    """The first of these (last run, conversation) pairs, with about _EVENTS_PER_BATCH events in all.
+
+    A tree is never split, however large it is.
+    """
     own = Run.objects.filter(conversation__in=[id for _, id in found]).values("id")
     trees = Run.objects.filter(root_run_id__in=own).values_list("conversation__root_id")
     events = dict(trees.annotate(Sum("last_sequence")))
     before_each = itertools.accumulate((events.get(id, 0) for _, id in found), initial=0)
-    return dict(pair for pair, before in zip(found, before_each, strict=False) if before < _EVENTS_AT_ONCE)
-
-
-_ROUND_SECONDS = 3600
-_SIGN_INS_LAST = timedelta(days=30)
+    return dict(pair for pair, before in zip(found, before_each, strict=False) if before < _EVENTS_PER_BATCH)
 
 
 class Pruner(BackgroundThread):
+    """A node's background thread, which prunes all tenants once an hour."""
+
     def __init__(self, first_after: float = 60) -> None:
-        """A node that has just started has more pressing work."""
+        """The first round waits `first_after` seconds, because a node that has just started has more urgent work."""
         super().__init__("pruner", self._step)
         self._round_at = time.monotonic() + first_after
         self._steps: Iterator[float] = iter(())
@@ -134,14 +143,15 @@ class Pruner(BackgroundThread):
 
 
 def sweep_sign_ins() -> None:
+    """Deletes expired sessions, and old records of sign-ins and failed attempts."""
     now = timezone.now()
     deletion.delete_in_batches(Session.objects.filter(expire_date__lt=now))
     deletion.delete_in_batches(AccessAttempt.objects.filter(attempt_time__lt=now - settings.AXES_COOLOFF_TIME))
-    deletion.delete_in_batches(AccessLog.objects.filter(attempt_time__lt=now - _SIGN_INS_LAST))
+    deletion.delete_in_batches(AccessLog.objects.filter(attempt_time__lt=now - _KEEP_SIGN_INS_FOR))
 
 
 def finish_deletions() -> None:
-    """Those that a crash cut off after their runs were gone, and before their events were."""
+    """Finishes deletions that a crash interrupted after the runs were deleted, but before their events were."""
     for tenant_id in set(ErasedRun.objects.values_list("tenant_id", flat=True).distinct()):
         deletion.purge_events(tenant_id)
 
@@ -149,8 +159,8 @@ def finish_deletions() -> None:
 def _round() -> Iterator[float]:
     sweep_sign_ins()
     finish_deletions()
-    keeping_less = Tenant.objects.exclude(keep_conversations_days=None, keep_audit_days=None)
-    # In no fixed order, so that nodes spread out, and a tenant whose prune fails keeps no other from its turn.
-    for tenant in keeping_less.filter(suspended_at=None).order_by("?"):
+    with_retention = Tenant.objects.exclude(keep_conversations_days=None, keep_audit_days=None)
+    # In random order, so that nodes work on different tenants, and one that always fails doesn't block the rest.
+    for tenant in with_retention.filter(suspended_at=None).order_by("?"):
         yield from TenantPrune(Actor(tenant, Role.ADMIN, "retention")).steps()
     deletion.truncate_sqlite_wal()

@@ -1,6 +1,7 @@
-"""Deleting the stored prompts that no event names any more.
+"""Deletes the stored prompts that no event refers to any more.
 
-Conversations share them, and a node remembers which it has stored. So this is only for when no node is running.
+Conversations share prompts, and a running node remembers which ones it has stored and doesn't store them again. So this
+is only safe while no node is running.
 """
 
 import re
@@ -19,16 +20,17 @@ _DIGEST = re.compile(r'"([0-9a-f]{32})"')
 
 
 def prune_prompts(owner: Owner, tenant_id: int | None, *, dry_run: bool) -> int:
+    """Returns the number of unused prompts. If `tenant_id` is None, it covers all tenants."""
     with transaction.atomic():
         if bulk.on_postgres():
             allow_a_long_transaction()
-            bulk.query("LOCK TABLE runs_prompt IN EXCLUSIVE MODE")  # A node that starts now waits to store its own.
+            bulk.query("LOCK TABLE runs_prompt IN EXCLUSIVE MODE")  # A node that starts now must wait to store one.
         require_no_node()
         prompts = Prompt.objects.all() if tenant_id is None else Prompt.objects.filter(tenant_id=tenant_id)
-        unnamed = set(prompts.values_list("digest", flat=True))
+        unreferenced = set(prompts.values_list("digest", flat=True))
         for data in Event.objects.values_list("data", flat=True).iterator(200):
-            unnamed.difference_update(_DIGEST.findall(data))
-        unused = [key for key in prompts.values_list("tenant_id", "digest") if key[1] in unnamed]
+            unreferenced.difference_update(_DIGEST.findall(data))
+        unused = [key for key in prompts.values_list("tenant_id", "digest") if key[1] in unreferenced]
         if unused and not dry_run:
             for key in unused:
                 bulk.query("DELETE FROM runs_prompt WHERE tenant_id = %s AND digest = %s", *key)

@@ -1,4 +1,7 @@
-"""Importing one tree, in one transaction."""
+"""Imports one tree of sessions in one transaction.
+
+Importing a tree again does nothing, unless its journals have grown. Then the earlier import is replaced.
+"""
 
 from collections.abc import Iterable
 from enum import Enum, auto
@@ -30,31 +33,31 @@ class Outcome(Enum):
     UPDATED = auto()
     UNCHANGED = auto()
     DIVERGED = auto()
-    """Its journal has grown, and so has its conversation here."""
+    """The journal has grown, but the conversation has also been continued in Handrail. It is left as it is."""
     EMPTY = auto()
 
 
 def import_tree(actor: Actor, sessions: list[Session]) -> Outcome:
-    """`sessions` are as `read_tree` gives them."""
+    """Imports the sessions that `read_tree` returned."""
     actor.require(Permission.ADMINISTER)
     if not sessions:
         return Outcome.EMPTY
     root, events = sessions[0], sum(session.events for session in sessions)
     records = ImportedTree.objects.filter(tenant=actor.tenant, session_id=root.header.id)
-    agent_ids = _agents(actor, {session.agent for session in sessions})
+    agent_ids = _ensure_agents(actor, {session.agent for session in sessions})
     if (known := records.first()) and _is_current(known, events, agent_ids):
         return Outcome.UNCHANGED
     with transaction.atomic():
         record, _ = records.select_for_update().get_or_create(tenant=actor.tenant, session_id=root.header.id)
-        # The tree's lock, so that no run can begin in it between the check and the deletion.
+        # Lock the tree, so that no run can start in it between the check and the deletion.
         if earlier := Conversation.objects.select_for_update().filter(id=record.conversation_id or 0).first():
             if _is_current(record, events, agent_ids):
                 return Outcome.UNCHANGED
             if earlier.runs.aggregate(last=Max("id"))["last"] != record.last_run_id:
                 return Outcome.DIVERGED
             delete_trees([earlier.id])
-        key = _free_key(agent_ids[root.agent], root.header.id)
-        _write(actor.tenant.id, sessions, agent_ids, key)
+        key = _unused_conversation_key(agent_ids[root.agent], root.header.id)
+        _write_tree(actor.tenant.id, sessions, agent_ids, key)
         record.conversation_id, record.last_run_id, record.events = root.conversation_id, root.runs[-1].id, events
         record.save()
         details = {"key": key, "agent_id": root.agent_id, "runs": sum(len(session.runs) for session in sessions)}
@@ -65,7 +68,11 @@ def import_tree(actor: Actor, sessions: list[Session]) -> Outcome:
 
 
 def _is_current(record: ImportedTree, events: int, agent_ids: dict[str, int]) -> bool:
-    """Not if its journal has grown, or if an agent that was imported as removed has been created since."""
+    """Whether the earlier import can stay as it is.
+
+    It is out of date if the journal has grown, if its conversation was deleted, or if it was stored under a placeholder
+    agent and a real agent of that name exists now.
+    """
     roots = Run.objects.filter(conversation_id=record.conversation_id or 0)
     if record.events < events or not roots.exists():
         return False
@@ -75,10 +82,11 @@ def _is_current(record: ImportedTree, events: int, agent_ids: dict[str, int]) ->
 
 
 def missing_agents(actor: Actor, names: set[str]) -> list[str]:
+    """The names that no current agent has. Their history is stored under placeholders, which are removed agents."""
     return sorted(names - set(actions.agent_names(actor.tenant).values()))
 
 
-def _write(tenant_id: int, sessions: list[Session], agent_ids: dict[str, int], key: str) -> None:
+def _write_tree(tenant_id: int, sessions: list[Session], agent_ids: dict[str, int], key: str) -> None:
     ids, config, root = IdAllocator(), current_config(tenant_id), sessions[0]
     for session in sessions:
         session.conversation_id, session.agent_id = ids.next("conversation"), agent_ids[session.agent]
@@ -87,34 +95,37 @@ def _write(tenant_id: int, sessions: list[Session], agent_ids: dict[str, int], k
     bulk.insert(Prompt, [{"tenant_id": tenant_id, "digest": PROMPT.digest, "body": PROMPT.body}], skip_existing=True)
     parents = {child.conversation_id: session for session in sessions for child in session.children.values()}
     for session in sessions:
-        home = ConversationRef(tenant_id, session.conversation_id, root.conversation_id)
+        conversation = ConversationRef(tenant_id, session.conversation_id, root.conversation_id)
         span = range(session.header.created_ms, session.header.updated_ms)
-        recording = EventRecorder(home, session.agent_id, key if session is root else None, config, ids, span)
+        recorder = EventRecorder(conversation, session.agent_id, key if session is root else None, config, ids, span)
         version = config.agents[session.agent_id].version
-        SessionWriter(session, parents.get(session.conversation_id), recording, key, version).write()
+        SessionWriter(session, parents.get(session.conversation_id), recorder, key, version).write()
     Run.objects.filter(root_run_id__in=[run.id for run in root.runs]).update(
         imported_at=clock.to_datetime(clock.now_ms())
     )
 
 
-def _agents(actor: Actor, names: set[str]) -> dict[str, int]:
-    """In a transaction of its own, so that the tenant's row isn't locked while a tree is written."""
-    if (found := _named(actor, names)).keys() == names:
+def _ensure_agents(actor: Actor, names: set[str]) -> dict[str, int]:
+    """The id of an agent for each name. For an unknown name, it creates a placeholder agent and removes it at once.
+
+    This has a transaction of its own, so that the tenant's row isn't locked while a tree is written.
+    """
+    if (found := _agent_ids(actor, names)).keys() == names:
         return found
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
-        for name in sorted(names - _named(actor, names).keys()):
+        for name in sorted(names - _agent_ids(actor, names).keys()):
             agent = actions.create_agent(actor, {"name": name, "description": "Imported from Tantra."})
             actions.remove_agent(actor, agent.id)
-        return _named(actor, names)
+        return _agent_ids(actor, names)
 
 
-def _named(actor: Actor, names: Iterable[str]) -> dict[str, int]:
-    """The agent that has each name, or else the last that had it."""
+def _agent_ids(actor: Actor, names: Iterable[str]) -> dict[str, int]:
+    """For each name, the id of the agent that has it, or else of the removed agent that had it last."""
     agents = Agent.objects.filter(tenant=actor.tenant, name__in=names)
     return dict(agents.order_by(F("removed_at").asc(nulls_last=True)).values_list("name", "id"))
 
 
-def _free_key(agent_id: int, session_id: str) -> str:
+def _unused_conversation_key(agent_id: int, session_id: str) -> str:
     keys = (f"tantra-{session_id}{f'-{number}' if number > 1 else ''}" for number in count(1))
     return next(key for key in keys if not Conversation.objects.filter(agent_id=agent_id, key=key).exists())

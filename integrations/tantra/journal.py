@@ -1,4 +1,4 @@
-"""Tantra's records, as far as the import reads them. 1.1 adds a few optional fields to those of 1.0."""
+"""Parses Tantra's records, with only the fields that the import needs. Version 1.1 adds optional fields to 1.0."""
 
 import re
 from datetime import UTC, datetime
@@ -12,10 +12,12 @@ from handrail.text import read_json
 T = TypeVar("T")
 
 _Tokens = Annotated[int, Meta(ge=0, le=2**29)]
-"""Three of them add up to a count that Handrail can store."""
+"""Bounded so that the sum of three counts still fits in a database column."""
 
 
 class DamagedJournal(Exception):
+    """A record can't be read, or contradicts another. The message says where it is."""
+
     def __init__(self, where: str, cause: str) -> None:
         super().__init__(f"{where}: {cause}")
 
@@ -25,6 +27,8 @@ class NotJson(DamagedJournal):
 
 
 class Header(Struct):
+    """A session's metadata."""
+
     id: Annotated[str, Meta(min_length=1, max_length=200)]
     agent: str
     created_at: datetime
@@ -47,7 +51,7 @@ class Header(Struct):
 
 class Usage(Struct):
     input_tokens: _Tokens = 0
-    """Without the cached ones."""
+    """Does not include cached tokens."""
     output_tokens: _Tokens = 0
     cache_read_tokens: _Tokens = 0
     cache_write_tokens: _Tokens = 0
@@ -69,7 +73,7 @@ class Response(Struct):
 
 
 class Entry(Struct, kw_only=True, tag=lambda name: re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower()):
-    """An event of Tantra's. None of them carries a time."""
+    """One event of a journal. Tantra's events have no timestamps."""
 
     version: Literal[1] = 1
 
@@ -156,43 +160,47 @@ class TurnInterrupted(TurnEnding):
     reason: str
 
 
-_KINDS = {kind.__struct_config__.tag: kind for cls in Entry.__subclasses__() for kind in cls.__subclasses__() or [cls]}
-_SAID_ELSEWHERE = ("session_created", "text_delta", "tool_call_delta", "agent_finished", "cancellation_requested")
-_NOT_KEPT = ("reasoning_delta", "reasoning_part", "tool_progress")
+_ENTRY_TYPES = {
+    kind.__struct_config__.tag: kind for cls in Entry.__subclasses__() for kind in cls.__subclasses__() or [cls]
+}
+_REDUNDANT_TYPES = ("session_created", "text_delta", "tool_call_delta", "agent_finished", "cancellation_requested")
+_DROPPED_TYPES = ("reasoning_delta", "reasoning_part", "tool_progress")
 
 
-class _Stamped(Struct):
+class _NumberedEvent(Struct):
+    """An event and its sequence number, as a store holds them."""
+
     seq: int
     event: dict[str, Any]
 
 
 def read_header(raw: bytes, where: str) -> Header:
-    header = _shaped(parsed(raw, where), Header, where, "a session's header")
+    header = _convert(parse_json(raw, where), Header, where, "a session's header")
     if not all(1970 < time.year < 9999 for time in (header.created_at, header.updated_at)):
         raise DamagedJournal(where, "its times are out of range")
     return header
 
 
 def read_entry(value: Any, seq: int, where: str) -> Entry | None:
-    """The journal's event number `seq`. None if the import has no use for it."""
-    stamped = _shaped(value, _Stamped, where, "an event")
-    if stamped.seq != seq:
-        raise DamagedJournal(where, f"event {seq} should come next, and this is event {stamped.seq}")
-    if (name := str(stamped.event.get("type"))) in _KINDS:
-        return _shaped(stamped.event, _KINDS[name], where, f"a valid {name} event")
-    if name not in _SAID_ELSEWHERE and name not in _NOT_KEPT:
+    """Parses the record that should be event number `seq`. Returns None for an event that the import doesn't use."""
+    numbered = _convert(value, _NumberedEvent, where, "an event")
+    if numbered.seq != seq:
+        raise DamagedJournal(where, f"event {seq} should come next, and this is event {numbered.seq}")
+    if (name := str(numbered.event.get("type"))) in _ENTRY_TYPES:
+        return _convert(numbered.event, _ENTRY_TYPES[name], where, f"a valid {name} event")
+    if name not in _REDUNDANT_TYPES and name not in _DROPPED_TYPES:
         raise DamagedJournal(where, f"Tantra 1.0 and 1.1 have no event of the type '{name[:60]}'")
     return None
 
 
-def parsed(raw: bytes, where: str) -> Any:
+def parse_json(raw: bytes, where: str) -> Any:
     try:
         return read_json(raw.decode(), allow_nan=True)
     except ValueError as error:
         raise NotJson(where, f"it is not JSON ({error})") from None
 
 
-def _shaped(value: Any, kind: type[T], where: str, what: str) -> T:
+def _convert(value: Any, kind: type[T], where: str, what: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

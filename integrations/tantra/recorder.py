@@ -1,4 +1,6 @@
-"""Folding a conversation's events as the engine would, and handing them to the writer's rows."""
+"""Applies imported events to a conversation's state as the engine would, and stores them through the writer's
+`Rows`.
+"""
 
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import bulk
@@ -15,23 +17,34 @@ from handrail_server.runs.writer.world import IdAllocator
 
 
 class EventRecorder:
-    """It only ever calls `Rows.flush`. So no task is queued, no usage is charged, and no observer hears of it."""
+    """Records the events of one conversation.
+
+    It calls only `Rows.flush`, and not the rest of the writer. So no task is queued, no usage is charged, and no
+    observer runs.
+    """
 
     def __init__(
-        self, home: ConversationRef, agent_id: int, key: str | None, config: Config, ids: IdAllocator, span: range
+        self,
+        conversation: ConversationRef,
+        agent_id: int,
+        key: str | None,
+        config: Config,
+        ids: IdAllocator,
+        span: range,
     ) -> None:
-        self.home, self.ids = home, ids
-        self.state = State(home.conversation_id, agent_id)
+        """`span` is the session's lifetime in milliseconds. Every event gets a time within it."""
+        self.conversation, self.ids = conversation, ids
+        self.state = State(conversation.id, agent_id)
         self.now = span.start
         self.sizes: dict[Place, int] = {}
-        """Of the messages that its model is shown."""
-        self._config, self._last, self._run_id = config, span.stop, 0
+        """The sizes of the messages that the model would be sent, which compaction needs."""
+        self._config, self._end_ms, self._run_id = config, span.stop, 0
         self._input: Input = StartQueuedRun()
         self._events: list[tuple[int, Event]] = []
         self._effects: list[Effect] = []
         self._rows = Rows()
         self._rows.at = bulk.timestamp(self.now)
-        self._rows.add_conversation(home, agent_id, key)
+        self._rows.add_conversation(conversation, agent_id, key)
 
     @property
     def run(self) -> Run:
@@ -39,6 +52,7 @@ class EventRecorder:
         return self.state.run
 
     def begin(self, start: StartRun) -> None:
+        """Makes the following events belong to this run."""
         self._input, self._run_id = start, start.run_id
 
     def record(self, event: Event, *effects: Effect) -> None:
@@ -48,18 +62,20 @@ class EventRecorder:
         if place := getattr(event, "place", None):
             self.sizes[place] = size_of(event.message)  # type: ignore[attr-defined]
 
-    def reach(self, ms: int) -> None:
-        """What follows happened no sooner than this."""
-        if (ms := min(ms, self._last)) > self.now:
-            self._hand_over()
+    def advance_to(self, ms: int) -> None:
+        """Moves the time of the following events forward to `ms`. It never moves back, or past the session's end."""
+        if (ms := min(ms, self._end_ms)) > self.now:
+            self._pass_to_rows()
             self.now, self._rows.at = ms, bulk.timestamp(ms)
 
     def write(self) -> None:
-        self._hand_over()
+        self._pass_to_rows()
         self._rows.flush()
         self._rows.observed.clear()
 
-    def _hand_over(self) -> None:
+    def _pass_to_rows(self) -> None:
         if self._events:
-            self._rows.take(self.home, self._input, Decision(self._events, self._effects, self.state), self._config)
+            self._rows.take(
+                self.conversation, self._input, Decision(self._events, self._effects, self.state), self._config
+            )
             self._input, self._events, self._effects = StartQueuedRun(), [], []

@@ -1,4 +1,4 @@
-"""Writing a session as a conversation: how its runs begin and end, and what passes between it and its children."""
+"""Writes one session as a conversation: the start and end of each run, and its exchanges with its children."""
 
 import secrets
 from contextlib import suppress
@@ -19,45 +19,49 @@ _Ending = e.RunCompleted | e.RunFailed | e.RunCancelled
 
 
 class SessionWriter:
-    """Write a parent's before its children's, whose runs it launches."""
+    """A parent must be written before its children, because writing it sets the `launch` of their runs."""
 
     def __init__(
-        self, session: Session, parent: Session | None, recording: EventRecorder, key: str, version: int
+        self, session: Session, parent: Session | None, recorder: EventRecorder, key: str, version: int
     ) -> None:
-        self._session, self._parent, self._r, self._key, self._version = session, parent, recording, key, version
+        self._session, self._parent, self._recorder = session, parent, recorder
+        self._key, self._version = key, version
         self._inputs: dict[str | None, Place] = {}
 
     def write(self) -> None:
-        r, header, launch = self._r, self._session.header, None
+        recorder, header, launch = self._recorder, self._session.header, None
         for run in self._session.runs:
             launch = run.launch or launch
-            r.reach(launch.at if launch else 0)
+            recorder.advance_to(launch.at if launch else 0)
             is_last = run is self._session.runs[-1]
-            if is_last and r.state.run and not self._session.children:
-                r.reach(header.updated_ms)  # Or it would seem to have taken as long as the whole conversation.
-            has_begun = self._begin(run, launch or Launch((), (), secrets.token_hex(16), 0))
+            if is_last and recorder.state.run and not self._session.children:
+                # Without this, the last run would seem to have taken as long as the whole conversation.
+                recorder.advance_to(header.updated_ms)
+            has_begun = self._record_start(run, launch or Launch((), (), secrets.token_hex(16), 0))
             for turn in run.turns if has_begun else ():
-                self._take(turn, is_first=turn is run.turns[0])
-            r.reach(header.updated_ms if is_last else 0)
+                self._record_turn(turn, is_first=turn is run.turns[0])
+            recorder.advance_to(header.updated_ms if is_last else 0)
             ending = _ending_of(run.turns[-1], is_child=self._parent is not None)
             if isinstance(ending, e.RunCancelled) and has_begun:
-                r.record(e.CancelRequested("Tantra" if run.turns[-1].ending else "the import", force=True))
-            r.record(ending if has_begun else e.RunCancelled(getattr(ending, "error", ""), run.id))
-            r.write()
-        for child in self._session.children.values():  # The journal may end before it names the child.
-            child.runs[0].launch = child.runs[0].launch or self._below()
+                recorder.record(e.CancelRequested("Tantra" if run.turns[-1].ending else "the import", force=True))
+            recorder.record(ending if has_begun else e.RunCancelled(getattr(ending, "error", ""), run.id))
+            recorder.write()
+        for child in self._session.children.values():  # The parent's journal may end before it records the launch.
+            child.runs[0].launch = child.runs[0].launch or self._child_launch()
 
-    def _begin(self, run: Run, launch: Launch) -> bool:
-        """False if it never left the queue."""
-        r, header, turn = self._r, self._session.header, run.turns[0]
+    def _record_start(self, run: Run, launch: Launch) -> bool:
+        """Records the start of a run. Returns False if the run was queued and never started."""
+        recorder, header, turn = self._recorder, self._session.header, run.turns[0]
         relayed = turn.relayed
         is_from_parent = relayed and relayed.session_id == header.parent_id
         text = relayed.text if relayed and is_from_parent else turn.input
         text = text if text.strip() else "[An empty message]"
         metadata, name = ({"title": header.title} if header.title else {}) | header.metadata, self._session.name
-        r.begin(StartRun(run.id, text, self._key, "import", metadata=metadata, name=name, lineage=launch.lineage))
-        if not turn.started and r.state.run:
-            r.record(e.RunQueued(run.id))
+        recorder.begin(
+            StartRun(run.id, text, self._key, "import", metadata=metadata, name=name, lineage=launch.lineage)
+        )
+        if not turn.started and recorder.state.run:
+            recorder.record(e.RunQueued(run.id))
             return False
         origin = Origin(
             run_id=run.id,
@@ -66,72 +70,79 @@ class SessionWriter:
             model=as_name(next((sample.model for sample in turn.samples), header.model or "")),
             conversation_key=self._key,
             secret=secrets.token_hex(16),
-            root_id=r.home.root_id,
+            root_id=recorder.conversation.root_id,
             trace_id=launch.trace_id,
             metadata=metadata,
             parent_id=self._parent.conversation_id if self._parent else None,
             lineage=launch.lineage,
             ancestors=launch.ancestors,
         )
-        self._inputs[turn.id] = r.state.place_for_input()
-        r.record(e.RunStarted(origin, UserMessage(text), r.state.place_for_input()))
+        self._inputs[turn.id] = recorder.state.place_for_input()
+        recorder.record(e.RunStarted(origin, UserMessage(text), recorder.state.place_for_input()))
         return True
 
-    def _take(self, turn: Turn, *, is_first: bool) -> None:
+    def _record_turn(self, turn: Turn, *, is_first: bool) -> None:
         if not is_first:
-            self._hear_child(turn)
+            self._record_child_input(turn)
         for step in turn.steps:
             if isinstance(step, Sample):
-                steps.record_sample(self._r, step, self._launch)
+                steps.record_sample(self._recorder, step, self._record_launch)
             else:
-                steps.record_summary(self._r, step.summary, self._inputs.get(step.floor_turn_id, self._inputs[turn.id]))
+                steps.record_summary(
+                    self._recorder, step.summary, self._inputs.get(step.floor_turn_id, self._inputs[turn.id])
+                )
 
-    def _launch(self, call_id: str, call: Call) -> None:
-        """`spawn` begins a child's first run, and `send` to a child another."""
+    def _record_launch(self, call_id: str, call: Call) -> None:
+        """Records the child's run that a tool call started, if any. `spawn` starts a first run, and `send` a later
+        one.
+        """
         children, run = self._session.children, None
         if child := children.get(call.child_id or ""):
-            self._r.reach(child.header.created_ms)
+            self._recorder.advance_to(child.header.created_ms)
             run = child.runs[0]
         elif call.requested.name == "send" and call.result and isinstance(receipt := call.result.result, dict):
             child = children.get(_hex(call.requested.args.get("agent_id")))
             found = child.find_turn(_hex(receipt.get("command_id"))) if child else None
             run = found[0] if found else None
         if child and run and run.launch is None:
-            run.launch = self._below()
-            self._r.record(
+            run.launch = self._child_launch()
+            self._recorder.record(
                 e.SubagentLaunched(call_id, child.agent, child.conversation_id, run.id, child.name, "background")
             )
 
-    def _below(self) -> Launch:
-        origin = self._r.run.origin
+    def _child_launch(self) -> Launch:
+        """The launch of a child that the current run starts now."""
+        origin = self._recorder.run.origin
         ancestors = (*origin.ancestors, self._session.agent_id)
-        return Launch((*origin.lineage, origin.run_id), ancestors, origin.trace_id, self._r.now)
+        return Launch((*origin.lineage, origin.run_id), ancestors, origin.trace_id, self._recorder.now)
 
-    def _hear_child(self, turn: Turn) -> None:
-        r, relayed = self._r, turn.relayed
+    def _record_child_input(self, turn: Turn) -> None:
+        """Records the message or report from a child that started this turn."""
+        recorder, relayed = self._recorder, turn.relayed
         assert relayed
         text, sender = turn.input, "Tantra"
-        if r.run.children:
-            r.record(e.TurnEnded())
-        if (child := self._session.children.get(relayed.session_id)) and relayed.observed is None:
+        if recorder.run.children:
+            recorder.record(e.TurnEnded())
+        if (child := self._session.children.get(relayed.session_id)) and relayed.status is None:
             text, sender = (
                 f"Message from your sub-agent {child.name}:\n{relayed.text}",
                 f"child:{child.conversation_id}",
             )
-        elif child and (found := _reported_turn(child, relayed.observed, relayed.text)):
+        elif child and (found := _reported_turn(child, relayed.status, relayed.text)):
             run, reported = found
             report = _report(child, run, reported)
-            r.reach(child.header.updated_ms if reported is child.runs[-1].turns[-1] else 0)
-            busy = r.run.children.get(child.conversation_id)
+            recorder.advance_to(child.header.updated_ms if reported is child.runs[-1].turns[-1] else 0)
+            busy = recorder.run.children.get(child.conversation_id)
             if busy and busy.run_id == run.id and reported is run.turns[-1]:
-                r.record(e.SubagentEnded(child.conversation_id, run.id, report.status))
+                recorder.record(e.SubagentEnded(child.conversation_id, run.id, report.status))
             text, sender = f"Reports from your sub-agents:\n{to_json(report)}", "children"
-        self._inputs[turn.id] = r.state.place_for_input()
-        r.record(e.MessageReceived(UserMessage(text), r.state.place_for_input(), sender))
+        self._inputs[turn.id] = recorder.state.place_for_input()
+        recorder.record(e.MessageReceived(UserMessage(text), recorder.state.place_for_input(), sender))
 
 
-def _reported_turn(child: Session, observed: str | None, text: str) -> tuple[Run, Turn] | None:
-    if observed == "finished":
+def _reported_turn(child: Session, status: str | None, text: str) -> tuple[Run, Turn] | None:
+    """The child's turn that a report is about, and its run."""
+    if status == "finished":
         endings = (turn.ending for run in child.runs for turn in run.turns if isinstance(turn.ending, j.TurnCompleted))
         return child.find_turn(next((each.turn_id for each in endings if each.stop_reason == "finished"), None))
     with suppress(ValueError, TypeError, KeyError):

@@ -1,4 +1,4 @@
-"""Tantra's model calls, tool calls, asks and summaries, as the events that Handrail would have recorded."""
+"""Converts Tantra's model calls, tool calls, asks and summaries to the events that Handrail would have recorded."""
 
 import hashlib
 from collections.abc import Callable
@@ -31,89 +31,107 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else wire.to_json(value)
 
 
-def record_sample(r: EventRecorder, sample: Sample, launch: Callable[[str, Call], None]) -> None:
-    """`launch` records the child's run that a call began, if any."""
-    done, step, model = sample.completed or j.SampleCompleted(), r.run.step + 1, as_name(sample.model)
+def record_sample(recorder: EventRecorder, sample: Sample, launch: Callable[[str, Call], None]) -> None:
+    """Records a model call and its tool calls. `launch` is called for each tool call, to record any child that it
+    started.
+    """
+    done, step, model = sample.completed or j.SampleCompleted(), recorder.run.step + 1, as_name(sample.model)
     cached = done.usage.cache_read_tokens, done.usage.cache_write_tokens
     usage = wire.Usage(done.usage.input_tokens + sum(cached), done.usage.output_tokens, *cached)
-    # The engine learns a model's bytes per token from this size, and the real one, with the prompt, isn't known.
+    # The engine estimates a model's bytes per token from this size. The real size isn't known, because the journal
+    # lacks the prompt, so this gives the usual ratio.
     reserved = Reservation(usage.input_tokens * USUAL_BYTES_PER_TOKEN, usage.input_tokens, usage.output_tokens, "")
-    r.record(e.LlmRequest(step, r.state.turn, model, r.state.message_count, PROMPT.digest, reserved, r.state.view))
-    if not sample.text.strip() and not sample.calls:  # No provider takes an empty reply back.
-        r.record(e.AttemptCharged(usage, None, estimated=sample.completed is None))
-        r.record(e.RequestDropped())
+    recorder.record(
+        e.LlmRequest(
+            step, recorder.state.turn, model, recorder.state.message_count, PROMPT.digest, reserved, recorder.state.view
+        )
+    )
+    if not sample.text.strip() and not sample.calls:  # Providers reject a history that contains an empty reply.
+        recorder.record(e.AttemptCharged(usage, None, estimated=sample.completed is None))
+        recorder.record(e.RequestDropped())
         return
     calls = tuple(
         wire.ToolCall(f"c{number:08}", safe_tool_name(call.requested.name), call.requested.args)
-        for number, call in enumerate(sample.calls, r.state.call_count + 1)
+        for number, call in enumerate(sample.calls, recorder.state.call_count + 1)
     )
     reason = "length" if done.finish_reason in ("length", "max_tokens") else "tool_call" if calls else "stop"
     reply = wire.AssistantMessage(sample.text, calls)
-    r.record(e.LlmResponse(step, reply, r.state.place_for_reply(), reason, usage, None, f"tantra:{model}"))
-    for made, call in zip(calls, sample.calls, strict=True):
-        digest = hashlib.blake2b(msgspec.json.encode((made.name, made.arguments), order="sorted"), digest_size=6)
+    recorder.record(
+        e.LlmResponse(step, reply, recorder.state.place_for_reply(), reason, usage, None, f"tantra:{model}")
+    )
+    for tool_call, call in zip(calls, sample.calls, strict=True):
+        digest = hashlib.blake2b(
+            msgspec.json.encode((tool_call.name, tool_call.arguments), order="sorted"), digest_size=6
+        )
         offered = not _error_of(call).startswith("unknown tool ")
-        r.record(e.ToolCall(made.id, made.name, r.state.turn, digest.hexdigest(), offered))
-    for position, (made, call) in enumerate(zip(calls, sample.calls, strict=True)):
-        _record_course(r, made, call)
-        launch(made.id, call)
+        recorder.record(e.ToolCall(tool_call.id, tool_call.name, recorder.state.turn, digest.hexdigest(), offered))
+    for position, (tool_call, call) in enumerate(zip(calls, sample.calls, strict=True)):
+        _record_before_result(recorder, tool_call, call)
+        launch(tool_call.id, call)
         if call.result is None:
             content, is_error = f"Error: {MAY_HAVE_RUN if call.started else NEVER_RAN}", True
         else:
             content, is_error = as_text(call.result.result), call.result.is_error
-        r.record(
-            e.ToolResult(wire.ToolMessage(made.id, made.name, content, is_error), Place(r.state.turn, 1 + position))
+        recorder.record(
+            e.ToolResult(
+                wire.ToolMessage(tool_call.id, tool_call.name, content, is_error),
+                Place(recorder.state.turn, 1 + position),
+            )
         )
 
 
-def record_summary(r: EventRecorder, summary: str, floor: Place) -> None:
-    """It covers what stands before `floor`, the place of an input."""
-    first_turn = max(floor.turn, r.state.view.first_turn) + 1
-    covered = [place for place in sorted(r.sizes) if place.turn < first_turn]
+def record_summary(recorder: EventRecorder, summary: str, floor: Place) -> None:
+    """Records a compaction. The summary covers everything before `floor`, which is the place of an input."""
+    first_turn = max(floor.turn, recorder.state.view.first_turn) + 1
+    covered = [place for place in sorted(recorder.sizes) if place.turn < first_turn]
     pinned = tuple(place for place in covered if place >= floor and FIRST_USER_SLOT <= place.slot < SUMMARY_SLOT)
-    frees = sum(r.sizes.pop(place) for place in covered if place not in pinned)
+    frees = sum(recorder.sizes.pop(place) for place in covered if place not in pinned)
     plan = SummaryPlan(first_turn, pinned, frees, frees)
-    r.record(e.CompactionRequested(plan, PROMPT.digest, Reservation(frees, 0, 0, "")))
+    recorder.record(e.CompactionRequested(plan, PROMPT.digest, Reservation(frees, 0, 0, "")))
     message, place = summary_message(summary, len(summary)), Place(first_turn - 1, SUMMARY_SLOT)
-    r.record(e.Compacted(message, place, "stop", wire.Usage(), None, f"tantra:{r.run.origin.model}", estimated=True))
+    recorder.record(
+        e.Compacted(message, place, "stop", wire.Usage(), None, f"tantra:{recorder.run.origin.model}", estimated=True)
+    )
 
 
-def _record_course(r: EventRecorder, made: wire.ToolCall, call: Call) -> None:
-    """What stood between a call and its result: leave to run it, its start, and what the tool itself asked."""
+def _record_before_result(recorder: EventRecorder, tool_call: wire.ToolCall, call: Call) -> None:
+    """Records what happened between a call and its result: approval or denial, its start, and the tool's own
+    questions.
+    """
     error = _error_of(call)
     denier = next((by for opening, by in _DENIERS.items() if error.startswith(opening)), None)
     denial = ("policy", denier) if denier else None
     for ask in filter(_is_for_permission, call.asks.values()):
-        outcome = _record_ask(r, made, ask)
+        outcome = _record_ask(recorder, tool_call, ask)
         if outcome == "approved":
-            r.record(e.CallApproved(made.id, Approval(PERSON, "operator", r.now)))
+            recorder.record(e.CallApproved(tool_call.id, Approval(PERSON, "operator", recorder.now)))
         elif outcome == "denied":
             denial = ("person", PERSON)
     if denial:
-        r.record(e.ToolCallDenied(made.id, made.name, *denial))
+        recorder.record(e.ToolCallDenied(tool_call.id, tool_call.name, *denial))
     elif call.started and not error.startswith(("unknown tool ", "not executed: ", "invalid JSON arguments: ")):
-        r.record(e.TaskSent(made.id, 1))
+        recorder.record(e.TaskSent(tool_call.id, 1))
     for ask in call.asks.values():
         if not _is_for_permission(ask):
-            _record_ask(r, made, ask)
+            _record_ask(recorder, tool_call, ask)
 
 
-def _record_ask(r: EventRecorder, made: wire.ToolCall, ask: Ask) -> e.AskOutcome:
-    request, response, id = ask.request, ask.response, r.ids.next("ask")
-    # A permission's body ends with the call's arguments, which an ask shows anyway.
+def _record_ask(recorder: EventRecorder, tool_call: wire.ToolCall, ask: Ask) -> e.AskOutcome:
+    request, response, id = ask.request, ask.response, recorder.ids.next("ask")
+    # The body of a permission request ends with the call's arguments. Drop them, since an ask shows them anyway.
     body = request.body.rpartition("\n\n")[0] if _is_for_permission(ask) else request.body
     question = "\n\n".join(filter(None, (request.title, request.prompt, body)))
     outcome: e.AskOutcome
     if request.kind == "approval":
-        asked = e.WaitingForUser(made.id, id, "approval", question, reason=f"Tantra: {question}")
-        r.record(asked, OpenAsk(asked, made.name, made.arguments, []))
+        asked = e.WaitingForUser(tool_call.id, id, "approval", question, reason=f"Tantra: {question}")
+        recorder.record(asked, OpenAsk(asked, tool_call.name, tool_call.arguments, []))
         outcome, answer = "approved" if response and response.allow else "denied", None
     else:
-        asked = e.WaitingForUser(made.id, id, "question", question, request.options or None)
-        r.record(asked, OpenAsk(asked, None, None, []))
+        asked = e.WaitingForUser(tool_call.id, id, "question", question, request.options or None)
+        recorder.record(asked, OpenAsk(asked, None, None, []))
         outcome, answer = "answered", (response.selected or response.text) if response else None
-    closed = e.AskClosed(made.id, id, outcome, PERSON) if response else e.AskClosed(made.id, id, "cancelled")
-    r.record(closed, CloseAsk(closed, answer))
+    closed = e.AskClosed(tool_call.id, id, outcome, PERSON) if response else e.AskClosed(tool_call.id, id, "cancelled")
+    recorder.record(closed, CloseAsk(closed, answer))
     return closed.outcome
 
 

@@ -1,4 +1,4 @@
-"""Reading Tantra's three stores. Nothing here writes to one."""
+"""Reads Tantra's three kinds of store: a folder of files, SQLite and PostgreSQL. It never writes to them."""
 
 import base64
 import codecs
@@ -11,52 +11,56 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from handrail_server.integrations.tantra.journal import DamagedJournal, Header, NotJson, parsed, read_header
+from handrail_server.integrations.tantra.journal import DamagedJournal, Header, NotJson, parse_json, read_header
 from handrail_server.tenants.base.errors import RequestError
 
 Warn = Callable[[str], None]
 
 _HEADER, _EVENTS = "session.json", "events.jsonl"
-_SOURCES = "Give the folder of a FileSystemStore, the file of a SQLiteStore, or a postgresql:// URL."
+_SOURCE_ADVICE = "Give the folder of a FileSystemStore, the file of a SQLiteStore, or a postgresql:// URL."
 
 
-class Listed(NamedTuple):
+class ListedSession(NamedTuple):
+    """A session as the store lists it, before its journal is read."""
+
     id: str
     parent_id: str | None
 
 
 class Store(Protocol):
-    def sessions(self) -> list[Listed]:
-        """Oldest first."""
+    def sessions(self) -> list[ListedSession]:
+        """All sessions, oldest first."""
 
-    def where(self, id: str) -> str: ...
+    def where(self, id: str) -> str:
+        """The location of a session, for error messages."""
 
     def header(self, id: str) -> Header: ...
 
     def records(self, id: str, warn: Warn) -> Iterator[tuple[str, Any]]:
-        """Each with where it stands."""
+        """The session's raw events in order, each after its location for error messages."""
 
 
 @contextmanager
 def open_store(source: str, schema: str = "tantra") -> Iterator[Store]:
+    """Opens a folder, an SQLite file or a PostgreSQL URL. `schema` applies only to PostgreSQL."""
     if source.startswith(("postgres://", "postgresql://")):
         with _postgres(source, schema) as store:
             yield store
     elif os.path.isdir(source):
-        yield _Files(Path(source))
+        yield _FileStore(Path(source))
     elif os.path.isfile(source):
         with _sqlite(Path(source)) as store:
             yield store
-    else:  # What looks like a connection string may hold a password.
+    else:  # Don't quote what looks like a connection string, because it may contain a password.
         named = "That source" if re.search("://|[=@]", source) else source
-        raise RequestError(f"{named} is neither a folder nor a file. {_SOURCES}")
+        raise RequestError(f"{named} is neither a folder nor a file. {_SOURCE_ADVICE}")
 
 
-class _Files:
+class _FileStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def sessions(self) -> list[Listed]:
+    def sessions(self) -> list[ListedSession]:
         if (self._folder / _HEADER).exists():
             raise RequestError(f"{self._folder} is a single session. Give the folder that holds it.")
         found = []
@@ -64,11 +68,11 @@ class _Files:
             if os.path.exists(path / _HEADER) or os.path.exists(path / _EVENTS):
                 try:
                     header = self.header(path.name)
-                    found.append((header.created_ms, Listed(path.name, header.parent_id)))
-                except DamagedJournal:  # It is reported when the session is read.
-                    found.append((0, Listed(path.name, None)))
+                    found.append((header.created_ms, ListedSession(path.name, header.parent_id)))
+                except DamagedJournal:  # The damage is reported later, when the session is read.
+                    found.append((0, ListedSession(path.name, None)))
         if not found:
-            raise RequestError(f"No folder in {self._folder} has a {_HEADER}. {_SOURCES}")
+            raise RequestError(f"No folder in {self._folder} has a {_HEADER}. {_SOURCE_ADVICE}")
         return [listed for _, listed in sorted(found)]
 
     def where(self, id: str) -> str:
@@ -83,7 +87,7 @@ class _Files:
             where = f"{path}, line {number}"
             try:
                 if line.strip():
-                    yield where, parsed(line, where)
+                    yield where, parse_json(line, where)
             except NotJson:
                 if number < len(lines):
                     raise
@@ -91,7 +95,9 @@ class _Files:
 
 
 def _as_utf8(path: Path) -> bytes:
-    """UTF-8 stays undecoded, since a torn line may end in half a character."""
+    """The file's content as UTF-8 bytes. It is not decoded yet, because a cut-off last line may end in half a
+    character.
+    """
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -101,14 +107,16 @@ def _as_utf8(path: Path) -> bytes:
     return raw.decode(encoding, errors="replace").encode()
 
 
-class _Tables:
-    """`select` takes a statement with `{sessions}` and `{events}` for the tables and `%s` for values."""
+class _SqlStore:
+    """A store in a database. `select` runs SQL that has `{sessions}` and `{events}` for tables, and `%s` for values."""
 
     def __init__(self, name: str, select: Callable[..., list[Any]]) -> None:
         self._name, self._select = name, select
 
-    def sessions(self) -> list[Listed]:
-        return [Listed(*row) for row in self._select("SELECT id, parent_id FROM {sessions} ORDER BY created_at, id")]
+    def sessions(self) -> list[ListedSession]:
+        return [
+            ListedSession(*row) for row in self._select("SELECT id, parent_id FROM {sessions} ORDER BY created_at, id")
+        ]
 
     def where(self, id: str) -> str:
         return f"{self._name}, session {id}"
@@ -121,15 +129,15 @@ class _Tables:
         rows = self._select("SELECT seq, CAST(stamped AS text) FROM {events} WHERE session_id = %s ORDER BY seq", id)
         for seq, text in rows:
             where = f"{self.where(id)}, event {seq}"
-            yield where, _unwrapped(parsed(text.encode(errors="surrogateescape"), where), where)
+            yield where, _unwrapped(parse_json(text.encode(errors="surrogateescape"), where), where)
 
 
 def _unwrapped(value: Any, where: str) -> Any:
-    """On PostgreSQL an event is wrapped in base64, which takes NUL through `jsonb`."""
+    """On PostgreSQL, Tantra wraps an event in base64, because `jsonb` can't hold the NUL character."""
     match value:
         case {"tantra_stamped": {"version": 1, "payload": str(payload)}}:
             with suppress(ValueError):
-                return parsed(base64.b64decode(payload, validate=True), where)
+                return parse_json(base64.b64decode(payload, validate=True), where)
             raise DamagedJournal(where, "its payload is not base64")
     return value
 
@@ -140,28 +148,30 @@ def _sqlite(path: Path) -> Iterator[Store]:
         statement = statement.format(sessions="sessions", events="events").replace("%s", "?")
         return connection.execute(statement, values).fetchall()
 
-    # Even a reader of a WAL database makes files beside it. Where it can't, and there are none, nothing is writing.
-    is_frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    address = f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' * is_frozen}"
+    # Even reading a WAL database creates files next to it. If the folder is read-only and has no WAL file, then
+    # nothing is writing to the database, and it is safe to open it as immutable.
+    is_immutable = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    address = f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' * is_immutable}"
     try:
         with closing(sqlite3.connect(address, uri=True)) as connection:
             connection.text_factory = lambda raw: raw.decode(errors="surrogateescape")
-            connection.execute("BEGIN")  # One snapshot, though Tantra may still be at work.
-            yield _Tables(str(path), select)
+            connection.execute("BEGIN")  # Read from one snapshot, since Tantra may still be writing.
+            yield _SqlStore(str(path), select)
     except sqlite3.Error as error:
-        raise RequestError(f"Can't read {path} as Tantra's store: {error}. {_SOURCES}") from None
+        raise RequestError(f"Can't read {path} as Tantra's store: {error}. {_SOURCE_ADVICE}") from None
 
 
 @contextmanager
 def _postgres(url: str, schema: str) -> Iterator[Store]:
-    import psycopg  # Slow to load.
+    import psycopg  # Imported here because it is slow to load.
     from psycopg import conninfo, sql
 
     def select(statement: str, *values: str) -> list[Any]:
         tables = {table: sql.Identifier(schema, table) for table in ("sessions", "events")}
         return connection.execute(sql.SQL(statement).format(**tables), values or None).fetchall()
 
-    # A bare `@` or `/` in a password turns its pieces into a host, port or database, which errors would quote.
+    # If a password has an unescaped `@` or `/`, parts of it are parsed as the host, port or database. Connection
+    # errors quote those, so such a URL is refused before connecting.
     unreadable = RequestError(
         "That PostgreSQL URL can't be read. Percent-encode special characters, such as %40 for @."
     )
@@ -176,7 +186,7 @@ def _postgres(url: str, schema: str) -> Iterator[Store]:
     try:
         with closing(psycopg.connect(url, connect_timeout=given.get("connect_timeout", 10))) as connection:
             connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
-            yield _Tables(f"schema {schema}", select)
+            yield _SqlStore(f"schema {schema}", select)
     except psycopg.errors.UndefinedTable:
         raise RequestError(
             f"The schema '{schema}' has no tables of Tantra's. Name the right one with --schema."

@@ -1,16 +1,16 @@
-"""A store's sessions as trees, and their turns as Handrail's runs."""
+"""Groups a store's sessions into trees of parents and children, and each session's turns into Handrail runs."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from handrail_server.integrations.tantra.journal import DamagedJournal, Header, read_entry
-from handrail_server.integrations.tantra.stores import Listed, Store, Warn
-from handrail_server.integrations.tantra.turns import Turn, Turns
+from handrail_server.integrations.tantra.stores import ListedSession, Store, Warn
+from handrail_server.integrations.tantra.turns import Turn, TurnBuilder
 
 
 class Launch(NamedTuple):
-    """Where and when a child's run began."""
+    """Where in the tree a child's run began, and when."""
 
     lineage: tuple[int, ...]
     ancestors: tuple[int, ...]
@@ -20,7 +20,11 @@ class Launch(NamedTuple):
 
 @dataclass
 class Run:
-    """In Tantra a child's report begins a new turn of its parent. Here the parent's run waits for it, and goes on."""
+    """The turns that become one Handrail run.
+
+    In Tantra, a child's report starts a new turn of its parent. In Handrail, the parent's run waits for the report and
+    continues. So one run can have several turns.
+    """
 
     turns: list[Turn]
     id: int = 0
@@ -29,6 +33,8 @@ class Run:
 
 @dataclass
 class Session:
+    """A session that has been read. The importer fills in the Handrail ids."""
+
     header: Header
     runs: list[Run]
     events: int
@@ -49,11 +55,15 @@ class Session:
 
 
 def as_name(text: str) -> str:
+    """The text as a valid Handrail name: 1 to 100 printable characters."""
     return "".join(each if each.isprintable() else " " for each in text).strip()[:100].strip() or "unnamed"
 
 
-def list_trees(store: Store) -> list[list[Listed]]:
-    """The oldest first, and in each a parent before its children. A session whose parent is missing heads its own."""
+def list_trees(store: Store) -> list[list[ListedSession]]:
+    """The store's trees, oldest first. In each tree, a parent comes before its children.
+
+    A session whose parent is missing becomes the first of a tree of its own, and `read_tree` then reports it.
+    """
     sessions = store.sessions()
     children = defaultdict(list)
     for session in sessions:
@@ -68,8 +78,8 @@ def list_trees(store: Store) -> list[list[Listed]]:
     return trees
 
 
-def read_tree(store: Store, tree: list[Listed], warn: Warn) -> list[Session]:
-    """Those of its sessions that were ever given an input. Raises Damage."""
+def read_tree(store: Store, tree: list[ListedSession], warn: Warn) -> list[Session]:
+    """Reads a tree's sessions, and leaves out those that never had an input. Raises DamagedJournal."""
     if tree[0].parent_id is not None:
         raise DamagedJournal(store.where(tree[0].id), f"its parent, the session {tree[0].parent_id}, is missing")
     children = defaultdict(set)
@@ -90,7 +100,7 @@ def read_tree(store: Store, tree: list[Listed], warn: Warn) -> list[Session]:
 
 
 def _read_session(store: Store, id: str, children: set[str], warn: Warn) -> Session:
-    header, turns, seq = store.header(id), Turns(), 0
+    header, turns, seq = store.header(id), TurnBuilder(), 0
     for seq, (where, value) in enumerate(store.records(id, warn), 1):
         if entry := read_entry(value, seq, where):
             turns.add(entry, where)
@@ -99,17 +109,17 @@ def _read_session(store: Store, id: str, children: set[str], warn: Warn) -> Sess
             raise DamagedJournal(where, f"the child session {child_id} is missing or damaged")
     if seq < header.last_seq:
         warn(f"{store.where(id)}: it counts {header.last_seq} events, and the journal ends after {seq}.")
-    return Session(header, _as_runs(turns, children), seq)
+    return Session(header, _group_into_runs(turns, children), seq)
 
 
-def _as_runs(turns: Turns, children: set[str]) -> list[Run]:
+def _group_into_runs(turns: TurnBuilder, children: set[str]) -> list[Run]:
     runs: list[Run] = []
     latest = None
     for turn in turns.by_id.values():
         relayed = turn.relayed
         from_child = relayed if relayed and relayed.session_id in children else None
         if from_child and not turn.started:
-            continue  # Nothing read it, and the child's own run says the same.
+            continue  # The parent never read this report, and the child's own run has the same content.
         if from_child and latest and latest.turns[-1].ended_well:
             latest.turns.append(turn)
         else:

@@ -1,4 +1,6 @@
-"""A session's journal as turns: each input, with the model calls, tool calls and asks that it led to."""
+"""Groups a session's journal into turns. A turn is one input, with the model calls, tool calls and asks that
+followed.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -9,12 +11,12 @@ from handrail_server.integrations.tantra import journal as j
 _FROM_AGENT = re.compile(r"\[agent ([0-9a-f-]{36})(?: (finished|turn ended))?\] (.*)", re.DOTALL)
 
 
-class Relayed(NamedTuple):
-    """An input that came from another session."""
+class RelayedInput(NamedTuple):
+    """An input that came from a parent or child session, and not from a person."""
 
     session_id: str
-    observed: str | None
-    """`finished` or `turn ended`. None for a message."""
+    status: str | None
+    """`finished` or `turn ended` for a child's report. None for an ordinary message."""
     text: str
 
 
@@ -35,6 +37,8 @@ class Call:
 
 @dataclass
 class Sample:
+    """One model call, and the tool calls in its reply."""
+
     model: str
     text: str = ""
     calls: list[Call] = field(default_factory=list)
@@ -54,21 +58,23 @@ class Turn:
         return [step for step in self.steps if isinstance(step, Sample)]
 
     @property
-    def relayed(self) -> Relayed | None:
+    def relayed(self) -> RelayedInput | None:
         found = _FROM_AGENT.fullmatch(self.input)
-        return Relayed(found[1].replace("-", ""), found[2], found[3]) if found else None
+        return RelayedInput(found[1].replace("-", ""), found[2], found[3]) if found else None
 
     @property
     def ended_well(self) -> bool:
         return isinstance(self.ending, j.TurnCompleted) and self.ending.stop_reason != "max_steps"
 
 
-class Turns:
+class TurnBuilder:
+    """Takes a journal's entries in order, and collects them into turns."""
+
     def __init__(self) -> None:
         self.by_id: dict[str, Turn] = {}
-        """In the order of their inputs, which is that in which they ran."""
+        """The turns in the order of their inputs, which is also the order in which they ran."""
         self.spawned: dict[str, str] = {}
-        """Where the journal names each child."""
+        """For each child session's id, the location of the record that created it."""
         self._turn: Turn | None = None
         self._sample: Sample | None = None
 
@@ -85,18 +91,20 @@ class Turns:
                 self._sample = Sample(entry.model)
                 self._turn.steps.append(self._sample)
             case j.CompactionApplied() if self._turn:
-                # After an overflow it comes within a sample, whose request is then made again.
+                # After a context overflow, the compaction is recorded inside a sample, whose request is then
+                # repeated. In that case the compaction goes before that sample.
                 is_within = self._sample is not None and self._sample.completed is None
                 self._turn.steps.insert(len(self._turn.steps) - is_within, entry)
             case j.ToolCallCompleted() if self._sample is None:
-                pass  # A stub for a result of an earlier turn.
+                pass  # Compaction has replaced an earlier turn's result with a stub.
             case _ if self._sample and not isinstance(entry, j.TurnEnding):
                 self._add_to(self._sample, entry, where)
             case _:
                 raise j.DamagedJournal(where, "it belongs to a turn or a model call that never began")
 
     def _add_to(self, sample: Sample, entry: j.Entry, where: str) -> None:
-        # Ids may repeat, even within a reply. A second result for a call is compaction's stub, and the first is kept.
+        # Call ids may repeat, even within one reply, so match only calls that have no result yet. That also ignores
+        # a second result for a call, which is a stub from compaction.
         call_id = getattr(entry, "call_id", None)
         calls = [call for call in sample.calls if call.requested.call_id == call_id and call.result is None]
         match entry:

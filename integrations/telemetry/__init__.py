@@ -1,1 +1,1 @@
-"""Metrics, spans and structured logs."""
+"""Prometheus metrics, OpenTelemetry spans and structured logs. `observer` feeds all three from the writer's commits."""

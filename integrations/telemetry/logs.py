@@ -1,11 +1,11 @@
-"""The server's log lines, as text or as JSON, with no token in either."""
+"""Formats the server's log lines as text or as JSON. Both formats hide API keys and the tokens of hooks and links."""
 
 import json
 import logging
 import re
 from datetime import UTC, datetime
 
-_IDS = ("tenant", "run_id", "root_run_id", "agent_id", "trace_id")
+_ID_FIELDS = ("tenant", "run_id", "root_run_id", "agent_id", "trace_id")
 _TOKENS = re.compile(r"(\bh[rk]_|[?&]token=|[?&]code=|/(?:welcome|join|reset)/)[\w%.~-]{16,}")
 
 
@@ -28,7 +28,7 @@ class JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": _without_tokens(record.getMessage()),
-            **{name: value for name in _IDS if (value := getattr(record, name, None)) is not None},
+            **{name: value for name in _ID_FIELDS if (value := getattr(record, name, None)) is not None},
         }
         if record.exc_info:
             line["exception"] = _without_tokens(self.formatException(record.exc_info))

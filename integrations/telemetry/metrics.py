@@ -1,4 +1,7 @@
-"""Figures for Prometheus. The node counts its own commits, and the rest is read from the database at each scrape."""
+"""The metrics that Prometheus scrapes.
+
+A node counts its own commits and events. All other metrics are read from the database at each scrape.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -28,8 +31,11 @@ COMMIT_SECONDS = Histogram(
 EVENTS = Counter("handrail_events", "Events that this node has committed.", registry=REGISTRY)
 
 
-class _Stored(Collector):
-    """The same on every node. No label holds text that a tenant can make up without bound."""
+class _DatabaseCollector(Collector):
+    """The metrics that come from the database, and so are the same on every node.
+
+    No label holds a name that a tenant can choose freely, so the number of series stays bounded.
+    """
 
     def collect(self) -> Iterable[Metric]:
         return _Scrape().families()
@@ -41,39 +47,40 @@ class _Scrape:
         self._tenants = {tenant.id: tenant for tenant in Tenant.objects.all()}
 
     def families(self) -> Iterator[Metric]:
-        # Naming every tenant lets the indexes that begin with one skip all that has ended.
-        every = {"tenant__in": Tenant.objects.values("id")}
+        # Filtering on all tenants lets the database use the indexes that start with the tenant, and skip ended rows.
+        all_tenants = {"tenant__in": Tenant.objects.values("id")}
         queued = Task.objects.filter(holder_id=None, result=None).values_list("tenant_id", "kind")
         yield from self._waiting("queued_tasks", "calls that no worker has taken", queued, ("model", "tool"))
-        asks = Ask.objects.filter(**every, status="open").values_list("tenant_id", "kind")
+        asks = Ask.objects.filter(**all_tenants, status="open").values_list("tenant_id", "kind")
         yield from self._waiting("open_asks", "asks that wait for a person", asks, ("question", "approval"))
         held = Task.objects.filter(holder_id__isnull=False).exclude(holder_id=STALE).values_list("tenant_id", "kind")
         yield self._gauge("running_tasks", "Calls that workers have.", "kind", held.annotate(Count("id")))
-        live = Run.objects.filter(**every, state__in=LIVE_STATES).values_list("tenant_id", "state")
+        live = Run.objects.filter(**all_tenants, state__in=LIVE_STATES).values_list("tenant_id", "state")
         yield self._gauge("live_runs", "Runs that have not ended.", "state", live.annotate(Count("id")))
         workers = Holder.objects.filter(status=Holder.Status.CONNECTED, expires_at__gt=Now()).values_list("tenant_id")
         yield self._gauge("workers", "The tenant's own that are connected.", None, workers.annotate(Count("id")), [()])
         unsent = Delivery.objects.filter(status=Delivery.Status.PENDING).values_list("tenant_id").annotate(Count("id"))
         yield self._gauge("pending_deliveries", "Notifications that have yet to arrive.", None, unsent, [()])
-        yield from self._money()
+        yield from self._spending()
 
-    def _waiting(self, name: str, what: str, rows: Any, usual: tuple[str, ...]) -> Iterator[Metric]:
+    def _waiting(self, name: str, what: str, rows: Any, default_kinds: tuple[str, ...]) -> Iterator[Metric]:
+        """Two gauges: how many things wait, and the age of the oldest. The `default_kinds` always appear."""
         groups: list[tuple[int, str, int, datetime]] = list(rows.annotate(Count("id"), Min("inserted_at")))
-        zeros = [(kind,) for kind in usual]
+        zeros = [(kind,) for kind in default_kinds]
         yield self._gauge(name, f"The {what}.", "kind", [group[:3] for group in groups], zeros)
         ages = [(id, kind, max((self._now - oldest).total_seconds(), 0)) for id, kind, _, oldest in groups]
         yield self._gauge(f"{name}_oldest_age_seconds", f"The age of the oldest of the {what}.", "kind", ages, zeros)
 
-    def _money(self) -> Iterator[Metric]:
+    def _spending(self) -> Iterator[Metric]:
         month = Usage.objects.filter(
             tenant_id__in=Tenant.objects.values("id"), day__gte=self._now.date().replace(day=1)
         )
         sums = list(month.values_list("tenant_id").annotate(Sum("cost"), Sum("input_tokens"), Sum("output_tokens")))
         spend = CounterMetricFamily("handrail_spend_dollars", "Since the month began, in UTC.", labels=["tenant"])
-        yield self._filled(spend, [(id, float(to_usd(int(cost)))) for id, cost, _, _ in sums], [()])
+        yield self._add_samples(spend, [(id, float(to_usd(int(cost)))) for id, cost, _, _ in sums], [()])
         tokens = CounterMetricFamily("handrail_tokens", "Since the month began, in UTC.", labels=["tenant", "type"])
         counts = [row for id, _, read, written in sums for row in ((id, "input", read), (id, "output", written))]
-        yield self._filled(tokens, counts, [("input",), ("output",)])
+        yield self._add_samples(tokens, counts, [("input",), ("output",)])
         budgets = [
             (id, float(to_usd(cap))) for id, each in self._tenants.items() if (cap := each.spending_cap) is not None
         ]
@@ -83,12 +90,15 @@ class _Scrape:
         self, name: str, help: str, label: str | None, rows: Iterable[Any], zeros: Iterable[tuple[str, ...]] = ()
     ) -> Metric:
         labels = ["tenant", label] if label else ["tenant"]
-        return self._filled(GaugeMetricFamily(f"handrail_{name}", help, labels=labels), rows, zeros)
+        return self._add_samples(GaugeMetricFamily(f"handrail_{name}", help, labels=labels), rows, zeros)
 
-    def _filled(
+    def _add_samples(
         self, family: GaugeMetricFamily | CounterMetricFamily, rows: Iterable[Any], zeros: Iterable[tuple[str, ...]]
     ) -> Metric:
-        """A row is a tenant's id, its other labels and the value. `zeros` are there even if no row has them."""
+        """Adds samples to `family`. Each row is a tenant's id, the other labels, and the value.
+
+        For every tenant, the label values in `zeros` get a sample of 0 if no row has them.
+        """
         values = {(id, *labels): 0.0 for labels in zeros for id in self._tenants}
         for (id, *labels), value in (values | {tuple(row[:-1]): float(row[-1]) for row in rows}).items():
             if id in self._tenants:
@@ -96,5 +106,5 @@ class _Scrape:
         return family
 
 
-REGISTRY.register(_Stored())
+REGISTRY.register(_DatabaseCollector())
 ProcessCollector(registry=REGISTRY)

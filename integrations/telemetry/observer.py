@@ -1,4 +1,4 @@
-"""Turning commits into figures, log lines and spans."""
+"""Updates metrics, writes log lines and passes events to the span exporter, after each of the writer's commits."""
 
 import logging
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from handrail_server.runs.writer.observers import ObservedEvent, Observer
 
 logger = logging.getLogger("handrail.runs")
 
-_LINES: dict[type[e.Event], str] = {
+_LOG_MESSAGES: dict[type[e.Event], str] = {
     e.RunStarted: "started",
     e.WaitingForUser: "waits for a person",
     e.LimitReached: "waits for a limit to be raised",
@@ -27,7 +27,8 @@ class TelemetryObserver(Observer):
     def __init__(self) -> None:
         self._exporter = None
         if settings.TELEMETRY.exports_spans:
-            from handrail_server.integrations.telemetry.span_exporter import SpanExporter  # Slow to load.
+            # Imported here because it is slow to load.
+            from handrail_server.integrations.telemetry.span_exporter import SpanExporter
 
             self._exporter = SpanExporter()
             self._exporter.start()
@@ -42,19 +43,19 @@ class TelemetryObserver(Observer):
                 _log(each)
 
     def close(self) -> None:
-        """Call it once the writer has stopped."""
+        """Sends the remaining spans. Call it after the writer has stopped."""
         if self._exporter:
             self._exporter.close()
 
 
 def _log(observed: ObservedEvent) -> None:
-    """With nothing that a user, a model or a tool has written."""
-    if (line := _LINES.get(type(observed.event))) and (run := observed.state.run):
+    """Logs a change in a run's state. The line never contains text from a user, a model or a tool."""
+    if (line := _LOG_MESSAGES.get(type(observed.event))) and (run := observed.state.run):
         ids = (
             {"root_run_id": run.origin.root_run_id, "trace_id": run.origin.trace_id}
             if run.id == observed.run_id
             else {}
         )
         reason = f" ({observed.event.reason})" if isinstance(observed.event, e.RunFailed) else ""
-        facts = {"tenant": observed.config.slug, "run_id": observed.run_id, "agent_id": observed.state.agent_id, **ids}
-        logger.info("Run %s %s%s", observed.run_id, line, reason, extra=facts)
+        fields = {"tenant": observed.config.slug, "run_id": observed.run_id, "agent_id": observed.state.agent_id, **ids}
+        logger.info("Run %s %s%s", observed.run_id, line, reason, extra=fields)

@@ -1,6 +1,9 @@
-"""Spans in OpenTelemetry's GenAI conventions.
+"""Builds spans from a run's events, following OpenTelemetry's conventions for generative AI.
 
-A run can last for days, on several nodes, so no span is held open. Each is built when it ends, from stored times.
+A run can last for days and move between nodes, so no span is kept open. A span is built when its last event arrives.
+Its start time comes from memory if this node saw the first event, and from the event log otherwise.
+
+A span's *subject* connects its first and last events. It is RUN_SPAN, the model call, a tool call's id or an ask's id.
 """
 
 from collections import OrderedDict
@@ -9,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail_server.runs.engine.core import events as e
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
 from handrail_server.runs.engine.core.state import Origin
@@ -16,15 +20,15 @@ from handrail_server.runs.models import Event
 from handrail_server.runs.writer.observers import ObservedEvent
 from handrail_server.tenants.base.money import to_usd
 
-_REMEMBERED = 50_000
+_MAX_OPEN_SPANS = 50_000
 _MODEL = "model"
-_PROVIDERS = {"google": "gcp.gemini", "openai-compatible": "openai"}
 _ENDINGS = (e.RunCompleted, e.RunFailed, e.RunCancelled)
 _CHARGES = (e.LlmResponse, e.Compacted, e.AttemptCharged)
 _ASKED = (e.WaitingForUser, e.LimitReached)
 _ATTEMPTED = (e.LlmRequest, e.CompactionRequested, e.TaskSent)
 
 WATCHED = (e.RunStarted, e.ToolCall, e.ToolResult, e.AskClosed, *_ENDINGS, *_CHARGES, *_ASKED, *_ATTEMPTED)
+"""The events that start or end a span."""
 
 
 @dataclass(frozen=True)
@@ -40,58 +44,61 @@ class Span:
 
 
 class SpanBuilder:
-    """It is told the watched events of this node, in order."""
+    """Takes the WATCHED events that this node commits, in order."""
 
     def __init__(self) -> None:
         self._began: OrderedDict[tuple[int, object], tuple[int, int]] = OrderedDict()
-        """The time and the sequence of each beginning."""
+        """The time and sequence number of each span's first event, by run id and subject."""
 
     def ended_by(self, observed: ObservedEvent, at_ms: int) -> Span | None:
+        """The span that this event ends, if any. If the event starts a span, its time is remembered."""
         event, run = observed.event, observed.state.run
-        if run is None or run.id != observed.run_id:  # It never left the queue.
+        if run is None or run.id != observed.run_id:  # The event's run is queued, and has not started.
             return None
-        if (subject := _begun_by(event)) is not None:
+        if (subject := _subject_started_by(event)) is not None:
             self._began[run.id, subject] = at_ms, observed.sequence
-            if len(self._began) > _REMEMBERED:
+            if len(self._began) > _MAX_OPEN_SPANS:
                 self._began.popitem(last=False)
             return None
         origin = run.origin
 
-        def span(name: str, subject: object, own: object, parent: object, attributes: dict[str, Any]) -> Span:
+        def span(name: str, subject: object, span_key: object, parent: object, attributes: dict[str, Any]) -> Span:
             ids = {"handrail.tenant": observed.config.slug, "handrail.run.id": run.id}
             return Span(
                 name,
                 origin.trace_id,
-                span_id(origin.trace_id, run.id, own),
+                span_id(origin.trace_id, run.id, span_key),
                 span_id(origin.trace_id, run.id, parent) if parent else origin.parent_span,
-                self._beginning(observed, subject) or at_ms,
+                self._start_time(observed, subject) or at_ms,
                 at_ms,
                 {key: value for key, value in (attributes | ids).items() if value is not None},
                 is_client=subject == _MODEL,
             )
 
         if isinstance(event, _ENDINGS):
-            return span(f"invoke_agent {origin.name}", RUN_SPAN, RUN_SPAN, None, _of_agent(observed, origin))
+            return span(f"invoke_agent {origin.name}", RUN_SPAN, RUN_SPAN, None, _agent_attributes(observed, origin))
         if isinstance(event, _CHARGES):
-            facts = _of_model(observed, origin, event)
-            own = step_span(event.step) if isinstance(event, e.LlmResponse) else observed.sequence
-            return span(f"chat {facts['gen_ai.request.model']}", _MODEL, own, RUN_SPAN, facts)
+            attributes = _model_attributes(observed, origin, event)
+            span_key = step_span(event.step) if isinstance(event, e.LlmResponse) else observed.sequence
+            return span(f"chat {attributes['gen_ai.request.model']}", _MODEL, span_key, RUN_SPAN, attributes)
         if isinstance(event, e.ToolResult):
             result = event.message
-            facts = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": result.name}
-            facts |= {
+            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": result.name}
+            attributes |= {
                 "gen_ai.tool.call.id": result.tool_call_id,
                 "error.type": "tool_error" if result.is_error else None,
             }
-            return span(f"execute_tool {result.name}", result.tool_call_id, result.tool_call_id, RUN_SPAN, facts)
+            return span(f"execute_tool {result.name}", result.tool_call_id, result.tool_call_id, RUN_SPAN, attributes)
         if isinstance(event, e.AskClosed):
-            facts = {"handrail.ask.id": event.ask_id, "handrail.ask.outcome": event.outcome}
-            return span("wait_for_person", event.ask_id, observed.sequence, event.tool_call_id or RUN_SPAN, facts)
+            attributes = {"handrail.ask.id": event.ask_id, "handrail.ask.outcome": event.outcome}
+            return span("wait_for_person", event.ask_id, observed.sequence, event.tool_call_id or RUN_SPAN, attributes)
         return None
 
-    def _beginning(self, observed: ObservedEvent, subject: object) -> int | None:
+    def _start_time(self, observed: ObservedEvent, subject: object) -> int | None:
+        """When the subject's span started, in milliseconds."""
         at_ms, sequence = self._began.pop((observed.run_id, subject), (None, 0))
-        # Another node may have begun a later attempt at the model call since this one saw any.
+        # Another node may have started a later attempt at the model call. So trust the remembered time only if
+        # no event came between.
         if at_ms and (subject != _MODEL or sequence == observed.sequence - 1):
             return at_ms
         kinds = (e.RunStarted,) if subject == RUN_SPAN else _ATTEMPTED if subject == _MODEL else (e.ToolCall, *_ASKED)
@@ -102,13 +109,16 @@ class SpanBuilder:
         )
         for kind, text, at in newest[: 1 if subject == RUN_SPAN else 1000]:
             data = msgspec.json.decode(text)
-            named = data.get("ask_id") or data.get("tool_call_id") or (RUN_SPAN if kind == "run_started" else _MODEL)
-            if named == subject:
+            event_subject = (
+                data.get("ask_id") or data.get("tool_call_id") or (RUN_SPAN if kind == "run_started" else _MODEL)
+            )
+            if event_subject == subject:
                 return round(at.timestamp() * 1000)
         return None
 
 
-def _begun_by(event: e.Event) -> object:
+def _subject_started_by(event: e.Event) -> object:
+    """The subject of the span that the event starts, or None."""
     match event:
         case e.RunStarted():
             return RUN_SPAN
@@ -121,9 +131,9 @@ def _begun_by(event: e.Event) -> object:
     return None
 
 
-def _of_agent(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
+def _agent_attributes(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
     failure = observed.event.reason if isinstance(observed.event, e.RunFailed) else None
-    return _of_request(observed, origin) | {
+    return _request_attributes(observed, origin) | {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": origin.name,
         "gen_ai.agent.id": str(observed.state.agent_id),
@@ -132,10 +142,10 @@ def _of_agent(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _of_model(
+def _model_attributes(
     observed: ObservedEvent, origin: Origin, event: e.LlmResponse | e.Compacted | e.AttemptCharged
 ) -> dict[str, Any]:
-    facts = _of_request(observed, origin) | {
+    attributes = _request_attributes(observed, origin) | {
         "gen_ai.operation.name": "chat",
         "gen_ai.usage.input_tokens": event.usage.input_tokens,
         "gen_ai.usage.output_tokens": event.usage.output_tokens,
@@ -144,14 +154,17 @@ def _of_model(
         "handrail.cost_usd": None if event.cost is None else float(to_usd(event.cost)),
     }
     if isinstance(event, e.AttemptCharged):
-        return facts | {"error.type": "attempt_failed"}
-    return facts | {"gen_ai.response.id": event.response_id, "gen_ai.response.finish_reasons": (event.finish_reason,)}
+        return attributes | {"error.type": "attempt_failed"}
+    return attributes | {
+        "gen_ai.response.id": event.response_id,
+        "gen_ai.response.finish_reasons": (event.finish_reason,),
+    }
 
 
-def _of_request(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
+def _request_attributes(observed: ObservedEvent, origin: Origin) -> dict[str, Any]:
     entry = observed.config.models.get(origin.model)
     return {
-        "gen_ai.provider.name": _PROVIDERS.get(entry.provider, entry.provider) if entry else "worker",
+        "gen_ai.provider.name": MODEL_PROVIDERS[entry.provider].otel_name if entry else "worker",
         "gen_ai.request.model": (entry and entry.model_id) or origin.model,
         "gen_ai.conversation.id": str(observed.state.id),
     }

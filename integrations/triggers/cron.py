@@ -1,4 +1,4 @@
-"""When a cron expression is due."""
+"""Validating cron expressions and time zones, and finding the times at which an expression is due."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -27,12 +27,14 @@ def zones() -> list[str]:
 
 
 def checked_zone(name: str) -> str:
+    """The time zone's name in its proper case. Raises ValueError if there is no such zone."""
     if found := next((zone for zone in zones() if zone.lower() == name.strip().lower()), None):
         return found
     raise ValueError(f"must be a time zone, such as Europe/Berlin. {suggest(name, zones())}")
 
 
 def checked_expression(text: str) -> str:
+    """The expression with single spaces. Raises ValueError if it is invalid or would never be due."""
     text = " ".join(text.split())
     if len(_NICKNAMES.get(text.lower(), text).split()) != 5:
         raise ValueError("must have five fields: minute, hour, day, month and weekday, such as `0 9 * * mon-fri`")
@@ -46,16 +48,21 @@ def checked_expression(text: str) -> str:
 
 
 def due_times(expression: str, zone: str, after_ms: int) -> Iterator[datetime]:
-    """In the zone. As with Debian's cron, a fixed time comes once on a day that skips or repeats its hour."""
+    """The due times after `after_ms`, in the given zone.
+
+    As with Debian's cron, a fixed time of day is due exactly once on a day when the clocks change.
+    """
     times = _parsed(expression, to_datetime(after_ms).astimezone(ZoneInfo(zone)))
     return (time for time in times if time.timestamp() * 1000 > after_ms)
 
 
 def next_due(expression: str, zone: str, after_ms: int) -> int | None:
+    """The first due time after `after_ms`, in milliseconds."""
     return next((round(time.timestamp() * 1000) for time in due_times(expression, zone, after_ms)), None)
 
 
 def describe(expression: str) -> str:
+    """The expression in English."""
     return _parsed(expression, datetime.now(UTC)).explain()
 
 

@@ -1,4 +1,7 @@
-"""A delivery to an inbound hook: its signature, its message, and the one run that it starts."""
+"""Handles a request to an inbound hook: verifies its signature, extracts the message, and starts a run.
+
+Senders repeat deliveries. A repeat gets the id of the first delivery's run, and starts no other.
+"""
 
 import contextlib
 import hashlib
@@ -32,11 +35,11 @@ from handrail_server.tenants.roles import Actor
 logger = logging.getLogger(__name__)
 
 REMEMBERED_FOR = timedelta(days=35)
-"""Stripe can be made to send an event again for 30."""
+"""How long a repeated delivery is recognized. Stripe lets its users resend an event for 30 days."""
 
 _ID_HEADERS = ("Idempotency-Key", "webhook-id", "X-GitHub-Delivery")
 _ID_KEYS = {"stripe": "id", "slack": "event_id"}
-_KEY_CHARS = 200
+_MAX_KEY_CHARS = 200
 _FORM = "x-www-form-urlencoded"
 _SSL_CHECK = re.compile(rb"(^|&)ssl_check=1(&|$)")
 
@@ -45,59 +48,63 @@ _SSL_CHECK = re.compile(rb"(^|&)ssl_check=1(&|$)")
 class Received:
     hook: Hook
     run_id: int | None = None
-    """None if the sender only checked that the hook is there, or spoke of its own limits."""
+    """None if the request was only a check that the hook exists, or Slack's notice about its rate limit."""
     challenge: str | None = None
+    """The text that Slack expects back when it verifies the URL."""
 
 
 def receive(token: str, headers: Mapping[str, str], body: bytes) -> Received:
+    """Handles a delivery, and records its outcome on the hook for admins to see."""
     hook = Hook.objects.select_related("tenant").filter(token_digest=digest(token), enabled=True).first()
     if hook is None:
         raise NotFound("There is no hook at this address, or it is switched off.")
     if hook.tenant.suspended_at:
         raise Forbidden("This hook's tenant is suspended.")
     try:
-        received = _take(hook, headers, body)
+        received = _handle(hook, headers, body)
     except Unavailable:
-        raise  # A note on the hook would wait for the same database.
-    except RequestError as refusal:
-        _note_try(hook, last_error=refusal.message)
+        raise  # Don't record the error on the hook. That would wait for the same unavailable database.
+    except RequestError as error:
+        _record_outcome(hook, last_error=error.message)
         raise
-    _note_try(hook, last_error=None, last_run_id=received.run_id or hook.last_run_id)
+    _record_outcome(hook, last_error=None, last_run_id=received.run_id or hook.last_run_id)
     return received
 
 
-def _note_try(hook: Hook, **outcome: Any) -> None:
-    """The run may have started, so a failure here must not make the sender deliver again."""
+def _record_outcome(hook: Hook, **outcome: Any) -> None:
+    """Only logs a database error. The run may have started, and an error response would make the sender repeat it."""
     try:
         Hook.objects.filter(id=hook.id).update(last_tried_at=timezone.now(), **outcome)
     except Error as error:
         logger.warning("The latest delivery to hook %s could not be noted on it: %s", hook.id, error)
 
 
-def _take(hook: Hook, headers: Mapping[str, str], body: bytes) -> Received:
-    is_slacks = hook.signature_type == "slack"
-    if is_slacks and _FORM in headers.get("Content-Type", "") and _SSL_CHECK.search(body):
-        return Received(hook)  # Slack tries a command's certificate now and then, and needn't sign that.
+def _handle(hook: Hook, headers: Mapping[str, str], body: bytes) -> Received:
+    is_slack = hook.signature_type == "slack"
+    if is_slack and _FORM in headers.get("Content-Type", "") and _SSL_CHECK.search(body):
+        return Received(hook)  # Slack sometimes checks a slash command's certificate, and may not sign that.
     if hook.sealed_secret:
         hook_signatures.verify(hook.signature_type, decrypt(hook.sealed_secret), headers, body)
-    payload = _payload(headers, body)
-    if is_slacks and _text_at(payload, "type") == "url_verification":
+    payload = _parse_body(headers, body)
+    if is_slack and _text_at(payload, "type") == "url_verification":
         return Received(hook, challenge=_text_at(payload, "challenge"))
-    if headers.get("X-GitHub-Event") == "ping" or (is_slacks and _text_at(payload, "type") == "app_rate_limited"):
+    if headers.get("X-GitHub-Event") == "ping" or (is_slack and _text_at(payload, "type") == "app_rate_limited"):
         return Received(hook)
     if not (content := (_text_at(payload, hook.message_path) or _as_text(payload))).strip():
         raise Invalid.field("body", "is empty, so there is no message")
     size = settings.LIMITS.require("message_bytes", "message", content)
-    # With `if_busy` set, it waits its turn and never answers a question.
+    # With "queue", the message waits for a busy conversation. It is never taken as the answer to an open question.
     message = NewMessage(content=content, conversation_key=_conversation_key(hook, payload), if_busy="queue")
-    send = SendMessage(
-        Actor(hook.tenant, Role.CLIENT, f"hook:{hook.name}"), hook.agent_id, message, None, "webhook", size
-    )
-    return Received(hook, commit(_Once(hook.tenant_id, hook.id, _identity(hook, headers, body, payload), send, size)))
+    actor = Actor(hook.tenant, Role.CLIENT, f"hook:{hook.name}")
+    send = SendMessage(actor, hook.agent_id, message, None, "webhook", size)
+    identity = _identity(hook, headers, body, payload)
+    return Received(hook, commit(_SendOnce(hook.tenant_id, hook.id, identity, send, size)))
 
 
 @dataclass
-class _Once(Command):
+class _SendOnce(Command):
+    """Sends the message, unless a delivery with the same identity has already started a run."""
+
     tenant_id: int
     hook_id: int
     identity: str | None
@@ -110,14 +117,14 @@ class _Once(Command):
         key = {"hook_id": self.hook_id, "digest": self.identity}
         if earlier := HookDelivery.objects.filter(**key).first():
             return earlier.run_id
-        # If another node is at the same delivery, this insert fails, and the batch's next try finds that one's.
-        return HookDelivery.objects.create(
-            **key, run_id=self.send.run(batch), inserted_at=to_datetime(batch.now)
-        ).run_id
+        run_id = self.send.run(batch)
+        # If another node is storing the same delivery, this insert fails. The writer retries, and finds that row above.
+        HookDelivery.objects.create(**key, run_id=run_id, inserted_at=to_datetime(batch.now))
+        return run_id
 
 
-def _payload(headers: Mapping[str, str], body: bytes) -> Any:
-    """JSON, a form, or plain text. JSON is tried first, since `curl -d` calls everything a form."""
+def _parse_body(headers: Mapping[str, str], body: bytes) -> Any:
+    """Parses the body as JSON, a form, or plain text. JSON comes first, because `curl -d` labels any body as a form."""
     try:
         text = clean_text(body.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -132,13 +139,14 @@ def _payload(headers: Mapping[str, str], body: bytes) -> Any:
         if _FORM in content_type and "=" in text:
             with contextlib.suppress(ValueError):
                 payload = {clean_text(name): clean_text(value) for name, value in parse_qsl(text, max_num_fields=1000)}
-                payload = read_json(payload.get("payload", ""))  # Where GitHub and Slack put JSON in a form.
+                payload = read_json(payload.get("payload", ""))  # GitHub and Slack put JSON in this form field.
     if deeper_than(payload, settings.LIMITS.json_depth):
         raise RequestError(f"The body is nested too deeply ({settings.LIMITS.describe('json_depth')}).")
     return payload
 
 
 def _text_at(payload: Any, path: str | None) -> str:
+    """The value at a dotted path such as `commits.0.message`, as text. Empty if there is none."""
     if not path:
         return ""
     for part in path.split("."):
@@ -155,14 +163,17 @@ def _as_text(value: Any) -> str:
 
 
 def _conversation_key(hook: Hook, payload: Any) -> str | None:
-    """It has the hook's id in front, so that a sender can reach no conversation but this hook's."""
+    """The key starts with the hook's id, so that a sender can only reach this hook's conversations."""
     if not (value := _text_at(payload, hook.conversation_key_path)):
         return None
-    return f"hook_{hook.id}_{value if len(value) <= _KEY_CHARS else digest(value)}"
+    return f"hook_{hook.id}_{value if len(value) <= _MAX_KEY_CHARS else digest(value)}"
 
 
 def _identity(hook: Hook, headers: Mapping[str, str], body: bytes, payload: Any) -> str | None:
-    """What a repeat has in common with the first delivery. An unsigned sender that names none may mean it twice."""
+    """A hash that is the same for a delivery and its repeats: of the sender's id for it, or else of the signed body.
+
+    It is None for an unsigned delivery without an id, because that sender may really mean to send the same body twice.
+    """
     if hook.signature_type in _ID_KEYS:
         given = _text_at(payload, _ID_KEYS[hook.signature_type])
     elif hook.signature_type == "github":

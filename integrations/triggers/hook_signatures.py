@@ -1,4 +1,4 @@
-"""Checking a delivery's signature as its sender makes it: an HMAC-SHA256 over the bytes as they came."""
+"""Verifies the signatures of GitHub, Slack and Stripe. Each is an HMAC-SHA256 that covers the raw body."""
 
 import hmac
 import time
@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from handrail_server.tenants.base.errors import Unauthorized
 
 TOLERANCE_SECONDS = 300
+"""Slack and Stripe also sign a timestamp. It must be this close to the present, which limits replays."""
 
 
 def verify(kind: str, secret: str, headers: Mapping[str, str], body: bytes) -> None:
+    """Raises Unauthorized unless the request has a valid signature of this kind."""
     sent_at = None
     if kind == "github":
         signed, offered = body, [_header(headers, "X-Hub-Signature-256").removeprefix("sha256=")]
@@ -17,7 +19,7 @@ def verify(kind: str, secret: str, headers: Mapping[str, str], body: bytes) -> N
         sent_at = _header(headers, "X-Slack-Request-Timestamp")
         signed, offered = f"v0:{sent_at}:".encode() + body, [_header(headers, "X-Slack-Signature").removeprefix("v0=")]
     else:
-        # Stripe sends several while a secret is being rolled.
+        # Stripe sends several signatures while its secret is being rotated.
         parts = [part.strip().partition("=") for part in _header(headers, "Stripe-Signature").split(",")]
         sent_at = next((value for name, _, value in parts if name == "t"), "")
         signed, offered = f"{sent_at}.".encode() + body, [value for name, _, value in parts if name == "v1"]

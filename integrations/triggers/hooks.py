@@ -1,4 +1,4 @@
-"""Adding, changing and removing inbound hooks."""
+"""Adding, changing and deleting inbound hooks."""
 
 from typing import Any
 
@@ -19,16 +19,16 @@ from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault.node_key_check import encrypt_for_storage
 
 TOKEN_PREFIX = "hk_"
-"""Keeps a token from being taken for an id, and lets the log leave it out."""
+"""With this prefix, a token can't be mistaken for an id, and the log formatter can find and hide it."""
 
 
 def save_hook(actor: Actor, id: int | None, data: dict[str, Any]) -> Hook:
-    """A new one, or with `id`, a change of only the keys given."""
+    """Creates a hook if `id` is None. Otherwise changes only the keys that `data` has."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         if id is None:
-            hook = Hook(tenant=actor.tenant, created_by=api_keys.responsible_email(actor), **_new_token())
+            hook = Hook(tenant=actor.tenant, created_by=api_keys.responsible_email(actor), **_new_token_columns())
         else:
             hook = get_hook(actor, id)
         old = None if id is None else as_written(hook)
@@ -45,12 +45,12 @@ def save_hook(actor: Actor, id: int | None, data: dict[str, Any]) -> Hook:
 
 
 def rotate_token(actor: Actor, id: int) -> Hook:
-    """The old address stops at once."""
+    """Gives the hook a new URL. The old URL stops working at once."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         hook = get_hook(actor, id)
-        Hook.objects.filter(id=hook.id).update(address_set_by=api_keys.responsible_email(actor), **_new_token())
+        Hook.objects.filter(id=hook.id).update(address_set_by=api_keys.responsible_email(actor), **_new_token_columns())
         audit.record(actor, "hook.update", f"hook:{id}", name=hook.name, changed=["token"])
         return get_hook(actor, id)
 
@@ -71,14 +71,17 @@ def list_hooks(actor: Actor) -> QuerySet[Hook]:
 
 
 def path_of(hook: Hook) -> str:
+    """The path of the hook's URL, which contains its secret token."""
     return f"/api/v1/hooks/{decrypt(hook.sealed_token)}"
 
 
 def as_written(hook: Hook) -> WrittenHook:
+    """The stored hook in the form in which an admin would write it, with its signing secret decrypted."""
     plain = {name: getattr(hook, name) for name in WrittenHook.model_fields if name != "signing_secret"}
     return WrittenHook(**plain, signing_secret=hook.sealed_secret and decrypt(hook.sealed_secret))
 
 
-def _new_token() -> dict[str, str]:
+def _new_token_columns() -> dict[str, str]:
+    """The columns for a new token: its digest to find the hook by, and an encrypted copy to show to admins."""
     token = TOKEN_PREFIX + new_token()
     return {"token_digest": digest(token), "sealed_token": encrypt_for_storage(token)}

@@ -1,3 +1,5 @@
+"""The tables of schedules and inbound hooks."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -13,7 +15,7 @@ class Trigger(Timestamped):
     last_run_id = models.BigIntegerField(null=True)
     last_tried_at = models.DateTimeField(null=True)
     last_error = models.TextField(null=True)
-    """Why the latest try started no run."""
+    """Why the latest attempt started no run."""
 
     class Meta:
         abstract = True
@@ -26,7 +28,7 @@ class Schedule(Trigger):
     message = models.TextField()
     conversation_key = models.CharField(max_length=255, null=True)
     next_at = models.BigIntegerField(null=True)
-    """In milliseconds. None while it is switched off."""
+    """The next due time, in milliseconds. None while the schedule is switched off."""
     last_fired_at = models.DateTimeField(null=True)
 
     class Meta(Trigger.Meta):
@@ -34,6 +36,8 @@ class Schedule(Trigger):
 
 
 class Hook(Trigger, Endpoint):
+    """A secret URL that starts a run when something posts to it."""
+
     token_digest = models.CharField(max_length=64, unique=True)
     sealed_token = models.TextField()
     message_path = models.CharField(max_length=200, null=True)
@@ -43,11 +47,11 @@ class Hook(Trigger, Endpoint):
 
 
 class HookDelivery(models.Model):
-    """Stored with the run that it started, so that a repeat starts none."""
+    """A delivery that started a run. It is stored in the same transaction, so a repeated delivery starts no other."""
 
     hook = models.ForeignKey(Hook, models.CASCADE, db_index=False)
     digest = models.CharField(max_length=64)
-    """Of the sender's id for it."""
+    """A hash of the sender's id for the delivery or, if there is no id, of the signed body."""
     run_id = models.BigIntegerField()
     inserted_at = models.DateTimeField(db_index=True)
 

@@ -1,4 +1,4 @@
-"""Adding, changing, firing and removing schedules."""
+"""Adding, changing and deleting schedules, and firing one by hand."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from handrail_server.tenants.roles import Actor, Permission
 
 
 def save_schedule(actor: Actor, id: int | None, data: dict[str, Any]) -> Schedule:
-    """A new one, or with `id`, a change of only the keys given."""
+    """Creates a schedule if `id` is None. Otherwise changes only the keys that `data` has."""
     actor.require(Permission.ADMINISTER)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
@@ -27,7 +27,7 @@ def save_schedule(actor: Actor, id: int | None, data: dict[str, Any]) -> Schedul
         new = parse_trigger(WrittenSchedule, data, old)
         settings.LIMITS.require("message_bytes", "message", new.message)
         timing = {}
-        # Counted from now, so that switching it on brings no run for the time that it was off.
+        # Count from now, so that switching a schedule on doesn't start a run for a time when it was off.
         if old is None or (old.cron, old.timezone, old.enabled) != (new.cron, new.timezone, new.enabled):
             timing["next_at"] = cron.next_due(new.cron, new.timezone, clock.now_ms()) if new.enabled else None
         storage.save_trigger(actor, schedule, old, new, **timing)
@@ -35,7 +35,7 @@ def save_schedule(actor: Actor, id: int | None, data: dict[str, Any]) -> Schedul
 
 
 def fire_schedule(actor: Actor, id: int, idempotency_key: IdempotencyKey | None = None) -> int:
-    """Starts its run now, also if it is switched off. Its due times stay as they are."""
+    """Starts a run now, even if the schedule is switched off, and returns the run's id. The due times don't change."""
     actor.require(Permission.OPERATE)
     return commit(FireNow(actor.tenant.id, get_schedule(actor, id).id, actor.name), idempotency_key)
 
@@ -56,4 +56,5 @@ def list_schedules(actor: Actor) -> QuerySet[Schedule]:
 
 
 def as_written(schedule: Schedule) -> WrittenSchedule:
+    """The stored schedule in the form in which an admin would write it."""
     return WrittenSchedule.model_construct(**{name: getattr(schedule, name) for name in WrittenSchedule.model_fields})

@@ -1,10 +1,11 @@
-"""Schedules and hooks as admins write them. The names are Norns'."""
+"""The input schemas of schedules and hooks. The field names are the same as in Norns' API."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
+from handrail_server.integrations.norns import rest as norns_rest
 from handrail_server.integrations.triggers.cron import checked_expression, checked_zone
 from handrail_server.runs.actions.base import not_blank
 from handrail_server.tenants.base.lookup import MAX_ID
@@ -14,7 +15,7 @@ from handrail_server.tenants.vault.schema import Secret
 SignatureType = Literal["none", "github", "stripe", "slack"]
 
 _READ_ONLY = ("id", "inserted_at", "updated_at", "created_by", "token", "path", "next_fire_at", "last_fired_at")
-_LATEST = ("last_run_id", "last_tried_at", "last_error")
+_LAST_OUTCOME = ("last_run_id", "last_tried_at", "last_error")
 _Path = Annotated[str, Field(max_length=200, pattern=r"^[^.\s]+(\.[^.\s]+)*$")]
 
 
@@ -29,12 +30,14 @@ class WrittenSchedule(WrittenTrigger):
     timezone: Annotated[str, Field(max_length=64), AfterValidator(checked_zone)] = "UTC"
     message: Annotated[str, AfterValidator(not_blank)]
     conversation_key: Annotated[str, Field(max_length=255)] | None = None
-    """Without one, each run begins a conversation of its own."""
+    """Without a key, each run starts a new conversation."""
 
 
 class WrittenHook(WrittenTrigger):
     message_path: _Path | None = None
-    """A dotted path to the message in the payload. Without one, or if nothing is there, it is the whole payload."""
+    """A dotted path to the message in the payload. If it is unset or finds nothing, the whole payload is the
+    message.
+    """
     conversation_key_path: _Path | None = None
     signature_type: SignatureType = "none"
     signing_secret: Annotated[Secret | None, Field(repr=False)] = None
@@ -44,8 +47,7 @@ W = TypeVar("W", bound=WrittenTrigger)
 
 
 def parse_trigger(schema: type[W], data: Mapping[str, Any], current: W | None = None) -> W:
-    """An empty text clears a setting that may be null, since Norns' clients can't send null."""
-    given = {key: value for key, value in data.items() if key not in (*_READ_ONLY, *_LATEST)}
-    nullable = (name for name, field in schema.model_fields.items() if field.default is None)
-    given |= {name: None for name in nullable if given.get(name) == ""}
+    """Validates a new trigger or, if `current` is given, that trigger with the keys of `data` changed."""
+    given = {key: value for key, value in data.items() if key not in (*_READ_ONLY, *_LAST_OUTCOME)}
+    given = norns_rest.empty_strings_to_null(schema, given)
     return parse(schema, merge_changes(current, given) if current else given)

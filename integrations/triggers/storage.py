@@ -1,4 +1,4 @@
-"""What storing a schedule and storing a hook have in common."""
+"""Saving and deleting a trigger. Schedules and hooks share these checks and audit entries."""
 
 from typing import Any
 
@@ -13,13 +13,17 @@ from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.roles import Actor
 
-_PER_TENANT = 1000
+_MAX_PER_TENANT = 1000
 
 
 def save_trigger(
     actor: Actor, row: Schedule | Hook, old: WrittenTrigger | None, new: WrittenTrigger, **columns: Any
 ) -> None:
-    """Call it under the tenant's lock. What the writer notes on the row is left alone."""
+    """Creates a trigger if `old` is None, or updates it. Call it in a transaction that holds the tenant's lock.
+
+    `columns` are further values to store. An update leaves all other columns alone, since a firing may be changing
+    them.
+    """
     changed, noun = changed_keys(old.model_dump() if old else {}, new.model_dump()), _noun(row)
     if not changed:
         return
@@ -28,8 +32,8 @@ def save_trigger(
         raise Invalid.field("name", f"a {noun} is already called '{new.name}'. Choose another name.")
     if "agent_id" in changed and new.agent_id not in actions.agent_names(actor.tenant):
         raise Invalid.field("agent_id", "must be one of this tenant's agents")
-    if old is None and others.count() >= _PER_TENANT:
-        raise Conflict(f"A tenant can have {_PER_TENANT:,} {noun}s. Delete one first.")
+    if old is None and others.count() >= _MAX_PER_TENANT:
+        raise Conflict(f"A tenant can have {_MAX_PER_TENANT:,} {noun}s. Delete one first.")
     columns |= new.model_dump(exclude={"signing_secret"})
     for name, value in columns.items():
         setattr(row, name, value)
@@ -39,7 +43,7 @@ def save_trigger(
 
 
 def delete_trigger(actor: Actor, row: Schedule | Hook) -> None:
-    """The runs that it started stay."""
+    """The runs that the trigger started are kept."""
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         if type(row).objects.filter(id=row.id).delete()[0]:

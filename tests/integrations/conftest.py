@@ -13,7 +13,7 @@ def receiver():
 
 @pytest.fixture(autouse=True)
 def leave_nothing_due(admin):
-    """The process's node outlives the test, and other tests move its clock."""
+    """The node outlives the test and later tests move its clock, so leave it nothing that could become due."""
     yield
     Webhook.objects.filter(tenant=admin.tenant).update(enabled=False)
     Schedule.objects.filter(tenant=admin.tenant).update(next_at=None)

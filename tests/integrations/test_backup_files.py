@@ -1,3 +1,5 @@
+"""Writing a backup file safely, and refusing one that is incomplete or damaged."""
+
 import sqlite3
 from contextlib import closing
 

@@ -1,3 +1,5 @@
+"""Inbound hooks: signatures, repeated deliveries, and how a body becomes a message."""
+
 import hmac
 import json
 import time
@@ -32,7 +34,7 @@ def slack(body, secret=SECRET, at=None):
 
 @pytest.fixture
 def hook(api):
-    """Makes one, and gives the function that posts to it without a key."""
+    """Returns a function that creates a hook. That gives a function that posts to the hook, without an API key."""
     with httpx2.Client(base_url=api.url, trust_env=False, verify=False) as http:
 
         def create(sign=None, **settings):
@@ -111,7 +113,7 @@ def test_a_delivery_waits_behind_a_question_and_reaches_only_the_hooks_own_conve
     assert (conversation["key"], len(api.open_asks())) == (f"hook_{post.id}_7", 1)
 
 
-def test_an_address_that_is_off_or_replaced_looks_like_none(api, hook):
+def test_an_address_that_is_off_or_replaced_looks_like_an_unknown_one(api, hook):
     post = hook(enabled=False)
     off = post("{}")
     api.put(post.path, enabled=True)
@@ -121,5 +123,5 @@ def test_an_address_that_is_off_or_replaced_looks_like_none(api, hook):
 
 
 @pytest.mark.parametrize("half", [{"signature_type": "stripe"}, {"signing_secret": SECRET}])
-def test_half_a_signature_is_refused(api, half):
+def test_a_signature_type_and_a_secret_need_each_other(api, half):
     assert list(api.post("/hooks", 422, agent_id=api.agent(), name="in", **half)["error"]) == ["signing_secret"]

@@ -1,3 +1,5 @@
+"""Notifications by webhook, Slack, ntfy and e-mail, sent to real local receivers."""
+
 import email
 import email.policy
 import json
@@ -29,7 +31,7 @@ def log_of(api, webhook):
 
 
 def tried(api, webhook, times):
-    """The newest delivery, once it has had so many attempts."""
+    """Waits until the newest delivery has had this many attempts, and returns it."""
     return until(lambda: next((each for each in log_of(api, webhook)[:1] if len(each["attempts"]) == times), None))
 
 
@@ -120,7 +122,7 @@ def test_a_new_secret_signs_from_then_on(api, receiver):
         Webhook(webhook["secret"]).verify(got.body, got.headers)
 
 
-def test_a_filter_takes_a_childs_ask_for_its_roots_and_leaves_other_agents_and_tenants_out(
+def test_a_filter_counts_a_childs_ask_as_its_roots_and_leaves_other_agents_and_tenants_out(
     api, api_as, outsider, model, receiver
 ):
     lead, other, _ = api.agent("lead"), api.agent("other"), api.agent("child")
@@ -140,7 +142,7 @@ def test_a_filter_takes_a_childs_ask_for_its_roots_and_leaves_other_agents_and_t
     assert log_of(stranger, foreign) == []
 
 
-def test_an_open_ask_a_blocked_run_and_a_spent_budget_are_each_told_once(api, model, receiver, pass_time):
+def test_an_open_ask_a_blocked_run_and_a_spent_budget_are_each_notified_once(api, model, receiver, pass_time):
     events = ["ask.reminder", "run.blocked", "budget.warning"]
     webhook = api.post("/webhooks", name="ours", url=receiver.url, events=events, remind_after=600, blocked_after=60)
     api.post("/models", name="priced", provider="scripted", input_usd_per_mtok=1, output_usd_per_mtok=1)

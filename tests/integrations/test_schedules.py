@@ -1,3 +1,5 @@
+"""Schedules start one run for each due time, despite downtime, several nodes and clock changes."""
+
 import itertools
 from datetime import UTC, datetime
 
@@ -20,7 +22,7 @@ def daily(api, agent, **more):
 
 @pytest.fixture
 def come_due(api, pass_time):
-    """Lets time pass, and returns the schedule once it has been tried."""
+    """Returns a function that moves the clock, waits until the schedule has been tried, and returns the schedule."""
 
     def wait(path, seconds=DAY):
         before = api.get(path)["last_tried_at"]
@@ -66,7 +68,7 @@ def test_a_question_stays_open_and_one_run_at_most_queues_behind_it(api, model, 
     assert come_due(path)["last_error"] is None
 
 
-def test_runs_of_their_own_do_not_pile_up_while_a_worker_is_away(api, connect, come_due):
+def test_runs_in_separate_conversations_do_not_pile_up_while_a_worker_is_away(api, connect, come_due):
     connect(tools=[tool("report")]).send("phx_leave", {})
     path = daily(api, api.agent())
     come_due(path)
@@ -82,7 +84,7 @@ def test_a_removed_agent_is_shown_as_the_outcome(api, come_due):
     assert "was removed" in come_due(path)["last_error"]
 
 
-def test_one_that_is_off_fires_only_by_hand_and_has_no_backlog_when_it_is_on_again(api, pass_time):
+def test_a_schedule_that_is_off_fires_only_by_hand_and_has_no_backlog_when_it_is_on_again(api, pass_time):
     path = daily(api, agent := api.agent(), enabled=False, conversation_key="k")
     pass_time(3 * DAY)
     run = api.post(f"{path}/fire", 202)["run_id"]

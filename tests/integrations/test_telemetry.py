@@ -1,3 +1,5 @@
+"""Prometheus metrics, OpenTelemetry spans and the server's log."""
+
 import json
 import logging
 

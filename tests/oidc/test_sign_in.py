@@ -1,3 +1,5 @@
+"""Signing in through a real OpenID Connect provider."""
+
 import html
 import json
 import os
@@ -39,7 +41,7 @@ def browse(node, provider_url, settings):
 
 @pytest.fixture
 def sign_in(browse, provider_url):
-    """Follows the button of the page that `at` leads to, as that person at the provider."""
+    """Returns a function that opens the page `at`, follows its sign-in button, and signs in at the provider."""
 
     def through_the_provider(email, sub=None, /, at="/sign-in", **says):
         browse.cookies.clear()
@@ -139,7 +141,7 @@ def test_passwords_can_be_switched_off(admin, browse, settings):
     assert "takes no passwords" in person.is_refused(f"/join/{token}", 403, password=PASSWORD, again=PASSWORD)
 
 
-def test_a_provider_that_fails_is_said_to_and_leaves_passwords_working(node, browse, settings):
+def test_a_provider_that_fails_is_reported_and_leaves_passwords_working(node, browse, settings):
     settings.OIDC = replace(settings.OIDC, issuer=f"{node.url}/no-provider")
     page = browse.get("/oidc/start")
     assert (page.status_code, "No usable answer" in page.text, 'type="password"' in page.text) == (503, True, True)

@@ -1,3 +1,5 @@
+"""Deleting a conversation or a tenant leaves none of its text in the database."""
+
 import secrets
 
 import pytest
@@ -20,7 +22,7 @@ from tests.support.worker import call, tool
 
 
 def talk_about(marker, api, model, connect):
-    """A conversation that has it in a message, metadata, a child, a call, an approval, an answer and notifications."""
+    """Puts `marker` in a message, metadata, a child, a call, an approval, an answer and notifications."""
     worker = connect(tools=[tool("refund", requires_approval=True)])
     api.agent("child")
     family, agent = Family(api, model), api.agent()
@@ -53,7 +55,7 @@ def test_a_long_conversations_events_go_in_short_transactions_also_after_a_crash
 ):
     _, run = talk_about(marker := f"m{secrets.token_hex(8)}", api, model, connect)
     kept = api.send(api.agent("other", model="nobodys"))
-    with transaction.atomic():  # As far as a deletion gets before its events.
+    with transaction.atomic():  # The first part of a deletion, as if a crash came before it reached the events.
         deletion.delete_trees([run["conversation_id"]])
     api.get(f"/runs/{run['id']}/events", 404)
     events = Event.objects.filter(run_id__in=ErasedRun.objects.values("id")).count()
@@ -77,5 +79,6 @@ def test_a_deleted_tenant_is_in_no_row_of_any_table(admin, api, model, connect):
 
     owner_actions.suspend(COMMAND_LINE_OWNER, admin.tenant.id)
     deletion.delete_tenant(COMMAND_LINE_OWNER, admin.tenant.id)
-    assert tables_with(marker[4:]) == set()  # The index of memories drops what a word shares with the one before.
+    # The search index of memories omits the prefix that a word shares with the previous word.
+    assert tables_with(marker[4:]) == set()
     assert tables_with(email) == set()

@@ -1,3 +1,5 @@
+"""Pruning deletes what is older than the retention periods, and nothing else."""
+
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -24,7 +26,7 @@ DAY = 86_400
 
 @pytest.fixture
 def ended(admin, api, model):
-    """Has a run in the conversation with that key, to its end."""
+    """Returns a function that completes a run in the conversation with a given key."""
     agent = api.agent()
 
     def run(key):
@@ -102,7 +104,7 @@ def test_a_conversation_that_takes_a_message_while_it_is_pruned_stays(admin, api
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite locks no rows")
-def test_a_locked_tree_is_passed_over(admin, ended, pass_time):
+def test_a_locked_tree_is_skipped(admin, ended, pass_time):
     def on_another_node():
         try:
             return prune(admin, 1)
@@ -117,10 +119,10 @@ def test_a_locked_tree_is_passed_over(admin, ended, pass_time):
     assert keys(admin) == {"locked"}
 
 
-def test_taking_the_setting_back_saves_what_is_left(admin, api, ended, pass_time, monkeypatch):
+def test_undoing_the_setting_saves_what_is_left(admin, api, ended, pass_time, monkeypatch):
     ended("a"), ended("b"), ended("c")
     pass_time(2 * DAY)
-    monkeypatch.setattr(pruning, "_EVENTS_AT_ONCE", 1)
+    monkeypatch.setattr(pruning, "_EVENTS_PER_BATCH", 1)
     api.put("/retention", conversation_days=1)
     steps = TenantPrune(admin).steps()
     next(steps), next(steps)
@@ -129,7 +131,7 @@ def test_taking_the_setting_back_saves_what_is_left(admin, api, ended, pass_time
     assert [entry["details"]["conversations"] for entry in api.get("/audit", action="retention.prune")] == [2]
 
 
-def test_old_audit_entries_go_but_for_the_change_that_made_them_go(admin, api, ended, pass_time):
+def test_old_audit_entries_are_deleted_except_changes_to_the_retention(admin, api, ended, pass_time):
     ended("a")
     api.put("/retention", audit_days=1)
     assert prune(admin) == (0, 0)

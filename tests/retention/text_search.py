@@ -1,4 +1,4 @@
-"""Looking for a text everywhere that the database could keep it."""
+"""Searches every table of the database for a text."""
 
 from django.db import connection
 

@@ -1,4 +1,4 @@
-"""The journals were written by Tantra itself. write_journals.py tells each one's story."""
+"""Importing journals that Tantra itself wrote. write_journals.py shows what happens in each."""
 
 import json
 import shutil
@@ -38,7 +38,7 @@ def files(tmp_path):
     return shutil.copytree(JOURNALS / "1.1/files", tmp_path / "files")
 
 
-def bring(admin, source, *options):
+def run_import(admin, source, *options):
     words = ["import", "tantra", str(source), "--tenant", admin.tenant.slug, *options]
     return CliRunner().invoke(app, words, catch_exceptions=False)
 
@@ -89,7 +89,7 @@ def source(request, tmp_path, version):
 
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 def test_every_store_of_both_versions_gives_the_same_history_once(admin, outsider, source):
-    said = bring(admin, source)
+    said = run_import(admin, source)
 
     assert (said.exit_code, said.stdout) == (0, "Conversations imported: 5. Empty: 1. Runs written: 20.\n")
     assert "Warning" not in said.stderr
@@ -138,13 +138,13 @@ def test_every_store_of_both_versions_gives_the_same_history_once(admin, outside
         return [list(model.objects.filter(tenant=admin.tenant).values()) for model in (Run, Agent, AuditEntry)]
 
     before = everything()
-    assert bring(admin, source).stdout == "Conversations imported: 0. Unchanged: 5. Empty: 1. Runs written: 0.\n"
+    assert run_import(admin, source).stdout == "Conversations imported: 0. Unchanged: 5. Empty: 1. Runs written: 0.\n"
     assert everything() == before
     assert not Run.objects.filter(tenant=outsider.tenant).exists()
 
 
 def test_imported_runs_read_like_any_other(admin, api, files):
-    bring(admin, files)
+    run_import(admin, files)
     viewer = Person(admin, "admin")
     refunds, (_, family), compacted = runs_of(admin, ASKS)[0], runs_of(admin, FAMILY), runs_of(admin, COMPACTED)
     stopped, queued = runs_of(admin, UNFINISHED)
@@ -173,7 +173,7 @@ def test_a_conversation_goes_on_here_if_its_agent_exists(admin, api, files):
     with MockProvider(lambda request: "Still here.") as provider:
         api.post("/models", name="mock", provider="openai-compatible", model_id="m", base_url=provider.url)
         agent = api.agent("support", model="mock")
-        bring(admin, files)
+        run_import(admin, files)
         assert provider.requests == []
 
         sessions = (ASKS, FAMILY, COMPACTED, ENDINGS, UNFINISHED)
@@ -190,7 +190,7 @@ def test_a_grown_journal_replaces_its_conversation_unless_that_has_gone_on_here(
     whole = {session: lines_of(files, session) for session in (ASKS, COMPACTED)}
     for session, lines in whole.items():
         rewrite(files, session, lines[:24])
-    bring(admin, files)
+    run_import(admin, files)
     assert runs_of(admin, ASKS)[-1].error == UNFINISHED_ERROR
     own = api.send(agent, "Mine", conversation_key=f"tantra-{COMPACTED}")
     model.finishes()
@@ -198,7 +198,7 @@ def test_a_grown_journal_replaces_its_conversation_unless_that_has_gone_on_here(
 
     for session, lines in whole.items():
         rewrite(files, session, lines)
-    said = bring(admin, files)
+    said = run_import(admin, files)
 
     assert said.stdout == "Conversations imported: 0. Updated: 1. Diverged: 1. Runs written: 2.\n"
     assert f"Session {COMPACTED} has gone on both in Tantra and here" in said.stderr
@@ -210,12 +210,12 @@ def test_a_grown_journal_replaces_its_conversation_unless_that_has_gone_on_here(
 def test_a_deleted_conversation_comes_again_and_a_taken_key_is_left_to_its_owner(admin, api, model, files):
     keep_only(files, ASKS)
     agent = api.agent("support", model="by-hand")
-    bring(admin, files)
+    run_import(admin, files)
     api.delete(f"/agents/{agent}/conversations/tantra-{ASKS}")
     own = api.send(agent, "Mine", conversation_key=f"tantra-{ASKS}")
     model.finishes()
 
-    assert bring(admin, files).stdout.startswith("Conversations imported: 1.")
+    assert run_import(admin, files).stdout.startswith("Conversations imported: 1.")
     assert [run.id for run in runs_of(admin, ASKS)] == [own]
     assert len(runs_of(admin, f"{ASKS}-2")) == 2
 
@@ -226,7 +226,7 @@ def test_a_journal_that_ends_early_is_a_valid_history(admin, files):
     lines = lines_of(files, FAMILY)
     for end in range(3, len(lines), 9):
         rewrite(files, FAMILY, lines[:end])
-        assert bring(admin, files).exit_code == 0
+        assert run_import(admin, files).exit_code == 0
         assert faults(admin) == []
     assert Conversation.objects.filter(tenant=admin.tenant).count() == 3
 
@@ -240,7 +240,7 @@ def test_a_torn_last_line_is_skipped_and_other_damage_leaves_its_tree_out(admin,
     rewrite(files, ENDINGS, [line.replace(b"turn_failed", b"turn_paused") for line in lines_of(files, ENDINGS)])
     (files / UNFINISHED / "session.json").write_text("{}")
 
-    said = bring(admin, files)
+    said = run_import(admin, files)
 
     assert (said.exit_code, said.stdout) == (1, "Conversations imported: 1. Empty: 1. Damaged: 4. Runs written: 2.\n")
     for text in (
@@ -253,7 +253,7 @@ def test_a_torn_last_line_is_skipped_and_other_damage_leaves_its_tree_out(admin,
         assert text in said.stderr
     assert Run.objects.filter(tenant=admin.tenant).count() == len(runs_of(admin, ASKS)) == 2
     shutil.rmtree(files / UNFINISHED)
-    assert f"its parent, the session {UNFINISHED}, is missing" in bring(admin, files).stderr
+    assert f"its parent, the session {UNFINISHED}, is missing" in run_import(admin, files).stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -263,7 +263,7 @@ def test_files_that_an_editor_saved_read_the_same_and_text_is_cleaned(admin, fil
         text = path.read_text().replace("Booked.", "Zoë\u2028\\ud800\\u0000").replace("\n", "\r\n\r\n")
         path.write_bytes(text.rstrip().encode(encoding))
 
-    assert "Warning" not in bring(admin, files).stderr
+    assert "Warning" not in run_import(admin, files).stderr
     assert runs_of(admin, ASKS)[-1].output == "Zoë\u2028\ufffd\ufffd"
 
 
@@ -313,20 +313,20 @@ def test_a_wrong_source_is_named_and_a_password_is_not(admin, files, tmp_path):
         "host=127.0.0.1 password=hunter2": "That source is neither",
     }.items():
         with pytest.raises(RequestError, match=cause) as refusal:
-            bring(admin, source)
+            run_import(admin, source)
         assert "hunter2" not in str(refusal.value)
 
 
 def test_imported_runs_do_not_hide_newer_ones_from_the_days_that_they_began_on(admin, api, files):
     before = api.send(api.agent())
-    bring(admin, files)
+    run_import(admin, files)
     Run.objects.filter(tenant=admin.tenant, id__gt=before).update(inserted_at=datetime(2020, 1, 1, tzinfo=UTC))
     assert activity.last_runs_before(admin.tenant, [datetime(2021, 1, 1, tzinfo=UTC)]) == [0]
 
 
 def test_conversations_move_to_an_agent_that_is_created_after_the_import(admin, api, files):
-    assert "imported as removed: " in bring(admin, files).stderr
+    assert "imported as removed: " in run_import(admin, files).stderr
     agent = api.agent("support")
-    assert "Updated: " in bring(admin, files).stdout
+    assert "Updated: " in run_import(admin, files).stdout
     assert api.get(f"/agents/{agent}/conversations")
-    assert bring(admin, files).stdout == "Conversations imported: 0. Unchanged: 5. Empty: 1. Runs written: 0.\n"
+    assert run_import(admin, files).stdout == "Conversations imported: 0. Unchanged: 5. Empty: 1. Runs written: 0.\n"
