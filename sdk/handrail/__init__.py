@@ -1,4 +1,13 @@
-"""The library with which workers and clients talk to a Handrail server. docs/reference/sdk.md is its manual."""
+"""The Python SDK for Handrail, a self-hosted control plane for AI agents.
+
+- `Client` and `AsyncClient` send messages to agents, follow their runs, and manage a tenant.
+- `Worker` offers your functions to agents as tools. It can also serve pydantic-ai toolsets, models and agents.
+
+Import every public name from `handrail` itself. The manual is docs/reference/sdk.md.
+
+The code of the clients is in `client/`, and that of the worker in `worker/`. `ai/` connects the worker to pydantic-ai.
+The modules beside them, such as `wire`, are shared with the server.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -38,8 +47,8 @@ if TYPE_CHECKING:
     from handrail.worker.connection import Refused
     from handrail.worker.worker import Worker
 else:
-    # A client needs no sockets and a worker no HTTP, so each loads when it is first named.
-    _HOMES = {
+    # These load on first use, so that a client never imports websockets and a worker needn't import httpx2.
+    _LAZY_MODULES = {
         "AsyncClient": "client.async_client",
         "Client": "client.sync_client",
         "Refused": "worker.connection",
@@ -47,9 +56,9 @@ else:
     }
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'handrail' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"handrail.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"handrail.{_LAZY_MODULES[name]}"), name)
 
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Which server to talk to, and with what key."""
+"""The server's URL and the API key, from arguments or from the environment."""
 
 import os
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ class Address:
 
     @property
     def api(self) -> str:
+        """The base URL of the REST API."""
         return f"{self.url}/api/v1"
 
     @property
@@ -22,10 +23,10 @@ class Address:
 
     @classmethod
     def find(cls, url: str | None, key: str | None) -> "Address":
-        """What isn't given comes from HANDRAIL_URL and HANDRAIL_KEY."""
+        """A missing value is read from HANDRAIL_URL or HANDRAIL_KEY. Raises ValueError if either is unusable."""
         url = url or os.environ.get("HANDRAIL_URL") or DEFAULT_URL
         key = (os.environ.get("HANDRAIL_KEY", "") if key is None else key).strip()
-        if not _is_a_servers(url):
+        if not _is_server_url(url):
             raise ValueError(f"{url!r} is not a server's URL; it should look like {DEFAULT_URL}")
         if not key:
             raise ValueError("there is no API key: set HANDRAIL_KEY, or pass key=. `handrail key create` makes one")
@@ -34,9 +35,9 @@ class Address:
         return cls(url.rstrip("/"), key)
 
 
-def _is_a_servers(url: str) -> bool:
+def _is_server_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
-    except ValueError:  # Of a port that is no number, or a bracket that is not closed.
+    except ValueError:  # The port is not a number, or a bracket is not closed.
         return False

@@ -1,7 +1,7 @@
-"""A history in which the user and the model take turns, as Mistral's API and many chat templates demand.
+"""Makes the user and the model take turns in a history, as Mistral's API and many chat templates require.
 
-A steer, a cancel, a failure or a summary leaves a user message right after a tool result or another user message.
-Only what is sent is changed. The stored history stays as it happened.
+Steering, a cancel, a failure or a summary can put a user message right after a tool result or another user message.
+Only the request is changed, and never the stored history.
 """
 
 from collections.abc import Iterable
@@ -18,9 +18,9 @@ _BETWEEN_TURNS = UserMessage("Go on.")
 def with_alternating_roles(
     messages: Iterable[UserMessage | ToolMessage | _ModelTurn],
 ) -> list[UserMessage | ToolMessage | AssistantMessage | _ModelTurn]:
-    """Joins user messages that follow each other, and adds a short turn wherever the other side's is missing.
+    """Joins consecutive user messages, and inserts a short turn wherever one side's turn is missing.
 
-    The model's turns are passed on unread, so they can be in any form.
+    The model's turns are passed through without being read, so they can be of any type.
     """
     history: list[UserMessage | ToolMessage | AssistantMessage | _ModelTurn] = []
     for message in messages:

@@ -1,6 +1,6 @@
-"""A tool's result as a JSON value. The tool has done its work by then, so nothing here fails.
+"""Converts a tool's result to a JSON value. This never fails, because the tool has already done its work.
 
-A part that JSON can't hold, or that is too large, is replaced by text, and the rest is kept.
+A part that JSON can't hold, or that is too large, is replaced with a description. The rest is kept.
 """
 
 import base64
@@ -18,58 +18,63 @@ from handrail.wire import MIB, to_json
 
 _MAX_DEPTH = 200
 _MAX_VALUES = 400_000
-"""About as many as a model is ever shown. It ends an endless generator, and is within the server's limit on items."""
+"""About as many values as a model is ever shown. It stops an endless generator, and fits the server's limit on
+items.
+"""
 _MAX_INTEGER_BITS = 13_000
-"""Python refuses to write or read an integer of many more digits."""
+"""Python refuses to convert a much larger integer to or from decimal text."""
 _MAX_BINARY_BYTES = 1024
 _MAX_DESCRIPTION_BYTES = 2000
 
-_SHORTENED_BYTES = MIB // 4
-"""A result that must be cut anyway is cut to a size that a model can still read."""
+_TRUNCATED_BYTES = MIB // 4
+"""If a result must be truncated anyway, it is cut to this size, which a model can still read."""
 _MARK_BYTES = 64
-"""Room for the words that say what was cut."""
-_LEAST_SHARE_BYTES = 1024
-_REST_DEPTH = 60
-_REST_BYTES = 8 * MIB
-"""Both are within the server's default limits on a request."""
+"""The room that is kept for the note that says what was cut."""
+_MIN_FIELD_BYTES = 1024
+_REST_API_DEPTH = 60
+_REST_API_BYTES = 8 * MIB
+"""This size and `_REST_API_DEPTH` are within the server's default limits on a request."""
 
 
 def to_json_value(value: Any) -> Any:
-    """What pydantic would make of the value, with a description in place of each part that it can't write."""
+    """Converts the value as pydantic would, with a description in place of each part that pydantic can't write."""
     converter = _Converter()
     converted = converter.convert(value, 0, 0)
-    return truncate_json(converted, _SHORTENED_BYTES) if converter.had_too_many else converted
+    return truncate_json(converted, _TRUNCATED_BYTES) if converter.had_too_many else converted
 
 
 def to_deferred_result(value: Any) -> Any:
-    """A deferred call's result, within the limits of a REST request. The model reads it as JSON text in any case."""
+    """Converts a deferred call's result so that it fits a REST request.
+
+    A deeply nested result is sent as JSON text. The model reads it as JSON text in any case.
+    """
     converted = to_json_value(value)
-    if _size(converted) > _REST_BYTES:
-        converted = truncate_json(converted, _REST_BYTES)
-    return to_json(converted) if deeper_than(converted, _REST_DEPTH) else converted
+    if _size(converted) > _REST_API_BYTES:
+        converted = truncate_json(converted, _REST_API_BYTES)
+    return to_json(converted) if deeper_than(converted, _REST_API_DEPTH) else converted
 
 
 def truncate_json(value: Any, max_bytes: int) -> Any:
-    """A JSON value with its largest parts cut, so that short fields survive wherever they are."""
-    if _size(value) <= (max_bytes := min(max_bytes, _SHORTENED_BYTES)):
+    """Cuts the largest parts of a JSON value to fit `max_bytes`. Short fields are kept, wherever they are."""
+    if _size(value) <= (max_bytes := min(max_bytes, _TRUNCATED_BYTES)):
         return value
     room = max(max_bytes - _MARK_BYTES, 0)
     if isinstance(value, dict):
-        return _shortened_object(value, room)
+        return _truncate_object(value, room)
     if isinstance(value, list):
-        return _shortened_array(value, room)
+        return _truncate_array(value, room)
     text = value if isinstance(value, str) else to_json(value)
     kept = text[:room]
-    while _size(kept) > room + 2:  # Encoded and escaped, a character takes up to six bytes.
+    while _size(kept) > room + 2:  # A character takes up to six bytes in JSON.
         kept = kept[: len(kept) * 3 // 4]
     return f"{kept} [Cut here: the text had {len(text)} characters]"
 
 
-def _shortened_object(value: dict[str, Any], room: int) -> dict[str, Any]:
-    """The smallest fields are placed first, and the large ones share the room that is left."""
+def _truncate_object(value: dict[str, Any], room: int) -> dict[str, Any]:
+    """Keeps the smallest fields first. The large ones share the room that is left."""
     kept: dict[str, Any] = {}
     for key in sorted(value, key=lambda key: _size({key: value[key]})):
-        share = max(room // (len(value) - len(kept)), min(room, _LEAST_SHARE_BYTES)) - _size(key) - 2
+        share = max(room // (len(value) - len(kept)), min(room, _MIN_FIELD_BYTES)) - _size(key) - 2
         if share < _MARK_BYTES:
             break
         kept[key] = truncate_json(value[key], share)
@@ -78,7 +83,7 @@ def _shortened_object(value: dict[str, Any], room: int) -> dict[str, Any]:
     return {key: kept[key] for key in value if key in kept} | mark
 
 
-def _shortened_array(value: list[Any], room: int) -> list[Any]:
+def _truncate_array(value: list[Any], room: int) -> list[Any]:
     kept: list[Any] = []
     for item in value:
         if room < 2 * _MARK_BYTES:
@@ -89,13 +94,15 @@ def _shortened_array(value: list[Any], room: int) -> list[Any]:
 
 
 class _Converter:
+    """Converts one value, within limits on its depth and its total number of values."""
+
     def __init__(self) -> None:
         self._values_left = _MAX_VALUES
         self._ancestors: set[int] = set()
         self.had_too_many = False
 
     def convert(self, value: Any, depth: int, reserve: int) -> Any:
-        """`reserve` is how many values are kept for the fields that come after this one."""
+        """`reserve` is the number of values that must be left for the fields after this one."""
         self._values_left -= 1
         if value is None or type(value) is bool:
             return value
@@ -132,12 +139,12 @@ class _Converter:
             fields = ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
             return self._convert_pairs(fields, depth, reserve)
         try:
-            written = to_jsonable_python(value, inf_nan_mode="null")
+            serialized = to_jsonable_python(value, inf_nan_mode="null")
         except Exception:
             if not hasattr(value, "__pydantic_serializer__"):
                 raise
             return self._convert_pairs(_fields_of(value), depth, reserve)
-        return self.convert(written, depth - 1, reserve)
+        return self.convert(serialized, depth - 1, reserve)
 
     def _convert_items(self, items: Iterable[Any], depth: int, reserve: int) -> list[Any]:
         converted: list[Any] = []
@@ -157,7 +164,7 @@ class _Converter:
             if self._values_left <= reserve:
                 converted["…"] = self._too_many()
                 break
-            if (name := _key_as_text(key)) in converted:  # Such as 1 and "1".
+            if (name := _key_as_text(key)) in converted:  # Two keys can have the same text, such as 1 and "1".
                 name = f"{name} ({len(converted) + 1})"
             converted[name] = self.convert(item, depth, reserve)
         return converted
@@ -168,22 +175,25 @@ class _Converter:
 
 
 def _fields_of(model: Any) -> Iterator[tuple[str, Any]]:
-    """Those of a pydantic model or dataclass, each written alone, so that its exclusions and serializers still hold."""
+    """Serializes each field of a pydantic model or dataclass alone, so that one failure doesn't lose the others.
+
+    The model's exclusions and custom serializers still apply.
+    """
     names = [*model.__pydantic_fields__, *model.__pydantic_decorators__.computed_fields]
     if isinstance(model, BaseModel):
         names += model.model_extra or ()
     for name in names:
         for mode in ("json", "python"):
             try:
-                written = model.__pydantic_serializer__.to_python(
+                serialized = model.__pydantic_serializer__.to_python(
                     model, mode=mode, include={name}, by_alias=True, warnings=False
                 )
             except Exception as error:
-                # Never the field's own value, which its serializer may be there to hide.
-                written = {name: f"[Not shown: writing it failed with {_describe(error)}]"}
+                # The raw value is never shown, because the serializer may be there to hide it.
+                serialized = {name: f"[Not shown: writing it failed with {_describe(error)}]"}
             else:
                 break
-        yield from written.items() if isinstance(written, dict) else [(name, written)]
+        yield from serialized.items() if isinstance(serialized, dict) else [(name, serialized)]
 
 
 def _key_as_text(key: Any) -> str:

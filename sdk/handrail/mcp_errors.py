@@ -1,4 +1,4 @@
-"""What an MCP server's JSON-RPC error says about whether the tool ran."""
+"""Tells from an MCP server's JSON-RPC error whether the tool may have run."""
 
 _METHOD_NOT_FOUND = -32601
 _INVALID_PARAMS = -32602
@@ -9,7 +9,7 @@ _URL_ELICITATION_REQUIRED = -32042
 
 
 def is_refusal(code: int, message: str) -> bool:
-    """Whether the server turned the call away before the tool began."""
+    """Whether the server rejected the call before the tool started."""
     if code == _INVALID_PARAMS:
         # Some servers also use this code after the tool has run, for a result that fails its output schema.
         return "structured content" not in message.lower()

@@ -1,12 +1,14 @@
-"""Notifications as a node hands them to its hosted worker. They hold secrets, so no other worker is sent one."""
+"""Notifications as a node passes them to its hosted worker to send. They hold secrets, so no other worker gets them."""
 
 from msgspec import Struct
 
 DELIVER = "deliver"
-"""The `tool_name` of a task whose input is a parcel."""
+"""The `tool_name` of a task whose input is an `HttpPost` or a `Mail`."""
 
 
 class _Unprinted(Struct, frozen=True):
+    """A struct whose repr hides its fields, so that secrets stay out of logs."""
+
     def __repr__(self) -> str:
         return type(self).__name__
 
@@ -16,14 +18,18 @@ class HttpPost(_Unprinted, frozen=True, tag="post"):
     headers: dict[str, str]
     body: str
     is_refusal_final: bool = False
-    """A 4xx won't pass by itself. It may at a user's own receiver, which is then being deployed or set up."""
+    """Whether a 4xx status ends the retries. False for a user's own receiver, which may be in the middle of a
+    deploy.
+    """
 
 
 class MailServer(_Unprinted, frozen=True):
     host: str
     port: int
     tls: bool
-    """From the first byte. Otherwise STARTTLS is used if it is offered, and must be if there is a password."""
+    """Whether to use TLS from the first byte. If not, STARTTLS is used when offered, and is required with a
+    password.
+    """
     user: str | None
     password: str | None
     sender: str

@@ -1,4 +1,7 @@
-"""What a `scripted` model plays. A script is a list of scenes; docs/reference/models.md has examples."""
+"""The schema of the script for a `scripted` model, which gives prepared answers and calls no provider.
+
+A script is a list of scenes. The manual's reference on models has examples.
+"""
 
 from typing import Annotated, Any
 
@@ -12,11 +15,11 @@ class _Strict(BaseModel):
 class Call(_Strict):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     arguments: dict[str, Any] | str = {}
-    """A string is passed on as it is, to rehearse a model that writes broken JSON."""
+    """A string is passed on unchanged, to simulate a model that writes broken JSON."""
 
 
 class Error(_Strict):
-    """The HTTP error that a provider would have given."""
+    """An HTTP error, as a provider would return it."""
 
     status: Annotated[int, Field(ge=400, le=599)]
     message: str = "The script fails here."
@@ -28,7 +31,7 @@ class Step(_Strict):
     say: str | None = None
     calls: list[Call] = []
     delay: Annotated[float, Field(ge=0, le=3600)] = 0
-    """Seconds that the turn takes."""
+    """How many seconds the turn takes."""
     error: Error | None = None
 
     @model_validator(mode="after")
@@ -43,7 +46,7 @@ class Step(_Strict):
 class Scene(_Strict):
     agent: str | None = None
     when: str | None = None
-    """Text that the run's input must contain, in any case."""
+    """Text that the run's input must contain. Case is ignored."""
     steps: Annotated[list[Step], Field(min_length=1)]
 
     def fits(self, agent: str, run_input: str) -> bool:

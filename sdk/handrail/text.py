@@ -1,4 +1,4 @@
-"""Reading JSON from outside, so that every database and provider can take what comes out."""
+"""Parses and cleans untrusted text and JSON, so that every database and provider accepts the result."""
 
 import json
 import math
@@ -16,12 +16,12 @@ _decode = msgspec.json.Decoder().decode
 
 
 def clean_text(text: str) -> str:
-    """Replace NUL, which PostgreSQL refuses, and lone surrogates, which UTF-8 can't hold."""
+    """Replaces NUL, which PostgreSQL rejects, and lone surrogates, which UTF-8 can't encode."""
     return _UNSTORABLE.sub("\ufffd", text)
 
 
 def clean_json(value: Any) -> Any:
-    """Clean every string in a JSON value. NaN and the infinities, which JSON lacks, become null."""
+    """Cleans every string in a JSON value. NaN and the infinities, which JSON lacks, become null."""
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, dict):
@@ -34,7 +34,7 @@ def clean_json(value: Any) -> Any:
 
 
 def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any:
-    """Parse and clean. Raises ValueError, with the cause, for anything that isn't JSON.
+    """Parses and cleans JSON. Raises ValueError, with the reason, if the text is not JSON.
 
     With `exact`, a number that a float would round becomes a `Decimal`.
     """
@@ -44,7 +44,7 @@ def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any
             try:
                 return _decode(text)
             except ValueError:
-                pass  # The slower parser below takes lone surrogates, and words its errors with line and column.
+                pass  # The slower parser below accepts lone surrogates, and gives a line and column in its errors.
         number = _exact if exact else float if allow_nan else _finite
         return clean_json(json.loads(text, parse_constant=number, parse_float=number, parse_int=_integer))
     except RecursionError:
@@ -52,7 +52,7 @@ def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any
 
 
 def may_have_long_numbers(text: str) -> bool:
-    """A quick test. If it is false, a float holds every number in the JSON text."""
+    """A quick test on JSON text. If it is false, a float can hold each of the numbers without losing a digit."""
     return _MANY_DIGITS.search(text) is not None
 
 

@@ -1,4 +1,4 @@
-"""Rewriting tool schemas that are valid JSON Schema, of some draft, into forms that every provider accepts."""
+"""Rewrites a tool's JSON Schema, of any draft, into a form that every provider accepts."""
 
 import re
 from collections.abc import Callable
@@ -17,21 +17,23 @@ _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _OLD_KEYWORDS = frozenset(
     {"items", "additionalItems", "dependencies", "id", "$id", "$ref", "$recursiveRef", "$recursiveAnchor", *_BOUNDS}
 )
-"""Keywords that draft 2020-12 has dropped, or that had another form before it."""
+"""Keywords that draft 2020-12 dropped, or whose form it changed."""
 _PATTERN_PIECE = re.compile(r"(\(\?<?[=!]|\\[1-9k])|\\.|\[(?:\\.|[^\]\\])*+\]?", re.DOTALL)
-"""The group is a look-around or a back-reference. The rest skips escapes and classes, which can look like those."""
+"""The group matches a lookaround or a backreference. The rest skips escapes and classes, which can look like one."""
 
 
 def upgrade_schema(schema: Schema) -> Schema:
-    """A copy in the forms of draft 2020-12, which accepts the same values.
+    """A copy in the syntax of draft 2020-12, which accepts the same values.
 
-    `$schema` is left as it is, because it also says whether `format` is checked.
+    `$schema` is not changed, because it also decides whether `format` is checked.
     """
     return rewrite_schema(schema, lambda part: _upgraded(part, schema))
 
 
 def repair_schema(parameters: Schema) -> Schema:
-    """An upgraded copy in which the whole is an object and every array has `items`. It accepts the same arguments."""
+    """An upgraded copy whose root has the type `object` and whose arrays all have `items`. It accepts the same
+    arguments.
+    """
     return {
         "type": "object",
         "properties": {},
@@ -40,10 +42,10 @@ def repair_schema(parameters: Schema) -> Schema:
 
 
 def schema_for_provider(parameters: Schema) -> Schema:
-    """A repaired copy for a model's request. It may accept more, so calls must be checked against the original.
+    """A repaired copy to send to a model. It may accept more values, so check calls against the original.
 
-    OpenAI, Groq and llama.cpp refuse a whole request over one pattern that needs backtracking. Such a pattern moves
-    into the description, where the model still reads it.
+    OpenAI, Groq and llama.cpp reject the whole request if one pattern needs backtracking. Such a pattern is moved into
+    the description, where the model can still read it.
     """
     sent = rewrite_schema(repair_schema(parameters), _without_backtracking)
     sent.pop("$schema", None)
@@ -51,11 +53,12 @@ def schema_for_provider(parameters: Schema) -> Schema:
 
 
 def needs_backtracking(pattern: str) -> bool:
+    """Whether the regular expression has a lookaround or a backreference."""
     return any(_PATTERN_PIECE.findall(pattern))
 
 
 def rewrite_schema(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
-    """Apply `change` to a copy of the schema and of each schema inside it, from the outside in."""
+    """Applies `change` to a copy of the schema and of each subschema, from the outside in."""
 
     def inside(value: Any) -> Any:
         if isinstance(value, list):
@@ -108,7 +111,8 @@ def _upgrade_references(schema: Schema, root: Schema) -> None:
         address, _, anchor = schema.pop("$id").partition("#")
         if address:
             schema["$id"] = address
-        if anchor and not anchor.startswith("/"):  # Some generators give each part its own pointer, which says nothing.
+        # Some generators give each part its own JSON pointer as an id. That is no anchor.
+        if anchor and not anchor.startswith("/"):
             schema["$anchor"] = anchor
     if isinstance(schema.get("$recursiveAnchor"), bool) and schema.pop("$recursiveAnchor"):
         schema["$dynamicAnchor"] = "recursive"

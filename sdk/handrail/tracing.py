@@ -1,4 +1,4 @@
-"""W3C trace context."""
+"""Parses and applies W3C trace context, the `traceparent` header."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ class TraceParent(NamedTuple):
 
     @classmethod
     def parse(cls, header: str | None) -> "TraceParent | None":
-        """None for one that is malformed, which the standard has a receiver ignore."""
+        """Returns None for a malformed header. The standard says that a receiver must ignore one."""
         found = _FORM.fullmatch((header or "").strip())
         return cls(found[2], found[3]) if found and not (found[1] == "00" and found[4]) else None
 
@@ -26,7 +26,7 @@ class TraceParent(NamedTuple):
 
 @contextmanager
 def use_traceparent(traceparent: str) -> Iterator[None]:
-    """If the program uses OpenTelemetry, the spans that it starts in here belong to that one."""
+    """Makes OpenTelemetry spans that start in the block children of `traceparent`, if the program uses that library."""
     if not traceparent or "opentelemetry.trace" not in sys.modules:
         yield
         return

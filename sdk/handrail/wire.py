@@ -1,4 +1,8 @@
-"""The values that cross the worker socket. docs/reference/worker-protocol.md describes the protocol."""
+"""The values that are sent over the worker socket. docs/reference/worker-protocol.md describes the protocol.
+
+A worker sends a `Join`. The server then sends it a `ModelTask` or a `ToolTask` for each call, and the worker answers
+each with a `Result`.
+"""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
@@ -9,22 +13,28 @@ from msgspec import Meta, Struct
 from handrail.text import clean_json
 
 LOBBY = "worker:lobby"
+"""The topic of the one channel that workers join."""
 MESSAGE_CACHE = "message_cache"
+"""The feature with which a worker accepts a `MessagesDelta` instead of a full history."""
 CACHE_MISS = "message_cache_miss"
+"""The error with which a worker asks for the full history."""
 TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+"""The pattern for a tool name that every provider accepts."""
 MIB = 1024 * 1024
 SERVED_AGENT = "agent:"
-"""Begins the name of a model that stands for a whole agent, which a worker runs."""
+"""The prefix of a model name that stands for a whole agent, which a worker runs."""
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Label = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
-    """Unknown keys are ignored, so that either side can be newer than the other."""
+    """The base of all values on the wire. Unknown keys are ignored, so either side can be newer than the other."""
 
 
 class ToolCall(Value, frozen=True):
+    """A call in the history. The `ToolMessage` with its result has the same id."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -38,9 +48,9 @@ class AssistantMessage(Value, frozen=True, tag_field="role", tag="assistant"):
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
     provider_part: Any = None
-    """What the provider wants back unread, such as thinking signatures."""
+    """Opaque data that the provider wants back in later requests, such as thinking signatures."""
     provider_model: str | None = None
-    """The model that made `provider_part`. No other is shown it."""
+    """The model that made `provider_part`. No other model is sent that data."""
 
 
 class ToolMessage(Value, frozen=True, tag_field="role", tag="tool"):
@@ -73,29 +83,31 @@ class OfferedTool(Value, frozen=True):
 
 
 class Join(Value, frozen=True):
+    """A worker's first frame, which says what it offers."""
+
     worker_id: Label
     tools: tuple[Tool, ...] = ()
     capabilities: tuple[str, ...] = ("tools",)
     models: tuple[Label, ...] | None = None
-    """The names that it serves. See `covers_model`."""
+    """The names of the models that the worker serves. See `covers_model`."""
     features: tuple[str, ...] = ()
     instance_id: Label | None = None
-    """Names the process. A worker that gives one keeps its tasks through a dropped socket."""
+    """Identifies the process. A worker that sends one keeps its tasks when it reconnects."""
     tasks: tuple[str, ...] = ()
-    """The tasks that this process has received and whose results were not yet acknowledged."""
+    """The tasks that this process has received, and whose results have not been acknowledged."""
     concurrency: Annotated[int, Meta(ge=1, le=100_000)] = 64
     max_frame: Annotated[int, Meta(ge=1024)] = MIB
     attempt: Annotated[int, Meta(ge=0, lt=2**31)] = 0
-    """Counts the process's joins, so that one which lay in a frozen node can't undo a later one."""
+    """Counts this process's joins, so that an old join which a frozen node handles late can't undo a newer one."""
 
 
 def covers_model(listed: Collection[str] | None, name: str) -> bool:
-    """A model worker that lists nothing takes any name but a served agent's, whose code it can't have."""
+    """Whether a worker with these `Join.models` serves the model. None means every name except a served agent's."""
     return not name.startswith(SERVED_AGENT) if listed is None else name in listed
 
 
 class Endpoint(Value, frozen=True):
-    """A vault model with its secret. Only the hosted worker is sent one."""
+    """A vault model with its secret. It is sent only to the hosted worker."""
 
     provider: str
     model_id: str
@@ -104,28 +116,28 @@ class Endpoint(Value, frozen=True):
     output_tokens: int | None = None
     script: list[dict[str, Any]] | None = None
     api: str | None = None
-    """`chat` or `responses`, for a provider that has both. None chooses by the model."""
+    """`chat` or `responses`, for a provider that has both APIs. If None, the model's id decides."""
 
     def __repr__(self) -> str:
         return f"Endpoint({self.provider}, {self.model_id})"
 
 
 class McpEndpoint(Value, frozen=True):
-    """An MCP server with its secret. Only the hosted worker is sent one."""
+    """An MCP server with its secret. It is sent only to the hosted worker."""
 
     name: str
     url: str
     timeout_seconds: float
     secret: str | None = None
     auth_header: str | None = None
-    """Carries the secret as it is. With none, the secret is a bearer token."""
+    """The HTTP header whose whole value is the secret. If None, the secret is sent as a bearer token."""
 
     def __repr__(self) -> str:
         return f"McpEndpoint({self.name})"
 
 
 class SearchEndpoint(Value, frozen=True):
-    """A tenant's web search with its secret. Only the hosted worker is sent one."""
+    """A tenant's web search engine with its secret. It is sent only to the hosted worker."""
 
     provider: str
     url: str
@@ -144,16 +156,20 @@ class McpTool(Value, frozen=True):
     read_only: bool = False
     idempotent: bool = False
     fault: str | None = None
-    """Why the protocol forbids using it."""
+    """Why MCP forbids using the tool, if it does."""
 
 
 class MessagesDelta(Value, frozen=True):
+    """A history, as changes to the cached one of `base_count` messages: drop the first `drop`, then add `append`."""
+
     base_count: int
     drop: int
     append: list[Message]
 
 
 class ModelTask(Value, frozen=True):
+    """A request for one model call. It has either `messages` or `messages_delta`."""
+
     task_id: str
     model: str
     system_prompt: str
@@ -164,7 +180,7 @@ class ModelTask(Value, frozen=True):
     agent: str = ""
     conversation_key: str = ""
     metadata: dict[str, Any] = {}
-    """With the key, only for a served agent."""
+    """This and `conversation_key` are sent only to a served agent."""
     run_id: int | None = None
     step: int = 1
     tenant: str = ""
@@ -172,11 +188,15 @@ class ModelTask(Value, frozen=True):
     settings: dict[str, Any] = {}
     endpoint: Endpoint | None = None
     purpose: str = ""
-    """`compact` for a summary of the history. `limits` has the hosted worker ask the endpoint, and call no model."""
+    """Empty for a normal turn. `compact` asks for a summary of the history. `limits` makes the hosted worker ask the
+    endpoint for the model's limits, without calling the model.
+    """
     traceparent: str = ""
 
 
 class ToolTask(Value, frozen=True):
+    """A request for one tool call."""
+
     task_id: str
     tool_name: str
     input: dict[str, Any]
@@ -187,46 +207,50 @@ class ToolTask(Value, frozen=True):
     conversation_key: str
     metadata: dict[str, Any]
     approved: bool = False
-    """A person has approved this call, with these arguments."""
+    """Whether a person has approved this call, with these arguments."""
     mcp_server: McpEndpoint | None = None
-    """Where the hosted worker finds the tool. With an empty `tool_name`, the result is its list of `McpTool`."""
+    """The MCP server that has the tool. If `tool_name` is empty, the result is the server's list of `McpTool`."""
     search: SearchEndpoint | None = None
     traceparent: str = ""
     mcp_session: str = ""
-    """Names the session with `mcp_server` that the calls of this conversation share."""
+    """Identifies the session with `mcp_server` that this conversation's calls share."""
     continues_mcp_session: bool = False
-    """The conversation has called that server before, so the model must be told if the session is a new one."""
+    """True if the conversation has called that server before. The model must then be told if the session is new."""
     follows_redirects: bool = True
-    """For `web_fetch`. If false, the model is told where a URL redirects, so that policy sees the next URL too."""
+    """For `web_fetch`. If false, the model is told where a URL redirects to, so that policy checks the next URL too."""
 
 
 class Usage(Value, frozen=True):
+    """What one model call used."""
+
     input_tokens: Count = 0
-    """Includes the cached ones."""
+    """All input tokens, including the cached ones."""
     output_tokens: Count = 0
     cache_read_tokens: Count = 0
     cache_write_tokens: Count = 0
     cost_usd: Annotated[float, Meta(ge=0, le=1_000_000)] | None = None
-    """What the provider bills for the call, if it says so."""
+    """What the provider bills for the call, if it reports that."""
 
 
 class ProposedCall(Value, frozen=True):
-    """A call as the model wrote it. Text that isn't a JSON object goes back to the model as an error."""
+    """A tool call as the model wrote it. If its arguments are not a JSON object, the model gets an error."""
 
     name: str
     arguments: Any = None
     fault: str | None = None
-    """Why the call must not run. The model is told."""
+    """Why the call must not run, if so. The model reads this."""
 
 
 class ModelLimits(Value, frozen=True):
-    """What an endpoint says about its model."""
+    """The token limits that an endpoint reports for its model."""
 
     context_tokens: Count | None = None
     output_tokens: Count | None = None
 
 
 class ModelReply(Value, frozen=True):
+    """The result of a successful model call."""
+
     content: str | None = None
     tool_calls: tuple[ProposedCall, ...] | None = None
     finish_reason: str | None = None
@@ -236,44 +260,48 @@ class ModelReply(Value, frozen=True):
     limits: ModelLimits | None = None
     """The answer to a task whose purpose is `limits`."""
     closes_thinking: bool = False
-    """The text ended thinking that it had not opened, and `content` is only what followed."""
+    """True if the streamed text had `</think>` with no opening tag. `content` is then only the text after it."""
 
 
 class ToolReply(Value, frozen=True):
+    """The result of a successful tool call."""
+
     result: Any = None
 
 
 class ApprovalRequired(Value, frozen=True):
-    """The tool has done nothing, and wants a person's approval. The call then comes again, as `approved`."""
+    """The tool has done nothing yet, and needs a person's approval. If they give it, the call is sent again."""
 
     reason: str = ""
 
 
 class Deferred(Value, frozen=True):
-    """The result will come later, by REST, under the call's idempotency key."""
+    """The result will be delivered later over REST, under the call's idempotency key."""
 
 
 ErrorType = Literal["transport", "timeout", "http", "empty", "quota", "overflow", "refused"]
 
 
 class Failure(Value, frozen=True):
+    """The result of a failed model call or tool call."""
+
     error: str
     error_type: ErrorType | None = None
-    """For model calls. `empty` is a 200 with no usable reply, and `refused` a call that can never work as it is."""
+    """For model calls. `empty` means a 200 with no usable reply. `refused` means that a retry can't succeed."""
     http_status: int | None = None
     retry_after: Annotated[float, Meta(ge=0)] | None = None
     usage: Usage | None = None
-    """What the failed attempt used, if that is known. All zero says that the provider never got it."""
+    """What the failed attempt used, if that is known. All zeros mean that it cost nothing."""
     began: bool = False
-    """The provider had begun its reply, so without `usage` an estimate is due."""
+    """True if the provider had begun its reply. If `usage` is missing, the server then charges an estimate."""
     context_tokens: Count | None = None
-    """With an overflow, the window that was exceeded, if that is known."""
+    """For an overflow, the size of the context window, if the provider named it."""
     may_have_run: bool = False
-    """For tool calls: the tool began, and nobody knows whether it took effect."""
+    """For tool calls. True if the tool started, and nobody knows whether it took effect."""
 
 
 def unsent_failure(reason: str) -> Failure:
-    """A model call that can't work as it is, and that was stopped before it could cost anything."""
+    """The failure of a model call that can't succeed, and that was stopped before it could cost anything."""
     return Failure(reason, "refused", usage=Usage())
 
 
@@ -287,11 +315,13 @@ STATUS_OF: dict[type[Result], str] = {
     ApprovalRequired: "approval_required",
     Deferred: "deferred",
 }
+"""The `status` in the frame for each type of result."""
 
 _encode = msgspec.json.Encoder().encode
 
 
 def to_json(value: Any) -> str:
+    """Encodes compact JSON. Lone surrogates, which UTF-8 can't encode, are replaced."""
     try:
         return _encode(value).decode()
     except UnicodeEncodeError:
@@ -299,4 +329,5 @@ def to_json(value: Any) -> str:
 
 
 def frame(event: str, payload: Any, *, ref: Any = None, join_ref: Any = None, topic: str = LOBBY) -> str:
+    """Encodes a frame in the format of Phoenix Channels, which the worker socket uses."""
     return to_json((join_ref, ref, topic, event, payload))

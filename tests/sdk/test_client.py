@@ -190,12 +190,19 @@ def test_apply_says_that_it_takes_no_path():
         client.apply("agents.yaml")
 
 
-def test_both_clients_take_the_same_arguments():
+def test_both_clients_have_the_same_arguments_and_docstrings():
     def offered(kind):
         methods = {name: method for name, method in vars(kind).items() if name[0] != "_" and "close" not in name}
-        return {name: inspect.signature(method).parameters for name, method in methods.items()}
+        return {name: (inspect.signature(method).parameters, method.__doc__) for name, method in methods.items()}
 
     assert offered(Client) == offered(AsyncClient)
+
+
+@pytest.mark.parametrize("name", handrail.__all__)
+def test_every_public_class_and_method_has_a_docstring(name):
+    kind = getattr(handrail, name)
+    methods = [value for key, value in vars(kind).items() if key[0] != "_" and inspect.isroutine(value)]
+    assert [each for each in (kind, *methods) if not each.__doc__] == []
 
 
 def test_a_busy_conversation_is_steered_or_queued_behind(api, model, client):

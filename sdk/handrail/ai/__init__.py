@@ -1,1 +1,4 @@
-"""Between Handrail's tasks and pydantic-ai, for the SDK's workers and the hosted one. Importing it takes a second."""
+"""Connects Handrail's tasks to pydantic-ai, for `Worker` and for the server's hosted worker.
+
+Importing pydantic-ai takes a second, so import these modules only when they are needed.
+"""

@@ -1,4 +1,4 @@
-"""A user's pydantic-ai agent as a Handrail agent. To the engine, a whole run of it is one model call."""
+"""Serves a user's pydantic-ai agent as a Handrail agent. The engine sees each whole run of it as one model call."""
 
 import asyncio
 import dataclasses
@@ -19,8 +19,8 @@ from handrail.ai import request
 from handrail.ai.chat_streams import RepairedModel
 from handrail.ai.factories import is_factory, resolve_factory
 from handrail.ai.failures import UnobservedExchange
-from handrail.ai.models import StreamProgress, failure_of, keys_of, without_keys
-from handrail.ai.reply import is_out_of_tokens, why_unfinished, with_thinking_apart
+from handrail.ai.models import StreamProgress, api_keys_of, failure_for, without_api_keys
+from handrail.ai.reply import is_out_of_tokens, why_unfinished, with_thinking_split_off
 from handrail.ai.usage import billed_usd, read_usage
 from handrail.json_values import to_json_value
 from handrail.redaction import Redactor
@@ -32,12 +32,14 @@ from handrail.worker.context import Context, context_for_task
 AnyAgent: TypeAlias = AbstractAgent[Any, Any]
 AgentSource: TypeAlias = AnyAgent | Callable[[Context], AnyAgent | Awaitable[AnyAgent]]
 
-_LONGEST_NAME = 100 - len(SERVED_AGENT)
+_MAX_NAME_CHARS = 100 - len(SERVED_AGENT)
 _NO_PROVIDER = Endpoint("handrail", "agent")
-"""Earlier turns are kept as text alone, so no provider may take them for its own."""
+"""Earlier turns are stored as plain text. This made-up provider keeps a real one from treating them as its own."""
 
 
 class ServedAgent:
+    """Serves model tasks by running an agent, or the agent that a factory makes for each task."""
+
     def __init__(self, source: AgentSource, name: str | None, description: str | None, deps: Any) -> None:
         if isinstance(source, AbstractAgent):
             own_name, own_description = source.name, source.description
@@ -48,8 +50,8 @@ class ServedAgent:
         else:
             raise TypeError(f"{source!r} is not a pydantic-ai agent, nor a function that makes one.")
         chosen = (name or own_name or "").strip()
-        if not 1 <= len(chosen) <= _LONGEST_NAME or chosen == "<lambda>":
-            raise ValueError(f"The agent needs a name of 1 to {_LONGEST_NAME} characters. Pass name=")
+        if not 1 <= len(chosen) <= _MAX_NAME_CHARS or chosen == "<lambda>":
+            raise ValueError(f"The agent needs a name of 1 to {_MAX_NAME_CHARS} characters. Pass name=")
         self.name: str = chosen
         self.description: str | None = own_description if description is None else description
         self._source, self._deps = source, deps
@@ -68,8 +70,8 @@ class ServedAgent:
                 if not isinstance(agent, AbstractAgent):
                     return unsent_failure(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
                 return await _run(agent, await resolve_factory(self._deps, context), task, calls)
-        except _Unfinished as unfinished:
-            return without_keys(unfinished.failure, calls.model)
+        except _UnfinishedReply as unfinished:
+            return without_api_keys(unfinished.failure, calls.model)
         except asyncio.CancelledError as error:
             context.cancelled.set()
             if (current := asyncio.current_task()) and current.cancelling():
@@ -81,27 +83,29 @@ class ServedAgent:
                 context.cancelled.set()
                 return Failure(f"The agent didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
             has_written = calls.progress.has_written
-            return failure_of(error, task, calls.model, f"The agent {self.name}", has_written=has_written)
+            return failure_for(error, task, calls.model, f"The agent {self.name}", has_written=has_written)
 
 
-class _Unfinished(Exception):
+class _UnfinishedReply(Exception):
+    """Stops the agent's run, because one of its model's replies didn't end properly."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 class _ModelCalls(AbstractCapability[Any]):
-    """Reads each of the agent's own model calls as Handrail reads any other, before the agent acts on the reply."""
+    """Checks each of the agent's own model replies as Handrail checks any other, before the agent acts on it."""
 
     def __init__(self, progress: StreamProgress) -> None:
         self.progress = progress
         self.used = RunUsage()
         self.model: object = None
-        """That of the latest call."""
+        """The model of the latest call."""
         self._keys: set[str] = set()
         self._costs: list[float | None] = []
 
     def usage(self) -> Usage | None:
-        """With a cost only if every call had one. A tool may have run another agent on the same usage."""
+        """The total usage. It has a cost only if every request had one, including those of agents that a tool ran."""
         known = [cost for cost in self._costs if cost is not None]
         return read_usage(self.used, math.fsum(known) if known and len(known) >= self.used.requests else None)
 
@@ -109,7 +113,7 @@ class _ModelCalls(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self.model = model = request_context.model
-        if not self._keys.issuperset(keys := set(keys_of(model))):
+        if not self._keys.issuperset(keys := set(api_keys_of(model))):
             self._keys |= keys
             self.progress.end()
             self.progress.redactor = Redactor(*self._keys)
@@ -123,15 +127,16 @@ class _ModelCalls(AbstractCapability[Any]):
         self._costs.append(billed_usd(response.provider_details))
         self.progress.end()
         failure = why_unfinished(response)
-        if failure and (response.parts or failure.error_type != "empty"):  # The agent repeats an empty reply itself.
-            raise _Unfinished(failure)
-        return with_thinking_apart(response)
+        # pydantic-ai retries an empty reply by itself.
+        if failure and (response.parts or failure.error_type != "empty"):
+            raise _UnfinishedReply(failure)
+        return with_thinking_split_off(response)
 
 
 async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) -> ModelReply | Failure:
     async def follow(_: object, events: AsyncIterable[object]) -> None:
         async for event in events:
-            calls.progress.hear(event)
+            calls.progress.on_event(event)
 
     history, prompt = _history_and_prompt(task)
     result = await agent.run(
@@ -142,19 +147,19 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) 
         instructions=task.system_prompt.strip() or None,
         infer_name=False,
         event_stream_handler=follow,
-        # Given a history, pydantic-ai expects the system prompt to be in it.
+        # When it is given a history, pydantic-ai expects the system prompt to be in it.
         capabilities=[ReinjectSystemPrompt(), calls],
     )
     if isinstance(output := result.output, DeferredToolRequests):
         advice = "Offer such tools with worker.toolset, to an agent that Handrail runs."
         return Failure(f"The agent stopped for an approval or a deferred call, which it can't get. {advice}", "refused")
-    if is_out_of_tokens(result.response):  # To continue it would be to run the agent, and its tools, again.
+    if is_out_of_tokens(result.response):  # Continuing the answer would run the agent and its tools again.
         return Failure("The agent's answer was cut short. Raise `max_tokens` in its own model settings.", "refused")
     text = output if isinstance(output, str) else to_json(to_json_value(output))
     return ModelReply(content=calls.progress.redactor.text(clean_text(text)), finish_reason="stop")
 
 
 def _history_and_prompt(task: ModelTask) -> tuple[list[ModelMessage], str]:
-    """All that was said since the agent's last answer is its prompt."""
+    """The prompt is all the user's messages since the agent's last answer. The history is everything before."""
     *history, latest = request.messages(task, _NO_PROVIDER, _NO_PROVIDER.provider)
     return history, "\n\n".join(str(part.content) for part in latest.parts if isinstance(part, UserPromptPart))

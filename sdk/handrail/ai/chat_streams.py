@@ -1,4 +1,4 @@
-"""Repairing streams of chat completions. Many servers speak that API, and most depart from OpenAI's in some way.
+"""Repairs streams of chat completions. Many servers offer that API, and most differ from OpenAI's in some way.
 
 | OpenAI | others |
 |---|---|
@@ -7,8 +7,8 @@
 | Reports usage once, with reasoning as completion tokens | Report running totals, or reasoning only in the total |
 | Ends with a `finish_reason` | End with usage and `[DONE]` |
 
-Text passes through as it comes. Calls, usage and the finish reason are gathered, and given to pydantic-ai in one last
-chunk. The chunks are the `openai` package's, which is optional and slow to import, so they are typed as `Any`.
+Text passes through as it comes. Calls, usage and the finish reason are collected, and given to pydantic-ai in one last
+chunk. Chunks are typed as `Any`, because their classes are in the `openai` package, which is optional and slow to load.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
@@ -26,7 +26,10 @@ from handrail.wire import to_json
 
 
 class RepairedModel(WrapperModel):
-    """Any model, with its stream repaired if it is one of chat completions. `on_call` hears of each piece of a call."""
+    """Wraps any model, and repairs its stream if that is one of chat completions.
+
+    `on_call` is called for each chunk once the model has begun a tool call.
+    """
 
     def __init__(
         self, wrapped: Model, exchange: HttpExchange, max_tokens: int | None, on_call: Callable[[], None]
@@ -43,13 +46,13 @@ class RepairedModel(WrapperModel):
             yield stream
 
     async def _repaired(self, chunks: AsyncIterable[Any], stream: StreamedResponse) -> AsyncIterator[Any]:
-        reply = _Reply()
+        reply = _ReplyCollector()
         async for chunk in chunks:
             reply.take_from(chunk)
             if reply.calls:
                 self._on_call()
             yield chunk
-        finish_reason = reply.finish_reason or self._unspoken_finish_reason(reply)
+        finish_reason = reply.finish_reason or self._inferred_finish_reason(reply)
         if finish_reason is None:
             message = "The stream ended before the reply did."
             raise ModelConnectionError(model_name=stream.model_name, message=message, phase="read")
@@ -58,42 +61,42 @@ class RepairedModel(WrapperModel):
             stream.provider_details = (stream.provider_details or {}) | usage.cost_details(reply.usage)
         yield reply.last_chunk(finish_reason)
 
-    def _unspoken_finish_reason(self, reply: "_Reply") -> str | None:
-        """How a stream with no `finish_reason` ended, or None if it was cut.
+    def _inferred_finish_reason(self, reply: "_ReplyCollector") -> str | None:
+        """The finish reason for a stream that gave none, or None if the stream was cut off.
 
-        `[DONE]` alone proves nothing, as a gateway may add it to a stream that broke behind it. Nor does usage that
-        comes with every chunk. On a model's own connection `[DONE]` can't be seen, so only a single report counts.
+        A complete stream ends with usage and then `[DONE]`. Neither is enough alone: a gateway may add `[DONE]` to a
+        stream that broke behind it, and some servers send usage with every chunk. If the model makes its own
+        connection, `[DONE]` can't be seen. The stream must then have exactly one report of usage.
         """
         ending = self._exchange.ending
         is_closed = reply.usage_reports == 1 if ending is None else ending.rstrip().endswith(b"[DONE]")
-        if not (is_closed and reply.ends_with_usage and reply.with_delta):
+        if not (is_closed and reply.ends_with_usage and reply.last_delta_chunk):
             return None
-        is_spent = self._max_tokens and (reply.usage.completion_tokens or 0) >= self._max_tokens
-        return "length" if is_spent else "stop"
+        is_out_of_tokens = self._max_tokens and (reply.usage.completion_tokens or 0) >= self._max_tokens
+        return "length" if is_out_of_tokens else "stop"
 
 
-class _Reply:
-    """What has been taken out of the chunks so far."""
+class _ReplyCollector:
+    """Takes the calls, the usage and the finish reason out of each chunk, to build the last chunk from them."""
 
     def __init__(self) -> None:
-        self.calls: list[_Call] = []
+        self.calls: list[_CallCollector] = []
         self.finish_reason: str | None = None
         self.usage: Any = None
         self.usage_reports = 0
         self.ends_with_usage = False
-        """Nothing was written after the latest usage."""
-        self.with_delta: Any = None
-        """The latest chunk that had a delta."""
+        """True if the model wrote nothing after the latest report of usage."""
+        self.last_delta_chunk: Any = None
         self._latest: Any = None
-        self._text = _Text()
-        self._call_at: dict[int | None, _Call] = {}
+        self._text = _TextCollector()
+        self._call_at: dict[int | None, _CallCollector] = {}
 
     def take_from(self, chunk: Any) -> None:
         choice = chunk.choices[0] if chunk.choices else None
         if choice and choice.finish_reason and self.finish_reason in (None, "stop", "tool_calls"):
             self.finish_reason = choice.finish_reason  # A later `stop` doesn't undo a `length` or a filter.
         if delta := choice and choice.delta:
-            self.with_delta = chunk
+            self.last_delta_chunk = chunk
             if delta.content or delta.tool_calls:
                 self.ends_with_usage = False
             if delta.content and isinstance(delta.content, str):
@@ -107,26 +110,30 @@ class _Reply:
         self._latest, chunk.usage = chunk, None
 
     def last_chunk(self, finish_reason: str) -> Any:
-        if self.with_delta is None:
+        if self.last_delta_chunk is None:
             return self._latest.model_copy(update={"usage": self.usage})
-        choice = self.with_delta.choices[0]
+        choice = self.last_delta_chunk.choices[0]
         calls = [call.whole(index) for index, call in enumerate(self.calls)]
         delta = type(choice.delta).model_construct(content=self._text.rest(), tool_calls=calls)
         choice = choice.model_copy(update={"delta": delta, "finish_reason": finish_reason, "logprobs": None})
-        return self.with_delta.model_copy(update={"choices": [choice], "usage": self.usage})
+        return self.last_delta_chunk.model_copy(update={"choices": [choice], "usage": self.usage})
 
     def _take_call(self, piece: Any) -> None:
         call = self._call_at.get(piece.index)
         if piece.index is None and piece.id:
             call = next((each for each in reversed(self.calls) if each.id == piece.id), call)
-        if call is None or call.is_followed_by(piece):
-            self.calls.append(call := _Call(piece))
+        if call is None or call.is_ended_by(piece):
+            self.calls.append(call := _CallCollector(piece))
         self._call_at[piece.index] = call
         call.add(piece)
 
 
-class _Text:
-    """Holds text back for as long as each piece repeats the one before, since both readings are then possible."""
+class _TextCollector:
+    """Turns text into increments.
+
+    While each piece starts with the previous one, the pieces may be either increments or the whole text so far. They
+    are held back until that is clear.
+    """
 
     def __init__(self) -> None:
         self._pieces: list[str] | None = []
@@ -141,13 +148,16 @@ class _Text:
         return piece if len(pieces) == 1 else ""
 
     def rest(self) -> str:
+        """The text that is still held back when the stream ends."""
         pieces = self._pieces or []
         # "ha", "ha", "haha" may well be increments, and so may "1", "10", "100".
         is_cumulative = len(set(map(len, pieces))) >= 3 and len(set(pieces[-1])) >= 3
         return pieces[-1].removeprefix(pieces[0]) if is_cumulative else "".join(pieces[1:])
 
 
-class _Call:
+class _CallCollector:
+    """Assembles one tool call from its pieces."""
+
     def __init__(self, first: Any) -> None:
         self.id = first.id
         self._first = first
@@ -156,10 +166,10 @@ class _Call:
         self._joined = ""
         self._latest = ""
         self._is_cumulative = True
-        """Each piece of the arguments began with the piece before."""
+        """True while each piece of the arguments has started with the previous piece."""
 
-    def is_followed_by(self, piece: Any) -> bool:
-        """Whether a piece with this call's index opens another call."""
+    def is_ended_by(self, piece: Any) -> bool:
+        """Whether a piece with this call's index really starts another call."""
         name, arguments = _name_and_arguments(piece)
         if not (name and self._name):
             return False
@@ -180,7 +190,7 @@ class _Call:
             self._is_cumulative &= arguments.startswith(self._latest)
             self._joined += arguments
             self._latest = arguments
-        if piece.model_extra:  # Gemini's signature is among them.
+        if piece.model_extra:  # The extra fields include Gemini's thought signature.
             self._first.model_extra.update({key: value for key, value in piece.model_extra.items() if value})
 
     def whole(self, index: int) -> Any:
@@ -189,12 +199,12 @@ class _Call:
         return self._first.model_copy(update={"index": index, "function": function})
 
     def _arguments(self) -> str:
-        """Read as increments, unless only another reading gives a JSON object."""
+        """Joins the pieces as increments, unless only another way of reading them gives a JSON object."""
         joined, latest = self._joined, self._latest
         if _parsed(joined) is not None:
             return joined
-        is_said_again = _parsed(latest) is not None and _parsed(joined.removesuffix(latest)) == _parsed(latest)
-        if self._is_cumulative or is_said_again:
+        is_repeated = _parsed(latest) is not None and _parsed(joined.removesuffix(latest)) == _parsed(latest)
+        if self._is_cumulative or is_repeated:
             return latest
         after_placeholder = joined.removeprefix("{}")
         return joined if _parsed(after_placeholder) is None else after_placeholder

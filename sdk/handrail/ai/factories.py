@@ -1,4 +1,4 @@
-"""Values that a user gives either as they are, or as a sync or async function of the `Context`."""
+"""Resolves arguments, such as `deps`, that are either a value or a sync or async function of the `Context`."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from handrail.worker.context import Context
 
 
 def is_factory(given: Any) -> bool:
-    """An object that merely has a `__call__` is taken for the value itself."""
+    """True for a function, a class or a partial. Any other object is a value, even if it has a `__call__`."""
     return inspect.isroutine(given) or isinstance(given, type | functools.partial)
 
 

@@ -1,4 +1,4 @@
-"""An MCP server inside a served pydantic-ai toolset. Only a program that has one imports this module."""
+"""Adapts the MCP servers inside a served pydantic-ai toolset. This is imported only if the program uses MCP."""
 
 from typing import Any
 
@@ -21,12 +21,12 @@ def with_mcp_servers_wrapped(toolset: AbstractToolset[Any]) -> AbstractToolset[A
 
 
 class _ServedMcpToolset(WrapperToolset[Any]):
-    """pydantic-ai has the model try again after any error, even when the server may have done the work."""
+    """Raises OutcomeUnknown if the server may have run the tool. pydantic-ai would just let the model try again."""
 
     wrapped: MCPToolset[Any]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        """Without those that run only as MCP tasks, which the library can't start in a session."""
+        """Leaves out tools that run only as MCP tasks, which the library can't start in a session."""
         tools = await super().get_tools(ctx)
         listed = await self.wrapped.list_tools()
         task_only = {tool.name for tool in listed if tool.execution and tool.execution.task_support == "required"}
@@ -36,7 +36,7 @@ class _ServedMcpToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         if self.wrapped.client.is_connected():
-            # The library discards a result that fails the tool's output schema, and FastMCP has no option against it.
+            # The library discards a result that fails the tool's output schema. FastMCP has no option to keep it.
             self.wrapped.client.session.validate_tool_result = _accept_result  # type: ignore[method-assign]
         try:
             return await super().call_tool(name, tool_args, ctx, tool)

@@ -1,6 +1,6 @@
-"""Finding a worker's own provider keys, which providers may repeat in the errors and replies that the server stores.
+"""Makes one streamed request to a pydantic-ai model.
 
-JOINED: One streamed request to a pydantic-ai model.
+Providers may repeat the API key in errors and replies, which the server stores. So keys are removed from both.
 """
 
 import asyncio
@@ -25,59 +25,38 @@ from handrail.redaction import Redactor, redacted_excerpt
 from handrail.wire import Endpoint, Failure, ModelReply, ModelTask, Usage
 from handrail.worker.connection import OnText
 
-_SHORTEST = 6
-"""A shorter key is a local server's placeholder, such as `none`, and is also an ordinary word."""
-_LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza|(?<=Bearer ))[\w*.~+/=-]{15,}[\w=]")
-
-
-def keys_in(error: str, model: object) -> list[str]:
-    """Not every provider's client shows its key, so whatever has a usual shape counts too."""
-    return [*keys_of(model), *dict.fromkeys(_LIKE_A_KEY.findall(error))]
-
-
-def keys_of(model: object) -> Iterator[str]:
-    if isinstance(model, FallbackModel):
-        for each in model.models:
-            yield from keys_of(each)
-    elif isinstance(model, WrapperModel):
-        yield from keys_of(model.wrapped)
-    else:
-        client = getattr(model, "client", None)
-        client = getattr(client, "_api_client", client)  # Where Google's library keeps it.
-        for name in ("api_key", "auth_token"):
-            if isinstance(key := getattr(client, name, None), str) and len(key) >= _SHORTEST:
-                yield key
-
-
 logger = logging.getLogger("handrail.worker")
 
-DEFAULT_SECONDS = 600
-MAX_ERROR_CHARS = 2000
+_MIN_KEY_CHARS = 6
+"""A shorter key is a placeholder for a local server, such as `none`, and may be an ordinary word."""
+_LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza|(?<=Bearer ))[\w*.~+/=-]{15,}[\w=]")
+_DEFAULT_TIMEOUT_SECONDS = 600
+_MAX_ERROR_CHARS = 2000
 
 
 class StreamProgress:
-    """Follows a reply as it streams, and passes its text on without any key in it."""
+    """Follows a reply as it streams, and passes its text to `on_text` with any API key removed."""
 
     def __init__(self, on_text: OnText, redactor: Redactor) -> None:
         self.redactor = redactor
         self.has_written = False
-        """The model has begun its thinking, its text or a call, so a failure from now on is not free."""
+        """True once the model has begun its thinking, its text or a call. A later failure is not free."""
         self._on_text = on_text
 
-    def hear(self, event: object) -> None:
+    def on_event(self, event: object) -> None:
         if isinstance(event, PartStartEvent | PartDeltaEvent):
             self.note_writing()
         match event:
             case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
-                self._pass_on(self.redactor.feed(text))
+                self._emit(self.redactor.feed(text))
 
     def note_writing(self) -> None:
         self.has_written = True
 
     def end(self) -> None:
-        self._pass_on(self.redactor.flush())
+        self._emit(self.redactor.flush())
 
-    def _pass_on(self, text: str) -> None:
+    def _emit(self, text: str) -> None:
         if text:
             self._on_text(text)
 
@@ -90,20 +69,21 @@ async def stream_reply(
     exchange: HttpExchange,
     settings: ModelSettings | None = None,
 ) -> ModelReply | Failure:
+    """Sends the task to the model and reads the whole reply. The provider's errors are raised, not returned."""
     messages, parameters = request.messages(task, endpoint, model.system), request.parameters(task)
     repaired = RepairedModel(model, exchange, task.max_tokens, progress.note_writing)
     async with model_request_stream(
         repaired, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
     ) as stream:
         async for event in stream:
-            progress.hear(event)
+            progress.on_event(event)
     progress.end()
     outcome = read_reply(stream.get(), endpoint, progress.redactor)
     return replace(outcome, began=True) if isinstance(outcome, Failure) else outcome
 
 
 class ServedModel:
-    """A user's own model, with its own key and connections."""
+    """Serves model tasks with a user's own model, which has its own key and connections."""
 
     def __init__(self, model: Model | str) -> None:
         if not isinstance(model, Model | str):
@@ -114,33 +94,50 @@ class ServedModel:
     async def __call__(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
         settings = request.settings(task)
         if task.max_tokens is None:
-            del settings["max_tokens"]  # Or it would replace the model's own.
+            del settings["max_tokens"]  # A None would override the model's own setting.
         if self._model.system == "anthropic":
             settings = request.with_fitted_thinking(self._model.model_name, settings)
-        seconds = task.settings.get("timeout") or DEFAULT_SECONDS
-        progress = StreamProgress(on_text, Redactor(*keys_of(self._model)))
+        seconds = task.settings.get("timeout") or _DEFAULT_TIMEOUT_SECONDS
+        progress = StreamProgress(on_text, Redactor(*api_keys_of(self._model)))
         try:
             async with asyncio.timeout(seconds):
                 result = await stream_reply(self._model, task, self._endpoint, progress, UnobservedExchange(), settings)
         except TimeoutError:
             return Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except Exception as error:
-            return failure_of(error, task, self._model, "The model call", has_written=progress.has_written)
-        return without_keys(result, self._model) if isinstance(result, Failure) else result
+            return failure_for(error, task, self._model, "The model call", has_written=progress.has_written)
+        return without_api_keys(result, self._model) if isinstance(result, Failure) else result
 
 
-def failure_of(error: Exception, task: ModelTask, model: object, what: str, *, has_written: bool) -> Failure:
-    """What the server may store of an error on the user's machine. Call it while the error is being handled."""
+def failure_for(error: Exception, task: ModelTask, model: object, subject: str, *, has_written: bool) -> Failure:
+    """The failure to send to the server for an exception. Call it in the `except` block, so a traceback is logged."""
     attempts = error.exceptions if isinstance(error, FallbackExceptionGroup) else (error,)
     cause = attempts[-1]
     if (failure := classify(cause, UnobservedExchange(), len(task.tools), has_written=has_written)) is None:
         logger.exception("%s failed in run %s", task.model, task.run_id)
-        failure = Failure(f"{what} failed with {type(cause).__name__}: {cause}", "refused", began=has_written)
+        failure = Failure(f"{subject} failed with {type(cause).__name__}: {cause}", "refused", began=has_written)
     if all(map(never_connected, attempts)):
         failure = replace(failure, usage=Usage())
-    return without_keys(failure, model)
+    return without_api_keys(failure, model)
 
 
-def without_keys(failure: Failure, model: object) -> Failure:
-    keys = keys_in(failure.error[: 2 * MAX_ERROR_CHARS], model)
-    return replace(failure, error=redacted_excerpt(failure.error, MAX_ERROR_CHARS, *keys))
+def without_api_keys(failure: Failure, model: object) -> Failure:
+    # Not every provider's client exposes its key, so anything that looks like a key is removed too.
+    lookalikes = _LIKE_A_KEY.findall(failure.error[: 2 * _MAX_ERROR_CHARS])
+    keys = dict.fromkeys([*api_keys_of(model), *lookalikes])
+    return replace(failure, error=redacted_excerpt(failure.error, _MAX_ERROR_CHARS, *keys))
+
+
+def api_keys_of(model: object) -> Iterator[str]:
+    """The API keys of a model's client, including those of wrapped and fallback models."""
+    if isinstance(model, FallbackModel):
+        for each in model.models:
+            yield from api_keys_of(each)
+    elif isinstance(model, WrapperModel):
+        yield from api_keys_of(model.wrapped)
+    else:
+        client = getattr(model, "client", None)
+        client = getattr(client, "_api_client", client)  # Google's library keeps the key in this inner client.
+        for name in ("api_key", "auth_token"):
+            if isinstance(key := getattr(client, name, None), str) and len(key) >= _MIN_KEY_CHARS:
+                yield key

@@ -1,6 +1,7 @@
-"""What a provider wants back with its own turn: thinking, signatures, and where they stood among text and calls.
+"""Stores and restores what a provider wants back with its own turn: thinking, signatures, and their order.
 
-The text and the calls are stored anyway, so the part holds only each text's length and each call's place.
+This is a message's `provider_part`. The message already stores the text and the calls, so the part holds only the
+length of each text and the position of each call.
 """
 
 from typing import Any
@@ -37,31 +38,33 @@ class _Call(_Piece, frozen=True, tag="call"):
 
 class _Layout(Struct, frozen=True, omit_defaults=True):
     model: str
-    """A vault model keeps its name when it is pointed at another model, which would refuse these signatures."""
+    """The model that wrote the turn. A vault entry can be pointed at another model, which would reject the
+    signatures.
+    """
     pieces: list[_Thinking | _Text | _Call]
     dropped_stale_thinking: bool = False
-    """Later requests must ask for the same drop, or Anthropic rejects each of them first."""
+    """If true, later requests must ask for the same drop. Otherwise Anthropic rejects the first attempt at each."""
 
 
 def pack(response: ModelResponse, endpoint: Endpoint) -> Any:
-    """The JSON to store with a reply, or None when its text and calls say everything."""
+    """The JSON to store with a reply, or None if the reply's text and calls are enough."""
     pieces: list[_Thinking | _Text | _Call] = []
     for part in response.parts:
         if isinstance(part, ThinkingPart | TextPart | ToolCallPart):
-            marks: dict[str, Any] = {"id": part.id, "provider": part.provider_name, "details": part.provider_details}
+            common: dict[str, Any] = {"id": part.id, "provider": part.provider_name, "details": part.provider_details}
             if isinstance(part, ThinkingPart):
-                pieces.append(_Thinking(part.content, part.signature, **marks))
+                pieces.append(_Thinking(part.content, part.signature, **common))
             else:
-                pieces.append(_Text(len(part.content), **marks) if isinstance(part, TextPart) else _Call(**marks))
+                pieces.append(_Text(len(part.content), **common) if isinstance(part, TextPart) else _Call(**common))
     changes = (response.provider_details or {}).get("input_transformations") or ()
     dropped = any(_STALE_THINKING.items() <= change.items() for change in changes)
     if not dropped and not any(isinstance(piece, _Thinking) or piece.details for piece in pieces):
         return None
-    return clean_json(msgspec.to_builtins(_Layout(_model(endpoint), pieces, dropped)))
+    return clean_json(msgspec.to_builtins(_Layout(_model_identity(endpoint), pieces, dropped)))
 
 
 def unpack(message: AssistantMessage, endpoint: Endpoint, provider_name: str) -> ModelResponse:
-    """The turn as the provider made it, but with Handrail's call ids."""
+    """Rebuilds the turn as the provider made it, but with Handrail's call ids."""
     layout = _layout(message, endpoint)
     parts = _parts(message, layout.pieces if layout else [])
     details = {"input_transformations": [_STALE_THINKING]} if layout and layout.dropped_stale_thinking else None
@@ -72,15 +75,15 @@ def _parts(message: AssistantMessage, pieces: list[_Thinking | _Text | _Call]) -
     parts: list[ModelResponsePart] = []
     text, calls = message.content, iter(message.tool_calls)
     for piece in pieces:
-        marks: dict[str, Any] = {"id": piece.id, "provider_name": piece.provider, "provider_details": piece.details}
+        common: dict[str, Any] = {"id": piece.id, "provider_name": piece.provider, "provider_details": piece.details}
         if isinstance(piece, _Thinking):
-            parts.append(ThinkingPart(piece.content, signature=piece.signature, **marks))
+            parts.append(ThinkingPart(piece.content, signature=piece.signature, **common))
         elif isinstance(piece, _Text):
-            said, text = text[: piece.length], text[piece.length :]
-            if said.strip() or piece.details:  # Anthropic refuses a block of blank text.
-                parts.append(TextPart(said, **marks))
+            piece_text, text = text[: piece.length], text[piece.length :]
+            if piece_text.strip() or piece.details:  # Anthropic refuses a block of blank text.
+                parts.append(TextPart(piece_text, **common))
         elif call := next(calls, None):
-            parts.append(ToolCallPart(call.name, call.arguments, call.id, **marks))
+            parts.append(ToolCallPart(call.name, call.arguments, call.id, **common))
     if text.strip():
         parts.append(TextPart(text))
     return parts + [ToolCallPart(call.name, call.arguments, call.id) for call in calls]
@@ -93,9 +96,9 @@ def _layout(message: AssistantMessage, endpoint: Endpoint) -> _Layout | None:
         layout = msgspec.convert(message.provider_part, _Layout)
     except msgspec.ValidationError:
         return None  # Another kind of worker made it.
-    return layout if layout.model == _model(endpoint) else None
+    return layout if layout.model == _model_identity(endpoint) else None
 
 
-def _model(endpoint: Endpoint) -> str:
-    """With its API if one was chosen, since each of OpenAI's two refuses the other's thinking."""
+def _model_identity(endpoint: Endpoint) -> str:
+    """Includes the API if one was chosen, because each of OpenAI's two APIs rejects the other's thinking."""
     return ":".join(filter(None, (endpoint.provider, endpoint.model_id, endpoint.api)))

@@ -1,6 +1,6 @@
-"""A provider's finished stream in Handrail's terms.
+"""Converts a finished pydantic-ai response into a `ModelReply` or a `Failure`.
 
-JOINED: Why a model stopped writing. A reply counts only if the reason is known to mean whole, or out of tokens.
+A reply is accepted only if its finish reason is known to mean that it is complete, or that it ran out of tokens.
 """
 
 import dataclasses
@@ -18,23 +18,39 @@ from handrail.text import clean_json, clean_text, may_have_long_numbers, read_js
 from handrail.wire import Endpoint, Failure, ModelReply, ProposedCall
 
 _END_OF_THINKING = "</think>"
-_AS_A_BOUNDARY = re.compile(r"(^|\n)</think>|[^\s`*\"']</think>\n|[.!?\u3002]</think>\s*[\w{\[#]|[a-z]</think>[A-Z]")
-"""How the tag stands between thinking and an answer. Anywhere else, the answer only mentions it."""
-_THINKS_APART = re.compile(r"(chat)?gpt-\d|o\d")
-"""OpenAI's own models, which never write their thinking into the text."""
+_TAG_ENDS_THINKING = re.compile(
+    r"(^|\n)</think>|[^\s`*\"']</think>\n|[.!?\u3002]</think>\s*[\w{\[#]|[a-z]</think>[A-Z]"
+)
+"""Matches the tag where it separates thinking from an answer. Anywhere else, the answer only mentions the tag."""
+_OPENAI_MODEL = re.compile(r"(chat)?gpt-\d|o\d")
+"""OpenAI's own models never write their thinking into the text."""
+
+_Meaning = Literal["done", "length", "window", "declined", "fault"]
+
+_FINISH_REASONS: dict[_Meaning, str] = {
+    "done": "stop tool_call tool_calls function_call tool_use end_turn stop_sequence eos eos_token complete completed "
+    "normal end finished",
+    "length": "length max_tokens max_output_tokens",
+    "window": "model_context_window_exceeded model_length",
+    "declined": "content_filter refusal safety recitation blocklist prohibited_content spii language sensitive "
+    "guardrail_intervened content_filtered",
+    "fault": "error failed abort network_error insufficient_system_resource malformed_function_call malformed_response",
+}
+"""The finish reasons of providers and of pydantic-ai, in lower case. Only a `fault` is temporary and worth a retry."""
+_MEANING_OF = {reason: meaning for meaning, reasons in _FINISH_REASONS.items() for reason in reasons.split()}
 
 
 def read_reply(response: ModelResponse, endpoint: Endpoint, redactor: Redactor) -> ModelReply | Failure:
-    as_streamed, response = response, with_thinking_apart(response)
+    as_streamed, response = response, with_thinking_split_off(response)
     usage = read_usage(response.usage, billed_usd(response.provider_details))
     if failure := why_unfinished(response):
-        # The counts of a stream that broke off are only those of its beginning.
+        # If the stream broke off, its token counts are incomplete.
         return replace(failure, usage=usage if response.state in ("complete", "suspended") else None)
     text = clean_text("".join(part.content for part in response.parts if isinstance(part, TextPart)))
     if any(isinstance(part, ThinkingPart) and part.id == "content" for part in response.parts):
-        text = text.lstrip("\n")  # These follow `</think>`, and would split a word of an answer that is continued.
+        text = text.lstrip("\n")  # These line breaks follow `</think>`. In a continued answer, they could split a word.
     cut_off = is_out_of_tokens(response)
-    calls = tuple(_call(part, redactor) for part in response.parts if isinstance(part, ToolCallPart))
+    calls = tuple(_proposed_call(part, redactor) for part in response.parts if isinstance(part, ToolCallPart))
     if not (text.strip() or calls or cut_off):
         reason = (response.provider_details or {}).get("finish_reason") or "no reason given"
         cause = f"The model's reply has neither text nor a tool call (finish reason: {reason})."
@@ -46,26 +62,29 @@ def read_reply(response: ModelResponse, endpoint: Endpoint, redactor: Redactor) 
         finish_reason="length" if cut_off else "tool_call" if calls else "stop",
         usage=usage,
         response_id=clean_text(redactor.text(str(response.provider_response_id or ""))[:200]) or None,
-        # Thinking is signed, and a provider would refuse it redacted. So if it holds the key, none of it is kept.
+        # Thinking is signed, so a provider would reject a redacted copy. If it holds the key, it is dropped.
         provider_part=part if redactor.value(part) == part else None,
         closes_thinking=response is not as_streamed,
     )
 
 
-def with_thinking_apart(response: ModelResponse) -> ModelResponse:
-    """Some chat templates put `<think>` in the prompt, so the reply's thinking has only the closing tag."""
+def with_thinking_split_off(response: ModelResponse) -> ModelResponse:
+    """Moves the text before a lone `</think>` into a thinking part. Returns the same object if there is none.
+
+    Some chat templates put `<think>` in the prompt, so the reply has only the closing tag.
+    """
     parts = list(response.parts)
     at, first = next(((at, part) for at, part in enumerate(parts) if isinstance(part, TextPart)), (0, None))
     if (
         first is None
         or not may_use_chat_template(response.provider_name or "")
-        or _THINKS_APART.match(response.model_name or "")
+        or _OPENAI_MODEL.match(response.model_name or "")
     ):
         return response
     thinking, tag, answer = first.content.partition(_END_OF_THINKING)
     has_thought_already = any(isinstance(part, ThinkingPart) for part in parts[:at]) and thinking.strip()
     is_in_code = thinking.count("```") % 2
-    is_mention = is_in_code or not _AS_A_BOUNDARY.search(thinking[-1:] + tag + answer[:3])
+    is_mention = is_in_code or not _TAG_ENDS_THINKING.search(thinking[-1:] + tag + answer[:3])
     if not tag or "<think>" in thinking or has_thought_already or is_mention:
         return response
     parts[at] = dataclasses.replace(first, content=answer.lstrip())
@@ -74,43 +93,29 @@ def with_thinking_apart(response: ModelResponse) -> ModelResponse:
     return dataclasses.replace(response, parts=parts)
 
 
-def _call(part: ToolCallPart, redactor: Redactor) -> ProposedCall:
+def _proposed_call(part: ToolCallPart, redactor: Redactor) -> ProposedCall:
     name, arguments = redactor.text(clean_text(part.tool_name)), _arguments(part, redactor)
-    if arguments != _arguments(part, Redactor()):  # A tool must not act on arguments that the model never wrote.
+    # Redaction changed the arguments, and a tool must not act on ones that the model never wrote.
+    if arguments != _arguments(part, Redactor()):
         return ProposedCall(name, arguments, "its arguments hold the model's own API key, or a part of it.")
     return ProposedCall(name, arguments)
 
 
 def _arguments(call: ToolCallPart, redactor: Redactor) -> Any:
-    """The arguments as an object, or as the model wrote them where the engine needs that.
+    """The call's arguments as an object, or else as the raw text that the model wrote.
 
-    It does to tell the model what is wrong with them, and to keep every digit of a long number.
+    The engine needs the raw text to tell the model what is wrong with it, and to keep every digit of a long number.
     """
     if isinstance(call.args, dict):
         return redactor.value(clean_json(call.args))
-    written = redactor.text(clean_text(call.args or ""))
+    raw = redactor.text(clean_text(call.args or ""))
     try:
-        arguments = read_json(written) if written.strip() else {}
+        arguments = read_json(raw) if raw.strip() else {}
     except ValueError:
-        return written
+        return raw
     if (redacted := redactor.value(arguments)) != arguments:  # JSON escapes hid the key in the text.
         return redacted
-    return arguments if isinstance(arguments, dict) and not may_have_long_numbers(written) else written
-
-
-_Meaning = Literal["done", "length", "window", "declined", "fault"]
-
-_REASONS: dict[_Meaning, str] = {
-    "done": "stop tool_call tool_calls function_call tool_use end_turn stop_sequence eos eos_token complete completed "
-    "normal end finished",
-    "length": "length max_tokens max_output_tokens",
-    "window": "model_context_window_exceeded model_length",
-    "declined": "content_filter refusal safety recitation blocklist prohibited_content spii language sensitive "
-    "guardrail_intervened content_filtered",
-    "fault": "error failed abort network_error insufficient_system_resource malformed_function_call malformed_response",
-}
-"""The providers' words and pydantic-ai's, in lower case. Only a `fault` may pass, and is worth another attempt."""
-_MEANING_OF = {reason: meaning for meaning, reasons in _REASONS.items() for reason in reasons.split()}
+    return arguments if isinstance(arguments, dict) and not may_have_long_numbers(raw) else raw
 
 
 def is_out_of_tokens(response: ModelResponse) -> bool:
@@ -118,10 +123,10 @@ def is_out_of_tokens(response: ModelResponse) -> bool:
 
 
 def why_unfinished(response: ModelResponse) -> Failure | None:
-    """The failure that a reply stands for, whatever text and calls came before its end."""
+    """The failure if the reply didn't end properly, whatever text and calls it has. Otherwise None."""
     details = response.provider_details or {}
-    said = (details.get("finish_reason"), details.get("block_reason"), details.get("refusal"))
-    words = [str(word) for word in said if word and _MEANING_OF.get(str(word).lower()) != "done"]
+    reported = (details.get("finish_reason"), details.get("block_reason"), details.get("refusal"))
+    words = [str(word) for word in reported if word and _MEANING_OF.get(str(word).lower()) != "done"]
     reason = ": ".join(words) or response.finish_reason or "no reason given"
     meaning = _meaning(response)
     if meaning == "declined":
@@ -140,9 +145,11 @@ def why_unfinished(response: ModelResponse) -> Failure | None:
 
 
 def _meaning(response: ModelResponse) -> _Meaning | None:
-    """The provider's own word comes first: OpenRouter may say `stop` for a reply that the model behind it refused."""
-    own = str((response.provider_details or {}).get("finish_reason") or "").lower()
-    meaning, usual = _MEANING_OF.get(own), _MEANING_OF.get(response.finish_reason or "")
+    """The provider's own reason comes first, because OpenRouter may report `stop` for a reply that the model
+    refused.
+    """
+    provider_reason = str((response.provider_details or {}).get("finish_reason") or "").lower()
+    meaning, standard_meaning = _MEANING_OF.get(provider_reason), _MEANING_OF.get(response.finish_reason or "")
     if meaning not in (None, "done"):
         return meaning
-    return usual or meaning or (None if own else "done")
+    return standard_meaning or meaning or (None if provider_reason else "done")

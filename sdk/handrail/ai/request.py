@@ -1,4 +1,4 @@
-"""A model task in pydantic-ai's terms."""
+"""Converts a `ModelTask` into pydantic-ai's messages, request parameters and settings."""
 
 from itertools import groupby
 from typing import cast
@@ -20,35 +20,35 @@ from handrail.alternation import with_alternating_roles
 from handrail.tool_schemas import schema_for_provider
 from handrail.wire import AssistantMessage, Endpoint, Message, ModelTask, ToolMessage, UserMessage
 
-_PASSED_ON = frozenset(
+_ALLOWED_SETTINGS = frozenset(
     {"temperature", "top_p", "seed", "stop_sequences", "presence_penalty", "frequency_penalty"}
     | {"parallel_tool_calls", "thinking"}
 )
-"""pydantic-ai has other settings, such as headers, that a task must not be able to reach."""
+"""pydantic-ai has other settings, such as headers, that a task must not be able to set."""
 
 _MIN_THINKING_TOKENS = 1024
 
 
 def may_use_chat_template(provider_name: str) -> bool:
-    """Behind any API but these two there may be an open model, whose server turns the request into one text."""
+    """Whether the API may front an open model, whose server renders the request with a chat template."""
     return not provider_name.startswith(("anthropic", "google"))
 
 
 def messages(task: ModelTask, endpoint: Endpoint, provider_name: str) -> list[ModelMessage]:
-    said = [message for message in task.messages if not _is_blank_turn(message)]
+    turns = [message for message in task.messages if not _is_blank_turn(message)]
     if may_use_chat_template(provider_name):
-        said = with_alternating_roles(said)
+        turns = with_alternating_roles(turns)
     history: list[ModelMessage] = []
-    # Everything between two of the model's turns is one request, as providers that insist on alternation need.
-    for _, group in groupby(said, lambda message: isinstance(message, AssistantMessage)):
-        heard: list[UserPromptPart | ToolReturnPart] = []
+    # All messages between two of the model's turns form one request, because some providers require alternation.
+    for _, group in groupby(turns, lambda message: isinstance(message, AssistantMessage)):
+        parts: list[UserPromptPart | ToolReturnPart] = []
         for message in group:
             if isinstance(message, AssistantMessage):
                 history.append(provider_part.unpack(message, endpoint, provider_name))
             else:
-                heard.append(_request_part(message))
-        if heard:
-            history.append(ModelRequest(heard))
+                parts.append(_request_part(message))
+        if parts:
+            history.append(ModelRequest(parts))
     return history
 
 
@@ -68,13 +68,15 @@ def parameters(task: ModelTask) -> ModelRequestParameters:
 
 
 def settings(task: ModelTask) -> ModelSettings:
-    chosen = {key: value for key, value in task.settings.items() if key in _PASSED_ON and value not in (None, [])}
+    chosen = {
+        key: value for key, value in task.settings.items() if key in _ALLOWED_SETTINGS and value not in (None, [])
+    }
     # For some models pydantic-ai would put a paragraph of its own ahead of the agent's prompt.
     return cast(ModelSettings, {**chosen, "max_tokens": task.max_tokens, "framing_announcement": "never"})
 
 
 def with_fitted_thinking(model_id: str, given: ModelSettings) -> ModelSettings:
-    """Anthropic's older models think on a budget. It must be below max_tokens, and the answer needs room too."""
+    """Fits the thinking budget of Anthropic's older models into `max_tokens`, with room left for the answer."""
     level, max_tokens = given.get("thinking"), given.get("max_tokens")
     is_adaptive = (anthropic_model_profile(model_id) or {}).get("anthropic_supports_adaptive_thinking")
     if not level or not max_tokens or is_adaptive or ANTHROPIC_THINKING_BUDGET_MAP[level] <= max_tokens * 3 // 4:
@@ -90,7 +92,7 @@ def _is_blank_turn(message: Message) -> bool:
 
 
 def _request_part(message: UserMessage | ToolMessage) -> UserPromptPart | ToolReturnPart:
-    text = message.content if message.content.strip() else "(empty)"  # Blank text is refused.
+    text = message.content if message.content.strip() else "(empty)"  # Providers reject blank text.
     if isinstance(message, UserMessage):
         return UserPromptPart(text)
     return ToolReturnPart(message.name, text, message.tool_call_id, outcome="failed" if message.is_error else "success")

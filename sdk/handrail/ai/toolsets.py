@@ -1,4 +1,4 @@
-"""A pydantic-ai toolset's tools as a worker's. To the toolset, each call looks like a run of one step."""
+"""Serves the tools of a pydantic-ai toolset from a worker. The toolset sees each call as a run with one step."""
 
 import contextlib
 import functools
@@ -25,11 +25,13 @@ from handrail.worker.tool_calls import Attempt, ServedTool, was_interrupted, wro
 logger = logging.getLogger("handrail.worker")
 
 _NO_MODEL = TestModel(model_name="handrail")
-"""A RunContext must have a model, and the agent's own is out of a worker's reach."""
+"""A RunContext must have a model, and a worker has no access to the agent's real one."""
 
 
 @dataclass
 class ServedToolset:
+    """A toolset with the options that were given to `Worker.toolset`."""
+
     toolset: AbstractToolset[Any]
     deps: Any
     listing_deps: Any
@@ -41,13 +43,17 @@ class ServedToolset:
     def __post_init__(self) -> None:
         if not isinstance(self.toolset, AbstractToolset):
             raise TypeError(f"{self.toolset!r} is not a pydantic-ai toolset.")
-        if "pydantic_ai.mcp" in sys.modules:  # It is an optional extra, without which no toolset has an MCP server.
+        # MCP is an optional extra. If it isn't imported, no toolset has an MCP server.
+        if "pydantic_ai.mcp" in sys.modules:
             from handrail.ai.mcp_toolset import with_mcp_servers_wrapped
 
             self.toolset = with_mcp_servers_wrapped(self.toolset)
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[ServedTool]:
-        """It stays entered until the stack closes, so that an MCP server's process lasts from call to call."""
+        """Enters the toolset and lists its tools.
+
+        The toolset stays entered until `stack` closes, so that an MCP server's process lasts from one call to the next.
+        """
         ctx = _run_context(self.listing_deps if is_factory(self.deps) else self.deps, Context())
         try:
             entered = await self.toolset.for_run(ctx)
@@ -77,8 +83,8 @@ class ServedToolset:
             safe_name,
             definition.description or "",
             definition.parameters_json_schema,
-            side_effect=_chosen(self.side_effect, name, not (hints and hints.read_only)),
-            idempotent=_chosen(self.idempotent, name, bool(hints and hints.idempotent)),
+            side_effect=_flag_for(self.side_effect, name, not (hints and hints.read_only)),
+            idempotent=_flag_for(self.idempotent, name, bool(hints and hints.idempotent)),
             requires_approval=definition.kind == "unapproved",
         )
 
@@ -91,24 +97,24 @@ class ServedToolset:
                 deps = await resolve_factory(self.deps, context)
                 ctx = _run_context(deps, context)
                 async with self._for_call(entered, ctx) as toolset:
-                    # Listed again, since a filter or a `prepare` may withhold the tool from these deps.
+                    # The tools are listed again, because a filter or a `prepare` may hide this one from these deps.
                     if (tool := (await toolset.get_tools(ctx)).get(name)) is None:
                         raise ToolError(f"{name} is not available in this conversation.")
                     ctx = replace(ctx, tool_name=name, max_retries=tool.max_retries)
-                    checked = await _checked(tool, arguments, ctx)
+                    validated = await _validated_arguments(tool, arguments, ctx)
                     if tool.tool_def.kind == "unapproved" and not context.approved:
                         raise ApprovalRequired
-                    attempt.call_tool_now()
+                    attempt.mark_called()
                     if tool.tool_def.kind == "external" and self.on_external:
-                        await maybe_await(self.on_external(context, name, checked))
+                        await maybe_await(self.on_external(context, name, validated))
                         raise Deferred
-                    results.append(await toolset.call_tool(name, checked, ctx, tool))
+                    results.append(await toolset.call_tool(name, validated, ctx, tool))
         except (exceptions.ModelRetry, exceptions.ToolFailed) as error:
-            if attempt.has_begun and was_interrupted(error):  # That is how pydantic-ai reports a tool's own `timeout`.
+            if attempt.has_begun and was_interrupted(error):  # pydantic-ai reports a tool's own `timeout` in this way.
                 raise OutcomeUnknown(f"{error.message} The call may have taken effect.") from None
             raise ToolError(error.message) from None
-        except exceptions.ApprovalRequired as demand:
-            raise ApprovalRequired((demand.metadata or {}).get("reason", "")) from None
+        except exceptions.ApprovalRequired as request:
+            raise ApprovalRequired((request.metadata or {}).get("reason", "")) from None
         except exceptions.CallDeferred:
             raise Deferred from None
         except Exception:
@@ -139,36 +145,39 @@ def _run_context(deps: Any, context: Context) -> RunContext[Any]:
     )
 
 
-async def _checked(tool: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunContext[Any]) -> dict[str, Any]:
+async def _validated_arguments(
+    tool: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunContext[Any]
+) -> dict[str, Any]:
     try:
-        checked: dict[str, Any] = tool.args_validator.validate_json(wire.to_json(arguments))
+        validated: dict[str, Any] = tool.args_validator.validate_json(wire.to_json(arguments))
     except ValidationError as error:
         raise wrong_arguments(error) from None
     if tool.args_validator_func:
-        await maybe_await(tool.args_validator_func(ctx, **checked))
-    return checked
+        await maybe_await(tool.args_validator_func(ctx, **validated))
+    return validated
 
 
 def _for_model(result: Any) -> Any:
-    """A ToolReturn's metadata is for the application alone."""
+    """Drops a ToolReturn's metadata, which is meant only for the application."""
     if not isinstance(result, ToolReturn):
         return result
     return {"result": result.return_value, "content": result.content} if result.content else result.return_value
 
 
 def _safe_names(names: Collection[str]) -> dict[str, str]:
-    """Names that every provider takes. They don't depend on the order of the listing, since policies refer to them."""
-    mended = {name: re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) for name in names}
-    taken = list(mended.values())
+    """Maps each name to one that every provider accepts. Policies use these, so the listing's order doesn't matter."""
+    sanitized = {name: re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) for name in names}
+    taken = list(sanitized.values())
     return {
         name: safe
         if re.fullmatch(wire.TOOL_NAME, safe) and (safe == name or taken.count(safe) == 1)
         else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-        for name, safe in mended.items()
+        for name, safe in sanitized.items()
     }
 
 
-def _chosen(choice: bool | Mapping[str, bool] | None, name: str, declared: bool) -> bool:
+def _flag_for(choice: bool | Mapping[str, bool] | None, name: str, declared: bool) -> bool:
+    """The user's value of a flag for this tool, or else the value that the tool declares."""
     if isinstance(choice, Mapping):
         return choice.get(name, declared)
     return declared if choice is None else choice

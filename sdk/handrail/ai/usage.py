@@ -1,4 +1,4 @@
-"""What a provider bills for a call: its tokens, hidden ones included, and its own figure for the cost."""
+"""Reads what a provider bills for a call: the tokens, including hidden ones, and the provider's own cost figure."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,16 +13,16 @@ _TICKS_PER_USD = 10**10
 
 
 def read_usage(usage: RequestUsage | RunUsage, cost_usd: float | None) -> Usage | None:
-    """None when the provider counted nothing, which is not the same as a call that cost nothing."""
+    """Returns None if the provider reported no usage. That means unknown, not free."""
     counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     if not any(counts) and not cost_usd:
         return None
-    fresh, written, cache_read, cache_written = (min(max(int(count), 0), _MAX_COUNT) for count in counts)
-    return Usage(fresh, written, cache_read, cache_written, _usd(cost_usd))
+    inputs, outputs, cache_reads, cache_writes = (min(max(int(count), 0), _MAX_COUNT) for count in counts)
+    return Usage(inputs, outputs, cache_reads, cache_writes, _usd(cost_usd))
 
 
 def count_hidden_tokens(reported: Any) -> None:
-    """Correct the `usage` of a chat completion whose total exceeds its parts.
+    """Corrects, in place, a chat completion's `usage` whose total is more than the sum of its parts.
 
     xAI and Gemini leave reasoning out of the completion tokens. Some gateways leave cached tokens out of the prompt's.
     """
@@ -48,9 +48,9 @@ def cost_details(reported: Any) -> dict[str, Any]:
 
 
 def billed_usd(details: Mapping[str, Any] | None) -> float | None:
-    """The cost in a response's `provider_details`, if the provider gave all of it.
+    """The cost in a response's `provider_details`, or None unless the provider reported all of it.
 
-    When a team brings its own key to OpenRouter, `cost` is only the fee, and the provider behind bills the rest.
+    If a team uses its own provider key with OpenRouter, `cost` is only OpenRouter's fee. The provider bills the rest.
     """
     details = details or {}
     cost, upstream = _usd(details.get("cost")), _usd(details.get("upstream_inference_cost"))

@@ -1,4 +1,4 @@
-"""The REST client, for asyncio."""
+"""`AsyncClient`, the asyncio REST client. It repeats `Client`'s docstrings, so that editors can show them."""
 
 import asyncio
 import copy
@@ -32,7 +32,27 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """`Client`, with every method awaited. They are described there."""
+    """An asyncio client for Handrail's REST API. It has the same methods as `Client`.
+
+        async with AsyncClient() as client:
+            run = await client.wait(await client.send("support", "Where is order 1042?"))
+            print(run.output)
+
+    A method that changes a run returns the run's id, as soon as the server has stored the change. When a request fails,
+    the method raises a `HandrailError`.
+
+    Args:
+        url: The server's address. The default is HANDRAIL_URL, or else http://127.0.0.1:8000.
+        key: An API key. The default is HANDRAIL_KEY.
+        tenant: With an owner's key, the slug of the tenant to act in.
+        timeout: The seconds that one request may take.
+        retry_for: For how many seconds a request is repeated after a lost connection or a 429, 502, 503 or 504. A
+            repeated request takes effect only once.
+        transport: An httpx2 transport to use instead of the default one.
+
+    Raises:
+        ValueError: The URL is malformed, or the key is missing or malformed.
+    """
 
     def __init__(
         self,
@@ -59,6 +79,7 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Closes the client's connections. On a client from `for_tenant`, this does nothing."""
         if self._owns_connections:
             await self._http.aclose()
 
@@ -75,59 +96,115 @@ class AsyncClient:
         idempotency_key: str | None = None,
         traceparent: str | None = None,
     ) -> int:
+        """Sends a message to an agent, and returns the id of the run that handles it. It doesn't wait for the run.
+
+        Args:
+            agent: The agent's id, or its name, which takes one more request.
+            content: The text of the message.
+            conversation_key: Your own key for a conversation to continue or begin. Without it, a new one begins.
+            context: Earlier `messages` and other `data`, which the model is shown before the message.
+            metadata: Your own data. Tools and asks receive it, and the model never does.
+            if_busy: What happens if the conversation has a live run: `reject` the message, `queue` it as a later run,
+                or `steer` the live run. By default it answers the run's one open question, or else is rejected.
+            limits: Usage limits for the run, such as `{"max_cost_usd": "0.50"}`. They can only tighten the agent's.
+            idempotency_key: Makes your own retries safe: a repeat with the same key returns the same run.
+            traceparent: A W3C trace context header, to make the run a part of your trace.
+
+        Raises:
+            NotFound: There is no such agent.
+            Conflict: The conversation is busy, and the message was rejected.
+        """
         message = {"content": content, "conversation_key": conversation_key, "context": context, "metadata": metadata}
-        return await self._do(
+        return await self._run_plan(
             self._routes.send(agent, idempotency_key, traceparent, **message, if_busy=if_busy, limits=limits)
         )
 
     async def get_run(self, run_id: int) -> Run:
-        return await self._do(self._routes.get_run(run_id))
+        """Returns the run as it is now."""
+        return await self._run_plan(self._routes.get_run(run_id))
 
     async def tree(self, run_id: int) -> list[Run]:
-        return await self._do(self._routes.tree(run_id))
+        """Returns the run and all its descendants, each parent before its children."""
+        return await self._run_plan(self._routes.tree(run_id))
 
     async def summary(self, run_id: int) -> dict[str, Any]:
-        return await self._do(self._routes.summary(run_id))
+        """Returns what the run did and what went wrong, as JSON that is small enough for a prompt."""
+        return await self._run_plan(self._routes.summary(run_id))
 
     async def request(self, run_id: int, step: int) -> ModelRequest:
-        return await self._do(self._routes.request(run_id, step))
+        """Returns exactly what the model was sent at that step of the run."""
+        return await self._run_plan(self._routes.request(run_id, step))
 
     async def wait(self, run_id: int, timeout: float | None = None) -> Run:  # noqa: ASYNC109
-        return await self._do(self._routes.wait(run_id, timeout))
+        """Waits until the run has ended or needs a person, and returns it.
+
+        Check `Run.waiting_for` to tell the two apart. A failed run is returned like any other, with its `error`.
+
+        Raises:
+            WaitTimeout: `timeout` seconds have passed. The run continues.
+        """
+        return await self._run_plan(self._routes.wait(run_id, timeout))
 
     async def stream(self, run_id: int, after: int = 0) -> AsyncGenerator[Event | TextDelta, None]:
-        place = StreamCursor(self._routes, run_id, after)
-        while not place.ended:
+        """Yields the run's events and its model's text as they arrive, until the run ends.
+
+        The stream starts after the event whose `sequence` is `after`. If the connection breaks, it reconnects, and no
+        event is lost or repeated.
+        """
+        cursor = StreamCursor(self._routes, run_id, after)
+        while not cursor.ended:
             outcome: httpx2.Response | httpx2.RequestError
             try:
-                outcome = await self._http.send(place.request().build(self._http, self._tenant), stream=True)
+                outcome = await self._http.send(cursor.request().build(self._http, self._tenant), stream=True)
                 async with aclosing(outcome):
                     if outcome.is_success:
-                        async for sent in place.opened(outcome):
-                            for item in place.read(sent):
+                        async for server_event in cursor.open_event_source(outcome):
+                            for item in cursor.read(server_event):
                                 yield item
                     else:
                         await outcome.aread()
             except httpx2.RequestError as error:
                 outcome = error
-            if not place.ended:
-                for item in await self._do(place.recover(outcome)):
+            if not cursor.ended:
+                for item in await self._run_plan(cursor.recover(outcome)):
                     yield item
 
     async def reply(self, run_id: int, answer: str, *, ask_id: int | None = None) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
+        """Answers the question that the run or one of its descendants has asked.
+
+        Raises:
+            Conflict: No question is open.
+            Invalid: Several questions are open, and `ask_id` doesn't say which one to answer.
+        """
+        return await self._run_plan(self._routes.act(f"/runs/{run_id}/reply", answer=answer, ask_id=ask_id))
 
     async def steer(self, run_id: int, message: str) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/steer", message=message))
+        """Gives a live run a message, which it reads before its next step. The message never answers a question."""
+        return await self._run_plan(self._routes.act(f"/runs/{run_id}/steer", message=message))
 
     async def cancel(self, run_id: int, *, force: bool = False) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/cancel", force=force))
+        """Cancels the run and all its descendants. Calls that are running finish first, unless `force` is true.
+
+        Raises:
+            Conflict: The run has already ended.
+        """
+        return await self._run_plan(self._routes.act(f"/runs/{run_id}/cancel", force=force))
 
     async def fork(self, run_id: int, step: int, message: str | None = None) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
+        """Starts a new run from this run's history up to and including `step`, and returns the new run's id.
+
+        `message` is added after that history. Step 0 is the run's input alone. The original run is not changed.
+        """
+        return await self._run_plan(self._routes.act(f"/runs/{run_id}/fork", step=step, message=message))
 
     async def retry(self, run_id: int, *, again: bool = False) -> int:
-        return await self._do(self._routes.act(f"/runs/{run_id}/retry", again=again))
+        """Starts a new run from where a failed or cancelled run stopped, and returns the new run's id.
+
+        Raises:
+            Conflict: The run was retried before. A second retry can repeat the first one's side effects, so it needs
+                `again=True`. The id of the first is in `details["run_id"]`.
+        """
+        return await self._run_plan(self._routes.act(f"/runs/{run_id}/retry", again=again))
 
     async def usage(
         self,
@@ -138,37 +215,84 @@ class AsyncClient:
         agent: str | int | None = None,
         model: str | None = None,
     ) -> list[Usage]:
-        return await self._do(self._routes.usage(group_by, agent, since=since, until=until, model=model))
+        """Returns the tokens and the cost of model calls, as one `Usage` for each group.
+
+        Args:
+            since: The first day, in UTC. By default the report covers the current month.
+            until: The last day, which is included.
+            group_by: Any of `day`, `agent` and `model`.
+            agent: Counts only this agent, given by name or id.
+            model: Counts only this model.
+        """
+        return await self._run_plan(self._routes.usage(group_by, agent, since=since, until=until, model=model))
 
     async def find_agent(self, name: str) -> int:
-        return await self._do(self._routes.id_of(name))
+        """Returns the id of the agent with this name. Raises `NotFound` if there is none."""
+        return await self._run_plan(self._routes.id_of(name))
 
     async def live_run(self, agent: str | int, conversation_key: str) -> int | None:
-        return await self._do(self._routes.live_run(agent, conversation_key))
+        """Returns the id of the conversation's run that has not ended, or None if there is no such run."""
+        return await self._run_plan(self._routes.live_run(agent, conversation_key))
 
     async def get_ask(self, ask_id: int) -> Ask:
-        return await self._do(self._routes.read(f"/asks/{ask_id}", Ask))
+        """Returns an ask: a question or a decision that a run has put to a person."""
+        return await self._run_plan(self._routes.read(f"/asks/{ask_id}", Ask))
 
     async def list_asks(self, status: str | None = "open") -> list[Ask]:
-        return await self._do(self._routes.list_asks(status))
+        """Returns all the tenant's asks with this status, oldest first. Pass None for every status."""
+        return await self._run_plan(self._routes.list_asks(status))
 
     async def answer(self, ask_id: int, answer: str, *, on_behalf_of: str | None = None) -> int:
-        return await self._do(self._routes.act(f"/asks/{ask_id}/answer", answer=answer, on_behalf_of=on_behalf_of))
+        """Answers a question, or records the result of a lost call.
+
+        `on_behalf_of` names the person who decided, for the audit log.
+
+        Raises:
+            Conflict: The ask is no longer open.
+        """
+        return await self._run_plan(
+            self._routes.act(f"/asks/{ask_id}/answer", answer=answer, on_behalf_of=on_behalf_of)
+        )
 
     async def approve(
         self, ask_id: int, *, arguments: Mapping[str, Any] | None = None, on_behalf_of: str | None = None
     ) -> int:
-        return await self._do(
+        """Approves a tool call, runs a lost call again, or raises a usage limit, depending on the ask's kind.
+
+        `arguments` replace all of the model's. `on_behalf_of` names the person who decided, for the audit log.
+
+        Raises:
+            Conflict: The ask is no longer open.
+        """
+        return await self._run_plan(
             self._routes.act(f"/asks/{ask_id}/approve", arguments=arguments, on_behalf_of=on_behalf_of)
         )
 
     async def deny(self, ask_id: int, reason: str | None = None, *, on_behalf_of: str | None = None) -> int:
-        return await self._do(self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of))
+        """Denies a tool call, fails a lost call, or keeps a usage limit, depending on the ask's kind.
+
+        The model reads `reason`. `on_behalf_of` names the person who decided, for the audit log.
+
+        Raises:
+            Conflict: The ask is no longer open.
+        """
+        return await self._run_plan(self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of))
 
     async def deliver(self, idempotency_key: str, result: Any = None, *, error: str | None = None) -> int:
-        return await self._do(self._routes.deliver(idempotency_key, result, error))
+        """Completes a tool call that raised `Deferred`, with a result or an error. Only the first delivery counts.
+
+        `idempotency_key` is the call's `Context.idempotency_key`.
+
+        Raises:
+            ValueError: Both `result` and `error` were given.
+        """
+        return await self._run_plan(self._routes.deliver(idempotency_key, result, error))
 
     def for_tenant(self, slug: str | None) -> Self:
+        """Returns a client that acts as an admin of that tenant. This needs an owner's key.
+
+        The new client shares this one's connections, so only this one has to be closed.
+        """
         other = copy.copy(self)
         other._tenant, other._owns_connections = slug, False
         return other
@@ -176,93 +300,161 @@ class AsyncClient:
     async def apply(
         self, document: Mapping[str, Any], *, dry_run: bool = False, if_match: str | None = None
     ) -> Applied:
-        return await self._do(self._routes.apply(document, dry_run, if_match))
+        """Creates or updates the `agents`, `models`, `skills` and `policy` in a document, either all or none.
+
+        Args:
+            document: The data of an agent file, as a dict. Anything that it doesn't name is left unchanged.
+            dry_run: Only reports what would change.
+            if_match: The ETag from `export_with_etag`.
+
+        Raises:
+            Invalid: The document has errors, which are listed in `fields`.
+            Conflict: Someone has changed the tenant's setup since the export that `if_match` came from.
+        """
+        return await self._run_plan(self._routes.apply(document, dry_run, if_match))
 
     async def export(self) -> dict[str, Any]:
-        return await self._do(self._routes.read("/export", dict[str, Any]))
+        """Returns the tenant's policy, models, skills and agents as a document for `apply`. It holds no secrets."""
+        return await self._run_plan(self._routes.read("/export", dict[str, Any]))
 
     async def export_with_etag(self) -> tuple[dict[str, Any], str]:
-        return await self._do(self._routes.export_with_etag())
+        """Like `export`, but also returns the ETag. Pass that to `apply` as `if_match`, to detect a conflict."""
+        return await self._run_plan(self._routes.export_with_etag())
 
     async def list_tools(self) -> list[dict[str, Any]]:
-        return await self._do(self._routes.read("/tools", list[dict[str, Any]]))
+        """Returns the tools in the tenant's catalogue, as `GET /tools` shows them."""
+        return await self._run_plan(self._routes.read("/tools", list[dict[str, Any]]))
 
     async def create_credential(self, name: str, secret: str) -> None:
-        await self._do(self._routes.create("/credentials", dict[str, Any], None, name=name, secret=secret))
+        """Stores a secret in the tenant's vault. Models and MCP servers then refer to it by its name."""
+        await self._run_plan(self._routes.create("/credentials", dict[str, Any], None, name=name, secret=secret))
 
     async def set_budget(self, monthly_usd: Usd | None) -> None:
-        await self._do(self._routes.change("/budget", dict[str, Any], monthly_usd=monthly_usd))
+        """Sets the tenant's monthly budget in US dollars, or removes it with None.
+
+        Raises:
+            Invalid: The amount is above the ceiling that the owner has set.
+        """
+        await self._run_plan(self._routes.change("/budget", dict[str, Any], monthly_usd=monthly_usd))
 
     async def create_key(self, role: str, name: str | None = None) -> Key:
-        return await self._do(self._routes.create("/keys", Key, None, role=role, name=name))
+        """Creates an API key for the tenant. Save `Key.key`, because it can't be read again later."""
+        return await self._run_plan(self._routes.create("/keys", Key, None, role=role, name=name))
 
     async def revoke_key(self, key_id: int) -> None:
-        await self._do(self._routes.delete(f"/keys/{key_id}"))
+        """Revokes one of the tenant's API keys."""
+        await self._run_plan(self._routes.delete(f"/keys/{key_id}"))
 
     async def list_members(self) -> list[Member]:
-        return await self._do(self._routes.read_all("/members", Member))
+        """Returns all members of the tenant."""
+        return await self._run_plan(self._routes.read_all("/members", Member))
 
     async def add_member(self, email: str, role: str, *, password: str | None = None) -> Member:
-        return await self._do(self._routes.create("/members", Member, None, email=email, role=role, password=password))
+        """Makes a person a member of the tenant.
+
+        A new user needs a `password`, unless they sign in through OpenID Connect. Use `invite` to let them choose one.
+        """
+        return await self._run_plan(
+            self._routes.create("/members", Member, None, email=email, role=role, password=password)
+        )
 
     async def invite(self, email: str, role: str) -> Invitation:
-        return await self._do(self._routes.create("/invitations", Invitation, None, email=email, role=role))
+        """Creates an invitation to join the tenant. Its `url` works once, and you must send it to the person."""
+        return await self._run_plan(self._routes.create("/invitations", Invitation, None, email=email, role=role))
 
     async def list_grants(self, member_id: int) -> list[Grant]:
-        return await self._do(self._routes.read(f"/members/{member_id}/grants", list[Grant]))
+        """Returns the keys, notifications and hooks that would be switched off if the member were removed."""
+        return await self._run_plan(self._routes.read(f"/members/{member_id}/grants", list[Grant]))
 
     async def change_role(self, member_id: int, role: str, *, keep: Sequence[str] = ()) -> Member:
-        return await self._do(self._routes.change(f"/members/{member_id}", Member, role=role, keep=list(keep)))
+        """Changes a member's role.
+
+        Grants that the new role could not have made are switched off, except those whose `Grant.target` is in `keep`.
+        """
+        return await self._run_plan(self._routes.change(f"/members/{member_id}", Member, role=role, keep=list(keep)))
 
     async def remove_member(self, member_id: int, *, keep: Sequence[str] = ()) -> None:
-        await self._do(self._routes.delete(f"/members/{member_id}", keep=list(keep)))
+        """Removes a member from the tenant.
+
+        Their grants (see `list_grants`) are switched off, except those whose `Grant.target` is in `keep`.
+        """
+        await self._run_plan(self._routes.delete(f"/members/{member_id}", keep=list(keep)))
 
     async def create_tenant(
         self, slug: str, *, budget_ceiling_usd: Usd | None = None, idempotency_key: str | None = None
     ) -> Tenant:
+        """Creates a tenant. This needs an owner's key.
+
+        Save `Tenant.key`, which is the new tenant's admin key. It can't be read again later.
+        """
         new = {"slug": slug, "budget_ceiling_usd": budget_ceiling_usd}
-        return await self._do(self._routes.create("/tenants", Tenant, idempotency_key, **new))
+        return await self._run_plan(self._routes.create("/tenants", Tenant, idempotency_key, **new))
 
     async def list_tenants(self) -> list[Tenant]:
-        return await self._do(self._routes.read_all("/tenants", Tenant))
+        """Returns all tenants. This needs an owner's key."""
+        return await self._run_plan(self._routes.read_all("/tenants", Tenant))
 
     async def get_tenant(self, slug: str) -> Tenant:
-        return await self._do(self._routes.on_tenant(slug, lambda path: self._routes.read(path, Tenant)))
+        """Returns the tenant with this slug, or raises `NotFound`. This needs an owner's key."""
+        return await self._run_plan(self._routes.on_tenant(slug, lambda path: self._routes.read(path, Tenant)))
 
     async def set_ceiling(self, slug: str, usd: Usd | None) -> Tenant:
-        return await self._do(
+        """Sets the most that the tenant may spend in a month, whatever its budget. This needs an owner's key.
+
+        `usd` is in US dollars, and None removes the ceiling.
+        """
+        return await self._run_plan(
             self._routes.on_tenant(slug, lambda path: self._routes.change(path, Tenant, budget_ceiling_usd=usd))
         )
 
     async def suspend_tenant(self, slug: str) -> Tenant:
-        return await self._do(
+        """Stops the tenant's work, and refuses its keys until it is resumed. This needs an owner's key."""
+        return await self._run_plan(
             self._routes.on_tenant(slug, lambda path: self._routes.create(f"{path}/suspend", Tenant, None))
         )
 
     async def resume_tenant(self, slug: str) -> Tenant:
-        return await self._do(
+        """Lets a suspended tenant work again. This needs an owner's key."""
+        return await self._run_plan(
             self._routes.on_tenant(slug, lambda path: self._routes.create(f"{path}/resume", Tenant, None))
         )
 
     async def delete_tenant(self, slug: str) -> None:
-        await self._do(self._routes.on_tenant(slug, self._routes.delete))
+        """Permanently deletes a tenant with all its runs. It must be suspended first. This needs an owner's key."""
+        await self._run_plan(self._routes.on_tenant(slug, self._routes.delete))
 
     async def set_prices(self, usd_per_mtok: Mapping[str, tuple[Usd, Usd]]) -> None:
-        await self._do(self._routes.set_prices(usd_per_mtok))
+        """Replaces all the prices of models that workers serve. This needs an owner's key.
+
+        `usd_per_mtok` maps a model's name to the US dollars for a million input tokens and a million output tokens.
+        """
+        await self._run_plan(self._routes.set_prices(usd_per_mtok))
 
     async def create_installation_key(self, role: str, name: str | None = None) -> Key:
-        return await self._do(self._routes.create("/installation/keys", Key, None, role=role, name=name))
+        """Creates a key that belongs to no tenant. This needs an owner's key.
+
+        `role` is `owner`, or `worker` for a worker that serves every tenant.
+        """
+        return await self._run_plan(self._routes.create("/installation/keys", Key, None, role=role, name=name))
 
     async def revoke_installation_key(self, key_id: int) -> None:
-        await self._do(self._routes.delete(f"/installation/keys/{key_id}"))
+        """Revokes a key that belongs to no tenant. This needs an owner's key."""
+        await self._run_plan(self._routes.delete(f"/installation/keys/{key_id}"))
 
     async def get_installation_policy(self) -> dict[str, Any]:
-        return await self._do(self._routes.read("/installation/policy", dict[str, Any]))
+        """Returns the policy that applies to all tenants, with its `etag`. This needs an owner's key."""
+        return await self._run_plan(self._routes.read("/installation/policy", dict[str, Any]))
 
     async def update_installation_policy(self, **changes: Any) -> dict[str, Any]:
-        return await self._do(self._routes.change("/installation/policy", dict[str, Any], **changes))
+        """Changes the given keys of the installation's policy, and returns the policy. This needs an owner's key.
 
-    async def _do(self, plan: Plan[T]) -> T:
+        Raises:
+            Conflict: `etag` was given, and the policy has changed since it was read.
+        """
+        return await self._run_plan(self._routes.change("/installation/policy", dict[str, Any], **changes))
+
+    async def _run_plan(self, plan: Plan[T]) -> T:
+        """Sends the requests and makes the pauses that the plan yields, and returns the plan's result."""
         outcome: httpx2.Response | httpx2.RequestError | None = None
         while True:
             try:

@@ -1,4 +1,7 @@
-"""One request: its retries, and its reply as a value or a typed error."""
+"""Sends one REST request with retries, and turns the reply into a value or a typed error.
+
+Nothing here does I/O. The functions are generators (see `Plan`), so the blocking and the asyncio client share them.
+"""
 
 import random
 import secrets
@@ -17,7 +20,7 @@ from handrail.text import clean_json
 
 T = TypeVar("T")
 
-LONGEST_PAUSE = 2.0
+_MAX_PAUSE_SECONDS = 2.0
 
 _ERRORS: dict[int, type[errors.HandrailError]] = {
     401: errors.Unauthorized,
@@ -28,7 +31,7 @@ _ERRORS: dict[int, type[errors.HandrailError]] = {
     413: errors.Invalid,
     422: errors.Invalid,
     429: errors.Unavailable,
-    502: errors.Unavailable,  # A proxy's word for a server that is restarting, like 504.
+    502: errors.Unavailable,  # A proxy answers 502 or 504 while the server restarts.
     503: errors.Unavailable,
     504: errors.Unavailable,
 }
@@ -42,7 +45,7 @@ class Request:
     body: bytes | None = None
     headers: dict[str, str] = field(default_factory=dict)
     timeout: float | None = None
-    """In place of the client's own, if that is longer."""
+    """A limit in seconds for this request. It applies if it is shorter than the client's own."""
 
     def build(self, http: httpx2.Client | httpx2.AsyncClient, tenant: str | None) -> httpx2.Request:
         headers = self.headers if tenant is None else {**self.headers, "Handrail-Tenant": quote(tenant)}
@@ -58,30 +61,34 @@ class Pause:
 
 
 Plan = Generator[Request | Pause, Any, T]
-"""Yields what a client must do. For a request it is sent the response, or the error that came in its place."""
+"""A generator that yields the steps for a client to take, and returns the result.
+
+For each `Request`, the client sends back the response, or the error that it got instead.
+"""
 
 
 class Backoff:
-    """Jittered, growing pauses, until some seconds after the first failure."""
+    """Exponential backoff with jitter. It gives up `seconds` after the first failure."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline: float | None = None
         self._pause = 0.05
 
-    def after(self, error: errors.HandrailError) -> Pause:
-        """Raises the error if it is a lasting one, or the time is up."""
+    def pause_after(self, error: errors.HandrailError) -> Pause:
+        """Returns the pause before the next attempt. Raises the error if it is permanent or the time is up."""
         self._deadline = self._deadline or time.monotonic() + self._seconds
-        left = self._deadline - time.monotonic()
-        if left <= 0 or not isinstance(error, errors.Unavailable):
+        seconds_left = self._deadline - time.monotonic()
+        if seconds_left <= 0 or not isinstance(error, errors.Unavailable):
             raise error
-        self._pause = min(self._pause * 2, LONGEST_PAUSE)
-        if (asked := error.details.get("retry_after", 0)) > left:
+        self._pause = min(self._pause * 2, _MAX_PAUSE_SECONDS)
+        if (retry_after := error.details.get("retry_after", 0)) > seconds_left:
             raise error
-        return Pause(min(asked + random.uniform(self._pause / 2, self._pause), left))
+        return Pause(min(retry_after + random.uniform(self._pause / 2, self._pause), seconds_left))
 
 
 def post(path: str, body: dict[str, Any], idempotency_key: str | None = None) -> Request:
+    """A POST request. It always has an idempotency key, so that it is safe to repeat."""
     headers = {"Content-Type": "application/json", "Idempotency-Key": idempotency_key or secrets.token_hex(16)}
     return Request("POST", path, body=to_json(clean_json(body), inf_nan_mode="null"), headers=headers)
 
@@ -91,11 +98,12 @@ def put(path: str, body: dict[str, Any]) -> Request:
 
 
 def exchange(request: Request, reply: type[T], retry_for: float) -> Plan[T]:
+    """Sends the request, repeats it for up to `retry_for` seconds if needed, and decodes the body as `reply`."""
     return (yield from exchange_with_headers(request, reply, retry_for))[0]
 
 
 def exchange_with_headers(request: Request, reply: type[T], retry_for: float) -> Plan[tuple[T, httpx2.Headers]]:
-    patience = Backoff(retry_for)
+    backoff = Backoff(retry_for)
     while True:
         outcome = yield request
         if isinstance(outcome, httpx2.Response) and outcome.is_success:
@@ -104,10 +112,11 @@ def exchange_with_headers(request: Request, reply: type[T], retry_for: float) ->
             except msgspec.DecodeError as error:
                 cause = f"The reply from {outcome.url} is not Handrail's: {error}"
                 raise errors.HandrailError(cause, outcome.status_code) from None
-        yield patience.after(error_for(outcome))
+        yield backoff.pause_after(error_for(outcome))
 
 
 def error_for(outcome: httpx2.Response | httpx2.RequestError) -> errors.HandrailError:
+    """The exception for a failed response, or for a request that got no response."""
     if isinstance(outcome, httpx2.RequestError):
         lost = errors.Unavailable(f"No answer from {outcome.request.url}: {str(outcome) or type(outcome).__name__}")
         lost.__cause__ = outcome
@@ -117,10 +126,11 @@ def error_for(outcome: httpx2.Response | httpx2.RequestError) -> errors.Handrail
         cause = details.pop("error")
         if not isinstance(cause, str):
             details["fields"] = fields = msgspec.convert(cause, dict[str, list[str]])
-            cause = "; ".join(f"{name}: {fault}" for name, faults in fields.items() for fault in faults)
+            cause = "; ".join(f"{name}: {message}" for name, messages in fields.items() for message in messages)
     except (msgspec.DecodeError, KeyError):
         cause, details = f"{outcome.url} answered {outcome.status_code} {outcome.reason_phrase}", {}
     if outcome.status_code == 429:
-        asked = outcome.headers.get("Retry-After", "")
-        details["retry_after"] = int(asked) if asked.isdecimal() else 1  # A proxy may give a date, or nothing.
+        retry_after = outcome.headers.get("Retry-After", "")
+        # A proxy may send a date, or no header.
+        details["retry_after"] = int(retry_after) if retry_after.isdecimal() else 1
     return _ERRORS.get(outcome.status_code, errors.HandrailError)(cause, outcome.status_code, details)

@@ -1,4 +1,4 @@
-"""What a client reads. Unknown keys are ignored, so that the server can be newer than the client."""
+"""The objects that the clients return. Unknown keys are ignored, so the server can be newer than the client."""
 
 from datetime import date, datetime
 from decimal import Decimal
@@ -8,9 +8,13 @@ from msgspec import Struct
 
 
 class WaitingFor(Struct, frozen=True, kw_only=True):
+    """The open ask that a run is waiting for. Pass `ask_id` to the client's `answer`, `approve` or `deny`."""
+
     ask_id: int
     kind: str
+    """`question`, `approval`, `lost_call` or `limit`."""
     run_id: int
+    """The run that asked, which may be a descendant of the waiting run."""
     question: str
     choices: list[str] | None = None
     tool_call_id: str
@@ -18,11 +22,15 @@ class WaitingFor(Struct, frozen=True, kw_only=True):
 
 
 class RunInput(Struct, frozen=True, kw_only=True):
+    """The message that started a run, and the `context` that was sent with it."""
+
     user_message: str
     context: dict[str, Any] | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """An agent's work on one message, as it was when the client read it."""
+
     id: int
     agent_id: int
     conversation_id: int
@@ -31,34 +39,39 @@ class Run(Struct, frozen=True, kw_only=True):
     depth: int
     name: str
     status: str
-    """pending, running, waiting, completed or failed."""
+    """`pending`, `running`, `waiting`, `completed` or `failed`."""
     state: str
-    """Finer than `status`. A `queued` or `awaiting_parent` run goes on by itself, and an `idle` one has ended."""
+    """More detailed than `status`. A `queued` or `awaiting_parent` run continues by itself. An `idle` one has ended."""
     blocked_on: str | None
+    """What the run lacks to continue, such as a worker or budget. None if nothing is blocked."""
     input: RunInput
     metadata: dict[str, Any]
     output: str | None
+    """The final answer, once the run has completed."""
     error: str | None
     input_tokens: int
     output_tokens: int
     cost_usd: Decimal | None = None
-    """Its own, without its children's. None if its model has no price."""
+    """The cost of this run alone, without its children. None if its model has no price."""
     forked_from_run_id: int | None = None
     forked_from_step: int | None = None
     waiting_for: WaitingFor | None
-    """The oldest open ask at or below the run."""
+    """The oldest open ask of this run or its descendants."""
     inserted_at: datetime
     ended_at: datetime | None
 
     @property
     def ended(self) -> bool:
+        """Whether the run has completed, failed or been cancelled."""
         return self.ended_at is not None
 
 
 class Ask(Struct, frozen=True, kw_only=True):
+    """A question or a decision that a run has put to a person."""
+
     id: int
     kind: str
-    """question, approval, lost_call or limit."""
+    """`question`, `approval`, `lost_call` or `limit`."""
     status: str
     run_id: int
     root_run_id: int
@@ -67,7 +80,9 @@ class Ask(Struct, frozen=True, kw_only=True):
     choices: list[str] | None
     tool: str | None
     arguments: dict[str, Any] | None
+    """The tool call's arguments, as the model wrote them."""
     edited_arguments: dict[str, Any] | None
+    """The arguments that the approver gave instead, if any."""
     reason: str | None
     metadata: dict[str, Any]
     answer: str | None
@@ -79,6 +94,8 @@ class Ask(Struct, frozen=True, kw_only=True):
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):
+    """What the model was sent at one step of a run."""
+
     model: str
     step: int
     system_prompt: str
@@ -89,7 +106,7 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Of one group of model calls. The keys by which they were not grouped are None."""
+    """The totals for one group of model calls. A field that the calls were not grouped by is None."""
 
     day: date | None = None
     agent_id: int | None = None
@@ -97,17 +114,20 @@ class Usage(Struct, frozen=True, kw_only=True):
     model: str | None = None
     requests: int
     input_tokens: int
-    """Includes the cached ones."""
+    """All input tokens, including the cached ones."""
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
     cost_usd: Decimal | None
-    """Of the priced calls. None if all were unpriced."""
+    """The cost of the calls that have a price. None if no call has one."""
     unpriced_calls: int
 
 
 class Event(Struct, frozen=True, kw_only=True):
+    """One entry in a run's history. docs/reference/rest.md lists each `event_type` with its `payload`."""
+
     sequence: int
+    """The event's number within its run, from 1 and without gaps."""
     event_type: str
     source: str
     payload: dict[str, Any]
@@ -115,74 +135,90 @@ class Event(Struct, frozen=True, kw_only=True):
 
     @property
     def launched_run_id(self) -> int | None:
-        """The child's run that this event began, if it began one. That run has a stream of its own."""
+        """The id of the child run that this event started, or None. The child has its own stream."""
         return self.payload["child_run_id"] if self.event_type == "subagent_launched" else None
 
 
 class TextDelta(Struct, frozen=True, kw_only=True):
-    """The next piece of what the model says in a step. Offset 0 begins the step's text, or after a retry, again."""
+    """The next piece of the text that the model is writing in one step."""
 
     run_id: int
     step: int
     offset: int
+    """Where the piece belongs in the step's text. At 0, the text begins, or begins again after a retry."""
     text: str
 
 
 class Change(Struct, frozen=True, kw_only=True):
+    """What `apply` did, or would do, to one entry of a document."""
+
     kind: str
-    """policy, model, skill or agent."""
+    """`policy`, `model`, `skill` or `agent`."""
     name: str
     action: str
-    """create, update or unchanged."""
+    """`create`, `update` or `unchanged`."""
     diff: str
+    """A unified diff of the entry as YAML."""
 
 
 class Applied(Struct, frozen=True, kw_only=True):
+    """The result of `apply`."""
+
     dry_run: bool
     changes: list[Change]
     warnings: list[str]
 
 
 class Tenant(Struct, frozen=True, kw_only=True):
+    """A tenant, as the installation's owner sees it."""
+
     id: int
     slug: str
     suspended: bool
     spent_usd: Decimal
-    """This month."""
+    """The spending in the current month."""
     monthly_usd: Decimal | None
+    """The monthly budget that the tenant's admins have set."""
     budget_ceiling_usd: Decimal | None
+    """The monthly limit that the owner has set."""
     key: str | None = None
-    """An admin's. Only a tenant that has just been created has it."""
+    """An admin's API key. It is set only in the result of `create_tenant`."""
 
 
 class Member(Struct, frozen=True, kw_only=True):
+    """A person who has a role in a tenant."""
+
     id: int
     email: str
     role: str
 
 
 class Grant(Struct, frozen=True, kw_only=True):
-    """A key, notification or hook that someone made, and that still works."""
+    """A key, notification or hook that a member made, and that is still active."""
 
     target: str
-    """Such as `key:3`, `webhook:2` or `hook:5`."""
+    """Its name for the `keep` argument, such as `key:3`, `webhook:2` or `hook:5`."""
     name: str
     role: str | None
     tenant: str | None
 
 
 class Invitation(Struct, frozen=True, kw_only=True):
+    """An invitation to become a member of a tenant."""
+
     id: int
     email: str
     role: str
     expires_at: datetime
     url: str | None = None
-    """Only an invitation that has just been made has it."""
+    """The link to send to the person. It is set only when the invitation has just been created."""
 
 
 class Key(Struct, frozen=True, kw_only=True):
+    """An API key."""
+
     id: int
     name: str
     role: str
     key: str | None = None
-    """Only a key that has just been created has it."""
+    """The secret. It is set only when the key has just been created."""

@@ -1,4 +1,4 @@
-"""Each thing that a client can do, as the requests that it takes."""
+"""The requests that each client method makes, as plans that `Client` and `AsyncClient` both run."""
 
 import difflib
 import logging
@@ -24,8 +24,8 @@ Usd = Decimal | str | int
 IfBusy = Literal["reject", "queue", "steer"]
 Grouping = Literal["day", "agent", "model"]
 
-LONGEST_POLL_GAP = 1.0
-_PAGE = 200
+_MAX_POLL_SECONDS = 1.0
+_PAGE_SIZE = 200
 
 
 class _Meta(Struct):
@@ -33,6 +33,8 @@ class _Meta(Struct):
 
 
 class _Reply(Struct, Generic[T]):
+    """The envelope of a REST reply."""
+
     data: T
     meta: _Meta | None = None
     warnings: list[str] = []
@@ -54,29 +56,31 @@ class Routes:
     retry_for: float
 
     def send(self, agent: str | int, idempotency_key: str | None, traceparent: str | None, **message: Any) -> Plan[int]:
-        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
-        request = post(f"/agents/{agent_id}/messages", _given(message), idempotency_key)
-        return (
-            yield from self._accepted(replace(request, headers=request.headers | _given({"traceparent": traceparent})))
-        )
+        agent_id = yield from self._agent_id(agent)
+        request = post(f"/agents/{agent_id}/messages", _without_none(message), idempotency_key)
+        headers = request.headers | _without_none({"traceparent": traceparent})
+        return (yield from self._change_run(replace(request, headers=headers)))
 
     def read(self, path: str, record: type[T]) -> Plan[T]:
         return self._get(path, _reply_of(record))
 
     def read_all(self, path: str, record: type[T]) -> Plan[list[T]]:
+        """GETs every page of a list."""
         return self._list(path, _reply_of(list[record]))  # type: ignore[valid-type]
 
     def create(self, path: str, record: type[T], idempotency_key: str | None, /, **body: Any) -> Plan[T]:
-        return self._save(post(path, _given(body), idempotency_key), record)
+        """POSTs the body, without its None values."""
+        return self._save(post(path, _without_none(body), idempotency_key), record)
 
     def change(self, path: str, record: type[T], /, **body: Any) -> Plan[T]:
+        """PUTs the body. A None is sent as null, which clears the setting."""
         return self._save(put(path, body), record)
 
     def apply(self, document: Mapping[str, Any], dry_run: bool, if_match: str | None) -> Plan[Applied]:
         if not isinstance(document, Mapping):
             raise TypeError("apply takes what an agent file holds, as a dict. For a file, run `handrail apply FILE`")
-        request = post("/apply", _given({**document, "dry_run": dry_run}))
-        return self._save(replace(request, headers=request.headers | _given({"If-Match": if_match})), Applied)
+        request = post("/apply", _without_none({**document, "dry_run": dry_run}))
+        return self._save(replace(request, headers=request.headers | _without_none({"If-Match": if_match})), Applied)
 
     def export_with_etag(self) -> Plan[tuple[dict[str, Any], str]]:
         request = Request("GET", "/export")
@@ -91,7 +95,7 @@ class Routes:
         return self.change("/installation/prices", dict[str, Any], prices=prices)
 
     def on_tenant(self, slug: str, plan: Callable[[str], Plan[T]]) -> Plan[T]:
-        """`plan` is given the tenant's path."""
+        """Looks up the tenant by its slug, and then runs the plan that `plan` makes for the tenant's path."""
         found = yield from self._get("/tenants", _Reply[list[Tenant]], slug=slug)
         if (id := next((tenant.id for tenant in found if tenant.slug == slug), None)) is None:
             raise NotFound(f"There is no tenant {slug!r}.", 404)
@@ -101,7 +105,7 @@ class Routes:
         yield from exchange(Request("DELETE", path, query), dict[str, Any], self.retry_for)
 
     def live_run(self, agent: str | int, conversation_key: str) -> Plan[int | None]:
-        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+        agent_id = yield from self._agent_id(agent)
         try:
             path = f"/agents/{agent_id}/conversations/{quote(conversation_key, safe='')}"
             run_id = (yield from self._get(path, _Reply[_Accepted])).run_id
@@ -122,24 +126,24 @@ class Routes:
         return self._get(f"/runs/{run_id}/steps/{step}/request", _Reply[ModelRequest])
 
     def usage(self, group_by: str | Sequence[str], agent: str | int | None, **filters: Any) -> Plan[list[Usage]]:
-        agent_id = (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+        agent_id = yield from self._agent_id(agent)
         groups = group_by if isinstance(group_by, str) else ",".join(group_by)
         return (yield from self._get("/usage", _Reply[list[Usage]], group_by=groups, agent_id=agent_id, **filters))
 
     def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
-        # It polls, since an ask may open anywhere below the run, and the run's own stream needn't show that.
-        deadline, gap = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
+        # This polls, because a descendant may open an ask that the run's own stream doesn't show.
+        deadline, interval = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
         while True:
             left = deadline - time.monotonic()
-            look = Request("GET", f"/runs/{run_id}", timeout=max(left, 2 * LONGEST_POLL_GAP))
-            run = (yield from exchange(look, _Reply[Run], min(self.retry_for, left))).data
+            poll = Request("GET", f"/runs/{run_id}", timeout=max(left, 2 * _MAX_POLL_SECONDS))
+            run = (yield from exchange(poll, _Reply[Run], min(self.retry_for, left))).data
             if run.ended or run.waiting_for:
                 return run
             if (left := deadline - time.monotonic()) <= 0:
                 cause = f" ({run.blocked_on})" if run.blocked_on else ""
                 raise WaitTimeout(f"Run {run_id} is still {run.state}{cause} after {timeout:g} s.", run)
-            gap = min(gap * 1.5, LONGEST_POLL_GAP)
-            yield Pause(min(gap, left))
+            interval = min(interval * 1.5, _MAX_POLL_SECONDS)
+            yield Pause(min(interval, left))
 
     def list_events(self, run_id: int, after: int) -> Plan[list[Event]]:
         return self._list(f"/runs/{run_id}/events", _Reply[list[Event]], after=after)
@@ -148,17 +152,20 @@ class Routes:
         return self._list("/asks", _Reply[list[Ask]], status=status)
 
     def act(self, path: str, **body: Any) -> Plan[int]:
-        return self._accepted(post(path, _given(body)))
+        """POSTs to a route that changes a run, and returns the run's id."""
+        return self._change_run(post(path, _without_none(body)))
 
     def deliver(self, idempotency_key: str, result: Any, error: str | None) -> Plan[int]:
         if error is not None and result is not None:
             raise ValueError("give a result or an error, not both")
         body = {"result": to_deferred_result(result)} if error is None else {"error": error}
-        return self._accepted(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
+        return self._change_run(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
 
-    def keep_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
-        """Later starts send only the description, so that what an admin has set since then stays."""
-        described = _given({"description": description})
+    def register_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
+        """Creates the agent if it is missing. Otherwise only its description is updated, so an admin's settings
+        stay.
+        """
+        described = _without_none({"description": description})
         agents = yield from self._list("/agents", _Reply[list[_Agent]])
         if (agent := next((agent for agent in agents if agent.name == name), None)) is None:
             # A retry would repeat whatever the agent's own tools have done.
@@ -171,30 +178,34 @@ class Routes:
             yield from self._save(change, _Agent)
 
     def id_of(self, name: str) -> Plan[int]:
-        """Asked anew each time, since a name can pass to another agent."""
+        """Looks up an agent's id. It is never cached, because a name can pass to another agent."""
         ids = {agent.name: agent.id for agent in (yield from self._list("/agents", _Reply[list[_Agent]]))}
         if name not in ids:
-            advice = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, ids, 1))
+            advice = "".join(f" Did you mean {similar!r}?" for similar in difflib.get_close_matches(name, ids, 1))
             raise NotFound(f"There is no agent called {name!r}.{advice}", 404)
         return ids[name]
 
+    def _agent_id(self, agent: str | int) -> Plan[int]:
+        return (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+
     def _get(self, path: str, reply: type[_Reply[T]], **query: Any) -> Plan[T]:
-        return (yield from exchange(Request("GET", path, _given(query)), reply, self.retry_for)).data
+        return (yield from exchange(Request("GET", path, _without_none(query)), reply, self.retry_for)).data
 
     def _save(self, request: Request, record: type[T]) -> Plan[T]:
+        """Sends a change, and logs any warnings in the reply."""
         reply = yield from exchange(request, _reply_of(record), self.retry_for)
         for warning in reply.warnings:
             logger.warning("%s %s: %s", request.method, request.path, warning)
         return reply.data
 
-    def _accepted(self, request: Request) -> Plan[int]:
+    def _change_run(self, request: Request) -> Plan[int]:
         return (yield from exchange(request, _Accepted, self.retry_for)).run_id
 
     def _list(self, path: str, reply: type[_Reply[list[T]]], **filters: Any) -> Plan[list[T]]:
         rows: list[T] = []
         cursor = None
         while True:
-            request = Request("GET", path, _given({**filters, "limit": _PAGE, "cursor": cursor}))
+            request = Request("GET", path, _without_none({**filters, "limit": _PAGE_SIZE, "cursor": cursor}))
             page = yield from exchange(request, reply, self.retry_for)
             rows += page.data
             if not (cursor := page.meta and page.meta.next_cursor):
@@ -205,5 +216,5 @@ def _reply_of(data: type[T]) -> type[_Reply[T]]:
     return _Reply[data]  # type: ignore[valid-type]
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}

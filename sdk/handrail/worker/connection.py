@@ -1,4 +1,9 @@
-"""A worker's connection loop: join, serve tasks, keep each result until it is acknowledged, and reconnect."""
+"""The worker's side of the worker socket, for both `Worker` and the server's hosted worker.
+
+A connection joins, runs the tasks that it is sent, and keeps each result until the server acknowledges it. If the
+socket closes, the tasks keep running. The connection joins again, names the tasks that it holds, and resends their
+results.
+"""
 
 import asyncio
 import contextlib
@@ -25,26 +30,31 @@ logger = logging.getLogger("handrail.worker")
 
 
 class TimedOutCall(NamedTuple):
-    """A call that has timed out, but whose function can't be stopped."""
+    """A call that has timed out, but whose function is still running and can't be stopped."""
 
     failure: Failure
     late_result: Awaitable[ToolReply | None]
-    """Sent under the same task's id. The server takes it if the call has no result yet."""
+    """The result, if the function still finishes. The server accepts it if the call has no result by then."""
 
 
 OnText = Callable[[str], None]
+"""Receives each piece of a model's text as it is streamed."""
 ServeModel = Callable[[ModelTask, OnText], Awaitable[ModelReply | Failure]]
 ServeTool = Callable[[ToolTask], Awaitable[ToolOutcome | TimedOutCall]]
 
-HEARTBEAT_SECONDS = 30
-TEXT_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 30
+_TEXT_BATCH_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 2
-"""Well under the ten seconds for which a node keeps an absent worker's tasks."""
-PATIENCE_SECONDS = 2.5
-"""Between pings, and for an answer. A node that freezes closes no socket, and must be left within those ten seconds."""
+"""This is well under the ten seconds for which the server keeps a disconnected worker's tasks."""
+_PING_SECONDS = 2.5
+"""The default time between pings, and for an answer.
 
-_LATE = "/late"
-"""After a task's id, it names the task's late result, which is kept and acknowledged apart from the first."""
+A frozen node doesn't close its socket. The worker must notice that and reconnect within ten seconds, or it loses its
+tasks.
+"""
+
+_LATE_SUFFIX = "/late"
+"""Added to a task's id to make the `ref` of its late result, which is acknowledged separately from the first."""
 
 _read_frame = msgspec.json.Decoder(tuple[Any, Any, str, str, msgspec.Raw]).decode
 _read_model_task = msgspec.json.Decoder(ModelTask).decode
@@ -52,7 +62,7 @@ _read_tool_task = msgspec.json.Decoder(ToolTask).decode
 
 
 class Refused(Exception):
-    """The server will not have this worker, and trying again won't change that."""
+    """The worker can't serve, and trying again won't help. For example, its key or one of its tools is invalid."""
 
 
 def _missed_a_ping(error: Exception) -> bool:
@@ -61,6 +71,8 @@ def _missed_a_ping(error: Exception) -> bool:
 
 
 class _Outbox:
+    """The frames that are waiting to be sent. With `bundle_bytes`, several can share one WebSocket message."""
+
     def __init__(self, bundle_bytes: int = 0) -> None:
         self._bundle_bytes = bundle_bytes
         self._frames: deque[str] = deque()
@@ -78,6 +90,11 @@ class _Outbox:
 
 
 class Connection:
+    """One worker process's connection to the server, across any number of sockets.
+
+    `patience` is the seconds between pings, and the least time that is allowed for an answer.
+    """
+
     def __init__(
         self,
         url: str,
@@ -90,16 +107,16 @@ class Connection:
         serve_model: ServeModel | None = None,
         concurrency: int = 64,
         max_frame: int = 16 * wire.MIB,
-        patience: float = PATIENCE_SECONDS,
+        patience: float = _PING_SECONDS,
     ) -> None:
         base = urlsplit(url)
         query = urlencode({"token": key, "vsn": "2.0.0"})
         self._url = (
             f"{base.scheme.replace('http', 'ws')}://{base.netloc}{base.path.rstrip('/')}/worker/websocket?{query}"
         )
-        self._why_refused = "the server refused the key: it needs a worker or admin key"
-        if base.path.strip("/"):  # A socket at an unknown path is refused in the same way.
-            self._why_refused += f". If it is one, check that the server's root is at {base.path}"
+        self._key_refused_message = "the server refused the key: it needs a worker or admin key"
+        if base.path.strip("/"):  # The server refuses an unknown path with the same status as a bad key.
+            self._key_refused_message += f". If it is one, check that the server's root is at {base.path}"
         self._join = wire.Join(
             worker_id=worker_id,
             tools=tuple(tools),
@@ -119,14 +136,14 @@ class Connection:
         self._frame_limit = wire.MIB
         self._draining = False
         self._dismissal: Refused | None = None
-        self._drain_heard = False
-        self._least_patience = self._patience = patience
-        self._unanswered = 0
+        self._drain_acknowledged = False
+        self._ping_interval = self._ping_timeout = patience
+        self._timeouts_in_a_row = 0
         self._attempts = itertools.count(1)
         self.joined = asyncio.Event()
 
     async def run(self) -> None:
-        """Serve until `drain` has finished. Raises Refused for a bad key or join."""
+        """Serves until `drain` has finished. Raises Refused if the server rejects the key or the join."""
         backoff, last_error = 0.1, None
         try:
             while not self._drained:
@@ -135,13 +152,15 @@ class Connection:
                 except (OSError, TimeoutError, WebSocketException) as error:
                     if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                         await asyncio.gather(*self._running.values(), return_exceptions=True)
-                        raise self._dismissal or Refused(self._why_refused) from None
+                        raise self._dismissal or Refused(self._key_refused_message) from None
                     if self.joined.is_set() or str(error) != last_error:
                         logger.warning("No connection to Handrail (%s); trying again", error)
                     last_error = str(error)
-                    self._unanswered = self._unanswered + 1 if isinstance(error, TimeoutError) else 0
-                    if _missed_a_ping(error):  # It may be a large frame on a slow line, which would then never pass.
-                        self._patience = min(self._patience * 2, 120)
+                    self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if isinstance(error, TimeoutError) else 0
+                    # A large frame on a slow network can delay the ping. Without more time, that frame would never get
+                    # through.
+                    if _missed_a_ping(error):
+                        self._ping_timeout = min(self._ping_timeout * 2, 120)
                 backoff = 0.2 if self.joined.is_set() else min(backoff * 2, MAX_BACKOFF_SECONDS)
                 self.joined.clear()
                 if not self._drained:
@@ -153,9 +172,9 @@ class Connection:
                 task.cancel()
 
     def drain(self) -> None:
-        """Take no new tasks; `run` returns once the results of those in hand are acknowledged."""
+        """Stops taking new tasks. `run` returns once the server has acknowledged the results of the current ones."""
         self._draining = True
-        self._drain_heard = False
+        self._drain_acknowledged = False
         self._outbox.push(frame("drain", {}, ref="drain"))
 
     @property
@@ -167,27 +186,31 @@ class Connection:
             self._url,
             max_size=self._join.max_frame,
             compression=None,
-            # A balancer may pick a frozen node a few times in a row, so only then is the line taken to be slow.
-            open_timeout=self._least_patience * min(1 + self._unanswered // 4, 12),
-            ping_interval=self._least_patience,
-            ping_timeout=self._patience,
+            # A load balancer may pick a frozen node a few times in a row, so this grows only after four timeouts.
+            open_timeout=self._ping_interval * min(1 + self._timeouts_in_a_row // 4, 12),
+            ping_interval=self._ping_interval,
+            ping_timeout=self._ping_timeout,
             close_timeout=0.2,
         ) as socket:
-            await self._enter(socket)
-            chores = [asyncio.create_task(self._write(socket)), asyncio.create_task(self._beat(socket))]
+            await self._send_join(socket)
+            senders = [
+                asyncio.create_task(self._send_outbox(socket)),
+                asyncio.create_task(self._send_heartbeats(socket)),
+            ]
             try:
                 async for message in socket:
                     for text in bundles.frames_in(str(message)):
                         self._receive(text)
-                    if self._drained and self._drain_heard:  # Until the node has heard, a task may be on its way.
+                    # Until the node has acknowledged the drain, a new task may still be on its way.
+                    if self._drained and self._drain_acknowledged:
                         await socket.send(frame("phx_leave", {}, ref="leave"))
                         return
             finally:
-                for chore in chores:
-                    chore.cancel()
+                for sender in senders:
+                    sender.cancel()
 
-    async def _enter(self, socket: ClientConnection) -> None:
-        tasks = tuple(ref for ref in (*self._running, *self._unacknowledged) if not ref.endswith(_LATE))
+    async def _send_join(self, socket: ClientConnection) -> None:
+        tasks = tuple(ref for ref in (*self._running, *self._unacknowledged) if not ref.endswith(_LATE_SUFFIX))
         join = msgspec.structs.replace(self._join, tasks=tasks, attempt=next(self._attempts))
         await socket.send(frame("phx_join", join, ref="join"))
         first, *others = bundles.frames_in(await asyncio.wait_for(socket.recv(decode=True), 30))
@@ -208,23 +231,23 @@ class Connection:
         for text in others:
             self._receive(text)
 
-    async def _write(self, socket: ClientConnection) -> None:
-        with contextlib.suppress(WebSocketException):  # The reader sees the same closing, and reconnects.
+    async def _send_outbox(self, socket: ClientConnection) -> None:
+        with contextlib.suppress(WebSocketException):  # The reading loop also sees the close, and reconnects.
             while True:
                 await socket.send(await self._outbox.next_message())
 
-    async def _beat(self, socket: ClientConnection) -> None:
+    async def _send_heartbeats(self, socket: ClientConnection) -> None:
         with contextlib.suppress(WebSocketException):
             while True:
-                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
                 self._outbox.push(frame("heartbeat", {}, ref="heartbeat", topic="phoenix"))
-                if await (await socket.ping()) < self._least_patience:
-                    socket.ping_timeout = self._patience = self._least_patience
+                if await (await socket.ping()) < self._ping_interval:
+                    socket.ping_timeout = self._ping_timeout = self._ping_interval
 
     def _receive(self, text: str) -> None:
         _, ref, _, event, payload = _read_frame(text)
         if event == "phx_reply":
-            self._drain_heard |= ref == "drain"
+            self._drain_acknowledged |= ref == "drain"
             if self._unacknowledged.pop(ref, None) and (reply := msgspec.json.decode(payload))["status"] != "ok":
                 logger.warning("The result of task %s was refused: %s", ref, reply["response"]["reason"])
         elif event == "tool_task":
@@ -232,8 +255,8 @@ class Connection:
             self._start(call, lambda: self._call_tool(call))
         elif event == "llm_task":
             sent = _read_model_task(payload)
-            if whole := self._cache.complete(sent, len(text)):
-                self._start(whole, lambda: self._call_model(whole))
+            if complete_task := self._cache.complete(sent, len(text)):
+                self._start(complete_task, lambda: self._call_model(complete_task))
             else:
                 self._outbox.push(self._result_frame(sent.task_id, Failure(wire.CACHE_MISS), ref="miss"))
         elif event == "cancel":
@@ -242,7 +265,10 @@ class Connection:
             self._dismiss(msgspec.json.decode(payload).get("reason", "the server closed the channel"))
 
     def _dismiss(self, reason: str) -> None:
-        """No call is cut off half-way. This process joins once more, with nothing on offer, to hand in its results."""
+        """Handles being told to leave, such as when the key is revoked.
+
+        Running calls are not cut off. The process joins once more, offering nothing, only to deliver their results.
+        """
         self._dismissal = Refused(reason)
         self._draining = True
         worker_id = f"{self._join.worker_id[:150]}-leaving-{self._join.instance_id}"
@@ -250,44 +276,50 @@ class Connection:
 
     def _start(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | TimedOutCall]]) -> None:
         if task.task_id not in self._running and task.task_id not in self._unacknowledged:
-            self._running[task.task_id] = asyncio.create_task(self._finish(task, work))
+            self._running[task.task_id] = asyncio.create_task(self._run_task(task, work))
 
     def _cancel(self, task_id: str) -> None:
         def report(_: object) -> None:
-            if self._running.pop(task_id, None):  # Otherwise it finished anyway, and has sent its result.
-                self._keep(task_id, self._cancelled_frame(task_id, ref=task_id))
+            if self._running.pop(task_id, None):  # Otherwise the task finished anyway, and has sent its result.
+                self._send_result(task_id, self._cancelled_frame(task_id, ref=task_id))
 
         if task := self._running.get(task_id):
             task.cancel()
             task.add_done_callback(report)
 
-    async def _finish(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | TimedOutCall]]) -> None:
+    async def _run_task(self, task: ModelTask | ToolTask, work: Callable[[], Awaitable[Result | TimedOutCall]]) -> None:
         task_id = task.task_id
         try:
             if isinstance(result := await work(), TimedOutCall):
-                self._running[task_id + _LATE] = asyncio.create_task(self._finish_late(task, result.late_result))
+                self._running[task_id + _LATE_SUFFIX] = asyncio.create_task(
+                    self._await_late_result(task, result.late_result)
+                )
                 result = result.failure
-            text = self._fitting_frame(task, result, ref=task_id)
+            text = self._frame_within_limit(task, result, ref=task_id)
         except Exception as error:
             logger.exception("Task %s failed", task_id)
             failure = Failure(f"{type(error).__name__}: {error}", may_have_run=isinstance(task, ToolTask))
-            text = self._fitting_frame(task, failure, ref=task_id)
+            text = self._frame_within_limit(task, failure, ref=task_id)
         del self._running[task_id]
-        self._keep(task_id, text)
+        self._send_result(task_id, text)
 
-    async def _finish_late(self, task: ModelTask | ToolTask, late_result: Awaitable[ToolReply | None]) -> None:
-        ref, reply = task.task_id + _LATE, await late_result
-        # Something is sent in either case, since it is an acknowledgement that lets a draining worker leave.
-        text = self._fitting_frame(task, reply, ref) if reply else self._cancelled_frame(task.task_id, ref)
+    async def _await_late_result(self, task: ModelTask | ToolTask, late_result: Awaitable[ToolReply | None]) -> None:
+        ref, reply = task.task_id + _LATE_SUFFIX, await late_result
+        # A frame is sent even with no reply, because a draining worker leaves only after an acknowledgement.
+        text = self._frame_within_limit(task, reply, ref) if reply else self._cancelled_frame(task.task_id, ref)
         del self._running[ref]
-        self._keep(ref, text)
+        self._send_result(ref, text)
 
-    def _keep(self, ref: str, result: str) -> None:
+    def _send_result(self, ref: str, result: str) -> None:
+        """Queues a result frame, and keeps it for resending until the server acknowledges it."""
         self._unacknowledged[ref] = result
         self._outbox.push(result)
 
-    def _fitting_frame(self, task: ModelTask | ToolTask, result: Result, ref: str) -> str:
-        """A frame that the node can't take would close the socket, and be sent again for ever."""
+    def _frame_within_limit(self, task: ModelTask | ToolTask, result: Result, ref: str) -> str:
+        """Builds a result frame that fits the server's size limit, by truncating or replacing the result.
+
+        A larger frame would close the socket, and then be resent forever.
+        """
         text, limit = self._result_frame(task.task_id, result, ref), self._frame_limit
         if len(text) * 4 <= limit or (size := len(text.encode())) <= limit:
             return text
@@ -297,7 +329,7 @@ class Connection:
             result = wire.ApprovalRequired(truncate_json(result.reason, limit // 2))
         elif isinstance(result, ToolReply) and isinstance(task, ToolTask) and task.tool_name:
             result = ToolReply(truncate_json(result.result, limit // 2))
-        else:  # A part of a model's reply, or of an MCP server's list of tools, would pass for the whole.
+        else:  # A truncated model reply or MCP tool list would be mistaken for a complete one.
             cause = f"it ran, but its result has {size} bytes: the server takes frames of up to {limit}"
             result = Failure(cause, "refused")
         return self._result_frame(task.task_id, result, ref)
@@ -330,8 +362,8 @@ class Connection:
             offset += len(text)
 
         def on_text(piece: str) -> None:
-            if not pieces:  # Tokens are gathered, because a frame each would cost the node more than the turn does.
-                asyncio.get_running_loop().call_later(TEXT_SECONDS, send_text)
+            if not pieces:  # Tokens are batched, because a frame for each would cost the node more than the whole turn.
+                asyncio.get_running_loop().call_later(_TEXT_BATCH_SECONDS, send_text)
             pieces.append(piece)
 
         with tracing.use_traceparent(task.traceparent):

@@ -1,4 +1,4 @@
-"""What a tool is told about its call, and what it can raise in place of a result."""
+"""What a tool function can use: the `Context` of its call, and the exceptions that it can raise."""
 
 import threading
 from collections.abc import Mapping
@@ -10,25 +10,29 @@ from handrail.wire import ModelTask, ToolTask
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Given to a tool's parameter that has this type. The model neither sees nor sets it.
+    """Information about the current tool call. To receive it, give your tool a parameter of this type.
 
-    Every field has a default, so that a test can call a tool with only those that it reads.
+    The model neither sees nor sets that parameter. Every field has a default, so a test can build a `Context` with only
+    the fields that its tool reads.
     """
 
     run_id: int = 0
     agent_id: int = 0
     tenant: str = ""
+    """The tenant's slug."""
     conversation_key: str = ""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """As sent with the message that began the run, or its root."""
+    """The `metadata` of the message that started the run. A child run gets its root run's."""
     idempotency_key: str = ""
-    """The same for every attempt at this call, and for no other call."""
+    """The same for every attempt at this call, and different for every other call."""
     approved: bool = False
-    """A person has approved this call, with these arguments."""
+    """Whether a person has approved this call, with these arguments."""
     traceparent: str = ""
-    """The W3C header that puts a request of yours under this call in its trace."""
+    """A W3C trace context header. Send it with your own requests, to put them under this call in the trace."""
     cancelled: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
-    """Set on a cancel or a timeout. Nothing can stop a sync function, so a long one should check it or wait on it."""
+    """Set when the call is cancelled or times out. Python can't stop a sync function, so a long one should check
+    this.
+    """
 
 
 def context_for_task(task: ModelTask | ToolTask) -> Context:
@@ -38,7 +42,7 @@ def context_for_task(task: ModelTask | ToolTask) -> Context:
         tenant=task.tenant,
         conversation_key=task.conversation_key,
         metadata=task.metadata,
-        # The rest of a task's id counts the attempts.
+        # The last part of a model task's id is the attempt number.
         idempotency_key=task.idempotency_key if isinstance(task, ToolTask) else task.task_id.rpartition("-")[0],
         approved=isinstance(task, ToolTask) and task.approved,
         traceparent=task.traceparent,
@@ -46,15 +50,22 @@ def context_for_task(task: ModelTask | ToolTask) -> Context:
 
 
 class ToolError(Exception):
-    """Fails the call. The model reads the text, so say what it can do instead."""
+    """Raise this to fail the call. The model reads the message, so say what it can do instead."""
 
 
 class OutcomeUnknown(Exception):
-    """The tool can't tell whether it took effect, so the call counts as lost. Whoever decides reads the text."""
+    """Raise this if the tool can't tell whether it took effect.
+
+    The call then counts as lost, like one that timed out. If a person must decide what happens next, they read the
+    message.
+    """
 
 
 class ApprovalRequired(Exception):
-    """Asks a person first. If they approve, the function is called anew, with `Context.approved` set."""
+    """Raise this, before the tool has done anything, to ask a person for approval. They are shown `reason`.
+
+    If they approve, the function is called again, and `Context.approved` is true.
+    """
 
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
@@ -62,4 +73,7 @@ class ApprovalRequired(Exception):
 
 
 class Deferred(Exception):
-    """Leaves the call open, until `Client.deliver` brings a result for its `Context.idempotency_key`."""
+    """Raise this to supply the result later. The call stays open, and doesn't occupy the worker.
+
+    Complete the call by passing its `Context.idempotency_key` to `Client.deliver`.
+    """

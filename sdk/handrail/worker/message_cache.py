@@ -1,4 +1,4 @@
-"""A worker's memory of recent histories, so that a model task need carry only what is new."""
+"""Caches the messages of recent runs, so that the server sends only the new ones with each model task."""
 
 from collections import OrderedDict
 
@@ -8,14 +8,18 @@ from handrail.wire import MIB, Message, ModelTask
 
 
 class MessageCache:
+    """The histories of the most recently used runs, up to `max_bytes` in total."""
+
     def __init__(self, max_bytes: int = 64 * MIB) -> None:
         self._histories: OrderedDict[int, tuple[list[Message], int]] = OrderedDict()
         self._max_bytes = max_bytes
         self._bytes = 0
 
     def complete(self, task: ModelTask, frame_bytes: int) -> ModelTask | None:
-        """The task with its whole history, or None if it builds on one that is no longer here."""
-        if (run_id := task.run_id) is None or task.purpose:  # A summary's request is not the run's history.
+        """Returns the task with its full history. Returns None if the task's delta needs a history that is not
+        cached.
+        """
+        if (run_id := task.run_id) is None or task.purpose:  # A request for a summary is not the run's history.
             return task
         known, size = self._histories.pop(run_id, ([], 0))
         self._bytes -= size

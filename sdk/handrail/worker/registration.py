@@ -1,4 +1,4 @@
-"""Making the agents that a worker serves known to its tenant, before it joins."""
+"""Creates a worker's served agents in the tenant, over REST, before the worker connects."""
 
 import asyncio
 import logging
@@ -14,23 +14,23 @@ logger = logging.getLogger("handrail.worker")
 
 
 class _Registrar(AsyncClient):
-    async def keep(self, name: str, description: str | None) -> None:
+    async def register(self, name: str, description: str | None) -> None:
         try:
-            await self._do(self._routes.keep_served_agent(name, SERVED_AGENT + name, description))
-        except Invalid:  # A twin that started at the same moment may have just created it.
-            await self._do(self._routes.keep_served_agent(name, SERVED_AGENT + name, description))
+            await self._run_plan(self._routes.register_served_agent(name, SERVED_AGENT + name, description))
+        except Invalid:  # Another process of this worker may have created the agent at the same moment.
+            await self._run_plan(self._routes.register_served_agent(name, SERVED_AGENT + name, description))
 
 
 async def register_agents(
-    address: Address, descriptions: Mapping[str, str | None], given_up: Callable[[], bool]
+    address: Address, descriptions: Mapping[str, str | None], should_stop: Callable[[], bool]
 ) -> None:
-    """Waits for a server that isn't up yet, as the socket does."""
+    """Registers each agent with its description. If the server is down, this retries until `should_stop` is true."""
     warned = False
     async with _Registrar(address.url, address.key, retry_for=0) as registrar:
         for name, description in descriptions.items():
-            while not given_up():
+            while not should_stop():
                 try:
-                    await registrar.keep(name, description)
+                    await registrar.register(name, description)
                     break
                 except Unavailable as error:
                     if not warned:

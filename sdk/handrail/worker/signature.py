@@ -1,4 +1,4 @@
-"""A function's signature and docstring as a schema for the model, and the model's arguments as the function's."""
+"""Builds a tool's JSON Schema from a function's signature and docstring, and converts arguments for a call."""
 
 import functools
 import inspect
@@ -15,7 +15,9 @@ from handrail.worker.context import Context
 
 
 class Signature:
-    """Raises TypeError, with the cause, for a function that a model couldn't call."""
+    """A function's `schema` and `description`. The constructor raises TypeError if a model couldn't call the
+    function.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -27,7 +29,7 @@ class Signature:
         offered = [parameter for parameter in self._parameters if not _takes_context(parameter)]
         for parameter in offered:
             _require_usable(parameter)
-        self._arguments = _model_of(offered)
+        self._arguments = _arguments_model(offered)
         self.schema = _schema_of(self._arguments)
 
         documented = function.func if isinstance(function, functools.partial) else function
@@ -38,18 +40,18 @@ class Signature:
                 self.schema["properties"][entry.arg_name].setdefault("description", entry.description)
 
     def bind(self, arguments: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and named values for a call. Raises pydantic's ValidationError."""
-        # By way of JSON, since a strict model takes text for a date or an enum only from there.
-        checked = self._arguments.model_validate_json(to_json(arguments))
+        """Returns the positional and keyword arguments for a call. Raises pydantic's ValidationError."""
+        # A strict pydantic model accepts a string for a date or an enum only when it validates JSON.
+        validated = self._arguments.model_validate_json(to_json(arguments))
         named = {
-            parameter.name: context if _takes_context(parameter) else getattr(checked, _field_name(parameter))
+            parameter.name: context if _takes_context(parameter) else getattr(validated, _field_name(parameter))
             for parameter in self._parameters
         }
         return [named.pop(p.name) for p in self._parameters if p.kind is Parameter.POSITIONAL_ONLY], named
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """A title repeats its field's name, and would be paid for in every request."""
+    """Leaves out field titles. They only repeat the names, and would cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -68,18 +70,18 @@ def _require_usable(parameter: Parameter) -> None:
     if parameter.annotation is Parameter.empty:
         raise TypeError(f"the parameter `{parameter.name}` needs a type annotation")
     try:
-        _schema_of(_model_of([parameter]))
+        _schema_of(_arguments_model([parameter]))
     except PydanticUserError as error:
         advice = "Use a type that pydantic can read from JSON"
         raise TypeError(f"the parameter `{parameter}` has no JSON Schema. {advice}") from error
 
 
 def _field_name(parameter: Parameter) -> str:
-    """A parameter may be called `json` or `_id`, which a pydantic field may not."""
+    """Adds a prefix, because a parameter may be called `json` or `_id` and a pydantic field may not."""
     return f"argument_{parameter.name}"
 
 
-def _model_of(parameters: list[Parameter]) -> type[BaseModel]:
+def _arguments_model(parameters: list[Parameter]) -> type[BaseModel]:
     fields: dict[str, Any] = {
         _field_name(p): (Annotated[p.annotation, Field(alias=p.name)], ... if p.default is p.empty else p.default)
         for p in parameters

@@ -1,4 +1,8 @@
-"""One call of a tool: its deadline, its thread, and whatever it returns or raises as an outcome."""
+"""Runs one tool call with its timeout, and turns what the function returns or raises into a result for the server.
+
+The hard part is to tell whether a failed call may have taken effect. If it may have, the failure is marked
+`may_have_run`, and the server treats the call as lost.
+"""
 
 import asyncio
 import contextvars
@@ -23,27 +27,21 @@ logger = logging.getLogger("handrail.worker")
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
-_INTERRUPTIONS = frozenset(
+_INTERRUPTION_ERRORS = frozenset(
     {"TimeoutError", "ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError"}
-    | {
-        "IncompleteRead",
-        "BadStatusLine",
-        "IncompleteReadError",
-        "TimeoutExpired",
-        "SSLEOFError",
-        "SMTPServerDisconnected",
-    }
+    | {"IncompleteRead", "BadStatusLine", "IncompleteReadError", "TimeoutExpired"}
+    | {"SSLEOFError", "SMTPServerDisconnected"}
     | {"RemoteProtocolError", "ReadError", "WriteError", "ReadTimeout", "WriteTimeout"}  # httpx
     | {"ChunkedEncodingError", "ReadTimeoutError"}  # requests, urllib3 and botocore
     | {"ServerDisconnectedError", "ClientPayloadError"}  # aiohttp
 )
-"""Errors which mean that a request of the tool's own went unanswered. They go by name, so that none is imported."""
+"""Exceptions which mean that a request made by the tool got no answer. They are names, so no library is imported."""
 _NO_ANSWER_STATUSES = (500, 502, 504)
-"""With these, a server or its gateway can't say whether the request took effect."""
+"""HTTP statuses that leave it unknown whether the request took effect."""
 
 
 class Attempt(Executor):
-    """Runs one call's sync code on the worker's threads, and records how far the call has got."""
+    """Runs one call's sync code on the worker's threads, and tracks whether the tool itself has started."""
 
     def __init__(self, threads: Executor) -> None:
         self._threads = threads
@@ -58,12 +56,12 @@ class Attempt(Executor):
             self._jobs.append(job)
         return job
 
-    def call_tool_now(self) -> None:
-        """The arguments are checked and the deps are made. What follows may have an effect."""
+    def mark_called(self) -> None:
+        """Call this just before the tool itself, after checking arguments and making deps, which have no effect."""
         self._is_called = True
 
-    def withdraw(self) -> None:
-        """Stop a function that still waits for a thread."""
+    def cancel_queued(self) -> None:
+        """Cancels the function if it is still waiting for a thread."""
         for job in self._jobs:
             job.cancel()
 
@@ -77,33 +75,36 @@ class Attempt(Executor):
 
 
 Invoke = Callable[[dict[str, Any], Context, Attempt], Awaitable[Any]]
-"""Takes the model's arguments, the context, and the attempt, which runs sync code."""
+"""Calls a tool with the model's arguments and the context. Sync code must run on the `Attempt`."""
 
 
 class _CancelEvent(threading.Event):
-    """Records whether the tool saw it set. Such a tool may have stopped half-way, whatever it then returns."""
+    """Records whether the tool saw the event set. If so, it may have stopped halfway, whatever it returns."""
 
     was_seen = False
 
     def is_set(self) -> bool:
-        return self._note(super().is_set())
+        return self._record_seen(super().is_set())
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self._note(super().wait(timeout))
+        return self._record_seen(super().wait(timeout))
 
-    def _note(self, is_set: bool) -> bool:
+    def _record_seen(self, is_set: bool) -> bool:
         self.was_seen |= is_set
         return is_set
 
 
 @dataclasses.dataclass(frozen=True)
 class ServedTool:
+    """A tool's declaration, with the means to call it."""
+
     declared: wire.Tool
     invoke: Invoke
     timeout: float | None = None
 
     async def serve(self, task: wire.ToolTask, threads: Executor) -> wire.ToolOutcome | TimedOutCall:
-        if self.declared.requires_approval and not task.approved:  # Whatever the server takes this tool to be.
+        # The worker enforces this itself, in case the server has another declaration of the tool.
+        if self.declared.requires_approval and not task.approved:
             return wire.ApprovalRequired()
         cancelled, attempt = _CancelEvent(), Attempt(threads)
         context = dataclasses.replace(context_for_task(task), cancelled=cancelled)
@@ -114,7 +115,7 @@ class ServedTool:
                 return call.result()
             logger.warning("The tool %s timed out in run %s", task.tool_name, task.run_id)
             cancelled.set()
-            attempt.withdraw()
+            attempt.cancel_queued()
             if attempt.is_on_a_thread:
                 return TimedOutCall(self._timed_out(attempt), _late_result(call, cancelled))
             await _interrupt(call)
@@ -133,18 +134,18 @@ class ServedTool:
             return wire.Failure(str(error) or f"{task.tool_name} may have taken effect.", may_have_run=True)
         except ToolError as error:
             return wire.Failure(str(error) or "The tool failed.")
-        except ApprovalRequired as demand:
-            return wire.ApprovalRequired(str(demand.reason))
+        except ApprovalRequired as request:
+            return wire.ApprovalRequired(str(request.reason))
         except Deferred:
             return wire.Deferred()
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A CancelledError may also be the tool's own, from something that it awaited. That call needs an answer.
+            # A CancelledError can also come from something that the tool awaited. Such a call still needs a result.
             is_cancel = isinstance(error, asyncio.CancelledError)
             if is_cancel and _is_being_cancelled():
                 raise
             logger.exception("The tool %s failed in run %s", task.tool_name, task.run_id)
             may_have_run = attempt.has_begun and (is_cancel or was_interrupted(error))
-            return wire.Failure(_in_words(error), may_have_run=may_have_run)
+            return wire.Failure(_describe_error(error), may_have_run=may_have_run)
 
     def _timed_out(self, attempt: Attempt) -> wire.Failure:
         name = self.declared.name
@@ -160,40 +161,43 @@ async def _interrupt(call: asyncio.Task[wire.ToolOutcome]) -> None:
 
 
 async def _late_result(call: asyncio.Task[wire.ToolOutcome], cancelled: _CancelEvent) -> wire.ToolReply | None:
-    """Only a function that ran to its end settles the doubt. After an error, a person still decides."""
+    """The result of a call that timed out, if the function ran to its end. After an error, a person still decides."""
     outcome = await call
     return outcome if isinstance(outcome, wire.ToolReply) and not cancelled.was_seen else None
 
 
-def invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
+def function_invoker(function: Callable[..., Any], signature: Signature) -> Invoke:
+    """Wraps a plain sync or async function as an `Invoke`."""
+
     async def invoke(arguments: dict[str, Any], context: Context, attempt: Attempt) -> Any:
         try:
             positional, named = signature.bind(arguments, context)
         except ValidationError as error:
             raise wrong_arguments(error) from None
-        attempt.call_tool_now()
+        attempt.mark_called()
         if inspect.iscoroutinefunction(function):
             return await function(*positional, **named)
 
         def call() -> Any:
             try:
                 return function(*positional, **named)
-            except StopIteration as error:  # A future can't hold one, and would never finish.
+            except StopIteration as error:  # A future can't hold StopIteration, and would never finish.
                 raise RuntimeError("the function raised StopIteration") from error
 
         result = await asyncio.get_running_loop().run_in_executor(attempt, contextvars.copy_context().run, call)
-        return await result if inspect.isawaitable(result) else result  # A plain decorator around an async function.
+        # The result is awaitable if a sync decorator wraps an async function.
+        return await result if inspect.isawaitable(result) else result
 
     return invoke
 
 
 def wrong_arguments(error: ValidationError) -> ToolError:
-    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-    return ToolError(f"The arguments are wrong, so nothing ran. {'; '.join(faults)}")
+    messages = (f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors())
+    return ToolError(f"The arguments are wrong, so nothing ran. {'; '.join(messages)}")
 
 
 def was_interrupted(error: BaseException) -> bool:
-    """Whether a timeout, a cut connection or a server's own failure is among the error's causes."""
+    """Whether the error, or any of its causes, is a timeout, a broken connection or an HTTP 500, 502 or 504."""
     pending, seen = [error], set()
     while pending:
         if _is_interruption(cause := pending.pop()):
@@ -206,16 +210,16 @@ def was_interrupted(error: BaseException) -> bool:
 
 
 def _is_interruption(error: BaseException) -> bool:
-    if any(kind.__name__ in _INTERRUPTIONS for kind in type(error).__mro__):
+    if any(kind.__name__ in _INTERRUPTION_ERRORS for kind in type(error).__mro__):
         return True
     holders = (error, getattr(error, "response", None))
     statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
     return any(isinstance(status, int) and status in _NO_ANSWER_STATUSES for status in statuses)
 
 
-def _in_words(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(_in_words, error.exceptions))
+        return "; ".join(map(_describe_error, error.exceptions))
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 

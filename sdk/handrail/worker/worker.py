@@ -1,7 +1,4 @@
-"""A process that offers its functions to a tenant's agents.
-
-JOINED: Stopping gently on SIGTERM or Ctrl-C.
-"""
+"""`Worker`: registers tools, toolsets, models and agents, and serves them over a `Connection`."""
 
 import asyncio
 import contextlib
@@ -21,7 +18,7 @@ from handrail.address import Address
 from handrail.worker.connection import Connection, OnText, Refused, ServeModel, TimedOutCall
 from handrail.worker.context import Context
 from handrail.worker.signature import Signature
-from handrail.worker.tool_calls import ServedTool, invoker
+from handrail.worker.tool_calls import ServedTool, function_invoker
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -36,10 +33,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Worker:
-    """`url` and `key` default to HANDRAIL_URL and HANDRAIL_KEY, which are read when it starts to serve.
+    """Offers your functions to agents as tools. It can also serve pydantic-ai toolsets, models and agents.
 
-    `concurrency` bounds the calls in hand, and the threads for sync functions. A second process with the same
-    `worker_id` replaces the first, so by default each has its own.
+        worker = Worker()
+
+        @worker.tool(side_effect=False)
+        def order_status(order_id: int) -> str:
+            return orders.get(order_id).status
+
+        worker.run()
+
+    The worker connects to the server, and reconnects by itself. Register everything before it starts: afterwards,
+    `tool`, `toolset`, `model` and `agent` raise `RuntimeError`.
+
+    Args:
+        url: The server's address. The default is HANDRAIL_URL, or else http://127.0.0.1:8000.
+        key: A worker's or an admin's API key. The default is HANDRAIL_KEY. Both variables are read when serving starts.
+        worker_id: The worker's name. A second process with the same id replaces the first. By default, each process
+            has a unique id.
+        concurrency: The most calls that run at once. It is also the number of threads for sync functions.
     """
 
     def __init__(
@@ -84,39 +96,47 @@ class Worker:
         requires_approval: bool = False,
         timeout: float | None = None,
     ) -> Any:
-        """Offer a sync or async function, which stays as it is. Its signature and docstring describe it to the model.
+        """A decorator that offers a sync or async function as a tool. The function itself is not changed.
+
+        The signature gives the tool's schema, and the docstring describes the tool and its arguments to the model. A
+        parameter of type `Context` is filled in by the worker.
 
         Args:
-            name: In place of the function's.
-            description: In place of the docstring's.
-            side_effect: It may change something, so a call whose outcome is unknown waits for a person. Pass False
-                for a tool that only reads.
-            idempotent: Such a call may go out again unasked, with the same `Context.idempotency_key`.
-            requires_approval: A person approves each call first, whatever the policy allows.
-            timeout: Seconds after which the call is given up, with its outcome unknown.
+            name: The tool's name. The default is the function's name.
+            description: What the model reads about the tool. The default is the docstring.
+            side_effect: Whether the tool may change something. If so, a person decides about a call whose outcome is
+                unknown. Pass False for a tool that only reads.
+            idempotent: Whether a second call with the same `Context.idempotency_key` changes nothing more. If so, a
+                call whose outcome is unknown is repeated without asking anyone.
+            requires_approval: Whether a person must approve each call, even if the policy allows it.
+            timeout: The seconds after which a call is given up, with an unknown outcome. By default there is no limit.
+
+        Raises:
+            TypeError: A model couldn't call the function, for example because a parameter has no type annotation.
+            ValueError: The name is invalid or already taken, or the timeout is not positive.
         """
 
-        def offer(function: Function) -> Function:
+        def register(function: Function) -> Function:
             if not callable(function):
                 raise TypeError(f"{function!r} is not a function. To name a tool, write @worker.tool(name=...)")
-            chosen = getattr(function, "__name__", "") if name is None else name
-            if not re.fullmatch(wire.TOOL_NAME, chosen):
-                raise ValueError(f"{chosen!r} can't name a tool. Pass a name= that matches {wire.TOOL_NAME}")
+            tool_name = getattr(function, "__name__", "") if name is None else name
+            if not re.fullmatch(wire.TOOL_NAME, tool_name):
+                raise ValueError(f"{tool_name!r} can't name a tool. Pass a name= that matches {wire.TOOL_NAME}")
             if timeout is not None and not timeout > 0:
-                raise ValueError(f"The timeout of {chosen} must be more than 0 seconds, or None")
+                raise ValueError(f"The timeout of {tool_name} must be more than 0 seconds, or None")
             try:
                 signature = Signature(function)
             except TypeError as error:
-                raise TypeError(f"{chosen} can't be a tool: {error}.") from error.__cause__
+                raise TypeError(f"{tool_name} can't be a tool: {error}.") from error.__cause__
             text = signature.description if description is None else description
-            declared = wire.Tool(chosen, text, signature.schema, side_effect, idempotent, requires_approval)
+            declared = wire.Tool(tool_name, text, signature.schema, side_effect, idempotent, requires_approval)
             self._require_not_serving()
-            if chosen in self._tools:
-                raise ValueError(f"The worker has two tools called {chosen}. Pass another name=")
-            self._tools[chosen] = ServedTool(declared, invoker(function, signature), timeout)
+            if tool_name in self._tools:
+                raise ValueError(f"The worker has two tools called {tool_name}. Pass another name=")
+            self._tools[tool_name] = ServedTool(declared, function_invoker(function, signature), timeout)
             return function
 
-        return offer if function is None else offer(function)
+        return register if function is None else register(function)
 
     def toolset(
         self,
@@ -129,45 +149,68 @@ class Worker:
         timeout: float | None = None,
         on_external: Callable[[Context, str, dict[str, Any]], object] | None = None,
     ) -> None:
-        """Offer the tools that a pydantic-ai toolset has when the worker starts.
+        """Offers the tools of a pydantic-ai toolset. They are listed once, when the worker starts.
 
         Args:
-            deps: Its deps, or a sync or async function that makes them from each call's `Context`.
-            listing_deps: With such a function, the deps with which the tools are listed at the start.
-            side_effect: For all its tools, or by name. By default, each that isn't annotated as read-only.
-            idempotent: For all its tools, or by name. By default, each that is annotated so.
-            timeout: Seconds after which a call is given up, with its outcome unknown.
-            on_external: Told the context, name and arguments of a call to an external tool, which is then deferred.
+            toolset: The toolset. It stays open for as long as the worker serves.
+            deps: The toolset's deps, or a sync or async function that makes them from each call's `Context`.
+            listing_deps: If `deps` is a function, the deps to use for listing the tools.
+            side_effect: As for `tool`: one value for all tools, or a dict by tool name. By default, it is true for each
+                tool that is not annotated as read-only.
+            idempotent: As for `tool`: one value for all tools, or a dict by tool name. By default, it is true for each
+                tool that is annotated as idempotent.
+            timeout: The seconds after which a call is given up, with an unknown outcome.
+            on_external: Called with the context, name and arguments of each call to an external tool. That call is then
+                deferred.
+
+        Raises:
+            ImportError: The `pydantic-ai` extra is not installed.
         """
         self._require_not_serving()
-        with _needing_pydantic_ai():
+        with _require_pydantic_ai():
             from handrail.ai.toolsets import ServedToolset
         self._toolsets.append(ServedToolset(toolset, deps, listing_deps, side_effect, idempotent, timeout, on_external))
 
     def model(self, name: str, model: "Model | str") -> None:
-        """Serve a pydantic-ai model to the agents whose `model` is `name`. The server never holds its key."""
+        """Serves a pydantic-ai model from this process, so that the server never holds the model's API key.
+
+        Args:
+            name: The name that agents give as their `model`.
+            model: A pydantic-ai model, or its name in pydantic-ai.
+
+        Raises:
+            ValueError: The name is empty or already taken, or begins with `agent:`.
+            ImportError: The `pydantic-ai` extra is not installed.
+        """
         self._require_not_serving()
         if not name or name.startswith(wire.SERVED_AGENT):
             raise ValueError(f"{name!r} can't name a model: it is empty, or begins as a served agent's does.")
         if name in self._models:
             raise ValueError(f"The worker has two models called {name}. Rename one.")
-        with _needing_pydantic_ai():
+        with _require_pydantic_ai():
             from handrail.ai.models import ServedModel
         self._models[name] = ServedModel(model)
 
     def agent(
         self, agent: "AgentSource", *, name: str | None = None, description: str | None = None, deps: Any = None
     ) -> None:
-        """Serve a pydantic-ai agent as one of the tenant's. Its own calls are outside Handrail's rules and vault.
+        """Serves a pydantic-ai agent as one of the tenant's agents.
+
+        The agent's own model and tool calls are not checked by Handrail's policies, and don't use its vault.
 
         Args:
             agent: An agent, or a sync or async function that makes one from each run's `Context`.
-            name: In place of the agent's or the function's.
-            description: What those who may launch it read, in place of the agent's or the function's docstring.
-            deps: Its deps, or a sync or async function that makes them from each run's `Context`.
+            name: The agent's name in Handrail. The default is the name of the agent or the function.
+            description: What other agents read when they choose whom to launch. The default is the agent's description
+                or the function's docstring.
+            deps: The agent's deps, or a sync or async function that makes them from each run's `Context`.
+
+        Raises:
+            ValueError: The name is missing, too long or already taken.
+            ImportError: The `pydantic-ai` extra is not installed.
         """
         self._require_not_serving()
-        with _needing_pydantic_ai():
+        with _require_pydantic_ai():
             from handrail.ai.agents import ServedAgent
         served = ServedAgent(agent, name, description, deps)
         if served.name in self._agents:
@@ -177,46 +220,58 @@ class Worker:
 
     @property
     def connected(self) -> bool:
-        """Whether the server has this worker now, as a health check would want to know."""
+        """Whether the worker is connected to the server right now. Useful for a health check."""
         return self._connection is not None and self._connection.joined.is_set()
 
     def run(self) -> None:
-        """Serve until SIGTERM or Ctrl-C, then finish the calls in hand. A second signal ends the process at once."""
+        """Serves until SIGTERM or Ctrl-C, and then finishes the current calls. A second signal ends the process.
+
+        Raises:
+            SystemExit: The worker can't serve, for example because its key is wrong. The message says why.
+        """
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler())
             logger.setLevel(logging.INFO)
         try:
-            with on_first_signal(self.drain):
+            with _on_first_signal(self.drain):
                 asyncio.run(self.serve())
         except Refused as refusal:
             raise SystemExit(f"The worker can't serve: {refusal}") from None
 
     async def serve(self) -> None:
-        """Serve in the running loop until `drain` has finished. Raises `Refused` if trying again wouldn't help."""
+        """Serves in your own event loop, until `drain` is called and the current calls have finished.
+
+        Raises:
+            Refused: The worker can't serve, and trying again would not help.
+        """
         self._require_not_serving()
         try:
             address = Address.find(self._url, self._key)
         except ValueError as error:
             raise Refused(str(error)) from None
         self._loop = asyncio.get_running_loop()
-        # A function that outlives its call keeps its thread, so no number of timeouts can pile more of them up.
+        # A function that keeps running after its timeout keeps its thread, so such functions can't pile up.
         threads = ThreadPoolExecutor(self._concurrency, "handrail-tool")
         try:
             async with contextlib.AsyncExitStack() as toolsets:
-                await self._serve(address, await self._open(toolsets), threads)
+                await self._serve(address, await self._open_toolsets(toolsets), threads)
                 await asyncio.to_thread(threads.shutdown)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             self._loop, self._connection, self._draining = None, None, False
 
     def drain(self) -> None:
-        """Take no new calls, and let `run` or `serve` return once those in hand are stored. Any thread may call it."""
+        """Stops taking new calls. `run` or `serve` returns once the server has stored the results of the current ones.
+
+        This method returns at once, and is safe to call from any thread.
+        """
         self._draining = True
         if (loop := self._loop) and (connection := self._connection):
             loop.call_soon_threadsafe(logger.info, "Finishing the calls in hand")
             loop.call_soon_threadsafe(connection.drain)
 
-    async def _open(self, stack: contextlib.AsyncExitStack) -> dict[str, ServedTool]:
+    async def _open_toolsets(self, stack: contextlib.AsyncExitStack) -> dict[str, ServedTool]:
+        """Returns all the worker's tools, including those of its toolsets, which stay open until `stack` closes."""
         tools = dict(self._tools)
         for toolset in self._toolsets:
             for tool in await toolset.open(stack):
@@ -238,10 +293,11 @@ class Worker:
         if not tools and not self._models:
             raise Refused("it has nothing to offer. Put @worker.tool on a function first")
         if self._agents:
-            from handrail.worker.registration import register_agents  # Other workers need no HTTP.
+            from handrail.worker.registration import register_agents  # Only agents need the HTTP client.
 
-            await register_agents(address, self._agents, given_up=lambda: self._draining)
-        # Containers share host names and process ids, and a fork shares whatever was chosen before it.
+            await register_agents(address, self._agents, should_stop=lambda: self._draining)
+        # Containers can share a host name and a process id, so the id has a random part. It is chosen here, after any
+        # fork.
         worker_id = self._worker_id or f"{socket.gethostname()[:100]}-{os.getpid()}-{secrets.token_hex(3)}"
         self._connection = connection = Connection(
             address.url,
@@ -267,7 +323,7 @@ class Worker:
 
 
 @contextlib.contextmanager
-def _needing_pydantic_ai() -> Iterator[None]:
+def _require_pydantic_ai() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
@@ -277,15 +333,15 @@ def _needing_pydantic_ai() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def on_first_signal(act: Callable[[], None]) -> Iterator[None]:
-    """The second is left to the system, which ends the process whatever its threads are doing."""
+def _on_first_signal(callback: Callable[[], None]) -> Iterator[None]:
+    """Calls `callback` on the first SIGINT or SIGTERM. A second signal ends the process at once."""
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
 
     def handle(*_: object) -> None:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
-        act()
+        callback()
 
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
