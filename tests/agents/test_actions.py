@@ -1,3 +1,5 @@
+"""Creating, changing and removing agents, with their versions and allowlists."""
+
 import pytest
 
 from handrail_server.agents import actions
@@ -59,7 +61,7 @@ def test_changing_one_rule_of_a_policy_does_not_reopen_its_allowlist(admin):
     assert (rules.mode, rules.allowed_agents, rules.max_depth) == ("allowlist", ["lead"], 1)
 
 
-def test_an_allowlist_goes_with_its_mode(admin):
+def test_changing_the_mode_clears_the_allowlist(admin):
     agent = actions.create_agent(admin, {"name": "lead", **allowing("lead")})
 
     actions.update_agent(admin, agent.id, {"policy": {"subagents": {"mode": "disabled"}}})
@@ -106,7 +108,7 @@ def test_an_allowlist_knows_only_this_tenants_agents_and_a_refusal_leaves_no_age
 
 
 @pytest.mark.parametrize("edited", ["description", "purpose"])
-def test_of_two_words_for_one_key_the_edited_one_counts(admin, edited):
+def test_of_two_synonyms_the_edited_one_wins(admin, edited):
     agent = actions.create_agent(admin, {"name": "support", "description": "Old"})
 
     agent = actions.update_agent(admin, agent.id, {"description": "Old", "purpose": "Old", edited: "New"})
@@ -114,7 +116,7 @@ def test_of_two_words_for_one_key_the_edited_one_counts(admin, edited):
     assert agent.definition["description"] == "New"
 
 
-def test_two_words_for_one_key_may_not_disagree(admin):
+def test_two_edited_synonyms_may_not_disagree(admin):
     with pytest.raises(Invalid, match="purpose: is another name for description"):
         actions.create_agent(admin, {"name": "support", "description": "One", "purpose": "Two"})
 
@@ -131,7 +133,7 @@ def test_a_removed_agent_takes_no_changes_but_stays_readable(admin):
     assert actions.list_versions(admin.tenant, agent.id).count() == 1
 
 
-def test_a_name_goes_to_one_of_those_who_ask_at_once(admin):
+def test_only_one_of_simultaneous_creations_gets_the_name(admin):
     outcomes = together(*[lambda: actions.create_agent(admin, {"name": "support"})] * 3)
 
     assert sorted(type(outcome).__name__ for outcome in outcomes) == ["Agent", "Invalid", "Invalid"]

@@ -1,3 +1,5 @@
+"""A node's cached configuration follows changes to agents, and parses no more than it must."""
+
 from handrail_server.agents import actions
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.models import Agent

@@ -1,3 +1,5 @@
+"""The schema of an agent's definition."""
+
 import pytest
 
 from handrail.wire import Tool
@@ -22,7 +24,7 @@ from handrail_server.tenants.base.errors import Invalid
         ({"output_schema": {"patternProperties": {"(?=a": {}}}}, "output_schema", "regex"),
     ],
 )
-def test_a_mistake_is_named_with_the_way_out(data, field, advice):
+def test_an_error_names_the_mistake_and_how_to_fix_it(data, field, advice):
     with pytest.raises(Invalid) as refusal:
         parse_agent({"name": "support", **data})
 

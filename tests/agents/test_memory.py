@@ -1,3 +1,5 @@
+"""Writing, searching and deleting memories, by agents and by people."""
+
 import json
 
 from django.db import transaction

@@ -1,4 +1,4 @@
-"""Memory search in scripts other than English's."""
+"""Memory search in languages other than English, and in other writing systems."""
 
 import importlib
 
@@ -42,7 +42,7 @@ def found(where, query):
     return [note["body"] for note in memory_actions.recall(*where, query, 5)]
 
 
-def test_the_note_with_the_very_word_comes_first_in_any_script(admin):
+def test_the_note_with_the_exact_word_comes_first_in_any_script(admin):
     first = {}
     for name, (query, wanted, alike) in SEARCHES.items():
         where = admin.tenant.id, actions.create_agent(admin, {"name": name}).id

@@ -57,7 +57,7 @@ def faults(schema, value):
 
 @pytest.mark.parametrize("label", [{}, {"$schema": DRAFT_7}, {"$schema": DRAFT_4}], ids=["unnamed", "7", "4"])
 @pytest.mark.parametrize(("schema", "right", "wrong"), FORMS.values(), ids=FORMS)
-def test_a_form_keeps_its_meaning_and_providers_get_one_of_draft_2020(schema, right, wrong, label):
+def test_an_old_drafts_syntax_keeps_its_meaning_and_providers_get_draft_2020(schema, right, wrong, label):
     schema = schema | label
     for each in (schema, repair_schema(schema)):
         assert faults(each, right) is None

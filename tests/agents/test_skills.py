@@ -1,3 +1,5 @@
+"""Uploading and validating skills, and how a model reads them."""
+
 import io
 import stat
 import struct
@@ -29,7 +31,7 @@ def zipped(*files, method=zipfile.ZIP_DEFLATED):
 
 
 def with_header(archive, offset, value):
-    """With bytes overwritten in the directory's entry for the last file."""
+    """The zip, with some bytes overwritten in the central directory's entry for its last file."""
     at = archive.rindex(b"PK\1\2") + offset
     return archive[:at] + value + archive[at + len(value) :]
 
@@ -173,7 +175,7 @@ def test_a_zip_is_read_as_macos_and_windows_make_it(encoding):
     assert [file.path for file in folder.files] == ["SKILL.md", "a/café.md"]
 
 
-def test_a_skill_goes_with_its_callers_transaction(admin, settings):
+def test_saving_a_skill_rolls_back_with_its_callers_transaction(admin, settings):
     settings.LIMITS = replace(settings.LIMITS, skills_per_tenant=1)
 
     @transaction.atomic

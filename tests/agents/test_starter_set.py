@@ -1,3 +1,5 @@
+"""The starter agents and their skill."""
+
 from dataclasses import replace
 
 from typer.testing import CliRunner
@@ -29,7 +31,7 @@ def test_the_assistant_hands_research_to_a_subagent_that_can_only_read(api, mode
     assert not {"refund", "ask_human", "memory_write", "launch_agent"} & offered(child)
 
 
-def test_it_overwrites_nothing_and_twice_changes_nothing(admin, api):
+def test_installing_overwrites_nothing_and_a_repeat_changes_nothing(admin, api):
     mine = api.agent("assistant", system_prompt="Mine")
     api.post("/skills", files={"SKILL.md": REFUNDS.replace("refunds", "research")})
 
@@ -43,7 +45,7 @@ def test_it_overwrites_nothing_and_twice_changes_nothing(admin, api):
     assert (version(admin), api.get("/audit")) == before
 
 
-def test_it_is_all_or_nothing_and_for_admins(admin, api, api_as, settings):
+def test_installing_is_all_or_nothing_and_only_for_admins(admin, api, api_as, settings):
     api_as(admin, "worker").post("/starter-set", 403)
     api.post("/skills", files=dict([MAIN]))
     settings.LIMITS = replace(settings.LIMITS, skills_per_tenant=1)

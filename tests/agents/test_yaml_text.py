@@ -1,3 +1,5 @@
+"""Reading and writing YAML."""
+
 import pytest
 
 from handrail_server.agents.yaml_text import InvalidYaml, read_yaml, write_yaml

@@ -1,3 +1,5 @@
+"""Applying and exporting agent files."""
+
 import copy
 import json
 from pathlib import Path
@@ -195,7 +197,7 @@ def test_all_faults_come_at_once_and_nothing_is_stored(api, admin):
     assert stored(admin) == before
 
 
-def test_policies_are_judged_together_as_they_will_stand(api):
+def test_policies_are_checked_together_in_their_final_state(api):
     never = {"subagents": {"mode": "allowlist", "allowed_agents": ["child"], "child_humans": "never"}}
     api.post("/apply", agents=[{"name": "parent", "policy": never}, {"name": "child"}])
     asking = {"name": "child", "policy": {"otherwise": "ask"}}

@@ -1,4 +1,4 @@
-"""Many agents are applied with the statements of a few, and with the records that saving each would leave."""
+"""Applying many agents takes few SQL statements, and leaves the same records as saving each one would."""
 
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -18,7 +18,7 @@ def crowd(count, **more):
     return {"agents": [{"name": str(number), "policy": policy, **more} for number in range(count)]}
 
 
-def test_three_hundred_agents_take_no_statement_each(admin):
+def test_three_hundred_agents_take_under_a_hundred_statements(admin):
     for steps, action in ((5, "create"), (6, "update")):
         with CaptureQueriesContext(connection) as statements:
             applied = file_apply.apply_document(admin, crowd(300, max_steps=steps), BUILTINS)

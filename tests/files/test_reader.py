@@ -1,3 +1,5 @@
+"""Reading agent files from disk, with errors that name the file and the line."""
+
 import codecs
 import json
 

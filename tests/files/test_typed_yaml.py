@@ -1,4 +1,4 @@
-"""A word that only looks like a number stays as it was written, and a setting that takes a number gets one."""
+"""In an agent file, the setting decides whether an unquoted value is text or a number."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def value_of(op, word, at="policy"):
 
 
 @pytest.mark.parametrize("word", WORDS)
-def test_it_stays_text_in_conditions_and_free_values_and_on_its_way_back_out(word):
+def test_a_code_of_digits_stays_text_in_conditions_free_values_and_exports(word):
     assert [value_of("==", word), value_of("in", f"[{word}]"), value_of("matches", word)] == [word, [word], word]
     data = agent(f"extra: {{a: [{word}]}}\noutput_schema: {{type: string, enum: [{word}]}}")
     assert data == {"extra": {"a": [word]}, "output_schema": {"type": "string", "enum": [word]}}

@@ -20,7 +20,7 @@ def remote(running):
 
 @pytest.fixture
 def add(api, remote):
-    """Registers that server."""
+    """A function that adds the `remote` server to the tenant."""
     return lambda expect=201, **more: api.post("/mcp-servers", expect, **{"name": "crm", "url": remote.url, **more})
 
 

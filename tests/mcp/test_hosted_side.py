@@ -1,4 +1,4 @@
-"""What the hosted worker guarantees by itself."""
+"""What the hosted worker guarantees about MCP without help from the node."""
 
 import asyncio
 import subprocess
@@ -16,7 +16,7 @@ def test_the_hosted_worker_starts_without_importing_mcp():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_a_private_address_is_not_dialled_without_the_installations_leave(remote):
+def test_a_private_address_is_refused_unless_the_installation_allows_it(remote):
     task = ToolTask("t", "charge", {}, 1, 1, "key", "acme", "", {}, mcp_server=McpEndpoint("crm", remote.url, 30))
 
     with ThreadPoolExecutor(1) as thread:  # A browser test may have left a loop running on this thread.

@@ -125,7 +125,7 @@ def test_taken_names_are_refused_with_their_owners_until_there_is_a_prefix(api, 
     assert list(catalogue(api)) == ["search", "wiki_refund", "wiki_search", "wiki_wait"]
 
 
-def test_a_newcomer_to_the_list_takes_no_name_from_another_tool(api, remote, add):
+def test_a_newly_listed_tool_takes_no_name_from_another_tool(api, remote, add):
     remote.offer("calendar.list")
     server = add()
     for name in ("calendar_list", "wait", "x" * 100):

@@ -1,4 +1,4 @@
-"""A server that keeps state in a session: open a page, then read it."""
+"""MCP servers that keep state in a session, such as a browser that opens a page and then reads it."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ def browser(remote):
 
 @pytest.fixture
 def chat(api, model):
-    """Makes one run of a conversation with each call in a turn of its own, and gives the last result."""
+    """Makes one run in a conversation, with one turn for each call. Returns the last call's result."""
     agent_id = api.agent()
 
     def chat(*calls, key="ann"):
@@ -149,7 +149,7 @@ def test_the_record_of_a_session_goes_with_its_conversation_or_its_server(api, a
 
 
 def on_a_hosted_worker(browser, story):
-    """Runs the story with a function that makes a call as `tenant/conversation`."""
+    """Runs `story`, and passes it a function that makes a call on behalf of `tenant/conversation`."""
     task_ids, seen = map(str, itertools.count()), set()
 
     async def run():

@@ -1,4 +1,4 @@
-"""Each story is told to both clients."""
+"""The REST clients. The `client` fixture runs each test with `Client` and with `AsyncClient`."""
 
 import asyncio
 import inspect
@@ -20,7 +20,7 @@ from tests.support.worker import call
 
 
 class Awaiting:
-    """An AsyncClient that reads like a Client."""
+    """Wraps an AsyncClient so that a test can call it like a Client."""
 
     def __init__(self, runner, client):
         self._runner, self._client = runner, client
@@ -35,7 +35,7 @@ class Awaiting:
 
 
 class Network(httpx2.HTTPTransport, httpx2.AsyncBaseTransport):
-    """Passes requests on to the real node. `mishaps` take the place of the next replies, and `cut` ends a stream."""
+    """Passes requests on to the real node. `mishaps` replace the next replies, and `cut` breaks a stream."""
 
     def __init__(self):
         super().__init__(verify=False)
@@ -180,7 +180,7 @@ def test_a_stream_that_is_cut_loses_and_repeats_neither_events_nor_text(api, mod
 
 
 @pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://127.0.0.1:port", "http://[::1", "http://127.0.0.1\n"])
-def test_what_is_no_servers_url_is_refused_at_once(url):
+def test_a_malformed_server_url_is_refused_at_once(url):
     with pytest.raises(ValueError, match="is not a server's URL"):
         Client(url, "key")
 

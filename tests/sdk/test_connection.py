@@ -1,3 +1,5 @@
+"""A worker's connection: reconnecting, cancelling, draining and delivering results."""
+
 import asyncio
 import contextlib
 import json
@@ -100,7 +102,7 @@ def test_draining_ends_only_once_the_result_is_stored(api, paying):
     assert api.events(run_id, "tool_result")[0]["content"] == "Paid"
 
 
-def test_a_task_that_crosses_the_drain_on_the_wire_is_served():
+def test_a_task_that_was_sent_before_the_drain_arrived_is_served():
     heard = []
 
     def node(socket):
@@ -122,7 +124,7 @@ def test_a_task_that_crosses_the_drain_on_the_wire_is_served():
     assert heard[:3] == ["phx_join", "drain", "tool_result"]
 
 
-def test_an_oversized_outcome_is_shortened_and_a_surprise_leaves_the_outcome_unknown(api, model):
+def test_an_oversized_outcome_is_truncated_and_an_unexpected_error_leaves_the_outcome_unknown(api, model):
     async def serve_tool(task):
         text = "x" * (2**24 // task.input["divisor"])
         return Failure(text) if "fails" in task.input else ToolReply({"log": text, "receipt": "R-77"})
@@ -175,7 +177,7 @@ def test_a_worker_that_is_replaced_finishes_its_calls_and_hands_in_their_results
         connection.ended.result(30)
 
 
-def test_a_node_that_falls_silent_is_left_and_the_next_join_says_that_it_is_later():
+def test_a_worker_leaves_a_silent_node_and_joins_again_with_a_higher_attempt():
     attempts, over = [], threading.Event()
 
     def node(socket):
@@ -194,7 +196,7 @@ def test_a_node_that_falls_silent_is_left_and_the_next_join_says_that_it_is_late
 
 
 @pytest.mark.parametrize(("features", "expected"), [(["bundles"], [["a", "b"]]), ([], [["a"], ["b"]])])
-def test_tasks_may_come_with_the_welcome_and_results_are_bundled_only_for_a_node_that_offers_it(features, expected):
+def test_tasks_may_come_with_the_join_reply_and_results_are_bundled_only_for_a_node_that_offers_it(features, expected):
     heard = []
 
     def node(socket):

@@ -1,4 +1,7 @@
-"""scripts/check-install points this test at a Python that has only handrail-sdk. Otherwise it tries the checkout's."""
+"""The SDK works without the server's packages.
+
+scripts/check-install runs this with a Python that has only handrail-sdk. Otherwise the checkout's Python is used.
+"""
 
 import os
 import subprocess

@@ -1,3 +1,6 @@
+"""Which worker gets a model's tasks."""
+
+
 def test_each_model_goes_to_a_worker_that_lists_it_and_another_waits_with_the_cause(api, connect):
     small, large = (connect(capabilities=["llm"], models=[name]) for name in ("small", "large"))
     runs = {name: api.send(api.agent(name, model=name)) for name in ("huge", "large", "small")}

@@ -1,4 +1,4 @@
-"""Workers that are real processes: cut off, signalled and killed."""
+"""Workers that run as real processes, and are disconnected, signalled or killed."""
 
 import signal
 import subprocess
@@ -29,7 +29,7 @@ worker.run()
 
 @pytest.fixture
 def process(api):
-    """Its tools print their idempotency key, and return the next line that it is sent."""
+    """A worker process. Each tool prints its idempotency key, and returns the next line of its stdin."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", PROGRAM, api.url, api.key], text=True, bufsize=1, **pipes) as process:
         try:

@@ -1,3 +1,5 @@
+"""Serving pydantic-ai toolsets and models from a worker."""
+
 import asyncio
 import os
 import sys
@@ -103,7 +105,7 @@ def test_a_toolset_that_cant_be_served_as_asked_is_refused(worker, options, caus
         asyncio.run(worker.serve())
 
 
-def test_names_that_providers_refuse_are_mended_and_stay_apart(api, model, worker):
+def test_names_that_providers_refuse_are_sanitized_and_stay_distinct(api, model, worker):
     names, toolset = ["a_b", "a.b", "2fa", "x" * 70], FunctionToolset()
     for name in names:
         toolset.add_function(lambda name=name: name, name=name)

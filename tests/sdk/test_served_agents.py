@@ -1,3 +1,5 @@
+"""Serving whole pydantic-ai agents from a worker."""
+
 import asyncio
 import json
 import threading
@@ -135,7 +137,7 @@ def test_a_worker_never_takes_over_another_agent_of_that_name(api):
     assert api.get(f"/agents/{agent_id}")["model"] == "by-hand"
 
 
-def test_what_cant_be_served_is_refused_where_it_is_written():
+def test_an_agent_that_cant_be_served_is_refused_when_it_is_registered():
     worker = Worker()
     worker.agent(speaking())
     with pytest.raises(ValueError, match="two agents called poet"):

@@ -19,7 +19,7 @@ from tests.support.worker import call
 
 @pytest.fixture
 def bank():
-    """Set it to let a payment finish."""
+    """An event. A payment finishes when the test sets it."""
     answers = threading.Event()
     yield answers
     answers.set()
@@ -171,7 +171,7 @@ def by_urllib(url):
 
 @contextlib.contextmanager
 def bank_that_says(answer):
-    """It reads one request, and closes the connection after these bytes."""
+    """A server that reads one request, sends these bytes, and closes the connection."""
 
     def serve():
         with listener.accept()[0] as connection:

@@ -1,3 +1,5 @@
+"""Offering plain functions as tools with `Worker.tool`."""
+
 import asyncio
 import dataclasses
 import enum
@@ -88,7 +90,9 @@ def test_a_tool_asks_for_approval_and_is_called_again_with_the_same_context(api,
     assert second == dataclasses.replace(first, approved=True)
 
 
-def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_surprises_are_logged(api, model, worker, caplog):
+def test_whatever_goes_wrong_in_a_tool_the_model_is_told_and_only_unexpected_errors_are_logged(
+    api, model, worker, caplog
+):
     def refuse():
         raise ToolError("No such order.")
 
