@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail_server.agents.yaml_text import read_yaml
 from handrail_server.dashboard.model_presets import preset_named
-from handrail_server.tenants.models import Provider
+
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -14,9 +15,9 @@ def test_every_provider_of_the_vault_and_of_the_manual_is_known():
     paragraph = (DOCS / "reference/commands.md").read_text().partition("`--provider` takes")[2].partition("\n\n")[0]
     named = set(re.findall(r"`([\w.-]+)`", paragraph))
 
-    assert named > set(Provider.values)
+    assert named > set(MODEL_PROVIDERS)
     assert [name for name in named if preset_named(name) is None] == []
-    assert [preset_named(name).provider for name in Provider.values] == Provider.values
+    assert [preset_named(name).provider for name in MODEL_PROVIDERS] == list(MODEL_PROVIDERS)
 
 
 def test_init_makes_an_openai_compatible_model_with_the_chosen_api(server):

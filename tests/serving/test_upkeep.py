@@ -96,7 +96,7 @@ def test_a_restore_brings_all_back_and_takes_the_calls_that_were_out_or_queued_a
         as_if_older.execute("PRAGMA user_version = 0")
     with Server(tmp_path / "new") as new:
         new.folder.mkdir()
-        assert "The vault keys don't open 1 of the 1" in refusal(new, "restore", file)
+        assert "The vault keys can't decrypt 1 of the 1" in refusal(new, "restore", file)
         shutil.copy(server.folder / "data/vault-keys", new.folder / "data")
         said = new.run("restore", file).stderr
         assert "Tool calls that count as lost: 3" in said

@@ -57,7 +57,7 @@ def test_after_a_rotation_every_kind_of_secret_opens_under_the_new_key_alone(ser
     server.process.wait(60)
 
     server.env["HANDRAIL_VAULT_KEYS"] = new
-    assert "don't open 5 of the 5 stored secrets" in server.run("serve", "--port", "0").stderr
+    assert "can't decrypt 5 of the 5 stored secrets" in server.run("serve", "--port", "0").stderr
     assert "don't open 5 of the backup's secrets" in server.run("backup", "before.db").stderr
     server.env["HANDRAIL_VAULT_KEYS"] = f"{new},{old}"
     assert "moved to the first key: 5." in server.run("vault", "rotate").stderr
@@ -69,7 +69,7 @@ def test_after_a_rotation_every_kind_of_secret_opens_under_the_new_key_alone(ser
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
 def test_nodes_that_list_both_keys_in_either_order_serve_through_a_rotation(server, tmp_path):
-    def each_opens_what_the_other_seals():
+    def each_decrypts_what_the_other_encrypts():
         for api in (first, second):
             api.post("/hooks", agent_id=agent, name=secrets.token_hex(4))
         assert first.get("/hooks") == second.get("/hooks")
@@ -80,13 +80,16 @@ def test_nodes_that_list_both_keys_in_either_order_serve_through_a_rotation(serv
     with Server(tmp_path / "other", beside=server) as other:
         other.env["HANDRAIL_VAULT_KEYS"] = f"{old},{new}"
         with Api(other.start().url, first.key) as second:
-            each_opens_what_the_other_seals()
+            each_decrypts_what_the_other_encrypts()
             refused = server.run("vault", "rotate").stderr
-            assert ("seals under another key" in refused, named(refused)) == (True, [other.process.pid])
+            assert ("encrypts with a key that is not the first" in refused, named(refused)) == (
+                True,
+                [other.process.pid],
+            )
             assert named(other.run("vault", "rotate").stderr) == [server.process.pid]
-            each_opens_what_the_other_seals()
-    server.env["HANDRAIL_VAULT_KEYS"] = new  # Too early: the other node sealed two hooks under the old key.
-    assert "don't open 2 of the 4" in server.run("vault", "rotate").stderr
+            each_decrypts_what_the_other_encrypts()
+    server.env["HANDRAIL_VAULT_KEYS"] = new  # Too early: the other node encrypted two hooks with the old key.
+    assert "can't decrypt 2 of the 4" in server.run("vault", "rotate").stderr
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite takes one node")
@@ -108,7 +111,7 @@ def test_a_step_out_of_order_is_refused_whichever_node_started_last(server, tmp_
         server.kill()
         third.start()  # It waits for the killed node's lease to run out.
         server.env["HANDRAIL_VAULT_KEYS"] = new
-        assert "seals secrets under a key that is not" in (refused := server.run("serve", "--port", "0").stderr)
+        assert "encrypts with a key that is not in" in (refused := server.run("serve", "--port", "0").stderr)
         assert named(refused.splitlines()[-1]) == [second.process.pid]
 
 
