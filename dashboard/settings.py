@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from csp.constants import NONE, SELF
@@ -14,7 +15,7 @@ SECRET_KEY = environment.secret_key()
 VAULT_KEYS = environment.vault_keys()
 PUBLIC_URL = environment.public_url()
 OWN_URL = PUBLIC_URL
-"""Where links lead. Without a public URL, `serve` sets it to where it listens."""
+"""The beginning of links to this server. Without a public URL, `serve` sets it to the address that it listens on."""
 TRUSTED_PROXIES = environment.trusted_proxies()
 CLIENT_IP_HEADER = environment.variable("HANDRAIL_CLIENT_IP_HEADER") or "X-Forwarded-For"
 ALLOW_PRIVATE_URLS = environment.allow_private_urls()
@@ -42,6 +43,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "axes",
+    "channels",
     "django_htmx",
     "ninja",
     "handrail_server.tenants",
@@ -55,6 +57,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "handrail_server.dashboard.server.middleware.skip_for_programs",
     "handrail_server.dashboard.server.proxies.forwarded",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -66,7 +69,17 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "axes.middleware.AxesMiddleware",
+    "handrail_server.dashboard.server.middleware.stay_synchronous",
 ]
+
+CHANNEL_LAYERS: dict[str, Any] = {
+    "default": {"BACKEND": "handrail_server.dashboard.live.channel_layer.MemoryChannelLayer"}
+}
+if REDIS_URL:
+    CHANNEL_LAYERS["default"] = {
+        "BACKEND": "handrail_server.dashboard.live.redis_layer.RedisChannelLayer",
+        "CONFIG": {"url": REDIS_URL},
+    }
 
 ASSETS_DIR = Path(__file__).resolve().parents[1]
 """The folder that holds `templates`, `static` and `examples`: the repository, or the installed `handrail_server`."""
@@ -112,10 +125,10 @@ if PUBLIC_URL:
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
 SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
-# `dashboard.proxies` sets it. Its name doesn't begin with HTTP_, so no header can.
+# dashboard/server/proxies.py sets this key. No header can, because its name doesn't begin with HTTP_.
 SECURE_PROXY_SSL_HEADER = ("handrail.scheme", "https")
 SECURE_HSTS_SECONDS = environment.whole_number("HANDRAIL_HSTS_SECONDS", 365 * 24 * 3600) if SECURE_SSL_REDIRECT else 0
-# HSTS for subdomains, and browsers' preload list, bind hosts that aren't Handrail's. The domain's owner sets those.
+# These checks ask for HSTS on subdomains and for the preload list. Both affect hosts that aren't Handrail's.
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 SESSION_COOKIE_NAME = "handrail_session"
 CSRF_COOKIE_NAME = "handrail_csrf"

@@ -1,8 +1,6 @@
-"""Whether an open page's session is still that of a member of the tenant.
+"""Reads an open page again: checks that its viewer still has access, and renders its live fragments.
 
-JOINED: A page's live fragments, drawn once for all members of a role unless they depend on who is looking.
-
-JOINED: One look at the database for an open page: is its viewer still who they were, and what does the page show now?
+Members who have the same role and the same address open share one rendering, unless the page depends on who is looking.
 """
 
 import asyncio
@@ -23,94 +21,18 @@ from handrail_server.dashboard.pages.base.sanitizing import session_for
 from handrail_server.dashboard.pages.base.tenant_view import Address, resolve_address
 from handrail_server.dashboard.pages.base.visit import actor_in
 from handrail_server.runs import bulk
+from handrail_server.runs.background import run_in_thread
 from handrail_server.tenants.base.errors import Unauthorized
 from handrail_server.tenants.models import Role, Tenant, User
 from handrail_server.tenants.roles import Actor
 
-_ACCESS_ROWS = """
-SELECT * FROM tenants_member
-JOIN tenants_user ON tenants_user.id = tenants_member.user_id
-JOIN tenants_tenant ON tenants_tenant.id = tenants_member.tenant_id
-JOIN django_session ON session_key = %s AND expire_date > %s
-WHERE tenants_member.user_id = %s AND tenants_member.tenant_id = %s
-"""
-
-
-class AccessCheck:
-    """A request's check costs many times what its rows do. So it is repeated only when one of those differs."""
-
-    def __init__(self, session_key: str, slug: str) -> None:
-        self._session_key, self._slug = session_key, slug
-        self._actor: Actor | None = None
-        self._grounds: Sequence[object] = ()
-
-    def check(self) -> Actor:
-        # Read first, so that a change during the check counts as a difference at the next.
-        grounds = self._read_grounds(self._actor) if self._actor else ()
-        if not (self._actor and grounds and grounds == self._grounds):
-            self._actor, self._grounds = self._check_as_a_request(), grounds
-        return self._actor
-
-    def _read_grounds(self, actor: Actor) -> Sequence[object]:
-        now = bulk.timestamp(time.time_ns() // 1_000_000)
-        return bulk.query(_ACCESS_ROWS, self._session_key, now, actor.user_id, actor.tenant.id)
-
-    def _check_as_a_request(self) -> Actor:
-        request = HttpRequest()
-        request.session = session_for(self._session_key)
-        if not isinstance(user := auth.get_user(request), User):
-            raise Unauthorized("Sign in again.")
-        return actor_in(user, self._slug)
-
-
-_BLANK_TOKEN = secrets.token_hex(16)
-"""Stands where a viewer's CSRF token goes. It is never sent, so no text on a page can hold it."""
-
-
-@dataclass(frozen=True)
-class Rendering:
-    page: Page
-    fragments: dict[str, str]
-    began: float
-    """By `time.monotonic`. It shows all that was committed before then."""
-
-    def with_token(self, csrf_token: str) -> "Rendering":
-        token = escape(csrf_token)
-        filled = {name: html.replace(_BLANK_TOKEN, token) for name, html in self.fragments.items()}
-        return replace(self, fragments=filled)
-
-
-class _NeedsIdentity(BaseException):
-    """Not an `Exception`, which a template's `if` would swallow."""
-
-
-class _AnyMember(Actor):
-    """A member who has a role and no identity, so that what is drawn for them holds nobody's."""
-
-    def __getattribute__(self, attribute: str) -> Any:
-        if attribute in ("name", "user_id"):
-            raise _NeedsIdentity
-        return super().__getattribute__(attribute)
-
-
-def render(address: Address, actor: Actor) -> Rendering:
-    began = time.monotonic()
-    visit, page = address.open(actor)
-    return Rendering(replace(page, context={}), render_fragments(visit, page, _BLANK_TOKEN), began)
-
-
-def render_for_role(address: Address, tenant: Tenant, role: Role) -> Rendering | None:
-    """None if the page asks who is looking."""
-    try:
-        return render(address, _AnyMember(tenant, role, ""))
-    except _NeedsIdentity:
-        return None
-
-
 T = TypeVar("T")
 
-# Few threads, so that open pages can't take the connections and the processor from the writer.
 _threads = ThreadPoolExecutor(2, "live-page")
+"""There are only two, so that open pages can't take database connections and processor time from the writer."""
+
+_TOKEN_PLACEHOLDER = secrets.token_hex(16)
+"""Stands for the viewer's CSRF token in a rendering. It is never sent, so no text on a page can contain it."""
 
 
 @dataclass(frozen=True)
@@ -121,12 +43,29 @@ class Viewer:
 
 
 @dataclass(frozen=True)
+class Rendering:
+    page: Page
+    fragments: dict[str, str]
+    """HTML, by the name of its template."""
+    began: float
+    """When the rendering began, by `time.monotonic`. It shows everything that was committed before then."""
+
+    def with_token(self, csrf_token: str) -> "Rendering":
+        token = escape(csrf_token)
+        filled = {name: html.replace(_TOKEN_PLACEHOLDER, token) for name, html in self.fragments.items()}
+        return replace(self, fragments=filled)
+
+
+@dataclass(frozen=True)
 class Snapshot:
+    """What one viewer may see now."""
+
     actor: Actor
-    admitted_at: float
-    drawing: Rendering
-    seconds: float
-    """Of the node's processor time, with an even part of what was shared."""
+    checked_at: float
+    """When the viewer's access was checked, by `time.monotonic`."""
+    rendering: Rendering
+    cpu_seconds: float
+    """The processor time that this took. The cost of a shared rendering is divided among its viewers."""
 
 
 class _SharingKey(NamedTuple):
@@ -138,64 +77,131 @@ class _SharingKey(NamedTuple):
 
 @dataclass
 class _SharedRendering:
-    """The readers who can be shown one drawing."""
-
-    alike: _SharingKey
-    size: int = 0
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    drawing: Rendering | None = None
+    key: _SharingKey
+    viewers: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    rendering: Rendering | None = None
+    """`None` if the page depends on who is looking."""
     tried_at: float = -math.inf
-    seconds: float = 0
+    cpu_seconds: float = 0
 
 
 _shared_renderings: dict[_SharingKey, _SharedRendering] = {}
 
 
 class PageReader:
-    """It and `read` raise the refusal that a request for the page would get."""
+    """Reads one viewer's page. The constructor and `read` raise the error that a request for the page would get."""
 
     def __init__(self, viewer: Viewer) -> None:
         self._viewer = viewer
         self._address = resolve_address(viewer.url)
-        self._admission = AccessCheck(viewer.session_key, self._address.slug)
-        self._audience: _SharedRendering | None = None
+        self._access = _AccessCheck(viewer.session_key, self._address.slug)
+        self._shared: _SharedRendering | None = None
 
     async def read(self, since: float) -> Snapshot:
-        """The viewer's access is checked now. The drawing may be any that began after `since`."""
-        admitted_at = time.monotonic()
-        actor, admitting = await _timed(self._admission.check)
+        """Checks the viewer's access now. The rendering may be any that began after `since`."""
+        checked_at = time.monotonic()
+        actor, cpu_seconds = await _timed(self._access.check)
         tenant, role, address = actor.tenant, actor.role, self._address
-        audience = self._join(_SharingKey(tenant.id, tenant.config_version, role, self._viewer.url))
-        async with audience.turn:
-            if audience.tried_at <= since:
+        shared = self._share(_SharingKey(tenant.id, tenant.config_version, role, self._viewer.url))
+        async with shared.lock:
+            if shared.tried_at <= since:
                 now = time.monotonic()
-                audience.drawing, audience.seconds = await _timed(lambda: render_for_role(address, tenant, role))
-                audience.tried_at = audience.drawing.began if audience.drawing else now
-        drawing, alone = (audience.drawing, 0.0) if audience.drawing else await _timed(lambda: render(address, actor))
-        seconds = admitting + audience.seconds / audience.size + alone
-        return Snapshot(actor, admitted_at, drawing.with_token(self._viewer.csrf_token), seconds)
+                shared.rendering, shared.cpu_seconds = await _timed(lambda: render_for_role(address, tenant, role))
+                shared.tried_at = shared.rendering.began if shared.rendering else now
+        cpu_seconds += shared.cpu_seconds / shared.viewers
+        if not (rendering := shared.rendering):
+            rendering, own_seconds = await _timed(lambda: render(address, actor))
+            cpu_seconds += own_seconds
+        return Snapshot(actor, checked_at, rendering.with_token(self._viewer.csrf_token), cpu_seconds)
 
     def close(self) -> None:
-        if audience := self._audience:
-            self._audience = None
-            audience.size -= 1
-            if not audience.size:
-                del _shared_renderings[audience.alike]
+        if shared := self._shared:
+            self._shared = None
+            shared.viewers -= 1
+            if not shared.viewers:
+                del _shared_renderings[shared.key]
 
-    def _join(self, alike: _SharingKey) -> _SharedRendering:
-        audience = _shared_renderings.setdefault(alike, _SharedRendering(alike))
-        audience.size += 1
+    def _share(self, key: _SharingKey) -> _SharedRendering:
+        shared = _shared_renderings.setdefault(key, _SharedRendering(key))
+        shared.viewers += 1
         self.close()
-        self._audience = audience
-        return audience
+        self._shared = shared
+        return shared
 
 
 async def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    """Runs `work` on a reader thread. Returns its result and the processor time that it took."""
+
     def on_thread() -> tuple[T, float]:
         began = time.thread_time()
-        try:
-            return work(), time.thread_time() - began
-        finally:
-            bulk.release_connection()
+        return work(), time.thread_time() - began
 
-    return await asyncio.get_running_loop().run_in_executor(_threads, on_thread)
+    return await run_in_thread(on_thread, _threads)
+
+
+def render(address: Address, actor: Actor) -> Rendering:
+    began = time.monotonic()
+    visit, page = address.open(actor)
+    return Rendering(replace(page, context={}), render_fragments(visit, page, _TOKEN_PLACEHOLDER), began)
+
+
+def render_for_role(address: Address, tenant: Tenant, role: Role) -> Rendering | None:
+    """Renders the page for any member who has the role. Returns `None` if the page asks who is looking."""
+    try:
+        return render(address, _AnyMember(tenant, role, ""))
+    except _NeedsIdentity:
+        return None
+
+
+class _NeedsIdentity(BaseException):
+    """This is not an `Exception`, because a template's `if` would swallow that."""
+
+
+class _AnyMember(Actor):
+    """A member whose name and id can't be read, so a shared rendering can never contain someone's personal data."""
+
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute in ("name", "user_id"):
+            raise _NeedsIdentity
+        return super().__getattribute__(attribute)
+
+
+_ACCESS_ROWS = """
+SELECT * FROM tenants_member
+JOIN tenants_user ON tenants_user.id = tenants_member.user_id
+JOIN tenants_tenant ON tenants_tenant.id = tenants_member.tenant_id
+JOIN django_session ON session_key = %s AND expire_date > %s
+WHERE tenants_member.user_id = %s AND tenants_member.tenant_id = %s
+"""
+
+
+class _AccessCheck:
+    """Checks that a session still belongs to a member of the tenant.
+
+    The full check costs many times more than reading the rows that it depends on. So it is repeated only when one of
+    those rows has changed.
+    """
+
+    def __init__(self, session_key: str, slug: str) -> None:
+        self._session_key, self._slug = session_key, slug
+        self._actor: Actor | None = None
+        self._rows: Sequence[object] = ()
+
+    def check(self) -> Actor:
+        # The rows are read first, so that a change during the full check is noticed the next time.
+        rows = self._read_rows(self._actor) if self._actor else ()
+        if not (self._actor and rows and rows == self._rows):
+            self._actor, self._rows = self._check_fully(), rows
+        return self._actor
+
+    def _read_rows(self, actor: Actor) -> Sequence[object]:
+        now = bulk.timestamp(time.time_ns() // 1_000_000)
+        return bulk.query(_ACCESS_ROWS, self._session_key, now, actor.user_id, actor.tenant.id)
+
+    def _check_fully(self) -> Actor:
+        request = HttpRequest()
+        request.session = session_for(self._session_key)
+        if not isinstance(user := auth.get_user(request), User):
+            raise Unauthorized("Sign in again.")
+        return actor_in(user, self._slug)

@@ -1,4 +1,4 @@
-"""The text that a model is writing, gathered from its pieces."""
+"""The reply that a model is still writing, put together from its pieces for a run's page."""
 
 import asyncio
 
@@ -12,36 +12,38 @@ TEMPLATE = "run/stream.html"
 
 
 class StreamedText:
-    """Pieces are never stored. A page that missed some shows what follows the gap, until the whole reply is in."""
+    """The pieces are never stored. A page that missed some shows the text after the gap, until the whole reply
+    arrives.
+    """
 
     def __init__(self) -> None:
         self._call = (0, 0)
         self._text = ""
         self._end = 0
-        self._drawn: tuple[StreamedCall | None, str] | None = None
+        self._rendered: tuple[StreamedCall | None, str] | None = None
         self._html = ""
 
-    def add(self, piece: TextDelta) -> None:
-        call = (piece.step, piece.attempt)
+    def add(self, delta: TextDelta) -> None:
+        call = (delta.step, delta.attempt)
         if call > self._call:
             self._call, self._text, self._end = call, "", 0
-        if call < self._call or piece.offset + len(piece.text) <= self._end:
+        if call < self._call or delta.offset + len(delta.text) <= self._end:
             return
-        if piece.offset > self._end:
-            self._text, self._end = "", piece.offset
-        self._text = (self._text + piece.text[self._end - piece.offset :])[-markdown.PROSE_CHARS :]
-        self._end = piece.offset + len(piece.text)
+        if delta.offset > self._end:
+            self._text, self._end = "", delta.offset
+        self._text = (self._text + delta.text[self._end - delta.offset :])[-markdown.PROSE_CHARS :]
+        self._end = delta.offset + len(delta.text)
 
-    def text_of(self, writing: StreamedCall | None) -> str:
-        if writing is None or (writing.step, writing.attempt) != self._call:
+    def text_of(self, call: StreamedCall | None) -> str:
+        if call is None or (call.step, call.attempt) != self._call:
             return ""
         return self._text if len(self._text) == self._end else f"…{self._text}"
 
-    async def draw(self, writing: StreamedCall | None) -> str:
-        if (shown := (writing, self.text_of(writing))) != self._drawn:
-            self._html, self._drawn = await asyncio.to_thread(_render, *shown), shown
+    async def render(self, call: StreamedCall | None) -> str:
+        if (shown := (call, self.text_of(call))) != self._rendered:
+            self._html, self._rendered = await asyncio.to_thread(_render, *shown), shown
         return self._html
 
 
-def _render(writing: StreamedCall | None, text: str) -> str:
-    return render_to_string(TEMPLATE, {"writing": writing, "written": markdown.render(text)})
+def _render(call: StreamedCall | None, text: str) -> str:
+    return render_to_string(TEMPLATE, {"writing": call, "written": markdown.render(text)})

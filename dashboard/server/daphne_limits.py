@@ -1,64 +1,149 @@
-"""The limits on what a connection sends. Daphne stores a whole body or frame before the application sees any of it, so
-they have to be applied here."""
+"""The limits on what a connection may send or leave unread.
 
+Daphne stores a whole body or frame before the application sees any of it, and buffers output without limit. So these
+limits can't be applied in ASGI. This is the only module that relies on private parts of daphne, Twisted and Autobahn.
+pyproject.toml bounds their versions, and tests/serving/limits checks each limit on a real server.
+"""
+
+import asyncio
+import contextvars
 import io
+import logging
+import time
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import IO, Any
 
-from daphne import server as daphne  # First, because importing it chooses Twisted's reactor.
+from daphne import server as daphne  # This import comes first, because it chooses Twisted's reactor.
 from daphne.http_protocol import WebRequest
 from daphne.ws_protocol import WebSocketProtocol
 from django.conf import settings
-from websockets.frames import Frame, Opcode
 
 from handrail.wire import MIB, to_json
-from handrail_server.dashboard.routing import BODY
+from handrail_server.dashboard.server.asgi_types import BODY_BYTES, Application, Message, Receive, Scope, Send
+
+logger = logging.getLogger(__name__)
+
+STALLED_SECONDS = 60.0
+"""How long the reader of a stream has to empty a full buffer, before its connection is cut."""
 
 _DRAIN_REFUSED_BYTES = 64 * MIB
 _DRAIN_REFUSED_SECONDS = 20
-_UNREAD_BYTES = MIB
-_BYTES_AROUND_A_FRAME = 256
-_GLANCE = 0.005
-_SOCKETS_WITH_KEYS = ("/worker/websocket", "/socket/websocket")
-"""Only these take large frames. Anyone can open a page's socket."""
+"""Most clients read no reply until they have sent everything. So refused input is read and dropped, up to a point."""
+_MAX_UNREAD_BYTES = MIB
+"""How many bytes of frames may wait for a consumer, before the socket stops reading."""
+_FRAME_OVERHEAD_BYTES = 256
+_CHECK_QUEUE_SECONDS = 0.005
+_CHECK_BUFFER_SECONDS = 0.02
+
+_CLIENT_SOCKET = "/socket/websocket"
+_SOCKETS_WITH_KEYS = ("/worker/websocket", _CLIENT_SOCKET)
+"""Only these sockets take large frames, because anyone can open a page's socket."""
+
+_TRANSPORT, _BODY = "handrail.transport", "handrail.body"
 
 
-class CappedServer(daphne.Server):  # type: ignore[misc]
+class LimitedServer(daphne.Server):  # type: ignore[misc]
+    """Daphne, with the limits of this module."""
+
+    def __init__(self, application: Application, **options: Any) -> None:
+        super().__init__(partial(_serve, application), **options)
+
     def apply_limits(self) -> None:
-        """Once it has made its factories."""
+        """Call this after daphne has made its factories, and before it takes a connection."""
         build = self.http_factory.buildProtocol
 
-        def build_capped(address: Any) -> Any:
+        def build_limited(address: Any) -> Any:
             channel = build(address)
-            channel.requestFactory = _CappedRequest
-            _cap_headers(channel._channel)
+            channel.requestFactory = _LimitedRequest
+            _limit_headers(channel._channel)
             return channel
 
-        self.http_factory.buildProtocol = build_capped
-        self.http_factory.log = lambda request: None  # Twisted would write a line for a log that daphne discards.
-        self.ws_factory.protocol = _CappedSocket
+        self.http_factory.buildProtocol = build_limited
+        self.ws_factory.protocol = _LimitedSocket
 
-    def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
-        if isinstance(protocol, _CappedRequest):
+    def create_application(self, protocol: Any, scope: Scope) -> Any:
+        scope["root_path"] = ""  # Daphne would take it from a header that any client can send.
+        scope[_TRANSPORT] = protocol.transport
+        if isinstance(protocol, _LimitedRequest):
             # Daphne would now read the body into memory. Twisted has put a large one in a file, where it can wait.
-            scope[BODY], protocol.content = protocol.content, io.BytesIO()
-        return super().create_application(protocol, scope)
+            scope[_BODY], scope[BODY_BYTES], protocol.content = protocol.content, protocol.body_bytes, io.BytesIO()
+        # Without a new context, a request would inherit the variables of the one before it on the same connection.
+        return contextvars.Context().run(super().create_application, protocol, scope)
 
     def kill_all_applications(self) -> None:
-        """Daphne's own version trips over connections that have no application."""
+        """Daphne's own version fails on a connection that was refused before it had an application."""
         for details in self.connections.values():
             if application := details.get("application_instance"):
                 application.cancel()
 
 
-def _cap_headers(http: Any) -> None:
-    """Twisted answers with an empty 400, or with nothing."""
+async def _serve(application: Application, scope: Scope, receive: Receive, send: Send) -> None:
+    transport = scope.pop(_TRANSPORT)
+    if scope["type"] == "http":
+        with scope.pop(_BODY) as body:
+            await _serve_request(application, scope, _reading_from(body, receive), send, transport)
+    else:
+        # The other sockets have flow control of their own: pages confirm messages, and workers have a task limit.
+        await application(scope, receive, _paced(send, transport) if scope["path"] == _CLIENT_SOCKET else send)
+
+
+async def _serve_request(application: Application, scope: Scope, receive: Receive, send: Send, transport: Any) -> None:
+    send_body, has_begun = send, False
+
+    async def send_paced_if_stream(message: Message) -> None:
+        nonlocal send_body, has_begun
+        await send_body(message)
+        if not has_begun:
+            has_begun = True
+            if not any(name.lower() == b"content-length" for name, _ in message["headers"]):
+                send_body = _paced(send, transport)
+
+    try:
+        await application(scope, receive, send_paced_if_stream)
+    except Exception:
+        if not has_begun:
+            raise
+        logger.exception("The response to %s %r failed", scope["method"], scope["path"])
+        transport.abortConnection()  # If the response ended normally, half a file would pass for a whole one.
+
+
+def _reading_from(body: IO[bytes], receive: Receive) -> Receive:
+    """Returns a `receive` that reads the request's body from its file only when the application asks for it."""
+
+    async def receive_body() -> Message:
+        if body.closed:
+            return await receive()
+        if len(chunk := body.read(MIB)) == MIB:
+            return {"type": "http.request", "body": chunk, "more_body": True}
+        body.close()
+        return {**await receive(), "body": chunk}  # Daphne's own message for the body, which is empty.
+
+    return receive_body
+
+
+def _paced(send: Send, transport: Any) -> Send:
+    """Returns a `send` that waits until the output buffer has room, and cuts off a reader that has stalled."""
+
+    async def send_when_free(message: Message) -> None:
+        deadline = time.monotonic() + STALLED_SECONDS
+        while transport.producerPaused and transport.connected:
+            if time.monotonic() >= deadline:
+                transport.abortConnection()  # A normal close would wait behind what is buffered.
+            await asyncio.sleep(_CHECK_BUFFER_SECONDS)
+        await send(message)
+
+    return send_when_free
+
+
+def _limit_headers(http: Any) -> None:
+    """Sets the limit on the URL and headers, with an error that names it. Twisted gives an empty 400, or no reply."""
     http.MAX_LENGTH = http.totalHeadersSize = settings.LIMITS.header_bytes
     refuse_as_malformed = http._respondToBadRequestAndDisconnect
 
     def refuse(status: str) -> None:
         error = f"The URL and the headers are too long ({settings.LIMITS.describe('header_bytes')})."
-        _turn_away(http.transport, status, error)
+        _refuse(http.transport, status, error)
 
     def refuse_with_cause() -> None:
         if http._receivedHeaderSize > http.totalHeadersSize:
@@ -70,75 +155,67 @@ def _cap_headers(http: Any) -> None:
     http._respondToBadRequestAndDisconnect = refuse_with_cause
 
 
-class _CappedRequest(WebRequest):  # type: ignore[misc]
-    _size = 0
+class _LimitedRequest(WebRequest):  # type: ignore[misc]
+    """Refuses a body that is over the limit, without storing it."""
+
+    body_bytes = 0
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        # Django reads forms. Twisted would read them too, and answer a broken one with an empty 400.
+        # Django parses forms. Twisted would parse them too, and answer a broken one with an empty 400.
         super().__init__(*arguments, **options, parsePOSTFormSubmission=False)
 
     def gotLength(self, length: int | None) -> None:
         super().gotLength(length)
-        self._declared = length or 0
-        if self._declared > settings.LIMITS.body_bytes + _DRAIN_REFUSED_BYTES:
-            self._refuse()
+        self._declared_bytes = length or 0
+        if self._declared_bytes > settings.LIMITS.body_bytes + _DRAIN_REFUSED_BYTES:
+            self._refuse_body()
 
     def handleContentChunk(self, data: bytes) -> None:
-        self._size += len(data)
-        if max(self._size, self._declared) <= settings.LIMITS.body_bytes:
+        self.body_bytes += len(data)
+        if max(self.body_bytes, self._declared_bytes) <= settings.LIMITS.body_bytes:
             super().handleContentChunk(data)
-        elif self._size > settings.LIMITS.body_bytes + _DRAIN_REFUSED_BYTES:
-            self._refuse()
+        elif self.body_bytes > settings.LIMITS.body_bytes + _DRAIN_REFUSED_BYTES:
+            self._refuse_body()
 
     def process(self) -> Any:
-        # The rest of a refused body is read and dropped, up to a point: most clients read no reply until they are done.
-        if self._size > settings.LIMITS.body_bytes:
-            return self._refuse()
+        if self.body_bytes > settings.LIMITS.body_bytes:
+            return self._refuse_body()
         if self.requestHeaders.getRawHeaders(b"Upgrade", [b""])[0].lower() == b"websocket":
-            self.content.truncate(0)  # A handshake has no body, and daphne would keep one in memory.
+            self.content.truncate(0)  # A handshake has no use for a body, and daphne would keep it in memory.
         return super().process()
 
-    def _refuse(self) -> None:
+    def _refuse_body(self) -> None:
         error = f"The body is too large ({settings.LIMITS.describe('body_bytes')})."
-        _turn_away(self.channel.transport, "413 Content Too Large", error)
+        _refuse(self.channel.transport, "413 Content Too Large", error)
 
 
-class _CappedSocket(WebSocketProtocol):  # type: ignore[misc]
+class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]
+    """Limits the size of an incoming frame, and how many may wait for the consumer."""
+
     _limit = "page_frame_bytes"
-    _unread = 0
+    _unread_bytes = 0
     _is_paused = False
-    message_data: Any
 
     def onConnect(self, request: Any) -> Any:
         if request.path in _SOCKETS_WITH_KEYS:
             self._limit = "body_bytes"
-        self.maxMessagePayloadSize = self.maxFramePayloadSize = 0  # Off: it would also hold for what is sent.
+        self.maxMessagePayloadSize = self.maxFramePayloadSize = 0  # Autobahn would apply these to what we send, too.
         return super().onConnect(request)
 
     def onMessageFrameBegin(self, length: int) -> None:
         super().onMessageFrameBegin(length)
         if not self.failedByMe and self.message_data_total_length > getattr(settings.LIMITS, self._limit):
-            # So that the sender is told why. Most read nothing until their frame has gone.
+            # Close with a handshake instead of dropping the connection, so that the sender learns the reason.
             self.failByDrop, self.closeHandshakeTimeout = False, _DRAIN_REFUSED_SECONDS
             reason = f"The frame is too large ({settings.LIMITS.describe(self._limit)})."
             self._fail_connection(self.CLOSE_STATUS_CODE_MESSAGE_TOO_BIG, reason)
 
-    def dataReceived(self, data: bytes) -> None:
-        """Without Autobahn's coloured line for its debug log."""
-        self._dataReceived(data)
-
-    def onMessageEnd(self) -> None:
-        """Without Autobahn's Deferred for listeners, of which there are none."""
-        pieces, self.message_data = self.message_data, None
-        if not self.failedByMe:
-            self.onMessage(b"".join(pieces), self.message_is_binary)
-
     def onMessage(self, payload: bytes, isBinary: bool) -> None:
-        """Daphne queues frames without limit, so a sender that outruns the application has to wait here."""
+        """Stops reading while the consumer is behind. Daphne would queue frames without limit."""
         is_behind = not self.application_queue.empty()
-        self._unread = (self._unread if is_behind else 0) + len(payload) + _BYTES_AROUND_A_FRAME
+        self._unread_bytes = (self._unread_bytes if is_behind else 0) + len(payload) + _FRAME_OVERHEAD_BYTES
         super().onMessage(payload, isBinary)
-        if is_behind and self._unread > _UNREAD_BYTES and not self._is_paused:
+        if is_behind and self._unread_bytes > _MAX_UNREAD_BYTES and not self._is_paused:
             self._is_paused = True
             self.transport.pauseProducing()
             self._resume_when_read()
@@ -148,26 +225,24 @@ class _CappedSocket(WebSocketProtocol):  # type: ignore[misc]
             self._is_paused = False
             self.transport.resumeProducing()
         elif self.transport.connected:
-            daphne.twisted_loop.call_later(_GLANCE, self._resume_when_read)
+            daphne.twisted_loop.call_later(_CHECK_QUEUE_SECONDS, self._resume_when_read)
 
     def _sendAutoPing(self) -> None:
-        """One at a time. Autobahn can cancel only the latest one's timer, so another would drop a peer that answers."""
+        """Sends one ping at a time. Autobahn cancels only the latest timeout, and would drop a peer that answered."""
         if not self.autoPingPending:
             super()._sendAutoPing()
 
-    def handle_reply(self, message: dict[str, Any]) -> None:
-        """Daphne refuses every handshake with 403, which clients take as final."""
-        if (status := message.get("status")) and self.state == self.STATE_CONNECTING:
-            _turn_away(self.transport, f"{status} {HTTPStatus(status).phrase}", message["reason"], "Retry-After: 1")
+    def handle_reply(self, message: Message) -> None:
+        """Lets a consumer refuse a handshake with 429 or 503. Daphne always sends 403, which clients take as final."""
+        if self.state == self.STATE_CONNECTING and (status := message.get("status")):
+            _refuse(self.transport, f"{status} {HTTPStatus(status).phrase}", message["reason"], "Retry-After: 1")
             self.server.protocol_disconnected(self)
-        elif (text := message.get("text")) and self.state == self.STATE_OPEN:
-            # Autobahn colours a line for its debug log at every frame, which costs several times what framing does.
-            self.transport.write(Frame(Opcode.TEXT, text.encode()).serialize(mask=False))
-        else:
+        elif self.state in (self.STATE_CONNECTING, self.STATE_OPEN):  # Autobahn raises at a frame for a closing socket.
             super().handle_reply(message)
 
 
-def _turn_away(transport: Any, status: str, error: str, *headers: str) -> None:
+def _refuse(transport: Any, status: str, error: str, *headers: str) -> None:
+    """Writes a JSON error straight to the connection, and closes it."""
     if not transport.disconnecting:
         body = to_json({"error": error})
         head = (f"HTTP/1.1 {status}", "Content-Type: application/json", f"Content-Length: {len(body)}", *headers)

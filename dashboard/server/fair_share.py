@@ -1,48 +1,123 @@
-"""Works out whose request it is before any view runs, so that it counts against the right share of the threads.
+"""ASGI middleware that runs each request on a thread from its caller's fair share. See `request_threads.py`."""
 
-This grants nothing. The view still checks the key, the hook's token or the session.
-"""
-
+import asyncio
 from collections.abc import Callable
-from functools import partial
 
-from django.db import close_old_connections
+from asgiref.sync import sync_to_async
+from django.db import Error
 from django.db.models import Value
 from django.db.models.functions import Coalesce
+from django.http import HttpRequest, HttpResponse
 
-from handrail_server.dashboard.server.request_threads import ViewThreads
+from handrail.wire import MIB
+from handrail_server.dashboard.api.conventions import errors as api_errors
+from handrail_server.dashboard.pages.base import error_pages
+from handrail_server.dashboard.server.asgi_types import (
+    BODY_BYTES,
+    Application,
+    Message,
+    Receive,
+    Scope,
+    Send,
+    send_response,
+)
+from handrail_server.dashboard.server.middleware import is_for_programs
+from handrail_server.dashboard.server.request_threads import RequestThreads, ThreadLease
 from handrail_server.integrations.triggers.hooks import TOKEN_PREFIX
 from handrail_server.integrations.triggers.models import Hook
+from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.tokens import digest
 from handrail_server.tenants.models import ApiKey
-from handrail_server.workers.gateway.socket import Message
 
-# These begin with a slash, which no tenant's slug does.
+_LARGE_BODY_BYTES = MIB
+_HOOKS_PATH = "/api/v1/hooks/"
+_MAX_CACHED_CALLERS = 50_000
+
+# Callers that are not tenants. Their names begin with a slash, which no tenant's slug does.
 _ANONYMOUS = "/anonymous"
 _INSTALLATION = "/installation"
 _LOOKUPS = "/lookups"
 
-_HOOKS = "/api/v1/hooks/"
-_REMEMBERED = 50_000
+
+class FairShareMiddleware:
+    def __init__(self, django: Application) -> None:
+        self._django = django
+        # Reads have their own threads, so they are still answered while writes wait for the database.
+        self._reads = RequestThreads("read", 48, patience_seconds=10)
+        self._writes = RequestThreads("write", 96, patience_seconds=5)
+        # Parsing a body takes several times its size in memory, so large bodies take turns. They wait on disk.
+        self._large_bodies = RequestThreads("large-body", 2, patience_seconds=30)
+        self._callers = _Callers(self._reads)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with self._threads_for(scope).lease(await self._callers.identify(scope)) as lease:
+                await self._run_django(lease, scope, receive, send)
+        except (RequestError, Error) as error:
+            await send_response(send, _error_response(scope, error))
+
+    def _threads_for(self, scope: Scope) -> RequestThreads:
+        if scope[BODY_BYTES] > _LARGE_BODY_BYTES:
+            return self._large_bodies
+        # Single sign-on waits for the identity provider, and so counts as a write.
+        is_read = scope["method"] in ("GET", "HEAD") and not scope["path"].startswith("/oidc/")
+        return self._reads if is_read else self._writes
+
+    async def _run_django(self, lease: ThreadLease, scope: Scope, receive: Receive, send: Send) -> None:
+        answered = asyncio.Event()
+
+        async def send_and_release(message: Message) -> None:
+            lease.release()  # The view is done. A stream or a slow reader must not keep its thread.
+            answered.set()
+            await send(message)
+
+        async def receive_until_answered() -> Message:
+            # Django drops a request whose client has hung up. A hook's sender may do that without waiting for a reply.
+            if (message := await receive())["type"] == "http.disconnect":
+                await answered.wait()
+            return message
+
+        try:
+            await self._django(scope, receive_until_answered, send_and_release)
+        except Exception as error:
+            if answered.is_set():
+                raise ConnectionAbortedError("The response failed after it had begun.") from error
+            if isinstance(error, LookupError | ValueError):  # Django turns all later errors into responses itself.
+                raise RequestError("The Content-Type header is malformed.") from error
+            raise
 
 
-class Callers:
-    def __init__(self, threads: ViewThreads) -> None:
+def _error_response(scope: Scope, error: RequestError | Error) -> HttpResponse:
+    """Answers a request that never reached its view. This runs on the event loop, and must not use the database."""
+    request = HttpRequest()
+    request.method, request.path = scope["method"], scope["path"]
+    if isinstance(error, RequestError) and not is_for_programs(request.path):
+        return error_pages.error_page(request, error)
+    return api_errors.handle_exception(request, error)
+
+
+class _Callers:
+    """Finds out whose share a request counts against. This grants nothing: the view still authenticates the request."""
+
+    def __init__(self, threads: RequestThreads) -> None:
         self._threads = threads
         self._tenants: dict[str, str] = {}
-        """By the digest of a key or of a hook's token, neither of which ever moves to another tenant."""
+        """Tenant slugs, by the digest of an API key or a hook's token. Neither ever moves to another tenant."""
 
-    async def of(self, scope: Message) -> str:
-        """A tenant's slug, or a name for requests that belong to no tenant."""
+    async def identify(self, scope: Scope) -> str:
+        """Returns a tenant's slug, or a name for requests that belong to no tenant."""
         path: str = scope["path"]
-        if path.startswith(_HOOKS + TOKEN_PREFIX):
-            return await self._tenant_of(path.removeprefix(_HOOKS), _find_hook)
+        if path.startswith(_HOOKS_PATH + TOKEN_PREFIX):
+            return await self._tenant_of(path.removeprefix(_HOOKS_PATH), _tenant_of_hook)
         if path.startswith("/api/"):
             headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-            caller = await self._tenant_of(headers.get(b"authorization", "").partition(" ")[2].strip(), _find_key)
-            return headers.get(b"handrail-tenant", "").strip() or caller if caller == _INSTALLATION else caller
+            key = headers.get(b"authorization", "").partition(" ")[2].strip()
+            if (caller := await self._tenant_of(key, _tenant_of_key)) == _INSTALLATION:
+                return headers.get(b"handrail-tenant", "").strip() or caller
+            return caller
         if path.startswith("/t/"):
-            # Apart from the tenant's keys, since anyone can ask for a page, and it should open while those wait.
+            # A tenant's pages have a share apart from its keys. Anyone can request a page, and pages should still open
+            # while the tenant's programs are waiting.
             return "/t/" + path.split("/")[2]
         if path.startswith("/oidc/"):
             return "/oidc"
@@ -51,26 +126,21 @@ class Callers:
     async def _tenant_of(self, secret: str, find: Callable[[str], str | None]) -> str:
         if not secret:
             return _ANONYMOUS
-        if (tenant := self._tenants.get(name := digest(secret))) is None:
-            if (tenant := await self._threads.run(_LOOKUPS, partial(_look_up, find, name))) is None:
+        if (tenant := self._tenants.get(hashed := digest(secret))) is None:
+            async with self._threads.lease(_LOOKUPS):
+                tenant = await sync_to_async(find)(hashed)
+            if tenant is None:
                 return _ANONYMOUS
-            if len(self._tenants) >= _REMEMBERED:
+            if len(self._tenants) >= _MAX_CACHED_CALLERS:
                 self._tenants.clear()
-            self._tenants[name] = tenant
+            self._tenants[hashed] = tenant
         return tenant
 
 
-def _look_up(find: Callable[[str], str | None], name: str) -> str | None:
-    try:
-        return find(name)
-    finally:
-        close_old_connections()
+def _tenant_of_key(hashed: str) -> str | None:
+    keys = ApiKey.objects.filter(digest=hashed)
+    return keys.values_list(Coalesce("tenant__slug", Value(_INSTALLATION)), flat=True).first()
 
 
-def _find_key(name: str) -> str | None:
-    tenants = ApiKey.objects.filter(digest=name).values_list(Coalesce("tenant__slug", Value(_INSTALLATION)), flat=True)
-    return tenants.first()
-
-
-def _find_hook(name: str) -> str | None:
-    return Hook.objects.filter(token_digest=name).values_list("tenant__slug", flat=True).first()
+def _tenant_of_hook(hashed: str) -> str | None:
+    return Hook.objects.filter(token_digest=hashed).values_list("tenant__slug", flat=True).first()

@@ -1,4 +1,6 @@
-"""Who sent a request, and by which scheme. Headers that say so count only from HANDRAIL_TRUSTED_PROXIES."""
+"""Finds a request's client address and scheme behind a proxy. Only `HANDRAIL_TRUSTED_PROXIES` may set them by
+headers.
+"""
 
 import ipaddress
 from collections.abc import Callable
@@ -10,11 +12,11 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def forwarded(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """The first middleware, since the others go by what it finds."""
+    """Middleware that sets the address and the scheme. It must come before the middleware that reads them."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        # Handrail speaks plain HTTP, so an https public URL means that a proxy has taken the TLS off. If that proxy's
-        # silence counted as http, its visitors would be redirected for ever.
+        # Handrail speaks plain HTTP, so an https public URL means that a proxy ends the TLS. If a request without
+        # X-Forwarded-Proto then counted as http, its sender would be redirected to https for ever.
         scheme = "https" if settings.PUBLIC_URL.startswith("https:") else "http"
         if (peer := _address(request.META.get("REMOTE_ADDR", ""))) and _is_trusted(peer):
             request.META["REMOTE_ADDR"] = str(_client(peer, request.headers.get(settings.CLIENT_IP_HEADER, "")))
@@ -27,7 +29,9 @@ def forwarded(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[
 
 
 def throttled_address(request: HttpRequest) -> str | None:
-    """For django-axes. One IPv6 subscriber has a whole /64 to send from."""
+    """The address that django-axes counts failed sign-ins by. For IPv6 it is the /64, since one subscriber has all of
+    it.
+    """
     address = _address(request.META.get("REMOTE_ADDR", ""))
     if isinstance(address, ipaddress.IPv6Address):
         address = ipaddress.IPv6Address(int(address) >> 64 << 64)
@@ -35,7 +39,10 @@ def throttled_address(request: HttpRequest) -> str | None:
 
 
 def _client(peer: _Address, chain: str) -> _Address:
-    """Each proxy adds its sender on the right. Left of the first stranger is whatever that stranger made up."""
+    """Returns the last address in `chain` that is not a trusted proxy.
+
+    Each proxy adds its sender on the right. Anything to the left of an untrusted sender could be made up.
+    """
     client = peer
     for hop in reversed(chain.split(",")):
         if not _is_trusted(client) or (sender := _address(hop)) is None:

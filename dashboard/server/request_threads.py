@@ -1,27 +1,52 @@
-"""The threads that run views, and how they are shared.
+"""The threads that run views, and how tenants share them.
 
-A view holds its thread while it waits: for the writer, a lock, a model that is being tested, or an identity provider.
-So that no tenant's waiting requests can take every thread, a tenant gets another only while it holds fewer than are
-free. Alone, it can have half of them. The next tenant can have half of the rest, and so on. Requests beyond that wait
-on the event loop, where they cost no thread, and are refused if their tenant's queue stops moving.
+A view keeps its thread while it waits: for the writer, a lock, a model that is being tested, or an identity provider.
+One tenant's waiting requests must not take every thread. So a tenant gets another thread only while it holds fewer than
+are free: alone it can have half of them, the next tenant half of the rest, and so on. Further requests wait on the
+event loop, where they need no thread. They are refused if their tenant's queue stops moving.
 """
 
 import asyncio
+import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Hashable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from django.db import connection
+from asgiref.sync import ThreadSensitiveContext
+from django.db import close_old_connections
 
+from handrail_server.dashboard.server.postgresql import connection_quota
 from handrail_server.tenants.base.errors import TooManyRequests, Unavailable
 
 T = TypeVar("T")
 
 _CONNECTIONS = 8
-"""Of PostgreSQL's pool of 13, for each set of threads. The rest is left for the other sets, sockets and chores."""
+"""How many of the 13 pooled PostgreSQL connections one `RequestThreads` may use. The rest stay free for other work."""
+
+_closing_thread = ThreadPoolExecutor(1, "close-response")
+
+
+class ThreadLease(Executor):
+    """One request's thread. Django runs all of the request's synchronous code on it."""
+
+    def __init__(self, thread: Executor, on_free: Callable[[], None]) -> None:
+        self._thread, self._on_free = thread, on_free
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return self._thread.submit(function, *args, **kwargs)
+
+    def release(self) -> None:
+        """Gives back the thread and its database connection, once the thread has finished what it is doing.
+
+        Django still closes the response afterwards. That is quick, and runs on a thread that all requests share.
+        """
+        if self._thread is not _closing_thread:
+            thread, self._thread = self._thread, _closing_thread
+            finished = asyncio.wrap_future(thread.submit(close_old_connections))
+            finished.add_done_callback(lambda _: self._on_free())
 
 
 @dataclass
@@ -31,12 +56,12 @@ class _Connections:
 
 
 class _ConnectionQuota:
-    """One caller's part of a set's connections, shared by the same rule as the threads."""
+    """One caller's part of the database connections. They are shared by the same rule as the threads."""
 
     def __init__(self, connections: _Connections) -> None:
         self._connections = connections
         self._held = 0
-        self._queue = threading.Semaphore(_CONNECTIONS // 2)  # So that a release wakes only a few threads.
+        self._queue = threading.Semaphore(_CONNECTIONS // 2)  # Keeps a release from waking every waiting thread.
 
     def acquire(self, timeout: float) -> bool:
         if not self._queue.acquire(timeout=timeout):
@@ -59,69 +84,74 @@ class _ConnectionQuota:
 
 @dataclass
 class _Share:
-    """One caller's requests."""
+    """One caller's running and waiting requests."""
 
     connections: _ConnectionQuota
     moved_at: float
-    """When one of them last got a thread, or ended."""
+    """When one of the requests last got a thread, or ended."""
     running: int = 0
-    waiting: deque[asyncio.Future[None]] = field(default_factory=deque)
+    waiting: deque[asyncio.Future[Executor]] = field(default_factory=deque)
     timer: asyncio.TimerHandle | None = None
 
 
-class ViewThreads:
-    """Use it only from the event loop."""
+class RequestThreads:
+    """A pool of threads that callers share fairly. Use it only from the event loop."""
 
     def __init__(self, name: str, count: int, patience_seconds: float) -> None:
-        self._executor = ThreadPoolExecutor(count, name)
-        self._free = count
+        """A caller's waiting requests are refused when its queue has not moved for `patience_seconds`."""
+        self._free: list[Executor] = [ThreadPoolExecutor(1, name) for _ in range(count)]
         self._patience = patience_seconds
         self._shares: dict[Hashable, _Share] = {}
         self._connections = _Connections()
 
-    async def run(self, caller: Hashable, work: Callable[[], T]) -> T:
-        """Raises `TooManyRequests` or `Unavailable`, without having begun the work, if no thread comes free for it."""
-        loop = asyncio.get_running_loop()
+    @contextlib.asynccontextmanager
+    async def lease(self, caller: Hashable) -> AsyncIterator[ThreadLease]:
+        """Waits for a thread, on which `sync_to_async` then runs inside the block.
+
+        Raises `TooManyRequests` or `Unavailable`, without entering the block, if no thread comes free.
+        """
         if (share := self._shares.get(caller)) is None:
-            share = self._shares[caller] = _Share(_ConnectionQuota(self._connections), loop.time())
-        if share.running < self._free and not share.waiting:
-            self._take_thread(share)
+            now = asyncio.get_running_loop().time()
+            share = self._shares[caller] = _Share(_ConnectionQuota(self._connections), now)
+        if share.running < len(self._free) and not share.waiting:
+            thread = self._take_thread(share)
         else:
-            await self._wait_for_thread(caller, share)
-        done = loop.run_in_executor(self._executor, self._within_quota, share, work)
-        done.add_done_callback(lambda _: self._give_back_thread(caller, share))
-        return await asyncio.shield(done)  # A client that hangs up doesn't end the work, so the thread stays taken.
+            thread = await self._wait_for_thread(caller, share)
+        lease = ThreadLease(thread, lambda: self._give_back(thread, caller, share))
+        token = connection_quota.set(share.connections)
+        try:
+            async with ThreadSensitiveContext(executor=lease):
+                yield lease
+        finally:
+            connection_quota.reset(token)
+            lease.release()
 
-    def _within_quota(self, share: _Share, work: Callable[[], T]) -> T:
-        connection.quota = share.connections  # type: ignore[attr-defined]
-        return work()
-
-    async def _wait_for_thread(self, caller: Hashable, share: _Share) -> None:
-        turn = asyncio.get_running_loop().create_future()
+    async def _wait_for_thread(self, caller: Hashable, share: _Share) -> Executor:
+        turn: asyncio.Future[Executor] = asyncio.get_running_loop().create_future()
         share.waiting.append(turn)
         if share.timer is None:
             self._refuse_if_stuck(caller, share)
         try:
-            await turn
+            return await turn
         except asyncio.CancelledError:
             if not turn.cancelled() and turn.exception() is None:
-                self._give_back_thread(caller, share)
+                self._give_back(turn.result(), caller, share)
             raise
 
-    def _take_thread(self, share: _Share) -> None:
-        self._free -= 1
+    def _take_thread(self, share: _Share) -> Executor:
         share.running += 1
         share.moved_at = asyncio.get_running_loop().time()
+        return self._free.pop()
 
-    def _give_back_thread(self, caller: Hashable, share: _Share) -> None:
-        self._free += 1
+    def _give_back(self, thread: Executor, caller: Hashable, share: _Share) -> None:
+        """Frees the thread, and serves the waiting callers that hold the fewest threads."""
+        self._free.append(thread)
         share.running -= 1
         share.moved_at = asyncio.get_running_loop().time()
-        while ready := [each for each in self._shares.values() if each.waiting and each.running < self._free]:
+        while ready := [each for each in self._shares.values() if each.waiting and each.running < len(self._free)]:
             neediest = min(ready, key=lambda each: (each.running, each.moved_at))
             if not (turn := neediest.waiting.popleft()).cancelled():
-                self._take_thread(neediest)
-                turn.set_result(None)
+                turn.set_result(self._take_thread(neediest))
         self._forget_if_idle(caller, share)
 
     def _refuse_if_stuck(self, caller: Hashable, share: _Share) -> None:
@@ -131,7 +161,7 @@ class ViewThreads:
             return
         while share.waiting:
             if not (turn := share.waiting.popleft()).cancelled():
-                turn.set_exception(_refusal(share))
+                turn.set_exception(_busy_error(share))
         self._forget_if_idle(caller, share)
 
     def _forget_if_idle(self, caller: Hashable, share: _Share) -> None:
@@ -141,9 +171,8 @@ class ViewThreads:
             del self._shares[caller]
 
 
-def _refusal(share: _Share) -> TooManyRequests | Unavailable:
+def _busy_error(share: _Share) -> TooManyRequests | Unavailable:
+    advice = "Nothing was done. Try again shortly."
     if share.running:
-        return TooManyRequests(
-            "Too many earlier requests of yours are still waiting. Nothing was done. Try again shortly."
-        )
-    return Unavailable("The server is busy with other requests. Nothing was done. Try again shortly.")
+        return TooManyRequests(f"Too many earlier requests of yours are still waiting. {advice}")
+    return Unavailable(f"The server is busy with other requests. {advice}")

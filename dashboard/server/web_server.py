@@ -1,4 +1,4 @@
-"""The web server: daphne, with a node's threads beside it."""
+"""Starts and stops a server: daphne, the node's background threads, and live updates."""
 
 import asyncio
 import ipaddress
@@ -7,13 +7,15 @@ import os
 import socket
 from collections.abc import Callable
 
-from daphne import server as daphne  # First, because importing it chooses Twisted's reactor.
+from channels.layers import get_channel_layer
+from daphne import server as daphne  # This import comes first, because it chooses Twisted's reactor.
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from twisted.internet import reactor
 
-from handrail_server.dashboard.routing import Application
-from handrail_server.dashboard.server.daphne_limits import CappedServer
+from handrail_server.dashboard import routing
+from handrail_server.dashboard.live.broadcast import Broadcaster
+from handrail_server.dashboard.server.daphne_limits import LimitedServer
 from handrail_server.runs.background import run_in_thread
 from handrail_server.tenants.vault import node_key_check
 from handrail_server.workers.node import Node
@@ -23,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 class Server:
     def __init__(self, host: str, port: int) -> None:
-        """Takes the node's lease and the port at once. Port 0 picks a free one."""
+        """Registers the node and opens the port. Port 0 picks a free one."""
         _warn_of_changed_secrets()
-        # It may wait, and a proxy passes a request on to another node only if this one takes no connection.
+        # Registering may wait, so it comes before listening. Meanwhile a proxy can send requests to another node.
         lease = node_key_check.register_node(f"process {os.getpid()} on {socket.gethostname()}")
         try:
             self._socket = _listen(host, port)
@@ -47,30 +49,25 @@ class Server:
         self.node = Node(lease, self.stop)
         self.before_draining: list[Callable[[], None]] = []
         self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
-        self._relay: asyncio.Task[None] | None = None
+        self._live_updates: asyncio.Task[None]
         self._stopping: asyncio.Task[None] | None = None
 
     def run(self, when_serving: Callable[[], None]) -> None:
-        """Serve until `stop`. `when_serving` is called on another thread, once runs can be started."""
-        self._daphne = CappedServer(
-            Application(self.node),
-            endpoints=["none"],  # It insists on one. The socket is handed over in `_adopt`.
+        """Serves until `stop` is called. Calls `when_serving` on another thread, as soon as runs can be started."""
+        self._daphne = LimitedServer(
+            routing.application(self.node),
+            endpoints=["none"],  # Daphne requires an endpoint. The real socket is handed over in `_adopt_socket`.
             signal_handlers=False,
             websocket_timeout=-1,
             ping_interval=20,
             ping_timeout=55,
             server_name="handrail",
-            ready_callable=self._adopt,
+            ready_callable=self._adopt_socket,
         )
         self._daphne.endpoints = []
         allow_private = self.only_local if settings.ALLOW_PRIVATE_URLS is None else settings.ALLOW_PRIVATE_URLS
         self.node.start(self.local_url, allow_private)
-        if settings.REDIS_URL:
-            from handrail_server.dashboard.live.redis_layer import (
-                Relay,  # Slow to load, and one node has no use for it.
-            )
-
-            self._relay = self._loop.create_task(Relay(settings.REDIS_URL).run())
+        self._live_updates = self._loop.create_task(_send_live_updates())
         started = self._loop.create_task(run_in_thread(when_serving))
         started.add_done_callback(lambda task: self.stop() if task.exception() else None)
         self._daphne.run()
@@ -80,16 +77,17 @@ class Server:
             raise self.node.fault
 
     def stop(self) -> None:
-        """Drain, then return from `run`. Safe from any thread, and from a signal handler."""
+        """Drains the node, and then makes `run` return. It is safe to call from any thread, and from a signal
+        handler.
+        """
 
         async def drain() -> None:
             try:
                 for step in (*self.before_draining, self.node.drain):
                     await run_in_thread(step)
             finally:
-                if self._relay:
-                    self._relay.cancel()
-                    await asyncio.wait([self._relay], timeout=1)
+                self._live_updates.cancel()
+                await asyncio.wait([self._live_updates], timeout=1)
                 self._daphne.stop()
 
         def begin() -> None:
@@ -97,14 +95,24 @@ class Server:
 
         self._loop.call_soon_threadsafe(begin)
 
-    def _adopt(self) -> None:
+    def _adopt_socket(self) -> None:
         self._daphne.apply_limits()
         with self._socket:
             reactor.adoptStreamPort(self._socket.fileno(), self._socket.family, self._daphne.http_factory)
 
 
+async def _send_live_updates() -> None:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(Broadcaster().run())
+            if settings.REDIS_URL:
+                tasks.create_task(get_channel_layer().relay())  # type: ignore[union-attr]
+    except Exception:
+        logger.exception("Live updates have stopped. Pages and streams now find changes only by polling")
+
+
 def _warn_of_changed_secrets() -> None:
-    """No reason to stop: a secret that has leaked must be changed."""
+    """A changed secret is not an error, because a secret that has leaked must be changed."""
     for setting in node_key_check.changed_secrets():
         logger.warning(
             "%s is not the one that the last node started with. Unless you meant to change it, go back to that one, "

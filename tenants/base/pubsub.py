@@ -1,4 +1,8 @@
-"""Word that something changed, sent after the commit. Listeners also poll, so a lost hint only costs time."""
+"""Publish and subscribe within one process: messages that say what a committed transaction changed.
+
+Delivery is not guaranteed. Subscribers also poll the database, so a lost message causes only a delay.
+dashboard/live/broadcast.py passes the messages on to browsers, clients and other nodes.
+"""
 
 import logging
 import threading
@@ -14,16 +18,18 @@ from handrail_server.tenants.models import Tenant
 logger = logging.getLogger(__name__)
 
 EVERY_TENANT = 0
-"""In place of a tenant's id. Only those who listen to all tenants hear it."""
+"""The `tenant_id` of a message that concerns all tenants."""
 
 Topic = Literal["runs", "asks", "tasks", "timers", "deliveries", "config"]
 
 
 class Changed(Struct, frozen=True, tag=True):
+    """Says which kinds of a tenant's data have changed. With no topics, it says that a member has signed out."""
+
     tenant_id: int
     topics: frozenset[Topic]
     trees: frozenset[int] = frozenset()
-    """The root runs of the trees that changed."""
+    """The root run of each tree that changed."""
 
 
 class TextDelta(Struct, frozen=True, tag=True):
@@ -60,25 +66,28 @@ def subscribe(tenant_id: int | None, listener: Subscriber) -> Callable[[], None]
     return stop
 
 
-def publish(hint: Message) -> None:
+def publish(message: Message, *, skip: Subscriber | None = None) -> None:
+    """Calls the subscribers on this thread, except for `skip`. A subscriber's failure is logged, not raised."""
     with _lock:
-        listeners = (*_listeners.get(hint.tenant_id, ()), *_listeners.get(None, ()))
-    for listener in listeners:
+        subscribers = (*_listeners.get(message.tenant_id, ()), *_listeners.get(None, ()))
+    for subscriber in subscribers:
         try:
-            listener(hint)
+            if subscriber != skip:
+                subscriber(message)
         except Exception:
-            logger.exception("A listener failed on a hint")
+            logger.exception("A subscriber failed on a message")
 
 
 def config_changed(tenant_id: int) -> None:
-    """Call inside the transaction that changes a tenant's agents, policies, vault, tools, keys or members.
+    """Marks the tenant's configuration as changed, so that every node reloads it.
 
-    Called first, it also makes such changes take turns, because it locks the tenant's row.
+    Call it inside the transaction that changes agents, policies, the vault, tools, keys or members. It locks the
+    tenant's row, so calling it first also makes such transactions run one at a time.
     """
     Tenant.objects.filter(id=tenant_id).update(config_version=F("config_version") + 1)
     transaction.on_commit(lambda: publish(Changed(tenant_id, frozenset({"config"}))))
 
 
 def lock_config(tenant_id: int) -> None:
-    """Take a turn as `config_changed` does, before it is known whether anything will change."""
+    """Takes the same lock as `config_changed`, for a transaction that may turn out to change nothing."""
     Tenant.objects.select_for_update(no_key=True).filter(id=tenant_id).first()

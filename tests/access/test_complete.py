@@ -1,11 +1,9 @@
 """The table has a line for everything that the server answers."""
 
-import ast
-import inspect
 from collections import defaultdict
 
 from django.conf import settings
-from django.urls import URLResolver, get_resolver, is_valid_path, resolve
+from django.urls import URLResolver, get_resolver, resolve
 
 from handrail_server.dashboard import routing
 from handrail_server.dashboard.api.urls import ROUTERS
@@ -32,16 +30,10 @@ def ways_into(route, view):
     return set()
 
 
-def paths_named_by_asgi():
-    """It routes by comparing the path, so the comparisons are the list."""
-    named = set()
-    for node in ast.walk(ast.parse(inspect.getsource(routing.Application))):
-        if isinstance(node, ast.If) and "path" in ast.unparse(node.test):
-            texts = [each.value for each in ast.walk(node.test) if isinstance(each, ast.Constant)]
-            paths = {text for text in texts if str(text).startswith("/")}
-            assert paths, f"No path can be read from `{ast.unparse(node.test)}`."
-            named |= paths
-    return named
+def paths_outside_django():
+    """The sockets and the health checks. An empty pattern passes a request on to Django, or refuses a socket."""
+    routers = routing.application(node=None).application_mapping.values()
+    return {f"/{route.pattern}" for router in routers for route in router.routes if str(route.pattern)}
 
 
 def path_of(route):
@@ -49,8 +41,7 @@ def path_of(route):
 
 
 def test_the_table_has_every_url_and_method():
-    named = (path for path in paths_named_by_asgi() if not path.endswith("/"))
-    outside_django = (*(path for path in named if not is_valid_path(path)), settings.STATIC_URL)
+    outside_django = (*paths_outside_django(), settings.STATIC_URL)
     listed = defaultdict(set)
     for route in TABLE:
         if not (path := path_of(route)).startswith(outside_django):
@@ -65,9 +56,7 @@ def test_the_table_has_every_url_and_method():
 
 
 def test_the_table_has_every_socket_and_health_check():
-    listed, named = {path_of(route) for route in TABLE}, paths_named_by_asgi()
+    listed, named = {path_of(route) for route in TABLE}, paths_outside_django()
 
-    prefixes = {prefix for prefix in named if prefix.endswith("/") and any(path.startswith(prefix) for path in listed)}
-
-    assert sorted(named - listed - prefixes) == [], "Add a line to tests/access/table.py."
+    assert sorted(named - listed) == [], "Add a line to tests/access/table.py."
     assert {path_of(route) for route in TABLE if route.method in ("JOIN", "WATCH")} <= named

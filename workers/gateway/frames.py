@@ -1,4 +1,4 @@
-"""The frames that the worker socket and the client socket have in common."""
+"""Parsing and answering Phoenix frames, the format of both the worker socket and the client socket."""
 
 import contextlib
 from typing import Any
@@ -20,21 +20,27 @@ _read_frame = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str
 
 
 def read_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
+    """Returns `(join_ref, ref, topic, event, payload)`. Raises `ValueError` with the cause if the frame is
+    malformed.
+    """
     if text is None:
         raise ValueError("it is binary, and must be text")
     if "\\u0000" not in text:
         try:
             return _read_frame(text)
         except (ValueError, RecursionError):
-            pass  # What follows cleans the text, or words the error.
+            pass  # The slower reader below either repairs the text or gives a clear error.
     match read_json(text, allow_nan=True):
         case [str() | int() | None as join_ref, str() | int() | None as ref, str(topic), str(event), dict(payload)]:
             return join_ref, ref, topic, event, payload
     raise ValueError("it must be [join_ref, ref, topic, event, payload], with an object as the payload")
 
 
-def read_workers_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
-    """A result that is too much to parse becomes an error, since nothing else will ever answer its call."""
+def read_worker_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
+    """Like `read_frame`, within the limit on a frame's items.
+
+    A result that is over the limit becomes an error result, because otherwise its call would never be answered.
+    """
     try:
         settings.LIMITS.require_few_items("frame", text or "")
     except TooLarge as refusal:
@@ -48,6 +54,6 @@ def read_workers_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, 
 
 
 def reply_frame(join_ref: Any, ref: Any, topic: str, reason: str | None = None) -> str:
-    """With a reason, it is a refusal."""
+    """Returns the reply to a frame: an error if `reason` is given, and otherwise `ok`."""
     payload = {"status": "error", "response": {"reason": reason}} if reason else {"status": "ok", "response": {}}
     return frame("phx_reply", payload, ref=ref, join_ref=join_ref, topic=topic)

@@ -1,29 +1,29 @@
-"""The worker socket. It is plain ASGI: a Channels consumer would cost a thread hop for every frame."""
+"""The worker socket, at `/worker/websocket`: workers join here, are sent tasks, and return results."""
 
 import asyncio
 import hmac
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qs
 
+from channels.exceptions import StopConsumer
 from django.conf import settings
 from django.db import Error
 from msgspec.structs import replace
 
 from handrail import bundles
-from handrail.text import clean_text
 from handrail.wire import LOBBY, frame
 from handrail_server.runs.background import run_in_thread
 from handrail_server.runs.tasks import leases
 from handrail_server.tenants.base import pubsub
-from handrail_server.tenants.base.errors import RequestError, TooManyRequests, Unavailable
+from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.pubsub import EVERY_TENANT
 from handrail_server.tenants.models import ApiKey
 from handrail_server.workers.gateway import registration
-from handrail_server.workers.gateway.frames import read_workers_frame, reply_frame
+from handrail_server.workers.gateway.consumer import SocketConsumer
+from handrail_server.workers.gateway.frames import read_worker_frame, reply_frame
 from handrail_server.workers.gateway.lease_keeper import dismiss_replaced
 from handrail_server.workers.gateway.registry import ConnectedWorker
 from handrail_server.workers.gateway.results import ResultReceiver
@@ -31,99 +31,89 @@ from handrail_server.workers.node import Node
 
 logger = logging.getLogger(__name__)
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
+_threads = ThreadPoolExecutor(8, "worker-join")
+"""Joins can wait a long time for the database. They have their own threads, because Django uses the default ones."""
 
 
-async def serve_worker(node: Node, scope: Message, receive: Receive, send: Send) -> None:
-    await receive()
-    token = clean_text(parse_qs(scope["query_string"].decode()).get("token", [""])[0])
-    key = None
-    if not hmac.compare_digest(token.encode(), node.hosted_token.encode()):
-        try:
-            key = await run_in_thread(lambda: registration.key_for(token))
-        except RequestError:
-            await send({"type": "websocket.close"})
-            return
-        except Error as error:
-            await put_off(send, error)
-            return
-    await send({"type": "websocket.accept"})
-    await _Socket(node, key, send).serve(receive)
+class _SendQueue:
+    """Takes frames from any thread, and sends them in order. A burst of frames wakes the event loop only once."""
 
-
-async def put_off(send: Send, cause: TooManyRequests | Error) -> None:
-    """Refuse a handshake with a status that says to try again. A plain close is a 403, which clients take as final."""
-    refusal = (
-        cause if isinstance(cause, TooManyRequests) else Unavailable("The database is busy or out of reach. Try again.")
-    )
-    if refusal is not cause:
-        logger.warning("The database failed a socket's handshake: %s", cause)
-    await send({"type": "websocket.close", "status": refusal.status, "reason": refusal.message})
-
-
-class _Outbox:
-    """Frames from any thread, sent in order. A burst wakes the loop once."""
-
-    def __init__(self, send: Send) -> None:
-        self._send = send
+    def __init__(self, consumer: SocketConsumer) -> None:
+        self._consumer = consumer
         self._loop = asyncio.get_running_loop()
         self._frames: deque[str] = deque()
         self._ready = asyncio.Event()
-        self._woken = self._is_closing = False
+        self._is_woken = self._is_closing = False
         self.bundle_bytes = 0
+        """The largest bundle of frames that the worker accepts, or 0 if it takes frames one by one."""
 
     def push(self, text: str | None) -> None:
-        """None closes the socket, once what came before it has gone."""
+        """Queues a frame. `None` closes the socket after the frames that are already queued."""
         if text is None:
             self._is_closing = True
         elif not self._is_closing:
             self._frames.append(text)
-        if not self._woken:
-            self._woken = True
+        if not self._is_woken:
+            self._is_woken = True
             self._loop.call_soon_threadsafe(self._ready.set)
 
     async def run(self) -> None:
         while True:
             await self._ready.wait()
             self._ready.clear()
-            self._woken = False
+            self._is_woken = False
             is_closing = self._is_closing
             while self._frames:
-                await self._send({"type": "websocket.send", "text": bundles.take(self._frames, self.bundle_bytes)})
+                await self._consumer.send(bundles.take(self._frames, self.bundle_bytes))
             if is_closing:
-                await self._send({"type": "websocket.close"})
+                await self._consumer.close()
                 return
 
 
-class _Socket:
-    def __init__(self, node: Node, key: ApiKey | None, send: Send) -> None:
-        """The hosted worker has no key."""
+class WorkerConsumer(SocketConsumer):
+    """One worker's connection to this node."""
+
+    channel_layer_alias = ""  # It joins no group: the dispatcher hands it tasks directly.
+
+    def __init__(self, node: Node) -> None:
+        super().__init__()
         self._node = node
-        self._key = key
-        self._outbox = _Outbox(send)
-        self._link: ConnectedWorker | None = None
+        self._key: ApiKey | None = None
+        """The worker's API key. The hosted worker has none."""
+        self._queue = _SendQueue(self)
+        self._worker: ConnectedWorker | None = None
         self._results: ResultReceiver | None = None
 
-    async def serve(self, receive: Receive) -> None:
-        writing = asyncio.create_task(self._outbox.run())
+    async def connect(self) -> None:
+        token = self.query_parameter("token")
         try:
-            while (message := await receive())["type"] == "websocket.receive":
-                text = message.get("text")
-                for each in bundles.frames_in(text) if text else [text]:
-                    await self._take(each)
+            if not hmac.compare_digest(token.encode(), self._node.hosted_token.encode()):
+                self._key = await run_in_thread(lambda: registration.key_for(token), _threads)
+        except RequestError:
+            await self.close()
+            raise StopConsumer from None
+        except Error as error:
+            await self.refuse_for_now(error)
+            raise StopConsumer from None
+        await self.accept()
+        self._sending = self.start_task(self._queue.run())
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        try:
+            for text in bundles.frames_in(text_data) if text_data else [text_data]:
+                await self._handle_frame(text)
         except Error as error:
             logger.warning("The database failed a worker's join, so its socket is closed: %s", error)
-            self._outbox.push(None)
-            await writing
-        finally:
-            writing.cancel()
-            await self._leave(may_rejoin=True)
+            self._queue.push(None)
+            await self._sending
+            raise StopConsumer from None
 
-    async def _take(self, text: str | None) -> None:
+    async def clean_up(self) -> None:
+        await self._leave(may_rejoin=True)
+
+    async def _handle_frame(self, text: str | None) -> None:
         try:
-            join_ref, ref, topic, event, payload = read_workers_frame(text)
+            join_ref, ref, topic, event, payload = read_worker_frame(text)
         except ValueError as error:
             self._reply(None, None, LOBBY, f"The frame is malformed: {error}")
             return
@@ -135,47 +125,49 @@ class _Socket:
                 await self._join(topic, payload, (join_ref, ref))
             elif event not in ("tool_result", "text_delta", "drain", "phx_leave"):
                 return
-            elif self._link is None or self._results is None:
+            elif self._worker is None or self._results is None:
                 raise RequestError(f"Join {LOBBY} first.")
             elif event == "tool_result":
                 self._results.take(payload, len(text or ""), reply)
             elif event == "text_delta":
                 self._results.take_text(payload)
             elif event == "drain":
-                for task in self._node.dispatcher.registry.drain(self._link):
+                for task in self._node.dispatcher.registry.drain(self._worker):
                     self._node.dispatcher.report_missing(task, "unsent")
                 reply(None)
             else:
                 await self._leave(may_rejoin=False)
                 reply(None)
-        except RequestError as refusal:
-            reply(refusal.message)
+        except RequestError as error:
+            reply(error.message)
 
     def _reply(self, join_ref: Any, ref: Any, topic: str, reason: str | None) -> None:
-        self._outbox.push(reply_frame(join_ref, ref, topic, reason))
+        self._queue.push(reply_frame(join_ref, ref, topic, reason))
 
     async def _join(self, topic: str, payload: dict[str, Any], refs: tuple[Any, Any]) -> None:
         if topic != LOBBY:
             raise RequestError(f"There is no such topic. Workers join {LOBBY}.")
-        if self._link:
+        if self._worker:
             raise RequestError("This socket has already joined.")
         join = registration.read_join(payload)
         if self._key is None:
             join = replace(join, worker_id=self._node.hosted_id)
         try:
-            worker, adopted = await run_in_thread(lambda: registration.register(self._key, join, self._outbox.push))
+            worker, adopted = await run_in_thread(
+                lambda: registration.register(self._key, join, self._queue.push), _threads
+            )
         except registration.Suspended:
-            # Workers take a refusal as final, and a closed socket as passing. So they are back when the tenant is.
-            self._outbox.push(frame("suspended", {"reason": "its tenant is suspended"}))
-            self._outbox.push(None)
+            # A worker gives up after a refusal, but reconnects after a close. So it returns when the tenant is resumed.
+            self._queue.push(frame("suspended", {"reason": "its tenant is suspended"}))
+            self._queue.push(None)
             return
         except leases.OutdatedJoin:
-            self._outbox.push(None)
+            self._queue.push(None)
             return
         welcome = {"status": "ok", "response": {"max_frame": settings.LIMITS.body_bytes, "features": [bundles.FEATURE]}}
-        self._outbox.bundle_bytes = join.max_frame if bundles.FEATURE in join.features else 0
-        self._outbox.push(frame("phx_reply", welcome, join_ref=refs[0], ref=refs[1]))
-        self._link, self._results = worker, ResultReceiver(self._node.dispatcher, worker)
+        self._queue.bundle_bytes = join.max_frame if bundles.FEATURE in join.features else 0
+        self._queue.push(frame("phx_reply", welcome, join_ref=refs[0], ref=refs[1]))
+        self._worker, self._results = worker, ResultReceiver(self._node.dispatcher, worker)
         for other in self._node.dispatcher.registry.add(worker, adopted):
             if other.holder_id == worker.holder_id:
                 other.push(None)
@@ -184,24 +176,24 @@ class _Socket:
         self._announce(worker)
 
     async def _leave(self, *, may_rejoin: bool) -> None:
-        worker, self._link = self._link, None
+        worker, self._worker = self._worker, None
         if worker is None:
             return
         for task in self._node.dispatcher.registry.remove(worker):
             self._node.dispatcher.report_missing(task, "unsent")
-        if self._node.stopping:  # Its lease runs on, so that it can rejoin another node or this one's successor.
+        if self._node.stopping:  # The worker keeps its lease, so it can rejoin any node.
             return
         may_rejoin = may_rejoin and worker.join.instance_id is not None
         try:
-            await run_in_thread(lambda: leases.leave(worker.socket_id, may_rejoin=may_rejoin))
+            await run_in_thread(lambda: leases.leave(worker.socket_id, may_rejoin=may_rejoin), _threads)
         except Error as error:
             logger.warning("The database failed a worker's leave, so its lease will run out instead: %s", error)
         self._announce(worker)
 
     def _announce(self, worker: ConnectedWorker) -> None:
+        """Tells every node that a worker has joined or left, which changes what tasks can be handed out."""
         self._node.dispatcher.poll_now()
         self._node.leases.wake()
         if not worker.is_hosted:
-            pubsub.publish(
-                pubsub.Changed(worker.pool if isinstance(worker.pool, int) else EVERY_TENANT, frozenset({"tasks"}))
-            )
+            tenant_id = worker.pool if isinstance(worker.pool, int) else EVERY_TENANT
+            pubsub.publish(pubsub.Changed(tenant_id, frozenset({"tasks"})))

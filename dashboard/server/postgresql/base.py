@@ -1,34 +1,29 @@
 """Django's PostgreSQL backend, with three additions.
 
-- It applies the `SESSION` settings after connecting. PgBouncer refuses them as the startup parameter `options`.
-- It checks a pooled connection without a query. The pool's own check is a round trip for each request, and after a
-  restart of the database it sleeps longer for each dead connection that it meets, until the request times out.
-- A thread can be held to a quota, so that requests that wait for a lock don't take all of the pool.
+- It applies the `SESSION` settings after connecting, because PgBouncer refuses them in the startup parameter `options`.
+- It checks a pooled connection without a query. The pool's own check costs a round trip for each request. After a
+  restart of the database, it also sleeps longer for each dead connection that it finds, until the request times out.
+- It applies `connection_quota`, so that one tenant's requests can't take the whole pool while they wait for a lock.
 """
 
 import selectors
 from contextlib import ExitStack
-from typing import Any, Protocol
+from typing import Any
 
 from django.db.backends.postgresql import base
 from psycopg import OperationalError
 
-
-class Quota(Protocol):
-    def acquire(self, timeout: float) -> bool: ...
-    def release(self) -> None: ...
+from handrail_server.dashboard.server.postgresql import connection_quota
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
-    quota: Quota | None = None
-    """This thread holds it for as long as it has a connection of the pool."""
     _held: ExitStack | None = None
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         if not self.pool:
             return super().get_new_connection(conn_params)
         with ExitStack() as held:
-            if quota := self.quota:
+            if quota := connection_quota.get():
                 if not quota.acquire(timeout=self.pool.timeout):
                     raise OperationalError("other requests have all the connections that this one may use")
                 held.callback(quota.release)
@@ -53,7 +48,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
 
 def _has_ended(socket: int) -> bool:
-    """An idle connection has nothing to read but its end."""
+    """An idle connection becomes readable only when the server has closed it."""
     with selectors.PollSelector() as selector:
         selector.register(socket, selectors.EVENT_READ)
         return bool(selector.select(0))

@@ -8,8 +8,7 @@ from django.db import OperationalError
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from handrail_server.dashboard.streams import pacing
-from handrail_server.tenants.base import pubsub
+from handrail_server.dashboard.server import daphne_limits
 from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from tests.support.waiting import until
@@ -125,15 +124,15 @@ def test_a_handshake_that_the_database_fails_is_told_to_try_again(client, monkey
         client()
 
 
-def test_a_client_that_has_stalled_is_cut_off(api, admin, client, monkeypatch):
-    monkeypatch.setattr(pacing, "PATIENCE", 0.2)
+def test_a_client_that_has_stalled_is_cut_off(client, watchers, monkeypatch):
+    monkeypatch.setattr(daphne_limits, "STALLED_SECONDS", 0.2)
     listener = client(max_queue=1, max_size=None, compression=None, close_timeout=0)
-    until(lambda: admin.tenant.id in pubsub._listeners)
+    until(watchers)
     echoed = json.dumps([None, "x" * 1_000_000, "phoenix", "heartbeat", {}])
     with contextlib.suppress(ConnectionClosed):
         for _ in range(30):
             listener.socket.send(echoed)
-    until(lambda: admin.tenant.id not in pubsub._listeners, seconds=10)
+    until(lambda: not watchers(), seconds=10)
 
 
 @pytest.mark.parametrize("event", ["send_message", "steer"])

@@ -54,7 +54,7 @@ def watch(node):
 
 @pytest.fixture
 def no_polling(monkeypatch):
-    monkeypatch.setattr(consumer_page, "LONGEST_GAP", 600)
+    monkeypatch.setattr(consumer_page, "POLL_SECONDS", 600)
 
 
 def fragments(html):
@@ -69,16 +69,17 @@ def test_a_socket_begins_with_every_fragment_and_then_sends_what_changed(watch, 
     assert fragments(page.shows("Something new")) == {"run-tabs", "run-list"}
 
 
-def test_a_change_whose_hint_was_lost_still_arrives(watch, viewer, api, monkeypatch):
-    monkeypatch.setattr(consumer_page, "LONGEST_GAP", 0.3)
-    monkeypatch.setattr(pubsub, "subscribe", lambda tenant_id, listener: lambda: None)
+def test_a_change_whose_announcement_was_lost_still_arrives(watch, viewer, api, monkeypatch):
+    monkeypatch.setattr(consumer_page, "POLL_SECONDS", 0.3)
+    for handler in ("data_changed", "access_changed"):
+        monkeypatch.delattr(consumer_page.PageConsumer, handler)
     page = watch(viewer, "agents")
     page.message(), page.message()
     api.agent("latecomer")
     assert fragments(page.shows("latecomer")) == {"agent-list"}
 
 
-def test_a_stream_of_hints_causes_five_readings_a_second_at_most(watch, admin, viewer):
+def test_a_stream_of_changes_causes_five_reads_a_second_at_most(watch, admin, viewer):
     page = watch(viewer, "runs")
     page.message()
     began = time.monotonic()
@@ -89,7 +90,7 @@ def test_a_stream_of_hints_causes_five_readings_a_second_at_most(watch, admin, v
 
 
 def test_a_page_yields_to_a_busy_writer_but_not_with_a_change_of_access(watch, admin, viewer, api, agent, monkeypatch):
-    monkeypatch.setattr(consumer_page, "LONGEST_GAP", 0.3)
+    monkeypatch.setattr(consumer_page, "POLL_SECONDS", 0.3)
     monkeypatch.setattr(consumer_page, "BUSY_SHARE", 1e-9)
     page = watch(viewer, "runs")
     page.message(), page.message()
@@ -163,11 +164,19 @@ def test_a_form_that_arrives_by_socket_has_the_token_of_its_viewer(watch, ask, a
 
 
 def test_a_reader_that_confirms_nothing_is_sent_no_more_and_closed(watch, viewer, monkeypatch):
-    monkeypatch.setattr(consumer_page, "PATIENCE", 0.5)
+    monkeypatch.setattr(consumer_page, "CONFIRM_SECONDS", 0.5)
     socket = watch(viewer, "inbox").socket
     socket.recv(10)
     with pytest.raises(ConnectionClosed, match=str(consumer_page.CloseCode.TRY_AGAIN.value)):
         socket.recv(10)
+
+
+def test_a_page_that_is_closed_leaves_its_groups(watch, viewer, watchers):
+    page = watch(viewer, "runs")
+    page.message()
+    assert watchers() == 1
+    page.socket.close()
+    until(lambda: not watchers())
 
 
 def test_whoever_could_not_open_the_page_gets_none_of_it(watch, outsider, viewer, operator):
@@ -180,7 +189,8 @@ def test_whoever_could_not_open_the_page_gets_none_of_it(watch, outsider, viewer
 
 def test_only_the_servers_own_origins_may_connect(watch, viewer, settings):
     settings.PUBLIC_URL = "https://handrail.example.com"
-    for origin in (None, "null", "https://example.com", "http://127.0.0.1", "http://handrail.example.com"):
-        with pytest.raises(InvalidStatus):
+    strangers = ("https://example.com", "http://127.0.0.1", "http://handrail.example.com", f"{settings.PUBLIC_URL}:8")
+    for origin in (None, "null", "https://[", "https://handrail.example.com:port", *strangers):
+        with pytest.raises(InvalidStatus, match=r"HTTP 40[03]"):
             watch(viewer, "inbox", origin)
     assert "inbox-count" in fragments(watch(viewer, "inbox", settings.PUBLIC_URL).message())

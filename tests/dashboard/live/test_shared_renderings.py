@@ -1,4 +1,4 @@
-"""Open pages share the work of drawing, and nothing else."""
+"""Open pages share a rendering, but never a token or anyone's personal data."""
 
 import asyncio
 import contextlib
@@ -21,9 +21,9 @@ class Tab:
         self.reader = PageReader(Viewer(person.session, f"<token-{person.session}>", person.url(path)))
 
     def read(self, since=-math.inf):
-        """Unless told otherwise it takes any drawing that it can get."""
-        drawing = asyncio.run(self.reader.read(since)).drawing
-        self.began, self.html = drawing.began, "".join(drawing.fragments.values())
+        """Unless told otherwise it takes any rendering that it can get."""
+        rendering = asyncio.run(self.reader.read(since)).rendering
+        self.began, self.html = rendering.began, "".join(rendering.fragments.values())
         return self
 
 
@@ -39,7 +39,7 @@ def opened():
         yield opening
 
 
-def test_members_of_one_role_share_a_drawing_and_keep_their_tokens(opened, ask, admin, operator, viewer, outsider):
+def test_members_of_one_role_share_a_rendering_and_keep_their_tokens(opened, ask, admin, operator, viewer, outsider):
     path, colleague = f"inbox/{ask()['id']}", Person(admin, "operator")
     first, second, third = (opened(person, path) for person in (operator, colleague, viewer))
     assert first.began == second.began != third.began

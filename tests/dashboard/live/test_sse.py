@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from handrail_server.dashboard.live import run_follower
-from handrail_server.dashboard.streams import pacing
+from handrail_server.dashboard.live.channel_layer import channel_layer
+from handrail_server.dashboard.server import daphne_limits
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.keys.authentication import BearerToken, authenticate
@@ -46,10 +47,6 @@ def follow(api):
         )
 
 
-def listeners(admin):
-    return len(pubsub._listeners.get(admin.tenant.id, ()))
-
-
 def test_a_stream_gives_the_stored_events_in_pages_and_closes_at_the_end(api, model, follow, monkeypatch):
     monkeypatch.setattr(run_follower, "PAGE_EVENTS", 3)
     monkeypatch.setattr(run_follower, "PAGE_CHARS", 500)
@@ -80,6 +77,16 @@ def test_text_comes_while_the_model_writes_and_before_its_reply(api, model, foll
     assert stream.rest() == ["text_delta", "llm_response", "run_completed"]
 
 
+def test_a_burst_of_text_arrives_whole_and_in_order(api, model, follow):
+    run_id = api.send(api.agent())
+    task, stream = model.request(), follow(run_id)
+    stream.next("llm_request")
+    for offset in range(1500):
+        delta = {"task_id": task["task_id"], "offset": offset, "text": "x"}
+        model.socket.send(json.dumps([None, None, "worker:lobby", "text_delta", delta]))
+    assert [stream.next("text_delta")["data"]["offset"] for _ in range(1500)] == list(range(1500))
+
+
 def test_a_stream_goes_on_from_its_cursor(api, model, follow):
     run_id = api.send(api.agent())
     model.finishes()
@@ -97,9 +104,9 @@ def test_a_bad_cursor_is_refused_by_name(api):
     assert list(documented["responses"]["200"]["content"]) == ["text/event-stream"]
 
 
-def test_without_hints_a_stream_keeps_alive_and_misses_nothing(api, model, follow, monkeypatch):
-    monkeypatch.setattr(run_follower, "LONGEST_GAP", 0.1)
-    monkeypatch.setattr(run_follower.RunFollower, "_mark_stale", lambda self: None)
+def test_a_stream_that_hears_no_announcement_keeps_alive_and_misses_nothing(api, model, follow, monkeypatch):
+    monkeypatch.setattr(run_follower, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(run_follower.RunFollower, "_on_message", lambda self, message: None)
     stream = follow(api.send(api.agent()))
     assert ": alive" in stream.lines
     model.finishes()
@@ -121,33 +128,33 @@ def test_a_stream_ends_when_its_conversation_is_deleted(api, admin, model, follo
     stream = follow(run_id)
     stream.next("waiting_for_user")
     with monkeypatch.context() as deaf:
-        deaf.setattr(run_follower.RunFollower, "_mark_stale", lambda self: None)
+        deaf.setattr(channel_layer(), "groups", {})
         api.post(f"/runs/{run_id}/cancel")
         api.delete(f"/agents/{agent}/conversations/k")
     pubsub.publish(pubsub.Changed(admin.tenant.id, frozenset({"runs"}), frozenset({run_id})))
     assert stream.rest() == []
 
 
-def test_a_client_that_leaves_is_forgotten(api, admin, model):
+def test_a_client_that_leaves_is_forgotten(api, model, watchers):
     with api.http.stream("GET", f"/runs/{api.send(api.agent())}/stream") as response:
         stream = Stream(response)
         stream.next("llm_request")
-        assert listeners(admin) == 1
-    until(lambda: listeners(admin) == 0)
+        assert watchers() == 1
+    until(lambda: watchers() == 0)
 
 
-def test_a_reader_that_has_stalled_is_cut_off(api, admin, model, monkeypatch):
-    monkeypatch.setattr(pacing, "PATIENCE", 0.2)
+def test_a_reader_that_has_stalled_is_cut_off(api, admin, model, watchers, monkeypatch):
+    monkeypatch.setattr(daphne_limits, "STALLED_SECONDS", 0.2)
     run_id, server = api.send(api.agent()), urlsplit(api.url)
     with socket.socket() as reader:
         reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         reader.connect((server.hostname, server.port))
         head = f"GET /api/v1/runs/{run_id}/stream HTTP/1.1\r\nHost: {server.netloc}\r\nAuthorization: Bearer {api.key}"
         reader.sendall(f"{head}\r\n\r\n".encode())
-        until(lambda: listeners(admin))
+        until(watchers)
 
         def given_up_after_more_text():
             pubsub.publish(pubsub.TextDelta(admin.tenant.id, run_id, 1, 1, 0, "x" * 1_000_000))
-            return not listeners(admin)
+            return not watchers()
 
         until(given_up_after_more_text, seconds=10)
