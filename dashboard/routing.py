@@ -1,5 +1,8 @@
 """The ASGI application: which code takes each request and each socket. Django's own routes are in `urls.py`."""
 
+# Channels routes with Django's `path`, whose type allows only views.
+# mypy: disable-error-code="arg-type"
+
 from typing import Any
 
 from channels.routing import ProtocolTypeRouter, URLRouter

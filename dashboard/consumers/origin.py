@@ -15,7 +15,7 @@ class SameOriginValidator(BaseMiddleware):
     origin on a server that answers to any host name.
     """
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> Any:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
         schemes = ["https"] if settings.PUBLIC_URL.startswith("https:") else ["http", "https"]
         allowed = [f"{scheme}://{headers.get(b'host', '')}" for scheme in schemes]

@@ -9,7 +9,8 @@ Scope = dict[str, Any]
 Message = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
-Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+Application = Callable[[Any, Any, Any], Awaitable[Any]]
+"""Django and Channels each have their own types for the three arguments."""
 
 BODY_BYTES = "handrail.body_bytes"
 """The key in a request's scope that holds the size of its body. A chunked request has no header that tells it."""

@@ -71,4 +71,5 @@ class SocketConsumer(AsyncWebsocketConsumer):
             logger.warning("The database failed a socket's handshake: %s", cause)
         error = Unavailable("The database is busy or out of reach. Try again.") if isinstance(cause, Error) else cause
         # `status` is not part of ASGI. dashboard/server/daphne_limits.py acts on it.
-        await self.base_send({"type": "websocket.close", "status": error.status, "reason": error.message})
+        message: Any = {"type": "websocket.close", "status": error.status, "reason": error.message}
+        await self.base_send(message)
