@@ -3,8 +3,8 @@ FROM python:3.11-slim-bookworm AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 
-# The dependencies first, so that a change to the source leaves this layer as it is. requirements.txt also lists the
-# tools for development, so here it only says which versions.
+# Install the dependencies first, so that a change to the source doesn't rebuild this layer. requirements.txt also lists
+# development tools, so it is used only to pin versions.
 COPY pyproject.toml requirements.txt ./
 RUN python -m venv /opt/build \
  && /opt/build/bin/pip install --constraint requirements.txt hatchling \
@@ -29,6 +29,6 @@ EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
   CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
 
-# No shell in between, so SIGTERM reaches the node, and it drains.
+# The exec form starts no shell, so SIGTERM reaches the node and it can shut down gracefully.
 ENTRYPOINT ["handrail"]
 CMD ["serve", "--host", "0.0.0.0", "--port", "8000"]

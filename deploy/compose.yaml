@@ -6,7 +6,7 @@ x-node: &node
   pull_policy: never
   restart: unless-stopped
   init: true
-  stop_grace_period: 45s # Model calls under way get 20 s, and the last commits come after them.
+  stop_grace_period: 45s # Model calls in progress get 20 s to finish, and their results must then be stored.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   env_file: .env
@@ -22,7 +22,7 @@ x-node: &node
     redis: {condition: service_started}
 
 services:
-  # The addresses are fixed because nginx looks a name up only when it starts, and a node that is made anew could move.
+  # The addresses are fixed because nginx resolves names only at startup, and a recreated node could get a new address.
   node1:
     <<: *node
     build: {context: .., dockerfile: deploy/Dockerfile}
@@ -44,7 +44,7 @@ services:
       - ./nginx.conf:/etc/nginx/nginx.conf:ro
       - ./certs:/etc/nginx/certs:ro
     healthcheck:
-      # Twice, for each node's turn. It is how nginx learns of one that has frozen.
+      # Two requests, so that round robin reaches both nodes. This is how nginx notices a frozen node.
       test: [CMD, curl, --fail, --silent, --insecure, "https://127.0.0.1/healthz", "https://127.0.0.1/healthz"]
       interval: 1s
       timeout: 10s
@@ -61,7 +61,7 @@ services:
     volumes:
       - postgres:/var/lib/postgresql/data
     healthcheck:
-      # Over TCP: while it creates the database, a passing server answers on the Unix socket.
+      # Check over TCP. While the image creates the database, a temporary server answers on the Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, handrail]
       interval: 2s
       retries: 30
@@ -70,7 +70,7 @@ services:
   redis:
     image: redis:7-alpine
     restart: unless-stopped
-    command: [redis-server, --save, ""] # It carries only hints, so it has nothing to keep.
+    command: [redis-server, --save, ""] # Handrail uses Redis only for pub/sub, so nothing needs saving.
     networks: [back]
 
 networks:

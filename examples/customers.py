@@ -4,7 +4,7 @@
     export HANDRAIL_KEY=$(handrail key create --role owner)
     python examples/customers.py
 
-The model is scripted, so it needs no provider's key.
+The model is scripted, so you need no provider's API key. docs/guides/host-many-customers.md explains the steps.
 """
 
 import secrets
@@ -49,6 +49,7 @@ def refund(usd: int, context: Context) -> str:
 
 
 def sign_up(owner: Client, slug: str) -> Client:
+    """Creates a customer's tenant with its agent, and returns a client that acts as the tenant's admin."""
     owner.create_tenant(slug, budget_ceiling_usd=20, idempotency_key=f"sign-up-{slug}")
     customer = owner.for_tenant(slug)
     customer.apply(SUPPORT)
@@ -57,6 +58,7 @@ def sign_up(owner: Client, slug: str) -> Client:
 
 
 def serve_everyone(key: str) -> Worker:
+    """Starts a shared worker, which serves the two tools to every tenant."""
     worker = Worker(key=key)
     worker.tool(side_effect=False)(plan)
     worker.tool(refund)
@@ -66,7 +68,8 @@ def serve_everyone(key: str) -> Worker:
 
 def main() -> None:
     with Client() as owner:
-        owner.update_installation_policy(rules=[LARGE_REFUNDS])  # No customer's admin can loosen it, or approve.
+        # A customer's admin can neither loosen this rule nor approve the refunds that it holds back.
+        owner.update_installation_policy(rules=[LARGE_REFUNDS])
         key = owner.create_installation_key("worker", "billing")
         serve_everyone(key.key or "")
         customers = [sign_up(owner, f"{name}-{secrets.token_hex(2)}") for name in ("north", "south", "west")]

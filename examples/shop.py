@@ -1,6 +1,8 @@
-"""A small shop in SQLite, whose orders agents can look up and refund. `handrail serve --demo` runs it too.
+"""A worker with the tools of a small shop: agents can look up orders and refund them. The data is in SQLite.
 
-HANDRAIL_KEY=$(handrail key create --tenant acme --role worker) python examples/shop.py
+`handrail serve --demo` runs this worker too. To run it yourself:
+
+    HANDRAIL_KEY=$(handrail key create --tenant acme --role worker) python examples/shop.py
 """
 
 import sqlite3
@@ -65,7 +67,7 @@ def offer_shop(worker: Worker, path: Path) -> None:
         with transaction() as shop:
             return find(shop, order_id)
 
-    # The refund is stored under the call's key, so a repeat pays nothing twice. That is what makes it `idempotent`.
+    # Each refund is stored under the call's idempotency key, so a repeated call doesn't pay twice.
     @worker.tool(idempotent=True)
     def refund(context: Context, order_id: str, cents: Annotated[int, Field(gt=0)], reason: str) -> str:
         """Pay some or all of an order back to the customer. Look the order up first.

@@ -7,5 +7,5 @@ agents:
     tools: [read_notes, add_note, ask_human]
     policy:
       rules:
-        # A person approves each call that changes something.
+        # A person must approve each call to a tool that changes something, such as add_note.
         - {tool: "@side_effect", verdict: ask}

@@ -1,4 +1,4 @@
-"""Your agent's tools. Each is a function: the model reads its name, its docstring and its types."""
+"""Your agent's tools. Each tool is a function, and the model reads its name, docstring and argument types."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ NOTES = HERE / "notes.txt"
 worker = Worker(key=os.environ.get("HANDRAIL_KEY") or (HERE / "worker.key").read_text())
 
 
-# A tool counts as a side effect, unless it says that it only reads.
+# Handrail assumes that a tool changes something. `side_effect=False` says that this tool only reads.
 @worker.tool(side_effect=False)
 def read_notes() -> str:
     """Read all of the user's notes."""

@@ -1,4 +1,4 @@
-"""One server for the whole manual. Each page gets the tenant `acme` anew, so that none depends on another."""
+"""One server for the whole manual. Each page gets a fresh tenant `acme`, so no page depends on another."""
 
 import contextlib
 import select
@@ -15,7 +15,7 @@ from tests.support.server import Server
 
 @pytest.fixture(scope="package")
 def dead_end():
-    """The proxy for all that is not on loopback. It passes nothing on."""
+    """The proxy for every request that leaves loopback. It forwards nothing, and fails the tests if it is used."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         yield listener_url
@@ -24,7 +24,7 @@ def dead_end():
 
 @pytest.fixture(scope="package")
 def installation(tmp_path_factory, dead_end):
-    """The server, and its owner."""
+    """The server, and a REST client with an owner key."""
     with Server(tmp_path_factory.mktemp("manual")) as server:
         server.env |= {"HANDRAIL_OUTBOUND_PROXY": dead_end, "HANDRAIL_METRICS_TOKEN": "scraper-of-the-manual"}
         with Api(server.start().url, server.command("key", "create", "--role", "owner")) as owner:

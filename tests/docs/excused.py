@@ -1,4 +1,4 @@
-"""The blocks that are not run, each by its page and some of its words, with the reason."""
+"""The blocks that the tests don't run. Each is named by its page and some of its words, and gives the reason."""
 
 EXCUSED = {
     ("README.md", "make run"): "make installs from a registry, and would run this suite again",
@@ -10,6 +10,7 @@ EXCUSED = {
     ("docs/operations/production.md", "docker compose build"): "It needs Docker",
     ("docs/operations/production.md", "fly deploy"): "It needs an account at Fly.io",
     ("docs/reference/sdk.md", "pip install"): "It needs a registry. scripts/check-install installs the SDK alone",
+    ("docs/start/quick-start.md", "pip install"): "It needs a registry. scripts/check-install installs the server",
 }
 
 

@@ -22,7 +22,7 @@ class Block(NamedTuple):
         return f"{self.page.relative_to(ROOT)}:{self.line}"
 
     def is_named(self, page, words):
-        """Lists name a block by its page and some of its words, so that prose can move around it."""
+        """Scenes and excuses name a block by its page and some of its words, because line numbers change."""
         return self.page == ROOT / page and words in self.text
 
 
@@ -42,7 +42,7 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them."""
+    """The anchors of the page's headings, as GitHub makes them."""
     tokens, seen, found = _tokens(page), Counter(), set()
     for heading in (tokens[index + 1] for index, token in enumerate(tokens) if token.type == "heading_open"):
         text = "".join(child.content for child in heading.children)

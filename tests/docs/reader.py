@@ -1,4 +1,4 @@
-"""Someone who follows one page from top to bottom, as the admin of the tenant `acme`."""
+"""Plays a person who follows one page from top to bottom, as the admin of the tenant `acme`."""
 
 import re
 
@@ -8,6 +8,8 @@ from tests.support import databases
 from tests.support.api import Api
 
 _SERVING = re.compile(r"Handrail is serving at (\S+)\n")
+_FILE_NAME = re.compile(r"# (\w+\.(?:yaml|py))\n")
+"""A block that begins with such a comment is a file for the reader to save."""
 
 
 class Reader:
@@ -16,13 +18,13 @@ class Reader:
         self.api = None
         self.followed = []
         self.stand_ins = {}
-        """The only changes to a block's text: for what the manual makes up, such as a host, the test's own."""
+        """Maps the manual's made-up values, such as hosts, to the test's own. Nothing else in a block is changed."""
         self.stand_in("http://127.0.0.1:8000", server.url)
         terminal.env |= {name: value for name, value in server.env.items() if name.startswith("HANDRAIL_")}
         terminal.env["HANDRAIL_URL"] = server.url
 
     def enter(self, context):
-        """It lasts as long as the page."""
+        """Enters the context, and leaves it when the page is finished."""
         return self._stack.enter_context(context)
 
     def stand_in(self, made_up, real):
@@ -37,21 +39,26 @@ class Reader:
         self.api = self.enter(Api(url or self.server.url, key))
 
     def settle(self, key):
-        """What the pages take for granted: a key, a default model, the agent `support`, and a run of it."""
+        """Sets up what the quick start leaves behind: a key, a default model, the agent `assistant` and one run."""
         self.sign_in(key)
         free = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
-        self.api.post("/models", name="house", provider="scripted", model_id="scripted", default=True, **free)
-        self.agent_id = self.api.agent("support", model=None)
+        self._model_id = self.api.post("/models", name="main", provider="scripted", default=True, **free)["id"]
+        self.agent_id = self.api.agent("assistant", model=None)
         self.run_id = self.api.reaches(self.api.send(self.agent_id), "completed")["id"]
         self.terminal.env |= {"HANDRAIL_KEY": key, "AGENT_ID": str(self.agent_id), "RUN_ID": str(self.run_id)}
 
     def leave_the_server(self):
-        """For a block that makes an installation of its own."""
+        """Forgets the shared server, before a block that makes an installation of its own."""
         for name in ("HANDRAIL_DATA_DIR", "HANDRAIL_DATABASE_URL", "HANDRAIL_KEY"):
             self.terminal.env.pop(name, None)
 
+    def script(self, **steps_by_agent):
+        """Has the default model play these steps for each agent. The agents themselves stay as the page made them."""
+        scenes = [{"agent": agent, "steps": steps} for agent, steps in steps_by_agent.items()]
+        self.api.put(f"/models/{self._model_id}", script=scenes)
+
     def rehearse(self, agent, *steps):
-        """Gives the agent a model that plays these steps, and returns the agent's id."""
+        """Creates an agent with a model of its own that plays these steps, and returns the agent's id."""
         model = {"name": f"{agent}-script", "provider": "scripted", "script": [{"steps": steps}]}
         self.api.post("/apply", models=[model], agents=[{"name": agent, "model": model["name"]}])
         return self.id_of(agent)
@@ -78,7 +85,9 @@ class Reader:
         return read_yaml(self.text(block))
 
     def follow(self, block):
-        """What a block gets unless `scenes.py` says more. Data is taken for an agent file."""
+        """Runs a block that has no scene. YAML and JSON are applied as agent files."""
+        if file := _FILE_NAME.match(block.text):
+            return self.write(file[1], self.text(block))
         match block.language:
             case "sh":
                 return self.shell(self.text(block))
@@ -89,14 +98,14 @@ class Reader:
         raise AssertionError(f"Nothing runs a block of '{block.language}'. Give it a scene, or excuse it.")
 
     def shell(self, script, **keys):
-        """It returns when the script has ended, has begun to serve, or has brought a new worker."""
+        """Returns the script's output once it has ended, has started a server, or has connected a new worker."""
         before = self._workers()
         return self.terminal.run(
             script, is_up=lambda printed: _SERVING.search(printed) or self._workers() - before, **keys
         )
 
     def python(self, block, before="", after="", **keys):
-        """`before` defines the names that the block leaves to its reader."""
+        """Runs a Python block. `before` defines the names that the block expects its reader to have."""
         self.write(name := f"line_{block.line}.py", f"{before}\n{self.text(block)}\n{after}\n")
         return self.shell(f"python {name}", **keys)
 

@@ -1,4 +1,7 @@
-"""For the blocks that need more than to succeed: what each takes for granted, and what must come of it."""
+"""A scene runs one block of the manual: it sets up what the block assumes, and checks what the page promises.
+
+A block with no scene only has to succeed. The scenes are in the order of the manual's parts.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from websockets.sync.client import connect
 
 from handrail_server.tenants.base.errors import TooManyRequests, Unauthorized
 from handrail_server.tenants.keys.rate_limits import RateLimiter
-from tests.docs.manual import ROOT
+from tests.docs.manual import ROOT, blocks
 from tests.docs.terminal import address_of
 from tests.mcp.server import running_remote
 from tests.support.api import Api
@@ -24,6 +27,7 @@ from tests.support.provider import Call, MockProvider, Reply
 SCENES = {}
 _JOURNALS = ROOT / "tests/tantra/journals/1.1"
 _WORKER = "from handrail import Worker\nworker = Worker()\n"
+_OLLAMA = "http://127.0.0.1:11434"
 
 
 def scene(page, words):
@@ -39,6 +43,9 @@ def calling(tool, **arguments):
 
 
 SAYING_THE_RESULT = {"say": "{result}"}
+
+
+# Start
 
 
 @scene("start/quick-start", "handrail init")
@@ -66,44 +73,15 @@ def the_variables_suit_the_other_pages(reader, block):
     assert "assistant" in reader.shell('curl "$HANDRAIL_URL/api/v1/agents" -H "Authorization: Bearer $HANDRAIL_KEY"')
 
 
-@scene("reference/agents", "allowed_agents")
-@scene("reference/budgets", "max_requests")
-def part_of_a_definition(reader, block):
-    reader.api.post("/apply", agents=[{"name": "researcher"}])
-    reader.api.agent("lead", **reader.data(block))
+# Guides
 
 
-@scene("reference/policies", '"otherwise"')
-def a_policy(reader, block):
-    reader.api.put("/policy", **reader.data(block))
-
-
-@scene("reference/agent-files", "system_prompt")
-def the_file_of_the_next_block(reader, block):
-    reader.write("agents.yaml", reader.text(block))
-
-
-@scene("reference/agent-files", "handrail export")
-def what_was_applied_is_exported(reader, block):
-    reader.follow(block)
-    assert "Answer briefly." in (reader.terminal.folder / "acme.yaml").read_text()
-
-
-@scene("reference/models", '"script"')
-def the_script_plays(reader, block):
-    model = reader.api.post("/models", **reader.data(block))
-    reader.api.put(f"/agents/{reader.agent_id}", model=model["name"])
-    run = reader.api.reaches(reader.api.send(reader.agent_id, "A refund"), "waiting")
-    reader.api.post(f"/runs/{run['id']}/reply", answer="Yes")
-    assert reader.api.reaches(run["id"], "completed")["output"] == "My colleague says: Yes"
-
-
-@scene("reference/models", '"secret"')
-@scene("reference/mcp", "mcp-servers")
-@scene("reference/web", "searxng")
-@scene("reference/triggers", "/triggers")
-@scene("reference/triggers", "/hooks")
-@scene("reference/notifications", "hooks.slack.com")
+@scene("guides/add-a-model", '"secret"')
+@scene("guides/connect-an-mcp-server", "mcp-servers")
+@scene("guides/use-the-web", "searxng")
+@scene("guides/start-runs-automatically", "/triggers")
+@scene("guides/start-runs-automatically", "/hooks")
+@scene("guides/get-notified", "hooks.slack.com")
 def with_the_readers_own_values(reader, block):
     receiver = reader.enter(Receiver())
     reader.stand_in("https://hooks.slack.com/services/…", receiver.url)
@@ -117,7 +95,129 @@ def with_the_readers_own_values(reader, block):
     reader.follow(block)
 
 
-@scene("reference/notifications", "standardwebhooks")
+@scene("guides/keep-agents-in-files", "handrail export")
+def what_was_applied_is_exported(reader, block):
+    reader.follow(block)
+    assert "Answer briefly." in (reader.terminal.folder / "acme.yaml").read_text()
+
+
+@scene("guides/add-a-model", "base_url")
+def the_local_model_answers(reader, block):
+    reader.stand_in(_OLLAMA, reader.enter(MockProvider(lambda request: "From Ollama.")).url)
+    reader.follow(block)
+    assert reader.answer_of(reader.id_of("private-assistant")) == "From Ollama."
+
+
+@scene("guides/write-tools", "handrail chat")
+def the_agent_calls_the_tool(reader, block):
+    reader.script(support=[calling("order_status", order_id=1042), SAYING_THE_RESULT])
+    assert "shipped" in reader.follow(block)
+
+
+@scene("guides/write-tools", "def refund")
+def the_refund_gets_an_exact_amount_and_a_key(reader, block):
+    reader.python(block, "class payments:\n    def refund(order, amount, key): return [amount, bool(key)]")
+    clerk = reader.rehearse("clerk", calling("refund", order_id=1042, amount="12.50"), SAYING_THE_RESULT)
+    assert json.loads(reader.answer_of(clerk)) == ["12.50", True]
+
+
+@scene("guides/require-approval", "verdict: deny")
+def only_the_large_refund_waits(reader, block):
+    reader.follow(block)
+    reader.script(support=[calling("refund", order_id=1042, amount=amount) for amount in (100, 250)])
+    reader.api.send(reader.id_of("support"))
+    (ask,) = reader.api.open_asks()
+    assert ask["arguments"]["amount"] == 250
+
+
+@scene("guides/require-approval", "/policy/explain")
+def the_verdict_is_explained(reader, block):
+    assert json.loads(reader.follow(block))["data"]["verdict"] == "ask"
+
+
+@scene("guides/delegate", "handrail chat")
+def the_lead_reads_the_report(reader, block):
+    launch = calling("launch_agent", agent_name="researcher", message="{input}")
+    reader.script(lead=[launch, SAYING_THE_RESULT], researcher=[{"say": "Three sources agree."}])
+    assert "Three sources agree." in reader.follow(block)
+
+
+@scene("guides/call-from-your-program", "client.approve")
+def a_question_and_an_approval(reader, block):
+    shutil.copy(ROOT / "examples/starter/worker.py", reader.terminal.folder)
+    reader.shell("python worker.py")
+    reader.api.put(f"/agents/{reader.agent_id}", policy={"rules": [{"tool": "add_note", "verdict": "ask"}]})
+    reader.script(assistant=[calling("ask_human", question="When?"), calling("add_note", text="{result}")])
+    assert "[y/n]" in reader.python(block, typed="Friday\ny\n")
+    assert (reader.terminal.folder / "notes.txt").read_text() == "Friday\n"
+
+
+@scene("guides/call-from-your-program", "TextDelta")
+def the_answer_is_streamed(reader, block):
+    reader.script(assistant=[{"say": "You have one note."}])
+    assert reader.follow(block) == "You have one note."
+
+
+@scene("guides/test-with-a-scripted-model", "handrail chat")
+def the_script_plays(reader, block):
+    assert "My colleague says: Yes" in reader.follow(block)
+
+
+@scene("guides/add-skills-and-memory", "name: refunds")
+def the_skill_is_saved(reader, block):
+    reader.write("refunds/SKILL.md", reader.text(block))
+    reader.write("refunds/rules/eu.md", "Fourteen days.")
+
+
+@scene("guides/use-pydantic-ai", "FunctionToolset")
+def the_toolset_gets_its_deps(reader, block):
+    reader.follow(block)
+    run_id = reader.api.send(
+        reader.rehearse("clerk", calling("my_orders"), SAYING_THE_RESULT), metadata={"user": "ann"}
+    )
+    assert reader.api.reaches(run_id, "completed")["output"] == "ann has no open orders."
+
+
+_FILES = """
+from mcp.server import MCPServer
+server = MCPServer("files")
+@server.tool()
+def read_file() -> str:
+    return "A file"
+server.run()
+"""
+
+
+@scene("guides/use-pydantic-ai", "StdioTransport")
+def the_stdio_server_is_served(reader, block):
+    reader.write("files.py", _FILES)
+    # Starting the MCP server can take a busy machine longer than the five seconds that pydantic-ai allows.
+    reader.stand_in("keep_alive=False))", "keep_alive=False), init_timeout=60)")
+    reader.python(block, _WORKER, "worker.run()")
+    assert "A file" in reader.answer_of(reader.rehearse("filer", calling("read_file"), SAYING_THE_RESULT))
+
+
+@scene("guides/use-pydantic-ai", "worker.model")
+def the_model_is_served(reader, block):
+    reader.stand_in(_OLLAMA, reader.enter(MockProvider(lambda request: "From Ollama.")).url)
+    reader.python(block, _WORKER, "worker.run()")
+    assert reader.answer_of(reader.api.agent("homely", model="laptop")) == "From Ollama."
+
+
+def _mock_openai(reader, reply):
+    provider = reader.enter(MockProvider(lambda request: reply))
+    reader.terminal.own.add(address_of(provider.url))
+    reader.terminal.env |= {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "sk-mock"}
+
+
+@scene("guides/use-pydantic-ai", "worker.agent")
+def the_agent_is_served(reader, block):
+    _mock_openai(reader, Reply(calls=[Call("final_result", {"score": 7})]))
+    reader.python(block, _WORKER, "worker.run()")
+    assert json.loads(reader.answer_of(reader.id_of("judge"))) == {"score": 7}
+
+
+@scene("guides/get-notified", "standardwebhooks")
 def a_real_delivery_is_verified(reader, block):
     receiver = reader.enter(Receiver())
     webhook = reader.api.post("/webhooks", name="signed", kind="webhook", url=receiver.url)
@@ -125,6 +225,66 @@ def a_real_delivery_is_verified(reader, block):
     sent = receiver.next()
     given = f"secret = {webhook['secret']!r}\nclass request: body, headers = {sent.body!r}, {sent.headers!r}"
     assert reader.python(block, given, "print(event['type'])") == "test\n"
+
+
+@scene("guides/debug-a-run", "/summary")
+def the_summary_gives_the_error(reader, block):
+    reader.script(assistant=[{"error": {"status": 400, "message": "Bad prompt"}}])
+    failed = reader.api.reaches(reader.api.send(reader.agent_id), "failed")
+    reader.terminal.env["RUN_ID"] = str(failed["id"])
+    assert "Bad prompt" in json.loads(reader.follow(block))["data"]["reason"]
+
+
+@scene("guides/debug-a-run", "/retry")
+@scene("guides/debug-a-run", "/fork")
+def the_new_run_completes(reader, block):
+    reader.script(assistant=[{"say": "Fixed."}])
+    assert reader.api.reaches(json.loads(reader.follow(block))["run_id"], "completed")["output"] == "Fixed."
+
+
+@scene("guides/host-many-customers", "def plan")
+def the_shared_worker_serves_another_tenant(reader, block):
+    def is_online(printed):
+        return any(tool["name"] == "plan" and tool["online"] for tool in reader.api.get("/tools"))
+
+    reader.write("shared.py", reader.text(block))
+    reader.terminal.run("python shared.py", is_up=is_online)
+    clerk = reader.rehearse("clerk", calling("plan"), SAYING_THE_RESULT)
+    assert reader.answer_of(clerk) == "acme is on the team plan."
+
+
+@scene("guides/host-many-customers", "update_installation_policy")
+def the_installations_rule_is_set(reader, block):
+    reader.follow(block)
+    with Api(reader.server.url, reader.terminal.env["HANDRAIL_KEY"]) as owner:
+        saved = owner.get("/installation/policy")
+        owner.put("/installation/policy", rules=[])  # The other pages share this installation.
+    assert saved["rules"][0]["approvers"] == ["owner"]
+
+
+@scene("guides/migrate-from-tantra", "./sessions")
+def journals_in_files(reader, block):
+    shutil.copytree(_JOURNALS / "files", reader.terminal.folder / "sessions")
+    with closing(sqlite3.connect(reader.terminal.folder / "tantra.db")) as store:
+        store.executescript((_JOURNALS / "sqlite.sql").read_text())
+    reader.follow(block)
+    assert "import" in {run["trigger_type"] for run in reader.api.get("/runs")}
+
+
+@scene("guides/migrate-from-tantra", "postgresql://")
+def journals_in_postgresql(reader, block):
+    reader.stand_in("postgresql://reader@db/app", url := reader.new_database())
+    with psycopg.connect(url) as store:
+        store.execute((_JOURNALS / "postgres.sql").read_text())
+    reader.follow(block)
+
+
+# Reference
+
+
+@scene("reference/policies", '"otherwise"')
+def a_policy(reader, block):
+    reader.api.put("/policy", **reader.data(block))
 
 
 @scene("reference/limits", "over its rate")
@@ -141,11 +301,27 @@ def the_refusal_is_quoted_exactly(reader, block):
     assert reader.data(block) == {"error": str(refusal.value)}
 
 
-@scene("reference/skills", "name: refunds")
-def the_skill_of_the_next_block(reader, block):
-    reader.write("refunds/SKILL.md", reader.text(block))
-    reader.write("refunds/rules/eu.md", "Fourteen days.")
+@scene("reference/skills", "refunds.zip")
+def the_skill_of_the_guide_is_uploaded(reader, block):
+    the_skill_is_saved(reader, blocks(ROOT / "docs/guides/add-skills-and-memory.md")[0])
     shutil.make_archive(reader.terminal.folder / "refunds", "zip", reader.terminal.folder, "refunds")
+    reader.follow(block)
+
+
+@scene("reference/pydantic-ai", "worker.agent")
+def the_factory_is_served(reader, block):
+    _mock_openai(reader, "Two sources.")
+    library = "from pydantic_ai import FunctionToolset\ndef library_of(tenant): return FunctionToolset()"
+    reader.python(block, _WORKER + library, "worker.run()")
+    assert reader.answer_of(reader.id_of("researcher")) == "Two sources."
+
+
+@scene("reference/sdk", "launched_run_id")
+def a_childs_stream(reader, block):
+    reader.rehearse("child", {"say": "Found it."})
+    parent = reader.rehearse("parent", calling("launch_agent", agent_name="child", message="Look"), {"say": "Done."})
+    given = f"from handrail import Client\nclient, run_id = Client(), {reader.api.send(parent)}"
+    assert "Found it." in reader.python(block, given)
 
 
 @scene("reference/streams", "curl -N")
@@ -175,30 +351,7 @@ def a_real_entry_has_those_keys(reader, block):
     assert (entry.keys(), entry["call"], entry["class"]) == (shown.keys(), shown["call"], shown["class"])
 
 
-@scene("operations/monitoring", "alert:")
-def the_alerts_name_real_metrics(reader, block):
-    token = reader.server.env["HANDRAIL_METRICS_TOKEN"]
-    scraped = httpx2.get(f"{reader.server.url}/metrics", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
-    for rule in reader.data(block):
-        (metric,) = re.findall(r"handrail_\w+", rule["expr"])
-        assert re.search(rf"^(# TYPE )?{metric}\b", scraped.text, re.MULTILINE), metric
-
-
-@scene("guides/migrate-from-tantra", "./sessions")
-def journals_in_files(reader, block):
-    shutil.copytree(_JOURNALS / "files", reader.terminal.folder / "sessions")
-    with closing(sqlite3.connect(reader.terminal.folder / "tantra.db")) as store:
-        store.executescript((_JOURNALS / "sqlite.sql").read_text())
-    reader.follow(block)
-    assert "import" in {run["trigger_type"] for run in reader.api.get("/runs")}
-
-
-@scene("guides/migrate-from-tantra", "postgresql://")
-def journals_in_postgresql(reader, block):
-    reader.stand_in("postgresql://reader@db/app", url := reader.new_database())
-    with psycopg.connect(url) as store:
-        store.execute((_JOURNALS / "postgres.sql").read_text())
-    reader.follow(block)
+# Operations
 
 
 @scene("operations/production", "/var/lib/handrail")
@@ -209,110 +362,29 @@ def one_machine(reader, block):
     assert reader.served_at(reader.follow(block))
 
 
+@scene("operations/monitoring", "alert:")
+def the_alerts_name_real_metrics(reader, block):
+    token = reader.server.env["HANDRAIL_METRICS_TOKEN"]
+    scraped = httpx2.get(f"{reader.server.url}/metrics", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
+    for rule in reader.data(block):
+        (metric,) = re.findall(r"handrail_\w+", rule["expr"])
+        assert re.search(rf"^(# TYPE )?{metric}\b", scraped.text, re.MULTILINE), metric
+
+
 @scene("operations/backups", "handrail restore")
 def the_backup_is_restored(reader, block):
     (backup,) = reader.terminal.folder.glob("handrail-*.db")
     reader.stand_in("handrail-2026-03-01.db", backup.name)
     reader.stand_in("/safe", reader.server.env["HANDRAIL_DATA_DIR"])
     reader.leave_the_server()
-    _serves_the_same_run(reader, block)
-
-
-@scene("operations/backups", "handrail move-to")
-def what_was_restored_is_moved(reader, block):
-    reader.terminal.env["HANDRAIL_DATA_DIR"] = "./restored"
-    reader.stand_in("postgresql://handrail:PASSWORD@db.example.com/handrail", reader.new_database())
-    _serves_the_same_run(reader, block)
-
-
-def _serves_the_same_run(reader, block):
     with Api(reader.served_at(reader.follow(block)), reader.api.key) as api:
         assert api.run(reader.run_id)["state"] == "completed"
-    reader.terminal.stop()
 
 
-@scene("operations/backups", "/retention")
-def back_at_the_server(reader, block):
-    reader.terminal.env["HANDRAIL_KEY"] = reader.api.key
-    reader.follow(block)
-
-
-@scene("reference/sdk", "def refund")
-def the_tool_of_the_next_block(reader, block):
-    reader.python(block, "class payments:\n    def refund(order, amount, key): return {'refunded': amount}")
-
-
-@scene("reference/sdk", "client.approve")
-def a_question_and_an_approval(reader, block):
-    steps = calling("ask_human", question="How much?"), calling("refund", order_id=1042, amount="{result}")
-    agent_id = reader.rehearse("support", *steps, SAYING_THE_RESULT)
-    reader.api.put(f"/agents/{agent_id}", policy={"rules": [{"tool": "refund", "verdict": "ask"}]})
-    printed = reader.python(block, typed="12.50\ny\n")
-    assert json.loads(printed.rpartition("[y/n] ")[2]) == {"refunded": "12.50"}
-
-
-@scene("reference/sdk", "launched_run_id")
-def a_childs_stream(reader, block):
-    reader.rehearse("child", {"say": "Found it."})
-    parent = reader.rehearse("parent", calling("launch_agent", agent_name="child", message="Look"), {"say": "Done."})
-    given = f"from handrail import Client\nclient, run_id = Client(), {reader.api.send(parent)}"
-    assert "Found it." in reader.python(block, given)
-
-
-_ORDERS = """
-from collections import namedtuple
-from pydantic_ai import FunctionToolset, RunContext
-Shop, orders = namedtuple("Shop", "user"), FunctionToolset()
-@orders.tool
-def whose_orders(ctx: RunContext) -> str:
-    return ctx.deps.user
-"""
-_FILES = """
-from mcp.server import MCPServer
-server = MCPServer("files")
-@server.tool()
-def read_file() -> str:
-    return "A file"
-server.run()
-"""
-
-
-@scene("reference/sdk", "worker.toolset")
-def both_toolsets_are_served(reader, block):
-    reader.write("files.py", _FILES)
-    # Starting the MCP server can take a busy machine longer than the five seconds that pydantic-ai allows.
-    reader.stand_in("keep_alive=False))", "keep_alive=False), init_timeout=60)")
-    reader.python(block, _WORKER + _ORDERS, "worker.run()")
-    calls = {"calls": [{"name": "whose_orders"}, {"name": "read_file"}]}
-    run_id = reader.api.send(reader.rehearse("clerk", calls, SAYING_THE_RESULT), metadata={"user": "ann"})
-    assert re.fullmatch("ann\n.*A file.*", reader.api.reaches(run_id, "completed")["output"])
-
-
-@scene("reference/sdk", "worker.model")
-def the_model_is_served(reader, block):
-    reader.stand_in("http://127.0.0.1:11434", reader.enter(MockProvider(lambda request: "From Ollama.")).url)
-    reader.python(block, _WORKER, "worker.run()")
-    assert reader.answer_of(reader.api.agent("homely", model="local")) == "From Ollama."
-
-
-_JUDGING = """
-from pydantic import BaseModel
-from pydantic_ai import FunctionToolset
-class Verdict(BaseModel):
-    score: int
-def library_of(tenant):
-    return FunctionToolset()
-"""
-
-
-@scene("reference/sdk", "worker.agent")
-def both_agents_are_served(reader, block):
-    def respond(request):
-        return Reply(calls=[Call("final_result", {"score": 7})]) if request.tools else "Two sources."
-
-    provider = reader.enter(MockProvider(respond))
-    reader.terminal.own.add(address_of(provider.url))
-    reader.terminal.env |= {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "sk-mock"}
-    reader.python(block, _WORKER + _JUDGING, "worker.run()")
-    assert json.loads(reader.answer_of(reader.id_of("judge"))) == {"score": 7}
-    assert reader.answer_of(reader.id_of("researcher")) == "Two sources."
+@scene("operations/scaling", "handrail move-to")
+def an_installation_on_sqlite_is_moved(reader, block):
+    reader.leave_the_server()
+    reader.shell("handrail init --provider scripted")
+    reader.stand_in("postgresql://handrail:PASSWORD@db.example.com/handrail", reader.new_database())
+    with Api(reader.served_at(reader.follow(block)), (reader.terminal.folder / "admin.key").read_text().strip()) as api:
+        assert [agent["name"] for agent in api.get("/agents")] == ["assistant"]

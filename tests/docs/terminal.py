@@ -1,7 +1,11 @@
-"""The shell in which snippets run. It keeps its variables and its folder from one to the next, like a reader's.
+"""The shell in which snippets run. Like a reader's shell, it keeps its variables and its folder between snippets.
 
-Four things keep a snippet from any host but the test's own. Its text may name no other address, and PATH has only a few
-programs. Of those that connect, Python loads `fence/`, and curl has a dead end as its proxy.
+Four guards keep a snippet from reaching any host but the test's own:
+
+- The snippet's text may name no other address.
+- PATH has only a few programs.
+- Python loads `fence/sitecustomize.py`, which refuses other addresses.
+- curl uses a proxy that forwards nothing.
 """
 
 import contextlib
@@ -65,7 +69,7 @@ class Terminal:
         assert not foreign, f"{foreign} is not the test's own. Give it a stand-in, or excuse the block."
 
     def run(self, script, *, typed="", stdin=None, is_up=lambda printed: False):
-        """What it printed, once it has succeeded. One that goes on, such as a worker, is left when it `is_up`."""
+        """Returns the script's output once it has succeeded or, if it keeps running, once `is_up` is true."""
         self.require_own_addresses(script)
         out, err, keys, after = (self.home / f"{len(self._processes)}.{end}" for end in ("out", "err", "in", "env"))
         keys.write_text(typed)
@@ -88,7 +92,7 @@ class Terminal:
         return out.read_text()
 
     def stop(self):
-        """Ends whatever still runs, with its children."""
+        """Kills the scripts that are still running, with their child processes."""
         for process in self._processes:
             if process.poll() is None:
                 with contextlib.suppress(ProcessLookupError):

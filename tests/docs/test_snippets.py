@@ -10,11 +10,9 @@ from tests.docs.reader import Reader
 from tests.docs.scenes import SCENES
 from tests.support import databases
 
-MAKING_THEIR_OWN_TENANT = ("access.md", "quick-start.md", "installation.md")
-
 
 def can_run(block):
-    """One that names a PostgreSQL is left to `make test-postgres`."""
+    """A block with a PostgreSQL URL runs only when the tests run on PostgreSQL."""
     return not is_excused(block) and bool(databases.POSTGRES or "postgresql://" not in block.text)
 
 
@@ -24,7 +22,7 @@ def can_run(block):
     "page", [page for page in PAGES if any(map(can_run, blocks(page)))], ids=lambda page: str(page.relative_to(ROOT))
 )
 def test_a_page_works_from_top_to_bottom(page, request):
-    reader = request.getfixturevalue("newcomer" if page.name in MAKING_THEIR_OWN_TENANT else "reader")
+    reader = request.getfixturevalue("newcomer" if page.name == "quick-start.md" else "reader")
     for block in filter(can_run, blocks(page)):
         print(f"Following {block}")
         follow = next((scene for name, scene in SCENES.items() if block.is_named(*name)), Reader.follow)

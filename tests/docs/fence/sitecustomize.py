@@ -13,7 +13,7 @@ def _check(event, arguments):
             raise PermissionError(f"{address} is not the test's own")
 
 
-# A node gives its hosted worker a minimal environment. The dead end is that one's proxy.
+# A hosted worker doesn't inherit OWN_ADDRESSES. HANDRAIL_OUTBOUND_PROXY keeps it from other hosts instead.
 if _OWN := os.environ.get("OWN_ADDRESSES", "").split():
     _HOSTS = {address.rpartition(":")[0] for address in _OWN}
     sys.addaudithook(_check)
