@@ -45,7 +45,7 @@ class Timestamped(models.Model):
 
 
 class Tenant(Timestamped):
-    """A team or a customer. Agents, runs, members and secrets each belong to one tenant, and no other can see them."""
+    """A team or a customer. Agents, runs, members and secrets each belong to one tenant, and are hidden from others."""
 
     slug = models.CharField(max_length=63, unique=True)
     config_version = models.BigIntegerField(default=1)
@@ -56,8 +56,9 @@ class Tenant(Timestamped):
     """The monthly spending limit that the installation's owner sets, in nanodollars. The lower of the two applies."""
     suspended_at = models.DateTimeField(null=True)
     pauses = JSONText(default=list)
-    """The latest suspensions, as `[start, end]` in milliseconds. Time spent suspended doesn't count toward
-    deadlines.
+    """The latest suspensions, as `[start, end]` in milliseconds.
+
+    Time spent suspended doesn't count toward deadlines.
     """
     is_being_deleted = models.BooleanField(default=False)
     restored_through = models.BigIntegerField(default=0)

@@ -8,7 +8,7 @@ from handrail_server.tenants.models import Role, Tenant
 
 
 class Permission(Enum):
-    """Something that a role may do. Each value completes the error message "The viewer role can't ..."."""
+    """Something that a role may do. The value is its wording in an error message."""
 
     READ = "read runs"
     SEND = "send messages"

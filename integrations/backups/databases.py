@@ -53,8 +53,9 @@ class Table:
 
 
 def tables_of(file: sqlite3.Connection) -> list[Table]:
-    """The tables that hold Handrail's data. The search index of memories is left out, since each database builds its
-    own.
+    """The tables that hold Handrail's data.
+
+    The search index of memories is left out, since each database builds its own.
     """
     names = set(connection.introspection.django_table_names())
     return [

@@ -100,8 +100,9 @@ def _insert_rows(table: Table, rows: Iterable[Any]) -> None:
 
 
 def _set_next_id(table: Table, last_id: int) -> None:
-    """Sets the table's next id. The ids of deleted rows are not reused: the audit log or other systems may refer to
-    them.
+    """Sets the table's next id.
+
+    The ids of deleted rows are not reused: the audit log or other systems may refer to them.
     """
     last_id = max(last_id, bulk.query(f'SELECT coalesce(max(id), 0) FROM "{table.name}"')[0][0])
     if bulk.on_postgres():

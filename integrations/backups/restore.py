@@ -24,9 +24,7 @@ from handrail_server.tenants.models import Invitation, PasswordReset, SignInLink
 from handrail_server.tenants.roles import Owner
 
 _MISSING_HOLDER = "restored"
-"""The id of a holder that has no row. Its tasks are treated as lost with their node, which is not counted against
-them.
-"""
+"""The id of a holder that has no row. Its tasks are treated as lost with their node, and not with their worker."""
 _APPROVAL_WARNING = ". This ask was restored from a backup, so the call may have been approved and made since"
 _SKIPPED_IDS = dict.fromkeys((model._meta.db_table for model in (Ask, Conversation, Run)), 1_000_000)
 """How many ids to skip in these tables.
@@ -44,8 +42,9 @@ class Restored:
 
 
 def restore(owner: Owner, backup: sqlite3.Connection, progress: Progress, *, suspend: bool = False) -> Restored:
-    """Restores in one transaction. With `suspend`, every tenant is suspended, so nothing runs until an owner resumes
-    it.
+    """Restores in one transaction.
+
+    With `suspend`, every tenant is suspended, so nothing runs until an owner resumes it.
     """
     taken_at = backup_file.taken_at(backup)
     with databases.migrated(backup, "The backup") as file, load_from(file, progress, _SKIPPED_IDS) as rows:

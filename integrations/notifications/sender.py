@@ -115,11 +115,8 @@ class RecordAttempt(Command):
         elif failure.error_type == "refused" or delivery.tries >= len(_RETRY_DELAYS) or delivery.event == "test":
             changes["status"] = Delivery.Status.FAILED
         else:
-            delay = max(
-                _RETRY_DELAYS[delivery.tries] * random.uniform(0.9, 1.1),
-                min(failure.retry_after or 0, _RETRY_DELAYS[-1]),
-            )
-            changes |= {"status": Delivery.Status.PENDING, "due_at": batch.now + round(delay * 1000)}
+            due_at = batch.now + _retry_delay_ms(delivery.tries, failure)
+            changes |= {"status": Delivery.Status.PENDING, "due_at": due_at}
         Delivery.objects.filter(id=delivery.id).update(**changes)
         outbox.wake_sender(self.tenant_id)
 
@@ -143,3 +140,9 @@ class RecordAttempt(Command):
                 f"webhook:{webhook.name}", "webhook.gone", f"webhook:{webhook.id}", {"name": webhook.name}
             )
             batch.rows.audit(self.tenant_id, entry)
+
+
+def _retry_delay_ms(tries: int, failure: Failure) -> int:
+    """The usual delay with some jitter, or the receiver's `Retry-After` if that is longer, up to the longest delay."""
+    usual = _RETRY_DELAYS[tries] * random.uniform(0.9, 1.1)
+    return round(max(usual, min(failure.retry_after or 0, _RETRY_DELAYS[-1])) * 1000)

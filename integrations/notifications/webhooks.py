@@ -129,8 +129,9 @@ def as_written(webhook: Webhook) -> WrittenWebhook:
 
 
 def _is_a_change(old: WrittenWebhook, key: str, value: object) -> bool:
-    """Ignores `secret: null` for a signed webhook. It always needs a secret, and a client may send back what it
-    read.
+    """False for `secret: null` on a signed webhook, which must always keep a secret.
+
+    A client sends that when it sends back what it has read.
     """
     return not (key == "secret" and value is None and old.kind == "webhook")
 

@@ -78,6 +78,7 @@ def _is_current(record: ImportedTree, events: int, agent_ids: dict[str, int]) ->
         return False
     removed = Run.objects.filter(root_run_id__in=roots.values("id"), agent__removed_at__isnull=False)
     has_successor = removed.filter(agent__name__in=agent_ids).exclude(agent__in=agent_ids.values()).exists()
+    # Replace a placeholder only if nothing is lost: the journal is no shorter, and no run was added in Handrail.
     return record.events > events or not has_successor or roots.latest("id").id != record.last_run_id
 
 

@@ -6,8 +6,9 @@ from handrail_server.tenants.models import Tenant
 
 
 class ImportedTree(models.Model):
-    """A Tantra root session and the conversation that it became. Two imports of one session take turns by locking this
-    row.
+    """A Tantra root session and the conversation that it became.
+
+    Two imports of one session take turns by locking this row.
     """
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)

@@ -1,6 +1,4 @@
-"""Applies imported events to a conversation's state as the engine would, and stores them through the writer's
-`Rows`.
-"""
+"""Applies imported events to a conversation's state as the engine would, and stores them."""
 
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import bulk

@@ -19,14 +19,17 @@ _Ending = e.RunCompleted | e.RunFailed | e.RunCancelled
 
 
 class SessionWriter:
-    """A parent must be written before its children, because writing it sets the `launch` of their runs."""
+    """Writes a session's runs.
+
+    Write a parent before its children, because writing the parent sets the `launch` of their runs.
+    """
 
     def __init__(
         self, session: Session, parent: Session | None, recorder: EventRecorder, key: str, version: int
     ) -> None:
         self._session, self._parent, self._recorder = session, parent, recorder
         self._key, self._version = key, version
-        self._inputs: dict[str | None, Place] = {}
+        self._input_places: dict[str | None, Place] = {}
 
     def write(self) -> None:
         recorder, header, launch = self._recorder, self._session.header, None
@@ -77,7 +80,7 @@ class SessionWriter:
             lineage=launch.lineage,
             ancestors=launch.ancestors,
         )
-        self._inputs[turn.id] = recorder.state.place_for_input()
+        self._input_places[turn.id] = recorder.state.place_for_input()
         recorder.record(e.RunStarted(origin, UserMessage(text), recorder.state.place_for_input()))
         return True
 
@@ -88,13 +91,13 @@ class SessionWriter:
             if isinstance(step, Sample):
                 steps.record_sample(self._recorder, step, self._record_launch)
             else:
-                steps.record_summary(
-                    self._recorder, step.summary, self._inputs.get(step.floor_turn_id, self._inputs[turn.id])
-                )
+                floor = self._input_places.get(step.floor_turn_id, self._input_places[turn.id])
+                steps.record_summary(self._recorder, step.summary, floor)
 
     def _record_launch(self, call_id: str, call: Call) -> None:
-        """Records the child's run that a tool call started, if any. `spawn` starts a first run, and `send` a later
-        one.
+        """Records the child's run that a tool call started, if any.
+
+        `spawn` starts a first run, and `send` a later one.
         """
         children, run = self._session.children, None
         if child := children.get(call.child_id or ""):
@@ -124,10 +127,8 @@ class SessionWriter:
         if recorder.run.children:
             recorder.record(e.TurnEnded())
         if (child := self._session.children.get(relayed.session_id)) and relayed.status is None:
-            text, sender = (
-                f"Message from your sub-agent {child.name}:\n{relayed.text}",
-                f"child:{child.conversation_id}",
-            )
+            text = f"Message from your sub-agent {child.name}:\n{relayed.text}"
+            sender = f"child:{child.conversation_id}"
         elif child and (found := _reported_turn(child, relayed.status, relayed.text)):
             run, reported = found
             report = _report(child, run, reported)
@@ -136,7 +137,7 @@ class SessionWriter:
             if busy and busy.run_id == run.id and reported is run.turns[-1]:
                 recorder.record(e.SubagentEnded(child.conversation_id, run.id, report.status))
             text, sender = f"Reports from your sub-agents:\n{to_json(report)}", "children"
-        self._inputs[turn.id] = recorder.state.place_for_input()
+        self._input_places[turn.id] = recorder.state.place_for_input()
         recorder.record(e.MessageReceived(UserMessage(text), recorder.state.place_for_input(), sender))
 
 

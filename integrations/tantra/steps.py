@@ -25,6 +25,7 @@ PROMPT = Prompt("[Imported from Tantra, whose journals hold neither the system p
 PERSON = "a person in Tantra"
 
 _DENIERS = {"denied by permissions: ": "Tantra's permissions", "denied by hook: ": "a hook in Tantra"}
+"""Who denied a call, by the start of the error that Tantra recorded."""
 
 
 def as_text(value: object) -> str:
@@ -32,8 +33,9 @@ def as_text(value: object) -> str:
 
 
 def record_sample(recorder: EventRecorder, sample: Sample, launch: Callable[[str, Call], None]) -> None:
-    """Records a model call and its tool calls. `launch` is called for each tool call, to record any child that it
-    started.
+    """Records a model call and its tool calls.
+
+    `launch` is called for each tool call, to record any child that it started.
     """
     done, step, model = sample.completed or j.SampleCompleted(), recorder.run.step + 1, as_name(sample.model)
     cached = done.usage.cache_read_tokens, done.usage.cache_write_tokens
@@ -41,11 +43,8 @@ def record_sample(recorder: EventRecorder, sample: Sample, launch: Callable[[str
     # The engine estimates a model's bytes per token from this size. The real size isn't known, because the journal
     # lacks the prompt, so this gives the usual ratio.
     reserved = Reservation(usage.input_tokens * USUAL_BYTES_PER_TOKEN, usage.input_tokens, usage.output_tokens, "")
-    recorder.record(
-        e.LlmRequest(
-            step, recorder.state.turn, model, recorder.state.message_count, PROMPT.digest, reserved, recorder.state.view
-        )
-    )
+    state = recorder.state
+    recorder.record(e.LlmRequest(step, state.turn, model, state.message_count, PROMPT.digest, reserved, state.view))
     if not sample.text.strip() and not sample.calls:  # Providers reject a history that contains an empty reply.
         recorder.record(e.AttemptCharged(usage, None, estimated=sample.completed is None))
         recorder.record(e.RequestDropped())
@@ -56,28 +55,17 @@ def record_sample(recorder: EventRecorder, sample: Sample, launch: Callable[[str
     )
     reason = "length" if done.finish_reason in ("length", "max_tokens") else "tool_call" if calls else "stop"
     reply = wire.AssistantMessage(sample.text, calls)
-    recorder.record(
-        e.LlmResponse(step, reply, recorder.state.place_for_reply(), reason, usage, None, f"tantra:{model}")
-    )
+    place = recorder.state.place_for_reply()
+    recorder.record(e.LlmResponse(step, reply, place, reason, usage, None, f"tantra:{model}"))
     for tool_call, call in zip(calls, sample.calls, strict=True):
-        digest = hashlib.blake2b(
-            msgspec.json.encode((tool_call.name, tool_call.arguments), order="sorted"), digest_size=6
-        )
+        encoded = msgspec.json.encode((tool_call.name, tool_call.arguments), order="sorted")
+        digest = hashlib.blake2b(encoded, digest_size=6).hexdigest()
         offered = not _error_of(call).startswith("unknown tool ")
-        recorder.record(e.ToolCall(tool_call.id, tool_call.name, recorder.state.turn, digest.hexdigest(), offered))
-    for position, (tool_call, call) in enumerate(zip(calls, sample.calls, strict=True)):
+        recorder.record(e.ToolCall(tool_call.id, tool_call.name, recorder.state.turn, digest, offered))
+    for slot, (tool_call, call) in enumerate(zip(calls, sample.calls, strict=True), 1):
         _record_before_result(recorder, tool_call, call)
         launch(tool_call.id, call)
-        if call.result is None:
-            content, is_error = f"Error: {MAY_HAVE_RUN if call.started else NEVER_RAN}", True
-        else:
-            content, is_error = as_text(call.result.result), call.result.is_error
-        recorder.record(
-            e.ToolResult(
-                wire.ToolMessage(tool_call.id, tool_call.name, content, is_error),
-                Place(recorder.state.turn, 1 + position),
-            )
-        )
+        recorder.record(e.ToolResult(_result_message(tool_call, call), Place(recorder.state.turn, slot)))
 
 
 def record_summary(recorder: EventRecorder, summary: str, floor: Place) -> None:
@@ -95,9 +83,7 @@ def record_summary(recorder: EventRecorder, summary: str, floor: Place) -> None:
 
 
 def _record_before_result(recorder: EventRecorder, tool_call: wire.ToolCall, call: Call) -> None:
-    """Records what happened between a call and its result: approval or denial, its start, and the tool's own
-    questions.
-    """
+    """Records a call's approval or denial, its start, and any questions that the tool asked."""
     error = _error_of(call)
     denier = next((by for opening, by in _DENIERS.items() if error.startswith(opening)), None)
     denial = ("policy", denier) if denier else None
@@ -133,6 +119,15 @@ def _record_ask(recorder: EventRecorder, tool_call: wire.ToolCall, ask: Ask) -> 
     closed = e.AskClosed(tool_call.id, id, outcome, PERSON) if response else e.AskClosed(tool_call.id, id, "cancelled")
     recorder.record(closed, CloseAsk(closed, answer))
     return closed.outcome
+
+
+def _result_message(tool_call: wire.ToolCall, call: Call) -> wire.ToolMessage:
+    """A call that has no result in the journal gets an error, since every call in a history needs a result."""
+    if call.result is None:
+        content, is_error = f"Error: {MAY_HAVE_RUN if call.started else NEVER_RAN}", True
+    else:
+        content, is_error = as_text(call.result.result), call.result.is_error
+    return wire.ToolMessage(tool_call.id, tool_call.name, content, is_error)
 
 
 def _is_for_permission(ask: Ask) -> bool:

@@ -95,8 +95,9 @@ class _FileStore:
 
 
 def _as_utf8(path: Path) -> bytes:
-    """The file's content as UTF-8 bytes. It is not decoded yet, because a cut-off last line may end in half a
-    character.
+    """The file's content as UTF-8 bytes.
+
+    It is not decoded yet, because a cut-off last line may end in half a character.
     """
     try:
         raw = path.read_bytes()

@@ -1,5 +1,6 @@
-"""Groups a session's journal into turns. A turn is one input, with the model calls, tool calls and asks that
-followed.
+"""Groups a session's journal into turns.
+
+A turn is one input, with the model calls, tool calls and asks that followed.
 """
 
 import re

@@ -101,20 +101,21 @@ class SpanBuilder:
         # no event came between.
         if at_ms and (subject != _MODEL or sequence == observed.sequence - 1):
             return at_ms
-        kinds = (e.RunStarted,) if subject == RUN_SPAN else _ATTEMPTED if subject == _MODEL else (e.ToolCall, *_ASKED)
-        types = [e.TYPE_OF[kind] for kind in kinds]
-        rows = Event.objects.filter(run_id=observed.run_id, sequence__lt=observed.sequence, type__in=types)
-        newest = rows.order_by("sequence" if subject == RUN_SPAN else "-sequence").values_list(
-            "type", "data", "inserted_at"
-        )
-        for kind, text, at in newest[: 1 if subject == RUN_SPAN else 1000]:
-            data = msgspec.json.decode(text)
-            event_subject = (
-                data.get("ask_id") or data.get("tool_call_id") or (RUN_SPAN if kind == "run_started" else _MODEL)
-            )
-            if event_subject == subject:
-                return round(at.timestamp() * 1000)
-        return None
+        return _stored_start_time(observed, subject)
+
+
+def _stored_start_time(observed: ObservedEvent, subject: object) -> int | None:
+    """Finds the span's first event in the event log, and returns its time."""
+    kinds = (e.RunStarted,) if subject == RUN_SPAN else _ATTEMPTED if subject == _MODEL else (e.ToolCall, *_ASKED)
+    types = [e.TYPE_OF[kind] for kind in kinds]
+    rows = Event.objects.filter(run_id=observed.run_id, sequence__lt=observed.sequence, type__in=types)
+    candidates = rows.order_by("sequence")[:1] if subject == RUN_SPAN else rows.order_by("-sequence")[:1000]
+    for kind, text, at in candidates.values_list("type", "data", "inserted_at"):
+        data = msgspec.json.decode(text)
+        default = RUN_SPAN if kind == "run_started" else _MODEL
+        if (data.get("ask_id") or data.get("tool_call_id") or default) == subject:
+            return round(at.timestamp() * 1000)
+    return None
 
 
 def _subject_started_by(event: e.Event) -> object:

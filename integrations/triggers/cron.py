@@ -41,7 +41,7 @@ def checked_expression(text: str) -> str:
     try:
         next(_parsed(text, datetime.now(UTC)))
     except (CronSimError, ValueError) as error:
-        raise ValueError(f"is no cron expression: {str(error).lower()}") from None
+        raise ValueError(f"is not a cron expression: {str(error).lower()}") from None
     except StopIteration:
         raise ValueError("would never be due") from None
     return text

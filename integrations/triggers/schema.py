@@ -35,8 +35,9 @@ class WrittenSchedule(WrittenTrigger):
 
 class WrittenHook(WrittenTrigger):
     message_path: _Path | None = None
-    """A dotted path to the message in the payload. If it is unset or finds nothing, the whole payload is the
-    message.
+    """A dotted path to the message in the payload.
+
+    If it is unset or finds nothing, the whole payload is the message.
     """
     conversation_key_path: _Path | None = None
     signature_type: SignatureType = "none"

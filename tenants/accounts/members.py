@@ -113,8 +113,9 @@ def change_role(actor: Actor, id: int, role: str, revoke_keys: bool = True, keep
 
 
 def list_grants(actor: Actor, id: int, new_role: str | None = None) -> list[grants.Grant]:
-    """The grants that a change to `new_role` would switch off. Without a role, those that a removal would switch
-    off.
+    """The grants that a change to `new_role` would switch off.
+
+    Without a role, those that a removal would switch off.
     """
     actor.require(Permission.INSPECT)
     member = get_member(actor.tenant, id)

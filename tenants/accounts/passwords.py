@@ -136,8 +136,9 @@ def _require_resettable(member: Member) -> None:
 
 
 def _set_password(user: User, password_hash: str, action: str) -> None:
-    """Stores the hash, and deletes the user's sign-in and reset links. Django ends all sessions when the hash
-    changes.
+    """Stores the hash, and deletes the user's sign-in and reset links.
+
+    Django ends all sessions when the hash changes.
     """
     user.password = password_hash
     user.save(update_fields=["password"])

@@ -56,7 +56,10 @@ def uses_first_key(ciphertext: str) -> bool:
 
 
 def check_vault_keys() -> None:
-    """Raises WrongVaultKeys unless every stored secret can be decrypted. Failing at startup is clearer than later."""
+    """Raises WrongVaultKeys unless every stored secret can be decrypted.
+
+    A server calls this at startup, so that wrong keys fail once and clearly, and not on each model call.
+    """
     require_decryptable([secret.ciphertext for secret in _stored_secrets()])
 
 

@@ -40,8 +40,8 @@ def make_idempotency_key(actor: Actor | Owner, route: str, key: str, body: Any, 
     """Builds the key of a request. It is the same on every node, because it depends on none of a node's secrets.
 
     `body` is parsed JSON, so spacing and the order of keys make no difference. The body may contain a password, and
-    with a plain hash, a thief of the database could test guesses. So its hash is keyed with the caller's `api_key`,
-    which is never stored.
+    someone who stole the database could test guesses against a plain hash. So the body's hash is keyed with the
+    caller's `api_key`, which is never stored.
     """
     request = [_tenant_id(actor), actor.key_id, actor.user_id, route, key]
     # Release 0.1.0 keyed both hashes with the node's secret key. Its receipts stay valid until they expire.
@@ -69,7 +69,7 @@ def run_once(actor: Actor | Owner, idempotency_key: IdempotencyKey, act: Callabl
     try:
         return decrypt(receipt.reply)
     except UndecryptableSecret:
-        raise Conflict("This request was already done, but its reply is under a retired vault key.") from None
+        raise Conflict("This request was already done, but the vault key that encrypted its reply is gone.") from None
 
 
 def prepare_and_run_once(

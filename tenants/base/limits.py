@@ -65,12 +65,10 @@ class Limits:
         Text that is all brackets takes up to 40 times its size in memory when it is parsed.
         """
         most = self.json_items
-        # The cheapest test comes first. The last one removes the strings, and so counts only real items.
-        if (
-            len(json) > most
-            and _count_items(json) > most
-            and _count_items(_JSON_STRING.sub("", json, 2 * most + 1)) > most
-        ):
+        if len(json) <= most or _count_items(json) <= most:
+            return
+        # Count again without the strings. That is slower, but their commas and brackets are not items.
+        if _count_items(_JSON_STRING.sub("", json, 2 * most + 1)) > most:
             raise TooLarge(f"The {what} has too many JSON items ({self.describe('json_items')}).")
 
 

@@ -47,9 +47,7 @@ def usd_or_none(nanos: int | None) -> str | None:
 
 
 def format_dollars(nanos: int) -> str:
-    """The amount for people to read: `$1,234.50`, or up to three significant digits below a dollar, as in
-    `$0.00125`.
-    """
+    """The amount for people to read, such as `$1,234.50`. Below a dollar it keeps three significant digits."""
     usd = to_usd(nanos)
     if 0 < usd < 1:
         usd = round(usd, 2 - usd.adjusted()).normalize()

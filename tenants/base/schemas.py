@@ -74,8 +74,9 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def parse(schema: type[S], data: Any) -> S:
-    """Validates `data`, after removing what a database can't store. Raises Invalid with a message for each bad
-    field.
+    """Validates `data`, after removing what a database can't store.
+
+    Raises Invalid with a message for each bad field.
     """
     try:
         return schema.model_validate(clean_json(data))
@@ -146,8 +147,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def _shortlist(word: str, choices: list[str]) -> list[str]:
-    """The choices that share most letter pairs with the word. difflib takes up to 1 ms a choice, so it gets only
-    these.
+    """The choices that share most letter pairs with the word.
+
+    difflib takes up to 1 ms a choice, so it gets only these.
     """
     if len(choices) <= 30:
         return choices

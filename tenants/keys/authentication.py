@@ -38,7 +38,7 @@ def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False) -> Acto
     if key.tenant:
         if bearer.tenant not in ("", key.tenant.slug):
             raise Forbidden(
-                f"This key belongs to '{key.tenant.slug}'. Only an owner's can name another in {TENANT_HEADER}."
+                f"This key belongs to '{key.tenant.slug}'. Only an owner key can name another in {TENANT_HEADER}."
             )
         if key.tenant.suspended_at:
             raise Forbidden(f"The tenant '{key.tenant.slug}' is suspended. Its keys work again once it is resumed.")

@@ -53,8 +53,9 @@ class RateLimiter:
         self._start_bucket(name)
 
     def _take_from_bucket(self, name: str) -> bool:
-        """Takes a token from the secret's bucket. Returns False, and takes nothing, if the bucket is missing or
-        full.
+        """Takes a token from the secret's bucket.
+
+        Returns False, and takes nothing, if the bucket is missing or full.
         """
         with self._lock:
             now = time.monotonic_ns()
@@ -71,11 +72,10 @@ class RateLimiter:
         with self._lock:
             now = time.monotonic_ns()
             # Many first requests may arrive together. The bucket stops at empty, so waiting a second is always enough.
-            self._full_at[name] = min(
-                max(self._full_at.get(name, now), now) + _ns_per_request(), now + BURST_SECONDS * _NS_PER_SECOND
-            )
+            full_at = max(self._full_at.get(name, now), now) + _ns_per_request()
+            self._full_at[name] = min(full_at, now + BURST_SECONDS * _NS_PER_SECOND)
             if len(self._full_at) >= self._sweep_at:
-                self._full_at = {other: full_at for other, full_at in self._full_at.items() if full_at > now}
+                self._full_at = {other: at for other, at in self._full_at.items() if at > now}
                 self._sweep_at = max(_MIN_BUCKETS_TO_SWEEP, 2 * len(self._full_at))
 
 

@@ -127,8 +127,9 @@ def require_bindable(credential: Credential, origin: str, used_by: Model) -> Non
 
 
 def bind_to_origin(actor: Actor, credential: Credential, origin: str, used_by: Model) -> None:
-    """Binds the credential to `origin`, if `require_bindable` allows it. Call it in the transaction that saves
-    `used_by`.
+    """Binds the credential to `origin`, if `require_bindable` allows it.
+
+    Call it in the transaction that saves `used_by`.
     """
     require_bindable(credential, origin, used_by)
     if credential.origin != origin:

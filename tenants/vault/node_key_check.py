@@ -4,7 +4,7 @@ Every node must be able to decrypt what any other encrypts. So a node that start
 text encrypted under each of its keys. Other nodes and commands try their own keys on those samples.
 
 The row is also a lease, which the node renews while it runs. If a node's lease has expired and its keys conflict with a
-newcomer's, its row is deleted. Should that node only have been frozen, its next renewal fails and it stops.
+newcomer's, its row is deleted. If that node was only frozen, its next renewal fails and it stops.
 """
 
 import logging

@@ -28,20 +28,17 @@ def _check_secret(text: str) -> str:
 
 
 def check_http_url(text: str, example: str) -> str:
-    """Returns the URL without surrounding spaces. Raises ValueError unless its origin is clear enough to bind a secret
-    to.
+    """Returns the URL without surrounding spaces.
+
+    Raises ValueError unless its origin is clear enough to bind a secret to.
     """
     url = text.strip()
     try:
         parts = urlsplit(url)
         # URL parsers disagree about backslashes, spaces and non-ASCII hosts, and so could see different origins.
         is_unambiguous = re.fullmatch(r"[!-~]{1,2000}", url) and "\\" not in url
-        if (
-            not is_unambiguous
-            or parts.scheme not in _DEFAULT_PORTS
-            or not 0 < len(parts.hostname or "") <= 253
-            or parts.port == 0
-        ):
+        has_address = 0 < len(parts.hostname or "") <= 253 and parts.port != 0
+        if not (is_unambiguous and has_address and parts.scheme in _DEFAULT_PORTS):
             raise ValueError
     except ValueError:
         raise ValueError(f"must be an http or https URL, such as {example}") from None

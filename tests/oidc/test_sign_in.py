@@ -69,7 +69,7 @@ def test_someone_who_was_invited_joins_and_lands_on_the_page_that_they_asked_for
 
 def test_a_stranger_gets_no_account(sign_in):
     page = sign_in(email := f"{secrets.token_hex(4)}@example.com")
-    assert (page.status_code, "holds no invitation" in page.text) == (403, True)
+    assert (page.status_code, "has no invitation" in page.text) == (403, True)
     assert not User.objects.filter(email=email).exists()
 
 

@@ -15,9 +15,7 @@ SECRET = "not-a-real-key-0123456789"
 
 @pytest.fixture
 def with_unknown_key(admin, api, settings):
-    """Returns a function that creates a credential or a hook, whose secret is encrypted with a key that the node
-    lacks.
-    """
+    """Returns a function that creates a credential or a hook, encrypted with a key that the node lacks."""
 
     def post(path, **body):
         created = api.post(path, **body)
