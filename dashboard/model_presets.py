@@ -1,70 +1,16 @@
-"""What the form for a model, and `handrail init`, fill in for each kind of endpoint."""
+"""The presets that the model form and `handrail init` offer.
 
-from typing import TYPE_CHECKING, NamedTuple
+There is one for each provider in `handrail.providers`, and one for each well-known OpenAI-compatible server.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+from handrail.providers import MODEL_PROVIDERS, OPENAI_COMPATIBLE, SCRIPTED
 
 if TYPE_CHECKING:
     from handrail_server.tenants.models import VaultModel
-
-
-class Preset(NamedTuple):
-    label: str
-    note: str
-    provider: str
-    example: str = ""
-    """A model id, shown as a hint."""
-    base_url: str = ""
-    needs_key: bool = True
-    is_local: bool = False
-    """Nobody bills for its calls, so the form offers a price of 0."""
-    needs_window: bool = False
-    """It cuts a prompt that is too long, and reports no error."""
-
-    @property
-    def needs_url(self) -> bool:
-        return self.provider == _COMPATIBLE
-
-    @property
-    def apis(self) -> list[tuple[str, str]]:
-        """The choices for a model's `api`, each with its label. Empty if the provider has only one."""
-        usual = {"openai": "Whichever the model needs", _COMPATIBLE: "Default (chat completions)"}.get(self.provider)
-        return [("", usual), ("chat", "Chat completions"), ("responses", "Responses")] if usual else []
-
-
-_COMPATIBLE = "openai-compatible"
-
-PRESETS = {
-    "openai": Preset("OpenAI", "GPT models", "openai", "gpt-6.1-sol"),
-    "anthropic": Preset("Anthropic", "Claude models", "anthropic", "claude-sonnet-5-5"),
-    "google": Preset("Google", "Gemini models", "google", "gemini-3.8-flash"),
-    "openrouter": Preset(
-        "OpenRouter", "Many providers", _COMPATIBLE, "openai/gpt-6.1-sol", "https://openrouter.ai/api/v1"
-    ),
-    "ollama": Preset(
-        "Ollama",
-        "Local models",
-        _COMPATIBLE,
-        "qwen3:8b",
-        "http://localhost:11434/v1",
-        needs_key=False,
-        is_local=True,
-        needs_window=True,
-    ),
-    "vllm": Preset(
-        "vLLM", "Your own server", _COMPATIBLE, "Qwen/Qwen3-8B", "http://localhost:8000/v1", False, is_local=True
-    ),
-    "compatible": Preset("Other", "Chat completions", _COMPATIBLE, needs_key=False),
-    "scripted": Preset("Scripted", "No key, no cost", "scripted", needs_key=False, is_local=True),
-}
-
-_OTHER_NAMES = {
-    _COMPATIBLE: PRESETS["compatible"],
-    "other": PRESETS["compatible"],
-    "gemini": PRESETS["google"],
-    "llama.cpp": Preset(
-        "llama.cpp", "Your own server", _COMPATIBLE, "", "http://localhost:8080/v1", needs_key=False, is_local=True
-    ),
-}
 
 EXAMPLE_SCRIPT = """\
 [
@@ -75,18 +21,98 @@ EXAMPLE_SCRIPT = """\
 ]"""
 
 
+@dataclass(frozen=True)
+class Preset:
+    label: str
+    note: str
+    provider: str = OPENAI_COMPATIBLE
+    example: str = ""
+    """A model id to suggest."""
+    base_url: str = ""
+    needs_key: bool = False
+    offers_key: bool = False
+    """Whether `handrail init` asks for a key even though none is needed."""
+    is_local: bool = False
+    """Nobody bills for the calls, so the price is filled in as 0."""
+    needs_window: bool = False
+    """The server silently cuts a prompt that is too long, so the context window must be given."""
+
+    @property
+    def needs_url(self) -> bool:
+        return MODEL_PROVIDERS[self.provider].needs_url
+
+    @property
+    def apis(self) -> list[tuple[str, str]]:
+        """The choices for a model's `api`, with their labels. Empty if the provider has only one API."""
+        default = MODEL_PROVIDERS[self.provider].default_api_label
+        return [("", default), ("chat", "Chat completions"), ("responses", "Responses")] if default else []
+
+
+def _provider_preset(name: str) -> Preset:
+    provider = MODEL_PROVIDERS[name]
+    return Preset(provider.label, provider.hint, name, provider.example_model, needs_key=provider.needs_key)
+
+
+_COMPATIBLE_SERVERS = {
+    "openrouter": Preset(
+        "OpenRouter",
+        "Many providers",
+        example="openai/gpt-6.1-sol",
+        base_url="https://openrouter.ai/api/v1",
+        needs_key=True,
+    ),
+    "ollama": Preset(
+        "Ollama",
+        "Local models",
+        example="qwen3:8b",
+        base_url="http://localhost:11434/v1",
+        is_local=True,
+        needs_window=True,
+    ),
+    "vllm": Preset(
+        "vLLM",
+        "Your own server",
+        example="Qwen/Qwen3-8B",
+        base_url="http://localhost:8000/v1",
+        offers_key=True,
+        is_local=True,
+    ),
+    "llama.cpp": Preset("llama.cpp", "Your own server", base_url="http://localhost:8080/v1", is_local=True),
+}
+
+INIT_PRESETS = {
+    **{name: _provider_preset(name) for name in MODEL_PROVIDERS if name not in (OPENAI_COMPATIBLE, SCRIPTED)},
+    **_COMPATIBLE_SERVERS,
+    OPENAI_COMPATIBLE: replace(_provider_preset(OPENAI_COMPATIBLE), label="Other", offers_key=True),
+    SCRIPTED: replace(_provider_preset(SCRIPTED), is_local=True),
+}
+"""What `handrail init --provider` offers, by name."""
+
+_OTHER = "compatible"
+
+PRESETS = {
+    _OTHER if name == OPENAI_COMPATIBLE else name: preset
+    for name, preset in INIT_PRESETS.items()
+    if name != "llama.cpp"  # The form's "Other" covers it.
+}
+"""What the model form offers, by the value of `preset` in its URL."""
+
+_ALIASES = {_OTHER: OPENAI_COMPATIBLE, "other": OPENAI_COMPATIBLE, "gemini": "google"}
+
+
 def preset_named(name: str) -> Preset | None:
-    """By its key, or by any other name that the manual and the form have for it."""
-    return (PRESETS | _OTHER_NAMES).get(name.strip().lower())
+    """The preset for a name that a person typed, which may be any name that the manual or the form uses."""
+    name = name.strip().lower()
+    return INIT_PRESETS.get(_ALIASES.get(name, name))
 
 
 def preset_of(model: "VaultModel") -> str:
-    """Which preset made a model isn't stored. Among the compatible ones, the usual port or host tells."""
-    if model.provider != _COMPATIBLE:
+    """The key in `PRESETS` that fits a stored model. A compatible server is recognised by its usual port or host."""
+    if model.provider != OPENAI_COMPATIBLE:
         return model.provider
     address = urlsplit(model.base_url or "")
     for key, preset in PRESETS.items():
         usual = urlsplit(preset.base_url)
         if preset.base_url and (address.port == usual.port if usual.port else address.hostname == usual.hostname):
             return key
-    return "compatible"
+    return _OTHER

@@ -5,7 +5,8 @@ import pytest
 
 from handrail.wire import MIB
 from handrail_server.workers.hosted.address_guard import check_fetch_address
-from handrail_server.workers.hosted.web_tools import charsets, service
+from handrail_server.workers.hosted.web_tools import service
+from handrail_server.workers.hosted.web_tools.fetch import decode
 from handrail_server.workers.hosted.web_tools.html_to_text import html_to_text
 from tests.support.provider import Raw
 
@@ -86,7 +87,7 @@ def test_the_content_is_found_however_the_page_is_built(html, text):
     ],
 )
 def test_a_charset_is_decided_as_a_browser_would(body, label, text):
-    assert charsets.decode(body, label, may_be_html=True) == text
+    assert decode(body, f"text/html; charset={label}" if label else "text/html") == text
 
 
 @pytest.mark.parametrize("content_type", ["text/plain; charset=utf-8", "application/ld+json", ""])

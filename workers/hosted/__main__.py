@@ -1,6 +1,7 @@
 import signal
 
-# Ctrl-C reaches the whole process group. The node decides when its worker stops, also while that is still importing.
+# Ctrl-C reaches the whole process group, but only the node decides when its worker stops. Ignore the signal before the
+# slow imports begin.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 from handrail_server.workers.hosted.main import main  # noqa: E402

@@ -1,4 +1,6 @@
-"""What a node tells its hosted worker: one JSON line on stdin, where `ps` can't show the token."""
+"""The settings that a node gives its hosted worker. They arrive as one JSON line on stdin, where `ps` can't see
+them.
+"""
 
 from msgspec import Struct
 
@@ -7,7 +9,7 @@ from handrail_server.workers.hosted.address_guard import AllowPrivate
 
 
 class BadSetting(Exception):
-    """Nothing can be sent until the installation's owner has corrected it."""
+    """A network setting is invalid. Nothing can be sent until the installation's owner corrects it."""
 
 
 class NetworkConfig(Struct, frozen=True, kw_only=True):
@@ -18,7 +20,7 @@ class NetworkConfig(Struct, frozen=True, kw_only=True):
     ca_bundle: str | None = None
 
     def __repr__(self) -> str:
-        return type(self).__name__  # A proxy's URL may hold a password, and a launch holds the token.
+        return type(self).__name__  # The fields may include a proxy's password and the worker's token.
 
 
 class WorkerConfig(NetworkConfig, frozen=True, kw_only=True):
@@ -26,4 +28,7 @@ class WorkerConfig(NetworkConfig, frozen=True, kw_only=True):
     token: str
     max_frame: int = 16 * MIB
     providers: tuple[str, ...] = ()
-    """Those in the vault. They take seconds to load, which a call that is taken over from a dead node can't spare."""
+    """The model providers that the vault uses, whose libraries are imported at start.
+
+    An import takes seconds, which would delay a call that this worker takes over from a dead node.
+    """

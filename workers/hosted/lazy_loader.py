@@ -1,4 +1,7 @@
-"""Imports and the system's authorities take seconds, for which the event loop must not stand still."""
+"""Imports heavy modules and builds connection pools on first use, on a background thread.
+
+Both can take seconds (building a pool loads the system's CA certificates), and must not block the event loop.
+"""
 
 import asyncio
 import importlib
@@ -14,20 +17,23 @@ if TYPE_CHECKING:
 
 class LazyLoader:
     def __init__(self, network: NetworkConfig) -> None:
-        self.thread = ThreadPoolExecutor(1)  # Only one, because two that import the same packages can deadlock.
+        self.thread = ThreadPoolExecutor(1)  # Two threads that import the same packages can deadlock.
         self._network = network
         self._loaded: dict[str, Outbound] = {}
         self._outbounds: dict[Guard, Outbound] = {}
-        """One for each guard, because an open connection is not checked again."""
+        """Each guard has its own pool, because a connection is checked only when it is opened."""
 
     async def load(self, module: str, guard: Guard = check_address) -> "Outbound":
-        """Import a module of `workers.hosted`, and give the connections that it is to use. Raises BadSetting."""
+        """Import `module`, a dotted name below this package, and return the connections that it should use.
+
+        After this, an `import` of the module on the event loop is instant. Raises `BadSetting`.
+        """
         if outbound := self._loaded.get(module):
             return outbound
         return await asyncio.get_running_loop().run_in_executor(self.thread, self.load_now, module, guard)
 
     def load_now(self, module: str, guard: Guard = check_address) -> "Outbound":
-        """The same, for a caller that is already on `thread`."""
+        """Like `load`, for a caller that is already running on `self.thread`."""
         from handrail_server.workers.hosted.outbound import Outbound
 
         importlib.import_module(f"handrail_server.workers.hosted.{module}")

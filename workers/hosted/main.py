@@ -1,4 +1,4 @@
-"""The hosted worker's life: read the launch, serve, drain on SIGTERM, and die with the node."""
+"""The hosted worker's entry point. It reads its config, serves tasks, drains on SIGTERM, and exits with its node."""
 
 import asyncio
 import logging
@@ -26,79 +26,79 @@ logger = logging.getLogger("handrail.hosted")
 
 CONCURRENCY = 1024
 RESOLVER_THREADS = 64
-"""A lookup holds a thread, and asyncio's handful would let one tenant's slow DNS hold up everyone's calls."""
+"""Each DNS lookup holds a thread. With asyncio's few threads, one tenant's slow DNS would delay all calls."""
 
 _KEPT_VARIABLES = frozenset({"PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"})
 
 
 def main() -> None:
-    _seal_environment()
+    _clear_environment()
     _set_up_logging()
     if not (line := sys.stdin.buffer.readline()):
         return
     try:
-        launch = msgspec.json.decode(line, type=WorkerConfig)
+        config = msgspec.json.decode(line, type=WorkerConfig)
     except msgspec.DecodeError as error:
         sys.exit(f"The hosted worker is started by `handrail serve`, and can't read its launch line: {error}")
-    threading.Thread(target=_die_with_node, daemon=True).start()
-    asyncio.run(_serve(launch))
+    threading.Thread(target=_exit_with_node, daemon=True).start()
+    asyncio.run(_serve(config))
 
 
-def _seal_environment() -> None:
-    """Providers' libraries take keys, URLs and headers from an ever longer list of variables, so list what stays."""
+def _clear_environment() -> None:
+    """Delete all environment variables except a few harmless ones.
+
+    Providers' libraries read keys, URLs and headers from more and more variables, so a list of those to delete would go
+    stale.
+    """
     for name in os.environ.keys() - _KEPT_VARIABLES:
         del os.environ[name]
     os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
-    os.environ["no_proxy"] = "*"  # Or macOS would offer the desktop's proxy to the worker socket.
+    os.environ["no_proxy"] = "*"  # Otherwise macOS would route the worker socket through the desktop's proxy.
 
 
 def _set_up_logging() -> None:
-    """Only Handrail's own lines are logged: libraries quote what providers send, and that can hold a key."""
-    logging.basicConfig(level=logging.CRITICAL, format="%(message)s")  # The node adds the rest.
+    """Log only Handrail's own lines. Libraries log what providers send, which can include a key."""
+    logging.basicConfig(level=logging.CRITICAL, format="%(message)s")  # The node logs each line in its own format.
     logging.getLogger("handrail").setLevel(logging.INFO)
     warnings.simplefilter("ignore")
 
 
-def _die_with_node() -> NoReturn:
-    """The node holds the other end of stdin, and the kernel closes that however the node ends."""
+def _exit_with_node() -> NoReturn:
+    """Exit when stdin closes. The node holds the other end, which the kernel closes however the node ends."""
     while os.read(sys.stdin.fileno(), 4096):
         pass
     os._exit(0)
 
 
-async def _serve(launch: WorkerConfig) -> NoReturn:
-    loader = LazyLoader(launch)
-    models, mcp, web, delivery = (
-        ModelService(loader),
-        McpService(loader),
-        WebService(loader),
-        NotificationService(loader),
-    )
+async def _serve(config: WorkerConfig) -> NoReturn:
+    loader = LazyLoader(config)
+    models, mcp = ModelService(loader), McpService(loader)
+    web, notifications = WebService(loader), NotificationService(loader)
 
     async def serve_tool(task: ToolTask) -> ToolReply | Failure:
-        service = mcp if task.mcp_server else delivery if task.tool_name == DELIVER else web
+        service = mcp if task.mcp_server else notifications if task.tool_name == DELIVER else web
         return await service.serve_tool(task)
 
     connection = Connection(
-        launch.url,
-        launch.token,
+        config.url,
+        config.token,
         worker_id="hosted",
         serve_model=models.serve_model,
         serve_tool=serve_tool,
         concurrency=CONCURRENCY,
-        max_frame=launch.max_frame,
-        patience=20,  # It has no other node to go to.
+        max_frame=config.max_frame,
+        patience=20,  # Wait long for the node, since there is no other one to connect to.
     )
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(RESOLVER_THREADS))
     loop.add_signal_handler(signal.SIGTERM, connection.drain)
     joining = asyncio.create_task(connection.joined.wait())
-    joining.add_done_callback(lambda _: models.preload(launch.providers))
-    # An ordinary exit would wait for threads that are still in a lookup or an import.
+    joining.add_done_callback(lambda _: models.preload(config.providers))
+    # `os._exit` is used because a normal exit would wait for threads that are still in a DNS lookup or an import.
     try:
         await connection.run()
-    except Refused as refusal:
-        logger.error("The node refused its hosted worker: %s", refusal)
+    except Refused as error:
+        logger.error("The node refused its hosted worker: %s", error)
         os._exit(1)
     await mcp.aclose()
     os._exit(0)

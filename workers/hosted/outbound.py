@@ -1,4 +1,8 @@
-"""The HTTP client for every URL that a tenant chose: guarded, bounded, and deaf to cookies and the environment."""
+"""The HTTP client for every URL that a tenant chose.
+
+It checks each address before connecting, limits the size of each response, follows no redirects, keeps no cookies, and
+reads nothing from the environment.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +20,7 @@ from handrail_server.workers.hosted.config import BadSetting, NetworkConfig
 
 CONNECT_SECONDS = 15
 NEXT_ADDRESS_SECONDS = 3
-"""How long an address may stay silent when the host has another."""
+"""The connect timeout for an address, when the host has another address to try."""
 OPENING_BYTES = 16 * 1024
 ENDING_BYTES = 64
 IDLE_CONNECTIONS = 128
@@ -24,19 +28,19 @@ IDLE_SECONDS = 30
 
 
 class Blocked(Exception):
-    """Handrail itself stopped the exchange, and would again. The text is for the tenant to read."""
+    """Handrail itself stopped the request, so a retry would not help. The message is meant for the tenant."""
 
 
 class Outbound:
-    """The process's connections. They carry nothing over from one request to the next, so tenants share them."""
+    """The process's connection pools. A connection keeps no state between requests, so tenants can share it."""
 
     def __init__(self, network: NetworkConfig, guard: Guard = check_address) -> None:
         self.tls = tls = _tls_context(network.ca_bundle)
-        self._direct = _Pool(tls, dialler=_GuardedDialler(guard, network.allow_private))
+        self._direct = _Pool(tls, backend=_GuardedBackend(guard, network.allow_private))
         self._proxied = _Pool(tls, proxy=_proxy(network.proxy, tls)) if network.proxy else None
 
     def client(self, max_bytes: int) -> "GuardedClient":
-        """A client for one piece of work. It costs little, needs no closing, and sets no deadline of its own."""
+        """A client for one task. It is cheap to create, needs no closing, and has no timeout of its own."""
         return GuardedClient(self, max_bytes)
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
@@ -62,7 +66,10 @@ class GuardedClient(httpx2.AsyncClient):
 
 
 class Exchange(httpx2.AsyncBaseTransport):
-    """Bounds each reply, and remembers how the latest began and ended, which libraries don't tell."""
+    """A transport that limits the size of each response, and records the first and last bytes of the latest one.
+
+    Providers' libraries discard a body that they can't parse, and those bytes are needed to explain the failure.
+    """
 
     def __init__(self, outbound: Outbound, max_bytes: int) -> None:
         self._outbound = outbound
@@ -71,7 +78,7 @@ class Exchange(httpx2.AsyncBaseTransport):
         self.opening = b""
         self.ending = b""
         self.may_have_arrived = False
-        """False for as long as it is sure that no server has had a request."""
+        """False only while it is certain that no request has reached a server."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         before, self.may_have_arrived = self.may_have_arrived, True
@@ -81,7 +88,7 @@ class Exchange(httpx2.AsyncBaseTransport):
             self.may_have_arrived = before
             raise
         self.status, self.opening, self.ending = response.status_code, b"", b""
-        # The body is decompressed here, so that the bound is on what it swells to.
+        # The body is decompressed here, so that the limit applies to its decompressed size.
         headers = [
             pair for pair in response.headers.raw if pair[0].lower() not in (b"content-encoding", b"content-length")
         ]
@@ -91,7 +98,11 @@ class Exchange(httpx2.AsyncBaseTransport):
 
 
 class _BoundedBody(httpx2.AsyncByteStream):
-    """One iterator for all readers: OpenAI's library starts a second to finish the body and save the connection."""
+    """A response body that raises `Blocked` once it exceeds the limit.
+
+    All readers share one iterator, because OpenAI's library starts a second read to drain the body and reuse the
+    connection.
+    """
 
     def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
         self._response = response
@@ -125,7 +136,11 @@ async def resolve(host: str) -> list[Address]:
 
 
 async def goes_by_proxy(host: str) -> bool:
-    """A proxy does its own dialling, so it is trusted only with hosts that look wholly public from here."""
+    """Whether a request to `host` should go through the proxy.
+
+    The guard can't check the proxy's connections, so the proxy gets only hosts whose addresses are all public, or that
+    don't resolve here.
+    """
     try:
         addresses = await resolve(host)
     except httpx2.ConnectError:
@@ -133,8 +148,8 @@ async def goes_by_proxy(host: str) -> bool:
     return all(scope_of(address) is Scope.PUBLIC for address in addresses)
 
 
-class _GuardedDialler(httpcore2.AnyIOBackend):
-    """Resolves once and dials the very address that it checked, so DNS can't change its answer in between."""
+class _GuardedBackend(httpcore2.AnyIOBackend):
+    """Resolves a host once, and connects to the exact address that it checked. This prevents DNS rebinding."""
 
     def __init__(self, guard: Guard, allow_private: AllowPrivate) -> None:
         self._guard = guard
@@ -149,7 +164,7 @@ class _GuardedDialler(httpcore2.AnyIOBackend):
         socket_options: Iterable[httpcore2.SOCKET_OPTION] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
         refusals = {address: self._guard(host, address, self._allow_private) for address in await resolve(host)}
-        allowed = [str(address) for address, why in refusals.items() if why is None]
+        allowed = [str(address) for address, reason in refusals.items() if reason is None]
         if not allowed:
             raise Blocked(next(iter(refusals.values())))
         for address in allowed[:-1]:
@@ -159,16 +174,16 @@ class _GuardedDialler(httpcore2.AnyIOBackend):
 
 
 class _Pool(httpx2.AsyncHTTPTransport):
-    """httpx's transport has no parameter for the dialler, so this one builds its own pool."""
+    """httpx's transport has no parameter for a network backend, so this subclass builds the connection pool itself."""
 
     def __init__(
-        self, tls: ssl.SSLContext, *, dialler: _GuardedDialler | None = None, proxy: httpcore2.Proxy | None = None
+        self, tls: ssl.SSLContext, *, backend: _GuardedBackend | None = None, proxy: httpcore2.Proxy | None = None
     ) -> None:
         self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=tls,
             proxy=proxy,
-            network_backend=dialler,
-            max_connections=None,  # The worker's concurrency is the bound.
+            network_backend=backend,
+            max_connections=None,  # The worker's concurrency already limits them.
             max_keepalive_connections=IDLE_CONNECTIONS,
             keepalive_expiry=IDLE_SECONDS,
         )

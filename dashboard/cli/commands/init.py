@@ -1,4 +1,4 @@
-"""`handrail init`."""
+"""`handrail init`, which creates a starter project."""
 
 import json
 import os
@@ -12,17 +12,18 @@ import typer
 from django.conf import settings
 from django.db import transaction
 
+from handrail.providers import SCRIPTED
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.startup import start
-from handrail_server.dashboard.model_presets import PRESETS, Preset, preset_named
+from handrail_server.dashboard.model_presets import INIT_PRESETS, Preset, preset_named
 from handrail_server.tenants.base.errors import Invalid, RequestError
 
 ADMIN_KEY_FILE = "admin.key"
 
 _FILES = ("agents.yaml", "agents.schema.json", "worker.py", "worker.key", ADMIN_KEY_FILE)
-_PROVIDERS = "openai, anthropic, google, openrouter, ollama, vllm, llama.cpp, openai-compatible, scripted"
-_TYPED_AS = {
+_PROVIDERS = ", ".join(INIT_PRESETS)
+_OPTION_OF_FIELD = {
     "slug": "--tenant",
     "model_id": "--model",
     "base_url": "--base-url",
@@ -30,7 +31,8 @@ _TYPED_AS = {
     "context_tokens": "--context-tokens",
     "secret": "The API key",
 }
-_IGNORED = "\n*.key\n*.db\nhandrail-data/\n"
+"""What the user typed each field as, so that an error names the option and not the field."""
+_GITIGNORE_LINES = "\n*.key\n*.db\nhandrail-data/\n"
 _SCRIPT = [
     {
         "when": "remember",
@@ -41,18 +43,22 @@ _SCRIPT = [
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="It is made if need be.")] = Path(),
+    folder: Annotated[Path, typer.Argument(help="The folder. It is created if it doesn't exist.")] = Path(),
     tenant: Annotated[str, typer.Option(metavar="SLUG", help="The tenant to create.")] = "main",
     provider: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {_PROVIDERS}.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="ID", help="The provider's name for it.")] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help="If it is not the provider's usual one.")] = None,
-    context_tokens: Annotated[int | None, typer.Option(help="The model's window. Ollama needs it.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="ID", help="The provider's id for the model.")] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Replaces the provider's usual URL.")] = None,
+    context_tokens: Annotated[int | None, typer.Option(help="The context window. Required for Ollama.")] = None,
     key_stdin: Annotated[bool, typer.Option("--key-stdin", help="Read the provider's API key from stdin.")] = False,
     api: Annotated[
-        str | None, typer.Option(metavar="NAME", help="chat or responses, to choose between OpenAI's two APIs.")
+        str | None, typer.Option(metavar="NAME", help="Which of OpenAI's two APIs to use: chat or responses.")
     ] = None,
 ) -> None:
-    """Make a starter folder: a tenant, a model, keys, agents.yaml and worker.py. It asks for what you leave out."""
+    """Create a starter project in a folder.
+
+    This creates a tenant, a model, API keys, agents.yaml and worker.py. It asks for any option that it needs and that
+    you leave out.
+    """
     if taken := [name for name in _FILES if (folder / name).exists()]:
         raise RequestError(f"{folder / taken[0]} exists, and nothing is overwritten. Name another folder.")
     name = provider
@@ -64,19 +70,19 @@ def init(
     secret = sys.stdin.read() if key_stdin else None
     if secret is None and preset.needs_key:
         secret = _ask(f"{preset.label} API key", "--key-stdin", hidden=True)
-    elif secret is None and preset in (PRESETS["vllm"], PRESETS["compatible"]) and sys.stdin.isatty():
+    elif secret is None and preset.offers_key and sys.stdin.isatty():
         secret = typer.prompt("API key, or Enter for none", "", hide_input=True, show_default=False, err=True) or None
     try:
         _create(folder, tenant, entry | ({} if secret is None else {"credential": "provider"}), secret)
     except Invalid as invalid:
-        faults = {_TYPED_AS.get(key.rpartition(".")[2], key): texts for key, texts in invalid.fields.items()}
+        faults = {_OPTION_OF_FIELD.get(key.rpartition(".")[2], key): texts for key, texts in invalid.fields.items()}
         raise Invalid(faults) from None
 
     python = "python" if shutil.which("python") == sys.executable else shlex.quote(sys.executable)
-    there = f" in {folder}" if folder != Path() else ""
+    where = f" in {folder}" if folder != Path() else ""
     output.result(
         f"Created the tenant '{tenant}' and the agent 'assistant'.\n"
-        f"Run each of these{there}, in a terminal of its own:\n\n"
+        f"Run each of these{where}, in a terminal of its own:\n\n"
         f"  handrail serve\n  {python} worker.py\n  handrail chat assistant\n\n"
         'Say "Remember to water the plants". Then make it yours: edit worker.py and start it again, or\n'
         f"edit agents.yaml and run `handrail apply agents.yaml --tenant {tenant}`."
@@ -85,13 +91,13 @@ def init(
 
 def _ask(question: str, flag: str, default: str | None = None, *, hidden: bool = False) -> str:
     if not sys.stdin.isatty():
-        raise typer.BadParameter("it is needed, and there is no terminal to ask in", param_hint=flag)
+        raise typer.BadParameter("it is needed, and where is no terminal to ask in", param_hint=flag)
     return str(typer.prompt(question, default=default or None, hide_input=hidden, err=True))
 
 
 def _model_entry(preset: Preset, model: str | None, base_url: str | None, window: int | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": "main", "provider": preset.provider, "default": True}
-    if preset.provider == "scripted":
+    if preset.provider == SCRIPTED:
         return entry | {"script": _SCRIPT}
     entry["model_id"] = model or _ask("Model", "--model", preset.example)
     if url := base_url or preset.base_url or (preset.needs_url and _ask("Base URL", "--base-url")):
@@ -106,9 +112,13 @@ def _model_entry(preset: Preset, model: str | None, base_url: str | None, window
 
 
 def _create(folder: Path, slug: str, model: dict[str, Any], secret: str | None) -> None:
-    """The files are written inside the transaction, so that after a failure the same command can be run again."""
+    """Create the tenant and write the files.
+
+    A failure rolls back the database and deletes the files, so that the same command can be run again.
+    """
     if not environment.variable("HANDRAIL_DATA_DIR"):
-        os.environ["HANDRAIL_DATA_DIR"] = str(folder / "handrail-data")  # Where `serve`, run in the folder, looks.
+        # This is where `handrail serve` will look when it is run in the folder.
+        os.environ["HANDRAIL_DATA_DIR"] = str(folder / "handrail-data")
     start(migrate=True)
     from handrail_server.agents.files.apply import apply_document
     from handrail_server.agents.files.schema import json_schema
@@ -137,7 +147,7 @@ def _create(folder: Path, slug: str, model: dict[str, Any], secret: str | None) 
                 written.append(path)
                 path.write_text(text, encoding="utf-8")
             with (folder / ".gitignore").open("a") as ignored:
-                ignored.write(_IGNORED)
+                ignored.write(_GITIGNORE_LINES)
     except BaseException:
         for path in written:
             path.unlink()

@@ -1,1 +1,1 @@
-"""Listing and calling the tools of tenants' MCP servers. Only `service` is imported before the first such task."""
+"""Lists and calls the tools of tenants' MCP servers. Only `service` is imported before the first MCP task."""

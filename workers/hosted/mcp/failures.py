@@ -1,4 +1,4 @@
-"""Why an MCP server gave no result, and whether the tool may have run all the same."""
+"""Explains why an MCP server gave no result, and decides whether the tool may have run anyway."""
 
 import httpx2
 import pydantic
@@ -9,8 +9,8 @@ from handrail.mcp_errors import is_refusal
 from handrail.wire import Failure, McpEndpoint
 from handrail_server.workers.hosted.mcp.http_client import Progress, Stopped
 
-_TURNED_AWAY = (401, 402, 403, 404, 405, 406, 407, 413, 415, 429, 431)
-"""Statuses that are given before a request is acted on."""
+_REJECTED_UNPROCESSED = (401, 402, 403, 404, 405, 406, 407, 413, 415, 429, 431)
+"""HTTP statuses that a server sends before it acts on a request."""
 _ADVICE = {
     401: "Check its credential and auth_header.",
     403: "Check its credential and auth_header.",
@@ -20,7 +20,7 @@ _ADVICE = {
 
 
 class HandshakeFailed(Exception):
-    """A session couldn't be opened. Each task that waited for it gets the cause."""
+    """A session could not be opened. Every task that was waiting for the session gets the same cause."""
 
     def __init__(self, cause: BaseException, status: int) -> None:
         self.cause, self.status = cause, status
@@ -32,16 +32,19 @@ def failure_of(error: Exception, progress: Progress, server: McpEndpoint, *, is_
         cause = cause.exceptions[0]
     if isinstance(cause, ConnectionClosedError):
         cause = cause.__cause__ or cause
-    was_refused = status in _TURNED_AWAY or (isinstance(cause, MCPError) and is_refusal(cause.code, cause.message))
+    was_refused = status in _REJECTED_UNPROCESSED or (
+        isinstance(cause, MCPError) and is_refusal(cause.code, cause.message)
+    )
     may_have_run = progress.call_was_sent and not was_refused
     what, detail = _describe(cause, status, server)
     verdict = "The call may have run." if may_have_run else "The call did not run."
-    # The verdict comes before the detail, which may be cut.
+    # The verdict comes before the detail, because a long message is cut at the end.
     sentences = (f"The MCP server '{server.name}' {what}.", verdict if is_call else "", detail)
     return Failure(" ".join(filter(None, sentences)), may_have_run=may_have_run)
 
 
 def _describe(error: BaseException, status: int, server: McpEndpoint) -> tuple[str, str]:
+    """What the server did, as the end of a sentence, and any further detail."""
     if isinstance(error, TimeoutError):
         return f"didn't answer within {server.timeout_seconds:g} s", ""
     if isinstance(error, Stopped):

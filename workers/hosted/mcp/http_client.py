@@ -1,4 +1,4 @@
-"""The HTTP client under an MCP session. It records what became of each request, which the MCP library doesn't tell."""
+"""The HTTP client of an MCP session. It records how far each request got, which the MCP library doesn't report."""
 
 import re
 from collections.abc import AsyncIterator
@@ -15,12 +15,12 @@ from handrail_server.workers.hosted.outbound import Blocked, GuardedClient, Outb
 
 MAX_REPLY_BYTES = 8 * MIB
 _NOTIFICATION_SECONDS = 10
-"""The library sends nothing else in a session until a notification has been accepted."""
+"""The timeout for a notification. The library sends nothing else in a session until the server accepts it."""
 _RECONNECT_SECONDS = 1
-"""The least time between two event streams of a session, whatever the server asks for."""
+"""The minimum time between opening two event streams in a session, whatever the server asks for."""
 
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
-"""An escaped backslash or a surrogate pair, in the group, or else a lone surrogate."""
+"""Matches a lone surrogate escape. Group 1 matches what must be kept: an escaped backslash, or a surrogate pair."""
 
 
 @dataclass
@@ -31,15 +31,15 @@ class Progress:
     """The HTTP status of the latest request, or 0 while it has none."""
     call_was_sent: bool = False
     is_abandoned: bool = False
-    """Its outcome has been reported, so a call that is still queued in the session must not go out."""
+    """The task's outcome has been reported, so a call that is still queued in the session must not be sent."""
 
 
 current_progress: ContextVar[Progress] = ContextVar("current_progress")
-"""Calls share a session, and the library sends each request in its caller's context."""
+"""The calling task's progress. Tasks share a session, but the library sends each request in its caller's context."""
 
 
 class Stopped(httpx2.RequestError):
-    """Handrail itself ended the request. With a RequestError, the library fails that request and not the session."""
+    """Handrail itself ended the request. For a `RequestError`, the library fails only that request, not the session."""
 
 
 class _Message(msgspec.Struct):
@@ -59,15 +59,15 @@ class McpHttpClient(GuardedClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         try:
             response = await self._send(request, options)
-        except Blocked as refusal:
-            raise Stopped(str(refusal)) from None
-        if response.is_redirect:  # The library would follow it within the origin.
+        except Blocked as error:
+            raise Stopped(str(error)) from None
+        if response.is_redirect:  # Otherwise the library would follow a redirect within the same origin.
             await response.aclose()
             where = response.headers.get("Location", "").partition("?")[0][:300]
             raise Stopped(f"It redirects to {where or 'nowhere'}, and redirects are not followed.")
         self.has_session_id |= response.is_success and "mcp-session-id" in response.headers
         if not response.is_closed:
-            response.stream = _MendedBody(response.stream)
+            response.stream = _SanitizedBody(response.stream)
         return response
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
@@ -97,8 +97,11 @@ class McpHttpClient(GuardedClient):
         return response
 
 
-class _MendedBody(httpx2.AsyncByteStream):
-    """The library refuses a whole reply for one bad character, such as half an emoji that JavaScript has cut off."""
+class _SanitizedBody(httpx2.AsyncByteStream):
+    """Replaces invalid UTF-8 and lone surrogates in a response body.
+
+    The library rejects a whole response for one bad character, such as an emoji that JavaScript has cut in half.
+    """
 
     def __init__(self, body: Any) -> None:
         self._body: httpx2.AsyncByteStream = body
@@ -108,18 +111,18 @@ class _MendedBody(httpx2.AsyncByteStream):
         try:
             async for chunk in self._body:
                 if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
-                    yield _mended(bytes(line) + chunk[:end])
+                    yield _sanitize(bytes(line) + chunk[:end])
                     line.clear()
                 line += chunk[end:]
-        except Blocked as refusal:
-            raise Stopped(str(refusal)) from None
-        yield _mended(bytes(line))
+        except Blocked as error:
+            raise Stopped(str(error)) from None
+        yield _sanitize(bytes(line))
 
     async def aclose(self) -> None:
         await self._body.aclose()
 
 
-def _mended(lines: bytes) -> bytes:
+def _sanitize(lines: bytes) -> bytes:
     if b"\\ud" in lines or b"\\uD" in lines:
         lines = _ESCAPE.sub(lambda match: match[1] or rb"\ufffd", lines)
     return lines.decode(errors="replace").encode()

@@ -1,4 +1,4 @@
-"""The two things that Handrail asks of an MCP server."""
+"""The two operations that Handrail performs on an MCP server: calling a tool, and listing the tools."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -26,7 +26,7 @@ IDEMPOTENCY_KEY = "handrail/idempotency_key"
 
 
 async def call_tool(sessions: SessionPool, server: McpEndpoint, task: ToolTask) -> ToolReply | Failure:
-    # The library adds a traceparent too, but not to the call that has it loaded.
+    # The library can add a traceparent itself, but misses the first call, during which it is imported.
     meta: Any = {IDEMPOTENCY_KEY: task.idempotency_key, "traceparent": task.traceparent}
 
     async def call(progress: Progress, *, may_reopen: bool = True) -> ToolReply | Failure:
@@ -37,7 +37,7 @@ async def call_tool(sessions: SessionPool, server: McpEndpoint, task: ToolTask) 
             except MCPError as error:
                 if not (session.may_hold_state and await _session_is_unknown(client, error, progress)):
                     raise
-                progress.call_was_sent = False  # The server turned it away, so sending it again repeats nothing.
+                progress.call_was_sent = False  # The server rejected the call, so it is safe to send again.
                 session.close()
                 if not may_reopen:
                     raise
@@ -46,13 +46,13 @@ async def call_tool(sessions: SessionPool, server: McpEndpoint, task: ToolTask) 
         return await call(progress, may_reopen=False)
 
     with sessions.slot_for(task) as slot:
-        return _with_notice_of_loss(await _attempt(call, server, is_call=True), slot, server)
+        return _with_lost_session_notice(await _attempt(call, server, is_call=True), slot, server)
 
 
 async def _attempt(
     work: Callable[[Progress], Awaitable[ToolReply | Failure]], server: McpEndpoint, *, is_call: bool
 ) -> ToolReply | Failure:
-    """Under the server's deadline, which includes any handshake."""
+    """Run `work` under the server's timeout, which includes any handshake. Any error becomes a `Failure`."""
     token = current_progress.set(progress := Progress())
     try:
         with anyio.fail_after(server.timeout_seconds):
@@ -65,7 +65,11 @@ async def _attempt(
 
 
 async def _session_is_unknown(client: Client, error: MCPError, progress: Progress) -> bool:
-    """The protocol says so with 404. Many servers answer 400, which means that only if a ping gets it too."""
+    """Whether the server has forgotten the session.
+
+    The protocol says so with 404. Many servers use 400 instead, so after a 400 a ping checks whether the session is the
+    cause.
+    """
     if progress.status != 400 or is_refusal(error.code, error.message):
         return isinstance(error, SessionNotFoundError)
     token = current_progress.set(ping := Progress())
@@ -77,7 +81,8 @@ async def _session_is_unknown(client: Client, error: MCPError, progress: Progres
     return ping.status in (400, 404)
 
 
-def _with_notice_of_loss(outcome: ToolReply | Failure, slot: Slot, server: McpEndpoint) -> ToolReply | Failure:
+def _with_lost_session_notice(outcome: ToolReply | Failure, slot: Slot, server: McpEndpoint) -> ToolReply | Failure:
+    """If the conversation's earlier session was lost, start the result with a notice that tells the model so."""
     if not (slot.state_was_lost and slot.session and slot.session.may_hold_state):
         return outcome
     notice = (
@@ -87,17 +92,18 @@ def _with_notice_of_loss(outcome: ToolReply | Failure, slot: Slot, server: McpEn
     if isinstance(outcome, ToolReply):
         slot.state_was_lost = False
         return ToolReply(notice + outcome.result)
-    slot.state_was_lost = outcome.may_have_run  # That text may go to a person, and never reach the model.
+    # The error of a call that may have run can go to a person and never reach the model, so give the notice again.
+    slot.state_was_lost = outcome.may_have_run
     return replace(outcome, error=notice + outcome.error)
 
 
 async def list_tools(sessions: SessionPool, server: McpEndpoint) -> ToolReply | Failure:
-    """Every page, or a failure: a part of the list would take the other tools out of the catalogue."""
+    """List all pages, or fail. A partial list would remove the missing tools from the catalogue."""
     tools: list[McpTool] = []
     size = 0
 
     async def take_tools(message: MCPMessage[ClientSession], call_next: SendNext) -> dict[str, Any]:
-        """They are taken before the library sees them, since it refuses a whole page for one bad schema."""
+        """Middleware that takes the tools out of a page. The library would reject the page for one bad schema."""
         nonlocal size
         page = await call_next(message)
         if message.method != "tools/list" or not isinstance(page.get("tools"), list):
@@ -113,7 +119,7 @@ async def list_tools(sessions: SessionPool, server: McpEndpoint) -> ToolReply | 
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(tools) > MAX_TOOLS or size > MAX_LIST_BYTES:
                 break
-            # Only since 2026-07-28 is an empty cursor sure to be one. Some older servers end their list with it.
+            # An empty cursor is a real cursor from protocol 2026-07-28 on. Some older servers end their list with one.
             if cursor is None or (not cursor and not is_modern):
                 return ToolReply([_with_header_fault(tool) for tool in tools] if is_modern else tools)
         limits = f"{MAX_TOOLS} tools, {MAX_PAGES} pages or {MAX_LIST_BYTES} bytes"

@@ -1,4 +1,4 @@
-"""An MCP tool's result as the text that a model reads."""
+"""Converts the result of an MCP tool to the text that a model reads."""
 
 from typing import Any
 
@@ -17,12 +17,15 @@ _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
 async def content_as_text(message: MCPMessage[ClientSession], call_next: SendNext) -> dict[str, Any]:
-    """A result is read before the library sees it, since the library refuses all of it for one malformed part."""
+    """Client middleware that replaces a tool's result with one text block.
+
+    It runs before the MCP library parses the result, because the library rejects a whole result for one malformed part.
+    """
     result = await call_next(message)
     if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
         return result
     content, structured = result.get("content"), result.get("structuredContent")
-    if content is None and structured is None:  # Some servers put their value where the content belongs.
+    if content is None and structured is None:  # Some servers put their value at the top level of the result.
         structured = {key: value for key, value in result.items() if key not in _RESULT_KEYS} or None
     block = {"type": "text", "text": _text_of(content, structured)}
     return {"resultType": "complete", "content": [block], "isError": bool(result.get("isError"))}
@@ -40,7 +43,7 @@ def _text_of(content: Any, structured: Any) -> str:
     blocks = [_read_block(block) for block in given]
     parts = [_as_text(block) for block in blocks]
     texts = [block.text for block in blocks if isinstance(block, types.TextContent)]
-    if structured is not None and not _repeats(structured, texts):
+    if structured is not None and not _duplicates_text(structured, texts):
         parts.append(to_json(structured))
     return "\n".join(filter(None, parts))
 
@@ -57,28 +60,28 @@ def _as_text(block: types.ContentBlock) -> str:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ImageContent | types.AudioContent):
-        return _left_out(block.mime_type, block.data)
+        return _placeholder(block.mime_type, block.data)
     if isinstance(block, types.ResourceLink):
         return f"[Resource {block.uri}: {block.description or block.name}]"
     resource = block.resource
     if isinstance(resource, types.TextResourceContents):
         return f"[Resource {resource.uri}]\n{resource.text}"
-    return f"[Resource {resource.uri}]\n{_left_out(resource.mime_type, resource.blob)}"
+    return f"[Resource {resource.uri}]\n{_placeholder(resource.mime_type, resource.blob)}"
 
 
-def _left_out(mime_type: str | None, base64: str) -> str:
+def _placeholder(mime_type: str | None, base64: str) -> str:
     return f"[Not shown: {mime_type or 'binary data'}, {len(base64.rstrip('=')) * 3 // 4} bytes]"
 
 
-def _repeats(structured: Any, texts: list[str]) -> bool:
-    """Most servers send a value both ways, and a model should pay for it once."""
-    values = [_parsed(text) for text in texts]
+def _duplicates_text(structured: Any, texts: list[str]) -> bool:
+    """Whether the structured result only repeats the text. Most servers send both, and the model needs just one."""
+    values = [_parse_if_json(text) for text in texts]
     forms = [*values, *texts, values, texts] if texts else []
-    # The official servers wrap whatever is not an object, and give a list as one text for each item.
+    # The official servers wrap any value that is not an object in `result`, and send a list as one text per item.
     return any(structured in (form, {"result": form}) for form in forms)
 
 
-def _parsed(text: str) -> Any:
+def _parse_if_json(text: str) -> Any:
     try:
         return read_json(text)
     except ValueError:

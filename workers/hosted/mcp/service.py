@@ -1,4 +1,4 @@
-"""One attempt at an MCP task, with no secret in what comes back."""
+"""Serves MCP tasks. Each is one attempt, and the server's secret is redacted from the result."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ class McpService:
         self._sessions: SessionPool | None = None
 
     async def serve_tool(self, task: ToolTask) -> ToolReply | Failure:
+        """Call the task's tool. A task that names no tool asks for the server's list of tools."""
         server = task.mcp_server
         assert server, "only such tasks are routed here"
         try:

@@ -1,6 +1,7 @@
-"""Sessions with MCP servers. A conversation's calls to a server share one, since the server may keep state in it.
+"""Sessions with MCP servers. A conversation's calls to one server share a session, since the server may keep state in
+it.
 
-A session stays connected between calls, because some servers end one whose client doesn't answer their pings.
+A session stays connected between calls, because some servers end a session whose client doesn't answer their pings.
 """
 
 import asyncio
@@ -26,14 +27,14 @@ from handrail_server.workers.hosted.outbound import Outbound
 IDLE_SECONDS = 30 * 60
 MAX_IDLE = 256
 MAX_IDLE_PER_TENANT = 64
-"""Sessions with a call in flight don't count. The worker's concurrency bounds those."""
+"""These limits count only idle sessions. The worker's concurrency limits those with a call in flight."""
 CLOSE_SECONDS = 2
 
 _HANDRAIL = Implementation(name="handrail", version=version("handrail"))
 
 
 class Session:
-    """It opens and closes in a task of its own, since the library requires one task to do both."""
+    """One MCP session. It has its own asyncio task, because the library needs the same task to open and close it."""
 
     def __init__(self, outbound: Outbound, server: McpEndpoint, middleware: Sequence[ClientMiddleware]) -> None:
         self.was_used = False
@@ -42,64 +43,66 @@ class Session:
         transport = streamable_http_client(
             server.url,
             http_client=self._http,
-            max_sse_event_size=MAX_REPLY_BYTES - MIB // 4,  # Reached first, since the library hides the other's error.
+            # This limit must trip before our client's, because the library would hide our client's error.
+            max_sse_event_size=MAX_REPLY_BYTES - MIB // 4,
             keep_open_on_network_error=True,
         )
-        # Checking results would discard those that fail their schema, and run the server's patterns on this loop.
+        # Validation would discard results that fail their schema, and run the server's regexes on this event loop.
         self._client = Client(
             transport, client_info=_HANDRAIL, middleware=middleware, cache=None, validate_tool_results=False
         )
         self._handshake = Progress()
         self._handshake_ended = asyncio.Event()
         self._error: BaseException = ConnectionError("the session was closed")
-        self._is_open = self._is_unwanted = False
-        self._users = 0
+        self._is_open = self._should_close = False
+        self._calls_in_flight = 0
         self._closing = asyncio.Event()
         self._lifetime = anyio.CancelScope()
         self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     @property
     def may_hold_state(self) -> bool:
-        """Only a server that gave the session an id can tell one call's session from another's."""
+        """A server can keep state between calls only if it gave the session an id."""
         return self._http.has_session_id
 
     @property
     def is_open(self) -> bool:
-        return self._is_open and not self._is_unwanted
+        return self._is_open and not self._should_close
 
     def can_serve(self, server: McpEndpoint) -> bool:
-        """Not after the server's address or credential has changed."""
+        """False once the session has ended, or the server's URL or credential has changed."""
         own = self._server
         is_same = (own.url, own.secret, own.auth_header) == (server.url, server.secret, server.auth_header)
-        return is_same and not self._is_unwanted and not self.task.done()
+        return is_same and not self._should_close and not self.task.done()
 
     @contextlib.asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
-        """Waits for the handshake. The session stays open while the block runs."""
-        self._users += 1
+        """Wait for the handshake, and keep the session open while the block runs."""
+        self._calls_in_flight += 1
         try:
             await self._handshake_ended.wait()
             if not self._is_open:
                 raise HandshakeFailed(self._error, self._handshake.status)
             yield self._client
         finally:
-            self._users -= 1
+            self._calls_in_flight -= 1
             self._close_if_unused()
 
     def close(self) -> None:
-        """End it in the background, once the calls in flight have finished."""
-        self._is_unwanted = True
+        """End the session in the background, once its calls in flight have finished."""
+        self._should_close = True
         self._close_if_unused()
 
     def _close_if_unused(self) -> None:
-        if self._is_unwanted and not self._users and not self._closing.is_set():
+        if self._should_close and not self._calls_in_flight and not self._closing.is_set():
             self._closing.set()
             self._lifetime.deadline = anyio.current_time() + (CLOSE_SECONDS if self._is_open else 0)
 
     async def _run(self) -> None:
         current_progress.set(self._handshake)
         try:
-            # asyncio's cancel would interrupt one wait only, and the library waits again while it cleans up.
+            # A cancel scope interrupts every await. `Task.cancel` interrupts only one, and the library's cleanup awaits
+            # again.
             with self._lifetime:
                 async with self._client:
                     self._is_open = True
@@ -114,7 +117,7 @@ class Session:
 
 @dataclass
 class Slot:
-    """The place of one conversation's session with one server. A session that ends is replaced by the next call."""
+    """Holds one conversation's session with one server. If the session ends, the next call opens another."""
 
     tenant: str
     state_was_lost: bool
@@ -128,11 +131,11 @@ class SessionPool:
     def __init__(self, outbound: Outbound) -> None:
         self._outbound = outbound
         self._slots: dict[tuple[str, str], Slot] = {}
-        """By tenant and the session's name, the least recently used first."""
+        """Keyed by tenant and session name. The least recently used slot comes first."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self, server: McpEndpoint, middleware: Sequence[ClientMiddleware]) -> Session:
-        """A session that the caller must close."""
+        """Open a session that belongs to no slot yet. The caller must close it."""
         session = Session(self._outbound, server, middleware)
         self._tasks.add(session.task)
         session.task.add_done_callback(self._tasks.discard)
@@ -140,9 +143,11 @@ class SessionPool:
 
     @contextlib.contextmanager
     def slot_for(self, task: ToolTask) -> Iterator[Slot]:
+        """The slot for the task's conversation. It counts as busy while the block runs."""
         key = (task.tenant, task.mcp_session or task.task_id)
         slot = self._slots.setdefault(key, Slot(task.tenant, state_was_lost=True))
-        # Of a conversation's first calls, which run side by side, the very first may arrive after another.
+        # A new slot assumes a lost session, until a task says that it is the conversation's first. Parallel calls can
+        # arrive out of order, so that task may not be the one that created the slot.
         slot.state_was_lost &= task.continues_mcp_session
         if slot.idle_timer:
             slot.idle_timer.cancel()
@@ -152,9 +157,10 @@ class SessionPool:
         finally:
             slot.calls -= 1
             if not slot.calls:
-                self._set_aside(key)
+                self._release(key)
 
     def session_in(self, slot: Slot, server: McpEndpoint) -> Session:
+        """The slot's session, or a new one if that can't be used any more."""
         if slot.session and not slot.session.can_serve(server):
             slot.state_was_lost |= slot.session.was_used
             slot.session.close()
@@ -168,7 +174,8 @@ class SessionPool:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSE_SECONDS)
 
-    def _set_aside(self, key: tuple[str, str]) -> None:
+    def _release(self, key: tuple[str, str]) -> None:
+        """Keep an idle slot if its session may hold state. Otherwise discard it."""
         if (slot := self._slots.pop(key, None)) is None:
             return
         self._slots[key] = slot
@@ -176,7 +183,7 @@ class SessionPool:
             self._discard(key)
             return
         slot.idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._discard, key)
-        # Room is made at the cost of the tenant that has the most.
+        # Over a limit, evict the oldest idle session of the tenant that has the most.
         idle = [key for key, slot in self._slots.items() if not slot.calls]
         ((tenant, count),) = Counter(tenant for tenant, _ in idle).most_common(1)
         if count > MAX_IDLE_PER_TENANT or len(idle) > MAX_IDLE:

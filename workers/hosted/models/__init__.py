@@ -1,1 +1,5 @@
-"""Model calls. Only `service` and `scripted` load at start; the rest import pydantic-ai, which takes seconds."""
+"""Calls to vault models.
+
+`service`, `fair_queue` and `scripted` are imported at start. The rest are imported on first use, because pydantic-ai
+takes seconds to load.
+"""

@@ -1,4 +1,4 @@
-"""The `scripted` provider, which plays a script in place of a model. It keeps nothing between calls."""
+"""The `scripted` provider, which plays a script instead of calling a model. It keeps no state between calls."""
 
 import asyncio
 import re
@@ -44,7 +44,7 @@ async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -
     run_input = next((message.content for message in reversed(task.messages) if isinstance(message, UserMessage)), "")
     result = _last_results(task.messages)
     try:
-        step = _step(_read_script(script), task, run_input, result)
+        step = _choose_step(_read_script(script), task, run_input, result)
         fill = _Filler(input=run_input, result=result)
         text = fill(step.say or "")
         calls = tuple(ProposedCall(call.name, fill(call.arguments)) for call in step.calls)
@@ -53,7 +53,7 @@ async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -
         return unsent_failure(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
     except _TooLong:
         return unsent_failure(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.")
-    await _speak(text, step.delay, on_text)
+    await _stream_text(text, step.delay, on_text)
     if step.error:
         return Failure(f"The provider answered {step.error.status}: {step.error.message}", "http", step.error.status)
     return _reply(task, text, calls)
@@ -70,7 +70,7 @@ def _reply(task: ModelTask, text: str, calls: tuple[ProposedCall, ...] = ()) -> 
     return ModelReply(text, calls or None, "tool_call" if calls else "stop", usage)
 
 
-def _step(scenes: list[Scene], task: ModelTask, run_input: str, result: str) -> Step:
+def _choose_step(scenes: list[Scene], task: ModelTask, run_input: str, result: str) -> Step:
     scene = next((scene for scene in scenes if scene.fits(task.agent, run_input)), None)
     if scene is None:
         return Step(say="This is the scripted model, which has no scene for this message. You said: {input}")
@@ -80,12 +80,13 @@ def _step(scenes: list[Scene], task: ModelTask, run_input: str, result: str) -> 
 
 
 def _last_results(messages: list[Message]) -> str:
+    """The results of the tool calls since the model's last turn, one on each line."""
     turn = list(takewhile(lambda message: not isinstance(message, AssistantMessage), reversed(messages)))
-    return "\n".join(_outcome(message.content) for message in reversed(turn) if isinstance(message, ToolMessage))
+    return "\n".join(_unwrap_report(message.content) for message in reversed(turn) if isinstance(message, ToolMessage))
 
 
-def _outcome(content: str) -> str:
-    """What a sub-agent's report comes to. Any other result stays as it is."""
+def _unwrap_report(content: str) -> str:
+    """The output or error from a sub-agent's report. Any other tool result is returned unchanged."""
     try:
         report = read_json(content)
     except ValueError:
@@ -98,7 +99,10 @@ def _outcome(content: str) -> str:
 
 
 class _Filler:
-    """Fills placeholders in one pass, within a budget: a small script could otherwise repeat a large input for ever."""
+    """Fills in `{input}` and `{result}`, in one pass.
+
+    The total is limited, because a small script could otherwise repeat a large input until memory runs out.
+    """
 
     def __init__(self, **values: str) -> None:
         self._values = values
@@ -106,14 +110,14 @@ class _Filler:
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, str):
-            return _PLACEHOLDER.sub(self._spend, value)
+            return _PLACEHOLDER.sub(self._substitute, value)
         if isinstance(value, dict):
             return {key: self(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self(item) for item in value]
         return value
 
-    def _spend(self, placeholder: re.Match[str]) -> str:
+    def _substitute(self, placeholder: re.Match[str]) -> str:
         text = self._values[placeholder[1]]
         self._budget -= len(text)
         if self._budget < 0:
@@ -121,17 +125,18 @@ class _Filler:
         return text
 
 
-async def _speak(text: str, seconds: float, on_text: OnText) -> None:
-    # The rest of a very long text goes in one piece, so that it can't keep the worker busy.
+async def _stream_text(text: str, seconds: float, on_text: OnText) -> None:
+    """Stream `text` word by word, spread over `seconds`."""
+    # After _MAX_PIECES words the rest is sent as one piece, so that a very long text can't keep the worker busy.
     pieces = [word[0] for word, _ in zip(_WORD.finditer(text), range(_MAX_PIECES), strict=False)]
     if rest := text[sum(map(len, pieces)) :]:
         pieces.append(rest)
     now = asyncio.get_running_loop().time
     start = now()
-    for spoken, piece in enumerate(pieces, 1):
+    for sent, piece in enumerate(pieces, 1):
         on_text(piece)
         if seconds:
-            await asyncio.sleep(start + seconds * spoken / len(pieces) - now())
+            await asyncio.sleep(start + seconds * sent / len(pieces) - now())
     if not pieces:
         await asyncio.sleep(seconds)
 

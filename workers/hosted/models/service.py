@@ -1,4 +1,4 @@
-"""One attempt at a model task: under a deadline, never retried, and with no key in its error."""
+"""Serves model tasks. Each is one attempt under a deadline, and the API key is redacted from any error."""
 
 import asyncio
 import importlib
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from handrail.providers import MODEL_PROVIDERS, SCRIPTED
 from handrail.redaction import redact, redacted_excerpt
 from handrail.wire import Endpoint, Failure, ModelLimits, ModelReply, ModelTask, unsent_failure
 from handrail.worker.connection import OnText
@@ -18,7 +19,7 @@ from handrail_server.workers.hosted.models import scripted
 from handrail_server.workers.hosted.models.fair_queue import FairQueue
 
 if TYPE_CHECKING:
-    from handrail_server.workers.hosted.models.providers import Provider
+    from handrail_server.workers.hosted.models.providers import Adapter
 
 logger = logging.getLogger("handrail.hosted")
 
@@ -26,15 +27,12 @@ DEFAULT_SECONDS = 600
 DEFAULT_MAX_TOKENS = 4096
 MAX_ERROR_CHARS = 2000
 
-_PROVIDERS = {"openai": "openai", "openai-compatible": "compatible", "anthropic": "anthropic", "google": "google"}
-"""Each provider's module in `providers`."""
-
 
 class ModelService:
     def __init__(self, loader: LazyLoader) -> None:
         self._loader = loader
-        self._providers: dict[str, Provider] = {}
-        self._turnstile = FairQueue()
+        self._adapters: dict[str, Adapter] = {}
+        self._queue = FairQueue()
 
     async def serve_model(self, task: ModelTask, on_text: OnText) -> ModelReply | Failure:
         if (endpoint := task.endpoint) is None:
@@ -42,7 +40,7 @@ class ModelService:
         endpoint = replace(endpoint, api_key=(endpoint.api_key or "").strip() or None)
         task = replace(task, max_tokens=task.max_tokens or endpoint.output_tokens or DEFAULT_MAX_TOKENS)
         seconds = task.settings.get("timeout") or DEFAULT_SECONDS
-        await self._turnstile.wait_for_turn(task.tenant)
+        await self._queue.wait_for_turn(task.tenant)
         try:
             async with asyncio.timeout(seconds):
                 result = await self._attempt(task, endpoint, on_text)
@@ -50,7 +48,8 @@ class ModelService:
             result = Failure(f"The model didn't finish within {seconds:g} s (model_settings.timeout).", "timeout")
         except BadSetting as setting:
             result = unsent_failure(str(setting))
-        except Exception as error:  # The connection would log it, and report it, with the key in it.
+        except Exception as error:
+            # If this escaped, the connection would log it and report it without redacting the key.
             logger.error("Task %s failed\n%s", task.task_id, redact(traceback.format_exc()[-20_000:], endpoint.api_key))
             result = Failure(f"The model call failed with {type(error).__name__}: {error}", "refused")
         if isinstance(result, Failure):
@@ -58,41 +57,46 @@ class ModelService:
         return result
 
     def preload(self, providers: Iterable[str]) -> None:
-        for name in filter(None, map(_PROVIDERS.get, providers)):
-            self._loader.thread.submit(self._warm_up, name)
+        """Import these providers' adapters in the background."""
+        for name in providers:
+            if (provider := MODEL_PROVIDERS.get(name)) and provider.adapter:
+                self._loader.thread.submit(self._load_adapter, provider.adapter)
 
     async def _attempt(self, task: ModelTask, endpoint: Endpoint, on_text: OnText) -> ModelReply | Failure:
         if task.purpose == "limits":
             return await self._limits(endpoint)
-        if endpoint.provider == "scripted":
-            return await scripted.play(task, endpoint.script or [], on_text)
-        if (name := _PROVIDERS.get(endpoint.provider)) is None:
-            known = ", ".join([*_PROVIDERS, "scripted"])
+        if (provider := MODEL_PROVIDERS.get(endpoint.provider)) is None:
+            known = ", ".join(MODEL_PROVIDERS)
             return unsent_failure(f"There is no provider {endpoint.provider!r}. The providers are {known}.")
-        if name not in self._providers:
-            await asyncio.get_running_loop().run_in_executor(self._loader.thread, self._warm_up, name)
-            await self._turnstile.wait_for_turn(task.tenant)  # All that waited for it would otherwise begin together.
+        if provider.adapter is None:  # Only the scripted provider has no adapter.
+            return await scripted.play(task, endpoint.script or [], on_text)
+        if provider.needs_url and not endpoint.base_url:
+            return unsent_failure(f"An {endpoint.provider} model needs a base_url.")
+        if provider.adapter not in self._adapters:
+            await asyncio.get_running_loop().run_in_executor(self._loader.thread, self._load_adapter, provider.adapter)
+            # Queue again, or all the calls that waited for the import would start together.
+            await self._queue.wait_for_turn(task.tenant)
         outbound = await self._loader.load("models.call")
         from handrail_server.workers.hosted.models.call import call_model
 
-        return await call_model(task, endpoint, self._providers[name], outbound, on_text)
+        return await call_model(task, endpoint, self._adapters[provider.adapter], outbound, on_text)
 
     async def _limits(self, endpoint: Endpoint) -> ModelReply | Failure:
-        if endpoint.provider == "scripted" or not endpoint.base_url:
+        if endpoint.provider == SCRIPTED or not endpoint.base_url:
             return ModelReply(limits=ModelLimits())
         outbound = await self._loader.load("models.token_limits")
         from handrail_server.workers.hosted.models.token_limits import fetch_limits
 
         return await fetch_limits(endpoint, outbound)
 
-    def _warm_up(self, name: str) -> None:
-        """On the loader's thread."""
-        if name in self._providers:
+    def _load_adapter(self, name: str) -> None:
+        """Import an adapter and its library. This runs on the loader's thread."""
+        if name in self._adapters:
             return
         outbound = self._loader.load_now("models.call")
         from handrail_server.workers.hosted.models.call import NO_KEY
 
-        provider: Provider = importlib.import_module(f"handrail_server.workers.hosted.models.providers.{name}")
-        # The libraries put more imports off until a model is built. Building one sends nothing.
-        provider.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, outbound.client(max_bytes=0))
-        self._providers[name] = provider
+        adapter: Adapter = importlib.import_module(f"handrail_server.workers.hosted.models.providers.{name}")
+        # The libraries delay some imports until a model is built. Building a model sends no request.
+        adapter.build(Endpoint(name, "warm-up", api_key=NO_KEY), {}, outbound.client(max_bytes=0))
+        self._adapters[name] = adapter

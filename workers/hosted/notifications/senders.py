@@ -1,4 +1,7 @@
-"""Posting and mailing. A failure of the type `refused` is not tried again."""
+"""Sends one HTTP POST or one e-mail, and keeps secrets out of the result.
+
+The node doesn't retry a failure of the type `refused`.
+"""
 
 import time
 from email.utils import mktime_tz, parsedate_tz
@@ -18,35 +21,36 @@ _READ_BYTES = 16 * 1024
 _GONE = 410
 
 
-async def post(outbound: Outbound, parcel: HttpPost) -> ToolReply | Failure:
-    def scrubbed(text: str) -> str:
-        address = urlsplit(parcel.url)
+async def send_post(outbound: Outbound, payload: HttpPost) -> ToolReply | Failure:
+    def redacted(text: str) -> str:
+        """Shorten `text`, and remove the token and the URL's path and query, which are often secret."""
+        address = urlsplit(payload.url)
         for secret in (address.path.strip("/"), address.query):
             text = text.replace(secret, "[url]") if len(secret) > 8 else text
-        token = parcel.headers.get("Authorization", "").removeprefix("Bearer ")
+        token = payload.headers.get("Authorization", "").removeprefix("Bearer ")
         return redacted_excerpt(" ".join(clean_text(text).split()), _MAX_CHARS, token or None)
 
     client = outbound.client(_READ_BYTES * 64)
-    headers = {"User-Agent": "Handrail", **parcel.headers}
+    headers = {"User-Agent": "Handrail", **payload.headers}
     try:
-        async with client.stream("POST", parcel.url, headers=headers, content=parcel.body.encode()) as response:
+        async with client.stream("POST", payload.url, headers=headers, content=payload.body.encode()) as response:
             if response.is_success:
                 return ToolReply(f"HTTP {response.status_code}")
             is_page = "html" in response.headers.get("Content-Type", "")
-            said = b"" if is_page else await anext(response.aiter_bytes(_READ_BYTES), b"")
+            body = b"" if is_page else await anext(response.aiter_bytes(_READ_BYTES), b"")
     except (Blocked, httpx2.InvalidURL) as error:
-        return Failure(scrubbed(str(error)), "refused")
+        return Failure(redacted(str(error)), "refused")
     except httpx2.HTTPError as error:
-        return Failure(scrubbed(f"No answer: {str(error) or type(error).__name__}"), "transport")
+        return Failure(redacted(f"No answer: {str(error) or type(error).__name__}"), "transport")
     status = response.status_code
-    is_final = status == _GONE or (parcel.is_refusal_final and status < 500 and status not in (408, 429))
-    cause = "Redirects are not followed." if response.is_redirect else scrubbed(said.decode(errors="replace"))
-    retry_after = _seconds_until(response.headers.get("Retry-After", ""))
+    is_final = status == _GONE or (payload.is_refusal_final and status < 500 and status not in (408, 429))
+    cause = "Redirects are not followed." if response.is_redirect else redacted(body.decode(errors="replace"))
+    retry_after = _parse_retry_after(response.headers.get("Retry-After", ""))
     return Failure(f"HTTP {status} {cause}".strip(), "refused" if is_final else "http", status, retry_after)
 
 
-def _seconds_until(retry_after: str) -> float | None:
-    """The header has either seconds or a date."""
+def _parse_retry_after(retry_after: str) -> float | None:
+    """Parse a `Retry-After` header, which is either a number of seconds or a date."""
     if retry_after.isascii() and retry_after.isdigit():
         return float(retry_after[:9])
     try:
@@ -55,14 +59,14 @@ def _seconds_until(retry_after: str) -> float | None:
         return None
 
 
-async def mail(outbound: Outbound, parcel: Mail) -> ToolReply | Failure:
-    """The server is the installation's own choice, so its address needs no check."""
-    server = parcel.server
+async def send_mail(outbound: Outbound, payload: Mail) -> ToolReply | Failure:
+    """The installation's owner chose the mail server, so its address is not checked."""
+    server = payload.server
     try:
         refused, _ = await aiosmtplib.send(
-            parcel.message,
-            sender=parcel.sender,
-            recipients=parcel.recipients,
+            payload.message,
+            sender=payload.sender,
+            recipients=payload.recipients,
             hostname=server.host,
             port=server.port,
             username=server.user,

@@ -1,4 +1,4 @@
-"""One attempt at a notification: under a deadline, and with no secret in what comes back."""
+"""Serves notification tasks. Each is one attempt under a deadline."""
 
 import asyncio
 
@@ -20,14 +20,14 @@ class NotificationService:
         try:
             outbound = await self._loader.load("notifications.senders")
         except BadSetting as setting:
-            return Failure(str(setting), "transport")  # So the delivery is kept until that is corrected.
+            return Failure(str(setting), "transport")  # The node retries a failure of this type.
         from handrail_server.workers.hosted.notifications import senders
 
-        parcel = msgspec.convert(task.input, HttpPost | Mail)
+        payload = msgspec.convert(task.input, HttpPost | Mail)
         try:
             async with asyncio.timeout(SECONDS):
-                return await (
-                    senders.post(outbound, parcel) if isinstance(parcel, HttpPost) else senders.mail(outbound, parcel)
-                )
+                if isinstance(payload, HttpPost):
+                    return await senders.send_post(outbound, payload)
+                return await senders.send_mail(outbound, payload)
         except TimeoutError:
             return Failure(f"No answer within {SECONDS} s.", "timeout")

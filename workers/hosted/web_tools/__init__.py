@@ -1,1 +1,1 @@
-"""`web_fetch` and `web_search`."""
+"""The built-in tools `web_fetch` and `web_search`."""

@@ -1,4 +1,4 @@
-"""`web_fetch`: a URL's text, a part at a time."""
+"""`web_fetch`: downloads a URL, and returns its text one part at a time."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,11 @@ from typing import Annotated, NamedTuple
 
 import httpx2
 from msgspec import Meta, Struct
+from w3lib.encoding import html_to_unicode
 
 from handrail.wire import MIB
 from handrail.worker.context import ToolError
 from handrail_server.workers.hosted.outbound import Outbound
-from handrail_server.workers.hosted.web_tools import charsets
 from handrail_server.workers.hosted.web_tools.http_get import get, status_of
 
 MAX_BYTES = 5 * MIB
@@ -24,7 +24,8 @@ MAX_URL_CHARS = 8000
 _ACCEPT = {"Accept": "text/html, application/xhtml+xml, text/*;q=0.9, application/json;q=0.9, */*;q=0.1"}
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.+|application/(.+\+|x-)?(json|ndjson|jsonl|xml|yaml|toml|javascript|sql|sh)")
-_UNTOLD = ("", "application/octet-stream")
+_UNSPECIFIED = ("", "application/octet-stream")
+"""Media types that don't say what the content is."""
 _LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
 
 
@@ -37,24 +38,33 @@ class FetchArguments(Struct, forbid_unknown_fields=True):
 class _Download(NamedTuple):
     url: httpx2.URL
     media_type: str
-    charset: str | None
+    content_type: str
+    """The whole header, which may name a charset."""
     body: bytes
     is_whole: bool
 
 
-async def fetch(outbound: Outbound, wanted: FetchArguments, readers: asyncio.Semaphore, follows_redirects: bool) -> str:
-    download = await _download(outbound, _checked(wanted.url.strip()), follows_redirects)
-    may_be_html = download.media_type in _HTML + _UNTOLD
-    text = await asyncio.to_thread(charsets.decode, download.body, download.charset, may_be_html)
-    if download.media_type in _UNTOLD and "\0" in text:
+async def fetch(
+    outbound: Outbound, arguments: FetchArguments, converters: asyncio.Semaphore, follows_redirects: bool
+) -> str:
+    """`converters` limits how many pages are converted to text at once."""
+    download = await _download(outbound, _parse_url(arguments.url.strip()), follows_redirects)
+    text = await asyncio.to_thread(decode, download.body, download.content_type)
+    if download.media_type in _UNSPECIFIED and "\0" in text:
         raise _not_text("binary data")
-    if download.media_type in _HTML or (may_be_html and _LOOKS_LIKE_HTML.match(text)):
-        async with readers:
-            text = await _readable(text, download.url)
-    return _part(text, wanted, download.is_whole)
+    if download.media_type in _HTML or (download.media_type in _UNSPECIFIED and _LOOKS_LIKE_HTML.match(text)):
+        async with converters:
+            text = await _convert_html(text, download.url)
+    return _requested_part(text, arguments, download.is_whole)
 
 
-def _checked(text: str) -> httpx2.URL:
+def decode(body: bytes, content_type: str) -> str:
+    """Decode a page as a browser would: by its byte order mark, its header, its meta tag, or its content."""
+    _, text = html_to_unicode(content_type, body)
+    return text.removesuffix("\ufffd")  # Cutting a download short can split its last character.
+
+
+def _parse_url(text: str) -> httpx2.URL:
     try:
         url = httpx2.URL(text)
         if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 2**16:
@@ -63,7 +73,8 @@ def _checked(text: str) -> httpx2.URL:
         raise ToolError(f"{text[:200]!r} is not an http or https URL, such as https://example.com/page.") from None
     if len(text) > MAX_URL_CHARS:
         raise ToolError(f"The URL is longer than {MAX_URL_CHARS} characters.")
-    if url.userinfo:  # Or https://good.example@evil.example would pass a rule that was written for good.example.
+    if url.userinfo:
+        # Otherwise https://good.example@evil.example could pass a policy rule that was written for good.example.
         raise ToolError("The URL can't hold a user or password.")
     return url
 
@@ -72,25 +83,26 @@ async def _download(outbound: Outbound, url: httpx2.URL, follows_redirects: bool
     for _ in range(MAX_REDIRECTS + 1):
         async with get(outbound, url, _ACCEPT, 2 * MAX_BYTES) as response:
             if response.next_request is None:
-                return await _read(url, response)
-            url = _checked(str(response.next_request.url))
+                return await _read_body(url, response)
+            url = _parse_url(str(response.next_request.url))
         if not follows_redirects:
             raise ToolError(f"Policy checks each URL, so a redirect was not followed. To read on, fetch {url}")
     raise ToolError(f"The URL redirects more than {MAX_REDIRECTS} times.")
 
 
-async def _read(url: httpx2.URL, response: httpx2.Response) -> _Download:
+async def _read_body(url: httpx2.URL, response: httpx2.Response) -> _Download:
     if not response.is_success:
         raise ToolError(f"The server answered {status_of(response)} for {url}")
-    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type not in _UNTOLD and not _TEXT.fullmatch(media_type):
+    content_type = response.headers.get("content-type", "")
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type not in _UNSPECIFIED and not _TEXT.fullmatch(media_type):
         raise _not_text(media_type[:100])
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > MAX_BYTES:
             break
-    return _Download(url, media_type, response.charset_encoding, bytes(body[:MAX_BYTES]), len(body) <= MAX_BYTES)
+    return _Download(url, media_type, content_type, bytes(body[:MAX_BYTES]), len(body) <= MAX_BYTES)
 
 
 def _not_text(what: str) -> ToolError:
@@ -99,24 +111,28 @@ def _not_text(what: str) -> ToolError:
     )
 
 
-async def _readable(html: str, url: httpx2.URL) -> str:
-    """In a process of its own: a crafted page takes the parser hours or gigabytes, and a thread can't be stopped."""
+async def _convert_html(html: str, url: httpx2.URL) -> str:
+    """Convert HTML to text in a child process.
+
+    A crafted page can cost the parser hours or gigabytes, and a thread could not be stopped.
+    """
     command = (sys.executable, "-P", "-m", "handrail_server.workers.hosted.web_tools.html_to_text")
     environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    reader = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
+    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
     try:
-        text, _ = await reader.communicate(f"{url}\n{html}".encode(errors="replace"))
+        text, _ = await process.communicate(f"{url}\n{html}".encode(errors="replace"))
     finally:
         with contextlib.suppress(ProcessLookupError):
-            reader.kill()
-        await reader.wait()
-    if reader.returncode:
+            process.kill()
+        await process.wait()
+    if process.returncode:
         raise ToolError("The page is too complex to be turned into text.")
     return text.decode()
 
 
-def _part(text: str, wanted: FetchArguments, is_whole: bool) -> str:
-    start, end, size = wanted.start, wanted.start + wanted.max_chars, len(text)
+def _requested_part(text: str, arguments: FetchArguments, is_whole: bool) -> str:
+    """The requested part of the text, with a note that tells the model how to get the rest."""
+    start, end, size = arguments.start, arguments.start + arguments.max_chars, len(text)
     if start and start >= size:
         raise ToolError(f"start is past the end: the text has {size} characters.")
     if end < size:

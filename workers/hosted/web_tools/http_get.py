@@ -1,4 +1,4 @@
-"""One GET, whose failures are worded for the model that asked for it."""
+"""The GET request that both web tools use. Its errors are worded for the model that called the tool."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -15,14 +15,13 @@ USER_AGENT = "Mozilla/5.0 (compatible; Handrail)"
 async def get(
     outbound: Outbound, url: httpx2.URL, headers: Mapping[str, str], max_bytes: int
 ) -> AsyncIterator[httpx2.Response]:
-    """The response, with its body still unread. No redirect is followed."""
+    """Yields the response with its body still unread. Redirects are not followed."""
+    client = outbound.client(max_bytes)
     try:
-        async with outbound.client(max_bytes).stream(
-            "GET", url, headers={"User-Agent": USER_AGENT, **headers}
-        ) as reply:
-            yield reply
-    except Blocked as block:
-        raise ToolError(str(block)) from None
+        async with client.stream("GET", url, headers={"User-Agent": USER_AGENT, **headers}) as response:
+            yield response
+    except Blocked as error:
+        raise ToolError(str(error)) from None
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise ToolError(
             f"The request to {url.raw_host.decode()} failed: {str(error) or type(error).__name__}"

@@ -1,4 +1,4 @@
-"""`web_search`, by SearXNG's or Brave's API."""
+"""`web_search`, with one adapter function for each search engine in `handrail.providers`."""
 
 import asyncio
 import html
@@ -16,8 +16,8 @@ from handrail_server.workers.hosted.web_tools.http_get import get, status_of
 
 MAX_BYTES = 2 * MIB
 ATTEMPTS = 4
-LONGEST_PAUSE = 2
-"""Brave's plans limit the queries in each second, which a model's parallel calls soon exceed."""
+MAX_RETRY_DELAY = 2
+"""The longest wait, in seconds, before retrying a 429. A model's parallel calls soon exceed Brave's rate limit."""
 
 _FRESHNESS = {"day": "pd", "month": "pm", "year": "py"}
 
@@ -36,11 +36,11 @@ class _Hit(NamedTuple):
 
 
 async def search(outbound: Outbound, endpoint: SearchEndpoint, query: SearchArguments) -> str:
-    hits = await (_brave if endpoint.provider == "brave" else _searxng)(outbound, endpoint, query)
+    hits = await ADAPTERS[endpoint.provider](outbound, endpoint, query)
     usable = [hit for hit in hits if hit.url.startswith(("http://", "https://"))][: query.count]
-    # Before the fields are cut, which could leave too little of the secret to be recognised.
+    # Redact before shortening the fields. A secret that was cut in half would not be recognised.
     redacted = await asyncio.to_thread(Redactor(endpoint.secret).value, usable)
-    text = "\n\n".join(_shown(number, _Hit(*hit)) for number, hit in enumerate(redacted, 1))
+    text = "\n\n".join(_format_hit(number, _Hit(*hit)) for number, hit in enumerate(redacted, 1))
     return text or "No results. Try fewer or other words."
 
 
@@ -48,15 +48,15 @@ async def _searxng(outbound: Outbound, endpoint: SearchEndpoint, query: SearchAr
     url = f"{endpoint.url.rstrip('/').removesuffix('/search')}/search"
     parameters = {"q": query.query, "format": "json"} | ({"time_range": query.within} if query.within else {})
     headers = {"Authorization": f"Bearer {endpoint.secret}"} if endpoint.secret else {}
-    response = await _ask(outbound, url, parameters, headers)
+    response = await _get_with_retries(outbound, url, parameters, headers)
     if response.status_code == 403:
         raise ToolError("SearXNG answered 403. Its settings.yml must list json under search.formats.")
-    answer = _answer(response)
+    answer = _parse_answer(response)
     if not isinstance(results := answer.get("results"), list):
-        raise _no_answer()
+        raise _not_results_error()
     if not results and (silent := answer.get("unresponsive_engines")):
         raise ToolError(f"SearXNG found nothing, and these of its engines didn't answer: {silent}")
-    return _hits(results, date="publishedDate", snippet="content")
+    return _parse_hits(results, date="publishedDate", snippet="content")
 
 
 async def _brave(outbound: Outbound, endpoint: SearchEndpoint, query: SearchArguments) -> list[_Hit]:
@@ -64,14 +64,20 @@ async def _brave(outbound: Outbound, endpoint: SearchEndpoint, query: SearchArgu
     if query.within:
         parameters["freshness"] = _FRESHNESS[query.within]
     headers = {"X-Subscription-Token": endpoint.secret or "", "Cache-Control": "no-cache"}
-    answer = _answer(await _ask(outbound, endpoint.url, parameters, headers))
+    answer = _parse_answer(await _get_with_retries(outbound, endpoint.url, parameters, headers))
     if answer.get("type") != "search":
-        raise _no_answer()
-    results = web.get("results") if isinstance(web := answer.get("web"), dict) else None  # Left out if there are none.
-    return _hits(results if isinstance(results, list) else [], date="page_age", snippet="description")
+        raise _not_results_error()
+    results = web.get("results") if isinstance(web := answer.get("web"), dict) else None  # Absent if nothing was found.
+    return _parse_hits(results if isinstance(results, list) else [], date="page_age", snippet="description")
 
 
-async def _ask(outbound: Outbound, url: str, parameters: dict[str, str], headers: dict[str, str]) -> httpx2.Response:
+ADAPTERS = {"searxng": _searxng, "brave": _brave}
+
+
+async def _get_with_retries(
+    outbound: Outbound, url: str, parameters: dict[str, str], headers: dict[str, str]
+) -> httpx2.Response:
+    """GET `url`, and retry if a rate limit is about to lift."""
     try:
         target = httpx2.URL(url, params=parameters)
     except (httpx2.InvalidURL, ValueError) as error:
@@ -79,20 +85,20 @@ async def _ask(outbound: Outbound, url: str, parameters: dict[str, str], headers
     for attempts_left in reversed(range(ATTEMPTS)):
         async with get(outbound, target, {"Accept": "application/json", **headers}, MAX_BYTES) as response:
             await response.aread()
-        if not attempts_left or (pause := _pause(response)) is None:
+        if not attempts_left or (pause := _retry_delay(response)) is None:
             break
         await asyncio.sleep(pause)
     return response
 
 
-def _pause(response: httpx2.Response) -> int | None:
-    """The seconds until a rate limit lifts, if that is soon. Brave lists its shortest window first."""
-    told = response.headers.get("retry-after") or response.headers.get("x-ratelimit-reset", "").partition(",")[0]
-    soon = {str(seconds): seconds for seconds in range(LONGEST_PAUSE + 1)}
-    return soon.get(told) if response.status_code == 429 else None
+def _retry_delay(response: httpx2.Response) -> int | None:
+    """The seconds until the rate limit lifts, or None if that is too long. Brave lists its shortest window first."""
+    header = response.headers.get("retry-after") or response.headers.get("x-ratelimit-reset", "").partition(",")[0]
+    soon = {str(seconds): seconds for seconds in range(MAX_RETRY_DELAY + 1)}
+    return soon.get(header) if response.status_code == 429 else None
 
 
-def _answer(response: httpx2.Response) -> dict[str, Any]:
+def _parse_answer(response: httpx2.Response) -> dict[str, Any]:
     if response.is_redirect:
         raise ToolError(f"The search endpoint answered {status_of(response)}. Redirects are not followed.")
     text = response.content.decode(errors="replace")
@@ -101,17 +107,17 @@ def _answer(response: httpx2.Response) -> dict[str, Any]:
     try:
         answer = read_json(text)
     except ValueError:
-        raise _no_answer() from None
+        raise _not_results_error() from None
     if not isinstance(answer, dict):
-        raise _no_answer()
+        raise _not_results_error()
     return answer
 
 
-def _no_answer() -> ToolError:
+def _not_results_error() -> ToolError:
     return ToolError("The search endpoint's answer is not a list of results. An admin should check its URL.")
 
 
-def _hits(results: list[Any], *, date: str, snippet: str) -> list[_Hit]:
+def _parse_hits(results: list[Any], *, date: str, snippet: str) -> list[_Hit]:
     return [
         _Hit(
             html.unescape(_field(result, "title")),
@@ -128,7 +134,7 @@ def _field(result: dict[str, Any], name: str) -> str:
     return " ".join(value.split()) if isinstance(value := result.get(name), str) else ""
 
 
-def _shown(number: int, hit: _Hit) -> str:
+def _format_hit(number: int, hit: _Hit) -> str:
     date = f" ({hit.date[: len('2026-01-31')]})" if hit.date else ""
     title = f"{number}. {hit.title[:300] or 'Untitled'}{date}"
     return "\n".join(filter(None, (title, hit.url[:2000], hit.snippet[:600])))

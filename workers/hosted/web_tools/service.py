@@ -1,4 +1,4 @@
-"""One attempt at a web tool's call: under a deadline, and with no secret in what comes back."""
+"""Serves web tool calls. Each is one attempt under a deadline, and the search key is redacted from any error."""
 
 import asyncio
 
@@ -20,7 +20,7 @@ PAGES_AT_ONCE = 4
 class WebService:
     def __init__(self, loader: LazyLoader) -> None:
         self._loader = loader
-        self._readers = asyncio.Semaphore(PAGES_AT_ONCE)
+        self._converters = asyncio.Semaphore(PAGES_AT_ONCE)
 
     async def serve_tool(self, task: ToolTask) -> ToolReply | Failure:
         try:
@@ -38,12 +38,8 @@ class WebService:
             outbound = await self._loader.load("web_tools.fetch", check_fetch_address)
             from handrail_server.workers.hosted.web_tools.fetch import FetchArguments, fetch
 
-            work = fetch(
-                outbound,
-                msgspec.convert(task.input, FetchArguments, strict=False),
-                self._readers,
-                task.follows_redirects,
-            )
+            arguments = msgspec.convert(task.input, FetchArguments, strict=False)
+            work = fetch(outbound, arguments, self._converters, task.follows_redirects)
         elif task.tool_name != "web_search":
             raise ToolError(f"The hosted worker serves only web and MCP tools, and {task.tool_name!r} is not one.")
         elif task.search is None:

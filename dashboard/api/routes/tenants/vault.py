@@ -1,10 +1,12 @@
 """Routes for the vault: credentials, and the models that use them."""
 
-from typing import Annotated, Any, Literal
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from ninja import Body, Query, Router
 from pydantic import Field
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail_server.agents.config.cache import stored_model_spec
 from handrail_server.agents.config.model_specs import LimitSource
 from handrail_server.dashboard.api.conventions.authentication import Request
@@ -21,6 +23,12 @@ from handrail_server.tenants.vault import credentials, vault_models
 from handrail_server.tenants.vault.schema import CredentialChange, NewCredential, WrittenModel
 
 router = Router(tags=["vault"])
+
+# An enum, because the OpenAPI document has a named schema for it. A type checker can't read one built at run time.
+if TYPE_CHECKING:
+    Provider = str
+else:
+    Provider = StrEnum("Provider", {name: name for name in MODEL_PROVIDERS})
 
 
 class Credential(TimestampedSchema):
@@ -41,7 +49,7 @@ class Effective(ResponseSchema):
 
 class Model(TimestampedSchema):
     name: str
-    provider: models.Provider
+    provider: Provider
     model_id: str
     base_url: str | None
     api: Literal["chat", "responses"] | None = None

@@ -1,4 +1,7 @@
-"""A module for each provider, imported only when a task needs it."""
+"""One adapter module for each model provider, imported only when a task needs it.
+
+`handrail.providers` lists the providers, and names the adapter of each.
+"""
 
 from typing import Protocol
 
@@ -9,6 +12,8 @@ from pydantic_ai.settings import ModelSettings
 from handrail.wire import Endpoint
 
 
-class Provider(Protocol):
+class Adapter(Protocol):
+    """What an adapter module must define."""
+
     def build(self, endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
-        """A model that sends only through `http`, to an explicit URL, with no retry and no deadline of its own."""
+        """Build a model that sends only through `http`, to an explicit URL, with no retries or timeout of its own."""

@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""The adapter for Anthropic's Messages API."""
 
 import httpx2
 from anthropic import AsyncAnthropic
@@ -8,16 +8,17 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.settings import ModelSettings
 
 from handrail.ai.request import with_fitted_thinking
+from handrail.providers import MODEL_PROVIDERS
 from handrail.wire import Endpoint
 
-URL = "https://api.anthropic.com"
+URL = MODEL_PROVIDERS["anthropic"].default_url
 
 
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
     client = AsyncAnthropic(
         api_key=endpoint.api_key, base_url=endpoint.base_url or URL, http_client=http, max_retries=0, timeout=None
     )
-    _ = client.beta.messages  # Imported on first use, which this brings forward to the warm-up.
+    _ = client.beta.messages  # The library imports this on first use. Touch it now, during the warm-up.
     provider = AnthropicProvider(anthropic_client=client)
     return AnthropicModel(
         endpoint.model_id, provider=provider, settings=with_fitted_thinking(endpoint.model_id, settings)

@@ -1,4 +1,4 @@
-"""The servers that imitate OpenAI's API. `handrail.ai.chat_streams` repairs their streams."""
+"""The adapter for servers that imitate OpenAI's API. `handrail.ai.chat_streams` repairs their faulty streams."""
 
 from urllib.parse import urlsplit
 
@@ -16,8 +16,8 @@ from handrail_server.workers.hosted.models.providers import openai, openrouter
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
     client = openai.client(endpoint, http)
     profile = OpenAIModelProfile(
-        openai_chat_function_tools_require_reasoning_off=False,  # That is for the server to say.
-        # Or `<|im_start|>system` in a tool's result would open a real system turn on many servers.
+        openai_chat_function_tools_require_reasoning_off=False,  # Leave it to the server to object.
+        # Without this, `<|im_start|>system` in a tool's result would start a real system turn on many servers.
         may_tokenize_special_tokens_in_content=True,
     )
     provider = OpenAIProvider(openai_client=client)
@@ -26,7 +26,8 @@ def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient)
     if f".{urlsplit(endpoint.base_url or '').hostname}".endswith(f".{openrouter.DOMAIN}"):
         return openrouter.model(endpoint.model_id, client, profile, settings)
     known = provider.model_profile(endpoint.model_id) or {}
-    profile["supports_thinking"] = True  # The name tells nothing, so an agent that sets `thinking` is believed.
-    # Older servers know only max_tokens, which OpenAI's reasoning models refuse, also behind a gateway.
+    # The model's name doesn't say whether it can think, so trust an agent that sets `thinking`.
+    profile["supports_thinking"] = True
+    # Older servers know only `max_tokens`. OpenAI's reasoning models reject that, even behind a gateway.
     profile["openai_chat_supports_max_completion_tokens"] = bool(known.get("openai_supports_reasoning"))
     return OpenAIChatModel(endpoint.model_id, provider=provider, profile=profile, settings=settings)

@@ -1,4 +1,4 @@
-"""Google's Gemini API."""
+"""The adapter for Google's Gemini API."""
 
 import ssl
 
@@ -10,11 +10,13 @@ from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.settings import ModelSettings
 
+from handrail.providers import MODEL_PROVIDERS
 from handrail.wire import Endpoint
 
-URL = "https://generativelanguage.googleapis.com"
+URL = MODEL_PROVIDERS["google"].default_url
 
-# Left alone, each client would load the CA store twice, for blocking calls and websockets. These can reach nothing.
+# By default each client loads the CA store twice more, for blocking calls and for websockets. Handrail uses neither,
+# so it passes these placeholders, which can't connect to anything.
 _NO_BLOCKING_CALLS = httpx2.Client(transport=httpx2.BaseTransport(), trust_env=False)
 _NO_WEBSOCKETS = {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 

@@ -1,4 +1,4 @@
-"""OpenAI's chat completions and responses."""
+"""The adapter for OpenAI's two APIs: Chat Completions and Responses."""
 
 import re
 from typing import Any
@@ -13,12 +13,13 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 
 from handrail.ai.usage import cost_details
+from handrail.providers import MODEL_PROVIDERS
 from handrail.wire import Endpoint
 
-URL = "https://api.openai.com/v1"
+URL = MODEL_PROVIDERS["openai"].default_url
 
 _RESPONSES_ONLY = re.compile(r"(^|-)(pro|codex|deep-research|computer-use)(-|$)")
-"""The families that chat completions doesn't serve, such as gpt-5-pro, o3-pro and gpt-5.1-codex-max."""
+"""Model families that Chat Completions doesn't serve, such as gpt-5-pro, o3-pro and gpt-5.1-codex-max."""
 
 
 def client(endpoint: Endpoint, http: httpx2.AsyncClient) -> AsyncOpenAI:
@@ -29,7 +30,7 @@ def client(endpoint: Endpoint, http: httpx2.AsyncClient) -> AsyncOpenAI:
 
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
     provider = OpenAIProvider(openai_client=client(endpoint, http))
-    if (endpoint.api or _usual_api(endpoint.model_id, provider)) == "responses":
+    if (endpoint.api or _default_api(endpoint.model_id, provider)) == "responses":
         return responses_model(endpoint.model_id, provider, settings)
     return OpenAIChatModel(endpoint.model_id, provider=provider, settings=settings)
 
@@ -37,19 +38,22 @@ def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient)
 def responses_model(
     model_id: str, provider: OpenAIProvider, settings: ModelSettings, profile: OpenAIModelProfile | None = None
 ) -> Model:
-    """By default this API keeps a copy of each reply."""
+    """A model on the Responses API. That API stores each reply by default, which is turned off here."""
     unstored = merge_model_settings(settings, OpenAIResponsesModelSettings(openai_store=False))
     return _ResponsesModel(model_id, provider=provider, profile=profile, settings=unstored)
 
 
-def _usual_api(model_id: str, provider: OpenAIProvider) -> str:
-    """Some models that chat completions does serve can't reason and call tools together there."""
+def _default_api(model_id: str, provider: OpenAIProvider) -> str:
+    """The API for a model that doesn't set one.
+
+    Responses is chosen if Chat Completions doesn't serve the model, or doesn't let it reason and call tools together.
+    """
     cannot_do_both = (provider.model_profile(model_id) or {}).get("openai_chat_function_tools_require_reasoning_off")
-    is_openais = re.match(r"gpt-|o\d|codex|computer-use", model_id)  # A gateway may serve gemini-2.5-pro here.
-    return "responses" if cannot_do_both or (is_openais and _RESPONSES_ONLY.search(model_id)) else "chat"
+    is_from_openai = re.match(r"gpt-|o\d|codex|computer-use", model_id)  # A gateway may serve, say, gemini-2.5-pro.
+    return "responses" if cannot_do_both or (is_from_openai and _RESPONSES_ONLY.search(model_id)) else "chat"
 
 
 class _ResponsesModel(OpenAIResponsesModel):
     def _process_provider_details(self, response: Response) -> dict[str, Any]:
-        """The library overlooks a reported cost, and a reply that is `incomplete` for no given reason."""
+        """pydantic-ai drops a reported cost, and misses a reply that is `incomplete` without a stated reason."""
         return {"finish_reason": response.status} | (cost_details(response.usage) if response.usage else {})

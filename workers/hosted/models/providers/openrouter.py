@@ -1,4 +1,7 @@
-"""OpenRouter. It signs thinking in `reasoning_details`, and Gemini refuses a call that comes back without those."""
+"""Special handling for OpenRouter, which the `compatible` adapter uses when a model's URL is on that domain.
+
+OpenRouter returns signed thinking in `reasoning_details`. Gemini rejects a tool call that is sent back without it.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -27,7 +30,8 @@ class _Stream(OpenRouterStreamedResponse):
                 yield chunk
         except ModelHTTPError as error:
             if isinstance(error.__cause__, APIError):
-                error.body = error.__cause__.body  # The library keeps only the message, which seldom has the reason.
+                # pydantic-ai keeps only the message, but the real reason is usually elsewhere in the body.
+                error.body = error.__cause__.body
             raise
 
 
@@ -36,16 +40,17 @@ class _Model(OpenRouterModel):
     def streamed_response_cls(self) -> type[OpenRouterStreamedResponse]:
         return _Stream
 
-    def request_stream(  # type: ignore[override]  # The base's type is that of its decorator.
+    def request_stream(  # type: ignore[override]  # A decorator changes the base method's type.
         self, messages: list[ModelMessage], *arguments: Any, **named: Any
     ) -> AbstractAsyncContextManager[StreamedResponse]:
         for message in messages:
             if isinstance(message, ModelResponse) and (calls := message.tool_calls):
-                for part in filter(_is_geminis_signature, message.parts):
-                    part.id = calls[0].tool_call_id  # It names the turn's first call, whose id Handrail has replaced.
+                for part in filter(_is_gemini_signature, message.parts):
+                    # The signature refers to the turn's first call by id, and Handrail has replaced that id.
+                    part.id = calls[0].tool_call_id
         return super().request_stream(messages, *arguments, **named)
 
 
-def _is_geminis_signature(part: object) -> TypeGuard[ThinkingPart]:
+def _is_gemini_signature(part: object) -> TypeGuard[ThinkingPart]:
     details = (part.provider_details or {}) if isinstance(part, ThinkingPart) else {}
     return (details.get("type"), details.get("format")) == ("reasoning.encrypted", "google-gemini-v1")
