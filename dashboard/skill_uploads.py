@@ -1,4 +1,4 @@
-"""A skill that comes as a multipart form, to REST or to a page."""
+"""Reads a skill that was uploaded as a multipart form. The REST API and the pages both use this."""
 
 import io
 
@@ -13,7 +13,10 @@ from handrail_server.tenants.base.errors import Invalid, RequestError, TooLarge
 
 
 def uploaded_skill(request: HttpRequest) -> SkillFolder:
-    """One zip, or a part for each file. Django drops the folders from a file's name, so the part's name is the path."""
+    """The form has either one zip, or one part for each file.
+
+    Django strips the folders from an uploaded file's name, so each part's field name carries the file's path.
+    """
     try:
         parts = [(field, file) for field, files in request.FILES.lists() for file in files]
     except (TooManyFilesSent, TooManyFieldsSent):
@@ -29,5 +32,5 @@ def uploaded_skill(request: HttpRequest) -> SkillFolder:
 
 
 def _path(field: str, file_name: str) -> str:
-    # Browsers and curl escape a quotation mark so, and Django leaves it.
+    # Browsers and curl escape a quotation mark as %22, and Django doesn't undo that.
     return (file_name if field in ("file", "files") else field).replace("%22", '"')

@@ -1,4 +1,7 @@
-"""The entry point. Nothing here loads the settings, so `--help` and `--version` create no data folder."""
+"""Registers the commands, and turns any error into one line on stderr.
+
+Nothing here loads Django's settings, so `--help` and `--version` create no data folder.
+"""
 
 import sqlite3
 import sys
@@ -18,6 +21,7 @@ from handrail_server.dashboard.cli.commands import backup, import_history, key, 
 from handrail_server.dashboard.cli.commands.agent_files import apply, export, schema
 from handrail_server.dashboard.cli.commands.chat import chat
 from handrail_server.dashboard.cli.commands.init import init
+from handrail_server.dashboard.cli.commands.prune import prune
 from handrail_server.dashboard.cli.commands.serve import serve
 from handrail_server.dashboard.cli.commands.skill import starter_set
 from handrail_server.dashboard.cli.commands.verify import verify
@@ -39,7 +43,7 @@ app.command()(verify)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.move_to)
-app.command()(backup.prune)
+app.command()(prune)
 app.command()(starter_set)
 app.add_typer(tenant.app, name="tenant")
 app.add_typer(user.app, name="user")
@@ -66,7 +70,7 @@ def handrail(
 
 @app.command()
 def migrate() -> None:
-    """Bring the database up to date."""
+    """Bring the database schema up to date."""
     start(migrate=True)
     output.note("The database is up to date.")
 
@@ -75,14 +79,14 @@ def main() -> NoReturn:
     try:
         sys.exit(app(prog_name="handrail", standalone_mode=False))
     except typer.TyperException as error:
-        if type(error).__name__ == "NoArgsIsHelpError":  # Typer doesn't export the class. Its message is the help.
+        if type(error).__name__ == "NoArgsIsHelpError":  # Typer doesn't export this class. Its message is the help.
             output.note(error.format_message())
             sys.exit(error.exit_code)
         _fail(f"{error.format_message()} (--help shows the usage)", error.exit_code)
     except (RequestError, HandrailError, ImproperlyConfigured, CommandError, OSError) as error:
         _fail(str(error))
     except DatabaseError as error:
-        _fail(_database_trouble(error))
+        _fail(_describe_database_error(error))
     except typer.Abort:
         _fail("Interrupted.", 130)
     except Exception as error:
@@ -90,7 +94,8 @@ def main() -> NoReturn:
         _fail(f"Unexpected {type(error).__name__}: {error} (at {where.filename}:{where.lineno})")
 
 
-def _database_trouble(error: DatabaseError) -> str:
+def _describe_database_error(error: DatabaseError) -> str:
+    """A message for a database error, with advice where the cause is known."""
     cause: BaseException = error
     while isinstance(cause, DatabaseError) and (deeper := cause.__cause__ or cause.__context__):
         cause = deeper

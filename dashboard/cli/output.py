@@ -1,8 +1,9 @@
-"""Results go to stdout, where scripts read them. Everything else goes to stderr."""
+"""What commands print. Results go to stdout, where scripts read them. Everything else goes to stderr."""
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -16,28 +17,49 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a ta
 
 
 def result(text: str) -> None:
+    """Print to stdout."""
     typer.echo(without_controls(text))
 
 
 def note(text: str) -> None:
+    """Print to stderr."""
     typer.echo(without_controls(text), err=True)
 
 
+def warn(text: str) -> None:
+    note(f"Warning: {text}")
+
+
 def without_controls(text: str) -> str:
-    """Without the characters that would command a terminal, or turn its line around."""
+    """Replace the characters that could control a terminal, or reverse the direction of its text."""
     return _CONTROLS.sub("\ufffd", text)
 
 
-def progress(items: Iterable[T], doing: str, *, transient: bool = False) -> Iterable[T]:
-    """A transient bar leaves no trace, so it is drawn only on a terminal."""
+def progress(items: Iterable[T], label: str, *, transient: bool = False) -> Iterable[T]:
+    """Iterate over `items` with a progress bar. A transient bar is erased at the end, and is drawn only on a
+    terminal.
+    """
     from rich.console import Console
     from rich.progress import track
 
     console = Console(stderr=True)
-    return track(items, doing, console=console, transient=transient, disable=transient and not console.is_terminal)
+    return track(items, label, console=console, transient=transient, disable=transient and not console.is_terminal)
+
+
+@contextmanager
+def progress_callback(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a transient progress bar, and yield a function that takes the amount done and the total."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def table(rows: Sequence[dict[str, Any]], as_json: bool, when_empty: str) -> None:
+    """Print rows as aligned columns, or as JSON. With no rows, print the note `when_empty`."""
     if as_json:
         result(json.dumps(rows, indent=2, default=datetime.isoformat))
     elif not rows:

@@ -1,4 +1,4 @@
-"""What commands that work through REST share. They need no data folder, and make none."""
+"""Support for commands that reach a server through REST. They need no data folder, and create none."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,9 @@ from handrail_server.dashboard import environment
 if TYPE_CHECKING:
     from handrail import Client
 
-Url = Annotated[str | None, typer.Option("--url", metavar="URL", help="A server, with its key in HANDRAIL_KEY.")]
+Url = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="Act on this server, with the API key in HANDRAIL_KEY.")
+]
 
 
 def connect(url: str | None, key: str | None = None, tenant: str | None = None, retry_for: float = 3) -> "Client":
@@ -20,9 +22,11 @@ def connect(url: str | None, key: str | None = None, tenant: str | None = None, 
     try:
         return Client(url, key, tenant=tenant, timeout=120, retry_for=retry_for)
     except ValueError as error:
+        # The SDK's advice to pass an argument doesn't apply to a command.
         raise ImproperlyConfigured(str(error).replace(", or pass key=", "")) from None
 
 
 def start_without_data() -> None:
+    """Configure only the limits, which are all that reading an agent file needs from the settings."""
     if not settings.configured:
         settings.configure(LIMITS=environment.limits())

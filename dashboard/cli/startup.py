@@ -1,4 +1,7 @@
-"""Setting Django up and bringing the database up to date. Commands call `start` before they import any model."""
+"""Sets Django up, migrates the database, and holds the locks that keep two processes out of one SQLite file.
+
+A command calls `start` before it imports any model.
+"""
 
 import os
 from collections.abc import Iterator
@@ -18,14 +21,18 @@ from handrail_server.dashboard import environment
 from handrail_server.dashboard.environment import URL_VARIABLE
 
 _MIGRATION_LOCK = int.from_bytes(b"handrail")
-_MOVED = "moved-to-postgresql"
+_MOVED_MARK = "moved-to-postgresql"
 
 
 def start(migrate: bool = False) -> None:
-    """SQLite is always migrated. PostgreSQL is only with `migrate`, since nodes of an older release may be using it."""
+    """Set Django up, and make sure that the database is up to date.
+
+    SQLite is always migrated. PostgreSQL is migrated only with `migrate`, because nodes of an older release may be
+    using it.
+    """
     set_up()
     if connection.vendor == "sqlite":
-        # The lock covers the first connection too, whose switch to WAL fails at once when another process is at it.
+        # The lock also covers the first connection. Its switch to WAL fails if another process is switching too.
         with FileLock(settings.DATA_DIR / "migrate.lock", mode=0o600):
             _refuse_a_backup()
             _migrate()
@@ -40,35 +47,36 @@ def start(migrate: bool = False) -> None:
             direct.execute("SET lock_timeout = 0")
             direct.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
             _migrate()
-        elif _is_behind():
+        elif _has_unapplied_migrations():
             raise ImproperlyConfigured("The database is not up to date. Run `handrail migrate`.")
 
 
 def start_existing() -> None:
-    """For commands that have no use for a new installation, and would leave one behind in the wrong folder."""
+    """Like `start`, but fail if there is no database, instead of creating one in what may be the wrong folder."""
     environment.require_database()
     start()
 
 
 def set_up() -> None:
-    """Without touching the database."""
-    # Not setdefault: a shell may well export the variable for another Django project.
+    """Set Django up, without touching the database."""
+    # Overwrite the variable, because the shell may export it for another Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "handrail_server.dashboard.settings"
     if not apps.ready:
         django.setup()
     if connection.vendor == "sqlite":
         _refuse_if_moved()
-        connection_created.connect(_overwrite_what_is_deleted)
+        connection_created.connect(_enable_secure_delete)
 
 
 def require_connection(given_as: str = URL_VARIABLE) -> None:
+    """Fail at once if PostgreSQL can't be used. `given_as` names where its URL came from, for the error message."""
     if connection.vendor != "sqlite":
         with _direct_connection(given_as):
             pass
 
 
 def single_node_lock() -> AbstractContextManager[None]:
-    """On SQLite, which takes one."""
+    """Keep a second server from using the same SQLite file. On PostgreSQL, this does nothing."""
     if connection.vendor != "sqlite":
         return nullcontext()
     advice = "SQLite takes one node; for more, use PostgreSQL."
@@ -76,16 +84,19 @@ def single_node_lock() -> AbstractContextManager[None]:
 
 
 def stopped_server_lock() -> AbstractContextManager[None]:
-    """On SQLite. Only the database knows of PostgreSQL's nodes."""
-    return _serve_lock(_in_use()) if connection.vendor == "sqlite" else nullcontext()
+    """Fail if a server is using the SQLite file, and keep one from starting.
+
+    On PostgreSQL this does nothing, and the caller must ask the database whether a node is running.
+    """
+    return _serve_lock(_server_running_message()) if connection.vendor == "sqlite" else nullcontext()
 
 
 @contextmanager
 def retiring_sqlite() -> Iterator[None]:
-    """Unless the block fails, nothing will use the data folder's file again."""
-    with _serve_lock(_in_use()):
-        # Set beforehand, so that no crash can leave two copies that both look current.
-        (mark := settings.DATA_DIR / _MOVED).touch()
+    """Mark the SQLite file as moved to PostgreSQL, so that nothing uses it again. If the block fails, undo that."""
+    with _serve_lock(_server_running_message()):
+        # The mark is written first, so that a crash can't leave two databases that both look current.
+        (mark := settings.DATA_DIR / _MOVED_MARK).touch()
         try:
             yield
         except BaseException:
@@ -93,23 +104,23 @@ def retiring_sqlite() -> Iterator[None]:
             raise
 
 
-def _in_use() -> str:
+def _server_running_message() -> str:
     return f"A server is running on {settings.DATA_DIR}. Stop it first."
 
 
 @contextmanager
-def _serve_lock(refusal: str) -> Iterator[None]:
+def _serve_lock(message: str) -> Iterator[None]:
     try:
         lock = FileLock(settings.DATA_DIR / "serve.lock", timeout=0, mode=0o600).acquire()
     except Timeout:
-        raise ImproperlyConfigured(refusal) from None
+        raise ImproperlyConfigured(message) from None
     with lock:
         _refuse_if_moved()
         yield
 
 
 def _refuse_if_moved() -> None:
-    if (mark := settings.DATA_DIR / _MOVED).exists():
+    if (mark := settings.DATA_DIR / _MOVED_MARK).exists():
         raise ImproperlyConfigured(
             "This installation has moved to PostgreSQL. Set HANDRAIL_DATABASE_URL. "
             f"If the move was cut off, or to go back to the data from before it, delete {mark}."
@@ -117,7 +128,7 @@ def _refuse_if_moved() -> None:
 
 
 def _refuse_a_backup() -> None:
-    """Served as it is, it would repeat the side effects that it shows as queued."""
+    """Refuse to use a backup file as the database. It would repeat the side effects that it shows as queued."""
     from handrail_server.integrations.backups.backup_file import APPLICATION_ID
 
     with connection.cursor() as cursor:
@@ -127,18 +138,18 @@ def _refuse_a_backup() -> None:
             )
 
 
-def _overwrite_what_is_deleted(connection: Any, **_: Any) -> None:
-    """Always, and not only around a deletion: every update of a row frees its earlier copy."""
+def _enable_secure_delete(connection: Any, **_: Any) -> None:
+    """Make SQLite overwrite deleted data. This is always on, because every update frees the row's old copy."""
     connection.connection.execute("PRAGMA secure_delete=ON")
 
 
 def _migrate() -> None:
-    if _is_behind():
+    if _has_unapplied_migrations():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 
 
-def _is_behind() -> bool:
-    from django.db.migrations.executor import MigrationExecutor  # It loads the whole ORM, which --help can do without.
+def _has_unapplied_migrations() -> bool:
+    from django.db.migrations.executor import MigrationExecutor  # Loads the whole ORM, which would slow down --help.
 
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
@@ -146,9 +157,9 @@ def _is_behind() -> bool:
 
 @contextmanager
 def _direct_connection(given_as: str = URL_VARIABLE) -> Iterator[Any]:
-    """Outside the pool, which would wait out its timeout and then hide why it can't connect.
+    """A PostgreSQL connection outside Django's pool. The pool would wait out its timeout, and then hide the cause.
 
-    Closing it also frees its advisory lock, as does the death of the process.
+    An advisory lock taken on this connection is released when it closes, or when the process dies.
     """
     with _connect(given_as) as direct:
         with _connect(given_as) as other:
@@ -166,7 +177,11 @@ def _connect(given_as: str) -> Any:
 
 
 def _require_own_sessions(first: Any, second: Any, given_as: str) -> None:
-    """A pooler in transaction mode moves a connection between server processes, or lends one process to both."""
+    """Refuse a connection pooler in transaction or statement mode.
+
+    Such a pooler moves a connection between backend processes, or gives two connections the same one. The process ids
+    show that.
+    """
     seen = [each.execute("SELECT pg_backend_pid()").fetchone()[0] for each in [first, first, second] * 3]
     if seen != [seen[0], seen[0], seen[2]] * 3 or seen[0] == seen[2]:
         raise ImproperlyConfigured(

@@ -1,6 +1,6 @@
-"""A day at the demo's shop: the messages that come in, and what an admin does about them.
+"""Fills the demo with runs. It sends messages to the agents, and plays an admin who approves, retries and forks.
 
-Each step first looks at what is there, so a day that a crash cut short goes on at the next start.
+Each step first checks whether it has been done, so activity that a crash interrupted continues at the next start.
 """
 
 import threading
@@ -20,11 +20,11 @@ from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.models import AuditEntry
 from handrail_server.tenants.roles import Actor
 
-_MOST_SECONDS = 30
+_MAX_SECONDS = 30
 _POLL_SECONDS = 0.05
 
 
-def _approve_less(actor: Actor, run: Run) -> None:
+def _approve_smaller_refund(actor: Actor, run: Run) -> None:
     for ask in run.asks.filter(status="open"):
         edited = {**ask.arguments, "cents": 3800} if ask.tool == "refund" else None
         ask_actions.decide_ask(actor, ask.id, "approved", arguments=edited)
@@ -35,73 +35,81 @@ def _deny(actor: Actor, run: Run) -> None:
         ask_actions.decide_ask(actor, ask.id, "denied", "Nothing is wrong with it, so it has to come back first.")
 
 
-def _mend_and_retry(actor: Actor, run: Run) -> None:
-    if _needs_another_go(run):
+def _fix_agent_and_retry(actor: Actor, run: Run) -> None:
+    if _failed_and_not_forked(run):
         actions.update_agent(actor, run.agent_id, seed_data.COPYWRITER_REVISED)
         forking.retry_run(actor, run.id)
 
 
-def _mend_and_fork(actor: Actor, run: Run) -> None:
-    if _needs_another_go(run):
+def _fix_agent_and_fork(actor: Actor, run: Run) -> None:
+    if _failed_and_not_forked(run):
         actions.update_agent(actor, run.agent_id, seed_data.TRACKER_REVISED)
         forking.fork_run(actor, run.id, 1, "Don't wait for the delivery. Say where the parcel is now.")
 
 
-def _needs_another_go(run: Run) -> bool:
+def _failed_and_not_forked(run: Run) -> bool:
     return run.state == "failed" and not Run.objects.filter(agent=run.agent_id, forked_from_run_id=run.id).exists()
 
 
 @dataclass(frozen=True)
-class _Story:
+class _Scenario:
     key: str
     agent: str
     message: str
-    attend: Callable[[Actor, Run], None] | None = None
-    """What the admin does each time that they look at the run, until it has ended."""
+    admin_action: Callable[[Actor, Run], None] | None = None
+    """The admin's action. It is called on every poll until the run has ended."""
     limits: UsageLimits | None = None
 
 
-_STORIES = (
-    _Story("order-1001", "support", "My desk lamp, order A-1001, came without a bulb."),
-    _Story("order-1004", "support", "My office chair, order A-1004, came three weeks late.", _approve_less),
-    _Story("order-1005", "support", "I don't like the colour of my bookshelf, order A-1005.", _deny),
-    _Story("order-1006", "support", "Our meeting table, order A-1006, doesn't fit the room. Please refund it."),
-    _Story("order-1003", "tracker", "Where is my cable tray, order A-1003?", _mend_and_fork),
-    _Story("newsletter", "copywriter", "Write this month's newsletter.", _mend_and_retry),
-    _Story("weekly-review", "manager", "Write the weekly review."),
-    # These three are left in the inbox.
-    _Story("restock", "buyer", "Restock for the spring sale.", limits=UsageLimits(max_tool_calls=2, on_limit="ask")),
-    _Story("order-1002", "support", "My standing desk, order A-1002, arrived with a scratched top."),
-    _Story("offsite", "planner", "Plan a two-day offsite in Lisbon for twelve people."),
+_SCENARIOS = (
+    _Scenario("order-1001", "support", "My desk lamp, order A-1001, came without a bulb."),
+    _Scenario(
+        "order-1004", "support", "My office chair, order A-1004, came three weeks late.", _approve_smaller_refund
+    ),
+    _Scenario("order-1005", "support", "I don't like the colour of my bookshelf, order A-1005.", _deny),
+    _Scenario("order-1006", "support", "Our meeting table, order A-1006, doesn't fit the room. Please refund it."),
+    _Scenario("order-1003", "tracker", "Where is my cable tray, order A-1003?", _fix_agent_and_fork),
+    _Scenario("newsletter", "copywriter", "Write this month's newsletter.", _fix_agent_and_retry),
+    _Scenario("weekly-review", "manager", "Write the weekly review."),
+    # These three stay open in the inbox.
+    _Scenario("restock", "buyer", "Restock for the spring sale.", limits=UsageLimits(max_tool_calls=2, on_limit="ask")),
+    _Scenario("order-1002", "support", "My standing desk, order A-1002, arrived with a scratched top."),
+    _Scenario("offsite", "planner", "Plan a two-day offsite in Lisbon for twelve people."),
 )
-_LAST_ACTS = {"ask.approve": 2, "ask.deny": 1, "run.fork": 1, "run.retry": 1}
+_FINAL_AUDIT_COUNTS = {"ask.approve": 2, "ask.deny": 1, "run.fork": 1, "run.retry": 1}
+"""How many audit entries of each kind exist once the admin has done everything."""
 
 
 def play(actor: Actor, stopping: threading.Event) -> None:
-    """Returns once the admin has nothing left to do. Other runs may still be going."""
-    if _is_over(actor):
+    """Start the runs, and return once the admin has nothing left to do. Some runs may still be going."""
+    if _is_finished(actor):
         return
-    # A refusal means that someone has changed the demo, or the server is stopping. Neither is a reason not to serve.
+    # An error here means that someone has edited the demo, or that the server is stopping. Neither should stop startup.
     with suppress(RequestError):
         agents = {name: id for id, name in actions.agent_names(actor.tenant).items()}
-        begun = {story: _begin(actor, story, agents[story.agent]) for story in _STORIES if story.agent in agents}
-        attended = {run_id: story.attend for story, run_id in begun.items() if story.attend}
-        deadline = time.monotonic() + _MOST_SECONDS
-        while attended and time.monotonic() < deadline and not stopping.wait(_POLL_SECONDS):
-            for run in Run.objects.filter(id__in=list(attended)):
-                attended[run.id](actor, run)
+        run_ids = {
+            scenario: _start_run(actor, scenario, agents[scenario.agent])
+            for scenario in _SCENARIOS
+            if scenario.agent in agents
+        }
+        pending = {run_id: scenario.admin_action for scenario, run_id in run_ids.items() if scenario.admin_action}
+        deadline = time.monotonic() + _MAX_SECONDS
+        while pending and time.monotonic() < deadline and not stopping.wait(_POLL_SECONDS):
+            for run in Run.objects.filter(id__in=list(pending)):
+                pending[run.id](actor, run)
                 if run.ended_at:
-                    del attended[run.id]
+                    del pending[run.id]
 
 
-def _is_over(actor: Actor) -> bool:
-    """The audit log tells, since it outlasts the runs."""
+def _is_finished(actor: Actor) -> bool:
+    """Checks the audit log and not the runs, because the runs may have been deleted."""
     done = AuditEntry.objects.filter(tenant=actor.tenant)
-    return all(done.filter(action=action)[:count].count() == count for action, count in _LAST_ACTS.items())
+    return all(done.filter(action=action)[:count].count() == count for action, count in _FINAL_AUDIT_COUNTS.items())
 
 
-def _begin(actor: Actor, story: _Story, agent_id: int) -> int:
-    if run := Run.objects.filter(agent=agent_id, conversation__key=story.key).order_by("id").first():
+def _start_run(actor: Actor, scenario: _Scenario, agent_id: int) -> int:
+    """Start the scenario's run, unless it already exists. Returns the run's id."""
+    if run := Run.objects.filter(agent=agent_id, conversation__key=scenario.key).order_by("id").first():
         return run.id
-    message = NewMessage(content=story.message, conversation_key=story.key, limits=story.limits)
+    message = NewMessage(content=scenario.message, conversation_key=scenario.key, limits=scenario.limits)
     return send_message(actor, agent_id, message)

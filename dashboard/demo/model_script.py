@@ -1,4 +1,4 @@
-"""The script that stands in for the demo's models. An agent plays the first scene that fits its message."""
+"""The script that the demo's models play. An agent plays the first scene that matches its name and its message."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The demo's company, a shop for office furniture: its models, agents, policies, skill and memory."""
+"""What the demo tenant is created with: its models, agents, policies, skill and memory."""
 
 from decimal import Decimal
 from typing import Any
@@ -46,7 +46,7 @@ def _agent(name: str, description: str, prompt: str, tools: list[str], **setting
     return {**definition, "policy": _launches(), **settings}
 
 
-# An allowlist can only name agents that exist, so each comes after those that it launches.
+# An allowlist can name only agents that exist, so each agent comes after the agents that it launches.
 AGENTS = [
     _agent(
         "researcher",
@@ -128,6 +128,7 @@ AGENTS = [
     ),
 ]
 
+# Later edits, which give these agents a second version.
 SUPPORT_REVISED = {
     "system_prompt": "You help the shop's customers. Look an order up before you refund it.\n"
     "Follow the refunds skill, and keep a note of any fault that may come up again.",

@@ -1,4 +1,4 @@
-"""The demo's worker: examples/shop.py, on a thread of the server but connected like any other."""
+"""The demo's worker. It runs examples/shop.py on a thread of the server, and connects like any other worker."""
 
 import os
 import runpy
@@ -22,8 +22,8 @@ class ShopWorker:
         self.closed = threading.Event()
 
     def open(self, actor: Actor) -> None:
-        """Returns once its tools are in the catalogue, so that the first run is offered them."""
-        worker = Worker(self._url, _key(actor))
+        """Start the worker, and wait until it has connected, so that the first run is offered its tools."""
+        worker = Worker(self._url, _worker_key(actor))
         example = runpy.run_path(str(settings.ASSETS_DIR / "examples/shop.py"))
         example["offer_shop"](worker, settings.DATA_DIR / "demo-shop.sqlite3")
         thread = threading.Thread(target=worker.run, name="demo shop", daemon=True)
@@ -41,15 +41,15 @@ class ShopWorker:
             thread.join(5)
 
 
-def _key(actor: Actor) -> str:
-    """Kept in the data folder, so that starting again makes no further key."""
+def _worker_key(actor: Actor) -> str:
+    """The worker's API key. It is stored in the data folder, so that a restart doesn't create another."""
     settings.DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(os.open(settings.DATA_DIR / "demo-worker-key", os.O_RDWR | os.O_CREAT, 0o600), "r+") as kept:
+    with open(os.open(settings.DATA_DIR / "demo-worker-key", os.O_RDWR | os.O_CREAT, 0o600), "r+") as key_file:
         try:
-            authentication.get_active_key(secret := kept.read())
+            authentication.get_active_key(secret := key_file.read())
         except Unauthorized:
             _, secret = api_keys.create_key(actor, "demo-shop", "worker")
-            kept.seek(0)
-            kept.write(secret)
-            kept.truncate()
+            key_file.seek(0)
+            key_file.write(secret)
+            key_file.truncate()
     return secret

@@ -1,4 +1,4 @@
-"""The demo tenant, made once."""
+"""Creates the demo tenant, and starts its worker and its runs."""
 
 from django.db import transaction
 
@@ -20,32 +20,31 @@ from handrail_server.tenants.vault import vault_models
 SLUG = "demo"
 EMAIL = "demo@example.com"
 
-_BY = "demo"
+_ACTOR_NAME = "demo"
 
 
 def install(shop: ShopWorker) -> User:
-    """Make what is missing, and return the user who may sign in. The writer must be running."""
+    """Create whatever is missing, and return the demo's user. The node's writer must already be running."""
     with transaction.atomic():
         if (tenant := tenancy.find_tenant(SLUG)) is None:
-            tenant = tenancy.create_tenant(SLUG, by=_BY)
-            _furnish(Actor(tenant, Role.ADMIN, _BY))
+            tenant = tenancy.create_tenant(SLUG, by=_ACTOR_NAME)
+            _seed(Actor(tenant, Role.ADMIN, _ACTOR_NAME))
     # The link that `serve` prints signs in as an admin, so it must never lead into a tenant that holds real work.
     member = tenant.members.filter(user__email=EMAIL).first()
-    if not member or not AuditEntry.objects.filter(tenant=tenant, action="tenant.create", actor=_BY).exists():
+    if not member or not AuditEntry.objects.filter(tenant=tenant, action="tenant.create", actor=_ACTOR_NAME).exists():
         raise Conflict(f"The tenant '{SLUG}' exists, but not as --demo made it. Use another HANDRAIL_DATA_DIR.")
-    actor = Actor(tenant, Role.ADMIN, _BY)
+    actor = Actor(tenant, Role.ADMIN, _ACTOR_NAME)
     shop.open(actor)
     activity.play(actor, shop.closed)
     return member.user
 
 
-def _furnish(actor: Actor) -> None:
+def _seed(actor: Actor) -> None:
     members.add_member(actor, EMAIL, Role.ADMIN.value)
     budget_actions.set_budget(actor, seed_data.MONTHLY_USD)
     tenant_policy.update_tenant_policy(actor, seed_data.TENANT_POLICY)
-    skill_actions.save_skill(
-        actor, skill_sources.from_files((path, text.encode()) for path, text in seed_data.SKILL.items())
-    )
+    skill = skill_sources.from_files((path, text.encode()) for path, text in seed_data.SKILL.items())
+    skill_actions.save_skill(actor, skill)
     for model in seed_data.MODELS:
         vault_models.create_model(actor, model)
     support = {agent["name"]: actions.create_agent(actor, agent) for agent in seed_data.AGENTS}["support"]

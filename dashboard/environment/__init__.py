@@ -1,4 +1,8 @@
-"""Reading the HANDRAIL_* variables, and the secrets that are generated when none are given."""
+"""Reads and validates the HANDRAIL_* environment variables for `settings.py`. `services` has those for outside
+services.
+
+If no secret key or vault key is set, one is generated and stored in the data folder.
+"""
 
 import dataclasses
 import ipaddress
@@ -31,11 +35,11 @@ def data_dir() -> Path:
 
 
 def secret_key() -> str:
-    return variable("HANDRAIL_SECRET_KEY") or _kept("secret-key", lambda: secrets.token_urlsafe(50))
+    return variable("HANDRAIL_SECRET_KEY") or _stored_secret("secret-key", lambda: secrets.token_urlsafe(50))
 
 
 def vault_keys() -> list[str]:
-    text = variable("HANDRAIL_VAULT_KEYS") or _kept("vault-keys", lambda: Fernet.generate_key().decode())
+    text = variable("HANDRAIL_VAULT_KEYS") or _stored_secret("vault-keys", lambda: Fernet.generate_key().decode())
     keys = text.replace(",", " ").split()
     try:
         for key in keys or [""]:
@@ -48,16 +52,19 @@ def vault_keys() -> list[str]:
 
 
 def database() -> dict[str, Any]:
+    """Django's settings for the database: PostgreSQL if a URL is set, and otherwise SQLite in the data folder."""
     if not (url := variable(URL_VARIABLE)):
-        path = _private_dir() / _SQLITE_FILE
-        if not path.exists():  # Never opened otherwise: closing a file drops this process's SQLite locks on it.
+        path = _create_data_dir() / _SQLITE_FILE
+        # Don't open the file if it exists: closing any handle to it would drop this process's SQLite locks.
+        if not path.exists():
             path.touch(mode=0o600)
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options, "CONN_MAX_AGE": None}
     if (config := read_postgres_url(url)) is None:
         raise ImproperlyConfigured(f"HANDRAIL_DATABASE_URL must look like {URL_FORM}. Leave it unset for SQLite.")
-    # A node that freezes or is cut off inside a transaction loses its locks, and notices a database that has vanished.
+    # With these timeouts, a node that freezes or is cut off inside a transaction loses its locks. With the keepalives,
+    # a node notices when the database has gone away.
     timeouts = {"lock_timeout": "5s", "idle_in_transaction_session_timeout": "10s", "tcp_user_timeout": "10s"}
     given: Any = config.get("OPTIONS") or {}
     config["OPTIONS"] = {
@@ -66,7 +73,8 @@ def database() -> dict[str, Any]:
         "keepalives_interval": 2,
         "tcp_user_timeout": 15_000,
         **given,
-        # Attempts to connect back off without bound. Given up soon, they begin afresh with the next request.
+        # The pool's delay between reconnects grows without limit. A short `reconnect_timeout` makes it give up, so that
+        # the next request connects at once.
         "pool": {"min_size": 2, "max_size": 13, "timeout": 10, "reconnect_timeout": 1},
     }
     session = {name: value for name, value in timeouts.items() if f"{name}=" not in given.get("options", "")}
@@ -74,6 +82,7 @@ def database() -> dict[str, Any]:
 
 
 def read_postgres_url(url: str) -> dict[str, Any] | None:
+    """Django's settings for a PostgreSQL URL, or None if the text is not a valid one."""
     try:
         is_postgres = urlsplit(url).scheme in ("postgres", "postgresql")
         config: dict[str, Any] = dict(dj_database_url.parse(url)) if is_postgres else {}
@@ -83,6 +92,7 @@ def read_postgres_url(url: str) -> dict[str, Any] | None:
 
 
 def require_database() -> None:
+    """Fail if there is no database yet, without creating one."""
     if not variable(URL_VARIABLE) and not (data_dir() / _SQLITE_FILE).exists():
         raise ImproperlyConfigured(
             f"There is no database in {data_dir()}. Set HANDRAIL_DATA_DIR to the server's folder."
@@ -120,7 +130,7 @@ def trusted_proxies() -> tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ..
 
 
 def allow_private_urls() -> bool | tuple[str, ...] | None:
-    """None leaves it to `serve`, which knows where it listens."""
+    """None if the variable is unset. `handrail serve` then decides, by the address that it listens on."""
     text = variable("HANDRAIL_ALLOW_PRIVATE_URLS").lower()
     if text in ("true", "1", "yes", "on", "false", "0", "no", "off"):
         return text in ("true", "1", "yes", "on")
@@ -159,7 +169,7 @@ def whole_number(name: str, default: Any) -> int:
     return int(text)
 
 
-def _private_dir() -> Path:
+def _create_data_dir() -> Path:
     folder = data_dir()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -168,16 +178,17 @@ def _private_dir() -> Path:
     return folder
 
 
-def _kept(name: str, make: Callable[[], str]) -> str:
-    path = _private_dir() / name
+def _stored_secret(name: str, generate: Callable[[], str]) -> str:
+    """Read a secret from its file in the data folder. The first call generates the secret and writes the file."""
+    path = _create_data_dir() / name
     if not path.exists():
-        # Linked into place whole, so that processes starting together end up with the same secret.
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(make())
-            draft.flush()
-            os.fsync(draft.fileno())
+        # Linking is atomic and fails if the file exists, so processes that start together get the same secret.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as temporary:
+            temporary.write(generate())
+            temporary.flush()
+            os.fsync(temporary.fileno())
             try:
-                os.link(draft.name, path)
+                os.link(temporary.name, path)
             except FileExistsError:
                 return path.read_text().strip()
     return path.read_text().strip()

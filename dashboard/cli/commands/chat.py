@@ -1,4 +1,4 @@
-"""`handrail chat`."""
+"""`handrail chat`. The conversation itself is in `chat_terminal`."""
 
 import secrets
 from pathlib import Path
@@ -14,12 +14,17 @@ from handrail_server.tenants.base.errors import RequestError
 
 
 def chat(
-    agent: Annotated[str, typer.Argument(help="Its name.")],
-    conversation: Annotated[str | None, typer.Option(metavar="KEY", help="Go on with this conversation.")] = None,
-    url: Annotated[str | None, typer.Option(metavar="URL", help="By default HANDRAIL_URL, or this machine.")] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="SLUG", help="For an owner's key.")] = None,
+    agent: Annotated[str, typer.Argument(help="The agent's name.")],
+    conversation: Annotated[str | None, typer.Option(metavar="KEY", help="Continue this conversation.")] = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The server. Defaults to HANDRAIL_URL, or else this machine.")
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="SLUG", help="The tenant, if the key is an owner's.")] = None,
 ) -> None:
-    """Talk to an agent. The key is HANDRAIL_KEY, or the file admin.key. Ctrl-C cancels a run, and Ctrl-D leaves."""
+    """Talk to an agent in the terminal.
+
+    The API key is read from HANDRAIL_KEY, or else from the file admin.key. Ctrl-C cancels a run, and Ctrl-D exits.
+    """
     from handrail_server.dashboard.cli.commands.chat_terminal import Terminal
 
     key_file = Path(ADMIN_KEY_FILE)
@@ -32,7 +37,7 @@ def chat(
     conversation = conversation or f"chat-{secrets.token_hex(4)}"
     with remote.connect(url, key, tenant, retry_for=120) as client:
         try:
-            went_well = Terminal(client, agent_id, conversation).converse()
+            succeeded = Terminal(client, agent_id, conversation).converse()
         finally:
             output.note(f"Go on later with --conversation {conversation}")
-    raise typer.Exit(0 if went_well else 1)
+    raise typer.Exit(0 if succeeded else 1)

@@ -1,4 +1,4 @@
-"""A conversation in a terminal. What the agent says goes to stdout, and all about it to stderr."""
+"""A conversation with an agent in a terminal. The agent's words go to stdout, and everything else to stderr."""
 
 import contextlib
 import io
@@ -15,25 +15,25 @@ import typer
 from handrail import Client, Conflict, Event, Forbidden, HandrailError, Invalid, Run, TextDelta, WaitingFor
 from handrail_server.dashboard.cli import output
 
-_LOOK_SECONDS = 0.3
-_GIST_CHARS = 120
+_POLL_SECONDS = 0.3
+_PREVIEW_CHARS = 120
 _PASTE_SECONDS = 0.02
-"""Lines that follow each other faster were pasted, and are one message."""
+"""Lines that arrive closer together than this were pasted, and make up one message."""
 
 
-class _Settled(Exception):
-    """The ask was closed while the person was being asked."""
+class _DecidedElsewhere(Exception):
+    """Someone else decided the ask while this terminal was prompting for it."""
 
 
 class Terminal:
     def __init__(self, client: Client, agent_id: int, conversation_key: str) -> None:
         self._client, self._agent_id, self._key = client, agent_id, conversation_key
         self._written = ""
-        """Of the reply that the model is writing."""
-        self._went_well = True
+        """What has been printed of the reply that the model is writing."""
+        self._succeeded = True
 
     def converse(self) -> bool:
-        """Until the input ends. Whether the last run did not fail."""
+        """Talk until the input ends. Returns False if the last message was refused, or its run failed."""
         if isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(errors="replace")
         if sys.stdin.isatty():
@@ -46,81 +46,85 @@ class Terminal:
                 try:
                     text = self._read("> ")
                 except KeyboardInterrupt:
-                    self._aside("\nCtrl-D leaves.")
+                    self._note("\nCtrl-D leaves.")
                     continue
                 if text:
                     self._send(text)
-        return self._went_well
+        return self._succeeded
 
     def _send(self, text: str) -> None:
         try:
             run_id = self._client.send(self._agent_id, text, conversation_key=self._key, if_busy="queue")
-        except (Invalid, Conflict) as refusal:
-            self._went_well = False
-            self._aside(f"Not sent: {refusal}")
+        except (Invalid, Conflict) as error:
+            self._succeeded = False
+            self._note(f"Not sent: {error}")
         else:
             self._follow(run_id)
 
     def _follow(self, run_id: int) -> None:
-        arrivals: queue.SimpleQueue[Event | TextDelta | HandrailError | None] = queue.SimpleQueue()
+        """Show the run's events until it ends, and prompt for any ask that opens."""
+        events: queue.SimpleQueue[Event | TextDelta | HandrailError | None] = queue.SimpleQueue()
 
         def listen() -> None:
             try:
-                for arrival in self._client.stream(run_id):
-                    arrivals.put(arrival)
+                for event in self._client.stream(run_id):
+                    events.put(event)
             except HandrailError as error:
-                arrivals.put(error)
-            arrivals.put(None)
+                events.put(error)
+            events.put(None)
 
         threading.Thread(target=listen, daemon=True).start()
-        said: object = None
+        last_notice: object = None
         while True:
             try:
                 try:
-                    arrival = arrivals.get(timeout=_LOOK_SECONDS)
+                    event = events.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
-                    # An ask may open anywhere below the run, and no event says that a run is blocked.
-                    said = self._attend(self._client.get_run(run_id), said)
+                    # Poll, because the stream shows neither a descendant's asks nor that the run is blocked.
+                    last_notice = self._check_waiting(self._client.get_run(run_id), last_notice)
                     continue
-                if arrival is None:
+                if event is None:
                     return
-                self._show(arrival)
+                self._show(event)
             except KeyboardInterrupt:
                 with contextlib.suppress(Conflict):
                     self._client.cancel(run_id, force=True)
 
-    def _attend(self, run: Run, said: object) -> object:
-        """Returns what it has told the person, so that it tells them once."""
-        if run.waiting_for and said != run.waiting_for.ask_id:
+    def _check_waiting(self, run: Run, last_notice: object) -> object:
+        """Prompt for the run's open ask, or say why the run is blocked.
+
+        Pass the previous call's result as `last_notice`, so that no notice is printed twice.
+        """
+        if run.waiting_for and last_notice != run.waiting_for.ask_id:
             try:
                 self._decide(run.waiting_for)
-            except _Settled as settled:
-                self._aside(f"\n{settled}")
-            except Forbidden as refusal:
-                self._aside(f"{refusal} It waits in the inbox.")
+            except _DecidedElsewhere as error:
+                self._note(f"\n{error}")
+            except Forbidden as error:
+                self._note(f"{error} It waits in the inbox.")
                 return run.waiting_for.ask_id
-            except Invalid as refusal:
-                self._aside(str(refusal))
-            except Conflict as refusal:
-                self._aside(f"{refusal} What you typed was not used.")
-        elif run.blocked_on and said != run.blocked_on and not run.waiting_for:
-            self._aside(f"Waiting. {run.blocked_on}")
+            except Invalid as error:
+                self._note(str(error))
+            except Conflict as error:
+                self._note(f"{error} What you typed was not used.")
+        elif run.blocked_on and last_notice != run.blocked_on and not run.waiting_for:
+            self._note(f"Waiting. {run.blocked_on}")
             return run.blocked_on
-        return said
+        return last_notice
 
     def _decide(self, ask: WaitingFor) -> None:
         _drop_typed_ahead()
-        self._aside(ask.question, "yellow")
+        self._note(ask.question, "yellow")
         if ask.kind == "question":
             choices = {str(number): choice for number, choice in enumerate(ask.choices or (), 1)}
             for number, choice in choices.items():
-                self._aside(f"  {number}. {choice}", "yellow")
+                self._note(f"  {number}. {choice}", "yellow")
             answer = self._read_while_open(ask, "Answer: ")
             self._client.answer(ask.ask_id, answer if answer in choices.values() else choices.get(answer, answer))
             return
-        # Whole, and with nothing that a terminal would hide: an approval covers exactly these.
+        # An approval covers exactly these arguments, so show all of them, with no hidden characters.
         arguments = json.dumps(self._client.get_ask(ask.ask_id).arguments, ensure_ascii=False)
-        self._aside(f"In full: {_visible(arguments)}", "yellow")
+        self._note(f"In full: {_escape_unprintable(arguments)}", "yellow")
         while not (answer := self._read_while_open(ask, "Approve? Type y, or n, or why not: ")):
             pass
         if answer.lower() in ("y", "yes"):
@@ -129,47 +133,51 @@ class Terminal:
             self._client.deny(ask.ask_id, None if answer.lower() in ("n", "no") else answer)
 
     def _read_while_open(self, ask: WaitingFor, prompt: str) -> str:
-        """Someone may decide in the inbox. Only a signal gets `input` to give up."""
+        """Read a line, but give up if someone decides the ask elsewhere, such as in the inbox.
+
+        The check runs in a SIGALRM handler, because only a signal can interrupt `input`.
+        """
         if not sys.stdin.isatty() or sys.platform == "win32":
             return self._read(prompt)
 
-        def look(*_: object) -> None:
+        def check_still_open(*_: object) -> None:
             with contextlib.suppress(HandrailError):
                 if (now := self._client.get_ask(ask.ask_id)).status != "open":
-                    raise _Settled(f"Meanwhile it was {now.status}{f' by {now.decided_by}' if now.decided_by else ''}.")
+                    by = f" by {now.decided_by}" if now.decided_by else ""
+                    raise _DecidedElsewhere(f"Meanwhile it was {now.status}{by}.")
             signal.alarm(1)
 
-        signal.signal(signal.SIGALRM, look)
+        signal.signal(signal.SIGALRM, check_still_open)
         signal.alarm(1)
         try:
             return self._read(prompt)
         finally:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
 
-    def _show(self, arrival: Event | TextDelta | HandrailError) -> None:
-        if isinstance(arrival, HandrailError):
-            raise arrival
-        if isinstance(arrival, TextDelta):
-            self._write(self._written[: arrival.offset] + arrival.text)
+    def _show(self, event: Event | TextDelta | HandrailError) -> None:
+        if isinstance(event, HandrailError):
+            raise event
+        if isinstance(event, TextDelta):
+            self._write(self._written[: event.offset] + event.text)
             return
-        facts = arrival.payload
-        match arrival.event_type:
+        payload = event.payload
+        match event.event_type:
             case "llm_response":
-                self._write(facts["content"])
+                self._write(payload["content"])
                 self._end_line()
-            case "tool_call" if facts["name"] != "ask_human":
-                self._aside(f"→ {facts['name']} {_gist(facts['arguments'])}")
-            case "tool_result" if facts["name"] != "ask_human":
-                self._aside(f"{'✗' if facts['is_error'] else '←'} {_gist(facts['content'])}")
+            case "tool_call" if payload["name"] != "ask_human":
+                self._note(f"→ {payload['name']} {_preview(payload['arguments'])}")
+            case "tool_result" if payload["name"] != "ask_human":
+                self._note(f"{'✗' if payload['is_error'] else '←'} {_preview(payload['content'])}")
             case "retry":
-                self._aside(f"Trying again: {_gist(facts['error'])}")
+                self._note(f"Trying again: {_preview(payload['error'])}")
             case "run_failed" | "run_cancelled":
-                self._aside(facts["error"], "red")
-        if arrival.event_type in ("run_completed", "run_failed"):
-            self._went_well = arrival.event_type == "run_completed"
+                self._note(payload["error"], "red")
+        if event.event_type in ("run_completed", "run_failed"):
+            self._succeeded = event.event_type == "run_completed"
 
     def _write(self, text: str) -> None:
-        """`text` is the reply so far. A retry begins another."""
+        """Print the new part of `text`, which is the whole reply so far. A retried reply starts on a new line."""
         if not text.startswith(self._written):
             self._end_line()
         typer.echo(output.without_controls(text[len(self._written) :]), nl=False)
@@ -180,7 +188,7 @@ class Terminal:
             typer.echo()
         self._written = ""
 
-    def _aside(self, text: str, colour: str | None = None) -> None:
+    def _note(self, text: str, colour: str | None = None) -> None:
         self._end_line()
         typer.secho(output.without_controls(text), fg=colour, dim=colour is None, err=True)
 
@@ -195,17 +203,18 @@ class Terminal:
 
 
 def _drop_typed_ahead() -> None:
-    """What was typed before an ask was shown is no answer to it."""
+    """Discard what was typed before the ask was shown, so that it is not taken as the answer."""
     if sys.stdin.isatty() and sys.platform != "win32":
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
-def _gist(value: Any) -> str:
+def _preview(value: Any) -> str:
     text = " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split())
-    return text if len(text) <= _GIST_CHARS else f"{text[: _GIST_CHARS - 1]}…"
+    return text if len(text) <= _PREVIEW_CHARS else f"{text[: _PREVIEW_CHARS - 1]}…"
 
 
-def _visible(text: str) -> str:
+def _escape_unprintable(text: str) -> str:
+    """Escape every character that a terminal would not display."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

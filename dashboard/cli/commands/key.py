@@ -1,4 +1,4 @@
-"""`handrail key`."""
+"""`handrail key`, which manages API keys."""
 
 from typing import Annotated
 
@@ -7,10 +7,11 @@ import typer
 from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.startup import start
 
-app = typer.Typer(help="API keys, for scripts, clients and workers.", no_args_is_help=True)
+app = typer.Typer(help="Manage API keys, for scripts, clients and workers.", no_args_is_help=True)
 
 _Tenant = Annotated[
-    str | None, typer.Option("--tenant", metavar="SLUG", help="Without it, the installation's own keys are meant.")
+    str | None,
+    typer.Option("--tenant", metavar="SLUG", help="The tenant's slug. Omit it for the installation's own keys."),
 ]
 
 
@@ -21,9 +22,12 @@ def create_key(
     ],
     tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="The tenant's slug.")] = None,
     shared: Annotated[bool, typer.Option("--shared", help="For a worker that serves every tenant.")] = False,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Its name in the audit log.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The key's name in the audit log.")] = None,
 ) -> None:
-    """Create a key, and print it alone. It can't be shown again."""
+    """Create an API key, and print it.
+
+    Only the key goes to stdout. It can't be shown again.
+    """
     if shared and role != "worker":
         raise typer.BadParameter("only a worker's key can be --shared")
     if (shared or role == "owner") != (tenant is None):
@@ -47,21 +51,21 @@ def list_keys(tenant: _Tenant = None, as_json: output.AsJson = False) -> None:
     from handrail_server.tenants import tenancy
     from handrail_server.tenants.keys import api_keys
 
-    owner = tenancy.COMMAND_LINE_OWNER
-    found = (
-        api_keys.list_installation_keys(owner)
-        if tenant is None
-        else api_keys.list_keys(tenancy.command_line_actor(tenant))
-    )
+    if tenant is None:
+        found = api_keys.list_installation_keys(tenancy.COMMAND_LINE_OWNER)
+    else:
+        found = api_keys.list_keys(tenancy.command_line_actor(tenant))
     columns = ("id", "name", "role", "last_four", "inserted_at", "revoked_at", "created_by")
     rows = [dict(row) for row in found.values(*columns)]
-    advice = "Create one with `handrail key create`." if tenant else "For a tenant's, add `--tenant SLUG`."
+    advice = "Create one with `handrail key create`." if tenant else "For a tenant's keys, add `--tenant SLUG`."
     output.table(rows, as_json, f"{tenant or 'The installation itself'} has no keys. {advice}")
 
 
 @app.command("revoke")
-def revoke_key(id: Annotated[int, typer.Argument(help="From `handrail key list`.")], tenant: _Tenant = None) -> None:
-    """Stop a key from working, at once."""
+def revoke_key(
+    id: Annotated[int, typer.Argument(help="The key's id, from `handrail key list`.")], tenant: _Tenant = None
+) -> None:
+    """Revoke a key. It stops working at once."""
     start()
     from handrail_server.tenants import tenancy
     from handrail_server.tenants.keys import api_keys

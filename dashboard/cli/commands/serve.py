@@ -15,10 +15,13 @@ from handrail_server.dashboard.cli.startup import single_node_lock, start
 
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    demo: Annotated[bool, typer.Option("--demo", help="Add a demo tenant, and print a link that signs in.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 picks a free one.")] = 8000,
+    demo: Annotated[bool, typer.Option("--demo", help="Add a demo tenant, and print a sign-in link.")] = False,
 ) -> None:
-    """Serve the dashboard and the API, and run agents. SIGTERM drains."""
+    """Serve the dashboard and the API, and run agents.
+
+    SIGTERM or Ctrl-C lets work in flight finish before the server stops. A second signal stops it at once.
+    """
     start(migrate=True)
     from handrail_server.dashboard.server.web_server import Server
     from handrail_server.tenants.accounts import sign_in_links
@@ -30,6 +33,9 @@ def serve(
     with single_node_lock():
         server = Server(host, port)
 
+        def sign_in_url(user: User | None) -> str:
+            return server.url + sign_in_links.link_path(sign_in_links.issue_link(user))
+
         def announce() -> None:
             output.result(f"Handrail is serving at {server.url}")
             if demo:
@@ -38,13 +44,9 @@ def serve(
 
                 shop = ShopWorker(server.local_url)
                 server.before_draining.append(shop.close)
-                output.result(
-                    f"Sign in to the demo: {server.url}{sign_in_links.link_path(sign_in_links.issue_link(install(shop)))}"
-                )
+                output.result(f"Sign in to the demo: {sign_in_url(install(shop))}")
             elif not User.objects.exists():
-                output.result(
-                    f"Create the first admin: {server.url}{sign_in_links.link_path(sign_in_links.issue_link(None))}"
-                )
+                output.result(f"Create the first admin: {sign_in_url(None)}")
 
         def stop(number: int, _: object) -> None:
             if server.node.stopping:
@@ -55,6 +57,8 @@ def serve(
         signal.signal(signal.SIGINT, stop)
         connection.close()
 
-        gc.set_threshold(20_000, 20, 20)  # A batch makes thousands of objects, nearly all of which end with it.
-        gc.freeze()  # What was loaded stays for good, so the collector needn't walk it again in the middle of a run.
+        # Collect garbage less often: each batch of the writer creates thousands of objects, nearly all short-lived.
+        gc.set_threshold(20_000, 20, 20)
+        # What has been loaded so far lives until exit, so the collector need not scan it again.
+        gc.freeze()
         server.run(announce)

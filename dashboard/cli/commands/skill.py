@@ -1,7 +1,4 @@
-"""`handrail skill`.
-
-JOINED: `handrail starter-set`.
-"""
+"""`handrail skill`, and `handrail starter-set`, which adds a skill and two agents."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +9,13 @@ from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.commands.tenant import TenantSlug
 from handrail_server.dashboard.cli.startup import start
 
-app = typer.Typer(help="Skills: instructions that agents read when a task calls for them.", no_args_is_help=True)
+app = typer.Typer(help="Manage skills: instructions that agents read when needed.", no_args_is_help=True)
 
 
 @app.command("add")
 def add_skill(
-    path: Annotated[Path, typer.Argument(metavar="FOLDER_OR_ZIP", help="It holds SKILL.md.")], tenant: TenantSlug
+    path: Annotated[Path, typer.Argument(metavar="FOLDER_OR_ZIP", help="A folder or zip that contains SKILL.md.")],
+    tenant: TenantSlug,
 ) -> None:
     """Add a skill, or replace the one of the same name, and print its name."""
     start()
@@ -28,7 +26,7 @@ def add_skill(
     skill, outcome = skill_actions.save_skill(tenancy.command_line_actor(tenant), skill_sources.from_path(path))
     output.result(skill.name)
     files = f"{skill.file_count} file{'s' * (skill.file_count != 1)}"
-    output.note(f"{outcome.capitalize()}, with {files}. An agent has it if its `skills` name it.")
+    output.note(f"{outcome.capitalize()}, with {files}. To use it, add its name to an agent's `skills`.")
 
 
 @app.command("list")
@@ -44,8 +42,8 @@ def list_skills(tenant: TenantSlug, as_json: output.AsJson = False) -> None:
 
 
 @app.command("remove")
-def remove_skill(name: Annotated[str, typer.Argument(help="From `handrail skill list`.")], tenant: TenantSlug) -> None:
-    """Delete a skill. Agents that name it go on without it."""
+def remove_skill(name: Annotated[str, typer.Argument(help="The skill's name.")], tenant: TenantSlug) -> None:
+    """Delete a skill. Agents that name it keep working without it."""
     start()
     from handrail_server.agents.skills import actions as skill_actions
     from handrail_server.tenants import tenancy

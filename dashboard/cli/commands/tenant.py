@@ -1,4 +1,4 @@
-"""`handrail tenant`."""
+"""`handrail tenant`, which manages tenants."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ import typer
 from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.startup import start
 
-app = typer.Typer(help="Tenants: each has its own agents, vault, members and keys.", no_args_is_help=True)
+app = typer.Typer(help="Manage tenants. Each has its own agents, vault, members and keys.", no_args_is_help=True)
 
 TenantSlug = Annotated[str, typer.Option("--tenant", metavar="SLUG", help="The tenant's slug.")]
 
@@ -34,7 +34,7 @@ def list_tenants(as_json: output.AsJson = False) -> None:
 
 @app.command()
 def suspend(slug: str) -> None:
-    """Stop a tenant's keys, and pause its runs."""
+    """Suspend a tenant: its keys stop working, and its runs pause."""
     start()
     from handrail_server.tenants import owner_actions, tenancy
 
@@ -43,7 +43,7 @@ def suspend(slug: str) -> None:
 
 @app.command()
 def resume(slug: str) -> None:
-    """Let a suspended tenant go on."""
+    """Resume a suspended tenant."""
     start()
     from handrail_server.tenants import owner_actions, tenancy
 
@@ -52,7 +52,7 @@ def resume(slug: str) -> None:
 
 @app.command()
 def delete(slug: str) -> None:
-    """Delete a suspended tenant for good, with all that it has."""
+    """Permanently delete a suspended tenant and all of its data."""
     start()
     from handrail_server.runs.actions import deletion
     from handrail_server.tenants import tenancy

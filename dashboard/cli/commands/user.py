@@ -1,4 +1,4 @@
-"""`handrail user`."""
+"""`handrail user`, which manages people's accounts and memberships."""
 
 import getpass
 import sys
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from handrail_server.tenants.accounts.grants import Outcome
     from handrail_server.tenants.models import User
 
-app = typer.Typer(help="The people who sign in to the dashboard.", no_args_is_help=True)
+app = typer.Typer(help="Manage the people who sign in to the dashboard.", no_args_is_help=True)
 
-Email = Annotated[str, typer.Argument(help="Their e-mail address.")]
+Email = Annotated[str, typer.Argument(help="The person's e-mail address.")]
 Keep = Annotated[
     list[str] | None,
-    typer.Option("--keep", metavar="TARGET", help="Something of theirs to leave working, such as key:3. Repeatable."),
+    typer.Option(
+        "--keep", metavar="TARGET", help="A key, notification or hook to keep working, such as key:3. Repeatable."
+    ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would be switched off.")]
 
@@ -35,7 +37,10 @@ def create_user(
     role: Annotated[str, typer.Option("--role", metavar="ROLE", help="viewer, operator or admin.")],
     password_stdin: Annotated[bool, typer.Option("--password-stdin", help="Read a password from stdin.")] = False,
 ) -> None:
-    """Add someone to a tenant. Without --password-stdin, print a link that signs them in once."""
+    """Add a person to a tenant.
+
+    Without --password-stdin, this prints a single-use sign-in link.
+    """
     start()
     from handrail_server.tenants import tenancy
     from handrail_server.tenants.accounts import members
@@ -53,10 +58,10 @@ def create_user(
 
 @app.command("list")
 def list_users(
-    tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="Only this tenant's.")] = None,
+    tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="List only this tenant.")] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """List who is in which tenant, with their roles."""
+    """List the members of each tenant, with their roles."""
     start()
     from handrail_server.tenants import tenancy
     from handrail_server.tenants.accounts import members
@@ -72,14 +77,17 @@ def list_users(
 
 @app.command("remove")
 def remove_user(email: Email, tenant: TenantSlug, keep: Keep = None, dry_run: DryRun = False) -> None:
-    """Remove someone from a tenant, and switch off the keys, notifications and hooks that they made there."""
+    """Remove a person from a tenant.
+
+    This also switches off the keys, notifications and hooks that they created there.
+    """
     start()
     from handrail_server.tenants import tenancy
     from handrail_server.tenants.accounts import members
 
     actor, user = tenancy.command_line_actor(tenant), members.get_user(email)
     if (member := members.list_members(actor).filter(user=user).first()) is None:
-        raise NotFound(f"{user.email} is no member of {tenant}. `handrail user list` shows who is where.")
+        raise NotFound(f"{user.email} is not a member of {tenant}. `handrail user list` shows who is where.")
     with transaction.atomic():
         _, outcome = members.remove_member(actor, member.id, keep=keep or ())
         transaction.set_rollback(dry_run)
@@ -88,7 +96,7 @@ def remove_user(email: Email, tenant: TenantSlug, keep: Keep = None, dry_run: Dr
 
 @app.command("link")
 def link_user(email: Email) -> None:
-    """Print a link that signs someone in once, such as after a forgotten password."""
+    """Print a single-use sign-in link, for example after a forgotten password."""
     start()
     from handrail_server.tenants.accounts import members
 
@@ -97,7 +105,10 @@ def link_user(email: Email) -> None:
 
 @app.command("unlink")
 def unlink_user(email: Email) -> None:
-    """Forget who someone is at the OpenID Connect provider, so that their address is matched anew."""
+    """Unlink a person from their OpenID Connect account.
+
+    Their next sign-in through the provider is matched by e-mail address again.
+    """
     start()
     from handrail_server.integrations.oidc.accounts import unlink
     from handrail_server.tenants.accounts import members
@@ -108,11 +119,16 @@ def unlink_user(email: Email) -> None:
 @app.command("owner")
 def make_owner(
     email: Email,
-    revoke: Annotated[bool, typer.Option("--revoke", help="Take it away, and switch off what they made.")] = False,
+    revoke: Annotated[
+        bool, typer.Option("--revoke", help="Remove the owner, and switch off what they created.")
+    ] = False,
     keep: Keep = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Make someone an owner of the installation, who manages its tenants in the dashboard."""
+    """Make a person an owner of the installation.
+
+    An owner manages all tenants in the dashboard.
+    """
     if (keep or dry_run) and not revoke:
         raise typer.BadParameter("--keep and --dry-run go with --revoke")
     start()
@@ -124,7 +140,7 @@ def make_owner(
         with transaction.atomic():
             outcome = owner_actions.remove_owner(tenancy.COMMAND_LINE_OWNER, user, keep or ())
             transaction.set_rollback(dry_run)
-        _print_outcome(outcome, dry_run, f"{user.email} is no owner now.")
+        _print_outcome(outcome, dry_run, f"{user.email} is no longer an owner.")
         return
     if not user.is_owner:
         with transaction.atomic():
@@ -137,10 +153,10 @@ def make_owner(
 
 
 def _print_outcome(outcome: "Outcome", dry_run: bool, done: str) -> None:
-    fates = {"would be switched off" if dry_run else "switched off": outcome.switched_off, "kept": outcome.kept}
+    by_outcome = {"would be switched off" if dry_run else "switched off": outcome.switched_off, "kept": outcome.kept}
     rows = [
-        {"target": each.target, "tenant": each.tenant, "what": each.description, "name": each.name, "outcome": fate}
-        for fate, grants in fates.items()
+        {"target": each.target, "tenant": each.tenant, "what": each.description, "name": each.name, "outcome": label}
+        for label, grants in by_outcome.items()
         for each in grants
     ]
     output.table(rows, False, "They made no key, notification or hook that this affects.")

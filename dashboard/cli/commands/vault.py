@@ -1,15 +1,15 @@
-"""`handrail vault`."""
+"""`handrail vault`, which rotates the encryption key."""
 
 import typer
 
 from handrail_server.dashboard.cli import output, startup
 
-app = typer.Typer(help="The keys that encrypt stored secrets.", no_args_is_help=True)
+app = typer.Typer(help="Manage the keys that encrypt stored secrets.", no_args_is_help=True)
 
 
 @app.command()
 def rotate() -> None:
-    """Encrypt every stored secret anew, under the first of HANDRAIL_VAULT_KEYS."""
+    """Re-encrypt every stored secret with the first key in HANDRAIL_VAULT_KEYS."""
     startup.start_existing()
     from handrail_server.tenants.base import encryption
     from handrail_server.tenants.vault import node_key_check
@@ -20,4 +20,6 @@ def rotate() -> None:
         output.note("Every secret was under the first key already. If you meant another, put that one first.")
         return
     output.note(f"Secrets that moved to the first key: {moved}. All are now under it.")
-    output.note("The other keys can go in a day, if every node has this one first. Older backups still need them.")
+    output.note(
+        "You can remove the other keys in a day, if every node lists this key first. Older backups still need them."
+    )

@@ -1,4 +1,4 @@
-"""`handrail verify`."""
+"""`handrail verify`, which checks the stored history."""
 
 import typer
 
@@ -7,7 +7,10 @@ from handrail_server.dashboard.cli.startup import start_existing
 
 
 def verify() -> None:
-    """Fold every conversation's events again, and compare the outcome with what is stored."""
+    """Check that the stored history is consistent.
+
+    This replays every conversation's events, and compares the result with the stored state.
+    """
     start_existing()
     from handrail_server.runs.models import Conversation
     from handrail_server.runs.verify import verify_conversation
