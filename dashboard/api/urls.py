@@ -61,6 +61,8 @@ _preconditions = Preconditions(ROUTERS)
 
 
 class Api(NinjaAPI):
+    """Replaces ninja's error responses with ours, and names each operation after its route function."""
+
     def set_default_exception_handlers(self) -> None:
         self.add_exception_handler(Exception, errors.handle_exception)
 
@@ -98,7 +100,7 @@ def _no_route(request: HttpRequest) -> HttpResponse:
 
 
 def _with_middleware(pattern: URLPattern | URLResolver) -> URLPattern:
-    """Ninja's `add_decorator` would not do here: it misses 405 responses and the documentation's own views."""
+    """Wrap one of ninja's views. Its own `add_decorator` would miss 405 responses and the documentation's views."""
     assert isinstance(pattern, URLPattern)
     return path(str(pattern.pattern), with_api_middleware(pattern.callback), name=pattern.name)
 

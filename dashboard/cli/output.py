@@ -36,9 +36,7 @@ def without_controls(text: str) -> str:
 
 
 def progress(items: Iterable[T], label: str, *, transient: bool = False) -> Iterable[T]:
-    """Iterate over `items` with a progress bar. A transient bar is erased at the end, and is drawn only on a
-    terminal.
-    """
+    """Iterate over `items` with a progress bar. A transient bar is drawn only on a terminal, and then erased."""
     from rich.console import Console
     from rich.progress import track
 

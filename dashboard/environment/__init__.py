@@ -1,7 +1,7 @@
-"""Reads and validates the HANDRAIL_* environment variables for `settings.py`. `services` has those for outside
-services.
+"""Reads and validates the HANDRAIL_* environment variables for `settings.py`.
 
-If no secret key or vault key is set, one is generated and stored in the data folder.
+If no secret key or vault key is set, one is generated and stored in the data folder. The variables for e-mail, OpenID
+Connect and telemetry are in `services`.
 """
 
 import dataclasses

@@ -17,7 +17,9 @@ from tests.workers.hosted.conftest import _tls_context
 
 
 class Site(ThreadingHTTPServer):
-    """`pages` has a Raw for each path, or a function of the query and the headers that gives one."""
+    """A local web site. `pages` maps each path to a `Raw`, or to a function of the query and headers that returns
+    one.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -31,7 +33,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with contextlib.suppress(OSError):  # The client hangs up on what it won't read.
+        with contextlib.suppress(OSError):  # The client disconnects from a response that it won't read.
             super().handle()
 
     def log_message(self, *_):

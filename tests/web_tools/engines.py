@@ -1,4 +1,4 @@
-"""SearXNG's and Brave's search routes, which refuse what their documentation doesn't allow."""
+"""Mocks of SearXNG's and Brave's search routes. They reject whatever the real documentation doesn't allow."""
 
 from tests.support.provider import Raw
 

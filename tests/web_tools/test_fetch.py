@@ -1,3 +1,5 @@
+"""`web_fetch`, against a local site."""
+
 import gzip
 from ipaddress import ip_address
 
@@ -88,6 +90,10 @@ def test_the_content_is_found_however_the_page_is_built(html, text):
 )
 def test_a_charset_is_decided_as_a_browser_would(body, label, text):
     assert decode(body, f"text/html; charset={label}" if label else "text/html") == text
+
+
+def test_the_charset_in_the_header_is_used(fetch):
+    assert fetch(typed("café".encode("mac-roman"), "text/plain; charset=macintosh")) == "café"
 
 
 @pytest.mark.parametrize("content_type", ["text/plain; charset=utf-8", "application/ld+json", ""])

@@ -1,3 +1,5 @@
+"""`web_search`, against mocks of SearXNG and Brave, and the settings that it needs."""
+
 import pytest
 
 from handrail.wire import SearchEndpoint
@@ -91,7 +93,7 @@ def test_an_agent_searches_once_an_admin_has_set_it_up(api, model, site):
     assert {tool["name"] for tool in before["tools"]} & {"web_fetch", "web_search"} == {"web_fetch"}
     assert found == TWO_OTTERS
     assert "count" in too_many
-    # This node allows every private URL, which is leave for its admins' URLs and not for its models'.
+    # This node allows every private URL. That covers URLs that admins set, but not those that a model chooses.
     assert "lists that host in HANDRAIL_ALLOW_PRIVATE_URLS" in fetched
     assert [path for path, *_ in site.visits] == ["/web/search"]
     api.reaches(run, "completed")

@@ -1,5 +1,6 @@
-"""The settings that a node gives its hosted worker. They arrive as one JSON line on stdin, where `ps` can't see
-them.
+"""The settings that a node gives its hosted worker.
+
+They arrive as one JSON line on stdin, so that `ps` can't show the token.
 """
 
 from msgspec import Struct

@@ -187,7 +187,7 @@ def _require_fresh_copy(body: Mapping[str, Any], current: BaseModel | None) -> N
 
 
 def _reject_read_only_keys(body: Mapping[str, Any], read_only: set[str]) -> None:
-    """For a POST. A whole copy of another object is accepted, and the new object gets its own read-only values."""
+    """Check a POST's body. A whole copy of another object is accepted, and its read-only values are ignored."""
     is_copy = "id" in body and "updated_at" in body
     if not is_copy and (sent := [key for key, value in body.items() if key in read_only and value is not None]):
         raise Invalid({key: ["is read-only. Leave it out."] for key in sent})

@@ -51,8 +51,9 @@ def documented_as(schema: type[BaseModel]) -> BeforeValidator:
 
 
 def partial_schema(schema: type[BaseModel]) -> type[BaseModel]:
-    """A copy of `schema` for documenting a PUT. No key is required or has a default, since omitted keys keep their
-    value.
+    """A copy of `schema` for documenting a PUT.
+
+    No key is required or has a default, since an omitted key keeps its value.
     """
     fields: dict[str, Any] = {name: (field.rebuild_annotation(), None) for name, field in schema.model_fields.items()}
     return create_model(f"{schema.__name__}Change", **fields)

@@ -43,9 +43,10 @@ def apply(
     url: remote.Url = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Create or update the agents, policies, models and skills in agent files.
+    """Apply agent files to a tenant.
 
-    If any part fails, nothing is saved in that tenant.
+    This creates or updates the agents, policies, models and skills in the files. If any part fails, nothing is saved in
+    that tenant.
     """
     if (all_tenants and tenant) or not (all_tenants or tenant or url):
         raise typer.BadParameter("give either --tenant SLUG or --all-tenants")

@@ -19,7 +19,7 @@ def prune(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be deleted.")] = False,
 ) -> None:
-    """Delete history that is older than each tenant's retention period.
+    """Delete history that is past its retention period.
 
     This is safe while the server is running. Live runs are never deleted.
     """

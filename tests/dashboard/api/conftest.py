@@ -26,7 +26,7 @@ class Bearer:
 
 @pytest.fixture(autouse=True)
 def without_middleware(settings):
-    """As the server runs the API."""
+    """The server runs the API without middleware, so these tests do too."""
     settings.MIDDLEWARE = []
 
 

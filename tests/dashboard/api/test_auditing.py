@@ -1,4 +1,4 @@
-"""The routes of plain stored objects leave a trace of each change. Who may use them is in tests/access."""
+"""Every change through a simple create, update or delete route is audited. tests/access checks who may call them."""
 
 import re
 

@@ -1,3 +1,5 @@
+"""Bad requests get a JSON error that names the cause, and write nothing."""
+
 from dataclasses import replace
 
 import pytest

@@ -1,5 +1,9 @@
-"""No edit undoes another unseen. The routes come from the table of all routes, so a new one is tried here unasked."""
+"""An edit never overwrites a change that its client has not seen.
 
+The cases come from the table of all routes, so a new route is tested automatically.
+"""
+
+import functools
 import json
 import re
 from dataclasses import replace
@@ -30,14 +34,14 @@ EDITS = [
 ]
 PUTS = [route for route in EDITS if route.method == "PUT"]
 REPLACING = ("POST /api/v1/skills", "POST /api/v1/apply")
-"""They replace what is read at another path, and have tests of their own."""
+"""These routes replace an object that is read at another path. They have their own tests."""
 TAKING_NO_COPY = ("/budget", "/credentials/", "/members/", "/tenants/")
-"""Their PUT takes a key or two, and refuses all others that GET shows."""
+"""A PUT to these paths takes one or two keys, and rejects the other keys that GET shows."""
 TAKING_A_COPY = [route for route in PUTS if not any(part in route.address for part in TAKING_NO_COPY)]
 
 
 class Editor:
-    """Someone who may use the route, with an object of their own to use it on."""
+    """A caller who may use the route, and a fresh object to use it on."""
 
     def __init__(self, home, route):
         self.caller = replace(home.owners_key, tenant="") if route in INSTALLATION else home.keys["admin"]
@@ -60,8 +64,11 @@ def editor(changing_home, route):
     budget_actions.set_budget(changing_home.admin, None)
 
 
+_openapi_document = functools.cache(ninja_api.get_openapi_schema)
+
+
 def documented(method, address):
-    document, name = ninja_api.get_openapi_schema(), resolve(address.partition("?")[0]).url_name
+    document, name = _openapi_document(), resolve(address.partition("?")[0]).url_name
     path = next(path for path in document["paths"].values() if name in [each["operationId"] for each in path.values()])
     return path[method.lower()]
 

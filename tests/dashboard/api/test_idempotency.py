@@ -1,3 +1,5 @@
+"""The `Idempotency-Key` header."""
+
 import json
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""What the routes return: objects, pages, and their fit with the OpenAPI document."""
+
 import re
 from datetime import UTC, datetime, timedelta
 

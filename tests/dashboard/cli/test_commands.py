@@ -1,4 +1,4 @@
-"""The commands as real processes, each installation with a data folder and a database of its own."""
+"""The commands, run as real processes. Each installation has its own data folder and database."""
 
 import contextlib
 import json

@@ -1,3 +1,5 @@
+"""`handrail user remove` switches off what the person created."""
+
 import json
 
 from tests.support.api import Api

@@ -28,11 +28,11 @@ MODELS = {
 every_provider = pytest.mark.parametrize("kind", MODELS)
 
 _tls_context = functools.cache(outbound._tls_context)
-"""Loading the system's authorities takes longer than most of these tests do."""
+"""Cached, because loading the system's CA certificates takes longer than most of these tests."""
 
 
 class Hosted:
-    """The worker's model service, on a loop that lasts for the test."""
+    """The worker's model service, on an event loop that lasts for the whole test."""
 
     def __init__(self, provider, run, network):
         self.provider = provider
@@ -102,5 +102,5 @@ def hosted(hosted_with):
 
 @pytest.fixture(params=["hosted", "served"])
 def either(request, hosted):
-    """A server of chat completions, called by the hosted worker and by a user's own."""
+    """A Chat Completions server, called by the hosted worker and by a user's own worker."""
     return hosted if request.param == "hosted" else Served(hosted.provider, hosted.run, NetworkConfig())

@@ -1,4 +1,4 @@
-"""The address check, as a function. Nothing here is dialled."""
+"""The address guard, as a pure function. These tests open no connection."""
 
 from ipaddress import ip_address
 
@@ -14,7 +14,7 @@ def why(address, allow_private, host="models.example"):
 @pytest.mark.parametrize(
     "address", ["8.8.8.8", "2606:4700::1111", "::ffff:8.8.8.8", "64:ff9b::808:808", "2002:808:808::"]
 )
-def test_a_public_address_needs_no_leave(address):
+def test_a_public_address_is_always_allowed(address):
     assert why(address, False) is None
 
 
@@ -26,7 +26,7 @@ def test_a_public_address_needs_no_leave(address):
         *("64:ff9b::10.0.0.1", "64:ff9b:1::8.8.8.8", "2002:7f00:1::", "2001::1"),
     ],
 )
-def test_a_private_address_needs_leave_and_the_refusal_says_where_to_get_it(address):
+def test_a_private_address_must_be_allowed_and_the_error_names_the_setting(address):
     assert "adding it to HANDRAIL_ALLOW_PRIVATE_URLS" in why(address, False)
     assert why(address, True) is None
 
@@ -45,7 +45,7 @@ def test_link_local_and_metadata_addresses_are_refused_in_every_form_whatever_is
     assert "always refused" in why(address, ("models.example", address))
 
 
-def test_a_list_gives_leave_by_exact_name_or_by_address():
+def test_a_list_allows_a_host_by_exact_name_or_by_address():
     listed = ("Ollama.internal", "10.0.0.7", "[0:0::1]")
 
     assert why("10.0.0.1", listed, host="ollama.internal.") is None

@@ -1,4 +1,4 @@
-"""What providers are sent, and what comes of their replies."""
+"""What the hosted worker sends to providers, and how it reads their replies."""
 
 import asyncio
 import json

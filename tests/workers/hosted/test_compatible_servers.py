@@ -1,4 +1,4 @@
-"""Where real servers depart from OpenAI's chat completions."""
+"""The ways in which real OpenAI-compatible servers differ from OpenAI's Chat Completions."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""An endpoint that repeats its key in a successful reply doesn't get it stored or shown."""
+"""If an endpoint echoes the API key in a successful reply, the key is neither stored nor shown."""
 
 import base64
 

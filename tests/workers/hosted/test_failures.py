@@ -1,4 +1,4 @@
-"""Each way for a call to fail is one request, and one Failure of the right kind with the provider's reason."""
+"""Each way in which a model call can fail gives one `Failure` of the right type, after exactly one request."""
 
 import base64
 import gzip

@@ -1,3 +1,5 @@
+"""Model calls start one at a time, with tenants taking turns."""
+
 import asyncio
 
 from handrail_server.workers.hosted.models.fair_queue import FairQueue

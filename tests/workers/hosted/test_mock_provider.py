@@ -1,4 +1,4 @@
-"""Other tests prove something only as long as the mock is as strict as real providers."""
+"""The mock provider is as strict as real providers. The other tests depend on that."""
 
 import httpx2
 import pytest

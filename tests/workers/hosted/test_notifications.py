@@ -1,4 +1,4 @@
-"""What an attempt at a notification reports."""
+"""The result of one attempt to send a notification."""
 
 import time
 from email.utils import formatdate

@@ -1,4 +1,4 @@
-"""The guarded client. Names are resolved by the test, and only the mock is ever dialled."""
+"""The guarded HTTP client. The tests resolve names themselves, and connect only to the mock."""
 
 import asyncio
 import ssl
@@ -20,7 +20,7 @@ from tests.workers.hosted.conftest import every_provider
 
 @pytest.fixture
 def dns(monkeypatch):
-    """Each name's addresses. A name answers only once, as if it were rebound after the check."""
+    """The addresses of each name. A name resolves only once, as if DNS had changed after the check."""
     records = {}
 
     async def resolve(host):
@@ -34,7 +34,7 @@ def dns(monkeypatch):
 
 @pytest.fixture
 def secure_provider(tmp_path):
-    """A mock whose certificate, for models.test, is signed by itself and lies in ca.pem."""
+    """A mock with a self-signed certificate for models.test, which is saved as ca.pem."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=models.test")
     now, day = datetime.now(UTC), timedelta(days=1)
@@ -59,7 +59,7 @@ def named(provider, host):
 
 
 @every_provider
-def test_loopback_is_refused_without_leave(hosted_with, provider, kind):
+def test_loopback_is_refused_unless_it_is_allowed(hosted_with, provider, kind):
     failure = hosted_with(allow_private=False).call(kind)
 
     assert failure.error_type == "refused"

@@ -1,3 +1,5 @@
+"""The scripted provider."""
+
 import json
 import time
 

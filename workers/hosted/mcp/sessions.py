@@ -1,7 +1,7 @@
-"""Sessions with MCP servers. A conversation's calls to one server share a session, since the server may keep state in
-it.
+"""Sessions with MCP servers.
 
-A session stays connected between calls, because some servers end a session whose client doesn't answer their pings.
+A conversation's calls to one server share a session, since the server may keep state in it. A session stays connected
+between calls, because some servers end a session whose client doesn't answer their pings.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class Session:
         transport = streamable_http_client(
             server.url,
             http_client=self._http,
-            # This limit must trip before our client's, because the library would hide our client's error.
+            # Lower than the HTTP client's own limit, because the library would hide that limit's error.
             max_sse_event_size=MAX_REPLY_BYTES - MIB // 4,
             keep_open_on_network_error=True,
         )
@@ -101,8 +101,7 @@ class Session:
     async def _run(self) -> None:
         current_progress.set(self._handshake)
         try:
-            # A cancel scope interrupts every await. `Task.cancel` interrupts only one, and the library's cleanup awaits
-            # again.
+            # `Task.cancel` would interrupt only one await. A cancel scope also interrupts the library's cleanup.
             with self._lifetime:
                 async with self._client:
                     self._is_open = True

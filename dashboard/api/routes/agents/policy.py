@@ -33,8 +33,9 @@ def get_policy(request: Request) -> Data[TaggedPolicy]:
 
 @router.put("/policy", response=Saved[TaggedPolicy])
 def update_policy(request: Request, body: Body[_Change]) -> Saved[TaggedPolicy]:
-    """Changes only the keys that the body has. The policy applies at once to every agent of the tenant, including live
-    runs.
+    """Changes only the keys that the body has.
+
+    The policy applies at once to every agent of the tenant, including live runs.
     """
     return saved_policy(request.auth.tenant.id, tenant_policy.update_tenant_policy(request.auth, body))
 

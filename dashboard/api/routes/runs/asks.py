@@ -95,8 +95,9 @@ def deny_ask(request: Request, id: int, body: Body[Denial] = Denial()) -> Accept
 
 @router.post("/calls/{key}/result", response={202: Accepted}, auth=ApiKey(or_shared_worker=True))
 def deliver_call_result(request: Request, key: str, body: Body[CallResult]) -> Accepted:
-    """Delivers the result of a deferred tool call. `key` is the call's idempotency key. Only the first result
-    counts.
+    """Delivers the result of a deferred tool call.
+
+    `key` is the call's idempotency key. Only the first result counts.
     """
     result = ToolReply(body.result) if body.error is None else Failure(body.error)
     return Accepted(run_id=control.deliver_result(request.auth, key, result, idempotency_key_of(request)))

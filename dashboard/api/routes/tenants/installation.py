@@ -44,8 +44,9 @@ def get_installation_policy(request: OwnerRequest) -> Data[TaggedPolicy]:
 
 @router.put("/installation/policy", response=Saved[TaggedPolicy])
 def update_installation_policy(request: OwnerRequest, body: Body[_Change]) -> Saved[TaggedPolicy]:
-    """Changes only the keys that the body has. The policy applies at once to all agents, and no tenant can loosen
-    it.
+    """Changes only the keys that the body has.
+
+    The policy applies at once to every agent of every tenant, and no tenant can loosen it.
     """
     return saved_policy(None, installation.update_policy(request.auth, body))
 

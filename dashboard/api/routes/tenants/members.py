@@ -83,8 +83,9 @@ def list_members(request: Request, paging: Query[OptionalPaging]) -> Page[Member
 @router.post("/members", response={201: Data[Member]})
 @idempotent
 def add_member(request: Request, body: members.NewMember) -> Data[Member]:
-    """`password` is only for a new user, and is refused for an existing one. To let people choose their own, invite
-    them.
+    """`password` is only for a new user, and is refused for an existing one.
+
+    To let people choose their own password, invite them instead.
     """
     return Data(data=_serialize_member(members.add_member(request.auth, body.email, body.role, body.password)))
 

@@ -1,4 +1,4 @@
-"""How a reply ended decides whether it counts, and what it costs."""
+"""A reply's finish reason decides whether it is used, and what it costs."""
 
 import pytest
 
