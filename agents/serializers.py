@@ -27,7 +27,7 @@ _ALLOWLIST = "subagents.allowed_agents"
 _MAX_CACHED_SCHEMAS = 10_000
 
 _usable_schema_digests: set[bytes] = set()
-"""The output schemas that have passed. A caller can check one before its transaction, so it is free inside it."""
+"""Hashes of the output schemas that have passed, so that a check before a transaction isn't repeated inside it."""
 
 
 class WrittenAgent(Definition):
@@ -39,7 +39,7 @@ class WrittenAgent(Definition):
 
 def parse_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) -> WrittenAgent:
     """Validates `data` as a new agent or, if `current` is given, as changes to that agent. Raises Invalid."""
-    # This is refused even in a copy of another agent, because ignoring the key would lose its rules.
+    # A new agent can't have a `worker_policy`, even as a copy. Ignoring the key would silently lose its rules.
     if current is None and data.get("worker_policy"):
         raise Invalid.field("worker_policy", "is read-only. Put its rules in `policy`, and leave it out.")
     given = {key: value for key, value in data.items() if key not in READ_ONLY}

@@ -24,6 +24,7 @@ _MAX_ALIAS_CHARS = 1_000_000
 _CORE_TAG = "tag:yaml.org,2002:"
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9][0-9_]{0,99}")
 _MISREAD_BY_OLD_PARSERS = re.compile(r"(?i)y|n|yes|no|on|off|[-+]?[0-9][0-9_:.]*")
+"""Strings that YAML 1.1 would read as booleans or numbers. They are written in quotes."""
 
 
 class InvalidYaml(Invalid):
@@ -66,8 +67,8 @@ def read_yaml_with_sources(text: str) -> tuple[Any, dict[KeyPath, SourceLocation
         raise InvalidYaml(line, f"the character U+{error.character:04X} is not allowed. Remove it.") from None
     except RecursionError:
         raise InvalidYaml(yaml.reader.line + 1, "it is nested too deeply") from None
-    # An unknown %YAML version, or an escape that is outside Unicode's range.
     except (AssertionError, OverflowError, ValueError) as error:
+        # The parser raises these for an unknown %YAML version, or an escape that is outside Unicode's range.
         raise InvalidYaml(yaml.reader.line + 1, str(error)) from None
     converter = _NodeConverter(len(text) + _MAX_ALIAS_CHARS)
     return (None, {}) if root is None else (converter.value(root, ()), converter.sources)
@@ -143,6 +144,7 @@ class _NodeConverter:
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
         lines: dict[str, int] = {}
+        # YAML reads `{max: 1,250}` as `max: 1` and a key `250` with no value.
         for (_, item), (key, after) in itertools.pairwise(node.value):
             if after.value == "" and _is_split_number(item, key):
                 raise _ambiguous_comma_error(item, key)

@@ -47,10 +47,9 @@ class _ParsedFile:
     def where(self, key_path: KeyPath) -> str:
         """The file and line of a value. If the key is missing, the line is that of its nearest parent."""
         sources = self.sources()
-        found = next(
-            (sources[key_path[:depth]] for depth in range(len(key_path), 0, -1) if key_path[:depth] in sources), None
-        )
-        return f"{self.path}, line {found.line}" if found else str(self.path)
+        while key_path and key_path not in sources:
+            key_path = key_path[:-1]
+        return f"{self.path}, line {sources[key_path].line}" if key_path else str(self.path)
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Document:
     data: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     _origins: dict[KeyPath, tuple[_ParsedFile, KeyPath]] = field(default_factory=dict)
-    """The file and the path there of each top-level key and each list entry of `data`."""
+    """Where each top-level key and each list entry of `data` came from: its file, and its path in that file."""
 
     def explain(self, errors_by_key: dict[str, list[str]]) -> list[str]:
         """Formats each error from `apply_document` as one line that names the file and the line number."""
@@ -70,8 +69,9 @@ class Document:
         key_path = tuple(int(part) if part.isascii() and part.isdigit() else part for part in key.split("."))
         for depth in (2, 1):
             if origin := self._origins.get(key_path[:depth]):
-                there = (*origin[1], *key_path[depth:])
-                return f"{origin[0].where(there)}: {'.'.join(map(str, there))}"
+                file, entry_path = origin
+                path_in_file = (*entry_path, *key_path[depth:])
+                return f"{file.where(path_in_file)}: {'.'.join(map(str, path_in_file))}"
         return key
 
     def _add(self, file: _ParsedFile) -> None:
@@ -86,9 +86,8 @@ class Document:
                     self._origins[key, len(entries)] = (file, (key, at))
                     entries.append(_with_skill_files(file, at, entry) if key == "skills" else entry)
             elif key in self.data:
-                raise InvalidFile(
-                    file.where((key,)), None, f"{key} is in {self._origins[(key,)][0].path} too. Keep one."
-                )
+                other_file, _ = self._origins[(key,)]
+                raise InvalidFile(file.where((key,)), None, f"{key} is in {other_file.path} too. Keep one.")
             else:
                 self.data[key], self._origins[(key,)] = value, (file, (key,))
 
@@ -130,9 +129,8 @@ def _with_whole_numbers(value: Any, key_path: KeyPath) -> Any:
         return {key: _with_whole_numbers(item, (*key_path, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_whole_numbers(item, (*key_path, at)) for at, item in enumerate(value)]
-    return (
-        int(value) if isinstance(value, float) and value.is_integer() and types_at(key_path) == {"integer"} else value
-    )
+    is_whole = isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole and types_at(key_path) == {"integer"} else value
 
 
 def _read_text(path: Path) -> str:
@@ -171,7 +169,7 @@ def _read_json(path: Path, text: str) -> _ParsedFile | None:
         return keys
 
     def reject_constant(word: str) -> None:
-        raise ValueError(f"{word} is no number in JSON")
+        raise ValueError(f"{word} is not a number in JSON")
 
     try:
         data = json.loads(text, object_pairs_hook=reject_duplicate_keys, parse_constant=reject_constant)

@@ -73,12 +73,10 @@ def as_agent(data: Any, models: Mapping[str, str]) -> tuple[dict[str, Any], list
     given = {key: value for key, value in parse(Subagent, data).model_dump().items() if value is not None}
     given |= {f"agent_kwargs.{key}": value for key, value in given.pop("agent_kwargs", {}).items()}
     if isinstance(settings := given.get(_MODEL_SETTINGS), dict):
-        given |= {
-            f"{_MODEL_SETTINGS}.{key}": value
-            for key, value in settings.items()
-            if key not in ModelSettings.model_fields
-        }
-        given[_MODEL_SETTINGS] = {key: value for key, value in settings.items() if key in ModelSettings.model_fields}
+        known = ModelSettings.model_fields
+        # An unknown setting becomes a key of its own, and so is dropped with a warning below.
+        given |= {f"{_MODEL_SETTINGS}.{key}": value for key, value in settings.items() if key not in known}
+        given[_MODEL_SETTINGS] = {key: value for key, value in settings.items() if key in known}
     dropped = {key: _UNSUPPORTED.get(key) or _advice(key) for key in given if key not in _DEFINITION_KEYS}
     if given.get("can_ask_questions") is False and given.pop("max_questions", None) is not None:
         dropped["max_questions"] = "can_ask_questions is false."

@@ -45,12 +45,13 @@ def read_typed_yaml(text: str, within: KeyPath = ()) -> TypedYaml:
         elif types == {"boolean"}:
             value = _YES_AND_NO.get(word.lower(), value)
         elif isinstance(value, str) and (number := parse_number(word)) is not None:
+            # `read_yaml` kept a word such as 1.10 or 01067 as text. Where it stands decides whether it is a number.
             is_exact = isinstance(number, int) or is_exact_as_float(word)
-            if (op := _operator_at(path, parents)) in ORDERINGS:
+            if (op := _operator_at(path, parents)) in ORDERINGS:  # A condition such as "less than" needs a number.
                 if not is_exact:
                     raise InvalidYaml(line, f"{word[:40]} has too many digits for a condition. Use at most 15.")
                 value = number
-            elif op:
+            elif op:  # The other operators can compare text, so the word stays text.
                 if op != "matches" and is_exact and _QUANTITY.fullmatch(word):
                     warnings.append(f"line {line}: {word} is kept as text. For the number, write {number!r}.")
             elif types & {"integer", "number"}:

@@ -41,8 +41,9 @@ _PLAIN_LETTERS = str.maketrans(
 )
 """Latin, Arabic and Devanagari letters that people often type as another letter, and that Unicode doesn't decompose."""
 _ARABIC_ARTICLE = re.compile("(?:[\u0648\u0641]?(?:[\u0628\u0643]?\u0627\u0644|\u0644\u0644))(?=...)")
-"""The Arabic article, which is joined to its noun. The words "and", "with", "like" and "for" may be joined before
-it.
+"""The Arabic article, which is joined to its noun.
+
+The words "and", "with", "like" and "for" may be joined before it.
 """
 _STOP_WORDS = re.compile(
     "a|about|am|an|and|any|are|as|at|be|been|but|by|can|could|d|did|do|does|for|from|had|has|have|he|her|his|how|i|if|"

@@ -16,7 +16,10 @@ _UNEXPLAINED = "the value doesn't fit the schema, and the two are too large or t
 _OLD_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09)/schema#?")
 _NEW_KEYWORD = re.compile(r'"(prefixItems|dependentRequired|dependentSchemas|\$anchor)":')
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=2**62)
-"""In effect no backtracking limit. The library treats reaching it as no match, which passes a value under `not`."""
+"""Turns the backtracking limit off.
+
+The library treats a pattern that reaches the limit as not matching. Under `not`, that would let the value pass.
+"""
 
 _MAX_EXPLAIN_STEPS = 10_000
 _CHARS_PER_STEP = 1000

@@ -95,7 +95,7 @@ def _normalize_path(given: str) -> str | None:
         return None
     path = "/".join(parts)
     if not 1 <= len(path) <= _MAX_PATH_CHARS or any(unicodedata.category(char) in ("Cc", "Cs") for char in path):
-        raise file_error(given, f"is no usable path. It must have 1 to {_MAX_PATH_CHARS} printable characters.")
+        raise file_error(given, f"is not a usable path. It must have 1 to {_MAX_PATH_CHARS} printable characters.")
     return path
 
 

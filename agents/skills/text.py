@@ -51,12 +51,12 @@ def read_name_and_description(text: str) -> tuple[str, str]:
         raise _error_at(error.line, error.cause) from None
     if not isinstance(keys := keys or {}, dict):
         raise _error_at(2, "the front matter must be lines of `key: value`, with a space after the colon.")
+    # YAML reads a name such as 1099 as a number, so the text is taken as it was typed.
     keys |= {key: sources[key,].word for key in _MAX_CHARS if isinstance(keys.get(key), int | float)}
     name, description = _required_text(keys, "name", front_matter), _required_text(keys, "description", front_matter)
     if name == "*" or not name.isprintable():
-        raise _error_at(
-            _line_of("name", front_matter), "`name` must be printable, and not `*`, which stands for every skill."
-        )
+        line = _line_of("name", front_matter)
+        raise _error_at(line, "`name` must be printable, and not `*`, which stands for every skill.")
     if not instructions:
         raise _error_at(front_matter.count("\n") + 1, "no instructions follow the front matter.")
     return name, description

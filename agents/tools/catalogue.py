@@ -27,7 +27,7 @@ from handrail_server.tenants.roles import Actor
 
 _FLAGS = ("side_effect", "idempotent", "requires_approval")
 _COLUMNS = ("description", "input_schema", *_FLAGS, "updated_at")
-# These use raw SQL. With the ORM, a worker with thousands of tools would hold SQLite's lock several times as long.
+# With the ORM instead of SQL, a worker with thousands of tools would hold SQLite's lock several times as long.
 _UPDATE_SQL = f"UPDATE agents_cataloguetool SET {' = %s, '.join(_COLUMNS)} = %s WHERE id = %s"
 _INSERT_SQL = f"""
     INSERT INTO agents_cataloguetool ({", ".join(_COLUMNS)}, inserted_at, tenant_id, name)
@@ -68,10 +68,8 @@ def register_tools(actor: Actor, tools: Sequence[Tool]) -> None:
         raise RequestError(f"The tool name {taken[0]!r} belongs to the MCP server {server!r}. Give yours another.")
     if shared := names & config.installation.tools.keys():
         # A worker that had the name first may still join. Otherwise a new shared tool would block all its tools.
-        registered_earlier = CatalogueTool.objects.filter(tenant=actor.tenant, name__in=shared).values_list(
-            "name", flat=True
-        )
-        if taken := sorted(shared.difference(registered_earlier)):
+        registered = CatalogueTool.objects.filter(tenant=actor.tenant, name__in=shared)
+        if taken := sorted(shared.difference(registered.values_list("name", flat=True))):
             raise RequestError(f"The tool name {taken[0]!r} belongs to a shared worker. Give yours another.")
     if changed := _new_or_changed([tool for tool in tools if tool.name not in shared], config.tools):
         pubsub.config_changed(actor.tenant.id)
@@ -87,7 +85,10 @@ def register_shared_tools(by: str, tools: Sequence[Tool]) -> None:
 
 
 def require_capacity(tenant_id: int | None, tools: Collection[Tool], removed: Collection[str] = ()) -> None:
-    """Raises Conflict if these tools would take the catalogue over its limits. One that is over them may shrink."""
+    """Raises Conflict if these tools would take the catalogue over its limits.
+
+    A catalogue that is already over its limits may still shrink.
+    """
     rows = CatalogueTool.objects.filter(tenant=tenant_id)
     before = dict(rows.values_list("name", Length("description") + Length("input_schema")))
     after = {name: size for name, size in before.items() if name not in removed} | {t.name: _size(t) for t in tools}
@@ -118,7 +119,10 @@ def tighten_tool_flags(config: Config, declared: Tool) -> None:
 
 
 def schema_error(schema: dict[str, Any]) -> str | None:
-    """Why the schema is unusable for a tool, as the end of a sentence, or None. It can be slow, so hold no lock."""
+    """Why the schema is unusable for a tool, as the end of a sentence, or None.
+
+    The check can be slow, so don't hold a lock during it.
+    """
     if schema.get("type", "object") != "object":
         return "must have the type 'object'."
     try:

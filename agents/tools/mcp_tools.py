@@ -1,6 +1,4 @@
-"""Prepares an MCP server's tools for the catalogue: checks their schemas, and gives them names that providers
-accept.
-"""
+"""Prepares an MCP server's tools for the catalogue: checks their schemas, and gives them valid, unique names."""
 
 import hashlib
 import re
@@ -44,8 +42,9 @@ def check_tools(listed: Sequence[McpTool]) -> CheckedTools:
     usable: dict[str, McpTool] = {}
     unusable = []
     for tool in listed:
-        if fault := "It is listed twice." if tool.name in usable else _why_unusable(tool):
-            unusable.append(SkippedTool(tool.name[:_MAX_MCP_NAME_CHARS], fault))
+        reason = "It is listed twice." if tool.name in usable else _why_unusable(tool)
+        if reason:
+            unusable.append(SkippedTool(tool.name[:_MAX_MCP_NAME_CHARS], reason))
         else:
             usable[tool.name] = tool
     return CheckedTools(usable, unusable)
@@ -63,9 +62,8 @@ def assign_names(
     # Rules and waiting calls refer to tools by name, so a departing tool's name is not given to another tool.
     taken = set(earlier_names.values())
     # Tools whose names need no change come first, so that they keep them.
-    for tool in sorted(
-        usable.values(), key=lambda tool: (_sanitized_name(prefix, tool.name) != prefix + tool.name, tool.name)
-    ):
+    for mcp_name in sorted(usable, key=lambda each: (_sanitized_name(prefix, each) != prefix + each, each)):
+        tool = usable[mcp_name]
         if (name := earlier_names.get(tool.name)) is None:
             name = _sanitized_name(prefix, tool.name)
             if name in taken or len(name) > _MAX_NAME_CHARS:
@@ -90,8 +88,8 @@ def _why_unusable(tool: McpTool) -> str | None:
         return f"Its inputSchema is nested too deeply: {settings.LIMITS.describe('json_depth')}."
     if tool.fault:
         return tool.fault[:500]
-    fault = schema_error(tool.input_schema)
-    return f"Its inputSchema {fault[:500]}" if fault else None
+    error = schema_error(tool.input_schema)
+    return f"Its inputSchema {error[:500]}" if error else None
 
 
 def _sanitized_name(prefix: str, mcp_name: str) -> str:

@@ -18,8 +18,9 @@ from handrail.wire import MIB, to_json
 
 _MAX_DEPTH = 200
 _MAX_VALUES = 400_000
-"""About as many values as a model is ever shown. It stops an endless generator, and fits the server's limit on
-items.
+"""About as many values as a model is ever shown.
+
+It stops an endless generator, and fits the server's limit on items.
 """
 _MAX_INTEGER_BITS = 13_000
 """Python refuses to convert a much larger integer to or from decimal text."""

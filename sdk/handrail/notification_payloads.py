@@ -18,8 +18,9 @@ class HttpPost(_Unprinted, frozen=True, tag="post"):
     headers: dict[str, str]
     body: str
     is_refusal_final: bool = False
-    """Whether a 4xx status ends the retries. False for a user's own receiver, which may be in the middle of a
-    deploy.
+    """Whether a 4xx status ends the retries.
+
+    False for a user's own receiver, which may be in the middle of a deploy.
     """
 
 
@@ -27,8 +28,9 @@ class MailServer(_Unprinted, frozen=True):
     host: str
     port: int
     tls: bool
-    """Whether to use TLS from the first byte. If not, STARTTLS is used when offered, and is required with a
-    password.
+    """Whether to use TLS from the first byte.
+
+    If not, STARTTLS is used when offered, and is required with a password.
     """
     user: str | None
     password: str | None

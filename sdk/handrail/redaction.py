@@ -16,9 +16,7 @@ MARK = "[redacted]"
 _MATCH_CHARS_IN_ERRORS = 12
 """This many consecutive characters of a secret count as the secret, so a truncated copy is found too."""
 _MATCH_CHARS_IN_REPLIES = 16
-"""This is longer than the prefix that all of a provider's keys share, such as `sk-ant-api03-`. An answer may mention
-that.
-"""
+"""Longer than the prefix that a provider's keys share, such as `sk-ant-api03-`, which an answer may mention."""
 _SHORT_SECRET_CHARS = 8
 """A shorter secret, such as `test`, is removed only as a whole word, and so not from `latest`."""
 _SAMPLE_CHARS = 6
@@ -37,9 +35,7 @@ def redacted_excerpt(text: str, limit: int, *secrets: str | None) -> str:
 
 
 def redact(text: str, secret: str | None) -> str:
-    """Removes the secret from an error's text, whether it is plain, escaped for JSON, HTML or a URL, in base64 or in
-    hex.
-    """
+    """Removes the secret from an error's text: plain, escaped for JSON, HTML or a URL, or in base64 or hex."""
     return _SecretFinder([secret], _MATCH_CHARS_IN_ERRORS).text(text) if secret else text
 
 
@@ -81,7 +77,7 @@ class _SecretFinder:
             while start >= 0:
                 spans.append((start, start + len(form)))
                 start = folded.find(form, start + 1)
-        step = match_chars - _SAMPLE_CHARS + 1  # So every match contains one whole sample.
+        step = match_chars - _SAMPLE_CHARS + 1  # With this step, every match contains one whole sample.
         for at in range(0, len(folded) - _SAMPLE_CHARS + 1, step):
             if folded[at : at + _SAMPLE_CHARS] in self._samples:
                 nearby = range(max(at - step + 1, 0), at + 1)
@@ -107,9 +103,8 @@ class Redactor(_SecretFinder):
     """Removes secrets from one successful reply. Placeholder keys are ignored, since they may be ordinary words."""
 
     def __init__(self, *secrets: str | None) -> None:
-        super().__init__(
-            (secret for secret in secrets if secret and not _is_placeholder(secret)), _MATCH_CHARS_IN_REPLIES
-        )
+        real_secrets = (secret for secret in secrets if secret and not _is_placeholder(secret))
+        super().__init__(real_secrets, _MATCH_CHARS_IN_REPLIES)
         self._shown = ""
         """The last characters that the stream has released, as they were before redaction."""
         self._held = ""

@@ -31,8 +31,9 @@ def upgrade_schema(schema: Schema) -> Schema:
 
 
 def repair_schema(parameters: Schema) -> Schema:
-    """An upgraded copy whose root has the type `object` and whose arrays all have `items`. It accepts the same
-    arguments.
+    """An upgraded copy whose root has the type `object` and whose arrays all have `items`.
+
+    It accepts the same arguments.
     """
     return {
         "type": "object",

@@ -188,8 +188,10 @@ class ModelTask(Value, frozen=True):
     settings: dict[str, Any] = {}
     endpoint: Endpoint | None = None
     purpose: str = ""
-    """Empty for a normal turn. `compact` asks for a summary of the history. `limits` makes the hosted worker ask the
-    endpoint for the model's limits, without calling the model.
+    """Empty for a normal turn.
+
+    `compact` asks for a summary of the history. `limits` makes the hosted worker ask the endpoint for the model's
+    limits, without calling the model.
     """
     traceparent: str = ""
 

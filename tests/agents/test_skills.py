@@ -116,7 +116,7 @@ def test_a_bad_upload_names_its_cause_and_leaves_the_old_skill(admin, api, setti
         (zipped(MAIN, ("a\\..\\..\\up.md", "")), "leads out"),
         (zipped(MAIN, ("/top.md", "")), "leads out"),
         (zipped(MAIN, ("C:/top.md", "")), "leads out"),
-        (zipped(MAIN, ("a\nb", "")), "no usable path"),
+        (zipped(MAIN, ("a\nb", "")), "not a usable path"),
         (zipped(MAIN, link("alias")), "'alias' is a symbolic link"),
         (zipped(MAIN, MAIN), "is there twice"),
         (zipped(MAIN, ("skill.md", "")), "is there twice"),

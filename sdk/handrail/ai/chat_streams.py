@@ -150,7 +150,7 @@ class _TextCollector:
     def rest(self) -> str:
         """The text that is still held back when the stream ends."""
         pieces = self._pieces or []
-        # "ha", "ha", "haha" may well be increments, and so may "1", "10", "100".
+        # Short repeats such as "ha", "ha", "haha" or "1", "10", "100" are more likely to be increments.
         is_cumulative = len(set(map(len, pieces))) >= 3 and len(set(pieces[-1])) >= 3
         return pieces[-1].removeprefix(pieces[0]) if is_cumulative else "".join(pieces[1:])
 
@@ -218,6 +218,7 @@ def _name_and_arguments(piece: Any) -> tuple[str, str]:
 
 
 def _parsed(arguments: str) -> dict[str, Any] | None:
+    """The arguments as a JSON object, or None if they are not a complete one."""
     try:
         parsed = read_json(arguments)
     except ValueError:

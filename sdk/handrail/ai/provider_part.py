@@ -38,8 +38,9 @@ class _Call(_Piece, frozen=True, tag="call"):
 
 class _Layout(Struct, frozen=True, omit_defaults=True):
     model: str
-    """The model that wrote the turn. A vault entry can be pointed at another model, which would reject the
-    signatures.
+    """The model that wrote the turn.
+
+    A vault entry can be pointed at another model, which would reject the signatures.
     """
     pieces: list[_Thinking | _Text | _Call]
     dropped_stale_thinking: bool = False

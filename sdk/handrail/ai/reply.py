@@ -145,9 +145,7 @@ def why_unfinished(response: ModelResponse) -> Failure | None:
 
 
 def _meaning(response: ModelResponse) -> _Meaning | None:
-    """The provider's own reason comes first, because OpenRouter may report `stop` for a reply that the model
-    refused.
-    """
+    """Prefers the provider's own reason, because OpenRouter may report `stop` for a reply that the model refused."""
     provider_reason = str((response.provider_details or {}).get("finish_reason") or "").lower()
     meaning, standard_meaning = _MEANING_OF.get(provider_reason), _MEANING_OF.get(response.finish_reason or "")
     if meaning not in (None, "done"):

@@ -162,8 +162,9 @@ class Routes:
         return self._change_run(post(f"/calls/{quote(idempotency_key, safe='')}/result", body))
 
     def register_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
-        """Creates the agent if it is missing. Otherwise only its description is updated, so an admin's settings
-        stay.
+        """Creates the agent if it is missing.
+
+        Otherwise only its description is updated, so an admin's settings stay.
         """
         described = _without_none({"description": description})
         agents = yield from self._list("/agents", _Reply[list[_Agent]])

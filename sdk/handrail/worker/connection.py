@@ -157,8 +157,8 @@ class Connection:
                         logger.warning("No connection to Handrail (%s); trying again", error)
                     last_error = str(error)
                     self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if isinstance(error, TimeoutError) else 0
-                    # A large frame on a slow network can delay the ping. Without more time, that frame would never get
-                    # through.
+                    # A large frame on a slow network can delay the ping. Without a longer timeout,
+                    # that frame would never get through.
                     if _missed_a_ping(error):
                         self._ping_timeout = min(self._ping_timeout * 2, 120)
                 backoff = 0.2 if self.joined.is_set() else min(backoff * 2, MAX_BACKOFF_SECONDS)
@@ -291,9 +291,8 @@ class Connection:
         task_id = task.task_id
         try:
             if isinstance(result := await work(), TimedOutCall):
-                self._running[task_id + _LATE_SUFFIX] = asyncio.create_task(
-                    self._await_late_result(task, result.late_result)
-                )
+                late = self._await_late_result(task, result.late_result)
+                self._running[task_id + _LATE_SUFFIX] = asyncio.create_task(late)
                 result = result.failure
             text = self._frame_within_limit(task, result, ref=task_id)
         except Exception as error:
@@ -321,6 +320,7 @@ class Connection:
         A larger frame would close the socket, and then be resent forever.
         """
         text, limit = self._result_frame(task.task_id, result, ref), self._frame_limit
+        # A character takes at most four bytes, so a short frame needn't be encoded to be measured.
         if len(text) * 4 <= limit or (size := len(text.encode())) <= limit:
             return text
         if isinstance(result, Failure):

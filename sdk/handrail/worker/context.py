@@ -30,8 +30,9 @@ class Context:
     traceparent: str = ""
     """A W3C trace context header. Send it with your own requests, to put them under this call in the trace."""
     cancelled: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
-    """Set when the call is cancelled or times out. Python can't stop a sync function, so a long one should check
-    this.
+    """Set when the call is cancelled or times out.
+
+    Python can't stop a sync function, so a long one should check this.
     """
 
 

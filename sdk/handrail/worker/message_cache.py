@@ -16,8 +16,9 @@ class MessageCache:
         self._bytes = 0
 
     def complete(self, task: ModelTask, frame_bytes: int) -> ModelTask | None:
-        """Returns the task with its full history. Returns None if the task's delta needs a history that is not
-        cached.
+        """Returns the task with its full history.
+
+        Returns None if the task's delta needs a history that is not cached.
         """
         if (run_id := task.run_id) is None or task.purpose:  # A request for a summary is not the run's history.
             return task

@@ -15,8 +15,9 @@ from handrail.worker.context import Context
 
 
 class Signature:
-    """A function's `schema` and `description`. The constructor raises TypeError if a model couldn't call the
-    function.
+    """A function's `schema` and `description`.
+
+    The constructor raises TypeError if a model couldn't call the function.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -35,7 +35,7 @@ _INTERRUPTION_ERRORS = frozenset(
     | {"ChunkedEncodingError", "ReadTimeoutError"}  # requests, urllib3 and botocore
     | {"ServerDisconnectedError", "ClientPayloadError"}  # aiohttp
 )
-"""Exceptions which mean that a request made by the tool got no answer. They are names, so no library is imported."""
+"""Exceptions which mean that a tool's own request got no answer. They are listed by name, to avoid imports."""
 _NO_ANSWER_STATUSES = (500, 502, 504)
 """HTTP statuses that leave it unknown whether the request took effect."""
 
@@ -57,7 +57,7 @@ class Attempt(Executor):
         return job
 
     def mark_called(self) -> None:
-        """Call this just before the tool itself, after checking arguments and making deps, which have no effect."""
+        """Records that the tool is about to run. The earlier steps, such as making its deps, have no side effects."""
         self._is_called = True
 
     def cancel_queued(self) -> None:

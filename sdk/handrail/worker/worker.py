@@ -184,7 +184,7 @@ class Worker:
         """
         self._require_not_serving()
         if not name or name.startswith(wire.SERVED_AGENT):
-            raise ValueError(f"{name!r} can't name a model: it is empty, or begins as a served agent's does.")
+            raise ValueError(f"{name!r} can't name a model: it is empty, or begins with {wire.SERVED_AGENT!r}.")
         if name in self._models:
             raise ValueError(f"The worker has two models called {name}. Rename one.")
         with _require_pydantic_ai():
@@ -296,8 +296,8 @@ class Worker:
             from handrail.worker.registration import register_agents  # Only agents need the HTTP client.
 
             await register_agents(address, self._agents, should_stop=lambda: self._draining)
-        # Containers can share a host name and a process id, so the id has a random part. It is chosen here, after any
-        # fork.
+        # The id has a random part, because containers can share a host name and a process id. It is chosen only now,
+        # so that processes which were forked after the Worker was made get different ids.
         worker_id = self._worker_id or f"{socket.gethostname()[:100]}-{os.getpid()}-{secrets.token_hex(3)}"
         self._connection = connection = Connection(
             address.url,
