@@ -37,7 +37,7 @@ class TenantSnapshot:
         agents = list(actions.list_agents(tenant))
         models = [vault_models.as_written(model) for model in vault_models.list_models(tenant)]
         skill_digests = skill_actions.list_skills(tenant).values_list("digest")
-        stamps = [*((agent.id, agent.updated_at) for agent in agents), *skill_digests]
+        stamps: list[object] = [*((agent.id, agent.updated_at) for agent in agents), *skill_digests]
         return cls(tenant_policy.get_tenant_policy(tenant), models, agents, stamps)
 
 

@@ -126,7 +126,7 @@ class Routes:
         return self._get(f"/runs/{run_id}/steps/{step}/request", _Reply[ModelRequest])
 
     def usage(self, group_by: str | Sequence[str], agent: str | int | None, **filters: Any) -> Plan[list[Usage]]:
-        agent_id = yield from self._agent_id(agent)
+        agent_id = None if agent is None else (yield from self._agent_id(agent))
         groups = group_by if isinstance(group_by, str) else ",".join(group_by)
         return (yield from self._get("/usage", _Reply[list[Usage]], group_by=groups, agent_id=agent_id, **filters))
 
