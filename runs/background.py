@@ -1,4 +1,4 @@
-"""Database work away from the event loop: threads that repeat a chore, and single calls."""
+"""Database work outside the event loop: threads that repeat a job, and single calls from async code."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 async def run_in_thread(work: Callable[[], T], threads: Executor | None = None) -> T:
-    """Unlike `database_sync_to_async`, which has one thread for all, a slow call here holds up no other."""
+    """Runs `work` on a thread pool. Channels' `database_sync_to_async` would make all calls share one thread."""
 
     def with_connection() -> T:
         try:
@@ -33,7 +33,7 @@ async def run_in_thread(work: Callable[[], T], threads: Executor | None = None) 
 
 @contextmanager
 def log_and_continue(what: str) -> Iterator[None]:
-    """For one item of a chore, so that an item that always fails doesn't keep the later ones from their turn."""
+    """Logs an error in one item of a loop, so that later items still get their turn. Database outages are raised."""
     try:
         yield
     except Exception as error:
@@ -43,15 +43,16 @@ def log_and_continue(what: str) -> Iterator[None]:
 
 
 class BackgroundThread:
-    """Outlasts the database being away."""
+    """A thread that calls one function again and again. It survives errors, including an outage of the database."""
 
-    def __init__(self, name: str, chore: Callable[[], float], session: Mapping[str, str] | None = None) -> None:
-        """`chore` returns how many seconds may pass before it runs again.
+    def __init__(self, name: str, work: Callable[[], float], session: Mapping[str, str] | None = None) -> None:
+        """`work` returns how many seconds to wait before it is called again. `wake` ends that wait early.
 
-        With `session`, settings of PostgreSQL's, it has a connection of its own, which no flood of requests can take.
+        If `session` is given, the thread has its own PostgreSQL connection with those settings. That connection is
+        outside the pool, so a flood of requests can't take it.
         """
         self._session = session
-        self._chore = chore
+        self._work = work
         self._woken = threading.Event()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._repeat, name=name, daemon=True)
@@ -59,12 +60,11 @@ class BackgroundThread:
     def start(self) -> None:
         self._thread.start()
 
-    def on_message(self, hint: Message) -> None:
-        """It is told every hint of the node, on the sender's thread."""
+    def on_message(self, message: Message) -> None:
+        """Receives every pub/sub message of the node. It is called on the publisher's thread."""
 
     def wake(self) -> None:
-        if not self._woken.is_set():
-            self._woken.set()
+        self._woken.set()
 
     def stop(self, seconds: float = 5) -> None:
         self._stopped.set()
@@ -73,22 +73,22 @@ class BackgroundThread:
 
     def _repeat(self) -> None:
         if self._session and bulk.on_postgres():
-            _leave_the_pool(self._session)
-        was_away = False
+            _use_own_connection(self._session)
+        was_down = False
         while not self._stopped.is_set():
             self._woken.clear()
             try:
-                pause = self._chore()
+                pause = self._work()
             except Exception as error:
-                if not (is_away := is_temporary(error)):
+                if not (is_down := is_temporary(error)):
                     logger.exception("The %s failed, and will try again", self._thread.name)
-                elif not was_away:
+                elif not was_down:
                     logger.warning("The database failed the %s, which will keep trying: %s", self._thread.name, error)
-                was_away = is_away
+                was_down = is_down
                 connection.close()
                 self._stopped.wait(0.5)
             else:
-                was_away = False
+                was_down = False
                 if not self._session:
                     bulk.release_connection()
                 if not self._stopped.is_set():
@@ -96,8 +96,8 @@ class BackgroundThread:
         connection.close()
 
 
-def _leave_the_pool(session: Mapping[str, str]) -> None:
-    """For this thread."""
+def _use_own_connection(session: Mapping[str, str]) -> None:
+    """Replaces this thread's pooled connection. With `bulk.PREPARED_SETTINGS`, it prepares every `bulk` statement."""
     pooled = connections[DEFAULT_DB_ALIAS]
     options = {name: value for name, value in pooled.settings_dict["OPTIONS"].items() if name != "pool"}
     options["prepare_threshold"] = 0 if bulk.PREPARED_SETTINGS.items() <= session.items() else None

@@ -1,4 +1,8 @@
-"""A history as compaction has left it, and the request that summarises part of one."""
+"""Reads a history as the model sees it after compaction, and builds the request that summarises part of one.
+
+Compaction never changes a stored message. A `View` says which turns are shown, and which tool results are replaced by a
+short stub.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,19 +25,19 @@ _REQUEST = (
     "names, ids, figures and sources; what failed; and what is still to do. Fold in any earlier summary."
 )
 _STUB_OPENING_BYTES = 100
-_LEAST_EXCERPT_BYTES = 200
+_MIN_EXCERPT_BYTES = 200
 
 _read_message = msgspec.json.Decoder(Message).decode
 
 
 def message_sizes(conversation_id: int, view: View) -> list[MessageSize]:
-    """Without loading the messages."""
+    """The size in bytes of each message in the view. The messages themselves are not loaded."""
     size = "octet_length(message)" if bulk.on_postgres() else "length(CAST(message AS BLOB))"
     return [MessageSize(place, size) for place, size in _select(size, conversation_id, view, 2**31 - 1)]
 
 
 def messages_in_view(conversation_id: int, view: View, last_turn: int) -> list[tuple[int, str]]:
-    """Each message as JSON text, with its turn."""
+    """The turn and the JSON text of each message that the model is shown, with stubs in place of old results."""
     return [
         (place.turn, _stub(text) if view.stubs(place, len(text.encode())) else text)
         for place, text in _select("message", conversation_id, view, last_turn)
@@ -41,15 +45,21 @@ def messages_in_view(conversation_id: int, view: View, last_turn: int) -> list[t
 
 
 def summary_request(conversation_id: int, view: View, plan: SummaryPlan, prompt: Prompt) -> dict[str, Any]:
-    """The history is quoted as text, so no tool need be offered. Stubbed results get whatever room is left."""
+    """The request that asks a model to summarise the turns before `plan.first_turn`.
+
+    The history is quoted as plain text, so the request needs no tools. Results that the view shows as stubs get only
+    the room that the other messages leave.
+    """
     rows = _select("message", conversation_id, view, plan.first_turn - 1)
     texts = [_as_text(_read_message(text)) for _, text in rows]
     stubbed = [view.stubs(place, len(text.encode())) for place, text in rows]
-    seen = [_size(text) for text, is_stub in zip(texts, stubbed, strict=True) if not is_stub]
-    unseen = [_size(text) for text, is_stub in zip(texts, stubbed, strict=True) if is_stub]
-    most = _fair_share(seen, plan.room - _LEAST_EXCERPT_BYTES * len(unseen))
-    most_of_stub = _fair_share(unseen, plan.room - sum(min(size, most) for size in seen))
-    parts = (_clip(text, most_of_stub if is_stub else most) for text, is_stub in zip(texts, stubbed, strict=True))
+    full_sizes = [_size(text) for text, is_stub in zip(texts, stubbed, strict=True) if not is_stub]
+    stub_sizes = [_size(text) for text, is_stub in zip(texts, stubbed, strict=True) if is_stub]
+    max_bytes = _fair_share(full_sizes, plan.room - _MIN_EXCERPT_BYTES * len(stub_sizes))
+    max_stub_bytes = _fair_share(stub_sizes, plan.room - sum(min(size, max_bytes) for size in full_sizes))
+    parts = (
+        _clip(text, max_stub_bytes if is_stub else max_bytes) for text, is_stub in zip(texts, stubbed, strict=True)
+    )
     history = _clip("".join(parts), plan.room)
     return {
         "purpose": "compact",
@@ -65,6 +75,7 @@ def summary_request(conversation_id: int, view: View, plan: SummaryPlan, prompt:
 
 
 def _select(column: str, conversation_id: int, view: View, last_turn: int) -> list[tuple[Place, Any]]:
+    """Reads `column` for the single messages that the view keeps, and then for its turns through `last_turn`."""
     select = f"SELECT turn, slot, {column} FROM runs_event WHERE conversation_id = %s"
     rows = [
         row
@@ -97,7 +108,7 @@ def _size(text: str) -> int:
 
 
 def _fair_share(sizes: Sequence[int], room: int) -> int:
-    """The most that each may keep, so that all fit, and only the longest lose anything."""
+    """The largest size to which texts can be clipped so that together they fit. Only the longest are shortened."""
     for done, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - done)):
             return max(share, 0)
@@ -105,10 +116,10 @@ def _fair_share(sizes: Sequence[int], room: int) -> int:
     return max(sizes, default=0)
 
 
-def _clip(text: str, most: int) -> str:
-    """Both ends stay, since a result often ends with what matters."""
-    if len(encoded := text.encode()) <= most:
+def _clip(text: str, max_bytes: int) -> str:
+    """Cuts out the middle of a long text, because the end of a result often matters."""
+    if len(encoded := text.encode()) <= max_bytes:
         return text
     gap = f" [… cut from {len(text)} characters …] "
-    end = max(most - _size(gap), 0) // 3
+    end = max(max_bytes - _size(gap), 0) // 3
     return encoded[: 2 * end].decode(errors="ignore") + gap + encoded[len(encoded) - end :].decode(errors="ignore")

@@ -1,7 +1,8 @@
-"""Tells the database errors that pass with time from those that the same statement would cause again.
+"""Tells temporary database errors from those that the same statement would cause again.
 
-The exception's class doesn't say. Both databases raise `OperationalError` for a lost connection or a full disk, and
-also for a statement that is over one of their limits. So this goes by SQLite's result code and PostgreSQL's SQLSTATE.
+The exception's class is not enough. Both databases raise `OperationalError` for a lost connection or a full disk, and
+also for a statement that exceeds one of their limits. So this module reads SQLite's result code and PostgreSQL's
+SQLSTATE.
 """
 
 import sqlite3
@@ -19,7 +20,7 @@ _TEMPORARY_ON_SQLITE = {
     sqlite3.SQLITE_READONLY,
 }
 _LOCK_NOT_AVAILABLE = "55P03"
-_TOO_COSTLY = (
+_OUT_OF_TIME_OR_MEMORY = (
     "25P03",  # The transaction was idle for too long.
     "25P04",  # The transaction took too long.
     "53200",  # Out of memory.
@@ -36,7 +37,7 @@ _TEMPORARY_ON_POSTGRES = (
     "57",  # The server is stopping or starting.
     "58",  # The operating system reported an error.
     _LOCK_NOT_AVAILABLE,
-    *_TOO_COSTLY,
+    *_OUT_OF_TIME_OR_MEMORY,
 )
 
 
@@ -46,19 +47,19 @@ def is_temporary(error: BaseException) -> bool:
         return False
     cause = error.__cause__
     if sqlstate := _sqlstate(error):
-        may_pass = sqlstate.startswith(_TEMPORARY_ON_POSTGRES)
+        is_listed = sqlstate.startswith(_TEMPORARY_ON_POSTGRES)
     elif code := getattr(cause, "sqlite_errorcode", None):
-        may_pass = code & 0xFF in _TEMPORARY_ON_SQLITE  # The higher bits only add detail.
+        is_listed = code & 0xFF in _TEMPORARY_ON_SQLITE  # The higher bits only add detail.
     else:
         return True  # The database gave no answer at all.
-    # A full disk ends SQLite's transaction, and the rollback to a savepoint then fails with an error of its own.
+    # A full disk ends SQLite's transaction. The rollback to a savepoint then fails too, and hides the first error.
     earlier = cause.__context__ if cause else None
-    return may_pass or (isinstance(earlier, Error) and is_temporary(earlier))
+    return is_listed or (isinstance(earlier, Error) and is_temporary(earlier))
 
 
 def is_out_of_time_or_memory(error: BaseException) -> bool:
-    """PostgreSQL ran out of time or memory. Either the server is overloaded, or this work will never fit."""
-    return _sqlstate(error) in _TOO_COSTLY
+    """Whether PostgreSQL ran out of either. The server may be overloaded, or this work may be too large for it."""
+    return _sqlstate(error) in _OUT_OF_TIME_OR_MEMORY
 
 
 def is_lock_timeout(error: BaseException) -> bool:
@@ -66,7 +67,7 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 
 def is_row_lock_timeout(error: BaseException) -> bool:
-    """PostgreSQL names the row in the error's context. For a lock on a whole table it gives no context."""
+    """Whether the lock was on a row, not a table. PostgreSQL gives the error a context only for a row."""
     return is_lock_timeout(error) and error.__cause__.diag.context is not None  # type: ignore[union-attr]
 
 

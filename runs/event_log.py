@@ -1,4 +1,4 @@
-"""Events as rows, and back."""
+"""Converts the engine's events to rows of `Event`, and back."""
 
 from typing import Any, cast
 
@@ -13,13 +13,14 @@ _DEFAULTS = {
     type: {field.name: field.default for field in msgspec.structs.fields(kind) if not field.required}
     for type, kind in events.CLASS_OF.items()
 }
-_SHOWN_DEFAULTS: dict[str, dict[str, Any]] = msgspec.json.decode(to_json(_DEFAULTS))
+_JSON_DEFAULTS: dict[str, dict[str, Any]] = msgspec.json.decode(to_json(_DEFAULTS))
 
 
 def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int, at: str) -> Row:
+    """An event's message and its place in the transcript get columns of their own. The other fields go in `data`."""
     kind, message, place = event.__class__, getattr(event, "message", None), getattr(event, "place", None)
     data: object = event
-    if message and kind is events.ToolResult:  # Repeated, so that a trace summary need read no message.
+    if message and kind is events.ToolResult:  # Copied, so that a run's summary need not read messages.
         data = {"tool_call_id": message.tool_call_id, "is_error": message.is_error}
     elif message:
         data = msgspec.structs.replace(event, message=msgspec.UNSET, place=msgspec.UNSET)
@@ -38,8 +39,8 @@ def to_row(event: events.Event, conversation_id: int, run_id: int, sequence: int
 
 
 def data_with_defaults(type: str, data: str) -> dict[str, Any]:
-    """An event's fields but its message and place, with the defaults that are left out of its row."""
-    return _SHOWN_DEFAULTS[type] | cast(dict[str, Any], msgspec.json.decode(data))
+    """Parses a row's `data`, and adds the fields that were left out because they had their default values."""
+    return _JSON_DEFAULTS[type] | cast(dict[str, Any], msgspec.json.decode(data))
 
 
 def from_row(row: models.Event) -> events.Event:

@@ -1,4 +1,7 @@
-"""What a model is sent. One function builds it from what is stored, for its worker and for whoever looks later."""
+"""Builds the request for a model call from the stored prompt and messages.
+
+The same code serves the worker's task and the later view of what the model saw, so the two can't differ.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -16,11 +19,19 @@ from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.model.transcript import FULL_VIEW, SUMMARY_SLOT, SlidingWindow
 from handrail_server.tenants.models import VaultModel
 
-_decode_heard: Callable[[str], UserMessage | ToolMessage] = msgspec.json.Decoder(UserMessage | ToolMessage).decode
+
+class _Role(msgspec.Struct):
+    """A message of which only the role is parsed."""
+
+    role: str
+
+
+_read_role = msgspec.json.Decoder(_Role).decode
+_read_user_or_tool: Callable[[str], UserMessage | ToolMessage] = msgspec.json.Decoder(UserMessage | ToolMessage).decode
 
 
 class TurnRange(NamedTuple):
-    """A conversation's messages from one turn up to another, both included."""
+    """A conversation's messages from `first_turn` through `last_turn`."""
 
     conversation_id: int
     first_turn: int
@@ -32,22 +43,22 @@ def stored_prompt(tenant_id: int, digest: str) -> Prompt:
     return Prompt.from_body(models.Prompt.objects.get(tenant_id=tenant_id, digest=digest).body)
 
 
-def stored_messages(spans: Sequence[TurnRange]) -> list[list[str]]:
-    """The messages of each span, as the JSON text in which they were stored."""
+def stored_messages(ranges: Sequence[TurnRange]) -> list[list[str]]:
+    """The messages of each range, as the JSON text in which they were stored."""
     select = (
         "SELECT message FROM runs_event WHERE conversation_id = {} AND turn BETWEEN {} AND {} "
         f"AND slot < {SUMMARY_SLOT} ORDER BY turn, slot"
     )
-    if not spans or not bulk.on_postgres():
-        return [[row[0] for row in bulk.query(select.format("%s", "%s", "%s"), *span)] for span in spans]
+    if not ranges or not bulk.on_postgres():
+        return [[row[0] for row in bulk.query(select.format("%s", "%s", "%s"), *turns)] for turns in ranges]
     each = select.format("(span->>0)::bigint", "(span->>1)::int", "(span->>2)::int")
-    # Compact JSON holds no line break, so one can stand between messages.
+    # One round trip for all ranges. Compact JSON contains no line break, so line breaks can separate the messages.
     sql = f"SELECT array_to_string(ARRAY({each}), E'\\n') FROM json_array_elements(%s::json) AS span"
-    return [row[0].split("\n") if row[0] else [] for row in bulk.query(sql, to_json(spans))]
+    return [row[0].split("\n") if row[0] else [] for row in bulk.query(sql, to_json(ranges))]
 
 
 def model_identity(model: str, config: Config) -> str:
-    """Changes whenever the name comes to mean another model."""
+    """Identifies the real model behind a name. It changes when a vault model is pointed at another model or URL."""
     entry = config.models.get(model)
     return vault_model_identity(entry) if entry else f"worker:{model}"
 
@@ -57,10 +68,11 @@ def vault_model_identity(entry: ModelConfig | VaultModel) -> str:
 
 
 def uncompacted_range(conversation_id: int, work: ModelWork, prompt: Prompt) -> TurnRange | None:
-    """The stored messages that a request is made of, unless compaction has a part in it."""
+    """The turns that a request's messages come from. None for a summary, or if the history has been compacted."""
     if work.summary or work.view != FULL_VIEW:
         return None
-    # A turn has at least one message, unless its request got no reply. The run's input is always shown.
+    # For a window of N messages, N turns are enough: each has a message, unless its request got no reply.
+    # The run's input is always included.
     first = max(min(work.turn - prompt.window, work.slide.input_turn), 0) if prompt.window and work.slide else 0
     return TurnRange(conversation_id, first, work.turn)
 
@@ -68,51 +80,59 @@ def uncompacted_range(conversation_id: int, work: ModelWork, prompt: Prompt) -> 
 def build_request(
     conversation_id: int, work: ModelWork, prompt: Prompt, identity: str, messages: Sequence[str] | None
 ) -> dict[str, Any]:
-    """Ready for `to_json`. `messages` are those of its plain span. They pass through unparsed wherever they can."""
+    """Returns the request, ready for `to_json`. Stored messages pass through unparsed where possible.
+
+    `messages` are those of `uncompacted_range`, or only the new ones if the worker has the rest. If that range is None,
+    pass None.
+    """
     request: dict[str, Any]
-    must_alternate = _may_need_alternation(identity)
-    request = {"system_prompt": prompt.system_prompt, "tools": prompt.tools_json, "settings": prompt.settings}
     if work.summary:
         request = compacted_history.summary_request(conversation_id, work.view, work.summary, prompt)
-    elif messages is None:
-        shown = compacted_history.messages_in_view(conversation_id, work.view, work.turn)
-        # Provider parts depend on what went before them.
-        request["messages"] = [
-            _for_model(text, identity if turn > work.view.changed_at else "") for turn, text in shown
-        ]
     else:
-        if prompt.window and work.slide and len(messages) > prompt.window:
-            messages, identity = _slide(messages, prompt.window, work.slide), ""
-        request["messages"] = [_for_model(message, identity) for message in messages]
-    if must_alternate:
-        request["messages"] = [
-            msgspec.Raw(to_json(each)) for each in with_alternating_roles(map(_heard, request["messages"]))
-        ]
-    if work.for_code is None or prompt.max_tokens is not None:  # A served agent makes its own calls.
+        request = {"system_prompt": prompt.system_prompt, "tools": prompt.tools_json, "settings": prompt.settings}
+        request["messages"] = _history(conversation_id, work, prompt, identity, messages)
+    if _may_need_alternation(identity):
+        alternating = with_alternating_roles(map(_parse_unless_assistant, request["messages"]))
+        request["messages"] = [msgspec.Raw(to_json(message)) for message in alternating]
+    if work.for_code is None or prompt.max_tokens is not None:  # A served agent chooses its own default.
         request["max_tokens"] = work.reserved.max_tokens
     return request
 
 
-def _may_need_alternation(identity: str) -> bool:
-    """Handrail's workers see to that themselves, but Norns' workers hand the history to LiteLLM as it is.
+def _history(
+    conversation_id: int, work: ModelWork, prompt: Prompt, identity: str, messages: Sequence[str] | None
+) -> list[Any]:
+    """A reply's provider part is valid only after the same earlier messages, so it is dropped where those changed."""
+    if messages is None:
+        shown = compacted_history.messages_in_view(conversation_id, work.view, work.turn)
+        return [_for_model(text, identity if turn > work.view.changed_at else "") for turn, text in shown]
+    if prompt.window and work.slide and len(messages) > prompt.window:
+        return [_for_model(text, "") for text in _sliding_window(messages, prompt.window, work.slide)]
+    return [_for_model(text, identity) for text in messages]
 
-    LiteLLM names a model `provider/model`. A bare name is Anthropic's or OpenAI's, and those take any order.
+
+def _may_need_alternation(identity: str) -> bool:
+    """Whether the model may reject two user messages in a row, on a worker that would not merge them.
+
+    Handrail's workers fix the order of roles themselves, but Norns' workers pass the history to LiteLLM unchanged.
+    LiteLLM names a model `provider/model`. A bare name is Anthropic's or OpenAI's, and those accept any order.
     """
     kind, _, model = identity.partition(":")
     return kind == "worker" and "/" in model and not model.startswith(("anthropic/", "gemini/"))
 
 
-def _heard(message: Any) -> UserMessage | ToolMessage | msgspec.Raw:
-    """A user's message or a result as a value. The model's own turn stays as it was stored."""
+def _parse_unless_assistant(message: Any) -> UserMessage | ToolMessage | msgspec.Raw:
+    """Parses a user's message or a tool result. The model's own reply stays exactly as it was stored."""
     text = to_json(message)
-    if text.startswith('{"role":"assistant"'):
-        return msgspec.Raw(text)
-    return _decode_heard(text)
+    return msgspec.Raw(text) if _read_role(text).role == "assistant" else _read_user_or_tool(text)
 
 
-def _slide(messages: Sequence[str], size: int, slide: SlidingWindow) -> list[str]:
-    """The latest messages, widened to keep calls with their results, the run's input, and a user message first."""
-    roles = [message[len('{"role":"') :].partition('"')[0] for message in (text[:24] for text in messages)]
+def _sliding_window(messages: Sequence[str], size: int, slide: SlidingWindow) -> list[str]:
+    """The last `size` messages, adjusted so that the history stays valid.
+
+    Calls stay with their results, the run's input is included, and the first message is a user's.
+    """
+    roles = [_read_role(message).role for message in messages]
     replies = [at for at, role in enumerate(roles) if role == "assistant"]
     input_at = replies[-slide.replies_since] if slide.replies_since else len(roles)
     while input_at and roles[input_at - 1] == "user":
@@ -126,6 +146,7 @@ def _slide(messages: Sequence[str], size: int, slide: SlidingWindow) -> list[str
 
 
 def _for_model(message: str, identity: str) -> Any:
+    """Removes a reply's provider part, such as signed thinking, unless the model `identity` produced it."""
     if '"provider_model":' in message and (parsed := msgspec.json.decode(message)).get("provider_model") != identity:
         return {key: value for key, value in parsed.items() if key not in ("provider_part", "provider_model")}
     return msgspec.Raw(message)

@@ -1,4 +1,4 @@
-"""The rows of runs. Only the writer changes conversations, runs, events and asks."""
+"""The tables of conversations, runs and tasks. Only the writer changes conversations, runs, events and asks."""
 
 from django.db import models
 from django.db.models import Q
@@ -7,8 +7,8 @@ from handrail_server.agents.models import Agent, McpServer
 from handrail_server.tenants.fields import JSONText
 from handrail_server.tenants.models import Tenant
 
-# The hot tables declare their references without constraints. A constraint would lock the tenant's row and the run's
-# for every event, and the writer, which alone fills these tables, holds the tree's lock anyway.
+# The busiest tables declare their foreign keys without database constraints. A constraint would lock the tenant's row
+# and the run's row for every event. Only the writer fills these tables, and it already holds the tree's lock.
 
 
 class Conversation(models.Model):
@@ -17,14 +17,14 @@ class Conversation(models.Model):
     tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False)
     agent = models.ForeignKey(Agent, models.DO_NOTHING, db_constraint=False, db_index=False)
     key = models.CharField(max_length=255, null=True)
-    """None for a child."""
+    """Chosen by the caller, or generated. None for a child's conversation."""
     root_id = models.BigIntegerField()
     run_id = models.BigIntegerField()
     """The latest run."""
     state = models.TextField()
-    """The folded events, as `runs.engine.state.State`."""
+    """A `runs.engine.core.state.State` as JSON: the result of applying all of the conversation's events."""
     wake_at = models.BigIntegerField(null=True)
-    """The state's earliest timer, in milliseconds."""
+    """When the state's earliest timer is due, in milliseconds since 1970."""
     inserted_at = models.DateTimeField()
     updated_at = models.DateTimeField()
 
@@ -34,6 +34,11 @@ class Conversation(models.Model):
 
 
 class Run(models.Model):
+    """The work that one message causes in a conversation.
+
+    Tokens, cost and the other figures are the run's own, without its children's.
+    """
+
     tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False)
     agent = models.ForeignKey(Agent, models.DO_NOTHING, db_constraint=False, db_index=False)
     agent_version = models.PositiveIntegerField()
@@ -41,7 +46,7 @@ class Run(models.Model):
     parent_run_id = models.BigIntegerField(null=True)
     root_run_id = models.BigIntegerField(db_index=True)
     lineage = JSONText()
-    """The ids of the runs above it, root first."""
+    """The ids of the run's ancestors, root first."""
     name = models.CharField(max_length=100)
     model = models.CharField(max_length=100)
     trigger_type = models.CharField(max_length=16)
@@ -49,7 +54,7 @@ class Run(models.Model):
     context = JSONText(null=True)
     metadata = JSONText()
     limits = JSONText(null=True)
-    """Those of a root's message, as `runs.engine.amounts.Caps`."""
+    """The limits that came with a root run's message, as `runs.engine.limits.amounts.Caps`."""
     state = models.CharField(max_length=20)
     step = models.PositiveIntegerField()
     last_sequence = models.PositiveIntegerField()
@@ -62,23 +67,23 @@ class Run(models.Model):
     requests = models.PositiveIntegerField()
     tool_calls = models.PositiveIntegerField()
     cost = models.BigIntegerField()
-    """In nanodollars. Like the other figures it is the run's own, without its children's."""
+    """In nanodollars."""
     unpriced_calls = models.PositiveIntegerField()
     reserved_tokens = models.BigIntegerField()
     reserved_cost = models.BigIntegerField()
     held_for = models.CharField(max_length=8, null=True)
-    """`room` or `limit`, while a usage limit holds it."""
+    """Why a usage limit holds the run, if one does. See `runs.engine.core.state.HoldReason`."""
     trace_id = models.CharField(max_length=32)
     forked_from_run_id = models.BigIntegerField(null=True)
     forked_from_step = models.PositiveIntegerField(null=True)
     first_retry_id = models.BigIntegerField(null=True)
     last_retry_id = models.BigIntegerField(null=True)
-    """Both stay when a retry is deleted, because what the retry did is not undone."""
+    """This and `first_retry_id` stay when a retry is deleted, because the retry's side effects are not undone."""
     inserted_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
     imported_at = models.DateTimeField(null=True)
-    """When it took its id, if it began elsewhere."""
+    """For a run that was imported, when it got its id here."""
 
     class Meta:
         indexes = [
@@ -105,7 +110,7 @@ class Run(models.Model):
 
 
 class Event(models.Model):
-    """Append-only. An event that adds a message to the conversation holds the only copy of it."""
+    """One entry in a run's append-only log. If it adds a message to the conversation, it holds the only copy."""
 
     pk = models.CompositePrimaryKey("run_id", "sequence")
     run_id = models.BigIntegerField()
@@ -114,7 +119,7 @@ class Event(models.Model):
     inserted_at = models.DateTimeField()
     turn = models.PositiveIntegerField(null=True)
     slot = models.PositiveIntegerField(null=True)
-    """With `turn`, the message's place in the transcript. See `runs.engine.view.Place`."""
+    """With `turn`, the message's place in the transcript. See `runs.engine.model.transcript.Place`."""
     version = models.PositiveSmallIntegerField()
     type = models.CharField(max_length=32)
     data = models.TextField()
@@ -129,7 +134,7 @@ class Event(models.Model):
 
 
 class ErasedRun(models.Model):
-    """A deleted run whose events have yet to go. They can be too many for one transaction."""
+    """A deleted run whose events are not deleted yet, because they can be too many for one transaction."""
 
     id = models.BigIntegerField(primary_key=True)
     tenant_id = models.BigIntegerField()
@@ -145,7 +150,7 @@ class Prompt(models.Model):
 
 
 class Usage(models.Model):
-    """A day's model calls. It outlasts the runs that made them."""
+    """One day's totals for an agent and a model. They stay when the runs are deleted."""
 
     FIGURES = (
         "requests",
@@ -163,7 +168,7 @@ class Usage(models.Model):
     agent_id = models.BigIntegerField()
     model = models.CharField(max_length=100)
     writer = models.PositiveIntegerField()
-    """Each node adds to rows of its own, so that none waits for another's lock."""
+    """A number for the node. Each node adds to its own rows, so none waits for another's row lock."""
     requests = models.BigIntegerField()
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
@@ -175,7 +180,7 @@ class Usage(models.Model):
 
 
 class Ask(models.Model):
-    """Something that waits for a person."""
+    """A question or a decision that a run needs from a person."""
 
     tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False)
     run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, related_name="asks")
@@ -193,7 +198,7 @@ class Ask(models.Model):
     reason = models.TextField(null=True)
     """For an approval, the rule that asked."""
     approvers = JSONText()
-    """As they were when it was asked: lists of roles and members, of which an approver must be on each."""
+    """Lists of roles and members, as they were when the ask was opened. An approver must be on every list."""
     expires_at = models.DateTimeField(null=True)
     answer = models.TextField(null=True)
     decided_by = models.TextField(null=True)
@@ -210,39 +215,39 @@ class Ask(models.Model):
 
 
 class Holder(models.Model):
-    """A worker process, and the one lease on all of its tasks."""
+    """A worker process that can hold tasks. Its row is the one lease for all of them."""
 
     class Status(models.TextChoices):
         CONNECTED = "connected"
-        DROPPED = "dropped"  # Its socket closed, and it may yet rejoin.
-        GONE = "gone"
-        STRANDED = "stranded"  # Gone with its node, which is no fault of its tasks.
+        DROPPED = "dropped"  # Its socket closed, but it may still rejoin.
+        GONE = "gone"  # It left, or did not rejoin in time.
+        STRANDED = "stranded"  # Its node stopped, so its tasks are not to blame for the loss.
 
     id = models.CharField(primary_key=True, max_length=32)
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True)
-    """None for a hosted worker and a shared one."""
+    """None for a hosted worker or a shared worker."""
     is_hosted = models.BooleanField()
     worker_id = models.CharField(max_length=200)
     instance_id = models.CharField(max_length=200, null=True)
     attempt = models.PositiveIntegerField()
-    """Of its latest join."""
+    """The number of the process's latest join."""
     socket_id = models.CharField(max_length=32)
-    """The latest socket that it joined on. Only that one may renew or end the lease."""
+    """The socket of the latest join. Only that socket may renew or end the lease."""
     serves_models = models.BooleanField()
     model_names = JSONText(null=True)
-    """None if its join listed none."""
+    """The models that the worker serves. None if it did not list them."""
     tools = JSONText()
     status = models.CharField(max_length=16, choices=Status)
     expires_at = models.DateTimeField()
 
     @property
     def pool(self) -> int | str:
-        """As `runs.tasks.queue.Pool`."""
+        """See `runs.tasks.queue.Pool`."""
         return self.tenant_id or ("hosted" if self.is_hosted else "shared")
 
 
 class McpSession(models.Model):
-    """Says which hosted worker has a conversation's session with an MCP server. The session itself is in its memory."""
+    """Which hosted worker has a conversation's session with an MCP server. The session is in that worker's memory."""
 
     conversation = models.ForeignKey(Conversation, models.DO_NOTHING, db_constraint=False, db_index=False)
     server = models.ForeignKey(McpServer, models.CASCADE)
@@ -253,27 +258,27 @@ class McpSession(models.Model):
 
 
 class Task(models.Model):
-    """One attempt at a model call or a tool call. The row goes when the attempt ends."""
+    """One attempt at a model call or a tool call. The row is deleted when the attempt ends."""
 
     id = models.CharField(primary_key=True, max_length=80)
     tenant_id = models.BigIntegerField()
     kind = models.CharField(max_length=8)
     name = models.CharField(max_length=100)
-    """Of the model or the tool."""
+    """The name of the model or the tool."""
     run_id = models.BigIntegerField(null=True)
     """None for a task that serves no run, such as a model's test."""
     conversation_id = models.BigIntegerField(null=True)
     root_id = models.BigIntegerField(null=True)
     work = models.TextField()
-    """As `runs.tasks.queue.Work`."""
+    """A `runs.tasks.queue.Work` as JSON."""
     priority = models.SmallIntegerField()
     reserved = models.BigIntegerField()
-    """A model call's worst cost, in nanodollars. It counts against the budget while a worker holds the task."""
+    """What a model call can cost, in nanodollars. It counts against the budget while a worker holds the task."""
     terms = models.CharField(max_length=8)
-    """The digest of the limits and prices that this was worked out from."""
+    """A digest of the model's limits and prices, from which `reserved` was calculated."""
     holder_id = models.CharField(max_length=32, null=True)
     result = models.TextField(null=True)
-    """Where a task without a run leaves its outcome."""
+    """The outcome of a probe, which has no run to deliver it to."""
     inserted_at = models.DateTimeField()
 
     class Meta:

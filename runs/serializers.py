@@ -1,4 +1,4 @@
-"""A run and an ask as programs see them, in REST and in notifications."""
+"""The JSON form of runs and asks, for the REST API and for notifications."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ _ERROR_CLASSES = {
     "policy": ("max_steps", "limit", "usage_limit", "unpriced", "cancelled"),
     "internal": ("internal_error",),
 }
-"""Norns' classes, with the failure reasons in each. Any other reason lies with a model or a child."""
+"""Norns' error classes, each with its failure reasons. Any other reason is an `external_dependency`."""
 
 
 class WaitingFor(ResponseSchema):
@@ -35,7 +35,9 @@ class FailureInspector(ResponseSchema):
 
     error_class: Annotated[str, Field(description="external_dependency, transient, validation, policy or internal.")]
     error_code: Annotated[str, Field(description="The same as `failure_metadata.reason`.")]
-    retry_decision: Annotated[str, Field(description="Always `terminal`: a run fails after its last try.")] = "terminal"
+    retry_decision: Annotated[str, Field(description="Always `terminal`: a run fails only after its last try.")] = (
+        "terminal"
+    )
 
 
 class RunInput(ResponseSchema):
@@ -53,7 +55,7 @@ class Run(TimestampedSchema):
     name: str
     model: str
     status: Annotated[str, Field(description="pending, running, waiting, completed or failed.")]
-    state: Annotated[str, Field(description="Finer than `status`.")]
+    state: Annotated[str, Field(description="More detailed than `status`.")]
     blocked_on: str | None
     trigger_type: str
     input: RunInput
@@ -66,7 +68,7 @@ class Run(TimestampedSchema):
     retry_count: int
     input_tokens: int
     output_tokens: int
-    cost_usd: Annotated[str | None, Field(description="Its own, without its children's. Null if unpriced.")]
+    cost_usd: Annotated[str | None, Field(description="The run's own cost, without its children's. Null if unpriced.")]
     unpriced_calls: int
     requests: int
     tool_calls: int
@@ -87,10 +89,12 @@ class Ask(TimestampedSchema):
     choices: list[str] | None
     tool: str | None
     arguments: dict[str, Any] | None
-    edited_arguments: Annotated[dict[str, Any] | None, Field(description="What ran instead, if an approver edited.")]
+    edited_arguments: Annotated[
+        dict[str, Any] | None, Field(description="The arguments that ran, if an approver edited them.")
+    ]
     reason: Annotated[str | None, Field(description="For an approval, the rule that asked.")]
     approvers: Annotated[list[list[str]], Field(description="Whoever decides must be on each of these lists.")]
-    metadata: Annotated[dict[str, Any], Field(description="Its run's.")]
+    metadata: Annotated[dict[str, Any], Field(description="The metadata of the run that asked.")]
     expires_at: datetime | None
     answer: Annotated[str | None, Field(description="The answer, or the reason for a denial.")]
     decided_by: str | None
@@ -99,8 +103,8 @@ class Ask(TimestampedSchema):
 
 
 def serialize_runs(tenant_id: int, runs: Sequence[models.Run]) -> list[Run]:
-    outlooks = status_queries.statuses_of(tenant_id, runs)
-    return [_serialize_run(run, outlooks[run.id]) for run in runs]
+    statuses = status_queries.statuses_of(tenant_id, runs)
+    return [_serialize_run(run, statuses[run.id]) for run in runs]
 
 
 def serialize_ask(ask: models.Ask) -> Ask:
@@ -115,20 +119,20 @@ def serialize_ask(ask: models.Ask) -> Ask:
 
 
 def _inspect_failure(reason: str) -> FailureInspector:
-    fitting = (name for name, reasons in _ERROR_CLASSES.items() if reason in reasons)
-    return FailureInspector(error_class=next(fitting, "external_dependency"), error_code=reason)
+    classes = (name for name, reasons in _ERROR_CLASSES.items() if reason in reasons)
+    return FailureInspector(error_class=next(classes, "external_dependency"), error_code=reason)
 
 
-def _serialize_run(run: models.Run, view: status_queries.RunStatus) -> Run:
+def _serialize_run(run: models.Run, status: status_queries.RunStatus) -> Run:
     derived = {
-        "status": view.status,
-        "state": view.state,
-        "blocked_on": view.blocked_on,
+        "status": status.status,
+        "state": status.state,
+        "blocked_on": status.blocked_on,
         "input": RunInput(user_message=run.user_message, context=run.context),
         "failure_metadata": {"reason": run.failure_reason, "step": run.step} if run.failure_reason else {},
         "failure_inspector": _inspect_failure(run.failure_reason) if run.failure_reason else None,
         "cost_usd": cost_usd(run.cost, run.requests, run.unpriced_calls),
-        "waiting_for": view.waiting_for and status_queries.serialize_waiting_for(view.waiting_for),
+        "waiting_for": status.waiting_for and status_queries.serialize_waiting_for(status.waiting_for),
     }
     return Run.model_validate(
         {name: derived[name] if name in derived else getattr(run, name) for name in Run.model_fields}

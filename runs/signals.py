@@ -1,6 +1,6 @@
-"""What the packages above `runs` can listen for."""
+"""Django signals for the packages that `runs` may not import."""
 
 from django.dispatch import Signal
 
 deleting_runs = Signal()
-"""Sent inside the transaction, so that copies of their text can go too. `ids` is a query for the runs' ids."""
+"""Sent in the transaction that deletes runs, so receivers can delete copies of their text. `ids` is a subquery."""

@@ -1,4 +1,4 @@
-"""Folding every conversation's events again, and comparing the outcome with what is stored."""
+"""The check behind `handrail verify`: replays a conversation's events, and compares the result with the stored rows."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from handrail_server.runs.writer.rows import queued_run_columns, run_columns
 
 
 def verify_conversation(conversation_id: int) -> list[str]:
-    """Safe while nodes are serving: it reads one snapshot."""
+    """Describes each difference that it finds. It reads one snapshot, so it is safe while nodes are serving."""
     with transaction.atomic():
         if bulk.on_postgres():
             with connection.cursor() as cursor:
@@ -39,11 +39,11 @@ def _compare(conversation: Conversation) -> Iterator[str]:
         log = [event_log.from_row(event) for event in events]
         state = fold(state, log)
         assert state.run
-        for column, folded in (
+        for column, replayed in (
             run_columns(state.run) if state.run.id == row.id else queued_run_columns(log[-1])
         ).items():
-            if (stored := getattr(row, column)) != folded:
-                yield f"run {row.id}: its {column} is {stored!r}, but its events give {folded!r}"
+            if (stored := getattr(row, column)) != replayed:
+                yield f"run {row.id}: its {column} is {stored!r}, but its events give {replayed!r}"
     where = f"conversation {conversation.id}"
     if state != msgspec.json.decode(conversation.state, type=State):
         yield f"{where}: its state is not what its events give"

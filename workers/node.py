@@ -1,4 +1,4 @@
-"""The threads and the process that move runs along, started and stopped together."""
+"""A node is one server process. This module starts and stops its background threads and its hosted worker."""
 
 import logging
 import secrets
@@ -31,15 +31,15 @@ DRAIN_SECONDS = 20
 
 class Node:
     def __init__(self, lease: NodeStart, stop: Callable[[], None]) -> None:
-        """`stop` leads to `drain`, on another thread. The node calls it when it has a `fault`."""
+        """`stop` must cause `drain` to be called on another thread. The node calls it after setting `fault`."""
         self._lease = lease
         self._stop = stop
         self.fault: WrongVaultKeys | None = None
         self.hosted_id = f"hosted@{secrets.token_hex(4)}"
         self.hosted_token = secrets.token_urlsafe(32)
         self.stopping = False
-        self._recorder = TelemetryObserver()
-        self.dispatcher = Dispatcher([OutboxObserver(), self._recorder])
+        self._telemetry = TelemetryObserver()
+        self.dispatcher = Dispatcher([OutboxObserver(), self._telemetry])
         self.leases = LeaseKeeper(self.dispatcher, self._renew_lease)
         writer = self.dispatcher.writer
         self._threads = (
@@ -51,22 +51,22 @@ class Node:
             Pruner(),
         )
         self._supervisor: Supervisor | None = None
-        self._stop_listening: list[Callable[[], None]] = []
+        self._unsubscribes: list[Callable[[], None]] = []
 
     @property
     def hosted_worker_is_up(self) -> bool:
         return any(worker.is_hosted for worker in self.dispatcher.registry.workers())
 
     def start(self, url: str, allow_private: AllowPrivate) -> None:
-        """`url` is where the hosted worker finds this node."""
+        """`url` is where the hosted worker can reach this node."""
         node_key_check.own_lease = self._lease
         if not bulk.on_postgres():
-            leases.strand_hosted()  # SQLite has one node, so any hosted worker on the books died with the last one.
+            leases.strand_hosted()  # SQLite has one node, so any stored hosted worker died with the previous node.
         self.dispatcher.writer.start()
         for thread in self._threads:
-            self._stop_listening.append(pubsub.subscribe(None, thread.on_message))
+            self._unsubscribes.append(pubsub.subscribe(None, thread.on_message))
             thread.start()
-        launch = WorkerConfig(
+        config = WorkerConfig(
             url=url,
             token=self.hosted_token,
             allow_private=allow_private,
@@ -76,24 +76,28 @@ class Node:
             providers=tuple(VaultModel.objects.values_list("provider", flat=True).distinct()),
         )
         bulk.release_connection()
-        self._supervisor = Supervisor(launch, lambda: self.hosted_worker_is_up)
+        self._supervisor = Supervisor(config, lambda: self.hosted_worker_is_up)
         self._supervisor.start()
 
     def drain(self) -> None:
-        """Begin no call on the hosted worker, and store those that are out. The sockets must stay served meanwhile."""
+        """Stops the node. The hosted worker gets no new calls, and the results of its current calls are stored.
+
+        The server must keep serving sockets until this returns.
+        """
         self.stopping = True
         self.dispatcher.registry.is_closing = True
         if self._supervisor:
             self._supervisor.stop(DRAIN_SECONDS)
-        for stop_listening in self._stop_listening:
-            stop_listening()
+        for unsubscribe in self._unsubscribes:
+            unsubscribe()
         for thread in (*reversed(self._threads), self.dispatcher.writer):
             thread.stop()
         leases.strand_hosted(self.hosted_id)
         node_key_check.end_node_lease(self._lease)
-        self._recorder.close()
+        self._telemetry.close()
 
     def _renew_lease(self) -> None:
+        """Also stops the node if its vault keys no longer match the database."""
         if self.fault:
             return
         try:

@@ -1,4 +1,4 @@
-"""Starting the hosted worker, starting it again when it dies, and stopping it."""
+"""Runs the hosted worker as a child process, and restarts it when it dies or hangs."""
 
 import contextlib
 import logging
@@ -17,8 +17,8 @@ logger = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
 
-_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PYTHONPATH", "HOME", "LD_LIBRARY_PATH")
-"""What Python needs to start. Nothing that a provider's library might take for a key, a URL or a header."""
+_INHERITED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "PYTHONPATH", "HOME", "LD_LIBRARY_PATH")
+"""Only what Python needs to start, so that no provider's library finds a key, a URL or a header in the environment."""
 
 
 class Supervisor:
@@ -34,7 +34,7 @@ class Supervisor:
         self._thread.start()
 
     def stop(self, seconds: float) -> None:
-        """Let it finish the calls in hand, for so long at most."""
+        """Gives the worker up to `seconds` to finish its calls, and then kills it."""
         with self._lock:
             self._stopped.set()
             process = self._process
@@ -52,7 +52,7 @@ class Supervisor:
                 self._process = process = self._spawn()
             began = time.monotonic()
             assert process.stdin
-            # The pipe stays open: when it closes, however this process ends, the worker exits.
+            # The worker exits when this pipe closes. So it can't outlive the node, however the node ends.
             with contextlib.suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(to_json(self._launch).encode() + b"\n")
                 process.stdin.flush()
@@ -63,7 +63,7 @@ class Supervisor:
             self._stopped.wait(pause)
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
-        """Returns when it has ended. One that hangs loses its socket to the pings, and is then killed here."""
+        """Returns when the process has ended. A worker that hangs fails the socket's pings, and is then killed here."""
         seen = time.monotonic()
         while True:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -77,17 +77,17 @@ class Supervisor:
 
     @staticmethod
     def _spawn() -> subprocess.Popen[bytes]:
-        environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
         # -P keeps the working directory off the path, where a user's own `workers` package may lie.
         command = [sys.executable, "-P", "-m", "handrail_server.workers.hosted"]
         pipes = subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipes, stdout=subprocess.DEVNULL, stderr=pipes, env=environment)
-        threading.Thread(target=_relay, args=[process.stderr], name="hosted log", daemon=True).start()
+        threading.Thread(target=_relay_log, args=[process.stderr], name="hosted log", daemon=True).start()
         return process
 
 
-def _relay(lines: IO[bytes]) -> None:
-    """So that the node's log has one format."""
+def _relay_log(lines: IO[bytes]) -> None:
+    """Copies the worker's stderr to the node's log, so that all lines have one format."""
     with lines:
         for line in lines:
             logging.getLogger("handrail.hosted").warning("%s", line.decode(errors="replace").rstrip())

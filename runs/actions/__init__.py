@@ -1,1 +1,1 @@
-"""What people and programs do to runs. Each action checks the caller's role, writes, and records an audit entry."""
+"""What people and programs do to runs. An action checks the caller's role, makes the change, and audits it."""

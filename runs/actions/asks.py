@@ -1,4 +1,4 @@
-"""What people decide about runs: answers, verdicts on lost calls, and cancels."""
+"""Answering and deciding asks: questions, approvals, lost calls, and requests to raise a limit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,10 @@ _VERBS = {"answered": "answer", "approved": "approve", "denied": "deny"}
 def reply(
     actor: Actor, run_id: int, answer: str, ask_id: int | None = None, idempotency_key: IdempotencyKey | None = None
 ) -> int:
-    """Answer the question that is open at or below a run. With several open, `ask_id` says which."""
+    """Answers the open question of a run or of one of its descendants. If several are open, `ask_id` must name one.
+
+    If no ask is open and the run is a child that has asked its parent, this answers in the parent's place.
+    """
     actor.require(Permission.ANSWER)
     run = access.get_run(actor.tenant, run_id)
     return commit(_Reply(actor, run, checked_text("answer", answer), ask_id), idempotency_key)
@@ -43,9 +46,10 @@ def decide_ask(
     idempotency_key: IdempotencyKey | None = None,
     arguments: dict[str, Any] | None = None,
 ) -> int:
-    """`text` is the answer, or the reason for a denial. `arguments` replace those of a call that is approved.
+    """Answers, approves or denies an ask. Returns the id of the run that asked.
 
-    Returns the id of the run that asked."""
+    `text` is the answer, or the reason for a denial. `arguments` replace the arguments of an approved call.
+    """
     actor.require(Permission.ANSWER if outcome == "answered" else Permission.OPERATE)
     ask = access.get_ask(actor.tenant, ask_id)
     if ask.kind != "question":
@@ -61,11 +65,12 @@ def decide_ask(
 
 
 def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str) -> None:
-    _settle(batch, actor, ask, ResolveAsk(ask.id, "answered", text, actor.name, actor.role.value))
+    """For use in a command that has locked the tree and flushed the batch."""
+    _resolve(batch, actor, ask, ResolveAsk(ask.id, "answered", text, actor.name, actor.role.value))
 
 
-def _settle(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk) -> None:
-    """For commands, once they hold the tree's lock and have flushed. The first decision wins."""
+def _resolve(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk) -> None:
+    """Closes an ask. The first decision wins. `ask` must have been read after locking the tree and flushing."""
     if ask.status != "open":
         assert ask.decided_at
         by = f" by {ask.decided_by}" if ask.decided_by else ""
@@ -85,6 +90,7 @@ def _settle(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk) -> None:
 
 
 def describe_asks(asks: Sequence[Ask]) -> str:
+    """Lists asks for an error message."""
     named = [f"ask {ask.id} ({ask.question[:80]!r})" for ask in asks[:10]]
     return ", ".join(named) + (f" and {len(asks) - 10} more" if len(asks) > 10 else "")
 
@@ -112,7 +118,7 @@ class _Reply(RunCommand):
             if run.id not in (*ask.run.lineage, ask.run_id):
                 raise NotFound(f"Ask {ask.id} is not at or below run {run.id}.")
             if ask.kind != "question":
-                raise Conflict(f"Ask {ask.id} is no question. Decide it under /asks/{ask.id}.")
+                raise Conflict(f"Ask {ask.id} is not a question. Decide it under /asks/{ask.id}.")
             return ask
         questions = [ask for ask in open_asks_under(run) if ask.kind == "question"]
         if not questions:
@@ -130,5 +136,5 @@ class _Decide(RunCommand):
     def run(self, batch: Batch) -> int:
         self.lock(batch)
         ask = access.get_ask(self.actor.tenant, self.decision.ask_id)
-        _settle(batch, self.actor, ask, self.decision)
+        _resolve(batch, self.actor, ask, self.decision)
         return ask.run_id

@@ -1,3 +1,5 @@
+"""What the actions share: checks of their text, and the base class of commands about one run."""
+
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -12,12 +14,14 @@ from handrail_server.tenants.roles import Actor
 
 
 def not_blank(text: str) -> str:
+    """A pydantic validator."""
     if not text.strip():
         raise ValueError("must not be empty")
     return text
 
 
 def checked_text(field: str, text: str) -> str:
+    """Returns the text as it can be stored. Raises an error about `field` if the text is blank or too long."""
     if not text.strip():
         raise Invalid.field(field, "must not be empty")
     text = clean_text(text)
@@ -27,6 +31,8 @@ def checked_text(field: str, text: str) -> str:
 
 @dataclass
 class RunCommand(Command):
+    """A command that `actor` gives about the run `subject`."""
+
     actor: Actor
     subject: Run
 
@@ -35,12 +41,15 @@ class RunCommand(Command):
         self.conversation = access.conversation_of(self.subject)
 
     def lock(self, batch: Batch) -> None:
-        """From here on, what the database says about the tree holds until the commit."""
+        """Locks the tree and flushes the batch. After this, the tree's rows can be read, and no one else changes
+        them.
+        """
         assert self.conversation
         batch.state(self.conversation)
         batch.rows.flush()
 
     def require_live(self, batch: Batch) -> None:
+        """Raises Conflict if the run is still queued, or has ended."""
         assert self.conversation
         id, live = self.subject.id, batch.state(self.conversation).live_run
         if live is None or live.id != id:

@@ -1,4 +1,4 @@
-"""What a tenant has used, and its monthly budget. Days and months are UTC's."""
+"""Reading and setting a tenant's monthly budget. `runs.tasks.budget_gate` enforces it. Months are in UTC."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -20,32 +20,32 @@ from handrail_server.tenants.roles import Actor, Owner, Permission
 
 @dataclass(frozen=True)
 class Budget:
-    """In nanodollars."""
+    """All amounts are in nanodollars."""
 
     month: date
     monthly: int | None
-    """The lower of the next two."""
+    """The budget in force: the lower of `own` and `ceiling`."""
     own: int | None
-    """What the tenant's admins have set."""
+    """Set by the tenant's admins."""
     ceiling: int | None
-    """What the installation's owner has."""
+    """Set by the installation's owner."""
     spent: int
     reserved: int
-    """For the calls that are out."""
+    """Set aside for the model calls that workers are making now."""
 
 
 def get_budget(actor: Actor) -> Budget:
     actor.require(Permission.READ)
     tenant_id = actor.tenant.id
-    out = Task.objects.filter(tenant_id=tenant_id, holder_id__isnull=False).exclude(holder_id=STALE)
-    reserved = int(out.aggregate(total=Sum("reserved", default=0))["total"])
+    held = Task.objects.filter(tenant_id=tenant_id, holder_id__isnull=False).exclude(holder_id=STALE)
+    reserved = int(held.aggregate(total=Sum("reserved", default=0))["total"])
     tenant = Tenant.objects.get(id=tenant_id)
     caps = tenant.spending_cap, tenant.monthly_budget, tenant.budget_ceiling
     return Budget(today().replace(day=1), *caps, spent_this_month(tenant_id), reserved)
 
 
 def set_budget(actor: Actor, monthly_usd: Decimal | None) -> Budget:
-    """It holds at once. Calls that are out are let finish."""
+    """The new budget applies at once, but calls that have already been sent may finish. None removes the budget."""
     actor.require(Permission.ADMINISTER)
     new = None if monthly_usd is None else to_nanos(monthly_usd)
     with transaction.atomic():
@@ -65,7 +65,7 @@ def set_budget(actor: Actor, monthly_usd: Decimal | None) -> Budget:
 
 
 def set_ceiling(owner: Owner, tenant_id: int, usd: Decimal | None) -> Tenant:
-    """A budget above it stays as it is, and the ceiling holds."""
+    """Sets the most that a tenant may spend in a month. A higher budget keeps its value, but the ceiling applies."""
     new = None if usd is None else to_nanos(usd)
     with transaction.atomic():
         tenant = owner_actions.lock_tenant(owner, tenant_id)

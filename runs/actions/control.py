@@ -1,3 +1,5 @@
+"""Controlling a live run: cancelling it, steering it with a message, and delivering a deferred tool result."""
+
 from dataclasses import dataclass
 
 from handrail.wire import Failure, ToolReply, to_json
@@ -18,7 +20,7 @@ from handrail_server.tenants.roles import Actor, Permission
 def deliver_result(
     actor: Actor, key: str, result: ToolReply | Failure, idempotency_key: IdempotencyKey | None = None
 ) -> int:
-    """Bring the result of a call that its tool deferred. `key` is the call's idempotency key."""
+    """Delivers the result of a call that its tool deferred. `key` is the idempotency key that the tool was given."""
     if not actor.may(Permission.SERVE):
         actor.require(Permission.OPERATE)
     task = TaskId.parse(f"{key}-0")
@@ -34,14 +36,16 @@ def deliver_result(
 
 
 def cancel_run(actor: Actor, run_id: int, force: bool = False, idempotency_key: IdempotencyKey | None = None) -> int:
+    """Cancels a live or queued run. Without `force`, the run first waits for tool calls that workers already have."""
     actor.require(Permission.OPERATE)
     return commit(_Cancel(actor, access.get_run(actor.tenant, run_id), force), idempotency_key)
 
 
 def steer_run(actor: Actor, run_id: int, message: str, idempotency_key: IdempotencyKey | None = None) -> int:
-    """Have a live run read a message before its next step.
+    """Makes a live run read a message before its next step.
 
-    Whoever may send messages may steer a root run, as a message with `if_busy: steer` does. No message reaches a child.
+    Anyone who may send messages may steer a root run, because a message with `if_busy: steer` does the same. A message
+    can't reach a child run, so steering a child needs the permission to operate.
     """
     actor.require(Permission.SEND)
     run = access.get_run(actor.tenant, run_id)
@@ -51,6 +55,7 @@ def steer_run(actor: Actor, run_id: int, message: str, idempotency_key: Idempote
 
 
 def steer_in_batch(batch: Batch, actor: Actor, conversation: ConversationRef, run_id: int, text: str) -> None:
+    """The part of steering that runs on the writer. The caller has checked that the run is live."""
     live = batch.state(conversation).live_run
     if live and live.cancelled_by is not None:
         raise Conflict(f"Run {run_id} is being cancelled, and will take no further step.", state="cancelling")

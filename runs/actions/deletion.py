@@ -1,7 +1,11 @@
-"""Deleting for good. The tables of runs have no constraints, so nothing cascades to them."""
+"""Permanently deleting conversations and tenants.
+
+The tables of runs have no foreign key constraints, so nothing cascades to them. This module deletes from each one.
+"""
 
 import time
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from axes.models import AccessAttempt, AccessLog
@@ -9,25 +13,65 @@ from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce, Length
 
-from handrail_server.agents.models import Memory
+from handrail_server.agents.models import Agent, Memory
 from handrail_server.runs import bulk
+from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.models import Ask, Conversation, ErasedRun, Event, McpSession, Prompt, Run, Task, Usage
+from handrail_server.runs.queries import access
 from handrail_server.runs.signals import deleting_runs
+from handrail_server.runs.tasks.queue import ConversationRef
+from handrail_server.runs.writer.batch import Batch
+from handrail_server.runs.writer.commands import Command
+from handrail_server.runs.writer.writer import commit
 from handrail_server.tenants import audit, owner_actions
 from handrail_server.tenants.base.errors import Conflict
 from handrail_server.tenants.models import AuditEntry, Receipt, SignInLink, Tenant, User
-from handrail_server.tenants.roles import Owner
+from handrail_server.tenants.roles import Actor, Owner, Permission
 
 _TREES_AT_ONCE = 50
 _ROWS_AT_ONCE = 2000
 _CHARS_AT_ONCE = 4_000_000
-_PATIENCE_MS = 50
+_CHECKPOINT_TIMEOUT_MS = 50
+
+
+def delete_conversation(actor: Actor, agent: Agent, key: str) -> None:
+    """Deletes a conversation with its runs, and with their children, events and asks."""
+    actor.require(Permission.OPERATE)
+    conversation = access.get_conversation(agent, key)
+    commit(_DeleteConversation(actor, ConversationRef(actor.tenant.id, conversation.id, conversation.id)))
+    purge_events(actor.tenant.id)
+    truncate_sqlite_wal()
+
+
+@dataclass
+class _DeleteConversation(Command):
+    actor: Actor
+    conversation: ConversationRef = field()
+
+    def __post_init__(self) -> None:
+        self.tenant_id = self.actor.tenant.id
+
+    def run(self, batch: Batch) -> int:
+        state = batch.state(self.conversation)
+        assert state.run
+        if state.live_run:
+            raise Conflict(f"Run {state.run.id} of this conversation is still live. Cancel it first.")
+        batch.rows.flush()
+        conversations, deleted = delete_trees([state.id])
+        batch.forget(conversations)
+        details = {"key": state.run.origin.conversation_key, "agent_id": state.agent_id, "runs": deleted}
+        batch.rows.audit(
+            self.tenant_id, WriteAudit(self.actor.name, "conversation.delete", f"conversation:{state.id}", details)
+        )
+        batch.rows.touch(self.tenant_id, state.run.id)
+        return state.run.id
 
 
 def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
-    """Root conversations, whose locks the caller has, with all below. Gives the conversations and a count of runs.
+    """Deletes root conversations and their descendants. The caller must hold their locks.
 
-    Their events can no longer be read, but are still stored. Call `purge_events` after the commit.
+    Returns the ids of the deleted conversations, and the number of deleted runs. The events become unreachable but are
+    still stored, so call `purge_events` after the commit.
     """
     runs = Run.objects.filter(root_run_id__in=Run.objects.filter(conversation_id__in=root_ids).values("id"))
     conversations = set(runs.values_list("conversation_id", flat=True))
@@ -40,7 +84,10 @@ def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
 
 
 def purge_events(tenant_id: int) -> None:
-    """Those of the tenant's deleted runs. After each short transaction it leaves the database to others for as long."""
+    """Deletes the events of a tenant's deleted runs.
+
+    It uses short transactions. After each one it sleeps for as long as that took, so that others can use the database.
+    """
     erased = ErasedRun.objects.filter(tenant_id=tenant_id).order_by("id")
     while run_ids := list(erased.values_list("id", flat=True)[:_ROWS_AT_ONCE]):
         events = Event.objects.filter(run_id__in=run_ids)
@@ -61,7 +108,7 @@ class _EventKey(NamedTuple):
 
 
 def _end_of_batch(events: QuerySet[Event]) -> _EventKey | None:
-    """The first event that one transaction has no room for, or None if it can take them all."""
+    """The first event that does not fit into one transaction, or None if all of them fit."""
     sized = events.annotate(size=Length("data") + Coalesce(Length("message"), 0)).order_by("run_id", "sequence")
     total = 0
     for count, (run_id, sequence, size) in enumerate(
@@ -74,7 +121,7 @@ def _end_of_batch(events: QuerySet[Event]) -> _EventKey | None:
 
 
 def begin_deleting_tenant(owner: Owner, id: int) -> Tenant:
-    """From here on, the tenant can't be resumed."""
+    """Marks a suspended tenant as being deleted. After this, it can't be resumed."""
     with transaction.atomic():
         if (tenant := owner_actions.lock_tenant(owner, id)).suspended_at is None:
             raise Conflict(f"Suspend {tenant.slug} first. Deleting it can't be undone.")
@@ -84,38 +131,43 @@ def begin_deleting_tenant(owner: Owner, id: int) -> Tenant:
 
 
 def delete_tenant(owner: Owner, id: int) -> Tenant:
-    """In short transactions. If it is cut off, the tenant stays suspended, and deleting it again does the rest."""
+    """Deletes a tenant and all of its data, in short transactions.
+
+    If this is interrupted, the tenant stays suspended, and another call deletes the rest.
+    """
     tenant = begin_deleting_tenant(owner, id)
     _delete_runs(id)
     delete_in_batches(AuditEntry.objects.filter(tenant=id))
     delete_in_batches(Receipt.objects.filter(tenant=id))
     with transaction.atomic():
         owner_actions.lock_tenant(owner, id)
-        _delete_runs(id)  # Any that a request, already under way, has begun since.
+        _delete_runs(id)  # A request that was already under way may have started another run.
         for table in (Task, Usage, Prompt):
             table.objects.filter(tenant_id=id).delete()
         people = list(User.objects.select_for_update().filter(id__in=tenant.members.values("user"), is_owner=False))
         had_memories = Memory.objects.filter(tenant=id).exists()
         Tenant.objects.filter(id=id).delete()
-        if had_memories and not bulk.on_postgres():  # Until its parts are merged, the index keeps deleted words.
+        if had_memories and not bulk.on_postgres():  # The search index keeps deleted words until it is optimized.
             bulk.query("INSERT INTO agents_memory_index (agents_memory_index) VALUES ('optimize')")
         leaving = User.objects.filter(id__in=[user.id for user in people], memberships=None)
         for sign_ins in (AccessAttempt, AccessLog):
             sign_ins.objects.filter(username__in=leaving.values("email")).delete()
         if leaving.delete()[0]:
-            SignInLink.objects.filter(user=None).delete()  # With no user left, a link for the first admin would work.
+            SignInLink.objects.filter(
+                user=None
+            ).delete()  # If no user is left, an old first-admin link would work again.
         audit.record_for_installation(owner.name, "tenant.delete", f"tenant:{id}", slug=tenant.slug)
     truncate_sqlite_wal()
     return tenant
 
 
 def truncate_sqlite_wal() -> None:
-    """SQLite's write-ahead log has earlier copies of pages. It is left for later if a long read, or a write, has it."""
+    """Empties SQLite's write-ahead log, which still has copies of deleted data. Gives up if the log is in use."""
     if bulk.on_postgres() or connection.in_atomic_block:
         return
-    bulk.query("PRAGMA wal_checkpoint(PASSIVE)")  # The bulk of the work, during which the writer can go on.
+    bulk.query("PRAGMA wal_checkpoint(PASSIVE)")  # This does most of the work, and does not block the writer.
     ((usual,),) = bulk.query("PRAGMA busy_timeout")
-    bulk.query(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+    bulk.query(f"PRAGMA busy_timeout = {_CHECKPOINT_TIMEOUT_MS}")
     try:
         bulk.query("PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
@@ -126,7 +178,7 @@ def _delete_runs(tenant_id: int) -> None:
     runs = Run.objects.filter(tenant=tenant_id).order_by("-id").values_list("conversation__root_id", flat=True)
     while root_ids := set(runs[:_TREES_AT_ONCE]):
         with transaction.atomic():
-            # With these held, no writer can add to a tree between its events going and its row.
+            # Lock the trees, so that no writer adds to one while it is being deleted.
             list(Conversation.objects.select_for_update().filter(id__in=root_ids).order_by("id").values_list("id"))
             delete_trees(root_ids)
     purge_events(tenant_id)

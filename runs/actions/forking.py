@@ -1,4 +1,6 @@
-"""Fork and retry: a new conversation that begins with a copy of a run's history, and leaves that as it is."""
+"""Forking and retrying a run. Both start a new conversation from a copy of the history, and leave the original as it
+is.
+"""
 
 import secrets
 from dataclasses import dataclass, field
@@ -25,8 +27,8 @@ from handrail_server.tenants.base.idempotency import IdempotencyKey
 from handrail_server.tenants.roles import Actor, Permission
 
 _WITH_MESSAGE = (e.RunStarted, e.MessageReceived, e.LlmResponse, e.ToolResult, e.Compacted, e.MessageCopied)
-_LEAST_MESSAGE_BYTES = 2048
-"""Copying any message takes the writer about as long as copying so many bytes."""
+_MIN_MESSAGE_BYTES = 2048
+"""A message counts as at least this size, because copying even a tiny one takes the writer about as long."""
 
 
 class AlreadyRetried(Conflict):
@@ -42,8 +44,8 @@ class AlreadyRetried(Conflict):
 def fork_run(
     actor: Actor, run_id: int, step: int, message: str | None = None, idempotency_key: IdempotencyKey | None = None
 ) -> int:
-    """Go on from the history through `step`, with that step's results. Step 0 is the run's input alone."""
-    run = _forkable(actor, run_id)
+    """Starts a new run from the history through `step`, including that step's results. Step 0 is only the input."""
+    run = _get_forkable_run(actor, run_id)
     if not (first := run.forked_from_step or 0) <= step <= run.step:
         earlier = f" For an earlier one, fork run {run.forked_from_run_id}." if 0 <= step < first else ""
         raise Invalid.field("step", f"must be from {first} to {run.step}.{earlier}")
@@ -62,19 +64,19 @@ def retry_run(
     again: bool = False,
     seen_retry_id: int | None = None,
 ) -> int:
-    """Go on from where it stopped. No call that has a result is made again.
+    """Continues a failed or cancelled run from where it stopped. No call that has a result is repeated.
 
-    A second retry starts from the same step as the first, and can repeat its side effects. So it is refused, unless the
-    caller says `again`, or shows with `seen_retry_id` that they know of the latest retry.
+    A second retry starts from the same step as the first, and can repeat the first one's side effects. So it is refused
+    unless the caller passes `again`, or shows with `seen_retry_id` that they know about the latest retry.
     """
-    run = _forkable(actor, run_id)
+    run = _get_forkable_run(actor, run_id)
     if run.state not in ("failed", "cancelled"):
         advice = f"Only a failed or cancelled run is retried, and run {run.id} is {run.state}. Fork it instead."
         raise Conflict(advice, state=run.state)
     return commit(_Retry(actor, run, *_plan_start(run, run.step, None, "retry"), again, seen_retry_id), idempotency_key)
 
 
-def _forkable(actor: Actor, run_id: int) -> Run:
+def _get_forkable_run(actor: Actor, run_id: int) -> Run:
     actor.require(Permission.OPERATE)
     run = access.get_run(actor.tenant, run_id)
     if run.parent_run_id is not None:
@@ -87,60 +89,64 @@ def _forkable(actor: Actor, run_id: int) -> Run:
 
 
 @dataclass
-class _Past:
+class _Snapshot:
+    """A conversation as it was after one step of a run."""
+
     state: State
     messages: list[e.MessageCopied] = field(default_factory=list)
     step: int = 0
-    """The last that got a reply."""
+    """The last step that got a reply."""
     cut: e.ReplyCut | None = None
-    """The answer so far, if the model was told to continue it."""
+    """The partial answer, if the reply was cut off and the model was asked to continue it."""
 
 
-def _read_past(run: Run, step: int) -> _Past:
-    past = _Past(State(run.conversation_id, run.agent_id), step=run.forked_from_step or 0)
+def _snapshot_at(run: Run, step: int) -> _Snapshot:
+    snapshot = _Snapshot(State(run.conversation_id, run.agent_id), step=run.forked_from_step or 0)
     runs = Run.objects.filter(conversation_id=run.conversation_id, id__lte=run.id).values("id")
     for row in Event.objects.filter(run_id__in=runs).order_by("run_id", "sequence").iterator():
         event = event_log.from_row(row)
         if row.run_id == run.id and isinstance(event, e.LlmRequest) and event.step > step:
             break
-        past.state = apply(past.state, event)
+        snapshot.state = apply(snapshot.state, event)
         if isinstance(event, _WITH_MESSAGE):
-            past.messages.append(e.MessageCopied(event.message, event.place))
+            snapshot.messages.append(e.MessageCopied(event.message, event.place))
         if row.run_id == run.id and isinstance(event, e.LlmResponse):
-            past.step, past.cut = event.step, None
+            snapshot.step, snapshot.cut = event.step, None
         elif row.run_id == run.id and isinstance(event, e.ReplyCut):
-            past.cut = event
-    if past.state.run is None or past.state.run.id != run.id:
+            snapshot.cut = event
+    if snapshot.state.run is None or snapshot.state.run.id != run.id:
         raise Conflict(f"Run {run.id} never started, so it has no history. Send its message again.")
-    if past.state.live_run and (past.state.run.calls or past.step < step):
+    if snapshot.state.live_run and (snapshot.state.run.calls or snapshot.step < step):
         raise Conflict(f"Step {step} of run {run.id} is not over. Fork at an earlier one, or cancel the run first.")
-    return past
+    return snapshot
 
 
-def _ends_in_an_answer(past: _Past) -> bool:
-    return isinstance(max(past.messages, key=lambda copy: copy.place).message, AssistantMessage)
+def _ends_in_an_answer(snapshot: _Snapshot) -> bool:
+    return isinstance(max(snapshot.messages, key=lambda copy: copy.place).message, AssistantMessage)
 
 
 def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple[StartRun, int]:
-    """The input that begins the new run, and the size of the history that it copies."""
-    past = _read_past(run, step)
-    if message is None and _ends_in_an_answer(past):  # There is nothing to reply to, so that answer is made anew.
-        past = _read_past(run, past.step - 1)
-    size = sum(max(size_of(copy.message), _LEAST_MESSAGE_BYTES) for copy in past.messages)
+    """The input that starts the new run, and the size in bytes of the history that it copies."""
+    snapshot = _snapshot_at(run, step)
+    if message is None and _ends_in_an_answer(snapshot):  # The model needs something to reply to, so go back.
+        snapshot = _snapshot_at(run, snapshot.step - 1)
+    size = sum(max(size_of(copy.message), _MIN_MESSAGE_BYTES) for copy in snapshot.messages)
     if size > settings.LIMITS.fork_bytes:
         limit = settings.LIMITS.describe("fork_bytes")
         raise TooLarge(f"The conversation's history counts as {size} bytes, and {limit}. Send it a message instead.")
-    state, original = past.state, past.state.run
+    state, original = snapshot.state, snapshot.state.run
     assert original
     if message is None:
         place, input_step = original.input_place, original.input_step
-        input = next(copy.message for copy in past.messages if copy.place == place)
+        input = next(copy.message for copy in snapshot.messages if copy.place == place)
         assert isinstance(input, UserMessage)
     else:
-        input, place, input_step = UserMessage(message), state.place_for_input(), past.step
+        input, place, input_step = UserMessage(message), state.place_for_input(), snapshot.step
         state = with_message(state, input)
-    forked = e.RunForked(run.id, past.step, input_step, **{name: getattr(state, name) for name in INHERITED_BY_FORKS})
-    history = tuple(copy for copy in past.messages if copy.place != place)
+    forked = e.RunForked(
+        run.id, snapshot.step, input_step, **{name: getattr(state, name) for name in INHERITED_BY_FORKS}
+    )
+    history = tuple(copy for copy in snapshot.messages if copy.place != place)
     start = StartRun(
         run_id=0,
         text=message or run.user_message,
@@ -149,7 +155,7 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
         context=None if message else run.context,
         metadata=run.metadata,
         limits=original.origin.limits,
-        inheritance=ForkHistory(forked, input, place, history, past.cut if message is None else None),
+        inheritance=ForkHistory(forked, input, place, history, snapshot.cut if message is None else None),
     )
     return start, size
 
@@ -185,7 +191,7 @@ class _Retry(_Fork):
 
     def run(self, batch: Batch) -> int:
         assert self.conversation
-        batch.state(self.conversation)  # Locks the original's tree, so that retries take turns, also across nodes.
+        batch.state(self.conversation)  # Locks the original's tree, so retries run one at a time on all nodes.
         original = Run.objects.filter(id=self.original.id)
         first_id, last_id = original.values_list("first_retry_id", "last_retry_id").get()
         if first_id and last_id and not self.again and self.seen_retry_id != last_id:

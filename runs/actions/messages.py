@@ -1,4 +1,4 @@
-"""Sending an agent a message, and deleting a conversation."""
+"""Sending a message to an agent. A message starts a run, or joins the run that is live in its conversation."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -9,18 +9,16 @@ from pydantic import AfterValidator, Field
 
 from handrail.tracing import TraceParent
 from handrail.wire import to_json
-from handrail_server.agents.models import Agent
 from handrail_server.policies.schema import UsageLimits
 from handrail_server.runs import bulk
 from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.actions import base, control
-from handrail_server.runs.actions.deletion import delete_trees, purge_events, truncate_sqlite_wal
+from handrail_server.runs.actions.deletion import delete_conversation as delete_conversation
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.run_start import message_with_context
 from handrail_server.runs.engine.core.state import Run
 from handrail_server.runs.engine.limits.amounts import Caps
-from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import open_asks, serialize_waiting_for
 from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.runs.writer.batch import Batch
@@ -46,14 +44,14 @@ class Context(StrictSchema):
 class NewMessage(StrictSchema):
     content: Annotated[str, AfterValidator(base.not_blank)]
     conversation_key: Annotated[str, Field(min_length=1, max_length=255)] | None = None
-    """Without one, the message begins a new conversation."""
+    """Without a key, the message starts a new conversation."""
     context: Context | None = None
     metadata: dict[str, Any] | None = None
     """Hidden from models, inherited by children, and shown to tools."""
     limits: UsageLimits | None = None
-    """For the run that it begins, beside those of the policies."""
+    """Usage limits for the new run, in addition to those of the policies."""
     if_busy: Literal["reject", "queue", "steer"] | None = None
-    """A message that sets it is never taken as the answer to a question."""
+    """What to do if a run is live. A message that sets this is never taken as the answer to a question."""
 
 
 def send_message(
@@ -64,7 +62,7 @@ def send_message(
     trigger: str = "message",
     trace: TraceParent | None = None,
 ) -> int:
-    """The id of the run that the message began, or of the run whose question it answered."""
+    """Returns the id of the run that the message started, steered or answered."""
     actor.require(Permission.SEND)
     context = message.context.model_dump(exclude_defaults=True) if message.context else None
     size = settings.LIMITS.require("message_bytes", "message", message.content + (to_json(context) if context else ""))
@@ -73,15 +71,6 @@ def send_message(
     command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace)
     command.conversation = command.find_conversation()
     return commit(command, idempotency_key)
-
-
-def delete_conversation(actor: Actor, agent: Agent, key: str) -> None:
-    """Its runs go with it, and so do their children, events and asks."""
-    actor.require(Permission.OPERATE)
-    conversation = access.get_conversation(agent, key)
-    commit(_DeleteConversation(actor, ConversationRef(actor.tenant.id, conversation.id, conversation.id)))
-    purge_events(actor.tenant.id)
-    truncate_sqlite_wal()
 
 
 @dataclass
@@ -98,6 +87,7 @@ class SendMessage(Command):
         self.tenant_id = self.actor.tenant.id
 
     def find_conversation(self, batch: Batch | None = None) -> ConversationRef | None:
+        """The existing conversation with the message's key. With `batch`, also one that the batch has just created."""
         if (key := self.message.conversation_key) is None or not 0 < self.agent_id <= MAX_ID:
             return None
         sql = "SELECT id FROM runs_conversation WHERE agent_id = %s AND key = %s AND tenant_id = %s"
@@ -108,17 +98,14 @@ class SendMessage(Command):
     def run(self, batch: Batch) -> int:
         if self.agent_id not in batch.config(self.tenant_id).agents:
             raise NotFound("This tenant has no agent with that id.")
-        conversation = (
-            self.conversation
-            if self.conversation and batch.exists(self.conversation)
-            else self.find_conversation(batch)
-        )
+        conversation = self.conversation
+        if not (conversation and batch.exists(conversation)):
+            conversation = self.find_conversation(batch)
         if conversation and (live := batch.state(conversation).live_run) and self.message.if_busy != "queue":
             if self.message.if_busy == "steer":
-                self._require_same_terms(live, "steer")
-                control.steer_in_batch(
-                    batch, self.actor, conversation, live.id, message_with_context(self.message.content, self.context)
-                )
+                self._require_same_options(live, "steer")
+                text = message_with_context(self.message.content, self.context)
+                control.steer_in_batch(batch, self.actor, conversation, live.id, text)
                 return live.id
             batch.rows.flush()
             return self._answer(batch, live)
@@ -138,29 +125,30 @@ class SendMessage(Command):
             batch.deliver(conversation, start)
         else:
             batch.open_conversation(self.tenant_id, self.agent_id, start)
-        if self.actor.acts_for_installation:  # The tenant's own messages would drown its log.
+        if self.actor.acts_for_installation:  # A tenant's own messages are too many for its audit log.
             batch.rows.audit(self.tenant_id, WriteAudit(self.actor.name, "run.start", f"run:{start.run_id}", {}))
         return start.run_id
 
-    def _require_same_terms(self, live: Run, verb: str) -> None:
-        """A run's limits and metadata are set when it begins. A message that joins it may only repeat them."""
-        faults = []
+    def _require_same_options(self, live: Run, verb: str) -> None:
+        """A run's limits and metadata are fixed when it starts. A message that joins the run may only repeat them."""
+        changed = []
         if (limits := Caps.of(self.message.limits)) and limits != live.origin.limits:
-            faults.append("limits")
+            changed.append("limits")
         given = self.message.metadata or {}
         if given.keys() - live.origin.metadata.keys() or changed_keys(live.origin.metadata, given):
-            faults.append("metadata")
-        if faults:
+            changed.append("metadata")
+        if changed:
             advice = (
                 f"can't be changed for run {live.id}, which this message would {verb}. "
                 "Leave this key out, or send `if_busy: queue` to give the message a run of its own."
             )
-            raise Invalid({name: [advice] for name in faults}, run_id=live.id)
+            raise Invalid({name: [advice] for name in changed}, run_id=live.id)
 
     def _answer(self, batch: Batch, live: Run) -> int:
+        """Takes the message as an answer if the run waits only for one question. Otherwise raises Conflict."""
         asks = open_asks([run_id := live.id])
         if live.parked and self.message.if_busy is None and [ask.kind for ask in asks] == ["question"]:
-            self._require_same_terms(live, "answer")
+            self._require_same_options(live, "answer")
             ask_actions.answer_question(
                 batch, self.actor, asks[0], message_with_context(self.message.content, self.context)
             )
@@ -171,27 +159,3 @@ class SendMessage(Command):
             run_id=run_id,
             waiting_for=serialize_waiting_for(asks[0]) if asks else None,
         )
-
-
-@dataclass
-class _DeleteConversation(Command):
-    actor: Actor
-    conversation: ConversationRef = field()
-
-    def __post_init__(self) -> None:
-        self.tenant_id = self.actor.tenant.id
-
-    def run(self, batch: Batch) -> int:
-        state = batch.state(self.conversation)
-        assert state.run
-        if state.live_run:
-            raise Conflict(f"Run {state.run.id} of this conversation is still live. Cancel it first.")
-        batch.rows.flush()
-        conversations, deleted = delete_trees([state.id])
-        batch.forget(conversations)
-        details = {"key": state.run.origin.conversation_key, "agent_id": state.agent_id, "runs": deleted}
-        batch.rows.audit(
-            self.tenant_id, WriteAudit(self.actor.name, "conversation.delete", f"conversation:{state.id}", details)
-        )
-        batch.rows.touch(self.tenant_id, state.run.id)
-        return state.run.id

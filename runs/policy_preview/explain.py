@@ -1,4 +1,4 @@
-"""What policy would say to a call, and why. Nothing runs."""
+"""Explains what policy would decide for one call, and why. The call is not made."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -31,13 +31,13 @@ from handrail_server.tenants.roles import Actor, Permission
 
 class SupposedCall(StrictSchema):
     agent: Name | int
-    """Its name or id."""
+    """The agent's name or id."""
     tool: Name
     arguments: dict[str, Any] = {}
     ancestors: Annotated[list[Name | int], Field(max_length=20)] = []
-    """The agents above it, root first."""
+    """The agents above it in the tree, root first."""
     calls_made: dict[Name, Annotated[int, Field(ge=0)]] = {}
-    """How often each tool was called before, for `after_calls`. A launch among them gives it children."""
+    """How often each tool was called before, for `after_calls`. If one is a launch, the agent has children."""
 
 
 class Reason(BaseModel):
@@ -56,7 +56,7 @@ class Explanation(BaseModel):
     offered: bool
     """Whether the agent's model is shown the tool at all."""
     argument_faults: str | None
-    """Arguments that don't fit the schema fail before policy is asked."""
+    """How the arguments break the tool's schema. Such a call fails before policy is checked."""
     approvers: list[list[str]]
     expires_after: int | None
     valid_for: int | None
@@ -64,12 +64,12 @@ class Explanation(BaseModel):
 
 
 class LaunchTarget(NamedTuple):
-    """Whom a call launches."""
+    """The agent that a call launches."""
 
     name: str
     agent_id: int | None = None
     created: bool = False
-    """By a model, so that no allowlist binds it."""
+    """Whether a model created the agent. No allowlist applies to such an agent."""
 
 
 def explain(actor: Actor, call: SupposedCall) -> Explanation:
@@ -81,44 +81,47 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
     tool = _tool(tools, "tool", call.tool)
     made = [(_tool(tools, "calls_made", name), count) for name, count in call.calls_made.items()]
     target = target_named(config, str(call.arguments.get("agent_name", ""))) if tool.name == "launch_agent" else None
-    ruling, reasons = judge_with_reasons(
+    decision, reasons = judge_with_reasons(
         hypothetical_run(config, agent.id, ancestors), tool, call.arguments, made, target
     )
     has_children = any(call.calls_made.get(name) for name in ("launch_agent", "delegate"))
-    alone = Prompt("", (OfferedTool(tool.name, tool.description, repair_schema(tool.input_schema)),))
+    prompt = Prompt("", (OfferedTool(tool.name, tool.description, repair_schema(tool.input_schema)),))
     return Explanation(
         verdict=reasons[0].verdict,
         decided_by=reasons[0],
         others=reasons[1:],
         offered=tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
-        argument_faults=argument_errors(alone, tool.name, call.arguments, CpuAllowance(settings.LIMITS)),
-        approvers=ruling.approvers,
-        expires_after=ruling.expires_after,
-        valid_for=ruling.valid_for,
-        when_lost=ruling.when_lost or "default",
+        argument_faults=argument_errors(prompt, tool.name, call.arguments, CpuAllowance(settings.LIMITS)),
+        approvers=decision.approvers,
+        expires_after=decision.expires_after,
+        valid_for=decision.valid_for,
+        when_lost=decision.when_lost or "default",
     )
 
 
 def judge_with_reasons(
-    t: DecisionContext,
+    ctx: DecisionContext,
     tool: Tool,
     arguments: dict[str, Any],
     made: CallsMade | Callable[[Layer], CallsMade],
     target: LaunchTarget | None,
 ) -> tuple[PolicyDecision, list[Reason]]:
-    """What the rules say, and all the reasons with the sub-agent policy's among them. The first decides."""
-    policy_stack = t.policy_stack
-    ruling = evaluate(policy_stack, tool, arguments, made)
-    reasons = [_reason(ground) for ground in ruling.reasons]
+    """Returns the decision of the rules alone, and all the reasons including those of the sub-agent policy.
+
+    The first reason gives the final verdict.
+    """
+    policy_stack = ctx.policy_stack
+    decision = evaluate(policy_stack, tool, arguments, made)
+    reasons = [_reason(reason) for reason in decision.reasons]
     denial = _denial(policy_stack, tool, target)
-    needs_person = ruling.verdict == "ask" or (
-        not denial and tool.name in BUILTINS and BUILTINS[tool.name].is_forbidden(t)
+    needs_person = decision.verdict == "ask" or (
+        not denial and tool.name in BUILTINS and BUILTINS[tool.name].is_forbidden(ctx)
     )
     if needs_person and not policy_stack.may_ask_people:
         reasons.insert(0, Reason(layer="ancestors", verdict="deny", text="child_humans: never, so nobody can be asked"))
     if denial:
         reasons.insert(0, Reason(layer=denial.layer, verdict="deny", text=f"the sub-agent policy ({denial.reason})"))
-    return ruling, reasons
+    return decision, reasons
 
 
 def target_named(config: Config, name: str) -> LaunchTarget:
@@ -135,7 +138,7 @@ def _denial(policy_stack: PolicyStack, tool: Tool, target: LaunchTarget | None) 
 
 
 def refresh_approvers(asks: Sequence[Ask]) -> None:
-    """Put on each open ask those who may decide it now, since policy may have changed after it was asked."""
+    """Sets `approvers` on each open ask from the current policy, which may have changed. Nothing is saved."""
     if not (open_calls := [ask for ask in asks if ask.status == "open" and ask.kind != "question"]):
         return
     config = current_config(open_calls[0].tenant_id)
@@ -155,9 +158,9 @@ def refresh_approvers(asks: Sequence[Ask]) -> None:
             ).approvers
 
 
-def _reason(ground: VerdictReason) -> Reason:
+def _reason(reason: VerdictReason) -> Reason:
     return Reason(
-        layer=ground.layer, verdict=ground.verdict, rule_number=ground.number, rule=ground.rule, text=str(ground)
+        layer=reason.layer, verdict=reason.verdict, rule_number=reason.number, rule=reason.rule, text=str(reason)
     )
 
 

@@ -1,4 +1,4 @@
-"""The latest calls of a tenant's runs, read back from their events with all that policy needs to judge them again."""
+"""Reads a tenant's latest tool calls back from the event log, with all that policy needs to evaluate them again."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -17,8 +17,8 @@ from handrail_server.runs.policy_preview.explain import LaunchTarget
 
 MAX_RUNS = 500
 MAX_EVENTS = 6000
-_MOST_CHARACTERS = 20_000_000
-_READ = (
+_MAX_CHARACTERS = 20_000_000
+_RELEVANT_EVENTS = (
     e.LlmResponse,
     e.ToolCall,
     e.TaskSent,
@@ -37,13 +37,14 @@ class PastCall:
     name: str
     arguments: dict[str, Any]
     held: bool = False
-    """It waited for the side effects before it."""
+    """The call waited for earlier calls that have side effects."""
     judged: bool = False
-    """It got as far as policy."""
+    """Policy was checked for the call. A call can fail before that."""
     asked: bool = False
+    """A person was asked to approve the call."""
     let_through: bool = False
     target: LaunchTarget | None = None
-    """It has an id if the launch took place, and so outlasts a rename."""
+    """For a launch. If the launch happened, the target has an id, so it is still found after a rename."""
 
 
 class PastTurn(NamedTuple):
@@ -57,19 +58,19 @@ class PastConversation:
     agent_id: int
     ancestors: tuple[int, ...]
     calls_made: Counter[str]
-    """Before the first of `turns`."""
+    """By tool, the number of calls made before the first of `turns`."""
     turns: list[PastTurn] = field(default_factory=list)
 
     @property
     def agent_ids(self) -> tuple[int, ...]:
-        """From the root's agent to its own."""
+        """The agents from the root down to this conversation's own."""
         return (*self.ancestors, self.agent_id)
 
 
 class PastCalls(NamedTuple):
     conversations: list[PastConversation]
     complete: bool
-    """No older call was left out."""
+    """False if older calls were left out."""
 
 
 class _Run(NamedTuple):
@@ -81,7 +82,7 @@ class _Run(NamedTuple):
 
 
 def read_past_calls(tenant_id: int, agent_ids: Collection[int] | None) -> PastCalls:
-    """Of the whole tenant, or of these agents' runs and all below them."""
+    """The calls of these agents' runs and their descendants. If `agent_ids` is None, those of the whole tenant."""
     runs, all_runs = _latest_runs(tenant_id, agent_ids)
     events, all_events = _latest_events({run.id: run for run in runs})
     launched = {each.child_id for log in events.values() for _, each in log if isinstance(each, e.SubagentLaunched)}
@@ -97,36 +98,39 @@ def read_past_calls(tenant_id: int, agent_ids: Collection[int] | None) -> PastCa
                 conversations[state.id] = PastConversation(origin.root_id, state.agent_id, origin.ancestors, made)
             conversation = conversations[run.conversation_id]
             conversation.turns += turns
-            # The count is that of today. What is left of it are the calls that are too old to be read.
+            # The state has the current counts. Subtracting the calls that were read leaves the counts before them.
             conversation.calls_made -= Counter(call.name for turn in turns for call in turn.calls if call.let_through)
     return PastCalls(list(conversations.values()), all_runs and all_events)
 
 
 def _latest_runs(tenant_id: int, agent_ids: Collection[int] | None) -> tuple[list[_Run], bool]:
+    """The runs, newest first, and whether none was left out."""
     runs = Run.objects.filter(tenant=tenant_id).order_by("-id")
     if agent_ids is None:
         found = _with_states(runs)
         return found[:MAX_RUNS], len(found) <= MAX_RUNS
     own = dict(runs.filter(agent_id__in=agent_ids).values_list("id", "root_run_id")[: MAX_RUNS + 1])
-    # Without the tenant, which the roots imply, so that no planner walks all of its runs instead of these trees.
+    # No filter on the tenant, which the roots imply. With one, the planner might scan all of the tenant's runs.
     found = _with_states(Run.objects.filter(root_run_id__in=set(own.values())).order_by("-id"))
-    bound = [run for run in found[:MAX_RUNS] if run.id in own or not own.keys().isdisjoint(run.lineage)]
-    return bound, len(found) <= MAX_RUNS
+    affected = [run for run in found[:MAX_RUNS] if run.id in own or not own.keys().isdisjoint(run.lineage)]
+    return affected, len(found) <= MAX_RUNS
 
 
 def _with_states(runs: QuerySet[Run]) -> list[_Run]:
-    """In one query, so that each state counts exactly the events up to `last_sequence`."""
+    """Reads runs and states in one query, so each state reflects exactly the events up to `last_sequence`."""
     rows = runs.values_list("id", "last_sequence", "conversation_id", "conversation__state", "lineage")
     return [_Run(*row) for row in rows[: MAX_RUNS + 1]]
 
 
 def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[tuple[datetime, e.Event]]], bool]:
-    """Newest first, so that what is cut off is the beginning of each conversation."""
-    rows = Event.objects.filter(run_id__in=runs, type__in=[e.TYPE_OF[kind] for kind in _READ])
+    """Each run's events, and whether none was left out. They are read newest first, so the limits cut off the
+    oldest.
+    """
+    rows = Event.objects.filter(run_id__in=runs, type__in=[e.TYPE_OF[kind] for kind in _RELEVANT_EVENTS])
     events: dict[int, list[tuple[datetime, e.Event]]] = defaultdict(list)
     characters = 0
     for count, row in enumerate(rows.order_by("-run_id", "-sequence")[: MAX_EVENTS + 1].iterator(200)):
-        if count == MAX_EVENTS or characters > _MOST_CHARACTERS:
+        if count == MAX_EVENTS or characters > _MAX_CHARACTERS:
             return events, False
         characters += len(row.message or "")
         if row.sequence <= runs[row.run_id].last_sequence:
@@ -142,10 +146,10 @@ def _turns(run_id: int, events: Iterable[tuple[datetime, e.Event]], children: di
             if calls:
                 yield PastTurn(at, list(calls.values()))
         elif call := calls.get(getattr(event, "tool_call_id", "")):
-            _note(call, event, children)
+            _update_call(call, event, children)
 
 
-def _note(call: PastCall, event: e.Event, children: dict[int, State]) -> None:
+def _update_call(call: PastCall, event: e.Event, children: dict[int, State]) -> None:
     match event:
         case e.ToolCall(sent=False):
             call.held = event.held

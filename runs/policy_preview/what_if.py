@@ -1,4 +1,4 @@
-"""Which of the latest real calls and launches an edit of policy would have decided otherwise. Nothing is saved."""
+"""Previews a policy edit: which recent real calls and launches it would have decided differently. Nothing is saved."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,35 +30,35 @@ from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import Name, StrictSchema
 from handrail_server.tenants.roles import Actor, Permission
 
-_RUNS_NAMED = 10
+_MAX_RUN_IDS = 10
 
 
 class SupposedPolicy(StrictSchema):
     agent: Name | int | None = None
-    """Its name or id. Without it, the policy is the tenant's."""
+    """The agent's name or id. Without an agent, the edit is to the tenant's policy."""
     policy: dict[str, Any]
     """The keys to change, as in a PUT."""
 
 
 class Difference(BaseModel):
-    """Calls that would change in the same way."""
+    """A group of calls whose verdict would change in the same way."""
 
     agent: str
     tool: str
     target: str | None
-    """For a launch, of whom."""
+    """For a launch, the agent that is launched."""
     before: Verdict
     after: Verdict
     decided_by: Reason
     calls: int
     runs: int
     run_ids: list[int]
-    """The latest few."""
+    """The latest few of those runs."""
 
 
 class WhatIf(BaseModel):
     replayed: int
-    """Calls, launches among them."""
+    """How many calls were evaluated, including launches."""
     runs: int
     complete: bool
     """False if older calls were left out."""
@@ -83,23 +83,27 @@ def what_if(actor: Actor, supposed: SupposedPolicy) -> WhatIf:
     return replay(actor, config, edited, [agent_id])
 
 
-def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | None]) -> WhatIf:
-    """`whose` are the agents whose policies differ, with None for the tenant.
+def replay(actor: Actor, config: Config, edited: Config, agent_ids: Sequence[int | None]) -> WhatIf:
+    """Compares the verdicts under `config` and `edited`. `agent_ids` says whose policies differ; None is the tenant.
 
-    Each call is judged under both configurations, so that earlier edits don't show up as this one's doing.
+    Each call is evaluated under both configurations. Comparing with what really happened would blame this edit for
+    earlier ones.
     """
     actor.require(Permission.ADMINISTER)
-    past = read_past_calls(actor.tenant.id, None if None in whose else [id for id in whose if id])
+    past = read_past_calls(actor.tenant.id, None if None in agent_ids else [id for id in agent_ids if id])
     replayed: Counter[int] = Counter()
     groups: dict[tuple[str, str, str | None, Verdict, Verdict, str], tuple[Reason, list[int]]] = {}
     trees: defaultdict[int, list[PastConversation]] = defaultdict(list)
     for conversation in past.conversations:
-        if config.agents.keys() >= {conversation.agent_id, *conversation.ancestors}:  # Or it is newer than the edit.
+        if config.agents.keys() >= {
+            conversation.agent_id,
+            *conversation.ancestors,
+        }:  # Else an agent is newer than `config`.
             trees[conversation.root_id].append(conversation)
     for tree in trees.values():
-        turns = _reaching_policy(config, tree)
-        now, then = (_judged(each, tree, turns) for each in (config, edited))
-        for (agent, call, before), (_, _, after) in zip(now, then, strict=True):
+        turns = _turns_reaching_policy(config, tree)
+        current, proposed = (_evaluate_calls(each, tree, turns) for each in (config, edited))
+        for (agent, call, before), (_, _, after) in zip(current, proposed, strict=True):
             replayed[call.run_id] += 1
             if before.verdict != after.verdict:
                 target = _target(config, call)
@@ -115,11 +119,11 @@ def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | N
             decided_by=reason,
             calls=len(run_ids),
             runs=len(set(run_ids)),
-            run_ids=sorted(set(run_ids), reverse=True)[:_RUNS_NAMED],
+            run_ids=sorted(set(run_ids), reverse=True)[:_MAX_RUN_IDS],
         )
         for (agent, tool, launched, was, verdict, _), (reason, run_ids) in groups.items()
     ]
-    # What would be let through comes first: of the two mistakes, that is the one that can't be taken back.
+    # Changes that allow more come first, because a call that was wrongly allowed can't be undone.
     differences.sort(key=lambda each: (STRICTNESS[each.after] > STRICTNESS[each.before], -each.calls))
     return WhatIf(
         replayed=replayed.total(),
@@ -130,48 +134,56 @@ def replay(actor: Actor, config: Config, edited: Config, whose: Sequence[int | N
     )
 
 
-def _reaching_policy(config: Config, tree: list[PastConversation]) -> list[_Turn]:
-    """The tree's turns and calls in the order in which they were judged, without calls that failed before that."""
+def _turns_reaching_policy(config: Config, tree: list[PastConversation]) -> list[_Turn]:
+    """The tree's turns and calls in the order in which policy checked them. Calls that failed earlier are left out."""
     turns = []
     for conversation in tree:
-        t = hypothetical_run(config, conversation.agent_id, conversation.ancestors)
+        ctx = hypothetical_run(config, conversation.agent_id, conversation.ancestors)
         for at, calls in conversation.turns:
-            reaching = (call for call in calls if call.judged or _is_hidden_by_policy(t, call.name))
+            reaching = (call for call in calls if call.judged or _is_hidden_by_policy(ctx, call.name))
             turns.append(_Turn(at, conversation.agent_ids, sorted(reaching, key=lambda call: call.held)))
     return sorted(turns, key=lambda turn: turn.at)
 
 
-def _is_hidden_by_policy(t: DecisionContext, name: str) -> bool:
-    exists = name in BUILTINS or t.world.config.tool(name) is not None
-    return exists and t.definition.wants(tool := tool_named(t, name)) and always_denies(t.policy_stack, tool)
+def _is_hidden_by_policy(ctx: DecisionContext, name: str) -> bool:
+    """Whether the agent has the tool but is not offered it, because policy always denies it."""
+    exists = name in BUILTINS or ctx.world.config.tool(name) is not None
+    return exists and ctx.definition.wants(tool := tool_named(ctx, name)) and always_denies(ctx.policy_stack, tool)
 
 
-def _judged(config: Config, tree: list[PastConversation], turns: list[_Turn]) -> Iterator[tuple[str, PastCall, Reason]]:
-    """As in the engine, a call counts towards `after_calls` from the moment at which it is let through."""
+def _evaluate_calls(
+    config: Config, tree: list[PastConversation], turns: list[_Turn]
+) -> Iterator[tuple[str, PastCall, Reason]]:
+    """Yields each call with its agent's name and the deciding reason.
+
+    As in the engine, a call counts towards `after_calls` from the moment at which it is allowed.
+    """
     made: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def count(agent_ids: tuple[int, ...], calls: Counter[str]) -> None:
         for agent_id in set(agent_ids):
             made[agent_id] += calls
 
-    def made_under(t: DecisionContext, agent_ids: tuple[int, ...], layer: Layer) -> CallsMade:
+    def made_under(ctx: DecisionContext, agent_ids: tuple[int, ...], layer: Layer) -> CallsMade:
         counts = made[call_counts.agent_for(config, layer, agent_ids)]
-        return [(tool_named(t, name), number) for name, number in counts.items()]
+        return [(tool_named(ctx, name), number) for name, number in counts.items()]
 
     for conversation in tree:
         count(conversation.agent_ids, conversation.calls_made)
     for _, agent_ids, calls in turns:
-        t = hypothetical_run(config, agent_ids[-1], agent_ids[:-1])
+        ctx = hypothetical_run(config, agent_ids[-1], agent_ids[:-1])
         waiting: Counter[str] = Counter()
         for call in calls:
             if call.held:
                 count(agent_ids, waiting)
                 waiting.clear()
-            tool, target = tool_named(t, call.name), _target(config, call)
-            ruling, reasons = judge_with_reasons(t, tool, call.arguments, partial(made_under, t, agent_ids), target)
-            yield t.agent.name, call, reasons[0]
-            # A launch that the allowlist stops has passed the rules, and so has been counted.
-            if ruling.verdict == "allow" and not (call.name in BUILTINS and BUILTINS[call.name].is_forbidden(t)):
+            tool, target = tool_named(ctx, call.name), _target(config, call)
+            decision, reasons = judge_with_reasons(
+                ctx, tool, call.arguments, partial(made_under, ctx, agent_ids), target
+            )
+            yield ctx.agent.name, call, reasons[0]
+            # This uses the rules' own verdict, because the engine also counts a launch that the allowlist then stops.
+            if decision.verdict == "allow" and not (call.name in BUILTINS and BUILTINS[call.name].is_forbidden(ctx)):
                 count(agent_ids, Counter([call.name]))
             elif reasons[0].verdict == "ask" and (call.let_through or not call.asked):
                 waiting[call.name] += 1

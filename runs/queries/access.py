@@ -1,4 +1,4 @@
-"""Finding a tenant's runs, asks and conversations."""
+"""Finding and listing runs, asks and conversations. A lookup by id is always limited to one tenant."""
 
 from collections.abc import Iterable
 
@@ -40,7 +40,7 @@ def list_runs(
     root: bool | None = None,
     text: str | None = None,
 ) -> QuerySet[Run]:
-    """Newest first. `text` is looked for in the name, the input, the output and the error."""
+    """Newest first. `text` is searched for in the name, the input, the output and the error."""
     runs = Run.objects.filter(tenant=tenant).order_by("-id")
     if status:
         _require_one_of("status", status, STATUSES)
@@ -62,20 +62,20 @@ def list_runs(
 
 
 def tree_of(run: Run) -> list[Run]:
-    """The run and all below it, each parent before its children."""
+    """The run and all of its descendants, each parent before its children."""
     tree = Run.objects.filter(root_run_id=run.root_run_id)
     below = (other for other in tree if other.id == run.id or run.id in other.lineage)
     return sorted(below, key=lambda other: (*other.lineage, other.id))
 
 
 def forks_of(run: Run) -> QuerySet[Run]:
-    """Its retries too. Newest first, and without their texts."""
+    """The run's forks and retries, newest first. Their text columns are not loaded."""
     forks = Run.objects.filter(forked_from_run_id=run.id).order_by("-id")
     return forks.only("state", "root_run_id", "trigger_type", "forked_from_step")
 
 
 def latest_retry_ids(run_ids: Iterable[int]) -> dict[int, int]:
-    """By the id of each of these runs that was retried. The caller has found them in its tenant."""
+    """The id of the latest retry of each run that has one. The caller must have checked the runs' tenant."""
     retried = Run.objects.filter(id__in=run_ids).values_list("id", "last_retry_id")
     return {id: retry_id for id, retry_id in retried if retry_id}
 
@@ -94,7 +94,7 @@ def list_asks(tenant: Tenant, status: str | None = None) -> QuerySet[Ask]:
 
 
 def list_conversations(agent: Agent) -> QuerySet[Conversation]:
-    """Those that people and programs began. A child's is reached through its run."""
+    """The agent's root conversations, newest first. A child's conversation is reached through its run."""
     return Conversation.objects.filter(agent=agent, key__isnull=False).order_by("-id")
 
 

@@ -1,7 +1,7 @@
-"""What a tenant's runs did lately, read without going through all their rows.
+"""A tenant's recent activity for the overview page, read without scanning its runs.
 
-Ids rise with time, or for imported runs with the time of the import.
-So a moment is turned into an id by bisection, and runs are counted in the indexes of ids alone.
+Run ids rise with the time at which a run started or was imported. So a binary search turns a time into an id, and runs
+can be counted from the indexes alone.
 """
 
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ WITH RECURSIVE moments (moment) AS (VALUES {moments}), narrowed (moment, found, 
 )
 SELECT found FROM narrowed WHERE stride = 0 ORDER BY moment
 """
+"""For each moment, builds the id of the last run before it one bit at a time, from the highest bit down."""
 _COUNT = """(SELECT count(*) FROM (
     SELECT 1 FROM runs_run WHERE tenant_id = %s {} AND id > low AND id <= high ORDER BY id DESC LIMIT %s
 ) AS counted)"""
@@ -38,14 +39,14 @@ _COUNT = """(SELECT count(*) FROM (
 class Hour:
     start: datetime
     started: int
-    """Counting stops once it has passed MOST_IN_AN_HOUR."""
+    """Counting stops just above `MAX_RUNS_PER_HOUR`."""
     failed: int
-    """Of those that started in it."""
+    """How many of the runs that started in this hour have failed."""
     last_run_id: int
 
 
 def last_hours(tenant: Tenant) -> list[Hour]:
-    """Oldest first. The last is the one that is under way."""
+    """The last `HOURS` hours, oldest first. The last one is the current hour."""
     this_hour = clock.to_datetime(clock.now_ms()).replace(minute=0, second=0, microsecond=0)
     edges = [this_hour + timedelta(hours=number + 1 - HOURS) for number in range(HOURS + 1)]
     ids = last_runs_before(tenant, edges)
@@ -59,7 +60,7 @@ def last_hours(tenant: Tenant) -> list[Hour]:
 
 
 def last_runs_before(tenant: Tenant, moments: Sequence[datetime]) -> list[int]:
-    """For each of these moments, which are in order, the id of the last run that started before it, or else 0."""
+    """For each moment, the id of the last run that started before it, or 0. `moments` must be in ascending order."""
     newest = Run.objects.filter(tenant=tenant).order_by("-id").values_list("id", flat=True).first() or 0
     moment = "(CAST(%s AS timestamptz))" if bulk.on_postgres() else "(%s)"
     sql = _BISECTION.format(moments=", ".join([moment] * len(moments)), stride=1 << newest.bit_length(), newest=newest)
@@ -68,7 +69,7 @@ def last_runs_before(tenant: Tenant, moments: Sequence[datetime]) -> list[int]:
 
 
 def recent_failures(tenant: Tenant) -> list[int]:
-    """The runs that failed in the last 24 hours, latest first. Counting stops once it has passed MOST_FAILURES."""
+    """The ids of the runs that failed in the last 24 hours, latest first. It stops just above `MAX_FAILURES`."""
     since = clock.to_datetime(clock.now_ms()) - timedelta(hours=HOURS)
     newest = Run.objects.filter(tenant=tenant, state="failed").order_by("-id").values("id")[: MAX_FAILURES + 1]
     recent = Run.objects.filter(id__in=newest, ended_at__gte=since)

@@ -1,4 +1,4 @@
-"""How agents have fared lately: the share of their runs that failed, and what they cost."""
+"""Each agent's recent failure rate and cost, for the list of agents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,23 +12,23 @@ from handrail_server.runs.queries import usage as usage_queries
 from handrail_server.tenants.roles import Actor
 
 DAYS = 7
-"""UTC days, of which today is the last."""
+"""The period, in UTC days. It ends with today."""
 MAX_RUNS = 200
-"""Only so many of an agent's latest runs are looked at, so that a busy agent costs no more than a quiet one."""
+"""Only this many of an agent's latest runs are counted, so a busy agent is as quick to read as a quiet one."""
 
 
 @dataclass(frozen=True)
 class AgentStats:
     finished: int = 0
-    """Runs that came to an end of their own. A cancel says nothing about the agent."""
+    """Runs that completed or failed. Cancelled runs are left out, because they say nothing about the agent."""
     failed: int = 0
     cost: int = 0
-    """Nanodollars for its own model calls, without those of other agents that it launched."""
+    """In nanodollars, for the agent's own model calls. Other agents that it launched are not included."""
     unpriced_calls: int = 0
 
     @property
     def failure_rate(self) -> str:
-        """Rounding never hides a failure, or a success."""
+        """A percentage. It is never rounded to 0% if a run failed, or to 100% if a run succeeded."""
         percent = round(100 * self.failed / self.finished) if self.finished else 0
         return f"{min(max(percent, 1), 99) if 0 < self.failed < self.finished else percent}%"
 

@@ -1,4 +1,4 @@
-"""A run's events and a conversation's messages, as people and programs read them."""
+"""A run's events and a conversation's messages, in the form that the API and the pages show."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from handrail_server.tenants.base.clock import to_datetime
 from handrail_server.tenants.base.money import usd_text
 
 _EVENTS_PER_RUN = 100_000_000
+"""An event's public id is its run's id times this number, plus its sequence number."""
 _FROM_WORKERS = ("llm_response", "compacted", "tool_duplicate")
 _FROM_PEOPLE = ("ask_closed", "cancel_requested", "limit_raised")
 
@@ -37,7 +38,9 @@ def list_events(run: Run, after: int = 0) -> QuerySet[Event]:
 
 
 def serialize_events(run: Run, rows: Iterable[Event]) -> list[SerializedEvent]:
-    """Put back what is stored only once: messages, arguments and the names of the tools offered."""
+    """Adds to each event what is stored elsewhere: its message, a call's arguments, or the names of the tools
+    offered.
+    """
     events = [(row, event_log.data_with_defaults(row.type, row.data)) for row in rows]
     turns = [data["turn"] for row, data in events if row.type == "tool_call"]
     arguments = _arguments(run.conversation_id, min(turns), max(turns)) if turns else {}
@@ -55,18 +58,22 @@ def serialize_events(run: Run, rows: Iterable[Event]) -> list[SerializedEvent]:
 
 
 def list_messages(conversation_id: int) -> QuerySet[Event]:
-    """The events that hold the transcript, in the order in which a model reads it. Summaries are not among them."""
+    """The events that hold the transcript, in the order in which a model reads it. Compaction summaries are left
+    out.
+    """
     messages = Event.objects.filter(conversation_id=conversation_id, turn__isnull=False, slot__lt=SUMMARY_SLOT)
     return messages.order_by("turn", "slot")
 
 
 def serialize_message(row: Event) -> dict[str, Any]:
+    """The event's message, without the fields that are only for the model's provider."""
     assert row.message is not None
     message = msgspec.json.decode(row.message)
     return {key: value for key, value in message.items() if key not in ("provider_part", "provider_model")}
 
 
 def _arguments(conversation_id: int, first_turn: int, last_turn: int) -> dict[str, Any]:
+    """By call id, the arguments of the tool calls that the model made in those turns."""
     replies = list_messages(conversation_id).filter(turn__range=(first_turn, last_turn), slot=0)
     return {call["id"]: call["arguments"] for row in replies for call in serialize_message(row).get("tool_calls", ())}
 
@@ -77,7 +84,8 @@ def _source(event_type: str, data: dict[str, Any]) -> str:
     return "worker" if event_type in _FROM_WORKERS else "system"
 
 
-def _charge(run: Run, row: Event, data: dict[str, Any]) -> dict[str, Any]:
+def _charge_fields(run: Run, row: Event, data: dict[str, Any]) -> dict[str, Any]:
+    """The payload that all events which charge for a model call share."""
     provider, _, model_id = data.get("by", "").partition(":")
     cost = 0 if data.get("late") else data["cost"]
     return {
@@ -94,8 +102,8 @@ def _charge(run: Run, row: Event, data: dict[str, Any]) -> dict[str, Any]:
 def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     match row.type:
         case "run_started":
-            facts = {"agent_version": run.agent_version, "model": run.model, "parent_run_id": run.parent_run_id}
-            return {"content": serialize_message(row)["content"], **facts}
+            fields = {"agent_version": run.agent_version, "model": run.model, "parent_run_id": run.parent_run_id}
+            return {"content": serialize_message(row)["content"], **fields}
         case "run_queued":
             return {"run_id": run.id}
         case "message_received":
@@ -114,12 +122,12 @@ def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, An
             return {
                 "content": message["content"],
                 "tool_calls": message.get("tool_calls", []),
-                **_charge(run, row, data),
+                **_charge_fields(run, row, data),
             }
         case "compacted":
-            return {"summary": serialize_message(row)["content"], **_charge(run, row, data)}
+            return {"summary": serialize_message(row)["content"], **_charge_fields(run, row, data)}
         case "attempt_charged":
-            return _charge(run, row, data)
+            return _charge_fields(run, row, data)
         case "compaction_requested":
             return {"model": run.model, "bytes": data["plan"]["frees"], "max_tokens": data["reserved"]["max_tokens"]}
         case "results_stubbed":
@@ -127,8 +135,8 @@ def _payload(run: Run, row: Event, data: dict[str, Any], arguments: dict[str, An
         case "request_withdrawn":
             return {"reason": data["reason"], "overflow": data["overflow"] is not None}
         case "limit_reached":
-            facts = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
-            return facts | {"proposed": serialize_limits(data["proposed"])}
+            fields = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
+            return fields | {"proposed": serialize_limits(data["proposed"])}
         case "waiting_for_raise":
             return {}
         case "reply_cut":

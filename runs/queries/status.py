@@ -1,4 +1,7 @@
-"""What a run is waiting for. This is read from its tasks and asks whenever it is wanted, and never stored."""
+"""A run's current status, including what blocks it and which ask it waits for.
+
+These two are never stored. They are worked out from tasks, workers and asks each time that they are read.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -19,33 +22,36 @@ _NAMES_SHOWN = 10
 @dataclass(frozen=True)
 class RunStatus:
     state: str
+    """The stored state, or `blocked`."""
     status: str
+    """The coarser value that REST calls `status`."""
     blocked_on: str | None = None
+    """Why one of the run's calls can't be sent: no worker serves it, or the budget is spent."""
     waiting_for: Ask | None = None
-    """The oldest open ask at or below the run."""
+    """The oldest open ask of the run or of a descendant."""
 
 
 def statuses_of(tenant_id: int, runs: Sequence[Run]) -> dict[int, RunStatus]:
-    """By run id, with a number of queries that doesn't depend on the number of runs."""
+    """By run id. The number of queries doesn't depend on the number of runs."""
     live = [run for run in runs if run.state not in ENDINGS]
     oldest: dict[int, Ask] = {}
     for ask in open_asks({run.root_run_id for run in live}):
         for run_id in (*ask.run.lineage, ask.run_id):
             oldest.setdefault(run_id, ask)
-    blocks: dict[int | None, str] = {}
+    blocked_on: dict[int | None, str] = {}
     if (running := [run.id for run in live if run.state == "running"]) and (routes := queue.waiting_routes(tenant_id)):
-        causes, budget = _unserved(tenant_id, routes), _budget(tenant_id)
+        causes, budget = _unserved_routes(tenant_id, routes), _budget(tenant_id)
         waiting = Task.objects.filter(tenant_id=tenant_id, holder_id=None, run_id__in=running)
         for run_id, kind, name, reserved in waiting.values_list("run_id", "kind", "name", "reserved"):
             if budget and reserved > budget.unspent:
-                blocks[run_id] = budget.why_not(reserved)
+                blocked_on[run_id] = budget.why_not(reserved)
             elif (kind, name) in causes:
-                blocks[run_id] = causes[kind, name]
+                blocked_on[run_id] = causes[kind, name]
     return {
         run.id: RunStatus(
-            "blocked" if run.id in blocks else run.state,
+            "blocked" if run.id in blocked_on else run.state,
             STATUS_OF_STATE[run.state],
-            blocks.get(run.id),
+            blocked_on.get(run.id),
             oldest.get(run.id),
         )
         for run in runs
@@ -53,17 +59,18 @@ def statuses_of(tenant_id: int, runs: Sequence[Run]) -> dict[int, RunStatus]:
 
 
 def open_asks(root_run_ids: Collection[int]) -> list[Ask]:
-    """Oldest first."""
+    """The open asks in these trees, oldest first."""
     asks = Ask.objects.filter(root_run_id__in=root_run_ids, status="open")
     return list(asks.select_related("run").defer("run__user_message", "run__context").order_by("id"))
 
 
 def open_asks_under(run: Run) -> list[Ask]:
+    """The open asks of the run and its descendants, oldest first."""
     return [ask for ask in open_asks([run.root_run_id]) if run.id == ask.run_id or run.id in ask.run.lineage]
 
 
 def serialize_waiting_for(ask: Ask) -> dict[str, object]:
-    """An open ask as REST shows it on a run, and in a refusal."""
+    """An open ask as REST shows it in a run's `waiting_for`, and in errors."""
     return {
         "ask_id": ask.id,
         "kind": ask.kind,
@@ -76,7 +83,8 @@ def serialize_waiting_for(ask: Ask) -> dict[str, object]:
 
 
 def blocked_tasks(tenant_id: int) -> QuerySet[Task]:
-    causes = _unserved(tenant_id, queue.waiting_routes(tenant_id))
+    """The queued tasks of runs that no connected worker serves, or that the budget can't pay for."""
+    causes = _unserved_routes(tenant_id, queue.waiting_routes(tenant_id))
     reasons = [Q(kind=kind, name__in=[name for k, name in causes if k == kind]) for kind in ("model", "tool")]
     reasons += [Q(reserved__gt=budget.unspent)] if (budget := _budget(tenant_id)) else []
     return Task.objects.filter(Q(*reasons, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
@@ -104,8 +112,8 @@ def _budget(tenant_id: int) -> _Budget | None:
     return None if monthly is None else _Budget(monthly, spent_this_month(tenant_id), config.is_at_ceiling)
 
 
-def _unserved(tenant_id: int, routes: Sequence[queue.Route]) -> dict[tuple[str, str], str]:
-    """Why no connected worker can take them, for each kind and name of waiting task."""
+def _unserved_routes(tenant_id: int, routes: Sequence[queue.Route]) -> dict[tuple[str, str], str]:
+    """By kind and name, the routes that no connected worker can serve, each with the reason to show."""
     if not routes:
         return {}
     config, connected = current_config(tenant_id), list(leases.connected(tenant_id))

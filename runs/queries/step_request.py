@@ -1,4 +1,4 @@
-"""What the model saw at a step, built again as it was built for the call."""
+"""What the model saw at one step of a run, rebuilt by the same code that built the real request."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from handrail_server.tenants.base.errors import NotFound
 
 
 def request_at(run: Run, step: int) -> dict[str, Any]:
-    """A step that was planned anew shows its last request."""
+    """If the step had several requests, returns the last one."""
     requests = Event.objects.filter(run_id=run.id, type="llm_request", data__startswith=f'{{"step":{step},')
     if (row := requests.order_by("sequence").last()) is None:
         first = (run.forked_from_step or 0) + 1
@@ -34,14 +34,14 @@ def request_at(run: Run, step: int) -> dict[str, Any]:
         run.agent_id, step, event.turn, event.prompt, event.reserved, "", event.view, event.slide, for_code=for_code
     )
     prompt = stored_prompt(run.tenant_id, event.prompt)
-    span = uncompacted_range(run.conversation_id, work, prompt)
-    messages = stored_messages([span])[0] if span else None
+    turns = uncompacted_range(run.conversation_id, work, prompt)
+    messages = stored_messages([turns])[0] if turns else None
     request = build_request(run.conversation_id, work, prompt, _identity(run, event), messages)
     return {"model": event.model, "step": step, **msgspec.json.decode(to_json(request))}
 
 
 def _identity(run: Run, event: LlmRequest) -> str:
-    """Of the model that answered then, since the vault entry may have been pointed elsewhere."""
+    """The identity of the model that answered at the time. The vault model may point to another one by now."""
     reply = Event.objects.filter(conversation_id=run.conversation_id, turn=event.turn + 1, slot=0).first()
     answered_by = msgspec.json.decode(reply.message).get("provider_model") if reply and reply.message else None
     return answered_by or model_identity(event.model, current_config(run.tenant_id))

@@ -1,1 +1,1 @@
-"""What a run did, in under 10 KB, worked out from its events without a model."""
+"""A summary of what a run did, in under 10 KB. It is computed from the run's events, without a model."""

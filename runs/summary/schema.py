@@ -1,4 +1,4 @@
-"""The shape of a summary."""
+"""The fields of a run's summary, as REST returns it."""
 
 from typing import Annotated, Literal
 
@@ -30,7 +30,7 @@ class SummaryAgent(_Part):
 
 class Counters(_Part):
     steps: int
-    llm_calls: Annotated[int, Field(description="Those that were answered or retried, and summaries of the history.")]
+    llm_calls: Annotated[int, Field(description="Model calls that were answered or retried, including compactions.")]
     tool_calls: int
     tool_errors: int
     duplicates_skipped: int
@@ -50,10 +50,10 @@ class ToolUse(_Part):
 class TimelineEntry(_Part):
     step: int
     class_: Annotated[Outcome | Literal["elided"], Field(alias="class")]
-    count: Annotated[int, Field(description="The calls that it stands for.")]
-    seq: Annotated[tuple[int, int], Field(description="Its first and last event.")]
+    count: Annotated[int, Field(description="How many calls the entry covers.")]
+    seq: Annotated[tuple[int, int], Field(description="The entry's first and last event.")]
     call: str | None
-    result: Annotated[str | None, Field(description="Of the last of its calls.")]
+    result: Annotated[str | None, Field(description="The result of the entry's last call.")]
 
 
 class Signal(_Part):
@@ -64,16 +64,18 @@ class Signal(_Part):
 
 
 class Drill(_Part):
+    """The sequence numbers of the events to read for more detail."""
+
     first_failure: Annotated[int | None, Field(description="The first event that was an error.")]
     terminal: Annotated[int | None, Field(description="The event that ended the run.")]
 
 
 class ChildrenRollUp(_Part):
-    """All the runs below a run, at any depth."""
+    """Totals for all of a run's descendants."""
 
     runs: int
     states: dict[str, int]
-    failed_run_ids: Annotated[list[int], Field(description="The first five.")]
+    failed_run_ids: Annotated[list[int], Field(description="At most the first five.")]
     input_tokens: int
     output_tokens: int
     cost_usd: str | None
@@ -87,13 +89,15 @@ class Summary(_Part):
     depth: int
     verdict: Annotated[str, Field(description="The run's `status`.")]
     state: str
-    reason: Annotated[str | None, Field(description="Its error, what blocks it, or what it asks of a person.")]
+    reason: Annotated[str | None, Field(description="The run's error, what blocks it, or what it asks a person.")]
     headline: str
     counters: Counters
-    cost_usd: Annotated[str | None, Field(description="Of its own priced model calls. Null if all were unpriced.")]
+    cost_usd: Annotated[
+        str | None, Field(description="The cost of the run's own model calls. Null if all are unpriced.")
+    ]
     unpriced_calls: int
     children: ChildrenRollUp
-    tools_used: Annotated[dict[str, ToolUse], Field(description="The most used. The rest add up under `(others)`.")]
+    tools_used: Annotated[dict[str, ToolUse], Field(description="The most used tools. `(others)` sums up the rest.")]
     timeline: list[TimelineEntry]
     signals: list[Signal]
     drill: Drill

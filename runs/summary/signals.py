@@ -1,4 +1,4 @@
-"""What went wrong in a run, or looks as if it will. There is at most one signal of each kind, for its worst case."""
+"""Signals: what went wrong in a run, or is likely to. Each kind appears at most once, and describes its worst case."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -18,13 +18,13 @@ _OVERDUE_MINUTES = 5
 _SEVERITIES = ("error", "warning", "info")
 
 
-def signals_of(run: Run, outlook: RunStatus, tally: Tally, now: datetime) -> list[Signal]:
-    """The gravest first."""
+def signals_of(run: Run, status: RunStatus, tally: Tally, now: datetime) -> list[Signal]:
+    """The most severe first."""
     found = [
         *_about_steps(run, tally),
         *_about_tools(run, tally),
         *_about_results(run, tally, now),
-        *_about_people(run, outlook, tally),
+        *_about_people(run, status, tally),
     ]
     return sorted(found, key=lambda signal: _SEVERITIES.index(signal.severity))
 
@@ -48,13 +48,14 @@ def _about_steps(run: Run, tally: Tally) -> Iterator[Signal]:
 
 def _about_tools(run: Run, tally: Tally) -> Iterator[Signal]:
     if unknown := tally.unknown:
-        detail = f"It called {unknown.tool}, which it was not offered.{_likewise(unknown.times, 'call')}"
+        detail = f"It called {unknown.tool}, which it was not offered.{_and_others(unknown.times, 'call')}"
         yield Signal(kind="unknown_tool", severity="error", detail=detail, seq=unknown.sequence)
-    if failing := {name: use for name, use in tally.tools.items() if name != OTHERS and _is_failing(use)}:
-        name, use = max(failing.items(), key=lambda item: item[1].failures)
-        detail = f"{name} failed in {use.failures:,} of {counted(use.calls, 'call')}.{_likewise(len(failing), 'tool')}"
-        yield Signal(kind="tool_failing", severity="warning", detail=detail, seq=use.first_failure)
-    # A fork may have done its tools' work in the steps that it inherited.
+    if failing := {name: counts for name, counts in tally.tools.items() if name != OTHERS and _is_failing(counts)}:
+        name, counts = max(failing.items(), key=lambda item: item[1].failures)
+        others = _and_others(len(failing), "tool")
+        detail = f"{name} failed in {counts.failures:,} of {counted(counts.calls, 'call')}.{others}"
+        yield Signal(kind="tool_failing", severity="warning", detail=detail, seq=counts.first_failure)
+    # Forks are excepted, because they may have used their tools in the steps that they inherited.
     if run.state in ("completed", "idle") and tally.tools.keys() <= {"finish"} and not run.forked_from_step:
         offered = stored_prompt(run.tenant_id, tally.prompt).tools_by_name if tally.prompt else {}
         if own := [name for name in offered if name not in BUILTINS and name not in WEB_TOOLS]:
@@ -63,21 +64,21 @@ def _about_tools(run: Run, tally: Tally) -> Iterator[Signal]:
             yield Signal(kind="no_tool_use", severity="info", detail=detail, seq=tally.reply)
 
 
-def _is_failing(use: ToolCounts) -> bool:
-    return use.longest_streak >= _FAILURES_IN_A_ROW or use.failures * 2 > use.calls
+def _is_failing(counts: ToolCounts) -> bool:
+    return counts.longest_streak >= _FAILURES_IN_A_ROW or counts.failures * 2 > counts.calls
 
 
 def _about_results(run: Run, tally: Tally, now: datetime) -> Iterator[Signal]:
     if lost := tally.unreturned:
-        detail = f"A call to {lost.tool} never returned, and may have run.{_likewise(lost.times, 'call')}"
+        detail = f"A call to {lost.tool} never returned, and may have run.{_and_others(lost.times, 'call')}"
         yield Signal(kind="unreturned_call", severity="warning", detail=detail, seq=lost.sequence)
     elif (owed := tally.owed) and now - run.updated_at >= timedelta(minutes=_OVERDUE_MINUTES):
         detail = f"A call to {owed.tool} has had no result for over {_OVERDUE_MINUTES} minutes."
         yield Signal(kind="unreturned_call", severity="warning", detail=detail, seq=owed.sequence)
 
 
-def _about_people(run: Run, outlook: RunStatus, tally: Tally) -> Iterator[Signal]:
-    if ask := outlook.waiting_for:
+def _about_people(run: Run, status: RunStatus, tally: Tally) -> Iterator[Signal]:
+    if ask := status.waiting_for:
         whose = "It waits" if ask.run_id == run.id else f"Run #{ask.run_id}, below it, waits"
         detail = f"{whose} for a person to {'answer' if ask.kind == 'question' else 'decide'} ask #{ask.id}."
         yield Signal(kind="parked_unanswered", severity="warning", detail=detail, seq=tally.asked_at or tally.sequence)
@@ -86,5 +87,5 @@ def _about_people(run: Run, outlook: RunStatus, tally: Tally) -> Iterator[Signal
         yield Signal(kind="parked_unanswered", severity="warning", detail=detail, seq=expired.sequence)
 
 
-def _likewise(total: int, noun: str) -> str:
+def _and_others(total: int, noun: str) -> str:
     return f" The same goes for {counted(total - 1, f'other {noun}')}." if total > 1 else ""

@@ -1,4 +1,7 @@
-"""The small facts of a run, folded from its events one at a time. Its size doesn't depend on the run's length."""
+"""Counts what happened in a run, one event at a time. The tally's size doesn't grow with the length of the run.
+
+Numbers that refer to events are their sequence numbers.
+"""
 
 import copy
 from collections import Counter, deque
@@ -8,17 +11,19 @@ from typing import Any, NamedTuple
 from handrail_server.runs.summary.schema import Outcome
 
 EDGE = 8
-"""The entries that stand on each side of the elided one."""
+"""How many entries the timeline keeps at its start, and at its end. Those between become one elided entry."""
 LOOP_CALLS = 5
+"""This many equal calls are a loop."""
 STORM_RETRIES = 3
+"""This many retries of one model call are a retry storm."""
 OTHERS = "(others)"
 _LOOP_WINDOW = 50
-"""Equal calls that are further apart than this are a habit, and no loop."""
-_MOST_TOOLS = 500
+"""Equal calls count as a loop only within this many consecutive calls."""
+_MAX_TOOLS = 500
 
 
 class TextLocation(NamedTuple):
-    """Where a text is stored: an event, and the path to the text within its JSON."""
+    """Where a text is stored: an event, its column, and the path within that column's JSON."""
 
     sequence: int
     column: str
@@ -27,7 +32,7 @@ class TextLocation(NamedTuple):
 
 @dataclass
 class Entry:
-    """A tool call, a failed model call, or several equal ones in a row."""
+    """One line of the timeline: a tool call, a failed model call, or several equal ones in a row."""
 
     step: int
     first: int
@@ -39,10 +44,10 @@ class Entry:
     outcome: Outcome = "pending"
     count: int = 1
     is_out: bool = False
-    """A worker or a program owes its result."""
+    """The call has been sent or deferred, so a worker or a program owes its result."""
     is_lost: bool = False
     is_refused: bool = False
-    """Handrail itself gave the error, so it says nothing about the tool."""
+    """The error came from Handrail, so it says nothing about the tool."""
 
 
 @dataclass
@@ -51,13 +56,15 @@ class ToolCounts:
     errors: int = 0
     pending: int = 0
     failures: int = 0
-    """The errors that were the tool's own."""
+    """The errors that the tool itself caused."""
     first_failure: int = 0
     streak: int = 0
     longest_streak: int = 0
 
 
 class Occurrence(NamedTuple):
+    """How often something happened, and the event and the tool of the first time."""
+
     times: int
     sequence: int
     tool: str = ""
@@ -66,13 +73,14 @@ class Occurrence(NamedTuple):
 @dataclass
 class Tally:
     sequence: int = 0
+    """The last event that has been counted."""
     step: int = 0
     events: Counter[str] = field(default_factory=Counter)
     prompt: str = ""
     reply: int = 0
-    """The latest `llm_response`."""
+    """The latest `llm_response` event."""
     calls: dict[str, Entry] = field(default_factory=dict)
-    """Those of the latest step. They end in any order, so they are counted only when the step is over."""
+    """The calls of the latest step. They end in any order, so they are counted only when the step is over."""
     tools: dict[str, ToolCounts] = field(default_factory=dict)
     head: list[Entry] = field(default_factory=list)
     elided: Entry | None = None
@@ -82,11 +90,15 @@ class Tally:
     loop: Occurrence | None = None
     storm: Occurrence | None = None
     unknown: Occurrence | None = None
+    """Calls to a tool that was not offered."""
     unreturned: Occurrence | None = None
+    """Calls that were lost, and may have run."""
     owed: Occurrence | None = None
+    """Calls that were sent and have no result yet."""
     expired: Occurrence | None = None
+    """Asks that expired."""
     asked_at: int = 0
-    """The latest event at which it, or a child, began to wait for a person."""
+    """The latest event at which the run, or a child, began to wait for a person."""
     first_failure: int | None = None
     terminal: int | None = None
 
@@ -119,21 +131,21 @@ class Tally:
             case "waiting_for_user" | "subagent_waiting":
                 self.asked_at = sequence
             case "ask_closed" if data["outcome"] == "expired":
-                self.expired = _once_more(self.expired, sequence)
+                self.expired = _count_occurrence(self.expired, sequence)
             case "run_completed" | "run_failed" | "run_cancelled":
                 self.terminal = sequence
         if self.first_failure is None and (type in ("retry", "run_failed") or data.get("is_error")):
             self.first_failure = sequence
 
     def so_far(self) -> "Tally":
-        """A copy in which the calls of the latest step are counted too, as they stand."""
-        whole = copy.deepcopy(self)
-        whole._count_calls()
-        return whole
+        """A copy in which the calls of the latest step are counted too, in their current state."""
+        copied = copy.deepcopy(self)
+        copied._count_calls()
+        return copied
 
     def _add_retry(self, sequence: int) -> None:
         self._count_calls()
-        self.retrying = _once_more(self.retrying, sequence)
+        self.retrying = _count_occurrence(self.retrying, sequence)
         if self.retrying.times >= max(STORM_RETRIES, self.storm.times + 1 if self.storm else 0):
             self.storm = self.retrying
         error = TextLocation(sequence, "data", ("error",))
@@ -146,7 +158,7 @@ class Tally:
             self.step, sequence, sequence, name, digest, arguments, is_out=data["sent"], is_refused=not offered
         )
         if not offered:
-            self.unknown = _once_more(self.unknown, sequence, name)
+            self.unknown = _count_occurrence(self.unknown, sequence, name)
         self.recent.append((digest, sequence))
         equal = [at for other, at in self.recent if other == digest]
         if len(equal) >= max(LOOP_CALLS, self.loop.times + 1 if self.loop else 0):
@@ -155,21 +167,21 @@ class Tally:
     def _count_calls(self) -> None:
         for call in self.calls.values():
             assert call.tool
-            has_room = call.tool in self.tools or len(self.tools) < _MOST_TOOLS
-            use = self.tools.setdefault(call.tool if has_room else OTHERS, ToolCounts())
-            use.calls += 1
-            use.errors += call.outcome == "error"
-            use.pending += call.outcome == "pending"
+            has_room = call.tool in self.tools or len(self.tools) < _MAX_TOOLS
+            counts = self.tools.setdefault(call.tool if has_room else OTHERS, ToolCounts())
+            counts.calls += 1
+            counts.errors += call.outcome == "error"
+            counts.pending += call.outcome == "pending"
             if call.outcome == "ok":
-                use.streak = 0
+                counts.streak = 0
             elif call.is_lost:
-                self.unreturned = _once_more(self.unreturned, call.first, call.tool)
+                self.unreturned = _count_occurrence(self.unreturned, call.first, call.tool)
             elif call.outcome == "pending" and call.is_out:
-                self.owed = _once_more(self.owed, call.first, call.tool)
+                self.owed = _count_occurrence(self.owed, call.first, call.tool)
             elif call.outcome == "error" and not call.is_refused:
-                use.failures, use.streak = use.failures + 1, use.streak + 1
-                use.first_failure = use.first_failure or call.last
-                use.longest_streak = max(use.longest_streak, use.streak)
+                counts.failures, counts.streak = counts.failures + 1, counts.streak + 1
+                counts.first_failure = counts.first_failure or call.last
+                counts.longest_streak = max(counts.longest_streak, counts.streak)
             self._append(call)
         self.calls = {}
 
@@ -182,7 +194,7 @@ class Tally:
             self.head.append(entry)
         else:
             self.tail.append(entry)
-        # An elided entry that stood for a single one would save nothing.
+        # The tail may be one longer until something is elided, because eliding a single entry would save nothing.
         while len(self.tail) > EDGE + (self.elided is None):
             if self.elided:
                 _extend(self.elided, self.tail.popleft())
@@ -194,5 +206,5 @@ def _extend(entry: Entry, later: Entry) -> None:
     entry.count, entry.last = entry.count + later.count, max(entry.last, later.last)
 
 
-def _once_more(seen: Occurrence | None, sequence: int, tool: str = "") -> Occurrence:
-    return seen._replace(times=seen.times + 1) if seen else Occurrence(1, sequence, tool)
+def _count_occurrence(earlier: Occurrence | None, sequence: int, tool: str = "") -> Occurrence:
+    return earlier._replace(times=earlier.times + 1) if earlier else Occurrence(1, sequence, tool)

@@ -1,4 +1,4 @@
-"""A run's tally and excerpts. Events never change, so a node remembers what it read, and reads on from there."""
+"""Reads a run's tally and excerpts. Events never change, so a node caches the tally and reads only new events."""
 
 import threading
 from collections.abc import Collection
@@ -16,10 +16,10 @@ from handrail_server.runs.queries import history
 from handrail_server.runs.summary.tally import Tally, TextLocation
 
 EXCERPT_CHARS = 120
-_RUNS_REMEMBERED = 256
-_SELECTS_AT_ONCE = 400
-"""SQLite joins at most 500."""
-_WITH_FACTS = (
+_MAX_CACHED_RUNS = 256
+_SELECTS_PER_QUERY = 400
+"""SQLite allows at most 500 in one UNION."""
+_TYPES_WITH_DATA = (
     "llm_request",
     "tool_call",
     "tool_result",
@@ -32,7 +32,7 @@ _WITH_FACTS = (
     "subagent_list_denied",
     "ask_closed",
 )
-"""Their `data` is small. Of any other event only the type is read."""
+"""The events whose `data` is read, which is small for these. Of any other event, only the type is read."""
 
 Excerpts = dict[TextLocation, str]
 
@@ -45,10 +45,10 @@ class _Progress:
 
 
 def read_tally(run: Run) -> tuple[Tally, Excerpts]:
-    """With the beginnings of the texts that its timeline shows."""
+    """Returns the tally, and the beginning of each text that its timeline shows."""
     progress = _progress(run.id, run.inserted_at)
     with progress.lock:
-        _read_on(run, progress.tally)
+        _read_new_events(run, progress.tally)
         tally = progress.tally.so_far()
         wanted = {
             source for entry in (*tally.head, *tally.tail) for source in (entry.arguments, entry.result) if source
@@ -58,16 +58,16 @@ def read_tally(run: Run) -> tuple[Tally, Excerpts]:
         return tally, progress.excerpts
 
 
-@lru_cache(maxsize=_RUNS_REMEMBERED)
+@lru_cache(maxsize=_MAX_CACHED_RUNS)
 def _progress(run_id: int, inserted_at: datetime) -> _Progress:
-    """The time keeps apart two runs with one id, as a restored backup can lead to."""
+    """`inserted_at` is part of the cache key, because an id can be used again after a backup is restored."""
     return _Progress()
 
 
-def _read_on(run: Run, tally: Tally) -> None:
+def _read_new_events(run: Run, tally: Tally) -> None:
     if tally.sequence >= run.last_sequence:
         return
-    facts = Case(When(type__in=_WITH_FACTS, then=F("data")), output_field=TextField())
+    facts = Case(When(type__in=_TYPES_WITH_DATA, then=F("data")), output_field=TextField())
     rows = history.list_events(run, tally.sequence).filter(sequence__lte=run.last_sequence).annotate(facts=facts)
     for sequence, type, data in rows.values_list("sequence", "type", "facts"):
         if type in ("run_failed", "run_cancelled"):
@@ -77,7 +77,7 @@ def _read_on(run: Run, tally: Tally) -> None:
 
 
 def _mark_cut_off(run: Run, tally: Tally) -> None:
-    """An ending gives each open call an error, which only its text tells from a tool's own."""
+    """When a run fails or is cancelled, each open call gets an error. Only its text shows that the tool didn't fail."""
     failed = {call.result: call for call in tally.calls.values() if call.result and call.outcome == "error"}
     for source, text in _read_excerpts(run, failed).items():
         failed[source].is_refused |= text.startswith("Error: cancelled")
@@ -85,7 +85,7 @@ def _mark_cut_off(run: Run, tally: Tally) -> None:
 
 
 def _read_excerpts(run: Run, sources: Collection[TextLocation]) -> Excerpts:
-    """The database cuts them, one character over the length, which shows that there was more."""
+    """The database shortens each text to `EXCERPT_CHARS` plus one. The extra character shows that there was more."""
     if not (ordered := list(sources)):
         return {}
     selects: list[str] = []
@@ -103,8 +103,8 @@ def _read_excerpts(run: Run, sources: Collection[TextLocation]) -> Excerpts:
         values += [route, run.id, sequence]
     excerpts: Excerpts = {}
     with connection.cursor() as cursor:
-        for at in range(0, len(selects), _SELECTS_AT_ONCE):
-            end = at + _SELECTS_AT_ONCE
+        for at in range(0, len(selects), _SELECTS_PER_QUERY):
+            end = at + _SELECTS_PER_QUERY
             cursor.execute(" UNION ALL ".join(selects[at:end]), values[at * 3 : end * 3])
             excerpts |= {ordered[number]: text or "" for number, text in cursor.fetchall()}
     return excerpts

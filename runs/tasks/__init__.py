@@ -1,1 +1,1 @@
-"""Work for workers: the queue, and the leases of those who hold it."""
+"""Work for workers: the task queue, leases, the budget check, timers, and calls that belong to no run."""

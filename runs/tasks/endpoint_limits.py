@@ -1,4 +1,4 @@
-"""Asking a model's endpoint for its limits, once, before the first call. The hosted worker does the asking."""
+"""Asks a model's endpoint for its token limits, once, before the first call. The hosted worker makes the request."""
 
 import hashlib
 from dataclasses import dataclass
@@ -17,17 +17,17 @@ from handrail_server.runs.writer.commands import Command
 from handrail_server.tenants.base import clock, pubsub
 from handrail_server.tenants.models import VaultModel
 
-_AGAIN_AFTER_MS = 5 * 60 * 1000
-"""If the endpoint couldn't be reached. Calls go out meanwhile."""
+_RETRY_AFTER_MS = 5 * 60 * 1000
+"""When to ask again if the request failed. Model calls are sent meanwhile."""
 
 
 def queue_request(model: str, config: Config) -> Route:
-    """Harmless twice, and from two nodes."""
+    """Queues the request and returns its route. It is safe to call twice, or from two nodes at once."""
     identity = model_identity(model, config)
     id = "limits-" + hashlib.blake2b(f"{config.tenant_id}:{model}:{identity}".encode(), digest_size=12).hexdigest()
     task = QueuedTask(id, Route(config.tenant_id, "limits", model), LimitsWork(identity))
     with transaction.atomic():
-        # The row, not `config`: an answer may have been stored since that was read.
+        # Check the row and not `config`, because an answer may have been stored since `config` was read.
         now = clock.now_ms()
         unasked = VaultModel.objects.filter(tenant=config.tenant_id, name=model, ask_limits_at__lte=now)
         if unasked.select_for_update().first():
@@ -37,6 +37,8 @@ def queue_request(model: str, config: Config) -> Route:
 
 @dataclass
 class RecordLimits(Command):
+    """Stores the endpoint's answer, unless the vault model has been pointed elsewhere since it was asked."""
+
     task: QueuedTask
     result: Result
 
@@ -50,6 +52,6 @@ class RecordLimits(Command):
         if model and vault_model_identity(model) == self.task.work.identity:
             if isinstance(self.result, ModelReply):
                 model.endpoint_limits = msgspec.to_builtins(self.result.limits or ModelLimits())
-            model.ask_limits_at = None if isinstance(self.result, ModelReply) else clock.now_ms() + _AGAIN_AFTER_MS
+            model.ask_limits_at = None if isinstance(self.result, ModelReply) else clock.now_ms() + _RETRY_AFTER_MS
             model.save(update_fields=["endpoint_limits", "ask_limits_at"])
         Task.objects.filter(id=self.task.id).delete()

@@ -1,4 +1,7 @@
-"""Leases. A task belongs to a worker process, and that process has one lease, on the database's clock."""
+"""Leases on tasks. A worker process has one lease for all of its tasks: its row of `Holder`.
+
+Leases use the database's clock, so the clocks of nodes need not agree.
+"""
 
 import secrets
 from collections.abc import Collection
@@ -16,14 +19,17 @@ from handrail_server.tenants.base.clock import lease_end
 
 Status = Holder.Status
 LIVE = (Status.CONNECTED, Status.DROPPED)
+"""The statuses of a holder that still has its tasks."""
 
 
 class OutdatedJoin(Exception):
-    """The process has joined again since it sent this join, whose list of tasks is therefore out of date."""
+    """The process has joined again since it sent this join, so this join's list of tasks is out of date."""
 
 
 def _unlocked(holders: QuerySet[Holder]) -> QuerySet[Holder]:
-    """Without any that a join has in hand. Its node may be frozen, and all other leases would run out meanwhile."""
+    """Skips holders that a join has locked. The joining node may be frozen, and waiting would let other leases
+    expire.
+    """
     if not bulk.on_postgres():
         return holders
     sql, values = holders.values("id").query.sql_with_params()
@@ -31,22 +37,25 @@ def _unlocked(holders: QuerySet[Holder]) -> QuerySet[Holder]:
 
 
 def join(pool: Pool, worker: Join, socket_id: str) -> str:
-    """Take up the process's lease, or a new one if that has run out. Returns the holder's id. Needs a transaction."""
-    place = {"tenant_id": pool if isinstance(pool, int) else None, "is_hosted": pool == "hosted"}
-    namesakes = Holder.objects.filter(**place, worker_id=worker.worker_id, status__in=LIVE)
-    earlier = namesakes.filter(instance_id=worker.instance_id).select_for_update().first()
+    """Resumes the process's lease, or creates one if it has none. Returns the holder's id. Call it in a transaction.
+
+    Any other process with the same worker id is replaced.
+    """
+    pool_columns = {"tenant_id": pool if isinstance(pool, int) else None, "is_hosted": pool == "hosted"}
+    same_worker_id = Holder.objects.filter(**pool_columns, worker_id=worker.worker_id, status__in=LIVE)
+    earlier = same_worker_id.filter(instance_id=worker.instance_id).select_for_update().first()
     if earlier and worker.instance_id and worker.attempt < earlier.attempt:
         raise OutdatedJoin
     holder_id = earlier.id if earlier and worker.instance_id else secrets.token_hex(12)
-    replaced = namesakes.exclude(id=holder_id)
+    replaced = same_worker_id.exclude(id=holder_id)
     if pool == "hosted":
-        replaced.update(status=Status.GONE)  # A node starts a hosted worker only once the last one has died.
+        replaced.update(status=Status.GONE)  # A node starts a hosted worker only after the last one has died.
     else:
         replaced.filter(status=Status.CONNECTED).update(status=Status.DROPPED, socket_id="")
     Holder.objects.update_or_create(
         id=holder_id,
         defaults={
-            **place,
+            **pool_columns,
             "worker_id": worker.worker_id,
             "instance_id": worker.instance_id,
             "attempt": worker.attempt,
@@ -62,16 +71,17 @@ def join(pool: Pool, worker: Join, socket_id: str) -> str:
 
 
 def leave(socket_id: str, *, may_rejoin: bool) -> None:
+    """Records that a socket has closed. A worker that may rejoin keeps its tasks for one more lease."""
     status = Status.DROPPED if may_rejoin else Status.GONE
     Holder.objects.filter(socket_id=socket_id, status=Status.CONNECTED).update(status=status, expires_at=lease_end())
 
 
 def renew(socket_ids: Collection[str]) -> dict[str, set[str]]:
-    """Returns, for each socket that still has its lease, the ids of the tasks that it holds."""
+    """Extends the leases of these sockets. Returns the ids of the tasks held by each socket that still has a lease."""
     if socket_ids:
         connected = Holder.objects.filter(socket_id__in=socket_ids, status=Status.CONNECTED)
         _unlocked(connected).update(expires_at=lease_end())
-    # One statement, so that no task is credited to a socket that a rejoin has just taken over from.
+    # One statement, so that no task is listed under a socket that a rejoin has just replaced.
     rows = bulk.query_in(
         "SELECT h.socket_id, t.id FROM runs_holder h LEFT JOIN runs_task t ON t.holder_id = h.id "
         "WHERE h.status = 'connected' AND h.socket_id IN (...)",
@@ -85,16 +95,20 @@ def renew(socket_ids: Collection[str]) -> dict[str, set[str]]:
 
 
 def was_replaced(holder_id: str) -> bool:
+    """Whether another process has joined with this holder's worker id."""
     return Holder.objects.filter(id=holder_id, socket_id="").exists()
 
 
 def strand_hosted(worker_id: str | None = None) -> None:
-    """Free at once the calls of one node's hosted worker, or of all of them, known to have ended with its node."""
+    """Ends the lease of one hosted worker, or of all, without waiting. Call it when their node is known to have
+    stopped.
+    """
     hosted = Holder.objects.filter(is_hosted=True, status__in=LIVE)
     (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)
 
 
 def expire(*, hosted_only: bool) -> None:
+    """Ends the leases whose time has run out."""
     overdue = Holder.objects.filter(Q(is_hosted=True) if hosted_only else Q(), status__in=LIVE, expires_at__lt=Now())
     if overdue.exists():
         _unlocked(overdue.filter(status=Status.DROPPED)).update(status=Status.GONE)
@@ -102,11 +116,11 @@ def expire(*, hosted_only: bool) -> None:
 
 
 def lost_holders() -> dict[str, LossCause]:
-    """The holders whose tasks are lost, and why."""
-    over = Holder.objects.exclude(status__in=LIVE)
-    if over.exists():
-        over.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id")))).delete()
-    # Asked of the tasks, since a frozen node may write one as held by a holder that has been forgotten meanwhile.
+    """The holders whose tasks are lost, each with the cause. Also deletes ended holders that have no tasks left."""
+    ended = Holder.objects.exclude(status__in=LIVE)
+    if ended.exists():
+        ended.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id")))).delete()
+    # The query starts from the tasks, because a node that was frozen may write a task for a holder that is deleted.
     rows = bulk.query(
         "SELECT DISTINCT t.holder_id, h.status FROM runs_task t LEFT JOIN runs_holder h ON h.id = t.holder_id "
         "WHERE t.holder_id IS NOT NULL AND (h.id IS NULL OR h.status IN ('gone', 'stranded'))"
@@ -115,5 +129,5 @@ def lost_holders() -> dict[str, LossCause]:
 
 
 def connected(tenant_id: int) -> QuerySet[Holder]:
-    """Those that can serve the tenant, on any node."""
+    """The connected workers that can serve the tenant, on any node."""
     return Holder.objects.filter(Q(tenant=tenant_id) | Q(tenant=None), status=Status.CONNECTED, expires_at__gt=Now())

@@ -1,4 +1,8 @@
-"""The queue of tasks. A task that its committing node had a free worker for is written already held."""
+"""The task queue, and the types that describe a task.
+
+A task is a row of `Task`. If the node that creates it has a free worker, the row is written with its holder already
+set. Otherwise it waits until any node claims it.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, Protocol
@@ -12,17 +16,17 @@ from handrail_server.runs.engine.core.effects import ModelWork, ToolWork
 
 
 class ProbeWork(Value, frozen=True, tag="probe"):
-    """One short call that shows whether a vault model works. It belongs to no run."""
+    """A short call that tests a vault model. It belongs to no run."""
 
 
 class ListingWork(Value, frozen=True, tag="listing"):
-    """Asks an MCP server for its tools. It carries the server, which is stored only once that has answered."""
+    """Asks an MCP server for its tools. It carries the server's settings, which are stored only after the answer."""
 
     server: McpServerConfig
 
 
 class LimitsWork(Value, frozen=True, tag="limits"):
-    """Asks a vault model's endpoint for its limits."""
+    """Asks a vault model's endpoint for its token limits."""
 
     identity: str
 
@@ -34,31 +38,31 @@ class DeliveryWork(Value, frozen=True, tag="delivery"):
 
 
 Pool = int | Literal["hosted", "shared"]
-"""Whom a worker serves: the tenant with that id, or all of them."""
+"""A group of workers: those of the tenant with that id, the hosted workers, or the workers that all tenants share."""
 
 Work = ModelWork | ToolWork | ProbeWork | ListingWork | LimitsWork | DeliveryWork
 STALE = "stale"
-"""Stands in for the holder of a task that queued, and must be judged again before it goes out."""
+"""The `holder_id` of a queued task that is out of date. Its run must decide again before anything is sent."""
 
 _read_work = msgspec.json.Decoder(Work).decode
 _COLUMNS = "id, tenant_id, kind, name, work, run_id, conversation_id, root_id"
 
 
 class Route(NamedTuple):
-    """The tasks of one route can all be served by the same workers."""
+    """One queue of tasks. The same workers can serve all the tasks of a route."""
 
     tenant_id: int
     kind: Literal["model", "tool", "listing", "limits", "delivery"]
     name: str
 
     def is_hosted(self, config: Config) -> bool:
-        """Whether its tasks carry what is in the vault, and so go to the hosted worker alone."""
+        """Whether only the hosted worker may take the route's tasks, because they can carry secrets from the vault."""
         if self.kind == "tool":
             return self.name in config.mcp_tools or self.name in config.web_tools
         return self.kind in ("listing", "delivery") or self.name in config.models
 
     def pools(self, config: Config) -> tuple[Pool, ...]:
-        """The workers that may take its tasks."""
+        """The pools whose workers may take the route's tasks."""
         if self.is_hosted(config):
             return ("hosted",)
         if self.kind == "tool":
@@ -66,12 +70,12 @@ class Route(NamedTuple):
         return (self.tenant_id, "shared")
 
     def is_forgotten(self, config: Config) -> bool:
-        """Whether its tool has left the catalogue, so that no worker will come for its tasks."""
+        """Whether the route's tool has been removed from the catalogue, so that no worker will take its tasks."""
         return self.kind == "tool" and config.tool(self.name) is None and not config.suspended
 
 
 class ConversationRef(NamedTuple):
-    """Where a run's inputs go: its conversation, and the root conversation that locks it."""
+    """Identifies a conversation, and the root conversation whose row is its lock."""
 
     tenant_id: int
     id: int
@@ -91,7 +95,7 @@ class QueuedTask(Value, frozen=True):
     priority: int = 0
 
     def reserved(self, *, is_held: bool) -> int:
-        """The nanodollars that it sets aside while a worker holds it. While it queues, the least that it could need."""
+        """In nanodollars: what a held task sets aside, or the least that a queued task could be sent with."""
         if not isinstance(self.work, ModelWork):
             return 0
         reserved = self.work.reserved
@@ -117,28 +121,30 @@ class QueuedTask(Value, frozen=True):
 
 
 class Dispatcher(Protocol):
-    """The workers of this node, as the writer sees them."""
+    """What the writer needs from the dispatcher. `workers.gateway.dispatcher` implements it."""
 
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
-        """Set a slot aside, and return its holder's id; None if the task must queue."""
+        """Reserves a slot on a worker, and returns the id of its holder. None if the task must queue."""
 
     def after_commit(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
-        """Send the tasks that have slots, look for workers for the rest, and stop the dropped ones."""
+        """Sends the tasks that have slots, looks for workers for the others, and stops the dropped tasks."""
 
     def after_rollback(self) -> None:
-        """Free the slots that were set aside since the last commit."""
+        """Frees the slots that were reserved since the last commit."""
 
 
 def waiting_routes(tenant_id: int | None = None) -> list[Route]:
+    """The routes that have queued tasks, for one tenant or for all."""
     sql = "SELECT DISTINCT tenant_id, kind, name FROM runs_task WHERE holder_id IS NULL AND result IS NULL"
     rows = bulk.query(sql) if tenant_id is None else bulk.query(f"{sql} AND tenant_id = %s", tenant_id)
     return [Route(*row) for row in rows]
 
 
 def oldest_waiting(route: Route, limit: int, offset: int, within: tuple[int, str] | None = None) -> list[QueuedTask]:
-    """Locks them until the transaction ends, and passes over those that another node is taking.
+    """A route's next queued tasks, locked until the transaction ends. Tasks that another node has locked are skipped.
 
-    `within` is what is left of a budget, and the model's stamp. Calls that would cost more by that are left out.
+    `within` is the unspent budget and the current digest of the model's prices. A task that was priced under that
+    digest, and costs more than the budget, is left out.
     """
     return _select(
         "holder_id IS NULL AND result IS NULL AND tenant_id = %s AND kind = %s AND name = %s "

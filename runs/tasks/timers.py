@@ -1,4 +1,4 @@
-"""Waking conversations whose timers are due. A timer is only `Conversation.wake_at`, which the state determines."""
+"""Sends a `Tick` to each conversation whose timer is due. Timers have no table: they are `Conversation.wake_at`."""
 
 from concurrent.futures import Future
 
@@ -14,7 +14,7 @@ from handrail_server.runs.writer.writer import Writer
 from handrail_server.tenants.base import clock, pubsub
 
 _POLL_SECONDS = 1.0
-_AT_ONCE = 500
+_MAX_PER_PASS = 500
 
 
 class Timers(BackgroundThread):
@@ -22,16 +22,20 @@ class Timers(BackgroundThread):
         super().__init__("timers", self._fire)
         self._writer = writer
         self._ticking: dict[int, Future[int | None]] = {}
+        """By conversation, the tick that the writer has not finished yet."""
         self._reconfigured: set[int] = set()
 
-    def on_message(self, hint: pubsub.Message) -> None:
-        if isinstance(hint, pubsub.Changed) and not hint.topics.isdisjoint(("timers", "config")):
-            if "config" in hint.topics:
-                self._reconfigured.add(hint.tenant_id)
+    def on_message(self, message: pubsub.Message) -> None:
+        if isinstance(message, pubsub.Changed) and not message.topics.isdisjoint(("timers", "config")):
+            if "config" in message.topics:
+                self._reconfigured.add(message.tenant_id)
             self.wake()
 
-    def _wake_affected(self) -> None:
-        """A raised limit may leave nothing to ask. After a suspension, an ask's page should show its new deadline."""
+    def _tick_after_config_changes(self) -> None:
+        """Wakes runs whose open asks a change of configuration may affect.
+
+        A raised limit can make an ask unnecessary. After a suspension, an ask's deadline must move.
+        """
         while self._reconfigured:
             tenant_id = self._reconfigured.pop()
             affected = Q(kind="limit")
@@ -45,15 +49,16 @@ class Timers(BackgroundThread):
                 self._writer.submit(Deliver(ConversationRef(*ids), Tick()))
 
     def _fire(self) -> float:
-        self._wake_affected()
+        """Returns the seconds until the next timer is due, or until the next poll."""
+        self._tick_after_config_changes()
         self._ticking = {id: tick for id, tick in self._ticking.items() if not tick.done()}
         now = clock.now_ms()
         next_up = Conversation.objects.filter(wake_at__lte=now + _POLL_SECONDS * 1000, tenant__suspended_at=None)
-        rows = list(next_up.order_by("wake_at").values_list("wake_at", "tenant_id", "id", "root_id")[:_AT_ONCE])
+        rows = list(next_up.order_by("wake_at").values_list("wake_at", "tenant_id", "id", "root_id")[:_MAX_PER_PASS])
         for wake_at, tenant_id, id, root_id in rows:
             assert wake_at is not None
             if wake_at > now:
                 return (wake_at - now) / 1000
             if id not in self._ticking:
                 self._ticking[id] = self._writer.submit(Deliver(ConversationRef(tenant_id, id, root_id), Tick()))
-        return 0.05 if len(rows) == _AT_ONCE else _POLL_SECONDS
+        return 0.05 if len(rows) == _MAX_PER_PASS else _POLL_SECONDS

@@ -1,4 +1,4 @@
-"""What the writer takes: something to do to one tree, under its lock."""
+"""Commands are the units of work that the writer runs. Other commands are defined beside the actions that use them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -15,25 +15,31 @@ if TYPE_CHECKING:
 
 
 class Command(ABC):
-    """It may run several times, until a batch commits. To refuse, it raises before it has changed anything."""
+    """Work that runs in the writer's transaction, usually on one tree.
+
+    `run` may be called several times, until a batch commits. To refuse, it must raise a `RequestError` before it has
+    changed anything.
+    """
 
     tenant_id: int
     conversation: ConversationRef | None = None
-    """The conversation that it concerns, if that is known beforehand."""
+    """The conversation that the command changes, if known in advance. The batch locks these all at once."""
     size: int = 0
-    """About how many bytes it will write."""
+    """Roughly how many bytes the command will write."""
 
     @abstractmethod
     def run(self, batch: "Batch") -> int | None:
-        """Returns the id of the run that took it, for those who ask."""
+        """Returns the id of the run that the command affected, if its sender needs that."""
 
     def fallback(self, error: Exception) -> "Command | None":
-        """What to do if the database will never take this command, so that no run hangs on it."""
+        """The command to run instead if this one can never be stored, so that no run waits for it for ever."""
         return None
 
 
 @dataclass
 class Deliver(Command):
+    """Gives one input to a conversation."""
+
     conversation: ConversationRef = field()
     input: Input
     size: int = 0
@@ -50,31 +56,30 @@ class Deliver(Command):
 
 @dataclass
 class DeliverLate(Command):
-    """The result of a task that this node has no record of: one that was lost, or deferred."""
+    """Delivers the result of a task that this node has no record of, because it was lost or its tool deferred it."""
 
     tenant_id: int
-    """A shared worker's is `EVERY_TENANT`. Then the signature in the task's id alone vouches for the result."""
+    """`EVERY_TENANT` for a shared worker. Then only the signature in the task's id proves that the result is real."""
     input: TaskEnded
     size: int = field()
     acts_for_installation: bool
-    """It comes from a shared worker or an owner."""
+    """Whether the result comes from a shared worker or from the installation's owner."""
 
     def run(self, batch: "Batch") -> int:
         runs = Run.objects.filter(id=self.input.task.run_id)
         found = runs.values_list("tenant_id", "conversation_id", "conversation__root_id").first()
         if found is None or self.tenant_id not in (found[0], EVERY_TENANT):
             raise NotFound(f"There is no task {self.input.task}.")
-        run = batch.state(conversation := ConversationRef(*found)).run
+        conversation = ConversationRef(*found)
+        run = batch.state(conversation).run
         call = run.call(self.input.task.subject) if run and run.id == self.input.task.run_id else None
-        if (
-            call
-            and call.name in batch.config(conversation.tenant_id).installation.tools
-            and not self.acts_for_installation
-        ):
+        shared_tools = batch.config(conversation.tenant_id).installation.tools
+        if call and call.name in shared_tools and not self.acts_for_installation:
             raise Forbidden(f"'{call.name}' is a shared tool, so only a shared worker's key can give its result.")
         batch.deliver(conversation, self.input)
         return self.input.task.run_id
 
 
 def internal_fault(error: Exception) -> InternalError:
+    """The input that fails a run because of a bug in Handrail. It names only the exception's type."""
     return InternalError(f"Handrail hit an internal error ({type(error).__name__}). The server's log has the details.")

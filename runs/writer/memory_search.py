@@ -1,7 +1,8 @@
-"""Searches of agents' memories, made on a thread of their own because their cost grows with the notes.
+"""Runs searches of agents' memories on a separate thread, because their cost grows with the number of notes.
 
-A decision that needs one is dropped, and its tree waits as if another node held it. Once the answers are here, the same
-input is decided again. Nothing is stored meanwhile, so after a crash its sender just sends it again.
+When a decision needs a search, the writer discards the decision, and the tree waits as if another node had locked it.
+Once the answers are ready, the same input is decided again. Nothing is stored meanwhile, so after a crash the input's
+sender simply sends it again.
 """
 
 import logging
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 Notes = list[dict[str, object]]
 
 _KEPT_SECONDS = 60
-"""For answers whose input never comes again, as when its run was cancelled on another node."""
+"""How long answers are kept if their input never comes again, as when another node has cancelled the run."""
 
 
 class MemoryQuery(NamedTuple):
@@ -33,12 +34,12 @@ class MemoryQuery(NamedTuple):
 
 @dataclass
 class _Request:
-    """What one tree has asked."""
+    """The searches of one tree."""
 
     tenant_id: int
     waiting: deque[MemoryQuery] = field(default_factory=deque)
     answers: dict[MemoryQuery, Notes | None] = field(default_factory=dict)
-    """None where the search failed."""
+    """The value is None if the search failed."""
     answered_at: float = 0
 
 
@@ -46,25 +47,27 @@ class MemorySearches:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._by_root: dict[int, _Request] = {}
-        self._turns: dict[int, deque[_Request]] = {}
-        """By tenant, in the order in which they are served. The thread lives while there are any."""
+        self._queues: dict[int, deque[_Request]] = {}
+        """By tenant, in the order in which tenants are served. The thread runs while this is not empty."""
 
     def request(self, tenant_id: int, root_id: int, queries: Collection[MemoryQuery]) -> None:
         with self._lock:
             expired = time.monotonic() - _KEPT_SECONDS
-            self._by_root = {id: r for id, r in self._by_root.items() if r.waiting or r.answered_at > expired}
+            self._by_root = {
+                id: each for id, each in self._by_root.items() if each.waiting or each.answered_at > expired
+            }
             request = self._by_root.setdefault(root_id, _Request(tenant_id))
-            if not self._turns:
+            if not self._queues:
                 threading.Thread(target=self._search_all, name="recalls", daemon=True).start()
             if not request.waiting:
-                self._turns.setdefault(tenant_id, deque()).append(request)
+                self._queues.setdefault(tenant_id, deque()).append(request)
             request.waiting.extend(queries)
 
     def is_searching(self, root_id: int) -> bool:
         return (request := self._by_root.get(root_id)) is not None and bool(request.waiting)
 
     def answer(self, root_id: int, query: MemoryQuery) -> Notes | None:
-        """None if it has not been searched for."""
+        """The notes that were found, or None if this search has not been made."""
         if (request := self._by_root.get(root_id)) is None or query not in request.answers:
             return None
         if (notes := request.answers[query]) is None:
@@ -72,16 +75,16 @@ class MemorySearches:
         return notes
 
     def forget(self, root_id: int) -> None:
-        """A later turn must search again, since notes may have been added or deleted."""
+        """Discards a tree's answers once they are used. A later turn must search again, because notes can change."""
         with self._lock:
             self._by_root.pop(root_id, None)
 
     def _search_all(self) -> None:
-        """One query of each tenant in turn."""
+        """Runs one query of each tenant in turn, until none is left."""
         has_more = True
         while has_more:
             with self._lock:
-                tenant_id, requests = next(iter(self._turns.items()))
+                tenant_id, requests = next(iter(self._queues.items()))
                 request = requests[0]
                 query = request.waiting[0]
             notes = _search(tenant_id, query)
@@ -90,10 +93,10 @@ class MemorySearches:
                 request.waiting.popleft()
                 if not request.waiting:
                     requests.popleft()
-                del self._turns[tenant_id]
+                del self._queues[tenant_id]
                 if requests:
-                    self._turns[tenant_id] = requests
-                has_more = bool(self._turns)
+                    self._queues[tenant_id] = requests
+                has_more = bool(self._queues)
         connection.close()
 
 
@@ -107,4 +110,3 @@ def _search(tenant_id: int, query: MemoryQuery) -> Notes | None:
 
 
 MEMORY_SEARCHES = MemorySearches()
-"""This node's."""

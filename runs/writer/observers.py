@@ -1,4 +1,4 @@
-"""What a batch tells those who watch the writer."""
+"""How other packages, such as notifications and telemetry, see the events of each batch."""
 
 from collections.abc import Sequence
 
@@ -12,18 +12,18 @@ from handrail_server.runs.engine.core.state import State
 class ObservedEvent(Struct, frozen=True):
     config: Config
     state: State
-    """Of the conversation, after the whole decision that made the event."""
+    """The conversation's state after the whole decision that produced the event."""
     run_id: int
-    """That of `state.run`, unless the run is still queued, or the decision ended it and began the next."""
+    """Usually the id of `state.run`. It differs for a queued run, and if the decision also started the next run."""
     sequence: int
     event: Event
 
 
 class Observer:
-    """It runs on the writer's thread for every batch, so it must cost next to nothing when it has no interest."""
+    """An observer runs on the writer's thread for every batch. It must be very quick when it has nothing to do."""
 
     def before_commit(self, observed: Sequence[ObservedEvent], now_ms: int) -> None:
-        """Inside the transaction, once runs, events, asks and usage are written. An exception fails the batch."""
+        """Called in the transaction, after runs, events, asks and usage are written. An exception fails the batch."""
 
     def after_commit(self, observed: Sequence[ObservedEvent], now_ms: int, seconds: float) -> None:
-        """`seconds` is how long the transaction took. An exception is logged."""
+        """`seconds` is how long the transaction took. An exception is only logged."""

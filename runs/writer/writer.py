@@ -1,4 +1,6 @@
-"""The writer's thread: take what is waiting, commit it as one, and only then tell anyone."""
+"""The writer's thread: it takes the waiting commands, commits them in one transaction, and then reports the
+outcomes.
+"""
 
 import logging
 import secrets
@@ -25,36 +27,37 @@ from handrail_server.tenants.models import Receipt
 
 logger = logging.getLogger(__name__)
 
-_MAX_COUNT = 256
+_MAX_JOBS = 256
 _MAX_BYTES = 8 * 1024 * 1024
-_BUSY_COUNT = 8
+_BUSY_JOBS = 8
+"""A batch of this many jobs makes `is_busy` true for a moment."""
 _PATIENCE_SECONDS = 20
+"""How long `commit` waits."""
 _STALLED_SECONDS = 3
 _TRIES = 3
-"""For a command whose failure may or may not be its own fault."""
+"""How often to try a command whose failure may have another cause."""
 _TRIES_IF_NONE_IS_STORED = 30
+"""The same limit while no other command is committed either, which suggests an overloaded database."""
 _SESSION = {**bulk.PREPARED_SETTINGS, "lock_timeout": "50ms"}
-"""All of the node's work waits while the writer does, and whoever has the lock may be frozen."""
+"""The lock timeout is short, because the whole node waits while the writer does, and the lock's holder may be
+frozen.
+"""
 
 _running: "Writer | None" = None
 
 
 def commit(command: Command, idempotency_key: IdempotencyKey | None = None) -> int:
-    """Have this node's writer carry out a person's or a program's command. Returns after the commit."""
+    """Runs a request's command on this node's writer. Returns the run's id once the transaction has committed."""
     if (writer := _running) is None:
         raise Unavailable("The server is starting or stopping. Try again in a moment.")
     if writer.backlog.size >= settings.LIMITS.queued_inputs:
         raise Unavailable(f"The server is overloaded ({settings.LIMITS.describe('queued_inputs')}). Try again shortly.")
-    cached_config(command.tenant_id)  # A tenant's first load can be slow, and here it holds up nobody else.
+    cached_config(command.tenant_id)  # The first load can be slow. On this thread, it delays no other tenant.
     bulk.release_connection()
     stored: Future[int | None] = Future()
-    given = idempotency_key is not None
-    job = Job(
-        command,
-        partial(_settle, stored),
-        idempotency_key or IdempotencyKey(secrets.token_hex(16), ""),
-        may_be_done=given,
-    )
+    # Without the caller's key, a random one still lets the writer repeat a commit whose outcome is unknown.
+    key = idempotency_key or IdempotencyKey(secrets.token_hex(16), "")
+    job = Job(command, partial(_resolve, stored), key, may_be_stored=idempotency_key is not None)
     writer.add(job)
     try:
         run_id = stored.result(_PATIENCE_SECONDS)
@@ -69,30 +72,30 @@ def commit(command: Command, idempotency_key: IdempotencyKey | None = None) -> i
 
 
 def is_busy() -> bool:
-    """Whether inputs have lately had to queue for it."""
+    """Whether commands have recently had to queue for this node's writer."""
     return _running is not None and time.monotonic() < _running.busy_until
 
 
 class _Withdrawn(Exception):
-    """The sender of one of the batch's commands has been told that nothing was done."""
+    """Rolls a batch back, because the sender of one of its commands has been told that nothing was done."""
 
 
 class Writer(BackgroundThread):
     def __init__(self, dispatcher: Dispatcher, observers: Sequence[Observer] = ()) -> None:
-        super().__init__("writer", self._write, _SESSION)
+        super().__init__("writer", self._write_batch, _SESSION)
         self.backlog = Backlog()
         self._dispatcher = dispatcher
         self._observers = observers
-        self._max_count = _MAX_COUNT
-        self._pause = self.busy_until = 0.0
+        self._max_jobs = _MAX_JOBS
+        self._retry_pause = self.busy_until = 0.0
         self._commits = 0
-        self._trying_since: float | None = None
-        """When it began on the work that it has not yet been able to commit."""
+        self._uncommitted_since: float | None = None
+        """Since when the writer has had work without committing any of it."""
 
     @property
     def is_stalled(self) -> bool:
-        """Whether it has had work for some seconds, and committed none of it."""
-        since = self._trying_since
+        """Whether the writer has had work for several seconds, and has committed none of it."""
+        since = self._uncommitted_since
         return since is not None and time.monotonic() - since >= _STALLED_SECONDS
 
     def start(self) -> None:
@@ -101,6 +104,7 @@ class Writer(BackgroundThread):
         _running = self
 
     def stop(self, seconds: float = 5) -> None:
+        """Refuses new requests, and first gives the backlog up to `seconds` to empty."""
         global _running
         _running = None
         deadline = time.monotonic() + seconds
@@ -109,22 +113,25 @@ class Writer(BackgroundThread):
         super().stop(seconds)
 
     def submit(self, command: Command) -> "Future[int | None]":
-        """For the node's own commands, which are harmless twice and never turned away."""
+        """Queues one of the node's own commands. These are safe to run twice, and the backlog's limit does not
+        apply.
+        """
         stored: Future[int | None] = Future()
-        self.add(Job(command, partial(_settle, stored)))
+        self.add(Job(command, partial(_resolve, stored)))
         return stored
 
     def add(self, job: Job) -> None:
-        """Workers' results come this way, since a Future would cost a tenth of what storing them does."""
+        """Queues a job. Workers' results use this directly, because a Future would add a tenth to their cost."""
         self.backlog.add(job)
         self.wake()
 
-    def _write(self) -> float:
-        if jobs := self.backlog.take(self._max_count, _MAX_BYTES):
+    def _write_batch(self) -> float:
+        """Commits one batch, if any job is waiting. Returns how long the thread may sleep."""
+        if jobs := self.backlog.take(self._max_jobs, _MAX_BYTES):
             batch, began = Batch(self._dispatcher), time.monotonic()
-            if len(jobs) >= _BUSY_COUNT:
+            if len(jobs) >= _BUSY_JOBS:
                 self.busy_until = began + 0.5
-            self._trying_since = self._trying_since or began
+            self._uncommitted_since = self._uncommitted_since or began
             try:
                 with transaction.atomic():
                     outcomes = self._run(batch, jobs)
@@ -134,23 +141,24 @@ class Writer(BackgroundThread):
                 self._dispatcher.after_rollback()
                 self._recover(jobs, error)
             else:
-                self._trying_since = None
+                self._uncommitted_since = None
                 self._commits += 1
                 seconds = time.monotonic() - began
                 if batch.is_full:
                     self.backlog.deprioritize(jobs[-1].command.tenant_id, seconds)
                 self._announce(batch, jobs, outcomes)
-                self._tell_observers(batch, seconds)
+                self._notify_observers(batch, seconds)
             batch.close()
         if not self.backlog.size:
-            self._trying_since = None
+            self._uncommitted_since = None
         return self.backlog.seconds_until_more()
 
     def _run(self, batch: Batch, jobs: list[Job]) -> list[Outcome]:
-        """Once the batch is full, the remaining jobs are moved from `jobs` back to the backlog."""
+        """Runs jobs until the batch is full. The remaining jobs are removed from `jobs` and return to the backlog."""
         batch.begin([job.command.conversation for job in jobs if job.command.conversation])
+        # A request that names no existing conversation will probably create one.
         batch.ids.expect(sum(job.idempotency_key is not None and not job.command.conversation for job in jobs))
-        receipts = _read_receipts([job.idempotency_key.id for job in jobs if job.idempotency_key and job.may_be_done])
+        receipts = _read_receipts([job.idempotency_key.id for job in jobs if job.idempotency_key and job.may_be_stored])
         outcomes: list[Outcome] = []
         for job in jobs:
             try:
@@ -168,39 +176,41 @@ class Writer(BackgroundThread):
 
     @staticmethod
     def _run_once(batch: Batch, job: Job, receipts: dict[str, Receipt]) -> int | None:
-        if (idempotency_key := job.idempotency_key) is None:
+        """Runs a job and stores its receipt. If the job already has a receipt, returns the earlier reply instead."""
+        if (key := job.idempotency_key) is None:
             return job.command.run(batch)
-        if receipt := receipts.get(idempotency_key.id):
-            return _first_reply(idempotency_key, receipt)
+        if receipt := receipts.get(key.id):
+            return _first_reply(key, receipt)
         try:
             run_id = job.command.run(batch)
         except RequestError:
-            # Another node may have done this request since the batch began, and the refusal be about its own run.
-            if job.may_be_done and (receipt := _read_receipts([idempotency_key.id]).get(idempotency_key.id)):
-                return _first_reply(idempotency_key, receipt)
+            # Another node may have stored this same request since the batch began, and so have caused the refusal.
+            if job.may_be_stored and (receipt := _read_receipts([key.id]).get(key.id)):
+                return _first_reply(key, receipt)
             raise
-        fields = {"tenant_id": job.command.tenant_id, "fingerprint": idempotency_key.fingerprint, "reply": str(run_id)}
-        batch.rows.receipts.append({"id": idempotency_key.id, **fields, "inserted_at": batch.rows.at})
-        if job.may_be_done:
-            receipts[idempotency_key.id] = Receipt(**fields)
+        fields = {"tenant_id": job.command.tenant_id, "fingerprint": key.fingerprint, "reply": str(run_id)}
+        batch.rows.receipts.append({"id": key.id, **fields, "inserted_at": batch.rows.at})
+        if job.may_be_stored:
+            receipts[key.id] = Receipt(**fields)
         return run_id
 
     def _announce(self, batch: Batch, jobs: list[Job], outcomes: list[Outcome]) -> None:
-        self._max_count, self._pause = min(self._max_count * 2, _MAX_COUNT), 0
+        """After a commit: sends the new tasks, answers the senders, and publishes what changed."""
+        self._max_jobs, self._retry_pause = min(self._max_jobs * 2, _MAX_JOBS), 0
         batch.after_commit()
         skipped = []
         for job, outcome in zip(jobs, outcomes, strict=True):
             if isinstance(outcome, TreeBusy):
                 job.command.conversation = outcome.conversation
-                job.commits_begun -= 1  # This one held nothing of it.
+                job.commits_begun -= 1  # This commit stored nothing of the job.
                 skipped.append(job)
             else:
-                _tell(job, outcome)
+                _call_back(job, outcome)
         self.backlog.skip(skipped)
         for change in batch.rows.changes():
             pubsub.publish(change)
 
-    def _tell_observers(self, batch: Batch, seconds: float) -> None:
+    def _notify_observers(self, batch: Batch, seconds: float) -> None:
         for observer in self._observers:
             try:
                 observer.after_commit(batch.rows.observed, batch.now, seconds)
@@ -208,63 +218,70 @@ class Writer(BackgroundThread):
                 logger.exception("An observer of the writer failed")
 
     def _recover(self, jobs: list[Job], error: Exception) -> None:
-        """Halve the batch until the command at fault stands alone. Trouble that can pass is waited out."""
+        """Decides what to do with the jobs of a failed batch.
+
+        A temporary error is waited out. For any other, batches are halved until the job that causes it is alone.
+        """
         if isinstance(error, _Withdrawn | StartOver):
             self.backlog.put_back(jobs)
             return
         if database_errors.is_lock_timeout(error):
             if database_errors.is_row_lock_timeout(error):
-                self._trying_since = None  # Other commands can still be stored.
-            self._step_around(jobs)
+                self._uncommitted_since = None  # The writer is not stalled: it can still store other commands.
+            self._isolate(jobs)
             return
         connection.close()
-        self._max_count = max(len(jobs) // 2, 1)
+        self._max_jobs = max(len(jobs) // 2, 1)
         for job in jobs:
-            job.may_be_done = True
+            job.may_be_stored = True
         if len(jobs) == 1 and database_errors.is_out_of_time_or_memory(error):
-            self._set_aside(jobs[0], error)
+            self._retry_after_others(jobs[0], error)
         elif database_errors.is_temporary(error):
-            if not self._pause:
+            if not self._retry_pause:
                 logger.warning("The database failed a commit, which will be tried again: %s", error)
-            time.sleep(self._pause)
-            self._pause = min(self._pause * 2 + 0.02, 1)
+            time.sleep(self._retry_pause)
+            self._retry_pause = min(self._retry_pause * 2 + 0.02, 1)
             self.backlog.put_back(jobs)
         elif len(jobs) > 1:
             self.backlog.put_back(jobs)
         else:
             jobs[0].failures += 1
-            # Another node may have just taken the same conversation key or ticket. The next try will find it.
+            # Another node may have just taken the same conversation key or idempotency key. A retry will find it.
             if isinstance(error, IntegrityError) and jobs[0].failures < _TRIES:
                 self.backlog.put_back(jobs)
             else:
                 self._fail(jobs[0], error)
 
-    def _set_aside(self, job: Job, error: Exception) -> None:
-        """Let the others go first. If they are stored and this one keeps failing, the fault is its own."""
+    def _retry_after_others(self, job: Job, error: Exception) -> None:
+        """Lets other jobs go first. If they are stored and this job keeps failing, the job itself is the cause."""
         if not job.failures:
-            job.failed_after_commit = self._commits
+            job.commits_at_first_failure = self._commits
             logger.warning("The database ran out of time or memory for a command: %s", error)
         job.failures += 1
-        if job.failures < (_TRIES if self._commits > job.failed_after_commit else _TRIES_IF_NONE_IS_STORED):
-            self._step_around([job])
+        if job.failures < (_TRIES if self._commits > job.commits_at_first_failure else _TRIES_IF_NONE_IS_STORED):
+            self._isolate([job])
         else:
             self._fail(job, error)
 
     def _fail(self, job: Job, error: Exception) -> None:
+        """Gives up on a job's command, and runs its fallback if it has one."""
         logger.error("A command could not be stored", exc_info=error)
-        if (substitute := job.command.fallback(error)) is None:
-            _tell(job, error)
+        if (fallback := job.command.fallback(error)) is None:
+            _call_back(job, error)
         else:
-            job.command, job.failures = substitute, 0
+            job.command, job.failures = fallback, 0
             self.backlog.put_back([job])
 
-    def _step_around(self, jobs: list[Job]) -> None:
-        """Another node has a row that one of them needs: a task, or a receipt, key or prompt that it is adding."""
+    def _isolate(self, jobs: list[Job]) -> None:
+        """Halves the batch until the job that times out is alone, and then delays that job.
+
+        The usual cause is a row that another node has locked: a task, or a receipt, key or prompt that it is adding.
+        """
         if len(jobs) == 1:
-            jobs[0].alone, jobs[0].pause, self._max_count = True, max(jobs[0].pause, 0.05), _MAX_COUNT
+            jobs[0].runs_alone, jobs[0].pause, self._max_jobs = True, max(jobs[0].pause, 0.05), _MAX_JOBS
             self.backlog.skip(jobs)
         else:
-            self._max_count = len(jobs) // 2
+            self._max_jobs = len(jobs) // 2
             self.backlog.put_back(jobs)
 
 
@@ -278,15 +295,15 @@ def _first_reply(idempotency_key: IdempotencyKey, receipt: Receipt) -> int:
     return int(receipt.reply)
 
 
-def _tell(job: Job, outcome: Outcome) -> None:
+def _call_back(job: Job, outcome: Outcome) -> None:
     try:
-        if job.then:
-            job.then(outcome)
+        if job.callback:
+            job.callback(outcome)
     except Exception:
         logger.exception("The outcome of a command could not be passed on")
 
 
-def _settle(future: "Future[int | None]", outcome: Outcome) -> None:
+def _resolve(future: "Future[int | None]", outcome: Outcome) -> None:
     if isinstance(outcome, Exception):
         future.set_exception(outcome)
     else:

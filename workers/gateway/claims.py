@@ -1,4 +1,4 @@
-"""Taking one route's oldest queued tasks for this node's workers."""
+"""Claims queued tasks for this node's workers."""
 
 from django.db import transaction
 
@@ -18,35 +18,39 @@ from handrail_server.workers.gateway.registry import HeldTask, WorkerRegistry
 MAX_TASKS_PER_CLAIM = 64
 
 
-def _held_by(holder_id: str, task: QueuedTask) -> bulk.Row:
+def _claimed_row(holder_id: str, task: QueuedTask) -> bulk.Row:
     return {"id": task.id, "holder_id": holder_id, "reserved": task.reserved(is_held=holder_id != queue.STALE)}
 
 
 class Claim:
+    """One transaction that assigns the oldest tasks of one route to free workers."""
+
     def __init__(self, registry: WorkerRegistry, route: Route, config: Config, gate: BudgetGate) -> None:
-        self._roster, self._route, self._config, self._gate = registry, route, config, gate
+        self._registry, self._route, self._config, self._gate = registry, route, config, gate
         self._seen = 0
         self.reserved: list[HeldTask] = []
         self.stale: list[QueuedTask] = []
-        """Their runs must decide again."""
+        """Tasks that are out of date, so their runs must decide again."""
         self.may_have_left_some = True
         self.is_outdated = False
-        """The configuration changed before tasks were read, so they may be of an agent or a secret that it lacks."""
+        """Whether `config` changed before the tasks were read. They may then need an agent or a secret that it
+        lacks.
+        """
 
     def commit(self, room: int) -> None:
         try:
             with transaction.atomic():
-                self._place_oldest(room)
-                rows = [_held_by(held.worker.holder_id, held.task) for held in self.reserved]
-                bulk.update(Task, rows + [_held_by(queue.STALE, task) for task in self.stale])
+                self._reserve_oldest(room)
+                rows = [_claimed_row(held.worker.holder_id, held.task) for held in self.reserved]
+                bulk.update(Task, rows + [_claimed_row(queue.STALE, task) for task in self.stale])
         except Exception:
             for held in self.reserved:
-                self._roster.release(held)
+                self._registry.release(held)
             raise
         self.may_have_left_some = self.is_outdated or self._seen >= room or len(rows) + len(self.stale) < self._seen
 
-    def _place_oldest(self, room: int) -> None:
-        """Passes over calls that only another version of their tool accepts, or whose session another node has."""
+    def _reserve_oldest(self, room: int) -> None:
+        """Skips a call that only another version of its tool accepts, or whose MCP session is on another node."""
         route, config, gate = self._route, self._config, self._gate
         unspent = gate.unspent(route, config)
         within = None if unspent is None else (unspent, config.stamp(route.name))
@@ -60,29 +64,31 @@ class Claim:
                     self.stale.append(task)
                 elif not gate.admits(task, config):
                     return
-                elif held := mcp_sessions.reserve(self._roster, task, config):
+                elif held := mcp_sessions.reserve(self._registry, task, config):
                     self.reserved.append(held)
                     gate.count(task)
-            if len(self.reserved) + len(self.stale) == self._seen or not self._roster.room_for(route, config):
+            if len(self.reserved) + len(self.stale) == self._seen or not self._registry.room_for(route, config):
                 return
 
     def _is_stale(self, task: QueuedTask, unspent: int | None) -> bool:
-        """Whether what let it queue no longer holds, so that its run must decide again."""
+        """Whether a price, a policy, an approval or the tool has changed or expired since the task was queued."""
         work, config = task.work, self._config
         if isinstance(work, ModelWork):
-            is_refused = work.reserved.cost is None and config.monthly_budget is not None
-            return is_refused or work.reserved.fits_only_smaller(unspent) or work.stamp != config.stamp(task.route.name)
+            is_unpriced = work.reserved.cost is None and config.monthly_budget is not None
+            return (
+                is_unpriced or work.reserved.fits_only_smaller(unspent) or work.stamp != config.stamp(task.route.name)
+            )
         if not isinstance(work, ToolWork):
             return False
         if task.route.is_forgotten(config) or work.policies != config.policies_digest:
             return True
         if work.valid_until is not None and work.valid_until <= clock.now_ms():
             return True
-        if self._roster.any_accepts(task, config):
+        if self._registry.any_accepts(task, config):
             return False
         if config.argument_errors(task.route.name, work.arguments):
             return True
-        # The worker whose laxer declaration the catalogue has is gone, so the stricter one holds from now on.
-        for tool in (stricter := self._roster.stricter_versions(task, config)):
+        # The catalogue has a laxer declaration of the tool than any connected worker. Adopt the stricter one.
+        for tool in (stricter := self._registry.stricter_versions(task, config)):
             tighten_tool_flags(config, tool)
         return bool(stricter)

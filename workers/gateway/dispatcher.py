@@ -1,4 +1,9 @@
-"""Getting tasks to this node's workers: those that the writer set slots aside for, and those that had to queue."""
+"""Sends tasks to this node's workers, and passes their results to the writer.
+
+A task reaches a worker in one of two ways. Usually the writer reserves a slot while it commits the task, and the task
+is sent right after the commit. If no slot is free, the task queues in the database, and the dispatcher of any node
+claims it later.
+"""
 
 import logging
 import threading
@@ -36,24 +41,30 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _SESSION = {**bulk.PREPARED_SETTINGS, "idle_in_transaction_session_timeout": "2s"}
-"""Should the node freeze in the middle of a claim, other nodes can take those tasks after so long."""
+"""If the node freezes in the middle of a claim, the timeout releases those tasks to other nodes."""
 
 
 class Dispatcher(BackgroundThread):
+    """The thread that sends and claims tasks. It also implements `runs.tasks.queue.Dispatcher` for the writer."""
+
     def __init__(self, observers: Sequence[Observer] = ()) -> None:
         super().__init__("dispatcher", self._dispatch, _SESSION)
         self.registry = WorkerRegistry()
         self.writer = Writer(self, observers)
         self._lock = threading.Lock()
         self._reserved: dict[str, HeldTask] = {}
-        """By the writer's current batch."""
+        """The slots that the writer's current batch has reserved, by task id."""
         self._to_send: list[HeldTask] = []
         self._queued: dict[Route, int] = {}
-        """The routes that may have tasks waiting, in the order of their turns, each with a count of its arrivals."""
+        """The routes that may have queued tasks, in the order of their turns. The value counts arrivals, so that a
+        claim can tell whether a task arrived while it ran.
+        """
         self._poll_at = 0.0
 
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
-        if task.route in self._queued or not (held := self.registry.reserve(task, config)):  # None may jump the queue.
+        if task.route in self._queued:  # A new task must not overtake those that are waiting.
+            return None
+        if (held := self.registry.reserve(task, config)) is None:
             return None
         self._reserved[task.id] = held
         return held.worker.holder_id
@@ -65,7 +76,7 @@ class Dispatcher(BackgroundThread):
         with self._lock:
             waiting = [task.route for task in tasks if task.id not in reserved]
             newly_queued = {route.tenant_id for route in waiting if self._note_waiting(route)}
-        if tasks or (dropped and self._queued):  # A call that has settled makes room under a budget.
+        if tasks or (dropped and self._queued):  # A call that has ended frees budget for a queued one.
             self.wake()
         for tenant_id in newly_queued:
             pubsub.publish(pubsub.Changed(tenant_id, frozenset({"tasks"})))
@@ -74,8 +85,8 @@ class Dispatcher(BackgroundThread):
         while self._reserved:
             self.registry.release(self._reserved.popitem()[1])
 
-    def on_message(self, hint: pubsub.Message) -> None:
-        if isinstance(hint, pubsub.Changed) and not hint.topics.isdisjoint(("tasks", "config")):
+    def on_message(self, message: pubsub.Message) -> None:
+        if isinstance(message, pubsub.Changed) and not message.topics.isdisjoint(("tasks", "config")):
             self.poll_now()
 
     def poll_now(self) -> None:
@@ -83,15 +94,15 @@ class Dispatcher(BackgroundThread):
         self.wake()
 
     def send_whole(self, held: HeldTask) -> bool:
-        """Its worker no longer has the history that the task built on. False if the task is no longer wanted."""
+        """Sends a task again with the whole history, which its worker no longer has. False if the task was dropped."""
         if wanted := self.registry.unsend(held):
             with self._lock:
                 self._to_send.append(held)
             self.wake()
         return wanted
 
-    def deliver(self, held: HeldTask, result: Result, size: int = 0, then: Callback | None = None) -> None:
-        """Free the task's slot, and commit its result."""
+    def deliver(self, held: HeldTask, result: Result, size: int = 0, callback: Callback | None = None) -> None:
+        """Frees the task's slot, and has the writer commit its result."""
         task = held.task
         self.registry.answered(held)
         if self._queued:
@@ -101,24 +112,26 @@ class Dispatcher(BackgroundThread):
             served_by = model_identity(task.route.name, held.config) if task_id.is_model_call else None
             command = Deliver(task.conversation, TaskEnded(task_id, result, served_by), size)
         else:
-            command = _record(task, result)
+            command = _command_for_runless(task, result)
 
         def stored(outcome: Outcome) -> None:
-            # A result that couldn't be stored stays on the books, or its task would pass for unsent and run again.
+            # If the result couldn't be stored, keep the task. Otherwise it would look unsent, and would run again.
             if not isinstance(outcome, Exception) or isinstance(outcome, RequestError):
                 self.registry.forget(task.id)
-            if then:
-                then(outcome)
+            if callback:
+                callback(outcome)
 
         self.writer.add(Job(command, stored))
 
     def report_missing(self, task: QueuedTask, cause: LossCause) -> None:
+        """Tells a task's run that no result will come. The engine decides whether to try the call again."""
         if task.conversation and (task_id := TaskId.parse(task.id)):
             self.writer.submit(Deliver(task.conversation, TaskMissing(task_id, cause)))
         else:
-            self.writer.submit(_record(task, Failure("The hosted worker was lost.")))
+            self.writer.submit(_command_for_runless(task, Failure("The hosted worker was lost.")))
 
     def _confirm(self, reserved: Iterable[HeldTask]) -> None:
+        """Queues tasks for sending, now that their rows are committed."""
         for held in reserved:
             if self.registry.confirm(held):
                 with self._lock:
@@ -127,11 +140,12 @@ class Dispatcher(BackgroundThread):
                 self.report_missing(held.task, "unsent")
 
     def _note_waiting(self, route: Route) -> bool:
+        """Returns True if the route was not known to have queued tasks. Call it with the lock held."""
         self._queued[route] = arrivals = self._queued.get(route, 0) + 1
         return arrivals == 1
 
     def _dispatch(self) -> float:
-        self._send()
+        self._send_pending()
         if time.monotonic() >= self._poll_at:
             self._poll_at = time.monotonic() + _POLL_SECONDS
             routes = queue.waiting_routes()
@@ -149,7 +163,7 @@ class Dispatcher(BackgroundThread):
                 claimed |= self._claim(route, arrivals)
         return 0 if claimed else max(self._poll_at - time.monotonic(), 0)
 
-    def _send(self) -> None:
+    def _send_pending(self) -> None:
         with self._lock:
             batch, self._to_send = self._to_send, []
         try:
@@ -173,18 +187,18 @@ class Dispatcher(BackgroundThread):
                 task = tasks[0].task
                 logger.exception("Task %s could not be put into a frame", task.id, extra={"run_id": task.run_id})
                 self.deliver(tasks[0], Failure(internal_fault(error).error, "refused"))
-            else:  # One at a time, so that only the task at fault fails.
+            else:  # Try each task alone, so that only the one that caused the error fails.
                 for held in tasks:
                     self._send_all([held])
 
     def _claim(self, route: Route, arrivals: int) -> bool:
-        """Take the route's oldest tasks, as far as there is room. Whether to look again at once."""
+        """Claims as many of the route's oldest tasks as there is room for. Returns whether to try again at once."""
         config = cached_config(route.tenant_id)
-        if not route.is_forgotten(config) and not self.registry.has_links_for(route, config):
+        if not route.is_forgotten(config) and not self.registry.has_workers_for(route, config):
             with self._lock:
-                del self._queued[route]  # A join or a change of configuration polls, and so brings it back.
+                del self._queued[route]  # A join or a change of configuration causes a poll, which adds it again.
             return False
-        if not self._room_for(route, config):  # Spares most passes the query below.
+        if not self._room_for(route, config):  # Usually there is no room, and this check needs no query.
             return False
         config = current_config(route.tenant_id)
         if not (room := self._room_for(route, config)):
@@ -200,26 +214,26 @@ class Dispatcher(BackgroundThread):
         with self._lock:
             latest = self._queued.pop(route)
             if claim.may_have_left_some or latest != arrivals:
-                self._queued[route] = latest  # At the end of the line.
-        self._send()
+                self._queued[route] = latest  # The other routes go first next time.
+        self._send_pending()
         return bool(claim.reserved or claim.stale or claim.is_outdated)
 
     def _room_for(self, route: Route, config: Config) -> int:
-        """The calls of a forgotten tool need no worker: they go back to their runs."""
+        """The calls of a removed tool need no worker, because they go back to their runs as errors."""
         if route.is_forgotten(config):
             return MAX_TASKS_PER_CLAIM
         return min(self.registry.room_for(route, config), MAX_TASKS_PER_CLAIM)
 
     def _ask_for_limits(self, route: Route, config: Config) -> bool:
-        asking = endpoint_limits.queue_request(route.name, config)
+        request_route = endpoint_limits.queue_request(route.name, config)
         with self._lock:
-            del self._queued[route]  # The answer changes the configuration, and so brings it back.
-            self._note_waiting(asking)
+            del self._queued[route]  # The answer changes the configuration, which causes a poll that adds it again.
+            self._note_waiting(request_route)
         return True
 
 
-def _record(task: QueuedTask, result: Result) -> Command:
-    """For a task that serves no run."""
+def _command_for_runless(task: QueuedTask, result: Result) -> Command:
+    """The command that stores the result of a task that belongs to no run."""
     if isinstance(task.work, LimitsWork):
         return endpoint_limits.RecordLimits(task, result)
     if isinstance(task.work, DeliveryWork):

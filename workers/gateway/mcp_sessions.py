@@ -1,4 +1,4 @@
-"""Keeping a conversation's calls to an MCP server on the hosted worker that has its session, whichever node that is."""
+"""Sends all of a conversation's calls to one MCP server through the hosted worker that has the session, on any node."""
 
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.models import CatalogueTool
@@ -9,7 +9,9 @@ from handrail_server.workers.gateway.registry import HeldTask, McpSessionRef, Wo
 
 
 def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldTask | None:
-    """Set a slot aside for a queued task, unless another node must make the call. Needs the claim's transaction."""
+    """Reserves a slot for a queued task, unless its MCP session is on another node. Call it in the claim's
+    transaction.
+    """
     held = registry.reserve(task, config, is_claim=True)
     if held is None or not is_mcp_call(task, config):
         return held
@@ -22,10 +24,11 @@ def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldT
 
 
 def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
+    """Finds, creates or takes over the task's session. None if another worker that is still alive has it."""
     assert task.conversation
     tool = CatalogueTool.objects.filter(tenant=task.route.tenant_id, name=task.route.name)
     if (server_id := tool.values_list("server", flat=True).first()) is None:
-        return None  # It has just been removed, which the next claim will find in the configuration.
+        return None  # The tool has just been removed. The next claim will see that in the configuration.
     conversation_id = task.conversation.id
     row, is_new = McpSession.objects.select_for_update().get_or_create(
         conversation_id=conversation_id, server_id=server_id, defaults={"holder_id": holder_id}
@@ -35,12 +38,12 @@ def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
             return None
         row.holder_id = holder_id
         row.save(update_fields=["holder_id"])
-    # A worker whose lease ran out comes back under a new id, and so never resumes a session that is out of date.
+    # A worker whose lease ran out rejoins with a new holder id, so it never resumes a session that is out of date.
     return McpSessionRef(f"{row.id}-{holder_id}", not is_new or _continues_a_fork(conversation_id, server_id))
 
 
 def _continues_a_fork(conversation_id: int, server_id: int) -> bool:
-    """A fork or a retry has the history of the original conversation, but not its session."""
+    """Whether the conversation is a fork or a retry of one that used the server. It has that history but no session."""
     originals = Run.objects.filter(conversation=conversation_id).values("forked_from_run_id")
     conversations = Run.objects.filter(id__in=originals).values("conversation")
     return McpSession.objects.filter(conversation__in=conversations, server=server_id).exists()

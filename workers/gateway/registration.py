@@ -1,4 +1,4 @@
-"""Letting a worker in: its key, what it offers, and its lease."""
+"""Admits a worker: checks its key and its join message, stores its tools, and gives it a lease."""
 
 import secrets
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from handrail_server.workers.gateway.registry import ConnectedWorker
 
 
 class Suspended(Exception):
-    """The worker's tenant is, and the worker has no result to hand in."""
+    """The worker's tenant is suspended, and the worker has no task whose result it must still deliver."""
 
 
 def key_for(token: str) -> ApiKey:
@@ -49,31 +49,34 @@ def read_join(payload: dict[str, Any]) -> Join:
 def register(
     key: ApiKey | None, join: Join, push: Callable[[str | None], None]
 ) -> tuple[ConnectedWorker, list[tuple[QueuedTask, Config]]]:
-    """The link, and the tasks that its process still has from an earlier socket. The hosted worker has no key."""
+    """Returns the worker, and the tasks that its process still has from an earlier socket.
+
+    `key` is None for the hosted worker.
+    """
     pool: Pool = "hosted" if key is None else key.tenant_id or "shared"
     socket_id = secrets.token_hex(12)
     validate_tools(join.tools, reserved=BUILTINS)
     _load_config(pool)
     with transaction.atomic():
         if key:
-            _declare(key, join)
+            _register_tools(key, join)
         holder_id = leases.join(pool, join, socket_id)
     _load_config(pool)
-    # What it holds in the database and doesn't list, it never received. The lease keeper sends that again.
+    # If the database gives the worker a task that it doesn't list, it never received it. The lease keeper resends it.
     listed = set(join.tasks)
-    kept = [task for task in queue.held_by(holder_id) if task.id in listed]
-    configs = {id: current_config(id) for id in {task.route.tenant_id for task in kept}}
+    adopted = [task for task in queue.held_by(holder_id) if task.id in listed]
+    configs = {id: current_config(id) for id in {task.route.tenant_id for task in adopted}}
     worker = ConnectedWorker(holder_id, socket_id, pool, key.id if key else None, join, push)
-    return worker, [(task, configs[task.route.tenant_id]) for task in kept]
+    return worker, [(task, configs[task.route.tenant_id]) for task in adopted]
 
 
 def _load_config(pool: Pool) -> None:
-    """A large catalogue takes a while to load. Done here, that happens neither under the lock nor on the writer."""
+    """Loads the tenant's configuration now. A large catalogue is too slow to load under a lock, or on the writer."""
     if isinstance(pool, int):
         current_config(pool)
 
 
-def _declare(key: ApiKey, join: Join) -> None:
+def _register_tools(key: ApiKey, join: Join) -> None:
     name = f"{'key' if key.tenant else 'shared'}:{key.name}"
     if key.tenant is None:
         if "llm" in join.capabilities and join.models is None:

@@ -1,4 +1,7 @@
-"""The workers connected to this node, and the tasks that each has. The loop and several threads share it."""
+"""The workers that are connected to this node, and the tasks that each one holds.
+
+This is the node's view in memory. `runs.tasks.leases` has the database's view, which all nodes share.
+"""
 
 import threading
 import time
@@ -31,7 +34,7 @@ class McpSessionRef(NamedTuple):
 
     name: str
     was_used: bool
-    """The conversation's history has earlier calls to that server."""
+    """Whether the conversation's history has earlier calls to that server."""
 
 
 def is_mcp_call(task: QueuedTask, config: Config) -> bool:
@@ -40,7 +43,7 @@ def is_mcp_call(task: QueuedTask, config: Config) -> bool:
 
 @dataclass(eq=False)
 class ConnectedWorker:
-    """One joined socket."""
+    """A worker that has joined on one socket."""
 
     holder_id: str
     socket_id: str
@@ -48,13 +51,15 @@ class ConnectedWorker:
     key_id: int | None
     join: Join
     push: Callable[[str | None], None]
-    """Sends a frame, from any thread. None closes the socket."""
+    """Sends a frame. Any thread may call it. None closes the socket."""
     draining: bool = False
     held: dict[str, "HeldTask"] = field(default_factory=dict)
     busy: int = 0
+    """How many slots are in use."""
     busy_for: Counter[int] = field(default_factory=Counter)
+    """The slots in use, by tenant."""
     cached: OrderedDict[int, CachedHistory] = field(default_factory=OrderedDict)
-    """By run. Only the dispatcher's thread uses it."""
+    """By run, least recently used first. Only the dispatcher's thread uses it."""
 
     def __post_init__(self) -> None:
         self.is_hosted = self.pool == "hosted"
@@ -62,10 +67,12 @@ class ConnectedWorker:
         self._checkers: dict[str, SchemaChecker] = {}
 
     def accepts(self, task: QueuedTask, config: Config) -> bool:
-        """Whether its own schema takes the call. During a deploy, that need not be the one that was offered."""
+        """Whether the worker's version of the tool accepts the call. During a deploy, the model may have seen
+        another.
+        """
         if not isinstance(task.work, ToolWork):
             return True
-        if self.is_hosted:  # An MCP tool has one schema, the catalogue's.
+        if self.is_hosted:  # The hosted worker declares no tools, so the catalogue's schema applies.
             return config.argument_errors(task.route.name, task.work.arguments) is None
         if (tool := self._tools.get(task.route.name)) is None or not task.work.was_checked_for(tool):
             return False
@@ -74,12 +81,13 @@ class ConnectedWorker:
         return config.routing_checks.faults(self._checkers[tool.name], task.work.arguments) is None
 
     def room_for(self, route: Route) -> int:
+        """How many more tasks of the route the worker can take. The result can be negative."""
         if self.draining or not self._serves(route):
             return 0
         slots = self.join.concurrency
         if isinstance(self.pool, int):
             return slots - self.busy
-        # No tenant may take the last tenth of a worker that all of them share.
+        # If all tenants share the worker, one tenant may not take the last tenth of its slots.
         return min(slots - self.busy, slots - max(slots // 10, slots > 1) - self.busy_for[route.tenant_id])
 
     def _serves(self, route: Route) -> bool:
@@ -92,56 +100,65 @@ class ConnectedWorker:
 
 @dataclass(eq=False, slots=True)
 class HeldTask:
+    """A task that is assigned to a worker."""
+
     task: QueuedTask
     worker: ConnectedWorker
     phase: Literal["reserved", "sent", "stopping", "answered"]
-    """An answered task has given its slot back, and stays until its result is committed."""
+    """`stopping` means that the worker was told to cancel. An `answered` task has freed its slot, and stays until its
+    result is committed.
+    """
     config: Config
     is_stored: bool = False
-    """Its row is known to name this worker. Until then it may neither go out nor be reported as unsent."""
+    """Whether the row that names this worker is committed. Until then, the task is not sent or reported as unsent."""
     sent_whole: bool = False
-    """Its worker has asked for the whole history, which it can do only once."""
+    """Whether the worker has asked for the whole history. It may ask only once."""
     abandon_at: float = 0
+    """When to stop waiting for a `stopping` task, on the monotonic clock."""
     mcp_session: McpSessionRef | None = None
 
 
 class WorkerRegistry:
+    """It is thread-safe, because the event loop, the writer, the dispatcher and the lease keeper all use it."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._links: dict[Pool, list[ConnectedWorker]] = {}
+        self._workers: dict[Pool, list[ConnectedWorker]] = {}
         self._held: dict[str, HeldTask] = {}
         self.is_closing = False
-        """Then only workers that can take their tasks along to another node get new ones."""
+        """Set when the node is stopping. New tasks then go only to workers that can carry them to another node."""
 
     def workers(self) -> list[ConnectedWorker]:
         with self._lock:
-            return [worker for workers in self._links.values() for worker in workers]
+            return [worker for workers in self._workers.values() for worker in workers]
 
     def add(self, worker: ConnectedWorker, adopted: Iterable[tuple[QueuedTask, Config]]) -> list[ConnectedWorker]:
-        """Returns the links that it replaces."""
+        """Adds a worker with the tasks that it already has. Returns the workers with the same id, which it replaces."""
         with self._lock:
-            others = self._links.get(worker.pool, ())
+            others = self._workers.get(worker.pool, ())
             replaced = [other for other in others if other.join.worker_id == worker.join.worker_id]
             for other in replaced:
                 self.remove(other)
-            self._links.setdefault(worker.pool, []).append(worker)
+            self._workers.setdefault(worker.pool, []).append(worker)
             for task, config in adopted:
                 self._hold(HeldTask(task, worker, "sent", config, is_stored=True))
             return replaced
 
     def remove(self, worker: ConnectedWorker) -> list[QueuedTask]:
-        """Returns the tasks that were set aside for it and never sent."""
+        """Returns the tasks that were reserved for the worker and never sent."""
         with self._lock:
-            if worker not in self._links.get(worker.pool, ()):
+            if worker not in self._workers.get(worker.pool, ()):
                 return []
-            self._links[worker.pool].remove(worker)
+            self._workers[worker.pool].remove(worker)
             unsent = self.drain(worker)
             for held in [held for held in worker.held.values() if held.is_stored]:
                 self.release(held)
             return unsent
 
     def drain(self, worker: ConnectedWorker) -> list[QueuedTask]:
-        """No task is pushed to it after this, so that it can leave safely. Returns those set aside for it."""
+        """Sends the worker no more tasks, so that it can leave safely. Returns the tasks reserved for it and not
+        sent.
+        """
         with self._lock:
             worker.draining = True
             unsent = [held.task for held in worker.held.values() if held.phase == "reserved" and held.is_stored]
@@ -158,21 +175,21 @@ class WorkerRegistry:
             return any(worker.accepts(task, config) for worker in self._candidates(task.route, config))
 
     def stricter_versions(self, task: QueuedTask, config: Config) -> list[Tool]:
-        """The declarations of its tool that ask for more care than the call got."""
+        """The connected workers' declarations of the task's tool that are stricter than the one policy checked."""
         with self._lock:
             tools = [tool for worker in self._candidates(task.route, config) for tool in worker.join.tools]
         work = task.work
         assert isinstance(work, ToolWork)
         return [tool for tool in tools if tool.name == task.route.name and not work.was_checked_for(tool)]
 
-    def has_links_for(self, route: Route, config: Config) -> bool:
+    def has_workers_for(self, route: Route, config: Config) -> bool:
         with self._lock:
             return bool(self._candidates(route, config))
 
     def reserve(self, task: QueuedTask, config: Config, *, is_claim: bool = False) -> HeldTask | None:
-        """Prefers the worker that has the run's history, then the one with the most room.
+        """Reserves a slot. It prefers the worker that has the run's history, and then the one with the most room.
 
-        An MCP call always queues, because only a claim looks up which node has its session.
+        An MCP call gets a slot only in a claim, because only a claim looks up which node has its session.
         """
         if not is_claim and is_mcp_call(task, config):
             return None
@@ -188,7 +205,7 @@ class WorkerRegistry:
             return held
 
     def confirm(self, held: HeldTask) -> bool:
-        """Its row has been committed. False if its worker has begun to leave meanwhile."""
+        """Records that the task's row is committed. Returns False if its worker has begun to leave meanwhile."""
         with self._lock:
             held.is_stored = True
             if held.worker.draining:
@@ -196,13 +213,15 @@ class WorkerRegistry:
             return not held.worker.draining
 
     def release(self, held: HeldTask) -> None:
-        """Another thread may have given its task to another worker since, and that stays as it is."""
+        """Undoes this assignment. If another thread has since given the task to another worker, nothing changes."""
         with self._lock:
             if self._held.get(held.task.id) is held:
                 self.forget(held.task.id)
 
     def send(self, held: HeldTask, text: str) -> bool:
-        """False if the task was dropped, or its worker left, while the frame was being built."""
+        """Sends the task's frame. False if the task was dropped, or its worker left, while the frame was being
+        built.
+        """
         with self._lock:
             if self._held.get(held.task.id) is not held or held.phase != "reserved":
                 return False
@@ -211,7 +230,7 @@ class WorkerRegistry:
             return True
 
     def unsend(self, held: HeldTask) -> bool:
-        """The worker asks for the task again. False if it is no longer wanted."""
+        """Marks a task as not sent, because its worker has asked for it again. False if the task was dropped."""
         with self._lock:
             if wanted := held.phase == "sent":
                 held.phase, held.sent_whole = "reserved", True
@@ -229,7 +248,11 @@ class WorkerRegistry:
                 self._free_slot(held)
 
     def stop(self, graces: Mapping[str, float | None]) -> None:
-        """These tasks' rows are gone. A worker that is still at one is told, and keeps the slot until it stops."""
+        """Ends tasks whose rows are deleted. A worker that is running one is told to cancel it.
+
+        The slot stays in use until the worker stops, or its grace has passed. `graces` has the seconds for each task
+        id, or None for the default.
+        """
         with self._lock:
             for held in filter(None, map(self._held.get, graces)):
                 if held.phase == "sent":
@@ -245,6 +268,7 @@ class WorkerRegistry:
             return [held for held in self._held.values() if held.phase == "sent"]
 
     def abandon_overdue(self) -> list[HeldTask]:
+        """Forgets and returns the cancelled tasks whose workers have not stopped within the grace."""
         with self._lock:
             now = time.monotonic()
             overdue = [held for held in self._held.values() if held.phase == "stopping" and held.abandon_at <= now]
@@ -253,14 +277,16 @@ class WorkerRegistry:
             return overdue
 
     def unknown_to(self, worker: ConnectedWorker, task_ids: set[str]) -> set[str]:
-        """Those that it was never sent. Nothing is known of a link that has left."""
+        """Those of the tasks that were never sent to the worker. Empty if the worker has left, because then it is
+        unknown.
+        """
         with self._lock:
-            return task_ids - worker.held.keys() if worker in self._links.get(worker.pool, ()) else set()
+            return task_ids - worker.held.keys() if worker in self._workers.get(worker.pool, ()) else set()
 
     def _candidates(self, route: Route, config: Config) -> list[ConnectedWorker]:
         if config.suspended:
             return []
-        workers = [worker for pool in route.pools(config) for worker in self._links.get(pool, ())]
+        workers = [worker for pool in route.pools(config) for worker in self._workers.get(pool, ())]
         return (
             [worker for worker in workers if worker.join.instance_id and not worker.is_hosted]
             if self.is_closing

@@ -1,4 +1,4 @@
-"""What a worker says about its tasks: results, and text while a model writes."""
+"""Receives what a worker sends about its tasks: results, and a model's text while it is being written."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,11 +19,11 @@ from handrail_server.workers.gateway.dispatcher import Dispatcher
 from handrail_server.workers.gateway.registry import ConnectedWorker
 
 Acknowledge = Callable[[str | None], None]
-"""Takes the reason for a refusal, or None."""
+"""Replies to the worker. The argument is the reason for a refusal, or None for success."""
 
-_SPARE_RESULTS = 256
+_MAX_EXTRA_RESULTS = 256
 _TIMED_OUT = "It may have taken effect, and may still be running."
-"""Workers on SDK 0.1.0 report a timeout only in these words, and their side effects must not be repeated either."""
+"""Workers on SDK 0.1.0 report a timeout only with these words. Such a call may have run, and must not be repeated."""
 _MODEL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind in (ModelReply, Failure)}
 _TOOL_RESULTS = {status: kind for kind, status in STATUS_OF.items() if kind is not ModelReply}
 
@@ -35,13 +35,15 @@ class _TextDelta(Value, frozen=True):
 
 
 class ResultReceiver:
+    """Handles the results of one connected worker."""
+
     def __init__(self, dispatcher: Dispatcher, worker: ConnectedWorker) -> None:
         self._dispatcher = dispatcher
         self._link = worker
         self._uncommitted: set[Job] = set()
 
     def take(self, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
-        """Acknowledges after the commit."""
+        """Passes a result to the writer. The worker gets its acknowledgement only after the commit."""
         task_id = payload.get("task_id")
         if not isinstance(task_id, str):
             raise RequestError("A result needs the task_id of its task, as text.")
@@ -58,13 +60,14 @@ class ResultReceiver:
             acknowledge(None)
         else:
             try:
-                result, fault = _read(payload, for_model=held.task.route.kind in ("model", "limits")), None
-            except RequestError as refusal:  # The call gets an error, since nothing else will ever answer it.
+                result, refusal_text = _read(payload, for_model=held.task.route.kind in ("model", "limits")), None
+            except RequestError as refusal:  # Fail the call, because no other result will come.
                 error = f"The worker's result was unusable, so the call may have run: {refusal}"
-                result, fault = Failure(error, "refused", may_have_run=True), refusal.message
-            self._dispatcher.deliver(held, result, size, partial(_acknowledge, acknowledge, fault))
+                result, refusal_text = Failure(error, "refused", may_have_run=True), refusal.message
+            self._dispatcher.deliver(held, result, size, partial(_acknowledge, acknowledge, refusal_text))
 
     def take_text(self, payload: dict[str, Any]) -> None:
+        """Publishes a piece of a model's reply to live pages and streams. It is not stored."""
         try:
             delta = msgspec.convert(payload, _TextDelta)
         except msgspec.ValidationError as error:
@@ -76,7 +79,10 @@ class ResultReceiver:
             pubsub.publish(pubsub.TextDelta(tenant_id, task.run_id, step, task.attempt, delta.offset, delta.text))
 
     def _take_unexpected(self, task_id: str, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
-        """Late, or sent again because the acknowledgement was lost. The task's signature shows whether it is real."""
+        """Handles a result that is late, or is repeated because its acknowledgement was lost.
+
+        The signature in the task's id shows whether the task is real.
+        """
         pool, task = self._link.pool, TaskId.parse(task_id)
         if task is None and pool != "hosted":
             raise RequestError(f"There is no task {task_id[:100]}.")
@@ -84,7 +90,7 @@ class ResultReceiver:
         if task is None or pool == "hosted" or is_no_result:
             acknowledge(None)
             return
-        if len(self._uncommitted) >= self._link.join.concurrency + _SPARE_RESULTS:
+        if len(self._uncommitted) >= self._link.join.concurrency + _MAX_EXTRA_RESULTS:
             raise RequestError("This worker has sent far more results than it was given tasks.")
         tenant_id = pool if isinstance(pool, int) else EVERY_TENANT
         late = DeliverLate(
@@ -99,11 +105,11 @@ class ResultReceiver:
         self._dispatcher.writer.add(job)
 
 
-def _acknowledge(acknowledge: Acknowledge, fault: str | None, outcome: Outcome) -> None:
+def _acknowledge(acknowledge: Acknowledge, refusal_text: str | None, outcome: Outcome) -> None:
     if isinstance(outcome, Exception):
         acknowledge(outcome.message if isinstance(outcome, RequestError) else "The server failed to store the result.")
     else:
-        acknowledge(fault)
+        acknowledge(refusal_text)
 
 
 def _read(payload: dict[str, Any], *, for_model: bool) -> Result:
