@@ -22,9 +22,9 @@ _INHERITED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", 
 
 
 class Supervisor:
-    def __init__(self, launch: WorkerConfig, is_connected: Callable[[], bool]) -> None:
+    def __init__(self, config: WorkerConfig, is_connected: Callable[[], bool]) -> None:
         self._is_connected = is_connected
-        self._launch = launch
+        self._config = config
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
@@ -54,7 +54,7 @@ class Supervisor:
             assert process.stdin
             # The worker exits when this pipe closes. So it can't outlive the node, however the node ends.
             with contextlib.suppress(BrokenPipeError), process.stdin:
-                process.stdin.write(to_json(self._launch).encode() + b"\n")
+                process.stdin.write(to_json(self._config).encode() + b"\n")
                 process.stdin.flush()
                 self._watch(process)
             if not self._stopped.is_set():
@@ -78,7 +78,7 @@ class Supervisor:
     @staticmethod
     def _spawn() -> subprocess.Popen[bytes]:
         environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
-        # -P keeps the working directory off the path, where a user's own `workers` package may lie.
+        # -P keeps the working directory off the import path, so that no file there can replace a module.
         command = [sys.executable, "-P", "-m", "handrail_server.workers.hosted"]
         pipes = subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipes, stdout=subprocess.DEVNULL, stderr=pipes, env=environment)

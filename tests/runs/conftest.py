@@ -7,7 +7,7 @@ from tests.runs.family import Family
 
 @pytest.fixture(autouse=True)
 def verified(request):
-    """Whatever story a test tells, the stored state must equal the folded events at its end."""
+    """After every test, the stored state must equal the result of replaying the events."""
     admin = request.getfixturevalue("admin") if "api" in request.fixturenames else None
     yield
     if admin:

@@ -1,4 +1,4 @@
-"""A lead and its children, with the test playing all of their models."""
+"""Helpers for tests of a lead agent and its children. The test plays the part of every model."""
 
 import json
 
@@ -14,7 +14,7 @@ def background(message="Your part", **more):
 
 
 def results(task):
-    """Of the turn before, parsed where they are JSON."""
+    """The tool results of the previous turn in a model request, parsed if they are JSON."""
     messages = task["messages"]
     last_reply = max(at for at, message in enumerate(messages) if message["role"] == "assistant")
     texts = [message["content"] for message in messages[last_reply:] if message["role"] == "tool"]
@@ -22,7 +22,7 @@ def results(task):
 
 
 def fed(task):
-    """The reports that the request's last message brings."""
+    """The children's reports in the last message of a model request."""
     heading, *lines = task["messages"][-1]["content"].splitlines()
     assert heading == "Reports from your sub-agents:"
     return [json.loads(line) for line in lines]
@@ -52,12 +52,12 @@ class Family:
         return found[0]
 
     def does(self, first_message, *calls, says=""):
-        """Answers that request, and returns it."""
+        """Answers the next request of the conversation that began with that message, and returns the request."""
         self.model.say(task := self.next(first_message), says, *calls)
         return task
 
     def child(self, first_message="Your part"):
-        """Its latest run."""
+        """The latest run of the conversation that began with that message."""
         runs = self.api.get("/runs")
         (conversation_id,) = {run["conversation_id"] for run in runs if run["input"]["user_message"] == first_message}
         return next(run for run in runs if run["conversation_id"] == conversation_id)

@@ -1,3 +1,5 @@
+"""Several frames in one WebSocket message."""
+
 import json
 import random
 from collections import deque

@@ -10,7 +10,7 @@ from tests.support.provider import MockProvider
 
 @pytest.fixture
 def held_claim(admin, monkeypatch):
-    """Holds the tenant's next claim before its transaction, as a wait for the database would. Gives what frees it."""
+    """Pauses the tenant's next claim before its transaction, as a slow database would. Gives the way to resume it."""
     began, freed, commit = threading.Event(), threading.Event(), Claim.commit
 
     def late(claim, room):
@@ -38,7 +38,7 @@ def test_it_goes_out_under_what_held_when_it_was_sent(api, held_claim, change):
         api.put("/budget", monthly_usd=0.5)
         cheap = {"model": "mock", "model_settings": {"max_tokens": 1}}
         agent = api.agent("cheap", **cheap)
-        api.reaches(api.send(api.agent("dear", model="mock")), "blocked")  # So that the route has a queue.
+        api.reaches(api.send(api.agent("dear", model="mock")), "blocked")  # The route now has a queue.
 
         free = held_claim()
         if change == "a new agent":

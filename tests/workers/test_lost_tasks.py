@@ -1,3 +1,5 @@
+"""What happens to a task when its worker disconnects, rejoins or dies."""
+
 import pytest
 from websockets.exceptions import ConnectionClosed
 
@@ -10,7 +12,7 @@ TOOLS = [tool("pay", side_effect=True), tool("put", side_effect=True, idempotent
 
 @pytest.fixture
 def start(api, model, connect):
-    """Starts a run whose one call is out at a worker. Returns the run's id, that worker and its task."""
+    """Starts a run whose only call has been sent to a worker. Returns the run's id, that worker and its task."""
 
     def run_until_out(name, **join):
         worker = connect(tools=TOOLS, **join)
@@ -216,7 +218,7 @@ def test_a_lost_model_call_goes_out_again_and_fails_the_run_the_fifth_time(api, 
 
 
 def test_a_join_that_lay_in_a_frozen_node_takes_no_task_from_a_later_one(api, start, connect, model):
-    """It lists no tasks, so the payment would pass for unsent and be made again."""
+    """The old join lists no tasks, so the payment would look unsent and be made again."""
     process = {"worker_id": "shop", "instance_id": "process"}
     _, worker, task = start("pay", **process, attempt=2)
     with pytest.raises(ConnectionClosed):

@@ -1,3 +1,5 @@
+"""How a node assigns tasks to the slots of its workers."""
+
 import pytest
 
 from handrail.wire import Join
@@ -38,14 +40,14 @@ def test_nothing_is_pushed_to_a_worker_once_it_drains(joined):
 
 
 def test_a_task_counts_as_unsent_only_once_its_commit_is_sure(joined):
-    """A commit that fails is made again, with the same task, which may then really go out to another worker."""
+    """A failed commit is repeated with the same task, which may then be sent to another worker."""
     registry, worker, _, reserve = joined
     held = reserve()
     assert (registry.remove(worker), registry.confirm(held), worker.held) == ([], False, {})
 
 
 def test_a_failed_commit_frees_its_own_slot_and_not_that_of_a_claim_since(joined):
-    """It may have taken effect all the same, and a task that is forgotten while it runs would be sent again."""
+    """The commit may have succeeded anyway, and a task that is forgotten while it runs would be sent again."""
     registry, worker, _, reserve = joined
     doubtful, claimed = reserve(), reserve()
     registry.release(doubtful)

@@ -1,3 +1,5 @@
+"""The worker socket: authentication, joining, and malformed frames."""
+
 import asyncio
 import json
 

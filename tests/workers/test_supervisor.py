@@ -1,3 +1,5 @@
+"""Restarting the hosted worker."""
+
 import socket
 
 from handrail_server.workers.hosted.config import WorkerConfig

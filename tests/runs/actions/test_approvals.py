@@ -1,3 +1,5 @@
+"""Calls that policy allows only after a person approves them."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

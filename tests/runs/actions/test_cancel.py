@@ -1,3 +1,5 @@
+"""Cancelling runs, with and without force."""
+
 import json
 
 import pytest

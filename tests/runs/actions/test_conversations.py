@@ -1,3 +1,5 @@
+"""Sending messages, and the conversations and runs that they start."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""Fork and retry."""
+"""Forking and retrying runs."""
 
 import pytest
 

@@ -10,7 +10,7 @@ BEGAN_WITH = {"limits": {"max_requests": 9}, "metadata": {"user": "ann", "vip": 
 
 @pytest.fixture(params=[{}, {"if_busy": "steer"}], ids=["answer", "steer"])
 def join(request, api, model):
-    """Sends a message to a conversation that waits on a question."""
+    """Gives a function that sends a message to a conversation whose run waits on a question."""
     api.send(agent := api.agent(), conversation_key="k", **BEGAN_WITH)
     model.calls(call("ask_human", question="Which order?"))
     message = {"content": "A-17", "conversation_key": "k", **request.param}

@@ -1,3 +1,5 @@
+"""Questions that a run asks a person, and their answers."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.worker import call, tool

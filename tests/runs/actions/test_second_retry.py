@@ -1,4 +1,4 @@
-"""A second retry of a run starts from the same step as the first, so it happens only on purpose."""
+"""A second retry starts from the same step as the first, so the caller must ask for it explicitly."""
 
 import importlib
 from types import SimpleNamespace

@@ -1,0 +1,1 @@
+"""Runs that launch other agents."""

@@ -1,3 +1,5 @@
+"""Children that run in the background, and the reports that their parent reads."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Agents that a model creates during a run."""
+
 import re
 
 import pytest

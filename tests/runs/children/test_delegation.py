@@ -1,3 +1,5 @@
+"""Launching other agents, and the policy that restricts it."""
+
 import dataclasses
 import json
 

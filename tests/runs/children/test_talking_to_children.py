@@ -1,3 +1,5 @@
+"""Questions, answers and messages between a parent and its children."""
+
 import pytest
 
 from handrail_server.runs.models import Conversation

@@ -1,0 +1,1 @@
+"""Budgets, usage limits and limits on calls."""

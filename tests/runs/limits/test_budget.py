@@ -1,4 +1,4 @@
-"""Prices, usage, the monthly budget, and what else a vault model's calls must pass."""
+"""Prices, usage, the monthly budget, and the other checks before a vault model is called."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ def provider():
 
 @pytest.fixture
 def add_model(api, provider):
-    """Returns the id of an agent that uses it."""
+    """Gives a function that adds a vault model, and returns the id of an agent that uses it."""
 
     def add(**entry):
         entry = {"provider": "openai-compatible", "model_id": "m", "base_url": provider.url} | entry

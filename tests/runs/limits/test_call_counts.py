@@ -1,4 +1,4 @@
-"""`after_calls` counts all calls that its policy binds, in whichever conversation of the tree they are made."""
+"""`after_calls` counts every call that its policy applies to, in any conversation of the tree."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The `max_tokens` of an agent that sets none: what fits the model, less whatever doesn't fit the limits."""
+"""The default `max_tokens`: as much as the model allows, reduced to fit the usage limits."""
 
 from decimal import Decimal
 
@@ -10,7 +10,7 @@ from tests.support.provider import MockProvider, Reply
 from tests.support.worker import call
 
 KNOWN = "claude-sonnet-4-5"
-"""A million tokens cost $15 as output."""
+"""A model whose output costs $15 for a million tokens."""
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A reply that the provider cut off or stopped is never passed on as a whole one."""
+"""A reply that the provider cut off is never treated as complete."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A served agent runs its own tools, so one that is lost with its worker doesn't start again by itself."""
+"""A served agent runs its own tools. So if its worker is lost, it is not restarted without a person's decision."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""Model calls: finding a worker, failures and retries."""
+
 import json
 
 import pytest

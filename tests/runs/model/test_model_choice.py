@@ -1,4 +1,4 @@
-"""Which model a call goes to, where its limits come from, and what is recorded of it."""
+"""Which model a call goes to, where that model's limits come from, and what is recorded about the call."""
 
 import logging
 from datetime import datetime, timedelta
@@ -29,7 +29,7 @@ def test_retries_are_spread_over_their_whole_delay_and_their_timers_are_stored(a
     while not (delays and min(delays) < 40_000_000 < max(delays)):
         assert len(delays) < 40, delays
         run_id = api.send(agent)
-        model.fail(model.request(), "Slow down", http_status=429, retry_after=3600)  # So that none comes due here.
+        model.fail(model.request(), "Slow down", http_status=429, retry_after=3600)  # No retry is due during the test.
         (retry,) = api.events(run_id, "retry")
         delays.append(retry["delay_ms"])
         due = round(datetime.fromisoformat(retry["until"]).timestamp() * 1000)

@@ -1,3 +1,5 @@
+"""Run summaries: their timeline, their signals and their size."""
+
 import json
 
 from django.db import connection, transaction
@@ -187,7 +189,7 @@ def add_steps(run, steps, text):
 
 
 def rows_read(run):
-    """All that the database returns while the run is summarised."""
+    """Everything that the database returns while the run is summarised."""
     rows = []
 
     def read_too(execute, sql, values, many, context):

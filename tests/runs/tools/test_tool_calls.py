@@ -1,3 +1,5 @@
+"""Tool calls: their order, their arguments and their results."""
+
 import pytest
 
 from tests.support.worker import call, tool

@@ -1,0 +1,1 @@
+"""The writer: batches, fairness between tenants, and failures of the database."""

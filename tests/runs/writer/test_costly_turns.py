@@ -1,4 +1,4 @@
-"""Turns whose calls would keep the writer from other tenants' work."""
+"""Expensive turns must not keep the writer from other tenants' work."""
 
 import json
 import threading

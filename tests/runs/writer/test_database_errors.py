@@ -1,4 +1,4 @@
-"""Errors that can pass are waited out. Any other fails the input that caused it, and holds up no other."""
+"""Temporary database errors are waited out. Any other error fails only the input that caused it."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ TOO_COMPLEX = PERMANENT["too complex"]
 
 @pytest.fixture
 def poison(monkeypatch):
-    """Has the writer run a statement with any batch that holds the word Poison."""
+    """Makes the writer run a given statement in every batch that contains the word Poison."""
     flush_tasks = Rows.flush_tasks
 
     def with_statement(sql):

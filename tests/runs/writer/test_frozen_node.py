@@ -1,4 +1,4 @@
-"""A node that stands still with requests in hand, and carries them out when it thaws."""
+"""A node that freezes after accepting a request, and runs the request when it continues."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor

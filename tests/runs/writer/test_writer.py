@@ -1,3 +1,5 @@
+"""The writer's backlog, and its recovery from failed commits."""
+
 import dataclasses
 import json
 import os
