@@ -81,10 +81,6 @@ class ConversationRef(NamedTuple):
     id: int
     root_id: int
 
-    @property
-    def conversation_id(self) -> int:
-        return self.id
-
 
 class QueuedTask(Value, frozen=True):
     id: str

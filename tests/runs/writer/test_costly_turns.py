@@ -86,14 +86,14 @@ def test_recalls_beyond_the_limit_can_be_made_in_the_next_turn_which_searches_an
 @pytest.fixture
 def slow_search(monkeypatch):
     """Searches wait until `may_end` is set."""
-    began, may_end, search = threading.Event(), threading.Event(), memory_actions.search
+    began, may_end, search = threading.Event(), threading.Event(), memory_actions.recall
 
     def waiting(*arguments):
         began.set()
         assert may_end.wait(60)
         return search(*arguments)
 
-    monkeypatch.setattr(memory_actions, "search", waiting)
+    monkeypatch.setattr(memory_actions, "recall", waiting)
     yield began, may_end
     may_end.set()
 
@@ -120,7 +120,7 @@ def test_a_search_that_fails_is_a_tool_error(api, model, monkeypatch):
     def failing(*_):
         raise DatabaseError
 
-    monkeypatch.setattr(memory_actions, "search", failing)
+    monkeypatch.setattr(memory_actions, "recall", failing)
     api.send(remembering(api))
     model.calls(call("memory_recall", query="invoices"))
     assert "search of your notes failed" in model.finishes()[0]
