@@ -18,6 +18,7 @@ from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Pag
 from handrail_server.dashboard.api.conventions.responses import Data, Deleted
 from handrail_server.dashboard.api.routes.runs.runs import Accepted
 from handrail_server.runs import models
+from handrail_server.runs.actions import deletion
 from handrail_server.runs.actions import messages as message_actions
 from handrail_server.runs.engine.core.state import LIVE_STATES, STATUS_OF_STATE, State
 from handrail_server.runs.queries import access, history
@@ -118,7 +119,7 @@ def get_conversation(request: Request, id: int, key: str) -> Data[Conversation]:
 @has_no_etag
 def delete_conversation(request: Request, id: int, key: str) -> Deleted:
     """Also deletes the conversation's runs, with their children, events and asks. Cancel a live run first."""
-    message_actions.delete_conversation(request.auth, _readable_agent(request, id), key)
+    deletion.delete_conversation(request.auth, _readable_agent(request, id), key)
     return Deleted()
 
 
