@@ -41,9 +41,7 @@ class RunCommand(Command):
         self.conversation = access.conversation_of(self.subject)
 
     def lock(self, batch: Batch) -> None:
-        """Locks the tree and flushes the batch. After this, the tree's rows can be read, and no one else changes
-        them.
-        """
+        """Locks the tree and flushes the batch, so that the tree's rows are current and stay so until the commit."""
         assert self.conversation
         batch.state(self.conversation)
         batch.rows.flush()

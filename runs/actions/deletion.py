@@ -153,9 +153,8 @@ def delete_tenant(owner: Owner, id: int) -> Tenant:
         for sign_ins in (AccessAttempt, AccessLog):
             sign_ins.objects.filter(username__in=leaving.values("email")).delete()
         if leaving.delete()[0]:
-            SignInLink.objects.filter(
-                user=None
-            ).delete()  # If no user is left, an old first-admin link would work again.
+            # If no user is left, an old link for creating the first admin would work again.
+            SignInLink.objects.filter(user=None).delete()
         audit.record_for_installation(owner.name, "tenant.delete", f"tenant:{id}", slug=tenant.slug)
     truncate_sqlite_wal()
     return tenant

@@ -1,6 +1,4 @@
-"""Forking and retrying a run. Both start a new conversation from a copy of the history, and leave the original as it
-is.
-"""
+"""Forking and retrying a run. Both copy its history into a new conversation, and leave the original unchanged."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -128,7 +126,8 @@ def _ends_in_an_answer(snapshot: _Snapshot) -> bool:
 def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple[StartRun, int]:
     """The input that starts the new run, and the size in bytes of the history that it copies."""
     snapshot = _snapshot_at(run, step)
-    if message is None and _ends_in_an_answer(snapshot):  # The model needs something to reply to, so go back.
+    if message is None and _ends_in_an_answer(snapshot):
+        # The model would have nothing to reply to. Go back one step, so that it writes that answer again.
         snapshot = _snapshot_at(run, snapshot.step - 1)
     size = sum(max(size_of(copy.message), _MIN_MESSAGE_BYTES) for copy in snapshot.messages)
     if size > settings.LIMITS.fork_bytes:

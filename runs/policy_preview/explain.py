@@ -153,9 +153,8 @@ def refresh_approvers(asks: Sequence[Ask]) -> None:
     for ask in open_calls:
         state = states.get(ask.run.conversation_id)
         if state and state.run and (call := state.run.call(ask.tool_call_id)):
-            ask.approvers = policy_decision_in(
-                state, config, call, partial(call_counts.of_others, find, state)
-            ).approvers
+            calls_of_others = partial(call_counts.of_others, find, state)
+            ask.approvers = policy_decision_in(state, config, call, calls_of_others).approvers
 
 
 def _reason(reason: VerdictReason) -> Reason:

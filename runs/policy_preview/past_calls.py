@@ -123,9 +123,7 @@ def _with_states(runs: QuerySet[Run]) -> list[_Run]:
 
 
 def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[tuple[datetime, e.Event]]], bool]:
-    """Each run's events, and whether none was left out. They are read newest first, so the limits cut off the
-    oldest.
-    """
+    """Each run's events, and whether none was left out. They are read newest first, so limits cut off the oldest."""
     rows = Event.objects.filter(run_id__in=runs, type__in=[e.TYPE_OF[kind] for kind in _RELEVANT_EVENTS])
     events: dict[int, list[tuple[datetime, e.Event]]] = defaultdict(list)
     characters = 0

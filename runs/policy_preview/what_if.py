@@ -95,10 +95,7 @@ def replay(actor: Actor, config: Config, edited: Config, agent_ids: Sequence[int
     groups: dict[tuple[str, str, str | None, Verdict, Verdict, str], tuple[Reason, list[int]]] = {}
     trees: defaultdict[int, list[PastConversation]] = defaultdict(list)
     for conversation in past.conversations:
-        if config.agents.keys() >= {
-            conversation.agent_id,
-            *conversation.ancestors,
-        }:  # Else an agent is newer than `config`.
+        if config.agents.keys() >= set(conversation.agent_ids):  # Skips agents created since `config` was read.
             trees[conversation.root_id].append(conversation)
     for tree in trees.values():
         turns = _turns_reaching_policy(config, tree)

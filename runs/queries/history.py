@@ -38,9 +38,7 @@ def list_events(run: Run, after: int = 0) -> QuerySet[Event]:
 
 
 def serialize_events(run: Run, rows: Iterable[Event]) -> list[SerializedEvent]:
-    """Adds to each event what is stored elsewhere: its message, a call's arguments, or the names of the tools
-    offered.
-    """
+    """Adds to each event what is stored elsewhere: its message, a call's arguments, or the tools that were offered."""
     events = [(row, event_log.data_with_defaults(row.type, row.data)) for row in rows]
     turns = [data["turn"] for row, data in events if row.type == "tool_call"]
     arguments = _arguments(run.conversation_id, min(turns), max(turns)) if turns else {}
@@ -58,9 +56,7 @@ def serialize_events(run: Run, rows: Iterable[Event]) -> list[SerializedEvent]:
 
 
 def list_messages(conversation_id: int) -> QuerySet[Event]:
-    """The events that hold the transcript, in the order in which a model reads it. Compaction summaries are left
-    out.
-    """
+    """The events that hold the transcript, in the order in which a model reads it, without compaction summaries."""
     messages = Event.objects.filter(conversation_id=conversation_id, turn__isnull=False, slot__lt=SUMMARY_SLOT)
     return messages.order_by("turn", "slot")
 

@@ -27,9 +27,7 @@ class OutdatedJoin(Exception):
 
 
 def _unlocked(holders: QuerySet[Holder]) -> QuerySet[Holder]:
-    """Skips holders that a join has locked. The joining node may be frozen, and waiting would let other leases
-    expire.
-    """
+    """Skips holders that a join has locked. That node may be frozen, and waiting would let other leases expire."""
     if not bulk.on_postgres():
         return holders
     sql, values = holders.values("id").query.sql_with_params()
@@ -100,9 +98,7 @@ def was_replaced(holder_id: str) -> bool:
 
 
 def strand_hosted(worker_id: str | None = None) -> None:
-    """Ends the lease of one hosted worker, or of all, without waiting. Call it when their node is known to have
-    stopped.
-    """
+    """Ends the lease of one hosted worker, or of all, at once. Call it when their node is known to have stopped."""
     hosted = Holder.objects.filter(is_hosted=True, status__in=LIVE)
     (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)
 

@@ -75,8 +75,10 @@ class Batch:
         """For each root conversation that the batch has tried to lock, whether it got the lock."""
         self._states: dict[int, State] = {}
         self._paused_ms: dict[int, int] = {}
-        """By conversation, how long its tenant was suspended since it last changed. The next decision delays its
-        deadlines by that time."""
+        """By conversation, how long its tenant has been suspended since the conversation last changed.
+
+        The next decision delays the conversation's deadlines by that time.
+        """
         self._worlds: dict[int, BatchWorld] = {}
         """By tenant."""
         self._began = time.monotonic()

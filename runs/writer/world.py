@@ -1,6 +1,4 @@
-"""The writer's implementation of the engine's `World`: the time, new ids, and what the engine reads from the
-database.
-"""
+"""The writer's implementation of the engine's `World`: the time, new ids, and reads from the database."""
 
 import random
 import secrets
@@ -39,9 +37,7 @@ class IdAllocator:
         self._expected = 1
 
     def expect(self, count: int) -> None:
-        """Discards the prefetched ids. The next fetch of run ids, and of conversation ids, then gets `count` at
-        once.
-        """
+        """Discards the prefetched ids, and makes the next fetch of run or conversation ids get `count` at once."""
         self._prefetched, self._expected = {}, max(count, 1)
 
     def next(self, of: str) -> int:

@@ -1,6 +1,4 @@
-"""The writer's thread: it takes the waiting commands, commits them in one transaction, and then reports the
-outcomes.
-"""
+"""The writer's thread: it commits the waiting commands in one transaction, and then reports their outcomes."""
 
 import logging
 import secrets
@@ -35,13 +33,11 @@ _PATIENCE_SECONDS = 20
 """How long `commit` waits."""
 _STALLED_SECONDS = 3
 _TRIES = 3
-"""How often to try a command whose failure may have another cause."""
+"""How often a command is tried when the command itself may not be the cause of the failure."""
 _TRIES_IF_NONE_IS_STORED = 30
 """The same limit while no other command is committed either, which suggests an overloaded database."""
 _SESSION = {**bulk.PREPARED_SETTINGS, "lock_timeout": "50ms"}
-"""The lock timeout is short, because the whole node waits while the writer does, and the lock's holder may be
-frozen.
-"""
+"""The lock timeout is short, because the whole node waits while the writer does, perhaps for a frozen node."""
 
 _running: "Writer | None" = None
 
@@ -104,7 +100,7 @@ class Writer(BackgroundThread):
         _running = self
 
     def stop(self, seconds: float = 5) -> None:
-        """Refuses new requests, and first gives the backlog up to `seconds` to empty."""
+        """Refuses new requests, gives the backlog up to `seconds` to empty, and then stops the thread."""
         global _running
         _running = None
         deadline = time.monotonic() + seconds
@@ -113,9 +109,7 @@ class Writer(BackgroundThread):
         super().stop(seconds)
 
     def submit(self, command: Command) -> "Future[int | None]":
-        """Queues one of the node's own commands. These are safe to run twice, and the backlog's limit does not
-        apply.
-        """
+        """Queues one of the node's own commands. These are safe to run twice, and are never refused as overload."""
         stored: Future[int | None] = Future()
         self.add(Job(command, partial(_resolve, stored)))
         return stored

@@ -33,9 +33,7 @@ class Claim:
         """Tasks that are out of date, so their runs must decide again."""
         self.may_have_left_some = True
         self.is_outdated = False
-        """Whether `config` changed before the tasks were read. They may then need an agent or a secret that it
-        lacks.
-        """
+        """Whether `config` was out of date when the tasks were read. It may then lack an agent or a secret."""
 
     def commit(self, room: int) -> None:
         try:

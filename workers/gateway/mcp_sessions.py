@@ -9,9 +9,7 @@ from handrail_server.workers.gateway.registry import HeldTask, McpSessionRef, Wo
 
 
 def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldTask | None:
-    """Reserves a slot for a queued task, unless its MCP session is on another node. Call it in the claim's
-    transaction.
-    """
+    """Reserves a slot for a queued task, unless its MCP session is on another node. Needs the claim's transaction."""
     held = registry.reserve(task, config, is_claim=True)
     if held is None or not is_mcp_call(task, config):
         return held

@@ -62,7 +62,7 @@ def register(
             _register_tools(key, join)
         holder_id = leases.join(pool, join, socket_id)
     _load_config(pool)
-    # If the database gives the worker a task that it doesn't list, it never received it. The lease keeper resends it.
+    # A held task that the join doesn't list never reached the worker. The lease keeper will report it as unsent.
     listed = set(join.tasks)
     adopted = [task for task in queue.held_by(holder_id) if task.id in listed]
     configs = {id: current_config(id) for id in {task.route.tenant_id for task in adopted}}

@@ -67,9 +67,7 @@ class ConnectedWorker:
         self._checkers: dict[str, SchemaChecker] = {}
 
     def accepts(self, task: QueuedTask, config: Config) -> bool:
-        """Whether the worker's version of the tool accepts the call. During a deploy, the model may have seen
-        another.
-        """
+        """Whether this worker's version of the tool accepts the call. Workers can differ during a deploy."""
         if not isinstance(task.work, ToolWork):
             return True
         if self.is_hosted:  # The hosted worker declares no tools, so the catalogue's schema applies.
@@ -105,9 +103,7 @@ class HeldTask:
     task: QueuedTask
     worker: ConnectedWorker
     phase: Literal["reserved", "sent", "stopping", "answered"]
-    """`stopping` means that the worker was told to cancel. An `answered` task has freed its slot, and stays until its
-    result is committed.
-    """
+    """`stopping`: the worker was told to cancel. `answered`: the slot is free, but the result is not committed yet."""
     config: Config
     is_stored: bool = False
     """Whether the row that names this worker is committed. Until then, the task is not sent or reported as unsent."""
@@ -119,7 +115,7 @@ class HeldTask:
 
 
 class WorkerRegistry:
-    """It is thread-safe, because the event loop, the writer, the dispatcher and the lease keeper all use it."""
+    """All methods are thread-safe: the event loop, the writer, the dispatcher and the lease keeper all call them."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -156,9 +152,7 @@ class WorkerRegistry:
             return unsent
 
     def drain(self, worker: ConnectedWorker) -> list[QueuedTask]:
-        """Sends the worker no more tasks, so that it can leave safely. Returns the tasks reserved for it and not
-        sent.
-        """
+        """Stops sending tasks to a worker that wants to leave. Returns the tasks reserved for it and not sent."""
         with self._lock:
             worker.draining = True
             unsent = [held.task for held in worker.held.values() if held.phase == "reserved" and held.is_stored]
@@ -219,9 +213,7 @@ class WorkerRegistry:
                 self.forget(held.task.id)
 
     def send(self, held: HeldTask, text: str) -> bool:
-        """Sends the task's frame. False if the task was dropped, or its worker left, while the frame was being
-        built.
-        """
+        """Sends the task's frame. False if the task was dropped, or its worker left, since it was reserved."""
         with self._lock:
             if self._held.get(held.task.id) is not held or held.phase != "reserved":
                 return False
@@ -277,9 +269,7 @@ class WorkerRegistry:
             return overdue
 
     def unknown_to(self, worker: ConnectedWorker, task_ids: set[str]) -> set[str]:
-        """Those of the tasks that were never sent to the worker. Empty if the worker has left, because then it is
-        unknown.
-        """
+        """Which of these tasks the worker was never sent. Empty if it has left, because its record is then gone."""
         with self._lock:
             return task_ids - worker.held.keys() if worker in self._workers.get(worker.pool, ()) else set()
 
@@ -287,11 +277,9 @@ class WorkerRegistry:
         if config.suspended:
             return []
         workers = [worker for pool in route.pools(config) for worker in self._workers.get(pool, ())]
-        return (
-            [worker for worker in workers if worker.join.instance_id and not worker.is_hosted]
-            if self.is_closing
-            else workers
-        )
+        if self.is_closing:
+            return [worker for worker in workers if worker.join.instance_id and not worker.is_hosted]
+        return workers
 
     def _hold(self, held: HeldTask) -> None:
         task, worker = held.task, held.worker

@@ -39,7 +39,7 @@ class ResultReceiver:
 
     def __init__(self, dispatcher: Dispatcher, worker: ConnectedWorker) -> None:
         self._dispatcher = dispatcher
-        self._link = worker
+        self._worker = worker
         self._uncommitted: set[Job] = set()
 
     def take(self, payload: dict[str, Any], size: int, acknowledge: Acknowledge) -> None:
@@ -47,7 +47,7 @@ class ResultReceiver:
         task_id = payload.get("task_id")
         if not isinstance(task_id, str):
             raise RequestError("A result needs the task_id of its task, as text.")
-        held = self._link.held.get(task_id)
+        held = self._worker.held.get(task_id)
         if held is None or held.phase == "answered":
             self._take_unexpected(task_id, payload, size, acknowledge)
         elif held.phase == "stopping" and payload.get("status") == "cancelled":
@@ -72,7 +72,7 @@ class ResultReceiver:
             delta = msgspec.convert(payload, _TextDelta)
         except msgspec.ValidationError as error:
             raise RequestError(f"The text_delta is malformed: {error}") from None
-        held = self._link.held.get(delta.task_id)
+        held = self._worker.held.get(delta.task_id)
         work = held.task.work if held else None
         if held and isinstance(work, ModelWork) and not work.summary and (task := TaskId.parse(delta.task_id)):
             tenant_id, step = held.task.route.tenant_id, work.step
@@ -83,14 +83,14 @@ class ResultReceiver:
 
         The signature in the task's id shows whether the task is real.
         """
-        pool, task = self._link.pool, TaskId.parse(task_id)
+        pool, task = self._worker.pool, TaskId.parse(task_id)
         if task is None and pool != "hosted":
             raise RequestError(f"There is no task {task_id[:100]}.")
         is_no_result = payload.get("status") == "cancelled" or payload.get("error") == CACHE_MISS
         if task is None or pool == "hosted" or is_no_result:
             acknowledge(None)
             return
-        if len(self._uncommitted) >= self._link.join.concurrency + _MAX_EXTRA_RESULTS:
+        if len(self._uncommitted) >= self._worker.join.concurrency + _MAX_EXTRA_RESULTS:
             raise RequestError("This worker has sent far more results than it was given tasks.")
         tenant_id = pool if isinstance(pool, int) else EVERY_TENANT
         late = DeliverLate(
