@@ -1,4 +1,4 @@
-"""The address that Prometheus scrapes."""
+"""`/metrics`, which Prometheus scrapes."""
 
 import hmac
 

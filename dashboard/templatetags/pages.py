@@ -1,4 +1,4 @@
-"""The pieces that every page is made of. Templates have them without `load`."""
+"""The tags and filters that all pages use. They are built in, so a template needs no `{% load %}`."""
 
 import re
 from datetime import datetime
@@ -14,22 +14,24 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 
 from handrail_server.dashboard.pages.components.badges import badge_for
+from handrail_server.dashboard.pages.components.formatting import SECONDS_PER_UNIT, duration_between, short_number
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 
 register = template.Library()
-register.filter("revealed", escape_invisible)
-
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+register.filter(escape_invisible)
+register.filter(short_number)
+register.filter("duration_until", duration_between)
 
 
 @register.simple_tag(takes_context=True)
-def to(context: Context, name: str, /, *arguments: object, **query: object) -> str:
-    """The address of a page of this tenant."""
+def tenant_url(context: Context, name: str, /, *arguments: object, **query: object) -> str:
+    """Like `{% url %}`, for a route of the current tenant. Keyword arguments become query parameters."""
     return str(context["visit"].url(name, *arguments, **query))
 
 
 @register.simple_tag(takes_context=True)
 def here(context: Context, /, **changes: object) -> str:
+    """The current URL with some query parameters changed."""
     return str(context["visit"].here(**changes))
 
 
@@ -41,41 +43,47 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 @cache
-def state(name: str, style: str = "") -> SafeString:
-    look = badge_for(name)
+def state_badge(name: str, style: str = "") -> SafeString:
+    badge = badge_for(name)
     return format_html(
-        '<span class="state {} {}">{}<span>{}</span></span>', look.colour, style, icon(look.icon), look.word
+        '<span class="state {} {}">{}<span>{}</span></span>', badge.colour, style, icon(badge.icon), badge.word
     )
 
 
 @register.simple_tag(takes_context=True)
-def scripted(context: Context, model: str | None) -> str:
-    """The label that keeps a rehearsal from being taken for a real model's work."""
+def scripted_tag(context: Context, model: str | None) -> str:
+    """Labels a scripted model, so that nobody takes its output for the work of a real one."""
     if model not in context["visit"].scripted_models:
         return ""
     return mark_safe('<span class="tag" title="This model plays a script, and calls no provider.">Scripted</span>')
 
 
 @register.simple_tag
-def barred(label: str, why: str, style: str = "") -> SafeString:
-    """A control that the role can't use. It can still be focused, so that keyboards and phones get the reason too."""
+def disabled_button(label: str, why: str, style: str = "") -> SafeString:
+    """A button that the member can't use, with the reason. It can take the focus, so keyboards and phones show that
+    too.
+    """
     html = '<button type="button" class="button {}" aria-disabled="true" aria-description="{}">{}</button>'
     return format_html(html, style, why, label)
 
 
-@register.inclusion_tag("parts/pager.html", takes_context=True)
+@register.inclusion_tag("components/pager.html", takes_context=True)
 def pager(context: Context, rows: "Page[Any]", parameter: str = "page", **labels: str) -> dict[str, Any]:
-    """For a page of Django's paginator. Without one there is nothing to turn."""
+    """Previous and Next buttons for a page of Django's paginator."""
     if not rows:
         return {}
     here = context["visit"].here
-    back_url = rows.has_previous() and here(**{parameter: rows.number - 1})
-    return {**labels, "back_url": back_url, "on_url": rows.has_next() and here(**{parameter: rows.number + 1})}
+    previous_url = rows.has_previous() and here(**{parameter: rows.number - 1})
+    return {
+        **labels,
+        "previous_url": previous_url,
+        "next_url": rows.has_next() and here(**{parameter: rows.number + 1}),
+    }
 
 
-@register.inclusion_tag("parts/field.html", takes_context=True)
+@register.inclusion_tag("components/field.html", takes_context=True)
 def field(context: Context, name: str, label: str, **options: Any) -> dict[str, Any]:
-    """A labelled control, with what was typed and what is wrong with it. parts/field.html lists the options."""
+    """A labelled control, with the draft's value and error. `templates/components/field.html` lists the options."""
     draft = options.get("draft") or context["draft"]
     error = draft.errors.get(name, "")
     return {
@@ -90,57 +98,34 @@ def field(context: Context, name: str, label: str, **options: Any) -> dict[str, 
 
 
 def _as_sentence(label: str, error: str) -> str:
+    """Makes an error such as "must be a number" into a sentence, by putting the label in front."""
     if re.match(r"(must|is|can't|would) ", error):
         return f"{label} {error}"
-    # A schema's fault begins with a key, whose case matters.
+    # A JSON Schema error begins with a key, which must not be capitalised.
     return f"At {error}" if re.match(r"[\w.-]+: ", error) else capfirst(error)
 
 
 @register.filter
-def when(moment: datetime) -> SafeString:
-    """The page's script turns the title into local time."""
+def relative_time(moment: datetime) -> SafeString:
+    """Such as "5m ago". The tooltip has the exact time, which `controls.js` changes to the local time zone."""
     seconds = (timezone.now() - moment).total_seconds()
     if abs(seconds) < 60:
         text = "just now" if seconds > -1 else "in under a minute"
     elif abs(seconds) >= 30 * 86_400:
         text = f"{moment.day} {moment:%b %Y}"
     else:
-        span = next(f"{int(abs(seconds) // size)}{unit}" for unit, size in _UNITS if abs(seconds) >= size)
+        span = next(f"{int(abs(seconds) // size)}{unit}" for unit, size in SECONDS_PER_UNIT if abs(seconds) >= size)
         text = f"{span} ago" if seconds > 0 else f"in {span}"
     exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
 
 
 @register.filter
-def lasted(start: datetime, end: datetime) -> str:
-    seconds = max((end - start).total_seconds(), 0)
-    if seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    if seconds < 10:
-        return f"{seconds:.1f}s"
-    parts: list[str] = []
-    rest = int(seconds)
-    for unit, size in _UNITS:
-        count, rest = divmod(rest, size)
-        if count or parts:
-            parts.append(f"{count}{unit}")
-    return " ".join(parts[:2])
-
-
-@register.filter
-def kind_of_ask(kind: str) -> str:
+def ask_kind_label(kind: str) -> str:
     return kind.replace("_", " ").capitalize()
 
 
 @register.filter
-def brief(number: int) -> str:
-    for suffix, size in (("M", 1_000_000), ("k", 1000)):
-        if number >= size:
-            return f"{number / size:.1f}".removesuffix(".0") + suffix
-    return str(number)
-
-
-@register.filter
-def ticks(text: str) -> SafeString:
-    """Refusals put commands and settings in backticks."""
+def inline_code(text: str) -> SafeString:
+    """Renders text between backticks as code. Error messages mark commands and settings that way."""
     return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", conditional_escape(text)))

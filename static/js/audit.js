@@ -1,4 +1,5 @@
-// A date that is picked filters at once. One that is typed changes with every digit, so it waits for Enter.
+// The audit log's date filters. A date from the picker applies at once. A typed date changes with every digit, so it
+// applies only on Enter.
 
 const filters = document.querySelector(".audit-filters");
 let isTyping = false;

@@ -1,4 +1,4 @@
-// Small comforts for controls that already work without script.
+// Small improvements to controls on every page. All of these controls also work without JavaScript.
 
 const REPEAT_MS = 5000;
 const sentAt = new WeakMap();
@@ -34,7 +34,7 @@ document.addEventListener("click", ({ target }) => {
   if (verdict) setTimeout(() => verdict.open && verdict.querySelector("textarea")?.focus());
 });
 
-// An edit that was typed and then put away is not what "Approve" sends, and the button has to say so.
+// If someone edits a call and then closes the editor, Approve sends the original arguments. The button must say so.
 document.addEventListener("input", ({ target }) => {
   if (target.matches(".editor textarea")) target.closest(".approval").toggleAttribute("data-edited", target.value !== target.defaultValue);
 });
@@ -42,7 +42,7 @@ document.addEventListener("input", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (event.submitter?.formMethod === "dialog") return;
-  // The reply to a double click's first half would be thrown away, and it may be all that shows a secret.
+  // A double click would discard the response to the first click, which may be the only one that shows a new secret.
   const isRepeat = form.matches("[data-once]") && event.timeStamp - sentAt.get(form) < REPEAT_MS;
   if (isRepeat || form.closest("[data-gone]")) event.preventDefault();
   else sentAt.set(form, event.timeStamp);
@@ -64,12 +64,12 @@ for (const failure of ["htmx:responseError", "htmx:sendError"]) {
   });
 }
 
-// A refused form is answered at the address that it was sent to, which may not be that of the page shown.
+// A refused form's page is served at the URL that the form was posted to. Show the page's own URL instead.
 if (location.pathname !== document.body.dataset.address.split("?")[0]) {
   history.replaceState(null, "", document.body.dataset.address);
 }
 
-// On a phone a row of tabs scrolls sideways, and the current one may begin out of sight.
+// On a phone a row of tabs scrolls sideways, and the current one may start out of view.
 for (const tab of document.querySelectorAll(".tabs > [aria-current]")) {
   const [row, box] = [tab.parentElement, tab].map((each) => each.getBoundingClientRect());
   if (box.right > row.right) tab.parentElement.scrollLeft += box.left - row.left - (row.width - box.width) / 2;

@@ -1,4 +1,4 @@
-// Keeps a row's ticks and its mode in step. Without script, the server draws the same conclusions.
+// The grid of launches: keeps each row's ticks and its select consistent. The server does the same without JavaScript.
 
 document.querySelector(".launch-matrix")?.addEventListener("change", ({ target }) => {
   const row = target.closest("tr");

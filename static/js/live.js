@@ -1,6 +1,6 @@
-// The page's socket: confirming messages, coming back after an outage, and showing whether the page is live.
+// The page's WebSocket: acknowledges updates, reconnects after an outage, and shows whether the page is live.
 
-import { update } from "./steady.js";
+import { update } from "./live_lists.js";
 
 const NO_ACCESS = 4403;
 const RETRIED_BY_HTMX = [1006, 1011, 1012, 1013];
@@ -67,7 +67,7 @@ document.addEventListener("htmx:wsAfterMessage", () => {
 });
 
 document.addEventListener("htmx:wsClose", ({ detail: { event } }) => {
-  // A socket that was given up for its silence may close long after its successor opened.
+  // A socket that we replaced because it was silent may close long after the new one has opened.
   if (event.code === CLOSED_BY_US) return;
   clearTimeout(silence);
   if (event.code === NO_ACCESS) return showNotLive("This page is no longer live: your access to it has changed.");

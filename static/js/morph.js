@@ -1,10 +1,10 @@
-// Makes an element look like a newer copy of itself, touching as little as it can.
+// Updates an element to match a newer rendering of it, with as few changes to the DOM as possible.
 //
-// Children are paired by id, and otherwise in order. What belongs to the person at the page is left alone:
-//   data-keep       the server never changes its inside (forms, loaded payloads)
-//   data-lasting    it stays when the server no longer draws it
-//   data-prefilled  its fields begin with the server's text, which is nobody's work
-//   data-gone       set here, on what the server no longer draws but someone is still using
+// Children are paired by id, and otherwise in order. These attributes protect what a person is working on:
+//   data-keep       updates never change its contents (forms, loaded payloads)
+//   data-lasting    it stays when the server no longer renders it
+//   data-prefilled  its fields start with text from the server, which doesn't count as typed
+//   data-gone       set by this script, on an element that the server no longer renders but someone is still using
 
 const OWN_ATTRIBUTES = new Set(["open"]);
 
@@ -42,7 +42,7 @@ function morphChildren(old, fresh, holdRows) {
   let held = 0;
   let cursor = old.firstChild;
   for (const [existing, child] of pairs) {
-    // Moving an element takes the focus from it, so text between elements makes way instead.
+    // Moving an element would make it lose the focus, so move the cursor past the text nodes instead.
     if (existing?.nodeType === Node.ELEMENT_NODE) {
       while (cursor !== existing && (staying.has(cursor) || cursor.nodeType !== Node.ELEMENT_NODE)) cursor = cursor.nextSibling;
     }
@@ -56,7 +56,7 @@ function morphChildren(old, fresh, holdRows) {
 function morphRowsInPlace(old, fresh) {
   const rows = new Map([...old.children].map((row) => [row.id, row]));
   const lastKnown = [...fresh.children].findLastIndex((row) => rows.has(row.id));
-  // A row added at the end moves no other, unless the list stands on its bottom edge.
+  // Appending a row moves no other row, unless the list is anchored at its bottom.
   const mayAppend = lastKnown >= 0 && old.dataset.rows !== "from-bottom";
   let held = 0;
   [...fresh.children].forEach((row, index) => {

@@ -1,4 +1,4 @@
-// The palette: filters its links by what is typed, and offers to open or search runs.
+// The command palette (Ctrl K): filters its links by what is typed, and offers to open or search runs.
 
 const palette = document.getElementById("palette");
 const input = palette.querySelector("input");

@@ -1,4 +1,4 @@
-// Asks before a page is left with an edit that isn't saved. A form with `data-guarded` needs no more than this script.
+// Asks for confirmation before someone leaves a page with an unsaved edit. To use it, put `data-guarded` on the form.
 
 function isEdited(field) {
   if (field.type === "checkbox") return field.checked !== field.defaultChecked;
@@ -6,7 +6,7 @@ function isEdited(field) {
   return field.value !== field.defaultValue;
 }
 
-/** `data-pending` is on a form that the server drew with an edit already in it. */
+/** The server sets `data-pending` on a form that it renders with an unsaved edit in it. */
 export function isUnsaved(form) {
   return Boolean(form) && (form.hasAttribute("data-pending") || [...form.querySelectorAll("input, select, textarea")].some(isEdited));
 }
@@ -18,16 +18,16 @@ export function guard(wouldLose) {
 }
 
 const form = document.querySelector("[data-guarded]");
-let isMeant = false;
+let isLeavingOnPurpose = false;
 
-form?.addEventListener("submit", () => (isMeant = true));
+form?.addEventListener("submit", () => (isLeavingOnPurpose = true));
 form?.addEventListener("click", (event) => {
-  isMeant = Boolean(event.target.closest("[data-discards]")) && !(event.ctrlKey || event.metaKey || event.shiftKey);
+  isLeavingOnPurpose = Boolean(event.target.closest("[data-discards]")) && !(event.ctrlKey || event.metaKey || event.shiftKey);
 });
 if (form) {
   guard(() => {
-    const wouldLose = !isMeant && isUnsaved(form);
-    isMeant = false;
+    const wouldLose = !isLeavingOnPurpose && isUnsaved(form);
+    isLeavingOnPurpose = false;
     return wouldLose;
   });
 }

@@ -62,7 +62,9 @@ def outside(admin):
         "reset": passwords.issue_reset(admin, new_member(admin, "viewer").id)[1],
         "welcome": sign_in_links.issue_link(new_member(admin, "viewer", password=None).user),
     }
-    return _pages(Client(), [f"/{_filled(str(route.pattern), examples)}" for route in account_urls.urlpatterns])
+    # Single sign-on only redirects, and is switched off here.
+    routes = [str(route.pattern) for route in account_urls.urlpatterns if not route.name.startswith("oidc-")]
+    return _pages(Client(), [f"/{_filled(route, examples)}" for route in routes])
 
 
 def _tenant_routes():

@@ -125,5 +125,5 @@ def test_ticked_runs_are_cancelled_by_their_button_and_by_no_stray_key(api, mode
         page.keyboard.press(key)
     page.get_by_text("Cancel…").click()
     page.get_by_role("button", name="Cancel the selected runs").click()
-    expect(page.locator(".batch-account")).to_contain_text(f"Cancelled 1 run: #{first}")
+    expect(page.locator(".batch-result")).to_contain_text(f"Cancelled 1 run: #{first}")
     assert api.run(second)["state"] == "waiting"

@@ -28,11 +28,11 @@ def test_an_admin_sees_what_someone_made_and_keeps_some_of_it(node, admin, api, 
     row.get_by_text("Remove…").click()
     row.get_by_role("checkbox", name="Keep github (hook)").check()
     row.get_by_role("button", name=f"Remove {leaver.email}").click()
-    expect(page.locator(".toast.success")).to_contain_text("2 switched off and 1 kept")
+    expect(page.locator(".toast.success")).to_contain_text("Switched off 2 and kept 1")
     assert [api.get(path)[0]["enabled"] for path in ("/webhooks", "/hooks")] == [False, True]
 
     page.goto(boss.url("settings/installation/owners"))
     page.get_by_label(f"Remove {leaver.email}…").click()
     page.get_by_role("checkbox", name="Keep fleet (shared worker key)").check()
     page.get_by_role("button", name=f"Remove {leaver.email}", exact=True).click()
-    expect(page.locator(".toast.success")).to_contain_text("2 switched off and 1 kept")
+    expect(page.locator(".toast.success")).to_contain_text("Switched off 2 and kept 1")

@@ -33,7 +33,7 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     remote.offer("x" * 600)
     assert "1 skipped" in boss.reads(boss.submits(path, **form | {"name": "sales"}))
     remote.demands = ("authorization", "Bearer other")
-    assert "Its tools stay as they were" in boss.sees(boss.submits(f"{path}/refresh"))
+    assert "tools are unchanged" in boss.sees(boss.submits(f"{path}/refresh"))
     remote.demands = None
     remote.offer("book")
     assert "sales has 2 tools, and 1 skipped." in boss.sees(boss.submits(f"{path}/refresh"))

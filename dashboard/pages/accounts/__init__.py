@@ -1,1 +1,1 @@
-"""Signing in and out, single sign-on, invitations, password resets, and one's own account."""
+"""Signing in and out, single sign-on, invitations, password resets, and a user's own account."""

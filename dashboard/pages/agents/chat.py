@@ -1,4 +1,7 @@
-"""A conversation with an agent, beside its editor. The address names it, and it begins with its first message."""
+"""The chat beside an agent's editor.
+
+The query parameter `chat` is the conversation's key. The conversation doesn't exist until its first message is sent.
+"""
 
 import re
 import secrets
@@ -20,7 +23,6 @@ from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import open_asks_under, statuses_of
 from handrail_server.tenants.base.errors import RequestError
-from handrail_server.tenants.base.idempotency import make_idempotency_key
 from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.roles import Permission
 
@@ -35,10 +37,13 @@ class Chat:
     key: str
     draft: Draft
     once: str
+    """The value of the form's hidden field `once`. It changes with each run."""
     exchanges: tuple[tuple[Run, Transcript], ...] = ()
+    """The latest runs, oldest first, each with its last turns."""
     earlier_run: int | None = None
+    """The id of the newest run that is left out."""
     state: str = ""
-    reason: StatusLine | None = None
+    status_line: StatusLine | None = None
     asks: tuple[ShownAsk, ...] = ()
     more_asks: int = 0
     writing: StreamedCall | None = None
@@ -49,7 +54,7 @@ class Chat:
 
 
 def with_conversation(visit: Visit) -> Visit:
-    """The same visit, at an address that names a conversation: a new one, if it named none."""
+    """The same visit with a conversation key in its query: a new key, if it had none."""
     if _KEY.fullmatch(visit.query.get("chat", "")):
         return visit
     return replace(visit, query={**visit.query, "chat": f"chat-{secrets.token_hex(8)}"})
@@ -64,30 +69,30 @@ def read_chat(visit: Visit, agent: Agent) -> Chat:
     if not (runs := found[:_RUNS_SHOWN][::-1]):
         return chat
     latest, state = runs[-1], msgspec.json.decode(conversation.state, type=State)
-    outlook, asks, live = statuses_of(visit.tenant.id, [latest])[latest.id], open_asks_under(latest), state.live_run
+    run_status, asks, live = statuses_of(visit.tenant.id, [latest])[latest.id], open_asks_under(latest), state.live_run
     return replace(
         chat,
         once=str(latest.id),
         exchanges=tuple((run, read_transcript(visit, run, _TURNS_PER_RUN)) for run in runs),
         earlier_run=found[_RUNS_SHOWN].id if found[_RUNS_SHOWN:] else None,
-        state=outlook.state,
-        reason=status_line_for(latest, outlook, state),
+        state=run_status.state,
+        status_line=status_line_for(latest, run_status, state),
         asks=tuple(show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]),
         more_asks=len(asks[_ASKS_SHOWN:]),
-        writing=StreamedCall.by(live, outlook) if live and live.id == latest.id else None,
+        writing=StreamedCall.of(live, run_status) if live and live.id == latest.id else None,
     )
 
 
 def send(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
+    """The view that the message box posts to."""
     visit.actor.require(Permission.SEND)
     agent, key = actions.get_agent(visit.tenant, id), with_conversation(visit).query["chat"]
     back = visit.url("agent", agent.id, chat=key)
-    # `once` names the form as it was shown, so that a double click starts one run.
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, repr((key, form["once"], form["message"])), None)
+    idempotency_key = visit.idempotency_key(key, form["once"], form["message"])
     try:
-        # Without `if_busy`, the message could answer a question that its sender has yet to see.
+        # Without `if_busy`, the message could answer a question that the sender hasn't seen yet.
         data = {"content": form["message"], "conversation_key": key, "if_busy": "reject"}
         message_actions.send_message(visit.actor, agent.id, parse(message_actions.NewMessage, data), idempotency_key)
-    except RequestError as refusal:
-        return Redisplay(back, draft_with_errors("chat", form, refusal, {"content": "message"}))
+    except RequestError as error:
+        return Redisplay(back, draft_with_errors("chat", form, error, {"content": "message"}))
     return Redirect(back)

@@ -1,15 +1,4 @@
-"""The list of agents, with how each has fared lately.
-
-JOINED: The form that makes or changes an agent.
-
-JOINED: An agent's definition as YAML, to read and to edit.
-
-JOINED: An agent's versions: what each changed, and going back to one.
-
-JOINED: What every page of one agent has: its heading, its tabs, and the chat.
-
-JOINED: What the form and the YAML view share: the version that an edit began from, and what to say after a save.
-"""
+"""The list of agents, and the tabs of one agent: Settings, YAML and Versions. The chat is beside each of these tabs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -51,27 +40,23 @@ from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.money import column_formatter
 from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.roles import Permission
-from handrail_server.tenants.vault import vault_models
 
-_AGENTS_PER_PAGE = 50
+_VERSIONS_PER_PAGE = 20
 
 
 def agent_list(visit: Visit) -> Page:
     found = actions.list_agents(visit.tenant)
     if text := visit.query.get("q", "").strip()[:100]:
         found = found.filter(name__icontains=text)
-    rows = Paginator(found, _AGENTS_PER_PAGE).get_page(visit.number("page") or 1)
-    records = agent_stats.of_agents(visit.actor, [agent.id for agent in rows])
-    dollars = column_formatter(record.cost for record in records.values())
+    rows = visit.paginate(found)
+    stats = agent_stats.of_agents(visit.actor, [agent.id for agent in rows])
+    format_cost = column_formatter(record.cost for record in stats.values())
     context = {
         "rows": rows,
-        "agents": [(agent, records[agent.id], dollars(records[agent.id].cost)) for agent in rows],
+        "agents": [(agent, stats[agent.id], format_cost(stats[agent.id].cost)) for agent in rows],
         "days": agent_stats.DAYS,
-        "most_runs": agent_stats.MAX_RUNS,
-        "default": vault_models.list_models(visit.tenant)
-        .filter(is_default=True)
-        .values_list("name", flat=True)
-        .first(),
+        "max_runs": agent_stats.MAX_RUNS,
+        "default": visit.default_model,
         "next_step": None if rows or text else next_step(visit),
     }
     return Page("agents/page.html", "Agents", "agents", context, ("agents/list.html",))
@@ -82,22 +67,22 @@ def new_agent(visit: Visit) -> Page:
     return Page("agents/new.html", "New agent", "agents", editor_context(visit, BLANK, version=0))
 
 
-def editor(visit: Visit, id: int) -> Page:
-    """Those who can't change an agent may still read it here."""
-    agent = actions.get_agent(visit.tenant, id)
-    form = editor_context(visit, Definition.model_validate(agent.definition), agent.version)
-    return _agent_page(visit, agent, "settings", form | {"doubts": _warnings(agent)})
-
-
 def create(visit: Visit, form: Form) -> Redirect | Redisplay:
     visit.actor.require(Permission.ADMINISTER)
     try:
         agent = actions.create_agent(visit.actor, {"name": ""} | read_edits(edited_fields(form, BLANK), BLANK))
-    except Invalid as refusal:
-        return Redisplay(visit.path, draft_with_field_errors(form, refusal))
+    except Invalid as error:
+        return Redisplay(visit.path, draft_with_field_errors(form, error))
     if _warnings(agent):
         return Redirect(visit.url("agent", agent.id), f"Created {agent.name}, with the warnings below.")
     return Redirect(visit.url("run-new", agent=agent.id), f"Created {agent.name}. Send it a first message.")
+
+
+def editor(visit: Visit, id: int) -> Page:
+    """The Settings tab. Members who can't change the agent see it read-only."""
+    agent = actions.get_agent(visit.tenant, id)
+    form = editor_context(visit, Definition.model_validate(agent.definition), agent.version)
+    return _agent_page(visit, agent, "settings", form | {"warnings": _warnings(agent)})
 
 
 def save(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
@@ -105,17 +90,12 @@ def save(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     edits = edited_fields(form, base)
     try:
         agent = actions.update_agent(visit.actor, id, read_edits(edits, base), seen_version=version)
-    except Invalid as refusal:
-        return Redisplay(visit.here(), draft_with_field_errors(form, refusal))
+    except Invalid as error:
+        return Redisplay(visit.here(), draft_with_field_errors(form, error))
     except actions.VersionConflict as conflict:
         values = form_values(conflict.definition) | edits
         return Redisplay(visit.here(), conflict_draft("agent", values, base, conflict))
     return _saved(visit, agent, version)
-
-
-def remove(visit: Visit, form: Form, id: int) -> Redirect:
-    actions.remove_agent(visit.actor, id)
-    return Redirect(visit.url("agents"), "Removed the agent. Its runs stay readable.")
 
 
 def yaml_editor(visit: Visit, id: int) -> Page:
@@ -127,26 +107,23 @@ def yaml_editor(visit: Visit, id: int) -> Page:
 def save_yaml(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     version, base = _edited_version(visit, form, id)
     try:
-        whole = read_yaml_form(form["yaml"])
-        changes = {key: whole[key] for key in changed_keys(base.model_dump(mode="json"), whole)}
+        definition = read_yaml_form(form["yaml"])
+        changes = {key: definition[key] for key in changed_keys(base.model_dump(mode="json"), definition)}
         agent = actions.update_agent(visit.actor, id, changes, seen_version=version)
-    except Invalid as refusal:
-        return Redisplay(
-            visit.here(), Draft("yaml", dict(form), {"yaml": explain_yaml_error(refusal)}, status=refusal.status)
-        )
+    except Invalid as error:
+        draft = Draft("yaml", dict(form), {"yaml": explain_yaml_error(error)}, status=error.status)
+        return Redisplay(visit.here(), draft)
     except actions.VersionConflict as conflict:
         text = yaml_on_top_of(changes, conflict.definition)
         return Redisplay(visit.here(), conflict_draft("yaml", {"yaml": text}, base, conflict))
     return _saved(visit, agent, version)
 
 
-_VERSIONS_PER_PAGE = 20
-
-
 def version_list(visit: Visit, id: int) -> Page:
+    """The Versions tab. The chosen version is compared with the one before it, or with the current one."""
     agent = actions.get_agent(visit.tenant, id)
     chosen = actions.get_version(agent, visit.number("version") or agent.version)
-    # Versions are numbered without gaps, so the page that holds the chosen one is known.
+    # Versions are numbered without gaps, so the page that holds the chosen one can be computed.
     number = visit.number("page") or (agent.version - chosen.number) // _VERSIONS_PER_PAGE + 1
     page = Paginator(actions.list_versions(visit.tenant, id), _VERSIONS_PER_PAGE).get_page(number)
     rows = list(page)
@@ -171,31 +148,38 @@ def roll_back(visit: Visit, form: Form, id: int, number: int) -> Redirect:
     back, seen = visit.url("agent-versions", id, chat=visit.query.get("chat")), number_or_zero(form["version"]) or None
     try:
         agent = actions.roll_back_agent(visit.actor, id, number, seen_version=seen)
-    except (Invalid, actions.VersionConflict) as refusal:
-        return Redirect(back, f"Not rolled back. {refusal.message}", failed=True)
+    except (Invalid, actions.VersionConflict) as error:
+        return Redirect(back, f"Not rolled back. {error.message}", failed=True)
     if agent.version == seen:
         return Redirect(back, f"Nothing has changed: the current version is the same as version {number}.")
     return Redirect(back, f"Rolled back to version {number}, as version {agent.version}.")
 
 
-def _agent_page(visit: Visit, agent: Agent, tab: str, context: Mapping[str, Any], *fragments: str) -> Page:
+def remove(visit: Visit, form: Form, id: int) -> Redirect:
+    actions.remove_agent(visit.actor, id)
+    return Redirect(visit.url("agents"), "Removed the agent. Its runs stay readable.")
+
+
+def _agent_page(visit: Visit, agent: Agent, tab: str, context: Mapping[str, Any]) -> Page:
+    """A tab of one agent, inside the layout that has its heading and its chat."""
     visit = chat.with_conversation(visit)
-    talk = chat.read_chat(visit, agent)
-    live = ("agents/head.html", "agents/chat_turns.html", "agents/chat_dock.html", *fragments)
+    shown_chat = chat.read_chat(visit, agent)
+    live = ("agents/detail/head.html", "agents/detail/chat_turns.html", "agents/detail/chat_dock.html")
     return Page(
-        f"agents/{tab}.html",
+        f"agents/detail/{tab}.html",
         agent.name,
         "agents",
-        {"visit": visit, "agent": agent, "tab": tab, "chat": talk, **context},
+        {"visit": visit, "agent": agent, "tab": tab, "chat": shown_chat, **context},
         live,
-        pinned={"chat": talk.key},
-        tree=talk.latest.id if talk.latest else None,
-        streamed_run=talk.latest.id if talk.latest else None,
-        writing=talk.writing,
+        pinned={"chat": shown_chat.key},
+        tree=shown_chat.latest.id if shown_chat.latest else None,
+        streamed_run=shown_chat.latest.id if shown_chat.latest else None,
+        writing=shown_chat.writing,
     )
 
 
 def _edited_version(visit: Visit, form: Form, id: int) -> tuple[int, Definition]:
+    """The version that the form was opened with, and its definition. Only changes from that are saved."""
     visit.actor.require(Permission.ADMINISTER)
     agent = actions.get_agent(visit.tenant, id)
     version = actions.get_version(agent, number_or_zero(form["version"]) or agent.version)
@@ -209,5 +193,5 @@ def _warnings(agent: Agent) -> list[str]:
 def _saved(visit: Visit, agent: Agent, base_version: int) -> Redirect:
     if agent.version == base_version:
         return Redirect(visit.here(), "Nothing has changed.")
-    but = ", with warnings under Settings" if _warnings(agent) else ""
-    return Redirect(visit.here(), f"Saved {agent.name} as version {agent.version}{but}.")
+    warned = ", with warnings under Settings" if _warnings(agent) else ""
+    return Redirect(visit.here(), f"Saved {agent.name} as version {agent.version}{warned}.")

@@ -1,4 +1,4 @@
-"""The audit log: its list, one entry, and the spreadsheet."""
+"""The audit log: the list with its filters, one entry, and the CSV export."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
@@ -11,7 +11,7 @@ from handrail_server.dashboard.pages.audit.presenters import (
     changes_in,
     colour_and_icon,
     describe_entry,
-    facts_in,
+    other_details,
     without_secrets,
 )
 from handrail_server.dashboard.pages.base.csv_export import csv_download
@@ -22,18 +22,18 @@ from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.models import AuditEntry
 
 _PER_PAGE = 50
-_SAMPLE = 500
+_ENTRIES_FOR_OPTIONS = 500
 _FILTERS = ("actor", "action", "target", "from", "to")
 
 
 def entry_list(visit: Visit) -> Page:
-    # The choices come from the latest entries, since finding every actor and action would read the whole log.
-    latest = list(audit.list_entries(visit.actor).values_list("actor", "action")[:_SAMPLE])
-    filters, faults = _filters(visit), {}
+    # The filters offer the actors and actions of the latest entries. Finding all of them would read the whole log.
+    latest = list(audit.list_entries(visit.actor).values_list("actor", "action")[:_ENTRIES_FOR_OPTIONS])
+    filters, errors = _filters(visit), {}
     try:
         entries = _filtered(visit)
-    except Invalid as invalid:
-        entries, faults = AuditEntry.objects.none(), invalid.fields
+    except Invalid as error:
+        entries, errors = AuditEntry.objects.none(), error.fields
     if before := visit.number("before"):
         entries = entries.filter(id__lt=before)
     shown = list(entries[: _PER_PAGE + 1])
@@ -45,8 +45,8 @@ def entry_list(visit: Visit) -> Page:
         "subjects": subjects.items(),
         "actions": sorted({*(action for _, action in latest), filters.get("action", "")} - {"", *subjects}),
         "filters": filters,
-        "faults": faults,
-        "fault": " ".join(text for texts in faults.values() for text in texts),
+        "errors": errors,
+        "error": " ".join(text for texts in errors.values() for text in texts),
         "export_url": visit.url("audit-export", **filters),
     }
     return Page("audit/page.html", "Audit", "audit", context, ("audit/list.html",))
@@ -59,7 +59,7 @@ def entry_detail(visit: Visit, id: int) -> Page:
         "entry": found,
         "sentence": describe_entry(found),
         "changes": changes_in(found),
-        "facts": facts_in(found),
+        "facts": other_details(found),
         "run_id": number_or_zero(target if kind == "run" else str(found.details.get("run_id"))),
     }
     return Page("audit/entry.html", f"Audit entry {id}", "audit", context)
@@ -67,10 +67,10 @@ def entry_detail(visit: Visit, id: int) -> Page:
 
 def export_csv(visit: Visit) -> Download:
     header = ("id", "time", "actor", "action", "target", "summary", "details")
-    return csv_download(f"audit-{visit.tenant.slug}.csv", header, _cells(_filtered(visit)))
+    return csv_download(f"audit-{visit.tenant.slug}.csv", header, _csv_rows(_filtered(visit)))
 
 
-def _cells(entries: QuerySet[AuditEntry]) -> Iterator[tuple[object, ...]]:
+def _csv_rows(entries: QuerySet[AuditEntry]) -> Iterator[tuple[object, ...]]:
     for batch in audit.in_batches(entries):
         for each in batch:
             at, details = each.inserted_at.isoformat(timespec="seconds"), to_json(without_secrets(each.details))

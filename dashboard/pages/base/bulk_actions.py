@@ -1,4 +1,4 @@
-"""Doing one thing to each ticked row of a list, and accounting for every one of them."""
+"""Applies one action to each ticked row of a list, and reports what happened to every row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,30 +21,36 @@ class RowResult(NamedTuple):
 
 @dataclass(frozen=True)
 class BulkResult:
+    """The report above the list, such as "Cancelled 3 of 4 runs"."""
+
     verb: str
     noun: str
-    """Also the name of a row's address."""
+    """What a row is. This is also the name of the route that shows one."""
     done: list[RowResult]
-    undone: list[RowResult]
+    failed: list[RowResult]
 
     @property
     def total(self) -> int:
-        return len(self.done) + len(self.undone)
+        return len(self.done) + len(self.failed)
 
 
 def apply_to_ticked_rows(
-    visit: Visit, form: Form, back: str, verb: str, noun: str, act: Callable[[int], RowResult]
+    visit: Visit, form: Form, list_route: str, verb: str, noun: str, act: Callable[[int], RowResult]
 ) -> Redirect | Redisplay:
-    """Each row stands alone: one that is refused keeps no other from being done."""
+    """Calls `act` with each ticked id. An error in one row doesn't stop the others."""
     visit.actor.require(Permission.OPERATE)
     ids = sorted({number_or_zero(key.removeprefix("pick-")) for key in form if key.startswith("pick-")} - {0})
     if not 0 < len(ids) <= _MAX_ROWS:
-        return Redirect(visit.beside(back), f"Nothing was done. Tick from 1 to {_MAX_ROWS} {noun}s first.", failed=True)
-    account = BulkResult(verb, noun, [], [])
+        return Redirect(
+            visit.url_with_same_query(list_route),
+            f"Nothing was done. Tick from 1 to {_MAX_ROWS} {noun}s first.",
+            failed=True,
+        )
+    result = BulkResult(verb, noun, [], [])
     for id in ids:
         try:
-            account.done.append(act(id))
-        except RequestError as refusal:
-            account.undone.append(RowResult(id, refusal.message))
-    kept = {"reason": form["reason"]} if account.undone else {}
-    return Redisplay(visit.beside(back), Draft("batch", kept, result=account))
+            result.done.append(act(id))
+        except RequestError as error:
+            result.failed.append(RowResult(id, error.message))
+    kept = {"reason": form["reason"]} if result.failed else {}
+    return Redisplay(visit.url_with_same_query(list_route), Draft("batch", kept, result=result))

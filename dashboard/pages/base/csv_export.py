@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it was meant: in UTF-8, and with no cell that runs as a formula."""
+"""CSV downloads that are safe to open in a spreadsheet: marked as UTF-8, and with no cell that runs as a formula."""
 
 import csv
 import io
@@ -10,12 +10,12 @@ from itertools import chain
 from handrail_server.dashboard.pages.base.responses import Download
 
 _BYTE_ORDER_MARK = "\ufeff"
-# Where the separator is a semicolon or a tab, a cell can also begin in the middle of ours.
+# Matches where a formula could begin. A spreadsheet that splits on semicolons or tabs may see a new cell inside ours.
 _FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r\n])')
 
 
 def csv_download(filename: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Download:
-    """Numbers stay numbers, and None is an empty cell. `rows` is read as `Download.texts` is."""
+    """None becomes an empty cell. `rows` is read lazily, under the same rules as `Download.texts`."""
     return Download(filename, "text/csv; charset=utf-8", _lines(chain([header], rows)))
 
 

@@ -1,4 +1,4 @@
-"""The sections of the dashboard, from which the navigation, the palette and the list of keys are drawn."""
+"""The dashboard's main sections. The sidebar, the command palette and the list of shortcuts are built from them."""
 
 from typing import NamedTuple
 
@@ -7,14 +7,14 @@ from handrail_server.tenants.roles import Actor, Permission
 
 class Section(NamedTuple):
     name: str
-    """Of its address."""
+    """Its label, and the name of its route."""
     icon: str
     key: str
-    """What follows `g`."""
+    """The key to press after `g` to go there."""
     group: str = ""
-    """A phone shows those without one, and keeps the rest under "More"."""
+    """Its heading in the sidebar. On a phone, sections that have a group are under "More"."""
     needs: Permission = Permission.READ
-    barred: str = ""
+    disabled_reason: str = ""
     """Why this member can't open it."""
 
 
@@ -33,4 +33,7 @@ _SECTIONS = (
 
 
 def sections_for(actor: Actor) -> list[Section]:
-    return [each if actor.may(each.needs) else each._replace(barred=actor.why_not(each.needs)) for each in _SECTIONS]
+    return [
+        each if actor.may(each.needs) else each._replace(disabled_reason=actor.why_not(each.needs))
+        for each in _SECTIONS
+    ]

@@ -1,4 +1,4 @@
-"""What views return, and how a page becomes HTML: whole for a request, or as its live fragments for a socket."""
+"""What a view can return, and how a `Page` is rendered: in full for a request, or as live fragments for a socket."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,39 +19,45 @@ from handrail_server.tenants.roles import Permission
 
 @dataclass(frozen=True)
 class StreamedCall:
-    """The model call whose text a page shows as it arrives."""
+    """The model call whose text a page shows while it arrives."""
 
     step: int
     attempt: int
 
     @classmethod
-    def by(cls, live: engine.Run | None, outlook: RunStatus) -> "StreamedCall | None":
-        if live and live.request and not live.request.summary and outlook.state == "running":
+    def of(cls, live: engine.Run | None, run_status: RunStatus) -> "StreamedCall | None":
+        """The call that the run is waiting for, if any. A compaction's summary is not streamed."""
+        if live and live.request and not live.request.summary and run_status.state == "running":
             return cls(live.step, live.request.attempt)
         return None
 
 
 @dataclass(frozen=True)
 class Page:
+    """A full page, and what its socket needs in order to keep it up to date."""
+
     template: str
     title: str
     section: str
-    """The entry of the navigation that it belongs under."""
+    """The entry of the navigation to highlight."""
     context: Mapping[str, Any]
     fragments: tuple[str, ...] = ()
-    """The templates that are kept live. Each draws one element, with an id and `hx-swap-oob="morph"`."""
+    """The templates that are kept live. Each renders one element, with an id and `hx-swap-oob="morph"`."""
     pinned: Mapping[str, object] = field(default_factory=dict)
-    """Parameters that make the socket keep a choice that the page made by itself."""
+    """Query parameters to add to the socket's URL, so that updates keep a choice that the view made by itself."""
     every_tree: bool = False
+    """Whether a change to any of the tenant's runs updates the page."""
     tree: int | None = None
-    """The root run whose changes the page shows, unless it shows those of every tree."""
+    """Otherwise, the id of the root run whose tree the page shows."""
     streamed_run: int | None = None
+    """The id of the run whose streamed text the socket subscribes to."""
     writing: StreamedCall | None = None
+    """That run's current model call, if the page is to show its text now."""
 
 
 @dataclass(frozen=True)
 class Partial:
-    """A piece of a page, for htmx to put in place."""
+    """A part of a page, which htmx loads and puts in place."""
 
     template: str
     context: Mapping[str, Any]
@@ -59,17 +65,19 @@ class Partial:
 
 @dataclass(frozen=True)
 class Download:
-    """A file to save. Refuse before returning it: by the time that `texts` is read, the answer has begun."""
+    """A file to save. Raise any error before returning it, because the response has begun when `texts` is read."""
 
     filename: str
     content_type: str
     texts: Iterable[str]
-    """Read a little at a time, on changing threads. So query in batches, and hold no cursor (`QuerySet.iterator`)."""
+    """The content, which is read piece by piece and not always on the same thread. So query in batches, and don't hold
+    a database cursor as `QuerySet.iterator` does.
+    """
 
 
 @dataclass(frozen=True)
 class Redirect:
-    """The form did its work. Go on to `url`."""
+    """Sends the browser to `url`, which shows `notice` as a toast. The toast is red if `failed` is set."""
 
     url: str
     notice: str = ""
@@ -78,7 +86,7 @@ class Redirect:
 
 @dataclass(frozen=True)
 class Redisplay:
-    """The form was refused. Show the page at `url` with what was typed."""
+    """Answers a POST with the page at `url`, showing the `draft`: what was typed, and its errors or its result."""
 
     url: str
     draft: Draft
@@ -86,29 +94,30 @@ class Redisplay:
 
 def render_page(request: HttpRequest, visit: Visit, page: Page) -> HttpResponse:
     memberships = Member.objects.filter(user_id=visit.actor.user_id or 0).order_by("tenant__slug")
-    whole = {
+    layout_context = {
         "tenants": memberships.values_list("tenant__slug", flat=True),
         "live_url": visit.here(**page.pinned),
     }
-    return render(request, page.template, _context(visit, page) | whole, status=visit.draft.status)
+    return render(request, page.template, _context(visit, page) | layout_context, status=visit.draft.status)
 
 
-def render_partial(request: HttpRequest, visit: Visit, part: Partial) -> HttpResponse:
-    return render(request, part.template, {"visit": visit, **part.context})
+def render_partial(request: HttpRequest, visit: Visit, partial: Partial) -> HttpResponse:
+    return render(request, partial.template, {"visit": visit, **partial.context})
 
 
 def render_fragments(visit: Visit, page: Page, csrf_token: str) -> dict[str, str]:
+    """The HTML of the page's live fragments, by template name. The inbox count is live on every page."""
     context = _context(visit, page) | {"csrf_token": csrf_token}
-    return {name: render_to_string(name, context) for name in ("shell/inbox_count.html", *page.fragments)}
+    return {name: render_to_string(name, context) for name in ("base/inbox_count.html", *page.fragments)}
 
 
 def _context(visit: Visit, page: Page) -> dict[str, Any]:
-    actor = visit.actor
+    """What every template has. `cannot.administer`, for example, says why the member lacks that permission."""
     return {
         "visit": visit,
         "page": page,
         "draft": visit.draft,
-        "cannot": {each.name.lower(): "" if actor.may(each) else actor.why_not(each) for each in Permission},
+        "cannot": {each.name.lower(): visit.disabled_reason(each) for each in Permission},
         "inbox_count": access.list_asks(visit.tenant, "open").count(),
         **page.context,
     }

@@ -1,4 +1,4 @@
-"""Text from a browser is cleaned once, here, before any of it can reach the database."""
+"""Cleans all text from a browser, before any of it can reach the database."""
 
 from collections import defaultdict
 
@@ -10,21 +10,23 @@ from handrail_server.dashboard.pages.base.forms.drafts import Form
 
 
 def clean_request(request: HttpRequest) -> None:
-    """In place, since django-axes stores what it finds in the request."""
+    """Cleans the query, the form and the session key in place, because django-axes stores what is in the request."""
     request.GET, request.POST = _cleaned(request.GET), _cleaned(request.POST)  # type: ignore[assignment]
     request.session = session_for(request.session.session_key)
 
 
 def session_for(key: str | None) -> SessionStore:
+    """The session with this key, or an empty one if the key is malformed."""
     return SessionStore(key if key and key.isascii() and key.isalnum() else None)
 
 
 def read_query(query: QueryDict) -> dict[str, str]:
+    """The last value of each parameter, cleaned."""
     return {clean_text(key): clean_text(values[-1]) for key, values in query.lists()}
 
 
 def read_form(request: HttpRequest) -> Form:
-    """Browsers send every line break as CR LF, which nobody typed."""
+    """The posted fields, cleaned. Browsers send every line break as CR LF, which is turned back into LF."""
     return defaultdict(str, {key: text.replace("\r\n", "\n") for key, text in read_query(request.POST).items()})
 
 

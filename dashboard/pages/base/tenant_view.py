@@ -1,4 +1,12 @@
-"""The one door to a tenant's pages: it finds the member, and turns what a view returns into a response."""
+"""`TenantView`, through which every page of a tenant is routed.
+
+It finds the signed-in member, calls a view function with a `Visit`, and turns what that returns into a response:
+
+    path("vault/credentials/new", TenantView(views.credential_editor, views.save_credential), name="credential-new")
+
+An error that the function raises becomes an error page. A live page's socket reaches the same function through
+`resolve_address`.
+"""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -39,12 +47,14 @@ _NO_PAGE = "There is no page at this address."
 
 @dataclass(frozen=True)
 class TenantView:
+    """A Django view that is made of one function for each kind of request."""
+
     get: Callable[..., Page | Redirect | Download] | None = None
-    """Takes the visit and the path's arguments."""
+    """Called with the visit and the route's arguments."""
     post: Callable[..., Redirect | Redisplay] | None = None
-    """Takes the visit, the form and the path's arguments."""
+    """Called with the visit, the posted form and the route's arguments."""
     htmx: Callable[..., Partial] | None = None
-    """Answers htmx in place of `post` or, with none, of `get`."""
+    """Answers a request from htmx. It takes the place of `post`, or of `get` if there is no `post`."""
 
     def __call__(self, request: HttpRequest, slug: str, **arguments: object) -> HttpResponseBase:
         clean_request(request)
@@ -52,9 +62,9 @@ class TenantView:
             return _to_sign_in(request, slug)
         try:
             visit = Visit(actor_in(request.user, slug), request.path, read_query(request.GET))
-            response = self._answer(request, request.user, visit, arguments)
-        except RequestError as refusal:
-            response = error_pages.error_page(request, refusal)
+            response = self._respond(request, request.user, visit, arguments)
+        except RequestError as error:
+            response = error_pages.error_page(request, error)
         except Error as error:
             if not is_temporary(error):
                 raise
@@ -64,7 +74,9 @@ class TenantView:
         patch_vary_headers(response, ["HX-Request"])
         return response
 
-    def _answer(self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]) -> HttpResponseBase:
+    def _respond(
+        self, request: HttpRequest, user: User, visit: Visit, arguments: dict[str, object]
+    ) -> HttpResponseBase:
         posted = request.method == "POST"
         result: Page | Redirect | Redisplay | Download
         if self.htmx and "HX-Request" in request.headers and posted == bool(self.post):
@@ -89,7 +101,7 @@ class TenantView:
 
 @dataclass(frozen=True)
 class Address:
-    """Where one of a tenant's pages is."""
+    """A tenant's page at one URL. It can be opened many times, and for different members."""
 
     slug: str
     path: str
@@ -104,6 +116,7 @@ class Address:
 
 
 def resolve_address(url: str) -> Address:
+    """Finds the page at a URL, without checking access. Raises `NotFound` unless it is a page of a tenant."""
     try:
         parts = urlsplit(url)
         match = resolve(parts.path)
@@ -117,13 +130,13 @@ def resolve_address(url: str) -> Address:
 
 
 def open_page(user: User, url: str, draft: Draft | None = None) -> tuple[Visit, Page]:
-    """The page that `user` would get at `url`, or the refusal."""
+    """The page that `user` gets at `url`. Raises the same errors as a request for it would."""
     address = resolve_address(url)
     return address.open(actor_in(user, address.slug), draft)
 
 
 def _to_sign_in(request: HttpRequest, slug: str) -> HttpResponse:
-    # A form's target, or a piece of a page, is no place to come back to.
+    # After signing in, the browser can return only to a full page, not to a form's action or a partial.
     is_page = request.method == "GET" and "HX-Request" not in request.headers
     back = request.get_full_path() if is_page else reverse("inbox", args=[slug])
     url = f"{reverse('sign-in')}?{urlencode({'next': back})}"

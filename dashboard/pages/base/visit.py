@@ -1,37 +1,46 @@
-"""A member at one address in one tenant: all that a page depends on, whether a request or a socket asks for it."""
+"""`Visit`, the first argument of every view inside a tenant. It stands where a plain Django view has its request.
 
-from collections.abc import Mapping
+A live page is rendered first for an HTTP request, and again by its socket whenever something changes. A socket has no
+request, so a visit holds all that a page may depend on: the member, the path and the query.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from urllib.parse import urlencode
 
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
 from django.urls import reverse
 
+from handrail.providers import SCRIPTED
 from handrail_server.dashboard.pages.base.forms.drafts import Draft
 from handrail_server.dashboard.pages.base.navigation import Section, sections_for
 from handrail_server.tenants.accounts import members
 from handrail_server.tenants.base.errors import NotFound
+from handrail_server.tenants.base.idempotency import IdempotencyKey, make_idempotency_key
 from handrail_server.tenants.base.lookup import MAX_ID
-from handrail_server.tenants.models import Member, Provider, Tenant, User
-from handrail_server.tenants.roles import Actor
+from handrail_server.tenants.models import Member, Tenant, User
+from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault import vault_models
+
+PAGE_SIZE = 50
 
 
 @dataclass(frozen=True)
 class Visit:
+    """One member at one URL of a tenant."""
+
     actor: Actor
     path: str
     query: Mapping[str, str]
     draft: Draft = field(default_factory=Draft)
+    """The form that was just posted, if this page is shown in reply to it."""
 
     @property
     def tenant(self) -> Tenant:
         return self.actor.tenant
-
-    @cached_property
-    def scripted_models(self) -> frozenset[str]:
-        scripted = vault_models.list_models(self.tenant).filter(provider=Provider.SCRIPTED)
-        return frozenset(scripted.values_list("name", flat=True))
 
     @cached_property
     def user(self) -> User:
@@ -39,29 +48,62 @@ class Visit:
 
     @cached_property
     def sections(self) -> list[Section]:
+        """The entries of the navigation."""
         return sections_for(self.actor)
 
+    @cached_property
+    def scripted_models(self) -> frozenset[str]:
+        """The names of the vault's models that play a script. Pages label them."""
+        scripted = vault_models.list_models(self.tenant).filter(provider=SCRIPTED)
+        return frozenset(scripted.values_list("name", flat=True))
+
+    @cached_property
+    def default_model(self) -> str | None:
+        """The name of the model that an agent uses if it names none."""
+        return vault_models.list_models(self.tenant).filter(is_default=True).values_list("name", flat=True).first()
+
     def url(self, name: str, *arguments: object, **query: object) -> str:
+        """The URL of the named route in this tenant. Query parameters with an empty value are left out."""
         return _with_query(reverse(name, args=[self.tenant.slug, *arguments]), query)
 
     def here(self, **changes: object) -> str:
-        """This address with some parameters changed. An empty value drops one."""
+        """The current URL with some query parameters changed. An empty value removes a parameter."""
         return _with_query(self.path, {**self.query, **changes})
 
-    def beside(self, name: str) -> str:
-        """Another address with this one's parameters, so that a form leads back to its page as it was."""
+    def url_with_same_query(self, name: str) -> str:
+        """The URL of another route with the current query, so that a form leads back to the same filters."""
         return _with_query(self.url(name), self.query)
 
     def number(self, parameter: str) -> int:
+        """A query parameter as a number, or 0 if it is missing or malformed."""
         return number_or_zero(self.query.get(parameter, ""))
+
+    def paginate(
+        self, rows: QuerySet[Any] | Sequence[Any], *, size: int | None = None, parameter: str = "page"
+    ) -> "Page[Any]":
+        """The page of `rows` whose number is in the query `parameter`."""
+        return Paginator(rows, size or PAGE_SIZE).get_page(self.number(parameter) or 1)
+
+    def disabled_reason(self, permission: Permission) -> str:
+        """Why the member can't use a control that needs this permission. Empty if they can."""
+        return "" if self.actor.may(permission) else self.actor.why_not(permission)
+
+    def idempotency_key(self, *values: object) -> IdempotencyKey:
+        """A key that makes a form act only once if the same member posts the same `values` to it twice.
+
+        That happens on a double click or a reload. Most forms pass their hidden field `once`, which differs from one
+        use of the form to the next, so that someone can still send the same text again on purpose.
+        """
+        return make_idempotency_key(self.actor, self.path, repr(values), None)
 
 
 def number_or_zero(text: str) -> int:
-    """For ids and places in addresses and hidden fields. No row has the id 0."""
+    """Parses an id or a position from a URL or a hidden field. Anything malformed gives 0, which is no row's id."""
     return int(text) if text.isascii() and text.isdigit() and len(text) < len(str(MAX_ID)) else 0
 
 
 def actor_in(user: User, slug: str) -> Actor:
+    """The user as a member of the tenant. The error doesn't reveal whether a tenant of that name exists."""
     if member := Member.objects.select_related("tenant", "user").filter(user=user, tenant__slug=slug).first():
         return members.actor_for(member)
     raise NotFound("There is no such tenant, or you are not a member of it.")

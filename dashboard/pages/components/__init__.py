@@ -1,1 +1,1 @@
-"""Presenters that several features use: charts, costs, Markdown, long texts and state badges."""
+"""Presenters that several features share: badges, charts, costs, Markdown and long texts."""

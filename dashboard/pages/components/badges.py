@@ -1,4 +1,4 @@
-"""The colour, icon and word of each state. No state is told by its colour alone."""
+"""The colour, icon and word that show each state. No state is shown by its colour alone."""
 
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ class Badge(NamedTuple):
 
 
 BADGES = {
+    # Runs
     "queued": Badge("grey", "queued", "Queued"),
     "running": Badge("blue", "running", "Running"),
     "awaiting_children": Badge("blue", "half", "Awaiting children"),

@@ -1,7 +1,4 @@
-"""What runs have used, and how that stands against their limits.
-
-JOINED: Sums of model calls, and how a month's spend stands against the budget.
-"""
+"""Token counts and costs, and the gauges that compare them with a usage limit or the monthly budget."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from handrail_server.agents.config.cache import current_config
-from handrail_server.dashboard.templatetags.pages import brief
+from handrail_server.dashboard.pages.components.formatting import short_number
 from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.engine.limits.amounts import Amount, Caps
 from handrail_server.runs.engine.limits.usage_limits import limits_of_run
@@ -23,11 +20,11 @@ _LABELS = {
     "max_requests": "Model calls",
     "max_tool_calls": "Tool calls",
 }
-_NEARLY_ALL = 80
+_WARNING_PERCENT = 80
 
 
 class RunUsage(NamedTuple):
-    """Each field is a column of a run."""
+    """What a run, a tree or a single step has used. Each field is a column of `Run`."""
 
     requests: int
     tool_calls: int
@@ -37,7 +34,7 @@ class RunUsage(NamedTuple):
     unpriced_calls: int
 
     @classmethod
-    def by(cls, run: Run) -> "RunUsage":
+    def of(cls, run: Run) -> "RunUsage":
         return cls(*(getattr(run, name) for name in cls._fields))
 
     @property
@@ -48,54 +45,15 @@ class RunUsage(NamedTuple):
     def price(self) -> str:
         return self.price_in(format_dollars)
 
-    def price_in(self, money: Callable[[int], str]) -> str:
-        """What has no price is never shown as free."""
+    def price_in(self, format_money: Callable[[int], str]) -> str:
+        """The cost as text. Calls to a model without prices are never shown as free."""
         if not self.unpriced_calls:
-            return money(self.cost)
-        return f"{money(self.cost)} + unpriced" if self.cost else "Unpriced"
-
-
-class Gauge(NamedTuple):
-    label: str
-    used: str
-    limit: str
-    percent: int
-    whose: str
-
-    @property
-    def colour(self) -> str:
-        return "red" if self.percent >= 100 else "amber" if self.percent >= _NEARLY_ALL else "blue"
-
-
-def limit_gauges(run: Run, conversation: State, spent: RunUsage) -> dict[str, Gauge]:
-    """For each kind of limit, the tightest that covers the run and those below it, by the policies of today."""
-    latest = conversation.run if conversation.run and conversation.run.id == run.id else None
-    of_message = msgspec.convert(run.limits, Caps) if run.limits else None
-    layers = limits_of_run(current_config(run.tenant_id), run.agent_id, of_message, is_root=not run.lineage)
-    raised = latest.raised if latest else _raised(run) if any(caps.asks for _, caps in layers) else {}
-    limits = [
-        (max(limit, raised.get(name, 0)) if caps.asks else limit, name, whose)
-        for whose, caps in layers
-        for name, limit in caps.limits.items()
-    ]
-    used = Amount(spent.requests, spent.tool_calls, spent.tokens, spent.cost)
-    return {
-        name: _gauge(name, getattr(used, name), limit, whose) for limit, name, whose in sorted(limits, reverse=True)
-    }
-
-
-def _gauge(name: str, used: int, limit: int, whose: str) -> Gauge:
-    shown = format_dollars if name == "max_cost_usd" else brief
-    return Gauge(_LABELS[name], shown(used), shown(limit), min(used * 100 // limit, 100) if limit else 100, whose)
-
-
-def _raised(run: Run) -> dict[str, int]:
-    raises = history.list_events(run).filter(type="limit_raised").values_list("data", flat=True)
-    return {name: limit for data in raises for name, limit in msgspec.json.decode(data)["limits"].items()}
+            return format_money(self.cost)
+        return f"{format_money(self.cost)} + unpriced" if self.cost else "Unpriced"
 
 
 class UsageTotals(NamedTuple):
-    """Each field is a column of `runs.models.Usage`."""
+    """The sum of some model calls. Each field is a column of `runs.models.Usage`."""
 
     requests: int = 0
     input_tokens: int = 0
@@ -116,14 +74,45 @@ class UsageTotals(NamedTuple):
     def price(self) -> str:
         return self.price_in(format_dollars)
 
-    def price_in(self, money: Callable[[int], str]) -> str:
+    def price_in(self, format_money: Callable[[int], str]) -> str:
         spent = RunUsage(self.requests, 0, self.input_tokens, self.output_tokens, self.cost, self.unpriced_calls)
-        return spent.price_in(money)
+        return spent.price_in(format_money)
 
     @property
     def headline(self) -> str:
-        """For where the number of unpriced calls stands beside it."""
+        """The cost for a tile, which shows the number of unpriced calls separately."""
         return format_cents(self.cost) if self.cost else self.price
+
+
+class Gauge(NamedTuple):
+    """How much of a limit is used."""
+
+    label: str
+    used: str
+    limit: str
+    percent: int
+    set_by: str
+
+    @property
+    def colour(self) -> str:
+        return "red" if self.percent >= 100 else "amber" if self.percent >= _WARNING_PERCENT else "blue"
+
+
+def limit_gauges(run: Run, conversation: State, spent: RunUsage) -> dict[str, Gauge]:
+    """A gauge for each kind of usage limit: the tightest that covers the run's subtree under today's policies."""
+    latest = conversation.run if conversation.run and conversation.run.id == run.id else None
+    message_limits = msgspec.convert(run.limits, Caps) if run.limits else None
+    layers = limits_of_run(current_config(run.tenant_id), run.agent_id, message_limits, is_root=not run.lineage)
+    raised = latest.raised if latest else _raised_limits(run) if any(caps.asks for _, caps in layers) else {}
+    limits = [
+        (max(limit, raised.get(name, 0)) if caps.asks else limit, name, set_by)
+        for set_by, caps in layers
+        for name, limit in caps.limits.items()
+    ]
+    used = Amount(spent.requests, spent.tool_calls, spent.tokens, spent.cost)
+    return {
+        name: _gauge(name, getattr(used, name), limit, set_by) for limit, name, set_by in sorted(limits, reverse=True)
+    }
 
 
 def budget_gauge(spent: int, monthly: int | None) -> Gauge | None:
@@ -131,3 +120,20 @@ def budget_gauge(spent: int, monthly: int | None) -> Gauge | None:
         return None
     percent = min(spent * 100 // monthly, 100) if monthly else 100
     return Gauge("Monthly budget", format_cents(spent), format_cents(monthly), percent, "the tenant")
+
+
+def _gauge(name: str, used: int, limit: int, set_by: str) -> Gauge:
+    format_amount = format_dollars if name == "max_cost_usd" else short_number
+    return Gauge(
+        _LABELS[name],
+        format_amount(used),
+        format_amount(limit),
+        min(used * 100 // limit, 100) if limit else 100,
+        set_by,
+    )
+
+
+def _raised_limits(run: Run) -> dict[str, int]:
+    """The limits that an admin raised, for a run whose state the conversation no longer holds."""
+    raises = history.list_events(run).filter(type="limit_raised").values_list("data", flat=True)
+    return {name: limit for data in raises for name, limit in msgspec.json.decode(data)["limits"].items()}

@@ -1,4 +1,4 @@
-"""A model's Markdown as HTML that can run nothing and load nothing."""
+"""Renders a model's Markdown as HTML that can't run script or load anything."""
 
 from functools import lru_cache
 
@@ -7,9 +7,9 @@ from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 
 PROSE_CHARS = 12_000
-"""How much of a message is shown at once. The rest loads when it is opened."""
+"""How much of a message comes with the page. The rest is loaded when someone opens it."""
 
-# An image stays a link: fetching it would tell its host whatever the model put in the URL.
+# Images are shown as links. Loading one would send its host whatever data the model put in the URL.
 _parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
 _TAGS = "a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s strong table tbody td th thead tr ul"
 _cleaner = nh3.Cleaner(
@@ -27,4 +27,4 @@ def render(text: str) -> SafeString:
 
 
 render_stored = lru_cache(maxsize=512)(render)
-"""For text that never changes, which a live page draws again several times a second."""
+"""`render` with a cache, for stored text. A live page renders the same messages several times a second."""

@@ -1,4 +1,4 @@
-"""What an empty page offers: the first thing that a tenant lacks on its way to a run."""
+"""The button on an empty page. It offers the first thing that the tenant lacks: a model, an agent or a run."""
 
 from typing import NamedTuple
 
@@ -12,17 +12,17 @@ class NextStep(NamedTuple):
     advice: str
     label: str
     url: str
-    barred: str
+    disabled_reason: str
 
 
 def next_step(visit: Visit) -> NextStep:
     def step(advice: str, label: str, route: str, needed: Permission) -> NextStep:
-        return NextStep(advice, label, visit.url(route), "" if visit.actor.may(needed) else visit.actor.why_not(needed))
+        return NextStep(advice, label, visit.url(route), visit.disabled_reason(needed))
 
     if actions.list_agents(visit.tenant).exists():
         return step("Send an agent a message, and follow its work live.", "Start a run", "run-new", Permission.SEND)
     if vault_models.list_models(visit.tenant).exists():
         advice = "An agent is a name, a prompt and a model."
         return step(advice, "Create an agent", "agent-new", Permission.ADMINISTER)
-    advice = "Agents need a model first. A scripted one takes no key."
+    advice = "Agents need a model first. A scripted model lets you try Handrail without an API key."
     return step(advice, "Add a model", "model-new", Permission.ADMINISTER)

@@ -1,4 +1,4 @@
-"""Text of any size, of which a page carries only what is cheap."""
+"""Text of any size, for a page. A large text is left out, and is loaded when someone opens it."""
 
 import json
 from dataclasses import dataclass, replace
@@ -13,36 +13,39 @@ from handrail_server.dashboard.pages.components.invisible_characters import esca
 from handrail_server.tenants.base.errors import NotFound
 
 INLINE_BYTES = 2048
-_OPEN_CHARS, _OPEN_LINES = 400, 10
+_SHORT_CHARS, _SHORT_LINES = 400, 10
 _GIST_CHARS = 160
 
 
 @dataclass(frozen=True)
 class Payload:
+    """Arguments, a result or an event's data. Unless it is short, it is collapsed to one line."""
+
     url: str
-    """Where all of it is."""
+    """Where the full text is served."""
     size: int
     text: str | None = None
-    """None if it is too large to come with the page."""
+    """None if the text is too large to come with the page."""
     gist: str = ""
+    """The line that is shown while it is collapsed."""
     is_code: bool = True
     html: SafeString | None = None
-    """Set for a model's Markdown."""
+    """The rendered text, if it is a model's Markdown."""
 
     @property
     def is_short(self) -> bool:
-        return self.text is not None and len(self.text) <= _OPEN_CHARS and self.text.count("\n") < _OPEN_LINES
+        return self.text is not None and len(self.text) <= _SHORT_CHARS and self.text.count("\n") < _SHORT_LINES
 
 
 @dataclass(frozen=True)
 class Prose:
-    """A message that is there to be read, so it gets more room than a payload."""
+    """A message. It is meant to be read, so much more of it comes with the page than of a payload."""
 
     text: str
     html: SafeString | None
-    """None for what a person wrote, which is shown as it was typed."""
+    """None for a person's message, which is shown as it was typed."""
     whole: Payload | None
-    """Set if `text` is only the beginning."""
+    """The full text, if `text` is only its beginning."""
 
 
 def payload(value: Any, url: str, *, is_code: bool = True) -> Payload:
@@ -52,14 +55,14 @@ def payload(value: Any, url: str, *, is_code: bool = True) -> Payload:
 
 
 def markdown_payload(text: str, url: str) -> Payload:
-    """What a model wrote for another to read, such as a task or a report."""
+    """A payload that one model wrote for another, such as a task or a report. A short one is rendered."""
     plain = payload(text, url, is_code=False)
     return replace(plain, html=markdown.render_stored(text)) if plain.is_short else plain
 
 
 def prose(text: str, url: str, *, is_markdown: bool) -> Prose:
     head = text[: markdown.PROSE_CHARS]
-    whole = Payload(url, len(text.encode()), gist="Cut here. Show all of it", is_code=False) if head != text else None
+    whole = Payload(url, len(text.encode()), gist="Show the full text", is_code=False) if head != text else None
     return Prose(head, markdown.render_stored(head) if is_markdown else None, whole)
 
 
@@ -77,6 +80,7 @@ def one_line(text: str) -> str:
 
 
 def full_text_partial(visit: Visit, parts: dict[str, Any]) -> Partial:
+    """The one of `parts` that the query parameter `part` names."""
     if (value := parts.get(visit.query.get("part", ""))) is None:
-        raise NotFound("It has no such part.")
-    return Partial("whole_text/text.html", {"text": pretty(value)})
+        raise NotFound("There is no such part.")
+    return Partial("components/full_text.html", {"text": pretty(value)})

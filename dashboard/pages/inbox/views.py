@@ -1,7 +1,4 @@
-"""The inbox: what waits for a person, and what people have decided.
-
-JOINED: Taking an ask's form: a reply, a verdict on a call, or an edit that is to be looked over first.
-"""
+"""The inbox: the list of open or decided asks, one ask beside it, and deciding asks."""
 
 import json
 from typing import Any
@@ -10,14 +7,14 @@ from django.db.models import Q
 
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.base.bulk_actions import RowResult, apply_to_ticked_rows
-from handrail_server.dashboard.pages.base.forms.drafts import Draft, Form, draft_with_errors
+from handrail_server.dashboard.pages.base.forms.drafts import Draft, Form
 from handrail_server.dashboard.pages.base.responses import Page, Partial, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
 from handrail_server.dashboard.pages.components.next_step import next_step
 from handrail_server.dashboard.pages.components.payloads import full_text_partial
 from handrail_server.dashboard.pages.inbox.forms import (
-    LIMIT_UNITS,
     Decision,
+    draft_for_error,
     read_decision,
     require_reviewable,
 )
@@ -27,18 +24,16 @@ from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.models import Ask
 from handrail_server.runs.queries import access, history
 from handrail_server.runs.queries.status import statuses_of
-from handrail_server.tenants.base.errors import Forbidden, Invalid, RequestError
-from handrail_server.tenants.base.idempotency import make_idempotency_key
-from handrail_server.tenants.roles import Permission
+from handrail_server.tenants.base.errors import RequestError
 
 _PER_PAGE = 50
-_LAST_PAGE = 1_000_000
+_MAX_PAGE = 1_000_000
 _LAST_TURNS = 3
 
 
 def inbox(visit: Visit, id: int | None = None) -> Page:
-    """Without an id the first ask is open beside the list, and stays so when the list changes."""
-    listing = _listing(visit)
+    """Without an id, the first ask is shown beside the list. It is pinned, so it stays there when the list changes."""
+    listing = _list_context(visit)
     ask: Ask | None
     if id is not None:
         ask = access.get_ask(visit.tenant, id)
@@ -49,31 +44,82 @@ def inbox(visit: Visit, id: int | None = None) -> Page:
         "inbox/page.html",
         "Inbox",
         "inbox",
-        {**listing, **(_detail(visit, ask) if ask else {}), "picked": id is not None},
+        {**listing, **(_detail_context(visit, ask) if ask else {}), "picked": id is not None},
         ("inbox/tabs.html", "inbox/list.html", "inbox/detail.html"),
         pinned={} if id else {"first": ask.id if ask else "none"},
         tree=ask.root_run_id if ask else None,
     )
 
 
-def redirect_to_ask(visit: Visit, id: int) -> Redirect:
-    return Redirect(visit.url("ask", access.get_ask(visit.tenant, id).id))
+def decide(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
+    """Handles the form of an ask, from the inbox or from the page of a run.
+
+    The verdict `review` decides nothing. It shows the differences of an edit, which can then be approved.
+    """
+    ask = access.get_ask(visit.tenant, id)
+    back = visit.url("run", run_id) if (run_id := number_or_zero(form["run"])) else visit.url("ask", id)
+    try:
+        if ask.kind == "approval" and form["verdict"] == "review":
+            require_reviewable(visit, ask, form["arguments"])
+            return Redisplay(back, Draft(f"ask-{id}", dict(form)))
+        decision = read_decision(ask, form)
+        # With this key, a double click doesn't fail with "already decided".
+        key = visit.idempotency_key(to_json(decision))
+        ask_actions.decide_ask(
+            visit.actor, id, decision.outcome, decision.text, idempotency_key=key, arguments=decision.arguments
+        )
+    except RequestError as error:
+        draft = draft_for_error(visit, ask, form, error)
+        # A run's page shows only open asks, so the error about a closed one is shown in the inbox.
+        return Redisplay(back if access.get_ask(visit.tenant, id).status == "open" else visit.url("ask", id), draft)
+    if form["then"] != "next" or run_id:
+        return Redirect(back)
+    waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
+    next_id = waiting.filter(id__gt=id).first() or waiting.first()
+    return Redirect(visit.url("ask", next_id) if next_id else visit.url("inbox"), _notice(ask, decision))
+
+
+def deny_ticked(visit: Visit, form: Form) -> Redirect | Redisplay:
+    def deny(id: int) -> RowResult:
+        ask_actions.decide_ask(visit.actor, id, "denied", form["reason"])
+        return RowResult(id)
+
+    return apply_to_ticked_rows(visit, form, "inbox", "Denied", "ask", deny)
 
 
 def outcome_partial(visit: Visit, id: int) -> Partial:
-    return Partial("asks/outcome.html", {"ask": show_ask(visit, access.get_ask(visit.tenant, id))})
+    """Who decided an ask. A page loads this when the ask closes while someone is typing into its form."""
+    return Partial("inbox/ask/outcome.html", {"ask": show_ask(visit, access.get_ask(visit.tenant, id))})
 
 
-def _listing(visit: Visit) -> dict[str, Any]:
+def redirect_to_ask(visit: Visit, id: int) -> Redirect:
+    """Answers the URL of `outcome_partial` when it is opened without htmx."""
+    return Redirect(visit.url("ask", access.get_ask(visit.tenant, id).id))
+
+
+def ask_text_partial(visit: Visit, id: int) -> Partial:
+    """The full text of one part of an ask, which its page had left out."""
+    ask = access.get_ask(visit.tenant, id)
+    texts = {"question": ask.question, "answer": ask.answer}
+    return full_text_partial(visit, {**texts, "arguments": ask.arguments, "edit": ask.edited_arguments})
+
+
+def ask_text(visit: Visit, id: int) -> Page:
+    """The same text on a page of its own, for browsers without JavaScript."""
+    context = {**ask_text_partial(visit, id).context, "up": visit.url("ask", id), "up_label": f"Ask #{id}"}
+    return Page("base/full_text_page.html", visit.query["part"].capitalize(), "inbox", context)
+
+
+def _list_context(visit: Visit) -> dict[str, Any]:
     decided = visit.query.get("show") == "decided"
     asks = access.list_asks(visit.tenant, None if decided else "open")
     if decided:
         asks = asks.exclude(status="open").order_by("-decided_at", "-id")
-    number = min(visit.number("page") or 1, _LAST_PAGE)
+    number = min(visit.number("page") or 1, _MAX_PAGE)
     columns = ("kind", "status", "tool", "inserted_at", "expires_at", "decided_at", "decided_by", "run__name")
-    light = asks.select_related(None).select_related("run").only(*columns)
-    light = light.annotate(is_edited=Q(edited_arguments__isnull=False))
-    rows = with_gists(light[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
+    slim = asks.select_related(None).select_related("run").only(*columns)
+    slim = slim.annotate(is_edited=Q(edited_arguments__isnull=False))
+    rows = with_gists(slim[(number - 1) * _PER_PAGE : number * _PER_PAGE + 1])
     return {
         "decided": decided,
         "rows": rows[:_PER_PAGE],
@@ -83,10 +129,10 @@ def _listing(visit: Visit) -> dict[str, Any]:
     }
 
 
-def _detail(visit: Visit, ask: Ask) -> dict[str, Any]:
+def _detail_context(visit: Visit, ask: Ask) -> dict[str, Any]:
     run = ask.run
     names = dict(access.list_runs(visit.tenant).filter(id__in=[*run.lineage, run.id]).values_list("id", "name"))
-    transcript = read_transcript(visit, run, _LAST_TURNS, _asked_at(ask))
+    transcript = read_transcript(visit, run, _LAST_TURNS, _event_of(ask))
     return {
         "ask": show_ask(visit, ask),
         "run": run,
@@ -98,8 +144,8 @@ def _detail(visit: Visit, ask: Ask) -> dict[str, Any]:
     }
 
 
-def _asked_at(ask: Ask) -> int:
-    """The sequence of the event that the ask is about. An open one is near the end, so the search begins there."""
+def _event_of(ask: Ask) -> int:
+    """The sequence number of the event that led to the ask. The search goes backwards, since an open ask is recent."""
     events = history.list_events(ask.run)
     if ask.tool_call_id:
         events = events.filter(type="tool_call", data__contains=f'"{ask.tool_call_id}"')
@@ -108,69 +154,8 @@ def _asked_at(ask: Ask) -> int:
     return events.values_list("sequence", flat=True).last() or 0
 
 
-_FIELDS = {"answer": "text", "reason": "text", "choice": "choice", "verdict": "verdict", "arguments": "arguments"}
-_FIELDS |= {name: name for name in LIMIT_UNITS}
-
-
-def decide(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
-    ask = access.get_ask(visit.tenant, id)
-    here = visit.url("run", run_id) if (run_id := number_or_zero(form["run"])) else visit.url("ask", id)
-    try:
-        if ask.kind == "approval" and form["verdict"] == "review":
-            require_reviewable(visit, ask, form["arguments"])
-            return Redisplay(here, Draft(f"ask-{id}", dict(form)))
-        decision = read_decision(ask, form)
-        # The same decision sent twice, as by a double click, is no conflict with oneself.
-        idempotency_key = make_idempotency_key(visit.actor, visit.path, to_json(decision), None)
-        ask_actions.decide_ask(
-            visit.actor,
-            id,
-            decision.outcome,
-            decision.text,
-            idempotency_key=idempotency_key,
-            arguments=decision.arguments,
-        )
-    except RequestError as refusal:
-        draft = draft_for_error(visit, ask, form, refusal)
-        # A run's page shows open asks only.
-        return Redisplay(here if access.get_ask(visit.tenant, id).status == "open" else visit.url("ask", id), draft)
-    if form["then"] != "next" or run_id:
-        return Redirect(here)
-    waiting = access.list_asks(visit.tenant, "open").values_list("id", flat=True)
-    following = waiting.filter(id__gt=id).first() or waiting.first()
-    return Redirect(visit.url("ask", following) if following else visit.url("inbox"), _notice(ask, decision))
-
-
-def deny_ticked(visit: Visit, form: Form) -> Redirect | Redisplay:
-    def deny(id: int) -> RowResult:
-        ask_actions.decide_ask(visit.actor, id, "denied", form["reason"])
-        return RowResult(id)
-
-    return apply_to_ticked_rows(visit, form, "inbox", "Denied", "ask", deny)
-
-
 def _notice(ask: Ask, decision: Decision) -> str:
     if ask.kind == "limit":
         return f"{'Raised the limit for' if decision.outcome == 'approved' else 'Stopped'} {ask.run.name}."
     done = f"{decision.outcome.capitalize()} {ask.tool} for" if ask.kind == "approval" else "Sent to"
     return f"{done} {ask.run.name}."
-
-
-def draft_for_error(visit: Visit, ask: Ask, form: Form, refusal: RequestError) -> Draft:
-    # An edit can bring in a rule with other approvers. Unlike a role, that is something to correct.
-    if isinstance(refusal, Forbidden) and visit.actor.may(Permission.OPERATE):
-        return Draft(f"ask-{ask.id}", dict(form), problem=refusal.message, status=refusal.status)
-    if isinstance(refusal, Invalid) and ask.kind in ("approval", "limit") and "verdict" in refusal.fields:
-        return draft_with_errors(f"ask-{ask.id}", form, refusal, {})
-    return draft_with_errors(f"ask-{ask.id}", form, refusal, _FIELDS)
-
-
-def ask_text_partial(visit: Visit, id: int) -> Partial:
-    ask = access.get_ask(visit.tenant, id)
-    texts = {"question": ask.question, "answer": ask.answer}
-    return full_text_partial(visit, {**texts, "arguments": ask.arguments, "edit": ask.edited_arguments})
-
-
-def ask_text(visit: Visit, id: int) -> Page:
-    context = {**ask_text_partial(visit, id).context, "up": visit.url("ask", id), "up_label": f"Ask #{id}"}
-    return Page("whole_text/page.html", visit.query["part"].capitalize(), "inbox", context)

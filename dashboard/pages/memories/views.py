@@ -1,4 +1,4 @@
-"""What an agent remembers."""
+"""The Memories tab of an agent."""
 
 from handrail_server.agents import actions
 from handrail_server.agents.memory import actions as memory_actions
@@ -8,13 +8,13 @@ from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.tenants.base.errors import Invalid
 
 _PER_PAGE = 25
-_LAST_PAGE = 100_000
+_MAX_PAGE = 100_000
 _FIELDS = ("title", "body", "tags")
 
 
 def memory_list(visit: Visit, id: int) -> Page:
     agent = actions.get_agent(visit.tenant, id, include_removed=True)
-    number = min(visit.number("page") or 1, _LAST_PAGE)
+    number = min(visit.number("page") or 1, _MAX_PAGE)
     offset = (number - 1) * _PER_PAGE
     if query := visit.query.get("q", "").strip():
         found = memory_actions.search_memories(visit.actor, id, query, _PER_PAGE + 1, offset)
@@ -25,8 +25,8 @@ def memory_list(visit: Visit, id: int) -> Page:
         "query": query,
         "rows": found[:_PER_PAGE],
         "is_adding": bool(visit.query.get("add")) and not agent.removed_at,
-        "back_url": visit.here(page=number - 1) if number > 1 else "",
-        "on_url": visit.here(page=number + 1) if len(found) > _PER_PAGE else "",
+        "previous_url": visit.here(page=number - 1) if number > 1 else "",
+        "next_url": visit.here(page=number + 1) if len(found) > _PER_PAGE else "",
     }
     return Page("memories/page.html", f"Memories of {agent.name}", "agents", context, ("memories/list.html",))
 
@@ -36,12 +36,11 @@ def add(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     tags = [tag for tag in form["tags"].split(",") if tag.strip()]
     try:
         memory_actions.add_memory(visit.actor, id, {**typed, "tags": tags})
-    except Invalid as refusal:
-        # Tags are typed as one line, in which a tag's position means nothing.
-        by_field = Invalid({key.partition(".")[0]: texts for key, texts in refusal.fields.items()})
-        return Redisplay(
-            visit.here(add=1), draft_with_errors("memory", typed, by_field, {field: field for field in _FIELDS})
-        )
+    except Invalid as error:
+        # All tags are typed into one field, so an error leaves out the tag's index.
+        by_field = Invalid({key.partition(".")[0]: texts for key, texts in error.fields.items()})
+        draft = draft_with_errors("memory", typed, by_field, {field: field for field in _FIELDS})
+        return Redisplay(visit.here(add=1), draft)
     return Redirect(visit.url("agent-memories", id), "Added the memory.")
 
 

@@ -1,3 +1,5 @@
+"""The form of a notification: its kinds and events, and the conversion between its fields and what is stored."""
+
 import re
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ from handrail_server.tenants.base.errors import Invalid
 
 
 class Kind(NamedTuple):
+    """A kind of receiver, as the form offers it. `example` is the placeholder of its URL."""
+
     label: str
     note: str
     example: str = ""
@@ -33,23 +37,23 @@ EVENTS = {
     "budget.warning": "80% of the budget is spent",
 }
 
-_WAITS = ("remind_after", "blocked_after")
+_DELAY_FIELDS = ("remind_after", "blocked_after")
 
 
 def form_values(written: WrittenWebhook) -> dict[str, str]:
     texts = editors.as_form_values(written.model_dump(include={"name", "url", "enabled"}))
     texts |= {
         "recipients": ", ".join(written.recipients),
-        **{key: format_duration(getattr(written, key)) for key in _WAITS},
+        **{key: format_duration(getattr(written, key)) for key in _DELAY_FIELDS},
     }
     texts |= {name: "on" if name in written.events else "" for name in EVENTS}
     return texts | {f"agent_{id}": "on" for id in written.agent_ids}
 
 
 def read_notification(form: Form) -> dict[str, Any]:
-    faults = FieldErrors()
-    waits = {key: faults.read(parsing.seconds, key, form[key]) for key in _WAITS}
-    faults.refuse()
+    errors = FieldErrors()
+    delays = {key: errors.read(parsing.seconds, key, form[key]) for key in _DELAY_FIELDS}
+    errors.raise_if_any()
     if not (events := [name for name in EVENTS if form[name]]):
         raise Invalid.field("events", "Tick at least one event.")
     return {
@@ -59,6 +63,6 @@ def read_notification(form: Form) -> dict[str, Any]:
         "events": events,
         "agent_ids": [number_or_zero(key.removeprefix("agent_")) for key in form if key.startswith("agent_")],
         "enabled": form["enabled"] != "off",
-        **{key: WrittenWebhook.model_fields[key].default if wait is None else wait for key, wait in waits.items()},
+        **{key: WrittenWebhook.model_fields[key].default if delay is None else delay for key, delay in delays.items()},
         **({"secret": form["secret"]} if form["secret"].strip() else {}),
     }

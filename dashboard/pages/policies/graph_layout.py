@@ -1,4 +1,4 @@
-"""A directed graph in columns, with its edges running from left to right wherever no cycle prevents that."""
+"""Lays out a directed graph in columns. Edges run from left to right, except where a cycle prevents that."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -15,45 +15,52 @@ Edge = tuple[int, int]
 class Line(NamedTuple):
     edge: Edge
     path: str
+    """An SVG path."""
 
 
 class Layout(NamedTuple):
     width: int
     height: int
     corners: dict[int, tuple[int, int]]
+    """The top left corner of each node."""
     lines: list[Line]
 
 
 def lay_out(nodes: Sequence[int], edges: Mapping[Edge, str]) -> Layout:
-    """Edges of one kind into one node share their lane through the columns between."""
-    order = {node: at for at, node in enumerate(_mostly_forward(nodes, list(edges)))}
+    """`edges` gives each edge's kind.
+
+    An edge that skips columns gets a lane through each of them. Edges of one kind into the same node share their lanes.
+    """
+    order = {node: index for index, node in enumerate(_mostly_forward(nodes, list(edges)))}
     forward = {edge: edge if order[edge[0]] < order[edge[1]] else edge[::-1] for edge in edges}
     column = dict.fromkeys(nodes, 0)
     for left, right in sorted(forward.values(), key=lambda edge: order[edge[0]]):
         column[right] = max(column[right], column[left] + 1)
 
+    # For each column, its nodes and lanes, each with the nodes and lanes that lead to it.
     columns: dict[int, dict[Hashable, list[Hashable]]] = defaultdict(dict)
-    """The nodes and lanes of each, with those that lead to them."""
     for node in nodes:
         columns[column[node]][node] = []
     routes: dict[Edge, list[Hashable]] = {}
     for edge, (left, right) in forward.items():
         lane = (right, edges[edge]) if edge == (left, right) else edge
-        routes[edge] = [left, *((lane, at) for at in range(column[left] + 1, column[right])), right]
-        for at, (before, stop) in enumerate(pairwise(routes[edge]), column[left] + 1):
-            columns[at].setdefault(stop, []).append(before)
+        routes[edge] = [left, *((lane, index) for index in range(column[left] + 1, column[right])), right]
+        for index, (before, stop) in enumerate(pairwise(routes[edge]), column[left] + 1):
+            columns[index].setdefault(stop, []).append(before)
 
-    def room(stop: Hashable) -> int:
+    def height_of(stop: Hashable) -> int:
         return _ROW_GAP + (NODE_HEIGHT if isinstance(stop, int) else 0)
 
-    height = max(sum(map(room, stops)) for stops in columns.values()) + 2 * _MARGIN
+    height = max(sum(map(height_of, stops)) for stops in columns.values()) + 2 * _MARGIN
     places: dict[Hashable, tuple[int, int]] = {}
-    for at, stops in sorted(columns.items()):
-        top = (height - sum(map(room, stops))) // 2
-        pull = {stop: fmean(places[each][1] for each in sources) if sources else 0 for stop, sources in stops.items()}
-        for stop in sorted(stops, key=pull.__getitem__):
-            places[stop] = (_MARGIN + at * (NODE_WIDTH + _COLUMN_GAP), top + room(stop) // 2)
-            top += room(stop)
+    for index, stops in sorted(columns.items()):
+        top = (height - sum(map(height_of, stops))) // 2
+        mean_source_y = {
+            stop: fmean(places[each][1] for each in sources) if sources else 0 for stop, sources in stops.items()
+        }
+        for stop in sorted(stops, key=mean_source_y.__getitem__):
+            places[stop] = (_MARGIN + index * (NODE_WIDTH + _COLUMN_GAP), top + height_of(stop) // 2)
+            top += height_of(stop)
 
     width = len(columns) * (NODE_WIDTH + _COLUMN_GAP) - _COLUMN_GAP + 2 * _MARGIN
     corners = {node: (places[node][0], places[node][1] - NODE_HEIGHT // 2) for node in nodes}
@@ -62,7 +69,7 @@ def lay_out(nodes: Sequence[int], edges: Mapping[Edge, str]) -> Layout:
 
 
 def _mostly_forward(nodes: Sequence[int], edges: list[Edge]) -> Iterator[int]:
-    """Next comes whichever of the rest has the fewest edges coming in, and then the most going out."""
+    """Orders the nodes so that few edges point backwards: fewest incoming edges first, and then most outgoing."""
     rest = list(nodes)
     while rest:
         weight = {node: (sum(b == node for _, b in edges), -sum(a == node for a, _ in edges)) for node in rest}
@@ -72,7 +79,7 @@ def _mostly_forward(nodes: Sequence[int], edges: list[Edge]) -> Iterator[int]:
 
 
 def _path(stops: list[tuple[int, int]], backward: bool) -> str:
-    # A way back runs a little lower, so that two agents that launch each other get two arrows.
+    # A backward edge runs a little lower, so that two agents that launch each other get two visible arrows.
     points = [(x + side, y + 9 * backward) for x, y in stops for side in (0, NODE_WIDTH)][1:-1]
     points = points[::-1] if backward else points
     curves = (

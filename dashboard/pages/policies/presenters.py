@@ -1,7 +1,4 @@
-"""What the editor and the matrix show before an edit counts: its preview, or the change that came before it.
-
-JOINED: The part of a grid's rows or columns that one page shows.
-"""
+"""What the policy pages share: the preview of an edit, the changes that conflict with it, and the paging of grids."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +14,15 @@ from handrail_server.tenants import audit
 from handrail_server.tenants.models import AuditEntry
 from handrail_server.tenants.roles import Permission
 
-_MOST_RIVALS = 10
+_MAX_CONFLICTS = 10
+T = TypeVar("T")
 
 
 class Preview(NamedTuple):
+    """What an edit changes in the policies, and how it would have changed recent calls."""
+
     changes: list[tuple[str, list[Change]]]
-    """By whose policy it is."""
+    """For each edited policy, whose it is and its changes."""
     outcome: WhatIf
 
 
@@ -33,12 +33,14 @@ class ConflictingChange(NamedTuple):
 
 @dataclass(frozen=True)
 class PolicyDraft(Draft):
+    """A policy form with its preview, or with the changes that someone else saved first."""
+
     preview: Preview | None = None
-    rivals: Sequence[ConflictingChange] = ()
+    conflicts: Sequence[ConflictingChange] = ()
 
 
 def preview_edits(visit: Visit, config: Config, edits: Sequence[PolicyEdit]) -> Preview:
-    edited, whose = config_with_edits(config, edits), [edit.agent_id for edit in edits]
+    edited, agent_ids = config_with_edits(config, edits), [edit.agent_id for edit in edits]
     changes = [
         (
             "The tenant" if id is None else config.agents[id].name,
@@ -46,49 +48,48 @@ def preview_edits(visit: Visit, config: Config, edits: Sequence[PolicyEdit]) -> 
                 *(editable_policy_as_written(each, id).model_dump(mode="json") for each in (config, edited))
             ),
         )
-        for id in whose
+        for id in agent_ids
     ]
-    return Preview([each for each in changes if each[1]], replay(visit.actor, config, edited, whose))
+    return Preview([each for each in changes if each[1]], replay(visit.actor, config, edited, agent_ids))
 
 
 def latest_audit_id(visit: Visit) -> str:
-    """A form carries it, so that a conflict can show what has happened since the form was drawn."""
+    """The form carries this id, so that a conflict can show what has changed since the form was opened."""
     if not visit.actor.may(Permission.INSPECT):
         return ""
     return str(audit.list_entries(visit.actor).values_list("id", flat=True).first() or "")
 
 
 def conflicting_changes(visit: Visit, agent_ids: Sequence[int | None], since: int) -> list[ConflictingChange]:
-    """The admins' changes of these policies, oldest first for each."""
+    """The changes that admins made to these policies after the audit entry `since`, oldest first for each policy."""
     found: list[AuditEntry] = []
     for id in agent_ids:
         target = f"tenant:{visit.tenant.id}" if id is None else f"agent:{id}"
         entries = audit.list_entries(visit.actor, action="policy.update", target=target)
-        admins = [entry for entry in entries[:_MOST_RIVALS] if "policy" in entry.details]
-        # Ids are taken before the commit, so the change can have a lower one than the form has seen.
-        found += reversed([entry for entry in admins if entry.id > since] or admins[:1])
+        by_admins = [entry for entry in entries[:_MAX_CONFLICTS] if "policy" in entry.details]
+        # An entry gets its id before it commits, so the conflicting one can be below `since`. Then show the latest.
+        found += reversed([entry for entry in by_admins if entry.id > since] or by_admins[:1])
     return [ConflictingChange(entry, changes_between(entry.details["was"], entry.details["policy"])) for entry in found]
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class GridPage(Generic[T]):
+    """The rows, or the columns, of a grid that fit on one page."""
+
     shown: list[T]
     first: int
     last: int
     total: int
-    back_url: str
-    on_url: str
+    previous_url: str
+    next_url: str
 
 
 def grid_page(visit: Visit, named: Mapping[str, T], parameter: str, size: int) -> GridPage[T]:
-    """The query's `parameter` filters by name, and `PARAMETER_page` turns the pages."""
-    text, turning = visit.query.get(parameter, "").strip().casefold(), f"{parameter}_page"
+    """The query's `parameter` filters by name, and `PARAMETER_page` is the page number."""
+    text, page_parameter = visit.query.get(parameter, "").strip().casefold(), f"{parameter}_page"
     found = [item for name, item in named.items() if text in name.casefold()]
-    page = max(1, min(visit.number(turning), -(-len(found) // size)))
+    page = max(1, min(visit.number(page_parameter), -(-len(found) // size)))
     start, end = (page - 1) * size, min(page * size, len(found))
-    back_url = visit.here(**{turning: page - 1}) if page > 1 else ""
-    on_url = visit.here(**{turning: page + 1}) if end < len(found) else ""
-    return GridPage(found[start:end], start + 1, end, len(found), back_url, on_url)
+    previous_url = visit.here(**{page_parameter: page - 1}) if page > 1 else ""
+    next_url = visit.here(**{page_parameter: page + 1}) if end < len(found) else ""
+    return GridPage(found[start:end], start + 1, end, len(found), previous_url, next_url)

@@ -1,1 +1,1 @@
-"""The list of runs, the page of one run, and starting, steering, retrying and forking runs."""
+"""The list of runs and the page of one run, and the forms that start, steer, cancel, retry and fork runs."""

@@ -1,1 +1,1 @@
-"""Schedules and inbound hooks, which start runs without a person."""
+"""Schedules and inbound hooks, which start runs automatically."""

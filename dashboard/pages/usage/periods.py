@@ -1,4 +1,4 @@
-"""The days that an address asks for: a month, or a range. They are UTC's."""
+"""The period that the Usage page shows: a month, or a range of days. Days are in UTC."""
 
 import calendar
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from handrail_server.dashboard.pages.base.forms.parsing import read_day
 from handrail_server.tenants.base.errors import Invalid
 
-_MOST_DAYS = 366
+_MAX_DAYS = 366
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Period:
 
 
 def read_period(query: Mapping[str, str], today: date) -> Period:
-    """`since` and `until` are read as REST reads them. Without either it is `month`, or else this one."""
+    """Reads `since` and `until` as the API does. Without them the period is `month`, or else the current month."""
     since, until, month = (query.get(name, "").strip() for name in ("since", "until", "month"))
     if not since and not until:
         return Period.month_of(read_day("month", f"{month}-01", "a month, such as 2027-01") if month else today)
@@ -52,6 +52,6 @@ def read_period(query: Mapping[str, str], today: date) -> Period:
     first = read_day("since", since) if since else last.replace(day=1)
     if first > last:
         raise Invalid.field("since", f"must not be after the last day, which is {last}")
-    if (last - first).days >= _MOST_DAYS:
-        raise Invalid.field("since", f"must be within {_MOST_DAYS} days of the last day, which is {last}")
+    if (last - first).days >= _MAX_DAYS:
+        raise Invalid.field("since", f"must be within {_MAX_DAYS} days of the last day, which is {last}")
     return Period(first, last)

@@ -1,9 +1,7 @@
-"""Spend and tokens by day, agent and model, and the monthly budget."""
+"""The Usage page, its CSV export, and the form that sets the monthly budget."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-
-from django.core.paginator import Paginator
 
 from handrail_server.dashboard.pages.base.csv_export import csv_download
 from handrail_server.dashboard.pages.base.forms import parsing
@@ -27,7 +25,6 @@ from handrail_server.tenants.base.money import Usd, format_cents, format_dollars
 from handrail_server.tenants.base.schemas import StrictSchema, parse
 from handrail_server.tenants.roles import Permission
 
-_PER_PAGE = 50
 _DAYS_PER_READ = 7
 _TABS = ("agent", "model", "day")
 _COUNTS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "unpriced_calls")
@@ -43,15 +40,15 @@ def usage(visit: Visit) -> Page:
     try:
         period = read_period(visit.query, today)
         range_draft = Draft("range", {"since": str(period.first), "until": str(period.last)})
-    except Invalid as refusal:
+    except Invalid as error:
         period = Period.month_of(today)
-        range_draft = draft_with_errors("range", visit.query, refusal, _RANGE)
+        range_draft = draft_with_errors("range", visit.query, error, _RANGE)
     selection = Selection(visit, period)
     by_day = selection.read("day")
     days, total = {row["day"]: UsageTotals.of([row]) for row in by_day}, UsageTotals.of(by_day)
     tab = by if (by := visit.query.get("by", "")) in _TABS else _TABS[0]
     rows = day_rows(selection, days) if tab == "day" else ranked_rows(selection, tab)
-    # A budget is for a whole month of the whole tenant, so nothing less is held against it.
+    # The budget covers a whole month of the whole tenant, so a narrower selection isn't compared with it.
     is_whole = period.is_month and not selection.agent_id and not selection.model
     monthly = budget.monthly if is_whole else None
     typed = {"monthly_usd": usd_or_none(budget.own) or ""}
@@ -68,11 +65,11 @@ def usage(visit: Visit) -> Page:
         "ceiling": "" if budget.ceiling is None else format_dollars(budget.ceiling),
         "tabs": _TABS,
         "tab": tab,
-        "rows": Paginator(rows, _PER_PAGE).get_page(visit.number("page") or 1),
+        "rows": visit.paginate(rows),
         "csv_url": visit.url(
             "usage-csv", since=period.first, until=period.last, agent=selection.agent_id, model=selection.model
         ),
-        "budget_url": visit.beside("budget"),
+        "budget_url": visit.url_with_same_query("budget"),
         "budget_draft": visit.draft if visit.draft.form == "budget" else Draft("budget", typed),
         "range_draft": range_draft,
         "next_step": next_step(visit) if not days and is_whole and period.first == budget.month else None,
@@ -85,12 +82,12 @@ def usage(visit: Visit) -> Page:
 
 def set_budget(visit: Visit, form: Form) -> Redirect | Redisplay:
     visit.actor.require(Permission.ADMINISTER)
-    back = visit.beside("usage")
+    back = visit.url_with_same_query("usage")
     try:
         new = parse(_NewBudget, {"monthly_usd": parsing.usd("monthly_usd", form["monthly_usd"])})
         monthly = budget_actions.set_budget(visit.actor, new.monthly_usd).monthly
-    except Invalid as refusal:
-        return Redisplay(back, draft_with_errors("budget", form, refusal, {"monthly_usd": "monthly_usd"}))
+    except Invalid as error:
+        return Redisplay(back, draft_with_errors("budget", form, error, {"monthly_usd": "monthly_usd"}))
     return Redirect(
         back, "There is no budget now." if monthly is None else f"The budget is {format_dollars(monthly)} a month."
     )

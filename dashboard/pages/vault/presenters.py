@@ -1,4 +1,4 @@
-"""The limits and prices that hold for a vault model, and where each comes from."""
+"""What the Vault page shows: each model's limits and prices with their source, and what uses each credential."""
 
 from datetime import date
 from typing import NamedTuple
@@ -20,8 +20,8 @@ _SOURCES: dict[LimitSource, str] = {
     "catalogue": "From the catalogue",
     "default": "Assumed",
 }
-_SAMPLE = 1000
-"""Tokens. So few that a price with tiers gives its first."""
+_SAMPLE_TOKENS = 1000
+"""Catalogue prices are found by pricing a call of this size, which is small enough to be in the first tier."""
 
 
 class Fact(NamedTuple):
@@ -32,32 +32,20 @@ class Fact(NamedTuple):
 
 
 def model_facts(model: VaultModel) -> list[Fact]:
-    terms, most = stored_model_spec(model), model.max_concurrency
+    spec, concurrency = stored_model_spec(model), model.max_concurrency
     return [
-        Fact("Context window", f"{terms.context.tokens:,}", _SOURCES[terms.context.source]),
-        Fact("Output limit", f"{terms.output.tokens:,}", _SOURCES[terms.output.source]),
-        _price(terms),
-        Fact("Calls at once", f"{most:,}" if most else "No limit", _SOURCES["vault"] if most else ""),
+        Fact("Context window", f"{spec.context.tokens:,}", _SOURCES[spec.context.source]),
+        Fact("Output limit", f"{spec.output.tokens:,}", _SOURCES[spec.output.source]),
+        _price(spec),
+        Fact(
+            "Calls at once", f"{concurrency:,}" if concurrency else "No limit", _SOURCES["vault"] if concurrency else ""
+        ),
     ]
 
 
-def _price(terms: ModelSpec) -> Fact:
-    label = "Per million tokens"
-    if terms.price_source == "unpriced":
-        return Fact(label, "Unpriced", "Refused under a budget", is_missing=True)
-    own = terms.price.usd_per_mtok
-    per_input, per_output = map(to_nanos, own) if own else _listed_prices(terms)
-    source = _SOURCES[terms.price_source]
-    return Fact(label, f"{format_dollars(per_input)} in, {format_dollars(per_output)} out", source)
+class CredentialUser(NamedTuple):
+    """A model, an MCP server or web search that uses a credential."""
 
-
-def _listed_prices(terms: ModelSpec) -> list[int]:
-    now = clock.now_ms()
-    per_call, *samples = (terms.price.cost(each, now) or 0 for each in (Usage(), Usage(_SAMPLE, 0), Usage(0, _SAMPLE)))
-    return [(sample - per_call) * (1_000_000 // _SAMPLE) for sample in samples]
-
-
-class Dependant(NamedTuple):
     icon: str
     kind: str
     name: str
@@ -66,9 +54,9 @@ class Dependant(NamedTuple):
 
 class ShownCredential(NamedTuple):
     row: Credential
-    dependants: list[Dependant]
+    used_by: list[CredentialUser]
     last_use: str
-    """Empty if no model uses it, since only models' calls are recorded by day."""
+    """Empty if no model uses the credential, because only model calls are recorded by day."""
 
 
 def show_credentials(visit: Visit, credentials: list[Credential]) -> list[ShownCredential]:
@@ -76,15 +64,36 @@ def show_credentials(visit: Visit, credentials: list[Credential]) -> list[ShownC
     prefetch_related_objects(credentials, models, "mcp_servers", "search_endpoints")
     names = [model.name for credential in credentials for model in credential.vault_models.all()]
     called, today = usage_queries.last_called(visit.tenant, names), usage_queries.today()
-    return [ShownCredential(each, _dependants(visit, each), _last_use(each, called, today)) for each in credentials]
+    return [ShownCredential(each, _users_of(visit, each), _last_use(each, called, today)) for each in credentials]
 
 
-def _dependants(visit: Visit, credential: Credential) -> list[Dependant]:
+def _price(spec: ModelSpec) -> Fact:
+    label = "Per million tokens"
+    if spec.price_source == "unpriced":
+        return Fact(label, "Unpriced", "Can't be used under a budget", is_missing=True)
+    own = spec.price.usd_per_mtok
+    per_input, per_output = map(to_nanos, own) if own else _catalogue_prices(spec)
+    source = _SOURCES[spec.price_source]
+    return Fact(label, f"{format_dollars(per_input)} in, {format_dollars(per_output)} out", source)
+
+
+def _catalogue_prices(spec: ModelSpec) -> list[int]:
+    now = clock.now_ms()
+    per_call, *samples = (
+        spec.price.cost(each, now) or 0 for each in (Usage(), Usage(_SAMPLE_TOKENS, 0), Usage(0, _SAMPLE_TOKENS))
+    )
+    return [(sample - per_call) * (1_000_000 // _SAMPLE_TOKENS) for sample in samples]
+
+
+def _users_of(visit: Visit, credential: Credential) -> list[CredentialUser]:
     models, servers = credential.vault_models.all(), credential.mcp_servers.all()
     return [
-        *(Dependant("model", "Model", each.name, visit.url("model", each.id)) for each in models),
-        *(Dependant("tool", "MCP server", each.name, visit.url("mcp-server", each.id)) for each in servers),
-        *(Dependant("search", "", "Web search", visit.url("web-search")) for _ in credential.search_endpoints.all()),
+        *(CredentialUser("model", "Model", each.name, visit.url("model", each.id)) for each in models),
+        *(CredentialUser("tool", "MCP server", each.name, visit.url("mcp-server", each.id)) for each in servers),
+        *(
+            CredentialUser("search", "", "Web search", visit.url("web-search"))
+            for _ in credential.search_endpoints.all()
+        ),
     ]
 
 
@@ -92,7 +101,7 @@ def _last_use(credential: Credential, called: dict[str, date], today: date) -> s
     if not (models := credential.vault_models.all()):
         return ""
     last = max(called.get(model.name, date.min) for model in models)
-    # A call from before the credential was entered went out with another.
+    # A call from before this credential existed used a different one.
     if last < (added := credential.inserted_at.date()):
         return (
             "No model call yet"

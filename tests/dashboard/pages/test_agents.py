@@ -166,7 +166,7 @@ def test_yaml_replaces_the_definition_and_names_what_is_wrong(api, boss):
         ("name: a\nname: b", "Line 2"),
         ("name: a\nmax_step: 2", "Did you mean 'max_steps'"),
         ("- a", "keys with values"),
-        ("name: a\npolicy: {}", "edit it under Policy"),
+        ("name: a\npolicy: {}", "edit it on the Policy tab"),
     ]:
         page = boss.is_refused(path, yaml=text)
         assert cause in page_text(page)
@@ -231,7 +231,7 @@ def test_the_list_gives_the_failure_rate_of_an_agents_latest_runs(api, model, ag
     for fails in (True, True, False):
         api.send(agent)
         model.fail(model.request(), "No.", status_code=400) if fails else model.finishes()
-    assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* None ended \$0.00", boss.reads("agents"))
+    assert re.search(r"helper .* 67% failed of 3 Unpriced .* unused .* No finished runs \$0.00", boss.reads("agents"))
     monkeypatch.setattr(agent_stats, "MAX_RUNS", 2)
     assert "50% failed of 2" in boss.reads("agents")
     assert "helper" not in boss.reads("agents?q=UNUS")

@@ -20,7 +20,7 @@ def test_a_new_tenant_is_led_to_its_first_run(api, admin, boss, viewer):
     agent = api.agent(model="rehearsal")
     assert re.search("An agent .* Done .* Start a run", boss.reads(""))
     api.send(agent)
-    assert "Get to a first run" not in boss.reads("")
+    assert "Three steps to your first run" not in boss.reads("")
 
 
 def test_it_says_what_waits_what_is_stuck_and_what_failed(api, admin, outsider, viewer, ask, model, pass_time):

@@ -118,7 +118,7 @@ def test_of_two_saves_at_the_same_moment_one_wins(admin):
 
 
 def test_the_matrix_saves_only_changed_rows_and_keeps_columns_that_it_does_not_show(admin, boss, monkeypatch):
-    monkeypatch.setattr(launch_matrix, "_SIDE", 3)
+    monkeypatch.setattr(launch_matrix, "_AGENTS_PER_SIDE", 3)
     z = make(admin, "z")
     a, b, c = make(admin, "a"), make(admin, "b", subagents=only("z")), make(admin, "c")
     form = FormFiller(boss, "policies")

@@ -265,7 +265,7 @@ def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, out
 
 
 def test_two_lists_on_a_page_turn_each_by_itself(boss, operator, monkeypatch):
-    monkeypatch.setattr("handrail_server.dashboard.pages.settings.presenters._PER_PAGE", 1)
+    monkeypatch.setattr("handrail_server.dashboard.pages.base.visit.PAGE_SIZE", 1)
     for name in ("ann", "bob"):
         boss.is_refused("settings/invitations", 200, email=f"{name}@example.com", role="viewer")
 

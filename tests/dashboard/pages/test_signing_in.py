@@ -87,10 +87,10 @@ def test_a_form_without_its_csrf_token_gets_a_page_that_says_what_to_do(database
 
 
 def test_a_crash_and_a_missing_page_look_like_the_rest(viewer, monkeypatch):
-    monkeypatch.setattr(views, "_listing", lambda visit: 1 / 0)
+    monkeypatch.setattr(views, "_list_context", lambda visit: 1 / 0)
     viewer.client.raise_request_exception = False
-    assert "Something broke" in viewer.reads("inbox", 500)
-    assert "Nothing here" in viewer.reads("/nowhere", 404)
+    assert "Something went wrong" in viewer.reads("inbox", 500)
+    assert "Not found" in viewer.reads("/nowhere", 404)
 
 
 def test_the_chosen_theme_is_remembered(viewer):

@@ -1,4 +1,4 @@
-"""Signing in through the installation's OpenID Connect provider."""
+"""Single sign-on through the installation's OpenID Connect provider."""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -14,17 +14,19 @@ from handrail_server.integrations.oidc.accounts import user_for_claims
 from handrail_server.tenants.base.errors import NotFound, RequestError
 
 _NEXT = "oidc_next"
-_OFF = NotFound("This installation has no OpenID Connect provider. HANDRAIL_OIDC_ISSUER names one.")
+_OFF = NotFound("This installation has no OpenID Connect provider. Set HANDRAIL_OIDC_ISSUER to use one.")
 
 
 @never_cache
 @require_safe
 def begin(request: HttpRequest) -> HttpResponse:
-    """Reached by a link, since the pages' policy lets no form lead to another site."""
+    """Redirects to the provider. This is a GET, because our Content Security Policy lets no form lead to another
+    site.
+    """
     clean_request(request)
     if settings.OIDC is None:
         return error_pages.error_page(request, _OFF)
-    from handrail_server.integrations.oidc import code_flow  # Slow to load.
+    from handrail_server.integrations.oidc import code_flow  # Imported late, because it is slow to load.
 
     request.session[_NEXT] = target = sign_in.local_path(request.GET.get("next", ""))
     path = reverse("oidc-callback")
@@ -34,8 +36,8 @@ def begin(request: HttpRequest) -> HttpResponse:
             request,
             settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path),
         )
-    except RequestError as refusal:
-        return sign_in.sign_in_refused(request, refusal, target)
+    except RequestError as error:
+        return sign_in.sign_in_refused(request, error, target)
 
 
 @never_cache
@@ -49,6 +51,6 @@ def callback(request: HttpRequest) -> HttpResponse:
     target = request.session.pop(_NEXT, "/")
     try:
         sign_in.sign_in_as(request, user_for_claims(code_flow.finish(settings.OIDC, request)))
-    except RequestError as refusal:
-        return sign_in.sign_in_refused(request, refusal, target)
+    except RequestError as error:
+        return sign_in.sign_in_refused(request, error, target)
     return redirect(target)

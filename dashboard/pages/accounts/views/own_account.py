@@ -1,4 +1,4 @@
-"""One's own account: its password and its tenants."""
+"""The Account tab of Settings: a user's own password, and the tenants that they belong to."""
 
 import time
 
@@ -15,40 +15,41 @@ from handrail_server.dashboard.pages.base.responses import Page, render_page
 from handrail_server.dashboard.pages.base.sanitizing import clean_request, read_form
 from handrail_server.dashboard.pages.base.tenant_view import open_page
 from handrail_server.dashboard.pages.base.visit import Visit, actor_in
-from handrail_server.dashboard.pages.settings.presenters import paged, settings_page
+from handrail_server.dashboard.pages.settings.presenters import settings_page
 from handrail_server.tenants.accounts import passwords
 from handrail_server.tenants.base.errors import Invalid, NotFound
 from handrail_server.tenants.models import User
 
-_LINK_VOUCHES_SECONDS = 15 * 60
+_LINK_VALID_SECONDS = 15 * 60
+"""For this long after signing in with the server's link, a user can set a password without the current one."""
 
 
 def account(visit: Visit) -> Page:
     memberships = visit.user.memberships.select_related("tenant").order_by("tenant__slug")
     context = {
-        "memberships": paged(visit, memberships),
-        "link_vouches_since": time.time() - _LINK_VOUCHES_SECONDS,
+        "memberships": visit.paginate(memberships),
+        "link_valid_since": time.time() - _LINK_VALID_SECONDS,
     }
-    return settings_page(visit, "account", "Account", context)
+    return settings_page(visit, "accounts/own_account.html", "account", "Account", context)
 
 
 @never_cache
 @require_POST
 def change_password(request: HttpRequest) -> HttpResponse:
-    """Outside the tenant's routes, since it needs the session, and the password is that of every tenant."""
+    """A plain Django view, because it needs the session, and because one password covers all of the user's tenants."""
     clean_request(request)
     if not isinstance(user := request.user, User):
         return redirect("sign-in")
     form = read_form(request)
     try:
         url = Visit(actor_in(user, form["tenant"]), "", {}).url("account")
-    except NotFound as stranger:
-        return error_pages.error_page(request, stranger)
+    except NotFound as error:
+        return error_pages.error_page(request, error)
     try:
-        _require_proof(request, user, form)
+        _require_current_password(request, user, form)
         passwords.change_password(user, sign_in.confirmed_password(form))
-    except Invalid as refusal:
-        draft = draft_with_errors("password", {}, refusal, {name: name for name in ("current", "password", "again")})
+    except Invalid as error:
+        draft = draft_with_errors("password", {}, error, {name: name for name in ("current", "password", "again")})
         return render_page(request, *open_page(user, url, draft))
     request.session.pop(sign_in.LINK_USED_AT, None)
     auth.update_session_auth_hash(request, user)
@@ -57,11 +58,11 @@ def change_password(request: HttpRequest) -> HttpResponse:
     return redirect(url)
 
 
-def _require_proof(request: HttpRequest, user: User, form: Form) -> None:
-    """Someone who forgot their password has just come in by a link from the server, which stands in for it."""
-    came_by_link = request.session.get(sign_in.LINK_USED_AT, 0) > time.time() - _LINK_VOUCHES_SECONDS
+def _require_current_password(request: HttpRequest, user: User, form: Form) -> None:
+    """Not needed from someone who has just used the server's sign-in link, since they may have forgotten it."""
+    came_by_link = request.session.get(sign_in.LINK_USED_AT, 0) > time.time() - _LINK_VALID_SECONDS
     if came_by_link or not user.has_usable_password():
         return
-    # By way of signing in, so that wrong guesses are counted and locked out alike.
+    # This goes through `authenticate`, so that wrong guesses count towards the same lockout as at sign-in.
     if not auth.authenticate(request, username=user.email, password=form["current"]):
         raise Invalid.field("current", sign_in.lockout_message(request) or "is not right.")

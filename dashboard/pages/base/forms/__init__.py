@@ -1,1 +1,1 @@
-"""The form kit: parsing what was typed, showing errors beside fields, and catching edit conflicts."""
+"""The form kit: parses what was typed, shows errors beside their fields, and detects edit conflicts."""

@@ -1,4 +1,4 @@
-"""For forms that take either a new secret or a stored credential."""
+"""For forms in which someone either types a new secret or picks a stored credential."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ def credential_options(actor: Actor) -> list[tuple[str, str]]:
 
 
 def unused_name(name: str, taken: set[str]) -> str:
+    """`name`, or the first of `name-2`, `name-3` and so on that is free."""
     numbered = (f"{name}-{number}" for number in itertools.count(2))
     return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
@@ -27,9 +28,10 @@ def store_secret(actor: Actor, purpose: str, secret: str) -> Credential:
 
 @contextmanager
 def credential_for_secret(actor: Actor, purpose: str, secret: str) -> Iterator[str | None]:
-    """The name of a new credential, if a secret was typed. It stays only if something has come to use it.
+    """Stores a typed secret as a new credential, and yields its name. Yields None if no secret was typed.
 
-    A transaction won't do, since an MCP server is asked for its tools in between.
+    Afterwards the credential is deleted again, unless something now uses it. A transaction can't do this job, because
+    an MCP server is asked for its tools in between.
     """
     if not secret.strip():
         yield None

@@ -1,61 +1,63 @@
-"""What was typed into a form, and what was wrong with it.
+"""A posted form on its way back to the page: what was typed into it, and what was wrong."""
 
-JOINED: All that is wrong with a form, so that one refusal can mark every field.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from handrail_server.tenants.base.errors import Forbidden, Invalid, RequestError
 
 Form = Mapping[str, str]
-"""A posted form. A field that wasn't sent reads as empty."""
+"""A posted form. A field that wasn't sent reads as an empty string."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Draft:
+    """The values and errors to render a form with."""
+
     form: str = ""
-    """Which of the page's forms it belongs to."""
+    """The name of the form that was posted, since a page can have several."""
     values: Mapping[str, str] = field(default_factory=dict)
     errors: Mapping[str, str] = field(default_factory=dict)
+    """By field name."""
     problem: str = ""
-    """A cause that no one field is to blame for."""
+    """An error that belongs to no single field. It is shown above the form."""
     status: int = 200
+    """The HTTP status of the page."""
     result: object = None
-    """What an accepted form has to show once, in its own reply, since no address or cookie may hold it."""
+    """What an accepted form shows once in its own response, such as a new secret, which no URL or cookie may hold."""
 
     def of(self, form: str) -> "Draft":
+        """This draft if it belongs to the named form, and otherwise an empty one."""
         return self if self.form == form else Draft(form)
 
 
-def draft_with_errors(form: str, values: Form, refusal: RequestError, fields: Mapping[str, str]) -> Draft:
-    """`fields` gives the form's field for each key that the action may blame.
+def draft_with_errors(form: str, values: Form, error: RequestError, fields: Mapping[str, str]) -> Draft:
+    """Turns an action's error into a draft. `fields` maps the keys that the error may name to the form's fields.
 
-    A role that may not use the form has nothing to correct, so that refusal is raised again.
+    `Forbidden` is raised again, because a member whose role may not use the form has nothing to correct.
     """
-    if isinstance(refusal, Forbidden):
-        raise refusal
-    if not isinstance(refusal, Invalid):
-        return Draft(form, dict(values), problem=refusal.message, status=refusal.status)
+    if isinstance(error, Forbidden):
+        raise error
+    if not isinstance(error, Invalid):
+        return Draft(form, dict(values), problem=error.message, status=error.status)
     errors: dict[str, str] = {}
     problems = []
-    for key, texts in refusal.fields.items():
+    for key, texts in error.fields.items():
         name, _, inner = key.partition(".")
         text = " ".join(texts)
         if name in fields:
             errors.setdefault(fields[name], f"At {inner}: {text}" if inner else text)
         else:
             problems.append(text)
-    return Draft(form, dict(values), errors, " ".join(problems), refusal.status)
-
-
-T = TypeVar("T")
+    return Draft(form, dict(values), errors, " ".join(problems), error.status)
 
 
 class FieldErrors:
-    """A field keeps its first fault, since later ones tend to follow from it."""
+    """Collects the errors of all fields, so that a form can show them together.
+
+    A field keeps only its first error, because later ones tend to follow from it.
+    """
 
     def __init__(self) -> None:
         self.fields: dict[str, list[str]] = {}
@@ -63,24 +65,26 @@ class FieldErrors:
     def add(self, field: str, text: str) -> None:
         self.fields.setdefault(field, [text])
 
-    @contextmanager
-    def noting(self) -> Iterator[None]:
-        try:
-            yield
-        except Invalid as invalid:
-            self.fields |= {key: texts for key, texts in invalid.fields.items() if key not in self.fields}
-
     def read(self, reader: Callable[..., T], *arguments: Any) -> T | None:
-        with self.noting():
+        """Calls `reader`. If that raises `Invalid`, this records the errors and returns None."""
+        try:
             return reader(*arguments)
-        return None
+        except Invalid as error:
+            self.fields |= {key: texts for key, texts in error.fields.items() if key not in self.fields}
+            return None
 
-    def check(self, reader: Callable[..., object], data: Mapping[str, Any], stand_ins: Mapping[str, Any]) -> None:
-        """A schema compares its fields only once each is sound, so it is asked again without those that aren't."""
+    def check(self, reader: Callable[..., object], data: Mapping[str, Any], placeholders: Mapping[str, Any]) -> None:
+        """Validates `data` against a schema, and records the errors.
+
+        A schema checks the rules between its fields only when each field is valid. So after an error it is asked again,
+        without the invalid fields. `placeholders` replace those that are required.
+        """
         if self.read(reader, data) is None:
-            faulty = {key.partition(".")[0] for key in self.fields}
-            self.read(reader, {**stand_ins, **{key: value for key, value in data.items() if key not in faulty}})
+            invalid_keys = {key.partition(".")[0] for key in self.fields}
+            self.read(
+                reader, {**placeholders, **{key: value for key, value in data.items() if key not in invalid_keys}}
+            )
 
-    def refuse(self) -> None:
+    def raise_if_any(self) -> None:
         if self.fields:
             raise Invalid(self.fields)

@@ -1,4 +1,7 @@
-"""The rule that asked for an approval. An ask keeps only its number, so the audit log says what it was then."""
+"""Finds the policy rule that required an approval.
+
+An ask stores only the rule's number. If the policy has changed since, the audit log says what that rule was.
+"""
 
 import re
 from fnmatch import fnmatchcase
@@ -13,47 +16,49 @@ from handrail_server.runs.models import Ask
 from handrail_server.runs.queries import access
 from handrail_server.tenants.models import AuditEntry
 
-_GROUND = re.compile(
+_REASON = re.compile(
     r"(?:rule (\d+)|the `otherwise`) of the policy of (installation|tenant|agent:|worker:)(.*)", re.DOTALL
 )
-_DEFAULTS = ". What the call leaves out takes"
-_MOST_CHANGES = 20
+"""Parses `Ask.reason`, which the engine wrote."""
+_NOTE_ON_DEFAULTS = ". What the call leaves out takes"
+_MAX_CHANGES = 20
 
 
 class AskingRule(NamedTuple):
     url: str
+    """The page of the policy."""
     rule: str
-    """Empty if no rule asked, or if it can't be told which."""
+    """The rule in words. Empty if the policy's `otherwise` asked, or if the rule can't be identified."""
     note: str
 
 
 def find_asking_rule(visit: Visit, ask: Ask) -> AskingRule | None:
-    """None unless a policy asked that can still be opened."""
-    if not (found := _GROUND.fullmatch((ask.reason or "").partition(_DEFAULTS)[0])):
+    """None if no policy required the approval, or if that policy no longer has a page."""
+    if not (found := _REASON.fullmatch((ask.reason or "").partition(_NOTE_ON_DEFAULTS)[0])):
         return None
-    config, number, whose = current_config(visit.tenant.id), int(found[1] or 0), found[2]
-    if whose == "installation":
+    config, number, layer_name = current_config(visit.tenant.id), int(found[1] or 0), found[2]
+    if layer_name == "installation":
         url, target, policies = visit.url("installation-policy"), "installation", [config.installation.policy]
-    elif whose == "tenant":
+    elif layer_name == "tenant":
         url, target, policies = visit.url("tenant-policy"), f"tenant:{visit.tenant.id}", [config.policy]
-    elif agent := _agent_over(visit, config, ask, found[3]):
+    elif agent := _agent_in_lineage(visit, config, ask, found[3]):
         url, target = visit.url("agent-policy", agent.id), f"agent:{agent.id}"
-        policies = [layer.policy for layer in agent.layers if layer.name.startswith(whose)]
+        policies = [layer.policy for layer in agent.layers if layer.name.startswith(layer_name)]
     else:
         return None
     note, lists = "", [policy.rules for policy in policies]
-    if whose == "worker:":
-        note = "As its worker sends it now."
+    if layer_name == "worker:":
+        note = "This is the rule as its worker sends it now."
     elif (was := _policy_before_change(ask, target)) is not None:
         note, lists = "The policy has changed since.", [[Rule.model_validate(rule) for rule in was["rules"]]]
     rules = [rules[number - 1] for rules in lists if 0 < number <= len(rules)]
     if rule := next((rule for rule in rules if _could_have_asked(rule, ask)), None):
         return AskingRule(url, descriptions.describe_rule(rule.model_dump(mode="json")), note)
-    return AskingRule(url, "", "" if whose == "worker:" else note)
+    return AskingRule(url, "", "" if layer_name == "worker:" else note)
 
 
-def _agent_over(visit: Visit, config: Config, ask: Ask, name: str) -> AgentConfig | None:
-    """The name may have passed to an agent that has nothing to do with this run."""
+def _agent_in_lineage(visit: Visit, config: Config, ask: Ask, name: str) -> AgentConfig | None:
+    """The agent of this name, if it is the run's or an ancestor's. The name may since have been given to another."""
     agent = config.agents_by_name.get(name)
     if agent is None or agent.id == ask.run.agent_id:
         return agent
@@ -61,10 +66,10 @@ def _agent_over(visit: Visit, config: Config, ask: Ask, name: str) -> AgentConfi
 
 
 def _policy_before_change(ask: Ask, target: str) -> Any:
-    """None if no admin has changed it since the ask."""
+    """The policy as it was when the ask opened, or None if no admin has changed it since."""
     tenant_id = None if target == "installation" else ask.tenant_id
     entries = AuditEntry.objects.filter(tenant=tenant_id, target=target, action="policy.update")
-    since = entries.filter(inserted_at__gt=ask.inserted_at).order_by("id")[:_MOST_CHANGES]
+    since = entries.filter(inserted_at__gt=ask.inserted_at).order_by("id")[:_MAX_CHANGES]
     return next((entry.details["was"] for entry in since if "policy" in entry.details), None)
 
 

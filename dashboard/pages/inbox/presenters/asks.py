@@ -1,11 +1,4 @@
-"""What the form of an open approval shows: the call as it is, an edit of it, or that edit's differences.
-
-JOINED: An ask to raise a usage limit: its new limits as fields, and those fields as the decision's arguments.
-
-JOINED: An ask, ready for its form.
-
-JOINED: An ask in one line of words, for lists.
-"""
+"""Prepares an ask for its templates: in full with its form, or as one line for a list."""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -30,61 +23,36 @@ from handrail_server.tenants.base.money import format_dollars, to_nanos
 from handrail_server.tenants.roles import Actor, Permission
 
 _EDITABLE_CHARS = 200_000
+_GIST_CHARS = 200
+_GIST_ARGUMENT_CHARS = 4000
+_GIST_VALUE_CHARS = 60
 
 
 @dataclass(frozen=True)
 class ApprovalForm:
+    """The form of an open approval. It shows the call as it is, an editor for it, or the differences of an edit."""
+
     draft: Draft
-    """Its `arguments` are the call's own until someone types."""
+    """Its value `arguments` is the call's own until someone edits it."""
     is_typed: bool
     opened: str
-    """`edit`, `deny`, or neither."""
+    """Which panel is open: `edit`, `deny`, or none."""
     changes: list[Change]
-    """Of an edit that is up for review."""
+    """The differences of an edit that is being reviewed."""
     why_not_editable: str
-
-
-def approval_form(ask: Ask, draft: Draft) -> ApprovalForm:
-    own, verdict = pretty_json(ask.arguments), draft.values.get("verdict")
-    is_typed, is_refused = "arguments" in draft.values, draft.status != 200
-    changes = []
-    if verdict == "review" and not is_refused:
-        changes = show_changes(ask.arguments, read_edited_arguments(draft.values["arguments"]))
-    return ApprovalForm(
-        replace(draft, values={"arguments": own, **draft.values}),
-        is_typed,
-        "deny" if verdict == "deny" else "edit" if is_typed and is_refused else "",
-        changes,
-        "These arguments are too large to edit here. The API can." if len(own) > _EDITABLE_CHARS else "",
-    )
 
 
 @dataclass(frozen=True)
 class ShownLimit:
+    """An ask to raise a usage limit."""
+
     reached: str
-    """The limit, who set it and what is used, in the engine's words."""
+    """The engine's description of the limit, who set it, and how much is used."""
     new: str
-    """As proposed or, once approved, as raised."""
+    """The proposed limit or, after approval, the raised one."""
     fields: list[tuple[str, str]]
+    """The name and the label of each field."""
     draft: Draft
-
-
-def show_limit(ask: Ask, draft: Draft) -> ShownLimit:
-    limits = ask.edited_arguments or ask.arguments
-    return ShownLimit(
-        (ask.reason or "").removeprefix("usage limit exceeded: "),
-        limits_in_words(limits),
-        [(name, f"New limit in {LIMIT_UNITS[name]}") for name in limits],
-        replace(draft, values={**{name: str(value) for name, value in limits.items()}, **draft.values}),
-    )
-
-
-def limits_in_words(limits: dict[str, Any]) -> str:
-    return " and ".join(_amount(name, value) for name, value in limits.items())
-
-
-def _amount(name: str, value: int | str) -> str:
-    return format_dollars(to_nanos(Decimal(value))) if name == COST_LIMIT else f"{value:,} {LIMIT_UNITS[name]}"
 
 
 @dataclass(frozen=True)
@@ -93,15 +61,15 @@ class ShownAsk:
     question: Prose
     arguments: Arguments | None
     edits: list[Change]
-    """What its approver changed."""
+    """What the approver changed in the arguments."""
     answer: Prose | None
     approvers: str
-    ground: AskingRule | None
+    asking_rule: AskingRule | None
     approval: ApprovalForm | None
     limit: ShownLimit | None
     draft: Draft
-    barred: str
-    """Why this member can't decide it."""
+    disabled_reason: str
+    """Why this member can't decide the ask."""
 
 
 def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
@@ -116,67 +84,98 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
         show_arguments(ask.arguments, url("arguments")) if ask.tool else None,
         [] if ask.edited_arguments is None or not ask.tool else show_changes(ask.arguments, ask.edited_arguments),
         prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
-        _approvers(ask),
+        _describe_approvers(ask),
         find_asking_rule(visit, ask) if ask.kind == "approval" else None,
-        approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
-        show_limit(ask, draft) if ask.kind == "limit" else None,
+        _approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
+        _show_limit(ask, draft) if ask.kind == "limit" else None,
         draft,
-        _why_barred(visit.actor, ask),
+        _why_cannot_decide(visit.actor, ask),
     )
 
 
 def is_listed_approver(approvers: list[list[str]], actor: Actor) -> bool:
-    """The role is tried first, since a live page that asks for a name must be drawn for each viewer."""
+    """Whether the member is among the approvers, by role or by name.
+
+    The role is tried first. Members of one role share the rendering of a live page only if it never reads their name.
+    """
     return is_approver(approvers, "", actor.role.value) or is_approver(approvers, actor.name, actor.role.value)
 
 
-def _approvers(ask: Ask) -> str:
-    return ", and also ".join(" or ".join(names) for names in ask.approvers)
-
-
-def _why_barred(actor: Actor, ask: Ask) -> str:
-    if ask.kind == "limit" and not actor.may(Permission.ADMINISTER):
-        return f"The {actor.role.value} role can't raise a limit or refuse to. The run waits for an admin."
-    needed = Permission.ANSWER if ask.kind == "question" else Permission.OPERATE
-    if not actor.may(needed):
-        return actor.why_not(needed)
-    if not is_listed_approver(ask.approvers, actor):
-        return f"You can't decide this call. Policy leaves it to {_approvers(ask)}."
-    return ""
-
-
-_CHARS = 200
-_ARGUMENTS_READ = 4000
-_VALUE_CHARS = 60
-
-
 def with_gists(asks: QuerySet[Ask]) -> list[Ask]:
-    """Each gains a `gist`. They must come with their `kind` and `tool`."""
-    start = Left("arguments", _ARGUMENTS_READ, output_field=TextField())
-    rows = list(asks.annotate(gist=Left("question", _CHARS), arguments_start=start))
+    """The asks, each with a one-line description in `gist`. The query must load `kind` and `tool`."""
+    start = Left("arguments", _GIST_ARGUMENT_CHARS, output_field=TextField())
+    rows = list(asks.annotate(gist=Left("question", _GIST_CHARS), arguments_start=start))
     for row in rows:
         if row.kind != "question":
             row.gist = _gist(row, row.arguments_start)
     return list(rows)
 
 
+def _approval_form(ask: Ask, draft: Draft) -> ApprovalForm:
+    original, verdict = pretty_json(ask.arguments), draft.values.get("verdict")
+    is_typed, is_refused = "arguments" in draft.values, draft.status != 200
+    changes = []
+    if verdict == "review" and not is_refused:
+        changes = show_changes(ask.arguments, read_edited_arguments(draft.values["arguments"]))
+    return ApprovalForm(
+        replace(draft, values={"arguments": original, **draft.values}),
+        is_typed,
+        "deny" if verdict == "deny" else "edit" if is_typed and is_refused else "",
+        changes,
+        "These arguments are too large to edit here. Use the API." if len(original) > _EDITABLE_CHARS else "",
+    )
+
+
+def _show_limit(ask: Ask, draft: Draft) -> ShownLimit:
+    limits = ask.edited_arguments or ask.arguments
+    return ShownLimit(
+        (ask.reason or "").removeprefix("usage limit exceeded: "),
+        _describe_limits(limits),
+        [(name, f"New limit in {LIMIT_UNITS[name]}") for name in limits],
+        replace(draft, values={**{name: str(value) for name, value in limits.items()}, **draft.values}),
+    )
+
+
+def _describe_limits(limits: dict[str, Any]) -> str:
+    return " and ".join(_describe_limit(name, value) for name, value in limits.items())
+
+
+def _describe_limit(name: str, value: int | str) -> str:
+    return format_dollars(to_nanos(Decimal(value))) if name == COST_LIMIT else f"{value:,} {LIMIT_UNITS[name]}"
+
+
+def _describe_approvers(ask: Ask) -> str:
+    return ", and also ".join(" or ".join(names) for names in ask.approvers)
+
+
+def _why_cannot_decide(actor: Actor, ask: Ask) -> str:
+    if ask.kind == "limit" and not actor.may(Permission.ADMINISTER):
+        return f"The {actor.role.value} role can't decide on a usage limit. The run waits for an admin."
+    needed = Permission.ANSWER if ask.kind == "question" else Permission.OPERATE
+    if not actor.may(needed):
+        return actor.why_not(needed)
+    if not is_listed_approver(ask.approvers, actor):
+        return f"You can't decide this call. The policy allows only {_describe_approvers(ask)} to decide it."
+    return ""
+
+
 def _gist(ask: Ask, arguments_start: str | None) -> str:
     try:
         arguments = read_json(arguments_start or "{}")
-    except ValueError:  # Too long to have been read whole.
+    except ValueError:  # The arguments were cut off, so they aren't valid JSON.
         arguments = {}
     if ask.kind == "limit":
-        return f"Raise the limit to {limits_in_words(arguments)}?"
+        return f"Raise the limit to {_describe_limits(arguments)}?"
     call = f"Call {ask.tool}" if ask.kind == "approval" else f"Lost a call to {ask.tool}"
-    given = ", ".join(f"{name}: {_value(value)}" for name, value in arguments.items())
-    return escape_invisible(_cut(f"{call} with {given}" if given else call, _CHARS))
+    given = ", ".join(f"{name}: {_describe_value(value)}" for name, value in arguments.items())
+    return escape_invisible(_truncate(f"{call} with {given}" if given else call, _GIST_CHARS))
 
 
-def _value(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     if isinstance(value, list | dict):
         return f"{len(value)} {'item' if isinstance(value, list) else 'field'}{'s' * (len(value) != 1)}"
-    return f"“{_cut(value, _VALUE_CHARS)}”" if isinstance(value, str) else to_json(value)
+    return f"“{_truncate(value, _GIST_VALUE_CHARS)}”" if isinstance(value, str) else to_json(value)
 
 
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
+def _truncate(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else f"{text[:max_chars]}…"

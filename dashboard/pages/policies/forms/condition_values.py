@@ -1,4 +1,4 @@
-"""A condition's value as people type it. One that could mean two things is refused, never guessed."""
+"""Parses the value of a rule's condition as people type it. A value that could mean two things is refused."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from handrail_server.dashboard.pages.base.forms import parsing
 from handrail_server.policies.conditions import ORDERINGS, is_exact_as_float, plain_number
 from handrail_server.tenants.base.errors import Invalid
 
-_LONGEST_NUMBER = 80
+_MAX_NUMBER_CHARS = 80
 _DOTTED_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2}(\.\d{3}|(\.\d{3})+\.000)\D*")
 _SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([\s_'\u2019]\d{3})+([.,]\d+)?")
 _AMOUNT = re.compile(r"(?i)(-?\s*(US\$|USD|\$))?[-\u2212\d.,\s]+(USD|\$)?")
@@ -22,33 +22,33 @@ _OR_TEXT = "If it is text, put it in double quotes."
 
 
 def read_value(field: str, op: str, typed: str) -> Any:
-    """JSON if it is that, and otherwise the number, the list or the text that it looks like.
+    """Reads the text as JSON if it is valid JSON, and otherwise as the number, list or string that it looks like.
 
-    A word such as `01067`, `1.10` or `1e3` stays text, as in an agent file, unless it is being put in order.
+    `01067`, `1.10` and `1e3` stay strings, as they do in an agent file, unless `op` is an ordering such as `<`.
     """
     text = typed.strip()
     if op not in ("in", "matches"):
-        _refuse_doubtful_number(field, text)
+        _refuse_ambiguous_number(field, text)
     with suppress(ValueError):
         value = read_json(text)
         fits = isinstance(value, {"matches": str, "in": list}.get(op, object))
         if fits and not deeper_than(value, settings.LIMITS.json_depth):
             if op in ORDERINGS:
-                return _unrounded(field, text) if isinstance(value, float) else value
+                return _exact_float(field, text) if isinstance(value, float) else value
             return clean_json(json.loads(text, parse_float=_fraction_or_text))
     if op == "matches":
         return typed
     if op == "in":
         return _read_list(field, text)
-    # Digits that aren't JSON, as in `007` or `555 0100`, name something unless they are being put in order.
+    # Digits that aren't JSON, such as `007` or `555 0100`, are an identifier, unless `op` is an ordering.
     is_amount = op in ORDERINGS or (_AMOUNT.fullmatch(text) and re.search(r"(?i)[$,]|USD", text))
     if not is_amount or (amount := _amount(field, text)) is None:
         return text
-    return _unrounded(field, amount) if "." in amount else int(amount)
+    return _exact_float(field, amount) if "." in amount else int(amount)
 
 
-def as_typed(op: str, value: Any) -> str:
-    """Bare, where that reads back as the same value."""
+def format_value(op: str, value: Any) -> str:
+    """The text that `read_value` reads as this value. Quotes and brackets are left out where that is safe."""
     listed = op == "in" and all(isinstance(each, str) for each in value)
     bare = ", ".join(value) if listed else value
     with suppress(Invalid):
@@ -59,19 +59,19 @@ def as_typed(op: str, value: Any) -> str:
 
 
 def _fraction_or_text(word: str) -> float | str:
-    """The editor itself writes 1.125 as `1.1250`, and a very small number as `1e-7`."""
+    """Accepts what `format_value` writes too: 1.125 as `1.1250`, and a very small number as `1e-7`."""
     is_own = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}0", word) or to_json(float(word)) == word
     return float(word) if is_own or plain_number(word) is not None else word
 
 
-def _unrounded(field: str, number: str) -> float:
+def _exact_float(field: str, number: str) -> float:
     if not is_exact_as_float(number):
         raise Invalid.field(field, "This has too many digits for a condition. Use at most 15.")
     return float(number)
 
 
-def _refuse_doubtful_number(field: str, text: str) -> None:
-    if len(text) > _LONGEST_NUMBER:
+def _refuse_ambiguous_number(field: str, text: str) -> None:
+    if len(text) > _MAX_NUMBER_CHARS:
         return
     if _AMOUNT.fullmatch(text) and _DOTTED_THOUSANDS.fullmatch(text):
         digits = re.sub(r"[^\d.-]", "", text)
@@ -96,9 +96,9 @@ def _read_list(field: str, text: str) -> list[Any]:
 
 
 def _amount(field: str, text: str) -> str | None:
-    """None if it is no number at all."""
+    """None if the text is not a number at all."""
     try:
-        return parsing.usd(field, text) if len(text) <= _LONGEST_NUMBER else None
+        return parsing.usd(field, text) if len(text) <= _MAX_NUMBER_CHARS else None
     except parsing.AmbiguousNumber:
         raise
     except Invalid:

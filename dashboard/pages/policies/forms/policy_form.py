@@ -1,6 +1,7 @@
-"""A whole policy as the fields of a form, and back.
+"""Converts a policy to the fields of its form, and back.
 
-One rule at a time is open and has fields. The others travel together as JSON, so that a policy of any size fits a form.
+Only one rule at a time is open for editing and has fields. The closed rules travel as JSON in one hidden field, so a
+policy of any size stays under the limit on the number of fields.
 """
 
 from collections.abc import Mapping
@@ -17,8 +18,8 @@ from handrail_server.policies.schema import Policy, Rule, WrittenPolicy
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import parse
 
-_MOST_RULES = 500
-_COUNTS = ("max_requests", "max_tool_calls", "max_tokens")
+_MAX_RULES = 500
+_COUNT_LIMITS = ("max_requests", "max_tool_calls", "max_tokens")
 
 
 def fields_of(policy: Policy) -> dict[str, str]:
@@ -39,44 +40,50 @@ def closed_rules(fields: Fields) -> list[Rule]:
     try:
         return parse(WrittenPolicy, {"rules": read_json(fields.get("rules", ""))}).rules
     except ValueError:
-        raise Invalid.field("rules", "The form came back damaged. Reload the page.") from None
+        raise Invalid.field("rules", "The form's data is damaged. Reload the page.") from None
 
 
-def open_at(fields: Fields) -> int | None:
+def open_rule_index(fields: Fields) -> int | None:
+    """The position of the open rule, or None if all are closed."""
     return min(number_or_zero(fields["open"]), len(closed_rules(fields))) if fields.get("open") else None
 
 
-def after_step(fields: Fields, step: str) -> dict[str, str]:
-    """The form after one of its buttons. Any step that leaves the open rule closes it, which a faulty one refuses."""
-    verb, _, number = step.partition(":")
-    at, conditions = number_or_zero(number), rule_form.conditions_in(fields)
+def after_button(fields: Fields, button: str) -> dict[str, str]:
+    """The form's fields after a button such as `add`, `edit:2` or `remove-condition:0` was pressed.
+
+    A button that leaves the open rule closes it first, and raises `Invalid` if that rule has an error.
+    """
+    verb, _, number = button.partition(":")
+    index, conditions = number_or_zero(number), rule_form.conditions_in(fields)
     if verb == "add-condition":
-        return rule_form.with_conditions(fields, [*conditions, ("", "==", "")][: rule_form.MOST_CONDITIONS])
+        return rule_form.with_conditions(fields, [*conditions, ("", "==", "")][: rule_form.MAX_CONDITIONS])
     if verb == "remove-condition":
-        return rule_form.with_conditions(fields, conditions[:at] + conditions[at + 1 :])
-    rules, opened = closed_rules(fields), open_at(fields)
-    if verb == "remove" and opened is not None and at != opened:
-        del rules[(place := at - (at > opened)) : place + 1]
-        return {**fields, "rules": _as_json(rules), "open": str(opened - (at < opened))}
+        return rule_form.with_conditions(fields, conditions[:index] + conditions[index + 1 :])
+    rules, opened = closed_rules(fields), open_rule_index(fields)
+    if verb == "remove" and opened is not None and index != opened:
+        del rules[(place := index - (index > opened)) : place + 1]
+        return {**fields, "rules": _as_json(rules), "open": str(opened - (index < opened))}
     if verb == "remove" and opened is None:
-        del rules[at : at + 1]
+        del rules[index : index + 1]
     elif verb != "remove" and opened is not None:
         rules.insert(opened, rule_form.read_rule(fields))
     opening: dict[str, str] = {"open": ""}
     if verb == "add":
-        if len(rules) >= _MOST_RULES:
-            raise Invalid.field("rules", f"A policy holds {_MOST_RULES} rules at most. A pattern can stand for many.")
+        if len(rules) >= _MAX_RULES:
+            raise Invalid.field(
+                "rules", f"A policy holds {_MAX_RULES} rules at most. One pattern can match many tools."
+            )
         opening = {"open": str(len(rules)), "verdict": "ask"}
-    elif verb == "edit" and at < len(rules):
-        opening = {"open": str(at), **rule_form.fields_of(rules.pop(at))}
+    elif verb == "edit" and index < len(rules):
+        opening = {"open": str(index), **rule_form.fields_of(rules.pop(index))}
     return rule_form.without_rule(fields) | opening | {"rules": _as_json(rules)}
 
 
 def read_policy(fields: Fields, names: Mapping[int, str]) -> dict[str, Any]:
-    """An open rule is left out. `names` are those of the tenant's agents."""
-    mode, faults = fields.get("mode"), FieldErrors()
-    if (depth := faults.read(parsing.whole_number, "max_depth", fields.get("max_depth", ""))) is None:
-        faults.add("max_depth", "must be a number from 0 to 20")
+    """The policy, without any rule that is still open. `names` maps the tenant's agent ids to their names."""
+    mode, errors = fields.get("mode"), FieldErrors()
+    if (depth := errors.read(parsing.whole_number, "max_depth", fields.get("max_depth", ""))) is None:
+        errors.add("max_depth", "must be a number from 0 to 20")
     data = {
         "rules": [rule.model_dump(mode="json") for rule in closed_rules(fields)],
         "otherwise": fields.get("otherwise"),
@@ -90,13 +97,13 @@ def read_policy(fields: Fields, names: Mapping[int, str]) -> dict[str, Any]:
             "child_humans": fields.get("child_humans"),
         },
         "limits": {
-            **{key: faults.read(parsing.whole_number, key, fields.get(key, "")) for key in _COUNTS},
-            "max_cost_usd": faults.read(parsing.usd, "max_cost_usd", fields.get("max_cost_usd", "")),
+            **{key: errors.read(parsing.whole_number, key, fields.get(key, "")) for key in _COUNT_LIMITS},
+            "max_cost_usd": errors.read(parsing.usd, "max_cost_usd", fields.get("max_cost_usd", "")),
             "on_limit": fields.get("on_limit"),
         },
     }
-    faults.read(parse, WrittenPolicy, data)
-    faults.refuse()
+    errors.read(parse, WrittenPolicy, data)
+    errors.raise_if_any()
     return data
 
 

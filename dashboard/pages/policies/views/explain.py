@@ -1,4 +1,4 @@
-"""The verdict on a supposed call. The call is in the address, so an explanation can be passed on."""
+"""The Explain tab: the verdict that a call would get, and why. The call is in the URL, so the page can be shared."""
 
 import re
 from typing import Any, NamedTuple
@@ -40,38 +40,38 @@ def explanation(visit: Visit) -> Page:
     }
     if query.get("agent") and query.get("tool"):
         try:
-            found = explain(visit.actor, _supposed_call(visit, config))
-        except Invalid as invalid:
-            context["draft"] = draft_with_errors(_FORM, query, invalid, _FIELDS)
+            found = explain(visit.actor, _read_call(visit, config))
+        except Invalid as error:
+            context["draft"] = draft_with_errors(_FORM, query, error, _FIELDS)
         else:
             terms = found.model_dump(include={"expires_after", "valid_for"}) if found.verdict == "ask" else {}
             context |= {
-                "found": found,
-                "winner": _shown(visit, config, found.decided_by),
-                "beaten": [_shown(visit, config, reason) for reason in found.others],
-                "spans": {key: descriptions.format_duration(seconds) for key, seconds in terms.items() if seconds},
+                "explanation": found,
+                "winner": _show_reason(visit, config, found.decided_by),
+                "overridden": [_show_reason(visit, config, reason) for reason in found.others],
+                "durations": {key: descriptions.format_duration(seconds) for key, seconds in terms.items() if seconds},
             }
     return Page("policies/explain.html", "Explain a call", "policies", context)
 
 
-def _supposed_call(visit: Visit, config: Config) -> SupposedCall:
+def _read_call(visit: Visit, config: Config) -> SupposedCall:
     query = visit.query
     arguments = read_json_field("arguments", query.get("arguments", "").strip() or "{}")
-    above = query.get("ancestors", "").strip()
-    ancestors = [above] if above in config.agents_by_name else [name for name in above.split(",") if name.strip()]
+    typed = query.get("ancestors", "").strip()
+    ancestors = [typed] if typed in config.agents_by_name else [name for name in typed.split(",") if name.strip()]
     call = {"agent": query["agent"], "tool": query["tool"], "arguments": arguments, "ancestors": ancestors}
     return parse(SupposedCall, call | {"calls_made": _calls_made(query["tool"], query.get("calls_made", "").strip())})
 
 
 def _calls_made(tool: str, typed: str) -> dict[str, int | None]:
-    """A number by itself counts the tool in question."""
+    """Reads `refund: 2, lookup: 1`. A number alone counts calls of the tool that is being explained."""
     if ":" not in typed:
         return {tool: parsing.whole_number("calls_made", typed)} if typed else {}
     pairs = (part.partition(":") for part in re.split(r",(?!\d{3}\b)", typed) if part.strip())
     return {name.strip(): parsing.whole_number("calls_made", count) for name, _, count in pairs}
 
 
-def _shown(visit: Visit, config: Config, reason: Reason) -> ShownReason:
+def _show_reason(visit: Visit, config: Config, reason: Reason) -> ShownReason:
     agent = config.agents_by_name.get(reason.layer.partition(":")[2])
     url = visit.url("agent-policy", agent.id) if agent else ""
     if reason.layer in ("installation", "tenant"):

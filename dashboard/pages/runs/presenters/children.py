@@ -1,9 +1,4 @@
-"""Models name a child by its conversation, and pages link to its runs.
-
-JOINED: What a parent read about its children, turned from JSON into something that a person can read.
-
-JOINED: A child's question to its parent, ready for a person to answer in the parent's place.
-"""
+"""What a transcript shows about child runs: links to them, their reports, and a child's question to its parent."""
 
 import json
 from collections.abc import Iterable
@@ -21,6 +16,13 @@ from handrail_server.runs.engine.core.state import ENDINGS, ChildReport
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import history
 
+_MAX_CARDS = 20
+_TEXT_BY_STATUS = {
+    "idle": "The child stopped without a result, and can be continued.",
+    "cancelling": "The child was told to stop.",
+}
+"""For a report that has no text of its own."""
+
 
 class ChildLink(NamedTuple):
     run_id: int
@@ -28,7 +30,11 @@ class ChildLink(NamedTuple):
 
 
 class ChildRuns:
-    """Some children of a run's conversation. An id that a model made up finds nothing."""
+    """Looks up the runs of a conversation's children.
+
+    A model refers to a child by its conversation id, but a page links to a run. An id that the model made up finds
+    nothing.
+    """
 
     def __init__(self, run: Run, child_ids: Iterable[int]) -> None:
         runs = Run.objects.order_by("-id")
@@ -39,20 +45,18 @@ class ChildRuns:
             self._newest_first.setdefault(child_id, []).append((began, ChildLink(id, name)))
 
     def at(self, child_id: int, moment: datetime) -> ChildLink | None:
-        """The run that was the child's latest then."""
-        return next((relative for began, relative in self._newest_first.get(child_id, ()) if began <= moment), None)
-
-
-_MOST_CARDS = 20
-_WORDLESS = {"idle": "It stopped without a result, and can be continued.", "cancelling": "It was told to stop."}
+        """The run that was the child's latest at that moment."""
+        return next((link for began, link in self._newest_first.get(child_id, ()) if began <= moment), None)
 
 
 @dataclass(frozen=True)
 class ReportCard:
+    """One child's report. The parent's model read it as JSON."""
+
     run_id: int
     name: str
     state: str
-    """As it was when the parent read it."""
+    """The child's state when the parent read the report."""
     text: Payload | None
 
 
@@ -60,78 +64,45 @@ class ReportCard:
 class ReportCards:
     shown: list[ReportCard]
     more: int
+    """How many more reports there are."""
     whole: Payload
     """The text that the model read."""
     note: str = ""
 
 
 def reports_in_message(message: str, url: str) -> ReportCards:
-    """The message is a heading, and then a report on each line."""
-    return _cards([_report(_split(line)[0]) for line in message.split("\n")[1:]], message, url)
+    """The reports that were delivered to a parent. The message has a heading, and then one report per line."""
+    return _cards([_parse_report(_split_json(line)[0]) for line in message.split("\n")[1:]], message, url)
 
 
 def reports_in_result(result: str, url: str) -> ReportCards | None:
-    """Those in the result of a call about children, or None if it is plain words."""
-    value, note = _split(result)
+    """The reports in the result of a tool such as `wait_agents`, or None if the result is plain text."""
+    value, note = _split_json(result)
     entries = value.get("children", [value]) if isinstance(value, dict) else value
-    reports = [_report(entry) for entry in entries] if isinstance(entries, list) else []
+    reports = [_parse_report(entry) for entry in entries] if isinstance(entries, list) else []
     if not any(reports):
         return None
     if unknown := reports.count(None):
-        note = f"{unknown} of the ids named no child. {note}".strip()
+        note = f"{unknown} of the ids matched no child. {note}".strip()
     return _cards(reports, result, url, note)
 
 
 def launch_result(result: str, child_run_id: int) -> str:
-    """In place of a report it may be the child's `on_failure` advice, or an error."""
-    value, note = _split(result)
-    if (report := _report(value)) is None or report.run_id != child_run_id:
+    """The result of launching a child, as readable text. An error, or the child's `on_failure` advice, is unchanged."""
+    value, note = _split_json(result)
+    if (report := _parse_report(value)) is None or report.run_id != child_run_id:
         return result
-    under_way = "" if report.status in ENDINGS else "Started in the background."
-    return "\n\n".join(filter(None, [_words(report) or under_way, note]))
-
-
-def _split(text: str) -> tuple[Any, str]:
-    """The JSON that a text begins with, and what follows it, such as an approver's note."""
-    try:
-        value, end = json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError):
-        return None, text
-    return value, text[end:].strip()
-
-
-def _report(value: Any) -> ChildReport | None:
-    try:
-        return msgspec.convert(value, ChildReport)
-    except msgspec.ValidationError:
-        return None
-
-
-def _words(report: ChildReport) -> str:
-    question = report.question and f"It asks: {report.question}"
-    said = report.output or report.error or report.advice or question or _WORDLESS.get(report.status)
-    return "\n\n".join(filter(None, [said, report.note]))
-
-
-def _cards(found: list[ChildReport | None], text: str, url: str, note: str = "") -> ReportCards:
-    reports = [report for report in found if report]
-    shown = [
-        ReportCard(
-            report.run_id,
-            report.name,
-            report.status,
-            markdown_payload(words, url) if (words := _words(report)) else None,
-        )
-        for report in reports[:_MOST_CARDS]
-    ]
-    return ReportCards(shown, len(reports) - len(shown), Payload(url, len(text.encode())), note)
+    started = "" if report.status in ENDINGS else "Started in the background."
+    return "\n\n".join(filter(None, [_report_text(report) or started, note]))
 
 
 @dataclass(frozen=True)
 class QuestionToParent:
+    """A child's open question, which a person can answer instead of the parent."""
+
     call_id: str
     text: Prose | None
-    """None if it has closed, and only a refused answer is left to show."""
+    """None if the question has closed. The form is then shown only to keep an answer that was refused."""
     draft: Draft
 
 
@@ -143,3 +114,39 @@ def show_question(visit: Visit, run: Run, live: engine.Run | None) -> QuestionTo
     reply = history.list_events(run).filter(type="llm_response").values_list("sequence", flat=True).last()
     text = prose(wait.question, visit.url("event", run.id, reply, part=call.id), is_markdown=True)
     return QuestionToParent(call.id, text, draft)
+
+
+def _split_json(text: str) -> tuple[Any, str]:
+    """The JSON that a text begins with, and what follows it, such as an approver's note."""
+    try:
+        value, end = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return None, text
+    return value, text[end:].strip()
+
+
+def _parse_report(value: Any) -> ChildReport | None:
+    try:
+        return msgspec.convert(value, ChildReport)
+    except msgspec.ValidationError:
+        return None
+
+
+def _report_text(report: ChildReport) -> str:
+    question = report.question and f"The child asks: {report.question}"
+    text = report.output or report.error or report.advice or question or _TEXT_BY_STATUS.get(report.status)
+    return "\n\n".join(filter(None, [text, report.note]))
+
+
+def _cards(found: list[ChildReport | None], text: str, url: str, note: str = "") -> ReportCards:
+    reports = [report for report in found if report]
+    shown = [
+        ReportCard(
+            report.run_id,
+            report.name,
+            report.status,
+            markdown_payload(words, url) if (words := _report_text(report)) else None,
+        )
+        for report in reports[:_MAX_CARDS]
+    ]
+    return ReportCards(shown, len(reports) - len(shown), Payload(url, len(text.encode())), note)

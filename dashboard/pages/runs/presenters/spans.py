@@ -1,4 +1,4 @@
-"""What a run spent its time on: each model call and tool call, as the phases that it went through."""
+"""Reads from a run's events what it spent its time on. Each model call or tool call is a span, made of phases."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,8 +11,8 @@ from handrail_server.runs.models import Event, Run
 
 Kind = Literal["model", "tool", "failure", "person", "wait"]
 
-_MODEL = ""
-"""The key of the open model call. An ask for a higher limit has it too, in place of a call's id."""
+_MODEL_CALL = ""
+"""Open spans are keyed by their tool call's id. This is the key of the model call, and of a wait for a higher limit."""
 _PHASES: dict[str, Kind | None] = {
     "waiting_for_user": "person",
     "waiting_for_timer": "wait",
@@ -27,7 +27,7 @@ _PHASES: dict[str, Kind | None] = {
     "ask_closed": None,
     "hold_ended": None,
 }
-"""The phase that each event begins. None is the call's own work."""
+"""The phase that each event begins. None means that the call's own work goes on."""
 _STARTS = ("llm_request", "compaction_requested", "tool_call")
 _ENDS = ("llm_response", "compacted", "request_dropped", "request_withdrawn", "tool_result")
 
@@ -41,30 +41,35 @@ class Phase(NamedTuple):
 @dataclass
 class Span:
     sequence: int
+    """The event that began the span."""
     label: str
     work: Kind
+    """The kind of phase in which the call does its own work."""
     start: datetime
     phases: list[Phase] = field(default_factory=list)
     current: tuple[Kind, datetime] | None = None
+    """The phase that has not ended yet, and its start."""
     child_run_id: int | None = None
     is_open: bool = False
 
-    def turn_to(self, kind: Kind | None, at: datetime, *, failed: bool = False) -> None:
+    def begin_phase(self, kind: Kind | None, at: datetime, *, failed: bool = False) -> None:
         """Ends the current phase, and begins another unless `kind` is None."""
         if self.current:
-            was, since = self.current
-            if failed and was != self.work:  # The wait was not what failed.
-                self.phases.append(Phase(was, since, at))
+            previous, since = self.current
+            if failed and previous != self.work:  # The wait itself didn't fail, so the failure comes after it.
+                self.phases.append(Phase(previous, since, at))
                 since = at
-            self.phases.append(Phase("failure" if failed else was, since, at))
+            self.phases.append(Phase("failure" if failed else previous, since, at))
         self.current = (kind, at) if kind else None
 
 
 def read_spans(windows: dict[Run, range], now: datetime) -> dict[int, list[Span]]:
-    """By run id, the spans that begin within the run's window of events. They are cut off at the window's end."""
+    """For each run id, the spans that begin within that run's range of events. They are cut off where the range
+    ends.
+    """
     within = (Q(run_id=run.id, sequence__range=(window[0], window[-1])) for run, window in windows.items())
     rows = Event.objects.filter(Q(*within, _connector=Q.OR), type__in=(*_STARTS, *_ENDS, *_PHASES))
-    readers = {run.id: _Reader() for run in windows}
+    readers = {run.id: _SpanReader() for run in windows}
     for run_id, sequence, type, at, data in sorted(
         rows.values_list("run_id", "sequence", "type", "inserted_at", "data")
     ):
@@ -74,18 +79,20 @@ def read_spans(windows: dict[Run, range], now: datetime) -> dict[int, list[Span]
         end = (run.ended_at or now) if is_whole else reader.latest
         for span in reader.open.values():
             span.is_open = is_whole and run.ended_at is None
-            span.turn_to(None, end or now, failed=is_whole and run.state == "failed")
+            span.begin_phase(None, end or now, failed=is_whole and run.state == "failed")
     return {id: reader.spans for id, reader in readers.items()}
 
 
-class _Reader:
+class _SpanReader:
+    """Builds one run's spans from its events, which must be added in order."""
+
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.open: dict[str, Span] = {}
         self.latest: datetime | None = None
 
     def add(self, sequence: int, type: str, at: datetime, data: dict[str, Any]) -> None:
-        key, self.latest = data.get("tool_call_id") or _MODEL, at
+        key, self.latest = data.get("tool_call_id") or _MODEL_CALL, at
         if type == "tool_call":
             self._begin(key, Span(sequence, data["name"], "tool", at), "wait" if data.get("held") else "tool")
         elif type in _STARTS:
@@ -93,18 +100,18 @@ class _Reader:
             self._begin(key, Span(sequence, label, "model", at), "model")
         elif span := self.open.get(key):
             if type in _ENDS:
-                self.open.pop(key).turn_to(None, at, failed=data.get("is_error", False))
+                self.open.pop(key).begin_phase(None, at, failed=data.get("is_error", False))
             elif span.work == "wait" and type in ("hold_ended", "ask_closed"):
-                self.open.pop(key).turn_to(None, at)
+                self.open.pop(key).begin_phase(None, at)
             else:
-                span.turn_to(_PHASES[type] or span.work, at, failed=type == "retry")
+                span.begin_phase(_PHASES[type] or span.work, at, failed=type == "retry")
                 span.child_run_id = data.get("child_run_id", span.child_run_id)
-        elif key == _MODEL and type in ("waiting_for_user", "waiting_for_room", "waiting_for_raise"):
+        elif key == _MODEL_CALL and type in ("waiting_for_user", "waiting_for_room", "waiting_for_raise"):
             self._begin(key, Span(sequence, "Held by a limit", "wait", at), _PHASES[type])
 
     def _begin(self, key: str, span: Span, kind: Kind | None) -> None:
         if earlier := self.open.get(key):
-            earlier.turn_to(None, span.start)
-        span.turn_to(kind, span.start)
+            earlier.begin_phase(None, span.start)
+        span.begin_phase(kind, span.start)
         self.open[key] = span
         self.spans.append(span)

@@ -1,4 +1,4 @@
-"""Counting and listing the runs under each tab, at a cost that doesn't grow with the number of runs."""
+"""Counts and lists the runs under each tab of the run list, at a cost that doesn't grow with the number of runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,48 +14,50 @@ from handrail_server.runs.queries.status import blocked_tasks
 MAX_COUNTED = 1000
 
 
-def capped_count(count: int, most: int) -> str:
-    return f"{most:,}+" if count > most else f"{count:,}"
+def capped_count(count: int, maximum: int) -> str:
+    return f"{maximum:,}+" if count > maximum else f"{count:,}"
 
 
-def _having(status: str) -> tuple[str, ...]:
-    return tuple(state for state, coarse in STATUS_OF_STATE.items() if coarse == status)
+def _states_with(status: str) -> tuple[str, ...]:
+    return tuple(state for state, its_status in STATUS_OF_STATE.items() if its_status == status)
 
 
 STATES_BY_TAB = {
-    "queued": _having("pending"),
-    "running": _having("running"),
-    "waiting": _having("waiting"),
+    "queued": _states_with("pending"),
+    "running": _states_with("running"),
+    "waiting": _states_with("waiting"),
     "blocked": ("running",),
     "failed": ("failed",),
-    "completed": _having("completed"),
+    "completed": _states_with("completed"),
     "cancelled": ("cancelled",),
 }
+"""No run is stored as blocked. A blocked run is a running one with a task that nothing can take."""
 
 
 @dataclass
 class StateTabs:
     parts: Sequence[QuerySet[Run]]
-    """The runs, in as many parts as it takes for each to lie in one index."""
+    """The runs to consider, split into querysets that can each be read from one index."""
     tenant_id: int
 
     def __post_init__(self) -> None:
         self._blocked = blocked_tasks(self.tenant_id).values("run_id")
 
     def counts(self) -> dict[str, int]:
-        """Counting stops once it has passed MOST_COUNTED. The empty name is the tab of all."""
+        """Counting stops after `MAX_COUNTED`. The key "" is the tab All."""
         counts = {
             tab: sum(
                 part.filter(state__in=states).order_by().values("id")[: MAX_COUNTED + 1].count()
-                for part in self._under(tab)
+                for part in self._parts_for(tab)
             )
             for tab, states in STATES_BY_TAB.items()
         }
         return {"": sum(counts.values()), **counts}
 
     def newest(self, tab: str, before: int, count: int) -> list[int]:
-        parts = [part.filter(id__lt=before) if before else part for part in self._under(tab)]
-        # The index holds each state in order. Asked for several at once, a database sorts or scans them all.
+        """The ids of the tab's newest `count` runs. With `before`, only of those that are older than that run."""
+        parts = [part.filter(id__lt=before) if before else part for part in self._parts_for(tab)]
+        # One query per state, which the index has in order. A query for several would sort or scan all their runs.
         parts = (
             [part.filter(state=state) for part in parts for state in STATES_BY_TAB[tab]]
             if tab
@@ -63,7 +65,7 @@ class StateTabs:
         )
         return sorted((id for part in parts for id in part.values_list("id", flat=True)[:count]), reverse=True)[:count]
 
-    def _under(self, tab: str) -> Sequence[QuerySet[Run]]:
+    def _parts_for(self, tab: str) -> Sequence[QuerySet[Run]]:
         if tab == "blocked":
             return [part.filter(id__in=self._blocked) for part in self.parts]
         if tab == "running":

@@ -1,4 +1,4 @@
-"""One line on why a run is in its state."""
+"""The sentence at the top of a run's page that says why the run is in its state."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,56 +12,58 @@ from handrail_server.runs.models import Run
 from handrail_server.runs.queries.status import RunStatus
 from handrail_server.tenants.base.clock import to_datetime
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
 class StatusLine:
     text: str
     until: datetime | None = None
-    """When it moves on by itself."""
+    """When the run goes on by itself, if nothing happens before."""
 
 
-def status_line_for(run: Run, outlook: RunStatus, conversation: engine.State) -> StatusLine:
+def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State) -> StatusLine:
     if run.state == "queued":
-        return StatusLine(_in_queue(run, conversation))
+        return StatusLine(_queue_position(run, conversation))
     if run.state == "idle":
-        return StatusLine("It stopped without calling `finish`. Its parent can continue it.")
+        return StatusLine("The agent stopped without calling `finish`. Its parent can continue it.")
     if run.ended_at:
         steps = run.step - (run.forked_from_step or 0)
         return StatusLine(run.error or f"Finished after {steps} model call{'' if steps == 1 else 's'}.")
     if (live := conversation.live_run) is None or live.id != run.id:
-        return StatusLine("It has just left the queue.")
-    if outlook.blocked_on:
-        return StatusLine(f"{outlook.blocked_on} The run goes on by itself once that changes.")
+        return StatusLine("The run has just left the queue.")
+    if run_status.blocked_on:
+        return StatusLine(f"{run_status.blocked_on} The run goes on by itself once that changes.")
     wake_at = to_datetime(live.wake_at) if live.wake_at else None
-    tools = _some(call.name for call in live.calls if isinstance(call.on, waits.OnTask))
-    ask = outlook.waiting_for
+    tools = _list_names(call.name for call in live.calls if isinstance(call.on, waits.OnTask))
+    ask = run_status.waiting_for
     match live.state:
         case "cancelling":
-            return StatusLine(f"{live.cancelled_by} cancelled it. It ends when the calls that are out come back.")
+            return StatusLine(f"{live.cancelled_by} cancelled the run. It ends when its calls in progress return.")
         case "running" if live.held:
             return StatusLine(
-                "Its next call fits a usage limit only once other calls in its tree are back. It waits for room."
+                "The next call might exceed a usage limit, so it waits until other calls in this tree have returned."
             )
         case "deferred" if live.held:
-            return StatusLine("It has reached a usage limit. Another run of its tree has asked an admin to raise it.")
+            return StatusLine(
+                "The run has reached a usage limit. Another run in its tree has asked an admin to raise it."
+            )
         case "running" if live.request and live.request.summary:
-            return StatusLine("Its history has grown too long for the model, which is summarising it.")
+            return StatusLine("The history has grown too long for the model, and is being summarised.")
         case "retrying":
             return StatusLine(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
         case "sleeping":
             return StatusLine("The agent chose to wait.", wake_at)
         case "awaiting_children" if live.resting:
-            return StatusLine(f"Its turn is over, and it stays open for {_awaited(live)} to report.")
+            return StatusLine(f"The agent has finished its turn, and waits for {_awaited_children(live)} to report.")
         case "awaiting_children":
-            return StatusLine(f"Waiting for {_awaited(live)} to report.")
+            return StatusLine(f"Waiting for {_awaited_children(live)} to report.")
         case "awaiting_parent" if wake_at:
-            return StatusLine("It asked its parent a question, and waits for the answer.", wake_at)
+            return StatusLine("The agent asked its parent a question, and waits for the answer.", wake_at)
         case "awaiting_parent":
-            return StatusLine("It asked its parent a question, and its parent waits for a person.")
+            return StatusLine("The agent asked its parent a question, and the parent waits for a person.")
         case "waiting" | "deferred" if ask:
-            who = "It" if ask.run_id == run.id else ask.run.name
+            who = "The agent" if ask.run_id == run.id else ask.run.name
             if ask.kind == "limit":
                 return StatusLine(f"{who} has reached a usage limit, and waits for an admin to raise it.")
             if ask.kind == "approval":
@@ -69,32 +71,33 @@ def status_line_for(run: Run, outlook: RunStatus, conversation: engine.State) ->
             what = "asked a question" if ask.kind == "question" else f"lost a call to {ask.tool}"
             return StatusLine(f"{who} {what}, and waits for a person.", ask.expires_at)
     if not tools and (
-        deferred := _some(call.name for call in live.calls if isinstance(call.on, waits.OnDeferredResult))
+        deferred := _list_names(call.name for call in live.calls if isinstance(call.on, waits.OnDeferredResult))
     ):
         return StatusLine(f"The result of {deferred} was deferred. The run goes on when it is delivered.")
     return StatusLine(f"Waiting for {tools} to return." if tools else f"The model is working on step {live.step}.")
 
 
-def _in_queue(run: Run, conversation: engine.State) -> str:
+def _queue_position(run: Run, conversation: engine.State) -> str:
     if run.id not in conversation.queue or not conversation.run:
-        return "It has just left the queue."
+        return "The run has just left the queue."
     ahead = conversation.queue.index(run.id)
     others = f" and {ahead} more in the queue have" if ahead else " has"
-    return f"Its conversation is busy. It starts when run #{conversation.run.id}{others} ended."
+    return f"The conversation is busy. This run starts when run #{conversation.run.id}{others} ended."
 
 
-def _awaited(live: engine.Run) -> str:
+def _awaited_children(live: engine.Run) -> str:
     ids = set(live.children) if live.resting else set()
     for call in live.calls:
         if isinstance(call.on, waits.OnChild):
             ids.add(call.on.child_id)
         elif isinstance(call.on, waits.OnChildren):
             ids.update(call.on.child_ids)
-    return _some(child.name for id, child in live.children.items() if id in ids)
+    return _list_names(child.name for id, child in live.children.items() if id in ids)
 
 
-def _some(names: Iterable[str]) -> str:
+def _list_names(names: Iterable[str]) -> str:
+    """Such as "a, b, c and 2 more"."""
     distinct = list(dict.fromkeys(names))
-    if len(distinct) > _MOST_NAMED:
-        distinct[_MOST_NAMED:] = [f"{len(distinct) - _MOST_NAMED} more"]
+    if len(distinct) > _MAX_NAMED:
+        distinct[_MAX_NAMED:] = [f"{len(distinct) - _MAX_NAMED} more"]
     return str(get_text_list(list(distinct), "and"))

@@ -1,4 +1,4 @@
-"""A run's summary, with what its page adds: links, looks and the result."""
+"""The Summary tab of a run. It adds titles, colours and the run's result to the summary that the API returns."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _TITLES = {
     "unreturned_call": "A call has no result",
 }
 _COLOURS = {"error": "red", "warning": "amber", "info": "grey"}
-_LOOKS = {
+_CALL_BADGES = {
     "ok": ("green", "done", "Returned"),
     "error": ("red", "failed", "Failed"),
     "pending": ("blue", "running", "Open"),
@@ -47,16 +47,16 @@ class ShownEntry(NamedTuple):
 class ShownSummary:
     facts: Summary
     outcome: str
-    """The headline, without the signal that stands right below it."""
+    """The headline without its first signal, which the page shows directly below it."""
     signals: list[ShownSignal]
     timeline: list[ShownEntry]
     tools: list[tuple[str, ToolUse]]
-    """As pairs, since a template would take a tool named `items` for the method."""
+    """A list of pairs, because a template would mistake a dict's key `items` for the method."""
     output: Prose | None
 
 
-def show_summary(visit: Visit, run: Run, outlook: RunStatus) -> ShownSummary:
-    summary = summarise(run, outlook)
+def show_summary(visit: Visit, run: Run, run_status: RunStatus) -> ShownSummary:
+    summary = summarise(run, run_status)
     whole = visit.url("event", run.id, summary.drill.terminal or run.last_sequence, part="output")
     return ShownSummary(
         summary,
@@ -72,4 +72,4 @@ def _show_entry(entry: TimelineEntry) -> ShownEntry:
     if entry.call is None:
         return ShownEntry(entry, "", "")
     tool, brace, arguments = entry.call.partition(" {")
-    return ShownEntry(entry, tool, brace + arguments, *_LOOKS[entry.class_])
+    return ShownEntry(entry, tool, brace + arguments, *_CALL_BADGES[entry.class_])

@@ -1,4 +1,4 @@
-"""A stretch of a run's messages, in the order in which its model read them."""
+"""One page of a run's transcript: its messages, in the order in which the model read them."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -30,6 +30,8 @@ Source = Literal["model", "task", "steering", "parent", "child", "children", "ha
 
 @dataclass
 class Turn:
+    """One entry of the transcript: a message, a model's reply with its calls, or the mark of a compaction."""
+
     sequence: int
     at: datetime
     source: Source
@@ -37,19 +39,21 @@ class Turn:
     calls: list[Call] = field(default_factory=list)
     step: int = 0
     cut_short: bool = False
+    """The reply ended because it reached `max_tokens`."""
     steered_by: str = ""
     child_id: int = 0
     child: ChildLink | None = None
     reports: ReportCards | None = None
     unread: bool = False
-    """No request of this run has carried it."""
+    """No request of this run has included the message yet."""
     spent: RunUsage | None = None
     calls_before: int = 0
+    """How many of the turn's calls are on earlier pages. `earlier_calls` is the URL of the previous one."""
     calls_after: int = 0
     earlier_calls: str = ""
     later_calls: str = ""
-    """How many of its calls are left out on each side, and the addresses that show them."""
     stubbed: int = 0
+    """How many old results a compaction replaced with stubs."""
     summary: Payload | None = None
 
 
@@ -57,53 +61,53 @@ class Turn:
 class Transcript:
     turns: list[Turn]
     earlier: int | None
-    """The `through` of the stretch before this one."""
+    """The value of `through` that gives the previous page."""
     is_latest: bool
 
     def call(self, id: str) -> Call | None:
         return next((call for turn in self.turns for call in turn.calls if call.id == id), None)
 
 
-def read_transcript(visit: Visit, run: Run, size: int, through: int = 0, *, pages_calls: bool = False) -> Transcript:
-    """The `size` turns that end with the last to arrive by the event `through`, or else the run's last.
+def read_transcript(visit: Visit, run: Run, size: int, through: int = 0, *, paginate_calls: bool = False) -> Transcript:
+    """The last `size` turns, up to the event `through` if that is given.
 
-    With `pages_calls`, a turn has only a page of its calls: the first, or the one that the address names.
+    With `paginate_calls`, a turn shows only one page of its calls: the first, or the one that the query names.
     """
-    # Events that came after the run's row was read are left for the next reading, so that the page agrees with itself.
+    # Events that are newer than the run's row wait for the next update, so that all parts of the page agree.
     events = history.list_events(run).filter(sequence__lte=run.last_sequence)
     messages = events.filter(type__in=_MESSAGES)
     through = min(through, run.last_sequence)
-    later = _placed_after(messages, through)
-    messages = messages.filter(sequence__gte=_far_enough_back(events, through or run.last_sequence, size))
-    # A message that arrives while the model writes is logged before the reply, and read after it.
+    later = _read_after(messages, through)
+    messages = messages.filter(sequence__gte=_earliest_needed(events, through or run.last_sequence, size))
+    # Not ordered by sequence: a message that arrives while the model writes is logged before the reply, but read after.
     found = list((messages.exclude(later) if later else messages).order_by("-turn", "-slot")[: size + 1])
     if not (rows := found[:size][::-1]):
-        return Transcript([_never_started(visit, run)], None, True)
-    turns = {row.sequence: _turn(visit, run, row, pages_calls) for row in rows}
+        return Transcript([_queued_message(visit, run)], None, True)
+    turns = {row.sequence: _turn(visit, run, row, paginate_calls) for row in rows}
     replies = [row for row in rows if row.type == "llm_response"]
     following = events.filter(type="llm_response", sequence__gt=(replies or rows)[-1].sequence)
     end = following.values_list("sequence", flat=True).first() or run.last_sequence + 1
     if replies:
         between = events.filter(sequence__gt=replies[0].sequence, sequence__lt=end)
-        by_place = {
+        by_position = {
             (row.turn, slot): call
             for row in replies
             for slot, call in enumerate(turns[row.sequence].calls, turns[row.sequence].calls_before + 1)
         }
-        add_outcomes(visit, run, between, by_place)
+        add_outcomes(visit, run, between, by_position)
     if received := [row for row in rows if row.type == "message_received"]:
         request = events.filter(type="llm_request").values_list("data", flat=True).last()
         for row in received:
             turns[row.sequence].unread = not request or row.turn > msgspec.json.decode(request)["turn"]
-    _name_children(run, list(turns.values()))
+    _link_children(run, list(turns.values()))
     earlier = found[size].sequence if len(found) > size else None
     compactions = events.filter(type__in=_COMPACTIONS, sequence__gt=min(turns), sequence__lt=end)
-    shown = _with_compactions(list(turns.values()), [_compaction(visit, run, row) for row in compactions])
+    shown = _with_compactions(list(turns.values()), [_compaction_turn(visit, run, row) for row in compactions])
     return Transcript(shown, earlier, not (later and messages.filter(later).exists()))
 
 
 def reply_at(run: Run, step: int) -> int:
-    """The event of the model's reply at that step, or at the last before it. With none, the run's start."""
+    """The sequence number of the model's reply at that step. If there is none, that of the run's start."""
     replies = history.list_events(run).filter(type="llm_response").values_list("sequence", flat=True)
     if step > (run.forked_from_step or 0):
         reply = replies.last() if step >= run.step else replies.filter(data__startswith=f'{{"step":{step},').first()
@@ -112,56 +116,59 @@ def reply_at(run: Run, step: int) -> int:
     return history.list_events(run).filter(type="run_started").values_list("sequence", flat=True).first() or 1
 
 
-def _far_enough_back(events: QuerySet[Event], through: int, size: int) -> int:
-    """No earlier event can be in the stretch. Without this bound, all of a long run would be sorted."""
+def _earliest_needed(events: QuerySet[Event], through: int, size: int) -> int:
+    """No event before this one can be on the page. Without this bound, the database would sort all of a long run."""
     replies = events.filter(type="llm_response", sequence__lte=through).reverse().values_list("sequence", flat=True)
     return next(iter(replies[size : size + 1]), 0)
 
 
 def _with_compactions(turns: list[Turn], compactions: list[Turn]) -> list[Turn]:
-    """Each stands before the first reply that was made from the shortened history."""
-    for mark in compactions:
-        after = (at for at, turn in enumerate(turns) if turn.source == "model" and turn.sequence > mark.sequence)
-        turns.insert(next(after, len(turns)), mark)
+    """Puts each compaction before the first reply that was made from the shortened history."""
+    for compaction in compactions:
+        after = (
+            index for index, turn in enumerate(turns) if turn.source == "model" and turn.sequence > compaction.sequence
+        )
+        turns.insert(next(after, len(turns)), compaction)
     return turns
 
 
-def _compaction(visit: Visit, run: Run, row: Event) -> Turn:
+def _compaction_turn(visit: Visit, run: Run, row: Event) -> Turn:
     data = event_log.data_with_defaults(row.type, row.data)
     if row.type == "results_stubbed":
         return Turn(row.sequence, row.inserted_at, "stubs", None, stubbed=data["count"])
     summary = payload(history.serialize_message(row)["content"], visit.url("event", run.id, row.sequence, part="text"))
     summary = replace(summary, gist="Read the summary", is_code=False)
-    return Turn(row.sequence, row.inserted_at, "summary", None, spent=_spent(data), summary=summary)
+    return Turn(row.sequence, row.inserted_at, "summary", None, spent=_usage_of(data), summary=summary)
 
 
-def _spent(reply: dict[str, Any]) -> RunUsage:
+def _usage_of(reply: dict[str, Any]) -> RunUsage:
     usage, cost = reply["usage"], 0 if reply["late"] else reply["cost"]
     return RunUsage(1, 0, usage.get("input_tokens", 0), usage.get("output_tokens", 0), cost or 0, cost is None)
 
 
-def _placed_after(messages: QuerySet[Event], through: int) -> Q | None:
-    place = messages.filter(sequence__lte=through).values_list("turn", "slot").last() if through else None
-    return Q(turn__gt=place[0]) | Q(turn=place[0], slot__gt=place[1]) if place else None
+def _read_after(messages: QuerySet[Event], through: int) -> Q | None:
+    """A filter for the messages that the model read after the event `through`."""
+    position = messages.filter(sequence__lte=through).values_list("turn", "slot").last() if through else None
+    return Q(turn__gt=position[0]) | Q(turn=position[0], slot__gt=position[1]) if position else None
 
 
-def _never_started(visit: Visit, run: Run) -> Turn:
+def _queued_message(visit: Visit, run: Run) -> Turn:
     """The message of a queued run joins the conversation only when the run starts."""
     text = prose(run.user_message, visit.url("event", run.id, 1, part="text"), is_markdown=False)
     return Turn(1, run.inserted_at, "task", text, unread=True)
 
 
-def _turn(visit: Visit, run: Run, row: Event, pages_calls: bool) -> Turn:
+def _turn(visit: Visit, run: Run, row: Event, paginate_calls: bool) -> Turn:
     message, url = history.serialize_message(row), visit.url("event", run.id, row.sequence)
     if row.type == "message_received":
-        return _received(row, message["content"], f"{url}?part=text")
+        return _received_turn(row, message["content"], f"{url}?part=text")
     text = prose(message["content"], f"{url}?part=text", is_markdown=row.type == "llm_response")
     if row.type == "run_started":
         return Turn(row.sequence, row.inserted_at, "task", text)
     data = event_log.data_with_defaults(row.type, row.data)
-    turn = Turn(row.sequence, row.inserted_at, "model", text, step=data["step"], spent=_spent(data))
+    turn = Turn(row.sequence, row.inserted_at, "model", text, step=data["step"], spent=_usage_of(data))
     turn.cut_short, calls = data["finish_reason"] == "length", message.get("tool_calls", [])
-    if pages_calls and len(calls) > _CALLS_PER_PAGE:
+    if paginate_calls and len(calls) > _CALLS_PER_PAGE:
         first = min(visit.number("calls"), len(calls) - 1) if visit.number("turn") == row.sequence else 0
         end = min(first + _CALLS_PER_PAGE, len(calls))
         turn.calls_before, turn.calls_after = first, len(calls) - end
@@ -171,20 +178,20 @@ def _turn(visit: Visit, run: Run, row: Event, pages_calls: bool) -> Turn:
     return turn
 
 
-def _received(row: Event, content: str, url: str) -> Turn:
+def _received_turn(row: Event, content: str, url: str) -> Turn:
     sender, sequence, at = event_log.data_with_defaults(row.type, row.data)["sender"], row.sequence, row.inserted_at
     if sender == "children":
         return Turn(sequence, at, "children", None, reports=reports_in_message(content, url))
     child_id = number_or_zero(sender.removeprefix("child:")) if sender.startswith("child:") else 0
     if child_id or sender == "parent":
-        # Its first line tells the model who wrote, which the byline does here.
+        # The first line tells the model who sent the message. The page says that in the turn's heading.
         text = prose(content.partition("\n")[2], url, is_markdown=True)
         return Turn(sequence, at, "child" if child_id else "parent", text, child_id=child_id)
     source: Source = "handrail" if sender == "handrail" else "steering"
     return Turn(sequence, at, source, prose(content, url, is_markdown=False), steered_by=sender)
 
 
-def _name_children(run: Run, turns: list[Turn]) -> None:
+def _link_children(run: Run, turns: list[Turn]) -> None:
     named = [id for turn in turns for call in turn.calls for id in call.child_ids]
     if not (ids := named + [turn.child_id for turn in turns if turn.child_id]):
         return

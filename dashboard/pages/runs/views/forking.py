@@ -1,4 +1,4 @@
-"""Running a run again: from where it failed, or from any step with another message."""
+"""Forking a run from any step, optionally with a new message, and retrying it from where it stopped."""
 
 import secrets
 
@@ -10,7 +10,7 @@ from handrail_server.dashboard.pages.runs.presenters.transcript import read_tran
 from handrail_server.runs.actions import forking
 from handrail_server.runs.queries import access
 from handrail_server.tenants.base.errors import Conflict, Invalid, RequestError
-from handrail_server.tenants.base.idempotency import IdempotencyKey, make_idempotency_key
+from handrail_server.tenants.base.idempotency import IdempotencyKey
 
 
 def new_fork(visit: Visit, id: int) -> Page:
@@ -26,41 +26,41 @@ def new_fork(visit: Visit, id: int) -> Page:
         "draft": visit.draft if visit.draft.form else Draft(values={"step": str(step)}),
         "once": secrets.token_hex(8),
     }
-    return Page("run/fork.html", f"Fork run #{id}", "runs", context)
+    return Page("runs/fork.html", f"Fork run #{id}", "runs", context)
 
 
 def fork(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     access.get_run(visit.tenant, id)
-    # `once` names the form as it was shown, so that a double click forks once.
-    shown = repr((form["once"] or secrets.token_hex(), form["step"], form["message"]))
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, shown, None)
+    idempotency_key = visit.idempotency_key(form["once"] or secrets.token_hex(), form["step"], form["message"])
     try:
         if (step := parsing.whole_number("step", form["step"])) is None:
-            raise Invalid.field("step", "Name the last step to keep, or 0 for the message alone.")
+            raise Invalid.field("step", "Enter the last step to keep, or 0 to keep only the message.")
         message = form["message"] if form["message"].strip() else None
         return Redirect(visit.url("run", forking.fork_run(visit.actor, id, step, message, idempotency_key)))
-    except RequestError as refusal:
-        return Redisplay(
-            visit.url("run-fork", id), draft_with_errors("fork", form, refusal, {"step": "step", "message": "message"})
-        )
+    except RequestError as error:
+        draft = draft_with_errors("fork", form, error, {"step": "step", "message": "message"})
+        return Redisplay(visit.url("run-fork", id), draft)
 
 
 def retry(visit: Visit, form: Form, id: int) -> Redirect:
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, form["once"] or secrets.token_hex(), None)
+    idempotency_key = visit.idempotency_key(form["once"] or secrets.token_hex())
     try:
-        return Redirect(
-            visit.url("run", retry_unless_already_retried(visit, id, idempotency_key, number_or_zero(form["after"])))
-        )
-    except (Conflict, Invalid) as refusal:
-        return Redirect(visit.url("run", id), refusal.message, failed=True)
+        retry_id = retry_unless_already_retried(visit, id, idempotency_key, number_or_zero(form["after"]))
+    except (Conflict, Invalid) as error:
+        return Redirect(visit.url("run", id), error.message, failed=True)
+    return Redirect(visit.url("run", retry_id))
 
 
 def retry_unless_already_retried(
     visit: Visit, id: int, idempotency_key: IdempotencyKey, known_retry_id: int = 0
 ) -> int:
-    """A second retry can repeat what the first did, so only someone who has seen the first gets one."""
+    """Returns the new run's id.
+
+    A second retry can repeat the side effects of the first. So it is refused unless `known_retry_id` shows that the
+    member has seen the latest retry.
+    """
     try:
         return forking.retry_run(visit.actor, id, idempotency_key, seen_retry_id=known_retry_id)
-    except forking.AlreadyRetried as refusal:
-        advice = "To repeat that, use Retry again on its page."
-        raise Conflict(f"Run {id} was already retried as #{refusal.last_retry_id}. {advice}") from None
+    except forking.AlreadyRetried as error:
+        advice = "To retry it once more, use Retry again on its page."
+        raise Conflict(f"Run {id} was already retried as #{error.last_retry_id}. {advice}") from None

@@ -1,9 +1,4 @@
-"""One run: why it is in its state, what it cost, its tree, and four views of what it did.
-
-JOINED: A run's events as a file, with one JSON object on each line.
-
-JOINED: All of a text that its page left out: as a part when it is opened, or as a page of its own without script.
-"""
+"""The page of one run with its four tabs, cancelling the run, deleting its conversation, and exporting its events."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -37,11 +32,12 @@ from handrail_server.tenants.roles import Permission
 _TURNS_PER_PAGE = 20
 _ASKS_SHOWN = 5
 _TABS = {
-    "transcript": "run/turns.html",
-    "summary": "run/summary.html",
-    "timeline": "run/timeline.html",
-    "events": "run/events.html",
+    "transcript": "runs/detail/transcript.html",
+    "summary": "runs/detail/summary.html",
+    "timeline": "runs/detail/timeline.html",
+    "events": "runs/detail/events.html",
 }
+_EXPORT_BATCH = 50
 
 
 def run_detail(visit: Visit, id: int) -> Page:
@@ -50,18 +46,18 @@ def run_detail(visit: Visit, id: int) -> Page:
     live = conversation.live_run
     if live is None or live.id != id:
         live = None
-        if run.ended_at is None:  # It is queued, or it ended between the two reads.
+        if run.ended_at is None:  # The run is queued, or it ended after its row was read.
             run = access.get_run(visit.tenant, id)
     tree = read_tree(visit, run)
-    asks = open_asks_under(run) if tree.outlook.waiting_for else []
+    asks = open_asks_under(run) if tree.run_status.waiting_for else []
     tab = asked if (asked := visit.query.get("tab", "")) in _TABS else "transcript"
     context: dict[str, Any] = {
         "run": run,
         "tree": tree,
-        "state": tree.outlook.state,
-        "reason": status_line_for(run, tree.outlook, conversation),
+        "state": tree.run_status.state,
+        "status_line": status_line_for(run, tree.run_status, conversation),
         "gauges": limit_gauges(run, conversation, tree.spent),
-        "offshoots": read_forks(visit, run),
+        "forks": read_forks(visit, run),
         "retry": read_retries(visit, [id]).get(id) if run.state in ("failed", "cancelled") else None,
         "conversation_is_live": conversation.live_run is not None,
         "asks": [show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]],
@@ -73,27 +69,27 @@ def run_detail(visit: Visit, id: int) -> Page:
         "tab": tab,
         "tab_template": _TABS[tab],
         "tabs": [(name, visit.url("run", id, tab=name != "transcript" and name)) for name in _TABS],
-        **_neighbours(run),
-        **_tab(visit, run, tree, tab),
+        **_adjacent_runs(run),
+        **_tab_context(visit, run, tree, tab),
     }
     shows_the_end = tab == "transcript" and context["transcript"].is_latest
     return Page(
-        "run/page.html",
+        "runs/detail/page.html",
         f"{run.name} #{run.id}",
         "runs",
         context,
-        ("run/head.html", "run/tree.html", "run/dock.html", _TABS[tab]),
+        ("runs/detail/head.html", "runs/detail/tree.html", "runs/detail/dock.html", _TABS[tab]),
         tree=run.root_run_id,
         streamed_run=run.id if tab == "transcript" else None,
-        writing=StreamedCall.by(live, tree.outlook) if shows_the_end else None,
+        writing=StreamedCall.of(live, tree.run_status) if shows_the_end else None,
     )
 
 
 def cancel(visit: Visit, form: Form, id: int) -> Redirect:
     try:
         control.cancel_run(visit.actor, id, force=bool(form["force"]))
-    except Conflict as ended:
-        return Redirect(visit.url("run", id), ended.message, failed=True)
+    except Conflict as error:
+        return Redirect(visit.url("run", id), error.message, failed=True)
     return Redirect(visit.url("run", id))
 
 
@@ -104,45 +100,22 @@ def delete_conversation(visit: Visit, form: Form, id: int) -> Redirect:
         if (key := run.conversation.key) is None:
             raise Conflict(f"A child is deleted with the conversation of its root, which is run {run.root_run_id}.")
         message_actions.delete_conversation(visit.actor, run.agent, key)
-    except Conflict as refusal:
-        return Redirect(visit.url("run", id), refusal.message, failed=True)
+    except Conflict as error:
+        return Redirect(visit.url("run", id), error.message, failed=True)
     return Redirect(visit.url("runs"), f"Deleted the conversation {key}.")
 
 
-def _neighbours(run: Run) -> dict[str, int | None]:
-    ids = Run.objects.filter(conversation_id=run.conversation_id).order_by("id").values_list("id", flat=True)
-    return {"earlier_run": ids.filter(id__lt=run.id).last(), "later_run": ids.filter(id__gt=run.id).first()}
-
-
-def _tab(visit: Visit, run: Run, tree: Tree, tab: str) -> dict[str, Any]:
-    match tab:
-        case "summary":
-            return {"summary": show_summary(visit, run, tree.outlook), "own": RunUsage.by(run)}
-        case "timeline":
-            return {"waterfall": read_timeline(visit, run, tree)}
-        case "events":
-            return {"events": read_events(visit, run)}
-    through = visit.number("through") or ("step" in visit.query and reply_at(run, visit.number("step")))
-    return {"transcript": read_transcript(visit, run, _TURNS_PER_PAGE, through, pages_calls=True)}
-
-
-_EXPORT_BATCH = 50
-
-
 def export_events(visit: Visit, id: int) -> Download:
+    """A file with one event on each line, as JSON."""
     return Download(f"run-{id}-events.jsonl", "application/jsonl", _event_lines(access.get_run(visit.tenant, id)))
 
 
-def _event_lines(run: Run) -> Iterator[str]:
-    for after in range(0, run.last_sequence, _EXPORT_BATCH):
-        last = min(after + _EXPORT_BATCH, run.last_sequence)
-        if not (batch := history.serialize_events(run, history.list_events(run, after).filter(sequence__lte=last))):
-            raise NotFound("The run was deleted during its export.")
-        yield from (f"{to_json(event)}\n" for event in batch)
-
-
 def event_text_partial(visit: Visit, id: int, sequence: int) -> Partial:
-    """The parameter `part` is `text` for its message, `output` for a run's result, or a call's id for its arguments."""
+    """The full text of an event, which the run's page had left out.
+
+    The query parameter `part` picks it: `text` for the message, `output` for the run's result, or a call's id for its
+    arguments. Without `part`, it is the whole event.
+    """
     run = access.get_run(visit.tenant, id)
     rows = history.list_events(run).filter(sequence=sequence) if sequence <= run.last_sequence else []
     if not (events := history.serialize_events(run, rows)):
@@ -154,6 +127,32 @@ def event_text_partial(visit: Visit, id: int, sequence: int) -> Partial:
 
 
 def event_text(visit: Visit, id: int, sequence: int) -> Page:
+    """The same text on a page of its own, for links and for browsers without JavaScript."""
     context = {**event_text_partial(visit, id, sequence).context, "up": visit.url("run", id), "up_label": f"Run #{id}"}
     context["in_place"] = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
-    return Page("whole_text/page.html", f"Event {sequence}", "runs", context)
+    return Page("base/full_text_page.html", f"Event {sequence}", "runs", context)
+
+
+def _adjacent_runs(run: Run) -> dict[str, int | None]:
+    ids = Run.objects.filter(conversation_id=run.conversation_id).order_by("id").values_list("id", flat=True)
+    return {"earlier_run": ids.filter(id__lt=run.id).last(), "later_run": ids.filter(id__gt=run.id).first()}
+
+
+def _tab_context(visit: Visit, run: Run, tree: Tree, tab: str) -> dict[str, Any]:
+    match tab:
+        case "summary":
+            return {"summary": show_summary(visit, run, tree.run_status), "own_usage": RunUsage.of(run)}
+        case "timeline":
+            return {"timeline": read_timeline(visit, run, tree)}
+        case "events":
+            return {"events": read_events(visit, run)}
+    through = visit.number("through") or ("step" in visit.query and reply_at(run, visit.number("step")))
+    return {"transcript": read_transcript(visit, run, _TURNS_PER_PAGE, through, paginate_calls=True)}
+
+
+def _event_lines(run: Run) -> Iterator[str]:
+    for after in range(0, run.last_sequence, _EXPORT_BATCH):
+        last = min(after + _EXPORT_BATCH, run.last_sequence)
+        if not (batch := history.serialize_events(run, history.list_events(run, after).filter(sequence__lte=last))):
+            raise NotFound("The run was deleted during its export.")
+        yield from (f"{to_json(event)}\n" for event in batch)

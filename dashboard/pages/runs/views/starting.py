@@ -1,4 +1,4 @@
-"""Sending an agent a message: to start a run, or to follow one up."""
+"""Sending an agent a message: the form that starts a run, and the follow-up box under a run that has ended."""
 
 import secrets
 
@@ -12,10 +12,8 @@ from handrail_server.policies.schema import UsageLimits
 from handrail_server.runs.actions import messages as message_actions
 from handrail_server.runs.queries import access
 from handrail_server.tenants.base.errors import Conflict, Invalid, RequestError
-from handrail_server.tenants.base.idempotency import make_idempotency_key
 from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.roles import Permission
-from handrail_server.tenants.vault import vault_models
 
 _LIMITS = {
     "max_requests": "Model calls",
@@ -30,10 +28,9 @@ _FIELDS = {"content": "message", "conversation_key": "key", "agent": "agent", "m
 
 def new_run(visit: Visit) -> Page:
     visit.actor.require(Permission.SEND)
-    default = vault_models.list_models(visit.tenant).filter(is_default=True).values_list("name", flat=True).first()
     options = []
     for agent in actions.list_agents(visit.tenant):
-        model = agent.definition.get("model") or default
+        model = agent.definition.get("model") or visit.default_model
         label = f"{model} (scripted)" if model in visit.scripted_models else model or "no model"
         options.append((str(agent.id), f"{agent.name} · {label}"))
     context = {
@@ -55,25 +52,23 @@ def start(visit: Visit, form: Form) -> Redirect | Redisplay:
             raise Invalid.field("agent", "Pick an agent.")
         key, once = form["key"].strip() or None, form["once"] or secrets.token_hex()
         return _send(visit, agent_id, form["message"], key, once, _read_limits(form))
-    except RequestError as refusal:
-        return Redisplay(visit.url("run-new"), draft_with_errors("start", form, refusal, _FIELDS))
+    except RequestError as error:
+        return Redisplay(visit.url("run-new"), draft_with_errors("start", form, error, _FIELDS))
 
 
 def follow_up(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     visit.actor.require(Permission.SEND)
     run = access.get_run(visit.tenant, id)
     if run.conversation.key is None:
-        raise Conflict("Only its parent can send a child a new message.")
+        raise Conflict("Only a child's parent can send it a new message.")
     try:
         return _send(visit, run.agent_id, form["message"], run.conversation.key, once=str(id))
-    except RequestError as refusal:
-        return Redisplay(visit.url("run", id), draft_with_errors("follow-up", form, refusal, {"content": "message"}))
+    except RequestError as error:
+        return Redisplay(visit.url("run", id), draft_with_errors("follow-up", form, error, {"content": "message"}))
 
 
 def _read_limits(form: Form) -> UsageLimits | None:
-    typed = {
-        name: (parsing.usd if name == "max_cost_usd" else parsing.whole_number)(name, form[name]) for name in _LIMITS
-    }
+    typed = {name: parsing.usage_limit(name, form[name]) for name in _LIMITS}
     given = {name: limit for name, limit in typed.items() if limit is not None}
     return parse(UsageLimits, {**given, "on_limit": form["on_limit"] or "fail"}) if given else None
 
@@ -81,10 +76,9 @@ def _read_limits(form: Form) -> UsageLimits | None:
 def _send(
     visit: Visit, agent_id: int, text: str, key: str | None, once: str, limits: UsageLimits | None = None
 ) -> Redirect:
-    """`once` names the form as it was shown, so that sending it twice starts one run."""
     # Without `if_busy`, a message to a busy conversation could answer a question that its sender never saw.
     message = parse(
         message_actions.NewMessage, {"content": text, "conversation_key": key, "if_busy": "reject", "limits": limits}
     )
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, repr((once, agent_id, key, text, limits)), None)
+    idempotency_key = visit.idempotency_key(once, agent_id, key, text, limits)
     return Redirect(visit.url("run", message_actions.send_message(visit.actor, agent_id, message, idempotency_key)))

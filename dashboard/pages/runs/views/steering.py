@@ -1,4 +1,4 @@
-"""Talking to a live run: steering it, and answering a child in its parent's place."""
+"""Messages to a live run: steering it, and answering a child's question instead of its parent."""
 
 import msgspec
 
@@ -12,18 +12,16 @@ from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import open_asks_under
 from handrail_server.tenants.base.errors import Conflict, RequestError
-from handrail_server.tenants.base.idempotency import make_idempotency_key
 from handrail_server.tenants.roles import Permission
 
 
 def steer(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     here = visit.url("run", access.get_run(visit.tenant, id).id)
-    # `once` names the form as it was shown, so that a double click steers once.
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, repr((form["once"], form["message"])), None)
+    idempotency_key = visit.idempotency_key(form["once"], form["message"])
     try:
         control.steer_run(visit.actor, id, form["message"], idempotency_key)
-    except RequestError as refusal:
-        return Redisplay(here, draft_with_errors("steer", form, refusal, {"message": "message"}))
+    except RequestError as error:
+        return Redisplay(here, draft_with_errors("steer", form, error, {"message": "message"}))
     return Redirect(here)
 
 
@@ -34,13 +32,13 @@ def answer(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
         if form["answer"].strip():
             _require_asking(run, form["call"])
         ask_actions.reply(visit.actor, id, form["answer"])
-    except RequestError as refusal:
-        return Redisplay(visit.url("run", id), draft_with_errors("answer", form, refusal, {"answer": "answer"}))
+    except RequestError as error:
+        return Redisplay(visit.url("run", id), draft_with_errors("answer", form, error, {"answer": "answer"}))
     return Redirect(visit.url("run", id))
 
 
 def _require_asking(run: Run, call_id: str) -> None:
-    """A reply goes to whichever question is open, which may be one that its sender never saw."""
+    """Checks that the question on the form is still the open one. A reply goes to whichever question is open now."""
     live = msgspec.json.decode(run.conversation.state, type=State).live_run
     if not (live and live.id == run.id and (asking := live.asking_parent) and asking[0].id == call_id):
         raise Conflict("The question that you answered is no longer open, so your answer was not sent.")

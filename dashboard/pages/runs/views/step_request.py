@@ -1,4 +1,4 @@
-"""What the model saw at one step of a run: the request exactly as it was sent."""
+"""The page "What the model saw": the request of one step, exactly as it was sent."""
 
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ def step_request(visit: Visit, id: int, number: int) -> Page:
     run = access.get_run(visit.tenant, id)
     if "part" in visit.query:
         context = {**part_partial(visit, id, number).context, "up": visit.path, "up_label": f"Run #{id}, step {number}"}
-        return Page("whole_text/page.html", "Part of the request", "runs", context)
+        return Page("base/full_text_page.html", "Part of the request", "runs", context)
     request = request_at(run, number)
     count = len(request["messages"])
     last = min(visit.number("through") or count, count)
@@ -35,9 +35,9 @@ def step_request(visit: Visit, id: int, number: int) -> Page:
         value = _part_of(request, name)
         return payload(value, f"{visit.path}?part={name}", is_code=is_code) if value else None
 
-    def message(at: int, sent: dict[str, Any]) -> SentMessage:
-        content = shown(f"{at}.content", is_code=sent["role"] == "tool")
-        return SentMessage(at, sent["role"], sent.get("name", ""), content, shown(f"{at}.tool_calls"))
+    def message(position: int, sent: dict[str, Any]) -> SentMessage:
+        content = shown(f"{position}.content", is_code=sent["role"] == "tool")
+        return SentMessage(position, sent["role"], sent.get("name", ""), content, shown(f"{position}.tool_calls"))
 
     context = {
         "run": run,
@@ -46,21 +46,22 @@ def step_request(visit: Visit, id: int, number: int) -> Page:
         "system_prompt": shown("system_prompt", is_code=False),
         "tools": shown("tools"),
         "settings": shown("settings"),
-        "sent_messages": [message(at, request["messages"][at - 1]) for at in range(first, last + 1)],
+        "sent_messages": [message(position, request["messages"][position - 1]) for position in range(first, last + 1)],
         "count": count,
         "earlier": first - 1,
         "later": last + _MESSAGES_PER_PAGE if last < count else None,
         "previous_step": number - 1 if number - 1 > (run.forked_from_step or 0) else None,
         "next_step": number + 1 if number < run.step else None,
     }
-    return Page("run/step.html", f"Step {number} of run #{id}", "runs", context)
+    return Page("runs/step_request.html", f"Step {number} of run #{id}", "runs", context)
 
 
 def part_partial(visit: Visit, id: int, number: int) -> Partial:
+    """The full text of one part of the request, which the page had left out."""
     request = request_at(access.get_run(visit.tenant, id), number)
     if (value := _part_of(request, visit.query.get("part", ""))) is None:
         raise NotFound("The request has no such part.")
-    return Partial("whole_text/text.html", {"text": pretty(value)})
+    return Partial("components/full_text.html", {"text": pretty(value)})
 
 
 def download(visit: Visit, id: int, number: int) -> Download:
@@ -69,8 +70,8 @@ def download(visit: Visit, id: int, number: int) -> Download:
 
 
 def _part_of(request: dict[str, Any], name: str) -> Any:
-    """A key of the request, or `NUMBER.KEY` for one of a message."""
+    """`name` is a key of the request, or `NUMBER.KEY` for a key of one of its messages."""
     number, _, key = name.partition(".")
-    if 0 < (at := number_or_zero(number)) <= len(request["messages"]):
-        return request["messages"][at - 1].get(key)
+    if 0 < (position := number_or_zero(number)) <= len(request["messages"]):
+        return request["messages"][position - 1].get(key)
     return request.get(name)

@@ -1,4 +1,4 @@
-"""Members, their roles, and the links that let someone join or choose a new password."""
+"""The Members tab: roles, invitations, password reset links, and removing people."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from handrail_server.dashboard.pages.settings.presenters import (
     kept_grants,
     link_secret,
     outcome_notice,
-    paged,
     reset_secret,
     settings_page,
 )
@@ -23,15 +22,21 @@ from handrail_server.tenants.accounts import grants, invitations, members, passw
 from handrail_server.tenants.accounts.grants import Grant
 from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.models import Member, PasswordReset, Role
+from handrail_server.tenants.roles import Permission
 
 
-class Row(NamedTuple):
+class MemberRow(NamedTuple):
     member: Member
     why_no_reset: str
     grants: list[Grant]
-    """Those that they made, and that still work."""
+    """The working keys, hooks and notifications that the member created. Removing the member switches them off."""
     choices: list[tuple[str, str, list[Grant]]]
-    """Each role, its meaning, and what a change to it would switch off."""
+    """Each role, its description, and the grants that changing to it would switch off."""
+
+
+def first_tab(visit: Visit) -> Redirect:
+    """Where Settings opens: on Members for those who may see them, and otherwise on Account."""
+    return Redirect(visit.url("members" if visit.actor.may(Permission.INSPECT) else "account"))
 
 
 def member_list(visit: Visit) -> Page:
@@ -40,25 +45,26 @@ def member_list(visit: Visit) -> Page:
         is_elsewhere=Exists(Member.objects.filter(user=OuterRef("user")).exclude(id=OuterRef("id"))),
         has_reset=Exists(PasswordReset.objects.filter(member=OuterRef("id"), expires_at__gt=timezone.now())),
     )
-    shown = paged(visit, listed)
+    shown = visit.paginate(listed)
     made = grants.made_by([member.user.email for member in shown], visit.tenant)
     draft = visit.draft.of("invite")
     context = {
         "members": shown,
         "rows": [_row(each, passwords.why_no_reset(each, each.is_elsewhere), made) for each in shown],
         "has_one_admin": everyone.filter(role=Role.ADMIN).count() == 1,
-        "invitations": paged(visit, invitations.list_invitations(visit.actor), "invitations"),
+        "invitations": visit.paginate(invitations.list_invitations(visit.actor), parameter="invitations"),
         "role_options": [(role, role.capitalize()) for role in ROLES],
         "invite_draft": replace(draft, values={"role": "operator", **draft.values}),
     }
-    return settings_page(visit, "members", "Members", context, "settings/member_list.html", "settings/invitations.html")
+    fragments = ("settings/member_list.html", "settings/invitation_list.html")
+    return settings_page(visit, "settings/members.html", "members", "Members", context, *fragments)
 
 
 def change_role(visit: Visit, form: Form, id: int) -> Redirect:
     try:
         member = members.change_role(visit.actor, id, form["role"], keep=kept_grants(form))
-    except (Conflict, Invalid) as refusal:
-        return Redirect(_list_url(visit), refusal.message, failed=True)
+    except (Conflict, Invalid) as error:
+        return Redirect(_list_url(visit), error.message, failed=True)
     url = visit.url("settings") if member.user_id == visit.actor.user_id else _list_url(visit)
     return Redirect(url, f"{member.user.email} now has the {member.role} role.")
 
@@ -66,8 +72,8 @@ def change_role(visit: Visit, form: Form, id: int) -> Redirect:
 def remove(visit: Visit, form: Form, id: int) -> Redirect:
     try:
         user, outcome = members.remove_member(visit.actor, id, keep=kept_grants(form))
-    except (Conflict, Invalid) as refusal:
-        return Redirect(_list_url(visit), refusal.message, failed=True)
+    except (Conflict, Invalid) as error:
+        return Redirect(_list_url(visit), error.message, failed=True)
     if user.email == visit.actor.name:
         return Redirect(reverse("home"))
     return Redirect(_list_url(visit), outcome_notice(f"Removed {user.email}.", outcome))
@@ -76,11 +82,11 @@ def remove(visit: Visit, form: Form, id: int) -> Redirect:
 def invite(visit: Visit, form: Form) -> Redisplay:
     try:
         invitation, token = invitations.invite(visit.actor, form["email"], form["role"])
-    except Invalid as refusal:
+    except Invalid as error:
         return Redisplay(
-            visit.url("members"), draft_with_errors("invite", form, refusal, {"email": "email", "role": "role"})
+            visit.url("members"), draft_with_errors("invite", form, error, {"email": "email", "role": "role"})
         )
-    advice = f"It works once, within {invitations.LIFETIME.days} days."
+    advice = f"The link can be used once, within {invitations.LIFETIME.days} days."
     secret = link_secret(f"Send this invitation to {invitation.email}", advice, reverse("join", args=[token]))
     return Redisplay(_list_url(visit), Draft("secret", result=secret))
 
@@ -93,8 +99,8 @@ def revoke_invitation(visit: Visit, form: Form, id: int) -> Redirect:
 def issue_reset(visit: Visit, form: Form, id: int) -> Redirect | Redisplay:
     try:
         member, token = passwords.issue_reset(visit.actor, id)
-    except Conflict as refusal:
-        return Redisplay(_list_url(visit), draft_with_errors("reset", {}, refusal, {}))
+    except Conflict as error:
+        return Redisplay(_list_url(visit), draft_with_errors("reset", {}, error, {}))
     return Redisplay(_list_url(visit), Draft("secret", result=reset_secret(member.user.email, token)))
 
 
@@ -103,9 +109,9 @@ def revoke_reset(visit: Visit, form: Form, id: int) -> Redirect:
     return Redirect(_list_url(visit), f"The reset link for {member.user.email} no longer works.")
 
 
-def _row(member: Member, why_no_reset: str, made: list[Grant]) -> Row:
+def _row(member: Member, why_no_reset: str, made: list[Grant]) -> MemberRow:
     choices = [(role, meaning, members.grants_lost_with_role(member, made, role)) for role, meaning in ROLES.items()]
-    return Row(member, why_no_reset, members.grants_lost_with_role(member, made, None), choices)
+    return MemberRow(member, why_no_reset, members.grants_lost_with_role(member, made, None), choices)
 
 
 def _list_url(visit: Visit) -> str:

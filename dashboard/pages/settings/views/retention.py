@@ -1,4 +1,4 @@
-"""How long the tenant keeps its history. A change that deletes something says how much, and asks again."""
+"""The Retention tab. Before it saves a change that would delete history, it says how much and asks for confirmation."""
 
 from handrail_server.dashboard.pages.base.forms import parsing
 from handrail_server.dashboard.pages.base.forms.drafts import Draft, FieldErrors, Form, draft_with_errors
@@ -23,29 +23,29 @@ def editor(visit: Visit) -> Page:
         "is_limited": kept.is_limited,
         "due": any(due) and due.in_words(MAX_COUNTED),
     }
-    return settings_page(visit, "retention", "Retention", context)
+    return settings_page(visit, "settings/retention.html", "retention", "Retention", context)
 
 
 def save(visit: Visit, form: Form) -> Redirect | Redisplay:
     visit.actor.require(Permission.ADMINISTER)
     try:
-        new = _read(form)
-    except Invalid as refusal:
-        return Redisplay(visit.here(), draft_with_errors(_FORM, form, refusal, _FIELDS))
-    # The confirmation names the days, so that it doesn't hold for others that are typed after it was asked.
+        new = _read_form(form)
+    except Invalid as error:
+        return Redisplay(visit.here(), draft_with_errors(_FORM, form, error, _FIELDS))
+    # The confirmation includes the days, so it doesn't count if someone changes them before confirming.
     days = f"{new.conversation_days}/{new.audit_days}"
-    is_settled = form["confirmed"] == days or new == retention.get_retention(visit.actor)
-    if not is_settled and any(due := retention.count_due(visit.actor, new)):
+    is_confirmed = form["confirmed"] == days or new == retention.get_retention(visit.actor)
+    if not is_confirmed and any(due := retention.count_due(visit.actor, new)):
         return Redisplay(visit.here(), Draft(_FORM, {**form, "confirmed": days}, result=due.in_words(MAX_COUNTED)))
     retention.update_retention(visit.actor, new.model_dump())
     return Redirect(visit.here(), "Saved.")
 
 
-def _read(form: Form) -> Retention:
-    faults = FieldErrors()
-    days = {key: faults.read(parsing.whole_number, key, form[key]) for key in _FIELDS}
+def _read_form(form: Form) -> Retention:
+    errors = FieldErrors()
+    days = {key: errors.read(parsing.whole_number, key, form[key]) for key in _FIELDS}
     for key, number in days.items():
         if number is not None and not 1 <= number <= MAX_DAYS:
-            faults.add(key, f"must be from 1 to {MAX_DAYS:,}, or empty to keep them for ever")
-    faults.refuse()
+            errors.add(key, f"must be from 1 to {MAX_DAYS:,}, or empty to keep them for ever")
+    errors.raise_if_any()
     return Retention(**days)

@@ -1,4 +1,4 @@
-"""Schedules."""
+"""The Schedules tab of Settings."""
 
 import itertools
 
@@ -6,23 +6,25 @@ from handrail_server.dashboard.pages.base.forms import editors
 from handrail_server.dashboard.pages.base.forms.drafts import Form
 from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
-from handrail_server.dashboard.pages.settings.presenters import paged, settings_page
+from handrail_server.dashboard.pages.settings.presenters import settings_page
 from handrail_server.integrations.triggers import cron, schedules
 from handrail_server.integrations.triggers.models import Schedule
 from handrail_server.tenants.base import clock
 from handrail_server.tenants.base.errors import Conflict, Invalid
-from handrail_server.tenants.base.idempotency import make_idempotency_key
 from handrail_server.tenants.roles import Permission
 
-_NEW = {"timezone": "UTC", "enabled": "on"}
+_INITIAL_VALUES = {"timezone": "UTC", "enabled": "on"}
 _TIMES_SHOWN = 3
 
 
 def schedule_list(visit: Visit) -> Page:
-    page = paged(visit, schedules.list_schedules(visit.actor).select_related("agent").defer("message"))
+    page = visit.paginate(schedules.list_schedules(visit.actor).select_related("agent").defer("message"))
     for row in page:
         row.words, row.next_time = cron.describe(row.cron), row.next_at and clock.to_datetime(row.next_at)
-    return settings_page(visit, "schedules", "Schedules", {"schedules": page}, "settings/schedule_list.html")
+    context = {"schedules": page}
+    return settings_page(
+        visit, "triggers/schedules.html", "schedules", "Schedules", context, "triggers/schedule_list.html"
+    )
 
 
 def editor(visit: Visit, id: int | None = None) -> Page:
@@ -30,14 +32,14 @@ def editor(visit: Visit, id: int | None = None) -> Page:
     schedule = None if id is None else schedules.get_schedule(visit.actor, id)
     times = cron.due_times(schedule.cron, schedule.timezone, clock.now_ms()) if schedule and schedule.enabled else ()
     context = {
-        "draft": editors.current_draft(visit, _texts(schedule) if schedule else _NEW),
+        "draft": editors.current_draft(visit, _form_values(schedule) if schedule else _INITIAL_VALUES),
         "schedule": schedule,
         "times": [f"{time:%a} {time.day} {time:%b %H:%M}" for time in itertools.islice(times, _TIMES_SHOWN)],
         "agents": editors.agent_options(visit, schedule.agent_id if schedule else None),
         "zones": [(zone, zone.replace("_", " ")) for zone in cron.zones()],
-        "back_url": visit.url("schedules"),
+        "cancel_url": visit.url("schedules"),
     }
-    return Page("settings/schedule.html", schedule.name if schedule else "Add a schedule", "settings", context)
+    return Page("triggers/schedule.html", schedule.name if schedule else "Add a schedule", "settings", context)
 
 
 def save(visit: Visit, form: Form, id: int | None = None) -> Redirect | Redisplay:
@@ -48,23 +50,23 @@ def save(visit: Visit, form: Form, id: int | None = None) -> Redirect | Redispla
         return Redirect(visit.url("schedules"), f"Saved {schedule.name}.")
 
     visit.actor.require(Permission.ADMINISTER)
-    return editors.submit(
-        visit, form, None if id is None else _texts(schedules.get_schedule(visit.actor, id)), "", store
-    )
+    stored = None if id is None else _form_values(schedules.get_schedule(visit.actor, id))
+    return editors.submit(visit, form, stored, "", store)
 
 
 def fire(visit: Visit, form: Form, id: int) -> Redirect:
-    # A second click finds the same last run in the form, and so gets the first click's run.
-    idempotency_key = make_idempotency_key(visit.actor, visit.path, form["after"], None) if form["after"] else None
+    """The button Run now."""
+    # `after` is the schedule's last run when the page was rendered. So a double click starts only one run.
+    idempotency_key = visit.idempotency_key(form["after"]) if form["after"] else None
     try:
         return Redirect(visit.url("run", schedules.fire_schedule(visit.actor, id, idempotency_key)))
-    except (Conflict, Invalid) as refusal:
-        return Redirect(visit.url("schedules"), refusal.message, failed=True)
+    except (Conflict, Invalid) as error:
+        return Redirect(visit.url("schedules"), error.message, failed=True)
 
 
 def delete(visit: Visit, form: Form, id: int) -> Redirect:
     return Redirect(visit.url("schedules"), f"Deleted {schedules.delete_schedule(visit.actor, id).name}.")
 
 
-def _texts(schedule: Schedule) -> dict[str, str]:
+def _form_values(schedule: Schedule) -> dict[str, str]:
     return editors.as_form_values(schedules.as_written(schedule).model_dump())

@@ -39,7 +39,7 @@ def test_an_approval_shows_the_call_its_rule_and_deadline_and_then_its_result(ga
     for page in (operator.reads(ask), operator.reads(run)):
         for shown in ('to "ann" amount 500', "Rule 1 of the policy of agent:helper", "Any operator", "Expires in 2h"):
             assert shown in page
-    assert "wants to call refund, and waits for approval. Without it the call is denied in 2h" in operator.reads(run)
+    assert "wants to call refund, and waits for approval. Without approval the call is denied in 2h" in operator.reads(run)
     assert "Choose what to do" in operator.is_refused(ask, text="Yes")
     operator.submits(ask, verdict="approve")
     shop.returns(shop.tool_task(), "Refunded")
@@ -86,19 +86,19 @@ def test_an_edit_that_needs_another_approver_is_kept(gated, operator):
 
 def test_whoever_may_not_decide_is_told_why(gated, boss, operator, viewer):
     ask, _ = gated({**ASK, "approvers": ["admin"]})
-    assert "Policy leaves it to admin" in operator.reads(ask)
+    assert "The policy allows only admin to decide it" in operator.reads(ask)
     assert "viewer role can't" in viewer.reads(ask)
     assert ['value="approve"' in person.sees(ask) for person in (viewer, operator, boss)] == [False, False, True]
     operator.is_refused(ask, 403, verdict="approve")
     viewer.is_refused(ask, 403, verdict="review", arguments=edit(1))
 
 
-def test_a_second_different_decision_is_told_who_was_quicker(gated, boss, operator):
+def test_a_second_different_decision_is_told_who_decided_first(gated, boss, operator):
     ask, _ = gated()
     boss.submits(ask, verdict="approve", arguments=edit(1))
     for person, verdict in [(operator, "review"), (operator, "approve"), (boss, "approve")]:
         page = page_text(person.is_refused(ask, 409, verdict=verdict, arguments=edit(2)))
-        assert f"{boss.email} was quicker" in page
+        assert f"{boss.email} decided first" in page
         assert edit(2) in page
 
 

@@ -46,11 +46,11 @@ def test_moving_on_opens_the_next_ask_and_then_wraps_around(ask, operator):
     assert operator.submits(first, text="Red", then="next") == "inbox"
 
 
-def test_the_slower_of_two_is_told_who_was_quicker_and_keeps_their_text(model, ask, boss, operator):
+def test_the_slower_of_two_is_told_who_decided_first_and_keeps_their_text(model, ask, boss, operator):
     asked = ask()
     boss.submits(f"inbox/{asked['id']}", text="Red")
     page = page_text(operator.is_refused(f"inbox/{asked['id']}", 409, text="My careful answer", run=asked["run_id"]))
-    assert f"{boss.email} was quicker" in page
+    assert f"{boss.email} decided first" in page
     assert "My careful answer" in page
     assert model.finishes() == ["Red"]
 
@@ -96,7 +96,7 @@ def test_several_calls_are_denied_at_once_and_the_rest_are_accounted_for(api, mo
     model.finishes()
     picks = {f"pick-{id}": "on" for id in (question, first, second, third)}
     page = page_text(operator.client.post(operator.url("inbox/deny"), {**picks, "reason": "Not today"}).text)
-    assert f"Denied 2 of 4 asks: #{first} , #{second} Left as they were: #{question}" in page
+    assert f"Denied 2 of 4 asks: #{first} , #{second} Not changed: #{question}" in page
     assert f"it was denied by {boss.email}" in page
     assert all("They said: Not today" in model.finishes()[0] for _ in range(2))
     assert [each["id"] for each in api.open_asks()] == [question]

@@ -26,7 +26,7 @@ def test_a_queued_run_shows_its_message_and_what_it_waits_for(api, model, agent,
     long = "x" * 13_000 + " the end"
     first, second, third = (api.send(agent, text, conversation_key="k", if_busy="queue") for text in ("A", "B", long))
     page = operator.reads(f"runs/{second}")
-    assert in_order(page, "Queued", f"It starts when run #{first} has ended.", "Not read yet B")
+    assert in_order(page, "Queued", f"This run starts when run #{first} has ended.", "Not read yet B")
     assert "Steer" not in page
     assert "and 1 more in the queue have ended" in operator.reads(f"runs/{third}")
     assert "the end" in operator.reads(f"runs/{third}/events/1?part=text")
@@ -73,10 +73,10 @@ def test_reports_are_cards_that_link_to_their_runs(family, viewer):
 
     family.does(PART, says="Found **it**.")
     family.does("Lead", says="Waiting.")
-    assert "it stays open for once to report" in viewer.reads(path)
+    assert "and waits for once to report" in viewer.reads(path)
     family.does("Other", says=f"Me\u2028too {MARKUP}")
     page = viewer.sees(path)
-    waited = f"Reports scout #{scout} Completed Found it . 1 of the ids named no child."
+    waited = f"Reports scout #{scout} Completed Found it . 1 of the ids matched no child."
     assert in_order(page_text(page), "Task Other", waited, "Report from a child", f"once #{once} Completed Me too")
     assert (MARKUP in page, page.count(viewer.url(f'runs/{once}"'))) == (False, 3)
 
@@ -110,7 +110,7 @@ def test_an_idle_child_and_its_continuation_link_to_each_other(family, viewer):
     family.does(PART, call("finish", result="42"))
     family.does("Lead", call("cancel_agent", child_id=family.id(), force=True))
     second = family.child()["id"]
-    assert in_order(viewer.reads(f"runs/{first}"), "Idle It stopped without", f"continued it in run #{second}")
+    assert in_order(viewer.reads(f"runs/{first}"), "Idle The agent stopped without", f"continued it in run #{second}")
     assert in_order(viewer.reads(f"runs/{second}"), f"Continues run #{first}", "Result 42 Receipt Delivered.")
     assert in_order(viewer.reads(f"runs/{family.root}"), "stopped without a result", "Stop now", "had already ended")
     assert f"Idle child #{first}" in viewer.reads("runs?children=1&state=completed")
@@ -121,7 +121,7 @@ def test_a_person_answers_a_child_in_its_parents_place_but_never_a_question_unse
     family.does(PART, call("ask_parent", question="Which year?"))
     path = f"runs/{family.child()['id']}"
     page = operator.sees(path)
-    assert in_order(page_text(page), "Awaiting parent It asked its parent", "child asks its parent", "Which year?")
+    assert in_order(page_text(page), "Awaiting parent The agent asked its parent", "child asks its parent", "Which year?")
     assert len(re.findall(r'aria-description="The viewer role[^"]*">(?:Answer|Steer)<', viewer.sees(path))) == 2
     asked = hidden(page, "call")
     assert invalid_fields(operator.is_refused(f"{path}/answer", answer=" ", call=asked)) == ["answer"]

@@ -28,7 +28,7 @@ def test_cancelling_and_retrying_account_for_every_ticked_run(api, model, agent,
     assert "Nothing was done" in operator.sees(operator.submits("runs/cancel"))
 
     page = batch(operator, "runs/cancel?state=waiting", waiting, done)
-    assert f"Cancelled 1 of 2 runs: #{waiting} Left as it was: #{done} Run {done} has already ended" in page
+    assert f"Cancelled 1 of 2 runs: #{waiting} Not changed: #{done} Run {done} has already ended" in page
     assert "No runs match" in page
 
     page = batch(operator, "runs/retry", waiting, done, once="abc")
@@ -42,8 +42,8 @@ def test_cancelling_and_retrying_account_for_every_ticked_run(api, model, agent,
 
 def test_counts_are_capped_and_a_search_says_how_far_it_read(api, model, agent, viewer, monkeypatch):
     for module in (run_list, state_tabs):
-        monkeypatch.setattr(module, "MOST_COUNTED", 2)
-    monkeypatch.setattr(run_list, "_SEARCHED", 2)
+        monkeypatch.setattr(module, "MAX_COUNTED", 2)
+    monkeypatch.setattr(run_list, "_MAX_SEARCHED", 2)
     ids = []
     for number in range(3):
         ids.insert(0, api.send(agent, f"Needle {number}"))
@@ -83,7 +83,7 @@ def test_days_and_a_model_narrow_the_list_and_can_be_removed(api, model, agent, 
     assert listed(viewer, "?until=2026-02-28") == listed(viewer, "?since=2026-03-03&until=2026-03-01") == []
     assert 'runs?since=2026-03-02" title="Remove this filter"' in viewer.sees(f"runs{day}")
     assert "must be a date" in viewer.reads("runs?since=soon", 422)
-    monkeypatch.setattr(run_list, "_SEARCHED", 1)
+    monkeypatch.setattr(run_list, "_MAX_SEARCHED", 1)
     assert listed(viewer, f"{day}&model=b") == [ids[2]]
     assert "searches the newest 1 runs of these days" in viewer.reads(f"runs{day}&model=a")
     assert listed(viewer, f"{day}&model=a&all=1") == [ids[1]]

@@ -54,7 +54,7 @@ def test_the_timeline_shrinks_a_long_wait_and_says_how_long_it_was(api, family, 
     assert drawn[0][1] == [("green", 0, 100)]
     assert [(kind, width) for kind, _, width in drawn[4][1]] == [("person", 7)]
     assert [kind for kind, *_ in drawn[6][1]] == ["failure"]
-    assert re.findall(r'class="shrunk-label".*?>(.*?)<', page) == ["3h 0m"]
+    assert re.findall(r'class="compressed-label".*?>(.*?)<', page) == ["3h 0m"]
 
     monkeypatch.setattr(timeline, "_EVENTS_DRAWN", 4)
     page = viewer.sees(f"runs/{family.root}?tab=timeline")
@@ -70,7 +70,7 @@ def test_cost_stands_against_the_limit_as_an_admin_raises_it(api, viewer):
     run_id = api.send(agent, conversation_key="k", limits={"max_cost_usd": 2})
     (ask,) = api.open_asks()
     page = viewer.reads(f"runs/{run_id}")
-    assert "It has reached a usage limit, and waits for an admin to raise it." in page
+    assert "The agent has reached a usage limit, and waits for an admin to raise it." in page
     assert "Model calls 1 of 1" in page
     api.post(f"/asks/{ask['id']}/approve", arguments={"max_requests": 5})
     api.reaches(run_id, "completed")
@@ -106,7 +106,7 @@ def test_the_many_calls_of_one_step_are_paged(api, model, agent, viewer):
 def test_a_run_says_when_it_waits_for_room_or_for_budget(api, family, viewer):
     family.start(child={"model_settings": {"max_tokens": 4000}}, policy={"limits": {"max_tokens": 12_000}})
     family.does("Lead", launch("One"), launch("Two"))
-    assert "It waits for room." in viewer.reads(f"runs/{family.child('Two')['id']}")
+    assert "so it waits until other calls in this tree have returned." in viewer.reads(f"runs/{family.child('Two')['id']}")
     assert "Held by a limit" in dict(lanes(viewer.sees(f"runs/{family.root}?tab=timeline")))
     api.post("/models", name="priced", provider="scripted", input_usd_per_mtok=10, output_usd_per_mtok=10)
     api.put("/budget", monthly_usd=0)
@@ -121,7 +121,7 @@ def test_a_compaction_is_marked_and_a_step_shows_what_was_sent(api, model, conne
     while (task := model.request()).get("purpose") != "compact":
         model.say(task, "words " * 500 + "END", call("look"))
         worker.returns(worker.tool_task(), "seen")
-    assert "which is summarising it" in viewer.reads(f"runs/{run_id}")
+    assert "is being summarised" in viewer.reads(f"runs/{run_id}")
     model.say(task, "It looked around.")
     model.say(sent := model.request(), "Finished")
     page = viewer.sees(f"runs/{run_id}")
@@ -158,7 +158,7 @@ def test_a_fork_says_where_it_came_from_and_a_refused_one_keeps_its_message(api,
     assert f"Fork of #{run_id} at step 1" in page_text(page)
     inherited = operator.reads(link(page, "the history of run"))
     assert ("First" in inherited, "Second" in inherited) == (True, False)
-    assert "First" in operator.reads(link(page, "Read it as its model did"))
+    assert "First" in operator.reads(link(page, "See what the model saw"))
     assert all(operator.sees(f"{fork}?tab={tab}") for tab in ("summary", "timeline", "events"))
 
 

@@ -1,0 +1,36 @@
+// Applies a live update to a fragment. The rows of a list don't move while someone may be about to click one, and a
+// button says how many new rows are waiting.
+
+import { morph } from "./morph.js";
+
+const latest = new WeakMap();
+
+export function update(target, fresh) {
+  const isList = target.matches(".live-list");
+  if (isList) latest.set(target, fresh);
+  apply(target, fresh, isList && isAimedAt(target));
+}
+
+function apply(target, fresh, holdRows) {
+  const held = morph(target, fresh, holdRows);
+  htmx.process(target);
+  const button = target.querySelector(":scope > .new-rows");
+  if (button) Object.assign(button, { hidden: !held, textContent: `${held} new` });
+}
+
+function isAimedAt(list) {
+  // A touch screen has no hover, so there the rows always hold still.
+  return matchMedia("(hover: none)").matches || list.matches(":hover, :has([data-rows] :focus, .pick :checked, details[open])");
+}
+
+function release(list) {
+  if (latest.has(list)) apply(list, latest.get(list), false);
+}
+
+for (const list of document.querySelectorAll(".live-list")) {
+  const releaseIfFree = () => setTimeout(() => isAimedAt(list) || release(list));
+  list.addEventListener("pointerleave", releaseIfFree);
+  list.addEventListener("focusout", releaseIfFree);
+  list.addEventListener("change", releaseIfFree);
+  list.addEventListener("click", ({ target }) => target.closest(".new-rows") && release(list));
+}
