@@ -20,8 +20,7 @@ from handrail_server.dashboard.pages.runs.presenters.summary import show_summary
 from handrail_server.dashboard.pages.runs.presenters.timeline import read_timeline
 from handrail_server.dashboard.pages.runs.presenters.transcript import read_transcript, reply_at
 from handrail_server.dashboard.pages.runs.presenters.tree import Tree, read_tree
-from handrail_server.runs.actions import control
-from handrail_server.runs.actions import messages as message_actions
+from handrail_server.runs.actions import control, deletion
 from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access, history
@@ -99,7 +98,7 @@ def delete_conversation(visit: Visit, form: Form, id: int) -> Redirect:
     try:
         if (key := run.conversation.key) is None:
             raise Conflict(f"A child is deleted with the conversation of its root, which is run {run.root_run_id}.")
-        message_actions.delete_conversation(visit.actor, run.agent, key)
+        deletion.delete_conversation(visit.actor, run.agent, key)
     except Conflict as error:
         return Redirect(visit.url("run", id), error.message, failed=True)
     return Redirect(visit.url("runs"), f"Deleted the conversation {key}.")

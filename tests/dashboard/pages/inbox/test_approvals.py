@@ -39,7 +39,9 @@ def test_an_approval_shows_the_call_its_rule_and_deadline_and_then_its_result(ga
     for page in (operator.reads(ask), operator.reads(run)):
         for shown in ('to "ann" amount 500', "Rule 1 of the policy of agent:helper", "Any operator", "Expires in 2h"):
             assert shown in page
-    assert "wants to call refund, and waits for approval. Without approval the call is denied in 2h" in operator.reads(run)
+    assert "wants to call refund, and waits for approval. Without approval the call is denied in 2h" in operator.reads(
+        run
+    )
     assert "Choose what to do" in operator.is_refused(ask, text="Yes")
     operator.submits(ask, verdict="approve")
     shop.returns(shop.tool_task(), "Refunded")

@@ -121,7 +121,9 @@ def test_a_person_answers_a_child_in_its_parents_place_but_never_a_question_unse
     family.does(PART, call("ask_parent", question="Which year?"))
     path = f"runs/{family.child()['id']}"
     page = operator.sees(path)
-    assert in_order(page_text(page), "Awaiting parent The agent asked its parent", "child asks its parent", "Which year?")
+    assert in_order(
+        page_text(page), "Awaiting parent The agent asked its parent", "child asks its parent", "Which year?"
+    )
     assert len(re.findall(r'aria-description="The viewer role[^"]*">(?:Answer|Steer)<', viewer.sees(path))) == 2
     asked = hidden(page, "call")
     assert invalid_fields(operator.is_refused(f"{path}/answer", answer=" ", call=asked)) == ["answer"]

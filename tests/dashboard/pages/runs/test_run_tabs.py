@@ -106,7 +106,9 @@ def test_the_many_calls_of_one_step_are_paged(api, model, agent, viewer):
 def test_a_run_says_when_it_waits_for_room_or_for_budget(api, family, viewer):
     family.start(child={"model_settings": {"max_tokens": 4000}}, policy={"limits": {"max_tokens": 12_000}})
     family.does("Lead", launch("One"), launch("Two"))
-    assert "so it waits until other calls in this tree have returned." in viewer.reads(f"runs/{family.child('Two')['id']}")
+    assert "so it waits until other calls in this tree have returned." in viewer.reads(
+        f"runs/{family.child('Two')['id']}"
+    )
     assert "Held by a limit" in dict(lanes(viewer.sees(f"runs/{family.root}?tab=timeline")))
     api.post("/models", name="priced", provider="scripted", input_usd_per_mtok=10, output_usd_per_mtok=10)
     api.put("/budget", monthly_usd=0)
