@@ -1,12 +1,16 @@
-"""One real database for each test process. Tests keep apart by each having tenants of their own."""
+"""The fixtures that most tests use, and the markers that decide where a test runs.
+
+Each test process has one real database and one node. Tests don't disturb each other, because each has its own tenants.
+"""
 
 import contextlib
+import functools
 import gc
 import os
+import re
 import secrets
 
 import pytest
-from django.core.management import call_command
 from django.db import connection
 
 from handrail_server.tenants.base import clock, pubsub
@@ -19,22 +23,35 @@ from tests.support.node import running_node
 from tests.support.server import Server
 from tests.support.worker import HandWorker
 
-SLOW = (
-    "tests/access/",
-    "tests/browser/",
-    "tests/dashboard/cli/",
-    "tests/oidc/",
-    "tests/sdk/test_processes.py",
-    "tests/serving/",
-    "tests/workers/hosted/test_process.py",
-)
+MARKED_PATHS = {
+    "slow": (
+        "tests/access/",
+        "tests/browser/",
+        "tests/dashboard/cli/",
+        "tests/oidc/",
+        "tests/sdk/test_processes.py",
+        "tests/serving/",
+        "tests/workers/hosted/test_process.py",
+    ),
+    "database": (
+        "tests/integrations/",
+        "tests/retention/",
+        "tests/runs/actions/",
+        "tests/runs/limits/",
+        "tests/runs/queries/",
+        "tests/runs/writer/",
+        "tests/tenants/",
+    ),
+}
+"""Every test under these paths gets the marker. pyproject.toml says what each marker means."""
 
 
 @pytest.fixture(scope="session")
 def database(django_db_blocker):
+    """This process's database, which Django's models use."""
     url = os.environ.get("HANDRAIL_DATABASE_URL")
     with databases.created(url) if url else contextlib.nullcontext(), django_db_blocker.unblock():
-        call_command("migrate", verbosity=0)
+        databases.copy_template(os.environ)
         yield
         connection.close()
         if url:
@@ -49,7 +66,7 @@ def admin(database):
 
 @pytest.fixture
 def outsider(admin):
-    """The admin of another tenant, whose slug begins like the first's."""
+    """The admin of another tenant, whose slug starts with the first tenant's slug."""
     return Actor(Tenant.objects.create(slug=f"{admin.tenant.slug}-corp"), Role.ADMIN, "outsider@example.com")
 
 
@@ -62,32 +79,33 @@ def node(database):
 
 @pytest.fixture
 def api_as(node):
-    """Makes a REST client with a new key of the actor's tenant."""
+    """A function that makes a REST client, with a new key of the given actor's tenant."""
     with contextlib.ExitStack() as stack:
         yield lambda actor, role="admin": stack.enter_context(Api(node.url, api_keys.create_key(actor, role, role)[1]))
 
 
 @pytest.fixture
 def api(api_as, admin):
+    """A REST client for the tenant of `admin`."""
     return api_as(admin)
 
 
 @pytest.fixture
 def connect(api):
-    """Joins a worker that the test drives by hand."""
+    """A function that connects a worker, which the test then drives by hand."""
     with contextlib.ExitStack() as stack:
         yield lambda key=api.key, **join: stack.enter_context(HandWorker(api.url, key, **join))
 
 
 @pytest.fixture
 def model(connect):
-    """The test plays the model of every agent whose model is not in the vault."""
+    """A worker through which the test plays the model, for every agent whose model is not in the vault."""
     return connect(capabilities=["llm"])
 
 
 @pytest.fixture
 def pass_time(node):
-    """Moves the clock of runs and timers forward, by seconds."""
+    """A function that moves the clock of runs and timers forward by some seconds."""
 
     def forward(seconds):
         clock.skew_ms += round(seconds * 1000)
@@ -104,14 +122,41 @@ def server(tmp_path):
         yield process
 
 
-@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    paths = [path for paths in MARKED_PATHS.values() for path in paths]
+    if missing := [path for path in paths if not (config.rootpath / path).exists()]:
+        raise pytest.UsageError(f"MARKED_PATHS in tests/conftest.py names {missing}, which no longer exist.")
+    config.add_cleanup((stack := contextlib.ExitStack()).close)
+    stack.enter_context(databases.shared_templates())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, so that a core has work while a test waits for a timer or a process."""
+    return os.cpu_count() + 1
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(SLOW):
-            item.add_marker(pytest.mark.slow)
+        for marker, paths in MARKED_PATHS.items():
+            if item.nodeid.startswith(paths):
+                item.add_marker(marker)
+        if item.get_closest_marker("skipif") or _depends_on_the_database(item.path):
+            item.add_marker("database")
+
+
+@functools.cache
+def _depends_on_the_database(path):
+    """Whether a test file asks which database it has, or races for locks with `together`.
+
+    The manual's tests are left out. On PostgreSQL they run every example, and on SQLite only some of the same ones.
+    """
+    is_manual = path.parent.match("tests/docs")
+    return not is_manual and bool(re.search(r"\bPOSTGRES\b|\.vendor\b|import together", path.read_text()))
 
 
 def pytest_collection_finish():
-    """As `handrail serve` does: the collector needn't walk all that was imported, again and again."""
+    """Sets the garbage collector as `handrail serve` does, so that it doesn't keep scanning all that was imported."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)

@@ -1,4 +1,4 @@
-"""The real settings, on a data folder and a database that belong to this test process alone."""
+"""The real settings, with a data folder and a database that only this test process uses."""
 
 import atexit
 import os

@@ -16,6 +16,7 @@ release.mkdir(exist_ok=True)
 made_up = {"HANDRAIL_SECRET_KEY": secrets.token_hex(32), "HANDRAIL_VAULT_KEYS": Fernet.generate_key().decode()}
 with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
     server.env |= made_up
+    server.migrates = True
     api = server.start().api()
     admin = (parking.EMAIL, "--tenant", "acme", "--role", "admin", "--password-stdin")
     server.command("user", "create", *admin, stdin=parking.PASSWORD)

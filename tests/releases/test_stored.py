@@ -14,7 +14,7 @@ from tests.support.provider import MockProvider
 from tests.support.waiting import until
 from tests.support.worker import HandWorker
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.database]
 
 OUTCOMES = {
     "question": "Teal",
@@ -47,6 +47,7 @@ def as_far_as(new, old):
 def test_a_releases_database_opens_whole_and_its_runs_resume(server, release):
     frozen = stored.read(release / f"{stored.DATABASE}.json")
     server.env |= frozen["env"] | {"HANDRAIL_LEASE_SECONDS": "120"}
+    server.migrates = True
     stored.load_database(release, server)
     with Api(server.start().url, frozen["key"]) as api:
         for route, old in frozen["shown"].items():

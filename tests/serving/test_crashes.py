@@ -14,6 +14,8 @@ from tests.support.waiting import until
 from tests.support.windowed import Windowed
 from tests.support.worker import HandWorker, call, tool
 
+pytestmark = pytest.mark.database
+
 
 @pytest.fixture
 def provider():

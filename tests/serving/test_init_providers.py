@@ -7,7 +7,6 @@ from handrail.providers import MODEL_PROVIDERS
 from handrail_server.agents.yaml_text import read_yaml
 from handrail_server.dashboard.model_presets import preset_named
 
-
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -17,6 +17,7 @@ def test_the_command_serves_the_demo_with_its_styles(tmp_path):
     for name in ("agents", "workers"):  # A user's own packages, in the folder from which they serve.
         (tmp_path / f"{name}.py").write_text("raise ImportError('not Handrail')")
     with Server(tmp_path, [COMMAND]) as server, httpx2.Client(trust_env=False, follow_redirects=True) as browser:
+        server.migrates = True
         link = server.start("--demo").printed(r"Sign in to the demo: (\S+)")
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
         inbox = browser.post(link, data={"csrfmiddlewaretoken": token}).url.join("inbox")

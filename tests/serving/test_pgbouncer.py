@@ -60,6 +60,7 @@ def shown_settings(server):
 
 
 def test_a_node_works_through_session_mode_and_keeps_its_timeouts(server, tmp_path):
+    server.migrates = True
     with through_pgbouncer(server, "pool_mode = session"):
         api = server.start().api()
         with HandWorker(server.url, api.key, capabilities=["llm"]) as model:
@@ -79,6 +80,6 @@ def test_any_other_mode_is_refused_with_what_to_do(server, mode):
 
 
 def test_a_timeout_in_the_urls_options_beats_the_default(server):
-    server.command("migrate")
+    databases.copy_template(server.env)
     server.env["HANDRAIL_DATABASE_URL"] += "?options=-c%20lock_timeout%3D7s"
     assert shown_settings(server) == ["50ms 10000", "7s 10000"]

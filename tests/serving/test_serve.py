@@ -64,6 +64,7 @@ def test_the_demo_waits_on_a_question_a_refund_and_a_limit_finishes_on_their_ans
 
 
 def test_without_demo_there_is_no_sample_data_and_a_link_creates_the_first_admin(server):
+    server.migrates = True
     server.start().printed(r"Create the first admin: (\S+/welcome/\S+)")
     assert server.command("tenant", "list", "--json") == "[]"
     if not databases.POSTGRES:
@@ -78,6 +79,7 @@ def test_without_demo_there_is_no_sample_data_and_a_link_creates_the_first_admin
 
 
 def test_a_taken_port_is_one_clear_line(server):
+    databases.copy_template(server.env)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         assert f"localhost:{port}: Address already in use" in refusal(server, "--host", "localhost", "--port", port)

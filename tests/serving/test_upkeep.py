@@ -143,6 +143,7 @@ def test_after_a_restore_an_open_approval_warns_and_an_idempotent_side_effect_as
     with Server(tmp_path / "new") as new:
         new.folder.mkdir()
         shutil.copytree(server.folder / "data", new.folder / "data", ignore=shutil.ignore_patterns("*.sqlite3*"))
+        databases.copy_template(new.env)
         new.command("restore", file)
         with Api(new.start().url, api.key) as api, HandWorker(api.url, api.key, tools=TOOLS) as worker:
             (ask,) = api.open_asks()
@@ -154,8 +155,7 @@ def test_after_a_restore_an_open_approval_warns_and_an_idempotent_side_effect_as
 
 
 def test_a_full_disk_leaves_the_earlier_backup_and_an_older_one_is_migrated(server, tmp_path):
-    if databases.POSTGRES:
-        server.command("migrate")
+    databases.copy_template(server.env)
     server.command("tenant", "create", "acme")
     server.command("backup", str(file := tmp_path / "backups.db"))
     earlier = file.read_bytes()
@@ -230,6 +230,7 @@ def test_a_user_who_does_not_own_the_database_is_told_so(server):
 
 @pytest.mark.skipif(bool(databases.POSTGRES), reason="PostgreSQL's disk is its own")
 def test_a_restore_that_fills_the_disk_names_the_folder_and_can_be_run_again(server, tmp_path):
+    databases.copy_template(server.env)
     server.command("tenant", "create", "acme")
     server.command("backup", str(file := tmp_path / "backups.db"))
     server.env["HANDRAIL_DATA_DIR"] = str(folder := tmp_path / "restored")

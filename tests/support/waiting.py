@@ -4,9 +4,10 @@ import time
 
 
 def until(condition, seconds=30):
-    """The first truthy value that `condition` returns."""
-    deadline = time.monotonic() + seconds
+    """Calls `condition` until it returns something true, and returns that. Fails after `seconds`."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still {value!r} after {seconds} s"
+        time.sleep(min(0.02 + waited / 20, 0.1))  # Polling takes processor time from the work that is awaited.
     return value

@@ -37,6 +37,7 @@ def site(tmp_path_factory):
         nodes[0].env.update(
             HANDRAIL_PUBLIC_URL=url, HANDRAIL_TRUSTED_PROXIES="127.0.0.1", HANDRAIL_METRICS_TOKEN="ours"
         )
+        databases.copy_template(nodes[0].env)
         if databases.POSTGRES:
             nodes.append(stack.enter_context(Node(folder / "second", beside=nodes[0])))
         for node, port in zip(nodes, node_ports, strict=False):
