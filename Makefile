@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-PIP := -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+# $(call install,ENVIRONMENT,ARGUMENTS). uv is ten times as fast as pip, but only pip reads pip's settings for a mirror.
+install = $(BIN)/uv pip install --quiet --no-deps --python $1 $2 || $(PIP) --python $1 install --quiet --no-deps $2
 
 # The tests start many processes, each of which would otherwise compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-postgres test-norns test-fuzz simulate lint chaos bench bench-pages freeze lock
+.PHONY: run test test-slow test-postgres test-norns test-fuzz test-all simulate lint chaos bench bench-pages freeze lock
 
 run: .venv/installed ## Serve the demo, and print a link that signs you in
 	$(BIN)/handrail serve --demo $(ARGS)
@@ -14,7 +17,7 @@ run: .venv/installed ## Serve the demo, and print a link that signs you in
 test: .venv/installed ## The suite, on SQLite, without its slow part
 	$(PYTEST) -m "not slow and not norns and not fuzz" $(ARGS)
 
-test-slow: .venv/installed ## That part: processes, the browser, and every route as every role
+test-slow: .venv/installed ## The slow part, on SQLite: processes, the browser, and every route as every role
 	$(PYTEST) -m slow $(ARGS)
 
 test-postgres: .venv/installed ## Both parts, on a throwaway PostgreSQL
@@ -26,10 +29,16 @@ test-norns: .venv/installed tests/norns/.venv/installed ## The real norns-sdk ag
 test-fuzz: .venv/installed tests/fuzz/.venv/installed ## schemathesis on the OpenAPI document
 	$(BIN)/pytest -m fuzz tests/fuzz
 
+test-all: lint test test-slow test-postgres test-norns test-fuzz ## All that CI runs and all that it leaves out
+	$(MAKE) chaos ARGS="--runs 300 --faults 17"
+	$(MAKE) chaos ARGS="--runs 150 --faults 10 --sqlite"
+	$(MAKE) chaos ARGS="--runs 100 --faults 0 --plant receipts-unread"
+	scripts/check-install wheel git sdk
+
 simulate: .venv/installed ## The engine's simulation, with 20,000 seeds in place of 200
 	HANDRAIL_TEST_SEEDS=20000 $(MAKE) --no-print-directory test ARGS=tests/runs/engine
 
-lint: .venv/installed
+lint: .venv/installed ## Style, layers, types, and that the migrations match the models
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
@@ -49,23 +58,24 @@ freeze: .venv/installed ## Store this version's databases and interfaces, which 
 	HANDRAIL_TEST_POSTGRES= $(BIN)/python -m tests.releases
 	scripts/with-postgres $(BIN)/python -m tests.releases
 
-lock: ## Pin the dependencies anew. Needs uv
-	uv pip compile pyproject.toml --extra dev $(PINNED) -o requirements.txt
-	uv pip compile bench/requirements.in $(PINNED) -o bench/requirements.txt
-	uv pip compile tests/norns/requirements.in $(PINNED) -o tests/norns/requirements.txt
-	uv pip compile tests/fuzz/requirements.in $(PINNED) -o tests/fuzz/requirements.txt
-PINNED := --quiet --universal --python-version 3.11 --no-header --no-annotate
+lock: .venv/installed ## Update the pinned dependencies to match pyproject.toml and each requirements.in
+	$(LOCK) pyproject.toml --extra dev -o requirements.txt
+	$(LOCK) bench/requirements.in -o bench/requirements.txt
+	$(LOCK) tests/norns/requirements.in -o tests/norns/requirements.txt
+	$(LOCK) tests/fuzz/requirements.in -o tests/fuzz/requirements.txt
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .venv/installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Handrail needs Python 3.11 or later. Try: make PYTHON=python3.12")'
-	@echo "Installing the pinned dependencies into .venv. This takes a minute or two, once."
+	@echo "Installing the pinned dependencies into .venv."
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python $(PIP) --no-deps -r requirements.txt
-	@$(BIN)/python $(PIP) --no-deps --no-build-isolation --editable .
+	@$(PIP) install --quiet --constraint requirements.txt uv
+	@$(call install,.venv,-r requirements.txt)
+	@$(call install,.venv,--no-build-isolation --editable .)
 	@touch $@
 
-# Peers and other people's clients stay out of Handrail's own environment.
-%/.venv/installed: %/requirements.txt
-	$(PYTHON) -m venv $*/.venv
-	$*/.venv/bin/python $(PIP) --no-deps -r $<
+# The benchmark's peers and other people's clients each get an environment of their own.
+%/.venv/installed: %/requirements.txt | .venv/installed
+	$(PYTHON) -m venv --without-pip $*/.venv
+	$(call install,$*/.venv,-r $<)
 	@touch $@
