@@ -1,1 +1,1 @@
-"""Handrail beside its peers, on one PostgreSQL. docs/benchmarks.md gives the method and the figures."""
+"""Benchmarks of Handrail, alone and beside other engines. docs/benchmarks.md gives the method and the figures."""

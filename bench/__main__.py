@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import growth, isolation, races, reports, tenants, watching
+from bench import comparisons, growth, isolation, live_pages, reports, tenants
 
 _SECONDS_A_ROUND = 900
 
 
-def _from(least: int, most: int) -> Callable[[str], int]:
+def _number_between(least: int, most: int) -> Callable[[str], int]:
     def number(text: str) -> int:
         if not least <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"must be from {least} to {most:,}")
@@ -22,14 +22,14 @@ def _from(least: int, most: int) -> Callable[[str], int]:
 
 def main() -> None:
     measures = {
-        "throughput": races.throughput,
-        "lone": races.lone,
-        "storage": races.storage,
-        "hosted": races.hosted,
+        "throughput": comparisons.throughput,
+        "lone": comparisons.lone,
+        "storage": comparisons.storage,
+        "hosted": comparisons.hosted,
         "long-run": growth.long_run,
         "children": growth.children,
         "parked": growth.parked,
-        "live-pages": watching.live_pages,
+        "live-pages": live_pages.live_pages,
         "tenants": tenants.spread,
         "fairness": tenants.fairness,
         "isolation": isolation.isolation,
@@ -39,16 +39,18 @@ def main() -> None:
         "slow-calls": reports.slow_calls,
     }
     parser = argparse.ArgumentParser("bench", description=__doc__)
-    parser.add_argument("--rounds", type=_from(3, 100), default=3, help="how many figures each median is taken from")
+    parser.add_argument(
+        "--rounds", type=_number_between(3, 100), default=3, help="how many figures each median is taken from"
+    )
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures), help="the measures to take")
-    parser.add_argument("--parked", type=_from(1, 10**7), default=100_000, help="how many runs are parked")
+    parser.add_argument("--parked", type=_number_between(1, 10**7), default=100_000, help="how many runs are parked")
     loads, databases = list(isolation.LOADS), ["sqlite", "postgresql"]
     parser.add_argument("--loads", nargs="+", choices=loads, default=loads, help="for isolation")
     parser.add_argument("--databases", nargs="+", choices=databases, default=databases, help="for isolation")
     given = parser.parse_args()
     measures["parked"] = partial(growth.parked, count=given.parked)
     measures["isolation"] = partial(isolation.isolation, loads=given.loads, databases=given.databases)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # By an exception, so that all is cleared away.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # An exception runs the clean-up.
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("A measure has hung."))
     missed = 0
     for name in given.only:

@@ -16,7 +16,7 @@ from handrail.worker.connection import Connection, OnText
 
 MODEL = "busy"
 NESTED: dict[str, Any] = reduce(lambda inner, _: {"allOf": [inner], "unevaluatedProperties": False}, range(24), {})
-"""The time to check an object against it more than doubles with each level."""
+"""A schema whose check takes more than twice as long with each level of nesting."""
 
 
 def tools(count: int, edition: str) -> list[Tool]:
@@ -31,7 +31,11 @@ def tools(count: int, edition: str) -> list[Tool]:
 
 
 async def think(task: ModelTask, on_text: OnText) -> ModelReply:
-    """The message has a count and a call, in which NUMBER is replaced. The answer counts the results and the errors."""
+    """Plays the model. The message is a count and a call, which is made that many times, with NUMBER replaced by 0, 1,
+    2...
+
+    The final answer says how many of the calls gave results and how many gave errors.
+    """
     if task.step == 1:
         count, _, call = task.messages[0].content.partition(" ")
         calls = (json.loads(call.replace("NUMBER", str(number))) for number in range(int(count)))

@@ -1,4 +1,4 @@
-"""A figure, and how it stands to its target."""
+"""Taking measurements in rounds, and comparing the result with its target."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -11,12 +11,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the report: a figure, and its target if it has one."""
+
     what: str
     value: float
     unit: str = "x"
     at_least: float | None = None
     at_most: float | None = None
     basis: str = ""
+    """The measurements that the figure comes from."""
 
     @property
     def is_met(self) -> bool:
@@ -28,8 +31,11 @@ class Finding:
         return f"{self.what:58}{figure:>14}  {bound:14}{'' if self.is_met else 'MISSED':7}{self.basis}".rstrip()
 
 
-def in_turn(rounds: int, contenders: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
-    """Interleaved, so that a slow minute of the machine's falls on all of them. Even rounds go backwards."""
+def interleaved(rounds: int, contenders: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
+    """Runs each contender once per round, and returns the outcomes by name.
+
+    Interleaving spreads a slow minute of the machine over all contenders. Every second round runs in reverse order.
+    """
     outcomes: dict[str, list[T]] = {name: [] for name in contenders}
     for number in range(1, rounds + 1):
         for name in contenders if number % 2 else reversed(list(contenders)):
@@ -39,11 +45,15 @@ def in_turn(rounds: int, contenders: Mapping[str, Callable[[], T]]) -> dict[str,
 
 
 def medians(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> list[float]:
-    return [median(each) for each in in_turn(rounds, contenders).values()]
+    """The median outcome of each contender, in their order."""
+    return [median(each) for each in interleaved(rounds, contenders).values()]
 
 
 def ratio(own: Sequence[float], others: Sequence[float]) -> tuple[float, str]:
-    """Of the medians, and its basis. That has the range of single rounds, which shows how far to trust it."""
+    """The ratio of the two medians, and a text for `Finding.basis`.
+
+    The text includes the range of the single rounds' ratios, which shows how far the figure can be trusted.
+    """
     rounds = [one / other for one, other in zip(own, others, strict=True)]
     basis = f"{median(own):.4g} and {median(others):.4g}; rounds from {min(rounds):.2f} to {max(rounds):.2f} x"
     return median(own) / median(others), basis

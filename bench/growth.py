@@ -1,4 +1,6 @@
-"""What must not grow: with a run's length, with its children, and with the runs that are parked."""
+"""Checks that the cost of a turn doesn't grow with a run's length, its number of children, or the number of parked
+runs.
+"""
 
 import itertools
 import json
@@ -7,14 +9,14 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
-from bench import parking
-from bench.findings import Finding, in_turn, ratio
+from bench import parked_runs
+from bench.findings import Finding, interleaved, ratio
 from bench.installation import Installation
-from bench.serving import new_database
+from bench.processes import new_database
 from bench.workload import Workload
 
 _AROUND = 10
-"""So many turns on either side of the one that is timed count with it."""
+"""The time of a turn is the median over this many turns before and after it."""
 
 
 def long_run(rounds: int) -> Iterator[Finding]:
@@ -24,11 +26,11 @@ def long_run(rounds: int) -> Iterator[Finding]:
 
         def turns() -> tuple[float, ...]:
             handrail.send(messages, f"turns={1000 + _AROUND}")
-            took = [(end - began) * 1000 for began, end in itertools.pairwise(json.loads(next(handrail.said)))]
+            took = [(end - began) * 1000 for began, end in itertools.pairwise(json.loads(next(handrail.worker_output)))]
             return tuple(median(took[turn - _AROUND : turn + _AROUND]) for turn in (10, 1000))
 
         handrail.measure(Workload(), handrail.agent("warm-up"))
-        early, late = zip(*in_turn(rounds, {"ms": turns})["ms"], strict=True)
+        early, late = zip(*interleaved(rounds, {"ms": turns})["ms"], strict=True)
     times, basis = ratio(late, early)
     yield Finding("The node's ms for turn 1,000 against turn 10", times, at_most=1.5, basis=basis)
 
@@ -43,14 +45,16 @@ def children(rounds: int) -> Iterator[Finding]:
             began = time.perf_counter()
             (run_id,) = handrail.send(messages, f"children={size}")
             for _ in range(size):
-                next(handrail.said)
+                next(handrail.worker_output)
             handrail.wait_until_stored()
             seconds = time.perf_counter() - began
             assert [run["state"] for run in handrail.rest.data(f"/runs/{run_id}/tree")] == ["completed"] * (size + 1)
             return seconds * 1000 / size
 
         ms_per_child(50)
-        few, many = in_turn(rounds, {f"{size} children": partial(ms_per_child, size) for size in (50, 500)}).values()
+        few, many = interleaved(
+            rounds, {f"{size} children": partial(ms_per_child, size) for size in (50, 500)}
+        ).values()
     times, basis = ratio(many, few)
     yield Finding("A child's ms among 500 against 50", times, at_most=1.5, basis=basis)
 
@@ -62,9 +66,9 @@ def parked(rounds: int, count: int = 100_000) -> Iterator[Finding]:
             return handrail.memory_mb(), handrail.start_seconds, speed
 
     with new_database() as empty, new_database() as full:
-        parking.park(empty, 0)
-        parking.park(full, count)
-        outcomes = in_turn(rounds, {"none": partial(figures, empty), "parked": partial(figures, full)})
+        parked_runs.park(empty, 0)
+        parked_runs.park(full, count)
+        outcomes = interleaved(rounds, {"none": partial(figures, empty), "parked": partial(figures, full)})
     none, many = (zip(*results, strict=True) for results in outcomes.values())
     bounds = ({"at_most": 1.15}, {"at_most": 1.15}, {"at_least": 0.85})
     for name, without, beside, bound in zip(

@@ -1,4 +1,4 @@
-"""The whole of Handrail: `handrail serve`, messages by REST, and a worker process on the socket."""
+"""A whole installation to measure: `handrail serve`, messages sent by REST, and a worker process on the socket."""
 
 import contextlib
 import secrets
@@ -13,7 +13,7 @@ from typing import Any
 
 from cryptography.fernet import Fernet
 
-from bench.serving import HANDRAIL, SENDERS, Rest, environment, lines, processor_seconds
+from bench.processes import HANDRAIL, SENDERS, Rest, environment, lines, processor_seconds
 from bench.workload import Outcome, Workload, measure, tool_result
 
 POLICY = {
@@ -24,7 +24,10 @@ _SECRETS = {"HANDRAIL_SECRET_KEY": secrets.token_hex(32), "HANDRAIL_VAULT_KEYS":
 
 
 class Installation(contextlib.ExitStack):
-    """With `shared`, the worker serves all tenants and REST is the owner's. An empty URL means SQLite."""
+    """A context manager that starts the nodes and `instant_worker`. An empty database URL means SQLite.
+
+    With `shared`, the worker serves all tenants, and `rest` has an owner key. Otherwise there is one tenant, `bench`.
+    """
 
     def __init__(self, database_url: str, *, shared: bool = False, nodes: int = 1, redis_url: str = "") -> None:
         super().__init__()
@@ -43,8 +46,10 @@ class Installation(contextlib.ExitStack):
             self.rests = [Rest(url, key) for url in self.urls]
             self.rest = self.rests[0]
             command = [sys.executable, "-m", "bench.instant_worker", *self.urls]
-            self.said = self.enter_context(lines(command, self._env | {"NODE_PID": str(self._pid)}, stdin=workers_key))
-            next(self.said)
+            self.worker_output = self.enter_context(
+                lines(command, self._env | {"NODE_PID": str(self._pid)}, stdin=workers_key)
+            )
+            next(self.worker_output)
             on_failure.pop_all()
         return self
 
@@ -55,39 +60,46 @@ class Installation(contextlib.ExitStack):
         return done.stdout.strip()
 
     def python(self, code: str) -> None:
-        """Run it in a process that has the node's settings and database."""
+        """Runs Python code in a process that has the node's settings and database."""
         subprocess.run([sys.executable, "manage.py", "shell", "-v", "0", "-c", code], env=self._env, check=True)
 
     def agent(self, name: str, tenant: str = "", **definition: Any) -> str:
-        """The route that sends it messages."""
+        """Creates an agent, and returns the path to which its messages are posted."""
         agent = {"name": name, "model": "instant", "max_steps": 2000, "policy": POLICY, **definition}
         return f"/agents/{self.rest.data('/agents', agent, tenant=tenant)['id']}/messages"
 
     def lift_request_limit(self) -> None:
-        """A new tenant's policy asks an admin once a tree has made 250 model calls."""
+        """Removes the default limit of a new tenant, which asks an admin once a tree has made 250 model calls."""
         self.rest.data("/policy", {"limits": {"max_requests": None}}, "PUT")
 
     def vault_agent(self, model: str, provider_url: str, tenant: str = "") -> str:
+        """Like `agent`, for an agent whose model the hosted worker calls at `provider_url`."""
         entry = {"provider": "openai-compatible", "model_id": model, "context_tokens": 10**6, "output_tokens": 1000}
         self.rest.data("/models", {"name": model, "base_url": provider_url, **entry}, tenant=tenant)
         return self.agent(model, tenant, model=model)
 
     def send(self, messages: str, content: str, count: int = 1, tenant: str = "") -> list[int]:
+        """Posts `count` messages to the path `messages`, and returns the ids of their runs."""
+
         def send_one(number: int) -> int:
             return int(self.rests[number % self._nodes].data(messages, {"content": content}, tenant=tenant)["run_id"])
 
         return [send_one(0)] if count == 1 else list(self.senders.map(send_one, range(count)))
 
     def wait_until_stored(self, tenant: str = "") -> None:
+        """Waits until no run is running, so that every run's end is in the database."""
         while self.rest.data("/runs?status=running&limit=1", tenant=tenant):
             pass
 
     def measure(self, workload: Workload, messages: str, endings: Iterator[str] | None = None) -> Outcome:
-        """`endings` has a line for each run whose model has given its last reply."""
+        """Times a workload, and checks that it was really done.
+
+        `endings` gives a line for each run whose model has sent its last reply. It defaults to the worker's output.
+        """
 
         def do_runs(count: int) -> None:
             for _ in self.send(messages, f"turns={workload.turns}", count):
-                next(endings or self.said)
+                next(endings or self.worker_output)
             self.wait_until_stored()
 
         outcome = measure(workload, self.database_url, do_runs)
@@ -99,14 +111,14 @@ class Installation(contextlib.ExitStack):
         return outcome
 
     def memory_mb(self) -> float:
-        """Resident, of the last node and its hosted worker. Linux only."""
+        """The resident memory of the last node and its hosted worker. Linux only."""
         children = (path.read_text().split() for path in Path(f"/proc/{self._pid}/task").glob("*/children"))
         pids = [self._pid, *(pid for some in children for pid in some)]
         rolled_up = (Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2] for pid in pids)
         return sum(int(text.split()[0]) for text in rolled_up) / 1024
 
     def processor_seconds(self) -> float:
-        """Of the last node, so far."""
+        """The processor time that the last node has used so far."""
         return processor_seconds(self._pid)
 
     def _serve(self) -> str:
@@ -121,6 +133,7 @@ class Installation(contextlib.ExitStack):
         return url
 
     def _keys(self) -> tuple[str, str]:
+        """Creates the keys for REST and for the worker."""
         if self._shared:
             owner = self.handrail("key", "create", "--role", "owner")
             return owner, self.handrail("key", "create", "--role", "worker", "--shared")
@@ -132,6 +145,6 @@ class Installation(contextlib.ExitStack):
 
 @contextlib.contextmanager
 def provider() -> Iterator[tuple[str, Iterator[str]]]:
-    """Its URL, and the lines that it prints."""
+    """Runs `bench.provider`, and gives its URL and the lines that it prints."""
     with lines([sys.executable, "-m", "bench.provider"], environment("", "")) as printed:
         yield next(printed).strip(), printed

@@ -1,6 +1,7 @@
-"""A worker process that plays the model and the tool, and prints a line as it ends each run.
+"""A worker process that plays the model and the tool, and prints a line at the end of each run.
 
-An agent's name says what it does, and its message how much of it.
+An agent's name decides what it does: `parent` launches children, `asker` asks a person, and any other calls the tool.
+The message, such as `turns=10`, says how many times.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ LAUNCHES_PER_TURN = 250
 
 _FETCH = ModelReply(tool_calls=(ProposedCall("fetch", {}),))
 _turns_began: list[float] = []
-"""On the wall clock or, for the agent `timed`, in the node's processor time."""
+"""When each turn began: by the wall clock for the agent `asker`, and in the node's processor time for `timed`."""
 
 
 def _nodes_seconds() -> float:

@@ -1,4 +1,4 @@
-"""How long one tenant's message takes while another tenant gives the node its most costly work."""
+"""How long one tenant's message takes while another tenant gives the node the most costly work that it can."""
 
 import contextlib
 import itertools
@@ -13,13 +13,14 @@ from typing import Any
 from bench.busy_worker import MODEL, NESTED
 from bench.findings import Finding
 from bench.installation import Installation
-from bench.serving import Rest, environment, lines, new_database
+from bench.processes import Rest, environment, lines, new_database
 
 _SECONDS_A_ROUND = 2
 _NOTES, _TOOLS = 10_000, 2000
 _WORDS = [f"word{number}" for number in range(200)]
 
 Load = Callable[[], None]
+"""Does one round of a busy tenant's work."""
 
 
 class BusyTenant(contextlib.ExitStack):
@@ -29,13 +30,13 @@ class BusyTenant(contextlib.ExitStack):
         self._key = handrail.rest.data("/tenants", {"slug": slug})["key"]
         self.rest = Rest(handrail.urls[0], self._key)
         self.editions = itertools.count(1)
-        """Makes each save differ from the last, so that it has to be stored."""
+        """A counter that makes each save differ from the last, so that the node has to store it."""
 
     @contextlib.contextmanager
     def worker(self, tools: int) -> Iterator[None]:
         arguments = [self.handrail.urls[0], str(tools), str(next(self.editions))]
-        with lines([sys.executable, "-m", "bench.busy_worker", *arguments], environment("", ""), self._key) as said:
-            assert next(said).strip() == "joined"
+        with lines([sys.executable, "-m", "bench.busy_worker", *arguments], environment("", ""), self._key) as printed:
+            assert next(printed).strip() == "joined"
             yield
 
     def agent(self, tools_declared: int = 1, **definition: Any) -> int:
@@ -43,7 +44,7 @@ class BusyTenant(contextlib.ExitStack):
         return int(self.rest.data("/agents", {"name": "busy", "model": MODEL, **definition})["id"])
 
     def turn(self, agent: int, count: int, tool: str, arguments: Any, *, results: int) -> None:
-        """One run with one turn of calls, of which so many must succeed."""
+        """Does one run with one turn of `count` tool calls, and checks that `results` of them succeed."""
         content = f"{count} {json.dumps([tool, arguments])}"
         run_id = self.rest.data(f"/agents/{agent}/messages", {"content": content})["run_id"]
         while not (run := self.rest.data(f"/runs/{run_id}"))["ended_at"]:
@@ -87,16 +88,16 @@ def _recalls(tenant: BusyTenant) -> Load:
 
 
 def store_notes(agent_id: int) -> None:
-    """In a process with the node's settings, since 10,000 requests would take a minute."""
+    """Runs in a process with the node's settings, because saving 10,000 notes by REST would take a minute."""
     from django.db import transaction
 
     from handrail_server.agents.memory import actions as memory_actions
     from handrail_server.agents.models import Agent
 
-    tenant_id, die = Agent.objects.get(id=agent_id).tenant_id, random.Random(0)
+    tenant_id, dice = Agent.objects.get(id=agent_id).tenant_id, random.Random(0)
     with transaction.atomic():
         for number in range(_NOTES):
-            memory_actions.remember(tenant_id, agent_id, 0, f"Note {number}", " ".join(die.choices(_WORDS, k=60)), [])
+            memory_actions.remember(tenant_id, agent_id, 0, f"Note {number}", " ".join(dice.choices(_WORDS, k=60)), [])
 
 
 def _unknown_tools(tenant: BusyTenant) -> Load:
@@ -145,6 +146,7 @@ LOADS: dict[str, tuple[str, Callable[[BusyTenant], Load]]] = {
     "join": (f"a join with {_TOOLS:,} tools", _joining),
     "many-tools": (f"turns with {_TOOLS:,} tools", _many_tools),
 }
+"""By the name that `--loads` takes: a title, and a function that prepares the load."""
 
 
 def isolation(rounds: int, loads: list[str], databases: list[str]) -> Iterator[Finding]:
@@ -161,12 +163,12 @@ def isolation(rounds: int, loads: list[str], databases: list[str]) -> Iterator[F
 
 
 def _beside(handrail: Installation, messages: str, name: str, database: str, seconds: float) -> Finding:
-    """The load is repeated without a pause, and the quiet tenant sends one message after another until it is over."""
+    """Repeats a load for `seconds`, while the quiet tenant sends one message after another. Reports the slowest."""
     title, prepare = LOADS[name]
     with BusyTenant(handrail, name) as tenant:
         load = prepare(tenant)
-        handrail.rest.hang_up()
-        tenant.rest.hang_up()
+        handrail.rest.close_connections()
+        tenant.rest.close_connections()
         ends_at = time.monotonic() + seconds
 
         def repeat() -> int:
@@ -185,10 +187,10 @@ def _beside(handrail: Installation, messages: str, name: str, database: str, sec
 
 
 def _one_message(handrail: Installation, messages: str) -> float:
-    """From sending it until REST shows its answer."""
+    """The seconds from sending a message until REST shows that its run has ended."""
     began = time.perf_counter()
     (run_id,) = handrail.send(messages, "turns=0", tenant="quiet")
-    next(handrail.said)
+    next(handrail.worker_output)
     while not (run := handrail.rest.data(f"/runs/{run_id}", tenant="quiet"))["ended_at"]:
         time.sleep(0.005)
     assert run["state"] == "completed"

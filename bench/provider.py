@@ -1,7 +1,7 @@
-"""A model provider that costs next to nothing. It speaks OpenAI's chat completions, streamed or not.
+"""A model provider that uses almost no processor time. It speaks OpenAI's chat completions, streamed or not.
 
-The message `turns=N` gets N calls of `fetch` and then a text, and each text is a line on stdout. The model `slow` takes
-a second. The model `held` answers nobody until as many calls are in flight as the message `together=N` says.
+The message `turns=N` gets N calls of `fetch` and then a final text, for which a line is printed. The model `slow` takes
+a second. The model `held` answers no call until N are in flight, where the message is `together=N`.
 """
 
 import asyncio

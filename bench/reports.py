@@ -1,4 +1,4 @@
-"""Figures that have no target."""
+"""Figures that are only reported, because they have no target."""
 
 import contextlib
 import json
@@ -10,15 +10,17 @@ from statistics import median, quantiles
 
 import psycopg
 
-from bench.findings import Finding, in_turn, medians
+from bench.findings import Finding, interleaved, medians
 from bench.installation import Installation, provider
-from bench.serving import new_database, processor_seconds
+from bench.processes import new_database, processor_seconds
 from bench.workload import Workload
 
 _IN_FLIGHT = 1000
 
 
 def setups(rounds: int) -> Iterator[Finding]:
+    """Turns per second on SQLite, on PostgreSQL with one node, and with two nodes."""
+
     def speed(*, sqlite: bool = False, nodes: int = 1) -> float:
         with (
             new_database() as url,
@@ -33,14 +35,14 @@ def setups(rounds: int) -> Iterator[Finding]:
 
 
 def costs(rounds: int) -> Iterator[Finding]:
-    """Processor time for a turn under load. PostgreSQL must be on this machine."""
+    """The processor time of a turn under load. PostgreSQL must run on this machine."""
     with new_database() as url, Installation(url) as handrail, psycopg.connect(url, autocommit=True) as database:
         messages, workload = handrail.agent("bench"), Workload(500)
 
         def databases_seconds() -> dict[int, float]:
             seconds = {}
             for (pid,) in database.execute("SELECT pid FROM pg_stat_activity"):
-                with contextlib.suppress(FileNotFoundError):  # It has ended meanwhile.
+                with contextlib.suppress(FileNotFoundError):  # The process has just ended.
                     seconds[pid] = processor_seconds(pid)
             return seconds
 
@@ -52,13 +54,13 @@ def costs(rounds: int) -> Iterator[Finding]:
             return (handrail.processor_seconds() - node) * ms_a_turn, postgres * ms_a_turn, speed
 
         name = "ms of the node, of PostgreSQL, and turns/s"
-        node, postgres, speed = map(median, zip(*in_turn(rounds, {name: figures})[name], strict=True))
+        node, postgres, speed = map(median, zip(*interleaved(rounds, {name: figures})[name], strict=True))
     yield Finding("The node's processor time for a turn", node, "ms", basis=f"at {speed:.0f} turns/s")
-    yield Finding("PostgreSQL's", postgres, "ms")
+    yield Finding("PostgreSQL's processor time for a turn", postgres, "ms")
 
 
 def reply(rounds: int) -> Iterator[Finding]:
-    """From just before a person's answer is posted, until the worker has the next request."""
+    """The time from posting a person's answer until the worker has the next model request."""
     with new_database() as url, Installation(url) as handrail:
         messages, took = handrail.agent("asker", policy={}), []
         for _ in range(rounds * 50):
@@ -66,15 +68,17 @@ def reply(rounds: int) -> Iterator[Finding]:
             handrail.wait_until_stored()
             began = time.time()
             handrail.rest.data(f"/runs/{run_id}/reply", {"answer": "Yes"})
-            took.append((json.loads(next(handrail.said))[0] - began) * 1000)
+            took.append((json.loads(next(handrail.worker_output))[0] - began) * 1000)
     yield Finding(
         "From a reply to the next model request", median(took), "ms", basis=f"95% in {quantiles(took, n=20)[-1]:.1f}"
     )
 
 
 def slow_calls(rounds: int) -> Iterator[Finding]:
-    """In two tenants, since none may take the whole of the hosted worker."""
-    with new_database() as url, provider() as (address, said), Installation(url, shared=True) as handrail:
+    """Time and memory with 1,000 model calls in flight. It uses two tenants, because one may not fill the hosted
+    worker.
+    """
+    with new_database() as url, provider() as (address, printed), Installation(url, shared=True) as handrail:
         slugs = [handrail.rest.data("/tenants", {"slug": slug})["slug"] for slug in ("north", "south")]
         agents = {slug: handrail.vault_agent("held", address, slug) for slug in slugs}
 
@@ -82,7 +86,7 @@ def slow_calls(rounds: int) -> Iterator[Finding]:
             began = time.perf_counter()
             for slug, messages in agents.items():
                 handrail.send(messages, f"together={count}", count // len(agents), slug)
-            next(said)
+            next(printed)
             out, memory = time.perf_counter(), handrail.memory_mb()
             for slug in slugs:
                 while handrail.rest.data("/runs?status=running&limit=1", tenant=slug):
@@ -91,7 +95,7 @@ def slow_calls(rounds: int) -> Iterator[Finding]:
             return out - began, time.perf_counter() - out - 1, memory
 
         idle = together(2)[2]
-        results = in_turn(rounds, {"calls": lambda: together(_IN_FLIGHT)})["calls"]
+        results = interleaved(rounds, {"calls": lambda: together(_IN_FLIGHT)})["calls"]
     out, back, memory = map(median, zip(*results, strict=True))
     yield Finding(f"From {_IN_FLIGHT:,} messages to as many calls in flight", out, "s")
     yield Finding("From all their replies at once to the last run's end", back, "s")

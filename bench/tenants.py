@@ -1,4 +1,4 @@
-"""Many tenants on one node: what they cost it, and what one of them can do to another."""
+"""Many tenants on one node: what they cost, and how much one tenant's queue delays another."""
 
 import itertools
 import time
@@ -7,9 +7,9 @@ from statistics import median
 
 import psycopg
 
-from bench.findings import Finding, in_turn, ratio
+from bench.findings import Finding, interleaved, ratio
 from bench.installation import Installation, provider
-from bench.serving import new_database
+from bench.processes import new_database
 
 _TENANTS, _TURNS = 200, 10
 _QUEUED = 10_000
@@ -17,7 +17,7 @@ _TRIES = 3
 
 
 def spread(rounds: int) -> Iterator[Finding]:
-    """The same runs in one tenant, and in a tenant each."""
+    """Compares 200 runs in one tenant with one run in each of 200 tenants."""
     with (
         new_database() as url,
         Installation(url, shared=True) as handrail,
@@ -33,7 +33,7 @@ def spread(rounds: int) -> Iterator[Finding]:
             began = time.perf_counter()
             sent = handrail.senders.map(lambda to: handrail.send(to[1], f"turns={_TURNS}", tenant=to[0])[0], places)
             for _ in (run_ids := list(sent)):
-                next(handrail.said)
+                next(handrail.worker_output)
             done = "SELECT count(*) FROM runs_run WHERE id = ANY(%s) AND state = 'completed' AND step = %s"
             while database.execute(done, [run_ids, _TURNS + 1]).fetchall()[0][0] < len(run_ids):
                 time.sleep(0.005)
@@ -46,7 +46,7 @@ def spread(rounds: int) -> Iterator[Finding]:
 
         together, apart = [provision("one")] * _TENANTS, [provision(f"customer-{each}") for each in range(_TENANTS)]
         timed(together[:10])
-        cold, one, many = in_turn(
+        cold, one, many = interleaved(
             rounds, {"cold": with_nothing_cached, "one": lambda: timed(together), "many": lambda: timed(apart)}
         ).values()
     times, basis = ratio(many, one)
@@ -56,7 +56,7 @@ def spread(rounds: int) -> Iterator[Finding]:
 
 
 def fairness(rounds: int) -> Iterator[Finding]:
-    """One tenant's single run, beside another's long queue for the hosted worker and a provider that takes a second."""
+    """Times one tenant's single run while another has a long queue for the hosted worker. Each call takes a second."""
     with (
         new_database() as url,
         provider() as (address, _),
@@ -85,10 +85,11 @@ def fairness(rounds: int) -> Iterator[Finding]:
         one_run()
         alone, beside, least = median(one_run() for _ in range(rounds)), [], _QUEUED
         for _ in range(rounds):
-            allow(1)  # Or the queue would be served almost as fast as it can be filled.
+            allow(1)  # Otherwise the queue would empty almost as fast as it is filled.
             handrail.send(loud, "Hello", _QUEUED * 5 // 4 - queued(), "loud")
             allow(None)
-            beside += [one_run() for _ in range(_TRIES)]  # The first meets the rush as the other takes its slots.
+            # The first try is the hardest, because the other tenant is just then taking all its slots.
+            beside += [one_run() for _ in range(_TRIES)]
             least = min(least, queued())
     assert least >= _QUEUED, f"The queue fell to {least} calls."
     basis = f"{median(beside):.2f} and {alone:.2f} s"

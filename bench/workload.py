@@ -1,4 +1,4 @@
-"""The work that every engine is given. Model and tool answer at once, so only the engine is timed."""
+"""The work that every engine is given. The model and the tool answer at once, so only the engine is timed."""
 
 import secrets
 import time
@@ -17,7 +17,7 @@ class Workload:
 
     @property
     def warm_up_runs(self) -> int:
-        """They go first, untimed, so that imports, pools and caches count against no engine."""
+        """These runs go first and are not timed, so that no engine is charged for imports, pools and caches."""
         return max(self.runs // 10, 1)
 
 
@@ -31,12 +31,14 @@ class Outcome:
 
 
 def tool_result() -> str:
-    """1 KB that doesn't compress away."""
+    """1 KB of random text, so that the database can't compress it much."""
     return secrets.token_hex(512)
 
 
 def measure(workload: Workload, database_url: str, do_runs: Callable[[int], object]) -> Outcome:
-    """`do_runs` starts so many runs at once, and returns when the end of each is stored."""
+    """Times the workload. `do_runs(count)` must start that many runs at once, and return when all their ends are
+    stored.
+    """
 
     def stored_bytes() -> int:
         if not database_url:

@@ -1,1 +1,1 @@
-"""The workload on other engines. They run in an environment of their own."""
+"""The workload on other engines. They are installed in bench/.venv, apart from Handrail."""

@@ -1,4 +1,7 @@
-"""Takes a peer's module and function, a workload as JSON, a database's URL, and options as JSON. Prints the outcome."""
+"""Runs the workload on one peer, and prints the outcome as JSON.
+
+The arguments are the peer's module and function, the workload as JSON, a database URL, and options as JSON.
+"""
 
 import asyncio
 import dataclasses
@@ -15,7 +18,7 @@ async def main(module: str, function: str, load: str, url: str, options: str) ->
     workload, loop = Workload(**json.loads(load)), asyncio.get_running_loop()
     engine = getattr(importlib.import_module(f"bench.peers.{module}"), function)
     async with engine(workload.turns, url, **json.loads(options)) as one_run:
-        gc.set_threshold(20_000, 20, 20)  # As `handrail serve` sets its collector.
+        gc.set_threshold(20_000, 20, 20)  # The same settings as `handrail serve` uses.
         gc.freeze()
 
         async def runs(count: int) -> None:

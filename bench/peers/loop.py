@@ -1,4 +1,4 @@
-"""An agent's loop, for the engines that bring none."""
+"""An agent loop, for the engines that have none of their own."""
 
 from collections.abc import Awaitable, Callable
 
@@ -10,7 +10,7 @@ def reply(turns_left: int) -> dict:
 
 
 async def converse(turns: int, think: Callable[[int], Awaitable[dict]], fetch: Callable[[], Awaitable[str]]) -> None:
-    """The model is given a count in place of the history, which spares the engine storing or sending that."""
+    """The model gets a count instead of the history, so the engine doesn't have to store or send the history."""
     results: list[str] = []
     while "call" in await think(turns - len(results)):
         results.append(await fetch())

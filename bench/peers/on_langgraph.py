@@ -20,7 +20,7 @@ _CONNECTIONS = 10
 
 
 class DeltaState(TypedDict):
-    """Stores only what each step adds. It is in beta."""
+    """A state that stores only what each step adds. LangGraph has this feature in beta."""
 
     messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
 
@@ -50,7 +50,9 @@ def agent_graph(turns: int, schema: type) -> StateGraph:
 
 @contextlib.asynccontextmanager
 async def engine(turns: int, url: str, *, deltas: bool = False) -> AsyncIterator[OneRun]:
-    """A saver uses one connection at a time, so there is one for each connection. That is half again as fast."""
+    """Makes a saver for each connection, because a saver uses one connection at a time. That is about 50% faster than
+    one saver.
+    """
     options = {"autocommit": True, "prepare_threshold": 0}
     async with AsyncConnectionPool(url, max_size=_CONNECTIONS, open=False, kwargs=options) as pool:
         await AsyncPostgresSaver(pool).setup()

@@ -1,4 +1,4 @@
-"""The workload on Temporal's development server, which keeps it in a SQLite file."""
+"""The workload on Temporal's development server, which stores its data in a SQLite file."""
 
 import asyncio
 import contextlib

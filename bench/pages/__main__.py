@@ -1,4 +1,4 @@
-"""Times every page on the demo's data and on a large installation's, in turn, and prints the medians."""
+"""Times every page on the demo's data and on a large installation, and prints the medians."""
 
 import argparse
 import contextlib
@@ -11,33 +11,35 @@ from dataclasses import dataclass
 from statistics import median
 from typing import IO, Any
 
-from bench import page_runs
-from bench.serving import environment, new_database
+from bench.pages import sample_runs
+from bench.processes import environment, new_database
 
 TARGET = 3
 """The most that a page may take on the large data, as a multiple of what it takes on the demo's."""
 
 
 class Visitor:
-    def __init__(self, asked: IO[str], said: IO[str]) -> None:
-        self._asked, self._said = asked, said
-        ready = self._hear()
+    """The pipes to a `bench.pages.visitor` process."""
+
+    def __init__(self, stdin: IO[str], stdout: IO[str]) -> None:
+        self._stdin, self._stdout = stdin, stdout
+        ready = self._read()
         self.pages: list[str] = ready["pages"]
-        self.holds: str = ready["holds"]
+        self.contents: str = ready["contents"]
 
     def visit(self, page: str) -> Any:
-        print(page, file=self._asked, flush=True)
-        return self._hear()
+        print(page, file=self._stdin, flush=True)
+        return self._read()
 
-    def _hear(self) -> Any:
-        return json.loads(self._said.readline() or sys.exit("The pages can't be timed, for the reason above."))
+    def _read(self) -> Any:
+        return json.loads(self._stdout.readline() or sys.exit("The pages can't be timed, for the reason above."))
 
 
 @dataclass(frozen=True)
 class Timing:
     ms: float
     queries: list[tuple[float, str]]
-    """Those of the last visit, each with its milliseconds."""
+    """The queries of the last visit, each with its time in milliseconds."""
 
     @classmethod
     def of(cls, visits: list[Any]) -> "Timing":
@@ -46,10 +48,11 @@ class Timing:
 
 @contextlib.contextmanager
 def installation(sqlite: bool, runs: int = 0, tree_runs: int = 0, events: int = 0) -> Iterator[Visitor]:
+    """Makes an installation and gives its visitor. Without sizes, it has only the sample runs."""
     with tempfile.TemporaryDirectory() as folder, contextlib.nullcontext("") if sqlite else new_database() as url:
         env = environment(folder, url)
-        subjects = page_runs.run(env, tree_runs, events)
-        command = [sys.executable, "-m", "bench.page_visitor", *map(str, (runs, *subjects))]
+        subjects = sample_runs.run(env, tree_runs, events)
+        command = [sys.executable, "-m", "bench.pages.visitor", *map(str, (runs, *subjects))]
         with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             assert process.stdin
             assert process.stdout
@@ -57,7 +60,10 @@ def installation(sqlite: bool, runs: int = 0, tree_runs: int = 0, events: int = 
 
 
 def compare(page: str, visitors: tuple[Visitor, Visitor], rounds: int) -> tuple[Timing, Timing] | None:
-    """None for a download, which grows with what it holds. The first visit compiles templates, and is not timed."""
+    """Times a page on both installations. The first visit compiles templates, and is not timed.
+
+    Returns None for a download, whose time is expected to grow with its size.
+    """
     first, *visits = [[visitor.visit(page) for visitor in visitors] for _ in range(1 + rounds)]
     if first[0]["is_file"]:
         return None
@@ -65,8 +71,8 @@ def compare(page: str, visitors: tuple[Visitor, Visitor], rounds: int) -> tuple[
 
 
 def report(visitors: tuple[Visitor, Visitor], only: str, rounds: int, show_queries: bool) -> list[str]:
-    """Prints a row for each page, and returns those that miss."""
-    print(f"Demo:  {visitors[0].holds}\nLarge: {visitors[1].holds}\nMedians of {rounds} visits\n")
+    """Prints a row for each page, and returns the pages that miss the target."""
+    print(f"Demo:  {visitors[0].contents}\nLarge: {visitors[1].contents}\nMedians of {rounds} visits\n")
     print(f"{'page':36} {'demo ms':>8} {'large ms':>9} {'ratio':>6} {'queries':>9}")
     missed = []
     for page in (page for page in visitors[0].pages if only in page):
@@ -86,8 +92,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("bench.pages", description=__doc__)
     for name, default in (("runs", 100_000), ("tree", 500), ("events", 10_000), ("rounds", 5)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL")
-    parser.add_argument("--only", default="", metavar="TEXT", help="the pages whose names hold this")
+    parser.add_argument("--sqlite", action="store_true", help="use SQLite instead of PostgreSQL")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the pages whose names contain this")
     parser.add_argument("--queries", action="store_true", help="list each page's queries on the large data")
     given = parser.parse_args()
     if min(given.runs, given.tree, given.events, given.rounds) < 1:

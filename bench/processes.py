@@ -1,4 +1,4 @@
-"""A database, processes and a REST client that last as long as a benchmark."""
+"""The databases, child processes and REST client that the benchmarks share."""
 
 import contextlib
 import http.client
@@ -17,11 +17,13 @@ import psycopg
 
 HANDRAIL = [sys.executable, "-m", "handrail_server.dashboard.cli"]
 SENDERS = 100
-"""As many as the workload has runs, which start together."""
+"""How many messages are sent at once. It equals the workload's number of runs, so that they all start together."""
 
 
 class Rest:
-    """On `http.client`, because the load shares its cores with what it measures."""
+    """A REST client. It uses `http.client`, which is cheap, because it shares the cores with the server that is
+    measured.
+    """
 
     def __init__(self, url: str, key: str) -> None:
         self._headers = {"Authorization": f"Bearer {key}"}
@@ -43,14 +45,15 @@ class Rest:
         self._idle.put(connection)
         return reply
 
-    def hang_up(self) -> None:
-        """For after a long pause, in which the node closes idle connections. Each opens again when it is next used."""
+    def close_connections(self) -> None:
+        """Call this after a long pause, in which the node closes idle connections. Each reopens on its next use."""
         for connection in self._idle.queue:
             connection.close()
 
 
 @contextlib.contextmanager
 def new_database() -> Iterator[str]:
+    """The URL of an empty PostgreSQL database, which is dropped at the end of the block."""
     server_url, name = os.environ["HANDRAIL_TEST_POSTGRES"], f"handrail_bench_{secrets.token_hex(4)}"
     with psycopg.connect(server_url, autocommit=True) as server:
         server.execute(f"CREATE DATABASE {name}")
@@ -61,19 +64,20 @@ def new_database() -> Iterator[str]:
 
 
 def environment(folder: str, database_url: str) -> dict[str, str]:
-    """With none of the caller's own settings. An empty URL means SQLite."""
+    """The variables for a Handrail process, without the caller's own HANDRAIL_* settings. An empty URL means SQLite."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("HANDRAIL_")}
     return env | {"HANDRAIL_DATA_DIR": folder, "HANDRAIL_DATABASE_URL": database_url}
 
 
 def processor_seconds(pid: int) -> float:
-    """With that of its threads that have ended. Linux only."""
+    """The processor time that a process has used, including its threads that have ended. Linux only."""
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @contextlib.contextmanager
 def lines(command: list[str], env: dict[str, str], stdin: str = "") -> Iterator[Iterator[str]]:
+    """Runs a command for the length of the block, and gives the lines that it prints."""
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdin
         assert process.stdout

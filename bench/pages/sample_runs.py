@@ -1,4 +1,4 @@
-"""The runs of the page benchmark that are really run: the demo's, one in each other state, a large tree, a long run."""
+"""The runs that the page benchmark really runs: the demo's, one in each other state, a large tree, and a long run."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bench.serving import HANDRAIL, Rest, lines
+from bench.processes import HANDRAIL, Rest, lines
 from handrail.wire import ModelReply, ModelTask, ProposedCall, Tool, ToolReply, ToolTask
 from handrail.worker.connection import Connection, OnText
 
 CHAT = f"chat-{0:016}"
 
 _MODEL, _UNSERVED_MODEL = "claude-haiku-4-5", "claude-sonnet-4-5"
-"""Nothing is sent to a provider. The names only give a price, which the demo's budget demands."""
+"""Nothing is sent to a provider. These names only give the calls a price, which the demo's budget requires."""
 _BRANCHES = 20
 _EVENTS_PER_STEP = 4
 _PATIENCE_SECONDS = 900
@@ -26,11 +26,13 @@ class Subjects(NamedTuple):
     tree: int
     long: int
     last_sample: int
-    """The runs up to this one are those that may be copied."""
+    """Runs up to this id may be copied. The large tree and the long run come after it."""
 
 
 def run(env: dict[str, str], tree_runs: int = 0, events: int = 0) -> Subjects:
-    """Without sizes, the subjects are the demo's largest tree and its longest run."""
+    """Starts a server and does the runs. Without sizes, the subjects are the demo's largest tree and its longest
+    run.
+    """
     with lines([*HANDRAIL, "serve", "--port", "0", "--demo"], env) as printed:
         url, _ = next(printed).split()[-1], next(printed)
         command = [*HANDRAIL, "key", "create", "--tenant", "demo", "--role", "admin"]
@@ -71,7 +73,7 @@ def _drive(rest: Rest, tree_runs: int, events: int) -> Subjects:
     agents["support"] = api(f"runs/{demo['support']}")["agent_id"]
     reach(send("support", "Please refund order A-1006.", conversation_key=CHAT), "completed")
 
-    # The demo has none in these states, and an empty list takes fewer queries than a list of one.
+    # The demo has no runs in these states. An empty list takes fewer queries, which would spoil the comparison.
     api(f"runs/{reach(send('unserved', 'Go on.'), 'blocked')}/cancel", {})
     reach(send("unserved", "Go on."), "blocked")
     reach(send("slow", "Go on.", conversation_key="busy"), "running")
@@ -107,7 +109,7 @@ async def _beside_a_worker(url: str, key: str, work: Callable[[], Subjects]) -> 
 
 
 async def _think(task: ModelTask, on_text: OnText) -> ModelReply:
-    """An agent's message is a number: how many shelves each aisle has, or how many there are to count."""
+    """Plays the model. An agent's message is a number: how many shelves each aisle has, or how many to count."""
     if task.purpose == "compact":
         return ModelReply("The shelves so far have been counted.")
     if task.agent == "slow":

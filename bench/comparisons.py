@@ -1,4 +1,4 @@
-"""Handrail beside its peers, each round in a new database."""
+"""Handrail against other engines on the same workload. Each round uses a new database."""
 
 import dataclasses
 import json
@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.findings import Finding, in_turn, medians, ratio
+from bench.findings import Finding, interleaved, medians, ratio
 from bench.installation import Installation, provider
-from bench.serving import new_database
+from bench.processes import new_database
 from bench.workload import Outcome, Workload
 
 
@@ -31,6 +31,7 @@ def on_peer(module: str, workload: Workload, function: str = "engine", **options
 
 
 def throughput(rounds: int) -> Iterator[Finding]:
+    """Turns per second with 100 runs at once, and the storage that a turn takes."""
     workload = Workload()
     peers = {
         "LangGraph": (4, partial(on_peer, "on_langgraph", workload)),
@@ -43,7 +44,7 @@ def throughput(rounds: int) -> Iterator[Finding]:
         print("Turns/s against Temporal: left out, because its command `temporal` is not installed.")
         del peers["Temporal"]
     engines = {"Handrail": partial(on_handrail, workload), **{name: run for name, (_, run) in peers.items()}}
-    outcomes = in_turn(rounds, engines)
+    outcomes = interleaved(rounds, engines)
     speed = {name: [each.turns_per_second for each in results] for name, results in outcomes.items()}
     stored = {name: median(each.kb_per_turn for each in results) for name, results in outcomes.items()}
     for name, (target, _) in peers.items():
@@ -54,7 +55,10 @@ def throughput(rounds: int) -> Iterator[Finding]:
 
 
 def storage(rounds: int) -> Iterator[Finding]:
-    """LangGraph has fewer runs, for time's sake. What a turn stores doesn't depend on their number."""
+    """The storage that a turn takes in long runs.
+
+    LangGraph does fewer runs, to save time. That doesn't change how much a turn stores.
+    """
     own, whole, deltas = medians(
         rounds,
         {
@@ -68,9 +72,9 @@ def storage(rounds: int) -> Iterator[Finding]:
 
 
 def lone(rounds: int) -> Iterator[Finding]:
-    """Deltas make no difference to LangGraph here."""
+    """The time of a turn when runs go one at a time. LangGraph's delta channel makes no difference here."""
     workload = Workload(30, one_by_one=True)
-    ms = in_turn(
+    ms = interleaved(
         rounds,
         {
             "Handrail": lambda: 1000 / on_handrail(workload).turns_per_second,
@@ -82,6 +86,8 @@ def lone(rounds: int) -> Iterator[Finding]:
 
 
 def hosted(rounds: int) -> Iterator[Finding]:
+    """Turns per second when a real HTTP provider is called, against pydantic-ai under DBOS."""
+
     def own() -> float:
         with new_database() as url, provider() as (address, endings), Installation(url) as handrail:
             outcome = handrail.measure(Workload(), handrail.vault_agent("instant", address), endings)
@@ -92,5 +98,5 @@ def hosted(rounds: int) -> Iterator[Finding]:
         with provider() as (address, _):
             return on_peer("on_dbos", Workload(), "agent_engine", provider_url=address).turns_per_second
 
-    times, basis = ratio(*in_turn(rounds, {"Handrail": own, "pydantic-ai": peers}).values())
+    times, basis = ratio(*interleaved(rounds, {"Handrail": own, "pydantic-ai": peers}).values())
     yield Finding("Turns/s on a provider against pydantic-ai under DBOS", times, at_least=1.5, basis=basis)

@@ -1,4 +1,4 @@
-"""The address of every page, found from the URL patterns. A route that can't be filled in is an error."""
+"""The address of every page, found from the URL patterns. A route whose arguments are not known here is an error."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from django.urls import URLPattern, reverse
 
-from bench.page_runs import CHAT, Subjects
+from bench.pages.sample_runs import CHAT, Subjects
 from handrail_server.agents.models import Agent, Skill
 from handrail_server.agents.tools import mcp_servers
 from handrail_server.dashboard.demo.tenant import EMAIL, SLUG
@@ -25,11 +25,14 @@ from handrail_server.tenants.vault import credentials, vault_models
 _NO_PAGES = ("sign-out", "theme", "password", "oidc-start", "oidc-callback")
 
 Choices = dict[str, dict[str, Any]]
-"""By a label, which is the same in any installation, the arguments of a path or the parameters of a query."""
+"""Variants of a page, by label: the arguments of its path, or the parameters of its query."""
 
 
-def addresses(subjects: Subjects) -> dict[str, str]:
-    """By a name that is the same in any installation. It adds what the demo lacks for some page, so call it once."""
+def of_every_page(subjects: Subjects) -> dict[str, str]:
+    """The addresses, by names that are the same in every installation.
+
+    Call this only once, because it creates the objects that some pages need and the demo lacks.
+    """
     arguments, queries = _arguments(subjects), _queries(subjects)
     found = {}
     for pattern, tenant in _pages():
@@ -54,12 +57,12 @@ def _fill(pattern: URLPattern, arguments: dict[str, Choices]) -> Choices:
         return {"": {}}
     choices = arguments.get(route.partition("/<")[0], {})
     if not choices or any(wanted - given.keys() for given in choices.values()):
-        raise LookupError(f"Give the route {route} its arguments in bench/page_addresses.py.")
+        raise LookupError(f"Give the route {route} its arguments in bench/pages/addresses.py.")
     return {label: {name: given[name] for name in wanted} for label, given in choices.items()}
 
 
 def _arguments(subjects: Subjects) -> dict[str, Choices]:
-    """By the part of a route that comes before its first argument."""
+    """The arguments for each route, by the part of the route before its first argument."""
     User.objects.filter(email=EMAIL).update(is_owner=True)
     actor = actor_in(user := User.objects.get(email=EMAIL), SLUG)
     draft = mcp_servers.draft_new(actor, {"name": "never called", "url": "http://127.0.0.1:9/mcp"})
@@ -73,7 +76,9 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         return {"": given}
 
     def late_in(run_id: int) -> dict[str, int]:
-        """The long run is compacted near its end, so its last request is not among its largest."""
+        """A step at four fifths of the run. The long run is compacted near its end, so its last request is a small
+        one.
+        """
         run = Run.objects.get(id=run_id)
         return {"id": run.id, "number": run.step * 4 // 5, "sequence": run.last_sequence}
 
@@ -101,7 +106,7 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
 
 
 def _queries(subjects: Subjects) -> dict[str, Choices]:
-    """By the name of a route, for those that have tabs or filters."""
+    """The queries for the routes that have tabs or filters, by the route's name."""
 
     def each(*queries: dict[str, Any]) -> Choices:
         return {urlencode(query, safe="*:"): query for query in queries}

@@ -1,4 +1,4 @@
-"""A process that is signed in to one installation, and times each page that it is asked for on its standard input."""
+"""A process that is signed in to one installation. It reads the names of pages from standard input, and times each."""
 
 import json
 import sys
@@ -14,8 +14,8 @@ start()
 from django.db import connection  # noqa: E402
 from django.test import Client  # noqa: E402
 
-from bench import page_addresses, page_copies  # noqa: E402
-from bench.page_runs import Subjects  # noqa: E402
+from bench.pages import addresses, copied_runs  # noqa: E402
+from bench.pages.sample_runs import Subjects  # noqa: E402
 from handrail_server.dashboard.demo.tenant import EMAIL  # noqa: E402
 from handrail_server.runs import bulk  # noqa: E402
 from handrail_server.runs.models import Event, Run  # noqa: E402
@@ -23,7 +23,7 @@ from handrail_server.tenants.models import User  # noqa: E402
 
 
 def visit(client: Client, url: str) -> dict[str, Any]:
-    """The time includes the middleware and the templates, and no network."""
+    """Times one request. That includes the middleware and the templates, but no network."""
     queries: list[tuple[float, str]] = []
 
     def timed(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
@@ -44,18 +44,18 @@ def visit(client: Client, url: str) -> dict[str, Any]:
 
 def main(subjects: Subjects, total_runs: int) -> None:
     if total_runs:
-        page_copies.multiply(subjects.last_sample, total_runs)
-    pages = page_addresses.addresses(subjects)
+        copied_runs.multiply(subjects.last_sample, total_runs)
+    pages = addresses.of_every_page(subjects)
     if bulk.on_postgres():
-        bulk.query("VACUUM ANALYZE")  # As autovacuum would have by now. Nothing does the like for SQLite.
+        bulk.query("VACUUM ANALYZE")  # Autovacuum would have done this by now. SQLite has no such process.
     signed_in, stranger = Client(SERVER_NAME="localhost"), Client(SERVER_NAME="localhost")
     signed_in.force_login(User.objects.get(email=EMAIL), "django.contrib.auth.backends.ModelBackend")
     tree, long = Run.objects.filter(root_run_id=subjects.tree), Run.objects.get(id=subjects.long)
-    holds = (
+    contents = (
         f"{Run.objects.count():,} runs and {Event.objects.count():,} events, "
         f"with a tree of {tree.count():,} runs and a run of {long.last_sequence:,} events"
     )
-    print(json.dumps({"pages": list(pages), "holds": holds}), flush=True)
+    print(json.dumps({"pages": list(pages), "contents": contents}), flush=True)
     for name in map(str.strip, sys.stdin):
         print(json.dumps(visit(stranger if name == "sign-in" else signed_in, pages[name])), flush=True)
 

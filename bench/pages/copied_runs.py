@@ -1,6 +1,6 @@
-"""A month of traffic, made by copying trees that were really run, with their events, asks, tasks and audit entries.
+"""Makes a month of traffic by copying the sample trees, with their events, asks, tasks and audit entries.
 
-Columns that name a run or a time are changed in a copy. What its events and its state say is left as it was.
+In a copy, the columns that hold a run's id or a time are changed. The data inside events and states is not.
 """
 
 import random
@@ -19,9 +19,9 @@ from handrail_server.tenants.models import AuditEntry
 _SECONDS = 30 * 86_400
 _ENDED = {"completed": 93, "failed": 6, "cancelled": 1}
 _LIVE = {"waiting": 8, "deferred": 4, "running": 6, "queued": 2}
-"""The weight of each state of a root."""
+"""How often each state of a root run is chosen, as weights. `_ENDED` has those of the final states."""
 _LIVE_SHARE = 0.03
-"""Only among so many of the newest are any still live."""
+"""Only this share of the runs, the newest, may still be live."""
 
 _PLAN = """CREATE TABLE plan (
     new_id bigint PRIMARY KEY, old_id bigint, new_parent bigint, new_root bigint, new_lineage text, ago bigint
@@ -30,7 +30,9 @@ _Planned = tuple[int, int, int | None, int, str, int]
 
 
 def multiply(last_sample: int, total: int) -> None:
-    """Until there are `total` runs. The originals become the oldest, since pages rely on ids rising with time."""
+    """Copies trees until there are `total` runs. The originals become the oldest, because pages expect ids to rise with
+    time.
+    """
     last_id = Run.objects.aggregate(last=Max("id"))["last"]
     planned = list(_plan(last_sample, last_id, total - Run.objects.count()))
     entries = [(entry.id, entry.details.get("run_id")) for entry in AuditEntry.objects.all()]
@@ -50,15 +52,16 @@ def multiply(last_sample: int, total: int) -> None:
 
 
 def _plan(last_sample: int, last_id: int, count: int) -> Iterator[_Planned]:
+    """A row of the table `plan` for each run to make."""
     trees: dict[int, list[Run]] = defaultdict(list)
     for run in Run.objects.filter(root_run_id__lte=last_sample).order_by("id"):
         trees[run.root_run_id].append(run)
-    samples, die, made = list(trees.values()), random.Random(0), 0
+    samples, dice, made = list(trees.values()), random.Random(0), 0
     states = [tree[0].state for tree in samples]
     lately = [(_ENDED | _LIVE)[state] / Counter(states)[state] for state in states]
     earlier = [weight * (state in ENDINGS) for weight, state in zip(lately, states, strict=True)]
     while made < count:
-        (tree,) = die.choices(samples, lately if made > count * (1 - _LIVE_SHARE) else earlier)
+        (tree,) = dice.choices(samples, lately if made > count * (1 - _LIVE_SHARE) else earlier)
         ids = {run.id: last_id + made + number for number, run in enumerate(tree, 1)}
         ago, made = _SECONDS * (count - made) // count, made + len(tree)
         for run in tree:
@@ -91,7 +94,9 @@ def _copy_all() -> None:
 
 
 def _copy(model: type[Model], on: str, through: str = "", **changes: str) -> None:
-    """Without an `id` among the changes, the database gives one."""
+    """Copies a table's rows as `plan` says. `changes` are SQL for columns. If `id` is not among them, the database
+    assigns it.
+    """
     kept = {field.column: f'old."{field.column}"' for field in model._meta.concrete_fields if field.column != "id"}
     columns = kept | {name: _earlier(f"old.{name}", f"(ago - {_SECONDS})") for name in _times(model)} | changes
     table, names = model._meta.db_table, ", ".join(f'"{name}"' for name in columns)

@@ -1,4 +1,4 @@
-"""What open pages cost the runs that they show."""
+"""How much open dashboard pages slow down the runs that they show."""
 
 import asyncio
 import contextlib
@@ -15,16 +15,19 @@ from urllib.parse import quote, urlencode
 
 from websockets.asyncio.client import connect
 
-from bench.findings import Finding, in_turn, ratio
+from bench.findings import Finding, interleaved, ratio
 from bench.installation import Installation
-from bench.serving import new_database
+from bench.processes import new_database
 from bench.workload import Workload
 
 _PAGES = 50
 _RUNS = 3000
-"""Enough that each page is read again several times, though it yields to a busy node."""
+"""Enough runs that each page is rendered several times, even though pages update less often while the node is busy."""
 _LONGEST_LAG = 25
-"""Seconds: the 20 that a page yields to a busy node, and its turn to be drawn. Pages that froze would cost nothing."""
+"""How many seconds a page may go without an update: the 20 that it waits for a busy node, plus time to render.
+
+Without this bound, pages that never updated would meet the target.
+"""
 _EMAIL, _PASSWORD = "watcher@example.com", "watching the benchmark"
 
 
@@ -36,9 +39,9 @@ def live_pages(rounds: int) -> Iterator[Finding]:
         )
         cookies = _sign_in(handrail.urls[0])
         (run_id,) = handrail.send(messages, "turns=10")
-        next(handrail.said)
+        next(handrail.worker_output)
         five = [f"/t/bench/{page}" for page in ("?", "runs?", "runs?state=running&", "inbox?", f"runs/{run_id}?")]
-        # Viewers of one address share its drawing, and those of different addresses never do.
+        # Viewers of the same address share one rendering. `tab_number` only makes the addresses differ.
         sets = {
             "live pages, five different": [f"{page}tab_number=0" for page in five * (_PAGES // len(five))],
             "live pages, all different": [f"{five[each % len(five)]}tab_number={each}" for each in range(_PAGES)],
@@ -56,7 +59,7 @@ def live_pages(rounds: int) -> Iterator[Finding]:
             lags[name].append(max(end - start for each in moments for start, end in itertools.pairwise(each)))
             return figure
 
-        speeds = in_turn(rounds, {"none": speed, **{name: partial(watched, name) for name in sets}})
+        speeds = interleaved(rounds, {"none": speed, **{name: partial(watched, name) for name in sets}})
     for name in sets:
         times, basis = ratio(speeds[name], speeds["none"])
         yield Finding(f"Turns/s with {_PAGES} {name}, against none", times, at_least=0.8, basis=basis)
@@ -64,6 +67,7 @@ def live_pages(rounds: int) -> Iterator[Finding]:
 
 
 def _sign_in(url: str) -> str:
+    """Returns the Cookie header of a signed-in session."""
     jar = http.cookiejar.CookieJar()
     browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(jar))
     token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.open(f"{url}/sign-in").read().decode())
@@ -75,7 +79,9 @@ def _sign_in(url: str) -> str:
 
 @contextlib.contextmanager
 def _watching(url: str, cookies: str, pages: list[str]) -> Iterator[list[list[float]]]:
-    """Sockets that confirm each message, as a browser does. Yields the times of each one's redraws."""
+    """Opens a socket for each page, which confirms each message as a browser does. Gives the times of each page's
+    updates.
+    """
     heard, opened, over = [0] * len(pages), threading.Event(), threading.Event()
     redraws: list[list[float]] = [[] for _ in pages]
 
