@@ -26,15 +26,15 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True)
 class Caller:
-    """It keeps no cookie that it is given, so one request leaves nothing behind for the next."""
+    """It ignores the cookies that it is sent, so one request has no effect on the next."""
 
     url: str
     key: str = ""
     session: str = ""
     name: str = ""
-    """As the audit log shows it."""
+    """The caller's name in the audit log."""
     tenant: str = ""
-    """What it sends as `Handrail-Tenant`."""
+    """The value of the header `Handrail-Tenant`."""
 
     def send(self, method, address, body=None, headers=None, csrf=True):
         headers = self._credentials() | (headers or {})
@@ -52,11 +52,12 @@ class Caller:
             return Reply(response.status, response.read().decode(), response.headers)
 
     def tries(self, route, things, **options):
+        """Sends a route's request, filled in from `things`."""
         headers = {"HX-Request": "true"} if route.htmx else None
         return self.send(route.method, *route.filled(things), headers, **options)
 
     def opens(self, address, join=None, origin=None):
-        """`ok` if the socket served it, and otherwise how it was refused."""
+        """Opens a WebSocket. Returns `ok` if it was served, and otherwise how it was refused."""
         url = (
             self.url.replace("http", "ws", 1)
             + address

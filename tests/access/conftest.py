@@ -1,4 +1,4 @@
-"""The lines of the table share their tenants, since setting one up costs more than trying a line."""
+"""The tests of a module share their tenants, because setting one up takes longer than trying a route."""
 
 import secrets
 
@@ -20,13 +20,14 @@ def mcp_url():
 
 @pytest.fixture(scope="module")
 def changing_home(node, mcp_url):
+    """The tenant for routes that change something."""
     with Home(node.url, mcp_url, f"acme-{secrets.token_hex(4)}") as home:
         yield home
 
 
 @pytest.fixture(scope="module")
 def still_home(node, mcp_url):
-    """It has one of all that can be read, and stays that small, so its pages are quick."""
+    """The tenant for routes that only read. It has one of each object and never grows, so its pages stay quick."""
     with Home(node.url, mcp_url, f"acme-{secrets.token_hex(4)}") as home:
         for route in REST + INSTALLATION + PAGES:
             if route.method == "GET":
@@ -39,12 +40,12 @@ def home(route, still_home, changing_home):
     yield changing_home if route.method in ("POST", "PUT", "DELETE") else still_home
     if "installation" in route.address:
         reset_installation()
-    if "budget" in route.address:  # A budget would hold back the runs of later lines, whose model has no price.
+    if "budget" in route.address:  # A budget would block the runs of later tests, whose model has no price.
         budget_actions.set_budget(changing_home.admin, None)
 
 
 @pytest.fixture(scope="module")
 def abroad(still_home):
-    """Another tenant, whose slug begins like one of ours."""
+    """Another tenant, whose slug starts with the slug of `still_home`."""
     with Home(still_home.url, still_home.mcp_url, f"{still_home.things.tenant}-corp") as home:
         yield home

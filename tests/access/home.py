@@ -1,4 +1,4 @@
-"""A tenant on the real server, with a caller for each role and workers that the tests play."""
+"""A tenant on the real server, with a caller for each role, and workers that the tests drive."""
 
 import contextlib
 import secrets
@@ -22,7 +22,9 @@ from tests.support.waiting import until
 from tests.support.worker import HandWorker, tool
 
 _BUSY = (Holder, Task, Delivery)
-"""These change at any time. A new task comes with an event, and a new delivery with an event or an audit entry."""
+"""`watch` ignores these tables, which change in the background. It still sees the event or audit entry that comes with
+a new row.
+"""
 
 
 class Home(contextlib.ExitStack):
@@ -31,14 +33,14 @@ class Home(contextlib.ExitStack):
         self.url, self.mcp_url = url, mcp_url
         self.admin = Actor(Tenant.objects.create(slug=slug), Role.ADMIN, "admin@example.com")
         self.mark = f"x{secrets.token_hex(4)}"
-        """In the name of each of its things, so that a leak shows."""
+        """Part of the name of each of this tenant's objects, so that a leak to another tenant can be seen."""
         self.things = Things(self)
-        """For requests that change nothing."""
+        """The objects for requests that change nothing."""
         self.keys = {role: self.new_key(role) for role in Role.values}
         self.people = {role: self.new_person(role) for role in ("viewer", "operator", "admin")}
         self.anonymous, self.revoked = Caller(url), self.new_revoked_key()
         self.owner, self.owning_admin = (self.new_person(role, is_owner=True) for role in ("viewer", "admin"))
-        """Both own the installation."""
+        """Two members who also own the installation."""
         self.owners_key, self.shared_key = map(self.new_installation_key, ("owner", "worker"))
 
     def new_installation_key(self, role):
@@ -56,7 +58,7 @@ class Home(contextlib.ExitStack):
         return Caller(self.url, session=person.session, name=person.email)
 
     def new_lone_owner(self):
-        """One who has left every tenant."""
+        """An owner of the installation who is a member of no tenant."""
         owner = self.new_person("viewer", is_owner=True)
         Member.objects.filter(user__email=owner.name).delete()
         return owner
@@ -75,7 +77,7 @@ class Home(contextlib.ExitStack):
         return self._worker(tools=[tool("pay"), tool("refund", requires_approval=True)])
 
     def _worker(self, **join):
-        # Most tasks are never answered, so that nothing changes behind a test's back.
+        # Most tasks are never answered, so that no run changes while a test watches.
         return self.enter_context(HandWorker(self.url, self.keys["worker"].key, concurrency=10_000, **join))
 
     def request_of(self, run_id):
@@ -108,7 +110,7 @@ class Home(contextlib.ExitStack):
             return {table: cursor.execute(*query).fetchall() for table, query in self._queries.items()}
 
     def watch(self):
-        """Gives a function that names the tables in which the tenant's rows have changed since."""
+        """Returns a function that names the tables in which the tenant's rows have changed since this call."""
         before = self._stored()
         return lambda: [table for table, rows in self._stored().items() if rows != before[table]]
 

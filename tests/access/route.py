@@ -1,4 +1,4 @@
-"""One line of the table."""
+"""One line of the table of routes."""
 
 import re
 from dataclasses import dataclass
@@ -11,22 +11,22 @@ _PLACE = re.compile(r"\{(\w+)\}")
 @dataclass(frozen=True)
 class Route:
     line: str
-    """A method and an address. `{name}`, here and in the body, stands for that attribute of `Things`."""
+    """A method and an address. Here and in the body, `{name}` stands for that attribute of `Things`."""
     allowed: frozenset[str]
-    """The callers that get through."""
+    """The callers that may use the route."""
     body: dict | None = None
     audits: str = ""
-    """The action that it enters in the audit log."""
+    """The action that the route writes to the audit log."""
     status: int = 0
-    """Of a success, if not the usual: 302 for a page's form, and otherwise 200."""
+    """The status of a success. The default is 302 for a page's form, and otherwise 200."""
     refusal: int = 403
-    """What a key or a member gets who isn't allowed."""
+    """The status for a key or a member that is not allowed."""
     says: tuple[str, ...] = ("The {role} role can",)
-    """How the reason for that refusal may begin."""
+    """Texts, one of which must be in that refusal."""
     given: str = ""
-    """A thing that must be there, though neither address nor body names it."""
+    """An attribute of `Things` that must exist, although neither the address nor the body names it."""
     stores: bool = True
-    """False for a POST that leaves the tenant as it is."""
+    """False for a POST that changes nothing in the tenant."""
     htmx: bool = False
 
     def __str__(self):
@@ -50,10 +50,11 @@ class Route:
 
     @property
     def places(self):
+        """The names of the placeholders in the address and the body."""
         return list(dict.fromkeys(_PLACE.findall(f"{self.address} {self.body}")))
 
     def filled(self, things):
-        """Its address and body."""
+        """The address and the body, with their placeholders filled in."""
         if self.given:
             things[self.given]
         return fill(self.address, things), fill(self.body, things)
@@ -70,4 +71,5 @@ def fill(value, things):
 
 
 def each(routes):
+    """Runs a test once for each of these routes."""
     return pytest.mark.parametrize("route", routes, ids=str)

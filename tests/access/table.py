@@ -173,9 +173,9 @@ REST = under(
     Route("DELETE /hooks/{hook}", ADMINS, None, "hook.delete", 204),
     Route("POST /hooks/{hook}/rotate", ADMINS, None, "hook.update"),
 )
-"""An owner's key gets through all of these once it names the tenant. A shared worker's gets through one."""
+"""An owner key may use all of these if it names the tenant. A shared worker key may only post a call's result."""
 
-# For an owner's key alone.
+# Only an owner key may use these.
 INSTALLATION = under(
     "/api/v1",
     Route("GET /tenants", OWNER),
@@ -365,7 +365,7 @@ PAGES = under(
     Route("POST /settings/tenants/reset", OWNER, {"email": "{members_email}"}, "reset.create", 200, says=_OWNER_ALONE),
 )
 
-# Outside any tenant. A link's token is its own permission, and whoever is refused is sent elsewhere.
+# Pages outside any tenant. A link's token is all the permission that it needs. A refusal is a redirect.
 ACCOUNTS = [
     Route("GET /", {"lone owner"}, refusal=302),
     Route("POST /", {"lone owner"}, {"slug": "{new}"}, "tenant.create", refusal=302),

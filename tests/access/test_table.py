@@ -1,4 +1,4 @@
-"""Each line of the table, tried as every role, anonymously, and from another tenant."""
+"""Tries each route of the table as every role, anonymously, and from another tenant."""
 
 import html
 import re
@@ -26,13 +26,14 @@ FIELDS = """text choice verdict run then agent message key once name description
 
 
 def things_for(route, home):
-    """With all that the line names already made."""
+    """A `Things` in which every object that the route names already exists."""
     things = home.things if route.method == "GET" else Things(home)
     route.filled(things)
     return things
 
 
 def gets_through(route, home, who, caller, things):
+    """Checks that the request succeeds, and that it audits and stores what the table says."""
     last_entry = AuditEntry.objects.aggregate(id=Max("id"))["id"]
     changes = home.watch() if route.method != "GET" and not route.audits else None
 
@@ -49,7 +50,9 @@ def gets_through(route, home, who, caller, things):
 
 
 def only_the_allowed_get_through(route, home, callers, things):
-    """The refused go first, so that the first to get through shows that they were refused for who they are."""
+    """Refused callers go first. The success that follows shows that they were refused for their role, and not for a bad
+    request.
+    """
     changes = home.watch()
     for role in callers.keys() - route.allowed:
         reply = callers[role].tries(route, things)
@@ -63,19 +66,23 @@ def only_the_allowed_get_through(route, home, callers, things):
 
 
 def missing_like(value, impossible=()):
+    """Values of the same kind as `value` that name no object."""
     if isinstance(value, str):
         return [value[:-1] + ("1" if value.endswith("0") else "0")]
     return [10**15, *impossible]
 
 
 def shown(reply, value):
-    """A page or a form's outcome may repeat the id that it was given."""
+    """A reply's status and text, without ids, because a page may repeat the id that it was given."""
     text = f"{reply.headers.get('Location')} {page_text(reply.text)}"
     return reply.status, text.replace(value, "N") if isinstance(value, str) else re.sub(r"\d+", "N", text)
 
 
 def foreign_reads_as_missing(route, home, abroad, stranger, things):
-    """Within the stranger's own tenant, one id at a time is of ours."""
+    """Checks that another tenant's object looks exactly like a missing one.
+
+    The stranger makes the request in their own tenant, with one id at a time replaced by one of ours.
+    """
     objects = [name for name in route.places if name not in Things.NO_OBJECTS]
     for name in objects:
         own = {other: abroad.things[other] for other in ["tenant", *objects] if other != name}
@@ -129,7 +136,7 @@ def test_pages(route, home, abroad):
         reply = caller.tries(route, things)
         assert reply.status == (204 if route.htmx else 302), who
         assert reply.headers["HX-Redirect" if route.htmx else "Location"].startswith("/sign-in?next="), who
-    # The outsider also owns the installation, which opens no other tenant.
+    # The outsider also owns the installation, which gives no access to another tenant's pages.
     outsider = abroad.owning_admin
     ours, nobodys = (outsider.tries(route, ChainMap({"tenant": slug}, things)) for slug in (things.tenant, "no-such"))
     assert (ours.status, ours.text) == (404, nobodys.text), "outsider"

@@ -1,4 +1,4 @@
-"""What keeps tenants and roles apart, beyond the door of each route."""
+"""Tenants and roles are kept apart in ways that the table of routes can't show: in lists, tasks and controls."""
 
 from handrail_server.tenants.accounts import members
 from tests.dashboard.pages.people import Person

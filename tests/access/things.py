@@ -1,4 +1,4 @@
-"""The real objects that the table's lines name. Each is made when a line first asks for it."""
+"""The real objects that the placeholders in the table of routes stand for. Each is made when it is first used."""
 
 import itertools
 import secrets
@@ -44,7 +44,7 @@ class Upload(NamedTuple):
 
 
 class Things:
-    """One of each kind in a tenant. A request that changes one gets a set of its own."""
+    """One object of each kind in a tenant. A request that changes one gets a new `Things`."""
 
     NO_OBJECTS = frozenset(
         {
@@ -66,7 +66,7 @@ class Things:
             "shared_tool",
         }
     )
-    """Values that name nothing which could be another tenant's."""
+    """The placeholders that are not the id of an object which could belong to another tenant."""
 
     def __init__(self, home):
         self._home, self._admin = home, home.admin
@@ -135,7 +135,7 @@ class Things:
 
     @cached_property
     def run(self):
-        """Completed, in the conversation `k`."""
+        """A completed run in the conversation `k`."""
         return self._calling(conversation_key="k")
 
     @cached_property
@@ -252,7 +252,7 @@ class Things:
 
     @cached_property
     def room_for_webhooks(self):
-        """Earlier lines' webhooks go, so that none is sent to, or counts against the limit, behind this one's back."""
+        """Deletes the webhooks of earlier tests, so that they get no deliveries and don't count against the limit."""
         if self is not self._home.things:
             Webhook.objects.filter(tenant=self._admin.tenant).delete()
 
@@ -294,7 +294,7 @@ class Things:
 
     @cached_property
     def suspended(self):
-        """Its slug is `new`."""
+        """A suspended tenant, whose slug is `self.new`."""
         return owner_actions.suspend(tenancy.COMMAND_LINE_OWNER, tenancy.create_tenant(self.new).id).id
 
     @cached_property
@@ -303,7 +303,7 @@ class Things:
 
     @cached_property
     def other_owner(self):
-        """One of two, since the last can't be removed."""
+        """One of two new owners, because the last owner can't be removed."""
         emails = [f"owner-{secrets.token_hex(4)}@example.com" for _ in range(2)]
         return User.objects.bulk_create(User(email=email, is_owner=True) for email in emails)[0].id
 

@@ -1,4 +1,7 @@
-"""The promises, held against what the tools, the provider and the people saw for themselves, and the stored rows."""
+"""Handrail's promises, as checks. Each compares the database with what the tools, provider and users recorded.
+
+A check yields a line for each time that its promise was broken.
+"""
 
 import json
 import re
@@ -7,15 +10,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from tests.chaos import stories
+from tests.chaos import scripts
 
 LONGEST_STALL = 60
-"""Seconds in which no run ends. Faults that overlap can stop everything for about half of that."""
+"""How many seconds may pass with no run ending. Overlapping faults can stop everything for about half of that."""
 UNREPEATABLE = ("pay", "ship", "wire", "refund")
 
 
 class Call(NamedTuple):
-    """One that has its result."""
+    """A tool call that has its result."""
 
     run_id: int
     name: str
@@ -23,31 +26,37 @@ class Call(NamedTuple):
     result: str
     seconds: float
     turn: list
-    """The results of its turn's calls."""
+    """The results of all calls of the same turn."""
 
 
 @dataclass
 class Evidence:
-    said: list
+    """Everything that the checks look at."""
+
+    sent: list
+    """The users' requests."""
     ledger: list
+    """The tools' own record of each time that they ran."""
     runs: list
     events: list
     asks: list
     leftovers: dict
+    """How many tasks and timers are still stored."""
     overshoots: list
+    """Each time that a budget was exceeded."""
     uncharged: dict
     """By tenant, the cents that the provider billed beyond what Handrail charged."""
     requests_by_tree: dict
     errors: list
-    """Replies of 500, requests that the provider found malformed, and faults that a node logged as its own."""
+    """Replies with status 500, requests that the provider found malformed, and internal errors in a node's log."""
     verify_output: str | None
-    """None if it was clean."""
+    """What `handrail verify` printed, or None if it found nothing wrong."""
     longest_stall: float
     runs_wanted: int
 
     def __post_init__(self):
         self.run = {run["id"]: run for run in self.runs}
-        self.accepted = [said for said in self.said if said.accepted]
+        self.accepted = [request for request in self.sent if request.accepted]
         self.messages = [json.loads(event["message"]) for event in self.events if event["message"]]
         self.entries = defaultdict(list)
         for entry in self.ledger:
@@ -71,7 +80,7 @@ def _time(event):
     return datetime.fromisoformat(str(event["inserted_at"]))
 
 
-def gather(cluster, crowd, provider, rest, longest_stall, runs_wanted):
+def gather(cluster, users, provider, rest, longest_stall, runs_wanted):
     verify = cluster.handrail("verify")
     logs = "".join(node.log.read_text() for node in cluster.nodes)
     own_faults = re.findall(
@@ -82,7 +91,7 @@ def gather(cluster, crowd, provider, rest, longest_stall, runs_wanted):
         "SELECT slug, sum(cost) AS cost FROM runs_usage JOIN tenants_tenant t ON t.id = tenant_id GROUP BY slug"
     )
     return Evidence(
-        said=crowd.said,
+        sent=users.sent,
         ledger=[json.loads(line) for line in cluster.ledger.read_text().splitlines()],
         runs=cluster.rows("SELECT id, parent_run_id, user_message, state, failure_reason, ended_at FROM runs_run"),
         events=cluster.rows(f"SELECT run_id, type, data, message, inserted_at FROM runs_event WHERE type IN ({kinds})"),
@@ -100,84 +109,91 @@ def gather(cluster, crowd, provider, rest, longest_stall, runs_wanted):
     )
 
 
-def messages_took_effect_once(e):
+def messages_took_effect_once(evidence):
     runs = defaultdict(list)
-    for run in e.runs:
+    for run in evidence.runs:
         runs[run["user_message"]].append(run["id"])
-    texts = Counter(message["content"] for message in e.messages if message["role"] == "user")
-    for said in e.said:
-        if said.kind == "message" and (found := runs[said.body["content"]]) != [said.run_id] * said.accepted:
-            yield f"message {said.tag} was answered with run {said.run_id}, and has the runs {found}"
-        if said.kind == "steer" and (count := texts[said.body["message"]]) != said.accepted:
-            yield f"the note to {said.tag} (accepted: {said.accepted}) landed {count} times"
+    texts = Counter(message["content"] for message in evidence.messages if message["role"] == "user")
+    for request in evidence.sent:
+        if (
+            request.kind == "message"
+            and (found := runs[request.body["content"]]) != [request.run_id] * request.accepted
+        ):
+            yield f"message {request.tag} was answered with run {request.run_id}, and has the runs {found}"
+        if request.kind == "steer" and (count := texts[request.body["message"]]) != request.accepted:
+            yield f"the note to {request.tag} (accepted: {request.accepted}) landed {count} times"
 
 
-def decisions_took_effect_once(e):
-    results = (message["content"] for message in e.messages if message["role"] == "tool")
+def decisions_took_effect_once(evidence):
+    results = (message["content"] for message in evidence.messages if message["role"] == "tool")
     texts = Counter(text for result in results for text in re.findall(r"(?:ANSWER|DENIAL) \d+/\d", result))
-    for said in e.said:
-        if (text := said.body.get("answer") or said.body.get("reason")) and texts[text] != said.accepted:
-            yield f"{text} (accepted: {said.accepted}) reached the model {texts[text]} times"
+    for request in evidence.sent:
+        if (text := request.body.get("answer") or request.body.get("reason")) and texts[text] != request.accepted:
+            yield f"{text} (accepted: {request.accepted}) reached the model {texts[text]} times"
     verbs = defaultdict(list)
-    for said in e.accepted:
-        verbs[said.ask_id].append(said.verb)
-    for ask in e.asks:
+    for request in evidence.accepted:
+        verbs[request.ask_id].append(request.verb)
+    for ask in evidence.asks:
         wanted = {"answered": ["answer"], "approved": ["approve"], "denied": ["deny"]}.get(ask["status"], [])
         if verbs[ask["id"]] != wanted:
             yield f"ask {ask['id']} is {ask['status']}, and the accepted decisions are {verbs[ask['id']]}"
 
 
-def every_run_ended_as_it_should(e):
-    cancelled = {said.tag for said in e.accepted if said.kind == "cancel"}
-    limited = {said.tag for said in e.accepted if "limits" in said.body}
-    for run in e.runs:
-        tree = stories.read(run["user_message"])["tag"].partition(".")[0]
+def every_run_ended_as_it_should(evidence):
+    cancelled = {request.tag for request in evidence.accepted if request.kind == "cancel"}
+    limited = {request.tag for request in evidence.accepted if "limits" in request.body}
+    for run in evidence.runs:
+        tree = scripts.read(run["user_message"])["tag"].partition(".")[0]
         allowed = {"completed"} | ({"cancelled"} if tree in cancelled else set())
         if run["state"] not in allowed | ({"failed", "cancelled"} if tree in limited else set()):
             yield f"run {run['id']} is {run['state']} ({run['failure_reason']})"
-    yield from (f"ask {ask['id']} is still open" for ask in e.asks if ask["status"] == "open")
-    yield from (f"{count} {what} are left" for what, count in e.leftovers.items() if count)
+    yield from (f"ask {ask['id']} is still open" for ask in evidence.asks if ask["status"] == "open")
+    yield from (f"{count} {what} are left" for what, count in evidence.leftovers.items() if count)
 
 
-def no_child_was_doubled_or_orphaned(e):
+def no_child_was_doubled_or_orphaned(evidence):
     launched, children = defaultdict(list), defaultdict(list)
-    for event in e.events:
+    for event in evidence.events:
         if event["type"] == "subagent_launched":
             launched[event["run_id"]].append(json.loads(event["data"])["child_run_id"])
-    for run in e.runs:
+    for run in evidence.runs:
         if parent_id := run["parent_run_id"]:
             children[parent_id].append(run)
-            if (parent := e.run.get(parent_id)) is None:
+            if (parent := evidence.run.get(parent_id)) is None:
                 yield f"run {run['id']} has no parent"
             elif parent["ended_at"] and (not run["ended_at"] or run["ended_at"] > parent["ended_at"]):
                 yield f"run {run['id']} outlived its parent"
-    for run in e.runs:
+    for run in evidence.runs:
         own = children[run["id"]]
         if sorted(launched[run["id"]]) != sorted(child["id"] for child in own):
             yield f"run {run['id']} launched {launched[run['id']]}, and its children are {[c['id'] for c in own]}"
-        wanted = Counter(call["message"] for name, call in stories.calls_in(run["user_message"]) if "message" in call)
+        wanted = Counter(call["message"] for name, call in scripts.calls_in(run["user_message"]) if "message" in call)
         made = Counter(child["user_message"] for child in own)
         if made - wanted or (run["state"] == "completed" and wanted - made):
             yield f"run {run['id']} has {made.total()} children where its script has {wanted.total()}"
 
 
-def no_gated_tool_ran_unapproved(e):
-    approvals = {said.tag: said for said in e.accepted if (said.kind, said.verb) == ("approval", "approve")}
-    for entry in (entry for entry in e.ledger if entry["tool"] == "refund"):
+def no_gated_tool_ran_unapproved(evidence):
+    approvals = {
+        request.tag: request for request in evidence.accepted if (request.kind, request.verb) == ("approval", "approve")
+    }
+    for entry in (entry for entry in evidence.ledger if entry["tool"] == "refund"):
         if (approval := approvals.get(entry["tag"])) is None or approval.at > entry["at"]:
             yield f"refund {entry['tag']} ran without approval"
         elif entry["amount"] != approval.body.get("arguments", {"amount": 100})["amount"]:
             yield f"refund {entry['tag']} ran with the amount {entry['amount']}, which is not the approved one"
 
 
-def no_side_effect_ran_twice_unbidden(e):
-    leave, tags_of_key = defaultdict(list), defaultdict(set)
-    for said in (said for said in e.accepted if (said.kind, said.verb) == ("lost_call", "approve")):
-        leave[said.tag].append(said.at)
-    for tag, entries in e.entries.items():
+def no_side_effect_ran_twice_without_consent(evidence):
+    consents, tags_of_key = defaultdict(list), defaultdict(set)
+    for request in (
+        request for request in evidence.accepted if (request.kind, request.verb) == ("lost_call", "approve")
+    ):
+        consents[request.tag].append(request.at)
+    for tag, entries in evidence.entries.items():
         tool, keys = entries[0]["tool"], {entry["key"] for entry in entries}
         for before, entry in enumerate(entries if tool in UNREPEATABLE else ()):
-            if (allowed := sum(at < entry["at"] for at in leave[tag])) < before:
+            if (allowed := sum(at < entry["at"] for at in consents[tag])) < before:
                 yield f"{tool} {tag} ran {before + 1} times when {allowed} repeats had been allowed ({keys})"
         if len(keys) > 1:
             yield f"{tool} {tag} ran under {len(keys)} keys"
@@ -186,21 +202,23 @@ def no_side_effect_ran_twice_unbidden(e):
     yield from (f"the calls {sorted(tags)} share a key" for tags in tags_of_key.values() if len(tags) > 1)
 
 
-def every_result_is_true(e):
-    results = Counter(call.run_id for call in e.calls)
-    for run in e.runs:
-        if run["state"] == "completed" and results[run["id"]] != len(stories.calls_in(run["user_message"])):
+def every_result_is_true(evidence):
+    results = Counter(call.run_id for call in evidence.calls)
+    for run in evidence.runs:
+        if run["state"] == "completed" and results[run["id"]] != len(scripts.calls_in(run["user_message"])):
             yield f"run {run['id']} has {results[run['id']]} results, which is not one for each call"
-    decisions = {(said.tag, said.kind, said.verb) for said in e.accepted}
-    for call in e.calls:
-        is_completed = e.run[call.run_id]["state"] == "completed"
+    decisions = {(request.tag, request.kind, request.verb) for request in evidence.accepted}
+    for call in evidence.calls:
+        is_completed = evidence.run[call.run_id]["state"] == "completed"
         if call.name == "wait" and is_completed and call.seconds < call.arguments["seconds"]:
             yield f"the timer {call.arguments['reason']} fired after {call.seconds} s"
-        if (tag := call.arguments.get("tag")) and not _is_true(call, tag in e.entries, is_completed, decisions):
-            yield f"{call.name} {tag} ran {len(e.entries.get(tag, ()))} times, and the model was told: {call.result}"
+        if (tag := call.arguments.get("tag")) and not _is_true(call, tag in evidence.entries, is_completed, decisions):
+            times = len(evidence.entries.get(tag, ()))
+            yield f"{call.name} {tag} ran {times} times, and the model was told: {call.result}"
 
 
 def _is_true(call, has_run, is_completed, decisions):
+    """Whether the result that the model was given agrees with what really happened."""
     tag, result = call.arguments["tag"], call.result
     if result.startswith(f"ran {tag}"):
         return has_run
@@ -215,29 +233,34 @@ def _is_true(call, has_run, is_completed, decisions):
     return not is_completed and ("may have run" in result or not has_run)
 
 
-def no_budget_was_overshot(e):
-    yield from e.overshoots
-    yield from (f"{tenant} was billed {cents} cents more than it was charged" for tenant, cents in e.uncharged.items())
-    for said in e.accepted:
-        if (limits := said.body.get("limits")) and e.requests_by_tree[said.tag] > limits["max_requests"]:
-            yield f"tree {said.tag} made {e.requests_by_tree[said.tag]} requests of {limits['max_requests']}"
+def no_budget_was_overshot(evidence):
+    yield from evidence.overshoots
+    yield from (
+        f"{tenant} was billed {cents} cents more than it was charged" for tenant, cents in evidence.uncharged.items()
+    )
+    for request in evidence.accepted:
+        limits = request.body.get("limits")
+        if limits and (made := evidence.requests_by_tree[request.tag]) > limits["max_requests"]:
+            yield f"tree {request.tag} made {made} requests of {limits['max_requests']}"
 
 
-def nothing_is_damaged(e):
-    yield from e.errors
-    if e.verify_output is not None:
-        yield f"verify says: {e.verify_output}"
+def nothing_is_damaged(evidence):
+    yield from evidence.errors
+    if evidence.verify_output is not None:
+        yield f"verify says: {evidence.verify_output}"
 
 
-def there_was_progress(e):
-    if (completed := sum(run["state"] == "completed" for run in e.runs)) < e.runs_wanted:
-        yield f"only {completed} runs completed, of {e.runs_wanted}"
-    if e.longest_stall > LONGEST_STALL:
-        yield f"no run ended for {e.longest_stall:.0f} s"
-    for tool in {"look", "book", *UNREPEATABLE} - {entry["tool"] for entry in e.ledger}:
+def there_was_progress(evidence):
+    if (completed := sum(run["state"] == "completed" for run in evidence.runs)) < evidence.runs_wanted:
+        yield f"only {completed} runs completed, of {evidence.runs_wanted}"
+    if evidence.longest_stall > LONGEST_STALL:
+        yield f"no run ended for {evidence.longest_stall:.0f} s"
+    for tool in {"look", "book", *UNREPEATABLE} - {entry["tool"] for entry in evidence.ledger}:
         yield f"{tool} never ran"
     if not any(
-        json.loads(event["data"])["cause"] == "unknown_outcome" for event in e.events if event["type"] == "task_lost"
+        json.loads(event["data"])["cause"] == "unknown_outcome"
+        for event in evidence.events
+        if event["type"] == "task_lost"
     ):
         yield "no call passed its timeout"
 
@@ -248,7 +271,7 @@ PROMISES = (
     every_run_ended_as_it_should,
     no_child_was_doubled_or_orphaned,
     no_gated_tool_ran_unapproved,
-    no_side_effect_ran_twice_unbidden,
+    no_side_effect_ran_twice_without_consent,
     every_result_is_true,
     no_budget_was_overshot,
     nothing_is_damaged,
@@ -257,5 +280,5 @@ PROMISES = (
 
 
 def breaches(evidence):
-    """By the name of the promise, for those that were broken."""
+    """What each broken promise yielded, by the name of the promise."""
     return {promise.__name__: found for promise in PROMISES if (found := list(promise(evidence)))}

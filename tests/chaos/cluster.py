@@ -1,4 +1,7 @@
-"""An installation to break: two nodes on PostgreSQL and Redis or one on SQLite, and workers behind a balancer."""
+"""The installation that a campaign breaks: two nodes on PostgreSQL and Redis, or one node on SQLite, and three workers.
+
+Workers reach the nodes, and nodes reach PostgreSQL, through the TCP proxies in `proxies`, which can cut connections.
+"""
 
 import contextlib
 import os
@@ -11,7 +14,7 @@ import psycopg
 
 from tests.chaos import processes
 from tests.chaos.processes import Postgres, Process, free_port
-from tests.chaos.requests import Unanswered, request
+from tests.chaos.rest_client import Unanswered, request
 from tests.support.server import HANDRAIL
 from tests.support.waiting import until
 
@@ -26,7 +29,8 @@ class Node(Process):
 
     def wait_until_ready(self):
         def is_ready():
-            if not self.is_alive:  # It gives up if the database is away at its start. A supervisor would try again.
+            # A node exits if the database is down when it starts. Start it again, as a supervisor would.
+            if not self.is_alive:
                 self.start()
             with contextlib.suppress(Unanswered):
                 return request(self.port, "GET", "/readyz")[0] == 200
@@ -42,9 +46,9 @@ class Cluster(contextlib.ExitStack):
         self._program = [sys.executable, "-m", "tests.chaos.planted", planted] if planted else HANDRAIL
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("HANDRAIL_")}
         self._env["HANDRAIL_DATA_DIR"] = str(self._data)
-        self._telling = threading.Lock()
+        self._command_lock = threading.Lock()
         self.postgres = self.redis = None
-        self.database_wires = []
+        self.database_proxies = []
 
     def start(self):
         self.ledger.touch()
@@ -55,15 +59,15 @@ class Cluster(contextlib.ExitStack):
             self.nodes = [Node("node-1", self._program, self.folder, self._env)]
         else:
             self._start_servers()
-        self.worker_wires = [free_port() for _ in range(WORKERS)]
+        self.worker_proxies = [free_port() for _ in range(WORKERS)]
         ports = [str(node.port) for node in self.nodes]
-        wires = [f"{wire}:{','.join(ports[:: (-1) ** at])}" for at, wire in enumerate(self.worker_wires)]
-        wires += [f"{wire}:{self.postgres.port}" for wire in self.database_wires]
+        proxies = [f"{proxy}:{','.join(ports[:: (-1) ** at])}" for at, proxy in enumerate(self.worker_proxies)]
+        proxies += [f"{proxy}:{self.postgres.port}" for proxy in self.database_proxies]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        command = [sys.executable, "-m", "tests.chaos.wires", *wires]
-        self._wires = self._keep(Process("wires", command, self.folder, **pipes))
-        self._wires.popen.stdout.readline()
-        for node in self.nodes:  # Together, on an empty database.
+        command = [sys.executable, "-m", "tests.chaos.proxies", *proxies]
+        self._proxies = self._keep(Process("proxies", command, self.folder, **pipes))
+        self._proxies.popen.stdout.readline()
+        for node in self.nodes:  # They start together on an empty database, and so race to migrate it.
             self._keep(node)
         for node in self.nodes:
             node.wait_until_ready()
@@ -74,12 +78,12 @@ class Cluster(contextlib.ExitStack):
     def handrail(self, *arguments):
         return subprocess.run([*HANDRAIL, *arguments], env=self._env, capture_output=True, text=True)
 
-    def tell_wires(self, order, port):
-        with self._telling:
-            print(order, port, file=self._wires.popen.stdin, flush=True)
+    def command_proxy(self, command, port):
+        with self._command_lock:
+            print(command, port, file=self._proxies.popen.stdin, flush=True)
 
     def rows(self, sql):
-        """Read past Handrail, as dicts."""
+        """The rows of a query, as dicts. They are read straight from the database, without Handrail."""
         path = self._data / "handrail.sqlite3"
         with contextlib.closing(psycopg.connect(self.postgres.url) if self.postgres else sqlite3.connect(path)) as db:
             cursor = db.execute(sql)
@@ -87,7 +91,10 @@ class Cluster(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def full_disk(self):
-        """The log of SQLite is emptied first, or commits could go on in the room that it already has."""
+        """Fills SQLite's disk for the length of the block.
+
+        The write-ahead log is truncated first. Otherwise commits could go on in the space that it already has.
+        """
         with contextlib.suppress(sqlite3.OperationalError):
             self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
         with open(filler := self._data / "filler", "wb", buffering=0) as file:
@@ -104,19 +111,19 @@ class Cluster(contextlib.ExitStack):
         self.postgres, redis_port = self._keep(Postgres(self.folder)), free_port()
         self.redis = self._keep(processes.redis(self.folder, redis_port))
         self._env["HANDRAIL_DATABASE_URL"] = self.postgres.url
-        self.database_wires, self.nodes = [free_port(), free_port()], []
-        for number, wire in enumerate(self.database_wires, 1):
+        self.database_proxies, self.nodes = [free_port(), free_port()], []
+        for number, proxy in enumerate(self.database_proxies, 1):
             env = {
                 **self._env,
-                "HANDRAIL_DATABASE_URL": processes.url_of_postgres(wire),
+                "HANDRAIL_DATABASE_URL": processes.url_of_postgres(proxy),
                 "HANDRAIL_REDIS_URL": f"redis://127.0.0.1:{redis_port}/0",
             }
             self.nodes.append(Node(f"node-{number}", self._program, self.folder, env))
 
     def _start_workers(self, key):
         command, self.workers = [sys.executable, "-m", "tests.chaos.ledger_worker", self.ledger], []
-        for number, wire in enumerate(self.worker_wires, 1):
-            env = {**self._env, "HANDRAIL_URL": f"http://127.0.0.1:{wire}", "HANDRAIL_KEY": key}
+        for number, proxy in enumerate(self.worker_proxies, 1):
+            env = {**self._env, "HANDRAIL_URL": f"http://127.0.0.1:{proxy}", "HANDRAIL_KEY": key}
             self.workers.append(self._keep(Process(f"worker-{number}", command, self.folder, env=env)))
         until(lambda: all("Serving" in worker.log.read_text() for worker in self.workers), 120)
 

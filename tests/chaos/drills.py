@@ -1,24 +1,24 @@
-"""One fault at a time, under the campaign's load, to time what a campaign only counts."""
+"""Times the recovery from one fault at a time, under the campaign's load: rolling restarts, a kill and a freeze."""
 
 import collections
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.chaos import faults, stories
-from tests.chaos.crowd import THRIFTY, set_up
-from tests.chaos.requests import Rest
+from tests.chaos import faults, scripts
+from tests.chaos.rest_client import Rest
+from tests.chaos.users import BUDGETED, set_up
 from tests.support.waiting import until
 
 TAKEOVER_SECONDS = 15
 HOLD_UP_SECONDS = 5
-"""The most that a run on a healthy node may take. A frozen node keeps its locks for twice as long."""
+"""The longest that a run on a healthy node may take beside a frozen node, which keeps its locks for twice as long."""
 _ROUNDS = 3
 _FROZEN_SECONDS = 12
 _CALLS_OUT = f"""
     SELECT r.id, r.last_sequence FROM runs_task t JOIN runs_run r ON r.id = t.run_id
     JOIN tenants_tenant ON tenants_tenant.id = t.tenant_id
-    WHERE t.kind = 'model' AND t.holder_id IS NOT NULL AND slug <> '{THRIFTY}'
+    WHERE t.kind = 'model' AND t.holder_id IS NOT NULL AND slug <> '{BUDGETED}'
 """
 _LOCKS = "SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '0.3 s'"
 
@@ -53,7 +53,7 @@ class Drills(ThreadPoolExecutor):
         self._report(f"{_ROUNDS} rolling restarts lost {len(lost)} calls", not lost)
 
     def _kill(self, node):
-        """The time until every model call that was out has its reply."""
+        """Kills a node, and returns the seconds until every model call that was in flight has its reply."""
 
         def is_answered(run):
             later = f"run_id = {run['id']} AND sequence > {run['last_sequence']}"
@@ -76,7 +76,7 @@ class Drills(ThreadPoolExecutor):
         def longest_run(seconds):
             end, longest = time.monotonic() + seconds, 0
             while (began := time.monotonic()) < end:
-                message = {"content": stories.one_reply(f"p{random.getrandbits(48)}")}
+                message = {"content": scripts.one_reply(f"p{random.getrandbits(48)}")}
                 path = f"/runs/{rest.data('bystander', 'POST', f'/agents/{agent}/messages', message)['run_id']}"
                 until(lambda path=path: time.sleep(0.05) or rest.data("bystander", "GET", path)["ended_at"], 60)
                 longest = max(longest, time.monotonic() - began)
@@ -87,7 +87,7 @@ class Drills(ThreadPoolExecutor):
             time.sleep(random.uniform(0.1, 0.3))
             with victim.frozen():
                 time.sleep(0.4)
-                if self._cluster.rows(_LOCKS):  # Only a node that froze inside a transaction can hold anyone up.
+                if self._cluster.rows(_LOCKS):  # Only a node frozen inside a transaction can block others.
                     frozen.append(longest_run(_FROZEN_SECONDS))
                     self.done["node frozen"] += 1
         usual = longest_run(_FROZEN_SECONDS)

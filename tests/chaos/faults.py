@@ -1,4 +1,4 @@
-"""The faults, and a seeded schedule of them. Those with different victims overlap."""
+"""The kinds of fault, and a seeded schedule of them. Faults with different victims may overlap."""
 
 import collections
 import contextlib
@@ -15,9 +15,9 @@ COMMIT_CUT = "commit's answer lost"
 _UNTIL_GIVEN_UP = 90
 _GAP_SECONDS = (0, 3)
 _RUNS_BETWEEN = (0, 0, 10, 30)
-"""How many end before the next fault. So faults strike work under way, however slow the machine is."""
+"""How many runs must end before the next fault. This makes faults hit work in progress, however slow the machine is."""
 _SECONDS = (0.2, 1, 2, 4, 7, 13)
-"""The last is longer than a lease."""
+"""How long a fault lasts. The longest is longer than a lease."""
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def stopped(process, number=signal.SIGTERM):
 
 
 def _at_work(cluster, worker):
-    """Waits a while for it to be in the middle of a payment."""
+    """Waits up to 20 seconds for the worker to be in the middle of a payment, and returns the worker."""
     deadline = time.monotonic() + 20
     with open(cluster.ledger) as ledger:
         ledger.seek(0, os.SEEK_END)
@@ -57,6 +57,7 @@ def _at_work(cluster, worker):
 
 @contextlib.contextmanager
 def _given_up_on(worker):
+    """Freezes a worker for so long that the node gives up on it."""
     with worker.frozen():
         time.sleep(_UNTIL_GIVEN_UP)
         yield
@@ -68,26 +69,29 @@ def _without_hosted_worker(node):
     return contextlib.nullcontext()
 
 
-def repertoire(cluster, provider, *, is_long):
-    """By name: its weight, its possible victims, and what gives the context in which one of them suffers."""
+def available_faults(cluster, provider, *, is_long):
+    """By name, each fault's weight, its possible victims, and a function of a victim that gives a context manager.
 
-    def wires(order):
-        return lambda port: contextlib.nullcontext(cluster.tell_wires(order, port))
+    The fault lasts as long as that context.
+    """
+
+    def proxies(command):
+        return lambda port: contextlib.nullcontext(cluster.command_proxy(command, port))
 
     @contextlib.contextmanager
     def silent(port):
-        cluster.tell_wires("hold", port)
+        cluster.command_proxy("hold", port)
         yield
-        cluster.tell_wires("release", port)
+        cluster.command_proxy("release", port)
 
     faults = {
         "node killed": (3, cluster.nodes, killed),
         "node restarted": (1, cluster.nodes, stopped),
         "worker killed": (3, cluster.workers, lambda worker: killed(_at_work(cluster, worker))),
         "hosted worker killed": (1, cluster.nodes, _without_hosted_worker),
-        "worker's socket silent": (1, cluster.worker_wires, silent),
+        "worker's socket silent": (1, cluster.worker_proxies, silent),
         "worker frozen": (2, cluster.workers, lambda worker: worker.frozen()),
-        "worker's socket cut": (3, cluster.worker_wires, wires("cut")),
+        "worker's socket cut": (3, cluster.worker_proxies, proxies("cut")),
         "provider errors": (1, [provider], lambda _: provider.troubled("errors")),
         "provider stalls": (1, [provider], lambda _: provider.troubled("stalls")),
     }
@@ -101,14 +105,14 @@ def repertoire(cluster, provider, *, is_long):
         "PostgreSQL restarted": (1, [cluster.postgres], lambda postgres: stopped(postgres, signal.SIGINT)),
         "Redis killed": (1, [cluster.redis], killed),
         "Redis frozen": (1, [cluster.redis], lambda redis: redis.frozen()),
-        "database sockets cut": (2, cluster.database_wires, wires("cut")),
-        "database sockets silent": (1, cluster.database_wires, silent),
-        COMMIT_CUT: (2, cluster.database_wires, wires("cut-commit")),
+        "database sockets cut": (2, cluster.database_proxies, proxies("cut")),
+        "database sockets silent": (1, cluster.database_proxies, silent),
+        COMMIT_CUT: (2, cluster.database_proxies, proxies("cut-commit")),
     }
 
 
 class Schedule(ThreadPoolExecutor):
-    """Every kind comes once before any comes twice, so that a short round has them all."""
+    """Causes `count` faults. Every kind comes once before any comes twice, so that a short campaign has them all."""
 
     def __init__(self, faults, count, seed, log):
         super().__init__(16)
@@ -116,38 +120,38 @@ class Schedule(ThreadPoolExecutor):
         self._dice = dice = random.Random(seed)
         weighted = dice.choices(list(faults), [weight for weight, *_ in faults.values()], k=count)
         self._names = (dice.sample(list(faults), len(faults)) + weighted)[:count]
-        self._turns = collections.defaultdict(threading.Lock)
-        self._called_off = threading.Event()
+        self._victim_locks = collections.defaultdict(threading.Lock)
+        self._cancelled = threading.Event()
         self.done = collections.Counter()
         self.runs_ended = 0
         self._futures = [self.submit(self._follow)]
 
     def __exit__(self, *_):
-        self._called_off.set()
+        self._cancelled.set()
         self.shutdown()
 
     def is_over(self):
-        """It raises what any fault has."""
+        """Whether all faults have ended. If one of them has failed, this raises its exception."""
         return all([future.done() and not future.result() for future in self._futures])  # noqa: C419
 
     def _follow(self):
         for name in self._names:
-            _, victims, suffering = self._faults[name]
+            _, victims, fault = self._faults[name]
             victim, seconds = self._dice.choice(victims), self._dice.choice(_SECONDS)
             due = self.runs_ended + self._dice.choice(_RUNS_BETWEEN)
-            while self.runs_ended < due and not self._called_off.is_set():
+            while self.runs_ended < due and not self._cancelled.is_set():
                 time.sleep(0.1)
-            if self._called_off.wait(self._dice.uniform(*_GAP_SECONDS)):
+            if self._cancelled.wait(self._dice.uniform(*_GAP_SECONDS)):
                 return
-            self._turns[victim].acquire()
-            self._futures.append(self.submit(self._inflict, name, victim, suffering, seconds))
+            self._victim_locks[victim].acquire()
+            self._futures.append(self.submit(self._inflict, name, victim, fault, seconds))
 
-    def _inflict(self, name, victim, suffering, seconds):
+    def _inflict(self, name, victim, fault, seconds):
         try:
             with open(self._log, "a") as log:
                 print(time.strftime("%X"), name, getattr(victim, "name", ""), f"for {seconds} s", file=log)
-            with suffering(victim):
+            with fault(victim):
                 time.sleep(seconds)
             self.done[name] += 1
         finally:
-            self._turns[victim].release()
+            self._victim_locks[victim].release()

@@ -1,4 +1,4 @@
-"""A worker process whose tools write down each time that they run, where Handrail can neither see nor undo it."""
+"""A worker process whose tools record each execution in a file, the ledger, which Handrail can neither see nor undo."""
 
 import asyncio
 import json
@@ -36,13 +36,13 @@ def pay(tag: str, seconds: float, context: Context) -> str:
 
 @worker.tool(timeout=0.8)
 def ship(tag: str, seconds: float, context: Context) -> str:
-    """A slow call passes the timeout, and its thread goes on to a late result."""
+    """A slow call outlasts the timeout. Its thread keeps running, and delivers a late result."""
     return run("ship", tag, seconds, context)
 
 
 @worker.tool(timeout=0.8)
 async def wire(tag: str, seconds: float, context: Context) -> str:
-    """A slow call is stopped by the timeout after it has taken effect, and never has a result."""
+    """A slow call is cancelled by the timeout after it has taken effect, so it never has a result."""
     note("wire", tag, seconds, context)
     await asyncio.sleep(seconds)
     return f"ran {tag}"
@@ -55,7 +55,7 @@ def book(tag: str, seconds: float, context: Context) -> str:
 
 @worker.tool(side_effect=False)
 def refund(tag: str, seconds: float, amount: int, context: Context) -> str:
-    """Its worker wrongly calls it read-only. Policy asks a person first, and only that keeps it from running twice."""
+    """Wrongly declared as read-only. Policy asks a person first, and only that keeps it from running twice."""
     return run("refund", tag, seconds, context, amount)
 
 

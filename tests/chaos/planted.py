@@ -1,56 +1,60 @@
-"""`handrail` with a bug planted in it, to show that the checker notices. The first argument names the bug."""
+"""`handrail` with a bug planted in it, to show that the checker notices. The first argument names the bug.
+
+Each function returns a patch, which fails if its target has been renamed. Their imports need Django to be set up.
+"""
 
 import os
 import sys
+from unittest.mock import patch
 
 
 def _lost_means_unsent():
     from handrail_server.runs.tasks import leases
 
-    ended = leases.lost_holders
-    leases.lost_holders = lambda: dict.fromkeys(ended(), "unsent")
+    lost_holders = leases.lost_holders
+    return patch.object(leases, "lost_holders", lambda: dict.fromkeys(lost_holders(), "unsent"))
 
 
 def _receipts_unread():
-    from handrail_server.runs.writer import writer
+    from handrail_server.runs.writer.writer import Writer
 
-    writer.Writer._run_once = staticmethod(lambda batch, job, receipts: job.command.run(batch))
+    return patch.object(Writer, "_run_once", staticmethod(lambda batch, job, receipts: job.command.run(batch)))
 
 
 def _approval_skipped():
-    from handrail_server.runs.engine.calls import dispatch as call_dispatch
+    from handrail_server.runs.engine.calls import dispatch
 
-    call_dispatch._is_approved = lambda t, call, ruling: True
+    return patch.object(dispatch, "_is_approved", lambda *_: True)
 
 
 def _reservations_ignored():
     from handrail_server.runs.tasks import budget_gate
 
-    books = budget_gate._Totals
-    budget_gate._Totals = lambda spent, reserved, out: books(spent, 0, out)
+    totals = budget_gate._Totals
+    return patch.object(budget_gate, "_Totals", lambda spent, reserved, out: totals(spent, 0, out))
 
 
 def _leases_never_expire():
     from handrail_server.runs.tasks import leases
 
-    leases.expire = lambda hosted_only: None
+    return patch.object(leases, "expire", lambda hosted_only: None)
 
 
 def _timeouts_left_to_the_model():
-    from handrail_server.runs.engine.calls import results as call_results
+    from handrail_server.runs.engine.calls import results
 
-    call_results._could_do_harm = lambda t, call: False
+    return patch.object(results, "_could_do_harm", lambda *_: False)
 
 
 BUGS = {
     "timeouts-left-to-the-model": (_timeouts_left_to_the_model, "every_result_is_true"),
-    "lost-means-unsent": (_lost_means_unsent, "no_side_effect_ran_twice_unbidden"),
+    "lost-means-unsent": (_lost_means_unsent, "no_side_effect_ran_twice_without_consent"),
     "receipts-unread": (_receipts_unread, "messages_took_effect_once"),
     "approval-skipped": (_approval_skipped, "no_gated_tool_ran_unapproved"),
     "reservations-ignored": (_reservations_ignored, "no_budget_was_overshot"),
     "leases-never-expire": (_leases_never_expire, "there_was_progress"),
 }
-"""Each with the promise that it breaks."""
+"""By name, the function that makes each bug, and the promise that the bug breaks."""
 
 if __name__ == "__main__":
     import django
@@ -59,5 +63,5 @@ if __name__ == "__main__":
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "handrail_server.dashboard.settings"
     django.setup()
-    BUGS[sys.argv.pop(1)][0]()
+    BUGS[sys.argv.pop(1)][0]().start()
     main()

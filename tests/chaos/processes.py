@@ -52,7 +52,7 @@ class Process:
 
 
 class Postgres(Process):
-    """A server of the campaign's own, with default durability."""
+    """A PostgreSQL server that only this campaign uses, with default durability."""
 
     def __init__(self, folder):
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
@@ -81,7 +81,7 @@ class Postgres(Process):
         return self
 
     def kill(self):
-        """With no checkpoint, so that the next start recovers as after a crash."""
+        """Stops the server without a checkpoint, so that the next start has to recover as after a crash."""
         self.end(signal.SIGQUIT)
 
 

@@ -1,4 +1,6 @@
-"""The model provider. It plays each message's script, and keeps books of its own on what it would bill."""
+"""The campaign's model provider. It plays the script in each message, and keeps its own record of what it would
+bill.
+"""
 
 import collections
 import contextlib
@@ -6,11 +8,13 @@ import random
 import threading
 import time
 
-from tests.chaos import stories
+from tests.chaos import scripts
 from tests.support.provider import Call, HttpError, MockProvider, Reply
 
 OUTPUT_TOKENS = 100
-"""Every reply uses all of `max_tokens` at a cent for the lot, and input is free. So a budget has no slack."""
+"""Every reply uses all of `max_tokens`, which costs one cent, and input is free. So a call costs all that was
+reserved.
+"""
 PRICES = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 100}
 
 
@@ -20,13 +24,14 @@ class Provider(MockProvider):
         self._lock = threading.Lock()
         self._trouble = None
         self.budgets = {}
-        """In cents, by tenant. Each is raised here before Handrail is asked to."""
+        """Each tenant's budget in cents. It is raised here before it is raised in Handrail."""
         self.billed = collections.Counter()
         self.overshoots = []
         self.requests_by_tree = collections.Counter()
 
     @contextlib.contextmanager
     def troubled(self, how):
+        """For the length of the block, most calls fail if `how` is "errors", and all hang if it is "stalls"."""
         self._trouble = how
         try:
             yield
@@ -36,8 +41,8 @@ class Provider(MockProvider):
     def _respond(self, request):
         # A message that got no reply is joined to the next one, so a script may be any line.
         lines = ((at, line) for at, message in enumerate(request.messages) for line in message.text.splitlines())
-        *_, (begins, line) = ((at, line) for at, line in lines if line.startswith(stories.PREFIX))
-        script, trouble, tenant = stories.read(line), self._trouble, request.model
+        *_, (begins, line) = ((at, line) for at, line in lines if line.startswith(scripts.PREFIX))
+        script, trouble, tenant = scripts.read(line), self._trouble, request.model
         with self._lock:
             self.requests_by_tree[script["tag"].partition(".")[0]] += 1
             if trouble == "errors" and random.random() < 0.7:

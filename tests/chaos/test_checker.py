@@ -1,26 +1,27 @@
-"""The checker, on a small true story with one thing changed at a time."""
+"""The checker passes a small correct history, and names the broken promise when one thing in it is changed."""
 
 import json
 from types import SimpleNamespace
 
 import pytest
 
-from tests.chaos import stories
-from tests.chaos.checker import Evidence, breaches
-from tests.chaos.crowd import Said
+from tests.chaos import scripts
+from tests.chaos.checker import PROMISES, Evidence, breaches
+from tests.chaos.planted import BUGS
+from tests.chaos.users import SentRequest
 
 TOOLS = ("look", "book", "pay", "refund", "ship", "wire")
-CHILD = stories.one_reply("t1.child")
+CHILD = scripts.one_reply("t1.child")
 CALLS = {tool: {"tag": f"t1.{tool}"} for tool in TOOLS} | {
     "wait": {"seconds": 2, "reason": "t1.wait"},
     "ask_human": {"question": "t1.ask"},
     "launch_agent": {"message": CHILD},
 }
-SCRIPT = stories.PREFIX + json.dumps({"tag": "t1", "turns": [list(CALLS.items())]})
+SCRIPT = scripts.PREFIX + json.dumps({"tag": "t1", "turns": [list(CALLS.items())]})
 
 
 def breaches_after(change):
-    """The payment was lost once, and a person had it repeated."""
+    """Checks the history after `change`. In that history a payment was lost once, and a person had it repeated."""
 
     def run(id, parent, message):
         return {"id": id, "parent_run_id": parent, "user_message": message, "state": "completed", "ended_at": 9 - id}
@@ -39,11 +40,11 @@ def breaches_after(change):
         results={tool: f"ran t1.{tool}" for tool in TOOLS}
         | {"wait": "", "ask_human": "ANSWER 1/0", "launch_agent": ""},
         second=2,
-        said=[
-            Said("message", "t1", {"content": SCRIPT}, 0, True, 1),
-            Said("question", "t1.ask", {"answer": "ANSWER 1/0"}, 1, True, 1, 1, "answer"),
-            Said("approval", "t1.refund", {}, 1, True, 1, 2, "approve"),
-            Said("lost_call", "t1.pay", {}, 3, True, 1, 3, "approve"),
+        sent=[
+            SentRequest("message", "t1", {"content": SCRIPT}, 0, True, 1),
+            SentRequest("question", "t1.ask", {"answer": "ANSWER 1/0"}, 1, True, 1, 1, "answer"),
+            SentRequest("approval", "t1.refund", {}, 1, True, 1, 2, "approve"),
+            SentRequest("lost_call", "t1.pay", {}, 3, True, 1, 3, "approve"),
         ],
         asks=[{"id": id, "status": status} for id, status in enumerate(("answered", "approved", "approved"), 1)],
         leftovers={"tasks": 0},
@@ -76,18 +77,18 @@ def test_the_true_story_breaks_no_promise():
     [
         ("messages_took_effect_once", lambda s: s.runs.append(s.runs[0] | {"id": 3})),
         ("decisions_took_effect_once", lambda s: s.results.update(ask_human="Nobody answered")),
-        ("decisions_took_effect_once", lambda s: s.said.append(s.said[2])),
+        ("decisions_took_effect_once", lambda s: s.sent.append(s.sent[2])),
         ("every_run_ended_as_it_should", lambda s: s.runs[0].update(state="waiting", failure_reason=None)),
         ("every_run_ended_as_it_should", lambda s: s.leftovers.update(tasks=1)),
         ("no_child_was_doubled_or_orphaned", lambda s: s.runs.append(s.runs[1] | {"id": 3})),
         ("no_child_was_doubled_or_orphaned", lambda s: s.runs[1].update(ended_at=99)),
         ("no_gated_tool_ran_unapproved", lambda s: s.ledger[3].update(at=0)),
         ("no_gated_tool_ran_unapproved", lambda s: s.ledger[3].update(amount=500)),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger.append(s.ledger[-1])),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[-1].update(at=2.5)),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger[-1].update(key="another")),
+        ("no_side_effect_ran_twice_without_consent", lambda s: s.ledger.append(s.ledger[-1])),
+        ("no_side_effect_ran_twice_without_consent", lambda s: s.ledger[-1].update(at=2.5)),
+        ("no_side_effect_ran_twice_without_consent", lambda s: s.ledger[-1].update(key="another")),
         ("every_result_is_true", lambda s: s.results.update(pay="Error: It did not run.")),
-        ("no_side_effect_ran_twice_unbidden", lambda s: s.ledger.append(s.ledger[5])),
+        ("no_side_effect_ran_twice_without_consent", lambda s: s.ledger.append(s.ledger[5])),
         ("every_result_is_true", lambda s: s.results.update(wire="Error: wire didn't finish within 0.8 s.")),
         ("there_was_progress", lambda s: setattr(s, "lost_by", "worker")),
         ("every_result_is_true", lambda s: s.ledger.pop(3)),
@@ -101,3 +102,9 @@ def test_the_true_story_breaks_no_promise():
 )
 def test_each_breach_is_named(promise, change):
     assert promise in breaches_after(change)
+
+
+@pytest.mark.parametrize(("plant", "promise"), BUGS.values(), ids=BUGS)
+def test_each_planted_bug_names_code_and_a_promise_that_exist(plant, promise):
+    assert plant().get_original()[0]
+    assert promise in [each.__name__ for each in PROMISES]

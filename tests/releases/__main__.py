@@ -1,4 +1,7 @@
-"""Freezes this version for later ones. `make freeze` runs it once for each database."""
+"""Freezes this version's database and interfaces, for later versions to be tested against.
+
+`make freeze` runs this once for SQLite and once for PostgreSQL.
+"""
 
 import secrets
 import tempfile

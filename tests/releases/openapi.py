@@ -1,7 +1,7 @@
-"""The ways in which a newer OpenAPI document breaks a program that was written against an older one.
+"""Finds the ways in which a newer OpenAPI document breaks a program that was written against an older one.
 
-Whatever a program could send must still be taken, and whatever it can get must be something that it could get before.
-Replies may gain keys, and their enums may gain values. Where a schema is too clever to compare, any change counts.
+Every request that was valid must still be accepted, and every reply must be one that was possible before. Replies may
+gain keys, and their enums may gain values. If a keyword is too complex to compare, any change to it counts as a break.
 """
 
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
@@ -45,14 +45,17 @@ def _operation(old_document, new_document, old, new):
 
 
 def _parameters(operation):
-    """As the schema of one object."""
+    """An operation's parameters, as the schema of one object."""
     named = {f"{each['in']} {each['name']}": each for each in operation.get("parameters", ())}
     required = [name for name, each in named.items() if each.get("required")]
     return {"type": "object", "properties": {n: each["schema"] for n, each in named.items()}, "required": required}
 
 
 class _Schemas:
-    """Whether each value of a given schema fits a wanted one. They are from different documents."""
+    """Checks that every value of a `given` schema fits a `wanted` one. Each is from a different document.
+
+    For requests (`sent`), the old schema is the given one. For replies, the new schema is.
+    """
 
     def __init__(self, given_document, wanted_document, *, sent):
         self._documents, self._sent = (given_document, wanted_document), sent
@@ -99,6 +102,7 @@ class _Schemas:
 
 
 def _tightened(old, new):
+    """The keywords with which `new` refuses a value that `old` accepted."""
     if "enum" in new and not ("enum" in old and set(old["enum"]) <= set(new["enum"])):
         yield "enum"
     yield from (key for key in _UPPER_BOUNDS if key in new and new[key] < old.get(key, float("inf")))

@@ -1,4 +1,4 @@
-"""Fills an installation with one of everything that it stores, and parks a run in every state."""
+"""Fills an installation with one of everything that it can store, and leaves a run in every state."""
 
 from tests.support.worker import HandWorker, call, tool
 
@@ -10,11 +10,11 @@ JOIN = {"worker_id": "shop", "instance_id": "shop-1", "capabilities": ["llm", "t
 _SKILL = "---\nname: counting\ndescription: Counts things.\n---\nCount them."
 _NEVER_DIALLED = "https://models.example.com/v1"
 _TIMER_SECONDS = 20
-"""Long enough to stop the server in, and past by the time that it is started again."""
+"""Long enough that the server is stopped before the timer fires. It is overdue when a later version starts."""
 
 
 def set_up(api):
-    """Returns the agents' ids by name."""
+    """Creates the stored objects, and returns the agents' ids by name."""
     for name in ("bound", "spare"):
         api.post("/credentials", name=name, secret=SECRET)
     entry = {"provider": "openai-compatible", "model_id": "m", "base_url": _NEVER_DIALLED, "credential": "bound"}
@@ -37,7 +37,7 @@ def set_up(api):
 
 
 def park(api, agents):
-    """Returns the runs' ids by what they wait for, and the tasks that the worker still holds."""
+    """Starts the runs. Returns their ids, by what each waits for, and the tasks that the worker still holds."""
     runs = {}
     with HandWorker(api.url, api.key, **JOIN, models=["by-hand"]) as worker:
 
@@ -103,7 +103,7 @@ def _leave_calls_out(api, worker, begin):
 
 
 def shown(api, agents):
-    """What REST says, by route, of all that the passing of time doesn't change."""
+    """What REST answers, by route, for everything that doesn't change as time passes."""
     lists = ("agents", "credentials", "models", "skills", "policy", "members", "triggers", "hooks", "webhooks")
     routes = [f"/{name}" for name in (*lists, "asks", "audit", "export")]
     routes += [f"/agents/{agents['clerk']}/{below}" for below in ("memories", "messages?conversation_key=completed")]

@@ -1,4 +1,4 @@
-"""A release's folder, and its databases into it and out again."""
+"""Reads and writes the files in a release's folder, including its databases."""
 
 import contextlib
 import gzip
@@ -36,7 +36,7 @@ def save_database(server, release):
 
 
 def load_database(release, server):
-    """As the release left it: the server has to migrate it."""
+    """Gives the server the database exactly as the release left it, so the server has to migrate it."""
     content = gzip.decompress((release / f"{DATABASE}.gz").read_bytes())
     if databases.POSTGRES:
         with psycopg.connect(server.env["HANDRAIL_DATABASE_URL"]) as database:

@@ -1,4 +1,7 @@
-"""What programs rely on beside REST, as lines. A later release may add lines, and must keep these."""
+"""The interfaces other than REST, as lines of text: commands, the SDK, worker frames, settings and migrations.
+
+A later release may add lines, but must keep every line of an earlier one.
+"""
 
 import dataclasses
 import hashlib
@@ -19,7 +22,9 @@ _PACKAGES = ("sdk", "tenants", "policies", "agents", "runs", "integrations", "wo
 
 
 def describe():
-    """`offered` may not shrink. `demanded`, of what was offered, may not grow."""
+    """`offered` lists all that exists, and may not shrink. `demanded` lists required parameters, which an old interface
+    may not gain.
+    """
     offered, demanded = set(), set()
     for owner, name, is_required in (*_commands(typer.main.get_command(app)), *_sdk(), *_frames()):
         offered |= {owner, f"{owner}: {name}"} if name else {owner}
@@ -29,6 +34,7 @@ def describe():
 
 
 def breaks(old, new):
+    """A line for each way in which `new` breaks a program that was written against `old`."""
     gone = [f"gone or changed: {line}" for line in sorted({*old["offered"]} - {*new["offered"]})]
     demands = sorted({*new["demanded"]} - {*old["demanded"]})
     return gone + [f"now required: {line}" for line in demands if line.partition(": ")[0] in old["offered"]]

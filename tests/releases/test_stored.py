@@ -1,4 +1,4 @@
-"""What each release stored opens whole, and its parked runs go on."""
+"""The database of each release opens with all its data, and its unfinished runs resume."""
 
 import hmac
 import json
@@ -31,11 +31,11 @@ OUTCOMES = {
     "timer": "20",
     "retry": "retry",
 }
-"""What the model, which repeats what it last read, says at the end of each run."""
+"""Text that each run's output must contain. The test's model repeats what it last read."""
 
 
 def as_far_as(new, old):
-    """`new` without what was added since: keys anywhere, and items at the end of a list."""
+    """`new` without what was added after `old`: keys at any depth, and items at the end of a list."""
     if isinstance(old, dict) and isinstance(new, dict):
         return {key: as_far_as(new[key], old[key]) for key in old if key in new}
     if isinstance(old, list) and isinstance(new, list):
@@ -61,7 +61,7 @@ def test_a_releases_database_opens_whole_and_its_runs_resume(server, release):
 
 
 def resume(api, frozen):
-    """Returns how often each tool was called."""
+    """Gives every run what it waits for, until all have ended. Returns how often each tool was called."""
     held, called = frozen["held"], Counter()
     tasks = [held[name]["task_id"] for name in ("tool", "cancelling", "model")]
     with HandWorker(api.url, api.key, **parking.JOIN, tasks=tasks) as worker:

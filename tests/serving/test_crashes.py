@@ -1,4 +1,4 @@
-"""Real processes, really killed."""
+"""Runs survive when the server or its hosted worker is killed. These tests kill real processes."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The example of a software company, and the commands that go with it, as processes."""
+"""examples/customers.py, and the commands for an installation with many tenants, run as processes."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def test_the_example_serves_its_customers_from_one_worker_and_has_a_refund_appro
         (support,) = owner.request("GET", "/agents", headers={"Handrail-Tenant": south})
         owner.request("DELETE", f"/agents/{support['id']}", headers={"Handrail-Tenant": south})
 
-    # Its allowlist names an agent that one of the tenants no longer has.
+    # This file's allowlist names an agent that one of the tenants no longer has.
     policy = "{subagents: {mode: allowlist, allowed_agents: [support]}}"
     (server.folder / "a.yaml").write_text(f"agents:\n  - name: triage\n    model: rehearsal\n    policy: {policy}\n")
     through_rest = server.run("apply", "a.yaml", "--all-tenants", "--url", server.url)

@@ -46,7 +46,7 @@ def test_a_failed_init_leaves_no_file_and_the_key_goes_only_into_the_vault(serve
 
 @contextlib.contextmanager
 def in_a_terminal(server, *arguments):
-    """Yields a function that waits for a text to be shown, and then types a line."""
+    """Runs a command in a pseudo-terminal. Gives a function that waits for a text to appear, and then types a line."""
     ours, theirs = pty.openpty()
     shown = bytearray()
 

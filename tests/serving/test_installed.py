@@ -1,4 +1,7 @@
-"""scripts/check-install points this test at the command of a fresh install. Otherwise it tries the checkout's."""
+"""The `handrail` command serves the demo, with its static files.
+
+scripts/check-install runs this with the command of a fresh install. Otherwise the checkout's command is used.
+"""
 
 import os
 import re

@@ -1,3 +1,5 @@
+"""A provider's key is sent only with its own tenant's calls, and appears in no event, reply or log."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

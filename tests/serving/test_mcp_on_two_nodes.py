@@ -1,4 +1,4 @@
-"""A conversation's MCP session is on one node, and its runs may be on any."""
+"""An MCP session lives on one node, so a run on another node has its calls sent there."""
 
 from tests.mcp.conftest import remote, running  # noqa: F401
 from tests.serving.test_two_nodes import nodes, pytestmark  # noqa: F401

@@ -1,4 +1,4 @@
-"""A real PgBouncer, with its default settings, between a node and PostgreSQL."""
+"""A node works through a real PgBouncer in session mode, and refuses the other modes."""
 
 import os
 import shutil
@@ -21,11 +21,11 @@ SHOW_SETTINGS = """
 from handrail_server.dashboard.cli.startup import start
 start()
 from handrail_server.runs import bulk
-from handrail_server.runs.background import Background
+from handrail_server.runs.background import BackgroundThread
 def show():
     print(*bulk.query("SELECT current_setting('lock_timeout'), current_setting('tcp_user_timeout')")[0])
     chore._stopped.set()
-chore = Background("chore", show, {"lock_timeout": "50ms"})
+chore = BackgroundThread("chore", show, {"lock_timeout": "50ms"})
 chore.start()
 chore._thread.join()
 show()

@@ -1,3 +1,5 @@
+"""`handrail serve` as a process: the demo, the first start, health checks, and the errors that stop it."""
+
 import os
 import signal
 import socket
@@ -21,6 +23,7 @@ DEMO_STATES = {"completed": 16, "failed": 2, "waiting": 3, "deferred": 1}
 
 
 def refusal(server, *arguments):
+    """The one line that `handrail serve` fails with."""
     done = server.run("serve", *arguments)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, "")
@@ -104,7 +107,7 @@ def test_a_node_is_alive_but_not_ready_without_its_database_or_its_hosted_worker
     rename("away", "tenants_tenant")
     assert health() == (200, 200, None)
 
-    (server.folder / "msgspec.py").write_text("raise SystemExit(1)")  # So that no hosted worker can start again.
+    (server.folder / "msgspec.py").write_text("raise SystemExit(1)")  # This keeps the hosted worker from restarting.
     os.kill(hosted_pid(server), signal.SIGKILL)
     until(lambda: health() == (200, 503, "The hosted worker is not connected."))
 
@@ -115,7 +118,7 @@ def test_a_bad_setting_is_named(server, setting):
     assert setting in refusal(server, "--port", "0")
 
 
-def test_with_a_public_url_private_addresses_need_leave(server):
+def test_with_a_public_url_private_addresses_must_be_allowed(server):
     server.env["HANDRAIL_PUBLIC_URL"] = "http://127.0.0.1:1"
     with socket.create_server(("127.0.0.1", 0)) as free:
         server.port = free.getsockname()[1]

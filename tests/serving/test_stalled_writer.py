@@ -1,4 +1,4 @@
-"""Requests that have to wait take neither the node's reads nor another tenant's share with them."""
+"""While writes wait for a lock, reads still work, and one tenant's requests can't take the threads of another."""
 
 import os
 import sqlite3
@@ -24,6 +24,7 @@ SHARE = 48
 
 @contextmanager
 def holding(postgres_lock="LOCK runs_run IN EXCLUSIVE MODE"):
+    """Holds a lock from another connection: this one on PostgreSQL, and the write lock on SQLite."""
     if databases.POSTGRES:
         other = psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"], autocommit=True)
     else:

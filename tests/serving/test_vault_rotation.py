@@ -1,3 +1,5 @@
+"""Rotating the vault keys, with real nodes that are running, frozen, or started with the wrong keys."""
+
 import contextlib
 import os
 import re
@@ -17,10 +19,12 @@ from tests.support.waiting import until
 
 
 def named(refusal):
+    """The ids of the processes that a message names."""
     return [int(pid) for pid in re.findall(r"process (\d+) on", refusal)]
 
 
 def running(server):
+    """The process ids of the nodes whose lease has not expired."""
     with server.database() as database:
         rows = database.execute("SELECT name FROM tenants_nodestart WHERE expires_at > CURRENT_TIMESTAMP ORDER BY id")
         return named(str(rows.fetchall()))
@@ -28,7 +32,10 @@ def running(server):
 
 @contextlib.contextmanager
 def frozen(server):
-    """On SQLite, at a moment when it holds no write lock, which would keep every command out."""
+    """Stops the server's process for the length of the block.
+
+    On SQLite it is stopped while it holds no write lock, because that lock would block every command.
+    """
     with contextlib.ExitStack() as stack:
         if not databases.POSTGRES:
             stack.enter_context(server.database()).execute("BEGIN IMMEDIATE")
@@ -139,7 +146,7 @@ def test_a_node_that_was_frozen_through_a_rotation_stops_when_it_thaws(server):
     old, new = (Fernet.generate_key().decode() for _ in range(2))
     server.env |= {"HANDRAIL_VAULT_KEYS": old, "HANDRAIL_LEASE_SECONDS": "4"}
     (api := server.start().api()).post("/credentials", name="key", secret="sk-test")
-    with MockProvider() as provider:  # A call that is out keeps the node draining.
+    with MockProvider() as provider:  # A call in flight keeps the node draining.
         reply = provider.gate()
         provider.respond = lambda request: Reply("Hello", hold=reply)
         api.post("/models", name="slow", provider="openai-compatible", model_id="m", base_url=provider.url)

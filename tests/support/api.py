@@ -1,4 +1,4 @@
-"""REST over a real socket, in the words that tests use."""
+"""A REST client for tests, over a real socket, with shortcuts for common steps."""
 
 import httpx2
 
@@ -23,7 +23,9 @@ class Api:
         self.http.close()
 
     def request(self, method, path, expect=None, **options):
-        """The `data` of a success, or the whole body if there is none. Any other status than expected fails."""
+        """Returns the reply's `data`, or its whole body if it has none. The status must be `expect`, or by default a
+        success.
+        """
         response = self.http.request(method, path, **options)
         assert response.status_code == expect if expect else response.is_success, (response.status_code, response.text)
         body = response.json()
@@ -42,17 +44,18 @@ class Api:
         return self.request("DELETE", path, expect)
 
     def agent(self, name="helper", **definition):
-        """Creates one and returns its id. Its model is the `model` fixture unless another is named."""
+        """Creates an agent and returns its id. Unless a model is named, the `model` fixture plays it."""
         return self.post("/agents", name=name, **{"model": "by-hand", **definition})["id"]
 
     def send(self, agent_id, content="Hello", **message):
+        """Sends a message, and returns the id of its run."""
         return self.post(f"/agents/{agent_id}/messages", 202, content=content, **message)["run_id"]
 
     def run(self, run_id):
         return self.get(f"/runs/{run_id}")
 
     def reaches(self, run_id, state):
-        """The run, once it is in that state."""
+        """Waits until the run is in that state, and returns the run. Fails at once if it ends in another state."""
         seen = {}
 
         def arrived():
@@ -64,11 +67,12 @@ class Api:
         return seen
 
     def events(self, run_id, event_type=None):
-        """The payloads of one type of event, or with none, the types of all."""
+        """The payloads of the run's events of one type. Without a type, the types of all its events."""
         events = self.get(f"/runs/{run_id}/events")
         if event_type is None:
             return [event["event_type"] for event in events]
         return [event["payload"] for event in events if event["event_type"] == event_type]
 
     def open_asks(self, count=1):
+        """Waits until exactly `count` asks are open, and returns them."""
         return until(lambda: asks if len(asks := self.get("/asks", status="open")) == count else None)

@@ -1,4 +1,4 @@
-"""Chromium, watched for console errors and for requests that leave the server's origin."""
+"""Chromium for tests. A console error, or a request to another origin than the server's, fails the test."""
 
 import asyncio
 import contextlib
@@ -18,20 +18,20 @@ _QUIET = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-# Left on, an emulated GPU and the address bar's own web pages take more time than the pages under test.
+# An emulated GPU and the address bar's own web pages would take more time than the pages under test.
 _LEAN = [
     "--disable-gpu",
     "--disable-software-rasterizer",
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,RenderDocument,PaintHolding",
 ]
 OUTAGE = r"WebSocket connection to .* failed|: \[object Event\]$"
-"""What the console shows while the server is down: Chromium's own line, and htmx's."""
+"""The console errors that Chromium and htmx show while the server is down."""
 DESK = {"width": 1440, "height": 900}
 PHONE = {"width": 390, "height": 700}
 
 
 class Chromium:
-    """One for each test process, since starting it and Playwright takes longer than most tests do."""
+    """Each test process starts one, because starting Chromium and Playwright takes longer than most tests do."""
 
     def __init__(self):
         self._path = need(next(filter(None, map(shutil.which, _NAMES)), None), "Install Chromium for browser tests.")
@@ -51,9 +51,10 @@ class Chromium:
 
     @contextlib.contextmanager
     def in_use(self):
-        """Playwright leaves its event loop marked as running on this thread, which rules out the ORM and `asyncio.run`.
+        """Marks Playwright's event loop as running on this thread, for the length of the block.
 
-        Between its calls the loop is only suspended, so the mark can be lifted for the tests that need no browser.
+        Playwright needs that mark, but Django's ORM and `asyncio.run` refuse to work while it is set. The loop is only
+        suspended between Playwright's calls, so the mark can be cleared for tests that need no browser.
         """
         asyncio._set_running_loop(self._loop)
         try:
@@ -63,7 +64,7 @@ class Chromium:
 
 
 class Browser:
-    """One test's tabs. From the first of them to the test's end, the ORM can't be used on this thread."""
+    """The tabs of one test. Once it has opened a tab, the test can't use the ORM on its own thread."""
 
     def __init__(self, chromium):
         self._chromium, self._browser = chromium, None
@@ -79,12 +80,13 @@ class Browser:
         assert not faults, faults
 
     def expects_error(self, pattern):
+        """Allows console errors that match this regular expression."""
         self._expected.append(pattern)
 
     def page(self, origin, cookies=None, **options):
-        """A tab with cookies of its own."""
+        """Opens a tab that shares no cookies with the others."""
         self._browser = self._browser or self._stack.enter_context(self._chromium.in_use())
-        # A turning icon would have Chromium draw sixty frames a second.
+        # Without reduced motion, a spinner makes Chromium draw sixty frames a second.
         context = self._browser.new_context(base_url=origin, reduced_motion="reduce", **options)
         self._stack.callback(context.close)
         context.add_cookies([{"name": name, "value": value, "url": origin} for name, value in (cookies or {}).items()])
@@ -103,6 +105,6 @@ class Browser:
 
 
 def live(page):
-    """The page, once its socket has delivered."""
+    """Waits until the page's socket has delivered its first update, and returns the page."""
     expect(page.locator("#liveness")).to_have_text("Live")
     return page

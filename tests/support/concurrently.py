@@ -1,4 +1,4 @@
-"""Calls that start at the same moment, each on its own thread and connection."""
+"""Runs calls at the same moment, each on its own thread and database connection, so that they race."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from handrail_server.tenants.base.errors import RequestError
 
 
 def together(*calls):
-    """What each call returned, or the refusal that it raised."""
+    """Returns what each call returned, or the `RequestError` that it raised."""
     gate = threading.Barrier(len(calls))
 
     def run(call):

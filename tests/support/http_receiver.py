@@ -1,4 +1,4 @@
-"""Someone else's HTTP server, which keeps what it is sent."""
+"""An HTTP server that records what it is sent. It stands in for a webhook's receiver or a telemetry collector."""
 
 import json
 import queue
@@ -20,9 +20,9 @@ class Received(NamedTuple):
 class Receiver:
     def __init__(self):
         self.answers = []
-        """The next replies, as a status, headers and a body. After them it answers 200."""
+        """The next replies, each a status, headers and a body. When there are none left, the status is 200."""
         self.open = threading.Event()
-        """While it is clear, requests get no reply."""
+        """Clear this event to hold back replies until it is set again."""
         self.open.set()
         self.requests = queue.SimpleQueue()
 
@@ -56,4 +56,5 @@ class Receiver:
         self._server.server_close()
 
     def next(self):
+        """Waits for the next request, and returns it."""
         return self.requests.get(timeout=30)

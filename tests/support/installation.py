@@ -1,4 +1,4 @@
-"""The installation is one for all tests of a process, so what a test shares or forbids is taken back after it."""
+"""All tests of a process share one installation. A test that changes its policy, prices or shared tools resets them."""
 
 from django.db import transaction
 

@@ -1,4 +1,4 @@
-"""The real server on a thread of the test process, where tests can move its clock and read its database."""
+"""The real server, on a thread of the test process, so that tests can move its clock and read its database."""
 
 import threading
 from contextlib import contextmanager

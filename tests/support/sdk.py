@@ -1,4 +1,4 @@
-"""The SDK's workers, each on a thread of its own."""
+"""Runs the SDK's workers inside a test, each on a thread of its own."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 @contextlib.contextmanager
 def serving(url, key, worker_id="sdk", **options):
-    """Yields the connection, with `ended`, the future of its `run`, and `loop`."""
+    """Runs a `Connection`. It gets two more attributes: `loop`, and `ended`, which is the future of its `run`."""
     connection = Connection(url, key, worker_id=worker_id, **options)
     with _running(connection.run()) as (connection.loop, connection.ended):
         until(lambda: connection.joined.is_set() or connection.ended.done())
@@ -19,7 +19,7 @@ def serving(url, key, worker_id="sdk", **options):
 
 @contextlib.contextmanager
 def working(worker):
-    """A `Worker` that has joined, and is drained at the end."""
+    """Runs a `Worker`, waits until it has joined, and drains it at the end of the block."""
     with _running(worker.serve()) as (_, ended):
         until(lambda: worker.connected or (ended.done() and ended.result()))
         yield worker

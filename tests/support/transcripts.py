@@ -1,4 +1,4 @@
-"""What the strictest provider demands of a history."""
+"""Checks a message history against the rules of the strictest model provider."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A provider with a context window, which counts a quarter of a request's characters and refuses what doesn't fit."""
+"""A mock model with a context window. It counts four characters as a token, and refuses a request that doesn't fit."""
 
 import json
 
@@ -14,7 +14,9 @@ def is_summary(request):
 
 
 class Windowed:
-    """For `MockProvider`. `step` answers all requests but those for summaries."""
+    """A `respond` function for `MockProvider`. It answers requests for summaries itself, and passes the others to
+    `step`.
+    """
 
     def __init__(self, window, step):
         self.window, self.step = window, step

@@ -10,14 +10,18 @@ from tests.support.transcripts import require_valid
 
 
 def call(name, /, **arguments):
+    """A tool call, as a model makes it. All have the same id, as with some real providers."""
     return {"id": "reused", "name": name, "arguments": arguments}
 
 
 def tool(name, **facts):
+    """A tool, as a worker declares it."""
     return {"name": name, "description": f"Does {name}.", "input_schema": {"type": "object"}, **facts}
 
 
 class HandWorker:
+    """A context manager. It joins with the given fields, unless `joins` is false."""
+
     def __init__(self, url, key, joins=True, **join):
         address = f"{url.replace('http', 'ws', 1)}/worker/websocket?token={key}&vsn=2.0.0"
         self._connection = connect(address, max_size=None, max_queue=None, proxy=None)
@@ -39,7 +43,7 @@ class HandWorker:
         self.socket.close()
 
     def send(self, event, payload, topic="worker:lobby"):
-        """The payload of the reply."""
+        """Sends a frame, and returns the payload of its reply."""
         ref = next(self._refs)
         self.socket.send(json.dumps([None, ref, topic, event, payload]))
         return self.reply_to(ref)
@@ -52,25 +56,25 @@ class HandWorker:
             self._pushes.append((event, payload))
 
     def push(self, event):
-        """The payload of the next push, which must be of that event."""
+        """Waits for the server's next push, which must be of that event, and returns its payload."""
         got, payload = self._pushes.pop(0) if self._pushes else json.loads(self.socket.recv(30))[3:]
         assert got == event, (got, payload)
         return payload
 
     def unread(self):
-        """The pushes that were sent before now and not yet taken."""
+        """The pushes that the server has sent so far and that the test has not taken."""
         self.send("heartbeat", {}, "phoenix")
         return self._pushes
 
     def request(self):
-        """The next model task. Like a real provider, it puts up with no malformed history."""
+        """Waits for the next model task. Like a real provider, it fails on a malformed history."""
         task = self.push("llm_task")
         if "messages" in task:
             require_valid(task["messages"])
         return task
 
     def requests(self, count):
-        """The next model tasks, by what their runs were last asked."""
+        """Waits for `count` model tasks, and returns them by their last user message."""
         tasks = [self.request() for _ in range(count)]
         return {[m["content"] for m in task["messages"] if m["role"] == "user"][-1]: task for task in tasks}
 
@@ -78,11 +82,12 @@ class HandWorker:
         return self.push("tool_task")
 
     def result(self, task, **payload):
-        """Returns once the result is committed."""
+        """Sends a task's result, and returns once the server has committed it."""
         reply = self.send("tool_result", {"task_id": task["task_id"], **payload})
         assert reply["status"] == "ok", reply
 
     def say(self, task, text="", *calls, **more):
+        """Answers a model task with text and tool calls."""
         usage = {"input_tokens": 10, "output_tokens": 5}
         self.result(task, status="ok", content=text, tool_calls=calls, usage=usage, **more)
 
@@ -92,7 +97,7 @@ class HandWorker:
         return task
 
     def finishes(self, text="Done."):
-        """Answers the next model task with text, and returns the results that it was shown from the turn before."""
+        """Answers the next model task with text. Returns the tool results at the end of that task's history."""
         self.say(task := self.request(), text)
         results = itertools.takewhile(lambda message: message["role"] == "tool", reversed(task["messages"]))
         return [message["content"] for message in results][::-1]

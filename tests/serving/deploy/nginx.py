@@ -1,4 +1,4 @@
-"""deploy/nginx.conf under the real nginx, with loopback addresses and paths of its own."""
+"""Runs deploy/nginx.conf under the real nginx, changed only to use loopback addresses and a temporary folder."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ def _certify(folder):
 
 @contextmanager
 def nginx(folder, http_port, https_port, node_ports):
-    """Gives a TLS context that trusts it. All that it logs goes to the file `log`."""
+    """Gives a TLS context that trusts this nginx. Everything that nginx logs goes to the file `log` in `folder`."""
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     need(program and shutil.which("openssl"), "Install nginx and openssl to test the proxy's configuration.")
     folder.mkdir()
@@ -51,7 +51,7 @@ def nginx(folder, http_port, https_port, node_ports):
         assert theirs in text
         text = text.replace(theirs, ours)
     (folder / "nginx.conf").write_text(text)
-    # As one process it keeps this user, who alone can enter the folder.
+    # Without a master process, nginx stays this user, who is the only one that can enter the folder.
     command = [program, "-p", folder, "-c", "nginx.conf", "-e", "stderr", "-g", "daemon off; master_process off;"]
     with open(folder / "log", "a") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:

@@ -1,4 +1,4 @@
-"""Real nodes behind the real proxy. With PostgreSQL there are two. With SQLite the second address is a dead node's."""
+"""Real nodes behind nginx. On PostgreSQL there are two. On SQLite there is one, and nginx's second address is dead."""
 
 import json
 import secrets
@@ -54,7 +54,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def api(site, monkeypatch):
-    """Through the proxy, as are `connect` and `model`."""
+    """A REST client that goes through the proxy. `connect` and `model` then do too."""
     monkeypatch.setattr(worker, "connect", lambda address, **options: client.connect(address, ssl=site.tls, **options))
     with Api(site.url, site.key) as api:
         yield api
@@ -94,7 +94,7 @@ def test_a_worker_a_stream_a_client_and_a_page_follow_one_run(site, api, model):
         lines = stack.enter_context(api.http.stream("GET", f"/runs/{run_id}/stream")).iter_lines()
 
         model.calls(worker.call("ask_human", question="Through the proxy?"))
-        assert "event: waiting_for_user" in lines  # While the stream is open, so nothing holds it back.
+        assert "event: waiting_for_user" in lines  # The stream is still open, so nginx doesn't buffer it.
         until(lambda: "Through the proxy?" in (page.recv(20), page.send("seen"))[0])
         api.post(f"/runs/{run_id}/reply", answer="Yes")
         assert model.finishes() == ["Yes"]
@@ -122,7 +122,7 @@ def test_wrong_passwords_lock_out_their_sender_whatever_it_claims(site):
     assert sign_in("127.0.0.3", PASSWORD) == 302
 
 
-def test_plain_http_is_redirected_only_on_a_proxys_word_and_never_for_probes(site):
+def test_plain_http_is_redirected_only_if_a_trusted_proxy_reports_it_and_never_for_probes(site):
     node, said = site.nodes[0].url, {"X-Forwarded-Proto": "http"}
     with visitor(site) as proxy, visitor(site, "127.0.0.2") as stranger:
         assert stranger.get(f"http://127.0.0.1:{site.http_port}/sign-in").headers["Location"].startswith("https://")
@@ -160,7 +160,7 @@ def test_each_node_can_be_stopped_in_turn_with_no_request_refused(site, api, con
             model.finishes()
         model.send("phx_leave", {})
         node.start()
-        # nginx leaves a node that has failed alone for a moment.
+        # For a moment, nginx sends nothing to a node that has failed.
         served = f'127.0.0.1:{node.port}" "200"'
         before = site.log.read_text().count(served)
         until(lambda: api.get("/agents") and site.log.read_text().count(served) > before)  # noqa: B023

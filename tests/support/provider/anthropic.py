@@ -38,12 +38,12 @@ def read(request):
             ]
             request.messages.append(Message("assistant", _text(blocks), calls))
         else:
-            request.messages += map(_heard, blocks)
+            request.messages += map(_user_message, blocks)
     _check_binding(request)
 
 
 def bound_signature(request):
-    """A signature that holds only under this request's system prompt, as those of Anthropic's newest models do."""
+    """A signature that is valid only with this request's system prompt, like those of Anthropic's newest models."""
     return f"{_BOUND}{request.system}"
 
 
@@ -102,7 +102,7 @@ def _reply_blocks(reply):
         yield {"type": "tool_use", "id": call_id, "name": call.name, "input": {}}, halves
 
 
-def _heard(block):
+def _user_message(block):
     if block["type"] == "text":
         return Message("user", block["text"])
     text = _text(block.get("content", ""))

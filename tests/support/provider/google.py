@@ -25,7 +25,7 @@ def read(request):
             calls = [Call(call["name"], call.get("args", {}), call.get("id")) for call in made]
             request.messages.append(Message("assistant", _text(turn["parts"]), calls))
         else:
-            request.messages += map(_heard, turn["parts"])
+            request.messages += map(_user_message, turn["parts"])
 
 
 def content(request, reply):
@@ -61,7 +61,7 @@ def _chunk(request, candidate):
     return {"candidates": [candidate], "modelVersion": request.model, "responseId": "reply-1"}
 
 
-def _heard(part):
+def _user_message(part):
     if "text" in part:
         return Message("user", part["text"])
     result = part["functionResponse"]

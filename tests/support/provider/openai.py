@@ -67,7 +67,7 @@ def ending(request, reply):
 
 
 def whole(request, reply):
-    """For clients that don't stream."""
+    """The reply as one JSON body, for clients that don't stream."""
     calls = [
         {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.written}}
         for call_id, call in reply.identified_calls

@@ -1,4 +1,4 @@
-"""The mock's HTTP side: a thread for each connection, so that a held reply holds up no other."""
+"""The mock provider's HTTP server. Each connection has a thread, so that a reply that is held delays no other."""
 
 import contextlib
 import json
@@ -52,11 +52,11 @@ class MockProvider:
 
     @property
     def faults(self):
-        """Why requests were refused as invalid."""
+        """The reason for each request that was refused as invalid."""
         return [request.fault for request in self.requests if request.fault]
 
     def gate(self):
-        """An Event to wait on in `respond`, or to give as `Reply.hold`. The end of the block sets it."""
+        """A new Event, to wait on in `respond` or to give as `Reply.hold`. It is set when the `with` block ends."""
         self._gates.append(gate := threading.Event())
         return gate
 

@@ -1,4 +1,4 @@
-"""What the strictest real provider refuses."""
+"""The checks by which the mock refuses whatever the strictest real provider would refuse."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def check(request):
 
 
 def _check_turns(messages):
-    """As Mistral's API and the strict chat templates do. Anthropic and Google join such messages themselves."""
+    """Mistral's API and strict chat templates refuse these orders of roles. Anthropic and Google join such messages."""
     for before, after in pairwise(message.role for message in messages):
         if (before, after) in (("tool", "user"), ("user", "user"), ("assistant", "assistant")):
             raise Invalid(f"Unexpected role '{after}' after role '{before}'")

@@ -1,4 +1,6 @@
-"""What a test sees of a request, and what it can answer, whatever the dialect."""
+"""The requests that a test sees and the answers that it can give. They are the same for every provider's API, or
+dialect.
+"""
 
 import json
 import re
@@ -10,7 +12,7 @@ from dataclasses import dataclass, field
 class Call:
     name: str
     arguments: dict | str = field(default_factory=dict)
-    """In a reply, a string is sent as it is. Google's dialect can't carry one."""
+    """In a reply, a string is sent unchanged. Google's dialect can't carry a string."""
     id: str | None = None
     """In a reply, None gives `call_0`, `call_1` and so on, the same ones on every turn."""
 
@@ -22,7 +24,9 @@ class Call:
 @dataclass
 class Message:
     role: str
-    """`user`, `assistant` or `tool`. Texts and results that a dialect packs into one turn are each a message."""
+    """`user`, `assistant` or `tool`. If a dialect packs several texts and results into one turn, each is a message
+    here.
+    """
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     call_id: str | None = None
@@ -34,7 +38,7 @@ class Request:
     dialect: str
     path: str
     headers: dict[str, str]
-    """With names in lower case."""
+    """Their names are in lower case."""
     body: dict
     client_port: int
     key: str | None = None
@@ -45,7 +49,9 @@ class Request:
     """Each offered tool's schema, by name."""
     max_tokens: int | None = None
     stale_thinking: list[str] = field(default_factory=list)
-    """Where Anthropic's dialect has thinking blocks that were made under another system prompt."""
+    """The positions of thinking blocks that were made under another system prompt. Only Anthropic's dialect has
+    them.
+    """
     fault: str | None = None
     """Why the mock answered 400, if it did."""
 
@@ -67,7 +73,7 @@ class Reply:
     calls: list[Call] = field(default_factory=list)
     thinking: str = ""
     signature: str = "c2lnbmVk"
-    """Goes with `thinking`, in the dialects that sign it. Google's must be base64."""
+    """The signature of `thinking`, in the dialects that have one. For Google it must be base64."""
     finish: str | None = None
     """`length`, `filtered`, or a reason in the dialect's own word. None is the natural ending."""
     input_tokens: int = 10
@@ -77,11 +83,11 @@ class Reply:
     usage: dict = field(default_factory=dict)
     """More fields for the usage of OpenAI's dialects, such as `cost`."""
     hold: threading.Event | None = None
-    """A gate: the content is streamed, and the ending waits until the gate is set."""
+    """If given, the content is streamed, and the ending waits until this event is set."""
     cut: bool = False
-    """The content is streamed, and the body then ends in good order, without the provider's ending."""
+    """The content is streamed, and then the HTTP body ends cleanly, but without the provider's final events."""
     drop: bool = False
-    """As `cut`, but the connection breaks."""
+    """Like `cut`, but the connection breaks."""
     headers: dict[str, str] = field(default_factory=dict)
 
     @property

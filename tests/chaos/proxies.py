@@ -1,9 +1,12 @@
-"""A process that forwards TCP on loopback, and cuts connections when a line on its stdin says so.
+"""A process with TCP proxies on loopback, which cut connections on command.
 
-Each argument is a wire, `PORT:TARGET,TARGET`, whose connections go to the targets in turn, passing over dead ones.
-`cut PORT` resets a wire's connections, and between `hold PORT` and `release PORT` it passes nothing on.
-`cut-commit PORT` lets the next commit that wrote events reach PostgreSQL, and drops that connection before the answer,
-so that the node can't know whether it took effect. That is a line on stderr.
+Each argument is a proxy, `PORT:TARGET,TARGET`. Its connections go to the targets in turn, and skip dead ones.
+Each line on standard input is a command:
+
+    cut PORT         Resets the proxy's connections.
+    hold PORT        Passes nothing on, until `release PORT`.
+    cut-commit PORT  Lets the next commit that wrote events reach PostgreSQL, and drops its connection before the
+                     answer. The node then can't know whether the commit took effect. The cut is noted on stderr.
 """
 
 import asyncio
@@ -11,35 +14,35 @@ import itertools
 import sys
 
 
-class End(asyncio.Protocol):
-    def __init__(self, wire, peer=None):
-        self.wire, self.peer, self.has_written = wire, peer, False
+class Connection(asyncio.Protocol):
+    def __init__(self, proxy, peer=None):
+        self.proxy, self.peer, self.has_written = proxy, peer, False
 
     def connection_made(self, transport):
         self.transport = transport
-        self.wire.ends.add(self)
+        self.proxy.connections.add(self)
         if self.peer is None:
             transport.pause_reading()
-            self.dialling = asyncio.create_task(self.wire.dial(self))
+            self.dialling = asyncio.create_task(self.proxy.dial(self))
 
     def data_received(self, data):
-        self.wire.send(self.peer.transport, data)
-        if self.wire.cuts_commit:
+        self.proxy.send(self.peer.transport, data)
+        if self.proxy.cuts_commit:
             self.has_written |= b"llm_re" in data
             if self.has_written and b"COMMIT" in data:
-                self.wire.cuts_commit = False
+                self.proxy.cuts_commit = False
                 self.transport.abort()
                 print("cut a commit", file=sys.stderr, flush=True)
 
     def connection_lost(self, _):
-        self.wire.ends.discard(self)
+        self.proxy.connections.discard(self)
         if self.peer:
             self.peer.transport.close()
 
 
-class Wire:
+class Proxy:
     def __init__(self, targets):
-        self.ends, self.cuts_commit = set(), False
+        self.connections, self.cuts_commit = set(), False
         self._targets, self._turns, self._held = targets, itertools.count(), None
 
     def send(self, transport, data):
@@ -48,25 +51,25 @@ class Wire:
         elif not transport.is_closing():
             transport.write(data)
 
-    def obey(self, order):
-        if order == "cut-commit":
+    def obey(self, command):
+        if command == "cut-commit":
             self.cuts_commit = True
-        elif order == "hold":
+        elif command == "hold":
             self._held = []
-        elif order == "release":
+        elif command == "release":
             held, self._held = self._held, None
             for transport, data in held:
                 self.send(transport, data)
         else:
-            for end in list(self.ends):
-                end.transport.abort()
+            for connection in list(self.connections):
+                connection.transport.abort()
 
     async def dial(self, near):
         first = next(self._turns) % len(self._targets)
         for port in self._targets[first:] + self._targets[:first]:
             try:
                 _, near.peer = await asyncio.get_running_loop().create_connection(
-                    lambda: End(self, near), "127.0.0.1", port
+                    lambda: Connection(self, near), "127.0.0.1", port
                 )
             except OSError:
                 continue
@@ -75,15 +78,15 @@ class Wire:
 
 
 async def main():
-    loop, wires = asyncio.get_running_loop(), {}
+    loop, proxies = asyncio.get_running_loop(), {}
     for argument in sys.argv[1:]:
         port, targets = argument.split(":")
-        wires[port] = wire = Wire([int(target) for target in targets.split(",")])
-        await loop.create_server(lambda wire=wire: End(wire), "127.0.0.1", int(port))
+        proxies[port] = proxy = Proxy([int(target) for target in targets.split(",")])
+        await loop.create_server(lambda proxy=proxy: Connection(proxy), "127.0.0.1", int(port))
     print("ready", flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
-        order, port = line.split()
-        wires[port].obey(order)
+        command, port = line.split()
+        proxies[port].obey(command)
 
 
 if __name__ == "__main__":

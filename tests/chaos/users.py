@@ -1,4 +1,4 @@
-"""The programs and people who use the installation, and their own record of what it told them."""
+"""The programs and people who use the installation. They keep their own record of each request and its answer."""
 
 import contextlib
 import itertools
@@ -9,12 +9,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tests.chaos import stories
+from tests.chaos import scripts
 from tests.chaos.provider import OUTPUT_TOKENS, PRICES
 
 TENANTS = ("north", "south", "thrifty")
-THRIFTY = TENANTS[-1]
-"""Its budget is raised a little at a time, and only once it is spent."""
+BUDGETED = TENANTS[-1]
+"""The tenant that has a budget. The budget is raised a little at a time, and only once it is spent."""
 LIVE_TREES = 60
 _RAISE_CENTS = 40
 _AGENT = {
@@ -26,8 +26,8 @@ _AGENT = {
 
 
 @dataclass
-class Said:
-    """A request that should change something."""
+class SentRequest:
+    """A request that is meant to change something."""
 
     kind: str
     """`message`, `steer`, `cancel`, or an ask's kind."""
@@ -35,20 +35,21 @@ class Said:
     body: dict
     at: float
     accepted: bool
+    """False if the answer was 409, for example because someone else decided first."""
     run_id: int | None
     ask_id: int | None = None
     verb: str | None = None
 
 
 def set_up(rest, provider, tenant):
-    """Returns the id of its agent."""
+    """Creates a tenant with a model and an agent, and returns the agent's id."""
     rest.data(None, "POST", "/tenants", {"slug": tenant})
     model = {"name": "mock", "provider": "openai-compatible", "model_id": tenant, "base_url": provider.url}
     rest.data(tenant, "POST", "/models", {**model, **PRICES, "default": True})
     return rest.data(tenant, "POST", "/agents", _AGENT)["id"]
 
 
-class Crowd(contextlib.ExitStack):
+class Users(contextlib.ExitStack):
     def __init__(self, rest, provider, seed):
         super().__init__()
         self._rest, self._provider, self._seed = rest, provider, seed
@@ -57,81 +58,81 @@ class Crowd(contextlib.ExitStack):
         self._over = threading.Event()
         self._seen_asks, self._asked = set(), Counter()
         self._futures = []
-        self._hands = self.enter_context(ThreadPoolExecutor(64))
-        self.said = []
+        self._threads = self.enter_context(ThreadPoolExecutor(64))
+        self.sent = []
         self._raise_budget()
 
     def __enter__(self):
         self.callback(self._over.set)
         for tenant in TENANTS:
-            self._do(self._mind_inbox, tenant)
-        self._do(self._mind_budget)
+            self._submit(self._answer_asks, tenant)
+        self._submit(self._watch_budget)
         return self
 
     def begin_trees(self, count):
         for number in itertools.islice(self._numbers, count):
-            self._do(self._begin_tree, f"t{number}")
+            self._submit(self._begin_tree, f"t{number}")
 
     def unanswered(self):
-        """How many messages and decisions are under way. It raises what any of them has."""
+        """How many messages and decisions are under way. If one of them has failed, this raises its exception."""
         for future in [future for future in self._futures if future.done()]:
             future.result()
             self._futures.remove(future)
         return len(self._futures) - len(TENANTS) - 1
 
-    def _do(self, *work):
-        self._futures.append(self._hands.submit(*work))
+    def _submit(self, *work):
+        self._futures.append(self._threads.submit(*work))
 
-    def _say(self, tenant, path, kind, tag, body, **about):
+    def _post(self, tenant, path, kind, tag, body, **about):
         at = time.time()
         status, reply = self._rest(tenant, "POST", path, body)
         assert status in (202, 409), (path, status, reply)
-        self.said.append(Said(kind, tag, body, at, status == 202, reply.get("run_id"), **about))
+        self.sent.append(SentRequest(kind, tag, body, at, status == 202, reply.get("run_id"), **about))
         return reply.get("run_id")
 
     def _begin_tree(self, tag):
         dice = random.Random(f"{self._seed} {tag}")
-        tenant, message, fate = dice.choice(TENANTS), {"content": stories.script(dice, tag)}, dice.random()
-        if fate < 0.2:  # Neighbours share a conversation, which they race to begin.
+        tenant, message, fate = dice.choice(TENANTS), {"content": scripts.script(dice, tag)}, dice.random()
+        if fate < 0.2:  # Trees with nearby numbers share a conversation, and race to create it.
             message |= {"conversation_key": f"shared-{int(tag[1:]) // 30}", "if_busy": "queue"}
         elif fate < 0.25:
             message["limits"] = {"max_requests": 3}
-        run_id = self._say(tenant, f"/agents/{self._agents[tenant]}/messages", "message", tag, message)
+        run_id = self._post(tenant, f"/agents/{self._agents[tenant]}/messages", "message", tag, message)
         if fate > 0.85:
             time.sleep(dice.uniform(0, 2))
             if fate < 0.95:
-                self._say(tenant, f"/runs/{run_id}/steer", "steer", tag, {"message": f"NOTE {tag}"})
+                self._post(tenant, f"/runs/{run_id}/steer", "steer", tag, {"message": f"NOTE {tag}"})
             else:
-                self._say(tenant, f"/runs/{run_id}/cancel", "cancel", tag, {"force": dice.random() < 0.5})
+                self._post(tenant, f"/runs/{run_id}/cancel", "cancel", tag, {"force": dice.random() < 0.5})
 
-    def _mind_inbox(self, tenant):
+    def _answer_asks(self, tenant):
         while not self._over.wait(0.5):
             for ask in self._rest.data(tenant, "GET", "/asks?status=open&limit=200"):
                 if ask["id"] not in self._seen_asks:
                     self._seen_asks.add(ask["id"])
                     tag = ask["question"] if ask["kind"] in ("question", "limit") else ask["arguments"]["tag"]
-                    # Each ask about a call is decided anew, or one that always times out could be rerun for ever.
+                    # Each ask gets new dice. Otherwise a call that always times out could be rerun forever.
                     self._asked[subject := f"{tag} {ask['kind']}"] += 1
                     dice = random.Random(f"{self._seed} {subject} {self._asked[subject]}")
                     for person in range(2 if dice.random() < 0.2 else 1):  # Two may decide at once.
-                        self._do(self._decide, tenant, ask, tag, *_decision(dice, ask, f"{ask['id']}/{person}"))
+                        self._submit(self._decide, tenant, ask, tag, *_decision(dice, ask, f"{ask['id']}/{person}"))
 
     def _decide(self, tenant, ask, tag, verb, body):
-        self._say(tenant, f"/asks/{ask['id']}/{verb}", ask["kind"], tag, body, ask_id=ask["id"], verb=verb)
+        self._post(tenant, f"/asks/{ask['id']}/{verb}", ask["kind"], tag, body, ask_id=ask["id"], verb=verb)
 
-    def _mind_budget(self):
+    def _watch_budget(self):
         while not self._over.wait(0.5):
-            budget = self._rest.data(THRIFTY, "GET", "/budget")
+            budget = self._rest.data(BUDGETED, "GET", "/budget")
             spent, most, reserved = (float(budget[f"{name}_usd"]) for name in ("spent", "monthly", "reserved"))
-            # Not `most`: a node that thaws can still carry out an earlier raise, and so lower the budget.
-            if round(spent * 100, 4) > (granted := self._provider.budgets[THRIFTY]):
-                self._provider.overshoots.append(f"{THRIFTY} was charged ${spent} of {granted} cents")
+            # Don't compare with `most`. A node that was frozen can carry out an old raise late, which lowers it.
+            if round(spent * 100, 4) > (granted := self._provider.budgets[BUDGETED]):
+                self._provider.overshoots.append(f"{BUDGETED} was charged ${spent} of {granted} cents")
             if spent >= most and not reserved:
                 self._raise_budget()
 
     def _raise_budget(self):
-        cents = self._provider.budgets[THRIFTY] = self._provider.budgets.get(THRIFTY, 0) + _RAISE_CENTS
-        self._rest.data(THRIFTY, "PUT", "/budget", {"monthly_usd": f"{cents / 100:.2f}"})
+        cents = self._provider.budgets[BUDGETED] = self._provider.budgets.get(BUDGETED, 0) + _RAISE_CENTS
+        self._rest.data(BUDGETED, "PUT", "/budget", {"monthly_usd": f"{cents / 100:.2f}"})
 
 
 def _decision(dice, ask, who):

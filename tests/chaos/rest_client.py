@@ -1,4 +1,6 @@
-"""REST as a careful program uses it: on any node, and again under the same Idempotency-Key until it has an answer."""
+"""A careful REST client. It tries any node, and repeats a request with the same Idempotency-Key until it has an
+answer.
+"""
 
 import contextlib
 import http.client
@@ -15,7 +17,7 @@ class Unanswered(Exception):
 
 
 def request(port, method, path, body=None, headers=None, *, hang_up=False):
-    """The status and the reply."""
+    """Sends one request, and returns the status and the reply. With `hang_up`, it disconnects before the answer."""
     try:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=4)) as connection:
             connection.request(method, path, None if body is None else json.dumps(body).encode(), headers or {})
@@ -34,7 +36,9 @@ class Rest:
         self.server_errors = []
 
     def __call__(self, tenant, method, path, body=None):
-        """The status and the reply. Now and then it hangs up on one node, and at once asks the next."""
+        """Returns the status and the reply. One POST in ten hangs up on the first node, and is at once sent to the
+        next.
+        """
         headers = {"Authorization": f"Bearer {self._key}"} | ({"Handrail-Tenant": tenant} if tenant else {})
         if method == "POST":
             headers["Idempotency-Key"] = secrets.token_hex(16)

@@ -1,4 +1,4 @@
-"""What the agents do. A message carries its own script, and everything in that has a tag which nothing else has."""
+"""What the agents do. Each message is a script of tool calls, and each call has a unique tag by which it is traced."""
 
 import json
 
@@ -18,7 +18,7 @@ _MAX_DEPTH = 2
 
 
 def script(dice, tag, depth=0):
-    """The text of a message. Each of its turns is a list of tool calls."""
+    """A random script, as the text of a message. Each of its turns is a list of tool calls."""
     turns = [
         [_call(dice, f"{tag}.{turn}{letter}", depth) for letter in "abc"[: dice.choice([1, 1, 2, 3])]]
         for turn in range(dice.choice([1, 1, 2]))
@@ -27,6 +27,7 @@ def script(dice, tag, depth=0):
 
 
 def one_reply(tag):
+    """A script with no tool calls."""
     return PREFIX + json.dumps({"tag": tag, "turns": []})
 
 

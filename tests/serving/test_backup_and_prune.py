@@ -21,6 +21,7 @@ MARKER = "zq-private-matter"
 
 
 def refusal(server, *arguments):
+    """The one line that a command fails with."""
     done = server.run(*arguments)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
@@ -42,7 +43,9 @@ def model_of(api):
 
 
 def park(api, model):
-    """A run that waits for an answer and a timer, and for a child that waits for an approval."""
+    """Leaves a run that waits for an answer, a timer and a child, which waits for an approval. Stores other objects
+    too.
+    """
     rule = {"tool": "wait", "verdict": "ask", "when": [{"arg": "seconds", "op": "==", "value": 1}]}
     family = Family(api, model).start(policy={"rules": [rule]})
     family.does("Lead", call("ask_human", question="Well?"), launch(), call("wait", seconds=3))
@@ -56,6 +59,7 @@ def park(api, model):
 
 
 def go_on(api, model, agent, root, gone):
+    """Finishes the run that `park` left, and checks that memories and their ids have survived."""
     asks = {ask["kind"]: ask["id"] for ask in api.get("/asks", status="open")}
     api.post(f"/asks/{asks['question']}/answer", answer="Yes")
     api.post(f"/asks/{asks['approval']}/approve")
