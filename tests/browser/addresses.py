@@ -1,4 +1,4 @@
-"""An address for each page, found from the URL patterns, so that a new page can't be missed."""
+"""Finds a URL for every page from the URL patterns, so that a new page can't go untested."""
 
 import re
 
@@ -16,7 +16,7 @@ from tests.dashboard.pages.people import new_member
 
 _PARAMETER = re.compile(r"[^/]+/<.+?>")
 _QUERIES = {"ask-text": "?part=arguments"}
-"""For the routes that can't do without one."""
+"""The query of each route that needs one."""
 
 
 def inside(person):
@@ -46,7 +46,7 @@ def of_objects(person, tenant):
         "steps": 2,
     }
     paths = [_filled(route, examples) for route in _tenant_routes() if "<" in route]
-    # One route each, but they share little of what they show.
+    # These use routes that are covered above, but show very different content.
     paths += [f"inbox/{ask.id}" for ask in asks.filter(status="open").exclude(kind="approval")]
     paths += [f"inbox/{asks.exclude(edited_arguments=None).first().id}"]
     tree = runs.get(name="manager").id
@@ -81,7 +81,7 @@ def _filled(route, examples):
 
 
 def _pages(client, addresses):
-    """Without those that redirect, download or only take a form."""
+    """Leaves out the URLs that redirect, serve a download or only accept a POST."""
     answers = {address: client.head(address) for address in addresses}
     for address, answer in answers.items():
         assert answer.status_code in (200, 302, 405), (address, answer.status_code)

@@ -24,7 +24,7 @@ def operator(admin):
 
 @pytest.fixture
 def visit(node, operator, browser):
-    """Opens a page of the tenant in a browser of its own, as its operator unless another person is named."""
+    """Opens a tenant's page in a new browser context, as an operator unless another person is given."""
 
     def opened(path, person=operator, **options):
         page = browser.page(node.url, {settings.SESSION_COOKIE_NAME: person.session}, **options)

@@ -1,3 +1,5 @@
+"""An admin sets up a model, an agent and a policy in the browser."""
+
 from playwright.sync_api import expect
 
 from tests.dashboard.pages.people import Person

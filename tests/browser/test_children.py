@@ -1,3 +1,5 @@
+"""The page of a child run, in the browser."""
+
 from playwright.sync_api import expect
 
 from handrail.wire import frame

@@ -1,4 +1,6 @@
-"""Every page and tab, on the demo's data. `Browser` watches the console and the requests meanwhile."""
+"""Opens every page and tab on the demo's data. `Browser` also fails on console errors and on requests to other
+origins.
+"""
 
 import itertools
 import os
@@ -31,7 +33,7 @@ LOOKS = [("light", DESK), ("dark", PHONE), ("dark", DESK), ("light", PHONE)]
 
 @pytest.fixture
 def demo(node):
-    """The demo's admin, once its day is over, with the few things that the demo lacks."""
+    """The demo's admin, after the demo has played, with a few more objects so that every page has something to show."""
     shop = ShopWorker(node.local_url)
     try:
         demo_tenant.install(shop)
@@ -79,7 +81,9 @@ def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, nod
 
 
 def walk(page, name, found):
-    """Tabs join the list as they are met. Each page gets one look, or for screenshots all four."""
+    """Opens each page, and each tab that it finds there. A page gets one theme and width, or all four for
+    screenshots.
+    """
     turns = itertools.cycle(LOOKS)
     for address in found:
         for scheme, viewport in LOOKS if SCREENSHOTS else [next(turns)]:
@@ -100,5 +104,5 @@ def walk(page, name, found):
 
 
 def shape(address):
-    """What makes a tab the same one, whichever object it is of."""
+    """A key that is equal for the same tab of different objects."""
     return re.sub(r"[?&]chat=[\w-]+|\d+", "", address)

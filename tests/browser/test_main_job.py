@@ -1,3 +1,5 @@
+"""The product's main job from start to end, in the browser and across a crash of the server."""
+
 import re
 from collections import Counter
 

@@ -1,3 +1,5 @@
+"""An operator's daily work in the browser, with the mouse and with the keyboard."""
+
 import re
 
 from playwright.sync_api import expect

@@ -1,3 +1,5 @@
+"""Deciding asks on a phone, with and without JavaScript."""
+
 from playwright.sync_api import expect
 
 from tests.dashboard.pages.people import PASSWORD, Person

@@ -1,3 +1,5 @@
+"""Removing a member or an owner, and choosing which of their keys and hooks to keep."""
+
 from playwright.sync_api import expect
 
 from handrail_server.tenants import owner_actions

@@ -1,3 +1,5 @@
+"""What a viewer sees in place of the controls that they can't use."""
+
 from playwright.sync_api import expect
 
 from tests.dashboard.pages.people import Person

@@ -7,6 +7,7 @@ from tests.support.worker import call, tool
 
 @pytest.fixture
 def boss(admin):
+    """A signed-in admin. The fixture `admin` is an actor, which can't open pages."""
     return Person(admin, "admin")
 
 

@@ -1,3 +1,4 @@
+"""The pages of notifications, schedules and hooks."""
 import re
 
 import pytest

@@ -1,4 +1,4 @@
-"""MCP servers, as an admin looks after them in the dashboard."""
+"""The pages on which an admin manages MCP servers."""
 
 from tests.dashboard.pages.form_filler import FormFiller
 from tests.dashboard.pages.people import Person, invalid_fields, page_text
@@ -40,7 +40,7 @@ def test_a_server_is_added_changed_refreshed_and_deleted(admin, outsider, api, r
     assert "No MCP servers yet" in boss.reads(boss.submits(f"{path}/delete"))
 
 
-def test_a_servers_faults_are_marked_together_and_an_edit_undoes_no_other(admin, api, remote):
+def test_a_servers_errors_are_marked_together_and_an_edit_undoes_no_other(admin, api, remote):
     boss = Person(admin, "admin")
     boss.submits("tools/servers/new", name="crm", url=remote.url)
     typed = {"name": "crm", "url": "ftp://x", "auth_header": "X-Key", "prefix": "1", "timeout_seconds": "soon"}

@@ -1,4 +1,4 @@
-"""A page's form, filled in and sent as a browser without script would."""
+"""Fills in a page's form and posts it, as a browser without JavaScript would."""
 
 from html.parser import HTMLParser
 
@@ -6,7 +6,7 @@ from tests.dashboard.pages.people import invalid_fields, page_text
 
 
 class FormFiller(HTMLParser):
-    """Of the posted forms in the page's main part."""
+    """Holds the current values of the POST forms in the page's main part."""
 
     def __init__(self, person, path, page=None):
         super().__init__()
@@ -33,7 +33,7 @@ class FormFiller(HTMLParser):
         self._select = None if tag == "select" else self._select
 
     def press(self, button, status=200, **typed):
-        """The form that comes next."""
+        """Presses a button, and returns the form of the response."""
         assert button in self.buttons
         self.values["do"] = button
         return self.send(status, **typed)

@@ -1,4 +1,4 @@
-"""Signed-in members, as Django's test client plays them."""
+"""`Person`, a signed-in member who opens pages and posts forms through Django's test client."""
 
 import html
 import re
@@ -17,7 +17,7 @@ def new_member(admin, role, password=PASSWORD):
 
 
 class Person:
-    """Paths without a leading slash are inside the tenant."""
+    """A new member with the given role. A path without a leading slash is relative to the tenant."""
 
     def __init__(self, admin, role):
         self.member = new_member(admin, role)
@@ -33,20 +33,23 @@ class Person:
         return path if path.startswith("/") else self.home + path
 
     def sees(self, path, status=200, **headers):
+        """The page's HTML."""
         response = self.client.get(self.url(path), headers=headers)
         assert response.status_code == status
         return response.text
 
     def reads(self, path, status=200):
+        """The page's text."""
         return page_text(self.sees(path, status))
 
     def submits(self, path, /, **form):
-        """Where an accepted form leads."""
+        """Posts a form that must be accepted, and returns where it redirects to."""
         response = self.client.post(self.url(path), form)
         assert response.status_code == 302, page_text(response.text)
         return response["Location"].removeprefix(self.home)
 
     def is_refused(self, path, status=422, /, **form):
+        """Posts a form that must be refused, and returns the HTML of the response."""
         response = self.client.post(self.url(path), form)
         assert response.status_code == status
         return response.text
@@ -59,5 +62,5 @@ def page_text(page):
 
 
 def invalid_fields(page):
-    """The names of the fields that are marked as wrong."""
+    """The names of the fields that are marked as invalid."""
     return re.findall(r'name="(\w+)"[^>]*aria-invalid="true"', page)

@@ -1,3 +1,5 @@
+"""The list of agents, the form and YAML editors, versions and the chat."""
+
 import re
 from html.parser import HTMLParser
 from typing import get_args

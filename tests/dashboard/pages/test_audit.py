@@ -1,3 +1,5 @@
+"""The audit log's pages and its CSV export."""
+
 import csv
 import io
 import json
@@ -11,7 +13,7 @@ from tests.runs.family import launch
 from tests.support.worker import call
 
 
-def test_decisions_of_policy_and_of_people_are_told_in_words(api, model, boss):
+def test_decisions_of_policy_and_of_people_are_described_in_words(api, model, boss):
     stopped = {"tool": "wait", "verdict": "deny", "when": [{"arg": "seconds", "op": ">", "value": 5}]}
     policy = {"rules": [stopped, {"tool": "list_agents", "verdict": "ask"}], "subagents": {"mode": "allowlist"}}
     api.send(api.agent(policy=policy))

@@ -1,3 +1,5 @@
+"""The Overview, and the checklist of a new tenant."""
+
 import re
 from datetime import timedelta
 

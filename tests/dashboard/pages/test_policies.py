@@ -1,3 +1,5 @@
+"""The policy editor, the grid of launches, the graph and Explain."""
+
 import re
 
 import pytest
@@ -153,7 +155,7 @@ def test_the_grid_the_graph_and_explain_agree(api, admin, connect, viewer):
     assert "Arguments must be valid JSON" in viewer.reads("policies/explain?agent=lead&tool=refund&arguments={")
 
 
-def test_a_crowd_of_agents_that_stand_alike_is_one_box(admin, viewer):
+def test_a_crowd_of_agents_with_the_same_arrows_is_one_box(admin, viewer):
     names = [f"worker-{n}" for n in range(20)]
     ids = [make(admin, name, subagents={"mode": "disabled"}) for name in names]
     make(admin, "lead", subagents=only(*names))
@@ -202,7 +204,7 @@ def test_a_condition_reads_money_under_every_test_and_refuses_a_number_with_two_
         assert list(refusal.value.fields) == ["value_0"], typed
 
 
-def test_every_fault_of_a_policy_is_marked_at_once_and_the_edit_is_guarded(admin, boss):
+def test_every_error_of_a_policy_is_marked_at_once_and_the_edit_is_guarded(admin, boss):
     form = FormFiller(boss, f"policies/agents/{make(admin, 'lead')}")
     assert "Settings YAML Versions Policy" in form.text
     assert "data-pending" not in form.page

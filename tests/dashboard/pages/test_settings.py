@@ -1,3 +1,5 @@
+"""Members, invitations, passwords, API keys, and the owner's list of tenants."""
+
 import re
 import secrets
 from datetime import timedelta
@@ -23,7 +25,7 @@ def email():
 
 
 def secret(person, path, **form):
-    """What the form's reply shows once."""
+    """The one-time secret in a form's response."""
     reply = person.client.post(person.url(path), form)
     shown = re.search(r'<code id="secret">(.*?)</code>', reply.text)[1]
     token = shown.rpartition("/")[2]
@@ -264,7 +266,7 @@ def test_the_owner_resets_someone_in_several_tenants_and_each_is_told(admin, out
         assert (entry.actor, entry.details) == (boss.email, {"email": viewer.email, "as_owner": True})
 
 
-def test_two_lists_on_a_page_turn_each_by_itself(boss, operator, monkeypatch):
+def test_two_lists_on_a_page_are_paged_separately(boss, operator, monkeypatch):
     monkeypatch.setattr("handrail_server.dashboard.pages.base.visit.PAGE_SIZE", 1)
     for name in ("ann", "bob"):
         boss.is_refused("settings/invitations", 200, email=f"{name}@example.com", role="viewer")

@@ -1,3 +1,5 @@
+"""Signing in and out, the lockout, sign-in links and the error pages."""
+
 import pytest
 from django.conf import settings
 from django.test import Client

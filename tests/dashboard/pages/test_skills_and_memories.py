@@ -1,3 +1,5 @@
+"""The pages of skills and of an agent's memories."""
+
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.agents.test_skills import LOGO, MAIN, REFUNDS, zipped

@@ -1,3 +1,5 @@
+"""The tool catalogue, the list of workers and web search."""
+
 import html
 import re
 

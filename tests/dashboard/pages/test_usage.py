@@ -1,3 +1,5 @@
+"""The Usage page, its CSV export and the monthly budget."""
+
 import csv
 import html
 import io
@@ -34,7 +36,7 @@ def used(admin):
     return writer
 
 
-def test_a_month_is_told_by_agent_model_and_day(viewer, boss, outsider, used):
+def test_a_month_is_broken_down_by_agent_model_and_day(viewer, boss, outsider, used):
     boss.submits("usage/budget", monthly_usd="$10")
     text = viewer.reads(MARCH)
     assert "Spend $4.00 2 unpriced calls Model calls 6" in text

@@ -1,3 +1,5 @@
+"""The pages of the vault's models and credentials."""
+
 import html
 import re
 
@@ -143,7 +145,7 @@ def test_a_credential_is_added_used_and_rotated_and_never_shown(api, admin, outs
     boss.is_refused(f"vault/credentials/{foreign.id}", 404, name="mine", secret=KEY)
 
 
-def test_every_fault_of_a_model_is_marked_at_once(admin, boss):
+def test_every_error_of_a_model_is_marked_at_once(admin, boss):
     vault_models.create_model(admin, {"name": "taken", "provider": "scripted"})
     typed = {"base_url": "ftp://x", "key": "two\nlines", "context_tokens": "lots", "input_usd_per_mtok": "1"}
     page = boss.is_refused(f"{NEW}vllm", name="taken", max_concurrency="0", **typed)

@@ -1,3 +1,5 @@
+"""File downloads: long ones, ones that fail halfway, and CSV that is safe to open."""
+
 import csv
 import io
 from decimal import Decimal

@@ -1,3 +1,5 @@
+"""Numbers and amounts of money, as people type them into forms."""
+
 import pytest
 
 from handrail_server.dashboard.pages.base.forms import parsing

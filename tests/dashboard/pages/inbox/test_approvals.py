@@ -1,3 +1,5 @@
+"""Approving, editing and denying tool calls in the inbox."""
+
 import html
 import json
 

@@ -1,3 +1,5 @@
+"""Questions, lost calls and usage limits in the inbox."""
+
 import pytest
 
 from tests.dashboard.pages.people import invalid_fields, page_text
@@ -84,7 +86,7 @@ def test_a_lost_call_can_be_failed_with_a_reason(lost_call, model, operator):
     assert "They said: Too risky" in model.finishes()[0]
 
 
-def test_several_calls_are_denied_at_once_and_the_rest_are_accounted_for(api, model, connect, ask, boss, operator):
+def test_several_calls_are_denied_at_once_and_the_rest_are_reported(api, model, connect, ask, boss, operator):
     question = ask()["id"]
     connect(tools=[tool("refund")])
     for name in ("first", "second", "third"):

@@ -1,3 +1,5 @@
+"""How a run's page shows queued runs, children, their reports and their questions."""
+
 import html
 import re
 

@@ -1,3 +1,5 @@
+"""The list of runs: filters, counts, costs, and acting on several runs at once."""
+
 import re
 from datetime import UTC, datetime
 from urllib.parse import unquote
@@ -20,7 +22,7 @@ def batch(person, path, *ids, **form):
     return page_text(reply.text)
 
 
-def test_cancelling_and_retrying_account_for_every_ticked_run(api, model, agent, ask, operator, viewer, outsider):
+def test_cancelling_and_retrying_report_on_every_ticked_run(api, model, agent, ask, operator, viewer, outsider):
     waiting, done = ask()["run_id"], api.send(agent)
     model.finishes()
     assert "viewer role can" in viewer.is_refused("runs/cancel", 403, **{f"pick-{waiting}": "on"})

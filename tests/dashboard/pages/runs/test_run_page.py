@@ -1,3 +1,5 @@
+"""A run's transcript, and starting, following up and cancelling a run."""
+
 import html
 import re
 
@@ -187,7 +189,7 @@ def test_long_lists_are_paged(api, model, agent, ask, viewer, monkeypatch):
 
 def test_the_number_of_queries_does_not_grow_with_the_data(api, model, agent, boss):
     def queries_for(path):
-        boss.sees(path)  # Stored prompts are read once, and then remembered.
+        boss.sees(path)  # Stored prompts are read once, and then cached.
         with CaptureQueriesContext(connection) as queries:
             boss.sees(path)
         return len(queries)

@@ -1,3 +1,5 @@
+"""A run's summary, timeline, tree and events, and retrying, forking and deleting it."""
+
 import html
 import json
 import re
@@ -38,7 +40,7 @@ def test_the_summary_leads_from_a_signal_to_its_event(api, model, connect, viewe
     assert re.search(r'class="event chosen".*?class="mono clip">(\w+)', events, re.DOTALL)[1] == "run_completed"
 
 
-def test_the_timeline_shrinks_a_long_wait_and_says_how_long_it_was(api, family, viewer, pass_time, monkeypatch):
+def test_the_timeline_compresses_a_long_wait_and_says_how_long_it_was(api, family, viewer, pass_time, monkeypatch):
     family.start()
     family.does("Lead", launch())
     family.does("Your part", call("ask_human", question="May I?"))
