@@ -13,7 +13,6 @@ from handrail_server.policies.schema import UsageLimits
 from handrail_server.runs import bulk
 from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.actions import base, control
-from handrail_server.runs.actions.deletion import delete_conversation as delete_conversation
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.run_start import message_with_context
