@@ -7,6 +7,8 @@ import pytest
 from handrail_server.workers.gateway.claims import Claim
 from tests.support.provider import MockProvider
 
+pytestmark = pytest.mark.database
+
 
 @pytest.fixture
 def held_claim(admin, monkeypatch):

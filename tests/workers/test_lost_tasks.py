@@ -7,6 +7,8 @@ from handrail_server.runs.models import Holder
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
+pytestmark = pytest.mark.database
+
 TOOLS = [tool("pay", side_effect=True), tool("put", side_effect=True, idempotent=True), tool("read")]
 
 

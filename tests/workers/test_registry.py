@@ -8,6 +8,8 @@ from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs.tasks.queue import ProbeWork, QueuedTask, Route
 from handrail_server.workers.gateway.registry import ConnectedWorker, WorkerRegistry
 
+pytestmark = pytest.mark.database
+
 
 def test_no_tenant_takes_the_last_tenth_of_the_hosted_worker():
     registry = WorkerRegistry()
