@@ -19,7 +19,7 @@ _QUERIES = {"ask-text": "?part=arguments"}
 """The query of each route that needs one."""
 
 
-def inside(person):
+def of_any_tenant(person):
     """The pages that every tenant has, however empty."""
     return _pages(person.client, [person.url(route) for route in _tenant_routes() if "<" not in route])
 
@@ -55,7 +55,7 @@ def of_objects(person, tenant):
     return _pages(person.client, map(person.url, paths))
 
 
-def outside(admin):
+def signed_out(admin):
     """The pages of someone who is not signed in."""
     examples = {
         "join": invitations.invite(admin, "newcomer@example.com", "viewer")[1],

@@ -1,6 +1,4 @@
-"""Opens every page and tab on the demo's data. `Browser` also fails on console errors and on requests to other
-origins.
-"""
+"""Opens every page and tab on the demo's data. A console error or a request to another origin fails the test too."""
 
 import itertools
 import os
@@ -66,9 +64,9 @@ def owner_in(admin):
 def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, node, browser):
     owner, newcomer = owner_in(demo), owner_in(admin)
     walks = [
-        ("outside", None, addresses.outside(demo)),
-        ("full", owner, addresses.as_admin_of(owner) + addresses.of_objects(owner, demo.tenant)),
-        ("empty", newcomer, addresses.as_admin_of(newcomer)),
+        ("outside", None, addresses.signed_out(demo)),
+        ("full", owner, addresses.of_any_tenant(owner) + addresses.of_objects(owner, demo.tenant)),
+        ("empty", newcomer, addresses.of_any_tenant(newcomer)),
     ]
 
     faults = []
@@ -81,9 +79,7 @@ def test_no_page_has_a_grave_accessibility_fault_or_is_too_wide(admin, demo, nod
 
 
 def walk(page, name, found):
-    """Opens each page, and each tab that it finds there. A page gets one theme and width, or all four for
-    screenshots.
-    """
+    """Opens each page, and each tab that it finds there, in one theme and width. Screenshots are taken in all four."""
     turns = itertools.cycle(LOOKS)
     for address in found:
         for scheme, viewport in LOOKS if SCREENSHOTS else [next(turns)]:

@@ -1,3 +1,5 @@
+"""The routes outside any tenant, such as signing in."""
+
 from django.urls import path
 
 from handrail_server.dashboard.pages.accounts.views import links, oidc, own_account, sign_in

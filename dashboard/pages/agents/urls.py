@@ -1,3 +1,5 @@
+"""The routes of agents."""
+
 from django.urls import path
 
 from handrail_server.dashboard.pages.agents import chat, views

@@ -1,3 +1,5 @@
+"""The routes of the audit log."""
+
 from django.urls import path
 
 from handrail_server.dashboard.pages.audit import views

@@ -31,6 +31,7 @@ def open_asks(visit: Visit) -> dict[str, Any]:
     )
     decides = visit.actor.may(Permission.OPERATE)
     shown, count, others = Q(id=0), 0, 0
+    # Asks are counted by their kind and approvers, so that each combination is checked only once.
     for kind, approvers_json, size in asks.order_by().values_list("kind", "approvers_json").annotate(size=Count("id")):
         if decides and not _can_decide(visit.actor, kind, json.loads(approvers_json)):
             others += size
@@ -86,6 +87,8 @@ class ChecklistStep(NamedTuple):
 
 
 def checklist(visit: Visit, presence: Presence) -> dict[str, Any]:
+    """The three steps to a first run, and the next one that isn't done."""
+
     def step(title: str, advice: str, label: str, route: str, is_done: bool, needed: Permission) -> ChecklistStep:
         return ChecklistStep(title, advice, label, visit.url(route), is_done, visit.disabled_reason(needed))
 

@@ -39,9 +39,8 @@ class OneTimeSecret:
 
 
 def link_secret(heading: str, advice: str, path: str) -> OneTimeSecret:
-    return OneTimeSecret(
-        heading, f"{advice} Handrail doesn't e-mail the link, and won't show it again.", path, is_path=True
-    )
+    advice += " Handrail doesn't e-mail it, and won't show it again."
+    return OneTimeSecret(heading, advice, path, is_path=True)
 
 
 def reset_secret(email: str, token: str) -> OneTimeSecret:

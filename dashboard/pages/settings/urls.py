@@ -1,3 +1,5 @@
+"""The routes of the Settings tabs Account, Members, API keys and Retention."""
+
 from django.urls import path
 
 from handrail_server.dashboard.pages.accounts.views import own_account

@@ -1,3 +1,5 @@
+"""The routes of tools, workers, MCP servers and web search."""
+
 from django.urls import path
 
 from handrail_server.dashboard.pages.base.tenant_view import TenantView

@@ -81,9 +81,8 @@ class FieldErrors:
         """
         if self.read(reader, data) is None:
             invalid_keys = {key.partition(".")[0] for key in self.fields}
-            self.read(
-                reader, {**placeholders, **{key: value for key, value in data.items() if key not in invalid_keys}}
-            )
+            valid = {key: value for key, value in data.items() if key not in invalid_keys}
+            self.read(reader, {**placeholders, **valid})
 
     def raise_if_any(self) -> None:
         if self.fields:

@@ -35,6 +35,7 @@ class ApprovalForm:
     draft: Draft
     """Its value `arguments` is the call's own until someone edits it."""
     is_typed: bool
+    """Whether `arguments` has been edited."""
     opened: str
     """Which panel is open: `edit`, `deny`, or none."""
     changes: list[Change]
@@ -78,18 +79,19 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
 
     refresh_approvers([ask])
     draft = visit.draft.of(f"ask-{ask.id}")
+    edited = ask.edited_arguments
     return ShownAsk(
-        ask,
-        prose(ask.question, url("question"), is_markdown=True),
-        show_arguments(ask.arguments, url("arguments")) if ask.tool else None,
-        [] if ask.edited_arguments is None or not ask.tool else show_changes(ask.arguments, ask.edited_arguments),
-        prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
-        _describe_approvers(ask),
-        find_asking_rule(visit, ask) if ask.kind == "approval" else None,
-        _approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
-        _show_limit(ask, draft) if ask.kind == "limit" else None,
-        draft,
-        _why_cannot_decide(visit.actor, ask),
+        row=ask,
+        question=prose(ask.question, url("question"), is_markdown=True),
+        arguments=show_arguments(ask.arguments, url("arguments")) if ask.tool else None,
+        edits=show_changes(ask.arguments, edited) if ask.tool and edited is not None else [],
+        answer=prose(ask.answer, url("answer"), is_markdown=False) if ask.answer else None,
+        approvers=_describe_approvers(ask),
+        asking_rule=find_asking_rule(visit, ask) if ask.kind == "approval" else None,
+        approval=_approval_form(ask, draft) if ask.kind == "approval" and ask.status == "open" else None,
+        limit=_show_limit(ask, draft) if ask.kind == "limit" else None,
+        draft=draft,
+        disabled_reason=_why_cannot_decide(visit.actor, ask),
     )
 
 

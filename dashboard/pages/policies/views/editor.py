@@ -51,9 +51,11 @@ _NOT_FOR_INSTALLATION = {"mode": "allowlist", "on_limit": "ask"}
 
 
 class ShownRule(NamedTuple):
+    """A closed rule in words: the calls that it matches, and options such as its approvers."""
+
     verdict: str
     calls: str
-    terms: list[str]
+    options: list[str]
     warnings: list[str]
 
 
@@ -145,16 +147,17 @@ def _editor_page(
         draft = Draft(_FORM, policy_form.fields_of(policy) | {"digest": policy_digest(policy), "since": since})
     rules: list[ShownRule | None] = [_show_rule(rule, linter) for rule in policy_form.closed_rules(draft.values)]
     if (opened := policy_form.open_rule_index(draft.values)) is not None:
-        rules.insert(opened, None)
+        rules.insert(opened, None)  # The template shows the open rule's fields here.
     conditions = len(rule_form.conditions_in(draft.values))
-    step, _, number = draft.values.get("do", "").partition(":")
+    pressed, _, number = draft.values.get("do", "").partition(":")
     shown = {
         "draft": draft,
         "rules": rules,
         "conditions": [(f"arg_{index}", f"op_{index}", f"value_{index}") for index in range(conditions)],
         "may_add_condition": conditions < rule_form.MAX_CONDITIONS,
-        "step": "" if draft.errors or draft.problem else step,
-        "step_at": min(number_or_zero(number), len(rules) - 1),
+        # The template moves the focus to where the pressed button took effect.
+        "pressed": "" if draft.errors or draft.problem else pressed,
+        "pressed_index": min(number_or_zero(number), len(rules) - 1),
         "has_installation_policy": config.installation.policy != OPEN_POLICY,
         "tool_names": [*tools, "*", "@read_only", "@side_effect"],
         "allowlist": [(each, draft.values.get(f"allowed_{each.id}")) for each in config.agents_by_name.values()],
@@ -170,6 +173,7 @@ def _handle_button(
     save: Callable[[dict[str, Any]], object],
     on_conflict: Callable[[dict[str, str], PolicyConflict], PolicyDraft],
 ) -> Redirect | Redisplay:
+    """Shows the form again after an editing button or Preview, and stores the policy after Save."""
     button, fields = form["do"], dict(form)
     try:
         if button not in ("preview", "save"):
