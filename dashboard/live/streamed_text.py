@@ -8,7 +8,7 @@ from handrail_server.dashboard.pages.base.responses import StreamedCall
 from handrail_server.dashboard.pages.components import markdown
 from handrail_server.tenants.base.pubsub import TextDelta
 
-TEMPLATE = "run/stream.html"
+TEMPLATE = "runs/transcript/streamed_text.html"
 
 
 class StreamedText:

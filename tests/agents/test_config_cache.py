@@ -1,9 +1,13 @@
 """A node's cached configuration follows changes to agents, and parses no more than it must."""
 
+import pytest
+
 from handrail_server.agents import actions
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.models import Agent
 from handrail_server.tenants.base import pubsub
+
+pytestmark = pytest.mark.database
 
 
 def test_a_reload_parses_only_the_agents_that_changed(admin):

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
 from django.db import transaction
 
 from handrail_server.agents import actions
 from handrail_server.agents.memory import actions as memory_actions
 from tests.runs.family import Family, launch, offered, results
 from tests.support.worker import call
+
+pytestmark = pytest.mark.database
 
 NOTES = {
     "Invoices": "Ada wants her invoices sent to ada@example.com, as PDF.",

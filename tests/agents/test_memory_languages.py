@@ -2,12 +2,15 @@
 
 import importlib
 
+import pytest
 from django.apps import apps
 from django.db import connection
 
 from handrail_server.agents import actions
 from handrail_server.agents.memory import actions as memory_actions
 from handrail_server.agents.models import Memory
+
+pytestmark = pytest.mark.database
 
 SEARCHES = {
     # The query, the note that it must find first, and newer notes that look alike without their marks or spaces.

@@ -17,6 +17,8 @@ from handrail_server.workers.hosted.mcp.service import McpService
 from tests.support.waiting import until
 from tests.support.worker import call
 
+pytestmark = pytest.mark.database
+
 OPEN, READ = call("open", url="the page"), call("read")
 LOST = "[The session with the MCP server 'crm' was lost"
 

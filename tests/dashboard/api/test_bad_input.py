@@ -9,6 +9,8 @@ from handrail_server.agents import actions
 from tests.access.route import each
 from tests.access.table import REST
 
+pytestmark = pytest.mark.database
+
 NOT_JSON_OBJECTS = [
     (b'{"name": ', 400, "not valid JSON"),
     (b'{"name": NaN}', 400, "not a finite number"),

@@ -12,6 +12,8 @@ from websockets.sync.client import connect
 
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.database
+
 
 def test_a_sender_that_hangs_up_without_waiting_for_the_reply_is_still_served(api):
     hook, server = api.post("/hooks", agent_id=api.agent(), name="in")["path"], urlsplit(api.url)

@@ -247,6 +247,7 @@ def writes_held_up(server):
 
 
 @tries("queued_inputs")
+@pytest.mark.database
 def test_the_inputs_that_wait_for_the_database(server, api):
     path, most = f"/agents/{api.agent()}/messages", LIMITS.queued_inputs
     with ThreadPoolExecutor(8 * most) as senders:
