@@ -92,6 +92,11 @@ def test_a_charset_is_decided_as_a_browser_would(body, label, text):
     assert decode(body, f"text/html; charset={label}" if label else "text/html") == text
 
 
+def test_json_that_quotes_a_meta_tag_is_not_decoded_by_it():
+    text = '{"page": "<meta charset=koi8-r>café"}'
+    assert decode(text.encode(), "application/json") == text
+
+
 def test_the_charset_in_the_header_is_used(fetch):
     assert fetch(typed("café".encode("mac-roman"), "text/plain; charset=macintosh")) == "café"
 

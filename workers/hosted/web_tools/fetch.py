@@ -60,6 +60,8 @@ async def fetch(
 
 def decode(body: bytes, content_type: str) -> str:
     """Decode a page as a browser would: by its byte order mark, its header, its meta tag, or its content."""
+    if "json" in content_type.lower() and "charset" not in content_type.lower():
+        content_type += "; charset=utf-8"  # JSON is UTF-8, even if it quotes a page's meta tag.
     _, text = html_to_unicode(content_type, body)
     return text.removesuffix("\ufffd")  # Cutting a download short can split its last character.
 
