@@ -1,4 +1,7 @@
-"""The one schema of an agent, for REST, the editor and the engine."""
+"""`Definition`: the schema of an agent's settings, which REST, agent files, the editor and the engine all use.
+
+The classes' docstrings are published in the OpenAPI document and in `docs/agent-file.schema.json`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,11 +18,12 @@ from handrail_server.policies.tool_patterns import ToolPattern, matches_tool
 from handrail_server.tenants.base.schemas import Name, StrictSchema
 
 SYNONYMS = {"purpose": "description", "instructions": "system_prompt"}
-"""Other names under which a key is read."""
+"""Other names that are accepted for a key of the definition."""
 
 NEVER_PASSED_ON = ("create_agent", "remove_agent", "delegate")
+"""An agent that a model created never gets these tools, so it can't create agents in turn."""
 _FAMILY_TOOLS = ("send", "ask_parent", "finish", "status", "wait_agents", "answer_agent", "cancel_agent")
-"""They reach only an agent's own parent and children, so a created agent always has them."""
+"""These tools reach only an agent's own parent and children, so a created agent always has them."""
 
 
 class ModelSettings(StrictSchema):
@@ -33,7 +37,7 @@ class ModelSettings(StrictSchema):
     parallel_tool_calls: bool | None = None
     thinking: Literal[True, False, "minimal", "low", "medium", "high"] | None = None
     timeout: Annotated[float, Field(gt=0, le=3600)] | None = None
-    """Seconds for one whole attempt."""
+    """In seconds, for one whole attempt."""
 
 
 class Retry(StrictSchema):
@@ -47,7 +51,7 @@ class Retry(StrictSchema):
 
 
 class DynamicAgents(StrictSchema):
-    """What the agents that this one creates may have."""
+    """Limits on the agents that this agent creates while it runs."""
 
     allowed_models: list[Name] = []
     allowed_tools: list[ToolPattern] = []
@@ -58,23 +62,30 @@ class Children(StrictSchema):
     at_turn_end: Literal["wait", "cancel"] = "wait"
     max_result_chars: Annotated[int, Field(ge=1, le=100_000)] = 2000
     contain_errors: bool = True
+    """If false, the failure of a child also fails this agent's run."""
     cancel_grace_seconds: Annotated[float, Field(ge=0, le=3600)] = 5
 
 
 class AsChild(StrictSchema):
     completion: Literal["text", "finish"] = "text"
+    """With `finish`, only that tool delivers a result. With `text`, a plain reply does too."""
     preferred_mode: Literal["sync", "background"] | None = None
     can_ask_parent: bool = True
     max_questions: Annotated[int, Field(ge=0)] | None = None
     ask_timeout_seconds: Annotated[float, Field(ge=1, le=365 * 86_400)] = 300
     on_failure: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
+    """What the parent reads in place of the error, if this agent's run fails."""
+
+    @property
+    def limits_questions(self) -> bool:
+        return self.max_questions is not None or self.ask_timeout_seconds != AsChild().ask_timeout_seconds
 
 
 class Compaction(StrictSchema):
-    """Left out, the sizes scale with the model's window."""
+    """Shortens a long history. A size that is left out is chosen to fit the model's context window."""
 
     start_at: Annotated[float, Field(ge=0.1, le=0.95)] = 0.8
-    """The share of the window at which it starts."""
+    """Compaction starts when a request would fill this share of the window."""
     tail_tokens: Annotated[int, Field(ge=0, le=10_000_000)] | None = None
     """How much of the latest history stays exact."""
     summary_tokens: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
@@ -94,11 +105,12 @@ class CompactionRules:
 
 
 def is_plain_name(pattern: str) -> bool:
+    """Whether the tool pattern is just a name, and neither a glob nor a group."""
     return not pattern.startswith("@") and "*" not in pattern and "?" not in pattern
 
 
 def matcher_for(patterns: Iterable[str]) -> Callable[[Tool], bool]:
-    """Says whether any of the patterns names a tool, at a cost that doesn't grow with the number of plain names."""
+    """Returns a test of whether any pattern matches a tool. Many plain names cost it no more than one."""
     plain = set(filter(is_plain_name, patterns := set(patterns)))
     others = patterns - plain
     return lambda tool: tool.name in plain or any(matches_tool(pattern, tool) for pattern in others)
@@ -115,6 +127,7 @@ class Definition(StrictSchema):
     max_steps: Annotated[int, Field(ge=1, le=10_000)] = 50
     tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[Annotated[str, Field(pattern=f"^{TOOL_NAME}$")], str] = {}
+    """Replaces the descriptions that the model sees, by tool name."""
     side_effects: Literal["in_order", "parallel"] = "in_order"
     output_schema: dict[str, Any] | None = None
     delegation: Literal["default", "persisted", "persisted_and_oneshot", "oneshot_only"] = "default"
@@ -124,61 +137,68 @@ class Definition(StrictSchema):
     retry: Retry = Retry()
     compaction: Compaction | None = None
     skills: Annotated[list[Name], Field(max_length=500)] = []
-    """Names, or `*` for all of the tenant's."""
+    """The names of the agent's skills, or `*` for all of the tenant's."""
     memory: bool = False
     web: bool = False
     extra: dict[str, Any] = {}
+    """The user's own data. Handrail only stores it."""
     norns_config: Annotated[RawNornsConfig | None, Field(alias="model_config")] = None
+    """Written as `model_config`, a name that pydantic reserves. See `agents.norns_config`."""
 
     @model_validator(mode="after")
-    def _can_take_effect(self) -> "Definition":
-        dynamic, as_child, mode = self.dynamic, self.as_child, f"with delegation: {self.delegation}"
+    def _reject_settings_without_effect(self) -> "Definition":
+        dynamic, mode = self.dynamic, f"with delegation: {self.delegation}"
         if self.delegation == "default" and dynamic != DynamicAgents():
             raise ValueError(f"dynamic has no effect {mode}, which makes no agents")
         if self.delegation == "oneshot_only" and dynamic.max_agents != DynamicAgents().max_agents:
             raise ValueError(f"dynamic.max_agents has no effect {mode}, which keeps no agents")
-        default, questions = AsChild(), {"max_questions", "ask_timeout_seconds"}
-        limits_questions = as_child.model_dump(include=questions) != default.model_dump(include=questions)
-        launcher = "delegate" if "oneshot" in self.delegation else "launch_agent"
+        self._require_tools_for_settings()
+        if self.as_child.limits_questions and not self.as_child.can_ask_parent:
+            raise ValueError("a limit on questions has no effect without as_child.can_ask_parent")
+        equips_agents = dynamic.allowed_models or dynamic.allowed_tools
+        if self.delegation == "persisted" and dynamic.max_agents == 0 and equips_agents:
+            raise ValueError("dynamic's models and tools have no effect with max_agents: 0")
+        self._require_tools_to_pass_on()
+        return self
+
+    def _require_tools_for_settings(self) -> None:
+        """Some settings work only through a built-in tool, which `tools` must then include."""
+        delegation, is_oneshot = f"delegation: {self.delegation}", "oneshot" in self.delegation
         for tool, is_needed, setting in (
-            ("create_agent", self.creates_agents, f"delegation: {self.delegation}"),
-            ("launch_agent", self.creates_agents, f"delegation: {self.delegation}"),
-            ("delegate", "oneshot" in self.delegation, f"delegation: {self.delegation}"),
-            ("finish", as_child.completion == "finish", "as_child.completion: finish"),
+            ("create_agent", self.creates_agents, delegation),
+            ("launch_agent", self.creates_agents, delegation),
+            ("delegate", is_oneshot, delegation),
+            ("finish", self.as_child.completion == "finish", "as_child.completion: finish"),
             ("skill", bool(self.skills), "skills"),
             ("memory_recall", self.memory, "memory"),
-            ("ask_parent", limits_questions, "a limit on questions"),
-            (launcher, self.children != Children(), "a setting under children"),
+            ("ask_parent", self.as_child.limits_questions, "a limit on questions"),
+            ("delegate" if is_oneshot else "launch_agent", self.children != Children(), "a setting under children"),
         ):
             if is_needed and not self.wants(Tool(tool)):
                 raise ValueError(f"{setting} needs {tool} among the agent's tools")
         if self.web and not any(map(self.wants, WEB_TOOLS.values())):
             raise ValueError("web needs web_fetch or web_search among the agent's tools")
-        if limits_questions and not as_child.can_ask_parent:
-            raise ValueError("a limit on questions has no effect without as_child.can_ask_parent")
-        if (
-            self.delegation == "persisted"
-            and dynamic.max_agents == 0
-            and (dynamic.allowed_models or dynamic.allowed_tools)
-        ):
-            raise ValueError("dynamic's models and tools have no effect with max_agents: 0")
-        wants = matcher_for(self.tools if dynamic.allowed_tools else ())
-        for name in (pattern for pattern in dynamic.allowed_tools if pattern.replace("-", "_").isidentifier()):
+
+    def _require_tools_to_pass_on(self) -> None:
+        """An agent can give the agents that it creates only tools that it has itself."""
+        patterns = self.dynamic.allowed_tools
+        wants = matcher_for(self.tools if patterns else ())
+        for name in (pattern for pattern in patterns if pattern.replace("-", "_").isidentifier()):
             if name in NEVER_PASSED_ON or not any(wants(Tool(name, side_effect=each)) for each in (True, False)):
                 raise ValueError(f"dynamic.allowed_tools has {name}, which this agent could never pass on")
-        return self
 
     @property
     def is_served(self) -> bool:
-        """Whether its model stands for a whole agent, which a worker runs."""
+        """Whether the agent's model is a served agent: a whole agent that a worker runs as one task."""
         return (self.model or "").startswith(SERVED_AGENT)
 
     @property
     def creates_agents(self) -> bool:
+        """Whether the agent may create agents that last for the conversation."""
         return self.delegation in ("persisted", "persisted_and_oneshot")
 
     def for_created_agent(self, name: str, instructions: str, tools: tuple[str, ...]) -> "Definition":
-        """Its creator's settings, with its own prompt and tools. It makes no agents in turn."""
+        """The definition of an agent that this one creates: the same settings, with its own prompt and tools."""
         as_child = self.as_child.model_copy(update={"completion": "text", "on_failure": None})
         own = {"name": name, "system_prompt": instructions, "tools": [*tools, *_FAMILY_TOOLS], "as_child": as_child}
         return self.model_copy(update=own | {"delegation": "default", "output_schema": None})
@@ -212,6 +232,7 @@ class Definition(StrictSchema):
         return self._norns.allows_catalogue_tool(name)
 
     def wants(self, tool: Tool) -> bool:
+        """Whether `tools` includes the tool."""
         return any(matches_tool(pattern, tool) for pattern in self.tools)
 
     @cached_property

@@ -1,7 +1,8 @@
-"""A rule's tests on a call's arguments.
+"""The conditions of a rule's `when`, which test the arguments of a call.
 
-A test is true, false, or None if it can't be told. None counts against the call: an ask or deny rule matches, and an
-allow rule doesn't. A tool may convert `"10115"` to 10115 or back, so values of two types are never simply unequal.
+A condition is true, false, or None if it is undecidable. None counts against the call: an ask or deny rule then
+matches, and an allow rule doesn't. A tool may convert `"10115"` to 10115 or back, so comparing values of different
+types is undecidable, not false.
 """
 
 import operator
@@ -13,14 +14,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from handrail_server.policies.regex import Regex
+from handrail_server.policies.regex.matcher import Regex
 from handrail_server.tenants.base.schemas import StrictSchema
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 MISSING: Any = object()
 
 _MAX_SEARCH_STEPS = 1_000_000_000
-"""A search holds the interpreter's lock. The engine refuses such a call sooner, so this binds explain and what-if."""
+"""A longer search is undecidable, because it would hold the interpreter's lock for too long.
+
+The engine refuses such a call before this applies. So this limit matters only for explain and what-if.
+"""
 MAX_NUMBER_CHARS = 4300
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
 _WORDS: dict[str, int | None] = {
@@ -28,16 +32,17 @@ _WORDS: dict[str, int | None] = {
     **dict.fromkeys(("false", "f", "no", "n", "off"), 0),
     **dict.fromkeys(("", "null", "none"), None),
 }
+"""The texts that a lenient tool could read as true, false or null."""
 
 
 class Condition(StrictSchema):
     arg: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
-    """A dotted path. A number picks from a list."""
+    """A dotted path into the arguments. A number in it is an index into a list."""
     op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "matches"]
     value: Any
 
     @model_validator(mode="after")
-    def _can_hold(self) -> "Condition":
+    def _value_fits_operator(self) -> "Condition":
         if self.op in ORDERINGS and _kind(self.value) is not float:
             raise ValueError(f"{self.op} needs a number as its value")
         if self.op == "in" and not (isinstance(self.value, list) and self.value):
@@ -48,12 +53,12 @@ class Condition(StrictSchema):
 
     @cached_property
     def regex(self) -> Regex:
-        """Of `matches`."""
+        """Only for the operator `matches`."""
         return Regex(self.value)
 
     @cached_property
     def nested_values(self) -> int:
-        """How many values inside lists and objects a call may be compared with, one by one."""
+        """How many values inside lists and objects an argument may have to be compared with, one by one."""
         level = [each for each in (self.value if self.op == "in" else [self.value]) if isinstance(each, list | dict)]
         count = len(level)
         while level := [
@@ -66,7 +71,7 @@ class Condition(StrictSchema):
         return count
 
     def find(self, arguments: dict[str, Any]) -> Any:
-        """The argument that this tests, or MISSING."""
+        """The argument that this condition tests, or MISSING."""
         found: Any = arguments
         for key in self.arg.split("."):
             if isinstance(found, dict) and key in found:
@@ -78,13 +83,14 @@ class Condition(StrictSchema):
         return found
 
     def holds(self, arguments: dict[str, Any]) -> bool | None:
-        """None if that can't be told, because the argument is missing or of another type than the value."""
+        """None if that is undecidable, because the argument is missing or has another type than the value."""
         if (found := self.find(arguments)) is MISSING:
             return None
         if self.op == "matches":
             return self._search(found) if isinstance(found, str) else None
         if (result := self._compare(found)) is None and (number := _too_exact_for_a_float(found)) is not None:
-            # The engine passes such a number on as text. It may clear a call, but text never meets an allow rule.
+            # The engine passes such a number on as text. Read as a number, it can show that the condition is false,
+            # which spares the call an ask or deny rule. But text never satisfies an allow rule on a number.
             return False if self._compare(number) is False else None
         return result
 
@@ -95,7 +101,7 @@ class Condition(StrictSchema):
 
     def _compare(self, found: Any) -> bool | None:
         if self.op == "in":
-            return self._choices.contain(found)
+            return self._choices.contains(found)
         if self.op in ORDERINGS:
             return bool(ORDERINGS[self.op](_exact(found), _exact(self.value))) if _kind(found) is float else None
         return None if (equal := _equal(found, self.value)) is None else equal != (self.op == "!=")
@@ -106,7 +112,7 @@ class Condition(StrictSchema):
 
 
 class _Choices:
-    """The list of `in`, indexed so that a long one costs a call no more than a short one."""
+    """The list of an `in` condition, indexed so that a long list costs a call no more than a short one."""
 
     def __init__(self, values: list[Any]) -> None:
         self._containers = [value for value in values if isinstance(value, list | dict)]
@@ -116,11 +122,16 @@ class _Choices:
             self._exact.setdefault(_kind(value), set()).add(_exact(value))
             self._converted.setdefault(_kind(value), set()).add(_converted(value))
 
-    def contain(self, found: Any) -> bool | None:
-        """In a list of several types, `"10115"` may be the 10115, but `"80331"` is none of them."""
+    def contains(self, found: Any) -> bool | None:
+        """None if a conversion of types could make it equal a choice.
+
+        In `[10115, "Berlin"]`, the text `"10115"` is undecidable, but `"80331"` is surely not among the choices.
+        """
         results = [_equal(found, value) for value in self._containers]
         if isinstance(found, list | dict):
-            return True if True in results else None if self._exact or None in results else False
+            if True in results:
+                return True
+            return None if self._exact or None in results else False
         kind = _kind(found)
         if _exact(found) in self._exact.get(kind, ()):
             return True
@@ -134,11 +145,12 @@ class _Choices:
 
 
 def _kind(value: Any) -> type:
+    """The value's type, with all kinds of number counted as `float`."""
     return float if type(value) in (int, Decimal) else type(value)
 
 
 def _exact(value: Any) -> Any:
-    """A float counts as the digits that were written, so 1e23 equals 100000000000000000000000."""
+    """A float counts as the digits that were written, so that 1e23 equals 100000000000000000000000."""
     return Decimal(repr(value)) if isinstance(value, float) else value
 
 
@@ -147,7 +159,7 @@ def _converted(value: Any) -> Any:
     if not isinstance(value, str):
         return _exact(value)
     if len(value) > MAX_NUMBER_CHARS:
-        return MISSING  # Too long to read for each condition, so it might be anything.
+        return MISSING  # Too long to parse for each condition, so it could be any number.
     if (word := value.strip()).lower() in _WORDS:
         return _WORDS[word.lower()]
     try:
@@ -158,12 +170,12 @@ def _converted(value: Any) -> Any:
 
 
 def is_exact_as_float(number: str) -> bool:
-    """Whether a float keeps all of its digits."""
+    """Whether a float keeps all digits of the number."""
     return bool(Decimal(number) == _exact(float(number)))
 
 
 def plain_number(word: str) -> int | float | None:
-    """The number, if reading the word as one loses nothing. `01067`, `+49`, `1.10` and `1e3` may be names."""
+    """The word as a number, if that loses nothing. Otherwise None: `01067`, `+49`, `1.10` and `1e3` may be names."""
     if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", word):
         return int(word)
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,99})\.(0|[0-9]{0,99}[1-9])", word):
@@ -173,6 +185,7 @@ def plain_number(word: str) -> int | float | None:
 
 
 def _too_exact_for_a_float(value: Any) -> Decimal | None:
+    """The number in a text, if it is one that the engine would have passed on as text to keep its digits."""
     if isinstance(value, str) and len(value) <= MAX_NUMBER_CHARS and _JSON_NUMBER.fullmatch(value):
         return None if is_exact_as_float(value) or value.isdecimal() else Decimal(value)
     return None
@@ -189,5 +202,6 @@ def _equal(found: Any, value: Any) -> bool | None:
 
 
 def _all(results: Iterable[bool | None]) -> bool | None:
+    """`all` with three values: false if any is false, else undecidable if any is undecidable."""
     seen = set(results)
     return False if False in seen else None if None in seen else True

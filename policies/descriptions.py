@@ -1,4 +1,7 @@
-"""Policies in words. They are read as JSON, which is how the audit log and workers hand them over."""
+"""Describes rules, and changes to a policy, in words.
+
+These functions take a policy as JSON data, because that is how the audit log and workers provide it.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -23,7 +26,7 @@ LABELS = {
 
 
 class Change(NamedTuple):
-    """An empty `before` is something added, and an empty `after` something taken away."""
+    """One difference between two policies. `before` is empty for an addition, and `after` for a removal."""
 
     label: str
     before: str
@@ -31,11 +34,12 @@ class Change(NamedTuple):
 
 
 def format_duration(seconds: int) -> str:
+    """In the largest unit that gives a whole number, such as `90m` or `2d`."""
     return next(f"{seconds // size}{unit}" for unit, size in TIME_UNITS.items() if seconds % size == 0)
 
 
 def describe_calls(rule: Mapping[str, Any]) -> str:
-    """Which calls a rule matches."""
+    """Says which calls a rule matches."""
     words = [rule["tool"]]
     if rule.get("except"):
         words.append(f"except {', '.join(rule['except'])}")
@@ -48,29 +52,32 @@ def describe_calls(rule: Mapping[str, Any]) -> str:
 
 
 def describe_options(rule: Mapping[str, Any]) -> list[str]:
-    terms = [f"approved by {' or '.join(rule['approvers'])}"] if rule.get("approvers") else []
+    """Says who approves, the time limits of an approval, and what happens to a lost call."""
+    options = [f"approved by {' or '.join(rule['approvers'])}"] if rule.get("approvers") else []
     for key, words in (("expires_after", "expires after"), ("valid_for", "valid for")):
         if rule.get(key):
-            terms.append(f"{words} {format_duration(rule[key])}")
-    return [*terms, f"{rule['when_lost']} when lost"] if rule.get("when_lost") else terms
+            options.append(f"{words} {format_duration(rule[key])}")
+    return [*options, f"{rule['when_lost']} when lost"] if rule.get("when_lost") else options
 
 
 def describe_rule(rule: Mapping[str, Any]) -> str:
     return "; ".join([f"{rule['verdict']} {describe_calls(rule)}", *describe_options(rule)])
 
 
-def changes_between(was: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
-    """The order of rules means nothing, so neither does a change of it."""
-    old, new = (Counter(map(describe_rule, policy.get("rules", ()))) for policy in (was, now))
+def changes_between(old_policy: Mapping[str, Any], new_policy: Mapping[str, Any]) -> list[Change]:
+    """The order of rules has no effect, so a new order is not reported as a change."""
+    old, new = (Counter(map(describe_rule, policy.get("rules", ()))) for policy in (old_policy, new_policy))
     changes = [Change("Rule", words, "") for words in (old - new).elements()]
     changes += [Change("Rule", "", words) for words in (new - old).elements()]
-    before, after = dict(_settings(was)), dict(_settings(now))
-    listed, lists = before.pop("allowed_agents", []), after.pop("allowed_agents", [])
+    before, after = dict(_settings(old_policy)), dict(_settings(new_policy))
+    old_allowlist, new_allowlist = before.pop("allowed_agents", []), after.pop("allowed_agents", [])
     for key in before | after:
-        if before.get(key) != after.get(key):
-            changes.append(Change(LABELS.get(key, key), _in_words(before.get(key)), _in_words(after.get(key))))
-    gone, come = (", ".join(sorted(set(a) - set(b))) for a, b in ((listed, lists), (lists, listed)))
-    return [*changes, Change(LABELS["allowed_agents"], gone, come)] if gone or come else changes
+        old_value, new_value = before.get(key), after.get(key)
+        if old_value != new_value:
+            changes.append(Change(LABELS.get(key, key), _describe_value(old_value), _describe_value(new_value)))
+    removed = ", ".join(sorted(set(old_allowlist) - set(new_allowlist)))
+    added = ", ".join(sorted(set(new_allowlist) - set(old_allowlist)))
+    return [*changes, Change(LABELS["allowed_agents"], removed, added)] if removed or added else changes
 
 
 def _settings(policy: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -79,7 +86,7 @@ def _settings(policy: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from policy.get("limits", {}).items()
 
 
-def _in_words(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,4 +1,8 @@
-"""May this run make that call? The ruling keeps each layer's reasons, so that it can be explained."""
+"""Evaluates the policies of a run for one tool call: allow it, ask for approval, or deny it.
+
+In each layer, all matching rules count, or the layer's `otherwise` if none matches. The strictest verdict of all layers
+wins. The decision keeps every reason, so that it can be explained.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,19 +15,20 @@ from handrail_server.policies.stack import PolicyStack
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 CallsMade = Sequence[tuple[Tool, int]]
-"""How often each tool was called before, for rules with `after_calls`."""
+"""How often each tool was called before. Rules with `after_calls` read this."""
 
 
 @dataclass(frozen=True)
 class VerdictReason:
-    """One reason for a verdict: a rule that matched, a layer's `otherwise`, or the tool's own demand."""
+    """One reason for a verdict: a matching rule, a layer's `otherwise`, or one of Handrail's own precautions."""
 
     layer: str
     verdict: Verdict
     rule: Rule | None = None
     number: int | None = None
-    """The rule's place in its policy, from 1."""
+    """The rule's position in its policy, from 1."""
     may_loosen: bool = False
+    """Whether this rule may lift a cautious default: it is an admin's rule for this run, about the tenant's tool."""
 
     def __str__(self) -> str:
         if self.layer == "tool":
@@ -43,7 +48,7 @@ _MEMORY_DEFAULT = VerdictReason("default", "ask")
 @dataclass(frozen=True)
 class PolicyDecision:
     reasons: tuple[VerdictReason, ...]
-    """Strictest first. The first decides."""
+    """The strictest comes first, and decides."""
 
     @property
     def verdict(self) -> Verdict:
@@ -64,70 +69,79 @@ class PolicyDecision:
 
     @property
     def when_lost(self) -> WhenLost | None:
-        wishes = {(ground.rule.when_lost, ground.may_loosen) for ground in self.reasons if ground.rule}
-        if careful := {wish for wish, _ in wishes} & {"fail", "ask"}:
-            return "fail" if "fail" in careful else "ask"
-        return "retry" if ("retry", True) in wishes else None
+        """The most cautious `when_lost` of the matching rules. None if they leave it to the tool's flags."""
+        settings = {(reason.rule.when_lost, reason.may_loosen) for reason in self.reasons if reason.rule}
+        if cautious := {setting for setting, _ in settings} & {"fail", "ask"}:
+            return "fail" if "fail" in cautious else "ask"
+        return "retry" if ("retry", True) in settings else None
 
     @property
     def _rules(self) -> list[Rule]:
-        return [ground.rule for ground in self.reasons if ground.rule]
+        return [reason.rule for reason in self.reasons if reason.rule]
 
 
 def is_approver(lists: Iterable[Sequence[str]], name: str, role: str) -> bool:
-    """An admin can do what an operator can. A rule that names only members admits no role.
+    """Whether the person or key is on each of the lists, by name or by role. An admin also counts as an operator.
 
-    `owner` is an owner's key, whose name no member and no tenant's key can have.
+    The entry `owner` means an owner's key. No member and no tenant's key can have a name that begins with `owner:`.
     """
-    titles = {name, role, "operator"} if role == "admin" else {name, role}
-    titles |= {"owner"} if name.startswith("owner:") else set()
-    return all(not titles.isdisjoint(approvers) for approvers in lists)
+    identities = {name, role, "operator"} if role == "admin" else {name, role}
+    identities |= {"owner"} if name.startswith("owner:") else set()
+    return all(not identities.isdisjoint(approvers) for approvers in lists)
 
 
 def evaluate(
     policy_stack: PolicyStack,
     tool: Tool,
     arguments: dict[str, Any],
-    made: CallsMade | Callable[[Layer], CallsMade] = (),
+    calls_made: CallsMade | Callable[[Layer], CallsMade] = (),
 ) -> PolicyDecision:
-    """`made` may differ by layer, since each policy counts the calls that it binds. It is called only where needed."""
+    """`calls_made` may be a function of the layer, since each policy counts only the calls that it applies to.
+
+    That function is called only for layers that need it.
+    """
     matching: set[int] = set()
-    for layer, _ in _layers(policy_stack):
-        rules = [rule for rule in layer.policy.rules if rule.names(tool)]
-        counts = made if not callable(made) else made(layer) if any(rule.after_calls for rule in rules) else ()
+    for layer, _ in policy_stack.layers:
+        rules = [rule for rule in layer.policy.rules if rule.covers(tool)]
+        counts: CallsMade = ()
+        if any(rule.after_calls for rule in rules):
+            counts = calls_made(layer) if callable(calls_made) else calls_made
         matching.update(id(rule) for rule in rules if rule_matches(rule, tool, arguments, counts))
     return evaluate_matching(policy_stack, tool, lambda rule: id(rule) in matching)
 
 
 def evaluate_matching(policy_stack: PolicyStack, tool: Tool, is_match: Callable[[Rule], bool]) -> PolicyDecision:
+    """Like `evaluate`, but the caller says which rules match."""
     reasons = [TOOL_REQUIRES_APPROVAL] if tool.requires_approval else []
-    is_tenants = tool.name not in policy_stack.shared_tools
-    for layer, is_own in _layers(policy_stack):
+    is_tenants_tool = tool.name not in policy_stack.shared_tools
+    for layer, is_own in policy_stack.layers:
+        may_loosen = is_own and layer.by_admin and is_tenants_tool
         matched = [
-            VerdictReason(layer.name, rule.verdict, rule, number, may_loosen=is_own and layer.by_admin and is_tenants)
+            VerdictReason(layer.name, rule.verdict, rule, number, may_loosen)
             for number, rule in enumerate(layer.policy.rules, 1)
             if is_match(rule)
         ]
         reasons += matched or [VerdictReason(layer.name, _otherwise(layer, tool))]
-    if tool.name == "memory_write" and not any(ground.may_loosen for ground in reasons):
+    if tool.name == "memory_write" and not any(reason.may_loosen for reason in reasons):
         reasons.append(_MEMORY_DEFAULT)
-    return PolicyDecision(tuple(sorted(reasons, key=lambda ground: (-STRICTNESS[ground.verdict], ground.rule is None))))
+    return PolicyDecision(tuple(sorted(reasons, key=lambda reason: (-STRICTNESS[reason.verdict], reason.rule is None))))
 
 
 def is_unconditional(policy_stack: PolicyStack, tool: Tool) -> bool:
-    """Whether every call of the tool gets the same ruling."""
-    rules = (rule for layer, _ in _layers(policy_stack) for rule in layer.policy.rules)
-    return not any((rule.when or rule.after_calls) and rule.names(tool) for rule in rules)
+    """Whether every call of the tool gets the same decision."""
+    rules = (rule for layer, _ in policy_stack.layers for rule in layer.policy.rules)
+    return not any((rule.when or rule.after_calls) and rule.covers(tool) for rule in rules)
 
 
 def has_conditions(policy_stack: PolicyStack, tool: Tool) -> bool:
     """Whether a rule reads the arguments of the tool's calls."""
-    return any(rule.when and rule.names(tool) for layer, _ in _layers(policy_stack) for rule in layer.policy.rules)
+    return any(rule.when and rule.covers(tool) for layer, _ in policy_stack.layers for rule in layer.policy.rules)
 
 
 def always_denies(policy_stack: PolicyStack, tool: Tool) -> bool:
-    for layer, _ in _layers(policy_stack):
-        rules = [rule for rule in layer.policy.rules if rule.names(tool)]
+    """Whether every call of the tool is denied, whatever its arguments are."""
+    for layer, _ in policy_stack.layers:
+        rules = [rule for rule in layer.policy.rules if rule.covers(tool)]
         if any(rule.verdict == "deny" and not rule.when and not rule.after_calls for rule in rules):
             return True
         if _otherwise(layer, tool) == "deny" and all(rule.verdict == "deny" for rule in rules):
@@ -136,21 +150,15 @@ def always_denies(policy_stack: PolicyStack, tool: Tool) -> bool:
 
 
 def _otherwise(layer: Layer, tool: Tool) -> Verdict:
-    """A child can always hand in its result, unless a rule says that it can't."""
+    """`otherwise` never applies to `finish`, so a child can deliver its result unless a rule forbids that."""
     return "allow" if tool.name == "finish" else layer.policy.otherwise
 
 
-def _layers(policy_stack: PolicyStack) -> Iterable[tuple[Layer, bool]]:
-    """Each once, though the tenant's binds every ancestor too, and an agent may have launched itself."""
-    inherited = {id(layer.policy): (layer, False) for layer in policy_stack.inherited}
-    return (inherited | {id(layer.policy): (layer, True) for layer in policy_stack.own}).values()
-
-
-def rule_matches(rule: Rule, tool: Tool, arguments: dict[str, Any], made: CallsMade = ()) -> bool:
-    if not rule.names(tool):
+def rule_matches(rule: Rule, tool: Tool, arguments: dict[str, Any], calls_made: CallsMade = ()) -> bool:
+    if not rule.covers(tool):
         return False
-    if rule.after_calls and sum(count for other, count in made if rule.names(other)) < rule.after_calls:
+    if rule.after_calls and sum(count for other, count in calls_made if rule.covers(other)) < rule.after_calls:
         return False
-    # What can't be told counts against the call: leaving an argument out must not get around a rule.
+    # An undecidable condition counts against the call, so that leaving out an argument can't get around a rule.
     in_doubt = rule.verdict != "allow"
     return all(in_doubt if (holds := condition.holds(arguments)) is None else holds for condition in rule.when)

@@ -1,4 +1,4 @@
-"""Signs that a rule is mistyped. They refuse nothing, since a tool may join later."""
+"""Warns about rules that look mistyped. These are not errors, because a worker may register the tool later."""
 
 import difflib
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from handrail_server.policies.schema import Rule
 from handrail_server.policies.tool_patterns import matches_tool
 from handrail_server.tenants.base.schemas import suggest
 
-_KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
-_TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
+_TYPE_IN_WORDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
+_JSON_TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
 
 
 def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
@@ -20,40 +20,41 @@ def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
         for pattern in (rule.tool, *rule.except_)
         if not any(matches_tool(pattern, tool) for tool in tools)
     ]
-    if not any(map(rule.names, tools)):
+    if not any(map(rule.covers, tools)):
         return found or ["The exceptions leave no known tool for this rule."]
-    schemas = [tool.input_schema for tool in tools if rule.names(tool)] if rule.when else []
+    schemas = [tool.input_schema for tool in tools if rule.covers(tool)] if rule.when else []
     effect = "never holds" if rule.verdict == "allow" else "always holds"
-    return found + [doubt for condition in rule.when if (doubt := _doubt_about(condition, schemas, effect))]
+    return found + [warning for condition in rule.when if (warning := _lint_condition(condition, schemas, effect))]
 
 
 def unknown_tool_warning(pattern: str, tools: Sequence[Tool]) -> str:
-    by_letters = {tool.name.lower(): tool.name for tool in tools}
-    close = difflib.get_close_matches(pattern.lower(), by_letters, n=1)
-    hint = f"Did you mean '{by_letters[close[0]]}'?" if close else "Start its worker, or check the name."
+    by_lowercase = {tool.name.lower(): tool.name for tool in tools}
+    close = difflib.get_close_matches(pattern.lower(), by_lowercase, n=1)
+    hint = f"Did you mean '{by_lowercase[close[0]]}'?" if close else "Start its worker, or check the name."
     return f"No known tool matches `{pattern}`. {hint}"
 
 
-def _doubt_about(condition: Condition, schemas: list[Any], effect: str) -> str | None:
+def _lint_condition(condition: Condition, schemas: list[Any], effect: str) -> str | None:
+    """Warns if no schema has the condition's argument, or if the argument's type differs from the value's."""
     for key in condition.arg.split("."):
-        inner = [schema for outer in schemas if (schema := _inside(outer, key)) is not None]
+        inner = [schema for outer in schemas if (schema := _schema_of_key(outer, key)) is not None]
         if not inner:
             hint = suggest(key, {name for schema in schemas for name in schema["properties"]})
             return f"No tool of this rule has the argument `{condition.arg}`, so the condition {effect}. {hint}"
         schemas = inner
-    declared = {_KINDS.get(str(schema.get("type"))) if isinstance(schema, dict) else None for schema in schemas}
+    declared = {_TYPE_IN_WORDS.get(str(schema.get("type"))) if isinstance(schema, dict) else None for schema in schemas}
     values = condition.value if condition.op == "in" else [condition.value]
-    misfits = [value for value in values if _KINDS.get(_TYPES.get(type(value), "")) not in declared]
-    if None in declared or not misfits:
+    mismatches = [value for value in values if _TYPE_IN_WORDS.get(_JSON_TYPES.get(type(value), "")) not in declared]
+    if None in declared or not mismatches:
         return None
     kinds = " or ".join(sorted(map(str, declared)))
-    if len(misfits) < len(values):
-        return f"`{condition.arg}` is {kinds}, and {to_json(misfits[0])[:100]} in the list is not. Check its quotes."
+    if len(mismatches) < len(values):
+        return f"`{condition.arg}` is {kinds}, and {to_json(mismatches[0])[:100]} in the list is not. Check its quotes."
     return f"`{condition.arg}` is {kinds} and the value is not, so the condition {effect}."
 
 
-def _inside(schema: Any, key: str) -> Any:
-    """None if the schema lists its keys, and this is none of them."""
+def _schema_of_key(schema: Any, key: str) -> Any:
+    """The schema of a property or an item. None if the schema lists its properties, and the key is not one."""
     if not isinstance(schema, dict):
         return {}
     if isinstance(properties := schema.get("properties"), dict):

@@ -1,4 +1,9 @@
-"""A policy as it is stored. People write an allowlist with names; it holds ids, so a rename moves no permission."""
+"""The schema of a policy: rules for tool calls, rules for sub-agents, and usage limits.
+
+People write a `WrittenPolicy`, whose allowlist has agents' names. It is stored as a `Policy`, whose allowlist has their
+ids, so renaming an agent changes no permission. The classes' docstrings are published in the OpenAPI document and in
+`docs/agent-file.schema.json`.
+"""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +18,7 @@ from handrail_server.policies.tool_patterns import ToolPattern, matches_tool
 from handrail_server.tenants.base.money import Usd, to_nanos
 from handrail_server.tenants.base.schemas import Name, StrictSchema
 
-Ref = TypeVar("Ref")
+AgentRef = TypeVar("AgentRef")
 Verdict = Literal["allow", "ask", "deny"]
 WhenLost = Literal["retry", "ask", "fail"]
 Seconds = Annotated[int, Field(ge=1, le=10 * 365 * 86_400)]
@@ -21,15 +26,15 @@ Seconds = Annotated[int, Field(ge=1, le=10 * 365 * 86_400)]
 APPROVER_ROLES = ("admin", "operator", "owner")
 
 
-class SubagentRules(StrictSchema, Generic[Ref]):
+class SubagentRules(StrictSchema, Generic[AgentRef]):
     mode: Literal["open", "allowlist", "disabled"] = "open"
-    allowed_agents: list[Ref] = []
+    allowed_agents: list[AgentRef] = []
     allow_list_agents: bool = True
     max_depth: Annotated[int, Field(ge=0, le=20)] = 3
     child_humans: Literal["escalate", "never"] = "escalate"
 
 
-def _approver(text: str) -> str:
+def _validate_approver(text: str) -> str:
     text = text.strip().lower()
     if text not in APPROVER_ROLES and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
         raise ValueError("must be 'admin', 'operator', 'owner' or a member's e-mail address")
@@ -44,16 +49,16 @@ class Rule(StrictSchema):
     verdict: Verdict
     when: Annotated[list[Condition], Field(max_length=50)] = []
     after_calls: Annotated[int, Field(ge=1)] | None = None
-    """The rule matches only once the conversation has made so many calls of the tools that it names."""
-    approvers: list[Annotated[str, AfterValidator(_approver)]] = []
+    """The rule matches only after the conversation has made this many calls of the tools that the rule covers."""
+    approvers: list[Annotated[str, AfterValidator(_validate_approver)]] = []
     expires_after: Seconds | None = None
-    """An approval that nobody decides in so many seconds is denied."""
+    """If nobody decides an approval within this many seconds, the call is denied."""
     valid_for: Seconds | None = None
-    """An approved call that can't go out in so many seconds is asked again."""
+    """If an approved call can't go out within this many seconds, approval is asked for again."""
     when_lost: WhenLost | None = None
 
     @model_validator(mode="after")
-    def _takes_effect(self) -> "Rule":
+    def _reject_options_without_effect(self) -> "Rule":
         for key in ("approvers", "expires_after", "valid_for"):
             if getattr(self, key) and self.verdict != "ask":
                 raise ValueError(f"{key} has no effect unless the verdict is 'ask'")
@@ -61,17 +66,21 @@ class Rule(StrictSchema):
             raise ValueError("when_lost has no effect on calls that are denied")
         return self
 
-    def names(self, tool: Tool) -> bool:
+    def covers(self, tool: Tool) -> bool:
+        """Whether the rule is about this tool, whatever the arguments of a call are."""
         return matches_tool(self.tool, tool) and not any(matches_tool(pattern, tool) for pattern in self.except_)
+
+    def names(self, tool: Tool) -> bool:
+        return self.covers(tool)
 
 
 class UsageLimits(StrictSchema):
-    """They cover a run and everything below it."""
+    """Limits on the usage of a run together with all runs below it."""
 
     max_requests: Annotated[int, Field(ge=0, le=10**12)] | None = None
     max_tool_calls: Annotated[int, Field(ge=0, le=10**12)] | None = None
     max_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
-    """Input and output together."""
+    """Input and output tokens together."""
     max_cost_usd: Usd | None = None
     on_limit: Literal["fail", "ask"] = "fail"
 
@@ -93,12 +102,13 @@ class _ToolRules(StrictSchema):
     limits: UsageLimits = UsageLimits()
 
     @cached_property
-    def name_count(self) -> int:
+    def pattern_count(self) -> int:
         """How many tool patterns each call is compared with."""
         return sum(1 + len(rule.except_) for rule in self.rules)
 
     @property
     def asks(self) -> bool:
+        """Whether the policy can ask for approval of any call."""
         return self.otherwise == "ask" or any(rule.verdict == "ask" for rule in self.rules)
 
 
@@ -107,24 +117,24 @@ class Policy(_ToolRules):
 
 
 class WrittenPolicy(_ToolRules):
-    """What agents may do, changed by admins only and in force at once."""
+    """What agents may do. Only admins change a policy, and a change takes effect at once."""
 
     subagents: SubagentRules[Name] = SubagentRules[Name]()
 
 
 OPEN_POLICY = Policy(subagents=SubagentRules[int](max_depth=20))
-"""Forbids nothing, and so leaves each agent's own policy to decide."""
+"""Forbids nothing, so that each agent's own policy decides."""
 
 NEW_TENANT_POLICY = Policy(subagents=OPEN_POLICY.subagents, limits=UsageLimits(max_requests=250, on_limit="ask"))
-"""A tenant's policy begins as this, so that agents which keep launching each other stop and wait for an admin."""
+"""A new tenant's policy. With its limit, agents that keep launching each other stop and wait for an admin."""
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One of the policies that bind a run. The strictest layer decides."""
+    """One of the policies that apply to a run. The strictest layer decides."""
 
     name: str
-    """Whose it is: `installation`, `tenant`, `agent:NAME`, or `worker:NAME` for what a worker sent with the agent."""
+    """`installation`, `tenant`, `agent:NAME`, or `worker:NAME` for a policy that a worker sent with the agent."""
     policy: Policy
     by_admin: bool = True
-    """Only an admin's policy can make Handrail less careful than it is by itself."""
+    """Whether the tenant's admin wrote it. Only such a policy can loosen one of Handrail's cautious defaults."""

@@ -1,7 +1,8 @@
-"""May this run launch that agent, list agents, or ask a person?"""
+"""`PolicyStack`: all policies that apply to one run, and what they say about sub-agents and about asking people."""
 
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from handrail_server.policies.schema import Layer
@@ -11,26 +12,41 @@ DenialReason = Literal["disabled", "not_allowlisted", "list_agents_disabled", "m
 
 @dataclass(frozen=True)
 class Denial:
+    """Why a run may not launch or list agents."""
+
     reason: DenialReason
     advice: str
-    """For the model: what it can do about it."""
+    """Tells the model what it can do instead."""
     layer: str
+    """The name of the layer that denies it."""
 
 
 @dataclass(frozen=True)
 class PolicyStack:
-    """The policies that bind a run."""
-
     own: tuple[Layer, ...]
-    """The installation's, the tenant's and its agent's."""
+    """The policies of the installation, the tenant and the run's own agent."""
     inherited: tuple[Layer, ...] = ()
-    """Those that bind the runs above it."""
+    """The policies that apply to the runs above this one."""
     depth: int = 0
+    """How many runs are above this one."""
     shared_tools: Container[str] = ()
-    """No tenant's rule makes Handrail less careful with these."""
+    """The names of the installation's tools. No tenant's rule can loosen a cautious default for these."""
+
+    @cached_property
+    def layers(self) -> list[tuple[Layer, bool]]:
+        """Each policy once, and whether it is in `own`.
+
+        A policy can occur several times: the tenant's applies to every ancestor too, and an agent can launch itself.
+        """
+        inherited = {id(layer.policy): (layer, False) for layer in self.inherited}
+        return list((inherited | {id(layer.policy): (layer, True) for layer in self.own}).values())
+
+    @cached_property
+    def has_rules(self) -> bool:
+        return any(layer.policy.rules for layer, _ in self.layers)
 
     def delegation_denial(self) -> Denial | None:
-        """Why the run may launch nothing at all."""
+        """Why the run may launch no agent at all. None if it may launch some."""
         for layer in self.own:
             if layer.policy.subagents.mode == "disabled":
                 return Denial("disabled", "Policy disables sub-agents here. Do the work yourself.", layer.name)
@@ -41,7 +57,9 @@ class PolicyStack:
         return None
 
     def launch_denial(self, agent_id: int | None) -> Denial | None:
-        """An agent that doesn't exist is None, so that an allowlist gives nothing away about what does."""
+        """Pass None for an unknown agent. An allowlist denies it like any other, and so reveals no agent's
+        existence.
+        """
         if denial := self.delegation_denial():
             return denial
         for layer in self.own:
@@ -66,4 +84,5 @@ class PolicyStack:
 
     @property
     def may_ask_people(self) -> bool:
+        """False for a sub-agent if a policy above it has `child_humans: never`."""
         return all(layer.policy.subagents.child_humans == "escalate" for layer in self.inherited)

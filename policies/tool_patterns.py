@@ -1,4 +1,4 @@
-"""The patterns with which definitions and rules name tools."""
+"""The patterns with which definitions and rules name tools: a name, a glob, `@read_only` or `@side_effect`."""
 
 import re
 from fnmatch import fnmatchcase
@@ -12,7 +12,7 @@ from handrail_server.tenants.base.schemas import suggest
 _GROUPS = ("@read_only", "@side_effect")
 
 
-def _checked(pattern: str) -> str:
+def _validate(pattern: str) -> str:
     if pattern.startswith("@") and pattern not in _GROUPS:
         raise ValueError(f"unknown group. {suggest(pattern, _GROUPS)}")
     if not re.fullmatch(r"@?[A-Za-z0-9_*?-]{1,100}", pattern):
@@ -20,7 +20,7 @@ def _checked(pattern: str) -> str:
     return pattern
 
 
-ToolPattern = Annotated[str, AfterValidator(_checked)]
+ToolPattern = Annotated[str, AfterValidator(_validate)]
 
 
 def matches_tool(pattern: str, tool: Tool) -> bool:

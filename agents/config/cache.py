@@ -1,10 +1,10 @@
-"""A node's copies of its tenants' configurations, reloaded when `config_version` has moved on."""
+"""Loads each tenant's `Config` snapshot from the database, and keeps it on the node until its version has risen."""
 
 import itertools
 from collections.abc import Callable, Collection
 from decimal import Decimal
 from functools import lru_cache, wraps
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 from django.db import connection
@@ -39,22 +39,36 @@ from handrail_server.tenants.models import SearchEndpoint, Tenant, VaultModel
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_INSTALLATIONS = "coalesce((SELECT version FROM agents_installation), 0)"
-VERSION_SQL = f"SELECT config_version + {_INSTALLATIONS} FROM tenants_tenant WHERE id = {{}}"
-"""Both only rise, so their sum moves with either, and a change to the installation needn't touch each tenant."""
+_INSTALLATION_VERSION = "coalesce((SELECT version FROM agents_installation), 0)"
+VERSION_SQL = f"SELECT config_version + {_INSTALLATION_VERSION} FROM tenants_tenant WHERE id = {{}}"
+"""Reads a snapshot's version: the sum of the tenant's and the installation's.
+
+Both only rise, so the sum changes with either. A change to the installation therefore needn't update each tenant.
+"""
 
 _OFTEN_EMPTY = (VaultModel, CatalogueTool, Skill, SearchEndpoint, TenantPolicy)
 _HAS_ROWS = ", ".join(f"EXISTS (SELECT 1 FROM {table._meta.db_table} WHERE tenant_id = t.id)" for table in _OFTEN_EMPTY)
-_SURVEY_SQL = f"SELECT config_version, {_INSTALLATIONS}, {_HAS_ROWS} FROM tenants_tenant t WHERE id = %s"
-"""A query through the ORM costs the writer 2 ms, and after a restart it loads every busy tenant at once."""
+_SURVEY_SQL = f"SELECT config_version, {_INSTALLATION_VERSION}, {_HAS_ROWS} FROM tenants_tenant t WHERE id = %s"
+"""Also finds out which tables have no rows for the tenant, so that loading can skip them.
+
+Each query through the ORM costs the writer 2 ms, and after a restart the writer loads all busy tenants at once.
+"""
+
+
+class _ParsedAgents(NamedTuple):
+    """A tenant's agents as they were last loaded."""
+
+    ids_by_name: dict[str, int]
+    by_id: dict[int, tuple[object, AgentConfig]]
+    """Each agent with its fingerprint: the values of the columns that show whether it has changed."""
+
 
 _configs: dict[int, Config] = {}
-_parsed_agents: dict[int, tuple[dict[str, int], dict[int, tuple[object, AgentConfig]]]] = {}
-"""By tenant: the agents' ids by name, and each agent with the columns that would show a change of it."""
+_parsed_agents: dict[int, _ParsedAgents] = {}
 
 
 def config_at(tenant_id: int, version: int) -> Config:
-    """The configuration as of `version` or later."""
+    """A snapshot that is at least as new as `version`."""
     config = _configs.get(tenant_id)
     if config is None or config.version < version:
         config = _configs[tenant_id] = _load(tenant_id)
@@ -62,7 +76,7 @@ def config_at(tenant_id: int, version: int) -> Config:
 
 
 def current_config(tenant_id: int) -> Config:
-    """A tenant that has been deleted reads as empty and suspended, so that work still under way just ends."""
+    """The newest snapshot. A deleted tenant reads as empty and suspended, so that its remaining work just ends."""
     if (row := _first_row(VERSION_SQL.format("%s"), tenant_id)) is None:
         _configs.pop(tenant_id, None)
         _parsed_agents.pop(tenant_id, None)
@@ -71,13 +85,13 @@ def current_config(tenant_id: int) -> Config:
 
 
 def is_current(config: Config) -> bool:
-    """Loads nothing, so it is safe in a transaction that has changed the configuration and may yet roll back."""
+    """Loads nothing, so it is safe in a transaction that has changed the configuration and may still roll back."""
     row = _first_row(VERSION_SQL.format("%s"), config.tenant_id)
     return row is not None and row[0] <= config.version
 
 
 def cached_config(tenant_id: int) -> Config:
-    """The node's copy, however old."""
+    """The node's snapshot, however old it is. It is loaded only if the node has none."""
     return config_at(tenant_id, 0)
 
 
@@ -105,6 +119,7 @@ def stored_model_spec(model: VaultModel) -> ModelSpec:
 
 
 def definition_at(agent: AgentConfig, version: int) -> Definition:
+    """The agent's definition in that version. A run keeps the version that it started with."""
     return agent.definition if agent.version == version else _earlier_definition(agent.id, version)
 
 
@@ -146,19 +161,20 @@ def _tool_from_row(row: CatalogueTool) -> Tool:
 
 
 def _load(tenant_id: int) -> Config:
-    # The versions are read first. A change that commits during the reads below then makes this copy stale at once.
+    # The versions are read first. If a change commits during the reads below, this snapshot is then already stale.
     survey = _first_row(_SURVEY_SQL, tenant_id)
     if survey is None or (tenant := Tenant.objects.filter(id=tenant_id).first()) is None:
         return _deleted(tenant_id)
-    version, installations, *has_rows = survey
-    installation, used = _installation_at(installations), set(itertools.compress(_OFTEN_EMPTY, has_rows))
+    version, installation_version, *has_rows = survey
+    installation = _installation_at(installation_version)
+    used = set(itertools.compress(_OFTEN_EMPTY, has_rows))
     models = list(VaultModel.objects.filter(tenant=tenant).select_related("credential")) if VaultModel in used else []
     tools, mcp_tools = _tools(tenant, hidden=installation.tools) if CatalogueTool in used else ({}, {})
     budget = tenant.spending_cap
     return Config(
         tenant_id=tenant.id,
         slug=tenant.slug,
-        version=version + installations,
+        version=version + installation_version,
         agents=_agents(tenant),
         models={model.name: _model_config(model) for model in models},
         skills=skill_actions.descriptions_by_name(tenant.id) if Skill in used else {},
@@ -177,29 +193,30 @@ def _load(tenant_id: int) -> Config:
 
 
 def _agents(tenant: Tenant) -> dict[int, AgentConfig]:
-    """Only those that have changed since the last load are read whole and parsed."""
+    """Reads and parses only the agents that have changed since the last load."""
     policies = (Cast(column, TextField()) for column in ("policy", "worker_policy"))
     rows = Agent.objects.filter(tenant=tenant)
-    marks = {row[0]: row for row in rows.values_list("id", "name", "removed_at", "version", "updated_at", *policies)}
-    agent_ids = {name: id for id, name, removed_at, *_ in marks.values() if removed_at is None}
-    earlier_ids, earlier = _parsed_agents.get(tenant.id, ({}, {}))
+    columns = rows.values_list("id", "name", "removed_at", "version", "updated_at", *policies)
+    fingerprints = {row[0]: row for row in columns}
+    agent_ids = {name: id for id, name, removed_at, *_ in fingerprints.values() if removed_at is None}
+    earlier_ids, earlier = _parsed_agents.get(tenant.id, _ParsedAgents({}, {}))
     same_names = earlier_ids == agent_ids
-    # Any layer beyond the first is a worker's policy, whose allowlist goes by the other agents' present names.
+    # Any layer after the first is a worker's policy. Its allowlist has names, so it changes when agents' names do.
     parsed = {
-        id: (mark, config)
-        for id, (mark, config) in earlier.items()
-        if id in marks and mark == marks[id] and (same_names or len(config.layers) == 1)
+        id: (fingerprint, config)
+        for id, (fingerprint, config) in earlier.items()
+        if id in fingerprints and fingerprint == fingerprints[id] and (same_names or len(config.layers) == 1)
     }
-    for id, agent in (rows.in_bulk(marks.keys() - parsed.keys()) if parsed else rows.in_bulk()).items():
+    for id, agent in (rows.in_bulk(fingerprints.keys() - parsed.keys()) if parsed else rows.in_bulk()).items():
         definition, layers = Definition.model_validate(agent.definition), agent_policy_layers(agent, agent_ids)
         config = AgentConfig(id, agent.version, definition, layers, removed=agent.removed_at is not None)
-        parsed[id] = (marks.get(id), config)
-    _parsed_agents[tenant.id] = (agent_ids, parsed)
+        parsed[id] = (fingerprints.get(id), config)
+    _parsed_agents[tenant.id] = _ParsedAgents(agent_ids, parsed)
     return {id: parsed[id][1] for id in sorted(parsed)}
 
 
 def _tools(tenant: Tenant, hidden: Collection[str]) -> tuple[dict[str, Tool], dict[str, McpToolConfig]]:
-    """As plain rows, since making a model of each of thousands takes five times as long."""
+    """Reads plain rows, because creating thousands of model instances takes five times as long."""
     declaration = ("name", "description", "input_schema", "side_effect", "idempotent", "requires_approval")
     stored = CatalogueTool.objects.filter(tenant=tenant).values_list("server", "mcp_name", *declaration)
     rows = [(server_id, mcp_name, Tool(*fields)) for server_id, mcp_name, *fields in stored if fields[0] not in hidden]
@@ -219,18 +236,18 @@ def _pauses(tenant: Tenant) -> tuple[tuple[int, int | None], ...]:
 def _model_config(model: VaultModel) -> ModelConfig:
     per_input, per_output = model.input_usd_per_mtok, model.output_usd_per_mtok
     return ModelConfig(
-        model.provider,
-        model.model_id,
-        model.base_url,
-        model.credential.sealed_secret if model.credential else None,
-        model.output_tokens,
-        model.script,
-        model.context_tokens,
-        (Decimal(per_input), Decimal(per_output)) if per_input and per_output else None,
-        model.max_concurrency,
-        ModelLimits(**model.endpoint_limits),
-        None if model.context_tokens and model.output_tokens else model.ask_limits_at,
-        model.api,
+        provider=model.provider,
+        model_id=model.model_id,
+        base_url=model.base_url,
+        sealed_secret=model.credential.sealed_secret if model.credential else None,
+        output_tokens=model.output_tokens,
+        script=model.script,
+        context_tokens=model.context_tokens,
+        usd_per_mtok=(Decimal(per_input), Decimal(per_output)) if per_input and per_output else None,
+        max_concurrency=model.max_concurrency,
+        endpoint_limits=ModelLimits(**model.endpoint_limits),
+        ask_limits_at=None if model.context_tokens and model.output_tokens else model.ask_limits_at,
+        api=model.api,
     )
 
 

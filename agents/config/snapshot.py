@@ -73,12 +73,13 @@ class InstallationConfig:
     """For models that workers serve, by name: US dollars per million tokens of input and of output."""
 
 
-class PolicyLimits(NamedTuple):
-    """The usage limits of one policy."""
+class LimitSet(NamedTuple):
+    """The usage limits that one policy, or one message, sets."""
 
     source: str
-    """Names the policy in error messages."""
+    """Says in error messages who set the limits."""
     amounts: dict[str, int]
+    """As in `UsageLimits.amounts`."""
     asks: bool
     """Whether a run that reaches a limit asks an admin, instead of failing."""
 
@@ -92,7 +93,7 @@ class _Caches:
     policy_stacks: dict[tuple[int, _Ancestors], PolicyStack] = field(default_factory=dict)
     fixed_decisions: dict[tuple[int, _Ancestors, str], PolicyDecision | None] = field(default_factory=dict)
     always_denied: dict[tuple[int, _Ancestors, str], bool] = field(default_factory=dict)
-    usage_limits: dict[tuple[int, bool], list[PolicyLimits]] = field(default_factory=dict)
+    usage_limits: dict[tuple[int, bool], list[LimitSet]] = field(default_factory=dict)
     offered_schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
     schema_checkers: dict[str, SchemaChecker] = field(default_factory=dict)
 
@@ -232,7 +233,7 @@ class Config:
             denied[key] = always_denies(self.policy_stack(agent_id, ancestors), tool)
         return denied[key]
 
-    def usage_limits(self, agent_id: int, *, is_root: bool) -> list[PolicyLimits]:
+    def usage_limits(self, agent_id: int, *, is_root: bool) -> list[LimitSet]:
         """The limits on a run of the agent. Only a root gets the tenant's and the installation's, for its whole
         tree.
         """
@@ -241,7 +242,7 @@ class Config:
             policies = [(f"the policy of {layer.name}", layer.policy) for layer in self.agents[agent_id].layers]
             policies += [(f"the {layer.name}'s policy", layer.policy) for layer in self.common_layers if is_root]
             limits[key] = [
-                PolicyLimits(source, amounts, policy.limits.on_limit == "ask")
+                LimitSet(source, amounts, policy.limits.on_limit == "ask")
                 for source, policy in policies
                 if (amounts := policy.limits.amounts())
             ]

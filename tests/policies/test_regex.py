@@ -7,7 +7,7 @@ import sys
 import pytest
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from handrail_server.policies.regex import Regex
+from handrail_server.policies.regex.matcher import Regex
 
 ATOMS = re.split(
     r"\s",

@@ -1,90 +1,93 @@
-"""How an ask ends: by a person's decision, or by its deadline."""
+"""Closes asks: questions, approvals and lost calls. An ask ends with a person's decision, or at its deadline."""
 
 from typing import Any
 
 from handrail.wire import to_json
 from handrail_server.policies.evaluation import is_approver
 from handrail_server.policies.evaluation_cost import EvaluationBudget
-from handrail_server.runs.engine.calls import dispatch as call_dispatch
+from handrail_server.runs.engine.calls import dispatch
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import MoveAskDeadline
 from handrail_server.runs.engine.core.events import CallApproved, DeadlinesMoved
 from handrail_server.runs.engine.core.inputs import ResolveAsk
-from handrail_server.runs.engine.core.state import Approval, Call, deadline_of
+from handrail_server.runs.engine.core.state import Approval, Call
 from handrail_server.runs.engine.core.waits import OnAsk, OnLimit
 from handrail_server.runs.engine.limits import usage_limits
-from handrail_server.runs.engine.model import requests as model_requests
+from handrail_server.runs.engine.model import results as model_results
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid
 from handrail_server.tenants.base.schemas import changed_keys
 
 
-def settle(t: DecisionContext, input: ResolveAsk) -> None:
-    if isinstance(held := t.run.held, OnLimit) and held.ask_id == input.ask_id:
-        t.require_resumable()
-        usage_limits.settle(t, held, input)
+def resolve(ctx: DecisionContext, input: ResolveAsk) -> None:
+    """Applies a person's decision to the ask. Raises a `RequestError` if that decision is not possible or allowed."""
+    if isinstance(held := ctx.run.held, OnLimit) and held.ask_id == input.ask_id:
+        ctx.require_resumable()
+        usage_limits.resolve_ask(ctx, held, input)
         return
-    if t.run.ask_id == input.ask_id:
-        t.require_resumable()
-        model_requests.settle_lost_agent(t, input)
+    if ctx.run.ask_id == input.ask_id:
+        ctx.require_resumable()
+        model_results.resolve_lost_agent_ask(ctx, input)
         return
-    found = [(call, call.on) for call in t.run.calls if isinstance(call.on, OnAsk) and call.on.ask_id == input.ask_id]
+    found = [(call, call.on) for call in ctx.run.calls if isinstance(call.on, OnAsk) and call.on.ask_id == input.ask_id]
     if not found:
         raise Conflict(f"Ask {input.ask_id} is no longer open.")
     ((call, ask),) = found
-    t.require_resumable()
-    if ask.until is not None and ask.until <= t.world.now:
+    ctx.require_resumable()
+    if ask.until is not None and ask.until <= ctx.world.now:
         raise Conflict(f"Ask {ask.ask_id} has expired.", status="expired")
     if ask.kind == "question":
-        _answer(t, call, ask, input)
+        _answer_question(ctx, call, ask, input)
     else:
-        _decide_call(t, call, ask, input)
+        _decide_call(ctx, call, ask, input)
 
 
-def move_deadlines(t: DecisionContext, by_ms: int) -> None:
-    if by_ms and (run := t.live_run) and any(map(deadline_of, run.calls)):
-        t.record(DeadlinesMoved(by_ms))
-        asks = (call.on for call in t.run.calls if isinstance(call.on, OnAsk))
-        t.effects += [MoveAskDeadline(ask.ask_id, ask.until) for ask in asks if ask.until]
+def move_deadlines(ctx: DecisionContext, by_ms: int) -> None:
+    """Nobody can answer while a tenant is suspended, so that time doesn't count against any deadline."""
+    if (run := ctx.live_run) and any(call.deadline for call in run.calls):
+        ctx.record(DeadlinesMoved(by_ms))
+        asks = (call.on for call in ctx.run.calls if isinstance(call.on, OnAsk))
+        ctx.effects += [MoveAskDeadline(ask.ask_id, ask.until) for ask in asks if ask.until]
 
 
-def expire_due(t: DecisionContext) -> None:
-    for call in t.run.calls:
-        if isinstance(ask := call.on, OnAsk) and ask.until is not None and ask.until <= t.world.now:
-            call = t.close_ask(call, "expired")
+def expire_due(ctx: DecisionContext) -> None:
+    for call in ctx.run.calls:
+        if isinstance(ask := call.on, OnAsk) and ask.until is not None and ask.until <= ctx.world.now:
+            call = ctx.close_ask(call, "expired")
             if ask.kind == "question":
-                t.give_result(call, "Nobody answered in time. Go on without an answer.")
+                ctx.give_result(call, "Nobody answered in time. Go on without an answer.")
             else:
-                call_dispatch.deny(t, call, "expired", None, "was denied, because nobody approved it in time.")
+                dispatch.deny(ctx, call, "expired", None, "was denied, because nobody approved it in time.")
 
 
-def _answer(t: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
+def _answer_question(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
     if input.outcome != "answered":
         raise Conflict(f"Ask {ask.ask_id} is a question. It takes an answer, and can't be {input.outcome}.")
-    text = _choice(input.text or "", ask.choices) if ask.choices else input.text or ""
-    t.give_result(t.close_ask(call, "answered", input.by, text, input.on_behalf_of), text)
+    text = _matching_choice(input.text or "", ask.choices) if ask.choices else input.text or ""
+    ctx.give_result(ctx.close_ask(call, "answered", input.by, text, input.on_behalf_of), text)
 
 
-def _decide_call(t: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
+def _decide_call(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
+    """Resolves an approval or a lost call. An answer to a lost call is the result that a person found out."""
     if ask.kind == "approval" and input.outcome == "answered":
         raise Conflict(f"Ask {ask.ask_id} is an approval. It is approved or denied, and text doesn't settle it.")
-    _require_approver(call_dispatch.check_policy(t, call).approvers, input)
-    edited = _checked_edit(t, call, input)
-    call = t.close_ask(call, input.outcome, input.by, input.text, input.on_behalf_of, edited)
+    _require_approver(dispatch.check_policy(ctx, call).approvers, input)
+    edited = _validated_edit(ctx, call, input)
+    call = ctx.close_ask(call, input.outcome, input.by, input.text, input.on_behalf_of, edited)
     said = f" They said: {input.text}" if input.text else ""
     if input.outcome == "answered":
-        t.give_result(call, input.text or "")
+        ctx.give_result(call, input.text or "")
     elif input.outcome == "approved" and ask.kind == "lost_call":
-        call_dispatch.dispatch(
-            t, call
+        dispatch.authorize_and_send(
+            ctx, call
         )  # Agreeing to rerun a lost call does not approve it, so policy is checked again.
     elif input.outcome == "approved":
-        note = None if edited is None else _what_changed(call.arguments, edited)
-        t.record(CallApproved(call.id, Approval(input.by, input.role, t.world.now), edited, note))
-        call_dispatch.dispatch(t, t.current(call))
+        note = None if edited is None else _describe_edit(call.arguments, edited)
+        ctx.record(CallApproved(call.id, Approval(input.by, input.role, ctx.world.now), edited, note))
+        dispatch.authorize_and_send(ctx, ctx.current(call))
     elif ask.kind == "approval":
-        call_dispatch.deny(t, call, "person", input.by, f"was denied by a person.{said}")
+        dispatch.deny(ctx, call, "person", input.by, f"was denied by a person.{said}")
     else:
-        t.give_error(call, f"{call.name} may have run, and a person chose not to run it again.{said}")
+        ctx.give_error(call, f"{call.name} may have run, and a person chose not to run it again.{said}")
 
 
 def _require_approver(lists: list[list[str]], input: ResolveAsk) -> None:
@@ -93,38 +96,39 @@ def _require_approver(lists: list[list[str]], input: ResolveAsk) -> None:
         raise Forbidden(f"Policy names who decides this call: {wanted}.")
 
 
-def _checked_edit(t: DecisionContext, call: Call, input: ResolveAsk) -> dict[str, Any] | None:
+def _validated_edit(ctx: DecisionContext, call: Call, input: ResolveAsk) -> dict[str, Any] | None:
+    """The arguments that the approver wants instead, after the same checks as a model's. None if unchanged."""
     if input.arguments is None:
         return None
-    if not _changed(call.arguments, edited := call_dispatch.with_exact_numbers(t, call.name, input.arguments)):
+    if not _changed_arguments(call.arguments, edited := dispatch.with_exact_numbers(ctx, call.name, input.arguments)):
         return None
     if call.may_have_run:
         raise Invalid.field("arguments", "can't be changed: the call may have run, and keeps its idempotency key")
-    if fault := call_dispatch.argument_errors(t.world.prompt(t.run.prompt), call.name, edited, t.schema_allowance):
-        raise Invalid.field("arguments", fault)
-    tool = call_dispatch.tool_named(t, call.name)
-    if fault := EvaluationBudget(t.world.limits).spend(t.policy_stack, tool, edited, t.count_tools_called):
-        raise Invalid.field("arguments", fault)
-    ruling = call_dispatch.check_policy(t, call, edited)
-    if ruling.verdict == "deny":
-        raise Invalid.field("arguments", f"would be denied by {ruling.reasons[0]}")
-    _require_approver(ruling.approvers, input)
+    if error := dispatch.argument_errors(ctx.world.prompt(ctx.run.prompt), call.name, edited, ctx.schema_allowance):
+        raise Invalid.field("arguments", error)
+    tool = dispatch.tool_named(ctx, call.name)
+    if error := EvaluationBudget(ctx.world.limits).spend(ctx.policy_stack, tool, edited, ctx.count_tools_called):
+        raise Invalid.field("arguments", error)
+    decision = dispatch.check_policy(ctx, call, edited)
+    if decision.verdict == "deny":
+        raise Invalid.field("arguments", f"would be denied by {decision.reasons[0]}")
+    _require_approver(decision.approvers, input)
     return edited
 
 
-def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+def _changed_arguments(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([*changed_keys(before, after), *sorted(before.keys() ^ after.keys())]))
 
 
-def _what_changed(before: dict[str, Any], after: dict[str, Any]) -> str:
+def _describe_edit(before: dict[str, Any], after: dict[str, Any]) -> str:
     changes = (
         f"{key} is now {to_json(after[key])}" if key in after else f"{key} was removed"
-        for key in _changed(before, after)
+        for key in _changed_arguments(before, after)
     )
     return f"A person changed the arguments before this call ran: {'; '.join(changes)}."
 
 
-def _choice(answer: str, choices: tuple[str, ...]) -> str:
+def _matching_choice(answer: str, choices: tuple[str, ...]) -> str:
     """Case and outer spaces don't matter, as long as only one choice fits."""
     if answer in choices:
         return answer

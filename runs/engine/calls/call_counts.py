@@ -1,7 +1,7 @@
-"""How often each tool was called under each agent's policy, in a root conversation and all of its children.
+"""Counts how often each tool was called under each agent's policy, in a root conversation and all of its children.
 
 Rules with `after_calls` read these counts. A conversation counts its own calls. When a child's run ends, its parent
-adds the child's counts to `State.calls_below`. So a total needs only the root and the children that are still at work.
+adds the child's counts to `State.calls_below`. So a total needs only the root and the children that are still busy.
 """
 
 from collections import Counter, defaultdict
@@ -47,9 +47,9 @@ def of_others(find: FindConversation, state: State) -> CallCounts:
 
 
 def agent_for(config: Config, layer: Layer, agent_ids: tuple[int, ...]) -> int:
-    """The agent whose counts the layer's rules read. `agent_ids` lead from the root's agent to the caller's.
+    """The agent whose counts the layer's rules read. `agent_ids` lead from the root run's agent to the caller's.
 
-    The tenant's and the installation's policies bind the whole tree, as that of the root's agent does.
+    The tenant's and the installation's policies apply to the whole tree, so they read the counts of the root's agent.
     """
     return next((id for id in agent_ids if any(own is layer for own in config.agents[id].layers)), agent_ids[0])
 
@@ -62,5 +62,5 @@ def _parts(find: FindConversation, state: State, skip_id: int | None = None) -> 
         yield dict.fromkeys((*origin.ancestors, state.agent_id), own_calls(state))
     for child_id, launched in state.run.children.items():
         child = find(origin.root_id, child_id)
-        if child and child.run and child.run.id == launched.run_id:  # A run that has yet to start has made no call.
+        if child and child.run and child.run.id == launched.run_id:  # A run that has not started has made no call.
             yield from _parts(find, child, skip_id)

@@ -1,4 +1,9 @@
-"""A call's way to its tool: its arguments, its turn, policy, and a person's approval."""
+"""Takes a tool call from the model's reply to its tool. `calls.results` handles what comes back.
+
+On the way, the arguments are checked against the schema, a side effect waits for the earlier ones of its turn, and
+policy allows the call, denies it, or asks a person to approve it. A built-in tool then runs inside the engine. Any
+other call becomes a task for a worker.
+"""
 
 import hashlib
 from collections import Counter
@@ -40,128 +45,132 @@ ASK_YOUR_PARENT = "policy lets no sub-agent here turn to a person. Ask the agent
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-def start_calls(t: DecisionContext, prompt: Prompt, unreadable: dict[str, str]) -> None:
-    """Start the calls of the reply just recorded. `unreadable` says, by id, whose arguments couldn't be read."""
-    in_order, first_in_line = t.definition.side_effects == "in_order", True
-    budget = EvaluationBudget(t.world.limits)
-    for call in t.run.calls:
-        offered, tool = call.name in prompt.tools_by_name, tool_named(t, call.name)
+def start_calls(ctx: DecisionContext, prompt: Prompt, unreadable: dict[str, str]) -> None:
+    """Starts the calls of the latest reply. `unreadable` has, by call id, the errors from parsing their arguments."""
+    in_order, has_ordered_call = ctx.definition.side_effects == "in_order", False
+    budget = EvaluationBudget(ctx.world.limits)
+    for call in ctx.run.calls:
+        offered, tool = call.name in prompt.tools_by_name, tool_named(ctx, call.name)
         ordered = offered and in_order and tool.side_effect
-        held, first_in_line = ordered and not first_in_line, first_in_line and not ordered
-        fault = None
+        held = ordered and has_ordered_call
+        has_ordered_call = has_ordered_call or ordered
+        error = None
         if offered:
-            fault = unreadable.get(call.id) or argument_errors(prompt, call.name, call.arguments, t.schema_allowance)
-            fault = fault or budget.spend(t.policy_stack, tool, call.arguments, t.count_tools_called)
-        ruling = check_policy(t, call) if offered and not fault and not held else None
-        sent = ruling is not None and ruling.verdict == "allow" and call.name not in BUILTINS
+            error = unreadable.get(call.id) or argument_errors(prompt, call.name, call.arguments, ctx.schema_allowance)
+            error = error or budget.spend(ctx.policy_stack, tool, call.arguments, ctx.count_tools_called)
+        decision = check_policy(ctx, call) if offered and not error and not held else None
+        # The usual call is allowed and goes to a worker at once. One event then says both, and saves a `TaskSent`.
+        sent = decision is not None and decision.verdict == "allow" and call.name not in BUILTINS
         repeatable = sent and is_repeatable(tool, call)
-        t.record(ToolCall(call.id, call.name, t.state.turn, _digest(call), offered, ordered, held, sent, repeatable))
+        turn = ctx.state.turn
+        ctx.record(ToolCall(call.id, call.name, turn, _digest(call), offered, ordered, held, sent, repeatable))
         if sent:
-            _start_task(t, t.current(call))
-        elif ruling:
-            dispatch(t, t.current(call), ruling)
-        elif fault:
-            t.give_error(call, f"{call.name} did not run: {fault}")
+            _start_task(ctx, ctx.current(call))
+        elif decision:
+            authorize_and_send(ctx, ctx.current(call), decision)
+        elif error:
+            ctx.give_error(call, f"{call.name} did not run: {error}")
         elif not offered:
-            _refuse_unoffered(t, prompt, call)
+            _refuse_unoffered(ctx, prompt, call)
 
 
-def start_next_ordered_call(t: DecisionContext) -> None:
-    """Side effects go one at a time, and one that is denied or fails takes those behind it along."""
-    while (run := t.live_run) and (line := [call for call in run.calls if call.ordered]):
-        if not isinstance(line[0].on, OnEarlierCall):
+def start_next_ordered_call(ctx: DecisionContext) -> None:
+    """Side effects run one at a time. After one is denied or fails, the later ones of its turn are skipped."""
+    while (run := ctx.live_run) and (ordered := [call for call in run.calls if call.ordered]):
+        if not isinstance(ordered[0].on, OnEarlierCall):
             return
-        if run.order_broken_at is not None and run.order_broken_at < line[0].position:
-            t.give_error(line[0], f"{line[0].name} was skipped, because an earlier call was denied or failed.")
+        if run.order_broken_at is not None and run.order_broken_at < ordered[0].position:
+            ctx.give_error(ordered[0], f"{ordered[0].name} was skipped, because an earlier call was denied or failed.")
         else:
-            dispatch(t, line[0])
+            authorize_and_send(ctx, ordered[0])
 
 
-def dispatch(t: DecisionContext, call: Call, ruling: PolicyDecision | None = None) -> None:
-    """Send the call on, if the policy of this moment lets it go."""
-    ruling = ruling or check_policy(t, call)
-    ground = str(ruling.reasons[0])
-    if ruling.verdict == "deny":
-        deny(t, call, "policy", ground, "was denied by policy. Don't try it again, or another way to the same end.")
-    elif ruling.verdict == "ask" and not _is_approved(t, call, ruling):
-        _ask_for_approval(t, call, ruling)
+def authorize_and_send(ctx: DecisionContext, call: Call, decision: PolicyDecision | None = None) -> None:
+    """Denies the call, asks for approval, or sends it to its tool, by the policy in force now."""
+    decision = decision or check_policy(ctx, call)
+    cause = str(decision.reasons[0])
+    if decision.verdict == "deny":
+        deny(ctx, call, "policy", cause, "was denied by policy. Don't try it again, or another way to the same end.")
+    elif decision.verdict == "ask" and not _is_approved(ctx, call, decision):
+        _ask_for_approval(ctx, call, decision)
     elif builtin := BUILTINS.get(call.name):
-        t.record(CallAdmitted(call.id))
-        builtin.call(t, t.current(call), _without_nulls(call.arguments))
+        ctx.record(CallAdmitted(call.id))
+        builtin.call(ctx, ctx.current(call), _without_nulls(call.arguments))
     else:
-        t.record(TaskSent(call.id, call.attempt + 1, is_repeatable(tool_named(t, call.name), call)))
-        _start_task(t, t.current(call))
+        ctx.record(TaskSent(call.id, call.attempt + 1, is_repeatable(tool_named(ctx, call.name), call)))
+        _start_task(ctx, ctx.current(call))
 
 
-def deny(t: DecisionContext, call: Call, reason: str, by: str | None, explanation: str) -> None:
-    t.record(ToolCallDenied(call.id, call.name, reason, by))
-    if reason in ("policy", "child_humans"):  # What people decide is audited under their own names.
-        t.audit("tool.call_denied", f"tool:{call.name}", reason=reason, by=by)
-    doubt = " An earlier attempt was lost, and may have run." if call.may_have_run else ""
-    t.give_error(t.current(call), f"{call.name} {explanation}{doubt}")
+def deny(ctx: DecisionContext, call: Call, reason: str, by: str | None, explanation: str) -> None:
+    ctx.record(ToolCallDenied(call.id, call.name, reason, by))
+    if reason in ("policy", "child_humans"):  # A person's denial is audited elsewhere, under that person's name.
+        ctx.audit("tool.call_denied", f"tool:{call.name}", reason=reason, by=by)
+    warning = " An earlier attempt was lost, and may have run." if call.may_have_run else ""
+    ctx.give_error(ctx.current(call), f"{call.name} {explanation}{warning}")
 
 
-def check_policy(t: DecisionContext, call: Call, arguments: dict[str, Any] | None = None) -> PolicyDecision:
+def check_policy(ctx: DecisionContext, call: Call, arguments: dict[str, Any] | None = None) -> PolicyDecision:
+    """The policies' decision on the call. With `arguments`, their decision on the call as it would be with those."""
     call = call if arguments is None else replace(call, arguments=arguments)
-    return policy_decision_in(t.state, t.world.config, call, t.calls_of_others)
+    return policy_decision_in(ctx.state, ctx.world.config, call, ctx.calls_of_others)
 
 
 def policy_decision_in(
     state: State, config: Config, call: Call, calls_of_others: Callable[[], CallCounts]
 ) -> PolicyDecision:
+    """Like `check_policy`, for callers that have a state but no `DecisionContext`."""
     run = state.run
     assert run
     ancestors = run.origin.ancestors
-    ruling = None if call.name in BUILTINS else config.fixed_decision(state.agent_id, ancestors, call.name)
-    if ruling is None:
-        calls_before = partial(_calls_before, state, config, call, calls_of_others)
-        ruling = evaluate(
-            config.policy_stack(state.agent_id, ancestors), _tool(config, call.name), call.arguments, calls_before
-        )
+    decision = None if call.name in BUILTINS else config.fixed_decision(state.agent_id, ancestors, call.name)
+    if decision is None:
+        stack, tool = config.policy_stack(state.agent_id, ancestors), _tool(config, call.name)
+        decision = evaluate(stack, tool, call.arguments, partial(_calls_before, state, config, call, calls_of_others))
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
-    # Being idempotent doesn't help here: the forgotten call may have had another key, or this key other arguments.
-    if is_restored and ruling.verdict != "deny" and _tool(config, call.name).side_effect:
-        return PolicyDecision((RESTORE_REQUIRES_APPROVAL, *ruling.reasons))
-    return (
-        PolicyDecision((TOOL_REQUIRES_APPROVAL, *ruling.reasons))
-        if call.demands_approval and ruling.verdict == "allow"
-        else ruling
-    )
+    # A restored run may have made this call after the backup was taken. Even an idempotent tool is not safe then: that
+    # call may have had another idempotency key, or this key with other arguments.
+    if is_restored and decision.verdict != "deny" and _tool(config, call.name).side_effect:
+        return PolicyDecision((RESTORE_REQUIRES_APPROVAL, *decision.reasons))
+    if call.demands_approval and decision.verdict == "allow":
+        return PolicyDecision((TOOL_REQUIRES_APPROVAL, *decision.reasons))
+    return decision
 
 
 def _calls_before(
     state: State, config: Config, call: Call, calls_of_others: Callable[[], CallCounts], layer: Layer
 ) -> CallsMade:
+    """The calls that the layer's rules with `after_calls` count as made before this one."""
     assert state.run
     agent_id = call_counts.agent_for(config, layer, (*state.run.origin.ancestors, state.agent_id))
     counts = Counter(call_counts.own_calls(state)) + Counter(calls_of_others().get(agent_id))
-    # A call that is judged again doesn't count itself, or those of its turn that were let through after it.
+    # A call that is checked again counts neither itself nor the calls of its turn that were allowed after it.
     counts.subtract(other.name for other in state.run.calls if other.counted >= call.counted > 0)
     return [(_tool(config, name), count) for name, count in counts.items()]
 
 
-def tool_named(t: DecisionContext, name: str) -> Tool:
-    return _tool(t.world.config, name)
+def tool_named(ctx: DecisionContext, name: str) -> Tool:
+    return _tool(ctx.world.config, name)
 
 
 def _tool(config: Config, name: str) -> Tool:
     if name in BUILTINS:
         return Tool(name)
-    return config.tool(name) or Tool(name, side_effect=True)  # Forgotten since it was offered.
+    # A tool that has left the catalogue since it was offered is assumed to have a side effect.
+    return config.tool(name) or Tool(name, side_effect=True)
 
 
 def is_repeatable(tool: Tool, call: Call) -> bool:
-    """A call that needed approval matters to someone, even if its worker declares no side effect."""
+    """Whether a lost call is safe to send again. One that needed approval is treated as a side effect."""
     return tool.idempotent or not (tool.side_effect or call.approval)
 
 
 def argument_errors(prompt: Prompt, name: str, arguments: dict[str, Any], allowance: CpuAllowance) -> str | None:
-    return prompt.faults(name, _without_nulls(arguments) if name in BUILTINS else arguments, allowance)
+    return prompt.argument_errors(name, _without_nulls(arguments) if name in BUILTINS else arguments, allowance)
 
 
-def with_exact_numbers(t: DecisionContext, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Takes arguments from `read_json(…, exact=True)`. See `exact_numbers`."""
-    tool = t.world.prompt(t.run.prompt).tools_by_name.get(name)
+def with_exact_numbers(ctx: DecisionContext, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Converts each `Decimal` from `read_json(…, exact=True)` to fit the tool's schema. See `exact_numbers`."""
+    tool = ctx.world.prompt(ctx.run.prompt).tools_by_name.get(name)
     fitted: dict[str, Any] = fit_to_schema(arguments, tool.parameters if tool else {})
     return fitted
 
@@ -175,54 +184,53 @@ def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if value is not None}
 
 
-def _is_approved(t: DecisionContext, call: Call, ruling: PolicyDecision) -> bool:
-    if (approval := call.approval) is None or not is_approver(ruling.approvers, approval.by, approval.role):
+def _is_approved(ctx: DecisionContext, call: Call, decision: PolicyDecision) -> bool:
+    """Whether the call has an approval that has not expired, from someone whom today's policy accepts."""
+    if (approval := call.approval) is None or not is_approver(decision.approvers, approval.by, approval.role):
         return False
-    return ruling.valid_for is None or t.world.now < approval.at + ruling.valid_for * 1000
+    return decision.valid_for is None or ctx.world.now < approval.at + decision.valid_for * 1000
 
 
-def _ask_for_approval(t: DecisionContext, call: Call, ruling: PolicyDecision) -> None:
-    ground = str(ruling.reasons[0])
-    if not t.policy_stack.may_ask_people:
-        deny(t, call, "child_humans", ground, f"needs approval, and {ASK_YOUR_PARENT}")
+def _ask_for_approval(ctx: DecisionContext, call: Call, decision: PolicyDecision) -> None:
+    cause = str(decision.reasons[0])
+    if not ctx.policy_stack.may_ask_people:
+        deny(ctx, call, "child_humans", cause, f"needs approval, and {ASK_YOUR_PARENT}")
         return
     shown = to_json(call.arguments)
-    question = f"May {t.run.origin.name} call {call.name} with {shown if len(shown) <= 300 else shown[:300] + '…'}?"
-    until = t.world.now + ruling.expires_after * 1000 if ruling.expires_after else None
-    reason = (
-        f"{ground}: {call.demands_approval}"
-        if ruling.reasons[0] is TOOL_REQUIRES_APPROVAL and call.demands_approval
-        else ground
-    )
-    fields = tool_named(t, call.name).input_schema.get("properties", {})
+    question = f"May {ctx.run.origin.name} call {call.name} with {shown if len(shown) <= 300 else shown[:300] + '…'}?"
+    until = ctx.world.now + decision.expires_after * 1000 if decision.expires_after else None
+    reason = cause
+    if decision.reasons[0] is TOOL_REQUIRES_APPROVAL and call.demands_approval:
+        reason += f": {call.demands_approval}"
+    fields = tool_named(ctx, call.name).input_schema.get("properties", {})
     unset = {key: field for key, field in fields.items() if key not in call.arguments and isinstance(field, dict)}
     if defaults := {key: field["default"] for key, field in unset.items() if "default" in field}:
         reason += f". What the call leaves out takes the tool's defaults: {to_json(defaults)[:2000]}"
-    t.open_ask(call, "approval", question, until=until, reason=reason, approvers=ruling.approvers)
+    ctx.open_ask(call, "approval", question, until=until, reason=reason, approvers=decision.approvers)
 
 
-def _refuse_unoffered(t: DecisionContext, prompt: Prompt, call: Call) -> None:
-    if (builtin := BUILTINS.get(call.name)) and builtin.applies(t) and builtin.is_forbidden(t):
-        builtin.call(t, call, call.arguments)
+def _refuse_unoffered(ctx: DecisionContext, prompt: Prompt, call: Call) -> None:
+    if (builtin := BUILTINS.get(call.name)) and builtin.applies(ctx) and builtin.is_forbidden(ctx):
+        builtin.call(ctx, call, call.arguments)  # The tool denies the call itself, and says why.
     else:
-        hint = t.suggestion(call.name, lambda: prompt.tools_by_name)
-        t.give_error(call, f"no tool named {call.name} was offered.{hint}")
+        hint = ctx.suggestion(call.name, lambda: prompt.tools_by_name)
+        ctx.give_error(call, f"no tool named {call.name} was offered.{hint}")
 
 
-def _start_task(t: DecisionContext, call: Call) -> None:
-    origin, approval = t.run.origin, call.approval
-    valid_for = check_policy(t, call).valid_for if approval else None
+def _start_task(ctx: DecisionContext, call: Call) -> None:
+    origin, approval = ctx.run.origin, call.approval
+    valid_for = check_policy(ctx, call).valid_for if approval else None
     work = ToolWork(
-        t.state.agent_id,
+        ctx.state.agent_id,
         call.arguments,
         origin.conversation_key,
         origin.metadata,
-        policies=t.world.config.policies_digest,
+        policies=ctx.world.config.policies_digest,
         approved=approval is not None,
         valid_until=approval.at + valid_for * 1000 if approval and valid_for else None,
-        side_effect=tool_named(t, call.name).side_effect,
+        side_effect=tool_named(ctx, call.name).side_effect,
         repeatable=call.repeatable,
         trace_id=origin.trace_id,
-        follows_redirects=call.name != FETCH.name or not (approval or has_conditions(t.policy_stack, FETCH)),
+        follows_redirects=call.name != FETCH.name or not (approval or has_conditions(ctx.policy_stack, FETCH)),
     )
-    t.effects.append(StartTask(str(TaskId.of(t.run, call)), call.name, work, origin.priority))
+    ctx.effects.append(StartTask(str(TaskId.of(ctx.run, call)), call.name, work, origin.priority))

@@ -1,7 +1,8 @@
-"""Numbers in a call's arguments that have more digits than a float holds.
+"""Keeps the digits of numbers in a call's arguments that are too precise for a float.
 
-Arguments are stored, shown and sent as JSON, and most of its readers would round such a number. So where the tool's
-schema also takes text, as that of a `Decimal` does, the number is passed on as text. Elsewhere it becomes a float.
+Arguments are stored, shown and sent as JSON, and most readers of JSON would round such a number. So if the tool's
+schema also accepts text at that place, as the schema of a `Decimal` does, the number is passed on as text. Otherwise it
+becomes a float.
 """
 
 from decimal import Decimal
@@ -28,7 +29,7 @@ class _Position:
         self.takes_text = any(type == "string" or (isinstance(type, list) and "string" in type) for type in types)
 
     def below(self, key: str | int) -> "_Position":
-        """All keys that the schema doesn't name share one position, and so do all such items of a list."""
+        """The position of a property or an item. All that the schema doesn't name share one position."""
         shared = key if key in self._names else None if isinstance(key, str) else -1
         if shared not in self._below:
             others = "additionalProperties" if isinstance(key, str) else "items"
@@ -57,6 +58,7 @@ def _named(schema: Schema) -> dict[str | int, Any]:
 
 
 def _with_alternatives(root: Schema, pending: list[Any]) -> list[Schema]:
+    """The pending schemas, and all that they lead to through `anyOf`, `oneOf`, `allOf` and `$ref`."""
     found: dict[int, Schema] = {}
     while pending:
         if isinstance(schema := pending.pop(), dict) and id(schema) not in found:

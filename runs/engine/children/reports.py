@@ -1,4 +1,4 @@
-"""What a parent reads about its children."""
+"""Reports: what a parent's model reads about its children, as a tool's result or as a message."""
 
 from msgspec.structs import replace
 
@@ -10,25 +10,33 @@ from handrail_server.runs.engine.core.state import Call, ChildReport, State
 NO_SUCH_CHILD = "you have no child with the id {}."
 
 
-def find_child(t: DecisionContext, child_id: int) -> ChildReport | None:
-    """How a direct child stands, or None. Every tool asks here first, so a foreign id reads like an unknown one."""
-    child, own = t.run.children.get(child_id), child_state(t, child_id)
-    if child:  # One that this very turn launched has no state yet.
-        live = own.live_run if own else None
+def current_report(ctx: DecisionContext, child_id: int) -> ChildReport | None:
+    """A direct child's present status, or None.
+
+    Every tool looks a child up here, so the id of someone else's conversation gets the same error as an unknown id.
+    """
+    child, state = ctx.run.children.get(child_id), child_state(ctx, child_id)
+    if child:  # A child that this decision has launched has no state yet.
+        live = state.live_run if state else None
         status = live.state if live and live.id == child.run_id else "running"
-        if child.question or status == "awaiting_parent":  # The parent knows of its answer before the child does.
+        # The parent's own record decides, because a child that was just answered has not received the answer yet.
+        if child.question or status == "awaiting_parent":
             status = "awaiting_parent" if child.question else "running"
         return ChildReport(child_id, child.run_id, child.name, status, question=child.question)
-    return ChildReport(child_id, own.run.id, own.run.origin.name, own.run.state) if own and own.run else None
+    if state and state.run:
+        return ChildReport(child_id, state.run.id, state.run.origin.name, state.run.state)
+    return None
 
 
-def child_state(t: DecisionContext, child_id: int) -> State | None:
-    found = t.world.conversation(t.run.origin.root_id, child_id)
-    return found if found and found.run and found.run.origin.parent_id == t.state.id else None
+def child_state(ctx: DecisionContext, child_id: int) -> State | None:
+    """The state of the conversation, if it is a direct child of this one."""
+    found = ctx.world.conversation(ctx.run.origin.root_id, child_id)
+    return found if found and found.run and found.run.origin.parent_id == ctx.state.id else None
 
 
-def shortened(t: DecisionContext, report: ChildReport) -> ChildReport:
-    limit = t.definition.children.max_result_chars
+def truncated(ctx: DecisionContext, report: ChildReport) -> ChildReport:
+    """The report with its output and error cut to the parent's `max_result_chars`."""
+    limit = ctx.definition.children.max_result_chars
 
     def cut(text: str | None) -> str | None:
         if text is None or len(text) <= limit:
@@ -40,25 +48,25 @@ def shortened(t: DecisionContext, report: ChildReport) -> ChildReport:
     return replace(report, output=cut(report.output), error=cut(report.error))
 
 
-def take(t: DecisionContext, child_ids: tuple[int, ...] | None = None) -> list[ChildReport]:
-    """Remove from the queue the reports of these children, or all. Each report is taken once."""
+def take_unread(ctx: DecisionContext, child_ids: tuple[int, ...] | None = None) -> list[ChildReport]:
+    """Returns the unread reports of these children, or of all, and marks them as read."""
     wanted = None if child_ids is None else set(child_ids)
-    taken = [report for report in t.state.reports if wanted is None or report.child_id in wanted]
+    taken = [report for report in ctx.state.reports if wanted is None or report.child_id in wanted]
     if taken:
-        t.record(ReportsRead(tuple(report.run_id for report in taken)))
+        ctx.record(ReportsRead(tuple(report.run_id for report in taken)))
     return taken
 
 
-def feed(t: DecisionContext) -> None:
-    """Put the reports that no call has taken before the next request."""
-    if t.state.reports and (taken := take(t)):
-        t.receive("Reports from your sub-agents:\n" + "\n".join(map(to_json, taken)), sender="children")
+def add_unread_to_transcript(ctx: DecisionContext) -> None:
+    """Adds the reports that no call has taken as one message, before the next request."""
+    if ctx.state.reports and (taken := take_unread(ctx)):
+        ctx.add_message("Reports from your sub-agents:\n" + "\n".join(map(to_json, taken)), sender="children")
 
 
-def give(t: DecisionContext, call: Call, report: ChildReport) -> None:
-    """A failure is a tool error, never a result, unless the child's agent has advice to stand in for it."""
+def give_as_result(ctx: DecisionContext, call: Call, report: ChildReport) -> None:
+    """Closes the call with the report. A child's failure is a tool error, unless its agent sets `on_failure`."""
     if report.advice is not None:
-        t.give_result(call, report.advice)
+        ctx.give_result(call, report.advice)
         return
-    report = replace(report, output=report.output and t.bounded(report.output))
-    t.give_result(call, to_json(report), is_error=report.status in ("failed", "cancelled"), cut=False)
+    report = replace(report, output=report.output and ctx.truncate_result(report.output))
+    ctx.give_result(call, to_json(report), is_error=report.status in ("failed", "cancelled"), truncate=False)

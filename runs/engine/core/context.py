@@ -1,7 +1,6 @@
-"""One input's way through one conversation: the events and effects so far, and the state that they have led to."""
+"""`DecisionContext`, which `decide` passes as `ctx` to every other function of the engine."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 from handrail.wire import ToolMessage, UserMessage
@@ -36,8 +35,13 @@ _MAX_SUGGESTIONS = 5
 
 
 class DecisionContext:
+    """Collects the events and effects of one decision, and holds the state that the events have led to so far.
+
+    Only `record` changes `state`, `run` and `live_run`.
+    """
+
     run: Run
-    """That of `state`, from the start of the conversation's first. Only `record` changes it, `live_run` and `state`."""
+    """The conversation's latest run, live or ended. Unset until the first run has started."""
 
     def __init__(self, state: State, world: World) -> None:
         self.state = state
@@ -46,17 +50,20 @@ class DecisionContext:
             self.run = state.run
         self.world = world
         self.events: list[tuple[int, Event]] = []
-        """Each with the run whose log it joins."""
+        """Each event with the id of its run."""
         self.effects: list[Effect] = []
         self.raised: dict[int, dict[str, int]] = {}
-        """Limits that this decision raises, by the run that has yet to hear of it."""
+        """The usage limits that this decision raises, by the id of a run that has not received them yet."""
         self.launched: set[int] = set()
-        """The stored agents that this decision has launched."""
+        """The ids of the stored agents that this decision has launched."""
         self._lookups = self._result_bytes = self._suggestions = 0
-        self._registered: dict[str, DynamicAgent | None] = {}
+        self._pending_agents: dict[str, DynamicAgent | None] = {}
         self._definition: Definition | None = None
-        self._terms: ModelSpec | None = None
+        self._model_spec: ModelSpec | None = None
         self._calls_of_others: CallCounts | None = None
+        self._schema_allowance: CpuAllowance | None = None
+
+    # What the run is, and what it may do
 
     @property
     def agent(self) -> AgentConfig:
@@ -64,104 +71,116 @@ class DecisionContext:
 
     @property
     def definition(self) -> Definition:
+        """The agent's definition, in the version that the run started with."""
         if self._definition is None:
             origin = self.run.origin
             definition = self.world.definition(self.state.agent_id, origin.agent_version)
-            if made := origin.dynamic:
-                instructions = self.world.prompt(made.instructions).system_prompt
-                definition = definition.for_created_agent(made.name, instructions, made.tools)
+            if dynamic := origin.dynamic:
+                instructions = self.world.prompt(dynamic.instructions).system_prompt
+                definition = definition.for_created_agent(dynamic.name, instructions, dynamic.tools)
             self._definition = definition
         return self._definition
 
     @property
-    def terms(self) -> ModelSpec:
-        if self._terms is None:
-            self._terms = self.world.config.model_spec(self.run.origin.model)
-        return self._terms
-
-    @property
-    def created_agents(self) -> dict[str, DynamicAgent]:
-        """Those of the root conversation, for a run whose own agent may create agents."""
-        if not self.definition.creates_agents:
-            return {}
-        root_id = self.run.origin.root_id
-        root = self.state if root_id == self.state.id else self.world.conversation(root_id, root_id)
-        assert root
-        return {name: agent for name, agent in (root.agents | self._registered).items() if agent}
-
-    def register(self, name: str, agent: DynamicAgent | None) -> None:
-        """Add an agent to the root conversation's or, with None, remove it."""
-        if self.run.origin.root_id == self.state.id:
-            self.record(AgentCreated(agent) if agent else AgentRemoved(name))
-        else:  # The root hears of it only after this decision, but the rest of the turn must see it at once.
-            self._registered[name] = agent
-            self.effects.append(SendInput(self.run.origin.root_id, RegisterAgent(name, agent)))
+    def model_spec(self) -> ModelSpec:
+        if self._model_spec is None:
+            self._model_spec = self.world.config.model_spec(self.run.origin.model)
+        return self._model_spec
 
     @property
     def policy_stack(self) -> PolicyStack:
         return self.world.config.policy_stack(self.state.agent_id, self.run.origin.ancestors)
 
+    @property
+    def is_in_tree(self) -> bool:
+        """Whether the conversation has a parent, or has ever had a child."""
+        return self.state.has_children or (self.state.run is not None and self.run.origin.parent_id is not None)
+
+    @property
+    def created_agents(self) -> dict[str, DynamicAgent]:
+        """The agents that models have created in this tree. Empty unless the run's agent may create agents."""
+        if not self.definition.creates_agents:
+            return {}
+        root_id = self.run.origin.root_id
+        root = self.state if root_id == self.state.id else self.world.conversation(root_id, root_id)
+        assert root
+        return {name: agent for name, agent in (root.agents | self._pending_agents).items() if agent}
+
+    def register_agent(self, name: str, agent: DynamicAgent | None) -> None:
+        """Adds a created agent to the root conversation. With None, removes it."""
+        if self.run.origin.root_id == self.state.id:
+            self.record(AgentCreated(agent) if agent else AgentRemoved(name))
+        else:  # The root gets the input after this decision, but the turn's later calls must see the change at once.
+            self._pending_agents[name] = agent
+            self.effects.append(SendInput(self.run.origin.root_id, RegisterAgent(name, agent)))
+
     def count_tools_called(self) -> int:
-        """At least as many as the different tools that a rule with `after_calls` adds up."""
+        """An upper bound on the number of different tools whose calls a rule with `after_calls` adds up."""
         return len(self.state.calls_made) + max(map(len, self.calls_of_others().values()), default=0)
 
     def calls_of_others(self) -> CallCounts:
-        """Read once, since no other conversation makes a call during this decision."""
+        """The call counts of the rest of the tree. Read once, since they can't change during this decision."""
         if self._calls_of_others is None:
             self._calls_of_others = call_counts.of_others(self.world.conversation, self.state)
         return self._calls_of_others
 
-    @cached_property
+    @property
     def schema_allowance(self) -> CpuAllowance:
-        """The time for all of this decision's checks against schemas."""
-        return CpuAllowance(self.world.limits)
+        """The CPU time that all of this decision's schema checks share."""
+        if self._schema_allowance is None:
+            self._schema_allowance = CpuAllowance(self.world.limits)
+        return self._schema_allowance
 
-    def admit_lookup(self, call: Call, count: int = 1) -> bool:
-        """Count a built-in call whose cost the writer bears. Past the turn's limits, the call gets an error."""
+    def allow_lookup(self, call: Call, count: int = 1) -> bool:
+        """Counts a built-in call that is costly for the writer, as `count` lookups.
+
+        If the turn has used up its lookups, this gives the call an error and returns False.
+        """
         limits = self.world.limits
         if self._lookups and self._lookups + count > limits.lookups_per_turn:
-            passed = "lookups_per_turn"
+            exceeded = "lookups_per_turn"
         elif self._result_bytes >= limits.lookup_bytes_per_turn:
-            passed = "lookup_bytes_per_turn"
+            exceeded = "lookup_bytes_per_turn"
         else:
             self._lookups += count
             return True
-        cause = f"this turn has asked for too much at once ({limits.describe(passed)})"
+        cause = f"this turn has asked for too much at once ({limits.describe(exceeded)})"
         self.give_error(call, f"{call.name} did not run: {cause}. Call it again in your next turn, if you need it.")
         return False
 
     def suggestion(self, word: str, known: Callable[[], Iterable[str]]) -> str:
-        """A sentence to append to an error, with its space. Only a turn's first mistakes get one, since it is slow."""
+        """A "did you mean" sentence with a leading space. It is slow, so only a turn's first mistakes get one."""
         self._suggestions += 1
         return f" {suggest(word, known())}" if self._suggestions <= _MAX_SUGGESTIONS else ""
 
     def is_being_cancelled(self, child_id: int) -> bool:
-        """Also if this very decision asks for that, which the child has yet to hear."""
-        if any(
-            isinstance(e, SendInput) and e.conversation_id == child_id and isinstance(e.input, CancelRun)
-            for e in self.effects
-        ):
+        """Also true if this decision cancels the child, which has not received that input yet."""
+        sent = (effect for effect in self.effects if isinstance(effect, SendInput))
+        if any(effect.conversation_id == child_id and isinstance(effect.input, CancelRun) for effect in sent):
             return True
         child = self.world.conversation(self.run.origin.root_id, child_id)
         return bool(child and child.live_run and child.live_run.cancelled_by is not None)
 
     def require_resumable(self) -> None:
-        """Refuse to wake a run whose work would be for an agent that was removed."""
+        """Refuses to wake a run if its agent, or the agent of a run above it, was removed."""
         for agent_id in (*self.run.origin.ancestors, self.state.agent_id):
             if (agent := self.world.config.agents[agent_id]).removed:
                 raise Conflict(f"The agent '{agent.name}' was removed, so its run can't be resumed. Cancel the run.")
 
+    # Recording events and effects
+
     def record(self, event: Event, run_id: int | None = None) -> None:
+        """Applies the event and adds it to the log of the latest run, or of `run_id`."""
         self.state = apply(self.state, event)
         run = self.state.run
         assert run
         self.run, self.live_run = run, None if run.ending else run
         if type(event) is RunStarted:
-            self._definition = self._terms = None
+            self._definition = self._model_spec = None
         self.events.append((run_id or run.origin.run_id, event))
 
-    def receive(self, text: str, sender: str) -> None:
-        """The message lands before the next request, and never between a call and its result."""
+    def add_message(self, text: str, sender: str) -> None:
+        """Adds a user message. The model reads it in its next request, never between a call and its result."""
         self.record(MessageReceived(UserMessage(text), self.state.place_for_input(), sender))
 
     def audit(self, action: str, target: str, **details: Any) -> None:
@@ -170,28 +189,30 @@ class DecisionContext:
     def drop_tasks(self) -> None:
         self.effects += [DropTask(str(task)) for task in open_tasks(self.run)]
 
+    # Tool calls and asks
+
     def current(self, call: Call) -> Call:
-        """The call as the events so far have left it."""
+        """The call as it is after the events recorded so far."""
         current = self.run.call(call.id)
         assert current
         return current
 
-    def give_result(self, call: Call, content: str, *, is_error: bool = False, cut: bool = True) -> None:
-        """Close a call, and with it the task or the ask that it waited on."""
+    def give_result(self, call: Call, content: str, *, is_error: bool = False, truncate: bool = True) -> None:
+        """Closes a tool call with this result, and drops the task or closes the ask that it was waiting on."""
         if isinstance(call.on, OnTask):
             self.effects.append(DropTask(str(TaskId.of(self.run, call))))
         elif isinstance(call.on, OnAsk):
             self.close_ask(call, "cancelled")
-        content = self.bounded(content) if cut else content
+        content = self.truncate_result(content) if truncate else content
         self._result_bytes += len(content) if content.isascii() else len(content.encode())
         message = ToolMessage(call.id, call.name, f"{content}\n\n[{call.note}]" if call.note else content, is_error)
         self.record(ToolResult(message, self.state.place_for_result(call)))
 
     def give_error(self, call: Call, cause: str) -> None:
-        # Some workers hide `is_error` from the model, so the text says it too.
+        # Some workers hide `is_error` from the model, so the text also says that it is an error.
         self.give_result(call, f"Error: {cause}", is_error=True)
 
-    def bounded(self, result: str) -> str:
+    def truncate_result(self, result: str) -> str:
         limits = self.world.limits
         if len(result) * 4 <= limits.result_bytes or len(encoded := result.encode()) <= limits.result_bytes:
             return result
@@ -229,11 +250,11 @@ class DecisionContext:
         return self.current(call)
 
     def close_run_ask(
-        self, outcome: AskOutcome, decision: ResolveAsk | None = None, edited: dict[str, Any] | None = None
+        self, outcome: AskOutcome, resolution: ResolveAsk | None = None, edited: dict[str, Any] | None = None
     ) -> None:
-        """Close the ask that belongs to no tool call: one about a usage limit, or about a lost served agent."""
+        """Closes the ask that belongs to no tool call: one about a usage limit, or about a lost served agent."""
         assert self.run.ask_id
-        closed = AskClosed("", self.run.ask_id, outcome, decision.by if decision else self.run.cancelled_by)
+        closed = AskClosed("", self.run.ask_id, outcome, resolution.by if resolution else self.run.cancelled_by)
         self.record(closed)
-        said = (decision.text, decision.on_behalf_of) if decision else (None, None)
-        self.effects.append(CloseAsk(closed, *said, edited))
+        answer, on_behalf_of = (resolution.text, resolution.on_behalf_of) if resolution else (None, None)
+        self.effects.append(CloseAsk(closed, answer, on_behalf_of, edited))

@@ -1,4 +1,4 @@
-"""What the engine asks the writer to do, in the same transaction as the events."""
+"""Effects: the work that the engine asks the writer to do, in the same transaction as the events."""
 
 from typing import Any
 
@@ -11,40 +11,48 @@ from handrail_server.runs.engine.model.transcript import FULL_VIEW, SlidingWindo
 
 
 class ModelWork(Value, frozen=True, tag="model"):
+    """The stored payload of a model task. The request itself is built from it when a worker takes the task."""
+
     agent_id: int
     step: int
     turn: int
     prompt: str
     reserved: Reservation
     stamp: str
-    """Of the terms and limits that let it go. If it has to queue, and they change, it is judged again."""
+    """`Config.stamp` when the call was planned. If that changes while the task is queued, the engine decides again."""
     view: View = FULL_VIEW
     slide: SlidingWindow | None = None
     summary: SummaryPlan | None = None
     name: str | None = None
-    """Of the agent, if a model made it."""
+    """The agent's name, if a model created the agent."""
     for_code: dict[str, Any] | None = None
-    """What tools are told about their run. It goes to a served agent, which is code, and never to a model."""
+    """For a served agent: the same facts about the run that a tool gets. They are never sent to a model."""
     trace_id: str = ""
 
 
 class ToolWork(Value, frozen=True, tag="tool"):
+    """The stored payload of a tool task."""
+
     agent_id: int
     arguments: dict[str, Any]
     conversation_key: str
     metadata: dict[str, Any]
     policies: str
-    """The digest of the policies that let it go. If it has to queue, and they change, it is judged again."""
+    """`Config.policies_digest` when the call was allowed. If that changes in the queue, policy is checked again."""
     approved: bool = False
     valid_until: int | None = None
+    """When the call's approval expires, if the task has not gone out by then."""
     side_effect: bool = False
     repeatable: bool = False
     trace_id: str = ""
     follows_redirects: bool = True
-    """False for a `web_fetch` whose URL a rule or a person has judged, since a redirect leads to another."""
+    """False for a `web_fetch` whose URL a rule or a person has checked, because a redirect leads to another URL."""
 
     def was_checked_for(self, tool: Tool) -> bool:
-        """Whether it got all the care that this version of its tool asks for. Workers can differ during a deploy."""
+        """Whether the call was handled as carefully as this version of its tool requires.
+
+        During a deploy, workers can declare one tool with different flags.
+        """
         if tool.requires_approval and not self.approved:
             return False
         if self.approved and self.repeatable and not tool.idempotent:
@@ -53,24 +61,30 @@ class ToolWork(Value, frozen=True, tag="tool"):
 
 
 class StartTask(Value, frozen=True):
+    """Queues a model call or a tool call for a worker."""
+
     task_id: str
     name: str
-    """Of the model or the tool."""
+    """The name of the model or the tool."""
     work: ModelWork | ToolWork
     priority: int
 
 
 class DropTask(Value, frozen=True):
-    """Remove the task, and stop it if a worker still has it."""
+    """Removes the task, and stops it if a worker still has it."""
 
     task_id: str
 
 
 class StorePrompt(Value, frozen=True):
+    """Stores the prompt under its digest, unless it is stored already."""
+
     prompt: Prompt
 
 
 class OpenAsk(Value, frozen=True):
+    """Puts an ask in the inbox."""
+
     asked: WaitingForUser
     tool: str | None
     arguments: dict[str, Any] | None
@@ -90,7 +104,7 @@ class CloseAsk(Value, frozen=True):
 
 
 class LaunchChild(Value, frozen=True):
-    """Create a child conversation and start its run."""
+    """Creates a child conversation and starts its run."""
 
     child_id: int
     agent_id: int
@@ -98,6 +112,8 @@ class LaunchChild(Value, frozen=True):
 
 
 class SendInput(Value, frozen=True):
+    """Gives an input to a conversation of the same tree, in the same transaction."""
+
     conversation_id: int
     input: Input
 

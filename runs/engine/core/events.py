@@ -1,7 +1,8 @@
-"""What happened in a run. Events hold everything that `apply` needs, and are stored for good.
+"""Events: the record of what happened in a run. They hold everything that `apply` needs, and are stored for good.
 
-A class's name, in snake case, is its `event_type`. Stored events must stay readable: add fields with defaults, which
-are not stored and so can never change, and raise VERSION with a conversion in `runs.event_log` for anything else.
+A class's name, in snake case, is its `event_type`. Stored events must stay readable, so never rename a class or a
+field. A new field needs a default. Defaults are not stored, so a default can never change either. For any other change,
+raise `VERSION` and add a conversion to `runs.event_log`.
 """
 
 import re
@@ -20,7 +21,10 @@ VERSION = 1
 
 AskOutcome = Literal["answered", "approved", "denied", "expired", "cancelled", "superseded"]
 LossCause = Literal["worker", "node", "unsent", "unknown_outcome"]
-"""Only `unsent` is sure not to have run. With `unknown_outcome` the worker lives, but can't say what the tool did."""
+"""Why a task ended without a result. Only an `unsent` task is sure not to have run.
+
+With `worker` or `node`, that process died. With `unknown_outcome`, the worker lives but can't say what the tool did.
+"""
 FailureReason = Literal[
     "model_error",
     "max_steps",
@@ -42,14 +46,16 @@ class Event(Value, frozen=True):
 
 
 class FamilyEvent(Event, frozen=True):
-    """About children, the parent, or created agents."""
+    """Base class of the events about children, the parent, or created agents."""
 
 
 class ModelEvent(Event, frozen=True):
-    """About model calls, compaction or usage limits."""
+    """Base class of the events about model calls, compaction or usage limits."""
 
 
 class RunQueued(Event, frozen=True):
+    """A message arrived while another run was live, so its run waits in the conversation's queue."""
+
     run_id: int
     trace: TraceParent | None = None
 
@@ -61,14 +67,16 @@ class RunStarted(Event, frozen=True):
 
 
 class MessageReceived(Event, frozen=True):
+    """A user message joined a live run."""
+
     message: UserMessage
     place: Place
     sender: str
-    """A person or a key, `parent`, `child:ID`, `children` for reports, or `handrail`."""
+    """The name of a person or a key, `parent`, `child:ID`, `children` for reports, or `handrail`."""
 
 
 class RunForked(Event, frozen=True):
-    """What it takes over from the original, whose messages follow as copies."""
+    """The state that a fork copies from its original. The original's messages follow as `MessageCopied`."""
 
     from_run_id: int
     step: int
@@ -90,16 +98,19 @@ class MessageCopied(Event, frozen=True):
 
 
 class LlmRequest(ModelEvent, frozen=True):
+    """The model call of a step began. Its first attempt was queued for a worker."""
+
     step: int
     turn: int
     model: str
     message_count: int
     prompt: str
+    """The digest of the stored prompt."""
     reserved: Reservation
     view: View = FULL_VIEW
     slide: SlidingWindow | None = None
     price: Price | None = None
-    """If it is not that of the run's call before."""
+    """Recorded only if it differs from the price of the run's previous call."""
 
 
 class LlmResponse(ModelEvent, frozen=True):
@@ -111,16 +122,16 @@ class LlmResponse(ModelEvent, frozen=True):
     cost: int | None
     """In nanodollars. None if the model is unpriced."""
     by: str
-    """The provider and its name for the model."""
+    """The provider, and the provider's name for the model."""
     response_id: str | None = None
     estimated: bool = False
-    """The provider reported no usage."""
+    """The provider reported no usage, so `usage` is an estimate."""
     late: bool = False
-    """Its attempt had been given up and charged, so this costs nothing more."""
+    """The reply is from an attempt that was already given up and charged, so it is not charged again."""
 
 
 class AttemptCharged(ModelEvent, frozen=True):
-    """It failed, was lost, or was given up while it was out."""
+    """The cost of an attempt that gave no usable reply: it failed, was lost, or was given up while under way."""
 
     usage: Usage
     cost: int | None
@@ -128,25 +139,31 @@ class AttemptCharged(ModelEvent, frozen=True):
 
 
 class RequestDropped(ModelEvent, frozen=True):
-    """A cancel has put an end to the model call."""
+    """The model call was abandoned, because the run is being cancelled."""
 
 
 class RequestWithdrawn(ModelEvent, frozen=True):
-    """The call is planned anew."""
+    """The model call was taken back, and will be planned again."""
 
     reason: str
     overflow: Overflow | None = None
-    refused_allowance: bool = False
+    """Set if the request was too large for the model."""
+    max_tokens_rejected: bool = False
+    """The provider rejected the default `max_tokens` as too large."""
 
 
 class ResultsStubbed(ModelEvent, frozen=True):
+    """Compaction replaced old, large tool results with stubs."""
+
     before_turn: int
     count: int
     frees: int
-    """In bytes."""
+    """How many bytes that saves."""
 
 
 class CompactionRequested(ModelEvent, frozen=True):
+    """A model call began that asks for a summary of the history."""
+
     plan: SummaryPlan
     prompt: str
     reserved: Reservation
@@ -154,7 +171,7 @@ class CompactionRequested(ModelEvent, frozen=True):
 
 
 class Compacted(ModelEvent, frozen=True):
-    """Its message is the summary. The other fields are as in a reply."""
+    """The summary arrived, and is the `message`. The other fields are the same as in `LlmResponse`."""
 
     message: UserMessage
     place: Place
@@ -168,16 +185,18 @@ class Compacted(ModelEvent, frozen=True):
 
 
 class WaitingForRoom(ModelEvent, frozen=True):
-    pass
+    """The next call fits a usage limit only after other calls of the tree have released their reservations."""
 
 
 class WaitingForRaise(ModelEvent, frozen=True):
-    """A usage limit holds the run, and another run of its tree has asked an admin about that limit."""
+    """A usage limit holds the run, and another run of its tree has already asked an admin about that limit."""
 
     unreadable: dict[str, str]
 
 
 class LimitReached(ModelEvent, frozen=True):
+    """A usage limit holds the run, which asks an admin to raise it. The fields are explained in `OnLimit`."""
+
     ask_id: int
     limited_run_id: int
     error: str
@@ -187,7 +206,7 @@ class LimitReached(ModelEvent, frozen=True):
 
 
 class HoldEnded(ModelEvent, frozen=True):
-    pass
+    """No usage limit holds the run any more."""
 
 
 class LimitRaised(ModelEvent, frozen=True):
@@ -201,14 +220,18 @@ class ReplyCut(ModelEvent, frozen=True):
     pieces: tuple[str, ...]
     """The answer so far."""
     after_thinking: bool = False
-    """One of these replies closed the model's thinking."""
+    """Whether one of these replies has closed the model's thinking."""
 
 
 class OutputRejected(Event, frozen=True):
+    """The run's result didn't fit its output schema, and the model may try again."""
+
     error: str
 
 
 class Retry(ModelEvent, frozen=True):
+    """An attempt at the model call failed, and the next one is due at `until`."""
+
     error: str
     attempt: int
     delay_ms: int
@@ -216,24 +239,25 @@ class Retry(ModelEvent, frozen=True):
 
 
 class ToolCall(Event, frozen=True):
-    """Its arguments are in the model's message of that turn."""
+    """The model made a tool call. Its arguments are in the model's message of that turn."""
 
     tool_call_id: str
     name: str
     turn: int
     digest: str
-    """Equal for equal calls, so that a summary finds loops without reading arguments."""
+    """Equal for calls with equal names and arguments, so a trace summary finds loops without reading messages."""
     offered: bool = True
+    """False if the model called a tool that it was not offered."""
     ordered: bool = False
     held: bool = False
-    """It waits for the ordered calls before it."""
+    """The call waits for the ordered calls before it."""
     sent: bool = False
-    """Its first attempt went to the workers' queue at once."""
+    """The first attempt was queued for a worker at once, so no `TaskSent` follows for it."""
     repeatable: bool = False
 
 
 class CallAdmitted(Event, frozen=True):
-    """Policy has let a built-in tool's call through."""
+    """Policy has allowed a call of a built-in tool."""
 
     tool_call_id: str
 
@@ -244,28 +268,34 @@ class ToolCallDenied(Event, frozen=True):
     reason: str
     """`policy`, `child_humans`, `person` or `expired`."""
     by: str | None
-    """The rule, or the person."""
+    """The rule or the person that denied the call."""
 
 
 class CallApproved(Event, frozen=True):
     tool_call_id: str
     approval: Approval
     arguments: dict[str, Any] | None = None
-    """If the approver changed them."""
+    """The new arguments, if the approver changed them."""
     note: str | None = None
 
 
 class ApprovalDemanded(Event, frozen=True):
+    """The tool was called, and replied that it needs a person's approval."""
+
     tool_call_id: str
     reason: str
 
 
 class CallDeferred(Event, frozen=True):
+    """The tool replied that its result will come later, through REST."""
+
     tool_call_id: str
 
 
 class TaskSent(Event, frozen=True):
-    """An attempt that had to wait, at a tool call or, with no id, at the model call."""
+    """An attempt that could not go out at once was queued for a worker. With no `tool_call_id`, it is the model
+    call's.
+    """
 
     tool_call_id: str | None
     attempt: int
@@ -273,6 +303,8 @@ class TaskSent(Event, frozen=True):
 
 
 class TaskLost(Event, frozen=True):
+    """An attempt ended without a result. With no `tool_call_id`, it is the model call's."""
+
     tool_call_id: str | None
     attempt: int
     cause: LossCause
@@ -286,7 +318,7 @@ class ToolResult(Event, frozen=True):
 
 
 class ToolDuplicate(Event, frozen=True):
-    """A result for a call that already had one. It changes nothing."""
+    """A result arrived for a call that already had one. It changes nothing."""
 
     tool_call_id: str
     attempt: int
@@ -295,6 +327,8 @@ class ToolDuplicate(Event, frozen=True):
 
 
 class WaitingForUser(Event, frozen=True):
+    """An ask was opened. Its `tool_call_id` is empty if it is about a usage limit or a lost served agent."""
+
     tool_call_id: str
     ask_id: int
     kind: AskKind
@@ -313,7 +347,7 @@ class AskClosed(Event, frozen=True):
 
 
 class DeadlinesMoved(Event, frozen=True):
-    """The tenant was suspended for so long."""
+    """The tenant was suspended for `by_ms`. Nobody could answer in that time, so deadlines move by as much."""
 
     by_ms: int
 
@@ -355,7 +389,7 @@ class SubagentLaunched(FamilyEvent, frozen=True):
 
 
 class SubagentWaiting(FamilyEvent, frozen=True):
-    """The child began, or ceased, to wait for a person."""
+    """A child started or stopped waiting for a person."""
 
     child_id: int
     child_run_id: int
@@ -363,16 +397,18 @@ class SubagentWaiting(FamilyEvent, frozen=True):
 
 
 class SubagentAsked(FamilyEvent, frozen=True):
+    """A child asked this run a question."""
+
     report: ChildReport
 
 
 class SubagentAnswered(FamilyEvent, frozen=True):
-    """The child's question is over, by whichever way."""
+    """A child's question is closed: it was answered or declined, or it expired."""
 
     child_id: int
     child_run_id: int
     waits_again: str | None = None
-    """The call that answered, if it now waits for the child."""
+    """The id of the `answer_agent` call, if that call now waits for the child's report."""
 
 
 class SubagentEnded(FamilyEvent, frozen=True):
@@ -380,9 +416,9 @@ class SubagentEnded(FamilyEvent, frozen=True):
     child_run_id: int
     status: str
     report: ChildReport | None = None
-    """For the queue, if no call was waiting for it."""
+    """Set if no call was waiting for the child. The report then joins the unread ones."""
     calls: CallCounts | None = None
-    """Those of the child's run, and of everything below it."""
+    """The calls of the child's run, and of all runs below it."""
 
 
 class SubagentCallsCounted(FamilyEvent, frozen=True):
@@ -392,6 +428,8 @@ class SubagentCallsCounted(FamilyEvent, frozen=True):
 
 
 class ReportsRead(FamilyEvent, frozen=True):
+    """These runs' reports were given to the model."""
+
     child_run_ids: tuple[int, ...]
 
 
@@ -403,7 +441,7 @@ class WaitingForChildren(FamilyEvent, frozen=True):
 
 
 class TurnEnded(FamilyEvent, frozen=True):
-    """The model is done for now, and its children are not."""
+    """The model ended its turn while children were still busy, so the run waits for them."""
 
 
 class WaitingForParent(FamilyEvent, frozen=True):
@@ -413,7 +451,7 @@ class WaitingForParent(FamilyEvent, frozen=True):
 
 
 class ParentTimerMoved(FamilyEvent, frozen=True):
-    """The wait for the parent's answer has stopped counting, or counts again."""
+    """The timeout of a question to the parent was paused, if `until` is None, or resumed."""
 
     until: int | None
     left_ms: int
@@ -435,22 +473,24 @@ class CancelRequested(Event, frozen=True):
 class RunCompleted(Event, frozen=True):
     output: str
     idle: bool = False
-    """A child that must `finish` has only stopped."""
+    """The run is a child that must call `finish`, and it stopped without doing so."""
     closes: bool = False
+    """The child called `finish`, so its conversation takes no more runs."""
 
 
 class RunFailed(Event, frozen=True):
     error: str
     reason: FailureReason
     queued_run_id: int | None = None
-    """The run itself, if it never left the queue."""
+    """The id of the failed run, if it never left the queue."""
 
 
 class RunCancelled(Event, frozen=True):
     error: str
     queued_run_id: int | None = None
+    """The id of the cancelled run, if it never left the queue."""
 
 
-_KINDS = [kind for cls in Event.__subclasses__() for kind in cls.__subclasses__() or [cls]]
-TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in _KINDS}
+_EVENT_CLASSES = [leaf for cls in Event.__subclasses__() for leaf in cls.__subclasses__() or [cls]]
+TYPE_OF = {cls: re.sub(r"(?<!^)([A-Z])", r"_\1", cls.__name__).lower() for cls in _EVENT_CLASSES}
 CLASS_OF = {name: cls for cls, name in TYPE_OF.items()}

@@ -1,10 +1,4 @@
-"""A task's id says which attempt at which call it is, so that even a very late result finds its run.
-
-The signature is the id's random part: run ids can repeat after a restore, but the secrets of runs don't. It also keeps
-a worker from answering a task that it was never sent.
-
-JOINED: The ids of a trace's spans. They are derived, so that any node can name a span that another has begun.
-"""
+"""The ids of tasks and of trace spans. Both are computed from the run, so any node can name them without a lookup."""
 
 import hashlib
 import re
@@ -14,11 +8,18 @@ from handrail.wire import Value
 from handrail_server.runs.engine.core.state import Call, Run
 from handrail_server.runs.engine.core.waits import OnTask
 
-_FORM = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
+_TASK_ID = re.compile(r"(\d{1,18})-([a-z0-9]{1,12})-([0-9a-f]{16})-(\d{1,9})", re.ASCII)
 _MODEL = "model"
+RUN_SPAN = "run"
 
 
 class TaskId(Value, frozen=True):
+    """Names one attempt at one call of one run, so that even a very late result finds its call.
+
+    The signature keeps a worker from answering a task that it was never sent. It also makes the id unique: run ids can
+    repeat after a restore from a backup, but the runs' secrets don't.
+    """
+
     run_id: int
     subject: str
     """A tool call's id, or `modelN` for the run's Nth model call."""
@@ -27,7 +28,7 @@ class TaskId(Value, frozen=True):
 
     @classmethod
     def of(cls, run: Run, call: Call | None = None) -> "TaskId":
-        """The current attempt at a tool call or, with none, at the run's model call."""
+        """The id of the current attempt at the tool call. With no call, that of the run's model call."""
         if call:
             subject, attempt = call.id, call.attempt
         else:
@@ -37,7 +38,7 @@ class TaskId(Value, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "TaskId | None":
-        match = _FORM.fullmatch(text)
+        match = _TASK_ID.fullmatch(text)
         return cls(int(match[1]), match[2], match[3], int(match[4])) if match else None
 
     @property
@@ -57,7 +58,7 @@ class TaskId(Value, frozen=True):
 
 
 def open_tasks(run: Run) -> list[TaskId]:
-    """Exactly these have a row in the queue."""
+    """The run's tasks that have a row in the task table, whether they are queued or a worker holds them."""
     tasks = [TaskId.of(run, call) for call in run.calls if isinstance(call.on, OnTask)]
     if run.request and run.request.is_sent:
         tasks.append(TaskId.of(run))
@@ -69,14 +70,11 @@ def _sign(secret: str, subject: str) -> str:
     return hashlib.blake2b(subject.encode(), key=secret.encode(), digest_size=8).hexdigest()
 
 
-RUN_SPAN = "run"
-
-
 def span_id(trace_id: str, run_id: int, subject: object) -> str:
-    """`subject` is `RUN_SPAN`, a tool call's id, `of_step(N)`, or the sequence of the event that ends the span."""
+    """`subject` is `RUN_SPAN`, a tool call's id, `step_span(N)`, or the sequence number of the span's last event."""
     return hashlib.blake2b(f"{trace_id}:{run_id}:{subject}".encode(), digest_size=8).hexdigest()
 
 
 def step_span(step: int) -> str:
-    """For the model call that gave the step its reply."""
+    """The subject of the span for the model call that gave the step its reply."""
     return f"step:{step}"

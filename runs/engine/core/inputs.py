@@ -1,4 +1,7 @@
-"""Everything that can move a conversation: from people, workers, the clock, and other conversations."""
+"""Inputs: everything that can happen to a conversation. They come from people, workers, timers and other conversations.
+
+Inputs are not stored. The events that `decide` makes of them are.
+"""
 
 from typing import Any, Literal
 
@@ -12,17 +15,19 @@ from handrail_server.runs.engine.model.transcript import Place
 
 
 class ForkHistory(Value, frozen=True):
-    """How a fork begins."""
+    """The history that a fork starts with."""
 
     forked: RunForked
     input: UserMessage
     input_place: Place
     history: tuple[MessageCopied, ...]
     cut: ReplyCut | None = None
-    """The beginning of an answer that the fork's model is to finish."""
+    """The beginning of an answer that the fork's model must finish."""
 
 
 class StartRun(Value, frozen=True):
+    """Starts a run with a message. Most fields are copied to the run's `Origin`, which explains them."""
+
     run_id: int
     text: str
     conversation_key: str
@@ -31,32 +36,35 @@ class StartRun(Value, frozen=True):
     metadata: dict[str, Any] = {}
     name: str | None = None
     may_queue: bool = False
+    """If another run is live, wait for it instead of being refused."""
     root_id: int | None = None
     parent_id: int | None = None
     priority: int = 0
     cancel_grace: float | None = None
     parent_answers: bool = False
-    """The parent has `answer_agent`, so there is a point in asking it."""
     dynamic: DynamicAgent | None = None
     lineage: tuple[int, ...] = ()
     ancestors: tuple[int, ...] = ()
     limits: Caps | None = None
     trace: TraceParent | None = None
     inheritance: ForkHistory | None = None
+    """Set for a fork or a retry."""
 
 
 class StartQueuedRun(Value, frozen=True):
-    """The live run has ended, and others are queued."""
+    """The live run has ended, so the first run in the queue can start."""
 
 
 class DeliverMessage(Value, frozen=True):
-    """A message for a run that is under way."""
+    """A message for a run that is already live."""
 
     text: str
     sender: str
 
 
 class TaskEnded(Value, frozen=True):
+    """A worker sent the result of a model call or a tool call."""
+
     task: TaskId
     result: Result
     served_by: str | None = None
@@ -64,11 +72,15 @@ class TaskEnded(Value, frozen=True):
 
 
 class TaskMissing(Value, frozen=True):
+    """A task will bring no result: it was lost with its worker or node, or was taken out of the queue unsent."""
+
     task: TaskId
     cause: LossCause
 
 
 class ResolveAsk(Value, frozen=True):
+    """A person answered, approved or denied an ask."""
+
     ask_id: int
     outcome: Literal["answered", "approved", "denied"]
     text: str | None
@@ -76,20 +88,23 @@ class ResolveAsk(Value, frozen=True):
     role: str
     on_behalf_of: str | None = None
     arguments: dict[str, Any] | None = None
-    """With an approval, in place of the model's."""
+    """With an approval: edited arguments that replace the model's, or edited usage limits."""
 
 
 class CancelRun(Value, frozen=True):
     run_id: int
     by: str
     force: bool = False
+    """End the run at once, without waiting for the calls that workers hold."""
 
 
 class Tick(Value, frozen=True):
-    """Fires whichever timers are due, so it is harmless early, late or twice."""
+    """Fires the timers that are due, and checks a held run's limits again. It is harmless early, late or twice."""
 
 
 class ChildChanged(Value, frozen=True):
+    """A child started or stopped waiting for a person, or for this run's answer to a question."""
+
     child_id: int
     run_id: int
     parked: bool
@@ -101,27 +116,29 @@ class ChildEnded(Value, frozen=True):
 
 
 class ParentAnswered(Value, frozen=True):
+    """The answer to this run's `ask_parent` call."""
+
     run_id: int
     text: str
     by: str | None = None
-    """A person who answers in the parent's place."""
+    """Set if a person answers in the parent's place."""
 
 
 class ParentWaiting(Value, frozen=True):
-    """The parent began, or ceased, to wait for a person."""
+    """The parent started or stopped waiting for a person."""
 
     waiting: bool
 
 
 class RegisterAgent(Value, frozen=True):
-    """For a root conversation: a descendant has created an agent or, with None, removed it."""
+    """For a root conversation: a run below it has created an agent or, with None, removed one."""
 
     name: str
     agent: DynamicAgent | None
 
 
 class RaiseLimits(Value, frozen=True):
-    """An admin has raised this run's limits, at the request of a run at or below it."""
+    """An admin has raised this run's usage limits, at the request of this run or of one below it."""
 
     run_id: int
     limits: dict[str, int]
@@ -129,14 +146,14 @@ class RaiseLimits(Value, frozen=True):
 
 
 class RaiseRefused(Value, frozen=True):
-    """An admin has refused to."""
+    """An admin has refused to raise this run's usage limits."""
 
     run_id: int
     error: str
 
 
 class InternalError(Value, frozen=True):
-    """The engine raised an exception on another input."""
+    """Handling another input raised an unexpected exception, so the live run fails."""
 
     error: str
 

@@ -1,4 +1,4 @@
-"""The start of a run, at once or after a wait in its conversation's queue."""
+"""Starts a run: at once, or after it has waited in its conversation's queue."""
 
 from typing import Any
 
@@ -11,63 +11,70 @@ from handrail_server.runs.engine.core.state import Origin, State
 from handrail_server.tenants.base.errors import Conflict, Invalid
 
 
-def start(t: DecisionContext, input: StartRun) -> None:
-    agent, made = t.agent, input.dynamic
+def start(ctx: DecisionContext, input: StartRun) -> None:
+    """Starts the run, or queues it if another run is live. `decide` then makes its first model call."""
+    agent, dynamic = ctx.agent, input.dynamic
     if agent.removed:
         raise Conflict(f"The agent '{agent.name}' was removed, and takes no new work.")
-    if (model := made.model if made else t.world.config.model_for(agent)) is None:
+    if (model := dynamic.model if dynamic else ctx.world.config.model_for(agent)) is None:
         raise Invalid.field("model", missing_model_error(agent))
-    if t.live_run:
+    if ctx.live_run:
         if not input.may_queue:
-            raise Conflict(f"The conversation is busy with run {t.run.id}.")
-        if len(t.state.queue) >= t.world.limits.queued_runs:
-            raise Conflict(f"The conversation's queue is full: {t.world.limits.describe('queued_runs')}.")
-        t.record(RunQueued(input.run_id, input.trace), input.run_id)
+            raise Conflict(f"The conversation is busy with run {ctx.run.id}.")
+        if len(ctx.state.queue) >= ctx.world.limits.queued_runs:
+            raise Conflict(f"The conversation's queue is full: {ctx.world.limits.describe('queued_runs')}.")
+        ctx.record(RunQueued(input.run_id, input.trace), input.run_id)
         return
     origin = Origin(
         run_id=input.run_id,
-        agent_version=made.creator_version if made else agent.version,
+        agent_version=dynamic.creator_version if dynamic else agent.version,
         name=input.name or agent.name,
         model=model,
         conversation_key=input.conversation_key,
-        secret=t.world.new_secret(),
-        root_id=input.root_id or t.state.id,
-        trace_id=input.trace.trace_id if input.trace else t.world.new_secret(),
+        secret=ctx.world.new_secret(),
+        root_id=input.root_id or ctx.state.id,
+        trace_id=input.trace.trace_id if input.trace else ctx.world.new_secret(),
         parent_span=input.trace.span_id if input.trace else "",
         metadata=input.metadata,
         limits=input.limits,
         priority=input.priority,
         cancel_grace=input.cancel_grace,
         parent_answers=input.parent_answers,
-        dynamic=made,
+        dynamic=dynamic,
         parent_id=input.parent_id,
         lineage=input.lineage,
         ancestors=input.ancestors,
-        calls_reported=None if input.parent_id is None else _calls_reported(t.state),
+        calls_reported=None if input.parent_id is None else _calls_reported(ctx.state),
     )
     if (inherited := input.inheritance) is None:
-        t.record(
-            RunStarted(origin, UserMessage(message_with_context(input.text, input.context)), t.state.place_for_input())
+        ctx.record(
+            RunStarted(
+                origin, UserMessage(message_with_context(input.text, input.context)), ctx.state.place_for_input()
+            )
         )
         return
     for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
-        t.record(event)
+        ctx.record(event)
     if inherited.cut:
-        t.record(inherited.cut)
+        ctx.record(inherited.cut)
 
 
 def _calls_reported(child: State) -> dict[str, int]:
-    """A run that was stored without `calls_reported` reported no calls, so the next run reports them."""
+    """The child's calls that its parent has counted already.
+
+    A run that was stored without `calls_reported` reported no calls, so the next run reports them.
+    """
     return child.calls_made if child.run and child.run.origin.calls_reported is not None else {}
 
 
-def start_next(t: DecisionContext) -> None:
-    while t.state.queue and not t.live_run:
-        run_id = t.state.queue[0]
+def start_next(ctx: DecisionContext) -> None:
+    """Starts the first queued run that can start. Those before it, which can't, fail."""
+    while ctx.state.queue and not ctx.live_run:
+        run_id = ctx.state.queue[0]
         try:
-            start(t, t.world.queued_start(run_id, t.run.origin.conversation_key))
-        except (Conflict, Invalid) as refusal:
-            t.record(RunFailed(refusal.message, "agent_removed" if t.agent.removed else "no_model", run_id), run_id)
+            start(ctx, ctx.world.queued_start(run_id, ctx.run.origin.conversation_key))
+        except (Conflict, Invalid) as error:
+            ctx.record(RunFailed(error.message, "agent_removed" if ctx.agent.removed else "no_model", run_id), run_id)
 
 
 def missing_model_error(agent: AgentConfig) -> str:
@@ -78,7 +85,9 @@ def missing_model_error(agent: AgentConfig) -> str:
 
 
 def message_with_context(text: str, context: dict[str, Any] | None) -> str:
-    """Context is quoted inside the first message, where no order of its roles can upset a provider."""
+    """Quotes the context inside the run's first message. As separate messages, its roles could be in an order that a
+    provider rejects.
+    """
     parts = []
     if context and context.get("messages"):
         lines = "\n".join(f"{message['role']}: {message['content']}" for message in context["messages"])

@@ -1,4 +1,8 @@
-"""The folded state of one conversation and its latest run. It is small: the transcript is never part of it."""
+"""The state of one conversation and its latest run: the result of applying all of its events.
+
+The state stays small, because it never holds the transcript. It is stored as JSON, so a field keeps its name for good,
+and a new field needs a default. Times are in milliseconds since 1970, and sizes are in bytes of stored JSON.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -51,7 +55,7 @@ STATUS_OF_STATE: dict[str, str] = {
     "failed": "failed",
     "cancelled": "failed",
 }
-"""The coarse status of each state, for clients that poll."""
+"""Maps each state of a run to its coarser status, for clients that poll. docs/engine.md explains the states."""
 
 ENDINGS = ("completed", "idle", "failed", "cancelled")
 LIVE_STATES = tuple(state for state in STATUS_OF_STATE if state not in ENDINGS)
@@ -59,9 +63,10 @@ LIVE_STATES = tuple(state for state in STATUS_OF_STATE if state not in ENDINGS)
 PRIORITIES = {"low": -1, "normal": 0, "high": 1, "critical": 2}
 
 UNCOUNTED_TOOL = "finish"
-"""No limit on tool calls keeps a child from handing in its result."""
+"""Calls of this tool don't count towards `max_tool_calls`, so a child can always deliver its result."""
 
 HoldReason = Literal["room", "limit", "raise"]
+"""Why a usage limit holds a run: see `OnRoom`, `OnLimit` and `OnRaise`."""
 _HOLDS: dict[type, tuple[HoldReason, Activity]] = {
     OnRoom: ("room", "running"),
     OnLimit: ("limit", "waiting"),
@@ -69,36 +74,45 @@ _HOLDS: dict[type, tuple[HoldReason, Activity]] = {
 }
 
 CallCounts = dict[int, dict[str, int]]
-"""By agent, then by tool: the calls that the agent's policy has bound. See `call_counts`."""
+"""For each agent's id, how often each tool was called under that agent's policy. See `calls.call_counts`."""
 
 
 class Overflow(Value, frozen=True):
-    """What a request that was too large has taught."""
+    """What the run has learned from requests that the provider rejected as too large."""
 
     ceiling: int | None = None
-    """The bytes that a step's request may have."""
+    """The largest size that a step's request may have from now on."""
     summary_ceiling: int | None = None
+    """The same for a summary's request."""
     window: int | None = None
-    """In tokens, if the error named it."""
+    """The model's context window in tokens, if the error named it."""
     bytes_per_token: float | None = None
-    """If the error counted the request's tokens."""
-    refused_allowance: bool = False
-    """The default `max_tokens` was too large, so the run keeps to the smallest."""
+    """Known if the error said how many tokens the request had."""
+
+
+class PartialAnswer(Value, frozen=True):
+    """The beginning of an answer that reached `max_tokens`. The model has been told to continue it."""
+
+    pieces: tuple[str, ...] = ()
+    after_thinking: bool = False
+    """Whether one of the replies so far has closed the model's thinking."""
 
 
 class BusyChild(Value, frozen=True):
-    """A child that is at work for this run."""
+    """What a run knows about one of its children whose run is live."""
 
     run_id: int
     name: str
     sync: bool
+    """Whether the launch waits for the child's report, or the child works in the background."""
     parked: bool = False
-    """It can't move until a person does."""
+    """The child can't go on until a person acts."""
     question: str | None = None
+    """The child's open question to this run."""
 
 
 class ChildReport(Value, frozen=True):
-    """What a parent reads about a child."""
+    """What a parent's model reads about a child: its status, and its result, error or question."""
 
     child_id: int
     run_id: int
@@ -108,23 +122,24 @@ class ChildReport(Value, frozen=True):
     error: str | None = None
     question: str | None = None
     advice: str | None = None
-    """In place of the error, if the child's agent has `on_failure`."""
+    """Replaces the error, if the child's agent sets `on_failure`."""
     retry_count: int | None = None
     note: str | None = None
 
 
 class DynamicAgent(Value, frozen=True):
-    """An agent that a model made. It runs under its creator's settings and policy."""
+    """An agent that a model created. It runs with its creator's settings and policy."""
 
     name: str
     description: str
     instructions: str
-    """The digest of a prompt that holds them."""
+    """The digest of the stored prompt that holds the instructions."""
     model: str
     tools: tuple[str, ...]
     creator_id: int
     creator_version: int
     one_shot: bool
+    """Created by `delegate` for one task, so it can't be continued."""
 
 
 class Approval(Value, frozen=True):
@@ -138,23 +153,32 @@ class Call(Value, frozen=True):
 
     id: str
     position: int
+    """Its index among the calls of its turn."""
     name: str
     arguments: dict[str, Any]
     on: OnTask | OnDeferredResult | OnEarlierCall | OnTimer | OnAsk | OnChild | OnChildren | OnParent | None = None
+    """What the call is waiting on. None while a usage limit holds the run, and briefly inside a decision."""
     attempt: int = 0
     losses: int = 0
+    """How many attempts were lost with their worker, or had an unknown outcome."""
     repeatable: bool = False
+    """Whether the latest attempt was sent as one that is safe to repeat."""
     may_have_run: bool = False
-    """An attempt has reached a worker, and brought no result."""
+    """An attempt has reached a worker, and has brought no result."""
     ordered: bool = False
-    """One of the turn's side effects that go one at a time."""
+    """The call is one of the turn's side effects that run one at a time."""
     counted: int = 0
-    """Its place among `State.calls_made`, from 1, once policy has let it through."""
+    """The call's number among all of `State.calls_made`, from 1. It is 0 until policy allows the call."""
     demands_approval: str | None = None
-    """Why the tool itself, once called, asked for it."""
+    """The tool's reason, if it was called and replied that it needs approval."""
     approval: Approval | None = None
     note: str | None = None
-    """For the model, with the result."""
+    """Appended to the result, for the model to read."""
+
+    @property
+    def deadline(self) -> int | None:
+        """When the call stops waiting for a person or another run. The end of a `wait` is no deadline."""
+        return self.on.until if isinstance(self.on, OnAsk | OnChildren | OnParent) else None
 
 
 class ModelRequest(Value, frozen=True):
@@ -163,55 +187,55 @@ class ModelRequest(Value, frozen=True):
     reserved: Reservation
     slide: SlidingWindow | None = None
     summary: SummaryPlan | None = None
+    """Set if the call asks for a summary of the history, instead of the next step."""
     settled: bool = False
-    """The latest attempt has been charged, or never left."""
+    """The latest attempt has been charged or was never sent, so it reserves nothing."""
     attempt: int = 1
     failures: int = 0
     losses: int = 0
     retry_at: int | None = None
-    is_paused: bool = False
-    """A served agent was lost with its worker, and runs again only if a person says so."""
+    """When the next attempt is due, if the latest one is over."""
     ask_id: int | None = None
-    """The ask about that, while it is open."""
+    """The open ask about whether a served agent, which was lost with its worker, should run again."""
 
     @property
     def is_sent(self) -> bool:
-        """Whether its current attempt has a task."""
-        return self.retry_at is None and not self.is_paused
+        """Whether the current attempt has a task."""
+        return self.retry_at is None and self.ask_id is None
 
 
 class Origin(Value, frozen=True):
-    """What is fixed when a run starts."""
+    """The facts about a run that are fixed when it starts."""
 
     run_id: int
     agent_version: int
     name: str
     model: str
     conversation_key: str
-    """The root conversation's."""
+    """The key of the root conversation."""
     secret: str
-    """Signs the run's task ids, and never leaves the server."""
+    """Signs the run's task ids. It never leaves the server."""
     root_id: int
-    """The root conversation."""
+    """The id of the root conversation."""
     trace_id: str = ""
-    """The whole tree's."""
+    """All runs of a tree share one trace."""
     parent_span: str = ""
-    """That of the call that launched it, or of the program that sent its message."""
+    """The span of the tool call that launched the run, or of the program that sent its message."""
     metadata: dict[str, Any] = {}
     limits: Caps | None = None
-    """Those of the root's message."""
+    """The usage limits that came with the root run's message."""
     priority: int = 0
     cancel_grace: float | None = None
     """For a child, how many seconds its cancelled tasks have to stop."""
     parent_answers: bool = False
-    """The parent has `answer_agent`, so there is a point in asking it."""
+    """Whether the parent has `answer_agent`. If not, this run is not offered `ask_parent`."""
     dynamic: DynamicAgent | None = None
     parent_id: int | None = None
-    """The conversation that owns this one."""
+    """The id of the parent conversation."""
     lineage: tuple[int, ...] = ()
-    """The runs above this one, root first."""
+    """The ids of the runs above this one, root first."""
     ancestors: tuple[int, ...] = ()
-    """Their agents."""
+    """The ids of those runs' agents."""
     calls_reported: dict[str, int] | None = None
     """For a child: the calls of its earlier runs, which its parent has counted already."""
 
@@ -221,44 +245,50 @@ class Origin(Value, frozen=True):
 
 
 class Run(Value, frozen=True):
+    """One run of an agent, from a message to a result. Each step is a model call and the tool calls that it makes."""
+
     origin: Origin
     input_place: Place = Place(0, 0)
+    """Where the message that started the run is in the transcript."""
     input_size: int = 0
     input_step: int = 0
+    """How many steps came before that message. Only a fork that was given a message has any."""
     first_step: int = 0
-    """A fork goes on from a step of its original. Its input is the original's, unless it was given a message."""
+    """For a fork, the step of the original run that it continues from. Otherwise 0."""
     step: int = 0
     model_calls: int = 0
-    """Summaries and withdrawn requests included."""
+    """Counts every model call, including summaries and withdrawn requests."""
     prompt: str = ""
-    """The digest of the latest request's."""
+    """The digest of the latest request's prompt."""
     price: Price | None = None
     """The price used for the latest request."""
     request: ModelRequest | None = None
     withdrawn: ModelRequest | None = None
-    """The step's request, which is to be planned anew."""
+    """This step's earlier request, if it was withdrawn. The next request continues its count of attempts."""
     overflow: Overflow | None = None
     overflowed: bool = False
-    """This step has had its one compaction for an overflow."""
+    """This step has already been compacted once because of an overflow."""
     summary_overflows: int = 0
+    """How many of this step's summary requests were too large."""
+    max_tokens_rejected: bool = False
+    """The provider rejected the default `max_tokens` as too large, so the run uses the minimum from now on."""
     held: OnRoom | OnLimit | OnRaise | None = None
-    """By a usage limit, before its next request or, if it has calls, before any of them."""
+    """Set while a usage limit holds the run: before its next request or, if it has calls, before all of them."""
     unreadable: dict[str, str] = {}
-    """What is wrong with the arguments of calls that are held."""
+    """While calls are held: for each call whose arguments could not be parsed, the error."""
     raised: dict[str, int] = {}
-    """Its limits as an admin has raised them."""
+    """The usage limits that an admin has raised for this run, with their new values."""
     calls: tuple[Call, ...] = ()
     order_broken_at: int | None = None
     """The position of this turn's first ordered call that was denied or failed."""
     children: dict[int, BusyChild] = {}
+    """By the id of the child's conversation."""
     resting: bool = False
-    """Its model has ended its turn, and it only waits for its children."""
+    """The model has ended its turn, and the run only waits for its children."""
     questions_asked: int = 0
     rejections: int = 0
-    """Of results that didn't fit the output schema."""
-    cut_replies: tuple[str, ...] = ()
-    """The pieces so far of an answer that reached `max_tokens`, and that the model was told to continue."""
-    cut_after_thinking: bool = False
+    """How many results were rejected because they didn't fit the output schema."""
+    partial_answer: PartialAnswer | None = None
     cancelled_by: str | None = None
     ending: Ending | None = None
     error: str | None = None
@@ -266,7 +296,7 @@ class Run(Value, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
-    """Attempts at model calls that reached a worker."""
+    """How many attempts at model calls have reached a worker."""
     tool_calls: int = 0
     cost: int = 0
     """In nanodollars."""
@@ -278,7 +308,7 @@ class Run(Value, frozen=True):
 
     @property
     def is_served(self) -> bool:
-        """Whether its model stands for a whole agent, which a worker runs as one task."""
+        """Whether the run's model is a served agent: a whole agent that a worker runs as one task."""
         return self.origin.model.startswith(SERVED_AGENT)
 
     @property
@@ -295,7 +325,7 @@ class Run(Value, frozen=True):
 
     @property
     def ask_id(self) -> int | None:
-        """Its open ask that belongs to no tool call."""
+        """The run's open ask that belongs to no tool call, if there is one."""
         if isinstance(self.held, OnLimit):
             return self.held.ask_id
         return self.request.ask_id if self.request else None
@@ -319,12 +349,13 @@ class Run(Value, frozen=True):
 
     @property
     def state(self) -> Activity | Ending:
+        """Computed from what the run is waiting on. Among open calls, the one that is nearest to moving decides."""
         if self.ending:
             return self.ending
         if self.cancelled_by is not None:
             return "cancelling"
         if self.request:
-            return "running" if self.request.is_sent else "waiting" if self.request.is_paused else "retrying"
+            return "running" if self.request.is_sent else "waiting" if self.request.ask_id else "retrying"
         if self.held:
             return _HOLDS[type(self.held)][1]
         waits = {type(call.on) for call in self.calls}
@@ -341,6 +372,7 @@ class Run(Value, frozen=True):
         return "awaiting_parent" if OnParent in waits else "running"
 
     def _awaited(self) -> Iterator[BusyChild]:
+        """The busy children that the run can't go on without."""
         if self.resting:
             yield from self.children.values()
         for call in self.calls:
@@ -350,16 +382,18 @@ class Run(Value, frozen=True):
 
     @property
     def parked(self) -> bool:
+        """Whether the run can't go on until a person acts, in this run or in another of its tree."""
         return STATUS_OF_STATE[self.state] == "waiting"
 
     @property
     def waits_for_person(self) -> bool:
-        """It waits for a person, or for a parent that does."""
+        """Whether the run is parked, or has asked a parent that waits for a person."""
         asking = self.asking_parent
         return self.parked or (asking is not None and asking[1].until is None)
 
     @property
     def wake_at(self) -> int | None:
+        """When the run's earliest timer is due. The conversation must get a `Tick` then."""
         earliest = self.request.retry_at if self.request else None
         for call in self.calls:
             if (until := getattr(call.on, "until", None)) is not None and (earliest is None or until < earliest):
@@ -368,33 +402,40 @@ class Run(Value, frozen=True):
 
 
 class State(Value, frozen=True):
+    """One conversation. At most one of its runs is live at a time."""
+
     id: int
     agent_id: int
     turn: int = 0
+    """How many model requests the conversation has made. See `Place`."""
     message_count: int = 0
     characters: int = 0
-    """In all of its messages."""
+    """The length of all of the conversation's messages."""
     view: View = FULL_VIEW
     size: int = 0
-    """The bytes of the messages in view."""
+    """The size of the messages in `view`."""
     measure: TokenCount | None = None
+    """The latest request whose tokens the provider has counted."""
     call_count: int = 0
+    """How many tool calls the model has made. Call ids are numbered from it."""
     calls_made: dict[str, int] = {}
-    """How many calls of each tool policy has let through."""
+    """For each tool, how many calls policy has allowed."""
     calls_below: CallCounts = {}
-    """The calls of children whose runs have ended. In a child, it starts anew with each run."""
+    """The calls of children whose runs have ended. In a child conversation, each run starts with none."""
     unread: bool = False
-    """A message has come in since the latest request."""
+    """A message has arrived since the latest request."""
     reports: tuple[ChildReport, ...] = ()
-    """Those that nothing has read yet."""
+    """The children's reports that the model has not been given yet."""
     has_children: bool = False
+    """Whether the conversation has ever launched a child."""
     closed: bool = False
-    """A child that has called `finish`."""
+    """The conversation is a child that has called `finish`, so it takes no more runs."""
     agents: dict[str, DynamicAgent] = {}
-    """In a root conversation, those that were created in its trees."""
+    """In a root conversation: the agents that models in its tree have created, by name."""
     queue: tuple[int, ...] = ()
-    """The runs that wait for the live one."""
+    """The ids of the runs that wait for the live run to end."""
     run: Run | None = None
+    """The latest run, live or ended."""
 
     @property
     def has_unread_input(self) -> bool:
@@ -412,7 +453,3 @@ class State(Value, frozen=True):
 
     def place_for_input(self) -> Place:
         return Place(self.turn, FIRST_USER_SLOT + self.message_count)
-
-
-def deadline_of(call: Call) -> int | None:
-    return call.on.until if isinstance(call.on, OnAsk | OnChildren | OnParent) else None

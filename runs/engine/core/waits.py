@@ -1,4 +1,7 @@
-"""What a tool call, or a run that a usage limit holds, can be waiting on."""
+"""What a tool call can be waiting on (`Call.on`), and how a usage limit can hold a run (`Run.held`).
+
+The tags are stored in the state. `until` is a time in milliseconds since 1970.
+"""
 
 from typing import Literal
 
@@ -8,22 +11,26 @@ AskKind = Literal["question", "approval", "lost_call", "limit"]
 
 
 class OnTask(Value, frozen=True, tag="task"):
-    pass
+    """The call's task is queued, or a worker holds it."""
 
 
 class OnDeferredResult(Value, frozen=True, tag="result"):
-    """The tool deferred its result, which REST will bring."""
+    """The tool deferred its result, which will come through REST."""
 
 
 class OnEarlierCall(Value, frozen=True, tag="turn"):
-    """An earlier side effect has yet to end."""
+    """An earlier side effect of the same turn has not ended yet."""
 
 
 class OnTimer(Value, frozen=True, tag="timer"):
+    """The call is a `wait`."""
+
     until: int
 
 
 class OnAsk(Value, frozen=True, tag="ask"):
+    """A person must answer a question, approve the call, or decide about a lost attempt."""
+
     ask_id: int
     kind: AskKind
     choices: tuple[str, ...] | None = None
@@ -31,35 +38,45 @@ class OnAsk(Value, frozen=True, tag="ask"):
 
 
 class OnChild(Value, frozen=True, tag="child"):
+    """The call is a sync launch, or an `answer_agent` after one. It waits for that child's report."""
+
     child_id: int
 
 
 class OnChildren(Value, frozen=True, tag="children"):
+    """The call is a `wait_agents`."""
+
     child_ids: tuple[int, ...]
     mode: Literal["all", "any"]
     until: int
 
 
 class OnParent(Value, frozen=True, tag="parent"):
+    """The call is an `ask_parent`."""
+
     question: str
     until: int | None
-    """None while the parent waits for a person."""
+    """None while the timeout is paused, because the parent waits for a person."""
     left_ms: int = 0
-    """How long it then still has."""
+    """How much of the timeout remains, while it is paused."""
 
 
 class OnRoom(Value, frozen=True, tag="room"):
-    """Its model call fits a usage limit only once other calls have settled."""
+    """The run's next call fits a usage limit only after other calls have released their reservations."""
 
 
 class OnLimit(Value, frozen=True, tag="limit"):
-    """An admin is asked to raise a usage limit."""
+    """The run has asked an admin to raise a usage limit."""
 
     ask_id: int
     limited_run_id: int
+    """The run that has the limit: this run, or one above it."""
     error: str
+    """The run's error, if the admin refuses."""
     needed: dict[str, int]
+    """The lowest limits that the next call would fit."""
     proposed: dict[str, int]
+    """The limits that the ask proposes."""
 
 
 class OnRaise(Value, frozen=True, tag="raise"):

@@ -1,5 +1,10 @@
-"""All that `decide` may know beyond the state and the input. Events record what it used, for `apply`."""
+"""`World`: everything that `decide` may read beyond the state and the input.
 
+The writer implements it on the database, and the tests' simulation in memory. `apply` has no world, so events record
+whatever `decide` took from it.
+"""
+
+from collections.abc import Callable, Hashable
 from typing import Literal, Protocol
 
 from handrail_server.agents.config.snapshot import Config
@@ -23,35 +28,39 @@ class World(Protocol):
     def new_secret(self) -> str: ...
 
     def jitter(self) -> float:
-        """A number from 0 to 1."""
+        """A random number from 0 to 1."""
 
     def definition(self, agent_id: int, version: int) -> Definition: ...
 
-    def prompt(self, digest: str) -> Prompt: ...
+    def prompt(self, digest: str) -> Prompt:
+        """The stored prompt with that digest."""
+
+    def cached_prompt(self, key: Hashable, build: Callable[[], Prompt]) -> Prompt:
+        """Returns `build()`, or the prompt that was built earlier for the same key and the same `config`."""
 
     def is_held_by_worker(self, task_id: str) -> bool:
-        """Whether a worker holds the task. One that none holds stays so until the decision is stored."""
+        """Whether a worker holds the task. If none does, none can take it until this decision is committed."""
 
     def secret_of(self, run_id: int) -> str:
-        """Of an earlier run of the conversation."""
+        """The secret of an earlier run of the conversation."""
 
     def admit_run(self, root_run_id: int) -> str | None:
-        """Count one more run in the tree, or else return the name of the limit that this would pass."""
+        """Counts one more run in the tree. If that would exceed a limit, returns the limit's name instead."""
 
     def conversation(self, root_id: int, id: int) -> State | None:
-        """Another conversation of the tree, as the decisions so far have left it."""
+        """The state of another conversation of the tree, including the decisions of this transaction so far."""
 
     def outcome_of(self, child_id: int, run_id: int) -> ChildReport | None:
-        """Of a run that has ended, if it was that child's."""
+        """The report of a run that has ended. None if the run doesn't belong to that child."""
 
     def queued_start(self, run_id: int, conversation_key: str) -> StartRun:
-        """The message of a run that has waited in the queue."""
+        """The input that starts a run which has waited in the queue."""
 
     def sizes(self, conversation_id: int, view: View) -> list[MessageSize]:
-        """Of the stored messages, at least those in view."""
+        """The sizes of the stored messages. It includes at least the messages in view."""
 
     def tree_usage(self, root_run_id: int) -> TreeUsage:
-        """As the decisions so far have left it."""
+        """What the tree's runs have used and reserved, including the decisions of this transaction so far."""
 
     def unspent_budget(self) -> int | None:
         """What is left of the tenant's monthly budget, in nanodollars. None if it has no budget."""
@@ -60,6 +69,7 @@ class World(Protocol):
         """The conversations whose runs a usage limit holds for that reason, oldest run first."""
 
     def skill_text(self, name: str, file: str | None) -> str:
-        """Raises a Refusal if the skill has no such text."""
+        """Raises a `RequestError` if the skill has no such file."""
 
-    def recall(self, agent_id: int, query: str, k: int) -> list[dict[str, object]]: ...
+    def recall(self, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
+        """Searches the agent's memory, and returns the best `k` notes."""

@@ -1,4 +1,4 @@
-"""What calls use up, what they set aside beforehand, and what caps both."""
+"""The quantities of usage limits: what calls use, what they reserve beforehand, and the limits on both."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from handrail_server.policies.schema import UsageLimits
 
 
 class Amount(NamedTuple):
-    """Each field is named for the limit that caps it. Money is in nanodollars."""
+    """An amount of usage. Each field has the name of the limit that applies to it. Money is in nanodollars."""
 
     max_requests: int = 0
     max_tool_calls: int = 0
@@ -23,33 +23,34 @@ class Amount(NamedTuple):
 
 
 class Reservation(Value, frozen=True):
-    """The worst case of each attempt at a model call."""
+    """The worst case of one attempt at a model call. It counts against limits and the budget until the attempt ends."""
 
     size: int
-    """The request's bytes."""
+    """The size of the request in bytes."""
     input_tokens: int
     max_tokens: int
     terms: str
-    """The digest of the model's limits and prices, as they were."""
+    """`ModelSpec.digest` when the call was planned. Empty if the model's limits were only a guess."""
     cost: int | None = None
-    """None if the model is unpriced."""
+    """In nanodollars. None if the model is unpriced."""
     least_cost: int | None = None
-    """What it would cost with the smallest `max_tokens` that it may shrink to. None if it can't shrink."""
+    """The cost with the smallest `max_tokens` that the call may shrink to. None if it can't shrink."""
 
     @property
     def amount(self) -> Amount:
         return Amount(1, 0, self.input_tokens + self.max_tokens, self.cost or 0)
 
     def fits_only_smaller(self, unspent: int | None) -> bool:
-        """Whether what is left of a budget is too little for the call as it is, but enough with fewer tokens."""
+        """Whether the unspent budget is too small for the call as it is, but enough with a smaller `max_tokens`."""
         return unspent is not None and self.least_cost is not None and self.least_cost <= unspent < (self.cost or 0)
 
 
 class Caps(Value, frozen=True):
-    """One layer's usage limits, in the units of an Amount."""
+    """One set of usage limits, in the units of `Amount`."""
 
     limits: dict[str, int]
     asks: bool = False
+    """Whether a run that reaches a limit asks an admin, instead of failing."""
 
     @classmethod
     def of(cls, written: UsageLimits | None) -> "Caps | None":
@@ -59,7 +60,7 @@ class Caps(Value, frozen=True):
 
 
 class RunUsage(NamedTuple):
-    """One run's part in the usage of its tree."""
+    """What one run has used and reserved by itself, without its children."""
 
     lineage: tuple[int, ...]
     used: Amount
@@ -67,7 +68,7 @@ class RunUsage(NamedTuple):
 
 
 class TreeUsage:
-    """The shares of a tree's runs, with running totals, so that a check needn't add up the whole tree."""
+    """The usage of each run of a tree. It keeps running totals, so that a check needn't add up the whole tree."""
 
     def __init__(self, shares: Iterable[tuple[int, RunUsage]]) -> None:
         self._shares: dict[int, RunUsage] = {}
@@ -85,7 +86,7 @@ class TreeUsage:
             self._totals[id] = (totals[0].plus(used), totals[1].plus(reserved)) if totals else (used, reserved)
 
     def under(self, run_id: int, *, without: int) -> tuple[Amount, Amount]:
-        """What is used and what is reserved by a run and all below it, leaving out the share of one of them."""
+        """What a run and all runs below it have used and reserved, leaving out the run `without`."""
         used, reserved = self._totals.get(run_id, (Amount(), Amount()))
         if own := self._shares.get(without):
             return used.minus(own.used), reserved.minus(own.reserved)

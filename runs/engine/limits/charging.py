@@ -1,8 +1,9 @@
-"""What an attempt at a model call sets aside before it goes out, and what it is charged when it ends."""
+"""What an attempt at a model call reserves before it is sent, and what it is charged when it ends."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,87 +14,110 @@ from handrail_server.runs.engine.core.events import AttemptCharged
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.limits.amounts import Amount, Reservation
 from handrail_server.runs.engine.model import retries
-from handrail_server.runs.engine.model.context_window import bytes_per_token
+from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOKEN, bytes_per_token
 
 
-def reserve(t: DecisionContext, size: int, max_tokens: int, prompt: str | None = None) -> Reservation:
-    """No token is shorter than a byte. With `prompt`, the request may begin with one that the provider has counted."""
-    terms, measure, tokens = t.terms, t.state.measure, size
-    if measure and measure.prompt == prompt:
-        tokens = measure.tokens + max(size - measure.size, 0)
-    if terms.is_window_confirmed:
-        tokens = min(tokens, terms.context.tokens)
-    return Reservation(size, tokens, max_tokens, terms.digest, terms.price.worst_cost(tokens, max_tokens, t.world.now))
+class Charge(NamedTuple):
+    """What an attempt is charged. The events that record it have the same three fields."""
+
+    usage: Usage
+    cost: int | None
+    estimated: bool
 
 
-def reserve_fitting(
-    t: DecisionContext, size: int, most: int, least: int, prompt: str, fits_limits: Callable[[Amount], bool]
-) -> Reservation:
-    """The reservation with the largest `max_tokens`, from `least` to `most`, that leaves room for others.
+def reserve(ctx: DecisionContext, size: int, max_tokens: int, prompt: str | None = None) -> Reservation:
+    """The worst case of a request of `size` bytes, in which each byte is one token.
 
-    It takes at most half of what is left of a limit or the budget. The rest is for a retry, since an attempt that
-    breaks off is charged in full, and for calls that run beside this one.
+    If the provider has counted an earlier request with the same `prompt` digest, this request begins with that one. The
+    worst case then applies only to the bytes that were added since.
     """
-    largest = reserve(t, size, most, prompt)
-    unspent, least_cost = t.world.unspent_budget(), reserve(t, size, least, prompt).cost
+    spec, counted, tokens = ctx.model_spec, ctx.state.measure, size
+    if counted and counted.prompt == prompt:
+        tokens = counted.tokens + max(size - counted.size, 0)
+    if spec.is_window_confirmed:
+        tokens = min(tokens, spec.context.tokens)
+    return Reservation(size, tokens, max_tokens, spec.digest, spec.price.worst_cost(tokens, max_tokens, ctx.world.now))
+
+
+def reserve_largest_that_fits(
+    ctx: DecisionContext,
+    size: int,
+    min_tokens: int,
+    max_tokens: int,
+    prompt: str,
+    fits_limits: Callable[[Amount], bool] | None,
+) -> Reservation:
+    """Reserves the largest `max_tokens` in the range that takes at most half of what is left of a limit or the budget.
+
+    The other half is for parallel calls, and for a retry, since an attempt that breaks off is charged in full.
+    """
+    reserved = reserve(ctx, size, max_tokens, prompt)
+    least_cost = None
+    if reserved.cost is not None:  # Needed even without a budget, because one can be set while the call is queued.
+        least_cost = ctx.model_spec.price.worst_cost(reserved.input_tokens, min_tokens, ctx.world.now)
+    unspent = ctx.world.unspent_budget()
     if unspent is not None and (least_cost or 0) > unspent:
-        unspent = None  # The call waits for a larger budget, which may have room for all of it.
+        unspent = None  # The call must wait for a larger budget anyway, which may have room for all of it.
 
-    def fits(reserved: Reservation) -> bool:
-        twice = reserved.amount.plus(reserved.amount)
-        return fits_limits(twice) and (unspent is None or twice.max_cost_usd <= unspent)
+    def fits(candidate: Reservation) -> bool:
+        twice = candidate.amount.plus(candidate.amount)
+        return (fits_limits is None or fits_limits(twice)) and (unspent is None or twice.max_cost_usd <= unspent)
 
-    if not fits(largest):
-        fitting = bisect_left(range(least, most), True, key=lambda tokens: not fits(reserve(t, size, tokens, prompt)))
-        largest = reserve(t, size, least + max(fitting - 1, 0), prompt)
-    return replace(largest, least_cost=least_cost)
+    if (fits_limits or unspent is not None) and not fits(reserved):
+        candidates = range(min_tokens, max_tokens)
+        fitting = bisect_left(candidates, True, key=lambda tokens: not fits(reserve(ctx, size, tokens, prompt)))
+        reserved = reserve(ctx, size, min_tokens + max(fitting - 1, 0), prompt)
+    return replace(reserved, least_cost=least_cost)
 
 
-def should_shrink(t: DecisionContext, reserved: Reservation) -> bool:
+def should_shrink(ctx: DecisionContext, reserved: Reservation) -> bool:
     """Whether other calls have spent so much of the budget that this one fits only with a smaller `max_tokens`."""
-    unspent = None if reserved.least_cost is None else t.world.unspent_budget()
+    unspent = None if reserved.least_cost is None else ctx.world.unspent_budget()
     return reserved.fits_only_smaller(unspent)
 
 
-def price_if_new(t: DecisionContext) -> Price | None:
-    return None if t.terms.price == t.run.price else t.terms.price
+def price_if_new(ctx: DecisionContext) -> Price | None:
+    """The model's price, unless the run has already recorded that price."""
+    price = ctx.model_spec.price
+    return None if price == ctx.run.price else price
 
 
-def for_reply(t: DecisionContext, reported: Usage | None, reply_bytes: int) -> dict[str, Any]:
-    """The fields of an event that charges for a reply."""
+def for_reply(ctx: DecisionContext, reported: Usage | None, reply_bytes: int) -> Charge:
+    """The charge for a reply: by the usage that the provider reported, or else by an estimate from the sizes."""
     if reported and (reported.input_tokens or reported.output_tokens):
-        return _priced(t, reported, estimated=False)
-    estimate = _estimate(t, -(-reply_bytes // 4))
-    return _priced(t, replace(estimate, cost_usd=reported.cost_usd) if reported else estimate, estimated=True)
+        return _priced(ctx, reported, estimated=False)
+    estimate = _estimate(ctx, math.ceil(reply_bytes / USUAL_BYTES_PER_TOKEN))
+    return _priced(ctx, replace(estimate, cost_usd=reported.cost_usd) if reported else estimate, estimated=True)
 
 
-def charge_failure(t: DecisionContext, failure: Failure) -> None:
-    """A provider bills nothing for a request that it turns away. Any other may have been worked on to its end."""
+def charge_failure(ctx: DecisionContext, failure: Failure) -> None:
+    """A provider bills nothing for a request that it rejects. After any other failure it may have done all the work."""
     if failure.usage is not None:
-        t.record(AttemptCharged(**_priced(t, failure.usage, estimated=False)))
-    elif failure.began or retries.is_broken_off(failure):
-        charge_lost(t)
+        ctx.record(AttemptCharged(*_priced(ctx, failure.usage, estimated=False)))
+    elif failure.began or retries.got_no_answer(failure):
+        charge_lost(ctx)
     else:
-        t.record(AttemptCharged(**_priced(t, Usage(), estimated=False)))
+        ctx.record(AttemptCharged(*_priced(ctx, Usage(), estimated=False)))
 
 
-def charge_lost(t: DecisionContext) -> None:
-    t.record(AttemptCharged(**_priced(t, _estimate(t, None), estimated=True)))
+def charge_lost(ctx: DecisionContext) -> None:
+    """Charges an attempt whose usage is unknown, as if the model had written all of `max_tokens`."""
+    ctx.record(AttemptCharged(*_priced(ctx, _estimate(ctx, None), estimated=True)))
 
 
-def charge_if_out(t: DecisionContext) -> None:
-    """For an attempt that is given up: its reply will never be read, and will be billed all the same."""
-    if t.run.reserved and t.world.is_held_by_worker(str(TaskId.of(t.run))):
-        charge_lost(t)
+def charge_if_held_by_worker(ctx: DecisionContext) -> None:
+    """Charges an attempt that the run gives up. Its reply will never be read, but the provider will bill it."""
+    if ctx.run.reserved and ctx.world.is_held_by_worker(str(TaskId.of(ctx.run))):
+        charge_lost(ctx)
 
 
-def _estimate(t: DecisionContext, output_tokens: int | None) -> Usage:
-    assert t.run.request
-    reserved = t.run.request.reserved
-    input_tokens = min(round(reserved.size / bytes_per_token(t.state)), reserved.input_tokens)
+def _estimate(ctx: DecisionContext, output_tokens: int | None) -> Usage:
+    assert ctx.run.request
+    reserved = ctx.run.request.reserved
+    input_tokens = min(round(reserved.size / bytes_per_token(ctx.state)), reserved.input_tokens)
     return Usage(input_tokens, min(output_tokens or reserved.max_tokens, reserved.max_tokens))
 
 
-def _priced(t: DecisionContext, usage: Usage, *, estimated: bool) -> dict[str, Any]:
-    assert t.run.price
-    return {"usage": usage, "cost": t.run.price.cost(usage, t.world.now), "estimated": estimated}
+def _priced(ctx: DecisionContext, usage: Usage, *, estimated: bool) -> Charge:
+    assert ctx.run.price
+    return Charge(usage, ctx.run.price.cost(usage, ctx.world.now), estimated)

@@ -1,12 +1,15 @@
-"""Usage limits. Each covers a run and everything below it, so a call must fit those of its own run and all above."""
+"""Enforces usage limits on requests, tool calls, tokens and cost.
 
-from collections.abc import Callable, Iterator
+A run's limits cover that run and all runs below it. So a call must fit the limits of its own run, and of every run
+above. The tenant's monthly budget spans many trees, and is enforced outside the engine, where a task gets its worker.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
-from handrail_server.agents.config.snapshot import Config
+from handrail_server.agents.config.snapshot import Config, LimitSet
 from handrail_server.policies.schema import UsageLimits
-from handrail_server.runs.engine.core import events as e
-from handrail_server.runs.engine.core import run_end
+from handrail_server.runs.engine.core import events, run_end
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import OpenAsk, SendInput
 from handrail_server.runs.engine.core.inputs import RaiseLimits, RaiseRefused, ResolveAsk, Tick
@@ -17,16 +20,25 @@ from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid
 from handrail_server.tenants.base.money import format_dollars, usd_text
 from handrail_server.tenants.base.schemas import parse
 
+_TOKENS_AND_COST = Amount(max_tokens=1, max_cost_usd=1)
 
-class _Cap(NamedTuple):
+
+class _Limit(NamedTuple):
+    """One limit on one kind of usage, and how much of it is taken."""
+
     run_id: int
-    """The run that it covers, with all below."""
-    whose: str
+    """The run that the limit covers, together with all runs below it."""
+    source: str
     name: str
     limit: int
     asks: bool
     used: int
     reserved: int
+
+    def is_exceeded_by(self, need: Amount) -> bool:
+        """Whether the need is too large even after all other calls have released their reservations."""
+        more: int = getattr(need, self.name)
+        return self.used + more > self.limit
 
     def has_room_for(self, need: Amount) -> bool:
         more: int = getattr(need, self.name)
@@ -34,217 +46,239 @@ class _Cap(NamedTuple):
 
 
 def limits_of_run(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[tuple[str, Caps]]:
-    """The limits of one run, each with whose they are. All but the agent's own cover a whole tree."""
-    by_policy = [
-        (each.source, Caps(each.amounts, each.asks)) for each in config.usage_limits(agent_id, is_root=is_root)
-    ]
-    return [*by_policy, ("the message", message)] if message and is_root else by_policy
+    sets = limit_sets(config, agent_id, message, is_root=is_root)
+    return [(each.source, Caps(each.amounts, each.asks)) for each in sets]
 
 
-def fits(t: DecisionContext, need: Amount) -> bool:
-    return all(cap.has_room_for(need) for cap in _caps(t, need))
+def limit_sets(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[LimitSet]:
+    """The limits that are set on one run: by policies and, for a root run, by its message."""
+    of_policies = config.usage_limits(agent_id, is_root=is_root)
+    return [*of_policies, LimitSet("the message", message.limits, message.asks)] if message and is_root else of_policies
 
 
-def fits_tokens_and_money(t: DecisionContext) -> Callable[[Amount], bool]:
-    """A test of whether a model call stays within those limits, beside what other calls have reserved."""
-    caps = list(_caps(t, Amount(max_tokens=1, max_cost_usd=1))) if _may_be_limited(t) else []
-    return lambda need: all(cap.has_room_for(need) for cap in caps)
+def enforce(ctx: DecisionContext, need: Amount, unreadable: dict[str, str] | None = None) -> bool:
+    """Whether the run may use `need` now. If not, the run has failed, or it waits for an admin or for other calls.
 
-
-def admit(t: DecisionContext, need: Amount, unreadable: dict[str, str] | None = None) -> bool:
-    """Whether the run may go on. If not, it now waits for other calls to settle or for an admin, or it has failed."""
-    if t.run.held is None and not _may_be_limited(t):
+    If a call exceeds two limits and either has `on_limit: fail`, the run fails without asking. `unreadable` is kept in
+    the state while tool calls are held.
+    """
+    limits = _limits_on(ctx, need)
+    if not limits and ctx.run.held is None:
         return True
-    caps = list(_caps(t, need))
-    if passed := [cap for cap in caps if cap.used + getattr(need, cap.name) > cap.limit]:
-        if final := next((cap for cap in passed if not (cap.asks and t.policy_stack.may_ask_people)), None):
-            run_end.fail(t, _exceeded(final, need), "usage_limit")
-        elif not isinstance(t.run.held, OnLimit):
-            _ask_or_wait(t, [cap for cap in passed if cap.run_id == passed[0].run_id], need, unreadable or {})
+    if exceeded := [limit for limit in limits if limit.is_exceeded_by(need)]:
+        if fatal := next((limit for limit in exceeded if not (limit.asks and ctx.policy_stack.may_ask_people)), None):
+            run_end.fail(ctx, _exceeded_error(fatal, need), "usage_limit")
+        elif not isinstance(ctx.run.held, OnLimit):
+            of_highest_run = [limit for limit in exceeded if limit.run_id == exceeded[0].run_id]
+            _ask_or_wait(ctx, of_highest_run, need, unreadable or {})
         return False
-    if isinstance(t.run.held, OnLimit):
-        t.close_run_ask("superseded")
-    if not all(cap.has_room_for(need) for cap in caps):
-        if t.run.held != OnRoom():
-            t.record(e.WaitingForRoom())
+    if isinstance(ctx.run.held, OnLimit):
+        ctx.close_run_ask("superseded")
+    if not all(limit.has_room_for(need) for limit in limits):
+        if ctx.run.held != OnRoom():
+            ctx.record(events.WaitingForRoom())
         return False
-    if t.run.held:
-        t.record(e.HoldEnded())
+    if ctx.run.held:
+        ctx.record(events.HoldEnded())
     return True
 
 
-def why_unpriced_is_refused(t: DecisionContext) -> str | None:
-    if t.terms.price_source != "unpriced":
+def fits(ctx: DecisionContext, need: Amount) -> bool:
+    return all(limit.has_room_for(need) for limit in _limits_on(ctx, need))
+
+
+def token_and_cost_check(ctx: DecisionContext) -> Callable[[Amount], bool] | None:
+    """Returns a test of whether an amount fits the limits on tokens and on cost. None if there is no such limit."""
+    if not (limits := _limits_on(ctx, _TOKENS_AND_COST)):
         return None
-    if t.world.config.monthly_budget is not None:
+    return lambda need: all(limit.has_room_for(need) for limit in limits)
+
+
+def unpriced_model_error(ctx: DecisionContext) -> str | None:
+    """The error for a run whose model has no price, although a budget or a cost limit applies to it."""
+    if ctx.model_spec.price_source != "unpriced":
+        return None
+    if ctx.world.config.monthly_budget is not None:
         cap = "the tenant has a monthly budget"
-    elif _may_be_limited(t) and (whose := next(_who_caps_cost(t), None)):
-        cap = f"{whose} sets max_cost_usd"
+    elif sources := [each.source for _, each in _limit_sets_from_root(ctx) if "max_cost_usd" in each.amounts]:
+        cap = f"{sources[0]} sets max_cost_usd"
     else:
         return None
     return (
-        f"The model '{t.run.origin.model}' is unpriced, and {cap}. "
+        f"The model '{ctx.run.origin.model}' is unpriced, and {cap}. "
         "Give a vault model `input_usd_per_mtok` and `output_usd_per_mtok`: 0 if it is free. "
         "The installation's owner prices a worker's model."
     )
 
 
-def settle(t: DecisionContext, held: OnLimit, input: ResolveAsk) -> None:
+def resolve_ask(ctx: DecisionContext, held: OnLimit, input: ResolveAsk) -> None:
+    """Handles an admin's decision about raising a limit. A refusal also fails the run that has the limit."""
     if input.outcome == "answered":
         raise Conflict(f"Ask {held.ask_id} is about a limit. It is approved or denied, and text doesn't settle it.")
     if input.role != "admin":
         raise Forbidden("Only an admin decides whether a limit is raised.")
-    limited = _state_of(t, held.limited_run_id)
+    limited = _conversation_of(ctx, held.limited_run_id)
     if input.outcome == "denied":
-        t.close_run_ask("denied", input)
+        ctx.close_run_ask("denied", input)
         error = f"{held.error} {input.by} chose not to raise it." + (f" They said: {input.text}" if input.text else "")
-        t.effects.append(SendInput(limited.id, RaiseRefused(held.limited_run_id, error)))
-        run_end.fail(t, error, "usage_limit")
+        ctx.effects.append(SendInput(limited.id, RaiseRefused(held.limited_run_id, error)))
+        run_end.fail(ctx, error, "usage_limit")
         return
-    raised = held.proposed | _edits(held, input)
-    t.close_run_ask("approved", input, None if raised == held.proposed else serialize_limits(raised))
-    t.raised[held.limited_run_id] = raised
-    t.effects.append(SendInput(limited.id, RaiseLimits(held.limited_run_id, raised, input.by)))
+    raised = held.proposed | _edited_limits(held, input)
+    ctx.close_run_ask("approved", input, None if raised == held.proposed else serialize_limits(raised))
+    ctx.raised[held.limited_run_id] = raised
+    ctx.effects.append(SendInput(limited.id, RaiseLimits(held.limited_run_id, raised, input.by)))
 
 
-def take_raise(t: DecisionContext, input: RaiseLimits) -> None:
-    """Other runs below may have asked about the same limit, and an older, smaller figure must not lower it again."""
-    if not (run := t.live_run) or run.id != input.run_id:
+def handle_raise(ctx: DecisionContext, input: RaiseLimits) -> None:
+    """Raises this run's limits, and wakes the runs that asked. A smaller value from an older ask lowers nothing."""
+    if not (run := ctx.live_run) or run.id != input.run_id:
         return
     if higher := {name: limit for name, limit in input.limits.items() if limit > run.raised.get(name, 0)}:
-        t.record(e.LimitRaised(higher, input.by))
-        t.effects += [SendInput(id, Tick()) for id in t.world.held_conversations(run.origin.root_run_id, "limit")]
+        ctx.record(events.LimitRaised(higher, input.by))
+        ctx.effects += [SendInput(id, Tick()) for id in ctx.world.held_conversations(run.origin.root_run_id, "limit")]
 
 
-def pass_on_room(t: DecisionContext, before: Run | None) -> None:
-    """Whoever has given back a reservation, or has stopped waiting, wakes the next in line.
+def wake_waiting_runs(ctx: DecisionContext, before: Run | None) -> None:
+    """Sends a `Tick` to the runs of the tree that this decision may have unblocked.
 
-    A run whose ask has closed also wakes those that waited for the answer. If they are still held, one asks anew.
+    If this run's ask has closed, all runs that waited for its answer wake. If a limit still holds them, one of them
+    asks again. If this run has released a reservation or stopped waiting, the oldest run that waits for room wakes.
     """
-    if not t.events or before is None or not (before.origin.lineage or t.state.has_children):
+    if not ctx.events or before is None:
         return
-    if isinstance(before.held, OnLimit) and t.run.held != before.held:
-        t.effects += [SendInput(id, Tick()) for id in t.world.held_conversations(before.origin.root_run_id, "raise")]
-    still_waits = t.run.id == before.id and t.run.held == OnRoom()
+    if isinstance(before.held, OnLimit) and ctx.run.held != before.held:
+        ctx.effects += [
+            SendInput(id, Tick()) for id in ctx.world.held_conversations(before.origin.root_run_id, "raise")
+        ]
+    still_waits = ctx.run.id == before.id and ctx.run.held == OnRoom()
     if before.reserved or (before.held and not still_waits):
-        waiting = (id for id in t.world.held_conversations(before.origin.root_run_id, "room") if id != t.state.id)
+        waiting = (id for id in ctx.world.held_conversations(before.origin.root_run_id, "room") if id != ctx.state.id)
         if (first := next(waiting, None)) is not None:
-            t.effects.append(SendInput(first, Tick()))
+            ctx.effects.append(SendInput(first, Tick()))
 
 
 def serialize_limits(limits: dict[str, int]) -> dict[str, int | str]:
+    """The limits as people write them, with money in US dollars."""
     return {name: usd_text(value) if name == "max_cost_usd" else value for name, value in limits.items()}
 
 
-def _may_be_limited(t: DecisionContext) -> bool:
-    return t.run.origin.limits is not None or t.world.config.has_usage_limits
+def _limit_sets_from_root(ctx: DecisionContext) -> list[tuple[int, LimitSet]]:
+    """The limits of each run from the root down to this one, with that run's id."""
+    config, origin = ctx.world.config, ctx.run.origin
+    if origin.limits is None and not config.has_usage_limits:
+        return []
+    found = []
+    for depth, run_id in enumerate((*origin.lineage, origin.run_id)):
+        agent_id = ctx.state.agent_id if run_id == origin.run_id else origin.ancestors[depth]
+        for each in limit_sets(config, agent_id, origin.limits, is_root=depth == 0):
+            found.append((run_id, each))
+    return found
 
 
-def _who_caps_cost(t: DecisionContext) -> Iterator[str]:
-    return (whose for _, each in _layers(t) for whose, caps in each if "max_cost_usd" in caps.limits)
+def _limits_on(ctx: DecisionContext, need: Amount) -> list[_Limit]:
+    """The limits on the kinds of usage that `need` has, root first."""
+    found = []
+    for run_id, (source, amounts, asks) in _limit_sets_from_root(ctx):
+        for name, limit in amounts.items():
+            if getattr(need, name):
+                used, reserved = _usage_under(ctx, run_id, name)
+                in_force = max(limit, _raised_to(ctx, run_id, name)) if asks else limit
+                found.append(_Limit(run_id, source, name, in_force, asks, used, reserved))
+    return found
 
 
-def _layers(t: DecisionContext) -> Iterator[tuple[int, list[tuple[str, Caps]]]]:
-    """For each run from the root down to this one."""
-    origin = t.run.origin
-    runs = zip((*origin.lineage, origin.run_id), (*origin.ancestors, t.state.agent_id), strict=True)
-    for run_id, agent_id in runs:
-        if caps := limits_of_run(t.world.config, agent_id, origin.limits, is_root=run_id == origin.root_run_id):
-            yield run_id, caps
+def _usage_under(ctx: DecisionContext, run_id: int, name: str) -> tuple[int, int]:
+    """How much of one kind that run and those below it have used, and have reserved apart from this run."""
+    own: int = getattr(ctx.run.used, name)
+    if run_id == ctx.run.id and not ctx.state.has_children:
+        return own, 0
+    others, reserved = ctx.world.tree_usage(ctx.run.origin.root_run_id).under(run_id, without=ctx.run.id)
+    return own + getattr(others, name), getattr(reserved, name)
 
 
-def _caps(t: DecisionContext, need: Amount) -> Iterator[_Cap]:
-    for run_id, layers in _layers(t):
-        used, reserved = t.run.used, Amount()
-        if run_id != t.run.id or t.state.has_children:
-            others, reserved = t.world.tree_usage(t.run.origin.root_run_id).under(run_id, without=t.run.id)
-            used = used.plus(others)
-        for whose, caps in layers:
-            raised = _raised(t, run_id) if caps.asks else {}
-            for name, limit in caps.limits.items():
-                if getattr(need, name):
-                    limit = max(limit, raised.get(name, 0))
-                    yield _Cap(run_id, whose, name, limit, caps.asks, getattr(used, name), getattr(reserved, name))
-
-
-def _raised(t: DecisionContext, run_id: int) -> dict[str, int]:
-    run = _state_of(t, run_id).run
+def _raised_to(ctx: DecisionContext, run_id: int, name: str) -> int:
+    """The value that an admin has raised the run's limit to, earlier or in this decision. 0 if nobody has."""
+    run = _conversation_of(ctx, run_id).run
     assert run
-    pending = t.raised.get(run_id, {})
-    return run.raised | {name: max(limit, run.raised.get(name, 0)) for name, limit in pending.items()}
+    return max(run.raised.get(name, 0), ctx.raised.get(run_id, {}).get(name, 0))
 
 
-def _state_of(t: DecisionContext, run_id: int) -> State:
-    """The conversation of this run, or of one above it."""
-    state: State | None = t.state
-    for _ in t.run.origin.lineage[t.run.origin.lineage.index(run_id) :] if run_id != t.run.id else ():
-        assert state
+def _conversation_of(ctx: DecisionContext, run_id: int) -> State:
+    """The state of this run's conversation, or of the conversation of a run above it."""
+    if run_id == ctx.run.id:
+        return ctx.state
+    origin, state = ctx.run.origin, ctx.state
+    for _ in origin.lineage[origin.lineage.index(run_id) :]:
         assert state.run
         assert state.run.origin.parent_id
-        state = t.world.conversation(t.run.origin.root_id, state.run.origin.parent_id)
-    assert state
+        parent = ctx.world.conversation(origin.root_id, state.run.origin.parent_id)
+        assert parent
+        state = parent
     return state
 
 
-def _ask_or_wait(t: DecisionContext, passed: list[_Cap], need: Amount, unreadable: dict[str, str]) -> None:
-    if not _is_asked_about(t, passed[0].run_id) and not _is_being_ended(t):
-        _ask(t, passed, need, unreadable)
-    elif t.run.held != OnRaise():
-        t.record(e.WaitingForRaise(unreadable))
+def _ask_or_wait(ctx: DecisionContext, exceeded: list[_Limit], need: Amount, unreadable: dict[str, str]) -> None:
+    if not _has_open_ask(ctx, exceeded[0].run_id) and not _is_about_to_be_cancelled(ctx):
+        _ask_admin(ctx, exceeded, need, unreadable)
+    elif ctx.run.held != OnRaise():
+        ctx.record(events.WaitingForRaise(unreadable))
 
 
-def _is_asked_about(t: DecisionContext, limited_run_id: int) -> bool:
-    """Whether another run has an open ask about that run's limits. One ask serves all that the limits hold."""
-    origin = t.run.origin
-    if not origin.lineage and not t.state.has_children:
+def _has_open_ask(ctx: DecisionContext, limited_run_id: int) -> bool:
+    """Whether another run has already asked about that run's limits. One ask serves all runs that the limits hold."""
+    if not ctx.is_in_tree:
         return False
-    others = (id for id in t.world.held_conversations(origin.root_run_id, "limit") if id != t.state.id)
-    states = (t.world.conversation(origin.root_id, id) for id in others)
+    origin = ctx.run.origin
+    others = (id for id in ctx.world.held_conversations(origin.root_run_id, "limit") if id != ctx.state.id)
+    states = (ctx.world.conversation(origin.root_id, id) for id in others)
     holds = (state.run.held for state in states if state and state.run)
     return any(isinstance(held, OnLimit) and held.limited_run_id == limited_run_id for held in holds)
 
 
-def _is_being_ended(t: DecisionContext) -> bool:
-    """Whether a run above has just ended or been cancelled, so that this one's cancel is on its way."""
-    above = ((id, _state_of(t, id).live_run) for id in t.run.origin.lineage)
+def _is_about_to_be_cancelled(ctx: DecisionContext) -> bool:
+    """Whether a run above has just ended or been cancelled, so that this run's `CancelRun` is on its way."""
+    above = ((id, _conversation_of(ctx, id).live_run) for id in ctx.run.origin.lineage)
     return any(run is None or run.id != id or run.cancelled_by is not None for id, run in above)
 
 
-def _ask(t: DecisionContext, passed: list[_Cap], need: Amount, unreadable: dict[str, str]) -> None:
-    needed = {cap.name: cap.used + getattr(need, cap.name) for cap in passed}
+def _ask_admin(ctx: DecisionContext, exceeded: list[_Limit], need: Amount, unreadable: dict[str, str]) -> None:
+    """Proposes to double each exceeded limit, or to raise it to what the next call needs if that is more."""
+    needed = {limit.name: limit.used + getattr(need, limit.name) for limit in exceeded}
     proposed = needed.copy()
-    for cap in passed:
-        proposed[cap.name] = max(proposed[cap.name], 2 * cap.limit)
-    error, ask_id = _exceeded(passed[0], need), t.world.new_id("ask")
-    t.record(e.LimitReached(ask_id, passed[0].run_id, error, needed, proposed, unreadable))
-    changes = " and ".join(f"{name} to {_shown(name, value)}" for name, value in proposed.items())
-    question = f"{t.run.origin.name} has reached a usage limit. Raise {changes} for run {passed[0].run_id}?"
-    t.record(asked := e.WaitingForUser("", ask_id, "limit", question, reason=error))
-    t.effects.append(OpenAsk(asked, None, serialize_limits(proposed), [["admin"]]))
+    for limit in exceeded:
+        proposed[limit.name] = max(proposed[limit.name], 2 * limit.limit)
+    limited_run_id, error, ask_id = exceeded[0].run_id, _exceeded_error(exceeded[0], need), ctx.world.new_id("ask")
+    ctx.record(events.LimitReached(ask_id, limited_run_id, error, needed, proposed, unreadable))
+    changes = " and ".join(f"{name} to {_format(name, value)}" for name, value in proposed.items())
+    question = f"{ctx.run.origin.name} has reached a usage limit. Raise {changes} for run {limited_run_id}?"
+    ctx.record(asked := events.WaitingForUser("", ask_id, "limit", question, reason=error))
+    ctx.effects.append(OpenAsk(asked, None, serialize_limits(proposed), [["admin"]]))
 
 
-def _edits(held: OnLimit, input: ResolveAsk) -> dict[str, int]:
+def _edited_limits(held: OnLimit, input: ResolveAsk) -> dict[str, int]:
+    """The limits that the admin has entered in place of the proposed ones."""
     if unknown := sorted((input.arguments or {}).keys() - held.proposed.keys()):
         raise Invalid.field("arguments", f"can set only {', '.join(held.proposed)}, not {unknown[0][:100]}")
-    caps = Caps.of(parse(UsageLimits, input.arguments or {}))
-    for name, limit in (edits := caps.limits if caps else {}).items():
+    edited = parse(UsageLimits, input.arguments or {}).amounts()
+    for name, limit in edited.items():
         if limit < held.needed[name]:
             least = serialize_limits(held.needed)[name]
             raise Invalid.field(name, f"must be at least {least}, or the next call wouldn't fit")
-    return edits
+    return edited
 
 
-def _exceeded(cap: _Cap, need: Amount) -> str:
-    limit, used, more = (_shown(cap.name, value) for value in (cap.limit, cap.used, getattr(need, cap.name)))
-    after = {
+def _exceeded_error(limit: _Limit, need: Amount) -> str:
+    value, used, more = (_format(limit.name, each) for each in (limit.limit, limit.used, getattr(need, limit.name)))
+    next_use = {
         "max_requests": "another is due",
         "max_tool_calls": f"the model asks for {more} more",
-    }.get(cap.name, f"the next call could take {more}, with the whole of its `max_tokens`")
+    }.get(limit.name, f"the next call could take {more}, with the whole of its `max_tokens`")
     return (
-        f"usage limit exceeded: {cap.name}={limit}, set by {cap.whose}. "
-        f"Run {cap.run_id} and those below it have used {used}, and {after}."
+        f"usage limit exceeded: {limit.name}={value}, set by {limit.source}. "
+        f"Run {limit.run_id} and those below it have used {used}, and {next_use}."
     )
 
 
-def _shown(name: str, value: int) -> str:
+def _format(name: str, value: int) -> str:
     return format_dollars(value) if name == "max_cost_usd" else str(value)

@@ -1,13 +1,17 @@
-"""Making a history fit: first by stubs for old large results, then by a summary of all but a recent tail."""
+"""Compaction: shortens what the model is shown of a history that has grown too long. Sizes are in bytes.
+
+The recent turns, called the tail, stay exact, and so does the run's input. In the older turns, large tool results
+become stubs. If that frees too little, the model is asked for a summary that replaces those turns.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from handrail.wire import UserMessage
 from handrail_server.agents.definition import CompactionRules
+from handrail_server.runs.engine.core import events
 from handrail_server.runs.engine.core.context import DecisionContext
-from handrail_server.runs.engine.core.events import ResultsStubbed
-from handrail_server.runs.engine.model.context_window import Window
+from handrail_server.runs.engine.model.context_window import ContextWindow
 from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.model.transcript import (
     FIRST_USER_SLOT,
@@ -19,16 +23,26 @@ from handrail_server.runs.engine.model.transcript import (
     size_of,
 )
 
-MOST_TAIL_TOKENS = 20_000
-MOST_SUMMARY_TOKENS = 4096
+_MAX_TAIL_TOKENS = 20_000
+_MAX_SUMMARY_TOKENS = 4096
 INSTRUCTION_BYTES = 1200
-"""What a summary's request takes beside the history."""
+"""The size of a summary's request without the history."""
 
-_LEAST_SUMMARY_TOKENS = 64
-_LEAST_HISTORY_BYTES = 500
+_MIN_SUMMARY_TOKENS = 64
+_MIN_HISTORY_BYTES = 500
 _STUB_DOWN_TO = 0.75
+"""Stubbing aims for this share of the room, since each change to the history empties the provider's cache."""
 _TAIL_SHARE = 0.6
-"""Both leave room to grow, since each change to the history empties the provider's cache."""
+"""The tail takes at most this share of the spare room, for the same reason."""
+
+_WITH_MESSAGE = (
+    events.RunStarted,
+    events.MessageReceived,
+    events.MessageCopied,
+    events.LlmResponse,
+    events.ToolResult,
+    events.Compacted,
+)
 
 _HEADING = (
     "[The conversation so far was shortened to this summary. "
@@ -37,97 +51,111 @@ _HEADING = (
 _CUT_MARK = "\n[The summary was cut off here, so it may leave out work that was done.]"
 
 
-class Summarise(NamedTuple):
+class SummaryRequest(NamedTuple):
     plan: SummaryPlan
     max_tokens: int
 
 
-def make_room(t: DecisionContext, prompt: Prompt, window: Window, rules: CompactionRules) -> Summarise | None:
-    """Stubs results if that is enough. Otherwise it says which summary is needed before the request."""
-    size, aim = prompt.size + t.state.size, window.room(rules.start_at)
-    start = min(aim, int(rules.start_tokens * window.bytes_per_token)) if rules.start_tokens else aim
-    if size <= start:
+def make_room(
+    ctx: DecisionContext, prompt: Prompt, window: ContextWindow, rules: CompactionRules
+) -> SummaryRequest | None:
+    """Compacts the history if the next request would be too large. Returns the summary to request first, if any."""
+    size, target = prompt.size + ctx.state.size, window.room(rules.start_at)
+    threshold = min(target, int(rules.start_tokens * window.bytes_per_token)) if rules.start_tokens else target
+    if size <= threshold:
         return None
-    shown = _shown(t)
-    pinned = _pinned(t, shown, (aim - prompt.size) // 2)
-    fixed = prompt.size + sum(message.size for message in shown if message.place in pinned)
+
+    # Set aside what must stay, and group the rest by turn.
+    shown = _messages_in_view(ctx)
+    pinned = _pinned_places(ctx, shown, (target - prompt.size) // 2)
+    fixed_size = prompt.size + sum(message.size for message in shown if message.place in pinned)
     turns: defaultdict[int, list[MessageSize]] = defaultdict(list)
     for message in shown:
-        if message.place.turn >= t.state.view.first_turn and message.place not in pinned:
+        if message.place.turn >= ctx.state.view.first_turn and message.place not in pinned:
             turns[message.place.turn].append(message)
     if not turns:
         return None
-    fits, latest = window.room(), sum(message.size for message in turns[max(turns)])
-    # The model has yet to read the latest turn, which therefore stays whenever it can, at the summary's expense.
-    least_summary = 2 * _LEAST_SUMMARY_TOKENS * window.bytes_per_token + len(_HEADING)
-    latest = latest if fixed + latest + least_summary <= fits else 0
-    max_tokens = _summary_tokens(t, window, rules, fits - fixed - latest - len(_HEADING))
-    summary_size = int(max_tokens * window.bytes_per_token) + len(_HEADING)
-    tail = rules.tail_tokens if rules.tail_tokens is not None else min(window.tokens // 4, MOST_TAIL_TOKENS)
-    spare = aim - fixed - summary_size
-    wanted = min(tail * window.bytes_per_token, spare * _TAIL_SHARE)
-    cut = _start_of_tail(turns, wanted, max(spare, latest), rules.tail_messages)
-    old = {turn: messages for turn, messages in turns.items() if turn < min(cut, max(turns))}
-    if _stub(t, old, needed=size - start, wanted=size - fixed - (start - fixed) * _STUB_DOWN_TO):
+
+    # Size the summary. The model has not read the latest turn yet, so that turn stays if a small summary still fits.
+    max_size, latest_size = window.room(), sum(message.size for message in turns[max(turns)])
+    min_summary_size = 2 * _MIN_SUMMARY_TOKENS * window.bytes_per_token + len(_HEADING)
+    if fixed_size + latest_size + min_summary_size > max_size:
+        latest_size = 0
+    summary_tokens = _summary_tokens(ctx, window, rules, max_size - fixed_size - latest_size - len(_HEADING))
+    summary_size = int(summary_tokens * window.bytes_per_token) + len(_HEADING)
+
+    # Find where the tail begins.
+    tail_tokens = rules.tail_tokens if rules.tail_tokens is not None else min(window.tokens // 4, _MAX_TAIL_TOKENS)
+    spare_size = target - fixed_size - summary_size
+    tail_size = min(tail_tokens * window.bytes_per_token, spare_size * _TAIL_SHARE)
+    tail_start = _start_of_tail(turns, tail_size, max(spare_size, latest_size), rules.tail_messages)
+
+    # Try stubs in the turns before it, and plan a summary if they don't free enough.
+    old_turns = {turn: messages for turn, messages in turns.items() if turn < min(tail_start, max(turns))}
+    wanted = size - fixed_size - (threshold - fixed_size) * _STUB_DOWN_TO
+    if _stub_old_results(ctx, old_turns, needed=size - threshold, wanted=wanted):
         return None
-    room = max(window.room_for_summary(max_tokens, rules.start_at) - INSTRUCTION_BYTES, _LEAST_HISTORY_BYTES)
-    if (plan := _plan(t, shown, pinned, [turn for turn in turns if turn < cut], room)) is None:
+    room = max(window.room_for_summary(summary_tokens, rules.start_at) - INSTRUCTION_BYTES, _MIN_HISTORY_BYTES)
+    if (plan := _plan_summary(shown, pinned, [turn for turn in turns if turn < tail_start], room)) is None:
         return None
-    is_pointless = start == aim and size <= fits and plan.frees <= summary_size
-    return None if is_pointless else Summarise(plan, max_tokens)
+    saves_nothing = threshold == target and size <= max_size and plan.frees <= summary_size
+    return None if saves_nothing else SummaryRequest(plan, summary_tokens)
 
 
 def summary_message(text: str, max_tokens: int, *, is_cut: bool = False) -> UserMessage:
-    """A worker may ignore `max_tokens`, and the next request must fit all the same."""
+    """Truncates the summary, because a worker may ignore `max_tokens` and the next request must still fit."""
     kept = text.strip()[: max_tokens * 6]
     return UserMessage(_HEADING + kept + (_CUT_MARK if is_cut or kept != text.strip() else ""))
 
 
-def _shown(t: DecisionContext) -> list[MessageSize]:
-    view = t.state.view
-    stored = t.world.sizes(t.state.id, view)
-    said = [event for _, event in t.events if hasattr(event, "place")]
-    fresh = [MessageSize(event.place, size_of(event.message)) for event in said]  # type: ignore[attr-defined]
+def _messages_in_view(ctx: DecisionContext) -> list[MessageSize]:
+    view = ctx.state.view
+    stored = ctx.world.sizes(ctx.state.id, view)
+    unstored = [
+        MessageSize(event.place, size_of(event.message)) for _, event in ctx.events if isinstance(event, _WITH_MESSAGE)
+    ]
     return [
         MessageSize(place, STUB_BYTES if view.stubs(place, size) else size)
-        for place, size in sorted(stored + fresh)
+        for place, size in sorted(stored + unstored)
         if place.turn >= view.first_turn or place in view.kept
     ]
 
 
-def _pinned(t: DecisionContext, shown: list[MessageSize], room: int) -> set[Place]:
-    """The run's input and, as far as there is room, what has come in since the model last spoke."""
-    spoke = max((place for place, _ in shown if place.slot == 0), default=t.run.input_place)
-    pinned, room = {t.run.input_place}, room - t.run.input_size
+def _pinned_places(ctx: DecisionContext, shown: list[MessageSize], room: int) -> set[Place]:
+    """The messages that stay exact: the run's input and, as far as `room` allows, unread user messages."""
+    last_reply = max((place for place, _ in shown if place.slot == 0), default=ctx.run.input_place)
+    pinned, room = {ctx.run.input_place}, room - ctx.run.input_size
     for place, size in reversed(shown):
-        is_unread = place > max(spoke, t.run.input_place) and place.slot >= FIRST_USER_SLOT
-        if is_unread and size <= room and t.state.view.kept[:1] != (place,):
+        is_unread = place > max(last_reply, ctx.run.input_place) and place.slot >= FIRST_USER_SLOT
+        if is_unread and size <= room and ctx.state.view.kept[:1] != (place,):
             pinned.add(place)
             room -= size
     return pinned
 
 
-def _summary_tokens(t: DecisionContext, window: Window, rules: CompactionRules, spare_bytes: int) -> int:
-    wanted = rules.summary_tokens or min(window.tokens // 8, MOST_SUMMARY_TOKENS)
+def _summary_tokens(ctx: DecisionContext, window: ContextWindow, rules: CompactionRules, spare_bytes: int) -> int:
+    wanted = rules.summary_tokens or min(window.tokens // 8, _MAX_SUMMARY_TOKENS)
     spare = int(spare_bytes / window.bytes_per_token) // 2
-    tokens = max(min(wanted, spare), _LEAST_SUMMARY_TOKENS)
-    return tokens if t.terms.output.source == "default" else min(tokens, t.terms.output.tokens)
+    tokens = max(min(wanted, spare), _MIN_SUMMARY_TOKENS)
+    return tokens if ctx.model_spec.output.source == "default" else min(tokens, ctx.model_spec.output.tokens)
 
 
-def _start_of_tail(turns: dict[int, list[MessageSize]], wanted: float, most: int, keep_messages: int | None) -> int:
-    """The latest turn may take more than the tail is meant to, as long as the request then fits."""
-    cut, size, count = max(turns) + 1, 0, 0
+def _start_of_tail(
+    turns: dict[int, list[MessageSize]], wanted_size: float, max_size: int, wanted_messages: int | None
+) -> int:
+    """The first turn of the tail. The latest turn may exceed `wanted_size`, as long as it is within `max_size`."""
+    start, size, count = max(turns) + 1, 0, 0
     for turn in reversed(turns):
         size += sum(message.size for message in turns[turn])
-        is_wanted = size <= wanted if keep_messages is None else count < keep_messages
-        if size > most or not (is_wanted or count == 0):
+        is_wanted = size <= wanted_size if wanted_messages is None else count < wanted_messages
+        if size > max_size or not (is_wanted or count == 0):
             break
-        cut, count = turn, count + len(turns[turn])
-    return cut
+        start, count = turn, count + len(turns[turn])
+    return start
 
 
-def _stub(t: DecisionContext, old: dict[int, list[MessageSize]], needed: int, wanted: float) -> bool:
-    """Oldest first. Nothing changes unless that frees what is needed."""
+def _stub_old_results(ctx: DecisionContext, old: dict[int, list[MessageSize]], needed: int, wanted: float) -> bool:
+    """Stubs large results, oldest first, until `wanted` is freed. If that can't free `needed`, does nothing."""
     count = frees = before = 0
     for turn, messages in old.items():
         large = [size for place, size in messages if is_large_result(place, size)]
@@ -135,19 +163,17 @@ def _stub(t: DecisionContext, old: dict[int, list[MessageSize]], needed: int, wa
         if frees >= wanted:
             break
     if is_enough := frees >= needed:
-        t.record(ResultsStubbed(before, count, frees))
+        ctx.record(events.ResultsStubbed(before, count, frees))
     return is_enough
 
 
-def _plan(
-    t: DecisionContext, shown: list[MessageSize], pinned: set[Place], turns: list[int], room: int
-) -> SummaryPlan | None:
-    """As many of `turns` as one request holds, and at least one. Another summary follows for the rest."""
+def _plan_summary(shown: list[MessageSize], pinned: set[Place], turns: list[int], room: int) -> SummaryPlan | None:
+    """Covers as many of `turns` as one request holds, and at least one. Another summary follows for the rest."""
     if not turns:
         return None
     last, size = turns[0], 0
-    for place, each in shown:
-        size += each
+    for place, message_size in shown:
+        size += message_size
         if size > room:
             last = max(last, min(place.turn - 1, turns[-1]))
             break

@@ -1,4 +1,7 @@
-"""How much a request may hold. The engine has no tokenizer: it counts bytes, and learns from what providers report."""
+"""Estimates how much fits into the model's context window, and recognises errors about an overflow.
+
+The engine has no tokenizer. It counts bytes, and learns how many bytes make a token from what providers report.
+"""
 
 import math
 import re
@@ -15,13 +18,14 @@ from handrail_server.runs.engine.model.prompt import Prompt
 
 USUAL_BYTES_PER_TOKEN = 4
 
+_NO_OVERFLOW = Overflow()
 _MARGIN = 0.9
-"""For the error of the estimate, where it is the output that would not fit."""
+"""Only this share of the room beside the reply is used, because the number of tokens is an estimate."""
 _AFTER_OVERFLOW = 0.6
-"""The share of a history that proved too long which the next request may keep."""
+"""After an overflow, the next request may keep this share of the history."""
 
 _SMALLEST_OVERFLOW_BYTES = 4000
-"""No model's window is too small for a request of fewer bytes."""
+"""A request of fewer bytes fits the window of any model."""
 _OVERFLOW_TEXT = re.compile(r"(?:litellm\.)?ContextWindowExceededError|.*exceeds the available context size", re.S)
 _WINDOW_IN_ERROR = re.compile(
     r"available context size \((\d{3,9}) tokens\)"  # llama.cpp
@@ -29,35 +33,36 @@ _WINDOW_IN_ERROR = re.compile(
     r"|tokens > (\d{3,9}) maximum"  # Anthropic
     r"|maximum number of tokens allowed \((\d{3,9})\)"  # Google
 )
-_ALLOWANCE = re.compile(r"max_?(completion_?|output_?|new_?)?tokens|in the (completion|output)", re.IGNORECASE)
+_MENTIONS_MAX_TOKENS = re.compile(
+    r"max_?(completion_?|output_?|new_?)?tokens|in the (completion|output)", re.IGNORECASE
+)
 _TOKENS_IN_ERROR = re.compile(
     r"(?:request \(|resulted in |you requested (?:about )?|too long: |input token count \()(\d{3,9})\b"
 )
 
 
-class Window(NamedTuple):
+class ContextWindow(NamedTuple):
+    """The model's context window, as far as one run knows it."""
+
     tokens: int
     max_tokens: int
-    """For the reply, where there is room."""
-    least_tokens: int
-    """What `max_tokens` may shrink to. An agent's own setting never shrinks."""
+    """The `max_tokens` of a request that has room for it."""
+    min_tokens: int
+    """The least that `max_tokens` may shrink to. An agent's own setting never shrinks."""
     bytes_per_token: float
-    learnt: Overflow
+    overflow: Overflow
 
     def room(self, share: float | None = None) -> int:
-        """The bytes that fit beside the reply. With `share`, those that fit with room to spare."""
-        return self._room(self.least_tokens, share, self.learnt.ceiling)
+        """How many bytes of request fit beside the reply. With `share`, also within that share of the window."""
+        return self._room(self.min_tokens, share, self.overflow.ceiling)
 
     def max_tokens_beside(self, size: int) -> int:
-        """The reply's allowance beside a request of so many bytes."""
+        """The `max_tokens` for a request of `size` bytes."""
         left = self.tokens - math.ceil(size / self.bytes_per_token / _MARGIN)
-        # After an overflow the window is in doubt, and the allowance may have been what didn't fit.
-        if self.learnt.ceiling or self.learnt.refused_allowance:
-            return self.least_tokens
-        return max(min(self.max_tokens, left), self.least_tokens)
+        return max(min(self.max_tokens, left), self.min_tokens)
 
     def room_for_summary(self, summary_tokens: int, share: float) -> int:
-        return self._room(summary_tokens, share, self.learnt.summary_ceiling)
+        return self._room(summary_tokens, share, self.overflow.summary_ceiling)
 
     def _room(self, output_tokens: int, share: float | None, ceiling: int | None) -> int:
         tokens: float = self.tokens - output_tokens
@@ -67,81 +72,94 @@ class Window(NamedTuple):
         return size if ceiling is None else min(size, ceiling)
 
 
-def window_for(t: DecisionContext, prompt: Prompt) -> Window:
-    learnt, terms = t.run.overflow or Overflow(), t.terms
-    tokens = min(terms.context.tokens, learnt.window or terms.context.tokens)
-    max_tokens = prompt.max_tokens or terms.max_tokens_within(tokens)
-    density = min(bytes_per_token(t.state), learnt.bytes_per_token or USUAL_BYTES_PER_TOKEN)
-    return Window(tokens, max_tokens, prompt.max_tokens or min(max_tokens, DEFAULT_OUTPUT_TOKENS), density, learnt)
+def window_for(ctx: DecisionContext, prompt: Prompt) -> ContextWindow:
+    overflow, spec = ctx.run.overflow or _NO_OVERFLOW, ctx.model_spec
+    tokens = min(spec.context.tokens, overflow.window or spec.context.tokens)
+    max_tokens = prompt.max_tokens or spec.max_tokens_within(tokens)
+    min_tokens = prompt.max_tokens or min(max_tokens, DEFAULT_OUTPUT_TOKENS)
+    # After an overflow the size of the window is in doubt, and `max_tokens` may have been what didn't fit.
+    if overflow.ceiling or ctx.run.max_tokens_rejected:
+        max_tokens = min_tokens
+    density = min(bytes_per_token(ctx.state), overflow.bytes_per_token or USUAL_BYTES_PER_TOKEN)
+    return ContextWindow(tokens, max_tokens, min_tokens, density, overflow)
 
 
 def bytes_per_token(state: State) -> float:
-    """Never more than usual, so that a worker which counts too few can't make a request too large."""
+    """Never more than usual, so that a worker which reports too few tokens can't make a request too large."""
     if state.measure is None:
         return USUAL_BYTES_PER_TOKEN
     return min(max(state.measure.size / state.measure.tokens, 1), USUAL_BYTES_PER_TOKEN)
 
 
-def why_too_large(t: DecisionContext, prompt: Prompt, window: Window) -> str | None:
-    """What can be said before a request is sent. Some servers would cut it short without a word."""
-    compacts = t.definition.compaction_rules is not None
-    if not compacts and t.terms.context.source == "default":
+def too_large_error(ctx: DecisionContext, prompt: Prompt, window: ContextWindow) -> str | None:
+    """The error for a request that clearly can't fit. Some servers would silently truncate such a request."""
+    compacts = ctx.definition.compaction_rules is not None
+    if not compacts and ctx.model_spec.context.source == "default":
         return None
-    reply = window.least_tokens if compacts else 0
-    fixed, whole = (size // USUAL_BYTES_PER_TOKEN for size in (prompt.size, prompt.size + t.state.size))
-    message = t.run.input_size // USUAL_BYTES_PER_TOKEN
-    model = f"the model '{t.run.origin.model}' takes {window.tokens:,}"
-    model += f", of which {reply:,} are for its reply (`max_tokens`)" if reply else ""
-    if fixed + reply > window.tokens:
+    for_reply = window.min_tokens if compacts else 0
+    prompt_tokens = prompt.size // USUAL_BYTES_PER_TOKEN
+    input_tokens = ctx.run.input_size // USUAL_BYTES_PER_TOKEN
+    total = (prompt.size + ctx.state.size) // USUAL_BYTES_PER_TOKEN
+    if max(prompt_tokens + input_tokens + for_reply, total) <= window.tokens:
+        return None
+    capacity = f"the model '{ctx.run.origin.model}' takes {window.tokens:,}"
+    capacity += f", of which {for_reply:,} are for its reply (`max_tokens`)" if for_reply else ""
+    if prompt_tokens + for_reply > window.tokens:
         return (
-            f"The system prompt and the {len(prompt.tools)} tools alone take about {fixed:,} tokens, and {model}. "
-            "Shorten `system_prompt`, narrow `tools`, or use a model with a larger `context_tokens`."
+            f"The system prompt and the {len(prompt.tools)} tools alone take about {prompt_tokens:,} tokens, "
+            f"and {capacity}. Shorten `system_prompt`, narrow `tools`, or use a model with a larger `context_tokens`."
         )
-    if fixed + message + reply > window.tokens:
-        return f"The message takes about {message:,} tokens, the prompt and tools {fixed:,}, and {model}."
-    if whole > window.tokens and not compacts and not prompt.window and t.terms.is_window_confirmed:
-        return f"The request would take about {whole:,} tokens, and {model}. {advice_on_overflow(t)}"
+    if prompt_tokens + input_tokens + for_reply > window.tokens:
+        return (
+            f"The message takes about {input_tokens:,} tokens, the prompt and tools {prompt_tokens:,}, and {capacity}."
+        )
+    if not compacts and not prompt.window and ctx.model_spec.is_window_confirmed:
+        return f"The request would take about {total:,} tokens, and {capacity}. {overflow_advice(ctx)}"
     return None
 
 
 def is_overflow(failure: Failure) -> bool:
-    if failure.error_type is None:  # Workers built on LiteLLM report text alone.
+    """Whether the error says that the request didn't fit the context window."""
+    if failure.error_type is None:  # Workers built on LiteLLM report only text.
         return _OVERFLOW_TEXT.match(failure.error[:2000]) is not None
     return failure.error_type == "overflow"
 
 
-def may_be_overflow(t: DecisionContext, failure: Failure) -> bool:
-    """Whether a shorter request might pass, whatever the error says: providers word an overflow in many ways."""
-    assert t.run.request
-    size, passed = t.run.request.reserved.size, t.state.measure
+def may_be_overflow(ctx: DecisionContext, failure: Failure) -> bool:
+    """Whether a shorter request might succeed, whatever the error says. Providers word an overflow in many ways."""
+    assert ctx.run.request
+    size, accepted = ctx.run.request.reserved.size, ctx.state.measure
     if failure.error_type not in (None, "http") or retries.status_of(failure) not in (400, 413, 422):
         return False
-    has_history = t.state.size > t.run.input_size
-    return has_history and size >= _SMALLEST_OVERFLOW_BYTES and (passed is None or size > passed.size)
+    has_history = ctx.state.size > ctx.run.input_size
+    return has_history and size >= _SMALLEST_OVERFLOW_BYTES and (accepted is None or size > accepted.size)
 
 
-def refuses_default_allowance(t: DecisionContext, failure: Failure) -> bool:
-    """Whether the error is about a `max_tokens` that Handrail chose, and can make smaller. Hosts cap it differently."""
-    assert t.run.request
-    can_shrink = t.run.request.reserved.max_tokens > DEFAULT_OUTPUT_TOKENS and t.definition.max_tokens is None
-    is_refusal = failure.error_type == "overflow" or retries.status_of(failure) in (400, 422)
-    return can_shrink and is_refusal and not t.run.request.summary and bool(_ALLOWANCE.search(failure.error[:4000]))
+def rejects_default_max_tokens(ctx: DecisionContext, failure: Failure) -> bool:
+    """Whether the error is about a `max_tokens` that Handrail chose and can lower. Hosts differ in their maximum."""
+    assert ctx.run.request
+    request = ctx.run.request
+    if request.summary or ctx.definition.max_tokens is not None or request.reserved.max_tokens <= DEFAULT_OUTPUT_TOKENS:
+        return False
+    is_rejection = failure.error_type == "overflow" or retries.status_of(failure) in (400, 422)
+    return is_rejection and bool(_MENTIONS_MAX_TOKENS.search(failure.error[:4000]))
 
 
-def learn_from(t: DecisionContext, failure: Failure) -> Overflow:
-    assert t.run.request
-    learnt, size, error = t.run.overflow or Overflow(), t.run.request.reserved.size, failure.error[:4000]
-    said = _WINDOW_IN_ERROR.search(error)
-    window = failure.context_tokens or (int(said[said.lastindex or 0]) if said else learnt.window)
-    if t.run.request.summary:
-        return replace(learnt, window=window, summary_ceiling=size // 2)
+def learn_from_overflow(ctx: DecisionContext, failure: Failure) -> Overflow:
+    """Adds to what the run knows: the window and the token count if the error names them, and a lower ceiling."""
+    assert ctx.run.request
+    overflow, size, error = ctx.run.overflow or _NO_OVERFLOW, ctx.run.request.reserved.size, failure.error[:4000]
+    named = _WINDOW_IN_ERROR.search(error)
+    window = failure.context_tokens or (int(named[named.lastindex or 0]) if named else overflow.window)
+    if ctx.run.request.summary:
+        return replace(overflow, window=window, summary_ceiling=size // 2)
     if counted := _TOKENS_IN_ERROR.search(error):
-        learnt = replace(learnt, bytes_per_token=max(size / max(int(counted[1]), 1), 1))
-    fixed = t.world.prompt(t.run.prompt).size + t.run.input_size
-    return replace(learnt, window=window, ceiling=fixed + int(max(size - fixed, 0) * _AFTER_OVERFLOW))
+        overflow = replace(overflow, bytes_per_token=max(size / max(int(counted[1]), 1), 1))
+    fixed = ctx.world.prompt(ctx.run.prompt).size + ctx.run.input_size
+    return replace(overflow, window=window, ceiling=fixed + int(max(size - fixed, 0) * _AFTER_OVERFLOW))
 
 
-def advice_on_overflow(t: DecisionContext) -> str:
-    if t.definition.compaction_rules is None:
+def overflow_advice(ctx: DecisionContext) -> str:
+    if ctx.definition.compaction_rules is None:
         return "Set `compaction: {}` on the agent to have its history shortened, or begin a new conversation."
     return "Compaction could not make it fit. If the model's `context_tokens` is right, lower `compaction.start_at`."

@@ -1,4 +1,4 @@
-"""The part of a model request that isn't the transcript. It is stored once, under its digest."""
+"""`Prompt`: the part of a model request that is not the transcript. Each is stored once, under its digest."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Prompt:
     max_tokens: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     window: int | None = None
-    """How many of the latest messages the model is shown, if not all."""
+    """How many of the latest messages the model is shown. None if it is shown all."""
 
     @classmethod
     def from_body(cls, body: str) -> "Prompt":
@@ -26,6 +26,7 @@ class Prompt:
 
     @cached_property
     def body(self) -> str:
+        """The stored form."""
         return to_json(self)
 
     @cached_property
@@ -44,8 +45,8 @@ class Prompt:
     def tools_json(self) -> msgspec.Raw:
         return msgspec.Raw(to_json(self.tools))
 
-    def faults(self, tool: str, arguments: dict[str, Any], allowance: CpuAllowance) -> str | None:
-        """What is wrong with a call's arguments, by the schema that the model was shown."""
+    def argument_errors(self, tool: str, arguments: dict[str, Any], allowance: CpuAllowance) -> str | None:
+        """Checks a call's arguments against the schema that the model was shown."""
         if tool not in self._checkers:
             self._checkers[tool] = SchemaChecker(self.tools_by_name[tool].parameters)
         return self._checkers[tool].faults(arguments, allowance)

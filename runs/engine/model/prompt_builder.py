@@ -1,4 +1,4 @@
-"""Which prompt and tools a run is offered."""
+"""Builds a run's `Prompt`: its system prompt, and the tools that its model is offered."""
 
 from handrail.wire import OfferedTool, Tool, to_json
 from handrail_server.agents.definition import matcher_for
@@ -8,54 +8,48 @@ from handrail_server.runs.engine.tools import skills
 from handrail_server.runs.engine.tools.registry import BUILTINS
 
 
-def prompt_for(t: DecisionContext) -> Prompt:
-    origin, memo = t.run.origin, t.world.config.memo
-    if origin.dynamic or t.created_agents:  # There is no end to these, so they aren't remembered.
-        return _compose(t)
-    key = (
-        Prompt,
-        t.state.agent_id,
-        origin.agent_version,
-        origin.ancestors,
-        origin.parent_answers,
-        t.state.has_children,
-    )
-    prompt: Prompt | None = memo.get(key)
-    if prompt is None:
-        prompt = memo[key] = _compose(t)
-    return prompt
+def prompt_for(ctx: DecisionContext) -> Prompt:
+    state, origin = ctx.state, ctx.run.origin
+    if origin.dynamic or ctx.created_agents:  # Not cached, because models can create any number of agents.
+        return _build(ctx)
+    # The key must hold everything about the run that `_build`, or a built-in tool's `applies`, depends on.
+    key = (state.agent_id, origin.agent_version, origin.ancestors, origin.parent_answers, state.has_children)
+    return ctx.world.cached_prompt(key, lambda: _build(ctx))
 
 
-def offered_tools(t: DecisionContext) -> list[OfferedTool]:
-    definition, config = t.definition, t.world.config
-    reworded, wants = definition.tool_descriptions, matcher_for(definition.tools)
+def offered_tools(ctx: DecisionContext) -> list[OfferedTool]:
+    """The tools that the agent lists and the run can use, except those that policy always denies."""
+    definition, config = ctx.definition, ctx.world.config
+    descriptions, wants = definition.tool_descriptions, matcher_for(definition.tools)
 
     def is_wanted(tool: Tool) -> bool:
-        return wants(tool) and not config.always_denies(t.state.agent_id, t.run.origin.ancestors, tool)
+        return wants(tool) and not config.always_denies(ctx.state.agent_id, ctx.run.origin.ancestors, tool)
 
     builtins = [
-        OfferedTool(name, reworded.get(name, builtin.description) + builtin.addendum(t), builtin.parameters)
+        OfferedTool(
+            name, descriptions.get(name, builtin.description) + builtin.description_suffix(ctx), builtin.parameters
+        )
         for name, builtin in BUILTINS.items()
-        if is_wanted(Tool(name)) and builtin.is_offered(t)
+        if is_wanted(Tool(name)) and builtin.is_offered(ctx)
     ]
     others = [*config.web_tools.values()] if definition.web else []
     others += [tool for tool in config.tools.values() if definition.allows_catalogue_tool(tool.name)]
     return builtins + [
-        OfferedTool(tool.name, reworded.get(tool.name, tool.description), config.offered_schema(tool))
+        OfferedTool(tool.name, descriptions.get(tool.name, tool.description), config.offered_schema(tool))
         for tool in others
         if is_wanted(tool)
     ]
 
 
-def _compose(t: DecisionContext) -> Prompt:
-    definition, tools = t.definition, offered_tools(t)
+def _build(ctx: DecisionContext) -> Prompt:
+    definition, tools = ctx.definition, offered_tools(ctx)
     settings = definition.model_settings.model_dump(exclude_none=True, exclude={"max_tokens"})
     parts = [definition.system_prompt]
     if any(tool.name == skills.SKILL.name for tool in tools):
-        parts.append(skills.index_for(t))
+        parts.append(skills.index_for(ctx))
     if definition.output_schema is not None:
         parts.append(
             f"Your final result must be JSON alone, and fit this JSON Schema:\n{to_json(definition.output_schema)}"
         )
-    window = definition.message_window
-    return Prompt("\n\n".join(filter(None, parts)), tuple(tools), definition.max_tokens, settings, window)
+    system_prompt = "\n\n".join(filter(None, parts))
+    return Prompt(system_prompt, tuple(tools), definition.max_tokens, settings, definition.message_window)

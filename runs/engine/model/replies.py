@@ -1,4 +1,4 @@
-"""What a model's reply leads to."""
+"""Reads a model's reply, records it, and takes the run to whatever follows from it."""
 
 import re
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 from handrail import wire
 from handrail.text import deeper_than, may_have_long_numbers, read_json
 from handrail.wire import AssistantMessage, ModelReply, ProposedCall
-from handrail_server.runs.engine.calls import dispatch as call_dispatch
+from handrail_server.runs.engine.calls import dispatch
 from handrail_server.runs.engine.core import run_end
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.events import AttemptCharged, Compacted, LlmResponse, ReplyCut
-from handrail_server.runs.engine.core.state import UNCOUNTED_TOOL
+from handrail_server.runs.engine.core.state import UNCOUNTED_TOOL, PartialAnswer
 from handrail_server.runs.engine.limits import charging, usage_limits
 from handrail_server.runs.engine.limits.amounts import Amount
 from handrail_server.runs.engine.model import compaction, turn_end
 from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT, Place, size_of
 
+_RESPONSE_ID_CHARS = 200
 _MAX_CONTINUATIONS = 3
 _CONTINUE = (
     "[From Handrail: your reply was cut off by the limit on output tokens. Continue from exactly where it stopped, "
@@ -25,107 +26,150 @@ _NAME = re.compile(wire.TOOL_NAME)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def take_reply(t: DecisionContext, reply: ModelReply, served_by: str | None, *, late: bool) -> None:
-    """A late reply comes from an attempt that was given up, and has been charged already."""
-    bounds, count = t.world.limits, len(reply.tool_calls or ())
-    message, faults = _read(t, reply, served_by)
-    size, cause = size_of(message), None
-    charge = charging.for_reply(t, reply.usage, size)
-    if count > bounds.calls_per_turn:
-        cause = f"The model made {count} tool calls in one turn, and {bounds.describe('calls_per_turn')}."
-    elif size > bounds.message_bytes:
-        cause = f"The model's reply has {size} bytes, and {bounds.describe('message_bytes')}."
-    if cause:
+def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None, *, late: bool) -> None:
+    """Records a step's reply. Then it starts the tool calls, asks for the rest of a cut answer, or ends the turn.
+
+    A `late` reply comes from an attempt that was given up, and has been charged already.
+    """
+    run, call_count = ctx.run, len(reply.tool_calls or ())
+    assert run.request
+    message, unreadable = _read_message(ctx, reply, served_by)
+    size = size_of(message)
+    charge = charging.for_reply(ctx, reply.usage, size)
+    if error := _size_error(ctx, call_count, size):
         if not late:
-            t.record(AttemptCharged(**charge))
-        return run_end.fail(t, cause, "limit")
-    finish_reason = "length" if reply.finish_reason == "length" else "tool_call" if count else "stop"
-    facts = charge | _source(t, reply, late)
-    assert t.run.request
-    max_tokens, cut = t.run.request.reserved.max_tokens, _with_earlier_pieces(t, message.content, reply)
-    t.record(LlmResponse(t.run.step, message, t.state.place_for_reply(), finish_reason, **facts))
-    if t.run.cancelled_by is not None:
-        return run_end.close_waiting_calls(t)
-    if count:
-        return open_calls(t, faults)
-    return _continue(t, cut, max_tokens) if finish_reason == "length" else turn_end.end_turn(t, "".join(cut.pieces))
-
-
-def _with_earlier_pieces(t: DecisionContext, text: str, reply: ModelReply) -> ReplyCut:
-    """If only this reply closes the model's thinking, then the pieces before it were thinking too."""
-    pieces, has_thought = t.run.cut_replies, t.run.cut_after_thinking
-    if reply.closes_thinking and not has_thought:
-        pieces = ("",) * len(pieces)
-    return ReplyCut((*pieces, text), has_thought or reply.closes_thinking)
-
-
-def _continue(t: DecisionContext, cut: ReplyCut, max_tokens: int) -> None:
-    """An answer that reached `max_tokens` is no result. The model writes the rest, or the run fails."""
-    bounds, pieces = t.world.limits, cut.pieces
-    cut_off = f"The model's answer was cut off at max_tokens={max_tokens}"
-    if t.run.is_served:  # Another task would run the whole agent again, with its tools.
-        run_end.fail(t, "The agent's answer was cut off. Raise `max_tokens` in its model settings.", "model_error")
-    elif len(pieces) > _MAX_CONTINUATIONS:
-        run_end.fail(t, f"{cut_off}, {len(pieces)} times in a row. Raise `model_settings.max_tokens`.", "model_error")
-    elif t.run.step - t.run.first_step >= t.definition.max_steps:
-        run_end.fail(t, f"{cut_off}, and max_steps={t.definition.max_steps} leaves no call for the rest.", "max_steps")
-    elif sum(len(piece.encode()) for piece in pieces) > bounds.message_bytes:
-        run_end.fail(t, f"{cut_off}, and is too long already: {bounds.describe('message_bytes')}.", "limit")
+            ctx.record(AttemptCharged(*charge))
+        run_end.fail(ctx, error, "limit")
+        return
+    is_cut = reply.finish_reason == "length"
+    response = LlmResponse(
+        step=run.step,
+        message=message,
+        place=ctx.state.place_for_reply(),
+        finish_reason="length" if is_cut else "tool_call" if call_count else "stop",
+        usage=charge.usage,
+        cost=charge.cost,
+        by=_provider_and_model(ctx),
+        response_id=reply.response_id and reply.response_id[:_RESPONSE_ID_CHARS],
+        estimated=charge.estimated,
+        late=late,
+    )
+    ctx.record(response)
+    if run.cancelled_by is not None:
+        run_end.close_waiting_calls(ctx)
+    elif call_count:
+        start_calls_within_limits(ctx, unreadable)
+    elif is_cut:
+        _ask_to_continue(ctx, _extended(run.partial_answer, reply), run.request.reserved.max_tokens)
     else:
-        t.record(cut)
-        t.receive(_CONTINUE, sender="handrail")
+        turn_end.end_turn(ctx, "".join(_extended(run.partial_answer, reply).pieces))
 
 
-def take_summary(t: DecisionContext, reply: ModelReply, served_by: str | None, *, late: bool) -> None:
-    request = t.run.request
+def handle_summary(ctx: DecisionContext, reply: ModelReply, served_by: str | None, *, late: bool) -> None:
+    """Records the reply to a summary's request. It takes the same arguments as `handle_reply`."""
+    request = ctx.run.request
     assert request
     assert request.summary
     is_cut = reply.finish_reason == "length"
     message = compaction.summary_message(reply.content or "", request.reserved.max_tokens, is_cut=is_cut)
-    charge = charging.for_reply(t, reply.usage, size_of(message))
-    facts = charge | _source(t, reply, late)
-    place = Place(request.summary.first_turn - 1, SUMMARY_SLOT)
-    t.record(Compacted(message, place, "length" if is_cut else "stop", **facts))
+    charge = charging.for_reply(ctx, reply.usage, size_of(message))
+    compacted = Compacted(
+        message=message,
+        place=Place(request.summary.first_turn - 1, SUMMARY_SLOT),
+        finish_reason="length" if is_cut else "stop",
+        usage=charge.usage,
+        cost=charge.cost,
+        by=_provider_and_model(ctx),
+        response_id=reply.response_id and reply.response_id[:_RESPONSE_ID_CHARS],
+        estimated=charge.estimated,
+        late=late,
+    )
+    ctx.record(compacted)
 
 
-def open_calls(t: DecisionContext, unreadable: dict[str, str]) -> None:
-    """A turn's calls fit the usage limits together, or none of them runs."""
-    need = Amount(max_tool_calls=sum(call.name != UNCOUNTED_TOOL for call in t.run.calls))
-    if usage_limits.admit(t, need, unreadable):
-        call_dispatch.start_calls(t, t.world.prompt(t.run.prompt), unreadable)
+def start_calls_within_limits(ctx: DecisionContext, unreadable: dict[str, str]) -> None:
+    """Starts the turn's tool calls if all of them together fit the usage limits. Otherwise none of them starts."""
+    need = Amount(max_tool_calls=sum(call.name != UNCOUNTED_TOOL for call in ctx.run.calls))
+    if usage_limits.enforce(ctx, need, unreadable):
+        dispatch.start_calls(ctx, ctx.world.prompt(ctx.run.prompt), unreadable)
 
 
-def _source(t: DecisionContext, reply: ModelReply, late: bool) -> dict[str, Any]:
-    assert t.run.price
-    by = f"{t.run.price.provider}:{t.run.price.model_id}"
-    return {"response_id": reply.response_id and reply.response_id[:200], "by": by, "late": late}
+def safe_tool_name(name: str) -> str:
+    """A name that providers accept in a history. An invalid one gets a prefix, so it can't match a real tool."""
+    return name if _NAME.fullmatch(name) else f"_invalid_{_NOT_IN_A_NAME.sub('_', name[:55])}"
 
 
-def _read(t: DecisionContext, reply: ModelReply, served_by: str | None) -> tuple[AssistantMessage, dict[str, str]]:
-    """The message, and by id, why the arguments of some calls couldn't be read."""
-    bounds = t.world.limits
-    proposed = (reply.tool_calls or ())[: bounds.calls_per_turn]
-    calls, faults = [], {}
-    for number, call in enumerate(proposed, t.state.call_count + 1):
-        call_id = f"c{number:08}"  # Nine letters and digits suit every provider; theirs may repeat or be empty.
+def _size_error(ctx: DecisionContext, call_count: int, size: int) -> str | None:
+    limits = ctx.world.limits
+    if call_count > limits.calls_per_turn:
+        return f"The model made {call_count} tool calls in one turn, and {limits.describe('calls_per_turn')}."
+    if size > limits.message_bytes:
+        return f"The model's reply has {size} bytes, and {limits.describe('message_bytes')}."
+    return None
+
+
+def _provider_and_model(ctx: DecisionContext) -> str:
+    assert ctx.run.price
+    return f"{ctx.run.price.provider}:{ctx.run.price.model_id}"
+
+
+def _extended(earlier: PartialAnswer | None, reply: ModelReply) -> PartialAnswer:
+    """The answer so far, with the reply's text as its last piece."""
+    earlier = earlier or PartialAnswer()
+    pieces = earlier.pieces
+    if reply.closes_thinking and not earlier.after_thinking:
+        pieces = ("",) * len(pieces)  # The thinking ends only in this reply, so the earlier pieces were part of it.
+    return PartialAnswer((*pieces, reply.content or ""), earlier.after_thinking or reply.closes_thinking)
+
+
+def _ask_to_continue(ctx: DecisionContext, answer: PartialAnswer, max_tokens: int) -> None:
+    """An answer that reached `max_tokens` is not a result yet. The model writes the rest, or the run fails."""
+    limits, pieces = ctx.world.limits, answer.pieces
+    cut_off = f"The model's answer was cut off at max_tokens={max_tokens}"
+    if ctx.run.is_served:  # Another task would run the whole agent again, with its tools.
+        run_end.fail(ctx, "The agent's answer was cut off. Raise `max_tokens` in its model settings.", "model_error")
+    elif len(pieces) > _MAX_CONTINUATIONS:
+        run_end.fail(ctx, f"{cut_off}, {len(pieces)} times in a row. Raise `model_settings.max_tokens`.", "model_error")
+    elif ctx.run.step - ctx.run.first_step >= ctx.definition.max_steps:
+        run_end.fail(
+            ctx, f"{cut_off}, and max_steps={ctx.definition.max_steps} leaves no call for the rest.", "max_steps"
+        )
+    elif sum(len(piece.encode()) for piece in pieces) > limits.message_bytes:
+        run_end.fail(ctx, f"{cut_off}, and is too long already: {limits.describe('message_bytes')}.", "limit")
+    else:
+        ctx.record(ReplyCut(pieces, answer.after_thinking))
+        ctx.add_message(_CONTINUE, sender="handrail")
+
+
+def _read_message(
+    ctx: DecisionContext, reply: ModelReply, served_by: str | None
+) -> tuple[AssistantMessage, dict[str, str]]:
+    """Returns the message to store and, by call id, the error for each call whose arguments can't be parsed."""
+    limits = ctx.world.limits
+    proposed = (reply.tool_calls or ())[: limits.calls_per_turn]
+    calls, unreadable = [], {}
+    for number, call in enumerate(proposed, ctx.state.call_count + 1):
+        # A provider's own ids may repeat or be empty. Every provider accepts an id of nine letters and digits.
+        call_id = f"c{number:08}"
         try:
-            # What was written of the last call may look whole, as it does once a library has mended the JSON.
-            if reply.finish_reason == "length" and number == t.state.call_count + len(proposed):
+            # The last call of a cut reply is incomplete, even if a library has repaired its JSON.
+            if reply.finish_reason == "length" and number == ctx.state.call_count + len(proposed):
                 raise ValueError("you ran out of tokens (`max_tokens`) while you wrote it. Make a shorter call.")
             if call.fault:
                 raise ValueError(call.fault[:500])
-            arguments = _read_arguments(t, call)
+            arguments = _read_arguments(ctx, call)
         except ValueError as error:
-            arguments, faults[call_id] = {}, str(error)
+            arguments, unreadable[call_id] = {}, str(error)
         calls.append(wire.ToolCall(call_id, safe_tool_name(call.name), arguments))
     part = reply.provider_part if served_by else None
-    if part is not None and deeper_than(part, bounds.json_depth):
+    if part is not None and deeper_than(part, limits.json_depth):
         part = None
-    return AssistantMessage(reply.content or "", tuple(calls), part, None if part is None else served_by), faults
+    return AssistantMessage(reply.content or "", tuple(calls), part, None if part is None else served_by), unreadable
 
 
-def _read_arguments(t: DecisionContext, call: ProposedCall) -> dict[str, Any]:
-    arguments, bounds = call.arguments, t.world.limits
+def _read_arguments(ctx: DecisionContext, call: ProposedCall) -> dict[str, Any]:
+    """Raises ValueError with the end of a sentence for the model."""
+    arguments, limits = call.arguments, ctx.world.limits
     if arguments is None or arguments == "":
         return {}
     if isinstance(arguments, str):
@@ -135,13 +179,8 @@ def _read_arguments(t: DecisionContext, call: ProposedCall) -> dict[str, Any]:
             raise ValueError(f"its arguments are not valid JSON ({error}). You wrote: {arguments[:200]}") from None
     if not isinstance(arguments, dict):
         raise ValueError("its arguments must be a JSON object.")
-    if deeper_than(arguments, bounds.json_depth):
-        raise ValueError(f"its arguments are nested too deeply: {bounds.describe('json_depth')}.")
+    if deeper_than(arguments, limits.json_depth):
+        raise ValueError(f"its arguments are nested too deeply: {limits.describe('json_depth')}.")
     if isinstance(call.arguments, str) and may_have_long_numbers(call.arguments):
-        return call_dispatch.with_exact_numbers(t, call.name, arguments)
+        return dispatch.with_exact_numbers(ctx, call.name, arguments)
     return arguments
-
-
-def safe_tool_name(name: str) -> str:
-    """A name that providers take back. One that they wouldn't gets a prefix, so it can't turn into a real tool's."""
-    return name if _NAME.fullmatch(name) else f"_invalid_{_NOT_IN_A_NAME.sub('_', name[:55])}"

@@ -1,4 +1,4 @@
-"""Which failures of a model call are worth another attempt, and after how long."""
+"""Decides which failures of a model call are worth another attempt, and after what delay."""
 
 import re
 
@@ -6,9 +6,9 @@ from handrail.wire import Failure
 from handrail_server.agents.definition import Retry
 
 MAX_LOSSES = 5
-"""A task that has taken this many workers with it is likely the cause, and fails."""
+"""A task that was lost with this many workers is probably what crashes them, so it is not sent again."""
 
-_LONGEST_RETRY_AFTER = 86_400
+_MAX_RETRY_AFTER_SECONDS = 86_400
 
 # Workers built on LiteLLM report a failure as text alone, which begins with the name of its exception.
 _STATUS_OF_EXCEPTION = {
@@ -22,21 +22,22 @@ _STATUS_OF_EXCEPTION = {
 _EXCEPTION = re.compile(r"(?:litellm\.)?(\w+)")
 
 
-def is_broken_off(failure: Failure) -> bool:
-    """Whether it got no proper answer, not even a refusal."""
+def got_no_answer(failure: Failure) -> bool:
+    """Whether the attempt got no proper answer from the provider, not even a rejection."""
     if failure.error_type is None and failure.http_status is None and (match := _EXCEPTION.match(failure.error)):
         return match[1] in ("APIConnectionError", "Timeout")
     return failure.error_type in ("transport", "timeout", "empty")
 
 
 def status_of(failure: Failure) -> int | None:
+    """The HTTP status of the failure, if it has one."""
     if failure.error_type is None and failure.http_status is None and (match := _EXCEPTION.match(failure.error)):
         return _STATUS_OF_EXCEPTION.get(match[1])
     return failure.http_status
 
 
 def is_transient(failure: Failure, rules: Retry) -> bool:
-    if is_broken_off(failure):
+    if got_no_answer(failure):
         return True
     if failure.error_type not in (None, "http") or (status := status_of(failure)) is None:
         return False
@@ -44,7 +45,8 @@ def is_transient(failure: Failure, rules: Retry) -> bool:
 
 
 def delay_ms(failure: Failure, rules: Retry, earlier_failures: int, jitter: float) -> int:
+    """Exponential backoff. A provider's `Retry-After` can lengthen the delay, to one day at most."""
     seconds = min(rules.initial_delay * rules.multiplier**earlier_failures, rules.max_delay)
     if rules.jitter:
         seconds *= jitter
-    return round(max(seconds, min(failure.retry_after or 0, _LONGEST_RETRY_AFTER)) * 1000)
+    return round(max(seconds, min(failure.retry_after or 0, _MAX_RETRY_AFTER_SECONDS)) * 1000)

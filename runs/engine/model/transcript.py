@@ -1,4 +1,4 @@
-"""Where a conversation's messages stand, and which of them its model is shown."""
+"""The order of a conversation's messages, and which of them the model is shown."""
 
 from typing import NamedTuple
 
@@ -8,21 +8,22 @@ from handrail.wire import Message, Value
 
 FIRST_USER_SLOT = 1_000_000
 SUMMARY_SLOT = 2_000_000_000
-"""A summary stands at the very end of the last turn that it covers."""
+"""A summary is placed at the very end of the last turn that it covers."""
 
 LARGE_BYTES = 1000
+"""Compaction may replace a tool result above this size with a stub."""
 STUB_BYTES = 400
-"""A stub is no larger."""
+"""The largest size that a stub can have."""
 
 _encode = msgspec.json.Encoder().encode
 
 
 class Place(Value, frozen=True, order=True):
-    """Where a message stands in the transcript, fixed when it arrives.
+    """A message's position in the transcript, which is fixed when the message arrives.
 
-    `turn` counts the model requests made before then, so request N reads the turns up to N. Within a turn the model's
-    reply has slot 0, results follow in the order of their calls, and what people wrote comes last. So nothing lands
-    between a call and its result, in whichever order they arrive.
+    `turn` counts the model requests that were made before then, so request N reads the turns up to N. Within a turn,
+    the model's reply has slot 0, tool results follow in the order of their calls, and user messages come last. So
+    nothing is ever placed between a call and its result, in whatever order they arrive.
     """
 
     turn: int
@@ -30,18 +31,19 @@ class Place(Value, frozen=True, order=True):
 
 
 class View(Value, frozen=True):
-    """What compaction has made of the history. The history itself never changes."""
+    """The part of the history that the model is shown. Compaction changes the view, and never the messages."""
 
     first_turn: int = 0
-    """Earlier turns are summarised. A cut between turns parts no call from its result."""
+    """Earlier turns are replaced by a summary. A cut between turns never separates a call from its result."""
     kept: tuple[Place, ...] = ()
-    """What is shown of those: the summary, then the input that must stay exact."""
+    """What is still shown from those earlier turns: the summary, then the user messages that must stay exact."""
     stubs_before: int = 0
-    """In earlier turns, large results are shown as stubs."""
+    """In turns before this one, large tool results are shown as stubs."""
     changed_at: int = 0
-    """The turn of the latest change. The replies up to it were made from another history."""
+    """The turn in which the view last changed. Replies up to that turn were made from a different history."""
 
     def stubs(self, place: Place, size: int) -> bool:
+        """Whether the message is shown as a stub."""
         return place.turn < self.stubs_before and is_large_result(place, size)
 
 
@@ -49,7 +51,7 @@ FULL_VIEW = View()
 
 
 class SlidingWindow(Value, frozen=True):
-    """Where the run's input is, for a sliding window, which must keep it."""
+    """Locates the run's input message, which a sliding window must always include."""
 
     input_turn: int
     replies_since: int
@@ -61,22 +63,25 @@ class MessageSize(NamedTuple):
 
 
 class TokenCount(Value, frozen=True):
-    """A request whose tokens the provider has counted."""
+    """The size in bytes of a request, and the number of tokens that the provider counted in it."""
 
     size: int
     tokens: int
     prompt: str
-    """Empty once the view has changed, so that later requests no longer begin with this one."""
+    """The digest of its prompt. Emptied when the view changes, since later requests no longer begin with it."""
 
 
 class SummaryPlan(Value, frozen=True):
+    """Which part of the history a summary will replace."""
+
     first_turn: int
-    """Of the view that will follow."""
+    """`View.first_turn` after the summary."""
     pinned: tuple[Place, ...]
+    """The messages before that turn which stay exact."""
     frees: int
-    """The bytes that the summary replaces."""
+    """The size in bytes of what the summary replaces."""
     room: int
-    """How many bytes of history its request may hold."""
+    """How many bytes of history the summary's request may hold."""
 
 
 def is_large_result(place: Place, size: int) -> bool:
@@ -84,7 +89,7 @@ def is_large_result(place: Place, size: int) -> bool:
 
 
 def size_of(message: Message) -> int:
-    """Its bytes as it is stored."""
+    """The size of the message in bytes, as it is stored."""
     try:
         return len(_encode(message))
     except UnicodeEncodeError:

@@ -1,1 +1,1 @@
-"""The built-in tools, one module for each family."""
+"""The built-in tools, which run inside the engine instead of on a worker. `registry` lists them."""

@@ -1,22 +1,22 @@
-"""`ask_human`."""
+"""The built-in tool `ask_human`, which puts a question in the inbox. `calls.asks` handles the answer."""
 
 from typing import Any
 
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.state import Call
-from handrail_server.runs.engine.tools.base import LONGEST_WAIT_SECONDS, SOME_TEXT, BuiltinTool, parameters
+from handrail_server.runs.engine.tools.base import MAX_WAIT_SECONDS, NON_EMPTY_TEXT, BuiltinTool, parameters
 
 
-def _ask(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.policy_stack.may_ask_people:
-        t.give_error(call, "policy lets no sub-agent here ask a person. Put the question to your parent instead.")
+def _ask(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not ctx.policy_stack.may_ask_people:
+        ctx.give_error(call, "policy lets no sub-agent here ask a person. Put the question to your parent instead.")
         return
     if not all(text.strip() for text in (arguments["question"], *arguments.get("choices", ()))):
-        t.give_error(call, "ask_human did not run: neither the question nor a choice may be blank.")
+        ctx.give_error(call, "ask_human did not run: neither the question nor a choice may be blank.")
         return
     choices = tuple(dict.fromkeys(arguments.get("choices", ()))) or None
-    until = t.world.now + round(arguments["timeout_seconds"] * 1000) if "timeout_seconds" in arguments else None
-    t.open_ask(call, "question", arguments["question"], choices, until)
+    until = ctx.world.now + round(arguments["timeout_seconds"] * 1000) if "timeout_seconds" in arguments else None
+    ctx.open_ask(call, "question", arguments["question"], choices, until)
 
 
 ASK_HUMAN = BuiltinTool(
@@ -27,22 +27,22 @@ ASK_HUMAN = BuiltinTool(
         "conversation, so make it stand alone."
     ),
     parameters=parameters(
-        {"question": SOME_TEXT},
+        {"question": NON_EMPTY_TEXT},
         {
             "choices": {
                 "type": "array",
-                "items": SOME_TEXT,
+                "items": NON_EMPTY_TEXT,
                 "maxItems": 50,
                 "description": "The only answers allowed. Leave it out for a free answer.",
             },
             "timeout_seconds": {
                 "type": "number",
                 "minimum": 1,
-                "maximum": LONGEST_WAIT_SECONDS,
+                "maximum": MAX_WAIT_SECONDS,
                 "description": "Go on without an answer after this long. Leave it out to wait for as long as it takes.",
             },
         },
     ),
     call=_ask,
-    is_forbidden=lambda t: not t.policy_stack.may_ask_people,
+    is_forbidden=lambda ctx: not ctx.policy_stack.may_ask_people,
 )

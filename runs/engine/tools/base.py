@@ -1,4 +1,4 @@
-"""What a built-in tool consists of."""
+"""`BuiltinTool`, and the pieces of JSON Schema that the built-in tools share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Any
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.state import Call
 
-LONGEST_WAIT_SECONDS = 10 * 365 * 86_400
-SOME_TEXT = {"type": "string", "minLength": 1}
+MAX_WAIT_SECONDS = 10 * 365 * 86_400
+NON_EMPTY_TEXT = {"type": "string", "minLength": 1}
 LABEL = {"type": "string", "pattern": "^[A-Za-z0-9-]{1,100}$"}
 CHILD_ID = {"type": "integer"}
 MODE = {
@@ -24,18 +24,22 @@ class BuiltinTool:
     description: str
     parameters: dict[str, Any]
     call: Callable[[DecisionContext, Call, dict[str, Any]], None]
-    """Gives the call its result, or records what it waits on."""
-    applies: Callable[[DecisionContext], bool] = lambda t: True
-    """Whether the run has any use for it. If not, the tool doesn't exist for that run."""
-    is_forbidden: Callable[[DecisionContext], bool] = lambda t: False
-    """Policy denies every call. The tool is then not offered; if it is called anyway, `call` must deny that."""
-    addendum: Callable[[DecisionContext], str] = lambda t: ""
-    """Follows the description, also one that the agent has reworded."""
+    """Runs the tool. It gives the call a result, or records an event that makes the call wait."""
+    applies: Callable[[DecisionContext], bool] = lambda ctx: True
+    """Whether the run has any use for the tool. If not, the tool doesn't exist for that run."""
+    is_forbidden: Callable[[DecisionContext], bool] = lambda ctx: False
+    """Whether policy denies every call. The tool is then not offered.
 
-    def is_offered(self, t: DecisionContext) -> bool:
-        return self.applies(t) and not self.is_forbidden(t)
+    If the model calls it anyway, `call` gets unchecked arguments, and must deny the call.
+    """
+    description_suffix: Callable[[DecisionContext], str] = lambda ctx: ""
+    """Text that follows the description, even if the agent has replaced the description."""
+
+    def is_offered(self, ctx: DecisionContext) -> bool:
+        return self.applies(ctx) and not self.is_forbidden(ctx)
 
 
 def parameters(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema of an object with these properties and no others."""
     schema = {"type": "object", "properties": required | optional, "additionalProperties": False}
     return schema | {"required": list(required)} if required else schema

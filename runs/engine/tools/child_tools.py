@@ -1,4 +1,4 @@
-"""`ask_parent` and `finish`."""
+"""The built-in tools that only a child has: `ask_parent` and `finish`."""
 
 from typing import Any
 
@@ -9,79 +9,82 @@ from handrail_server.runs.engine.core.events import ParentTimerMoved, WaitingFor
 from handrail_server.runs.engine.core.inputs import ParentAnswered, ParentWaiting
 from handrail_server.runs.engine.core.state import Call
 from handrail_server.runs.engine.model import turn_end
-from handrail_server.runs.engine.tools.base import SOME_TEXT, BuiltinTool, parameters
+from handrail_server.runs.engine.tools.base import NON_EMPTY_TEXT, BuiltinTool, parameters
 
 
-def _ask(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    rules = t.definition.as_child
-    if t.run.asking_parent:
-        t.give_error(call, "you can ask one question at a time. Put both into one.")
-    elif rules.max_questions is not None and t.run.questions_asked >= rules.max_questions:
-        t.give_result(
+def _ask(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    rules = ctx.definition.as_child
+    if ctx.run.asking_parent:
+        ctx.give_error(call, "you can ask one question at a time. Put both into one.")
+    elif rules.max_questions is not None and ctx.run.questions_asked >= rules.max_questions:
+        ctx.give_result(
             call, f"You have no questions left for this task (the limit is {rules.max_questions}); use your judgement."
         )
     else:
-        t.record(
-            WaitingForParent(call.id, arguments["question"], t.world.now + round(rules.ask_timeout_seconds * 1000))
+        ctx.record(
+            WaitingForParent(call.id, arguments["question"], ctx.world.now + round(rules.ask_timeout_seconds * 1000))
         )
 
 
-def take_answer(t: DecisionContext, input: ParentAnswered) -> None:
-    if t.run.id == input.run_id and (asking := t.run.asking_parent):
+def handle_parent_answer(ctx: DecisionContext, input: ParentAnswered) -> None:
+    if ctx.run.id == input.run_id and (asking := ctx.run.asking_parent):
         if input.by:
-            t.require_resumable()
-        t.give_result(asking[0], input.text)
+            ctx.require_resumable()
+        ctx.give_result(asking[0], input.text)
 
 
-def move_timer(t: DecisionContext, input: ParentWaiting) -> None:
-    if asking := t.run.asking_parent:
+def handle_parent_waiting(ctx: DecisionContext, input: ParentWaiting) -> None:
+    """Pauses or resumes the timeout of the open question."""
+    if asking := ctx.run.asking_parent:
         wait = asking[1]
         if input.waiting and wait.until is not None:
-            t.record(ParentTimerMoved(None, max(wait.until - t.world.now, 0)))
+            ctx.record(ParentTimerMoved(None, max(wait.until - ctx.world.now, 0)))
         elif not input.waiting and wait.until is None:
-            t.record(ParentTimerMoved(t.world.now + wait.left_ms, 0))
+            ctx.record(ParentTimerMoved(ctx.world.now + wait.left_ms, 0))
 
 
-def give_up_if_due(t: DecisionContext) -> None:
-    if (asking := t.run.asking_parent) and asking[1].until is not None and asking[1].until <= t.world.now:
-        t.give_result(asking[0], turn_end.NO_ANSWER)
+def expire_question_if_due(ctx: DecisionContext) -> None:
+    if (asking := ctx.run.asking_parent) and asking[1].until is not None and asking[1].until <= ctx.world.now:
+        ctx.give_result(asking[0], turn_end.NO_ANSWER)
 
 
-def _finish(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if call.position or len(t.run.calls) > 1:
-        t.give_error(call, "finish must be the only call of its turn. Read the other results, then finish.")
-    elif t.run.children:
-        busy = ", ".join(map(str, list(t.run.children)[:20]))
-        t.give_error(call, f"your own children are still at work ({busy}). Wait for them or cancel them, then finish.")
-    elif t.state.has_unread_input:
-        t.give_error(call, "something new has come in, which follows. Read it, then finish.")
+def _finish(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if call.position or len(ctx.run.calls) > 1:
+        ctx.give_error(call, "finish must be the only call of its turn. Read the other results, then finish.")
+    elif ctx.run.children:
+        busy = ", ".join(map(str, list(ctx.run.children)[:20]))
+        ctx.give_error(
+            call, f"your own children are still at work ({busy}). Wait for them or cancel them, then finish."
+        )
+    elif ctx.state.has_unread_input:
+        ctx.give_error(call, "something new has come in, which follows. Read it, then finish.")
     else:
         try:
-            output = _checked_result(t, arguments["result"])
-        except turn_end.WrongOutput as fault:
-            t.give_error(call, str(fault))
-            turn_end.reject(t, fault)
+            output = _validated_result(ctx, arguments["result"])
+        except turn_end.InvalidOutput as error:
+            ctx.give_error(call, str(error))
+            turn_end.reject_output(ctx, error)
         else:
-            t.give_result(call, "Delivered.")
-            run_end.complete(t, output, closes=True)
+            ctx.give_result(call, "Delivered.")
+            run_end.complete(ctx, output, closes=True)
 
 
-def _checked_result(t: DecisionContext, result: Any) -> str:
-    """A string may be the result written out as JSON, or the result itself."""
+def _validated_result(ctx: DecisionContext, result: Any) -> str:
+    """A string may be the result written as JSON, or may itself be the result."""
     try:
-        return turn_end.checked_output(t, result)
-    except turn_end.WrongOutput:
-        if (checker := t.definition.output_checker) and not checker.faults(result, t.schema_allowance):
+        return turn_end.validated_output(ctx, result)
+    except turn_end.InvalidOutput:
+        if (checker := ctx.definition.output_checker) and not checker.faults(result, ctx.schema_allowance):
             return to_json(result)
         raise
 
 
-def _is_child(t: DecisionContext) -> bool:
-    return t.run.origin.parent_id is not None
+def _is_child(ctx: DecisionContext) -> bool:
+    return ctx.run.origin.parent_id is not None
 
 
-def _how_to_end(t: DecisionContext) -> str:
-    if t.definition.as_child.completion == "finish":
+def _how_to_end(ctx: DecisionContext) -> str:
+    if ctx.definition.as_child.completion == "finish":
         return " Only this delivers your result: a plain reply tells your parent nothing."
     return " A plain reply delivers your result too, and lets your parent come back to you."
 
@@ -92,9 +95,9 @@ ASK_PARENT = BuiltinTool(
         "Ask the agent that gave you this task, and wait for its answer. Use it when the task is unclear and a wrong "
         "guess would waste the work. Don't use it for what you can find out or sensibly decide yourself."
     ),
-    parameters=parameters({"question": SOME_TEXT}, {}),
+    parameters=parameters({"question": NON_EMPTY_TEXT}, {}),
     call=_ask,
-    applies=lambda t: t.run.origin.parent_answers and t.definition.as_child.can_ask_parent,
+    applies=lambda ctx: ctx.run.origin.parent_answers and ctx.definition.as_child.can_ask_parent,
 )
 
 FINISH = BuiltinTool(
@@ -114,5 +117,5 @@ FINISH = BuiltinTool(
     ),
     call=_finish,
     applies=_is_child,
-    addendum=_how_to_end,
+    description_suffix=_how_to_end,
 )

@@ -1,4 +1,4 @@
-"""`memory_recall` and `memory_write`."""
+"""The built-in tools `memory_recall` and `memory_write`, for notes that outlast a conversation."""
 
 from typing import Any
 
@@ -7,32 +7,34 @@ from handrail_server.agents.memory.schema import BODY_CHARS, MAX_TAGS, TAG_CHARS
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import WriteMemory
 from handrail_server.runs.engine.core.state import Call
-from handrail_server.runs.engine.tools.base import SOME_TEXT, BuiltinTool, parameters
+from handrail_server.runs.engine.tools.base import NON_EMPTY_TEXT, BuiltinTool, parameters
 from handrail_server.tenants.base.errors import RequestError
 
 
-def _recall(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.admit_lookup(call):
+def _recall(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not ctx.allow_lookup(call):
         return None
     try:
-        found = t.world.recall(t.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
-    except RequestError as refusal:
-        return t.give_error(call, refusal.message)
-    return t.give_result(call, to_json(found) if found else "No memory matches.")
+        found = ctx.world.recall(ctx.state.agent_id, arguments["query"], int(arguments.get("k", 5)))
+    except RequestError as error:
+        return ctx.give_error(call, error.message)
+    return ctx.give_result(call, to_json(found) if found else "No memory matches.")
 
 
-def _write(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.policy_stack.may_ask_people:
-        t.give_error(call, "policy lets no sub-agent here write memories. Tell your parent instead.")
+def _write(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not ctx.policy_stack.may_ask_people:
+        ctx.give_error(call, "policy lets no sub-agent here write memories. Tell your parent instead.")
         return
-    if not t.admit_lookup(call, 1 + len(arguments["body"]) // 1000):
+    if not ctx.allow_lookup(call, 1 + len(arguments["body"]) // 1000):
         return
-    t.effects.append(WriteMemory(t.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", [])))
-    t.give_result(call, "Remembered.")
+    ctx.effects.append(
+        WriteMemory(ctx.state.agent_id, arguments["title"], arguments["body"], arguments.get("tags", []))
+    )
+    ctx.give_result(call, "Remembered.")
 
 
-def _text(most: int, description: str) -> dict[str, Any]:
-    return {**SOME_TEXT, "maxLength": most, "description": description}
+def _text(max_chars: int, description: str) -> dict[str, Any]:
+    return {**NON_EMPTY_TEXT, "maxLength": max_chars, "description": description}
 
 
 RECALL = BuiltinTool(
@@ -48,7 +50,7 @@ RECALL = BuiltinTool(
         {"k": {"type": "integer", "minimum": 1, "maximum": 20, "description": "How many notes at most. Default 5."}},
     ),
     call=_recall,
-    applies=lambda t: t.definition.memory,
+    applies=lambda ctx: ctx.definition.memory,
 )
 
 WRITE = BuiltinTool(
@@ -68,5 +70,5 @@ WRITE = BuiltinTool(
     ),
     call=_write,
     applies=RECALL.applies,
-    is_forbidden=lambda t: not t.policy_stack.may_ask_people,
+    is_forbidden=lambda ctx: not ctx.policy_stack.may_ask_people,
 )

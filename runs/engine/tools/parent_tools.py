@@ -1,4 +1,7 @@
-"""`status`, `wait_agents`, `send`, `answer_agent` and `cancel_agent`: what a conversation can do with its children."""
+"""The built-in tools with which a parent manages its children.
+
+They are `status`, `wait_agents`, `send`, `answer_agent` and `cancel_agent`. A child also has `send`, for its parent.
+"""
 
 from typing import Any
 
@@ -11,98 +14,98 @@ from handrail_server.runs.engine.core.effects import SendInput
 from handrail_server.runs.engine.core.events import SubagentAnswered, WaitingForChildren
 from handrail_server.runs.engine.core.inputs import CancelRun, DeliverMessage, ParentAnswered
 from handrail_server.runs.engine.core.state import Call, ChildReport
-from handrail_server.runs.engine.tools.base import CHILD_ID, LONGEST_WAIT_SECONDS, SOME_TEXT, BuiltinTool, parameters
+from handrail_server.runs.engine.tools.base import CHILD_ID, MAX_WAIT_SECONDS, NON_EMPTY_TEXT, BuiltinTool, parameters
 
 
-def _child(t: DecisionContext, call: Call, child_id: int) -> ChildReport | None:
-    """None if the call got an error."""
-    if (report := reports.find_child(t, child_id)) is None:
-        t.give_error(call, reports.NO_SUCH_CHILD.format(child_id))
+def _child(ctx: DecisionContext, call: Call, child_id: int) -> ChildReport | None:
+    """The child's present status. If there is no such child, this gives the call an error and returns None."""
+    if (report := reports.current_report(ctx, child_id)) is None:
+        ctx.give_error(call, reports.NO_SUCH_CHILD.format(child_id))
     return report
 
 
-def _status(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.admit_lookup(call, 1 if "child_id" in arguments else 1 + len(t.run.children) // 100):
+def _status(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not ctx.allow_lookup(call, 1 if "child_id" in arguments else 1 + len(ctx.run.children) // 100):
         return
     if "child_id" not in arguments:
-        t.give_result(call, to_json([reports.find_child(t, child_id) for child_id in t.run.children]))
-    elif report := _child(t, call, int(arguments["child_id"])):
-        own = reports.child_state(t, report.child_id)
+        ctx.give_result(call, to_json([reports.current_report(ctx, child_id) for child_id in ctx.run.children]))
+    elif report := _child(ctx, call, int(arguments["child_id"])):
+        child = reports.child_state(ctx, report.child_id)
         if (run_id := int(arguments.get("run_id", report.run_id))) != report.run_id:
-            if (earlier := t.world.outcome_of(report.child_id, run_id)) is None:
-                t.give_error(call, f"child {report.child_id} had no run {run_id}.")
+            if (earlier := ctx.world.outcome_of(report.child_id, run_id)) is None:
+                ctx.give_error(call, f"child {report.child_id} had no run {run_id}.")
                 return
-            report = replace(earlier, output=earlier.output and t.bounded(earlier.output))
-        elif own and own.run and own.run.id == report.run_id:
-            ended = t.world.outcome_of(report.child_id, run_id) if report.status in ("completed", "idle") else None
-            output = t.bounded(ended.output or "") if ended else None
-            report = replace(report, output=output, error=own.run.error, retry_count=own.run.retry_count or None)
-        t.give_result(call, to_json(report), cut=False)
+            report = replace(earlier, output=earlier.output and ctx.truncate_result(earlier.output))
+        elif child and child.run and child.run.id == report.run_id:
+            ended = ctx.world.outcome_of(report.child_id, run_id) if report.status in ("completed", "idle") else None
+            output = ctx.truncate_result(ended.output or "") if ended else None
+            report = replace(report, output=output, error=child.run.error, retry_count=child.run.retry_count or None)
+        ctx.give_result(call, to_json(report), truncate=False)
 
 
-def _wait(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if not t.admit_lookup(call, 1 + len(arguments["child_ids"]) // 20):
+def _wait(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if not ctx.allow_lookup(call, 1 + len(arguments["child_ids"]) // 20):
         return
-    known = tuple(id for id in dict.fromkeys(map(int, arguments["child_ids"])) if reports.find_child(t, id))
-    until = t.world.now + round(arguments.get("timeout", 300) * 1000)
-    t.record(WaitingForChildren(call.id, known, arguments.get("mode", "all"), until))
+    known = tuple(id for id in dict.fromkeys(map(int, arguments["child_ids"])) if reports.current_report(ctx, id))
+    until = ctx.world.now + round(arguments.get("timeout", 300) * 1000)
+    ctx.record(WaitingForChildren(call.id, known, arguments.get("mode", "all"), until))
 
 
-def _send(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    to, origin = str(arguments["to"]).strip().removesuffix(".0"), t.run.origin
+def _send(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    to, origin = str(arguments["to"]).strip().removesuffix(".0"), ctx.run.origin
     if not arguments["message"].strip():
-        t.give_error(call, "send did not run: the message is blank.")
+        ctx.give_error(call, "send did not run: the message is blank.")
     elif to == "parent" and origin.parent_id is not None:
-        text = f"Message from your sub-agent {origin.name} (child_id {t.state.id}):\n{arguments['message']}"
-        t.effects.append(SendInput(origin.parent_id, DeliverMessage(text, f"child:{t.state.id}")))
-        t.give_result(call, "Sent. Your parent reads it before its next step.")
+        text = f"Message from your sub-agent {origin.name} (child_id {ctx.state.id}):\n{arguments['message']}"
+        ctx.effects.append(SendInput(origin.parent_id, DeliverMessage(text, f"child:{ctx.state.id}")))
+        ctx.give_result(call, "Sent. Your parent reads it before its next step.")
     elif not (to.isascii() and to.isdecimal() and len(to) <= 100):
-        t.give_error(call, "`to` must be a child's id" + (", or 'parent'." if origin.parent_id is not None else "."))
-    elif report := _child(t, call, int(to)):
-        if report.child_id not in t.run.children or t.is_being_cancelled(report.child_id):
-            launching.resume(t, call, report.child_id, {"message": arguments["message"], "mode": "background"})
+        ctx.give_error(call, "`to` must be a child's id" + (", or 'parent'." if origin.parent_id is not None else "."))
+    elif report := _child(ctx, call, int(to)):
+        if report.child_id not in ctx.run.children or ctx.is_being_cancelled(report.child_id):
+            launching.resume(ctx, call, report.child_id, {"message": arguments["message"], "mode": "background"})
             return
-        t.effects.append(
+        ctx.effects.append(
             SendInput(report.child_id, DeliverMessage(f"Message from your parent:\n{arguments['message']}", "parent"))
         )
         unanswered = " It still waits for your answer: use answer_agent." if report.question is not None else ""
-        t.give_result(call, f"Sent. It reads this before its next step.{unanswered}")
+        ctx.give_result(call, f"Sent. It reads this before its next step.{unanswered}")
 
 
-def _answer(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if (report := _child(t, call, int(arguments["child_id"]))) is None:
+def _answer(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if (report := _child(ctx, call, int(arguments["child_id"]))) is None:
         return
     if report.question is None:
-        t.give_error(
+        ctx.give_error(
             call, f"child {report.child_id} has no open question; it is {report.status}. To tell it more, send."
         )
         return
-    if any(unread.run_id == report.run_id for unread in t.state.reports):
-        t.give_error(call, f"child {report.child_id} has since asked something else, which follows. Read that first.")
+    if any(unread.run_id == report.run_id for unread in ctx.state.reports):
+        ctx.give_error(call, f"child {report.child_id} has since asked something else, which follows. Read that first.")
         return
-    waits_again = t.run.children[report.child_id].sync
-    t.record(SubagentAnswered(report.child_id, report.run_id, call.id if waits_again else None))
-    t.effects.append(SendInput(report.child_id, ParentAnswered(report.run_id, arguments["answer"])))
+    waits_again = ctx.run.children[report.child_id].sync
+    ctx.record(SubagentAnswered(report.child_id, report.run_id, call.id if waits_again else None))
+    ctx.effects.append(SendInput(report.child_id, ParentAnswered(report.run_id, arguments["answer"])))
     if not waits_again:
-        t.give_result(call, "Answered. It goes on in the background, and will report.")
+        ctx.give_result(call, "Answered. It goes on in the background, and will report.")
 
 
-def _cancel(t: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if (report := _child(t, call, int(arguments["child_id"]))) is None:
+def _cancel(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
+    if (report := _child(ctx, call, int(arguments["child_id"]))) is None:
         return
-    if report.child_id in t.run.children:
+    if report.child_id in ctx.run.children:
         force = arguments.get("force", False)
-        t.effects.append(
-            SendInput(report.child_id, CancelRun(report.run_id, f"its parent, {t.run.origin.name}", force))
+        ctx.effects.append(
+            SendInput(report.child_id, CancelRun(report.run_id, f"its parent, {ctx.run.origin.name}", force))
         )
         report = replace(report, status="cancelled" if force else "cancelling", question=None)
     else:
         report = replace(report, note="It had already ended.")
-    t.give_result(call, to_json(report))
+    ctx.give_result(call, to_json(report))
 
 
-def _has_children(t: DecisionContext) -> bool:
-    return t.state.has_children
+def _has_children(ctx: DecisionContext) -> bool:
+    return ctx.state.has_children
 
 
 STATUS = BuiltinTool(
@@ -132,7 +135,7 @@ WAIT = BuiltinTool(
             "timeout": {
                 "type": "number",
                 "minimum": 0,
-                "maximum": LONGEST_WAIT_SECONDS,
+                "maximum": MAX_WAIT_SECONDS,
                 "description": "Seconds: 300.",
             },
         },
@@ -151,12 +154,12 @@ SEND = BuiltinTool(
     parameters=parameters(
         {
             "to": {"anyOf": [{"type": "integer"}, {"type": "string"}], "description": 'A child_id, or "parent".'},
-            "message": SOME_TEXT,
+            "message": NON_EMPTY_TEXT,
         },
         {},
     ),
     call=_send,
-    applies=lambda t: t.state.has_children or t.run.origin.parent_id is not None,
+    applies=lambda ctx: ctx.state.has_children or ctx.run.origin.parent_id is not None,
 )
 
 ANSWER = BuiltinTool(
@@ -166,7 +169,7 @@ ANSWER = BuiltinTool(
         "report again. If you end your turn without answering, it is told to use its own judgement. Don't use it "
         "for a child that has asked nothing."
     ),
-    parameters=parameters({"child_id": CHILD_ID, "answer": SOME_TEXT}, {}),
+    parameters=parameters({"child_id": CHILD_ID, "answer": NON_EMPTY_TEXT}, {}),
     call=_answer,
     applies=_has_children,
 )

@@ -62,6 +62,9 @@ class Simulation:
     def prompt(self, digest):
         return self.prompts[digest]
 
+    def cached_prompt(self, key, build):
+        return build()
+
     def is_held_by_worker(self, task_id):
         return task_id in self.held
 
