@@ -28,14 +28,6 @@ MEMBER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
 """The roles that a person can have, from the weakest to the strongest. The other roles are only for API keys."""
 
 
-class Provider(models.TextChoices):
-    OPENAI = "openai", "OpenAI"
-    OPENAI_COMPATIBLE = "openai-compatible", "OpenAI-compatible"
-    ANTHROPIC = "anthropic", "Anthropic"
-    GOOGLE = "google", "Google"
-    SCRIPTED = "scripted", "Scripted"
-
-
 class Timestamped(models.Model):
     inserted_at = models.DateTimeField(auto_now_add=True)
     updated_at = models.DateTimeField(auto_now=True)

@@ -16,8 +16,6 @@ from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault.credentials import bind_to_origin, get_credential_by_name
 from handrail_server.tenants.vault.schema import check_http_url, origin_of_url
 
-BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
-
 _EXAMPLE = "https://searxng.example.com"
 _READ_ONLY = ("id", "inserted_at", "updated_at")
 

@@ -6,6 +6,8 @@ from websockets.exceptions import ConnectionClosed
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
+pytestmark = pytest.mark.database
+
 HOUSE = {"capabilities": ["llm"], "models": ["house"]}
 
 

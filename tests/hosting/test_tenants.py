@@ -15,6 +15,8 @@ from tests.dashboard.pages.people import Person
 from tests.support.api import Api
 from tests.support.worker import call
 
+pytestmark = pytest.mark.database
+
 
 @pytest.fixture
 def client(owner):
