@@ -184,7 +184,7 @@ _DELEGATION = (
     ),
     Setting(
         "children.at_turn_end",
-        "If children are still busy when it finishes",
+        "Busy children when it finishes",
         _choice(("wait", "Wait for them"), ("cancel", "Cancel them")),
     ),
     Setting(

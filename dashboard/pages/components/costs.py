@@ -9,7 +9,7 @@ from handrail_server.agents.config.cache import current_config
 from handrail_server.dashboard.pages.components.formatting import short_number
 from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.engine.limits.amounts import Amount, Caps
-from handrail_server.runs.engine.limits.usage_limits import limits_of_run
+from handrail_server.runs.engine.limits.usage_limits import limit_sets
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import history
 from handrail_server.tenants.base.money import format_cents, format_dollars
@@ -102,12 +102,12 @@ def limit_gauges(run: Run, conversation: State, spent: RunUsage) -> dict[str, Ga
     """A gauge for each kind of usage limit: the tightest that covers the run's subtree under today's policies."""
     latest = conversation.run if conversation.run and conversation.run.id == run.id else None
     message_limits = msgspec.convert(run.limits, Caps) if run.limits else None
-    layers = limits_of_run(current_config(run.tenant_id), run.agent_id, message_limits, is_root=not run.lineage)
-    raised = latest.raised if latest else _raised_limits(run) if any(caps.asks for _, caps in layers) else {}
+    layers = limit_sets(current_config(run.tenant_id), run.agent_id, message_limits, is_root=not run.lineage)
+    raised = latest.raised if latest else _raised_limits(run) if any(each.asks for each in layers) else {}
     limits = [
-        (max(limit, raised.get(name, 0)) if caps.asks else limit, name, set_by)
-        for set_by, caps in layers
-        for name, limit in caps.limits.items()
+        (max(limit, raised.get(name, 0)) if asks else limit, name, set_by)
+        for set_by, amounts, asks in layers
+        for name, limit in amounts.items()
     ]
     used = Amount(spent.requests, spent.tool_calls, spent.tokens, spent.cost)
     return {
