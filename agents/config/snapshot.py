@@ -128,11 +128,7 @@ class Config:
     """When the tenant's latest suspensions began and ended, in milliseconds since 1970."""
     restored_through: int = 0
     """Runs up to this id were restored from a backup, and may have made more calls after the backup was taken."""
-    memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
     _caches: _Caches = field(default_factory=_Caches, init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "memo", {})
 
     def paused_ms(self, since: int, now: int) -> int:
         """How long the tenant was suspended between the two times."""

@@ -1,3 +1,5 @@
+"""Which agents a run may launch or list, and whether it may ask a person."""
+
 from handrail_server.policies.schema import Layer, Policy
 from handrail_server.policies.stack import PolicyStack
 

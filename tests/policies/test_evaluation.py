@@ -1,3 +1,5 @@
+"""The verdict on a tool call, from the rules and conditions of all layers."""
+
 import itertools
 
 import pytest

@@ -1,4 +1,4 @@
-"""Ordinary policies are cheap. Others are refused by a limit's name, when they are saved or when a call is checked."""
+"""Ordinary policies are cheap to evaluate. A costly one is refused, with the name of the limit that it passes."""
 
 from dataclasses import replace
 

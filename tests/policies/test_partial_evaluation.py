@@ -1,3 +1,5 @@
+"""The verdict on a tool's calls when their arguments are not all known."""
+
 import pytest
 
 from handrail.wire import Tool

@@ -1,4 +1,4 @@
-"""A pattern with narrowed classes decides exactly as the pattern that was written."""
+"""A pattern with narrowed Unicode classes matches exactly what the written pattern matches."""
 
 import random
 import re

@@ -1,3 +1,5 @@
+"""What a changed policy would have done to past calls."""
+
 import pytest
 
 from handrail_server.runs.policy_preview import past_calls

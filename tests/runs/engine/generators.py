@@ -1,4 +1,4 @@
-"""What the simulation's agents are like, and what their models and tools come up with."""
+"""Generates the simulation's random agents, and the random replies of their models and tools."""
 
 from decimal import Decimal
 
@@ -35,8 +35,8 @@ _FAILURES = [
 ]
 
 
-def agent(dice, id):
-    pick = dice.choice
+def agent(random, id):
+    pick = random.choice
     definition = {
         "name": f"agent{id}",
         "max_steps": pick([3, 5, 7]),
@@ -56,27 +56,31 @@ def agent(dice, id):
     return AgentConfig(id, 1, Definition.model_validate(definition), (Layer(f"agent:agent{id}", policy),))
 
 
-def result(dice, task, own_children, conversations, reserved):
+def result(random, task, own_children, conversations, reserved):
     """A model mostly names its own children, and sometimes any conversation at all."""
-    roll = dice.random()
+    roll = random.random()
     if roll < 0.1:
-        return dice.choice(_FAILURES)
+        return random.choice(_FAILURES)
     if not task.is_model_call:
-        return dice.choice([ToolReply("Fine"), ToolReply("Long " * 400)] * 2 + [ApprovalRequired(), Deferred()])
-    usage = dice.choice([None, Usage(min(reserved.size // 4, reserved.input_tokens), 20)]) if reserved else None
+        return random.choice([ToolReply("Fine"), ToolReply("Long " * 400)] * 2 + [ApprovalRequired(), Deferred()])
+    usage = random.choice([None, Usage(min(reserved.size // 4, reserved.input_tokens), 20)]) if reserved else None
     if roll < 0.3:
-        return ModelReply(dice.choice(["Done", "{}"]), finish_reason=dice.choice([None] * 4 + ["length"]), usage=usage)
+        return ModelReply(
+            random.choice(["Done", "{}"]), finish_reason=random.choice([None] * 4 + ["length"]), usage=usage
+        )
 
     def child():
-        return dice.choice(own_children if own_children and dice.random() < 0.9 else conversations)
+        return random.choice(own_children if own_children and random.random() < 0.9 else conversations)
 
     families = [_launches, _launches, _as_child, _as_child, _others] + [_as_parent] * (4 if own_children else 1)
-    calls = (dice.choice(dice.choice(families)(dice, child)) for _ in range(dice.choice([0, 1, 1, 1, 2, 2, 3, 4])))
-    return ModelReply(dice.choice(["", "Well"]), tuple(ProposedCall(*call) for call in calls), usage=usage)
+    calls = (
+        random.choice(random.choice(families)(random, child)) for _ in range(random.choice([0, 1, 1, 1, 2, 2, 3, 4]))
+    )
+    return ModelReply(random.choice(["", "Well"]), tuple(ProposedCall(*call) for call in calls), usage=usage)
 
 
-def _launches(dice, child):
-    task = {"message": "Part", "mode": dice.choice(["sync", "background", "auto"])}
+def _launches(random, child):
+    task = {"message": "Part", "mode": random.choice(["sync", "background", "auto"])}
     made = {"name": "made", "instructions": "Help."}
     return [
         *(("launch_agent", {"agent_name": name, **task}) for name in ("agent1", "agent2", "agent3", "made")),
@@ -85,24 +89,25 @@ def _launches(dice, child):
     ]
 
 
-def _as_parent(dice, child):
+def _as_parent(random, child):
     return [
-        ("launch_agent", {"agent_name": f"agent{dice.randint(1, 3)}", "message": "More", "child_id": child()}),
-        ("status", dice.choice([{}, {"child_id": child()}])),
-        *[("wait_agents", {"child_ids": [child(), child()], "mode": dice.choice(["all", "any"]), "timeout": 900})] * 2,
+        ("launch_agent", {"agent_name": f"agent{random.randint(1, 3)}", "message": "More", "child_id": child()}),
+        ("status", random.choice([{}, {"child_id": child()}])),
+        *[("wait_agents", {"child_ids": [child(), child()], "mode": random.choice(["all", "any"]), "timeout": 900})]
+        * 2,
         ("send", {"to": child(), "message": "Also this"}),
         *[("answer_agent", {"child_id": child(), "answer": "Yes"})] * 2,
-        ("cancel_agent", {"child_id": child(), "force": dice.random() < 0.5}),
+        ("cancel_agent", {"child_id": child(), "force": random.random() < 0.5}),
         ("remove_agent", {"name": "made"}),
     ]
 
 
-def _as_child(dice, child):
-    finish = ("finish", {"result": dice.choice(["Done", {}])})
+def _as_child(random, child):
+    finish = ("finish", {"result": random.choice(["Done", {}])})
     return [*[("ask_parent", {"question": "Which?"})] * 2, ("send", {"to": "parent", "message": "News"}), finish]
 
 
-def _others(dice, child):
+def _others(random, child):
     questions = [
         ("ask_human", {"question": "Well?", **more}) for more in ({}, {"choices": ["yes"]}, {"timeout_seconds": 9})
     ]

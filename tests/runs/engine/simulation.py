@@ -1,4 +1,4 @@
-"""The engine in a world of its own, where a seeded die plays the models, the workers, the people and the clock."""
+"""Runs the engine in memory. A seeded random generator plays the models, the workers, the people and the clock."""
 
 import contextlib
 import itertools
@@ -10,9 +10,7 @@ import msgspec
 from handrail.wire import ToolReply, to_json
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.runs import event_log, models
-from handrail_server.runs.engine.core import effects as fx
-from handrail_server.runs.engine.core import events as e
-from handrail_server.runs.engine.core import inputs as i
+from handrail_server.runs.engine.core import effects, events, inputs
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.state import ChildReport, State
 from handrail_server.runs.engine.core.waits import OnDeferredResult
@@ -26,22 +24,24 @@ from tests.support.transcripts import require_valid
 
 
 class Simulation:
-    """It is also the engine's World."""
+    """Takes the place of the writer, and is also the engine's `World`."""
 
     limits = Limits(runs_per_tree=12, queued_runs=2)
 
     def __init__(self, seed):
-        self.dice = random.Random(seed)
+        self.random = random.Random(seed)
         self.now = 1_000_000
-        agents = {id: generators.agent(self.dice, id) for id in (1, 2, 3)}
+        agents = {id: generators.agent(self.random, id) for id in (1, 2, 3)}
         self.config = Config(
             1, "acme", 1, agents, generators.MODELS, "model", {tool.name: tool for tool in generators.TOOLS}
         )
-        self.states = {id: State(id, self.dice.choice(list(agents))) for id in (1, 2)}
+        self.states = {id: State(id, self.random.choice(list(agents))) for id in (1, 2)}
         self.events = defaultdict(list)
-        """By conversation, each with its run, as read back from storage."""
+        """By conversation: each event with its run's id, after a round trip through its stored form."""
         self.tasks, self.held, self.asks, self.prompts = {}, set(), {}, {}
         self.requests, self.runs = [], {}
+        self.transitions = set()
+        """Each change of a run's state, as the old state, the name of the input and the new state."""
         self._task_ids = set()
         self._runs_in_tree = Counter()
         self._past = []
@@ -51,10 +51,10 @@ class Simulation:
         return next(self._ids)
 
     def new_secret(self):
-        return self.dice.randbytes(8).hex()
+        return self.random.randbytes(8).hex()
 
     def jitter(self):
-        return self.dice.random()
+        return self.random.random()
 
     def definition(self, agent_id, version):
         return self.config.agents[agent_id].definition
@@ -69,10 +69,10 @@ class Simulation:
         return task_id in self.held
 
     def secret_of(self, run_id):
-        return self._first(e.RunStarted, run_id).origin.secret
+        return self._first(events.RunStarted, run_id).origin.secret
 
     def outcome_of(self, child_id, run_id):
-        return ChildReport(child_id, run_id, "child", "completed", self._first(e.RunCompleted, run_id).output)
+        return ChildReport(child_id, run_id, "child", "completed", self._first(events.RunCompleted, run_id).output)
 
     def _first(self, kind, run_id):
         logs = itertools.chain(*self.events.values())
@@ -86,16 +86,16 @@ class Simulation:
         return self.states.get(id)
 
     def queued_start(self, run_id, conversation_key):
-        return i.StartRun(run_id, "Go", conversation_key, "message")
+        return inputs.StartRun(run_id, "Go", conversation_key, "message")
 
     def sizes(self, conversation_id, view):
-        return [MessageSize(event.place, size_of(event.message)) for event in self.said(conversation_id)]
+        return [MessageSize(event.place, size_of(event.message)) for event in self.message_events(conversation_id)]
 
-    def shares_in(self, root_run_id):
+    def usage_by_run(self, root_run_id):
         return {id: run.share for id, run in self.runs.items() if run.origin.root_run_id == root_run_id}
 
     def tree_usage(self, root_run_id):
-        return TreeUsage(self.shares_in(root_run_id).items())
+        return TreeUsage(self.usage_by_run(root_run_id).items())
 
     def unspent_budget(self):
         return None
@@ -104,7 +104,7 @@ class Simulation:
         tree = sorted((run.id, id) for id, run in self.live() if run.origin.root_run_id == root_run_id)
         return [id for _, id in tree if self.states[id].run.held_for == reason]
 
-    def said(self, id):
+    def message_events(self, id):
         return sorted((event for _, event in self.events[id] if hasattr(event, "place")), key=lambda event: event.place)
 
     def live(self):
@@ -117,8 +117,9 @@ class Simulation:
         with contextlib.suppress(RequestError):
             while pending:
                 id, input = pending[0]
-                decision = decide(self.states[id], input, self, self.dice.choice([0, 0, 0, 5000]))
+                decision = decide(self.states[id], input, self, self.random.choice([0, 0, 0, 5000]))
                 pending.popleft()
+                self._note_transitions(self.states[id], input, decision)
                 self.states[id] = msgspec.json.decode(to_json(decision.state), type=State)
                 if run := self.states[id].run:
                     self.runs[run.id] = run
@@ -129,122 +130,149 @@ class Simulation:
                     self._carry_out(id, effect, pending)
         assert not pending or (len(pending) == 1 and id == conversation_id), "a refusal came half-way"
 
+    def _note_transitions(self, state, input, decision):
+        before, after = _run_states(state), _run_states(decision.state)
+        for run_id, event in decision.events:  # These runs have ended, and the state no longer shows them.
+            if run_id not in after and isinstance(event, events.RunFailed | events.RunCancelled):
+                after[run_id] = "failed" if isinstance(event, events.RunFailed) else "cancelled"
+        changes = ((before.get(run_id, "new"), new) for run_id, new in after.items())
+        self.transitions |= {(old, type(input).__name__, new) for old, new in changes if old != new}
+
     def _carry_out(self, id, effect, pending):
         match effect:
-            case fx.StartTask():
+            case effects.StartTask():
                 assert effect.task_id not in self._task_ids, "a task id is used twice"
                 self._task_ids.add(effect.task_id)
                 self.tasks[effect.task_id] = id
-                if isinstance(work := effect.work, fx.ModelWork) and not work.summary:
+                if isinstance(work := effect.work, effects.ModelWork) and not work.summary:
                     self.requests.append((id, work, self.transcript(id, work.turn)))
                     shown = self.shown(id, work)
                     require_valid(shown)
                     assert self.states[id].run.input_place in work.view.kept or (
                         self.states[id].run.input_place.turn >= work.view.first_turn
                     ), "a request lacks its run's input"
-            case fx.DropTask():
+            case effects.DropTask():
                 del self.tasks[effect.task_id]
-            case fx.StorePrompt():
+            case effects.StorePrompt():
                 self.prompts[effect.prompt.digest] = effect.prompt
-            case fx.OpenAsk():
+            case effects.OpenAsk():
                 self.asks[effect.asked.ask_id] = id
-            case fx.CloseAsk():
+            case effects.CloseAsk():
                 del self.asks[effect.closed.ask_id]
-            case fx.LaunchChild():
+            case effects.LaunchChild():
                 self.states[effect.child_id] = State(effect.child_id, effect.agent_id)
                 pending.append((effect.child_id, effect.start))
-            case fx.SendInput():
+            case effects.SendInput():
                 pending.append((effect.conversation_id, effect.input))
 
     def transcript(self, id, last_turn):
-        said = (event for event in self.said(id) if event.place.turn <= last_turn and event.place.slot != SUMMARY_SLOT)
-        return msgspec.to_builtins([event.message for event in said])
+        message_events = (
+            event
+            for event in self.message_events(id)
+            if event.place.turn <= last_turn and event.place.slot != SUMMARY_SLOT
+        )
+        return msgspec.to_builtins([event.message for event in message_events])
 
     def shown(self, id, work):
         """The messages of a request as compaction has left them, without stubs."""
-        by_place = {event.place: event.message for event in self.said(id)}
+        by_place = {event.place: event.message for event in self.message_events(id)}
         later = [place for place in by_place if work.view.first_turn <= place.turn <= work.turn]
         return msgspec.to_builtins([by_place[place] for place in (*work.view.kept, *later)])
 
+    def play(self):
+        """Makes 150 random moves, then lets all runs finish. Yields after each move."""
+        for _ in range(150):
+            self.disturb()
+            yield
+        while self.progress():
+            yield
+
     def disturb(self):
+        """Makes one random move: mostly progress, and sometimes a new message, a loss, a repeat or a cancel."""
         moves = [self.progress] * 20 + [self.take_task] * 3 + [self.send, self.send, self.repeat, self.repeat]
-        self.dice.choice([*moves, self.lose_task, self.lose_task, self.late_result, self.cancel, self.intervene])()
+        self.random.choice([*moves, self.lose_task, self.lose_task, self.late_result, self.cancel, self.intervene])()
 
     def progress(self):
-        """One of the things that runs are waiting for happens. False if they wait for nothing."""
+        """Makes one of the things happen that runs are waiting for. Returns False if they wait for nothing."""
         timers = [(run.wake_at, id) for id, run in self.live() if run.wake_at]
-        moves = [(self.end_task, task) for task in self.tasks] + [(self.settle, ask) for ask in self.asks]
+        moves = [(self.end_task, task) for task in self.tasks] + [(self.resolve_ask, ask) for ask in self.asks]
         deferred = [(id, run, call) for id, run in self.live() for call in run.calls if call.on == OnDeferredResult()]
         moves += [(self.bring_result, (id, TaskId.of(run, call))) for id, run, call in deferred]
         if moves := moves + [(self.tick, timer) for timer in timers]:
-            move, subject = self.dice.choice(moves)
+            move, subject = self.random.choice(moves)
             move(subject)
         return bool(moves)
 
     def send(self):
         self.commit(
-            self.dice.choice((1, 2)),
-            i.StartRun(self.new_id("run"), "Go", "key", "message", may_queue=self.dice.random() < 0.2),
+            self.random.choice((1, 2)),
+            inputs.StartRun(self.new_id("run"), "Go", "key", "message", may_queue=self.random.random() < 0.2),
         )
 
     def take_task(self):
         if self.tasks:
-            self.held.add(self.dice.choice(list(self.tasks)))
+            self.held.add(self.random.choice(list(self.tasks)))
 
     def end_task(self, task_id):
         self.held.add(task_id)
         task = TaskId.parse(task_id)
-        self.commit(id := self.tasks[task_id], i.TaskEnded(task, self._result(id, task)))
+        self.commit(id := self.tasks[task_id], inputs.TaskEnded(task, self._result(id, task)))
 
     def bring_result(self, deferred):
-        self.commit(deferred[0], i.TaskEnded(deferred[1], ToolReply("At last")))
+        self.commit(deferred[0], inputs.TaskEnded(deferred[1], ToolReply("At last")))
 
     def lose_task(self):
         if self.tasks:
-            task_id = self.dice.choice(list(self.tasks))
-            cause = self.dice.choice(["worker", "worker", "node", "unsent"])
-            self.commit(self.tasks[task_id], i.TaskMissing(TaskId.parse(task_id), cause))
+            task_id = self.random.choice(list(self.tasks))
+            cause = self.random.choice(["worker", "worker", "node", "unsent"])
+            self.commit(self.tasks[task_id], inputs.TaskMissing(TaskId.parse(task_id), cause))
 
     def late_result(self):
-        if lost := [(id, input.task) for id, input in self._past if isinstance(input, i.TaskMissing)]:
-            id, task = self.dice.choice(lost)
-            self.commit(id, i.TaskEnded(task, self._result(id, task)))
+        if lost := [(id, input.task) for id, input in self._past if isinstance(input, inputs.TaskMissing)]:
+            id, task = self.random.choice(lost)
+            self.commit(id, inputs.TaskEnded(task, self._result(id, task)))
 
     def repeat(self):
-        """Messages are left out: the writer's receipts keep those from coming twice."""
-        if past := [(id, input) for id, input in self._past if not isinstance(input, i.StartRun | i.DeliverMessage)]:
-            self.commit(*self.dice.choice(past))
+        """Sends an earlier input again. Messages are left out, because the writer's idempotency check stops those."""
+        if past := [
+            (id, input) for id, input in self._past if not isinstance(input, inputs.StartRun | inputs.DeliverMessage)
+        ]:
+            self.commit(*self.random.choice(past))
 
-    def settle(self, ask_id):
-        outcome = self.dice.choice(["answered", "answered", "approved", "denied"])
-        text, edit = self.dice.choice(["yes", "maybe"]), self.dice.choice([None, None, {"amount": 1}])
-        self.commit(self.asks[ask_id], i.ResolveAsk(ask_id, outcome, text, "someone", "admin", arguments=edit))
+    def resolve_ask(self, ask_id):
+        outcome = self.random.choice(["answered", "answered", "approved", "denied"])
+        text, edit = self.random.choice(["yes", "maybe"]), self.random.choice([None, None, {"amount": 1}])
+        self.commit(self.asks[ask_id], inputs.ResolveAsk(ask_id, outcome, text, "someone", "admin", arguments=edit))
 
     def tick(self, timer):
         self.now = max(self.now, timer[0])
-        self.commit(timer[1], i.Tick())
+        self.commit(timer[1], inputs.Tick())
 
     def cancel(self):
         if live := self.live():
-            id, run = self.dice.choice(live)
+            id, run = self.random.choice(live)
             self.commit(
                 id,
-                i.CancelRun(
-                    self.dice.choice([run.id, *self.states[id].queue]), "someone", force=self.dice.random() < 0.4
+                inputs.CancelRun(
+                    self.random.choice([run.id, *self.states[id].queue]), "someone", force=self.random.random() < 0.4
                 ),
             )
 
     def intervene(self):
         if live := self.live():
-            id, run = self.dice.choice(live)
+            id, run = self.random.choice(live)
             self.commit(
                 id,
-                i.ParentAnswered(run.id, "Yes", "someone")
+                inputs.ParentAnswered(run.id, "Yes", "someone")
                 if run.asking_parent
-                else i.DeliverMessage("Hurry", "someone"),
+                else inputs.DeliverMessage("Hurry", "someone"),
             )
 
     def _result(self, id, task):
         own = [child for child, state in self.states.items() if state.run and state.run.origin.parent_id == id]
         run = self.states[id].run
-        return generators.result(self.dice, task, own, list(self.states), run.request and run.request.reserved)
+        return generators.result(self.random, task, own, list(self.states), run.request and run.request.reserved)
+
+
+def _run_states(state):
+    return dict.fromkeys(state.queue, "queued") | ({state.run.id: state.run.state} if state.run else {})

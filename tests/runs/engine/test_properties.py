@@ -1,4 +1,4 @@
-"""What must hold in every history, with inputs repeated, late and out of order."""
+"""Properties that must hold in every history of the engine, even if inputs are repeated, late or out of order."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from handrail_server.runs.engine.calls import call_counts
-from handrail_server.runs.engine.core import events as e
+from handrail_server.runs.engine.core import events
 from handrail_server.runs.engine.core.apply import apply, fold
 from handrail_server.runs.engine.core.ids import open_tasks
 from handrail_server.runs.engine.core.state import State
@@ -17,22 +17,19 @@ from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
 
 SEEDS = int(os.environ.get("HANDRAIL_TEST_SEEDS", 200))
-FORKS = {e.RunForked, e.MessageCopied}
-"""These are made from stored events, outside the engine."""
-ENDINGS = (e.RunCompleted, e.RunFailed, e.RunCancelled)
+FORKS = {events.RunForked, events.MessageCopied}
+"""The simulation makes no forks, because a fork's events are built from stored ones, outside the engine."""
+ENDINGS = (events.RunCompleted, events.RunFailed, events.RunCancelled)
 
 
 def play(seed):
     simulation = Simulation(seed)
-    for _ in range(150):
-        simulation.disturb()
-        check_now(simulation)
-    while simulation.progress():
-        check_now(simulation)
+    for _ in simulation.play():
+        check_invariants(simulation)
     return simulation
 
 
-def check_now(simulation):
+def check_invariants(simulation):
     live = dict(simulation.live())
     calls = [call for run in live.values() for call in run.calls]
     assert simulation.tasks.keys() == {str(task) for run in live.values() for task in open_tasks(run)}
@@ -71,7 +68,7 @@ def check_now(simulation):
             tree = [other for other in live.values() if other.origin.root_run_id == run.origin.root_run_id]
             assert any(isinstance(other.held, OnLimit) for other in tree), "nobody is asked to raise a limit"
         if run.held == OnRoom():
-            tree = simulation.shares_in(run.origin.root_run_id)
+            tree = simulation.usage_by_run(run.origin.root_run_id)
             assert any(share.reserved.max_requests for share in tree.values()), "nothing will ever make room"
     for run in live.values():
         line = [call.on == OnEarlierCall() for call in run.calls if call.ordered]
@@ -83,14 +80,14 @@ def check_limits(simulation):
     for id, run in simulation.live():
         (layer,) = simulation.config.agents[simulation.states[id].agent_id].layers
         if caps := Caps.of(layer.policy.limits):
-            tree = simulation.shares_in(run.origin.root_run_id)
+            tree = simulation.usage_by_run(run.origin.root_run_id)
             below = [share for other, share in tree.items() if other == run.id or run.id in share.lineage]
             for name, limit in (caps.limits | run.raised).items():
                 assert sum(getattr(share.used.plus(share.reserved), name) for share in below) <= limit, name
 
 
 def check_call_counts(simulation):
-    """What a root can tell from itself and its busy children is what all conversations of its tree have called."""
+    """The counts that a root gets from itself and its busy children equal the calls of its whole tree."""
     started = [state for state in simulation.states.values() if state.run]
     for root in (state for state in started if state.run.origin.parent_id is None):
         below = (state for state in started if state.run.origin.root_id == root.id and state is not root)
@@ -101,21 +98,23 @@ def check_call_counts(simulation):
 def check_history(simulation):
     assert simulation.live() == [], "a run can never end"
     for id, log in simulation.events.items():
-        events, state = [event for _, event in log], simulation.states[id]
-        assert fold(State(id, state.agent_id), events) == state
+        history, state = [event for _, event in log], simulation.states[id]
+        assert fold(State(id, state.agent_id), history) == state
         by_run = [event for _, event in sorted(log, key=lambda entry: entry[0])]
         assert fold(State(id, state.agent_id), by_run) == state, "the order in which `verify` folds"
 
-        calls = [call.id for event in events if isinstance(event, e.LlmResponse) for call in event.message.tool_calls]
+        calls = [
+            call.id for event in history if isinstance(event, events.LlmResponse) for call in event.message.tool_calls
+        ]
         assert Counter(
-            event.message.tool_call_id for event in events if isinstance(event, e.ToolResult)
+            event.message.tool_call_id for event in history if isinstance(event, events.ToolResult)
         ) == dict.fromkeys(calls, 1)
 
         for run_id in {run_id for run_id, _ in log}:
-            own = [event for run, event in log if run == run_id and not isinstance(event, e.ToolDuplicate)]
+            own = [event for run, event in log if run == run_id and not isinstance(event, events.ToolDuplicate)]
             assert [event for event in own if isinstance(event, ENDINGS)] == own[-1:], "a run ends once, and last"
         check_reports(simulation, id)
-        check_side_effects(events)
+        check_side_effects(history)
         check_approvals(simulation, id)
 
     for id, work, transcript in simulation.requests:
@@ -125,30 +124,35 @@ def check_history(simulation):
 
 def check_reports(simulation, id):
     """Each child's result reaches the transcript once, or is still queued. No run completes with input unread."""
-    events, state = [event for _, event in simulation.events[id]], simulation.states[id]
-    said = [event.message for event in events if isinstance(event, e.ToolResult | e.MessageReceived)]
+    history, state = [event for _, event in simulation.events[id]], simulation.states[id]
+    said = [event.message for event in history if isinstance(event, events.ToolResult | events.MessageReceived)]
     texts = [message.content for message in said if getattr(message, "name", "") != "status"]
-    for event in events:
-        if isinstance(event, e.SubagentEnded) and event.status == "completed":
+    for event in history:
+        if isinstance(event, events.SubagentEnded) and event.status == "completed":
             report = re.compile(rf'"run_id":{event.child_run_id},"name":"\w+","status":"completed","output"')
             queued = sum(each.run_id == event.child_run_id for each in state.reports)
             assert sum(len(report.findall(text)) for text in texts) + queued == 1, "a report is lost or doubled"
     before = State(id, state.agent_id)
-    for event in events:
-        assert not isinstance(event, e.LlmRequest) or event.message_count == len(simulation.transcript(id, event.turn))
-        assert not (isinstance(event, e.RunCompleted) and before.has_unread_input)
-        assert not (isinstance(event, e.RunStarted) and before.closed), "a child that had finished ran again"
+    for event in history:
+        assert not isinstance(event, events.LlmRequest) or event.message_count == len(
+            simulation.transcript(id, event.turn)
+        )
+        assert not (isinstance(event, events.RunCompleted) and before.has_unread_input)
+        assert not (isinstance(event, events.RunStarted) and before.closed), "a child that had finished ran again"
         before = apply(before, event)
 
 
-def check_side_effects(events):
+def check_side_effects(history):
     """A payment goes out again only if it never left, or a person said so."""
-    payments = {event.tool_call_id for event in events if isinstance(event, e.ToolCall) and event.name == "pay"}
+    payments = {event.tool_call_id for event in history if isinstance(event, events.ToolCall) and event.name == "pay"}
     latest = {}
-    for event in events:
+    for event in history:
         if (call_id := getattr(event, "tool_call_id", None)) in payments:
-            if isinstance(event, e.TaskSent) and event.attempt > 1:
-                assert isinstance(before := latest[call_id], e.CallApproved | e.AskClosed) or before.cause == "unsent"
+            if isinstance(event, events.TaskSent) and event.attempt > 1:
+                assert (
+                    isinstance(before := latest[call_id], events.CallApproved | events.AskClosed)
+                    or before.cause == "unsent"
+                )
                 assert getattr(before, "outcome", "approved") == "approved"
             latest[call_id] = event
 
@@ -157,12 +161,14 @@ def check_approvals(simulation, id):
     """Where the agent's own policy gates payments, none goes out before a person has approved it."""
     (layer,) = simulation.config.agents[simulation.states[id].agent_id].layers
     if any(rule.tool == "pay" for rule in layer.policy.rules):
-        events = [event for _, event in simulation.events[id]]
-        unapproved = {event.tool_call_id for event in events if isinstance(event, e.ToolCall) and event.name == "pay"}
-        for event in events:
-            if isinstance(event, e.CallApproved):
+        history = [event for _, event in simulation.events[id]]
+        unapproved = {
+            event.tool_call_id for event in history if isinstance(event, events.ToolCall) and event.name == "pay"
+        }
+        for event in history:
+            if isinstance(event, events.CallApproved):
                 unapproved.discard(event.tool_call_id)
-            elif isinstance(event, e.TaskSent) or (isinstance(event, e.ToolCall) and event.sent):
+            elif isinstance(event, events.TaskSent) or (isinstance(event, events.ToolCall) and event.sent):
                 assert event.tool_call_id not in unapproved
 
 
@@ -176,7 +182,7 @@ def test_state_is_the_fold_each_call_gets_one_result_and_each_run_ends_once(firs
             error.add_note(f"seed {seed}")
             raise
         seen |= {type(event) for log in simulation.events.values() for _, event in log}
-    assert first_seed or seen == set(e.TYPE_OF) - FORKS, "the simulation no longer reaches every kind of event"
+    assert first_seed or seen == set(events.TYPE_OF) - FORKS, "the simulation no longer reaches every kind of event"
 
 
 def test_a_seed_decides_the_whole_history():
