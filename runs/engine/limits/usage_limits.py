@@ -45,11 +45,6 @@ class _Limit(NamedTuple):
         return self.used + self.reserved + more <= self.limit
 
 
-def limits_of_run(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[tuple[str, Caps]]:
-    sets = limit_sets(config, agent_id, message, is_root=is_root)
-    return [(each.source, Caps(each.amounts, each.asks)) for each in sets]
-
-
 def limit_sets(config: Config, agent_id: int, message: Caps | None, *, is_root: bool) -> list[LimitSet]:
     """The limits that are set on one run: by policies and, for a root run, by its message."""
     of_policies = config.usage_limits(agent_id, is_root=is_root)
