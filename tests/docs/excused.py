@@ -4,6 +4,8 @@ EXCUSED = {
     ("README.md", "make run"): "make installs from a registry, and would run this suite again",
     ("README.md", ".venv/bin/activate"): "It needs the .venv that make installs. The quick start runs the same `init`",
     ("docs/architecture.md", "► engine ►"): "It is a drawing",
+    ("docs/engine.md", "stateDiagram"): "It is a drawing, which tests/runs/engine checks against the code",
+    ("docs/engine.md", "flowchart"): "It is a drawing",
     ("docs/contributing.md", "HANDRAIL_TEST_SCREENSHOTS"): "make would run a quarter of an hour of this suite",
     ("docs/operations/production.md", "docker run"): "It needs Docker",
     ("docs/operations/production.md", "docker compose logs"): "It needs Docker",
