@@ -66,7 +66,7 @@ def _launches(config: Config, agent_id: int, policy_stack: PolicyStack) -> dict[
     if _LAUNCH.name not in tools_before_policy(config, agent_id):
         denied = LaunchPermission("deny", "launch_agent is not among its tools")
         return {target.id: denied for target in targets}
-    rules = [rule for layer in policy_stack.own for rule in layer.policy.rules if rule.names(_LAUNCH)]
+    rules = [rule for layer in policy_stack.own for rule in layer.policy.rules if rule.covers(_LAUNCH)]
     # A page asks about every pair of agents. So if no rule can tell targets apart, the rules are evaluated only once.
     for_all = None if any(rule.when for rule in rules) else _by_rules(policy_stack, "")
     return {
