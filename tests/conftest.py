@@ -3,6 +3,7 @@
 Each test process has one real database and one node. Tests don't disturb each other, because each has its own tenants.
 """
 
+import ast
 import contextlib
 import functools
 import gc
@@ -42,8 +43,14 @@ MARKED_PATHS = {
         "tests/runs/writer/",
         "tests/tenants/",
     ),
+    "nightly": (
+        "tests/access/test_table.py::test_junk_in_any_parameter_or_field_is_no_crash",
+        "tests/serving/limits/test_floods.py",
+    ),
 }
 """Every test under these paths gets the marker. pyproject.toml says what each marker means."""
+
+_DATABASE_CODE = re.compile(r"\bPOSTGRES\b|\.vendor\b|\btogether\(")
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +131,7 @@ def server(tmp_path):
 
 def pytest_configure(config):
     paths = [path for paths in MARKED_PATHS.values() for path in paths]
-    if missing := [path for path in paths if not (config.rootpath / path).exists()]:
+    if missing := [path for path in paths if not (config.rootpath / path.partition("::")[0]).exists()]:
         raise pytest.UsageError(f"MARKED_PATHS in tests/conftest.py names {missing}, which no longer exist.")
     config.add_cleanup((stack := contextlib.ExitStack()).close)
     stack.enter_context(databases.shared_templates())
@@ -142,18 +149,22 @@ def pytest_collection_modifyitems(items):
         for marker, paths in MARKED_PATHS.items():
             if item.nodeid.startswith(paths):
                 item.add_marker(marker)
-        if item.get_closest_marker("skipif") or _depends_on_the_database(item.path):
+        if item.get_closest_marker("skipif") or item.originalname in _tests_that_depend_on_the_database(item.path):
             item.add_marker("database")
 
 
 @functools.cache
-def _depends_on_the_database(path):
-    """Whether a test file asks which database it has, or races for locks with `together`.
+def _tests_that_depend_on_the_database(path):
+    """The names of a file's tests that ask which database they have, or race for locks with `together`.
 
-    The manual's tests are left out. On PostgreSQL they run every example, and on SQLite only some of the same ones.
+    If a helper or a fixture in the file does so, all its tests count. The manual's tests never do: on PostgreSQL they
+    run every example, and on SQLite only some of the same ones.
     """
-    is_manual = path.parent.match("tests/docs")
-    return not is_manual and bool(re.search(r"\bPOSTGRES\b|\.vendor\b|import together", path.read_text()))
+    if path.parent.match("tests/docs") or not _DATABASE_CODE.search(source := path.read_text()):
+        return set()
+    code = [(getattr(node, "name", ""), ast.unparse(node)) for node in ast.parse(source).body]
+    matching = {name for name, text in code if _DATABASE_CODE.search(text)}
+    return matching if all(name.startswith("test_") for name in matching) else {name for name, _ in code}
 
 
 def pytest_collection_finish():

@@ -158,7 +158,7 @@ def test_a_node_that_was_frozen_through_a_rotation_stops_when_it_thaws(server):
 
         assert "stores no secret" in api.post("/credentials", 503, name="late", secret="sk-test")["error"]
     assert server.process.wait(60) == 1
-    assert "ERROR workers.node: Stopping. This node's lease is gone" in server.log
+    assert "ERROR handrail_server.workers.node: Stopping. This node's lease is gone" in server.log
     assert "Check HANDRAIL_VAULT_KEYS" in server.log.splitlines()[-1]
     assert "Traceback" not in server.log
 
