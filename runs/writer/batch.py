@@ -183,7 +183,7 @@ class Batch:
         self._dispatcher.after_commit(self.rows.tasks.values(), self.rows.dropped)
 
     def close(self) -> None:
-        """Breaks the reference cycle with the worlds. Leaving it to the garbage collector costs a node 5% more time."""
+        """Breaks the reference cycle with the worlds, so that the batch's memory is freed at once."""
         self._worlds.clear()
 
     def _try_to_lock(self, root_ids: set[int]) -> int:

@@ -3,9 +3,8 @@
 The key is read from the database for every request and never cached, so a revocation takes effect at once on all nodes.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any, NamedTuple
+from copy import copy
+from typing import NamedTuple
 
 from django.db import connection
 
@@ -14,7 +13,7 @@ from handrail_server.tenants.base.errors import Forbidden, NotFound, RequestErro
 from handrail_server.tenants.base.tokens import digest
 from handrail_server.tenants.keys.api_keys import OWNER_ROLE, REVOKED_MESSAGE
 from handrail_server.tenants.keys.coalescing import CoalescedReads
-from handrail_server.tenants.models import ApiKey, Role, Tenant
+from handrail_server.tenants.models import ApiKey, Role
 from handrail_server.tenants.roles import Actor, Owner
 
 TENANT_HEADER = "Handrail-Tenant"
@@ -69,35 +68,16 @@ def get_active_key(secret: str) -> ApiKey:
 
 
 def _read_key(digest: str) -> ApiKey | None:
-    """Does the same as `ApiKey.objects.select_related("tenant").filter(digest=digest).first()`, with SQL built once.
-
-    Every request runs this query. Building it each time costs about 0.5 ms, nearly as much as a whole turn of a run.
-    """
-    _, convert = _compiled_query()
-    # A transaction must read on its own connection, to see its own writes.
-    fetch = _fetch_rows if connection.in_atomic_block else _fetch_rows_coalesced
-    for row in convert(fetch(digest)):
-        count = len(ApiKey._meta.concrete_fields)
-        key = ApiKey(*row[:count])
-        key.tenant = Tenant(*row[count:]) if key.tenant_id else None
-        return key
-    return None
+    if connection.in_atomic_block:  # A transaction must read on its own connection, to see its own writes.
+        return _query_key(digest)
+    if key := copy(_query_key_coalesced(digest)):  # Other requests may have been given the same objects.
+        key.tenant = copy(key.tenant)
+    return key
 
 
-def _fetch_rows(digest: str) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(_compiled_query()[0], [digest])
-        return list(cursor.fetchall())
+def _query_key(digest: str) -> ApiKey | None:
+    return ApiKey.objects.select_related("tenant").filter(digest=digest).first()
 
 
-_fetch_rows_coalesced = CoalescedReads(_fetch_rows)
+_query_key_coalesced = CoalescedReads(_query_key)
 """Without coalescing, a burst of requests with one key could take every pooled connection to read the same row."""
-
-
-@cache
-def _compiled_query() -> tuple[str, Callable[[list[Any]], Iterator[Any]]]:
-    """The query's SQL, and a function that converts its rows to Python values."""
-    compiler = ApiKey.objects.select_related("tenant").filter(digest="").query.get_compiler(connection=connection)
-    sql = compiler.as_sql()[0]
-    converters = compiler.get_converters([column for column, *_ in compiler.select])
-    return sql, partial(compiler.apply_converters, converters=converters)
