@@ -70,9 +70,6 @@ class Rule(StrictSchema):
         """Whether the rule is about this tool, whatever the arguments of a call are."""
         return matches_tool(self.tool, tool) and not any(matches_tool(pattern, tool) for pattern in self.except_)
 
-    def names(self, tool: Tool) -> bool:
-        return self.covers(tool)
-
 
 class UsageLimits(StrictSchema):
     """Limits on the usage of a run together with all runs below it."""

@@ -64,7 +64,7 @@ class Node:
             leases.strand_hosted()  # SQLite has one node, so any stored hosted worker died with the previous node.
         self.dispatcher.writer.start()
         for thread in self._threads:
-            self._unsubscribes.append(pubsub.subscribe(None, thread.on_message))
+            self._unsubscribes.append(pubsub.subscribe(thread.on_message))
             thread.start()
         config = WorkerConfig(
             url=url,

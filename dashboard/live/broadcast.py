@@ -99,7 +99,7 @@ class Broadcaster:
 
     async def run(self) -> None:
         """Broadcasts until it is cancelled."""
-        unsubscribe = pubsub.subscribe(None, self._on_local_message)
+        unsubscribe = pubsub.subscribe(self._on_local_message)
         try:
             async with subscribed([_NODES], self._on_node_message):
                 batchers = (self._texts, self._trees, self._tenants, self._nodes)

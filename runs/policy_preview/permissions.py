@@ -15,7 +15,7 @@ _LAUNCH = Tool("launch_agent")
 
 
 class LaunchPermission(NamedTuple):
-    prospect: PartialVerdict
+    verdict: PartialVerdict
     cause: str = ""
     """What restricts the launch. Empty if it is allowed."""
 
@@ -35,7 +35,7 @@ class Permissions:
         if tool.name not in self.tool_names:
             return None
         if tool.name == _LAUNCH.name and not self.policy_stack.delegation_denial():
-            verdicts = {launch.prospect for launch in self.launches.values()}
+            verdicts = {launch.verdict for launch in self.launches.values()}
             return verdicts.pop() if len(verdicts) == 1 else "depends"
         if (builtin := BUILTINS.get(tool.name)) and builtin.is_forbidden(hypothetical_run(self.config, self.agent_id)):
             return "deny"

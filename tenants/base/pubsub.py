@@ -5,7 +5,6 @@ dashboard/live/broadcast.py passes the messages on to browsers, clients and othe
 """
 
 import logging
-import threading
 from collections.abc import Callable
 from typing import Literal
 
@@ -46,31 +45,18 @@ class TextDelta(Struct, frozen=True, tag=True):
 Message = Changed | TextDelta
 Subscriber = Callable[[Message], None]
 
-_lock = threading.Lock()
-_listeners: dict[int | None, tuple[Subscriber, ...]] = {}
+_subscribers: list[Subscriber] = []
 
 
-def subscribe(tenant_id: int | None, listener: Subscriber) -> Callable[[], None]:
-    """Hear one tenant's hints, or everyone's. Listeners run on the sender's thread and must not block.
-
-    Returns the function that stops listening.
-    """
-
-    def stop() -> None:
-        with _lock:
-            if rest := tuple(other for other in _listeners.pop(tenant_id, ()) if other is not listener):
-                _listeners[tenant_id] = rest
-
-    with _lock:
-        _listeners[tenant_id] = (*_listeners.get(tenant_id, ()), listener)
-    return stop
+def subscribe(subscriber: Subscriber) -> Callable[[], None]:
+    """Returns the function that unsubscribes. A subscriber runs on the publisher's thread, so it must not block."""
+    _subscribers.append(subscriber)
+    return lambda: _subscribers.remove(subscriber)
 
 
 def publish(message: Message, *, skip: Subscriber | None = None) -> None:
     """Calls the subscribers on this thread, except for `skip`. A subscriber's failure is logged, not raised."""
-    with _lock:
-        subscribers = (*_listeners.get(message.tenant_id, ()), *_listeners.get(None, ()))
-    for subscriber in subscribers:
+    for subscriber in _subscribers.copy():
         try:
             if subscriber != skip:
                 subscriber(message)

@@ -1,4 +1,5 @@
 """The pages of notifications, schedules and hooks."""
+
 import re
 
 import pytest

@@ -68,7 +68,11 @@ def test_a_model_worker_sees_whole_histories_and_streams_its_text(api, admin):
             await asyncio.to_thread(until, lambda count=count: len(heard) == count)
         return ModelReply("Hello there")
 
-    stop = pubsub.subscribe(admin.tenant.id, lambda hint: isinstance(hint, pubsub.TextDelta) and heard.append(hint))
+    def hear(message):
+        if isinstance(message, pubsub.TextDelta) and message.tenant_id == admin.tenant.id:
+            heard.append(message)
+
+    stop = pubsub.subscribe(hear)
     with serving(api.url, api.key, serve_model=serve_model):
         run_id = api.reaches(api.send(api.agent()), "completed")["id"]
     stop()

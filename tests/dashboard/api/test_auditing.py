@@ -34,7 +34,7 @@ def fill(path, ids):
 )
 def test_every_change_is_audited_and_announced(admin, api, ids, stored, method, path, body, action):
     version, heard = stored()[0], []
-    stop = pubsub.subscribe(admin.tenant.id, heard.append)
+    stop = pubsub.subscribe(lambda message: message.tenant_id == admin.tenant.id and heard.append(message))
 
     api(method, fill(path, ids), body)
     stop()

@@ -15,7 +15,7 @@ def send_to_group(group, message):
 
 def test_a_topic_that_only_a_newer_node_knows_costs_no_other_change(node, admin):
     heard, tenant_id = [], admin.tenant.id
-    unsubscribe = pubsub.subscribe(tenant_id, heard.append)
+    unsubscribe = pubsub.subscribe(lambda message: message.tenant_id == tenant_id and heard.append(message))
     changes = [{"type": "Changed", "tenant_id": tenant_id, "topics": [topic]} for topic in ("weather", "tasks")]
     send_to_group("nodes", {"type": "work.changed", "origin": "another node", "changes": changes})
     until(lambda: heard)

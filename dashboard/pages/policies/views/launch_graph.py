@@ -100,7 +100,7 @@ def _edges(config: Config, focus: int | None) -> dict[Edge, str]:
     """
     edges: dict[Edge, str] = {}
     for agent in config.agents_by_name.values():
-        verdicts = {id: launch.prospect for id, launch in permissions_of(config, agent.id).launches.items()}
+        verdicts = {id: launch.verdict for id, launch in permissions_of(config, agent.id).launches.items()}
         if focus not in (None, agent.id):
             verdicts = {id: kind for id, kind in verdicts.items() if id == focus}
         elif len(set(verdicts.values())) == 1:
