@@ -43,17 +43,17 @@ def read_worker_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, A
     """
     try:
         settings.LIMITS.require_few_items("frame", text or "")
-    except TooLarge as too_large:
+    except TooLarge as cause:
         with contextlib.suppress(ValueError, RecursionError):
             join_ref, ref, topic, event, about = _read_envelope(text or "")
             error = {
                 "status": "error",
-                "error": f"It ran, but its result is unusable. {too_large}",
+                "error": f"It ran, but its result is unusable. {cause}",
                 "may_have_run": True,
             }
             if event == "tool_result":
                 return join_ref, ref, topic, event, {"task_id": about.task_id, **error, "error_type": "refused"}
-        raise ValueError(too_large.message) from None
+        raise ValueError(cause.message) from None
     return read_frame(text)
 
 
