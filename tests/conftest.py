@@ -43,10 +43,7 @@ MARKED_PATHS = {
         "tests/runs/writer/",
         "tests/tenants/",
     ),
-    "nightly": (
-        "tests/access/test_table.py::test_junk_in_any_parameter_or_field_is_no_crash",
-        "tests/serving/limits/test_floods.py",
-    ),
+    "nightly": ("tests/access/test_table.py::test_junk_in_any_parameter_or_field_is_no_crash",),
 }
 """Every test under these paths gets the marker. pyproject.toml says what each marker means."""
 

@@ -20,7 +20,7 @@ from daphne.ws_protocol import WebSocketProtocol
 from django.conf import settings
 
 from handrail.wire import MIB, to_json
-from handrail_server.dashboard.server.asgi_types import BODY_BYTES, Application, Message, Receive, Scope, Send
+from handrail_server.dashboard.server.asgi import BODY_BYTES, Application, Message, Receive, Scope, Send, starts_stream
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ async def _serve_request(application: Application, scope: Scope, receive: Receiv
         await send_body(message)
         if not has_begun:
             has_begun = True
-            if not any(name.lower() == b"content-length" for name, _ in message["headers"]):
+            if starts_stream(message):
                 send_body = _paced(send, transport)
 
     try:

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from handrail.wire import MIB
 from handrail_server.dashboard.api.conventions import errors as api_errors
 from handrail_server.dashboard.pages.base import error_pages
-from handrail_server.dashboard.server.asgi_types import (
+from handrail_server.dashboard.server.asgi import (
     BODY_BYTES,
     Application,
     Message,
@@ -20,6 +20,7 @@ from handrail_server.dashboard.server.asgi_types import (
     Scope,
     Send,
     send_response,
+    starts_stream,
 )
 from handrail_server.dashboard.server.middleware import is_for_programs
 from handrail_server.dashboard.server.request_threads import RequestThreads, ThreadLease
@@ -64,23 +65,30 @@ class FairShareMiddleware:
         return self._reads if is_read else self._writes
 
     async def _run_django(self, lease: ThreadLease, scope: Scope, receive: Receive, send: Send) -> None:
-        answered = asyncio.Event()
+        has_begun, streaming = False, asyncio.Event()
 
         async def send_and_release(message: Message) -> None:
-            lease.release()  # The view is done. A stream or a slow reader must not keep its thread.
-            answered.set()
+            nonlocal has_begun
+            if not has_begun and starts_stream(message):
+                lease.release()  # The view is done, and a stream can last for days.
+                streaming.set()
+            has_begun = True
             await send(message)
 
-        async def receive_until_answered() -> Message:
-            # Django drops a request whose client has hung up. A hook's sender may do that without waiting for a reply.
+        async def receive_for_django() -> Message:
+            """Tells Django that the client has gone only if that should end a stream.
+
+            Django would drop the request, though a hook's sender may hang up without waiting for the reply. It would
+            also leave the request's body in a reference cycle, which only the garbage collector frees.
+            """
             if (message := await receive())["type"] == "http.disconnect":
-                await answered.wait()
+                await streaming.wait()
             return message
 
         try:
-            await self._django(scope, receive_until_answered, send_and_release)
+            await self._django(scope, receive_for_django, send_and_release)
         except Exception as error:
-            if answered.is_set():
+            if has_begun:
                 raise ConnectionAbortedError("The response failed after it had begun.") from error
             if isinstance(error, LookupError | ValueError):  # Django turns all later errors into responses itself.
                 raise RequestError("The Content-Type header is malformed.") from error

@@ -7,7 +7,7 @@ from django.db import Error, connection
 from django.http import HttpResponse
 
 from handrail.wire import to_json
-from handrail_server.dashboard.server.asgi_types import Receive, Scope, Send, send_response
+from handrail_server.dashboard.server.asgi import Receive, Scope, Send, send_response
 from handrail_server.runs.background import run_in_thread
 from handrail_server.workers.node import Node
 

@@ -41,7 +41,7 @@ class ThreadLease(Executor):
     def release(self) -> None:
         """Gives back the thread and its database connection, once the thread has finished what it is doing.
 
-        Django still closes the response afterwards. That is quick, and runs on a thread that all requests share.
+        Django closes a stream's response later. That is quick, and runs on a thread that all streams share.
         """
         if self._thread is not _closing_thread:
             thread, self._thread = self._thread, _closing_thread

@@ -1,4 +1,4 @@
-"""The types of an ASGI application, and sending a response without Django's handler."""
+"""The types of ASGI, and two helpers for its messages."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -20,3 +20,8 @@ async def send_response(send: Send, response: HttpResponse) -> None:
     headers = [(name.encode(), value.encode("latin-1")) for name, value in response.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": response.content})
+
+
+def starts_stream(start: Message) -> bool:
+    """Whether an `http.response.start` message begins a response of unknown length."""
+    return not any(name.lower() == b"content-length" for name, _ in start["headers"])
