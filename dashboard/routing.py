@@ -10,7 +10,6 @@ from channels.security.websocket import WebsocketDenier
 from channels.sessions import SessionMiddlewareStack
 from django.conf import settings
 from django.contrib.staticfiles import finders
-from django.core.handlers.asgi import ASGIHandler
 from django.urls import path, re_path
 from servestatic import ServeStaticASGI
 
@@ -18,13 +17,13 @@ from handrail_server.dashboard.consumers.client import ClientConsumer
 from handrail_server.dashboard.consumers.origin import SameOriginValidator
 from handrail_server.dashboard.consumers.page import PageConsumer
 from handrail_server.dashboard.server import health
-from handrail_server.dashboard.server.fair_share import FairShareMiddleware
+from handrail_server.dashboard.server.fair_share import FairShareApplication
 from handrail_server.workers.gateway.socket import WorkerConsumer
 from handrail_server.workers.node import Node
 
 
 def application(node: Node) -> ProtocolTypeRouter:
-    django = _with_static_files(FairShareMiddleware(ASGIHandler()))
+    django = _with_static_files(FairShareApplication())
     requests: list[Any] = [
         path("healthz", health.healthz),
         path("readyz", health.Readyz(node)),
@@ -39,7 +38,7 @@ def application(node: Node) -> ProtocolTypeRouter:
     return ProtocolTypeRouter({"http": URLRouter(requests), "websocket": URLRouter(sockets)})
 
 
-def _with_static_files(django: FairShareMiddleware) -> Any:
+def _with_static_files(django: FairShareApplication) -> Any:
     static = ServeStaticASGI(django, max_age=0, allow_all_origins=False)
     for finder in finders.get_finders():
         for storage in getattr(finder, "storages", {}).values():

@@ -56,8 +56,8 @@ INSTALLED_APPS = [
     "handrail_server.dashboard",
 ]
 
+# Only pages go through these. See dashboard/server/handlers.py.
 MIDDLEWARE = [
-    "handrail_server.dashboard.server.middleware.skip_for_programs",
     "handrail_server.dashboard.server.proxies.forwarded",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -69,7 +69,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "axes.middleware.AxesMiddleware",
-    "handrail_server.dashboard.server.middleware.stay_synchronous",
+    "handrail_server.dashboard.server.handlers.stay_synchronous",
 ]
 
 CHANNEL_LAYERS: dict[str, Any] = {

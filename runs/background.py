@@ -64,7 +64,8 @@ class BackgroundThread:
         """Receives every pub/sub message of the node. It is called on the publisher's thread."""
 
     def wake(self) -> None:
-        self._woken.set()
+        if not self._woken.is_set():
+            self._woken.set()
 
     def stop(self, seconds: float = 5) -> None:
         self._stopped.set()

@@ -1,9 +1,7 @@
-"""ASGI middleware that runs each request on a thread from its caller's fair share. See `request_threads.py`."""
+"""The ASGI application for requests. Each one runs on a thread from its caller's fair share."""
 
-import asyncio
 from collections.abc import Callable
 
-from asgiref.sync import sync_to_async
 from django.db import Error
 from django.db.models import Value
 from django.db.models.functions import Coalesce
@@ -14,16 +12,14 @@ from handrail_server.dashboard.api.conventions import errors as api_errors
 from handrail_server.dashboard.pages.base import error_pages
 from handrail_server.dashboard.server.asgi import (
     BODY_BYTES,
-    Application,
     Message,
     Receive,
     Scope,
     Send,
     send_response,
-    starts_stream,
 )
-from handrail_server.dashboard.server.middleware import is_for_programs
-from handrail_server.dashboard.server.request_threads import RequestThreads, ThreadLease
+from handrail_server.dashboard.server.handlers import PageHandler, RestHandler
+from handrail_server.dashboard.server.request_threads import RequestThreads
 from handrail_server.integrations.triggers.hooks import TOKEN_PREFIX
 from handrail_server.integrations.triggers.models import Hook
 from handrail_server.tenants.base.errors import RequestError
@@ -40,9 +36,9 @@ _INSTALLATION = "/installation"
 _LOOKUPS = "/lookups"
 
 
-class FairShareMiddleware:
-    def __init__(self, django: Application) -> None:
-        self._django = django
+class FairShareApplication:
+    def __init__(self) -> None:
+        self._pages, self._rest = PageHandler(), RestHandler()
         # Reads have their own threads, so they are still answered while writes wait for the database.
         self._reads = RequestThreads("read", 48, patience_seconds=10)
         self._writes = RequestThreads("write", 96, patience_seconds=5)
@@ -51,10 +47,20 @@ class FairShareMiddleware:
         self._callers = _Callers(self._reads)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._rest if _is_for_programs(scope["path"]) else self._pages
+        has_begun = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
         try:
             async with self._threads_for(scope).lease(await self._callers.identify(scope)) as lease:
-                await self._run_django(lease, scope, receive, send)
+                await handler(lease, scope, receive, send_and_note)
         except (RequestError, Error) as error:
+            if has_begun:
+                raise
             await send_response(send, _error_response(scope, error))
 
     def _threads_for(self, scope: Scope) -> RequestThreads:
@@ -64,42 +70,16 @@ class FairShareMiddleware:
         is_read = scope["method"] in ("GET", "HEAD") and not scope["path"].startswith("/oidc/")
         return self._reads if is_read else self._writes
 
-    async def _run_django(self, lease: ThreadLease, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun, streaming = False, asyncio.Event()
 
-        async def send_and_release(message: Message) -> None:
-            nonlocal has_begun
-            if not has_begun and starts_stream(message):
-                lease.release()  # The view is done, and a stream can last for days.
-                streaming.set()
-            has_begun = True
-            await send(message)
-
-        async def receive_for_django() -> Message:
-            """Tells Django that the client has gone only if that should end a stream.
-
-            Django would drop the request, though a hook's sender may hang up without waiting for the reply. It would
-            also leave the request's body in a reference cycle, which only the garbage collector frees.
-            """
-            if (message := await receive())["type"] == "http.disconnect":
-                await streaming.wait()
-            return message
-
-        try:
-            await self._django(scope, receive_for_django, send_and_release)
-        except Exception as error:
-            if has_begun:
-                raise ConnectionAbortedError("The response failed after it had begun.") from error
-            if isinstance(error, LookupError | ValueError):  # Django turns all later errors into responses itself.
-                raise RequestError("The Content-Type header is malformed.") from error
-            raise
+def _is_for_programs(path: str) -> bool:
+    return path.startswith("/api/") or path == "/metrics"
 
 
 def _error_response(scope: Scope, error: RequestError | Error) -> HttpResponse:
     """Answers a request that never reached its view. This runs on the event loop, and must not use the database."""
     request = HttpRequest()
     request.method, request.path = scope["method"], scope["path"]
-    if isinstance(error, RequestError) and not is_for_programs(request.path):
+    if isinstance(error, RequestError) and not _is_for_programs(request.path):
         return error_pages.error_page(request, error)
     return api_errors.handle_exception(request, error)
 
@@ -135,8 +115,8 @@ class _Callers:
         if not secret:
             return _ANONYMOUS
         if (tenant := self._tenants.get(hashed := digest(secret))) is None:
-            async with self._threads.lease(_LOOKUPS):
-                tenant = await sync_to_async(find)(hashed)
+            async with self._threads.lease(_LOOKUPS) as lease:
+                tenant = await lease.run_and_release(lambda: find(hashed))
             if tenant is None:
                 return _ANONYMOUS
             if len(self._tenants) >= _MAX_CACHED_CALLERS:

@@ -8,6 +8,7 @@ event loop, where they need no thread. They are refused if their tenant's queue 
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
@@ -15,7 +16,6 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from asgiref.sync import ThreadSensitiveContext
 from django.db import close_old_connections
 
 from handrail_server.dashboard.server.postgresql import connection_quota
@@ -30,7 +30,7 @@ _closing_thread = ThreadPoolExecutor(1, "close-response")
 
 
 class ThreadLease(Executor):
-    """One request's thread. Django runs all of the request's synchronous code on it."""
+    """One request's thread. All of the request's synchronous code runs on it."""
 
     def __init__(self, thread: Executor, on_free: Callable[[], None]) -> None:
         self._thread, self._on_free = thread, on_free
@@ -38,15 +38,30 @@ class ThreadLease(Executor):
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return self._thread.submit(function, *args, **kwargs)
 
+    async def run_and_release(self, work: Callable[[], T]) -> T:
+        """Runs `work` on the thread, and then gives back the thread and its database connection."""
+        # If the request is cancelled, the thread is still busy until `work` ends.
+        return await asyncio.shield(self._run_last(work))
+
     def release(self) -> None:
         """Gives back the thread and its database connection, once the thread has finished what it is doing.
 
-        Django closes a stream's response later. That is quick, and runs on a thread that all streams share.
+        Django closes a download's response later. That is quick, and runs on a thread that all downloads share.
         """
         if self._thread is not _closing_thread:
-            thread, self._thread = self._thread, _closing_thread
-            finished = asyncio.wrap_future(thread.submit(close_old_connections))
-            finished.add_done_callback(lambda _: self._on_free())
+            self._run_last(lambda: None)
+
+    def _run_last(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        def run_and_close() -> T:
+            try:
+                return work()
+            finally:
+                close_old_connections()
+
+        thread, self._thread = self._thread, _closing_thread
+        finished = asyncio.wrap_future(thread.submit(contextvars.copy_context().run, run_and_close))
+        finished.add_done_callback(lambda _: self._on_free())
+        return finished
 
 
 @dataclass
@@ -106,7 +121,7 @@ class RequestThreads:
 
     @contextlib.asynccontextmanager
     async def lease(self, caller: Hashable) -> AsyncIterator[ThreadLease]:
-        """Waits for a thread, on which `sync_to_async` then runs inside the block.
+        """Waits for a thread, and holds it at most until the block ends.
 
         Raises `TooManyRequests` or `Unavailable`, without entering the block, if no thread comes free.
         """
@@ -120,8 +135,7 @@ class RequestThreads:
         lease = ThreadLease(thread, lambda: self._give_back(thread, caller, share))
         token = connection_quota.set(share.connections)
         try:
-            async with ThreadSensitiveContext(executor=lease):
-                yield lease
+            yield lease
         finally:
             connection_quota.reset(token)
             lease.release()

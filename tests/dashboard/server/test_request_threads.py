@@ -4,15 +4,14 @@ from collections import Counter
 from itertools import chain
 
 import pytest
-from asgiref.sync import sync_to_async
 
 from handrail_server.dashboard.server.request_threads import RequestThreads
 from handrail_server.tenants.base.errors import TooManyRequests, Unavailable
 
 
 async def run(threads, caller, work):
-    async with threads.lease(caller):
-        return await sync_to_async(work)()
+    async with threads.lease(caller) as lease:
+        return await lease.run_and_release(work)
 
 
 def test_each_caller_gets_half_of_the_threads_that_are_left_and_the_rest_are_refused_unbegun():
