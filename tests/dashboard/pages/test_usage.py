@@ -17,6 +17,8 @@ from handrail_server.runs.queries import usage as usage_queries
 from handrail_server.tenants.vault import vault_models
 from tests.dashboard.pages.people import Person, invalid_fields
 
+pytestmark = pytest.mark.database
+
 MARCH = "usage?month=2026-03"
 
 

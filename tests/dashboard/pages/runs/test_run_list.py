@@ -4,12 +4,16 @@ import re
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
+import pytest
+
 from handrail_server.dashboard.pages.base.tenant_view import open_page
 from handrail_server.dashboard.pages.runs.presenters import state_tabs
 from handrail_server.dashboard.pages.runs.views import run_list
 from handrail_server.runs.models import Run
 from tests.dashboard.pages.people import Person, invalid_fields, page_text
 from tests.support.worker import call
+
+pytestmark = pytest.mark.database
 
 
 def listed(person, query=""):
