@@ -1,1 +1,1 @@
-"""The outside of Handrail: settings, the server, the command, pages and REST."""
+"""Handrail's Django project: settings, the web server, the `handrail` command, the pages and the REST API."""

@@ -30,8 +30,8 @@ def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
 def unknown_tool_warning(pattern: str, tools: Sequence[Tool]) -> str:
     by_lowercase = {tool.name.lower(): tool.name for tool in tools}
     close = difflib.get_close_matches(pattern.lower(), by_lowercase, n=1)
-    hint = f"Did you mean '{by_lowercase[close[0]]}'?" if close else "Start its worker, or check the name."
-    return f"No known tool matches `{pattern}`. {hint}"
+    advice = f"Did you mean '{by_lowercase[close[0]]}'?" if close else "Start its worker, or check the name."
+    return f"No known tool matches `{pattern}`. {advice}"
 
 
 def _lint_condition(condition: Condition, schemas: list[Any], effect: str) -> str | None:
@@ -39,8 +39,8 @@ def _lint_condition(condition: Condition, schemas: list[Any], effect: str) -> st
     for key in condition.arg.split("."):
         inner = [schema for outer in schemas if (schema := _schema_of_key(outer, key)) is not None]
         if not inner:
-            hint = suggest(key, {name for schema in schemas for name in schema["properties"]})
-            return f"No tool of this rule has the argument `{condition.arg}`, so the condition {effect}. {hint}"
+            advice = suggest(key, {name for schema in schemas for name in schema["properties"]})
+            return f"No tool of this rule has the argument `{condition.arg}`, so the condition {effect}. {advice}"
         schemas = inner
     declared = {_TYPE_IN_WORDS.get(str(schema.get("type"))) if isinstance(schema, dict) else None for schema in schemas}
     values = condition.value if condition.op == "in" else [condition.value]

@@ -1,4 +1,4 @@
-"""Django signals for the packages that `runs` may not import."""
+"""Django signals that `runs` sends to higher packages, which it may not import."""
 
 from django.dispatch import Signal
 

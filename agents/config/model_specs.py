@@ -42,7 +42,7 @@ class ModelConfig:
     max_concurrency: int | None = None
     endpoint_limits: ModelLimits = field(default_factory=ModelLimits)
     ask_limits_at: int | None = None
-    """The time from which calls wait until the endpoint has been asked for its limits. None if there is no need."""
+    """From this time, the next call first asks the endpoint for its token limits. None if there is no need to ask."""
     api: str | None = None
 
 

@@ -37,7 +37,7 @@ _POSTGRES_SEARCH = f"""
 def recall(tenant_id: int, agent_id: int, query: str, k: int) -> list[dict[str, object]]:
     """The `k` best matches, as the model reads them.
 
-    The cost grows with the memories, so never call this on the writer.
+    The search gets slower with the number of memories, so never call this on the writer's thread.
     """
     return [
         {

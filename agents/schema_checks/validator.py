@@ -65,7 +65,7 @@ def _shortened(message: str) -> str:
 
 
 def _is_quick_to_explain(root: dict[str, Any], value: Any) -> bool:
-    """Estimates whether the library can list the value's errors quickly. In doubt, the answer is no.
+    """Estimates whether the library can list the value's errors quickly. Returns False if that is uncertain.
 
     The library decides validity quickly. But to list the errors, it follows every branch of the schema. With a
     recursive `anyOf`, that work doubles at each level of the value, and would use up the time limit although the result

@@ -87,7 +87,8 @@ def telemetry() -> TelemetrySettings:
 def logging_config() -> dict[str, Any]:
     style = _one_of("HANDRAIL_LOG_FORMAT", "text", *_LOG_FORMATTERS)
     level = _one_of("HANDRAIL_LOG_LEVEL", "info" if style == "json" else "warning", "info", "warning", "error").upper()
-    library_level = "WARNING" if level == "INFO" else level  # At INFO, library_level log URLs and headers.
+    # At INFO, libraries log URLs and headers, which can hold secrets.
+    library_level = "WARNING" if level == "INFO" else level
     return {
         "version": 1,
         "disable_existing_loggers": False,

@@ -24,7 +24,7 @@ from handrail_server.tenants.models import Invitation, PasswordReset, SignInLink
 from handrail_server.tenants.roles import Owner
 
 _MISSING_HOLDER = "restored"
-"""The id of a holder that has no row. Its tasks are treated as lost with their node, and not with their worker."""
+"""A `holder_id` that matches no worker's lease. Such tasks count as lost with their node, not with their worker."""
 _APPROVAL_WARNING = ". This ask was restored from a backup, so the call may have been approved and made since"
 _SKIPPED_IDS = dict.fromkeys((model._meta.db_table for model in (Ask, Conversation, Run)), 1_000_000)
 """How many ids to skip in these tables.

@@ -116,7 +116,7 @@ def _subscribed_webhooks(observed: ObservedEvent, name: str) -> list[Webhook]:
     ancestors = observed.state.run.origin.ancestors
     if ancestors and name.startswith("run."):  # The end of a sub-agent's run is reported only to its parent.
         return []
-    agents = {observed.state.agent_id, *ancestors[:1]}  # This agent and the root's.
+    agents = {observed.state.agent_id, *ancestors[:1]}  # The run's own agent, and the agent of its root run.
     webhooks = (webhook for webhook in _enabled_webhooks(observed.config) if name in webhook.events)
     return [webhook for webhook in webhooks if not webhook.agent_ids or not agents.isdisjoint(webhook.agent_ids)]
 

@@ -24,7 +24,8 @@ def prune_prompts(owner: Owner, tenant_id: int | None, *, dry_run: bool) -> int:
     with transaction.atomic():
         if bulk.on_postgres():
             allow_a_long_transaction()
-            bulk.query("LOCK TABLE runs_prompt IN EXCLUSIVE MODE")  # A node that starts now must wait to store one.
+            # With this lock, a node that starts now can't store a prompt until the deletion has committed.
+            bulk.query("LOCK TABLE runs_prompt IN EXCLUSIVE MODE")
         require_no_node()
         prompts = Prompt.objects.all() if tenant_id is None else Prompt.objects.filter(tenant_id=tenant_id)
         unreferenced = set(prompts.values_list("digest", flat=True))

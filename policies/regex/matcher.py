@@ -39,7 +39,10 @@ class Regex:
         self._compiled()
 
     def may_match(self, text: str) -> bool:
-        """False if the text lacks a literal that every match contains. Most texts do, so nothing need be compiled."""
+        """False if the text lacks a literal that every match contains.
+
+        Most texts lack it, and for those the pattern is never compiled.
+        """
         return text.find(self._literal, 0, self.reach) >= 0
 
     def search(self, text: str) -> bool:

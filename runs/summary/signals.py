@@ -55,7 +55,7 @@ def _about_tools(run: Run, tally: Tally) -> Iterator[Signal]:
         others = _and_others(len(failing), "tool")
         detail = f"{name} failed in {counts.failures:,} of {counted(counts.calls, 'call')}.{others}"
         yield Signal(kind="tool_failing", severity="warning", detail=detail, seq=counts.first_failure)
-    # Forks are excepted, because they may have used their tools in the steps that they inherited.
+    # A fork gets no signal for unused tools, because it may have used them in the steps that it inherited.
     if run.state in ("completed", "idle") and tally.tools.keys() <= {"finish"} and not run.forked_from_step:
         offered = stored_prompt(run.tenant_id, tally.prompt).tools_by_name if tally.prompt else {}
         if own := [name for name in offered if name not in BUILTINS and name not in WEB_TOOLS]:

@@ -1,5 +1,7 @@
 """Leases on tasks. A worker process has one lease for all of its tasks: its row of `Holder`.
 
+A *holder* is therefore a worker process, as the database knows it.
+
 Leases use the database's clock, so the clocks of nodes need not agree.
 """
 

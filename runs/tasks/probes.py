@@ -165,6 +165,9 @@ class RecordProbe(Command):
 
 
 def delete_abandoned() -> None:
-    """Deletes old tasks that belong to no run, such as a probe whose node died while it waited. Deliveries stay."""
+    """Deletes old tasks that belong to no run, such as a probe whose node died while it waited.
+
+    Tasks that send notifications are kept.
+    """
     old = Task.objects.filter(run_id=None, inserted_at__lt=timezone.now() - timedelta(minutes=10))
     old.exclude(kind="delivery").delete()

@@ -120,7 +120,7 @@ class Dispatcher(Protocol):
     """What the writer needs from the dispatcher. `workers.gateway.dispatcher` implements it."""
 
     def reserve(self, task: QueuedTask, config: Config) -> str | None:
-        """Reserves a slot on a worker, and returns the id of its holder. None if the task must queue."""
+        """Reserves a slot on a worker, and returns that worker's `Holder` id. None if the task must queue."""
 
     def after_commit(self, tasks: Collection[QueuedTask], dropped: Mapping[str, float | None]) -> None:
         """Sends the tasks that have slots, looks for workers for the others, and stops the dropped tasks."""

@@ -80,7 +80,7 @@ class Batch:
         The next decision delays the conversation's deadlines by that time.
         """
         self._worlds: dict[int, BatchWorld] = {}
-        """By tenant."""
+        """The engine's `World` for each tenant in the batch, by the tenant's id."""
         self._began = time.monotonic()
         self._message_bytes = 0
         self._current_root_id = 0

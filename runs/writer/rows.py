@@ -153,7 +153,7 @@ class Rows:
     def flush_tasks(self, reserve: Callable[[QueuedTask], str | None]) -> None:
         """Writes all that is left, at the end of the batch.
 
-        `reserve` returns the id of the holder that gets a task at once, or None if the task must queue.
+        `reserve` returns the `Holder` id of the worker that gets a task at once, or None if the task must queue.
         """
         urgent_first = sorted(self.tasks.values(), key=attrgetter("priority"), reverse=True)
         tasks = [task.to_row(reserve(task), self.at) for task in urgent_first]

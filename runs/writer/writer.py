@@ -30,12 +30,12 @@ _MAX_BYTES = 8 * 1024 * 1024
 _BUSY_JOBS = 8
 """A batch of this many jobs makes `is_busy` true for a moment."""
 _PATIENCE_SECONDS = 20
-"""How long `commit` waits."""
+"""How long `commit` waits for the writer to store a command."""
 _STALLED_SECONDS = 3
 _TRIES = 3
 """How often a command is tried when the command itself may not be the cause of the failure."""
 _TRIES_IF_NONE_IS_STORED = 30
-"""The same limit while no other command is committed either, which suggests an overloaded database."""
+"""Replaces `_TRIES` while no other command is committed either, which suggests an overloaded database."""
 _SESSION = {**bulk.PREPARED_SETTINGS, "lock_timeout": "50ms"}
 """The lock timeout is short, because the whole node waits while the writer does, perhaps for a frozen node."""
 
@@ -178,7 +178,7 @@ class Writer(BackgroundThread):
         try:
             run_id = job.command.run(batch)
         except RequestError:
-            # Another node may have stored this same request since the batch began, and so have caused the refusal.
+            # Another node may have stored this same request since the batch began, and so have caused this error.
             if job.may_be_stored and (receipt := _read_receipts([key.id]).get(key.id)):
                 return _first_reply(key, receipt)
             raise

@@ -17,7 +17,10 @@ from handrail_server.tenants.models import Tenant
 logger = logging.getLogger(__name__)
 
 EVERY_TENANT = 0
-"""The `tenant_id` of a message that concerns all tenants."""
+"""The `tenant_id` of a message that concerns all tenants.
+
+Only the nodes' background threads act on such a message. Open pages and streams find the change when they next poll.
+"""
 
 Topic = Literal["runs", "asks", "tasks", "timers", "deliveries", "config"]
 

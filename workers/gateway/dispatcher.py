@@ -196,7 +196,8 @@ class Dispatcher(BackgroundThread):
         config = cached_config(route.tenant_id)
         if not route.is_forgotten(config) and not self.registry.has_workers_for(route, config):
             with self._lock:
-                del self._queued[route]  # A join or a change of configuration causes a poll, which adds it again.
+                # The next poll queues the route again. A join or a change of configuration causes such a poll.
+                del self._queued[route]
             return False
         if not self._room_for(route, config):  # Usually there is no room, and this check needs no query.
             return False
@@ -227,7 +228,8 @@ class Dispatcher(BackgroundThread):
     def _ask_for_limits(self, route: Route, config: Config) -> bool:
         request_route = endpoint_limits.queue_request(route.name, config)
         with self._lock:
-            del self._queued[route]  # The answer changes the configuration, which causes a poll that adds it again.
+            # The endpoint's answer changes the configuration. That causes a poll, which queues the route again.
+            del self._queued[route]
             self._note_waiting(request_route)
         return True
 

@@ -19,7 +19,7 @@ from handrail_server.workers.gateway.dispatcher import Dispatcher
 from handrail_server.workers.gateway.registry import ConnectedWorker
 
 Acknowledge = Callable[[str | None], None]
-"""Replies to the worker. The argument is the reason for a refusal, or None for success."""
+"""Replies to the worker. The argument says why the result was rejected, or is None if it was accepted."""
 
 _MAX_EXTRA_RESULTS = 256
 _TIMED_OUT = "It may have taken effect, and may still be running."

@@ -157,7 +157,8 @@ class WorkerConsumer(SocketConsumer):
                 lambda: registration.register(self._key, join, self._queue.push), _threads
             )
         except registration.Suspended:
-            # A worker gives up after a refusal, but reconnects after a close. So it returns when the tenant is resumed.
+            # A worker stops for good after an error reply to its join, but reconnects after a close. So the socket is
+            # closed, and the worker returns when the tenant is resumed.
             self._queue.push(frame("suspended", {"reason": "its tenant is suspended"}))
             self._queue.push(None)
             return

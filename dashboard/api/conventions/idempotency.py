@@ -1,7 +1,7 @@
 """The `Idempotency-Key` header, which makes a POST safe to repeat.
 
 Most routes use the `idempotent` decorator. A route whose work can't run in one transaction here passes
-`idempotency_key_of(request)` to its action, and the action stores the receipt.
+`idempotency_key_of(request)` to its action, and the action stores the reply for any repeat.
 """
 
 import functools

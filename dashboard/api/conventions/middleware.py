@@ -1,4 +1,4 @@
-"""The little middleware work that the API needs, as a view decorator.
+"""A view decorator that does for the API what middleware does for pages.
 
 The server does not run `settings.MIDDLEWARE` for the API. The API uses no cookies, so it needs neither sessions nor
 CSRF protection.

@@ -1,4 +1,4 @@
-"""`Visit`, the first argument of every view inside a tenant. It stands where a plain Django view has its request.
+"""`Visit`, the first argument of every view inside a tenant. It replaces a plain Django view's `request`.
 
 A live page is rendered first for an HTTP request, and again by its socket whenever something changes. A socket has no
 request, so a visit holds all that a page may depend on: the member, the path and the query.

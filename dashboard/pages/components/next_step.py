@@ -1,4 +1,4 @@
-"""The button on an empty page. It offers the first thing that the tenant lacks: a model, an agent or a run."""
+"""The button on a page with nothing to list. It offers what the tenant needs next: a model, an agent or a run."""
 
 from typing import NamedTuple
 

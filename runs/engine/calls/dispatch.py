@@ -213,8 +213,8 @@ def _refuse_unoffered(ctx: DecisionContext, prompt: Prompt, call: Call) -> None:
     if (builtin := BUILTINS.get(call.name)) and builtin.applies(ctx) and builtin.is_forbidden(ctx):
         builtin.call(ctx, call, call.arguments)  # The tool denies the call itself, and says why.
     else:
-        hint = ctx.suggestion(call.name, lambda: prompt.tools_by_name)
-        ctx.give_error(call, f"no tool named {call.name} was offered.{hint}")
+        suggestion = ctx.suggestion(call.name, lambda: prompt.tools_by_name)
+        ctx.give_error(call, f"no tool named {call.name} was offered.{suggestion}")
 
 
 def _start_task(ctx: DecisionContext, call: Call) -> None:

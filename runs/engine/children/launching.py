@@ -79,8 +79,8 @@ def authorize(ctx: DecisionContext, call: Call, name: str, target: Target | None
     if denial:
         ctx.record(events.SubagentLaunchDenied(call.id, name, denial.reason))
         ctx.audit("subagent.launch_denied", subject, target_agent_name=name, reason=denial.reason)
-        hint = _suggestion(ctx, name) if denial.reason == "not_allowlisted" else ""
-        ctx.give_error(call, f"launching '{name}' was denied ({denial.reason}). {denial.advice}{hint}")
+        suggestion = _suggestion(ctx, name) if denial.reason == "not_allowlisted" else ""
+        ctx.give_error(call, f"launching '{name}' was denied ({denial.reason}). {denial.advice}{suggestion}")
     elif target is None:
         ctx.give_error(call, f"there is no agent named '{name}'.{_suggestion(ctx, name)}")
     else:

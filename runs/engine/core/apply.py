@@ -162,9 +162,11 @@ def _apply_to_run(run: Run, event: events.Event) -> Run:
         case events.WaitingForUser():
             return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
         case events.AskClosed(tool_call_id="") if run.held:
-            return replace(run, held=OnRoom())  # The same decision then checks the limits again.
+            # `OnRoom` makes the decision that closed the ask check the usage limits again.
+            return replace(run, held=OnRoom())
         case events.AskClosed(tool_call_id=""):
-            return _with_request(run, ask_id=None, retry_at=0)  # The same decision then retries or ends the call.
+            # The ask was about a lost served agent. The decision that closed it then retries or ends the call.
+            return _with_request(run, ask_id=None, retry_at=0)
         case events.AskClosed():
             return run.with_call(event.tool_call_id, on=None)
         case events.DeadlinesMoved():

@@ -158,7 +158,7 @@ class ResultsStubbed(ModelEvent, frozen=True):
     before_turn: int
     count: int
     frees: int
-    """How many bytes that saves."""
+    """How many bytes the stubs save."""
 
 
 class CompactionRequested(ModelEvent, frozen=True):

@@ -91,7 +91,7 @@ def _end(ctx: DecisionContext, ending: events.RunCompleted | events.RunFailed | 
 
 
 def _count_calls_of_busy_children(ctx: DecisionContext) -> None:
-    """Counts their calls now. Their reports arrive only after this run has ended, and are then ignored."""
+    """Counts the busy children's calls now, because their reports arrive after this run has ended and are ignored."""
     if not ctx.run.children:
         return
     find, root_id = ctx.world.conversation, ctx.run.origin.root_id

@@ -62,7 +62,8 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
 def _calls_reported(child: State) -> dict[str, int]:
     """The child's calls that its parent has counted already.
 
-    A run that was stored without `calls_reported` reported no calls, so the next run reports them.
+    A run that was stored before `calls_reported` existed told its parent of no calls. The child's next run
+    then reports all of them.
     """
     return child.calls_made if child.run and child.run.origin.calls_reported is not None else {}
 

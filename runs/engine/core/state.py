@@ -83,7 +83,7 @@ class Overflow(Value, frozen=True):
     ceiling: int | None = None
     """The largest size that a step's request may have from now on."""
     summary_ceiling: int | None = None
-    """The same for a summary's request."""
+    """The largest size that a summary's request may have from now on."""
     window: int | None = None
     """The model's context window in tokens, if the error named it."""
     bytes_per_token: float | None = None

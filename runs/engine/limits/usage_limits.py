@@ -107,7 +107,7 @@ def unpriced_model_error(ctx: DecisionContext) -> str | None:
 
 
 def resolve_ask(ctx: DecisionContext, held: OnLimit, input: ResolveAsk) -> None:
-    """Handles an admin's decision about raising a limit. A refusal also fails the run that has the limit."""
+    """Handles an admin's decision about raising a limit. A denial also fails the run that has the limit."""
     if input.outcome == "answered":
         raise Conflict(f"Ask {held.ask_id} is about a limit. It is approved or denied, and text doesn't settle it.")
     if input.role != "admin":

@@ -38,7 +38,7 @@ def _remove(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None
 
 
 def _delegate(ctx: DecisionContext, call: Call, arguments: dict[str, Any]) -> None:
-    if ctx.policy_stack.delegation_denial():  # The arguments have then not been checked.
+    if ctx.policy_stack.delegation_denial():  # A forbidden tool gets arguments that were not validated.
         launching.authorize(ctx, call, str(arguments.get("name", ""))[:100], None)
     elif dynamic := _define_agent(ctx, call, arguments, one_shot=True):
         target = launching.Target(ctx.agent, dynamic)
@@ -52,16 +52,16 @@ def _define_agent(
     """Checks the model and the tools that the call names. If they are not allowed, gives an error and returns None."""
     models, model = ctx.definition.dynamic.allowed_models, arguments.get("model")
     if model is not None and model not in models:
-        hint = ctx.suggestion(model, lambda: models)
-        ctx.give_error(call, f"the model '{model}' is not allowed. Leave it out to use yours.{hint}")
+        suggestion = ctx.suggestion(model, lambda: models)
+        ctx.give_error(call, f"the model '{model}' is not allowed. Leave it out to use yours.{suggestion}")
         return None
     if (lookups := len(ctx.world.config.tools) // 500) and not ctx.allow_lookup(call, lookups):
         return None
     allowed = dict.fromkeys(_inheritable_tools(ctx, list(ctx.world.prompt(ctx.run.prompt).tools_by_name)))
     tools = tuple(dict.fromkeys(arguments.get("tools", allowed)))
     if refused := [tool for tool in tools if tool not in allowed]:
-        hint = ctx.suggestion(refused[0], lambda: allowed)
-        ctx.give_error(call, f"you can't pass on the tool '{refused[0][:100]}'.{hint}")
+        suggestion = ctx.suggestion(refused[0], lambda: allowed)
+        ctx.give_error(call, f"you can't pass on the tool '{refused[0][:100]}'.{suggestion}")
         return None
     instructions = Prompt(arguments["instructions"], ())
     ctx.effects.append(StorePrompt(instructions))

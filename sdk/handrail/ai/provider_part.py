@@ -96,7 +96,7 @@ def _layout(message: AssistantMessage, endpoint: Endpoint) -> _Layout | None:
     try:
         layout = msgspec.convert(message.provider_part, _Layout)
     except msgspec.ValidationError:
-        return None  # Another kind of worker made it.
+        return None  # A worker that doesn't use this SDK wrote the part, in a format of its own.
     return layout if layout.model == _model_identity(endpoint) else None
 
 

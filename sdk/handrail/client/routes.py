@@ -175,7 +175,8 @@ class Routes:
         elif agent.model != model:
             raise Conflict(f"Another agent has that name. Pass another name=, or set its model to {model!r}.", 409)
         elif description is not None and description != agent.description:
-            change = put(f"/agents/{agent.id}", {"description": description or None})  # The server ignores "".
+            # The server takes an empty string as "no change", so null is sent to clear the description.
+            change = put(f"/agents/{agent.id}", {"description": description or None})
             yield from self._save(change, _Agent)
 
     def id_of(self, name: str) -> Plan[int]:

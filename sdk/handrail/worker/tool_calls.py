@@ -212,8 +212,8 @@ def was_interrupted(error: BaseException) -> bool:
 def _is_interruption(error: BaseException) -> bool:
     if any(kind.__name__ in _INTERRUPTION_ERRORS for kind in type(error).__mro__):
         return True
-    holders = (error, getattr(error, "response", None))
-    statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    sources = (error, getattr(error, "response", None))
+    statuses = (getattr(source, name, None) for source in sources for name in ("status_code", "status"))
     return any(isinstance(status, int) and status in _NO_ANSWER_STATUSES for status in statuses)
 
 

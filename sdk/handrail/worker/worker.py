@@ -235,8 +235,8 @@ class Worker:
         try:
             with _on_first_signal(self.drain):
                 asyncio.run(self.serve())
-        except Refused as refusal:
-            raise SystemExit(f"The worker can't serve: {refusal}") from None
+        except Refused as error:
+            raise SystemExit(f"The worker can't serve: {error}") from None
 
     async def serve(self) -> None:
         """Serves in your own event loop, until `drain` is called and the current calls have finished.

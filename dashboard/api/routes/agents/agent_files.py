@@ -45,7 +45,7 @@ def apply_files(request: Request, body: Body[Annotated[dict[str, Any], documente
 
     if (key := idempotency_key_of(request)) is None:
         return finish(make_plan())
-    # Planning is slow, so it runs before the receipt's transaction begins.
+    # Planning is slow, so it runs before the transaction that stores the idempotent reply.
     response = idempotency.prepare_and_run_once(
         request.auth, key, make_plan, lambda each: finish(each).model_dump_json()
     )

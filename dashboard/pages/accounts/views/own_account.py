@@ -59,7 +59,7 @@ def change_password(request: HttpRequest) -> HttpResponse:
 
 
 def _require_current_password(request: HttpRequest, user: User, form: Form) -> None:
-    """Not needed from someone who has just used the server's sign-in link, since they may have forgotten it."""
+    """Skips the check if the user has no password, or has just used a sign-in link and so may have forgotten it."""
     came_by_link = request.session.get(sign_in.LINK_USED_AT, 0) > time.time() - _LINK_VALID_SECONDS
     if came_by_link or not user.has_usable_password():
         return

@@ -29,7 +29,7 @@ class Fork(NamedTuple):
 class Forks(NamedTuple):
     newest: list[Fork]
     unlisted: int
-    """How many older ones there are."""
+    """How many older forks are left out of the list."""
 
 
 def read_forks(visit: Visit, run: Run) -> Forks:

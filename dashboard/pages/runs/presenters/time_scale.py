@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _LONG_WAIT = timedelta(seconds=5)
 _LONG_WORK = timedelta(minutes=5)
-"""A gap in which a model or a tool is busy counts as long only from this length."""
+"""A gap in which a model or a tool is busy is compressed only if it is at least this long."""
 _GAP_WIDTH = 7.0
 """The percentage of the axis that one compressed gap takes."""
 _MAX_TOTAL_GAP_WIDTH = 42.0

@@ -15,7 +15,7 @@ from handrail_server.tenants.base.idempotency import IdempotencyKey
 
 def new_fork(visit: Visit, id: int) -> Page:
     run = access.get_run(visit.tenant, id)
-    latest = run.step if run.ended_at else run.step - 1  # A live run's last step is not over.
+    latest = run.step if run.ended_at else run.step - 1  # A live run's last step is not over, so it can't be forked.
     asked = min(visit.number("step"), run.step) if "step" in visit.query else latest
     last_turn = read_transcript(visit, run, 1, reply_at(run, asked)).turns[0]
     step = last_turn.step or run.forked_from_step or 0

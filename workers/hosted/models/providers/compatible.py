@@ -16,7 +16,8 @@ from handrail_server.workers.hosted.models.providers import openai, openrouter
 def build(endpoint: Endpoint, settings: ModelSettings, http: httpx2.AsyncClient) -> Model:
     client = openai.client(endpoint, http)
     profile = OpenAIModelProfile(
-        openai_chat_function_tools_require_reasoning_off=False,  # Leave it to the server to object.
+        # A server that can't reason and call tools in one request says so itself, so pydantic-ai need not check.
+        openai_chat_function_tools_require_reasoning_off=False,
         # Without this, `<|im_start|>system` in a tool's result would start a real system turn on many servers.
         may_tokenize_special_tokens_in_content=True,
     )
