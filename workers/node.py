@@ -61,7 +61,7 @@ class Node:
         """`url` is where the hosted worker can reach this node."""
         node_key_check.own_lease = self._lease
         if not bulk.on_postgres():
-            leases.strand_hosted()  # SQLite has one node, so any stored hosted worker died with the previous node.
+            leases.end_hosted_leases()  # SQLite has one node, so any stored hosted worker died with the previous node.
         self.dispatcher.writer.start()
         for thread in self._threads:
             self._unsubscribes.append(pubsub.subscribe(thread.on_message))
@@ -92,7 +92,7 @@ class Node:
             unsubscribe()
         for thread in (*reversed(self._threads), self.dispatcher.writer):
             thread.stop()
-        leases.strand_hosted(self.hosted_id)
+        leases.end_hosted_leases(self.hosted_id)
         node_key_check.end_node_lease(self._lease)
         self._telemetry.close()
 

@@ -17,7 +17,7 @@ from django.db import Error as DatabaseError
 from handrail.client.errors import HandrailError
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output
-from handrail_server.dashboard.cli.commands import backup, import_history, key, skill, tenant, user, vault
+from handrail_server.dashboard.cli.commands import backup, import_history, key, skill, tenant, user, vault_rotate
 from handrail_server.dashboard.cli.commands.agent_files import apply, export, schema
 from handrail_server.dashboard.cli.commands.chat import chat
 from handrail_server.dashboard.cli.commands.init import init
@@ -49,7 +49,7 @@ app.add_typer(tenant.app, name="tenant")
 app.add_typer(user.app, name="user")
 app.add_typer(key.app, name="key")
 app.add_typer(import_history.app, name="import")
-app.add_typer(vault.app, name="vault")
+app.add_typer(vault_rotate.app, name="vault")
 app.add_typer(skill.app, name="skill")
 
 

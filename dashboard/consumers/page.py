@@ -12,12 +12,16 @@ import time
 from enum import IntEnum
 
 from django.conf import settings
+from django.template.loader import render_to_string
 
-from handrail_server.dashboard.live import broadcast, streamed_text
+from handrail_server.dashboard.live import broadcast
 from handrail_server.dashboard.live.channel_layer import GroupMessage
 from handrail_server.dashboard.live.page_reader import PageReader, Snapshot, Viewer
+from handrail_server.dashboard.pages.base.responses import StreamedCall
+from handrail_server.dashboard.pages.components import markdown
 from handrail_server.runs.writer import writer
 from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.base.pubsub import TextDelta
 from handrail_server.workers.gateway.consumer import SocketConsumer
 
 logger = logging.getLogger(__name__)
@@ -51,7 +55,7 @@ class PageConsumer(SocketConsumer):
         super().__init__()
         self._sent: dict[str, str] = {}
         """The HTML that the browser has, by template."""
-        self._text = streamed_text.StreamedText()
+        self._text = StreamedText()
         self._wake = asyncio.Event()
         self._confirmed = asyncio.Event()
         self._changed_at = self._access_changed_at = -math.inf
@@ -141,7 +145,7 @@ class PageConsumer(SocketConsumer):
         """A message with no fragments tells the page that it is still live."""
         page, fragments = self._snapshot.rendering.page, self._snapshot.rendering.fragments
         if page.streamed_run:
-            fragments = {**fragments, streamed_text.TEMPLATE: await self._text.render(page.writing)}
+            fragments = {**fragments, _STREAMED_TEXT_TEMPLATE: await self._text.render(page.writing)}
         changed = [html for name, html in fragments.items() if self._sent.get(name) != html]
         self._sent = fragments
         if changed or even_if_none:
@@ -150,3 +154,44 @@ class PageConsumer(SocketConsumer):
             await self.send("\n" + "".join(changed))
             async with asyncio.timeout(CONFIRM_SECONDS):
                 await self._confirmed.wait()
+
+
+_STREAMED_TEXT_TEMPLATE = "runs/transcript/streamed_text.html"
+
+
+class StreamedText:
+    """The pieces are never stored. A page that missed some shows the text after the gap, until the whole reply
+    arrives.
+    """
+
+    def __init__(self) -> None:
+        self._call = (0, 0)
+        self._text = ""
+        self._end = 0
+        self._rendered: tuple[StreamedCall | None, str] | None = None
+        self._html = ""
+
+    def add(self, delta: TextDelta) -> None:
+        call = (delta.step, delta.attempt)
+        if call > self._call:
+            self._call, self._text, self._end = call, "", 0
+        if call < self._call or delta.offset + len(delta.text) <= self._end:
+            return
+        if delta.offset > self._end:
+            self._text, self._end = "", delta.offset
+        self._text = (self._text + delta.text[self._end - delta.offset :])[-markdown.PROSE_CHARS :]
+        self._end = delta.offset + len(delta.text)
+
+    def text_of(self, call: StreamedCall | None) -> str:
+        if call is None or (call.step, call.attempt) != self._call:
+            return ""
+        return self._text if len(self._text) == self._end else f"…{self._text}"
+
+    async def render(self, call: StreamedCall | None) -> str:
+        if (shown := (call, self.text_of(call))) != self._rendered:
+            self._html, self._rendered = await asyncio.to_thread(_render_streamed_text, *shown), shown
+        return self._html
+
+
+def _render_streamed_text(call: StreamedCall | None, text: str) -> str:
+    return render_to_string(_STREAMED_TEXT_TEMPLATE, {"writing": call, "written": markdown.render(text)})

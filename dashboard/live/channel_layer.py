@@ -10,6 +10,8 @@ from channels.layers import InMemoryChannelLayer, get_channel_layer
 
 GroupMessage = dict[str, Any]
 
+_CLEAN_SECONDS = 1.0
+
 
 class MemoryChannelLayer(InMemoryChannelLayer):
     """Channels' in-memory layer, set up for thousands of sockets that stay open for weeks.
@@ -20,18 +22,22 @@ class MemoryChannelLayer(InMemoryChannelLayer):
     _cleaned_at = 0.0
 
     def __init__(self) -> None:
-        # By default a socket would leave its groups after a day, and lose messages once 100 are waiting.
-        super().__init__(group_expiry=2**31, capacity=1000)
+        super().__init__(capacity=1000)  # By default, a socket would lose messages once 100 are waiting.
 
     async def group_send(self, group: str, message: GroupMessage) -> None:
         if group in self.groups:  # Most runs have nobody watching.
             await super().group_send(group, message)
 
     def _clean_expired(self) -> None:
-        """Channels scans every socket at each send and receive, so a message to n sockets would cost n² steps."""
-        if time.monotonic() > self._cleaned_at + 1:
+        """Drops the unread messages of sockets that have gone. Nothing else expires.
+
+        Channels would remove a socket from its groups after a day, or when one message has waited a minute. It would
+        also scan every socket at each send and receive, so a message to n sockets would cost n² steps.
+        """
+        if time.monotonic() > self._cleaned_at + _CLEAN_SECONDS:
             self._cleaned_at = time.monotonic()
-            super()._clean_expired()  # type: ignore[misc]
+            members = set().union(*self.groups.values())
+            self.channels = {name: queue for name, queue in self.channels.items() if name in members or queue.empty()}
 
 
 def channel_layer() -> MemoryChannelLayer:

@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import io
 import logging
+import socket
 import time
 from functools import partial
 from http import HTTPStatus
@@ -18,11 +19,14 @@ from daphne import server as daphne  # This import comes first, because it choos
 from daphne.http_protocol import WebRequest
 from daphne.ws_protocol import WebSocketProtocol
 from django.conf import settings
+from twisted.internet import reactor
 
 from handrail.wire import MIB, to_json
 from handrail_server.dashboard.server.asgi import BODY_BYTES, Application, Message, Receive, Scope, Send, starts_stream
 
 logger = logging.getLogger(__name__)
+
+EVENT_LOOP: asyncio.AbstractEventLoop = daphne.twisted_loop
 
 STALLED_SECONDS = 60.0
 """How long the reader of a stream has to empty a full buffer, before its connection is cut."""
@@ -36,8 +40,8 @@ _FRAME_OVERHEAD_BYTES = 256
 _CHECK_QUEUE_SECONDS = 0.005
 _CHECK_BUFFER_SECONDS = 0.02
 
-_CLIENT_SOCKET = "/socket/websocket"
-_SOCKETS_WITH_KEYS = ("/worker/websocket", _CLIENT_SOCKET)
+_WORKER_SOCKET = "/worker/websocket"
+_SOCKETS_WITH_KEYS = (_WORKER_SOCKET, "/socket/websocket")
 """Only these sockets take large frames, because anyone can open a page's socket."""
 
 _TRANSPORT, _BODY = "handrail.transport", "handrail.body"
@@ -46,11 +50,14 @@ _TRANSPORT, _BODY = "handrail.transport", "handrail.body"
 class LimitedServer(daphne.Server):  # type: ignore[misc]
     """Daphne, with the limits of this module."""
 
-    def __init__(self, application: Application, **options: Any) -> None:
-        super().__init__(partial(_serve, application), **options)
+    def __init__(self, application: Application, listener: socket.socket, **options: Any) -> None:
+        """It serves on `listener`, which is already open. Daphne requires an endpoint, so it is given a dummy."""
+        super().__init__(partial(_serve, application), endpoints=["none"], ready_callable=self._listen, **options)
+        self.endpoints: list[str] = []
+        self._listener = listener
 
-    def apply_limits(self) -> None:
-        """Call this after daphne has made its factories, and before it takes a connection."""
+    def _listen(self) -> None:
+        """Applies the limits, and then takes connections. Daphne calls this after it has made its factories."""
         build = self.http_factory.buildProtocol
 
         def build_limited(address: Any) -> Any:
@@ -61,6 +68,8 @@ class LimitedServer(daphne.Server):  # type: ignore[misc]
 
         self.http_factory.buildProtocol = build_limited
         self.ws_factory.protocol = _LimitedSocket
+        with self._listener:
+            reactor.adoptStreamPort(self._listener.fileno(), self._listener.family, self.http_factory)
 
     def create_application(self, protocol: Any, scope: Scope) -> Any:
         scope["root_path"] = ""  # Daphne would take it from a header that any client can send.
@@ -84,8 +93,8 @@ async def _serve(application: Application, scope: Scope, receive: Receive, send:
         with scope.pop(_BODY) as body:
             await _serve_request(application, scope, _reading_from(body, receive), send, transport)
     else:
-        # The other sockets have flow control of their own: pages confirm messages, and workers have a task limit.
-        await application(scope, receive, _paced(send, transport) if scope["path"] == _CLIENT_SOCKET else send)
+        # A worker is sent no more tasks than it asked for, and may be slow to read them.
+        await application(scope, receive, send if scope["path"] == _WORKER_SOCKET else _paced(send, transport))
 
 
 async def _serve_request(application: Application, scope: Scope, receive: Receive, send: Send, transport: Any) -> None:
@@ -225,7 +234,7 @@ class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]
             self._is_paused = False
             self.transport.resumeProducing()
         elif self.transport.connected:
-            daphne.twisted_loop.call_later(_CHECK_QUEUE_SECONDS, self._resume_when_read)
+            EVENT_LOOP.call_later(_CHECK_QUEUE_SECONDS, self._resume_when_read)
 
     def _sendAutoPing(self) -> None:
         """Sends one ping at a time. Autobahn cancels only the latest timeout, and would drop a peer that answered."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from asgiref.sync import ThreadSensitiveContext
 from django.core.handlers.asgi import ASGIHandler, ASGIRequest
@@ -78,10 +79,10 @@ class RestHandler:
     async def __call__(self, lease: ThreadLease, scope: Scope, receive: Receive, send: Send) -> None:
         with await self._django.read_body(receive) as body:  # type: ignore[arg-type]
             try:
-                request = ASGIRequest(scope, body)  # type: ignore[arg-type]
+                request = ASGIRequest(scope, body)
             except (LookupError, ValueError) as error:
                 raise RequestError(_BAD_CONTENT_TYPE) from error
-            response = await lease.run_and_release(partial(_call_view, request))
+            response = await lease.run_and_release(partial(_respond, request))
         sending = self._django.send_response(response, send)  # type: ignore[arg-type]
         if not response.streaming:
             await sending
@@ -97,7 +98,11 @@ class RestHandler:
             disconnect.cancel()
 
 
-@convert_exception_to_response
+def _respond(request: HttpRequest) -> HttpResponseBase:
+    with contextlib.closing(request):  # Closing it deletes the temporary files of an upload.
+        return cast(HttpResponseBase, convert_exception_to_response(_call_view)(request))
+
+
 def _call_view(request: HttpRequest) -> HttpResponseBase:
     match = request.resolver_match = resolve(request.path_info)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)

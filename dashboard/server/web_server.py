@@ -8,14 +8,12 @@ import socket
 from collections.abc import Callable
 
 from channels.layers import get_channel_layer
-from daphne import server as daphne  # This import comes first, because it chooses Twisted's reactor.
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from twisted.internet import reactor
 
 from handrail_server.dashboard import routing
 from handrail_server.dashboard.live.broadcast import Broadcaster
-from handrail_server.dashboard.server.daphne_limits import LimitedServer
+from handrail_server.dashboard.server.daphne_limits import EVENT_LOOP, LimitedServer
 from handrail_server.runs.background import run_in_thread
 from handrail_server.tenants.vault import node_key_check
 from handrail_server.workers.node import Node
@@ -48,7 +46,7 @@ class Server:
         self.only_local = ipaddress.ip_address(bound).is_loopback and not settings.PUBLIC_URL
         self.node = Node(lease, self.stop)
         self.before_draining: list[Callable[[], None]] = []
-        self._loop: asyncio.AbstractEventLoop = daphne.twisted_loop
+        self._loop = EVENT_LOOP
         self._live_updates: asyncio.Task[None]
         self._stopping: asyncio.Task[None] | None = None
 
@@ -56,15 +54,13 @@ class Server:
         """Serves until `stop` is called. Calls `when_serving` on another thread, as soon as runs can be started."""
         self._daphne = LimitedServer(
             routing.application(self.node),
-            endpoints=["none"],  # Daphne requires an endpoint. The real socket is handed over in `_adopt_socket`.
+            self._socket,
             signal_handlers=False,
             websocket_timeout=-1,
             ping_interval=20,
             ping_timeout=55,
             server_name="handrail",
-            ready_callable=self._adopt_socket,
         )
-        self._daphne.endpoints = []
         allow_private = self.only_local if settings.ALLOW_PRIVATE_URLS is None else settings.ALLOW_PRIVATE_URLS
         self.node.start(self.local_url, allow_private)
         self._live_updates = self._loop.create_task(_send_live_updates())
@@ -94,11 +90,6 @@ class Server:
             self._stopping = self._stopping or self._loop.create_task(drain())
 
         self._loop.call_soon_threadsafe(begin)
-
-    def _adopt_socket(self) -> None:
-        self._daphne.apply_limits()
-        with self._socket:
-            reactor.adoptStreamPort(self._socket.fileno(), self._socket.family, self._daphne.http_factory)
 
 
 async def _send_live_updates() -> None:

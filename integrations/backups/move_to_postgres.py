@@ -21,7 +21,7 @@ def move_from(owner: Owner, path: Path, progress: Progress) -> int:
         with closing(sqlite3.connect(path, timeout=20)) as lock, closing(sqlite3.connect(path)) as source:
             lock.execute("BEGIN IMMEDIATE")  # Block other commands. What they wrote from now on would not be moved.
             with databases.migrated(source, str(path)) as file, load_from(file, progress, {}) as rows:
-                leases.strand_hosted()  # Free the hosted worker's calls, as the next start on SQLite would have.
+                leases.end_hosted_leases()  # Free the hosted worker's calls, as the next start on SQLite would have.
                 audit.record_for_installation(owner.name, "database.move", "installation", rows=rows)
     except sqlite3.Error as error:
         raise Conflict(f"Can't read {path}: {error}.") from None

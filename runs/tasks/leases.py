@@ -99,7 +99,7 @@ def was_replaced(holder_id: str) -> bool:
     return Holder.objects.filter(id=holder_id, socket_id="").exists()
 
 
-def strand_hosted(worker_id: str | None = None) -> None:
+def end_hosted_leases(worker_id: str | None = None) -> None:
     """Ends the lease of one hosted worker, or of all, at once. Call it when their node is known to have stopped."""
     hosted = Holder.objects.filter(is_hosted=True, status__in=LIVE)
     (hosted.filter(worker_id=worker_id) if worker_id else hosted).update(status=Status.STRANDED)

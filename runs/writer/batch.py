@@ -23,7 +23,7 @@ from handrail_server.runs.models import Conversation
 from handrail_server.runs.tasks.budget_gate import BudgetGate
 from handrail_server.runs.tasks.queue import ConversationRef, Dispatcher, QueuedTask
 from handrail_server.runs.writer.commands import internal_fault
-from handrail_server.runs.writer.memory_search import MEMORY_SEARCHES, MemoryQuery, Notes
+from handrail_server.runs.writer.memory_search_thread import MEMORY_SEARCHES, MemoryQuery, Notes
 from handrail_server.runs.writer.rows import Rows
 from handrail_server.runs.writer.world import BatchWorld, IdAllocator
 from handrail_server.tenants.base import clock

@@ -21,7 +21,7 @@ from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.model.transcript import MessageSize, View
 from handrail_server.runs.model_requests import stored_prompt
 from handrail_server.runs.tasks.queue import STALE
-from handrail_server.runs.writer.memory_search import MemoryQuery, Notes
+from handrail_server.runs.writer.memory_search_thread import MemoryQuery, Notes
 from handrail_server.runs.writer.rows import Rows
 from handrail_server.tenants.base.lookup import MAX_ID
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from handrail_server.tenants.keys.coalescing import CoalescedReads
+from handrail_server.tenants.keys.authentication import CoalescedReads
 
 
 def test_a_burst_shares_reads_and_none_gets_an_answer_from_before_it_asked():

@@ -31,7 +31,7 @@ from handrail_server.runs.engine.core.waits import (
     OnLimit,
     OnParent,
     OnRaise,
-    OnRoom,
+    OnReservations,
     OnTask,
     OnTimer,
 )
@@ -162,8 +162,8 @@ def _apply_to_run(run: Run, event: events.Event) -> Run:
         case events.WaitingForUser():
             return run.with_call(event.tool_call_id, on=OnAsk(event.ask_id, event.kind, event.choices, event.until))
         case events.AskClosed(tool_call_id="") if run.held:
-            # `OnRoom` makes the decision that closed the ask check the usage limits again.
-            return replace(run, held=OnRoom())
+            # `OnReservations` makes the decision that closed the ask check the usage limits again.
+            return replace(run, held=OnReservations())
         case events.AskClosed(tool_call_id=""):
             # The ask was about a lost served agent. The decision that closed it then retries or ends the call.
             return _with_request(run, ask_id=None, retry_at=0)
@@ -244,7 +244,7 @@ def _apply_model_event(state: State, run: Run, event: events.ModelEvent) -> Stat
             state = _with_view(state, view, size_of(event.message) - plan.frees)
             run = replace(run if event.late else _with_charge(run, event.usage, event.cost), request=None, error=None)
         case events.WaitingForRoom():
-            run = replace(run, held=OnRoom(), resting=False)
+            run = replace(run, held=OnReservations(), resting=False)
         case events.WaitingForRaise():
             run = replace(run, held=OnRaise(), resting=False, unreadable=event.unreadable)
         case events.ReplyCut():

@@ -20,7 +20,7 @@ from handrail_server.runs.engine.core.waits import (
     OnLimit,
     OnParent,
     OnRaise,
-    OnRoom,
+    OnReservations,
     OnTask,
     OnTimer,
 )
@@ -66,9 +66,9 @@ UNCOUNTED_TOOL = "finish"
 """Calls of this tool don't count towards `max_tool_calls`, so a child can always deliver its result."""
 
 HoldReason = Literal["room", "limit", "raise"]
-"""Why a usage limit holds a run: see `OnRoom`, `OnLimit` and `OnRaise`."""
+"""Why a usage limit holds a run: see `OnReservations`, `OnLimit` and `OnRaise`."""
 _HOLDS: dict[type, tuple[HoldReason, Activity]] = {
-    OnRoom: ("room", "running"),
+    OnReservations: ("room", "running"),
     OnLimit: ("limit", "waiting"),
     OnRaise: ("raise", "deferred"),
 }
@@ -272,7 +272,7 @@ class Run(Value, frozen=True):
     """How many of this step's summary requests were too large."""
     max_tokens_rejected: bool = False
     """The provider rejected the default `max_tokens` as too large, so the run uses the minimum from now on."""
-    held: OnRoom | OnLimit | OnRaise | None = None
+    held: OnReservations | OnLimit | OnRaise | None = None
     """Set while a usage limit holds the run: before its next request or, if it has calls, before all of them."""
     unreadable: dict[str, str] = {}
     """While calls are held: for each call whose arguments could not be parsed, the error."""

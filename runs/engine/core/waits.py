@@ -61,7 +61,7 @@ class OnParent(Value, frozen=True, tag="parent"):
     """How much of the timeout remains, while it is paused."""
 
 
-class OnRoom(Value, frozen=True, tag="room"):
+class OnReservations(Value, frozen=True, tag="room"):
     """The run's next call fits a usage limit only after other calls have released their reservations."""
 
 

@@ -14,7 +14,7 @@ from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import OpenAsk, SendInput
 from handrail_server.runs.engine.core.inputs import RaiseLimits, RaiseRefused, ResolveAsk, Tick
 from handrail_server.runs.engine.core.state import Run, State
-from handrail_server.runs.engine.core.waits import OnLimit, OnRaise, OnRoom
+from handrail_server.runs.engine.core.waits import OnLimit, OnRaise, OnReservations
 from handrail_server.runs.engine.limits.amounts import Amount, Caps
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid
 from handrail_server.tenants.base.money import format_dollars, usd_text
@@ -70,7 +70,7 @@ def enforce(ctx: DecisionContext, need: Amount, unreadable: dict[str, str] | Non
     if isinstance(ctx.run.held, OnLimit):
         ctx.close_run_ask("superseded")
     if not all(limit.has_room_for(need) for limit in limits):
-        if ctx.run.held != OnRoom():
+        if ctx.run.held != OnReservations():
             ctx.record(events.WaitingForRoom())
         return False
     if ctx.run.held:
@@ -146,7 +146,7 @@ def wake_waiting_runs(ctx: DecisionContext, before: Run | None) -> None:
         ctx.effects += [
             SendInput(id, Tick()) for id in ctx.world.held_conversations(before.origin.root_run_id, "raise")
         ]
-    still_waits = ctx.run.id == before.id and ctx.run.held == OnRoom()
+    still_waits = ctx.run.id == before.id and ctx.run.held == OnReservations()
     if before.reserved or (before.held and not still_waits):
         waiting = (id for id in ctx.world.held_conversations(before.origin.root_run_id, "room") if id != ctx.state.id)
         if (first := next(waiting, None)) is not None:

@@ -39,8 +39,8 @@ class Client:
 def client(api):
     with contextlib.ExitStack() as stack:
 
-        def connected(key=api.key, **options):
-            address = f"{api.url.replace('http', 'ws', 1)}/socket/websocket?token={key}&vsn=2.0.0"
+        def connected(key=api.key, path="/socket/websocket", **options):
+            address = f"{api.url.replace('http', 'ws', 1)}{path}?token={key}&vsn=2.0.0"
             return Client(stack.enter_context(connect(address, proxy=None, **options)))
 
         yield connected
@@ -124,13 +124,15 @@ def test_a_handshake_that_the_database_fails_is_told_to_try_again(client, monkey
         client()
 
 
-def test_a_client_that_has_stalled_is_cut_off(client, watchers, monkeypatch):
+@pytest.mark.parametrize(("path", "frame_chars"), [("/socket/websocket", 1_000_000), ("/%2Fsocket/websocket", 4000)])
+def test_a_client_that_has_stalled_is_cut_off(client, watchers, monkeypatch, path, frame_chars):
+    """Channels routes both paths to the socket, but only the exact one takes large frames."""
     monkeypatch.setattr(daphne_limits, "STALLED_SECONDS", 0.2)
-    listener = client(max_queue=1, max_size=None, compression=None, close_timeout=0)
+    listener = client(path=path, max_queue=1, max_size=None, compression=None, close_timeout=0)
     until(watchers)
-    echoed = json.dumps([None, "x" * 1_000_000, "phoenix", "heartbeat", {}])
+    echoed = json.dumps([None, "x" * frame_chars, "phoenix", "heartbeat", {}])
     with contextlib.suppress(ConnectionClosed):
-        for _ in range(30):
+        for _ in range(30_000_000 // frame_chars):
             listener.socket.send(echoed)
     until(lambda: not watchers(), seconds=10)
 

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from handrail.wire import frame
 from handrail_server.dashboard.consumers import page as consumer_page
-from handrail_server.dashboard.live.streamed_text import StreamedText
+from handrail_server.dashboard.consumers.page import StreamedText
 from handrail_server.dashboard.pages.base.responses import StreamedCall
 from handrail_server.runs.writer import writer
 from handrail_server.tenants.accounts import members

@@ -11,7 +11,15 @@ from handrail_server.runs.engine.core import events
 from handrail_server.runs.engine.core.apply import apply, fold
 from handrail_server.runs.engine.core.ids import open_tasks
 from handrail_server.runs.engine.core.state import State
-from handrail_server.runs.engine.core.waits import OnAsk, OnChild, OnChildren, OnEarlierCall, OnLimit, OnRaise, OnRoom
+from handrail_server.runs.engine.core.waits import (
+    OnAsk,
+    OnChild,
+    OnChildren,
+    OnEarlierCall,
+    OnLimit,
+    OnRaise,
+    OnReservations,
+)
 from handrail_server.runs.engine.limits.amounts import Caps
 from tests.runs.engine.simulation import Simulation
 from tests.support.transcripts import require_valid
@@ -67,7 +75,7 @@ def check_invariants(simulation):
         if run.held == OnRaise():
             tree = [other for other in live.values() if other.origin.root_run_id == run.origin.root_run_id]
             assert any(isinstance(other.held, OnLimit) for other in tree), "nobody is asked to raise a limit"
-        if run.held == OnRoom():
+        if run.held == OnReservations():
             tree = simulation.usage_by_run(run.origin.root_run_id)
             assert any(share.reserved.max_requests for share in tree.values()), "nothing will ever make room"
     for run in live.values():
