@@ -43,7 +43,23 @@ MARKED_PATHS = {
         "tests/runs/writer/",
         "tests/tenants/",
     ),
-    "nightly": ("tests/access/test_table.py::test_junk_in_any_parameter_or_field_is_no_crash",),
+    "nightly": (
+        "tests/access/test_table.py::test_junk_in_any_parameter_or_field_is_no_crash",
+        "tests/browser/test_every_page.py",
+        "tests/dashboard/cli/",
+        "tests/docs/test_snippets.py::test_a_snippet_that_fails_quietly_or_strays_is_caught",
+        "tests/serving/deploy/",
+        "tests/serving/limits/test_each.py",
+        "tests/serving/test_backup_and_prune.py",
+        "tests/serving/test_crashes.py::test_three_hundred_turns",
+        "tests/serving/test_customers.py",
+        "tests/serving/test_first_steps.py",
+        "tests/serving/test_init_providers.py",
+        "tests/serving/test_installed.py",
+        "tests/serving/test_pgbouncer.py",
+        "tests/serving/test_serve.py",
+        "tests/serving/test_vault_rotation.py",
+    ),
 }
 """Every test under these paths gets the marker. pyproject.toml says what each marker means."""
 
@@ -127,6 +143,7 @@ def server(tmp_path):
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000, 20, 20)  # As in `handrail serve`.
     paths = [path for paths in MARKED_PATHS.values() for path in paths]
     if missing := [path for path in paths if not (config.rootpath / path.partition("::")[0]).exists()]:
         raise pytest.UsageError(f"MARKED_PATHS in tests/conftest.py names {missing}, which no longer exist.")
@@ -165,6 +182,5 @@ def _tests_that_depend_on_the_database(path):
 
 
 def pytest_collection_finish():
-    """Sets the garbage collector as `handrail serve` does, so that it doesn't keep scanning all that was imported."""
+    """Keeps the garbage collector from scanning all that was imported, as `handrail serve` does."""
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)

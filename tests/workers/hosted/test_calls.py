@@ -1,6 +1,7 @@
 """What the hosted worker sends to providers, and how it reads their replies."""
 
 import asyncio
+import importlib
 import json
 
 import pytest
@@ -20,7 +21,6 @@ from handrail.wire import (
     UserMessage,
 )
 from handrail_server.workers.hosted.config import NetworkConfig
-from handrail_server.workers.hosted.models.providers import anthropic, google, openai
 from handrail_server.workers.hosted.outbound import Outbound
 from tests.support.provider import Call, Message, Reply
 from tests.workers.hosted.conftest import KEY, MODELS, every_provider
@@ -316,14 +316,16 @@ def test_repair_reaches_every_schema_and_leaves_data_alone():
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "url"),
+    ("name", "url"),
     [
-        (openai, "openai", "https://api.openai.com/v1"),
-        (anthropic, "anthropic", "https://api.anthropic.com"),
-        (google, "google", "https://generativelanguage.googleapis.com"),
+        ("openai", "https://api.openai.com/v1"),
+        ("anthropic", "https://api.anthropic.com"),
+        ("google", "https://generativelanguage.googleapis.com"),
     ],
 )
-def test_no_base_url_means_the_providers_own_and_never_the_environments(monkeypatch, module, name, url):
+def test_no_base_url_means_the_providers_own_and_never_the_environments(monkeypatch, name, url):
+    # Each provider's library takes seconds to load, so it isn't imported while tests are collected.
+    module = importlib.import_module(f"handrail_server.workers.hosted.models.providers.{name}")
     for variable in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
         monkeypatch.setenv(variable, "http://127.0.0.1/elsewhere")
 

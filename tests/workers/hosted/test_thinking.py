@@ -3,9 +3,6 @@
 import json
 
 import pytest
-from anthropic import AsyncAnthropic
-from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from handrail.ai.models import ServedModel
 from handrail.wire import AssistantMessage, ToolCall, ToolMessage, UserMessage
@@ -121,6 +118,11 @@ def test_anthropics_thinking_budget_fits_inside_max_tokens(hosted, provider):
 
 
 def test_the_budget_fits_on_a_workers_own_model_too(hosted, provider):
+    # Anthropic's library takes seconds to load, so it isn't imported while tests are collected.
+    from anthropic import AsyncAnthropic
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
     async def call():
         async with AsyncAnthropic(api_key=KEY, base_url=provider.url, max_retries=0) as client:
             model = AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(anthropic_client=client))
