@@ -83,7 +83,7 @@ class RestHandler:
             except (LookupError, ValueError) as error:
                 raise RequestError(_BAD_CONTENT_TYPE) from error
             response = await lease.run_and_release(partial(_respond, request))
-        sending = self._django.send_response(response, send)  # type: ignore[arg-type]
+        sending = self._django.send_response(response, send)
         if not response.streaming:
             await sending
             return
