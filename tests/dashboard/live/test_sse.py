@@ -3,12 +3,12 @@
 import contextlib
 import json
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import pytest
 
 from handrail_server.dashboard.live import run_follower
-from handrail_server.dashboard.live.channel_layer import channel_layer
 from handrail_server.dashboard.server import daphne_limits
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.keys import api_keys
@@ -121,17 +121,22 @@ def test_a_stream_ends_when_its_key_is_revoked(api, api_as, admin, model, follow
     assert stream.rest() == []
 
 
-def test_a_stream_ends_when_its_conversation_is_deleted(api, admin, model, follow, monkeypatch):
+def test_a_stream_ends_when_its_conversation_is_deleted(api, model, follow, monkeypatch):
+    read_page, reading = run_follower._read_page, threading.Lock()
+
+    def read_page_when_allowed(*arguments):
+        with reading:
+            return read_page(*arguments)
+
+    monkeypatch.setattr(run_follower, "_read_page", read_page_when_allowed)
     agent = api.agent()
     run_id = api.send(agent, conversation_key="k")
     model.calls(call("ask_human", question="Well?"))
     stream = follow(run_id)
     stream.next("waiting_for_user")
-    with monkeypatch.context() as deaf:
-        deaf.setattr(channel_layer(), "groups", {})
+    with reading:  # A read between these two requests would end the stream by the cancellation instead.
         api.post(f"/runs/{run_id}/cancel")
         api.delete(f"/agents/{agent}/conversations/k")
-    pubsub.publish(pubsub.Changed(admin.tenant.id, frozenset({"runs"}), frozenset({run_id})))
     assert stream.rest() == []
 
 
