@@ -24,6 +24,7 @@ from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, NotFound
 from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.base.schemas import changed_keys
+from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Role, Tenant
 from handrail_server.tenants.roles import Actor, Permission
 
@@ -108,6 +109,7 @@ def remove_agent(actor: Actor, id: int) -> None:
         agent.removed_at = timezone.now()
         agent.save()
         audit.record(actor, "agent.remove", f"agent:{id}", name=agent.name)
+        api_keys.revoke_keys_bound_to(actor, id)
 
 
 def get_agent(tenant: Tenant, id: int, include_removed: bool = False) -> Agent:

@@ -165,6 +165,8 @@ class ApiKey(Timestamped):
     """
     root_key_id = models.BigIntegerField(null=True)
     """If this key was made through another key, the first key of that chain."""
+    agent_id = models.BigIntegerField(null=True)
+    """The one agent that the key is bound to. It is no foreign key, so that no deletion can clear it."""
     revoked_at = models.DateTimeField(null=True)
 
     @property

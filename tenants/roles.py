@@ -39,6 +39,8 @@ ROLE_PERMISSIONS = {
     Role.CLIENT: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER},
     Role.WORKER: {Permission.READ_AGENTS, Permission.SERVE},
 }
+_ALLOWED_WHEN_BOUND = (Permission.READ_AGENTS, Permission.READ, Permission.SEND)
+BOUND_KEY_MESSAGE = "This key is bound to an agent, so it works only at /openai/v1 and /mcp."
 _ALLOWED_WHILE_SUSPENDED = (
     Permission.READ,
     Permission.LIST_CALLS,
@@ -62,6 +64,8 @@ class Actor:
     """True for an owner, a shared worker or the command line. The tenant's suspension doesn't stop these."""
     stands_for: tuple[str, ...] = ()
     """For a key, the person whom it counts as. For a schedule or a hook, the people who set it up."""
+    agent_id: int | None = None
+    """For a key that is bound to an agent, that agent. Only code that asks for such keys gets such an actor."""
 
     @property
     def people(self) -> tuple[str, ...]:
@@ -74,12 +78,16 @@ class Actor:
         return self.people[0]
 
     def may(self, permission: Permission) -> bool:
+        if self.agent_id is not None and permission not in _ALLOWED_WHEN_BOUND:
+            return False
         return permission in ROLE_PERMISSIONS[self.role] and not self._is_blocked_by_suspension(permission)
 
     def why_not(self, permission: Permission) -> str:
         """The message that tells an actor without this permission what is missing."""
         if self._is_blocked_by_suspension(permission):
             return "This tenant is suspended, so this can't be done until it is resumed."
+        if self.agent_id is not None:
+            return f"A key that is bound to an agent can't {permission.value}."
         roles = " or ".join(role.value for role in Role if permission in ROLE_PERMISSIONS[role])
         return f"The {self.role.value} role can't {permission.value}. That takes the {roles} role."
 
@@ -87,6 +95,11 @@ class Actor:
         """Raises Forbidden unless the actor has the permission."""
         if not self.may(permission):
             raise Forbidden(self.why_not(permission))
+
+    def require_agent(self, agent_id: int) -> None:
+        """Raises Forbidden if the actor is bound to another agent."""
+        if self.agent_id not in (None, agent_id):
+            raise Forbidden("This key is bound to another agent.")
 
     def _is_blocked_by_suspension(self, permission: Permission) -> bool:
         return (

@@ -4,15 +4,16 @@ Most keys belong to a tenant, and have one of its roles. An installation key bel
 key, which manages all tenants, or a shared worker key, which serves all tenants.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from pydantic import Field
 
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
-from handrail_server.tenants.base.errors import Forbidden, Unauthorized
+from handrail_server.tenants.base.errors import Forbidden, Invalid, Unauthorized
 from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.base.schemas import Name, StrictSchema, parse
 from handrail_server.tenants.base.tokens import digest, new_token
@@ -31,6 +32,12 @@ REVOKED_MESSAGE = "That API key was revoked. Ask an admin for a new one."
 class NewKey(StrictSchema):
     name: Name | None = None
     role: Literal["viewer", "operator", "admin", "client", "worker"]
+    agent: Annotated[
+        str | int | None,
+        Field(
+            description="An agent's name or id. It binds a client key, which then works only at /openai/v1 and /mcp."
+        ),
+    ] = None
 
 
 class NewInstallationKey(StrictSchema):
@@ -38,13 +45,18 @@ class NewInstallationKey(StrictSchema):
     role: Literal["owner", "worker"]
 
 
-def create_key(actor: Actor, name: str | None, role: str) -> tuple[ApiKey, str]:
-    """Returns the key and its secret. A key without a name gets one like `client-3f9a`, for the audit log."""
+def create_key(actor: Actor, name: str | None, role: str, agent_id: int | None = None) -> tuple[ApiKey, str]:
+    """Returns the key and its secret. A key without a name gets one like `client-3f9a`, for the audit log.
+
+    `agents.keys.create_key` finds and checks the agent to which a key is bound.
+    """
     actor.require(Permission.ADMINISTER)
     new = parse(NewKey, {"name": name, "role": str(role)})
+    if agent_id is not None and new.role != "client":
+        raise Invalid.field("role", "must be client for a key that is bound to an agent")
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
-        key, secret = _insert_key(actor.tenant, new.name, new.role, actor)
+        key, secret = _insert_key(actor.tenant, new.name, new.role, actor, agent_id)
         audit.record(actor, "key.create", f"key:{key.id}", **_audit_details(key, actor))
     return key, secret
 
@@ -60,6 +72,13 @@ def revoke_key(actor: Actor, id: int) -> ApiKey:
             key.save()
             audit.record(actor, "key.revoke", f"key:{id}", name=key.name, role=key.role)
     return key
+
+
+def revoke_keys_bound_to(actor: Actor, agent_id: int) -> None:
+    for id in ApiKey.objects.filter(tenant=actor.tenant, agent_id=agent_id, revoked_at=None).values_list(
+        "id", flat=True
+    ):
+        revoke_key(actor, id)
 
 
 def get_key(tenant: Tenant, id: int) -> ApiKey:
@@ -132,12 +151,15 @@ def responsible_user_id(actor: Actor) -> int | None:
 def _audit_details(key: ApiKey, by: Actor | Owner) -> dict[str, object]:
     """If one key creates another, the entry gives the creator's id, because the names of keys are not unique."""
     through = {"through_key": by.key_id, "made_by": key.created_by} if by.key_id else {}
-    return {"name": key.name, "role": key.role, **through}
+    bound = {} if key.agent_id is None else {"agent_id": key.agent_id}
+    return {"name": key.name, "role": key.role, **bound, **through}
 
 
-def _insert_key(tenant: Tenant | None, name: str | None, role: str, by: Actor | Owner) -> tuple[ApiKey, str]:
+def _insert_key(
+    tenant: Tenant | None, name: str | None, role: str, by: Actor | Owner, agent_id: int | None = None
+) -> tuple[ApiKey, str]:
     created_by, through = responsible_email(by), ApiKey.objects.get(id=by.key_id) if by.key_id else None
     makers = {"created_by": created_by, "root_key_id": through and (through.root_key_id or through.id)}
     secret = PREFIX + new_token()
     columns = {"name": name or f"{role}-{digest(secret)[:4]}", "digest": digest(secret), "last_four": secret[-4:]}
-    return ApiKey.objects.create(tenant=tenant, role=role, **makers, **columns), secret
+    return ApiKey.objects.create(tenant=tenant, role=role, agent_id=agent_id, **makers, **columns), secret

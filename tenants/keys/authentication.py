@@ -17,7 +17,7 @@ from handrail_server.tenants.base.errors import Forbidden, NotFound, RequestErro
 from handrail_server.tenants.base.tokens import digest
 from handrail_server.tenants.keys.api_keys import OWNER_ROLE, REVOKED_MESSAGE
 from handrail_server.tenants.models import ApiKey, Role
-from handrail_server.tenants.roles import Actor, Owner
+from handrail_server.tenants.roles import BOUND_KEY_MESSAGE, Actor, Owner
 
 T = TypeVar("T")
 
@@ -81,9 +81,15 @@ class BearerToken(NamedTuple):
         return f"BearerToken({self.tenant})"
 
 
-def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False) -> Actor:
-    """The actor that the key stands for. A shared worker key is refused unless `or_shared_worker` is set."""
+def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False, or_bound: bool = False) -> Actor:
+    """The actor that the key stands for.
+
+    A shared worker key is refused unless `or_shared_worker` is set, and a key that is bound to an agent unless
+    `or_bound` is. Whoever sets `or_bound` must keep the request to `Actor.agent_id`.
+    """
     key = get_active_key(bearer.secret)
+    if key.agent_id is not None and not or_bound:
+        raise Forbidden(BOUND_KEY_MESSAGE)
     if key.tenant:
         if bearer.tenant not in ("", key.tenant.slug):
             raise Forbidden(
@@ -91,7 +97,8 @@ def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False) -> Acto
             )
         if key.tenant.suspended_at:
             raise Forbidden(f"The tenant '{key.tenant.slug}' is suspended. Its keys work again once it is resumed.")
-        return Actor(key.tenant, Role(key.role), f"key:{key.name}", key_id=key.id, stands_for=(key.person,))
+        name = f"key:{key.name}"
+        return Actor(key.tenant, Role(key.role), name, key_id=key.id, stands_for=(key.person,), agent_id=key.agent_id)
     if key.role != OWNER_ROLE and not or_shared_worker:
         raise Forbidden("A shared worker's key only connects a worker, and delivers the results of deferred calls.")
     if not bearer.tenant:

@@ -60,6 +60,8 @@ def create_token(actor: Actor, user: str, agent_ids: Sequence[int], seconds: int
     actor.require(Permission.SEND)
     if actor.key_id is None or is_token_name(actor.name):
         raise Forbidden("Only an API key can make a token.")
+    if actor.agent_id is not None:
+        raise Forbidden("A key that is bound to an agent can't make a token.")
     if actor.tenant.suspended_at:
         raise Forbidden("This tenant is suspended, so no token would work.")
     secret, expires_at = PREFIX + new_token(), clock.to_datetime(clock.now_ms() + seconds * 1000)

@@ -33,14 +33,14 @@ class WorkerRequest(HttpRequest):
 class ApiKey(HttpBearer):
     """Accepts a tenant's key, or an owner's key together with the header that names a tenant."""
 
-    def __init__(self, *, or_shared_worker: bool = False) -> None:
+    def __init__(self, *, or_shared_worker: bool = False, or_bound: bool = False) -> None:
         super().__init__()
-        self._or_shared_worker = or_shared_worker
+        self._or_shared_worker, self._or_bound = or_shared_worker, or_bound
 
     def authenticate(self, request: HttpRequest, token: str) -> Actor:
         bearer = bearer_of(request)
         with rate_limits.FOR_KEYS.count_request(bearer.secret):
-            return authentication.authenticate(bearer, or_shared_worker=self._or_shared_worker)
+            return authentication.authenticate(bearer, or_shared_worker=self._or_shared_worker, or_bound=self._or_bound)
 
 
 class OwnerKey(HttpBearer):

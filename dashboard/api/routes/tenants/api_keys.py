@@ -6,6 +6,7 @@ from typing import Annotated
 from ninja import Query, Router
 from pydantic import Field
 
+from handrail_server.agents import keys
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.idempotency import idempotent
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
@@ -20,6 +21,7 @@ router = Router(tags=["keys"])
 class Key(TimestampedSchema):
     name: str
     role: Annotated[str, Field(description="viewer, operator, admin, client, worker or owner.")]
+    agent_id: Annotated[int | None, Field(description="The agent that the key is bound to, if any.")]
     last_four: str
     created_by: Annotated[
         str | None,
@@ -41,7 +43,7 @@ def list_keys(request: Request, paging: Query[OptionalPaging]) -> Page[Key]:
 @router.post("/keys", response={201: Data[CreatedKey]})
 @idempotent
 def create_key(request: Request, body: api_keys.NewKey) -> Data[CreatedKey]:
-    row, secret = api_keys.create_key(request.auth, body.name, body.role)
+    row, secret = keys.create_key(request.auth, body.name, body.role, body.agent)
     return Data(data=CreatedKey(**dict(Key.model_validate(row)), key=secret))
 
 
