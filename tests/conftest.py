@@ -26,6 +26,7 @@ from tests.support.server import Server
 from tests.support.worker import HandWorker
 
 MARKED_PATHS = {
+    "clients": ("tests/clients/",),
     "slow": (
         "tests/access/",
         "tests/browser/",
