@@ -2,6 +2,7 @@ from django.urls import include, path
 
 urlpatterns = [
     path("", include("handrail_server.dashboard.api.urls")),
+    path("", include("handrail_server.dashboard.protocols.urls")),
     path("", include("handrail_server.dashboard.pages.urls")),
 ]
 

@@ -22,8 +22,10 @@ from daphne.ws_protocol import WebSocketProtocol
 from django.conf import settings
 from twisted.internet import reactor
 
-from handrail.wire import MIB, to_json
+from handrail.wire import MIB
+from handrail_server.dashboard.protocols import mounts
 from handrail_server.dashboard.server.asgi import BODY_BYTES, Application, Message, Receive, Scope, Send, starts_stream
+from handrail_server.tenants.base.errors import RequestError
 
 logger = logging.getLogger(__name__)
 
@@ -159,7 +161,7 @@ def _limit_headers(http: Any) -> None:
 
     def refuse(status: str) -> None:
         error = f"The URL and the headers are too long ({settings.LIMITS.describe('header_bytes')})."
-        _refuse(http.transport, status, error)
+        _refuse(http.transport, status, error, path=getattr(http, "_path", b""))
 
     def refuse_with_cause() -> None:
         if http._receivedHeaderSize > http.totalHeadersSize:
@@ -210,7 +212,7 @@ class _LimitedRequest(WebRequest):  # type: ignore[misc]
         error = f"The body is too large ({settings.LIMITS.describe('body_bytes')})."
         if self._is_upload:
             error = f"The file is too large: {settings.LIMITS.describe_file()}."
-        _refuse(self.channel.transport, "413 Content Too Large", error)
+        _refuse(self.channel.transport, "413 Content Too Large", error, path=self.channel._path)
 
 
 class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]
@@ -265,10 +267,12 @@ class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]
             super().handle_reply(message)
 
 
-def _refuse(transport: Any, status: str, error: str, *headers: str) -> None:
+def _refuse(transport: Any, status: str, error: str, *headers: str, path: bytes = b"") -> None:
     """Writes a JSON error straight to the connection, and closes it."""
     if not transport.disconnecting:
-        body = to_json({"error": error})
+        refusal = RequestError(error)
+        refusal.status = int(status[:3])
+        body = mounts.error_response(path.decode("latin-1").partition("?")[0], refusal).content.decode()
         head = (f"HTTP/1.1 {status}", "Content-Type: application/json", f"Content-Length: {len(body)}", *headers)
         transport.write("\r\n".join((*head, "Connection: close", "", body)).encode())
         transport.loseConnection()

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from handrail.wire import MIB
 from handrail_server.dashboard.api.conventions import errors as api_errors
 from handrail_server.dashboard.pages.base import error_pages
+from handrail_server.dashboard.protocols import mounts
 from handrail_server.dashboard.server.asgi import (
     BODY_BYTES,
     Message,
@@ -76,7 +77,7 @@ class FairShareApplication:
 
 
 def _is_for_programs(path: str) -> bool:
-    return path.startswith("/api/") or path == "/metrics"
+    return path.startswith("/api/") or path == "/metrics" or mounts.is_protocol_path(path)
 
 
 def _error_response(scope: Scope, error: RequestError | Error) -> HttpResponse:
@@ -85,7 +86,7 @@ def _error_response(scope: Scope, error: RequestError | Error) -> HttpResponse:
     request.method, request.path = scope["method"], scope["path"]
     if isinstance(error, RequestError) and not _is_for_programs(request.path):
         return error_pages.error_page(request, error)
-    return api_errors.handle_exception(request, error)
+    return mounts.error_response(request.path, api_errors.as_request_error(request, error))
 
 
 class _Callers:
@@ -103,7 +104,7 @@ class _Callers:
             return await self._tenant_of(path.removeprefix(_HOOKS_PATH), _tenant_of_hook)
         if path.startswith(SLACK_PATH) and path.endswith("/clicks"):
             return path  # Slack waits only three seconds, so a tenant's clicks wait for none of its other requests.
-        if path.startswith("/api/"):
+        if path.startswith("/api/") or mounts.is_protocol_path(path):
             headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
             key = headers.get(b"authorization", "").partition(" ")[2].strip()
             if path.startswith("/api/v1/tasks/") and hosted_tokens.is_hosted(key):

@@ -12,7 +12,7 @@ from django.core.handlers.exception import convert_exception_to_response
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import resolve
 
-from handrail_server.dashboard.server.asgi import Message, Receive, Scope, Send, starts_stream
+from handrail_server.dashboard.server.asgi import DeferredResponse, Message, Receive, Scope, Send, starts_stream
 from handrail_server.dashboard.server.request_threads import ThreadLease
 from handrail_server.tenants.base.errors import RequestError
 
@@ -83,7 +83,7 @@ class RestHandler:
             except (LookupError, ValueError) as error:
                 raise RequestError(_BAD_CONTENT_TYPE) from error
             response = await lease.run_and_release(partial(_respond, request))
-        sending = self._django.send_response(response, send)
+        sending = self._send(response, send)
         if not response.streaming:
             await sending
             return
@@ -96,6 +96,11 @@ class RestHandler:
                 await stream
         finally:
             disconnect.cancel()
+
+    async def _send(self, response: HttpResponseBase, send: Send) -> None:
+        if isinstance(response, DeferredResponse):
+            response = await response.resolve()
+        await self._django.send_response(response, send)
 
 
 def _respond(request: HttpRequest) -> HttpResponseBase:

@@ -44,23 +44,27 @@ def error_response(error: RequestError) -> HttpResponse:
 
 
 def handle_exception(request: HttpRequest, error: Any) -> HttpResponse:
+    return error_response(as_request_error(request, error))
+
+
+def as_request_error(request: HttpRequest, error: Any) -> RequestError:
     """An unexpected exception is logged, and its text is not shown to the client."""
     match error:
         case RequestError():
-            return error_response(error)
+            return error
         case HttpError(__cause__=RequestError() as cause):  # Ninja wraps whatever the parser raises.
-            return error_response(cause)
+            return cause
         case AuthenticationError():
-            return error_response(Unauthorized("Send an API key, as `Authorization: Bearer KEY`."))
+            return Unauthorized("Send an API key, as `Authorization: Bearer KEY`.")
         case RequestDataTooBig():
-            return error_response(TooLarge(f"The body is too large ({settings.LIMITS.describe('body_bytes')})."))
+            return TooLarge(f"The body is too large ({settings.LIMITS.describe('body_bytes')}).")
         case TooManyFieldsSent():
-            return error_response(RequestError("The query has too many parameters."))
+            return RequestError("The query has too many parameters.")
         case _ if is_temporary(error):
             logger.warning("The database failed %s %r: %s", request.method, request.path, error)
-            return error_response(Unavailable("The database is busy or out of reach. Try again."))
+            return Unavailable("The database is busy or out of reach. Try again.")
     logger.error("%s %r failed", request.method, request.path, exc_info=error)
-    return error_response(InternalError("Handrail failed on this request. The server's log has the cause."))
+    return InternalError("Handrail failed on this request. The server's log has the cause.")
 
 
 def invalid_arguments(contexts: Iterable[ValidationErrorContext[Any]]) -> Invalid:

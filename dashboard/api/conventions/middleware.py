@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from csp.utils import build_policy
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.views.decorators.csrf import csrf_exempt
 
 from handrail.text import clean_json
@@ -23,7 +23,7 @@ def with_api_middleware(view: View) -> View:
     @csrf_exempt
     def wrapper(request: HttpRequest, **path_arguments: Any) -> HttpResponse:
         response = view(request, **clean_json(path_arguments))
-        if response.status_code == 405:
+        if isinstance(response, HttpResponseNotAllowed):
             allowed = ", ".join(sorted(response["Allow"].split(", ")))
             response = error_response(MethodNotAllowed(f"This route takes {allowed}, not {request.method}."))
             response["Allow"] = allowed

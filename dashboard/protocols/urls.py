@@ -1,0 +1,7 @@
+"""The routes of the protocols. Each prefix here is also listed in `mounts.py`."""
+
+from django.urls import URLPattern, URLResolver, include, path
+
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("", include("handrail_server.dashboard.protocols.openai.urls")),
+]
