@@ -1,0 +1,85 @@
+"""Reads the parts of a request that OpenAI's two APIs write alike."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from django.conf import settings
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from handrail.text import deeper_than, read_json
+from handrail_server.runs.completions.errors import unsupported
+from handrail_server.runs.completions.request import FunctionTool, InlineFile
+from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.base.schemas import to_invalid
+
+S = TypeVar("S", bound=BaseModel)
+
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_THINKING: dict[str, bool | str] = {"none": False, "xhigh": "high", "max": "high"}
+
+
+class Lenient(BaseModel):
+    """For the items of a history. Clients send them back with keys of their own, which are ignored."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class _Function(Lenient):
+    name: Annotated[str, Field(min_length=1)]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+def validated(schema: type[S], data: Any, param: str = "") -> S:
+    """Raises Invalid, which names each bad field by its path from `param`."""
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        prefix = (param,) if param else ()
+        raise to_invalid({**each, "loc": (*prefix, *each["loc"])} for each in error.errors()) from None
+
+
+def refuse_unsupported(body: Mapping[str, Any], reasons: Mapping[str, str]) -> None:
+    """Refuses each key of `reasons` that the body uses. Some clients send null or false for what they don't use."""
+    for key, why in reasons.items():
+        if body.get(key) not in (None, False, []) and (body[key] != {} or key.endswith("_options")):
+            raise unsupported(key, why)
+
+
+def function_tool(declaration: Any, param: str) -> FunctionTool:
+    """`declaration` is the object that has the tool's name."""
+    function = validated(_Function, declaration, param)
+    parameters = function.parameters or {"type": "object", "properties": {}}
+    return FunctionTool(function.name, function.description or "", parameters, function.strict)
+
+
+def json_arguments(text: str) -> dict[str, Any]:
+    """The arguments of a call in a history. Another provider's model may have written ones that are no JSON object."""
+    try:
+        arguments = read_json(text or "{}")
+    except ValueError:
+        arguments = None
+    is_usable = isinstance(arguments, dict) and not deeper_than(arguments, settings.LIMITS.json_depth)
+    return arguments if is_usable else {"INVALID_JSON": text}
+
+
+def inline_file(url: str, param: str, name: str = "") -> InlineFile:
+    """Decodes a `data:` URL. The file's type is found from its content, so the URL's own is not used."""
+    if not url.startswith("data:"):
+        raise unsupported(param, "Handrail fetches no URL for a caller. Send the content, as a `data:` URL in base64.")
+    header, _, encoded = url.partition(",")
+    try:
+        content = base64.b64decode("".join(encoded.split()), validate=True) if header.endswith(";base64") else b""
+    except (binascii.Error, ValueError):
+        content = b""
+    if not content:
+        raise Invalid.field(param, "must be a `data:` URL with content in base64")
+    return InlineFile(content, name, param)
+
+
+def thinking_for(effort: ReasoningEffort | None) -> bool | str | None:
+    """The value of the setting `thinking`."""
+    return effort and _THINKING.get(effort, effort)
