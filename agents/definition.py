@@ -98,6 +98,14 @@ class Compaction(StrictSchema):
     summary_tokens: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
 
 
+class FrontendTool(StrictSchema):
+    """A tool that a web page executes. It is described here, so that no browser can write into the prompt."""
+
+    description: Annotated[str, Field(min_length=1, max_length=10_000)]
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    """A JSON Schema for the arguments."""
+
+
 @dataclass(frozen=True)
 class CompactionRules:
     """The compaction settings in force for an agent: those of `Compaction`, and two that `model_config` can add."""
@@ -135,6 +143,8 @@ class Definition(StrictSchema):
     tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[_ToolName, str] = {}
     """Replaces the descriptions that the model sees, by tool name."""
+    frontend_tools: Annotated[dict[_ToolName, FrontendTool], Field(max_length=100)] = {}
+    """The tools that a page may offer through AG-UI, by name."""
     side_effects: Literal["in_order", "parallel"] = "in_order"
     output_schema: dict[str, Any] | None = None
     delegation: Literal["default", "persisted", "persisted_and_oneshot", "oneshot_only"] = "default"

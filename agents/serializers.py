@@ -119,7 +119,12 @@ def _resolve_synonym(given: dict[str, Any], synonym: str, key: str, current: str
 def _require_within_limits(new: Definition, current: Definition | None) -> None:
     """Checks only the settings that change, so an agent that was stored under other limits can still be edited."""
     if new.output_schema is not None and (current is None or current.output_schema != new.output_schema):
-        _require_usable_output_schema(new.output_schema)
+        _require_usable_schema("output_schema", new.output_schema)
+    for name, tool in new.frontend_tools.items():
+        if current is None or current.frontend_tools.get(name) != tool:
+            if tool.parameters.get("type") != "object":
+                raise Invalid.field(f"frontend_tools.{name}.parameters", "must be a JSON Schema with `type: object`")
+            _require_usable_schema(f"frontend_tools.{name}.parameters", tool.parameters)
     for field, patterns, before in (
         ("tools", new.tools, current and current.tools),
         ("dynamic.allowed_tools", new.dynamic.allowed_tools, current and current.dynamic.allowed_tools),
@@ -129,13 +134,13 @@ def _require_within_limits(new: Definition, current: Definition | None) -> None:
             raise Invalid.field(field, f"has {count} wildcards, and {settings.LIMITS.describe('wildcards_per_agent')}")
 
 
-def _require_usable_output_schema(schema: dict[str, Any]) -> None:
+def _require_usable_schema(field: str, schema: dict[str, Any]) -> None:
     if (digest := hashlib.blake2b(to_json(schema).encode(), digest_size=16).digest()) in _usable_schema_digests:
         return
     try:
         require_usable_schema(schema, settings.LIMITS)
     except ValueError as error:
-        raise Invalid.field("output_schema", str(error)) from None
+        raise Invalid.field(field, str(error)) from None
     if len(_usable_schema_digests) >= _MAX_CACHED_SCHEMAS:
         _usable_schema_digests.clear()
     _usable_schema_digests.add(digest)

@@ -73,10 +73,11 @@ def _operator_at(path: KeyPath, parents: list[Any]) -> str | None:
 def _holds_user_text(full_path: KeyPath, path: KeyPath, parents: list[Any]) -> bool:
     """Whether a value that has no declared type must stay text, even if it looks like a number.
 
-    That is so under `extra`, and for literals in an `output_schema` whose own type is not a number.
+    That is so under `extra`, and for literals in a JSON Schema whose own type is not a number.
     """
     keys = zip(path[-2:], parents[-2:], strict=True)
+    is_in_schema = "output_schema" in path or "frontend_tools" in path
     return full_path[2:3] == ("extra",) or any(
-        key in _SCHEMA_LITERALS and parent.get("type") not in ("number", "integer") and "output_schema" in path
+        key in _SCHEMA_LITERALS and parent.get("type") not in ("number", "integer") and is_in_schema
         for key, parent in keys
     )

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db.models.functions import Coalesce, Length
@@ -32,6 +32,8 @@ from handrail_server.tenants.base.pubsub import TextDelta
 from handrail_server.tenants.keys import authentication
 from handrail_server.tenants.keys.authentication import BearerToken
 from handrail_server.tenants.roles import Actor, Permission
+
+T = TypeVar("T")
 
 MIN_GAP_SECONDS = 0.05
 """The shortest time between two reads of the database, unless more events are already waiting."""
@@ -82,11 +84,13 @@ class RunFollower:
         after: int = 0,
         *,
         with_text: bool = False,
+        with_text_so_far: bool = False,
         config_version: int | None = None,
         authenticate: Callable[[BearerToken], Actor] | None = None,
     ) -> None:
         """`after` is the sequence number of the last event that the reader already has.
 
+        `with_text_so_far` also asks for what the model has written already, which can overlap the other pieces.
         `config_version` is `version_for` the key's actor, if `run` has only just been read with that key.
         `authenticate` checks a `key` that is not an API key.
         """
@@ -96,6 +100,9 @@ class RunFollower:
         self._groups = [broadcast.access_group(run.tenant_id), broadcast.tree_group(run.root_run_id)]
         if with_text:
             self._groups.append(broadcast.text_group(run.id))
+        if with_text_so_far:
+            self._groups.append(broadcast.text_so_far_group(run.id))
+        self._with_text_so_far = with_text_so_far
         self._cursor = after
         self._text = _TextBuffer()
         self._wake = asyncio.Event()
@@ -111,6 +118,8 @@ class RunFollower:
         with subscribed(self._groups, self._on_message), RECENT_EVENTS.listening(self._run.id, on_commit):
             poll, read_at = loop.call_later(POLL_SECONDS, self._read_soon), 0.0
             try:
+                if self._with_text_so_far:
+                    await broadcast.request_text_so_far(self._run.id)
                 while True:
                     self._wake.clear()
                     page = self._page_from_memory() if self._has_news and not self._must_read else None
@@ -226,6 +235,11 @@ class _TextBuffer:
 
 def _call_of(delta: TextDelta) -> tuple[int, int]:
     return delta.step, delta.attempt
+
+
+async def read_for_stream(read: Callable[[], T]) -> T:
+    """Runs a query on the streams' own threads."""
+    return await run_in_thread(read, _threads)
 
 
 async def read_actor(key: BearerToken) -> Actor:

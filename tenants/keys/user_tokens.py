@@ -3,6 +3,7 @@
 `authentication.authenticate` doesn't know tokens, so only code that calls this module accepts one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -95,6 +96,16 @@ def authenticate(secret: str) -> Token:
     name = ACTOR_PREFIX + row.key.name
     actor = Actor(row.tenant, Role.CLIENT, name, key_id=row.key_id, stands_for=(row.key.person,))
     return Token(actor, row.user, row.agent_ids, seconds_left, secret)
+
+
+def as_token(actor: Actor, user: str, agent_ids: Sequence[int]) -> Token:
+    """Lets a key's request act as a token that the key could have made. Nothing is stored, and it has no secret."""
+    actor.require(Permission.SEND)
+    if actor.acts_for_installation:  # All that an owner does in a tenant must be audited under the owner's name.
+        raise Forbidden("An owner's key can't act for an end user. Use one of the tenant's keys, or a token.")
+    name = ACTOR_PREFIX + actor.name.partition(":")[2]
+    narrowed = Actor(actor.tenant, Role.CLIENT, name, key_id=actor.key_id, stands_for=actor.people)
+    return Token(narrowed, user, agent_ids, math.inf, "")
 
 
 def revoke_tokens_of(tenant_id: int, user: str) -> None:

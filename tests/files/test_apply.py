@@ -88,6 +88,7 @@ EVERYTHING = {
             "max_steps": 7,
             "tools": ["*", "@read_only"],
             "tool_descriptions": {"wait": "~"},
+            "frontend_tools": {"show": {"description": "no", "parameters": {"type": "object", "required": ["1"]}}},
             "side_effects": "parallel",
             "output_schema": {"type": "object", "properties": {"on": {"const": None}}},
             "delegation": "persisted",

@@ -183,6 +183,9 @@ _WORK: dict[str, Field] = {
         "Output schema", hint="A JSON Schema that the run's result must match.", placeholder="None"
     ),
     "tool_descriptions": _JsonField("Tool descriptions", hint='Overrides, such as `{"refund": "Only after asking."}`.'),
+    "frontend_tools": _JsonField(
+        "Front-end tools", hint='What a page may run through AG-UI, such as `{"open_cart": {"description": "…"}}`.'
+    ),
 }
 
 _DELEGATION: dict[str, Field] = {

@@ -25,6 +25,7 @@ UNUSUAL = {
     "model_settings": {"temperature": 1e-7, "stop_sequences": ["\n\n", ", "], "thinking": False, "seed": 0},
     "tools": ["*", "*", "@read_only"],
     "tool_descriptions": {"wait": " Rest.\n"},
+    "frontend_tools": {"show": {"description": " Shows.\n", "parameters": {"type": "object"}}},
     "output_schema": {},
     "delegation": "persisted",
     "dynamic": {"allowed_models": ["a, b  c"], "max_agents": None},
