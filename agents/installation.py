@@ -11,7 +11,7 @@ from pydantic import Field
 from handrail_server.agents.models import Installation
 from handrail_server.agents.policies.references import ReferenceChecker
 from handrail_server.agents.serializers import parse_policy, with_agent_ids, with_agent_names
-from handrail_server.policies.schema import APPROVER_ROLES, GROUP_PREFIX, OPEN_POLICY, Policy, WrittenPolicy
+from handrail_server.policies.schema import APPROVER_ROLES, GROUP_PREFIX, OPEN_POLICY, USER, Policy, WrittenPolicy
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Invalid
@@ -80,6 +80,7 @@ def validate_policy(data: Mapping[str, Any], current: Policy) -> Policy:
         if others := [approver for approver in rule.approvers if approver not in allowed_approvers]:
             why = "a tenant's admin could make an account with any other address"
             why = "a tenant's admin chooses who is in a group" if others[0].startswith(GROUP_PREFIX) else why
+            why = "a tenant's keys can act for any of its users" if others[0] == USER else why
             errors[f"rules.{number}.approvers"] = [f"can name roles and owners here, but not {others[0]}: {why}"]
     if errors:
         raise Invalid(errors)

@@ -18,7 +18,7 @@ from handrail_server.agents.policies.approvers import possible_approvers
 from handrail_server.agents.policies.references import BuiltInTool, known_tools
 from handrail_server.policies.lint import lint_rule, unknown_tool_warning
 from handrail_server.policies.quorum import Approver, Groups, Quorum, Requirement
-from handrail_server.policies.schema import Policy, Rule, WrittenPolicy
+from handrail_server.policies.schema import USER, Policy, Rule, WrittenPolicy
 from handrail_server.policies.sentences import placeholder_errors
 from handrail_server.policies.tool_patterns import matches_tool
 from handrail_server.tenants.accounts.groups import members_by_group
@@ -125,7 +125,7 @@ class Linter:
                 yield f"The approver `{address}` is no member of this tenant, and so can't approve."
             elif self._roles[address] == Role.VIEWER:
                 yield f"The approver `{address}` is a viewer, and so can't approve."
-        if rule.approvers or rule.approvals > 1:
+        if (rule.approvers or rule.approvals > 1) and USER not in rule.approvers:
             needed = Requirement(tuple(rule.approvers), rule.approvals)
             if (able := len(Quorum((needed,), self._groups).who_can(needed, self._approvers))) < rule.approvals:
                 who = f"only {able} of them can approve" if able else "none of them can approve"

@@ -2,14 +2,16 @@
 
 Each matching rule is satisfied on its own, and one approval counts for every rule that names its giver. People are
 counted, not keys: see `tenants.roles.Actor.person`.
+
+The run's end user is an approver too, but only for the rules that name `user`. Every other reason to ask needs staff.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from handrail_server.policies.evaluation import PolicyDecision
-from handrail_server.policies.schema import GROUP_PREFIX
+from handrail_server.policies.schema import GROUP_PREFIX, USER
 
 Groups = Mapping[str, Collection[str]]
 """The e-mail addresses of each group's members, by the group's name."""
@@ -26,6 +28,10 @@ class Approver(NamedTuple):
     """Tells keys apart, since their names are not unique."""
 
 
+END_USER = Approver(USER, USER, USER)
+"""The run's end user, whichever token or key passes on their decision."""
+
+
 class Requirement(NamedTuple):
     """What one rule needs: approvals from `people` different people among `approvers`."""
 
@@ -36,8 +42,11 @@ class Requirement(NamedTuple):
     def __str__(self) -> str:
         if not self.approvers:
             return "any operator or admin" if self.people == 1 else f"any {self.people} operators or admins"
-        listed = " or ".join(self.approvers)
-        return listed if self.people == 1 else f"{self.people} of {listed}"
+        return self.listed if self.people == 1 else f"{self.people} of {self.listed}"
+
+    @property
+    def listed(self) -> str:
+        return " or ".join("the end user" if each == USER else each for each in self.approvers)
 
     def names(self, approver: Approver, groups: Groups) -> bool:
         """Whether the approver is listed: by role, by address, or through a group.
@@ -45,7 +54,9 @@ class Requirement(NamedTuple):
         A key has its own role and its maker's groups. An address means only the member in person. The entry `owner`
         means an owner's key, and no other name can begin with `owner:`.
         """
-        identities = {approver.name, approver.role}
+        if approver == END_USER:
+            return USER in self.approvers
+        identities = {approver.name, approver.role} - {USER}
         identities |= {"operator"} if approver.role == "admin" else set()
         identities |= {"owner"} if approver.name.startswith("owner:") else set()
         identities |= {GROUP_PREFIX + name for name, members in groups.items() if approver.person in members}
@@ -56,7 +67,8 @@ def requirements_of(decision: PolicyDecision) -> tuple[Requirement, ...]:
     """What the matching rules need. There is always at least one requirement.
 
     A rule without approvers is left out if any way to satisfy another rule satisfies it too. So it doesn't let people
-    decide a call that the other rule reserves for its approvers.
+    decide a call that the other rule reserves for its approvers. A rule that the end user can satisfy never replaces
+    another reason to ask, be it a rule, an `otherwise` or the tool's own demand.
     """
     rules = [reason.rule for reason in decision.reasons if reason.rule]
     most: dict[tuple[str, ...], int] = {}
@@ -64,9 +76,36 @@ def requirements_of(decision: PolicyDecision) -> tuple[Requirement, ...]:
         approvers = tuple(rule.approvers)
         most[approvers] = max(most.get(approvers, 0), rule.approvals)
     of_anyone = most.pop((), 1)
-    if of_anyone > max(most.values(), default=0):
+    of_listed_staff = max((people for approvers, people in most.items() if USER not in approvers), default=0)
+    is_only_for_user = names_user(decision) and all(
+        reason.rule and USER in reason.rule.approvers for reason in decision.reasons if reason.verdict == "ask"
+    )
+    if of_anyone > of_listed_staff and not is_only_for_user:
         most[()] = of_anyone
     return tuple(Requirement(*each) for each in most.items())
+
+
+def names_user(decision: PolicyDecision) -> bool:
+    return any(USER in approvers for approvers in decision.approvers)
+
+
+def without_user(decision: PolicyDecision) -> PolicyDecision:
+    """The decision as if no rule named the end user. Whether a lost call runs again is for staff alone."""
+    return PolicyDecision(
+        tuple(
+            replace(
+                reason, rule=rule.model_copy(update={"approvers": [each for each in rule.approvers if each != USER]})
+            )
+            if (rule := reason.rule) and USER in rule.approvers
+            else reason
+            for reason in decision.reasons
+        )
+    )
+
+
+def with_end_user(staff: Collection[Approver], user: str | None) -> list[Approver]:
+    """All who could approve a call of a run whose end user is `user`."""
+    return [*staff, END_USER] if user is not None else list(staff)
 
 
 def with_second_person(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
@@ -108,6 +147,11 @@ class Quorum:
     @property
     def unmet(self) -> list[Requirement]:
         return [requirement for requirement in self.requirements if self.missing(requirement)]
+
+    @property
+    def awaits_user(self) -> bool:
+        """Whether the end user's confirmation would bring the call nearer to going out."""
+        return any(USER in requirement.approvers for requirement in self.unmet)
 
     def who_can(self, requirement: Requirement, candidates: Iterable[Approver]) -> list[Approver]:
         """The candidates whose approval would add to the requirement. Of one person's, only the first is listed."""

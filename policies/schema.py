@@ -37,6 +37,8 @@ WhenLost = Literal["retry", "ask", "fail"]
 Seconds = Annotated[int, Field(ge=1, le=10 * 365 * 86_400)]
 
 APPROVER_ROLES = ("admin", "operator", "owner")
+USER = "user"
+"""Among a rule's approvers, the run's end user. No role, address or group can have this name."""
 GROUP_PREFIX = "group:"
 MAX_RULES = 500
 TOTAL_DIGITS = 30
@@ -55,8 +57,8 @@ def _validate_approver(text: str) -> str:
     text = text.strip().lower()
     if text.startswith(GROUP_PREFIX):
         return GROUP_PREFIX + check_group_name(text.removeprefix(GROUP_PREFIX))
-    if text not in APPROVER_ROLES and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
-        raise ValueError("must be 'admin', 'operator', 'owner', 'group:NAME' or a member's e-mail address")
+    if text not in (*APPROVER_ROLES, USER) and not re.fullmatch(r"[^@\s:]{1,100}@[^@\s]{1,150}", text):
+        raise ValueError("must be 'admin', 'operator', 'owner', 'user', 'group:NAME' or a member's e-mail address")
     return text
 
 
@@ -132,6 +134,7 @@ class Rule(StrictSchema):
     exclude_requester: bool = False
     """Whoever started, forked, retried or steered the run, or a run above it, can't approve."""
     approvers: list[Annotated[str, AfterValidator(_validate_approver)]] = []
+    """Roles, groups and members' addresses. `user` is the run's end user, who then confirms their own action."""
     expires_after: Seconds | None = None
     """If nobody decides an approval within this many seconds, the call is denied."""
     valid_for: Seconds | None = None
@@ -146,6 +149,10 @@ class Rule(StrictSchema):
         for key, is_set in (("approvals", self.approvals > 1), ("exclude_requester", self.exclude_requester)):
             if is_set and self.verdict != "ask":
                 raise ValueError(f"{key} has no effect unless the verdict is 'ask'")
+            if is_set and USER in self.approvers:
+                raise ValueError(
+                    f"{key} is about staff, and can't go with the approver 'user'. Put it in a second rule"
+                )
         for key in ("after", "total"):
             if getattr(self, key) and self.verdict == "allow":
                 raise ValueError(f"{key} needs the verdict 'ask' or 'deny'")

@@ -322,7 +322,7 @@ class Ask(models.Model):
     question = models.TextField()
     choices = JSONText(null=True)
     audience = models.CharField(max_length=8, null=True)
-    """Whom a question is for: `user` or `staff`. None if anyone may answer it, and for the other kinds."""
+    """Whom a question is for: `user` or `staff`. An approval has `user` if it opened for the end user to confirm."""
     tool = models.CharField(max_length=64, null=True)
     arguments = JSONText(null=True)
     edited_arguments = JSONText(null=True)

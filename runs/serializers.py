@@ -24,7 +24,8 @@ _ERROR_CLASSES = {
 """Norns' error classes, each with its failure reasons. Any other reason is an `external_dependency`."""
 
 _Audience = Annotated[
-    str | None, Field(description="Whom a question is for: user or staff. Null if it names neither, or is no question.")
+    str | None,
+    Field(description="Whom a question is for: user or staff. An approval that the end user confirms has user."),
 ]
 
 

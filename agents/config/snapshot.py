@@ -18,7 +18,7 @@ from handrail_server.agents.definition import Definition
 from handrail_server.agents.schema_checks.checker import RoutingChecks, SchemaChecker
 from handrail_server.agents.tools.web_tools import FETCH, WEB_TOOLS
 from handrail_server.policies.evaluation import PolicyDecision, always_denies, evaluate, is_unconditional
-from handrail_server.policies.schema import OPEN_POLICY, Layer, Policy
+from handrail_server.policies.schema import OPEN_POLICY, USER, Layer, Policy
 from handrail_server.policies.stack import PolicyStack
 from handrail_server.tenants.vault import fallback_graph
 
@@ -276,7 +276,12 @@ class Config:
 
     @cached_property
     def has_quorum_rules(self) -> bool:
-        return any(rule.approvals > 1 or rule.exclude_requester for each in self._layers for rule in each.policy.rules)
+        rules = (rule for each in self._layers for rule in each.policy.rules)
+        return self.has_user_approvers or any(rule.approvals > 1 or rule.exclude_requester for rule in rules)
+
+    @cached_property
+    def has_user_approvers(self) -> bool:
+        return any(USER in rule.approvers for each in self._layers for rule in each.policy.rules)
 
     @cached_property
     def policies_digest(self) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from handrail.text import clean_json
 from handrail.wire import FileRef, to_json
+from handrail_server.policies.quorum import END_USER
 from handrail_server.runs.actions import audiences
 from handrail_server.runs.actions.base import RunCommand, checked_text
 from handrail_server.runs.actions.decision_records import record_decision
@@ -20,7 +21,7 @@ from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import open_asks_under, serialize_waiting_for
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.writer import commit
-from handrail_server.tenants.base.errors import Conflict, Invalid, NotFound
+from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, NotFound
 from handrail_server.tenants.base.idempotency import IdempotencyKey
 from handrail_server.tenants.roles import Actor, Permission
 
@@ -91,6 +92,29 @@ def decision_command(
         ask.id, outcome, text, actor.name, actor.role.value, on_behalf_of, arguments, (), actor.person, actor.key_id
     )
     return _Decide(actor, ask.run, decision, files, via)
+
+
+def decide_for_user(
+    actor: Actor,
+    user: str,
+    ask_id: int,
+    approve: bool,
+    reason: str | None = None,
+    idempotency_key: IdempotencyKey | None = None,
+) -> int:
+    """Confirms or declines a call as the run's end user. It counts only for the rules that name `user`.
+
+    Whoever could make a token for that user may do this, and a member in person may not.
+    """
+    actor.require(Permission.ANSWER)
+    if actor.key_id is None:
+        raise Forbidden("Only a token or an API key can pass on an end user's decision.")
+    if (ask := access.get_ask(actor.tenant, ask_id)).run.user != user:
+        raise Forbidden(f"Ask {ask.id} is not from a run of that user.")
+    text = checked_text("reason", reason.strip()) if reason and reason.strip() else None
+    outcome: Outcome = "approved" if approve else "denied"
+    decision = ResolveAsk(ask.id, outcome, text, END_USER.name, END_USER.role, user, person=END_USER.person)
+    return commit(_Decide(actor, ask.run, decision, (), None), idempotency_key)
 
 
 def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str, files: tuple[FileRef, ...]) -> None:

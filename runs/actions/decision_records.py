@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from handrail_server.policies.quorum import END_USER
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import ResolveAsk
 from handrail_server.runs.models import Ask
@@ -19,6 +20,7 @@ def record_decision(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk, 
         "tool": ask.tool,
         "agent": ask.run.name,
         "on_behalf_of": decision.on_behalf_of,
+        "as_user": decision.role == END_USER.role,
         "via": via,
     }
     if ask.kind in ("approval", "lost_call") and ask.tool_call_id:
@@ -26,7 +28,7 @@ def record_decision(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk, 
     if ask.kind != "question":
         details["arguments"] = ask.arguments
         if decision.outcome == "approved":
-            details |= _approval(batch, actor, ask)
+            details |= _approval(batch, decision, ask)
     if ask.kind != "approval":
         details |= {"question": ask.question, "choices": ask.choices}
     details["answer" if decision.outcome == "answered" else "comment"] = decision.text
@@ -36,16 +38,16 @@ def record_decision(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk, 
     batch.rows.audit(actor.tenant.id, WriteAudit(actor.name, action, f"ask:{ask.id}", kept, ask.run_id, ask.run.user))
 
 
-def _approval(batch: Batch, actor: Actor, shown: Ask) -> dict[str, Any]:
+def _approval(batch: Batch, decision: ResolveAsk, shown: Ask) -> dict[str, Any]:
     """Reads what the engine made of the approval, because it may have changed the form of edited numbers."""
     batch.rows.flush()
     decided = Ask.objects.get(id=shown.id)
     is_partial = decided.status != "approved"
-    counts_as_other = (is_partial or bool(shown.approvals)) and actor.person != actor.name
+    counts_as_other = (is_partial or bool(shown.approvals)) and decision.person != decision.by
     return {
         "approved_arguments": decided.current_arguments,
         "approved_sentence": decided.sentence if decided.sentence != shown.sentence else None,
         "edited": decided.edited_arguments is not None,
         "partial": is_partial,
-        "counts_as": actor.person if counts_as_other else None,
+        "counts_as": decision.person if counts_as_other else None,
     }

@@ -75,6 +75,16 @@ def reply(token: Token, run_id: int, given: TokenReply, idempotency_key: Idempot
         return asks.reply(token.actor, run.id, given.answer, id, idempotency_key, given.files)
 
 
+def decide(
+    token: Token, ask_id: int, approve: bool, reason: str | None = None, idempotency_key: IdempotencyKey | None = None
+) -> int:
+    """Confirms or declines a call. Returns the id of the root run, because a token can't read a child's."""
+    ask = token_scope.get_confirmation(token, ask_id)
+    with _hiding_causes("confirmation", "That call no longer waits for your confirmation."):
+        asks.decide_for_user(token.actor, token.user, ask.id, approve, reason, idempotency_key)
+    return ask.root_run_id
+
+
 def cancel_run(token: Token, run_id: int, idempotency_key: IdempotencyKey | None, *, interrupt: bool) -> int:
     """It never forces, because that would leave the outcome of a side effect unknown."""
     run, for_this_run = token_scope.get_run(token, run_id), replace(token.actor, role=Role.OPERATOR)
@@ -90,7 +100,7 @@ def _hiding_causes(noun: str, conflict: str) -> Iterator[None]:
     except NotFound:
         raise token_scope.not_found(noun) from None
     except (Conflict, Forbidden, Invalid) as error:
-        if isinstance(error, Invalid) and error.fields.keys() <= {"answer", "files", "Idempotency-Key"}:
+        if isinstance(error, Invalid) and error.fields.keys() <= {"answer", "reason", "files", "Idempotency-Key"}:
             raise Invalid(error.fields) from None
         if busy_with := error.details.get("run_id"):
             advice = "Wait for it to end, cancel it, or send `if_busy: queue`."

@@ -16,7 +16,7 @@ from handrail_server.agents.config.snapshot import AgentConfig, Config
 from handrail_server.agents.schema_checks.checker import CpuAllowance
 from handrail_server.policies.descriptions import describe_total
 from handrail_server.policies.evaluation import History, PolicyDecision, VerdictReason, evaluate
-from handrail_server.policies.quorum import excludes_requester, requirements_of
+from handrail_server.policies.quorum import excludes_requester, requirements_of, without_user
 from handrail_server.policies.schema import Layer, Rule, TotalAmount, Verdict, WhenLost
 from handrail_server.policies.sentences import sentence_for
 from handrail_server.policies.sources import MAX_SOURCES, UNKNOWN_SOURCE, Source, describe, kind_of
@@ -219,7 +219,8 @@ def current_decisions(asks: Sequence[Ask], config: Config | None = None) -> dict
         if state and state.run and (call := state.run.call(ask.tool_call_id)):
             calls_of_others = partial(call_counts.of_others, find, state)
             total_before = stored_totals(config, state.agent_id, state.run.origin.ancestors, call)
-            found[ask.id] = call, policy_decision_in(state, config, call, calls_of_others, total_before)
+            decision = policy_decision_in(state, config, call, calls_of_others, total_before)
+            found[ask.id] = call, without_user(decision) if ask.kind == "lost_call" else decision
     return found
 
 

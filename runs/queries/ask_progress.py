@@ -10,7 +10,8 @@ import msgspec
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.policies.approvers import possible_approvers
-from handrail_server.policies.quorum import Approver, Quorum, Requirement
+from handrail_server.policies.quorum import Approver, Quorum, Requirement, with_end_user
+from handrail_server.policies.schema import USER
 from handrail_server.runs.engine.calls import approvals
 from handrail_server.runs.engine.core.state import Approval
 from handrail_server.runs.models import Ask
@@ -29,7 +30,7 @@ class Need(NamedTuple):
     """Who still can: one name for each person. It shows who the members are, so it is only for those who decide."""
 
     def __str__(self) -> str:
-        listed = " or ".join(self.requirement.approvers) or "any operator or admin"
+        listed = self.requirement.listed or "any operator or admin"
         return f"{self.missing} approval{'s' * (self.missing > 1)} from {listed}"
 
 
@@ -47,6 +48,14 @@ class AskProgress:
     def is_stuck(self) -> bool:
         """Whether too few people are left who could approve. An admin may then deny the call."""
         return any(len(need.can_approve) < need.missing for need in self.needs)
+
+    @property
+    def awaits_user(self) -> bool:
+        return any(USER in need.can_approve for need in self.needs)
+
+    @property
+    def awaits_only_user(self) -> bool:
+        return bool(self.needs) and all(need.can_approve == [USER] for need in self.needs)
 
     @property
     def summary(self) -> str:
@@ -81,11 +90,20 @@ def progress_of(asks: Sequence[Ask], config: Config | None = None) -> dict[int, 
         knows_starter = ask.run.started_by is not None
         tally = approvals.tally(decision, given, groups, now, partial(requesters, ask), knows_starter=knows_starter)
         quorum = tally.quorum
-        needs = tuple(_need(quorum, each, candidates) for each in quorum.unmet)
+        needs = tuple(_need(quorum, each, with_end_user(candidates, ask.run.user)) for each in quorum.unmet)
         totals = dict.fromkeys(str(each.total) for each in decision.reasons if each.total and ask.kind == "approval")
         changed = tuple(each for each in totals if each not in (ask.reason or ""))
         found[ask.id] = AskProgress(tally.approvals, needs, quorum, changed)
     return found
+
+
+def awaiting_user(asks: Iterable[Ask]) -> list[Ask]:
+    """Those of one tenant's asks that wait for their end user to confirm a call, under the policy in force now."""
+    calls = [ask for ask in asks if (ask.kind, ask.status) == ("approval", "open") and ask.run.user is not None]
+    if not (calls and current_config(calls[0].tenant_id).has_user_approvers):
+        return []
+    progress = progress_of(calls)
+    return [ask for ask in calls if progress[ask.id].awaits_user]
 
 
 def _need(quorum: Quorum, requirement: Requirement, candidates: Iterable[Approver]) -> Need:

@@ -184,6 +184,8 @@ def _payload(
         case "limit_reached":
             fields = {key: data[key] for key in ("ask_id", "limited_run_id", "error")}
             return fields | {"proposed": serialize_limits(data["proposed"])}
+        case "waiting_for_user" if not data["to_confirm"]:
+            data = {key: value for key, value in data.items() if key != "to_confirm"}
         case "waiting_for_raise":
             return {}
         case "results_reported":

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from django.db.models import Exists, OuterRef, QuerySet
 
 from handrail_server.agents.models import Agent
+from handrail_server.policies.schema import USER
 from handrail_server.runs.files import storage
 from handrail_server.runs.models import Ask, Conversation, File, Run
+from handrail_server.runs.queries.ask_progress import awaiting_user, recorded_approvals
 from handrail_server.tenants.base.end_users import conversation_prefix
 from handrail_server.tenants.base.errors import Invalid, NotFound
 from handrail_server.tenants.base.lookup import MAX_ID, of_user
@@ -65,6 +67,17 @@ def questions_for_user(run_ids: Sequence[int] | QuerySet[Run, int]) -> QuerySet[
     """The questions that these root runs and their descendants have put to the user, oldest first."""
     tree = Run.objects.filter(root_run_id__in=run_ids).values("id")
     return Ask.objects.filter(run__in=tree, kind="question", audience="user").order_by("id")
+
+
+def get_confirmation(token: Token, id: int) -> Ask:
+    """An approval in one of the token's trees that is or was for its user. Any other ask doesn't exist for a token."""
+    asks = Ask.objects.filter(tenant=token.tenant, kind="approval").select_related("run")
+    ask = asks.filter(id=id).first() if 0 < id <= MAX_ID else None
+    if ask and list_runs(token).filter(id=ask.root_run_id).exists():
+        has_decided = ask.decided_by == USER or any(each.by == USER for each in recorded_approvals(ask))
+        if ask.audience == "user" or has_decided or awaiting_user([ask]):
+            return ask
+    raise not_found("confirmation")
 
 
 def get_file(token: Token, id: str) -> File:

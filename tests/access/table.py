@@ -492,6 +492,8 @@ FOR_TOKENS = {
     "GET /api/v1/runs/{run}/stream": 404,
     "POST /api/v1/runs/{asking_run}/reply": 404,
     "POST /api/v1/runs/{live_run}/cancel": 404,
+    "POST /api/v1/asks/{approval}/approve": 404,
+    "POST /api/v1/asks/{approval}/deny": 404,
     "POST /api/v1/files": 201,
     "GET /api/v1/files/{file}": 404,
     "GET /api/v1/files/{file}/content": 404,

@@ -40,7 +40,7 @@ def test_a_token_reaches_nothing_that_is_not_its_users(route, home):
     things = home.things if route.method == "GET" else Things(home)
     route.filled(things)
     token = token_of(home, things.agent)
-    body = {} if route.address.endswith("/cancel") else route.filled(things)[1]
+    body = {} if route.address.endswith(("/cancel", "/approve")) else route.filled(things)[1]
     reply = token.send(route.method, route.filled(things)[0], body)
     assert reply.status == FOR_TOKENS[route.line]
     assert reply.status != 200 or route.address == "/api/v1/agents" or '"data":[]' in reply.text

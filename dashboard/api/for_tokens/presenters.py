@@ -12,14 +12,16 @@ from typing import Any, Literal
 import msgspec
 
 from handrail_server.runs.engine.core.state import ENDINGS, STATUS_OF_STATE
-from handrail_server.runs.models import Conversation, Run
+from handrail_server.runs.models import Ask, Conversation, Run
 from handrail_server.runs.queries import history, token_scope
+from handrail_server.runs.queries.ask_progress import awaiting_user
 from handrail_server.runs.queries.history import SerializedEvent
 from handrail_server.runs.queries.status import open_asks
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
 from handrail_server.tenants.keys.user_tokens import Token, is_token_name
 
 _ERRORS = {"failed": "The run failed.", "cancelled": "The run was cancelled."}
+USER_BUDGET_ERROR = "You have reached your usage limit for now. Try again later."
 _FILE_FIELDS = ("id", "name", "media_type", "size")
 
 
@@ -34,7 +36,16 @@ class TokenConversation(TimestampedSchema):
     run_id: int
 
 
+class TokenConfirmation(ResponseSchema):
+    kind: Literal["approval"] = "approval"
+    ask_id: int
+    tool: str
+    arguments: dict[str, Any]
+    expires_at: datetime | None
+
+
 class TokenQuestion(ResponseSchema):
+    kind: Literal["question"] = "question"
     ask_id: int
     question: str
     choices: list[str] | None
@@ -48,7 +59,7 @@ class TokenRun(TimestampedSchema):
     """How the run ended, or else the same as `status`."""
     output: str | None
     error: str | None
-    waiting_for: TokenQuestion | None
+    waiting_for: TokenQuestion | TokenConfirmation | None
     ended_at: datetime | None
 
 
@@ -76,12 +87,22 @@ def present_conversation(token: Token, row: Conversation) -> TokenConversation:
     return TokenConversation(**timestamps, agent_id=row.agent_id, key=key, run_id=row.run_id)
 
 
+def asks_for_user(root_run_ids: Sequence[int]) -> list[Ask]:
+    """The open questions for the user and the calls that they can confirm, in these trees, oldest first."""
+    asks = open_asks(root_run_ids)
+    to_confirm = awaiting_user(asks)
+    return [ask for ask in asks if (ask.kind, ask.audience) == ("question", "user") or ask in to_confirm]
+
+
+def present_ask(ask: Ask) -> TokenQuestion | TokenConfirmation:
+    """Takes one of `asks_for_user`."""
+    if ask.kind == "question":
+        return TokenQuestion(ask_id=ask.id, question=ask.question, choices=ask.choices)
+    return TokenConfirmation(ask_id=ask.id, tool=ask.tool or "", arguments=ask.arguments, expires_at=ask.expires_at)
+
+
 def present_runs(token: Token, runs: Sequence[Run]) -> list[TokenRun]:
-    oldest_questions = {
-        ask.root_run_id: TokenQuestion(ask_id=ask.id, question=ask.question, choices=ask.choices)
-        for ask in reversed(open_asks([run.id for run in runs]))
-        if (ask.kind, ask.audience) == ("question", "user")
-    }
+    oldest_asks = {ask.root_run_id: present_ask(ask) for ask in reversed(asks_for_user([run.id for run in runs]))}
     return [
         TokenRun(
             **dict(TimestampedSchema.model_validate(run)),
@@ -91,7 +112,7 @@ def present_runs(token: Token, runs: Sequence[Run]) -> list[TokenRun]:
             state=run.state if run.state in ENDINGS else STATUS_OF_STATE[run.state],
             output=run.output if run.state == "completed" else None,
             error=_ERRORS.get(run.state),
-            waiting_for=oldest_questions.get(run.id),
+            waiting_for=oldest_asks.get(run.id),
             ended_at=run.ended_at,
         )
         for run in runs
@@ -112,8 +133,10 @@ def present_event(started_by: str | None, event: SerializedEvent) -> SerializedE
         case "llm_response" if full["content"]:
             payload = {"step": full["step"], "content": full["content"]}
         case "waiting_for_user" if (full["kind"], full["audience"]) == ("question", "user"):
-            payload = {name: full[name] for name in ("ask_id", "question", "choices")}
-        case "waiting_for_user" | "ask_closed" | "subagent_waiting":
+            payload = {name: full[name] for name in ("kind", "ask_id", "question", "choices")}
+        case "waiting_for_user" if full.get("to_confirm"):
+            payload = {"kind": "approval", "ask_id": full["ask_id"], **full["to_confirm"], "expires_at": full["until"]}
+        case "waiting_for_user" | "ask_closed" | "call_partly_approved" | "subagent_waiting":
             type, payload = "waiting_changed", {}
         case "run_completed":
             payload = {"output": full["output"]}

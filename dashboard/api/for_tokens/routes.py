@@ -43,6 +43,14 @@ class TokenCancel(StrictSchema):
     interrupt: bool = False
 
 
+class TokenApproval(StrictSchema):
+    """It has no keys, because an end user can't edit a call."""
+
+
+class TokenDenial(StrictSchema):
+    reason: str | None = None
+
+
 @router.get("/agents", response=Page[TokenAgent])
 def list_agents(request: TokenRequest, paging: Query[OptionalPaging]) -> Page[TokenAgent]:
     rows, meta = paginate(token_scope.list_agents(request.auth), paging)
@@ -110,6 +118,16 @@ def stream_run_events(
 @router.post("/runs/{int:id}/reply", response={202: Accepted})
 def reply_to_run(request: TokenRequest, id: int, body: Body[actions.TokenReply]) -> Accepted:
     return Accepted(run_id=actions.reply(request.auth, id, body, _idempotency_key(request)))
+
+
+@router.post("/asks/{int:id}/approve", response={202: Accepted})
+def confirm_call(request: TokenRequest, id: int, body: Body[TokenApproval] = TokenApproval()) -> Accepted:
+    return Accepted(run_id=actions.decide(request.auth, id, True, None, _idempotency_key(request)))
+
+
+@router.post("/asks/{int:id}/deny", response={202: Accepted})
+def decline_call(request: TokenRequest, id: int, body: Body[TokenDenial] = TokenDenial()) -> Accepted:
+    return Accepted(run_id=actions.decide(request.auth, id, False, body.reason, _idempotency_key(request)))
 
 
 @router.post("/runs/{int:id}/cancel", response={202: Accepted})

@@ -61,7 +61,7 @@ class Content:
     buttons: list[Button]
 
 
-def content_of(ask: Ask, progress: str = "") -> Content:
+def content_of(ask: Ask, progress: str = "", *, awaits_only_user: bool = False) -> Content:
     """`progress` says who has approved an open ask, and who still must."""
     title = _TITLES[ask.kind].format(agent=ask.run.agent.name, tool=ask.tool)
     # An approval's `question` only repeats its tool and its first arguments.
@@ -77,9 +77,11 @@ def content_of(ask: Ask, progress: str = "") -> Content:
     if len(exact) > MAX_CHARS or len(buttons) > _MAX_BUTTONS or (ask.kind == "question" and len(text) > MAX_CHARS):
         exact, buttons = "", []
         notes.append("This is too long to show here in full. Read it in Handrail.")
-    if ask.audience == "user" and ask.status == "open":
+    if (ask.kind, ask.audience, ask.status) == ("question", "user", "open"):
         buttons = []
         notes.append("This question is for the run's user, and not for staff.")
+    if awaits_only_user:
+        buttons = []
     notes = [_cut(_revealed(note), MAX_CHARS // 3) for note in notes if note]
     return Content(_revealed(title), _cut(text, MAX_CHARS), exact, notes, buttons * (ask.status == "open"))
 

@@ -39,7 +39,8 @@ def plain_payload(to: WrittenWebhook, title: str, text: str, url: str) -> SlackC
 def _ask_message(to: WrittenWebhook, delivery: Delivery, ask_id: int) -> SlackCalls | Failure:
     if (ask := Ask.objects.select_related("run__agent").filter(id=ask_id).first()) is None:
         return Failure("The ask was deleted.", "refused")
-    content = content_of(ask, progress_of([ask])[ask.id].summary)
+    progress = progress_of([ask])[ask.id]
+    content = content_of(ask, progress.summary, awaits_only_user=progress.awaits_only_user)
     if delivery.event == "ask.reminder" and ask.status == "open":
         content = replace(content, title=f"Still open: {content.title}")
     value = ButtonValue(delivery.webhook_id, ask.id, fingerprint(ask))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from handrail_server.policies.evaluation import PolicyDecision
 from handrail_server.policies.quorum import (
+    END_USER,
     Approver,
     Groups,
     Quorum,
@@ -49,9 +50,10 @@ def given_for_ask(call: Call) -> tuple[Approval, ...]:
 def still_valid(given: Sequence[Approval], candidates: Callable[[], Collection[Approver]]) -> tuple[Approval, ...]:
     """Leaves out the approvals of revoked keys and of removed members. One from a former admin loses that role.
 
-    This is only for an open ask. Once an ask has closed, its decision stands.
+    This is only for an open ask. Once an ask has closed, its decision stands. So does the end user's confirmation,
+    which outlives the token that brought it.
     """
-    roles = {(each.name, each.key_id): each.role for each in candidates()} if given else {}
+    roles = {(each.name, each.key_id): each.role for each in (*candidates(), END_USER)} if given else {}
     return tuple(
         approval if role == "admin" else replace(approval, role=role)
         for approval in given

@@ -5,7 +5,7 @@ from typing import Any
 from handrail.wire import to_json
 from handrail_server.policies.evaluation import PolicyDecision
 from handrail_server.policies.evaluation_cost import EvaluationBudget
-from handrail_server.policies.quorum import Approver, Quorum
+from handrail_server.policies.quorum import END_USER, Approver, Quorum, with_end_user, without_user
 from handrail_server.policies.sentences import template_for
 from handrail_server.runs.engine.calls import approvals, dispatch, files
 from handrail_server.runs.engine.core.context import DecisionContext
@@ -22,6 +22,8 @@ from handrail_server.tenants.base.schemas import changed_keys
 
 def resolve(ctx: DecisionContext, input: ResolveAsk) -> None:
     """Applies a person's decision to the ask. Raises a `RequestError` if that decision is not possible or allowed."""
+    if input.role == END_USER.role:
+        _require_confirmation(ctx, input)
     if input.files and ctx.run.ask_id == input.ask_id:
         raise Invalid.field("files", "can't be given: no model reads the answer to this ask")
     if isinstance(held := ctx.run.held, OnLimit) and held.ask_id == input.ask_id:
@@ -64,6 +66,13 @@ def expire_due(ctx: DecisionContext) -> None:
                 dispatch.deny(ctx, call, "expired", None, "was denied, because nobody approved it in time.")
 
 
+def _require_confirmation(ctx: DecisionContext, input: ResolveAsk) -> None:
+    """An end user only approves or denies an approval as it is. Whether its rules name them is checked later."""
+    kinds = [call.on.kind for call in ctx.run.calls if isinstance(call.on, OnAsk) and call.on.ask_id == input.ask_id]
+    if kinds != ["approval"] or ctx.run.origin.user is None or input.arguments is not None:
+        raise Forbidden("An end user can only confirm or decline a call of their own run, with its own arguments.")
+
+
 def _answer_question(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
     if input.outcome != "answered":
         raise Conflict(f"Ask {ask.ask_id} is a question. It takes an answer, and can't be {input.outcome}.")
@@ -76,11 +85,14 @@ def _decide_call(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk
     if ask.kind == "approval" and input.outcome == "answered":
         raise Conflict(f"Ask {ask.ask_id} is an approval. It is approved or denied, and text doesn't settle it.")
     decision = dispatch.check_policy(ctx, call)
+    if ask.kind == "lost_call":
+        decision = without_user(decision)
     if input.outcome == "approved":
         _approve(ctx, call, ask, decision, input)
         return
     quorum = approvals.count_for_ask(ctx, call, decision).quorum
-    # If nobody can approve, an admin can end the ask, so that the run doesn't wait for ever.
+    # If staff can't approve, an admin can end the ask, so that the run doesn't wait for ever. That includes an ask for
+    # the end user, who may never return.
     if not quorum.names(_approver(input)) and not (
         input.role == "admin" and quorum.is_out_of_reach(ctx.world.possible_approvers())
     ):
@@ -90,7 +102,8 @@ def _decide_call(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk
     if input.outcome == "answered":
         ctx.give_result(call, input.text or "")
     elif ask.kind == "approval":
-        dispatch.deny(ctx, call, "person", input.by, f"was denied by a person.{said}")
+        who = "declined by the user" if input.role == END_USER.role else "denied by a person"
+        dispatch.deny(ctx, call, "person", input.by, f"was {who}.{said}")
     else:
         ctx.give_error(call, f"{call.name} may have run, and a person chose not to run it again.{said}")
 
@@ -116,7 +129,7 @@ def _approve(ctx: DecisionContext, call: Call, ask: OnAsk, decision: PolicyDecis
     after = approvals.count(ctx, decision, given)
     # Nobody else needs to look at a call that policy has come to deny.
     is_last = decision.verdict == "deny" or after.is_met
-    if edited is not None and not is_last and after.quorum.is_out_of_reach(ctx.world.possible_approvers()):
+    if edited is not None and not is_last and after.quorum.is_out_of_reach(_candidates(ctx)):
         advice = "Approve the call as it is, or deny it and give the change as the reason"
         raise Invalid.field("arguments", f"would need {after.quorum}, and too few of them can approve. {advice}")
     if not is_last or len(given) > 1 or approvals.given_for_ask(call):
@@ -132,6 +145,10 @@ def _approve(ctx: DecisionContext, call: Call, ask: OnAsk, decision: PolicyDecis
         # The others may still be looking at the old arguments, so their approval must not reach the new ones.
         ctx.close_ask(call, "superseded", input.by, None, input.on_behalf_of, edited)
     dispatch.authorize_and_send(ctx, ctx.current(call))
+
+
+def _candidates(ctx: DecisionContext) -> list[Approver]:
+    return with_end_user(ctx.world.possible_approvers(), ctx.run.origin.user)
 
 
 def _approver(input: ResolveAsk) -> Approver:

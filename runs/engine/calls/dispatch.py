@@ -32,7 +32,8 @@ from handrail_server.policies.evaluation import (
     has_conditions,
 )
 from handrail_server.policies.evaluation_cost import EvaluationBudget
-from handrail_server.policies.schema import Layer
+from handrail_server.policies.quorum import names_user
+from handrail_server.policies.schema import USER, Layer
 from handrail_server.policies.sentences import template_for
 from handrail_server.policies.sources import Sources, with_current_kinds
 from handrail_server.runs.engine.calls import approvals, call_counts, files, totals
@@ -243,6 +244,12 @@ def _ask_for_approval(ctx: DecisionContext, call: Call, decision: PolicyDecision
     if not ctx.policy_stack.may_ask_people:
         deny(ctx, call, "child_humans", cause, f"needs approval, and {ASK_YOUR_PARENT}")
         return
+    is_for_user = names_user(decision) and ctx.run.origin.user is not None
+    if is_for_user:
+        is_for_user = approvals.count(ctx, decision, call.all_approvals).quorum.awaits_user
+    elif of_user := next((each for each in decision.reasons if each.rule and {*each.rule.approvers} == {USER}), None):
+        deny(ctx, call, "policy", str(of_user), "needs the end user's confirmation, and this run has no user.")
+        return
     shown = to_json(call.arguments)
     question = f"May {ctx.run.origin.name} call {call.name} with {shown if len(shown) <= 300 else shown[:300] + '…'}?"
     until = ctx.world.now + decision.expires_after * 1000 if decision.expires_after else None
@@ -263,6 +270,7 @@ def _ask_for_approval(ctx: DecisionContext, call: Call, decision: PolicyDecision
         reason=reason,
         approvers=decision.approvers,
         describe=describe,
+        audience="user" if is_for_user else None,
         sources=decision.sources,
     )
     if call.all_approvals and (standing := approvals.count(ctx, decision, call.all_approvals).approvals):

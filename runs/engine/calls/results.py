@@ -1,6 +1,7 @@
 """Handles the outcome of a tool call's task: a result, a deferral, a demand for approval, or the loss of the task."""
 
 from handrail.wire import ApprovalRequired, Deferred, Failure, ToolReply, to_json
+from handrail_server.policies.quorum import without_user
 from handrail_server.policies.sentences import template_for
 from handrail_server.runs.engine.calls import dispatch, files
 from handrail_server.runs.engine.core.context import DecisionContext
@@ -147,6 +148,6 @@ def _handle_lost_call(ctx: DecisionContext, call: Call, what_happened: str, erro
         ctx.give_error(call, explanation)
     elif ctx.policy_stack.may_ask_people:
         describe = template_for(decision, dispatch.tool_of(ctx, call))
-        ctx.open_ask(call, "lost_call", explanation, approvers=decision.approvers, describe=describe)
+        ctx.open_ask(call, "lost_call", explanation, approvers=without_user(decision).approvers, describe=describe)
     else:
         ctx.give_error(call, f"{explanation} Don't make the call again: {dispatch.ASK_YOUR_PARENT}")

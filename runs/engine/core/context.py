@@ -324,8 +324,17 @@ class DecisionContext:
         audience: Audience | None = None,
         sources: tuple[NamedSource, ...] = (),
     ) -> None:
+        to_confirm = {"tool": call.name, "arguments": call.arguments} if kind == "approval" and audience else None
         asked = WaitingForUser(
-            call.id, self.world.new_id("ask"), kind, question, choices, until, reason, audience=audience
+            call.id,
+            self.world.new_id("ask"),
+            kind,
+            question,
+            choices,
+            until,
+            reason,
+            audience=audience,
+            to_confirm=to_confirm,
         )
         self.record(asked)
         tool, arguments = (None, None) if kind == "question" else (call.name, call.arguments)

@@ -451,7 +451,9 @@ class WaitingForUser(Event, frozen=True):
     reason: str | None = None
     """For an approval, the rule that asked."""
     audience: Audience | None = None
-    """Whom a question is for. None if anyone may answer it."""
+    """Whom a question is for. None if anyone may answer it. An approval has `user` if the end user can confirm it."""
+    to_confirm: dict[str, Any] | None = None
+    """For such an approval, its `tool` and `arguments`. A token's stream shows them, and reads no other event."""
 
 
 class AskClosed(Event, frozen=True):

@@ -402,28 +402,39 @@ class AsyncClient:
         )
 
     async def approve(
-        self, ask_id: int, *, arguments: Mapping[str, Any] | None = None, on_behalf_of: str | None = None
+        self,
+        ask_id: int,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        on_behalf_of: str | None = None,
+        user: str | None = None,
     ) -> int:
         """Approves a tool call, runs a lost call again, or raises a usage limit, depending on the ask's kind.
 
         `arguments` replace all of the model's. `on_behalf_of` names the person who decided, for the audit log.
+        With `user`, it is the decision of the run's end user, for a rule with `approvers: [user]`.
 
         Raises:
             Conflict: The ask is no longer open.
         """
         return await self._run_plan(
-            self._routes.act(f"/asks/{ask_id}/approve", arguments=arguments, on_behalf_of=on_behalf_of)
+            self._routes.act(f"/asks/{ask_id}/approve", arguments=arguments, on_behalf_of=on_behalf_of, user=user)
         )
 
-    async def deny(self, ask_id: int, reason: str | None = None, *, on_behalf_of: str | None = None) -> int:
+    async def deny(
+        self, ask_id: int, reason: str | None = None, *, on_behalf_of: str | None = None, user: str | None = None
+    ) -> int:
         """Denies a tool call, fails a lost call, or keeps a usage limit, depending on the ask's kind.
 
         The model reads `reason`. `on_behalf_of` names the person who decided, for the audit log.
+        With `user`, it is the decision of the run's end user, for a rule with `approvers: [user]`.
 
         Raises:
             Conflict: The ask is no longer open.
         """
-        return await self._run_plan(self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of))
+        return await self._run_plan(
+            self._routes.act(f"/asks/{ask_id}/deny", reason=reason, on_behalf_of=on_behalf_of, user=user)
+        )
 
     async def deliver(
         self, idempotency_key: str, result: Any = None, *, error: str | None = None, files: Sequence[Attachment] = ()
@@ -526,9 +537,12 @@ class AsyncClient:
         """Returns the manifest from which to create the tenant's Slack app."""
         return await self._run_plan(self._routes.read("/slack/manifest", dict[str, Any]))
 
-    async def create_key(self, role: str, name: str | None = None) -> Key:
-        """Creates an API key for the tenant. Save `Key.key`, because it can't be read again later."""
-        return await self._run_plan(self._routes.create("/keys", Key, None, role=role, name=name))
+    async def create_key(self, role: str, name: str | None = None, *, agent: str | int | None = None) -> Key:
+        """Creates an API key for the tenant. Save `Key.key`, because it can't be read again later.
+
+        `agent`, a name or an id, binds a `client` key to that agent. It then works only at `/openai/v1` and `/mcp`.
+        """
+        return await self._run_plan(self._routes.create("/keys", Key, None, role=role, name=name, agent=agent))
 
     async def revoke_key(self, key_id: int) -> None:
         """Revokes one of the tenant's API keys."""

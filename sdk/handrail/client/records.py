@@ -364,5 +364,7 @@ class Key(Struct, frozen=True, kw_only=True):
     id: int
     name: str
     role: str
+    agent_id: int | None = None
+    """The agent that the key is bound to, if any."""
     key: str | None = None
     """The secret. It is set only when the key has just been created."""

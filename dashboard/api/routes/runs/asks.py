@@ -16,6 +16,7 @@ from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.actions import control
 from handrail_server.runs.queries import access
 from handrail_server.runs.serializers import Ask, serialize_asks
+from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.schemas import StrictSchema
 from handrail_server.tenants.roles import Permission
 
@@ -24,7 +25,7 @@ router = Router(tags=["asks"])
 
 class AskFilters(UserFilter):
     status: str | None = None
-    audience: Annotated[str | None, Field(description="Only the questions for `user`, or for `staff`.")] = None
+    audience: Annotated[str | None, Field(description="Only the asks for `user`, or for `staff`.")] = None
 
 
 class Decision(StrictSchema):
@@ -37,7 +38,20 @@ class Answer(Decision):
     files: list[str] = []
 
 
-class Approval(Decision):
+class CallDecision(Decision):
+    user: Annotated[
+        EndUser | None,
+        Field(description="Decide as this end user of the run, and not as staff. It takes a key that may answer."),
+    ] = None
+
+    @model_validator(mode="after")
+    def _user_stands_alone(self) -> "CallDecision":
+        if self.user is not None and (self.on_behalf_of or getattr(self, "arguments", None) is not None):
+            raise ValueError("user can't go with on_behalf_of or arguments")
+        return self
+
+
+class Approval(CallDecision):
     arguments: dict[str, Any] | None = None
     """Replaces all of the model's arguments. The new ones are checked against the schema and the policy."""
 
@@ -57,7 +71,7 @@ class CallResult(StrictSchema):
         return self
 
 
-class Denial(Decision):
+class Denial(CallDecision):
     reason: str | None = None
 
 
@@ -119,6 +133,9 @@ def _decide(
     body: Decision,
     arguments: dict[str, Any] | None = None,
 ) -> Accepted:
+    if isinstance(body, CallDecision) and body.user is not None:
+        key, approve = idempotency_key_of(request), outcome == "approved"
+        return Accepted(run_id=ask_actions.decide_for_user(request.auth, body.user, id, approve, text, key))
     files = body.files if isinstance(body, Answer) else ()
     run_id = ask_actions.decide_ask(
         request.auth, id, outcome, text, body.on_behalf_of, idempotency_key_of(request), arguments, files

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from handrail_server.agents.config.cache import current_config
 from handrail_server.policies.quorum import Approver, Requirement
+from handrail_server.policies.schema import USER
 from handrail_server.runs.engine.core.state import Approval
 from handrail_server.runs.models import Ask
 from handrail_server.runs.queries.ask_progress import AskProgress, Need
@@ -55,7 +56,7 @@ def show_progress(actor: Actor, ask: Ask, progress: AskProgress) -> ShownProgres
     quorum = progress.quorum
     who = str(quorum) if quorum else ", and also ".join(" or ".join(names) for names in ask.approvers)
     who = who or str(Requirement())
-    who = who.capitalize() if who.startswith("any ") else who
+    who = who[0].upper() + who[1:] if who.startswith(("any ", "the end user")) else who
     who += ", but not whoever asked for the run" if quorum and quorum.excluded else ""
     is_single = len(progress.approvals) + sum(need.missing for need in progress.needs) <= 1 and ask.approvals is None
     if is_single and not progress.is_stuck:
@@ -73,7 +74,8 @@ def rights_of(actor: Actor, progress: AskProgress) -> Rights:
         return Rights()
     me, ends_it = Approver(actor.name, role, actor.person), progress.is_stuck and actor.role == Role.ADMIN
     if not quorum.names(me):
-        return Rights(ends_it, False, "You are not among the approvers. As an admin, you can deny the call.", ends_it)
+        may_deny = ends_it or (actor.role == Role.ADMIN and any(set(n.can_approve) == {USER} for n in progress.needs))
+        return Rights(may_deny, False, "You are not among the approvers. As an admin, you can deny the call.", ends_it)
     if me.person in quorum.excluded:
         why = "You started, forked, retried or steered this run or one above it, so someone else must approve."
         return Rights(True, False, why, ends_it)

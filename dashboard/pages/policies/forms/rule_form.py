@@ -110,7 +110,7 @@ class RuleForm(Form):
         "If the call is lost", _WHEN_LOST, lambda text: text or None, hint="When it times out, or its worker dies"
     )
     approvers = fields.MultiPickerField(
-        "Approvers", placeholder="Any operator or admin", hint="Groups, roles or members"
+        "Approvers", placeholder="Any operator or admin", hint="Groups, roles, members or the end user"
     )
     approvals = fields.WholeNumberField("People who must approve", placeholder="1")
     exclude_requester = fields.SwitchField(

@@ -28,7 +28,7 @@ from handrail_server.dashboard.pages.policies.forms.rule_form import RuleForm
 from handrail_server.dashboard.pages.policies.presenters import Preview
 from handrail_server.policies import descriptions
 from handrail_server.policies.descriptions import changes_between
-from handrail_server.policies.schema import GROUP_PREFIX, OPEN_POLICY, Rule
+from handrail_server.policies.schema import GROUP_PREFIX, OPEN_POLICY, USER, Rule
 from handrail_server.policies.tool_patterns import HOOK_SOURCE
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.policy_preview.dry_run import known_tools
@@ -67,7 +67,12 @@ def editor(visit: Visit, id: int | None = None) -> Page:
     if form.rules.open:
         people = members.list_members(visit.actor).exclude(role=Role.VIEWER).values_list("user__email", "role")
         groups = [(GROUP_PREFIX + name, f"A group of {len(emails)}") for name, emails in sorted(config.groups.items())]
-        choices = [*groups, *_APPROVER_ROLES, *((each, role.title()) for each, role in people)]
+        choices = [
+            *groups,
+            *_APPROVER_ROLES,
+            (USER, "The run's end user"),
+            *((each, role.title()) for each, role in people),
+        ]
         form.rules.open.set_choices("approvers", choices)
     context: dict[str, Any] = {
         "agent": agent,
