@@ -137,8 +137,8 @@ def settings_of(schema, at=()):
     for name, field in schema.model_fields.items():
         inner = [kind for kind in getattr(field.annotation, "__args__", (field.annotation,)) if isinstance(kind, type)]
         group = next((kind for kind in inner if issubclass(kind, BaseModel)), None)
-        is_list = "list[" in str(field.annotation)
-        yield from settings_of(group, (*at, name)) if group and not is_list else [(*at, field.alias or name)]
+        is_collection = "list[" in str(field.annotation) or "dict[" in str(field.annotation)
+        yield from settings_of(group, (*at, name)) if group and not is_collection else [(*at, field.alias or name)]
 
 
 def places_in(data, at=()):

@@ -3,7 +3,7 @@
 import html
 import itertools
 import re
-from typing import get_args
+from typing import get_args, get_origin
 
 import pytest
 from pydantic import BaseModel
@@ -59,7 +59,7 @@ def choices(form, name):
 
 def keys_of(schema, above=""):
     for name, field in schema.model_fields.items():
-        kinds = (field.annotation, *get_args(field.annotation))
+        kinds = () if get_origin(field.annotation) is dict else (field.annotation, *get_args(field.annotation))
         group = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
         if group:
             yield from keys_of(group, f"{above}{name}.")
