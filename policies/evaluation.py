@@ -64,6 +64,8 @@ class VerdictReason:
             return "the tool's own demand"
         if self.layer == "restore":
             return "the restore of a backup, after which this run may have made the call already"
+        if self.layer == "output":
+            return "the default for typed output, which only a rule that matches its name can change"
         if self.layer == "default":
             return "the default for memory_write, which only a rule can lift"
         source = f"{f'rule {self.number}' if self.rule else 'the `otherwise`'} of the policy of {self.layer}"
@@ -73,6 +75,7 @@ class VerdictReason:
 
 TOOL_REQUIRES_APPROVAL = VerdictReason("tool", "ask")
 RESTORE_REQUIRES_APPROVAL = VerdictReason("restore", "ask")
+_OUTPUT_DEFAULT = VerdictReason("output", "allow")
 _MEMORY_DEFAULT = VerdictReason("default", "ask")
 
 
@@ -165,6 +168,12 @@ def evaluate_matching(policy_stack: PolicyStack, tool: Tool, is_match: Callable[
     if tool.name == "memory_write" and not any(reason.may_loosen for reason in reasons):
         reasons.append(_MEMORY_DEFAULT)
     return PolicyDecision(tuple(sorted(reasons, key=lambda reason: (-STRICTNESS[reason.verdict], reason.rule is None))))
+
+
+def for_typed_output(decision: PolicyDecision) -> PolicyDecision:
+    """A call that only carries a caller's typed output does nothing, so no `otherwise` and no group applies to it."""
+    by_name = tuple(reason for reason in decision.reasons if reason.rule and not reason.rule.tool.startswith("@"))
+    return PolicyDecision(by_name or (_OUTPUT_DEFAULT,))
 
 
 def shares_in_totals(

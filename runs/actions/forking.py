@@ -11,11 +11,13 @@ from handrail.wire import AssistantMessage, UserMessage, to_json
 from handrail_server.runs import event_log
 from handrail_server.runs.engine.core import events as e
 from handrail_server.runs.engine.core.apply import INHERITED_BY_FORKS, apply, with_message
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import ForkHistory, StartRun
 from handrail_server.runs.engine.core.sources import sources_of
-from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.engine.core.state import Caller, State
 from handrail_server.runs.files import storage as file_storage
+from handrail_server.runs.model_requests import stored_prompt
 from handrail_server.runs.models import Event, Run
 from handrail_server.runs.queries import access
 from handrail_server.runs.writer.batch import Batch
@@ -158,9 +160,23 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
         user=run.user,
         started_by=run.started_by,
         limits=original.origin.limits,
+        caller=_caller_for_copy(run, original.caller),
         inheritance=ForkHistory(forked, input, place, history, snapshot.cut if message is None else None),
     )
     return start, size
+
+
+def _caller_for_copy(run: Run, caller: Caller | None) -> CallerStart | None:
+    """A fork keeps a caller's instructions and settings. It can't have the caller itself."""
+    if caller is None:
+        return None
+    request = CallerRequest.from_prompt(stored_prompt(run.tenant_id, caller.request))
+    if request.tools or caller.owns_history:
+        raise Conflict(
+            f"Run {run.id} took its {'tools' if request.tools else 'history'} from a program that called it, and "
+            "that program would never hear of a fork or a retry. Send the request again from there."
+        )
+    return CallerStart(request)
 
 
 @dataclass

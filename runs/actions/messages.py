@@ -12,7 +12,8 @@ from handrail.wire import FileRef, to_json
 from handrail_server.policies.schema import UsageLimits
 from handrail_server.runs import bulk
 from handrail_server.runs.actions import asks as ask_actions
-from handrail_server.runs.actions import audiences, base, control
+from handrail_server.runs.actions import audiences, base, callers, control
+from handrail_server.runs.engine.core.caller_requests import CallerStart
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.run_start import message_with_context
@@ -74,6 +75,7 @@ def send_message(
     idempotency_key: IdempotencyKey | None = None,
     trigger: str = "message",
     trace: TraceParent | None = None,
+    caller: CallerStart | None = None,
 ) -> int:
     """Returns the id of the run that the message started, steered or answered."""
     actor.require(Permission.SEND)
@@ -81,7 +83,9 @@ def send_message(
     size = settings.LIMITS.require("message_bytes", "message", message.content + (to_json(context) if context else ""))
     if message.metadata:
         settings.LIMITS.require("metadata_bytes", "metadata", to_json(message.metadata))
-    command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace)
+    if caller:
+        size += callers.check(caller.request)
+    command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace, caller)
     command.conversation = command.find_conversation()
     return commit(command, idempotency_key)
 
@@ -95,6 +99,8 @@ class SendMessage(Command):
     trigger: str
     size: int = field()
     trace: TraceParent | None = None
+    caller: CallerStart | None = None
+    """What a caller over HTTP brings, if the message starts a run."""
 
     def __post_init__(self) -> None:
         self.tenant_id = self.actor.tenant.id
@@ -128,6 +134,8 @@ class SendMessage(Command):
     def run(self, batch: Batch) -> int:
         if self.agent_id not in batch.config(self.tenant_id).agents:
             raise NotFound("This tenant has no agent with that id.")
+        if self.caller:
+            callers.require_free_names(batch.config(self.tenant_id), self.caller.request)
         files = attachments(self.tenant_id, self.message.files)
         conversation = self.conversation
         if not (conversation and batch.exists(conversation)):
@@ -157,6 +165,7 @@ class SendMessage(Command):
             files=files,
             user=user,
             started_by=self.actor.name,
+            caller=self.caller,
         )
         if conversation:
             if previous := batch.state(conversation).run:  # A page that shows the conversation listens for that run.

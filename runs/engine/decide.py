@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from handrail_server.runs.engine.calls import asks, callers, dispatch
+from handrail_server.runs.engine.calls import asks, callers, dispatch, http_callers
 from handrail_server.runs.engine.calls import results as call_results
 from handrail_server.runs.engine.children import reports, supervision
 from handrail_server.runs.engine.core import inputs, run_end, run_start
@@ -43,6 +43,8 @@ def decide(state: State, input: inputs.Input, world: World, suspended_ms: int = 
     _handle(ctx, input)
     _advance_calls(ctx)
     _advance_run(ctx)
+    if ctx.live_run and ctx.live_run.caller:
+        http_callers.sync_deadline(ctx)
     if ctx.is_in_tree:
         usage_limits.wake_waiting_runs(ctx, before)
         supervision.sync_question_timers(ctx, before)
@@ -80,6 +82,10 @@ def _handle(ctx: DecisionContext, input: inputs.Input) -> None:
             ctx.add_message(input.text, input.sender, input.files)
         case inputs.ResolveAsk():
             asks.resolve(ctx, input)
+        case inputs.TakeCalls():
+            http_callers.take(ctx, input)
+        case inputs.ReportResults():
+            http_callers.report(ctx, input)
         case inputs.CancelRun():
             run_end.cancel(ctx, input)
         case inputs.Tick():
@@ -87,6 +93,7 @@ def _handle(ctx: DecisionContext, input: inputs.Input) -> None:
             timers.end_due_waits(ctx)
             asks.expire_due(ctx)
             child_tools.expire_question_if_due(ctx)
+            http_callers.end_if_caller_left(ctx)
         case inputs.ChildChanged():
             supervision.handle_child_changed(ctx, input)
         case inputs.ChildEnded():
@@ -117,8 +124,8 @@ def _advance_calls(ctx: DecisionContext) -> None:
         dispatch.start_next_ordered_call(ctx)
         if ctx.state.has_children:
             supervision.end_due_waits(ctx)
-        if (calls := ctx.run.calls) and calls[0].caller_tool:
-            callers.release_if_decided(ctx)
+        if (calls := ctx.run.calls) and calls[0].caller_tool and run.is_served:
+            callers.release_to_served_agent(ctx)
 
 
 def _advance_run(ctx: DecisionContext) -> None:
@@ -129,6 +136,8 @@ def _advance_run(ctx: DecisionContext) -> None:
     if run.cancelled_by is not None:
         if not run.children:
             run_end.end_cancelled(ctx)
+    elif run.caller and run.caller.denied_steps >= http_callers.MAX_DENIED_STEPS:
+        http_callers.fail_after_denials(ctx)
     elif not (run.resting and turn_end.keeps_waiting_for_children(ctx)):
         reports.add_unread_to_transcript(ctx)
         model_requests.start_next_call(ctx)

@@ -202,6 +202,10 @@ def _payload(
             return {"limits": serialize_limits(data["limits"]), "by": data["by"]}
         case "run_forked":
             return {key: data[key] for key in ("from_run_id", "step", "message_count")}
+        case "caller_declared":
+            return {"tools": data["tools"]}
+        case "history_given":
+            return {}
         case "message_copied":
             return serialize_message(row)
         case "tool_call":

@@ -143,7 +143,7 @@ class Batch:
         for conversation_id in conversation_ids:
             self._states.pop(conversation_id, None)
 
-    def open_conversation(self, tenant_id: int, agent_id: int, start: StartRun) -> None:
+    def open_conversation(self, tenant_id: int, agent_id: int, start: StartRun) -> ConversationRef:
         """Creates a root conversation under `start.conversation_key`, and starts its first run."""
         self.config(tenant_id)
         id = self.ids.next("conversation")
@@ -152,6 +152,7 @@ class Batch:
         self._has_lock[id] = True
         self.rows.add_conversation(conversation, agent_id, start.conversation_key, start.user)
         self._cascade(conversation, start, decision)
+        return conversation
 
     def deliver(self, conversation: ConversationRef, input: Input) -> None:
         """Gives an input to the engine, and records all that follows from it in the tree."""

@@ -18,6 +18,7 @@ from handrail_server.agents.skills import actions as skill_actions
 from handrail_server.policies.quorum import Approver
 from handrail_server.policies.sources import Sources
 from handrail_server.runs import bulk, compacted_history, event_log, models
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.effects import Cooldown
 from handrail_server.runs.engine.core.events import RunQueued, RunStarted
 from handrail_server.runs.engine.core.inputs import StartRun
@@ -160,6 +161,7 @@ class BatchWorld:
             files=queued.files,
             user=run.user,
             started_by=run.started_by,
+            caller=CallerStart(CallerRequest.from_prompt(self.prompt(queued.request))) if queued.request else None,
         )
 
     def sizes(self, conversation_id: int, view: View) -> list[MessageSize]:

@@ -20,6 +20,8 @@ FILES = "files"
 """The feature with which a worker gives its models the content of each `FileRef` that is `shown`."""
 CALLER_TOOLS = "caller_tools"
 """The feature with which a worker's served agents run a tool call only after the server has released it."""
+REPLY_CONTROL = "reply_control"
+"""The feature with which a worker honours the settings `tool_choice` and `output`, and a tool's `strict`."""
 FILE_FORMAT = "handrail-file"
 """In a tool's JSON Schema, the `format` of a string that is the id of a file."""
 CACHE_MISS = "message_cache_miss"
@@ -111,6 +113,18 @@ class OfferedTool(Value, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]
+    strict: bool = False
+    """The provider is to guarantee that the arguments fit the schema."""
+
+
+class OutputFormat(Value, frozen=True):
+    """The value of a model task's `output` setting: the reply's text must be JSON."""
+
+    schema: dict[str, Any] | None = None
+    """None allows any JSON object."""
+    name: str = "output"
+    description: str = ""
+    strict: bool = False
 
 
 class Join(Value, frozen=True):

@@ -18,6 +18,7 @@ from handrail.wire import (
     CALLER_TOOLS,
     FILES,
     MESSAGE_CACHE,
+    REPLY_CONTROL,
     Endpoint,
     Failure,
     McpEndpoint,
@@ -34,7 +35,7 @@ from handrail_server.integrations.norns.sockets import MODEL_TASK_FIELDS
 from handrail_server.integrations.notifications.payloads import build_payload
 from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, ToolWork
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
-from handrail_server.runs.engine.model.prompt import Prompt
+from handrail_server.runs.engine.model.prompt import FROM_CALLER, Prompt
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.files import prompts as file_prompts
 from handrail_server.runs.model_requests import (
@@ -93,6 +94,8 @@ def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
         case ModelWork():
             if work.for_code is not None and (refusal := _refusal_unless_it_asks(held, work)):
                 return refusal
+            if FROM_CALLER in calls[held].prompt.settings and (refusal := _refusal_unless_honoured(held, calls[held])):
+                return refusal
             return frame("llm_task", _model_task(held, calls[held]))
         case ToolWork():
             return frame("tool_task", _tool_task(held, work) | (_mcp_fields(held) or _web_fields(held)))
@@ -128,6 +131,24 @@ def _refusal_unless_it_asks(held: HeldTask, work: ModelWork) -> Failure | None:
         f"The worker '{held.worker.join.worker_id}' doesn't ask before a served agent's tool calls, and {causes[0]}. "
         "Upgrade handrail-sdk on that worker, and retry the run."
     )
+
+
+def _refusal_unless_honoured(held: HeldTask, call: _ModelCall) -> Failure | None:
+    """A caller relies on what it has set, so a worker that would ignore any of it is not given the call.
+
+    A worker that names no feature at all, such as one of Norns', is taken to read no settings.
+    """
+    features, given = held.worker.join.features, call.prompt.from_caller("settings")
+    if call.work.for_code is not None:
+        ignored, cause = given, "a served agent has its own settings"
+    elif REPLY_CONTROL in features:
+        return None
+    else:
+        ignored = [name for name in given if name in ("tool_choice", "output") or not features]
+        ignored += ["strict"] * any(tool.strict for tool in call.prompt.tools)
+        cause = f"the worker '{held.worker.join.worker_id}' lacks the feature `{REPLY_CONTROL}`. Upgrade its SDK"
+    names = ", ".join(f"`{name}`" for name in ignored)
+    return unsent_failure(f"The request sets {names}, which can't be honoured: {cause}.") if ignored else None
 
 
 def _too_large(held: HeldTask, size: int) -> Failure:

@@ -50,7 +50,7 @@ def resolve(ctx: DecisionContext, input: ResolveAsk) -> None:
 
 def move_deadlines(ctx: DecisionContext, by_ms: int) -> None:
     """Nobody can answer while a tenant is suspended, so that time doesn't count against any deadline."""
-    if (run := ctx.live_run) and any(call.deadline for call in run.calls):
+    if (run := ctx.live_run) and (any(call.deadline for call in run.calls) or (run.caller and run.caller.until)):
         ctx.record(DeadlinesMoved(by_ms))
         asks = (call.on for call in ctx.run.calls if isinstance(call.on, OnAsk))
         ctx.effects += [MoveAskDeadline(ask.ask_id, ask.until) for ask in asks if ask.until]

@@ -4,7 +4,8 @@ The caller is whoever runs the agent's loop outside Handrail, such as a served a
 and counts its calls like any other, and leaves the allowed ones `OnRelease`. They are released together, once nothing
 else of their turn is open. So either all open calls of a run are `OnCaller`, or none is.
 
-A served agent gets the calls in one task, which runs no model. Its next step is an ordinary model call.
+A served agent gets the calls in one task, which runs no model. Its next step is an ordinary model call. A caller that
+comes over HTTP fetches them instead: see `calls.http_callers`.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, StartTask
 from handrail_server.runs.engine.core.ids import TaskId, open_tasks
 from handrail_server.runs.engine.core.inputs import TaskEnded, TaskMissing
-from handrail_server.runs.engine.core.state import Call
+from handrail_server.runs.engine.core.state import Call, Run
 from handrail_server.runs.engine.core.waits import OnRelease
 from handrail_server.runs.engine.limits import charging
 from handrail_server.runs.engine.limits.amounts import Reservation
@@ -25,16 +26,25 @@ from handrail_server.runs.engine.model.requests import facts_for_code
 _ERROR_CHARS = 2000
 
 
-def release_if_decided(ctx: DecisionContext) -> None:
-    """A call may have waited for days for another one's approval, so each is judged once more before it goes."""
-    if not _are_all_allowed(ctx):
-        return
+def release(ctx: DecisionContext) -> bool:
+    """Releases the turn's calls if all are allowed, and returns whether it did.
+
+    A call may have waited for days for another one's approval, so each is judged once more before it goes.
+    """
+    if not are_all_allowed(ctx.run):
+        return False
     for call in ctx.run.calls:
         dispatch.authorize_and_send(ctx, call)
-    if _are_all_allowed(ctx):
-        attempt = max(call.attempt for call in ctx.run.calls) + 1
-        for call in ctx.run.calls:
-            ctx.record(events.CallReleased(call.id, attempt))
+    if not are_all_allowed(ctx.run):
+        return False
+    attempt = max(call.attempt for call in ctx.run.calls) + 1
+    for call in ctx.run.calls:
+        ctx.record(events.CallReleased(call.id, attempt))
+    return True
+
+
+def release_to_served_agent(ctx: DecisionContext) -> None:
+    if release(ctx):
         _start_task(ctx)
 
 
@@ -55,7 +65,7 @@ def handle_report(ctx: DecisionContext, input: TaskEnded) -> None:
         ctx.record(events.ResultsReported(tuple(call.id for call in reported), checkpoint))
     for call in reported:
         if not results[call.id].needs_approval:
-            _give_result(ctx, call, results[call.id])
+            give_result(ctx, call, results[call.id])
     ctx.drop_tasks()
     for call in reported:
         if (result := results[call.id]).needs_approval:
@@ -65,7 +75,7 @@ def handle_report(ctx: DecisionContext, input: TaskEnded) -> None:
     is_unsent = isinstance(report, Failure) and report.usage == Usage() and not report.may_have_run
     for call in ctx.run.calls:
         if call.id not in results:
-            _close_unreported(ctx, call, "unsent" if is_unsent else "unknown_outcome", error)
+            close_unreported(ctx, call, "unsent" if is_unsent else "unknown_outcome", error)
     if is_failure and ctx.run.cancelled_by is None:
         run_end.fail(ctx, error, "model_error")
     for call in ctx.run.calls:  # Only those are left whose tools have demanded approval.
@@ -88,14 +98,14 @@ def handle_missing_task(ctx: DecisionContext, input: TaskMissing) -> None:
         return
     names = ", ".join(dict.fromkeys(call.name for call in ctx.run.calls))
     for call in ctx.run.calls:
-        _close_unreported(ctx, call, input.cause, "The served agent was lost with its worker.")
+        close_unreported(ctx, call, input.cause, "The served agent was lost with its worker.")
     # A model that is told of the loss may well make the call again. Only an agent with retries says that it may.
     if ctx.run.cancelled_by is None and not ctx.definition.retry.max_retries:
         run_end.fail(ctx, f"The served agent was lost with its worker. These may have run: {names}.", "task_lost")
 
 
-def _are_all_allowed(ctx: DecisionContext) -> bool:
-    return bool(ctx.run.calls) and all(isinstance(call.on, OnRelease) for call in ctx.run.calls)
+def are_all_allowed(run: Run) -> bool:
+    return bool(run.calls) and all(isinstance(call.on, OnRelease) for call in run.calls)
 
 
 def _judge_again(ctx: DecisionContext, call: Call) -> None:
@@ -105,13 +115,13 @@ def _judge_again(ctx: DecisionContext, call: Call) -> None:
         ctx.give_error(call, run_end.NEVER_RAN)
 
 
-def _give_result(ctx: DecisionContext, call: Call, result: ReportedResult) -> None:
+def give_result(ctx: DecisionContext, call: Call, result: ReportedResult) -> None:
     made, note = files.of_result(ctx, result.files) if result.files else ((), "")
     content = ctx.truncate_result(f"Error: {result.content}" if result.is_error else result.content)
     ctx.give_result(call, content + note, is_error=result.is_error, truncate=False, files=made)
 
 
-def _close_unreported(ctx: DecisionContext, call: Call, cause: events.LossCause, error: str) -> None:
+def close_unreported(ctx: DecisionContext, call: Call, cause: events.LossCause, error: str) -> None:
     ctx.record(events.TaskLost(call.id, call.attempt, cause, error))
     outcome = "did not run" if cause == "unsent" else "may have run, and its result was never reported"
     ctx.give_error(ctx.current(call), f"{call.name} {outcome}. {error}")

@@ -29,6 +29,7 @@ from handrail_server.policies.evaluation import (
     PolicyDecision,
     TotalBefore,
     evaluate,
+    for_typed_output,
     has_conditions,
 )
 from handrail_server.policies.evaluation_cost import EvaluationBudget
@@ -158,6 +159,8 @@ def policy_decision_in(
             user=run.origin.user,
         )
         decision = evaluate(stack, tool, call.arguments, history)
+        if call.caller_tool and not call.caller_tool.side_effect:
+            decision = for_typed_output(decision)
     is_restored = run.origin.root_run_id <= config.restored_through and not call.may_have_run
     # A restored run may have made this call after the backup was taken. Even an idempotent tool is not safe then: that
     # call may have had another idempotency key, or this key with other arguments.
@@ -177,7 +180,8 @@ def _calls_before(
     counts = Counter(call_counts.own_calls(state)) + Counter(calls_of_others().get(agent_id))
     # A call that is checked again counts neither itself nor the calls of its turn that were allowed after it.
     counts.subtract(other.name for other in state.run.calls if other.counted >= call.counted > 0)
-    if call.caller_tool:  # The caller's earlier calls were side effects, even if a read-only tool has the same name.
+    if call.caller_tool and state.run.is_served:
+        # Its earlier calls were side effects, even if a read-only tool has the same name.
         return [(Tool(name, side_effect=True), count) for name, count in counts.items()]
     return [(_tool(config, name), count) for name, count in counts.items()]
 

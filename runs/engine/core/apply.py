@@ -16,6 +16,7 @@ from handrail_server.runs.engine.core.state import (
     UNCOUNTED_TOOL,
     BusyChild,
     Call,
+    Caller,
     ChildReport,
     Fallback,
     ModelRequest,
@@ -112,6 +113,10 @@ def apply(state: State, event: events.Event) -> State:
             return _without_queued_run(state, queued)
         case events.RunCompleted() | events.RunFailed() | events.RunCancelled():
             return _apply_ending(state, run, event)
+        case events.CallerEvent():
+            return _apply_caller_event(state, run, event)
+        case events.MessageCopied(is_new=True):
+            return with_message(state, event.message)
     return replace(state, run=_apply_to_run(run, event))
 
 
@@ -210,8 +215,15 @@ def _apply_to_run(run: Run, event: events.Event) -> Run:
             return replace(run, unread_files=tuple(file.id for file in event.files))
         case events.CallAdmitted(for_caller=True):
             return run.with_call(event.tool_call_id, on=OnRelease())
+        case events.CallReleased() if not run.is_served:  # No task says whether a caller over HTTP has received it.
+            return run.with_call(event.tool_call_id, on=OnCaller(), attempt=event.attempt, may_have_run=True)
         case events.CallReleased():
             return run.with_call(event.tool_call_id, on=OnCaller(), attempt=event.attempt)
+        case events.ResultsReported() if run.caller and not run.is_served:
+            return replace(run, caller=Caller(run.caller.request, run.caller.owns_history))
+        case events.ToolCallDenied() if run.caller and not run.is_served:
+            if run.caller.last_denied_step != run.step and _open_call(run, event.tool_call_id).caller_tool:
+                return _with_caller(run, denied_steps=run.caller.denied_steps + 1, last_denied_step=run.step)
         case events.ResultsReported():
             return replace(run, checkpoint=event.checkpoint)
         case events.OutputRejected():
@@ -230,7 +242,7 @@ def _with_deadlines_moved(run: Run, by_ms: int) -> Run:
     for call in run.calls:
         if call.on and call.deadline is not None:
             run = run.with_call(call.id, on=replace(call.on, until=call.deadline + by_ms))
-    return run
+    return _with_caller(run, until=run.caller.until + by_ms) if run.caller and run.caller.until else run
 
 
 def _apply_ending(state: State, run: Run, event: events.RunCompleted | events.RunFailed | events.RunCancelled) -> State:
@@ -239,6 +251,8 @@ def _apply_ending(state: State, run: Run, event: events.RunCompleted | events.Ru
     )
     if run.checkpoint:
         run = replace(run, checkpoint=None)
+    if run.caller:
+        run = _with_caller(run, waits_for=None, until=None)
     if isinstance(event, events.RunCompleted):
         return replace(state, run=replace(run, ending="idle" if event.idle else "completed"), closed=event.closes)
     run = replace(run, ending="failed" if isinstance(event, events.RunFailed) else "cancelled", error=event.error)
@@ -254,6 +268,36 @@ def _open_call(run: Run, call_id: str) -> Call:
     call = run.call(call_id)
     assert call, f"call {call_id} is not open"
     return call
+
+
+# Callers over HTTP
+
+
+def _apply_caller_event(state: State, run: Run, event: events.CallerEvent) -> State:
+    match event:
+        case events.CallerDeclared():
+            run = _with_caller(run, request=event.request) if run.caller else replace(run, caller=Caller(event.request))
+        case events.WaitingForCaller():
+            run = _with_caller(run, waits_for=event.waits_for, until=event.until)
+        case events.HistoryGiven():
+            run = _with_caller(run, owns_history=True)
+            state = replace(
+                state,
+                turn=event.last_turn,
+                view=View(first_turn=event.first_turn),
+                size=run.input_size if event.with_input else 0,
+                measure=None,
+                call_count=state.call_count + event.call_count,
+                calls_made=event.calls_made or state.calls_made,
+            )
+            if not event.with_input:
+                run = replace(run, input_size=0, input_file_tokens=0)
+    return replace(state, run=run)
+
+
+def _with_caller(run: Run, **changes: Any) -> Run:
+    assert run.caller
+    return replace(run, caller=replace(run.caller, **changes))
 
 
 # Model calls, compaction and usage limits

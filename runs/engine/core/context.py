@@ -7,7 +7,7 @@ from typing import Any
 from handrail.wire import FileRef, ToolMessage, UserMessage
 from handrail_server.agents.config.model_specs import ModelSpec
 from handrail_server.agents.config.snapshot import AgentConfig
-from handrail_server.agents.definition import Audience, Definition
+from handrail_server.agents.definition import Audience, CompactionRules, Definition
 from handrail_server.agents.schema_checks.checker import CpuAllowance
 from handrail_server.policies.sources import NamedSource, Sources, merge, new_in
 from handrail_server.policies.stack import PolicyStack
@@ -97,6 +97,11 @@ class DecisionContext:
                 definition = definition.for_created_agent(dynamic.name, instructions, dynamic.tools)
             self._definition = definition
         return self._definition
+
+    @property
+    def compaction_rules(self) -> CompactionRules | None:
+        """None if the history is never compacted. A caller that sends the history shortens it itself."""
+        return None if self.run.caller and self.run.caller.owns_history else self.definition.compaction_rules
 
     @property
     def model_spec(self) -> ModelSpec:
@@ -285,7 +290,7 @@ class DecisionContext:
         elif isinstance(call.on, OnAsk):
             self.close_ask(call, "cancelled")
         elif isinstance(call.on, OnCaller):
-            if len(self.run.calls) == 1:
+            if len(self.run.calls) == 1 and self.run.is_served:
                 self.effects.append(DropTask(str(TaskId.of_release(self.run, call))))
         elif is_error and (call.on is None or isinstance(call.on, OnRelease)):
             # It was never sent, its tool demanded approval, or a built-in refused it.

@@ -17,6 +17,7 @@ from handrail_server.policies.stack import DenialReason
 from handrail_server.runs.engine.core.state import (
     Approval,
     CallCounts,
+    CallerWait,
     ChildReport,
     CountedShare,
     DynamicAgent,
@@ -49,6 +50,7 @@ FailureReason = Literal[
     "no_model",
     "child_failed",
     "invalid_output",
+    "denied",
     "internal_error",
 ]
 
@@ -65,12 +67,18 @@ class ModelEvent(Event, frozen=True):
     """Base class of the events about model calls, compaction or usage limits."""
 
 
+class CallerEvent(Event, frozen=True):
+    """Base class of the events about a caller that comes over HTTP."""
+
+
 class RunQueued(Event, frozen=True):
     """A message arrived while another run was live, so its run waits in the conversation's queue."""
 
     run_id: int
     trace: TraceParent | None = None
     files: tuple[FileRef, ...] = ()
+    request: str | None = None
+    """See `CallerDeclared.request`."""
 
 
 class RunStarted(Event, frozen=True):
@@ -118,6 +126,40 @@ class RunForked(Event, frozen=True):
 class MessageCopied(Event, frozen=True):
     message: Message
     place: Place
+    is_new: bool = False
+    """True if a caller sent the message. A fork's messages are already counted in `RunForked`."""
+
+
+class CallerDeclared(CallerEvent, frozen=True):
+    """A caller over HTTP has brought tools, instructions or settings, or has changed them."""
+
+    request: str
+    """The digest of the stored `CallerRequest`."""
+    tools: tuple[str, ...] = ()
+
+
+class HistoryGiven(CallerEvent, frozen=True):
+    """The caller's history replaces what the model has read so far. Its messages follow as `MessageCopied`."""
+
+    first_turn: int
+    last_turn: int
+    call_count: int
+    with_input: bool = False
+    """The message in `RunStarted` is part of this history."""
+    calls_made: dict[str, int] | None = None
+
+
+class WaitingForCaller(CallerEvent, frozen=True):
+    """The run needs its caller, and ends at `until` if it still waits then. With None, it has stopped waiting."""
+
+    waits_for: CallerWait | None
+    until: int | None
+
+
+class CallerLeft(CallerEvent, frozen=True):
+    """The wait of `WaitingForCaller` has run out. The run's end follows."""
+
+    waited_for: CallerWait
 
 
 class LlmRequest(ModelEvent, frozen=True):
@@ -592,7 +634,7 @@ class CancelRequested(Event, frozen=True):
 class RunCompleted(Event, frozen=True):
     output: str
     idle: bool = False
-    """The run is a child that must call `finish`, and it stopped without doing so."""
+    """The run is a child that must call `finish`, and it stopped without doing so. Or its caller has left."""
     closes: bool = False
     """The child called `finish`, so its conversation takes no more runs."""
 

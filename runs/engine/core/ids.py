@@ -74,7 +74,7 @@ def open_tasks(run: Run) -> list[TaskId]:
     tasks = [TaskId.of(run, call) for call in run.calls if isinstance(call.on, OnTask)]
     if run.request and run.request.is_sent:
         tasks.append(TaskId.of(run))
-    elif run.calls and isinstance(run.calls[0].on, OnCaller):
+    elif run.calls and isinstance(run.calls[0].on, OnCaller) and run.is_served:
         tasks.append(TaskId.of_release(run, run.calls[0]))
     return tasks
 

@@ -6,8 +6,9 @@ Inputs are not stored. The events that `decide` makes of them are.
 from typing import Any, Literal
 
 from handrail.tracing import TraceParent
-from handrail.wire import FileRef, Result, UserMessage, Value
+from handrail.wire import FileRef, Message, ReportedResult, Result, UserMessage, Value
 from handrail_server.policies.sources import Sources
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.events import LossCause, MessageCopied, ReplyCut, RunForked
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.state import ChildReport, DynamicAgent
@@ -57,6 +58,8 @@ class StartRun(Value, frozen=True):
     started_by: str | None = None
     sources: Sources | None = None
     """If a model wrote the text, the sources of its conversation."""
+    caller: CallerStart | None = None
+    """Set if a caller over HTTP brings tools, instructions, settings or a history."""
 
 
 class StartQueuedRun(Value, frozen=True):
@@ -89,6 +92,30 @@ class TaskMissing(Value, frozen=True):
 
     task: TaskId
     cause: LossCause
+
+
+class TakeCalls(Value, frozen=True):
+    """The run's caller is listening, so its allowed calls can be released. It is harmless early, late or twice."""
+
+    run_id: int
+    step: int | None = None
+    """If set, the calls of any other step are left alone."""
+    request: CallerRequest | None = None
+    """If set, it replaces what the caller has declared."""
+
+
+class ReportResults(Value, frozen=True):
+    """The caller has come back after a step's calls. Those for which it has no result get an error."""
+
+    run_id: int
+    step: int
+    results: tuple[ReportedResult, ...]
+    sender: str
+    messages: tuple[UserMessage, ...] = ()
+    """They follow the results."""
+    request: CallerRequest | None = None
+    history: tuple[Message, ...] | None = None
+    """Set if the caller has rewritten its history. It has the results too, and replaces all that the model has read."""
 
 
 class ResolveAsk(Value, frozen=True):
@@ -192,4 +219,4 @@ _FromTree = (
     | RaiseLimits
     | RaiseRefused
 )
-Input = _FromOutside | _FromTree
+Input = _FromOutside | TakeCalls | ReportResults | _FromTree

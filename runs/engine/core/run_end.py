@@ -25,7 +25,7 @@ def complete(ctx: DecisionContext, output: str, *, closes: bool = False) -> None
 
 
 def go_idle(ctx: DecisionContext, text: str) -> None:
-    """Ends the run of a child that must call `finish`, and has stopped without doing so."""
+    """Ends the run of a child that has stopped without the `finish` that it owes, or a run whose caller has left."""
     _end(ctx, events.RunCompleted(text, idle=True))
 
 
@@ -139,6 +139,6 @@ def _close_call(ctx: DecisionContext, call: Call) -> None:
 
 
 def _is_held_by_worker(ctx: DecisionContext, call: Call) -> bool:
-    if isinstance(call.on, OnCaller):
+    if isinstance(call.on, OnCaller) and ctx.run.is_served:
         return ctx.world.is_held_by_worker(str(TaskId.of_release(ctx.run, call)))
     return isinstance(call.on, OnTask) and ctx.world.is_held_by_worker(str(TaskId.of(ctx.run, call)))

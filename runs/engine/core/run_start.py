@@ -5,10 +5,13 @@ from typing import Any
 from handrail.wire import UserMessage, to_json
 from handrail_server.agents.config.snapshot import AgentConfig
 from handrail_server.policies.sources import merge, new_in
+from handrail_server.runs.engine.core import run_end
+from handrail_server.runs.engine.core.caller_requests import CallerStart
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.events import RunFailed, RunQueued, RunStarted
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.state import Origin, State
+from handrail_server.runs.engine.model import caller_prompts
 from handrail_server.runs.engine.model.files import for_message
 from handrail_server.tenants.base.errors import Conflict, Invalid
 
@@ -21,11 +24,12 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
     if (model := dynamic.model if dynamic else ctx.world.config.model_for(agent)) is None:
         raise Invalid.field("model", missing_model_error(agent))
     if ctx.live_run:
-        if not input.may_queue:
+        if not input.may_queue or (input.caller and input.caller.history):
             raise Conflict(f"The conversation is busy with run {ctx.run.id}.")
         if len(ctx.state.queue) >= ctx.world.limits.queued_runs:
             raise Conflict(f"The conversation's queue is full: {ctx.world.limits.describe('queued_runs')}.")
-        ctx.record(RunQueued(input.run_id, input.trace, input.files), input.run_id)
+        request = input.caller and caller_prompts.store(ctx, input.caller.request, input.user)
+        ctx.record(RunQueued(input.run_id, input.trace, input.files, request), input.run_id)
         return
     origin = Origin(
         run_id=input.run_id,
@@ -50,6 +54,9 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
         user=input.user,
         started_by=input.started_by,
     )
+    if input.caller and input.caller.history:
+        _start_from_history(ctx, origin, input, input.caller)
+        return
     if (inherited := input.inheritance) is None:
         files = for_message(ctx.world.config.model_spec(model), input.files) if input.files else ()
         message = UserMessage(message_with_context(input.text, input.context), files)
@@ -58,11 +65,23 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
             sources = merge(sources or {}, ctx.world.file_sources([file.id for file in files]))
         new = new_in(sources, ctx.state.sources) if sources else None
         ctx.record(RunStarted(origin, message, ctx.state.place_for_input(), new or None))
-        return
-    for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
-        ctx.record(event)
-    if inherited.cut:
-        ctx.record(inherited.cut)
+    else:
+        for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
+            ctx.record(event)
+        if inherited.cut:
+            ctx.record(inherited.cut)
+    if input.caller:
+        caller_prompts.declare(ctx, input.caller.request)
+
+
+def _start_from_history(ctx: DecisionContext, origin: Origin, input: StartRun, caller: CallerStart) -> None:
+    """The run's input is the latest message from the user, although calls and their results may follow it."""
+    placed = caller_prompts.place_history(ctx, caller.history or (), origin.model)
+    latest = next(copy for copy in reversed(placed) if isinstance(copy.message, UserMessage))
+    assert isinstance(latest.message, UserMessage)
+    ctx.record(RunStarted(origin, latest.message, latest.place, new_in(input.sources or {}, ctx.state.sources) or None))
+    caller_prompts.declare(ctx, caller.request)
+    caller_prompts.record_history(ctx, placed, input=latest, calls_made=caller.calls_made)
 
 
 def _calls_reported(child: State) -> dict[str, int]:
@@ -81,6 +100,9 @@ def start_next(ctx: DecisionContext) -> None:
         try:
             start(ctx, ctx.world.queued_start(run_id, ctx.run.origin.conversation_key))
         except (Conflict, Invalid) as error:
+            if ctx.live_run:  # It has started, and the agent can't take what its caller has declared.
+                run_end.fail(ctx, error.message, "model_error")
+                return
             ctx.record(RunFailed(error.message, "agent_removed" if ctx.agent.removed else "no_model", run_id), run_id)
 
 

@@ -283,6 +283,25 @@ class ModelRequest(Value, frozen=True):
         return self.retry_at is None and self.ask_id is None
 
 
+CallerWait = Literal["take", "results", "people"]
+"""Whether a run waits for its caller to take calls or to report their results, or for people to decide first."""
+
+
+class Caller(Value, frozen=True):
+    """What a run knows about its caller over HTTP. See `calls.http_callers`."""
+
+    request: str
+    """The digest of the stored `CallerRequest`."""
+    owns_history: bool = False
+    """The caller has sent the history, so Handrail doesn't shorten it."""
+    denied_steps: int = 0
+    """Since the latest report, how many replies had a call of the caller's denied."""
+    last_denied_step: int = 0
+    waits_for: CallerWait | None = None
+    until: int | None = None
+    """When the run gives up that wait, and ends."""
+
+
 class Origin(Value, frozen=True):
     """The facts about a run that are fixed when it starts."""
 
@@ -404,6 +423,7 @@ class Run(Value, frozen=True):
     """The run's served agent has replied, and has made no tool call that the engine did not see."""
     checkpoint: str | None = None
     """What the caller sent along with its latest results. It is kept until the caller's next reply."""
+    caller: Caller | None = None
 
     @property
     def id(self) -> int:
@@ -503,6 +523,8 @@ class Run(Value, frozen=True):
     def wake_at(self) -> int | None:
         """When the run's earliest timer is due. The conversation must get a `Tick` then."""
         earliest = self.request.retry_at if self.request else None
+        if self.caller and self.caller.until:
+            earliest = self.caller.until
         for call in self.calls:
             if (until := getattr(call.on, "until", None)) is not None and (earliest is None or until < earliest):
                 earliest = until

@@ -96,7 +96,7 @@ def bytes_per_token(state: State) -> float:
 
 def too_large_error(ctx: DecisionContext, prompt: Prompt, window: ContextWindow) -> str | None:
     """The error for a request that clearly can't fit. Some servers would silently truncate such a request."""
-    compacts = ctx.definition.compaction_rules is not None
+    compacts = ctx.compaction_rules is not None
     if not compacts and ctx.model_spec.context.source == "default":
         return None
     for_reply = window.min_tokens if compacts else 0
@@ -144,6 +144,8 @@ def rejects_default_max_tokens(ctx: DecisionContext, failure: Failure) -> bool:
     request = ctx.run.request
     if request.summary or ctx.definition.max_tokens is not None or request.reserved.max_tokens <= DEFAULT_OUTPUT_TOKENS:
         return False
+    if ctx.run.caller and ctx.world.prompt(ctx.run.prompt).max_tokens is not None:
+        return False
     is_rejection = failure.error_type == "overflow" or retries.status_of(failure) in (400, 422)
     return is_rejection and bool(_MENTIONS_MAX_TOKENS.search(failure.error[:4000]))
 
@@ -163,6 +165,8 @@ def learn_from_overflow(ctx: DecisionContext, failure: Failure) -> Overflow:
 
 
 def overflow_advice(ctx: DecisionContext) -> str:
-    if ctx.definition.compaction_rules is None:
+    if ctx.run.caller and ctx.run.caller.owns_history:
+        return "Send a shorter history."
+    if ctx.compaction_rules is None:
         return "Set `compaction: {}` on the agent to have its history shortened, or begin a new conversation."
     return "Compaction could not make it fit. If the model's `context_tokens` is right, lower `compaction.start_at`."

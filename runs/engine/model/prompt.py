@@ -3,12 +3,15 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from handrail.wire import OfferedTool, to_json
 from handrail_server.agents.schema_checks.checker import CpuAllowance, SchemaChecker
+
+FROM_CALLER = "from_caller"
+"""The key in `Prompt.settings` that lists which tools and settings came from a caller over HTTP."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ class Prompt:
     @cached_property
     def tools_json(self) -> msgspec.Raw:
         return msgspec.Raw(to_json(self.tools))
+
+    def from_caller(self, kind: Literal["tools", "settings"]) -> list[str]:
+        return self.settings[FROM_CALLER][kind] if FROM_CALLER in self.settings else []
 
     def argument_errors(self, tool: str, arguments: dict[str, Any], allowance: CpuAllowance) -> str | None:
         """Checks a call's arguments against the schema that the model was shown."""

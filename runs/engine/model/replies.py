@@ -15,7 +15,7 @@ from handrail_server.runs.engine.core.events import Compacted, LlmResponse, Repl
 from handrail_server.runs.engine.core.state import UNCOUNTED_TOOL, PartialAnswer
 from handrail_server.runs.engine.limits import charging, usage_limits
 from handrail_server.runs.engine.limits.amounts import Amount
-from handrail_server.runs.engine.model import compaction, turn_end
+from handrail_server.runs.engine.model import caller_prompts, compaction, turn_end
 from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT, Place, size_of
 
 _RESPONSE_ID_CHARS = 200
@@ -39,6 +39,8 @@ def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None,
     if reply.caller_tools and run.is_served:
         reply, caller_tools = _with_caller_tools(ctx, reply)
     message, unreadable = _read_message(ctx, reply, served_by)
+    if run.caller and not run.is_served:
+        caller_tools = caller_prompts.called_tools(ctx.world.prompt(run.prompt), message)
     size = size_of(message)
     charge = charging.for_reply(ctx, reply.usage, size)
     if error := _size_error(ctx, call_count, size + len(wire.to_json(caller_tools)) if caller_tools else size):
@@ -68,7 +70,7 @@ def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None,
         run_end.close_waiting_calls(ctx)
     elif call_count:
         start_calls_within_limits(ctx, unreadable)
-    elif is_cut:
+    elif is_cut and not (run.caller and "max_tokens" in ctx.world.prompt(run.prompt).from_caller("settings")):
         _ask_to_continue(ctx, _extended(run.partial_answer, reply), run.request.reserved.max_tokens)
     else:
         turn_end.end_turn(ctx, "".join(_extended(run.partial_answer, reply).pieces))

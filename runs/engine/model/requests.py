@@ -14,7 +14,7 @@ from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.state import Origin
 from handrail_server.runs.engine.limits import charging, usage_limits
 from handrail_server.runs.engine.limits.amounts import Reservation
-from handrail_server.runs.engine.model import compaction, context_window, fallbacks, prompt_builder
+from handrail_server.runs.engine.model import caller_prompts, compaction, context_window, fallbacks, prompt_builder
 from handrail_server.runs.engine.model.context_window import ContextWindow
 from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.model.transcript import SlidingWindow
@@ -39,6 +39,8 @@ def start_next_call(ctx: DecisionContext) -> None:
     if error := usage_limits.unpriced_model_error(ctx):
         return run_end.fail(ctx, error, "unpriced")
     prompt = prompt_builder.prompt_for(ctx)
+    if run.caller:
+        prompt = caller_prompts.with_request(ctx, prompt)
     window = context_window.window_for(ctx, prompt)
     if run.is_served:  # A served agent manages its own context.
         return _request_step(ctx, step, prompt, _reserve(ctx, prompt, window))
@@ -48,7 +50,7 @@ def start_next_call(ctx: DecisionContext) -> None:
         return _request_step(ctx, step, prompt, replace(_reserve(ctx, prompt, window), terms=""))
     if error := context_window.too_large_error(ctx, prompt, window):
         return run_end.fail(ctx, error, "context_overflow")
-    if (rules := ctx.definition.compaction_rules) and (summary := compaction.make_room(ctx, prompt, window, rules)):
+    if (rules := ctx.compaction_rules) and (summary := compaction.make_room(ctx, prompt, window, rules)):
         return _request_summary(ctx, prompt, summary)
     return _request_step(ctx, step, prompt, _reserve(ctx, prompt, window))
 

@@ -195,7 +195,7 @@ def _can_compact_again(ctx: DecisionContext) -> bool:
     """After an overflow, a step gets one compaction and one more try. A summary gets a few tries."""
     assert ctx.run.request
     is_spent = ctx.run.summary_overflows >= _MAX_SUMMARY_OVERFLOWS if ctx.run.request.summary else ctx.run.overflowed
-    return ctx.definition.compaction_rules is not None and not is_spent and not ctx.run.is_served
+    return ctx.compaction_rules is not None and not is_spent and not ctx.run.is_served
 
 
 def _compact_and_try_again(ctx: DecisionContext, failure: Failure, error: str) -> None:
