@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from handrail.wire import to_json
+from handrail_server.policies.schema import UserBudget
 from handrail_server.policies.totals import plain
 
 TIME_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
@@ -24,6 +25,7 @@ LABELS = {
     "max_tokens": "Tokens",
     "max_cost_usd": "Cost in US dollars",
     "on_limit": "At a limit",
+    "user_budget": "Budget of each end user",
 }
 
 
@@ -105,6 +107,8 @@ def _settings(policy: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "otherwise", policy.get("otherwise")
     yield from policy.get("subagents", {}).items()
     yield from policy.get("limits", {}).items()
+    if (budget := policy.get("user_budget", {})).get("max_usd") is not None:
+        yield "user_budget", f"${budget['max_usd']} within {format_duration(budget.get('within', UserBudget().within))}"
 
 
 def _describe_value(value: Any) -> str:

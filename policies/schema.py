@@ -204,11 +204,20 @@ class UsageLimits(StrictSchema):
         return {name: limit for name, limit in limits.items() if limit is not None}
 
 
+class UserBudget(StrictSchema):
+    """What each end user may spend on model calls, over all their runs that the policy binds."""
+
+    max_usd: Usd | None = None
+    within: Seconds = 86_400
+    """The length of the window, in seconds."""
+
+
 class _ToolRules(StrictSchema):
     rules: Annotated[list[Rule], Field(max_length=MAX_RULES)] = []
     otherwise: Verdict = "allow"
     """The verdict when no rule matches."""
     limits: UsageLimits = UsageLimits()
+    user_budget: UserBudget = UserBudget()
 
     @cached_property
     def pattern_count(self) -> int:

@@ -53,7 +53,7 @@ class PassedTotal:
         subject = f"the total of {total.of}" if total.of else "the number of calls"
         names = " and ".join("user" if path == "@user" else path for path in total.per)
         return (
-            f"{subject}{f' for this {names}' if names else ''} in the last {_in_words(total.within)} stands at "
+            f"{subject}{f' for this {names}' if names else ''} in the last {format_window(total.within)} stands at "
             f"{plain(self.before)}, and this call would make it {plain(after)}, which is over {plain(total.over)}"
         )
 
@@ -120,7 +120,8 @@ def _standard_form(value: Any) -> str | None:
     return value or None if isinstance(value, str) else None
 
 
-def _in_words(seconds: int) -> str:
+def format_window(seconds: int) -> str:
+    """The words that follow "in the last", such as `day` or `2 hours`."""
     units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
     unit, count = next((unit, seconds // size) for unit, size in units if seconds % size == 0)
     return unit if count == 1 else f"{count:,} {unit}s"

@@ -297,7 +297,10 @@ class ModelCooldown(models.Model):
 
 
 class RunningTotal(models.Model):
-    """What the calls under a rule's `total` have added up to, for one combination of its `per` values."""
+    """What the calls under a rule's `total` have added up to, for one combination of its `per` values.
+
+    What an end user has spent under a `user_budget` is such a total too. See `engine.limits.user_budgets` for its id.
+    """
 
     id = models.CharField(primary_key=True, max_length=32)
     """A keyed digest of the policy's owner, of what the rule counts, and of the `per` values."""

@@ -18,7 +18,7 @@ _MAX_NAMES = 50
 _ERROR_CLASSES = {
     "transient": ("task_lost",),
     "validation": ("context_overflow", "invalid_output", "no_model", "agent_removed"),
-    "policy": ("max_steps", "limit", "usage_limit", "unpriced", "denied", "cancelled"),
+    "policy": ("max_steps", "limit", "usage_limit", "user_budget", "unpriced", "denied", "cancelled"),
     "internal": ("internal_error",),
 }
 """Norns' error classes, each with its failure reasons. Any other reason is an `external_dependency`."""

@@ -18,7 +18,7 @@ from handrail_server.agents.definition import Definition
 from handrail_server.agents.schema_checks.checker import RoutingChecks, SchemaChecker
 from handrail_server.agents.tools.web_tools import FETCH, WEB_TOOLS
 from handrail_server.policies.evaluation import PolicyDecision, always_denies, evaluate, is_unconditional
-from handrail_server.policies.schema import OPEN_POLICY, USER, Layer, Policy
+from handrail_server.policies.schema import OPEN_POLICY, USER, Layer, Policy, UserBudget
 from handrail_server.policies.stack import PolicyStack
 from handrail_server.tenants.vault import fallback_graph
 
@@ -180,7 +180,7 @@ class Config:
         stamps = self._caches.stamps
         if model not in stamps:
             limits = [(layer.name, layer.policy.limits) for layer in self._layers_with_limits]
-            facts = repr((self.model_spec(model).digest, limits))
+            facts = repr((self.model_spec(model).digest, limits, *self._user_budgets))
             stamps[model] = hashlib.blake2b(facts.encode(), digest_size=4).hexdigest()
         return stamps[model]
 
@@ -275,6 +275,10 @@ class Config:
         return bool(self._layers_with_limits)
 
     @cached_property
+    def has_user_budgets(self) -> bool:
+        return bool(self._user_budgets)
+
+    @cached_property
     def has_quorum_rules(self) -> bool:
         rules = (rule for each in self._layers for rule in each.policy.rules)
         return self.has_user_approvers or any(rule.approvals > 1 or rule.exclude_requester for rule in rules)
@@ -299,6 +303,11 @@ class Config:
     @cached_property
     def _layers(self) -> list[Layer]:
         return [*self.common_layers, *(layer for id in sorted(self.agents) for layer in self.agents[id].layers)]
+
+    @cached_property
+    def _user_budgets(self) -> list[tuple[str, UserBudget]]:
+        budgets = ((layer.name, layer.policy.user_budget) for layer in self._layers)
+        return [(name, budget) for name, budget in budgets if budget.max_usd is not None]
 
     @cached_property
     def _layers_with_limits(self) -> list[Layer]:

@@ -125,11 +125,15 @@ class ApplyPlan:
 def _dropped_limit_warnings(before: WrittenPolicy, after: WrittenPolicy) -> list[str]:
     """A document's policy replaces the tenant's whole policy, so it can drop a limit that its author never saw."""
     old, new = (policy.limits.model_dump(mode="json", exclude_none=True) for policy in (before, after))
-    if not (dropped := ", ".join(f"{name}: {value}" for name, value in old.items() if name not in new)):
-        return []
-    kept = ", ".join(f"{name}: {value}" for name, value in (old | new | {"on_limit": old["on_limit"]}).items())
+    found = []
+    if dropped := ", ".join(f"{name}: {value}" for name, value in old.items() if name not in new):
+        kept = ", ".join(f"{name}: {value}" for name, value in (old | new | {"on_limit": old["on_limit"]}).items())
+        found.append((dropped, f"limits: {{{kept}}}"))
+    if (budget := before.user_budget).max_usd is not None and after.user_budget.max_usd is None:
+        found.append(("user_budget", f"user_budget: {{max_usd: {budget.max_usd:f}, within: {budget.within}}}"))
     return [
-        f"{DROPPED_LIMIT_WARNING} ({dropped}), which its `policy` leaves out. To keep it, add `limits: {{{kept}}}`."
+        f"{DROPPED_LIMIT_WARNING} ({what}), which its `policy` leaves out. To keep it, add `{fix}`."
+        for what, fix in found
     ]
 
 

@@ -16,6 +16,7 @@ from handrail_server.runs.queries.history import SerializedEvent
 from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.pubsub import TextDelta
 from handrail_server.tenants.keys.authentication import BearerToken
+from handrail_server.tenants.keys.open_streams import StreamSlot
 from handrail_server.tenants.roles import Actor
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,8 @@ class Restriction(NamedTuple):
     """Returns the event as the reader may see it, or None to leave it out."""
     ends_at: float
     """By `time.monotonic`. Nothing is sent after it."""
+    slot: StreamSlot | None = None
+    """It is released when the stream ends."""
 
 
 class EventStream(StreamingHttpResponse):
@@ -66,6 +69,9 @@ class EventStream(StreamingHttpResponse):
             logger.warning("The database failed a stream, so it is closed: %s", error)
         except Exception:
             logger.exception("A stream failed")
+        finally:
+            if self._restriction and self._restriction.slot:
+                self._restriction.slot.release()
 
 
 def _encode(item: SerializedEvent | TextDelta) -> str:

@@ -26,6 +26,7 @@ from handrail.wire import MIB
 from handrail_server.dashboard.protocols import mounts
 from handrail_server.dashboard.server.asgi import BODY_BYTES, Application, Message, Receive, Scope, Send, starts_stream
 from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.keys.origins import early_cors_headers
 
 logger = logging.getLogger(__name__)
 
@@ -212,7 +213,9 @@ class _LimitedRequest(WebRequest):  # type: ignore[misc]
         error = f"The body is too large ({settings.LIMITS.describe('body_bytes')})."
         if self._is_upload:
             error = f"The file is too large: {settings.LIMITS.describe_file()}."
-        _refuse(self.channel.transport, "413 Content Too Large", error, path=self.channel._path)
+        cors = early_cors_headers(self.requestHeaders.getRawHeaders(b"Authorization", [b""])[0])
+        headers = (f"{name}: {value}" for name, value in cors.items())
+        _refuse(self.channel.transport, "413 Content Too Large", error, *headers, path=self.channel._path)
 
 
 class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]

@@ -26,7 +26,7 @@ from handrail_server.integrations.triggers.hooks import TOKEN_PREFIX
 from handrail_server.integrations.triggers.models import Hook
 from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.tokens import digest
-from handrail_server.tenants.keys import user_tokens
+from handrail_server.tenants.keys import origins, user_tokens
 from handrail_server.tenants.models import ApiKey, UserToken
 from handrail_server.workers.gateway import hosted_tokens
 
@@ -66,7 +66,10 @@ class FairShareApplication:
         except (RequestError, Error) as error:
             if has_begun:
                 raise
-            await send_response(send, _error_response(scope, error))
+            response = _error_response(scope, error)
+            for name, value in origins.early_cors_headers(dict(scope["headers"]).get(b"authorization", b"")).items():
+                response[name] = value
+            await send_response(send, response)
 
     def _threads_for(self, scope: Scope) -> RequestThreads:
         if scope[BODY_BYTES] > _LARGE_BODY_BYTES:

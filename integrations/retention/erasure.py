@@ -19,8 +19,9 @@ from handrail_server.agents.models import Memory
 from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.runs.actions import deletion
 from handrail_server.runs.engine.core.state import LIVE_STATES
+from handrail_server.runs.engine.limits import user_budgets
 from handrail_server.runs.files import storage
-from handrail_server.runs.models import Ask, Conversation, File, PendingErasure, Prompt, Run, RunFile
+from handrail_server.runs.models import Ask, Conversation, File, PendingErasure, Prompt, Run, RunFile, RunningTotal
 from handrail_server.runs.search import indexer
 from handrail_server.runs.search import removal as search_removal
 from handrail_server.runs.search.models import ToolCall
@@ -105,6 +106,12 @@ class HeldData:
     @property
     def prompts(self) -> QuerySet[Prompt]:
         return Prompt.objects.filter(tenant_id=self.tenant_id, user=self.user)
+
+    @property
+    def spending(self) -> QuerySet[RunningTotal]:
+        """The totals of the user's budgets."""
+        prefix = user_budgets.key_prefix(Tenant.objects.get(id=self.tenant_id).digest_key, self.user)
+        return RunningTotal.objects.filter(tenant_id=self.tenant_id, id__startswith=prefix)
 
     @property
     def audit_entries(self) -> QuerySet[AuditEntry]:
@@ -194,6 +201,7 @@ def _finish(pending: PendingErasure) -> None:
         deletion.delete_conversations_of(held.tenant_id, held.user, actor.name)
         storage.expire(held.unattached_uploads)
         storage.purge_expired(held.tenant_id)
+        held.spending.delete()
         _delete_memories(held)
         _delete_leftovers(held)
         _erase_most_audit_details(actor, held)

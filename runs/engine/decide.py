@@ -12,7 +12,7 @@ from handrail_server.runs.engine.core.effects import Effect, SendInput
 from handrail_server.runs.engine.core.events import Event
 from handrail_server.runs.engine.core.state import Run, State
 from handrail_server.runs.engine.core.world import World
-from handrail_server.runs.engine.limits import usage_limits
+from handrail_server.runs.engine.limits import usage_limits, user_budgets
 from handrail_server.runs.engine.model import replies, turn_end
 from handrail_server.runs.engine.model import requests as model_requests
 from handrail_server.runs.engine.model import results as model_results
@@ -45,6 +45,8 @@ def decide(state: State, input: inputs.Input, world: World, suspended_ms: int = 
     _advance_run(ctx)
     if ctx.live_run and ctx.live_run.caller:
         http_callers.sync_deadline(ctx)
+    if ctx.user_budget_shares or world.config.has_user_budgets:
+        user_budgets.settle(ctx)
     if ctx.is_in_tree:
         usage_limits.wake_waiting_runs(ctx, before)
         supervision.sync_question_timers(ctx, before)

@@ -186,6 +186,8 @@ def _payload(
             return fields | {"proposed": serialize_limits(data["proposed"])}
         case "waiting_for_user" if not data["to_confirm"]:
             data = {key: value for key, value in data.items() if key != "to_confirm"}
+        case "user_budget_reserved":
+            return {"cost_usd": usd_text(int(data["shares"][0]["amount"]))}
         case "waiting_for_raise":
             return {}
         case "results_reported":

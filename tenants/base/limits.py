@@ -16,6 +16,7 @@ class Limits:
 
     requests_per_second: int = 2000
     token_requests_per_second: int = 10
+    streams_per_user: int = 20
     header_bytes: int = 16 * 1024
     body_bytes: int = 16 * MIB
     page_frame_bytes: int = 4096

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.schemas import StrictSchema, parse
+from handrail_server.tenants.keys import user_tokens
 from handrail_server.tenants.models import AllowedOrigin
 from handrail_server.tenants.roles import Actor, Permission
 
@@ -61,3 +62,10 @@ def tenants_allowing(origin: str) -> set[int]:
     if not _ORIGIN.fullmatch(origin):
         return set()
     return set(AllowedOrigin.objects.filter(origin=origin).values_list("tenant_id", flat=True))
+
+
+def early_cors_headers(authorization: bytes) -> dict[str, str]:
+    """For a refusal that comes before a token is read. It says nothing about a tenant, so any page may read it."""
+    if not authorization.partition(b" ")[2].lstrip().startswith(user_tokens.PREFIX.encode()):
+        return {}
+    return {"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "Retry-After"}

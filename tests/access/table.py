@@ -500,3 +500,6 @@ FOR_TOKENS = {
     "DELETE /api/v1/files/{file}": 404,
 }
 """The only routes that take a token, each with its status when the token has the agent and its user owns nothing."""
+
+FOR_BOUND_KEYS = ("/openai/v1/", "/mcp")
+"""How the addresses begin that take a key that is bound to an agent."""

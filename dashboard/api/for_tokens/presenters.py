@@ -111,7 +111,7 @@ def present_runs(token: Token, runs: Sequence[Run]) -> list[TokenRun]:
             status=STATUS_OF_STATE[run.state],
             state=run.state if run.state in ENDINGS else STATUS_OF_STATE[run.state],
             output=run.output if run.state == "completed" else None,
-            error=_ERRORS.get(run.state),
+            error=USER_BUDGET_ERROR if run.failure_reason == "user_budget" else _ERRORS.get(run.state),
             waiting_for=oldest_asks.get(run.id),
             ended_at=run.ended_at,
         )
@@ -140,6 +140,8 @@ def present_event(started_by: str | None, event: SerializedEvent) -> SerializedE
             type, payload = "waiting_changed", {}
         case "run_completed":
             payload = {"output": full["output"]}
+        case "run_failed" if full["reason"] == "user_budget":
+            payload = {"error": USER_BUDGET_ERROR}
         case "run_failed" | "run_cancelled":
             payload = {"error": _ERRORS[type.removeprefix("run_")]}
         case _:

@@ -30,6 +30,7 @@ from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import StrictSchema
 from handrail_server.tenants.keys import user_tokens
 from handrail_server.tenants.keys.authentication import BearerToken
+from handrail_server.tenants.keys.open_streams import StreamSlot
 from handrail_server.tenants.keys.user_tokens import Token
 
 router = Router()
@@ -110,6 +111,7 @@ def stream_run_events(
         ends_at=time.monotonic() + token.seconds_left,
         authenticate=lambda bearer: user_tokens.authenticate(bearer.secret).actor,
         present=partial(presenters.present_event, token_scope.get_run(token, id).started_by),
+        slot=StreamSlot(token),
     )
     head = access.get_run_head(token.tenant, id)
     return sse.EventStream(BearerToken(token.secret), token.actor, head, after, restriction)

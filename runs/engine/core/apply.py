@@ -183,7 +183,7 @@ def _apply_to_run(run: Run, event: events.Event) -> Run:
         case events.CallDeferred():
             return run.with_call(event.tool_call_id, on=OnDeferredResult(), may_have_run=True)
         case events.TaskSent(tool_call_id=None):
-            return _with_request(run, attempt=event.attempt, retry_at=None, settled=False)
+            return _with_request(run, attempt=event.attempt, retry_at=None, settled=False, shares=())
         case events.TaskSent(tool_call_id=str(call_id)):
             return run.with_call(call_id, on=OnTask(), attempt=event.attempt, repeatable=event.repeatable)
         case events.TaskLost(tool_call_id=None):
@@ -313,6 +313,8 @@ def _apply_model_event(state: State, run: Run, event: events.ModelEvent) -> Stat
             return replace(state, run=run, turn=event.turn + 1, unread=False)
         case events.LlmResponse():
             return _apply_reply(state, run, event)
+        case events.UserBudgetReserved():
+            run = _with_request(run, shares=event.shares)
         case events.AttemptCharged():
             run = _with_charge(run, event.usage, event.cost)
             run = _with_request(run, settled=True) if run.request else run

@@ -72,6 +72,9 @@ class DecisionContext:
         """The usage limits that this decision raises, by the id of a run that has not received them yet."""
         self.launched: set[int] = set()
         """The ids of the stored agents that this decision has launched."""
+        self.user_budget_shares = self.live_run.user_budget_shares if self.live_run else ()
+        """What the totals hold for the run's model call. `limits.user_budgets` brings it up to date with the state."""
+        self.events_charged_to_user = 0
         self._lookups = self._result_bytes = self._suggestions = 0
         self._pending_agents: dict[str, DynamicAgent | None] = {}
         self._total_changes: dict[str, Decimal] = {}

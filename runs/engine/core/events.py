@@ -43,6 +43,7 @@ FailureReason = Literal[
     "max_steps",
     "limit",
     "usage_limit",
+    "user_budget",
     "unpriced",
     "context_overflow",
     "task_lost",
@@ -226,6 +227,12 @@ class AttemptCharged(ModelEvent, frozen=True):
     estimated: bool
     cache_savings: int = 0
     fallback: Fallback | None = None
+
+
+class UserBudgetReserved(ModelEvent, frozen=True):
+    """The attempt's worst case was added to these totals of what the run's end user has spent."""
+
+    shares: tuple[CountedShare, ...]
 
 
 class RequestDropped(ModelEvent, frozen=True):

@@ -269,6 +269,8 @@ class ModelRequest(Value, frozen=True):
     """Set if the call asks for a summary of the history, instead of the next step."""
     settled: bool = False
     """The latest attempt has been charged or was never sent, so it reserves nothing."""
+    shares: tuple[CountedShare, ...] = ()
+    """What the latest attempt reserves of its end user's budgets, until it is settled."""
     attempt: int = 1
     failures: int = 0
     losses: int = 0
@@ -446,6 +448,10 @@ class Run(Value, frozen=True):
     @property
     def reserved(self) -> Reservation | None:
         return self.request.reserved if self.request and not self.request.settled else None
+
+    @property
+    def user_budget_shares(self) -> tuple[CountedShare, ...]:
+        return self.request.shares if self.request and not self.request.settled else ()
 
     @property
     def share(self) -> RunUsage:

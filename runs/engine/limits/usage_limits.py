@@ -2,6 +2,7 @@
 
 A run's limits cover that run and all runs below it. So a call must fit the limits of its own run, and of every run
 above. The tenant's monthly budget spans many trees, and is enforced outside the engine, where a task gets its worker.
+An end user's budget is checked here as one more limit on cost, against the totals that `user_budgets` keeps.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from handrail_server.runs.engine.core.effects import OpenAsk, SendInput
 from handrail_server.runs.engine.core.inputs import RaiseLimits, RaiseRefused, ResolveAsk, Tick
 from handrail_server.runs.engine.core.state import Run, State
 from handrail_server.runs.engine.core.waits import OnLimit, OnRaise, OnReservations
+from handrail_server.runs.engine.limits import user_budgets
 from handrail_server.runs.engine.limits.amounts import Amount, Caps
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid
 from handrail_server.tenants.base.money import format_dollars, usd_text
@@ -34,6 +36,8 @@ class _Limit(NamedTuple):
     asks: bool
     used: int
     reserved: int
+    of_user: user_budgets.Budget | None = None
+    """Set if the limit is an end user's budget, which covers all their runs."""
 
     def is_exceeded_by(self, need: Amount) -> bool:
         """Whether the need is too large even after all other calls have released their reservations."""
@@ -62,7 +66,7 @@ def enforce(ctx: DecisionContext, need: Amount, unreadable: dict[str, str] | Non
         return True
     if exceeded := [limit for limit in limits if limit.is_exceeded_by(need)]:
         if fatal := next((limit for limit in exceeded if not (limit.asks and ctx.policy_stack.may_ask_people)), None):
-            run_end.fail(ctx, _exceeded_error(fatal, need), "usage_limit")
+            run_end.fail(ctx, _exceeded_error(fatal, need), "user_budget" if fatal.of_user else "usage_limit")
         elif not isinstance(ctx.run.held, OnLimit):
             of_highest_run = [limit for limit in exceeded if limit.run_id == exceeded[0].run_id]
             _ask_or_wait(ctx, of_highest_run, need, unreadable or {})
@@ -103,6 +107,8 @@ def unpriced_model_error(ctx: DecisionContext) -> str | None:
         cap = "the tenant has a monthly budget"
     elif sources := [each.source for _, each in _limit_sets_from_root(ctx) if "max_cost_usd" in each.amounts]:
         cap = f"{sources[0]} sets max_cost_usd"
+    elif budgets := user_budgets.budgets_on(ctx):
+        cap = f"the policy of {budgets[0].layer} sets a user_budget"
     else:
         return None
     return (
@@ -186,6 +192,10 @@ def _limits_on(ctx: DecisionContext, need: Amount) -> list[_Limit]:
                 used, reserved = _usage_under(ctx, run_id, name)
                 in_force = max(limit, _raised_to(ctx, run_id, name)) if asks else limit
                 found.append(_Limit(run_id, source, name, in_force, asks, used, reserved))
+    if need.max_cost_usd and ctx.world.config.has_user_budgets:
+        for budget in user_budgets.budgets_on(ctx):
+            taken = user_budgets.taken(ctx, budget)
+            found.append(_Limit(ctx.run.id, budget.layer, "max_cost_usd", budget.limit, False, taken, 0, budget))
     return found
 
 
@@ -270,6 +280,8 @@ def _edited_limits(held: OnLimit, input: ResolveAsk) -> dict[str, int]:
 
 
 def _exceeded_error(limit: _Limit, need: Amount) -> str:
+    if limit.of_user:
+        return limit.of_user.exceeded_error(limit.used, need.max_cost_usd)
     value, used, more = (_format(limit.name, each) for each in (limit.limit, limit.used, getattr(need, limit.name)))
     next_use = {
         "max_requests": "another is due",

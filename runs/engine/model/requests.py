@@ -12,7 +12,7 @@ from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, StartTask, StorePrompt
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.state import Origin
-from handrail_server.runs.engine.limits import charging, usage_limits
+from handrail_server.runs.engine.limits import charging, usage_limits, user_budgets
 from handrail_server.runs.engine.limits.amounts import Reservation
 from handrail_server.runs.engine.model import caller_prompts, compaction, context_window, fallbacks, prompt_builder
 from handrail_server.runs.engine.model.context_window import ContextWindow
@@ -127,6 +127,8 @@ def _request_summary(ctx: DecisionContext, prompt: Prompt, summary: compaction.S
 def _start_task(ctx: DecisionContext) -> None:
     run, state, origin = ctx.run, ctx.state, ctx.run.origin
     assert run.request
+    if ctx.world.config.has_user_budgets:
+        user_budgets.reserve(ctx, run.request.reserved)
     work = ModelWork(
         agent_id=state.agent_id,
         step=run.step,

@@ -5,7 +5,7 @@ import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from tests.agents.test_skills import MAIN, REFUNDS, zipped
 from tests.runs.family import background, launch, results
 from tests.serving.limits.capped import LIMITS, named, tries
 from tests.support.files import upload
+from tests.support.waiting import until
 from tests.support.worker import call, tool
 
 TRIED_ELSEWHERE = (
@@ -69,6 +70,26 @@ def test_token_requests_per_second(api):
     assert rate * BURST_SECONDS <= served <= rate * (BURST_SECONDS + time.monotonic() - began)
     assert (reply.status_code, named("token_requests_per_second") in reply.text) == (429, True)
     assert get(second).status_code == get(api.key).status_code == 200
+
+
+@tries("streams_per_user")
+def test_streams_per_user(api):
+    agent = api.agent("for-streams", model="never-served")
+    tokens = {user: api.post("/tokens", user=user, agents=[agent])["token"] for user in ("ann", "bob")}
+    runs = {user: api.send(agent, user=user) for user in tokens}
+
+    def stream(user):
+        return api.http.stream("GET", f"/runs/{runs[user]}/stream", headers={"Authorization": f"Bearer {tokens[user]}"})
+
+    def opens(user):
+        with stream(user) as reply:
+            assert reply.status_code == 200 or named("streams_per_user") in reply.read().decode()
+            return reply.status_code == 200
+
+    with ExitStack() as held:
+        assert {held.enter_context(stream("ann")).status_code for _ in range(LIMITS.streams_per_user)} == {200}
+        assert (opens("ann"), opens("bob")) == (False, True)
+    until(lambda: opens("ann"))
 
 
 @tries("header_bytes")

@@ -13,11 +13,15 @@ from handrail_server.dashboard.pages.base.visit import number_or_zero
 from handrail_server.dashboard.pages.policies.forms.rule_form import VERDICTS
 from handrail_server.dashboard.pages.policies.forms.rule_list import RuleList
 from handrail_server.policies.descriptions import LABELS
-from handrail_server.policies.schema import Policy, SubagentRules, UsageLimits, WrittenPolicy
+from handrail_server.policies.schema import Policy, SubagentRules, UsageLimits, UserBudget, WrittenPolicy
 from handrail_server.tenants.base.errors import Conflict, Invalid, RequestError
 from handrail_server.tenants.base.schemas import parse
 
-_SECTIONS = {"subagents": tuple(SubagentRules.model_fields), "limits": tuple(UsageLimits.model_fields)}
+_SECTIONS = {
+    "subagents": tuple(SubagentRules.model_fields),
+    "limits": tuple(UsageLimits.model_fields),
+    "user_budget": tuple(UserBudget.model_fields),
+}
 _MODES = [("open", "Any agent"), ("allowlist", "Only those listed"), ("disabled", "No agent")]
 _AT_A_LIMIT = [("fail", "Fail the run"), ("ask", "Ask an admin for more")]
 _ALLOWLIST = fields.MultiPickerField(LABELS["allowed_agents"], placeholder="Search agents")
@@ -40,6 +44,8 @@ class PolicyForm(Form):
     max_tokens = fields.WholeNumberField(LABELS["max_tokens"], placeholder="No limit")
     max_cost_usd = fields.MoneyField(LABELS["max_cost_usd"], placeholder="No limit")
     on_limit = fields.ChoiceField(LABELS["on_limit"], _AT_A_LIMIT)
+    max_usd = fields.MoneyField("US dollars for each user", placeholder="No limit")
+    within = fields.DurationField("In any period of", placeholder="1d")
     keep = fields.ChoiceField("Which changes to the rules to keep", _KEEP, widget=forms.RadioSelect)
 
     error_fields: ClassVar[Mapping[str, str]] = {
@@ -51,7 +57,7 @@ class PolicyForm(Form):
         self._names = names or {}
         self._listed = [id for id in stored.subagents.allowed_agents if id in self._names]
         data = stored.model_dump(mode="json", exclude={"rules"})
-        values = {"otherwise": stored.otherwise, **data["subagents"], **data["limits"]}
+        values = {"otherwise": stored.otherwise, **data["subagents"], **data["limits"], **data["user_budget"]}
         values["allowed_agents"] = [self._names[id] for id in self._listed]
         super().__init__(None if posted is None else posted.copy(), stored=values)
         if names is None:  # A tenant's admin could get around these two options.
@@ -76,6 +82,8 @@ class PolicyForm(Form):
         if changed.keys() & {"mode", "allowed_agents"}:
             is_used = self.cleaned_data["mode"] == "allowlist"
             changes["subagents"]["allowed_agents"] = self.cleaned_data["allowed_agents"] if is_used else []
+        if changes["user_budget"].get("within", 1) is None:
+            changes["user_budget"]["within"] = UserBudget().within
         result: dict[str, Any] = {section: keys for section, keys in changes.items() if keys}
         if "otherwise" in changed:
             result["otherwise"] = changed["otherwise"]
