@@ -1,4 +1,4 @@
-"""Tries every route of the table with a key that is bound to an agent. It is refused everywhere but at the protocols."""
+"""Tries every route of the table with a key that is bound to an agent. Only the protocols take it."""
 
 from handrail_server.agents import keys
 from handrail_server.dashboard.protocols.mounts import is_protocol_path

@@ -32,7 +32,7 @@ def test_a_bound_key_follows_a_rename_and_ends_with_its_agent(api):
 
 def test_only_a_client_key_is_bound_and_only_to_an_agent_that_exists(api):
     agent = api.agent("desk")
-    assert "must be client" in api.post("/keys", 422, role="admin", agent=agent)["error"]
-    assert "'desk'" in api.post("/keys", 422, role="client", agent="dsk")["error"]
+    assert "must be client" in api.post("/keys", 422, role="admin", agent=agent)["error"]["role"][0]
+    assert "'desk'" in api.post("/keys", 422, role="client", agent="dsk")["error"]["agent"][0]
     for unknown in (agent + 1, 0, "", 10**30):
         api.post("/keys", 422, role="client", agent=unknown)

@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from handrail_server.runs.models import Run, RunningTotal
+from handrail_server.runs.models import RunningTotal
 from handrail_server.runs.verify import verify_conversation
 from handrail_server.tenants.base import clock
 from tests.runs.limits.test_budget import A_DOLLAR_A_CALL, add_model, provider  # noqa: F401
 from tests.runs.writer.test_totals_across_nodes import another_node_locks_totals
 from tests.support import databases
 from tests.support.api import Api
-from tests.support.provider import Raw, Reply
+from tests.support.provider import Call, Raw, Reply
 from tests.support.waiting import until
 
 
@@ -41,7 +41,7 @@ def test_each_user_has_a_budget_of_their_own_until_the_window_moves_on(api, agen
     assert [outcome(api, each) for each in (agent, other, agent)] == ["completed", "completed", "user_budget"]
     assert "$2.50 in the last day. This user's calls have spent or reserved $2.00" in api.get("/runs")[0]["error"]
     assert {outcome(api, agent, user) for user in ("bob", None, None, None)} == {"completed"}
-    assert not any(verify_conversation(id) for id in Run.objects.values_list("conversation_id", flat=True))
+    assert not any(verify_conversation(run["conversation_id"]) for run in api.get("/runs"))
 
     api.put("/policy", user_budget={"max_usd": 3})
     assert [outcome(api, agent), outcome(api, agent)] == ["completed", "user_budget"]
@@ -62,7 +62,7 @@ def test_calls_at_the_same_time_reserve_and_give_back_what_they_did_not_use(api,
 
 
 def test_a_retry_and_a_cancelled_call_in_the_queue_leave_nothing_reserved(api, agent, mock):
-    replies = iter([Raw(429, "{}", headers={"Retry-After": "0"})])
+    replies = iter([Raw("{}", 429, headers={"Retry-After": "0"})])
     mock.respond = lambda request: next(replies, Reply("Done.", output_tokens=1000))
     assert outcome(api, agent) == "completed"
     api.post(f"/agents/{agent}/pause")
@@ -74,7 +74,7 @@ def test_a_retry_and_a_cancelled_call_in_the_queue_leave_nothing_reserved(api, a
 def test_an_agents_budget_counts_its_children_and_no_other_agent(api, agent, mock):
     api.put("/policy", user_budget={"max_usd": None})
     lead = api.agent("lead", model="mock", policy={"user_budget": {"max_usd": "2.50"}})
-    replies = iter([Reply(calls=[("launch_agent", {"agent_name": "helper", "message": "Go"})], output_tokens=1000)])
+    replies = iter([Reply(calls=[Call("launch_agent", {"agent_name": "helper", "message": "Go"})], output_tokens=1000)])
     mock.respond = lambda request: next(replies, Reply("Done.", output_tokens=1000))
     assert (outcome(api, lead), len(mock.requests)) == ("user_budget", 2)
     assert outcome(api, agent) == "completed"
@@ -92,13 +92,13 @@ def test_a_model_without_a_price_is_refused(api, agent):
     assert outcome(api, api.agent("unpriced")) == "unpriced"
 
 
-def test_nothing_is_stored_without_a_budget_and_erasure_removes_the_totals(api, agent):
+def test_nothing_is_stored_without_a_budget_and_erasure_removes_the_totals(admin, api, agent):
     for budget, user in (({"within": 600}, "ann"), ({"within": 60}, "ann"), ({}, "bob"), ({"max_usd": None}, "cy")):
         api.put("/policy", user_budget=budget)
         outcome(api, agent, user)
-    assert RunningTotal.objects.count() == 3
+    assert RunningTotal.objects.filter(tenant_id=admin.tenant.id).count() == 3
     api.delete("/end-users/ann")
-    assert RunningTotal.objects.count() == 1
+    assert RunningTotal.objects.filter(tenant_id=admin.tenant.id).count() == 1
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="SQLite has only one node")
