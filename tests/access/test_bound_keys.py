@@ -14,8 +14,8 @@ def bound_key_of(home):
     return Caller(home.url, key=keys.create_key(admin, None, "client", home.things.agent)[1])
 
 
-def test_a_bound_key_is_refused_by_every_route_that_is_not_its_own(home):
-    caller = bound_key_of(home)
+def test_a_bound_key_is_refused_by_every_route_that_is_not_its_own(changing_home):
+    caller = bound_key_of(changing_home)
     protocols = [route for route in TABLE if is_protocol_path(route.address) and route.method != "OPTIONS"]
     for route in REST + INSTALLATION + TASKS + protocols:
         status = caller.tries(route, AnyIds()).status
