@@ -3,8 +3,11 @@
 import secrets
 
 import pytest
+from django.conf import settings
 
 from handrail import Client
+from handrail_server.dashboard.server.request_threads import RequestThreads
+from handrail_server.tenants.base.errors import Unavailable
 from tests.dashboard.pages.people import Person
 
 ALLOW = "Access-Control-Allow-Origin"
@@ -31,6 +34,20 @@ def test_a_page_can_read_a_tokens_replies_and_errors_but_not_a_keys(api, ann, si
     replies.append(ann.http.get("/agents", headers={"Origin": site, "Authorization": "Bearer hrt_old"}))
     assert [(each.status_code, each.headers[ALLOW]) for each in replies] == [(n, site) for n in (200, 404, 403, 401)]
     assert ALLOW not in api.http.get("/agents", headers={"Origin": site}).headers
+
+
+def test_a_page_can_read_a_refusal_that_comes_before_the_token_is_read(api, ann, monkeypatch):
+    for client, allowed in ((ann, "*"), (api, None)):
+        reply = client.http.post("/agents/1/messages", content=b" " * (settings.LIMITS.body_bytes + 1))
+        assert (reply.status_code, reply.headers.get(ALLOW)) == (413, allowed)
+
+    def overloaded(*_):
+        raise Unavailable("The node is overloaded.")
+
+    monkeypatch.setattr(RequestThreads, "lease", overloaded)
+    for client, allowed in ((ann, "*"), (api, None)):
+        reply = client.http.get("/agents")
+        assert (reply.status_code, reply.headers.get(ALLOW)) == (503, allowed)
 
 
 def test_another_tenants_origin_does_nothing(api, api_as, outsider, agent, ann):

@@ -89,6 +89,7 @@ def test_a_key_is_printed_alone_and_can_be_listed_and_revoked(handrail):
     assert re.fullmatch(r"hr_[\w-]{43}\n", secret)
     assert (key["name"], key["role"], key["last_four"]) == ("ci", "client", secret.strip()[-4:])
     assert key["revoked_at"]
+    assert "no agent 'desk'" in handrail.error("key create --tenant acme --agent desk")
 
 
 def test_users_get_a_password_from_stdin_or_else_a_link(handrail):

@@ -184,6 +184,15 @@ def test_a_key_is_shown_once_and_works_until_it_is_revoked(admin, boss, operator
         authenticate(BearerToken(key))
 
 
+def test_a_key_is_bound_to_an_agent_by_choosing_it_as_the_role(api, api_as, outsider, boss):
+    agent = api.agent("desk")
+    key = secret(boss, "settings/keys/new", name="outside", role=f"agent:{agent}")
+    assert authenticate(BearerToken(key), or_bound=True).agent_id == agent
+    assert "outsideBound to desk" in boss.reads("settings/keys").replace("outside ", "outside")
+    for role in (f"agent:{api_as(outsider).agent()}", "agent:", "agent:x"):
+        boss.is_refused("settings/keys/new", role=role)
+
+
 def test_only_the_owner_lists_and_creates_tenants(admin, outsider, boss, viewer):
     slug = f"{admin.tenant.slug}-b"
     assert "installation's owner" in boss.reads("settings/tenants", 403)

@@ -88,6 +88,12 @@ def test_a_token_is_told_no_amount(api, agent):
     assert run["error"] == "You have reached your usage limit for now. Try again later."
 
 
+def test_an_agent_file_keeps_a_budget_and_warns_if_it_drops_one(api, agent):
+    assert api.post("/apply", **api.get("/export"))["warnings"] == []
+    assert api.get("/policy")["user_budget"]["max_usd"].startswith("2.5")
+    assert "add `user_budget: {max_usd: 2.5" in api.post("/apply", dry_run=True, policy={})["warnings"][-1]
+
+
 def test_a_model_without_a_price_is_refused(api, agent):
     assert outcome(api, api.agent("unpriced")) == "unpriced"
 
