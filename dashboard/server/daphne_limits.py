@@ -188,7 +188,8 @@ class _LimitedRequest(WebRequest):  # type: ignore[misc]
         self._declared_bytes = length or 0
         # Django streams a multipart form's files to disk. Any other body is parsed in memory.
         is_form = (self.getHeader(b"Content-Type") or b"").lower().startswith(b"multipart/form-data")
-        path, limits = self.channel._path.partition(b"?")[0], settings.LIMITS
+        self._target = self.channel._path  # The channel drops it once the body has arrived.
+        path, limits = self._target.partition(b"?")[0], settings.LIMITS
         self._is_upload = is_form and bool(path.endswith(b"/files") or _MESSAGE_FORMS.fullmatch(path))
         beside_file = _FORM_OVERHEAD_BYTES if path.endswith(b"/files") else limits.body_bytes
         self._max_bytes = limits.file_bytes + beside_file if self._is_upload else limits.body_bytes
@@ -215,7 +216,7 @@ class _LimitedRequest(WebRequest):  # type: ignore[misc]
             error = f"The file is too large: {settings.LIMITS.describe_file()}."
         cors = early_cors_headers(self.requestHeaders.getRawHeaders(b"Authorization", [b""])[0])
         headers = (f"{name}: {value}" for name, value in cors.items())
-        _refuse(self.channel.transport, "413 Content Too Large", error, *headers, path=self.channel._path)
+        _refuse(self.channel.transport, "413 Content Too Large", error, *headers, path=self._target)
 
 
 class _LimitedSocket(WebSocketProtocol):  # type: ignore[misc]
