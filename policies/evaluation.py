@@ -18,8 +18,8 @@ from handrail_server.policies.totals import ZERO, PassedTotal, Share, passed, sh
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
-CallsMade = Sequence[tuple[Tool, int]]
-"""How often each tool was called before. Rules with `after_calls` read this."""
+CallsMade = Sequence[tuple[Tool, int]] | None
+"""How often each tool was called before, or None if that is unknown. Rules with `after_calls` read this."""
 TotalBefore = Callable[[Layer, Rule, Share], Decimal]
 
 
@@ -215,8 +215,11 @@ def _otherwise(layer: Layer, tool: Tool) -> Verdict:
 def rule_matches(rule: Rule, tool: Tool, arguments: dict[str, Any], calls_made: CallsMade = ()) -> bool:
     if not rule.covers(tool):
         return False
-    if rule.after_calls and sum(count for other, count in calls_made if rule.covers(other)) < rule.after_calls:
-        return False
+    if rule.after_calls:
+        if calls_made is None:  # As with a condition, a doubt counts against the call.
+            return rule.verdict != "allow" and conditions_hold(rule, arguments)
+        if sum(count for other, count in calls_made if rule.covers(other)) < rule.after_calls:
+            return False
     return conditions_hold(rule, arguments)
 
 

@@ -16,6 +16,8 @@ CHAT_PREFIX = "chat-"
 """How the key of a conversation begins if a person started it in the dashboard's chat or with `handrail chat`."""
 IS_CHAT = Q(Exact(models.Func("key", template="SUBSTR(%(expressions)s, 1, 5)"), CHAT_PREFIX))
 """SQLite would not use an index whose condition passes a parameter to a function, as `startswith` and `Left` do."""
+DIRECT_TRIGGER = "mcp"
+"""The `trigger_type` of a direct call. See `runs.engine.calls.direct`."""
 
 # The busiest tables declare their foreign keys without database constraints. A constraint would lock the tenant's row
 # and the run's row for every event. Only the writer fills these tables, and it already holds the tree's lock.
@@ -138,6 +140,27 @@ class Run(models.Model):
     @property
     def depth(self) -> int:
         return len(self.lineage)
+
+    @property
+    def is_direct(self) -> bool:
+        return self.trigger_type == DIRECT_TRIGGER
+
+
+class DirectCall(models.Model):
+    """Says which key may fetch the result of a direct call, and whether it has done so."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    """Random, because one key may serve many conversations, whose models must not guess each other's calls."""
+    run_id = models.BigIntegerField(unique=True)
+    key_id = models.BigIntegerField()
+    digest = models.CharField(max_length=32)
+    """A keyed digest of the key, the end user, the tool and the arguments. Equal calls have the same one."""
+    is_fetched = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["digest"], condition=Q(is_fetched=False), name="one_unfetched_call")
+        ]
 
 
 class Event(models.Model):

@@ -3,5 +3,6 @@
 from django.urls import URLPattern, URLResolver, include, path
 
 urlpatterns: list[URLPattern | URLResolver] = [
+    path("", include("handrail_server.dashboard.protocols.mcp.urls")),
     path("", include("handrail_server.dashboard.protocols.openai.urls")),
 ]

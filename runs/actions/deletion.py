@@ -23,6 +23,7 @@ from handrail_server.runs.files import storage as file_storage
 from handrail_server.runs.models import (
     Ask,
     Conversation,
+    DirectCall,
     ErasedRun,
     Event,
     File,
@@ -156,6 +157,7 @@ def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     erased = ErasedRun.objects.bulk_create(ErasedRun(id, tenant) for id, tenant in runs.values_list("id", "tenant_id"))
     file_storage.release(runs.values("id"))
     Ask.objects.filter(run__in=runs).delete()
+    DirectCall.objects.filter(run_id__in=runs.values("id")).delete()
     McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
     deleted = runs.delete()[0]

@@ -84,6 +84,8 @@ def _get_forkable_run(actor: Actor, run_id: int) -> Run:
         raise Conflict(
             f"Run {run.id} is a child, and only root runs can be forked or retried. Its root is run {run.root_run_id}."
         )
+    if run.is_direct:
+        raise Conflict(f"Run {run.id} is a tool call from an MCP client. Only that client can make the call again.")
     if run.agent.removed_at is not None:
         raise Conflict(f"The agent '{run.agent.name}' was removed, so its runs can't be retried or forked.")
     return run

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from handrail.wire import Value
-from handrail_server.runs.engine.calls import asks, callers, dispatch, http_callers
+from handrail_server.runs.engine.calls import asks, callers, direct, dispatch, http_callers
 from handrail_server.runs.engine.calls import results as call_results
 from handrail_server.runs.engine.children import reports, supervision
 from handrail_server.runs.engine.core import inputs, run_end, run_start
@@ -17,7 +17,7 @@ from handrail_server.runs.engine.model import replies, turn_end
 from handrail_server.runs.engine.model import requests as model_requests
 from handrail_server.runs.engine.model import results as model_results
 from handrail_server.runs.engine.tools import child_tools, timers
-from handrail_server.tenants.base.errors import NotFound
+from handrail_server.tenants.base.errors import Conflict, NotFound
 
 
 class Decision(Value, frozen=True):
@@ -73,12 +73,16 @@ def _handle(ctx: DecisionContext, input: inputs.Input) -> None:
                 model_results.handle_missing_task(ctx, input)
             else:
                 call_results.handle_missing_task(ctx, input)
+        case inputs.StartRun() if input.direct_call or (ctx.state.run and ctx.run.origin.is_direct):
+            direct.start(ctx, input)
         case inputs.StartRun():
             run_start.start(ctx, input)
         case inputs.StartQueuedRun():
             run_start.start_next(ctx)
         case inputs.DeliverMessage() | inputs.RegisterAgent() if not ctx.live_run:
             pass  # Another run of the tree sent it just before a usage limit ended this run, in the same transaction.
+        case inputs.DeliverMessage() if ctx.run.origin.is_direct:
+            raise Conflict(direct.TAKES_NO_MESSAGE)
         case inputs.DeliverMessage():
             ctx.add_sources(input.sources)
             ctx.add_message(input.text, input.sender, input.files)
@@ -140,6 +144,8 @@ def _advance_run(ctx: DecisionContext) -> None:
             run_end.end_cancelled(ctx)
     elif run.caller and run.caller.denied_steps >= http_callers.MAX_DENIED_STEPS:
         http_callers.fail_after_denials(ctx)
+    elif run.origin.is_direct:
+        direct.complete(ctx)
     elif not (run.resting and turn_end.keeps_waiting_for_children(ctx)):
         reports.add_unread_to_transcript(ctx)
         model_requests.start_next_call(ctx)

@@ -24,6 +24,7 @@ MAX_EVENTS = 6000
 _MAX_CHARACTERS = 20_000_000
 _RELEVANT_EVENTS = (
     e.LlmResponse,
+    e.CallRequested,
     e.ToolCall,
     e.TaskSent,
     e.CallAdmitted,
@@ -69,6 +70,7 @@ class PastConversation:
     user: str | None
     sources: Sources
     """All that it has now."""
+    is_direct: bool
     arrivals: dict[str, Moment] = field(default_factory=dict)
     turns: list[PastTurn] = field(default_factory=list)
 
@@ -117,7 +119,13 @@ def read_past_calls(tenant_id: int, agent_ids: Collection[int] | None) -> PastCa
                 assert state.run
                 origin, made = state.run.origin, Counter(state.calls_made)
                 conversations[state.id] = PastConversation(
-                    origin.root_id, state.agent_id, origin.ancestors, made, origin.user, sources_of(state)
+                    origin.root_id,
+                    state.agent_id,
+                    origin.ancestors,
+                    made,
+                    origin.user,
+                    sources_of(state),
+                    origin.is_direct,
                 )
             conversation = conversations[run.conversation_id]
             conversation.turns += turns
@@ -172,7 +180,7 @@ def _latest_events(runs: dict[int, _Run]) -> tuple[dict[int, list[_Logged]], boo
 def _turns(run_id: int, events: Iterable[_Logged], children: dict[int, State]) -> Iterator[PastTurn]:
     calls: dict[str, PastCall] = {}
     for at, sequence, event in events:
-        if isinstance(event, e.LlmResponse):
+        if isinstance(event, e.LlmResponse | e.CallRequested):
             calls = {
                 call.id: PastCall(run_id, call.name, call.arguments, Place(event.place.turn, slot), sequence)
                 for slot, call in enumerate(event.message.tool_calls, 1)

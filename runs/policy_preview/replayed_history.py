@@ -29,6 +29,8 @@ class ReplayedHistory:
 
     def before(self, ctx: DecisionContext, conversation: PastConversation, call: PastCall, at: datetime) -> History:
         def calls_made(layer: Layer) -> CallsMade:
+            if conversation.is_direct:
+                return None
             agent_id = call_counts.agent_for(self._config, layer, conversation.agent_ids)
             counts = self._made[conversation.root_id, agent_id]
             return [(tool_named(ctx, name), number) for name, number in counts.items()]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, time, timedelta
 from django.db.models import Count, OuterRef, Q, Subquery
 
 from handrail_server.agents.models import Agent
-from handrail_server.runs.models import Run
+from handrail_server.runs.models import DIRECT_TRIGGER, Run
 from handrail_server.runs.queries import usage as usage_queries
 from handrail_server.tenants.roles import Actor
 
@@ -20,7 +20,7 @@ MAX_RUNS = 200
 @dataclass(frozen=True)
 class AgentStats:
     finished: int = 0
-    """Runs that completed or failed. Cancelled runs are left out, because they say nothing about the agent."""
+    """Runs that completed or failed. Cancelled runs and direct calls say nothing about the agent, and are left out."""
     failed: int = 0
     cost: int = 0
     """In nanodollars, for the agent's own model calls. Other agents that it launched are not included."""
@@ -45,8 +45,10 @@ def of_agents(actor: Actor, ids: Sequence[int]) -> dict[int, AgentStats]:
     oldest = agents.values_list("id", Subquery(latest[MAX_RUNS - 1 : MAX_RUNS]))
     ranges = Q(pk__in=[]) | Q(*(Q(agent=id, id__gte=run_id or 0) for id, run_id in oldest), _connector=Q.OR)
     recent = Run.objects.filter(ranges, ended_at__gte=datetime.combine(first_day, time(), UTC))
-    counts = recent.values_list("agent").annotate(
-        finished=Count("id", filter=~Q(state="cancelled")), failed=Count("id", filter=Q(state="failed"))
+    counts = (
+        recent.exclude(trigger_type=DIRECT_TRIGGER)
+        .values_list("agent")
+        .annotate(finished=Count("id", filter=~Q(state="cancelled")), failed=Count("id", filter=Q(state="failed")))
     )
     ended = {id: (finished, failed) for id, finished, failed in counts}
     return {id: AgentStats(*ended.get(id, (0, 0)), *spent.get(id, (0, 0))) for id in ids}

@@ -2,7 +2,7 @@
 
 from handrail.wire import SERVED_AGENT, OfferedTool
 from handrail_server.runs import event_log
-from handrail_server.runs.engine.core.events import LlmRequest, LlmResponse
+from handrail_server.runs.engine.core.events import CallRequested, LlmRequest, LlmResponse
 from handrail_server.runs.model_requests import stored_prompt
 from handrail_server.runs.models import Ask
 from handrail_server.runs.queries import history
@@ -27,7 +27,8 @@ def offered_tool(ask: Ask) -> OfferedTool:
         for tool in reply.caller_tools if isinstance(reply, LlmResponse) else ():
             if tool.name == name:
                 return OfferedTool(name, tool.description, tool.input_schema)
-    row = earlier.filter(type="llm_request").last()
+    row = earlier.filter(type__in=("llm_request", "call_requested")).last()
     request = row and event_log.from_row(row)
-    tools = stored_prompt(ask.tenant_id, request.prompt).tools_by_name if isinstance(request, LlmRequest) else {}
+    digest = request.prompt if isinstance(request, LlmRequest | CallRequested) else None
+    tools = stored_prompt(ask.tenant_id, digest).tools_by_name if digest else {}
     return tools.get(name) or OfferedTool(name, "", {})

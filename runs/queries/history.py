@@ -22,6 +22,8 @@ from handrail_server.tenants.base.money import usd_text
 _EVENTS_PER_RUN = 100_000_000
 """An event's public id is its run's id times this number, plus its sequence number."""
 _FROM_WORKERS = ("llm_response", "compacted", "tool_duplicate")
+WITH_CALLS = ("llm_response", "call_requested")
+"""The events whose message holds the tool calls that a run makes."""
 _FROM_PEOPLE = ("ask_closed", "cancel_requested", "limit_raised")
 
 
@@ -55,7 +57,7 @@ def serialize_events(run: Run | RunHead, rows: Iterable[Event | EventRow]) -> li
     `needs_no_query` says whether this can be called on the event loop.
     """
     events = [(row, event_log.data_with_defaults(row.type, row.data)) for row in rows]
-    arguments = _arguments_in(row for row, _ in events if row.type == "llm_response")
+    arguments = _arguments_in(row for row, _ in events if row.type in WITH_CALLS)
     calls = [data for row, data in events if row.type == "tool_call"]
     if turns := [call["turn"] for call in calls if call["tool_call_id"] not in arguments]:
         replies = list_messages(run.conversation_id).filter(turn__range=(min(turns), max(turns)), slot=0)
@@ -77,7 +79,7 @@ def needs_no_query(run: Run | RunHead, rows: Sequence[EventRow]) -> bool:
     """Whether `serialize_events` finds all that it needs in these rows and in memory."""
     has_reply = False
     for row in rows:
-        has_reply |= row.type == "llm_response"
+        has_reply |= row.type in WITH_CALLS
         if row.type == "tool_call" and not has_reply:
             return False
         if row.type == "llm_request" and not is_prompt_cached(run.tenant_id, msgspec.json.decode(row.data)["prompt"]):
@@ -162,6 +164,8 @@ def _payload(
                 "tool_calls": message.get("tool_calls", []),
                 **_charge_fields(run, row, data),
             }
+        case "call_requested":
+            return {"tool_calls": serialize_message(row)["tool_calls"]}
         case "compacted":
             return {"summary": serialize_message(row)["content"], **_charge_fields(run, row, data)}
         case "attempt_charged":

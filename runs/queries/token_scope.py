@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from handrail_server.agents.models import Agent
 from handrail_server.policies.schema import USER
 from handrail_server.runs.files import storage
-from handrail_server.runs.models import Ask, Conversation, File, Run
+from handrail_server.runs.models import DIRECT_TRIGGER, Ask, Conversation, File, Run
 from handrail_server.runs.queries.ask_progress import awaiting_user, recorded_approvals
 from handrail_server.tenants.base.end_users import conversation_prefix
 from handrail_server.tenants.base.errors import Invalid, NotFound
@@ -29,12 +29,17 @@ def require_agent(token: Token, agent_id: int) -> None:
 
 
 def list_conversations(token: Token, agent_id: int | None = None) -> QuerySet[Conversation]:
-    """The user's root conversations with the token's agents. Forks and retries are staff's work, and are left out."""
+    """The user's root conversations with the token's agents.
+
+    Forks and retries are staff's work, and a direct call's output is a tool's raw result, so these are left out.
+    """
     if agent_id is not None:
         require_agent(token, agent_id)
     roots = Conversation.objects.filter(agent__in=[agent_id] if agent_id else token.agent_ids, key__isnull=False)
-    forked = Run.objects.filter(conversation=OuterRef("id"), forked_from_run_id__isnull=False)
-    return of_user(roots, token.tenant.id, token.user).exclude(Exists(forked))
+    hidden = Run.objects.filter(
+        Q(forked_from_run_id__isnull=False) | Q(trigger_type=DIRECT_TRIGGER), conversation=OuterRef("id")
+    )
+    return of_user(roots, token.tenant.id, token.user).exclude(Exists(hidden))
 
 
 def get_conversation(token: Token, agent_id: int, key: str) -> Conversation:
@@ -73,11 +78,15 @@ def get_confirmation(token: Token, id: int) -> Ask:
     """An approval in one of the token's trees that is or was for its user. Any other ask doesn't exist for a token."""
     asks = Ask.objects.filter(tenant=token.tenant, kind="approval").select_related("run")
     ask = asks.filter(id=id).first() if 0 < id <= MAX_ID else None
-    if ask and list_runs(token).filter(id=ask.root_run_id).exists():
+    if ask and (_is_users_direct_call(token, ask.run) or list_runs(token).filter(id=ask.root_run_id).exists()):
         has_decided = ask.decided_by == USER or any(each.by == USER for each in recorded_approvals(ask))
         if ask.audience == "user" or has_decided or awaiting_user([ask]):
             return ask
     raise not_found("confirmation")
+
+
+def _is_users_direct_call(token: Token, run: Run) -> bool:
+    return run.is_direct and run.user == token.user and run.agent_id in token.agent_ids
 
 
 def get_file(token: Token, id: str) -> File:

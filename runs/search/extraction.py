@@ -71,7 +71,7 @@ class RunExtract:
         if message := event.message:
             found |= terms.of_text(message["content"])
             for made in message.get("tool_calls", ()):
-                if event.type == "llm_response":
+                if event.type in ("llm_response", "call_requested"):
                     self._add_call(event, made)
                 else:  # A fork's copy of a call, which this run did not make.
                     found |= terms.of_text(made["name"]) | terms.of_json(made["arguments"])

@@ -93,6 +93,8 @@ def _headline(run: Run, status: RunStatus, counters: Counters) -> str:
     when = f"after {counted(run.step, 'step')}" if run.ended_at else f"at step {run.step:,}"
     calls = counted(counters.tool_calls, "tool call") if counters.tool_calls else "no tool calls"
     errors = f", of which {counters.tool_errors:,} failed" if counters.tool_errors else ""
+    if run.is_direct:
+        return f"{state}, with a tool call from an MCP client{', which failed' if errors else ''}."
     return f"{state} {when}, with {calls}{errors}." if run.step else f"{state} before its first step."
 
 

@@ -78,7 +78,7 @@ class Tally:
     events: Counter[str] = field(default_factory=Counter)
     prompt: str = ""
     reply: int = 0
-    """The latest `llm_response` event."""
+    """The latest `llm_response` or `call_requested` event."""
     calls: dict[str, Entry] = field(default_factory=dict)
     """The calls of the latest step. They end in any order, so they are counted only when the step is over."""
     tools: dict[str, ToolCounts] = field(default_factory=dict)
@@ -111,7 +111,7 @@ class Tally:
             case "llm_request":
                 self._count_calls()
                 self.step, self.prompt = data["step"], data["prompt"]
-            case "llm_response":
+            case "llm_response" | "call_requested":
                 self.reply, self.retrying = sequence, None
             case "compacted":
                 self.retrying = None

@@ -478,7 +478,9 @@ SOCKETS = [
     Route("WATCH /live?page=/t/{tenant}/runs/{run}", READERS),
 ]
 
-TABLE = [*REST, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
+MCP = [Route("POST /mcp", frozenset({"bound"}), {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, status=200)]
+
+TABLE = [*REST, *MCP, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
 
 FOR_TOKENS = {
     "GET /api/v1/agents": 200,

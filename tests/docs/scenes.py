@@ -189,6 +189,16 @@ def the_server_makes_a_token(reader, block):
     assert reader.api.get("/agents") == [{"id": int(agent_id), "name": "assistant"}]
 
 
+@scene("guides/serve-tools-over-mcp", "handrail_call_status")
+def the_edited_refund_reaches_the_mcp_client(reader, block):
+    reader.follow(
+        next(each for each in blocks(ROOT / "docs/guides/require-approval.md") if "worker.run()" in each.text)
+    )
+    printed = reader.follow(block)
+    assert printed.startswith(f"pending {reader.server.url}/t/")
+    assert re.search(r"Refunded 200\S* of order 1042.\s+\[A person changed", printed)
+
+
 @scene("guides/serve-many-users", "list_conversations")
 def the_user_and_staff_each_answer_their_question(reader, block):
     printed = ["user Which order?", "staff May I refund A-1001?", "My manager says: Yes", "['ticket-7']"]

@@ -2,6 +2,7 @@
 
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.models import CatalogueTool
+from handrail_server.runs.engine.core.effects import ToolWork
 from handrail_server.runs.models import Holder, McpSession, Run
 from handrail_server.runs.tasks import leases
 from handrail_server.runs.tasks.queue import QueuedTask
@@ -24,6 +25,8 @@ def reserve(registry: WorkerRegistry, task: QueuedTask, config: Config) -> HeldT
 def _take_session(task: QueuedTask, holder_id: str) -> McpSessionRef | None:
     """Finds, creates or takes over the task's session. None if another worker that is still alive has it."""
     assert task.conversation
+    if isinstance(task.work, ToolWork) and task.work.is_direct:
+        return McpSessionRef("", False)  # No call follows it, and an idle session would evict a conversation's.
     tool = CatalogueTool.objects.filter(tenant=task.route.tenant_id, name=task.route.name)
     if (server_id := tool.values_list("server", flat=True).first()) is None:
         return None  # The tool has just been removed. The next claim will see that in the configuration.

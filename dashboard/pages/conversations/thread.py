@@ -26,7 +26,7 @@ _TURNS_PER_PAGE = 16
 _TURNS_BEFORE_A_RUN = 4
 """A page that opens at a run begins this many turns before it."""
 _ASKS_SHOWN = 5
-_TURN_EVENTS = ("run_started", "llm_response", "message_received")
+_TURN_EVENTS = ("run_started", *history.WITH_CALLS, "message_received")
 _FRAGMENTS = ("conversations/turns.html", "conversations/dock.html")
 
 

@@ -176,6 +176,8 @@ def _calls_before(
 ) -> CallsMade:
     """The calls that the layer's rules with `after_calls` count as made before this one."""
     assert state.run
+    if state.run.origin.is_direct:
+        return None
     agent_id = call_counts.agent_for(config, layer, (*state.run.origin.ancestors, state.agent_id))
     counts = Counter(call_counts.own_calls(state)) + Counter(calls_of_others().get(agent_id))
     # A call that is checked again counts neither itself nor the calls of its turn that were allowed after it.
@@ -314,6 +316,7 @@ def _start_task(ctx: DecisionContext, call: Call) -> None:
         started_by=origin.started_by,
         follows_redirects=call.name != FETCH.name or not (approval or has_conditions(ctx.policy_stack, FETCH)),
         for_caller=call.caller_tool is not None,
+        is_direct=origin.is_direct,
         files=files.resolve(ctx, files.named_ids(tool, call.arguments)) if ctx.state.has_files else (),
     )
     ctx.effects.append(StartTask(str(TaskId.of(ctx.run, call)), call.name, work, origin.priority))

@@ -6,6 +6,7 @@ from typing import Any
 from handrail.wire import FILE_FORMAT, FileRef, Tool, to_json
 from handrail_server.runs.engine.calls.schema_positions import texts_with_format
 from handrail_server.runs.engine.core.context import DecisionContext
+from handrail_server.runs.engine.core.events import files_in
 
 
 def named_ids(tool: Tool, arguments: dict[str, Any]) -> list[str]:
@@ -18,6 +19,8 @@ def named_ids(tool: Tool, arguments: dict[str, Any]) -> list[str]:
 def resolve(ctx: DecisionContext, ids: Sequence[str]) -> tuple[FileRef, ...]:
     """Those of the files that this conversation has."""
     found = ctx.world.files(ctx.state.id, ids[: ctx.world.limits.files_per_message]) if ids else {}
+    if ctx.run.origin.is_direct:  # Its call starts in the decision that brings its files, before any row lists them.
+        found = found | {file.id: file for _, event in ctx.events for file in files_in(event)}
     return tuple(found[id] for id in dict.fromkeys(ids) if id in found)
 
 

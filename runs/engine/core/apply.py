@@ -107,6 +107,10 @@ def apply(state: State, event: events.Event) -> State:
             return replace(state, has_files=True, run=_with_made_files(run, event.files))
         case events.SourcesAdded():
             return sources.with_sources(state, event.sources)
+        case events.CallRequested():
+            calls = tuple(Call(call.id, 0, call.name, call.arguments) for call in event.message.tool_calls)
+            run = replace(run, prompt=event.prompt, calls=calls)
+            return replace(with_message(state, event.message), run=run, turn=event.place.turn, call_count=len(calls))
         case events.RunQueued():
             return replace(state, queue=(*state.queue, event.run_id))
         case events.RunFailed(queued_run_id=int(queued)) | events.RunCancelled(queued_run_id=int(queued)):

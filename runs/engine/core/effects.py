@@ -82,6 +82,8 @@ class ToolWork(Value, frozen=True, tag="tool"):
     started_by: str | None = None
     for_caller: bool = False
     """The task only waits out a pause, for a call that the caller executes. No worker may take it."""
+    is_direct: bool = False
+    """See `Origin.is_direct`."""
 
     def was_checked_for(self, tool: Tool) -> bool:
         """Whether the call was handled as carefully as this version of its tool requires.

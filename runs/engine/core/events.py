@@ -355,6 +355,15 @@ class Retry(ModelEvent, frozen=True):
     until: int
 
 
+class CallRequested(Event, frozen=True):
+    """A program made a direct call. The message holds that call, as a model's reply would."""
+
+    message: AssistantMessage
+    place: Place
+    prompt: str
+    """The digest of the stored prompt that has the tool's schema."""
+
+
 class ToolCall(Event, frozen=True):
     """The model made a tool call. Its arguments are in the model's message of that turn."""
 

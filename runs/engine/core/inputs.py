@@ -6,7 +6,7 @@ Inputs are not stored. The events that `decide` makes of them are.
 from typing import Any, Literal
 
 from handrail.tracing import TraceParent
-from handrail.wire import FileRef, Message, ReportedResult, Result, UserMessage, Value
+from handrail.wire import FileRef, Message, ProposedCall, ReportedResult, Result, UserMessage, Value
 from handrail_server.policies.sources import Sources
 from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.events import LossCause, MessageCopied, ReplyCut, RunForked
@@ -60,6 +60,8 @@ class StartRun(Value, frozen=True):
     """If a model wrote the text, the sources of its conversation."""
     caller: CallerStart | None = None
     """Set if a caller over HTTP brings tools, instructions, settings or a history."""
+    direct_call: ProposedCall | None = None
+    """Set if the run makes only this tool call, and no model call. See `calls.direct`."""
 
 
 class StartQueuedRun(Value, frozen=True):

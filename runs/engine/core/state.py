@@ -342,6 +342,8 @@ class Origin(Value, frozen=True):
     """The end user for whom the run works. All runs of a conversation, its children and its forks have the same one."""
     started_by: str | None = None
     """The `Actor.name` of whoever sent the message. Children and forks inherit it. None if it was not recorded."""
+    is_direct: bool = False
+    """The run is one tool call that a program has made itself, so it has no `model`. See `calls.direct`."""
 
     @property
     def root_run_id(self) -> int:

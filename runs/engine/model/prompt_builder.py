@@ -19,13 +19,15 @@ def prompt_for(ctx: DecisionContext) -> Prompt:
     return ctx.world.cached_prompt(key, lambda: _build(ctx))
 
 
-def offered_tools(ctx: DecisionContext) -> list[OfferedTool]:
-    """The tools that the agent lists and the run can use, except those that policy always denies."""
+def offered_tools(ctx: DecisionContext, *, with_denied: bool = False) -> list[OfferedTool]:
+    """The tools that the agent lists and the run can use. Only `with_denied` adds those that policy always denies."""
     definition, config = ctx.definition, ctx.world.config
     descriptions, wants = definition.tool_descriptions, matcher_for(definition.tools)
 
     def is_wanted(tool: Tool) -> bool:
-        return wants(tool) and not config.always_denies(ctx.state.agent_id, ctx.run.origin.ancestors, tool)
+        return wants(tool) and (
+            with_denied or not config.always_denies(ctx.state.agent_id, ctx.run.origin.ancestors, tool)
+        )
 
     builtins = [
         OfferedTool(

@@ -25,6 +25,8 @@ from tests.runs.engine import callers, generators, totals
 from tests.support.transcripts import require_valid
 
 _TOTALS_SEEDS = range(10**8, 10**9)
+_DIRECT_SEEDS = range(10**6, 10**7)
+"""In these histories, most runs are direct calls."""
 _QUORUM_SEEDS = 10**9
 _CALLER_SEEDS = (range(10**7, 10**8), range(2 * 10**9, 3 * 10**9))
 """The second range has quorums too."""
@@ -40,7 +42,8 @@ def histories(seeds):
     with_totals = [(_TOTALS_SEEDS[seed], False) for seed in seeds if seed % 5 == 2]
     with_fallbacks = [(seed, True) for seed in seeds if seed % 3 == 0]
     with_callers = [(_CALLER_SEEDS[seed % 2][seed], False) for seed in seeds if seed % 5 == 1]
-    return [(seed, False) for seed in seeds] + with_fallbacks + with_quorums + with_totals + with_callers
+    with_direct = [(_DIRECT_SEEDS[seed], False) for seed in seeds if seed % 20 == 0]
+    return [(seed, False) for seed in seeds] + with_direct + with_fallbacks + with_quorums + with_totals + with_callers
 
 
 class Simulation:
@@ -69,6 +72,7 @@ class Simulation:
             policy = Policy.model_validate({"rules": generators.QUORUM_RULES})
             self.config = replace(self.config, policy=policy, groups=generators.GROUPS)
         self.callers = callers.Callers(self, seed) if any(seed in each for each in _CALLER_SEEDS) else None
+        self._has_direct_calls = seed in _DIRECT_SEEDS
         self.asked_by = defaultdict(set)
         """By run, the people who have started or steered it."""
         self.approved = defaultdict(list)
@@ -321,7 +325,16 @@ class Simulation:
             move(subject)
         return bool(moves)
 
+    def call_directly(self):
+        id = self.new_id("conversation")
+        self.states[id] = State(id, self.random.choice(list(self.config.agents)))
+        call = ProposedCall(self.random.choice(["read", "pay", "pay", "put", "wait"]), {"amount": 500})
+        self.commit(id, inputs.StartRun(self.new_id("run"), "Call", "key", "mcp", started_by="key", direct_call=call))
+
     def send(self):
+        if self._has_direct_calls and self.random.random() < 0.9:
+            self.call_directly()
+            return
         self.commit(
             self.random.choice((1, 2)),
             inputs.StartRun(

@@ -112,7 +112,10 @@ def check_history(simulation):
         assert fold(State(id, state.agent_id), by_run) == state, "the order in which `verify` folds"
 
         calls = [
-            call.id for event in history if isinstance(event, events.LlmResponse) for call in event.message.tool_calls
+            call.id
+            for event in history
+            if isinstance(event, events.LlmResponse | events.CallRequested)
+            for call in event.message.tool_calls
         ]
         assert Counter(
             event.message.tool_call_id for event in history if isinstance(event, events.ToolResult)

@@ -142,7 +142,10 @@ class SessionPool:
 
     @contextlib.contextmanager
     def slot_for(self, task: ToolTask) -> Iterator[Slot]:
-        """The slot for the task's conversation. It counts as busy while the block runs."""
+        """The slot for the task's conversation. It counts as busy while the block runs.
+
+        A task that names no session gets a slot that ends with its call.
+        """
         key = (task.tenant, task.mcp_session or task.task_id)
         slot = self._slots.setdefault(key, Slot(task.tenant, state_was_lost=True))
         # A new slot assumes a lost session, until a task says that it is the conversation's first. Parallel calls can
@@ -156,6 +159,8 @@ class SessionPool:
         finally:
             slot.calls -= 1
             if not slot.calls:
+                if not task.mcp_session and slot.session:
+                    slot.session.close()
                 self._release(key)
 
     def session_in(self, slot: Slot, server: McpEndpoint) -> Session:

@@ -27,6 +27,8 @@ class Controls:
 
 
 def controls_for(visit: Visit, run: Run, conversation: engine.State, *, has_open_asks: bool = False) -> Controls:
+    if run.is_direct:
+        return Controls()
     live = conversation.live_run if conversation.live_run and conversation.live_run.id == run.id else None
     cannot_operate, is_root = visit.disabled_reason(Permission.OPERATE), run.parent_run_id is None
     no_new_run = why_no_new_run(run.tenant_id, run.agent_id) if is_root else ""

@@ -27,6 +27,8 @@ def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State)
         return StatusLine(_queue_position(run, conversation))
     if run.state == "idle":
         return StatusLine("The agent stopped without calling `finish`. Its parent can continue it.")
+    if run.ended_at and run.is_direct:
+        return StatusLine(run.error or "An MCP client made this tool call, and no model was called.")
     if run.ended_at:
         steps = run.step - (run.forked_from_step or 0)
         return StatusLine(run.error or f"Finished after {steps} model call{'' if steps == 1 else 's'}.")
@@ -62,7 +64,7 @@ def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State)
         case "awaiting_parent":
             return StatusLine("The agent asked its parent a question, and the parent waits for a person.")
         case "waiting" | "deferred" if ask:
-            who = "The agent" if ask.run_id == run.id else ask.run.name
+            who = "An MCP client" if run.is_direct else "The agent" if ask.run_id == run.id else ask.run.name
             if ask.kind == "limit":
                 return StatusLine(f"{who} has reached a usage limit, and waits for an admin to raise it.")
             if ask.kind == "approval":

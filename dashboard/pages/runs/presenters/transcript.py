@@ -31,7 +31,7 @@ from handrail_server.runs.models import Event, Run
 from handrail_server.runs.queries import history
 
 _CALLS_PER_PAGE = 12
-_MESSAGES = ("run_started", "llm_response", "message_received")
+_MESSAGES = ("run_started", *history.WITH_CALLS, "message_received")
 _COMPACTIONS = ("compacted", "results_stubbed")
 
 Source = Literal["model", "task", "steering", "parent", "child", "children", "handrail", "summary", "stubs"]
@@ -103,7 +103,7 @@ def read_transcript(visit: Visit, run: Run, size: int, through: int = 0, *, pagi
     if not (rows := found[:size][::-1]):
         return Transcript([_queued_message(visit, run)], None, None)
     turns = {row.sequence: _turn(visit, run, row, paginate_calls) for row in rows}
-    replies = [row for row in rows if row.type == "llm_response"]
+    replies = [row for row in rows if row.type in history.WITH_CALLS]
     following = events.filter(type="llm_response", sequence__gt=(replies or rows)[-1].sequence)
     end = following.values_list("sequence", flat=True).first() or run.last_sequence + 1
     if replies:
@@ -225,6 +225,9 @@ def _turn(visit: Visit, run: Run, row: Event, paginate_calls: bool) -> Turn:
     if row.type == "run_started":
         text = prose(message["content"], f"{url}?part=text", is_markdown=False)
         return Turn(row.sequence, row.inserted_at, "task", text, files=files_in_message(message))
+    if row.type == "call_requested":
+        shown = [show_call(call, f"{url}?part={call['id']}") for call in message["tool_calls"]]
+        return Turn(row.sequence, row.inserted_at, "model", None, shown)
     text = reply_prose(message["content"], f"{url}?part=text")
     data = event_log.data_with_defaults(row.type, row.data)
     turn = Turn(
