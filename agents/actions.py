@@ -1,6 +1,6 @@
 """Creating, changing, removing and finding a tenant's agents."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -130,6 +130,15 @@ def get_version(agent: Agent, number: int) -> AgentVersion:
     if not 1 <= number <= agent.version:
         raise NotFound("This agent has no version with that number.")
     return agent.versions.get(number=number)
+
+
+def changes_by_version(agent: Agent, versions: Sequence[AgentVersion]) -> dict[int, list[str]]:
+    """For each of these versions, by number, the keys that differ from the version before it."""
+    numbers = {row.number for row in versions}
+    rows = [*versions, *agent.versions.filter(number__in={number - 1 for number in numbers} - numbers)]
+    # Parsing gives newer settings their defaults, so that an upgrade doesn't look like a change.
+    parsed = {row.number: Definition.model_validate(row.definition).model_dump(mode="json") for row in rows}
+    return {number: changed_keys(parsed[number - 1], parsed[number]) if number > 1 else [] for number in numbers}
 
 
 def agent_names(tenant: Tenant) -> dict[int, str]:

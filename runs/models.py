@@ -387,6 +387,35 @@ class Ask(models.Model):
         return render_sentence(self.describe, self.current_arguments) if self.describe else None
 
 
+class Feedback(models.Model):
+    """One giver's thumb and comment on a run. It is deleted with the run."""
+
+    tenant_id = models.BigIntegerField()
+    run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    agent_id = models.BigIntegerField()
+    agent_version = models.PositiveIntegerField()
+    """With `agent_id`, a copy from the run, so that a version's feedback is one range of an index."""
+    giver = models.CharField(max_length=32)
+    """`user` for the run's end user, `member:ID` or `key:ID`."""
+    given_by = models.TextField()
+    thumb = models.CharField(max_length=4)
+    """`up` or `down`."""
+    comment = models.TextField(null=True)
+    inserted_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "giver"], name="feedback_once")]
+        indexes = [
+            models.Index(fields=["tenant_id", "thumb", "run"], name="feedback_by_thumb"),
+            models.Index(fields=["agent_id", "agent_version", "thumb", "run"], name="feedback_by_version"),
+        ]
+
+    @property
+    def source(self) -> str:
+        return self.giver.partition(":")[0]
+
+
 class Holder(models.Model):
     """A worker process that can hold tasks. Its row is the one lease for all of them."""
 

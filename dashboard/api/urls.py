@@ -35,7 +35,16 @@ from handrail_server.dashboard.api.routes.integrations import (
     slack,
     webhooks,
 )
-from handrail_server.dashboard.api.routes.runs import asks, calls, conversations, files, pauses, runs, usage_and_budget
+from handrail_server.dashboard.api.routes.runs import (
+    asks,
+    calls,
+    conversations,
+    feedback,
+    files,
+    pauses,
+    runs,
+    usage_and_budget,
+)
 from handrail_server.dashboard.api.routes.tenants import (
     api_keys,
     audit,
@@ -52,6 +61,7 @@ ROUTERS = [
     definitions.router,
     conversations.router,
     runs.router,
+    feedback.router,
     asks.router,
     pauses.router,
     calls.router,

@@ -16,9 +16,10 @@ from handrail.wire import to_json
 from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.integrations.retention.erasure import HeldData
 from handrail_server.runs.files import storage
-from handrail_server.runs.models import Ask, File, Run, RunFile
+from handrail_server.runs.models import Ask, Feedback, File, Run, RunFile
 from handrail_server.runs.queries import history
 from handrail_server.runs.queries.calls import CallFilters, search_calls
+from handrail_server.runs.queries.feedback import RunFeedback
 from handrail_server.runs.serializers import serialize_asks, serialize_runs
 from handrail_server.tenants import audit
 from handrail_server.tenants.roles import Actor, Permission
@@ -50,6 +51,7 @@ def _document(actor: Actor, held: HeldData) -> Iterator[str]:
         "runs": (run.model_dump() for page in _pages(held.runs) for run in serialize_runs(held.tenant_id, page)),
         "events": (event for page in _pages(held.runs.defer(*_RUN_TEXTS)) for event in _events(page)),
         "asks": (ask.model_dump() for page in _of_runs(held, asks) for ask in serialize_asks(actor, page)),
+        "feedback": _columns(_of_runs(held, Feedback.objects.all()), *RunFeedback.model_fields),
         "calls": _calls(actor, held.user),
         "memories": _columns(_pages(held.memories.defer("heading_words", "body_words")), *_MEMORY),
         "prompts": _prompts(held),

@@ -26,6 +26,7 @@ from handrail_server.runs.models import (
     DirectCall,
     ErasedRun,
     Event,
+    Feedback,
     File,
     McpSession,
     ModelCooldown,
@@ -158,6 +159,7 @@ def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     file_storage.release(runs.values("id"))
     Ask.objects.filter(run__in=runs).delete()
     DirectCall.objects.filter(run_id__in=runs.values("id")).delete()
+    Feedback.objects.filter(run__in=runs).delete()
     McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
     deleted = runs.delete()[0]

@@ -10,7 +10,7 @@ from handrail_server.agents.definition import Audience
 from handrail_server.agents.models import Agent
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.core.state import ENDINGS, STATUS_OF_STATE
-from handrail_server.runs.models import IS_CHAT, Ask, Conversation, Run
+from handrail_server.runs.models import IS_CHAT, Ask, Conversation, Feedback, Run
 from handrail_server.runs.queries.status import blocked_tasks
 from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.tenants.base.errors import Invalid, NotFound
@@ -70,6 +70,8 @@ def list_runs(
     agent_id: int | None = None,
     root: bool | None = None,
     user: str | None = None,
+    feedback: str | None = None,
+    agent_version: int | None = None,
 ) -> QuerySet[Run]:
     """Newest first. `runs.search.run_search` narrows the result by words, metadata and time."""
     runs = Run.objects.filter(tenant=tenant).order_by("-id")
@@ -86,6 +88,13 @@ def list_runs(
         runs = runs.filter(agent_id=agent_id) if 0 < agent_id <= MAX_ID else runs.none()
     if user is not None:
         runs = of_user(runs, tenant.id, user)
+    if agent_version is not None:
+        if agent_id is None:
+            raise Invalid.field("agent_version", "needs an agent too, because each agent numbers its own versions")
+        runs = runs.filter(agent_version=agent_version) if 0 < agent_version < 2**31 else runs.none()
+    if feedback is not None:
+        _require_one_of("feedback", feedback, ("up", "down"))
+        runs = runs.filter(id__in=Feedback.objects.filter(tenant_id=tenant.id, thumb=feedback).values("run_id"))
     if root is not None:
         runs = runs.filter(parent_run_id__isnull=root)
     return runs

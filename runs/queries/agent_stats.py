@@ -28,9 +28,13 @@ class AgentStats:
 
     @property
     def failure_rate(self) -> str:
-        """A percentage. It is never rounded to 0% if a run failed, or to 100% if a run succeeded."""
-        percent = round(100 * self.failed / self.finished) if self.finished else 0
-        return f"{min(max(percent, 1), 99) if 0 < self.failed < self.finished else percent}%"
+        return percentage(self.failed, self.finished)
+
+
+def percentage(part: int, whole: int) -> str:
+    """It is rounded to 0% only if the part is nothing, and to 100% only if the part is everything."""
+    percent = round(100 * part / whole) if whole else 0
+    return f"{min(max(percent, 1), 99) if 0 < part < whole else percent}%"
 
 
 def of_agents(actor: Actor, ids: Sequence[int]) -> dict[int, AgentStats]:

@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from handrail.client.end_users import Erasure
     from handrail.client.sync_client import Client
     from handrail.client.tokens import Token
+    from handrail.client.versions import AgentVersion, Feedback, VersionStats
     from handrail.worker.connection import Refused
     from handrail.worker.worker import Worker
 else:
@@ -69,6 +70,9 @@ else:
         "Erasure": "client.end_users",
         "Refused": "worker.connection",
         "Token": "client.tokens",
+        "AgentVersion": "client.versions",
+        "Feedback": "client.versions",
+        "VersionStats": "client.versions",
         "Worker": "worker.worker",
     }
 
@@ -79,6 +83,7 @@ else:
 
 
 __all__ = [
+    "AgentVersion",
     "Applied",
     "ApprovalRequired",
     "Ask",
@@ -95,6 +100,7 @@ __all__ = [
     "Deferred",
     "Erasure",
     "Event",
+    "Feedback",
     "File",
     "Forbidden",
     "Found",
@@ -125,6 +131,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "Usage",
+    "VersionStats",
     "WaitTimeout",
     "WaitingFor",
     "Worker",

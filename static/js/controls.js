@@ -24,7 +24,7 @@ document.addEventListener("click", ({ target }) => {
 });
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submits-itself] :is(select, [type=checkbox])")) target.form.requestSubmit();
+  if (target.matches("select, [type=checkbox]") && target.form?.matches("[data-submits-itself]")) target.form.requestSubmit();
 });
 
 document.addEventListener("click", ({ target }) => {

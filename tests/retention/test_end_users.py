@@ -35,7 +35,7 @@ ERASED = """
     agents_memory notifications_delivery notifications_slackmessage runs_ask runs_conversation runs_event runs_file
     runs_filechunk runs_indexedrun runs_mcpsession runs_pendingerasure runs_prompt runs_run runs_runfile
     runs_searchentry runs_task runs_toolcall tenants_auditentry tenants_receipt tenants_usertoken
-    runs_directcall
+    runs_directcall runs_feedback
 """
 """The tables that can hold an end user's text or name, or that belong to one of their runs."""
 FULL_TEXT_INDEXES = ("agents_memory_index", "runs_search_index")
@@ -132,6 +132,7 @@ def leave_traces(api, model, shop, user, text):
     returns_file(api, worker, task, f"receipt-{text}.txt", text.encode())
     model.say(model.request(), text)
     api.reaches(first, "completed")
+    api.post(f"/runs/{first}/feedback", thumb="down", comment=text)
 
     fork = api.post(f"/runs/{first}/fork", step=4, message=f"Again {text}")["run_id"]
     model.calls(call("ask_human", question=f"Deleted {text}?", audience="user"))

@@ -22,10 +22,12 @@ from handrail_server.dashboard.api.routes.runs.runs import Accepted, Event, Even
 from handrail_server.dashboard.file_uploads import uploaded_file
 from handrail_server.dashboard.live import sse
 from handrail_server.dashboard.server.downloads import FileContent
+from handrail_server.runs.actions import feedback
 from handrail_server.runs.actions import for_tokens as actions
 from handrail_server.runs.files import actions as file_actions
 from handrail_server.runs.files import storage
 from handrail_server.runs.queries import access, history, token_scope
+from handrail_server.runs.queries.feedback import OwnFeedback, own_feedback
 from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import StrictSchema
 from handrail_server.tenants.keys import user_tokens
@@ -135,6 +137,25 @@ def decline_call(request: TokenRequest, id: int, body: Body[TokenDenial] = Token
 @router.post("/runs/{int:id}/cancel", response={202: Accepted})
 def cancel_run(request: TokenRequest, id: int, body: Body[TokenCancel] = TokenCancel()) -> Accepted:
     return Accepted(run_id=actions.cancel_run(request.auth, id, _idempotency_key(request), interrupt=body.interrupt))
+
+
+@router.get("/runs/{int:id}/feedback", response=Page[OwnFeedback])
+def list_run_feedback(request: TokenRequest, id: int, paging: Query[OptionalPaging]) -> Page[OwnFeedback]:
+    rows, meta = paginate(own_feedback(request.auth.actor, token_scope.get_run(request.auth, id)), paging)
+    return Page(data=[OwnFeedback.model_validate(row) for row in rows], meta=meta)
+
+
+@router.post("/runs/{int:id}/feedback", response=Data[OwnFeedback])
+def give_feedback(request: TokenRequest, id: int, body: Body[feedback.NewFeedback]) -> Data[OwnFeedback]:
+    run = token_scope.get_run(request.auth, id)
+    given = feedback.give_feedback(request.auth.actor, run.id, body, _idempotency_key(request))
+    return Data(data=OwnFeedback.model_validate(given))
+
+
+@router.delete("/runs/{int:id}/feedback", response=Deleted)
+def withdraw_feedback(request: TokenRequest, id: int) -> Deleted:
+    feedback.withdraw_feedback(request.auth.actor, token_scope.get_run(request.auth, id).id)
+    return Deleted()
 
 
 @router.post("/files", response={201: StoredFile}, openapi_extra={"requestBody": {}})

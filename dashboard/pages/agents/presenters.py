@@ -12,11 +12,11 @@ from handrail_server.agents.models import Agent, AgentVersion
 from handrail_server.agents.skills import actions as skills
 from handrail_server.agents.tools.web_tools import WEB_TOOLS
 from handrail_server.dashboard.pages.agents.fields import COMMON, GROUPS, Group
+from handrail_server.dashboard.pages.agents.figures import Figure
 from handrail_server.dashboard.pages.agents.forms import DEFAULTS, SettingsForm, yaml_of
 from handrail_server.dashboard.pages.base.forms.form import Form
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components.formatting import common_prefix_length
-from handrail_server.tenants.base.schemas import changed_keys
 from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import vault_models
 from handrail_server.workers.presence import Presence, presence
@@ -107,6 +107,7 @@ class VersionRow:
     row: AgentVersion
     changed: list[str]
     """The keys that differ from the previous version."""
+    figures: list[Figure]
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,6 @@ class Diff:
     hunks: list[list[DiffLine]]
     is_cut: bool
     """Whether the texts differ over more than `_MAX_LINES`, so that only the beginning is shown."""
-
-
-def keys_changed_between(before: AgentVersion, after: AgentVersion) -> list[str]:
-    old, new = (Definition.model_validate(each.definition).model_dump(mode="json") for each in (before, after))
-    return changed_keys(old, new)
 
 
 def diff_versions(before: AgentVersion | None, after: AgentVersion) -> Diff:

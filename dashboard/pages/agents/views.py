@@ -1,7 +1,6 @@
 """The list of agents, and the tabs of one agent: Settings, YAML and Versions. The chat is beside each of these tabs."""
 
 from collections.abc import Mapping
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 from django.core.paginator import Paginator
@@ -12,21 +11,22 @@ from handrail_server.agents.definition import Definition
 from handrail_server.agents.lint import Linter
 from handrail_server.agents.models import Agent
 from handrail_server.dashboard.pages.agents import chat
+from handrail_server.dashboard.pages.agents.figures import figures_of, notes_on
 from handrail_server.dashboard.pages.agents.forms import SettingsForm, YamlForm
 from handrail_server.dashboard.pages.agents.presenters import (
     VersionRow,
     diff_versions,
     disabled_reasons,
     editor_context,
-    keys_changed_between,
     make_read_only,
 )
 from handrail_server.dashboard.pages.base.forms.form import submitting
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
 from handrail_server.dashboard.pages.components.next_step import next_step
+from handrail_server.runs.actions import restoring
 from handrail_server.runs.engine.tools.registry import BUILTINS
-from handrail_server.runs.queries import agent_stats
+from handrail_server.runs.queries import agent_stats, version_stats
 from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.base.money import column_formatter
 from handrail_server.tenants.roles import Permission
@@ -101,17 +101,20 @@ def version_list(visit: Visit, id: int) -> Page:
     number = visit.number("page") or (agent.version - chosen.number) // _VERSIONS_PER_PAGE + 1
     page = Paginator(actions.list_versions(visit.tenant, id), _VERSIONS_PER_PAGE).get_page(number)
     rows = list(page)
-    earlier = [*rows[1:], *agent.versions.filter(number=rows[-1].number - 1)]
-    listed = [
-        VersionRow(row, keys_changed_between(before, row) if before else [])
-        for row, before in zip_longest(rows, earlier)
-    ]
+    changes = actions.changes_by_version(agent, rows)
+    stats = version_stats.of_versions(visit.actor, agent, [row.number for row in rows])
+    listed = [VersionRow(row, changes[row.number], figures_of(stats[row.number])) for row in rows]
+    chosen_stats, missing = stats.get(chosen.number), restoring.find_missing(agent, chosen.number)
     to_current = visit.query.get("against") == "current" and chosen.number != agent.version
     other = agent.versions.filter(number=agent.version if to_current else chosen.number - 1).first()
     context = {
         "rows": page,
         "versions": listed,
         "chosen": chosen,
+        "stats": chosen_stats,
+        "notes": notes_on(chosen_stats) if chosen_stats else [],
+        "few_runs": version_stats.FEW_RUNS,
+        "missing": missing and restoring.describe_missing(chosen.number, missing),
         "to_current": to_current,
         "diff": diff_versions(other, chosen),
     }
@@ -123,8 +126,8 @@ def roll_back(visit: Visit, posted: QueryDict, id: int, number: int) -> Redirect
     back = visit.url("agent-versions", id, chat=visit.query.get("chat"))
     seen = number_or_zero(posted.get("version", "")) or None
     try:
-        agent = actions.roll_back_agent(visit.actor, id, number, seen_version=seen)
-    except (Invalid, actions.VersionConflict) as error:
+        agent = restoring.restore_version(visit.actor, id, number, seen_version=seen, force=bool(posted.get("force")))
+    except (Invalid, Conflict) as error:
         return Redirect(back, f"Not rolled back. {error.message}", failed=True)
     if agent.version == seen:
         return Redirect(back, f"Nothing has changed: the current version is the same as version {number}.")

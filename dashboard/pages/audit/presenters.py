@@ -40,6 +40,7 @@ _WORDINGS = {
     "ask.approve": "approved {asked}",
     "ask.deny": "denied {asked}",
     "ask.answer": "answered {asked}",
+    "run.feedback": "set their feedback on run {name}",
     "pause.create": "paused the {scope} {name}",
     "pause.lift": "resumed the {scope} {name}",
     "member.add": "added {name} as {role}",

@@ -14,6 +14,7 @@ from django.db.models import Q, QuerySet
 from handrail_server.dashboard.pages.base.responses import Page, StreamedCall
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
 from handrail_server.dashboard.pages.inbox.presenters.asks import ShownAsk, show_ask
+from handrail_server.dashboard.pages.runs.presenters.feedback import ShownFeedback, show_feedback
 from handrail_server.dashboard.pages.runs.presenters.status_line import StatusLine, status_line_for
 from handrail_server.dashboard.pages.runs.presenters.transcript import Transcript, read_transcript
 from handrail_server.runs.engine.core.state import State
@@ -64,6 +65,7 @@ class Exchange(NamedTuple):
 
     run: Run
     transcript: Transcript
+    feedback: ShownFeedback | None
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,11 @@ def read_thread(visit: Visit, conversation: Conversation, cursor: Cursor = Curso
     runs = Run.objects.in_bulk({conversation.run_id, *(turn.run_id for turn in turns)})
     if (run := runs.get(conversation.run_id)) is None:
         raise NotFound("The conversation has been deleted.")
-    exchanges = []
+    exchanges, feedback = [], show_feedback(visit, runs.values())
     for run_id, group in groupby(turns, key=lambda turn: turn.run_id):
         own = list(group)
         transcript = read_transcript(visit, runs[run_id], len(own), own[-1].sequence, paginate_calls=True)
-        exchanges.append(Exchange(runs[run_id], transcript))
+        exchanges.append(Exchange(runs[run_id], transcript, feedback.get(run_id) if transcript.is_latest else None))
     state = msgspec.json.decode(conversation.state, type=State)
     run_status = statuses_of(visit.tenant.id, [run])[run.id]
     asks = open_asks_under(run) if run_status.waiting_for else []

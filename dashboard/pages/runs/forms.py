@@ -1,6 +1,6 @@
 """The forms that send something to a run, or fork it."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
@@ -9,6 +9,7 @@ from handrail_server.dashboard.pages.base.forms import fields
 from handrail_server.dashboard.pages.base.forms.form import Form
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.files.forms import MessageForm
+from handrail_server.runs.actions.feedback import MAX_COMMENT_CHARS
 
 
 def _box(label: str, placeholder: str) -> fields.Field:
@@ -49,6 +50,22 @@ class FollowUpForm(_DockForm, MessageForm):
 class AnswerForm(_DockForm):
     id_prefix = "to-child"
     answer = _box("Your answer", "Answer instead of the parent…")
+
+
+class FeedbackForm(Form):
+    """The thumb is the button that sends it. A chat has one of these forms for each run."""
+
+    comment = fields.Field(
+        "Your comment",
+        rows=2,
+        unlabelled=True,
+        placeholder="What was good or bad?",
+        attrs={"maxlength": MAX_COMMENT_CHARS},
+    )
+
+    def __init__(self, run_id: int, posted: QueryDict | None = None, **options: Any) -> None:
+        super().__init__(posted, auto_id=f"feedback-{run_id}-%s", **options)
+        self.run_id = run_id
 
 
 class ForkForm(Form):

@@ -3,7 +3,15 @@
 from django.urls import path
 
 from handrail_server.dashboard.pages.base.tenant_view import TenantView
-from handrail_server.dashboard.pages.runs.views import forking, run_detail, run_list, starting, steering, step_request
+from handrail_server.dashboard.pages.runs.views import (
+    feedback,
+    forking,
+    run_detail,
+    run_list,
+    starting,
+    steering,
+    step_request,
+)
 
 urlpatterns = [
     path("runs", TenantView(run_list.run_list), name="runs"),
@@ -17,6 +25,7 @@ urlpatterns = [
     ),
     path("runs/<int:id>/steer", TenantView(post=steering.steer), name="run-steer"),
     path("runs/<int:id>/answer", TenantView(post=steering.answer), name="run-answer"),
+    path("runs/<int:id>/feedback", TenantView(post=feedback.give), name="run-feedback"),
     path("runs/<int:id>/retry", TenantView(post=forking.retry), name="run-retry"),
     path("runs/<int:id>/fork", TenantView(forking.new_fork, forking.fork), name="run-fork"),
     path(

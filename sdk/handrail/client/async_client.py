@@ -42,6 +42,7 @@ from handrail.client.routes import Grouping, IfBusy, Routes, Usd
 from handrail.client.stream import StreamCursor
 from handrail.client.tokens import Token
 from handrail.client.transfers import Attachment, Source, file_id, open_upload
+from handrail.client.versions import AgentVersion, Feedback, Thumb, list_versions, restore_version
 
 T = TypeVar("T")
 
@@ -149,6 +150,8 @@ class AsyncClient:
         agent: str | int | None = None,
         status: str | None = None,
         root: bool | None = None,
+        feedback: Thumb | None = None,
+        agent_version: int | None = None,
         q: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         since: datetime | None = None,
@@ -159,7 +162,8 @@ class AsyncClient:
 
         `root` is true for root runs only, and false for children only. `q` has words that the run must all have.
         """
-        search = {"q": q, "metadata": metadata, "since": since, "until": until}
+        search: dict[str, Any] = {"q": q, "metadata": metadata, "since": since, "until": until}
+        search |= {"feedback": feedback, "agent_version": agent_version}
         return await self._run_plan(self._routes.list_runs(agent, limit, user=user, status=status, root=root, **search))
 
     async def list_conversations(
@@ -319,6 +323,29 @@ class AsyncClient:
                 `again=True`. The id of the first is in `details["run_id"]`.
         """
         return await self._run_plan(self._routes.act(f"/runs/{run_id}/retry", again=again))
+
+    async def give_feedback(self, run_id: int, thumb: Thumb, comment: str | None = None) -> Feedback:
+        """Gives the run a thumb, `up` or `down`. It replaces this key's earlier feedback on the run."""
+        plan = self._routes.create(f"/runs/{run_id}/feedback", Feedback, None, thumb=thumb, comment=comment)
+        return await self._run_plan(plan)
+
+    async def list_feedback(self, run_id: int) -> list[Feedback]:
+        """Returns everyone's feedback on the run, oldest first."""
+        return await self._run_plan(self._routes.read_all(f"/runs/{run_id}/feedback", Feedback))
+
+    async def list_versions(self, agent: str | int, *, limit: int | None = 20) -> list[AgentVersion]:
+        """Returns the agent's newest versions, each with what it changed and how its latest runs went."""
+        return await self._run_plan(list_versions(self._routes, agent, limit))
+
+    async def restore_version(
+        self, agent: str | int, number: int, *, if_version: int | None = None, force: bool = False
+    ) -> int:
+        """Saves an earlier version's definition as a new version, and returns the new number.
+
+        Raises:
+            Conflict: `if_version` is no longer the latest. Or, without `force`, a model, tool or skill is gone.
+        """
+        return await self._run_plan(restore_version(self._routes, agent, number, if_version, force))
 
     async def usage(
         self,

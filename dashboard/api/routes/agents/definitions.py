@@ -17,9 +17,11 @@ from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Pag
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import READ_ONLY, Data, Deleted, Saved
 from handrail_server.integrations.norns import rest as norns_rest
+from handrail_server.runs.actions import restoring
 from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.queries import version_stats
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+from handrail_server.tenants.base.schemas import ResponseSchema, StrictSchema, TimestampedSchema
 from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["agents"], by_alias=True)
@@ -43,8 +45,15 @@ class Agent(WrittenAgent, TimestampedSchema):
 class AgentVersion(ResponseSchema):
     version: int
     definition: Definition
+    changed: Annotated[list[str], Field(description="The keys that differ from the version before.")]
+    stats: version_stats.VersionStats
     saved_by: str
     inserted_at: datetime
+
+
+class RestoreOptions(StrictSchema):
+    if_version: Annotated[int | None, Field(description="Gives 409 unless this is still the latest version.")] = None
+    force: Annotated[bool, Field(description="Restore it even if its model, a tool or a skill is gone.")] = False
 
 
 @router.get("/agents", response=Page[Agent])
@@ -94,14 +103,34 @@ def remove_agent(request: Request, id: int) -> Deleted:
 
 @router.get("/agents/{int:id}/versions", response=Page[AgentVersion])
 def list_agent_versions(request: Request, id: int, paging: Query[Paging]) -> Page[AgentVersion]:
-    """Newest first."""
+    """Newest first, each with what it changed and how its latest runs went."""
     request.auth.require(Permission.READ)
-    rows, meta = paginate(actions.list_versions(request.auth.tenant, id), paging, by="-number")
+    agent = actions.get_agent(request.auth.tenant, id, include_removed=True)
+    rows, meta = paginate(agent.versions.all(), paging, by="-number")
+    changes = actions.changes_by_version(agent, rows)
+    stats = version_stats.of_versions(request.auth, agent, [row.number for row in rows])
     versions = [
-        AgentVersion(version=row.number, definition=row.definition, saved_by=row.saved_by, inserted_at=row.inserted_at)
+        AgentVersion(
+            version=row.number,
+            definition=row.definition,
+            changed=changes[row.number],
+            stats=stats[row.number],
+            saved_by=row.saved_by,
+            inserted_at=row.inserted_at,
+        )
         for row in rows
     ]
     return Page(data=versions, meta=meta)
+
+
+@router.post("/agents/{int:id}/versions/{int:number}/restore", response=Saved[Agent])
+@idempotent
+def restore_agent_version(
+    request: Request, id: int, number: int, body: Body[RestoreOptions] = RestoreOptions()
+) -> Saved[Agent]:
+    """Saves that version's definition as a new version. The policy is not changed."""
+    agent = restoring.restore_version(request.auth, id, number, seen_version=body.if_version, force=body.force)
+    return _saved_response(request, agent)
 
 
 def _saved_response(request: Request, agent: models.Agent) -> Saved[Agent]:

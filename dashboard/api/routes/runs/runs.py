@@ -65,6 +65,8 @@ class RunFilters(UserFilter):
     status: str | None = None
     state: str | None = None
     agent_id: int | None = None
+    agent_version: Annotated[int | None, Field(description="Only the runs of this version. Needs `agent_id`.")] = None
+    feedback: Annotated[str | None, Field(description="`up` or `down`: only runs that someone gave that thumb.")] = None
     root: Annotated[bool | None, Field(description="true for root runs only, false for child runs only.")] = None
     q: Annotated[str | None, Field(description="Words that the run must all have, anywhere and in any order.")] = None
     metadata: Annotated[list[str], Field(description="`KEY=VALUE`, with dots in a nested key. Can be repeated.")] = []
@@ -136,6 +138,8 @@ def list_runs(request: Request, query: Query[RunFilters]) -> SearchPage[Run]:
         agent_id=query.agent_id,
         root=query.root,
         user=query.user,
+        feedback=query.feedback,
+        agent_version=query.agent_version,
     )
     found = run_search.started_between(request.auth.tenant, found, query.since, query.until)
     found, terms = run_search.prepare(found, query.q, query.metadata)

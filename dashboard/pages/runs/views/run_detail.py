@@ -18,6 +18,7 @@ from handrail_server.dashboard.pages.runs.forms import AnswerForm, FollowUpForm,
 from handrail_server.dashboard.pages.runs.presenters.children import show_question
 from handrail_server.dashboard.pages.runs.presenters.controls import controls_for
 from handrail_server.dashboard.pages.runs.presenters.events import read_events
+from handrail_server.dashboard.pages.runs.presenters.feedback import show_feedback
 from handrail_server.dashboard.pages.runs.presenters.forks import read_forks, read_retries
 from handrail_server.dashboard.pages.runs.presenters.status_line import status_line_for
 from handrail_server.dashboard.pages.runs.presenters.summary import show_summary
@@ -80,6 +81,7 @@ def run_detail(visit: Visit, id: int) -> Page:
         **_tab_context(visit, run, tree, tab),
     }
     shows_the_end = tab == "transcript" and context["transcript"].is_latest
+    context["feedback"] = show_feedback(visit, [run]).get(id) if shows_the_end else None
     return Page(
         "runs/detail/page.html",
         f"{run.name} #{run.id}",

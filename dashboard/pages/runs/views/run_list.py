@@ -25,8 +25,15 @@ from handrail_server.runs.search.terms import Term, for_model
 
 _PER_PAGE = 50
 
-_REMOVABLE_FILTERS = {"since": "Started from", "until": "Started through", "model": "Model", "user": "User"}
-"""Filters that links from other pages set. Each gets a button that removes it, and only `user` also has a field."""
+_REMOVABLE_FILTERS = {
+    "since": "Started from",
+    "until": "Started through",
+    "model": "Model",
+    "user": "User",
+    "version": "Version",
+    "feedback": "Thumb",
+}
+"""Filters that links from other pages set. Each gets a button that removes it. Only two also have a field."""
 
 
 def run_list(visit: Visit) -> Page:
@@ -35,7 +42,9 @@ def run_list(visit: Visit) -> Page:
     root = None if visit.query.get("children") else True
     model, within = visit.query.get("model", ""), _within_days(visit)
     user = visit.query.get("user", "").strip() or None
-    runs = access.list_runs(visit.tenant, agent_id=agent_id, user=user).filter(within)
+    version, feedback = (agent_id and visit.number("version")) or None, visit.query.get("feedback") or None
+    runs = access.list_runs(visit.tenant, agent_id=agent_id, user=user, agent_version=version, feedback=feedback)
+    runs = runs.filter(within)
     runs, terms = run_search.prepare(runs, text)
     if model:
         runs, terms = runs.filter(Q(model=model) | Q(fallback_model=model)), [*terms, for_model(model)]
@@ -44,7 +53,7 @@ def run_list(visit: Visit) -> Page:
     removable = [
         (name, label, value, visit.here(**{name: None}, before=None))
         for name, label in _REMOVABLE_FILTERS.items()
-        if (value := visit.query.get(name))
+        if (value := version if name == "version" else visit.query.get(name))
     ]
     # An agent's root runs and its child runs have separate indexes, so that a change of state updates only one.
     by_kind = [found.filter(parent_run_id__isnull=is_root) for is_root in (True, False)]

@@ -44,6 +44,13 @@ def answer_a_child(api, model):
     return Case(f"runs/{child}", "Answer", events(api, child, "tool_result"), {"Your answer": "1999"})
 
 
+@form("run-feedback")
+def give_feedback(api, model):
+    path = f"runs/{failed_run(api, model)}"
+    typed, reveal = {"Your comment": "Too slow"}, opens("Add a comment")
+    return Case(path, "Bad answer", lambda: len(api.get(f"/{path}/feedback")), typed, reveal)
+
+
 @form("run-retry")
 def retry(api, model):
     return Case(f"runs/{failed_run(api, model)}", "Retry", new_runs(api))

@@ -84,8 +84,8 @@ def buttons_on(person, path):
     for form in re.findall(r"<form [^>]*data-form=.*?</form>", page, re.DOTALL):
         opened = OpenForm(person, path, re.search(r'data-form="(.*?)"', form)[1], form)
         for attributes, label in re.findall(r"<button([^>]*)>(.*?)</button>", form, re.DOTALL):
-            # Review needs an edit first, and decides nothing.
-            if not re.search(r'type="button"|disabled|formmethod|hidden|value="review"', attributes):
+            # Review needs an edit first, and decides nothing. The thumbs don't act on the run.
+            if not re.search(r'type="button"|disabled|formmethod|hidden|aria-pressed|value="review"', attributes):
                 yield page_text(label), opened, dict(re.findall(r'name="(\w+)" value="(\w*)"', attributes))
 
 
