@@ -60,14 +60,14 @@ def _fill(pattern: URLPattern, arguments: dict[str, Choices]) -> Choices:
     route, wanted = str(pattern.pattern), set(pattern.pattern.converters)
     if not wanted:
         return {"": {}}
-    choices = arguments.get(route.partition("/<")[0], {})
+    choices = arguments.get(route) or arguments.get(route.partition("/<")[0], {})
     if not choices or any(wanted - given.keys() for given in choices.values()):
         raise LookupError(f"Give the route {route} its arguments in bench/pages/addresses.py.")
     return {label: {name: given[name] for name in wanted} for label, given in choices.items()}
 
 
 def _arguments(subjects: Subjects) -> dict[str, Choices]:
-    """The arguments for each route, by the part of the route before its first argument."""
+    """The arguments for each route, by the whole route or by the part before its first argument."""
     User.objects.filter(email=EMAIL).update(is_owner=True)
     actor = actor_in(user := User.objects.get(email=EMAIL), SLUG)
     draft = mcp_servers.draft_new(actor, {"name": "never called", "url": "http://127.0.0.1:9/mcp"})
@@ -94,6 +94,11 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         "reset": one(token=passwords.issue_reset(actor, member.id)[1]),
         "inbox": {kind: {"id": open_asks.filter(kind=kind)[0].id} for kind in ("question", "approval", "limit")},
         "runs": {"tree": late_in(subjects.tree), "long": late_in(subjects.long)},
+        # The demo's longest run is a child, which can't be forked. Its page would have no preview to read.
+        "runs/<int:id>/fork": {
+            "tree": {"id": subjects.tree},
+            "long": {"id": Run.objects.get(id=subjects.long).root_run_id},
+        },
         "agents": one(id=support, memory_id=add_memory(actor, support, {"title": "Hours", "body": "9 to 5"}).id),
         "conversations": {"long": {"id": Run.objects.get(id=subjects.long).conversation_id}},
         "policies/agents": one(id=support),
@@ -123,12 +128,15 @@ def _queries(subjects: Subjects) -> dict[str, Choices]:
 
     support, tracker, researcher = (Agent.objects.get(name=name).id for name in ("support", "tracker", "researcher"))
     today = usage_queries.today()
+    # The demo's runs race to open the inbox's first ask, and an approval takes more queries than a question.
+    approval = Ask.objects.filter(status="open", kind="approval").earliest("id")
     return {
-        "inbox": each({}, {"show": "decided"}),
+        "inbox": {"": {"first": approval.id}, **each({"show": "decided"})},
         "ask-text": each({"part": "question"}),
         "runs": {
             **each({}, *({"state": state} for state in state_tabs.STATES_BY_TAB), {"children": 1}),
             **each({"q": "bookshelf"}, {"q": "nowhere"}),
+            **each({"feedback": "down"}),
             "of this month": {"since": today.replace(day=1), "until": today, "children": 1},
             "of this month, by a model": {"since": today.replace(day=1), "model": "nowhere", "children": 1},
             "of an agent": {"agent": support},
