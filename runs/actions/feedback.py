@@ -55,7 +55,7 @@ class _SetFeedback(RunCommand):
         run = access.get_run(self.actor.tenant, self.subject.id)
         own = own_feedback(self.actor, run)
         old = own.values_list("thumb", "comment").first()
-        new = self.new and (self.new.thumb, clean_text(self.new.comment or "").strip() or None)
+        new = (self.new.thumb, clean_text(self.new.comment or "").strip() or None) if self.new else None
         if new == old:
             return run.id
         if new is None:

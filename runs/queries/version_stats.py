@@ -122,10 +122,8 @@ def _latest_runs(agent: Agent, last_ids: Iterable[int | None]) -> list[_Run]:
     newest = Run.objects.filter(agent=agent).order_by("-id").values("id")
     windows = (Q(id__in=(newest if id is None else newest.filter(id__lte=id))[:MAX_RUNS]) for id in last_ids)
     # A fork or a retry does only part of a task. So does an agent that a model created, whose runs are its creator's.
-    is_part = Q(forked_from_run_id__isnull=False) | Exists(
-        Run.objects.filter(id=OuterRef("parent_run_id"), agent=agent)
-    )
-    is_counted = Q(imported_at=None) & ~Q(trigger_type=DIRECT_TRIGGER) & ~is_part
+    is_own_child = Exists(Run.objects.filter(id=OuterRef("parent_run_id"), agent=agent))
+    is_counted = Q(~is_own_child, ~Q(trigger_type=DIRECT_TRIGGER), forked_from_run_id=None, imported_at=None)
     rows = Run.objects.filter(Q(*windows, _connector=Q.OR)).annotate(is_counted=is_counted)
     return sorted((_Run(*row) for row in rows.values_list(*_Run._fields)), reverse=True)
 
