@@ -1,4 +1,4 @@
-"""Finds the `model_settings` that a vault model's calls leave out, so that the linter can warn about them.
+"""Finds the `model_settings` that a vault model's calls leave out, for the linter and for callers that set them.
 
 pydantic-ai is what leaves them out, but only the hosted worker may import it. So its rules are repeated here, and a
 test compares them with the requests that are sent.
@@ -10,6 +10,7 @@ from typing import Any
 
 from handrail import clouds
 from handrail.providers import MODEL_PROVIDERS, needs_responses_api
+from handrail_server.agents.config.model_specs import ModelConfig
 from handrail_server.tenants.vault.schema import WrittenModel
 
 _SAMPLING = ("temperature", "top_p")
@@ -27,6 +28,9 @@ _GPT_WITH_TOOLS_ON_RESPONSES = re.compile(r"gpt-(5\.[46]|6[-.])")
 _GEMINI_WITHOUT_PENALTIES = re.compile(r"gemini-(3\.5-flash-lite|3\.[6-8]|4|3.*image)")
 """On Vertex AI. The Gemini API takes penalties for no model."""
 
+_NEUTRAL = {"temperature": 1, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "parallel_tool_calls": True}
+
+_Model = WrittenModel | ModelConfig
 _Rule = tuple[tuple[str, ...], str]
 """Some settings that are left out, and why."""
 
@@ -39,7 +43,14 @@ def lint(settings: Mapping[str, Any], model: WrittenModel) -> Iterator[str]:
             yield f"The model '{model.name}' ignores {', '.join(f'`{key}`' for key in ignored)}, because {reason}."
 
 
-def _rules(settings: Mapping[str, Any], model: WrittenModel) -> list[_Rule]:
+def why_ignored(settings: Mapping[str, Any], key: str, model: ModelConfig) -> str | None:
+    """Why the model's calls leave out that one of the settings. None if they don't, or if its value changes nothing."""
+    if settings[key] in (None, [], _NEUTRAL.get(key)):
+        return None
+    return next((reason for keys, reason in _rules(settings, model) if key in keys), None)
+
+
+def _rules(settings: Mapping[str, Any], model: _Model) -> list[_Rule]:
     is_cloud = bool(MODEL_PROVIDERS[model.provider].cloud_settings)
     if model.provider == "anthropic" or (is_cloud and clouds.is_claude(model.model_id)):
         return list(_claude_rules(settings, model.model_id))
@@ -48,7 +59,7 @@ def _rules(settings: Mapping[str, Any], model: WrittenModel) -> list[_Rule]:
     return list(_gemini_rules(model)) if model.provider in ("google", clouds.VERTEX) else []
 
 
-def _gemini_rules(model: WrittenModel) -> Iterator[_Rule]:
+def _gemini_rules(model: _Model) -> Iterator[_Rule]:
     yield ("parallel_tool_calls",), "Gemini has no such setting"
     if model.provider == "google" or _GEMINI_WITHOUT_PENALTIES.match(model.model_id):
         yield _PENALTIES, "Google rejects penalties for it"
@@ -69,7 +80,7 @@ def _claude_rules(settings: Mapping[str, Any], model_id: str) -> Iterator[_Rule]
         yield ("top_p",), "this version of Claude doesn't take it together with `temperature`"
 
 
-def _openai_rules(settings: Mapping[str, Any], model: WrittenModel) -> Iterator[_Rule]:
+def _openai_rules(settings: Mapping[str, Any], model: _Model) -> Iterator[_Rule]:
     model_id = model.model_id.rpartition("openai.")[2] if model.provider == clouds.BEDROCK else model.model_id
     can_reason = _GPT_THAT_REASONS.match(model_id)
     if _uses_responses_api(model):
@@ -90,7 +101,7 @@ def _is_reasoning(model_id: str, thinking: str | bool | None) -> bool:
     return thinking is not False or not _GPT_THAT_CAN_STOP_REASONING.match(model_id)
 
 
-def _uses_responses_api(model: WrittenModel) -> bool:
+def _uses_responses_api(model: _Model) -> bool:
     if model.api:
         return model.api == "responses"
     model_id = model.model_id

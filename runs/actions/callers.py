@@ -19,6 +19,7 @@ from handrail.tracing import TraceParent
 from handrail.wire import TOOL_NAME, AssistantMessage, Message, ReportedResult, ToolMessage, UserMessage, to_json
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import ModelSettings
+from handrail_server.agents.ignored_settings import why_ignored
 from handrail_server.policies.sources import Sources
 from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.effects import WriteAudit
@@ -70,7 +71,7 @@ def start(
     tenant_id = actor.tenant.id
     if agent_id not in batch.config(tenant_id).agents:
         raise NotFound("This tenant has no agent with that id.")
-    require_free_names(batch.config(tenant_id), caller.request)
+    require_usable(batch.config(tenant_id), agent_id, caller.request)
     _keep_files(tenant_id, caller.history)
     key = f"c-{secrets.token_hex(8)}"
     if conversation:
@@ -112,7 +113,7 @@ def take(
     """Returns the calls that this very input has released. Send it only while the caller is listening."""
     before, seen = batch.state(conversation).live_run, len(batch.rows.observed)
     if request:
-        require_free_names(batch.config(conversation.tenant_id), request)
+        require_usable(batch.config(conversation.tenant_id), batch.state(conversation).agent_id, request)
     batch.deliver(conversation, TakeCalls(run_id, step, request))
     recorded = (each.event for each in batch.rows.observed[seen:] if each.run_id == run_id)
     released = {event.tool_call_id for event in recorded if isinstance(event, CallReleased)}
@@ -135,7 +136,7 @@ def report(
     actor.require(Permission.SEND)
     run = batch.state(conversation).live_run
     if request:
-        require_free_names(batch.config(conversation.tenant_id), request)
+        require_usable(batch.config(conversation.tenant_id), batch.state(conversation).agent_id, request)
     _keep_files(conversation.tenant_id, [*messages, *(history or ())])
     given = None if history is None else tuple(history)
     batch.deliver(
@@ -174,6 +175,17 @@ def report_results(
     size += sum(len(result.content) for result in results) + (check(request) if request else 0)
     input = ReportResults(run_id, step, tuple(results), actor.name, tuple(messages), request)
     commit(_Report(actor, conversation, input, size))
+
+
+def require_usable(config: Config, agent_id: int, request: CallerRequest) -> None:
+    """Refuses a tool whose name is taken, and a setting that the agent's model would never be sent."""
+    require_free_names(config, request)
+    agent = config.agents[agent_id]
+    if request.settings and (model := config.models.get(config.model_for(agent) or "")):
+        merged = agent.definition.model_settings.model_dump(exclude_none=True) | request.settings
+        for key in request.settings:
+            if reason := why_ignored(merged, key, model):
+                raise Invalid.field(key, f"can't be honoured by the agent's model, because {reason}")
 
 
 def require_free_names(config: Config, request: CallerRequest) -> None:

@@ -135,7 +135,7 @@ class SendMessage(Command):
         if self.agent_id not in batch.config(self.tenant_id).agents:
             raise NotFound("This tenant has no agent with that id.")
         if self.caller:
-            callers.require_free_names(batch.config(self.tenant_id), self.caller.request)
+            callers.require_usable(batch.config(self.tenant_id), self.agent_id, self.caller.request)
         files = attachments(self.tenant_id, self.message.files)
         conversation = self.conversation
         if not (conversation and batch.exists(conversation)):

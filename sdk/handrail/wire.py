@@ -21,7 +21,7 @@ FILES = "files"
 CALLER_TOOLS = "caller_tools"
 """The feature with which a worker's served agents run a tool call only after the server has released it."""
 REPLY_CONTROL = "reply_control"
-"""The feature with which a worker honours the settings `tool_choice` and `output`, and a tool's `strict`."""
+"""The feature with which a worker honours the settings `tool_choice` and `output`."""
 FILE_FORMAT = "handrail-file"
 """In a tool's JSON Schema, the `format` of a string that is the id of a file."""
 CACHE_MISS = "message_cache_miss"
@@ -114,7 +114,7 @@ class OfferedTool(Value, frozen=True):
     description: str
     parameters: dict[str, Any]
     strict: bool = False
-    """The provider is to guarantee that the arguments fit the schema."""
+    """Asks the provider to keep the arguments to the schema. The server checks them in any case."""
 
 
 class OutputFormat(Value, frozen=True):

@@ -145,7 +145,6 @@ def _refusal_unless_honoured(held: HeldTask, call: _ModelCall) -> Failure | None
         return None
     else:
         ignored = [name for name in given if name in ("tool_choice", "output") or not features]
-        ignored += ["strict"] * any(tool.strict for tool in call.prompt.tools)
         cause = f"the worker '{held.worker.join.worker_id}' lacks the feature `{REPLY_CONTROL}`. Upgrade its SDK"
     names = ", ".join(f"`{name}`" for name in ignored)
     return unsent_failure(f"The request sets {names}, which can't be honoured: {cause}.") if ignored else None

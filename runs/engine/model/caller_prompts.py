@@ -54,7 +54,7 @@ def with_request(ctx: DecisionContext, own: Prompt) -> Prompt:
     names = [tool.name for tool in declared]
     hidden = {*request.without, *(tool.name for tool in request.tools)}
     tools = (*(tool for tool in own.tools if tool.name not in hidden), *declared)
-    settings = dict(request.settings or {})
+    settings = {key: value for key, value in (request.settings or {}).items() if value is not None}
     if tools and (choice := _tool_choice(request, names, after_denial=caller.denied_steps > 0)):
         settings["tool_choice"] = choice
     if request.output:

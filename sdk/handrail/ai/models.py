@@ -78,7 +78,7 @@ async def stream_reply(
     contents = await load_contents(task)
     in_results = not contents or request.takes_pictures_in_results(model)
     messages = request.messages(task, endpoint, model.system, contents, pictures_in_results=in_results)
-    parameters = request.parameters(task, tools)
+    parameters = request.parameters(task, tools, model)
     repaired = RepairedModel(model, exchange, task.max_tokens, progress.note_writing)
     async with model_request_stream(
         repaired, messages, model_settings=settings, model_request_parameters=parameters, instrument=False

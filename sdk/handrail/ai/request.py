@@ -1,10 +1,13 @@
 """Converts a `ModelTask` into pydantic-ai's messages, request parameters and settings."""
 
+import dataclasses
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, cast
 
+import msgspec
 from msgspec.structs import replace
+from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
@@ -14,19 +17,31 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP, anthropic_model_profile
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from handrail.ai import provider_part
 from handrail.ai.file_contents import Content, Contents
+from handrail.ai.prompt_caching import underlying_models
 from handrail.alternation import with_alternating_roles
 from handrail.tool_schemas import schema_for_provider
-from handrail.wire import AssistantMessage, Endpoint, FileRef, Message, ModelTask, OfferedTool, ToolMessage, UserMessage
+from handrail.wire import (
+    AssistantMessage,
+    Endpoint,
+    FileRef,
+    Message,
+    ModelTask,
+    OfferedTool,
+    OutputFormat,
+    ToolMessage,
+    UserMessage,
+)
 
 _ALLOWED_SETTINGS = frozenset(
     {"temperature", "top_p", "seed", "stop_sequences", "presence_penalty", "frequency_penalty"}
-    | {"parallel_tool_calls", "thinking"}
+    | {"parallel_tool_calls", "thinking", "tool_choice"}
 )
 """pydantic-ai has other settings, such as headers, that a task must not be able to set."""
 
@@ -70,9 +85,27 @@ def messages(
     return history
 
 
-def parameters(task: ModelTask, tools: list[ToolDefinition]) -> ModelRequestParameters:
+def parameters(task: ModelTask, tools: list[ToolDefinition], model: Model) -> ModelRequestParameters:
     prompt = [InstructionPart(content=task.system_prompt)] if task.system_prompt.strip() else []
-    return ModelRequestParameters(function_tools=tools, instruction_parts=prompt)
+    plain = ModelRequestParameters(function_tools=tools, instruction_parts=prompt)
+    if (output := task.settings.get("output")) is None:
+        return plain
+    return _with_output(plain, msgspec.convert(output, OutputFormat), model)
+
+
+def _with_output(plain: ModelRequestParameters, output: OutputFormat, model: Model) -> ModelRequestParameters:
+    """Raises UserError where pydantic-ai would leave the format out without a word."""
+    models = list(underlying_models(model))
+    if output.schema is None:
+        for each in models:
+            is_gemini_with_tools = plain.function_tools and each.system.startswith("google")
+            if is_gemini_with_tools or not each.profile.get("supports_json_object_output"):
+                mode = "no JSON mode beside tools" if is_gemini_with_tools else "no JSON mode"
+                raise UserError(f"`output` asks for any JSON object, and {each.model_name} has {mode}. Give a schema.")
+        return dataclasses.replace(plain, output_mode="prompted", prompted_output_template=False)
+    strict = output.strict or any(each.system == "anthropic" for each in models)  # Claude has only a strict mode.
+    definition = OutputObjectDefinition(output.schema, output.name, output.description or None, strict)
+    return dataclasses.replace(plain, output_mode="native", output_object=definition)
 
 
 def tool_definitions(tools: Iterable[OfferedTool]) -> list[ToolDefinition]:
@@ -82,7 +115,7 @@ def tool_definitions(tools: Iterable[OfferedTool]) -> list[ToolDefinition]:
             name=tool.name,
             description=tool.description,
             parameters_json_schema=schema_for_provider(tool.parameters),
-            strict=False,
+            strict=tool.strict,
         )
         for tool in tools
     ]

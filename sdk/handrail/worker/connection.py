@@ -128,7 +128,7 @@ class Connection:
             tools=tuple(tools),
             capabilities=tuple(name for name, serves in (("llm", serve_model), ("tools", serve_tool)) if serves),
             models=None if models is None else tuple(models),
-            features=(wire.MESSAGE_CACHE, wire.FILES, wire.CALLER_TOOLS, bundles.FEATURE),
+            features=(wire.MESSAGE_CACHE, wire.FILES, wire.CALLER_TOOLS, wire.REPLY_CONTROL, bundles.FEATURE),
             instance_id=secrets.token_hex(12),
             concurrency=concurrency,
             max_frame=max_frame,

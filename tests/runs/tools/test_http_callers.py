@@ -279,3 +279,12 @@ def test_what_cannot_be_honoured_is_refused_by_name(program, api, connect, given
     with pytest.raises(Invalid, match=error):
         program.starts(given, history, agent=api.agent(output_schema={"type": "object"}))
     assert api.get("/runs") == []
+
+
+def test_a_setting_that_the_agents_model_is_never_sent_is_refused_unless_it_changes_nothing(program, api):
+    api.post("/models", name="claude", provider="anthropic", model_id="claude-sonnet-4-6", secret="sk-ant-unused")
+    agent = api.agent(model="claude")
+    api.post(f"/agents/{agent}/pause")
+    program.starts(CallerRequest(settings={"temperature": 0, "presence_penalty": 0}), agent=agent)
+    with pytest.raises(Invalid, match=r"seed.*Claude has no such setting"):
+        program.starts(CallerRequest(settings={"seed": 7}), agent=agent)

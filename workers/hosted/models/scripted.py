@@ -53,10 +53,27 @@ async def play(task: ModelTask, script: list[dict[str, Any]], on_text: OnText) -
         return unsent_failure(f"The script is wrong at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
     except _TooLong:
         return unsent_failure(f"The script's step fills in more than {MAX_FILLED_CHARS} characters.")
+    if not step.error and (setting := _broken_setting(task.settings, text, calls)):
+        return unsent_failure(f"Step {task.step} of the script doesn't do what the request's `{setting}` demands.")
     await _stream_text(text, step.delay, on_text)
     if step.error:
         return Failure(f"The provider answered {step.error.status}: {step.error.message}", "http", step.error.status)
     return _reply(task, text, calls)
+
+
+def _broken_setting(settings: dict[str, Any], text: str, calls: tuple[ProposedCall, ...]) -> str | None:
+    """A script can't adapt to a request, so a step that no real model could give in reply is refused."""
+    choice, names = settings.get("tool_choice"), {call.name for call in calls}
+    if choice and (bool(calls) == (choice == "none") or (isinstance(choice, list) and not names.issubset(choice))):
+        return "tool_choice"
+    if len(calls) > 1 and "parallel_tool_calls" in settings.get("from_caller", {}).get("settings", ()):
+        return None if settings["parallel_tool_calls"] else "parallel_tool_calls"
+    if "output" in settings and not calls:
+        try:
+            read_json(text)
+        except ValueError:
+            return "output"
+    return None
 
 
 def _summary(task: ModelTask) -> str:
