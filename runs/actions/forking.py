@@ -168,17 +168,25 @@ def _plan_start(run: Run, step: int, message: str | None, trigger: str) -> tuple
     return start, size
 
 
+def why_caller_is_needed(run: Run) -> str:
+    """Why the run can't be forked or retried without the program that called it. Empty if it can."""
+    rows = Event.objects.filter(run_id=run.id, type__in=("caller_declared", "history_given")).order_by("sequence")
+    for event in map(event_log.from_row, rows.iterator()):
+        if not isinstance(event, e.CallerDeclared) or event.tools:
+            return (
+                f"Run {run.id} took its {'history' if isinstance(event, e.HistoryGiven) else 'tools'} from a program "
+                "that would never hear of a fork or a retry. Send the request again from there."
+            )
+    return ""
+
+
 def _caller_for_copy(run: Run, caller: Caller | None) -> CallerStart | None:
     """A fork keeps a caller's instructions and settings. It can't have the caller itself."""
     if caller is None:
         return None
-    request = CallerRequest.from_prompt(stored_prompt(run.tenant_id, caller.request))
-    if request.tools or caller.owns_history:
-        raise Conflict(
-            f"Run {run.id} took its {'tools' if request.tools else 'history'} from a program that called it, and "
-            "that program would never hear of a fork or a retry. Send the request again from there."
-        )
-    return CallerStart(request)
+    if reason := why_caller_is_needed(run):
+        raise Conflict(reason)
+    return CallerStart(CallerRequest.from_prompt(stored_prompt(run.tenant_id, caller.request)))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.config.snapshot import AgentConfig, Config
 from handrail_server.agents.schema_checks.checker import CpuAllowance
 from handrail_server.policies.descriptions import describe_total
-from handrail_server.policies.evaluation import History, PolicyDecision, VerdictReason, evaluate
+from handrail_server.policies.evaluation import History, PolicyDecision, VerdictReason, evaluate, for_typed_output
 from handrail_server.policies.quorum import excludes_requester, requirements_of, without_user
 from handrail_server.policies.schema import Layer, Rule, TotalAmount, Verdict, WhenLost
 from handrail_server.policies.sentences import sentence_for
@@ -25,6 +25,7 @@ from handrail_server.policies.tool_patterns import HOOK_SOURCE
 from handrail_server.policies.totals import EXACT, Share
 from handrail_server.runs.engine.calls import call_counts
 from handrail_server.runs.engine.calls.dispatch import argument_errors, policy_decision_in
+from handrail_server.runs.engine.core.caller_requests import declared_tool, is_output_tool
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.state import Call, State
 from handrail_server.runs.engine.model.prompt import Prompt
@@ -43,6 +44,8 @@ class SupposedCall(StrictSchema):
     """The agent's name or id."""
     tool: Name
     arguments: dict[str, Any] = {}
+    for_caller: bool = False
+    """A caller executes the tool. Any tool that is not in the catalogue is then taken to be one of that caller's."""
     ancestors: Annotated[list[Name | int], Field(max_length=20)] = []
     """The agents above it in the tree, root first."""
     calls_made: dict[Name, Annotated[int, Field(ge=0)]] = {}
@@ -122,6 +125,9 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
     agent = agent_named(config, "agent", call.agent)
     ancestors = tuple(agent_named(config, "ancestors", each).id for each in call.ancestors)
     tools = known_tools(config)
+    if call.for_caller:
+        tools |= {name: declared_tool(name) for name in (*call.calls_made, *call.sources) if name not in tools}
+        tools[call.tool] = declared_tool(call.tool)
     tool = _tool(tools, "tool", call.tool)
     made = [(_tool(tools, "calls_made", name), count) for name, count in call.calls_made.items()]
     target = target_named(config, str(call.arguments.get("agent_name", ""))) if tool.name == "launch_agent" else None
@@ -146,7 +152,7 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
         verdict=reasons[0].verdict,
         decided_by=reasons[0],
         others=reasons[1:],
-        offered=tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
+        offered=call.for_caller or tool.name in offered_to(config, agent.id, ancestors, has_children=has_children),
         argument_faults=argument_errors(prompt, tool.name, call.arguments, CpuAllowance(settings.LIMITS)),
         approvers=decision.approvers,
         needs=[
@@ -175,6 +181,8 @@ def judge_with_reasons(
     """
     policy_stack = ctx.policy_stack
     decision = evaluate(policy_stack, tool, arguments, history)
+    if is_output_tool(tool.name) and ctx.world.config.tool(tool.name) is None:
+        decision = for_typed_output(decision)
     reasons = [_reason(reason) for reason in decision.reasons]
     denial = _denial(policy_stack, tool, target)
     needs_person = decision.verdict == "ask" or (

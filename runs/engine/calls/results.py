@@ -56,7 +56,10 @@ def handle_missing_task(ctx: DecisionContext, input: TaskMissing) -> None:
         return
     if call.caller_tool:  # Its task has only waited out a pause.
         ctx.record(TaskLost(call.id, call.attempt, "unsent"))
-        dispatch.authorize_and_send(ctx, ctx.current(call))
+        if ctx.run.cancelled_by is None:
+            dispatch.authorize_and_send(ctx, ctx.current(call))
+        else:
+            ctx.give_error(ctx.current(call), NEVER_RAN)
         return
     if call.name in BUILTINS:
         _resume_builtin_calls(ctx, call)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from handrail.wire import Message, OfferedTool, OutputFormat, Value
+from handrail.wire import Message, OfferedTool, OutputFormat, Tool, Value
 from handrail_server.runs.engine.model.prompt import Prompt
 
 _OUTPUT_TOOL = "final_result"
@@ -53,3 +53,8 @@ def is_output_tool(name: str) -> bool:
     These are pydantic-ai's names. Nothing else marks such a tool: a forced `tool_choice` can name a real one too.
     """
     return name == _OUTPUT_TOOL or name.startswith(f"{_OUTPUT_TOOL}_")
+
+
+def declared_tool(name: str, schema: dict[str, Any] | None = None) -> Tool:
+    """A caller's tool as policy sees it. It is a side effect, unless it only carries typed output."""
+    return Tool(name, "", schema or {}, side_effect=not is_output_tool(name))

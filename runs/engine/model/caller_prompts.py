@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from handrail.wire import AssistantMessage, Message, Tool, ToolMessage, UserMessage
 from handrail_server.policies.sources import Source, merge
 from handrail_server.runs.engine.core import events
-from handrail_server.runs.engine.core.caller_requests import CallerRequest, is_output_tool
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, declared_tool, is_output_tool
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import StorePrompt
 from handrail_server.runs.engine.model.files import for_message
@@ -74,9 +74,9 @@ def with_request(ctx: DecisionContext, own: Prompt) -> Prompt:
 
 
 def called_tools(prompt: Prompt, message: AssistantMessage) -> tuple[Tool, ...]:
-    """The caller's tools that the reply calls. Each is a side effect, unless it only carries typed output."""
+    """The caller's tools that the reply calls."""
     names = dict.fromkeys(call.name for call in message.tool_calls if call.name in prompt.from_caller("tools"))
-    return tuple(Tool(name, "", prompt.tools_by_name[name].parameters, not is_output_tool(name)) for name in names)
+    return tuple(declared_tool(name, prompt.tools_by_name[name].parameters) for name in names)
 
 
 def _tool_choice(request: CallerRequest, names: list[str], *, after_denial: bool) -> str | list[str] | None:

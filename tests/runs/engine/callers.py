@@ -16,12 +16,12 @@ from handrail_server.runs.engine.core.waits import OnCaller, OnRelease
 MAX_ORDERS = 4
 _TOOLS = tuple(map(Tool, ("wire", "order", "mail", "sign", "remember")))
 """One has the name of a built-in tool."""
-_RULES = [
+RULES = [
     {"tool": "wire", "verdict": "deny"},
     {"tool": "sign", "verdict": "ask", "valid_for": 60},
-    {"tool": "order", "verdict": "deny", "total": {"within": 10**6, "over": MAX_ORDERS}},
+    {"tool": "order", "verdict": "deny", "total": {"within": 10**7, "over": MAX_ORDERS}},
 ]
-_PAUSES = Pauses([PauseConfig(1, "tool", "mail", None, None, "someone", "someone", None, None)])
+PAUSES = Pauses([PauseConfig(1, "tool", "mail", None, None, "someone", "someone", None, None)])
 
 
 def is_for_caller(work):
@@ -37,7 +37,7 @@ class Callers:
             retry = agents[id].definition.retry.model_copy(update={"max_retries": id - 1})
             served = agents[id].definition.model_copy(update={"model": "agent:own", "retry": retry, "compaction": None})
             agents[id] = replace(agents[id], definition=served)
-        policy = Policy.model_validate({"rules": [*config.policy.rules, *_RULES]})
+        policy = Policy.model_validate({"rules": [*config.policy.rules, *RULES]})
         simulation.config = replace(config, agents=agents, policy=policy)
         self.ledger = Counter()
         self._releases, self._waiting_for_resume, self._approved = {}, set(), set()
@@ -48,7 +48,7 @@ class Callers:
         if not (isinstance(result, ModelReply) and result.tool_calls):
             return result
         if self._random.random() < 0.3:
-            self._simulation.config = replace(self._simulation.config, pauses=_PAUSES)
+            self._simulation.config = replace(self._simulation.config, pauses=PAUSES)
         own = [ProposedCall(tool.name, {}) for tool in self._random.choices(_TOOLS, k=self._random.randint(1, 3))]
         calls = own + list(result.tool_calls[: self._random.choice([0, 0, 1])])
         return msgspec.structs.replace(result, tool_calls=tuple(calls), caller_tools=_TOOLS, all_calls_shown=True)

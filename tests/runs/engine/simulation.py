@@ -21,7 +21,7 @@ from handrail_server.runs.engine.limits.amounts import TreeUsage
 from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT, MessageSize, size_of
 from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.limits import Limits
-from tests.runs.engine import callers, generators, totals
+from tests.runs.engine import callers, generators, http_callers, totals
 from tests.support.transcripts import require_valid
 
 _TOTALS_SEEDS = range(10**8, 10**9)
@@ -29,19 +29,21 @@ _DIRECT_SEEDS = range(10**6, 10**7)
 """In these histories, most runs are direct calls."""
 _QUORUM_SEEDS = 10**9
 _CALLER_SEEDS = (range(10**7, 10**8), range(2 * 10**9, 3 * 10**9))
-"""The second range has quorums too."""
+_HTTP_CALLER_SEEDS = (range(10**5, 10**6), range(3 * 10**9, 4 * 10**9))
+"""In each pair, the second range has quorums too."""
 
 
 def histories(seeds):
     """The arguments of each history's `Simulation`.
 
-    Every third seed is played again, with fallbacks. Every fifth adds a history with quorums, one with totals, and
-    one in which callers execute tools.
+    Every third seed is played again, with fallbacks. Every fifth adds a history with quorums, one with totals, one
+    in which served agents execute tools, and one in which callers over HTTP do.
     """
     with_quorums = [(_QUORUM_SEEDS + seed, False) for seed in seeds if seed % 5 == 4]
     with_totals = [(_TOTALS_SEEDS[seed], False) for seed in seeds if seed % 5 == 2]
     with_fallbacks = [(seed, True) for seed in seeds if seed % 3 == 0]
     with_callers = [(_CALLER_SEEDS[seed % 2][seed], False) for seed in seeds if seed % 5 == 1]
+    with_callers += [(_HTTP_CALLER_SEEDS[seed % 2][seed], seed % 3 == 0) for seed in seeds if seed % 5 == 3]
     with_direct = [(_DIRECT_SEEDS[seed], False) for seed in seeds if seed % 20 == 0]
     return [(seed, False) for seed in seeds] + with_direct + with_fallbacks + with_quorums + with_totals + with_callers
 
@@ -73,6 +75,9 @@ class Simulation:
             self.config = replace(self.config, policy=policy, groups=generators.GROUPS)
         self.callers = callers.Callers(self, seed) if any(seed in each for each in _CALLER_SEEDS) else None
         self._has_direct_calls = seed in _DIRECT_SEEDS
+        self._over_http = any(seed in each for each in _HTTP_CALLER_SEEDS)
+        if self._over_http:
+            self.callers = http_callers.HttpCallers(self, seed)
         self.asked_by = defaultdict(set)
         """By run, the people who have started or steered it."""
         self.approved = defaultdict(list)
@@ -259,9 +264,9 @@ class Simulation:
                     self.requests.append((id, work, self.transcript(id, work.turn)))
                     shown = self.shown(id, work)
                     require_valid(shown)
-                    assert self.states[id].run.input_place in work.view.kept or (
-                        self.states[id].run.input_place.turn >= work.view.first_turn
-                    ), "a request lacks its run's input"
+                    run = self.states[id].run
+                    has_input = run.input_place in work.view.kept or run.input_place.turn >= work.view.first_turn
+                    assert has_input or run.caller.owns_history, "a request lacks its run's input"
             case effects.DropTask():
                 del self.tasks[effect.task_id]
             case effects.StartCooldown():
@@ -320,6 +325,7 @@ class Simulation:
         moves = [(self.end_task, task) for task in self.tasks] + [(self.resolve_ask, ask) for ask in self.asks]
         deferred = [(id, run, call) for id, run in self.live() for call in run.calls if call.on == OnDeferredResult()]
         moves += [(self.bring_result, (id, TaskId.of(run, call))) for id, run, call in deferred]
+        moves += self.callers.moves() if self._over_http else []
         if moves := moves + [(self.tick, timer) for timer in timers]:
             move, subject = self.random.choice(moves)
             move(subject)
@@ -344,6 +350,7 @@ class Simulation:
                 "message",
                 may_queue=self.random.random() < 0.2,
                 started_by=self._sender(),
+                caller=self.callers.start() if self._over_http else None,
             ),
         )
 
@@ -439,7 +446,7 @@ class Simulation:
         own = [child for child, state in self.states.items() if state.run and state.run.origin.parent_id == id]
         run = self.states[id].run
         result = generators.result(self.random, task, own, list(self.states), run.request and run.request.reserved)
-        if self.callers and run.is_served:
+        if self.callers and (run.caller if self._over_http else run.is_served):
             return self.callers.with_own_calls(result)
         return self._totals.with_payments(result) if self._totals else result
 

@@ -25,7 +25,7 @@ from tests.runs.engine.simulation import Simulation, histories
 from tests.support.transcripts import require_valid
 
 SEEDS = int(os.environ.get("HANDRAIL_TEST_SEEDS", 200))
-FORKS = {events.RunForked, events.MessageCopied}
+FORKS = {events.RunForked}
 """The simulation makes no forks, because a fork's events are built from stored ones, outside the engine."""
 ENDINGS = (events.RunCompleted, events.RunFailed, events.RunCancelled)
 
@@ -149,7 +149,8 @@ def check_reports(simulation, id):
         assert not isinstance(event, events.LlmRequest) or event.message_count == len(
             simulation.transcript(id, event.turn)
         )
-        assert not (isinstance(event, events.RunCompleted) and before.has_unread_input)
+        if isinstance(event, events.RunCompleted) and before.has_unread_input:
+            assert before.run.caller.waits_for, "only its caller can end a run that has input to read"
         assert not (isinstance(event, events.RunStarted) and before.closed), "a child that had finished ran again"
         before = apply(before, event)
 

@@ -22,6 +22,8 @@ from handrail_server.runs.queries.access import conversation_of
 from handrail_server.runs.writer.commands import Command
 from handrail_server.runs.writer.writer import commit
 from handrail_server.tenants.base.errors import Conflict, Invalid
+from handrail_server.tenants.models import Role
+from tests.dashboard.pages.people import Person
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -190,6 +192,8 @@ def test_typed_output_is_judged_only_by_rules_for_its_name(program, api, model, 
     program.starts(only, policy=policy)
     model.calls(call(name, amount=3))
     assert bool(program.takes()) == is_released
+    explained = api.post("/policy/explain", agent=program.agent, tool=name, for_caller=True)
+    assert (explained["verdict"], explained["offered"]) == ("allow" if is_released else "deny", True)
     run = api.run(program.run)
     assert (run["state"], run["output"]) == (("completed", '{"amount":3}') if is_released else ("running", None))
 
@@ -282,9 +286,31 @@ def test_what_cannot_be_honoured_is_refused_by_name(program, api, connect, given
 
 
 def test_a_setting_that_the_agents_model_is_never_sent_is_refused_unless_it_changes_nothing(program, api):
-    api.post("/models", name="claude", provider="anthropic", model_id="claude-sonnet-4-6", secret="sk-ant-unused")
+    api.post("/credentials", name="key", secret="sk-ant-unused")
+    api.post("/models", name="claude", provider="anthropic", model_id="claude-sonnet-4-6", credential="key")
     agent = api.agent(model="claude")
     api.post(f"/agents/{agent}/pause")
     program.starts(CallerRequest(settings={"temperature": 0, "presence_penalty": 0}), agent=agent)
     with pytest.raises(Invalid, match=r"seed.*Claude has no such setting"):
         program.starts(CallerRequest(settings={"seed": 7}), agent=agent)
+
+
+def test_the_run_page_says_what_the_run_needs_of_its_caller(program, api, model, pass_time):
+    program.starts(history=(UserMessage("Long ago"), AssistantMessage("Yes"), *HELLO))
+    model.calls(call("pay"))
+    person = Person(program.admin, Role.OPERATOR)
+
+    def page(rest=""):
+        return person.reads(f"runs/{program.run}{rest}")
+
+    assert "The caller gets that when it sends its request again" in page()
+    program.takes()
+    assert "Released pay to the caller" in page()
+    pass_time(HOUR + 1)
+    api.reaches(program.run, "idle")
+    assert "did not come back, so the run has ended" in page()
+    assert "sent the history" in page()
+    assert "Long ago" in page("/steps/1")
+    assert all(page(f"?tab={tab}") for tab in ("summary", "timeline", "events"))
+    assert "would never hear of a fork" in person.sees(f"runs/{program.run}")
+    assert "Policy lets this call run" in person.reads("policies/explain?agent=helper&tool=pay&for_caller=on")

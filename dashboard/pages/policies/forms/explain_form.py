@@ -27,6 +27,10 @@ class ExplainForm(Form):
     arguments = fields.Field(
         "Arguments", rows=7, mono=True, optional=True, hint="JSON. Picking a tool fills in an example from its schema."
     )
+    for_caller = fields.SwitchField(
+        "The caller executes this tool",
+        hint="For a served agent or a program that brings its own tools. Type any name.",
+    )
     ancestors = fields.PickerField(
         "Launched below",
         optional=True,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from handrail_server.agents.config.cache import current_config
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.conversations.forms import why_no_new_run
+from handrail_server.runs.actions.forking import why_caller_is_needed
 from handrail_server.runs.engine.core import state as engine
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import history
@@ -33,6 +34,8 @@ def controls_for(visit: Visit, run: Run, conversation: engine.State, *, has_open
     cannot_operate, is_root = visit.disabled_reason(Permission.OPERATE), run.parent_run_id is None
     no_new_run = why_no_new_run(run.tenant_id, run.agent_id) if is_root else ""
     fork = (no_new_run or cannot_operate) if is_root and _has_started(run) else None
+    if fork == "" and conversation.run and conversation.run.caller:
+        fork = why_caller_is_needed(run)
     steer = answer = follow_up = None
     note = ""
     if live and live.cancelled_by is None and not (note := _why_not_resumable(run, live)):

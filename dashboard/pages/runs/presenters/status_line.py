@@ -25,6 +25,8 @@ class StatusLine:
 def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State) -> StatusLine:
     if run.state == "queued":
         return StatusLine(_queue_position(run, conversation))
+    if run.state == "idle" and run.parent_run_id is None:
+        return StatusLine("The program that called the agent did not come back, so the run has ended.")
     if run.state == "idle":
         return StatusLine("The agent stopped without calling `finish`. Its parent can continue it.")
     if run.ended_at and run.is_direct:
@@ -51,6 +53,11 @@ def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State)
             )
         case "running" if live.request and live.request.summary:
             return StatusLine("The history has grown too long for the model, and is being summarised.")
+        case "running" if live.caller and live.caller.waits_for:
+            names = _list_names(call.name for call in live.calls)
+            if live.caller.waits_for == "take":
+                return StatusLine(f"Policy allows {names}. The caller gets that when it sends its request again.")
+            return StatusLine(f"Released {names} to the caller, which has reported no result yet.")
         case "retrying":
             return StatusLine(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
         case "sleeping":

@@ -66,6 +66,7 @@ def run_detail(visit: Visit, id: int) -> Page:
         "gauges": limit_gauges(run, conversation, tree.spent),
         "forks": read_forks(visit, run),
         "retry": read_retries(visit, [id]).get(id) if run.state in ("failed", "cancelled") else None,
+        "has_callers_history": _has_callers_history(run, conversation),
         "conversation_is_live": conversation.live_run is not None,
         "asks": [show_ask(visit, ask) for ask in asks[:_ASKS_SHOWN]],
         "more_asks": len(asks[_ASKS_SHOWN:]),
@@ -145,6 +146,11 @@ def event_text(visit: Visit, id: int, sequence: int) -> Page:
     context = {**event_text_partial(visit, id, sequence).context, "up": visit.url("run", id), "up_label": f"Run #{id}"}
     context["in_place"] = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
     return Page("base/full_text_page.html", f"Event {sequence}", "runs", context)
+
+
+def _has_callers_history(run: Run, conversation: State) -> bool:
+    has_caller = conversation.run is not None and conversation.run.caller is not None
+    return has_caller and history.list_events(run).filter(type="history_given").exists()
 
 
 def _adjacent_runs(run: Run) -> dict[str, int | None]:
