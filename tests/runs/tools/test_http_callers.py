@@ -17,13 +17,14 @@ from handrail.wire import (
 from handrail_server.runs.actions import callers
 from handrail_server.runs.actions.messages import NewMessage, send_message
 from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
-from handrail_server.runs.models import Prompt, Run
+from handrail_server.runs.models import File, Prompt, Run
 from handrail_server.runs.queries.access import conversation_of
 from handrail_server.runs.writer.commands import Command
 from handrail_server.runs.writer.writer import commit
 from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.models import Role
 from tests.dashboard.pages.people import Person
+from tests.support.files import picture, upload
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -86,7 +87,7 @@ def program(admin, api):
 
 @pytest.fixture
 def model(connect):
-    return connect(capabilities=["llm"], features=[REPLY_CONTROL])
+    return connect(capabilities=["llm"], features=[REPLY_CONTROL, "files"])
 
 
 def rules(*rules, **more):
@@ -314,3 +315,19 @@ def test_the_run_page_says_what_the_run_needs_of_its_caller(program, api, model,
     assert all(page(f"?tab={tab}") for tab in ("summary", "timeline", "events"))
     assert "would never hear of a fork" in person.sees(f"runs/{program.run}")
     assert "Policy lets this call run" in person.reads("policies/explain?agent=helper&tool=pay&for_caller=on")
+
+
+def test_pictures_in_a_history_and_in_a_result_reach_the_model_and_an_unreadable_file_is_refused(program, api, model):
+    def stored(name, content):
+        return (File.objects.get(id=upload(api, name, content)["id"]).ref,)
+
+    program.starts(history=(UserMessage("Look", stored("old.png", picture())), AssistantMessage("Nice"), *HELLO))
+    model.calls(call("pay"))
+    program.takes()
+    result = ReportedResult(program.taken[0].id, "Paid", files=stored("receipt.png", picture()))
+    callers.report_results(program.admin, program.conversation, program.run, 1, [result])
+    files = [file for message in model.request()["messages"] for file in message.get("files", ())]
+    assert [(file["name"], file["shown"]) for file in files] == [("old.png", True), ("receipt.png", True)]
+    assert len(api.get(f"/runs/{program.run}/files")) == 2
+    with pytest.raises(Invalid, match=r"a\.zip"):
+        program.starts(history=(UserMessage("Unpack", stored("a.zip", b"PK")),), agent=program.agent)
