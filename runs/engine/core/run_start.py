@@ -28,7 +28,7 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
             raise Conflict(f"The conversation is busy with run {ctx.run.id}.")
         if len(ctx.state.queue) >= ctx.world.limits.queued_runs:
             raise Conflict(f"The conversation's queue is full: {ctx.world.limits.describe('queued_runs')}.")
-        request = input.caller and caller_prompts.store(ctx, input.caller.request, input.user)
+        request = caller_prompts.store(ctx, input.caller.request, input.user) if input.caller else None
         ctx.record(RunQueued(input.run_id, input.trace, input.files, request), input.run_id)
         return
     origin = Origin(
