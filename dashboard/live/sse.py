@@ -22,7 +22,7 @@ from handrail_server.tenants.roles import Actor
 logger = logging.getLogger(__name__)
 
 MEDIA_TYPE = "text/event-stream"
-_KEEP_ALIVE = ": alive\n\n"
+KEEP_ALIVE = ": alive\n\n"
 
 
 class Restriction(NamedTuple):
@@ -62,7 +62,7 @@ class EventStream(StreamingHttpResponse):
                             return
                         shown = (item if isinstance(item, TextDelta) else only.present(item) for item in items)
                         items = [item for item in shown if item]
-                    yield ("".join(map(_encode, items)) or _KEEP_ALIVE).encode()
+                    yield ("".join(map(_encode, items)) or KEEP_ALIVE).encode()
         except RequestError:
             pass
         except Error as error:
@@ -82,5 +82,9 @@ def _encode(item: SerializedEvent | TextDelta) -> str:
 
 
 def _one_line(value: object) -> str:
+    return escape_line_breaks(to_json(value))
+
+
+def escape_line_breaks(json: str) -> str:
     """Escapes three characters that JSON allows, but that many clients take for line breaks."""
-    return to_json(value).replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+    return json.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")

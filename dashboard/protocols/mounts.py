@@ -9,6 +9,7 @@ from collections.abc import Callable
 from django.http import HttpResponse
 
 from handrail_server.dashboard.api.conventions import errors as rest_errors
+from handrail_server.dashboard.protocols.ag_ui import errors as ag_ui_errors
 from handrail_server.dashboard.protocols.mcp import jsonrpc
 from handrail_server.dashboard.protocols.openai import errors as openai_errors
 from handrail_server.tenants.base.errors import RequestError
@@ -17,7 +18,7 @@ ErrorPresenter = Callable[[RequestError], HttpResponse]
 
 _ERROR_PRESENTERS: dict[str, ErrorPresenter] = {
     "openai": openai_errors.error_response,
-    "ag-ui": rest_errors.error_response,
+    "ag-ui": ag_ui_errors.error_response,
     "mcp": jsonrpc.error_response,
 }
 """By the first segment of the path."""

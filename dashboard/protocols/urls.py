@@ -3,6 +3,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 
 urlpatterns: list[URLPattern | URLResolver] = [
+    path("", include("handrail_server.dashboard.protocols.ag_ui.urls")),
     path("", include("handrail_server.dashboard.protocols.mcp.urls")),
     path("", include("handrail_server.dashboard.protocols.openai.urls")),
 ]

@@ -117,6 +117,15 @@ def decide_for_user(
     return commit(_Decide(actor, ask.run, decision, (), None), idempotency_key)
 
 
+def skip_question(actor: Actor, ask: Ask) -> int:
+    """Closes a question for the user without an answer. The model is told, and goes on."""
+    actor.require(Permission.ANSWER)
+    assert (ask.kind, ask.audience) == ("question", "user")
+    return commit(
+        _Decide(actor, ask.run, ResolveAsk(ask.id, "cancelled", None, actor.name, actor.role.value), (), None)
+    )
+
+
 def answer_question(batch: Batch, actor: Actor, ask: Ask, text: str, files: tuple[FileRef, ...]) -> None:
     """For use in a command that has locked the tree and flushed the batch."""
     _resolve(batch, actor, ask, ResolveAsk(ask.id, "answered", text, actor.name, actor.role.value, files=files))

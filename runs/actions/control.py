@@ -71,13 +71,19 @@ def steer_run(
 
 
 def steer_in_batch(
-    batch: Batch, actor: Actor, conversation: ConversationRef, run_id: int, text: str, files: tuple[FileRef, ...]
+    batch: Batch,
+    actor: Actor,
+    conversation: ConversationRef,
+    run_id: int,
+    text: str,
+    files: tuple[FileRef, ...],
+    message_ids: tuple[str, ...] | None = None,
 ) -> None:
     """The part of steering that runs on the writer. The caller has checked that the run is live."""
     live = batch.state(conversation).live_run
     if live and live.cancelled_by is not None:
         raise Conflict(f"Run {run_id} is being cancelled, and will take no further step.", state="cancelling")
-    batch.deliver(conversation, DeliverMessage(text, actor.name, files))
+    batch.deliver(conversation, DeliverMessage(text, actor.name, files, message_ids=message_ids))
     batch.rows.add_requesters(run_id, actor.people)
     user = live.origin.user if live else None
     batch.rows.audit(actor.tenant.id, WriteAudit(actor.name, "run.steer", f"run:{run_id}", {}, run_id, user))

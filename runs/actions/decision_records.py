@@ -9,7 +9,7 @@ from handrail_server.runs.models import Ask
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.tenants.roles import Actor
 
-_VERBS = {"answered": "answer", "approved": "approve", "denied": "deny"}
+_VERBS = {"answered": "answer", "approved": "approve", "denied": "deny", "cancelled": "skip"}
 
 
 def record_decision(batch: Batch, actor: Actor, ask: Ask, decision: ResolveAsk, via: str | None) -> None:

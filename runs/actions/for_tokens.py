@@ -59,7 +59,7 @@ def send_message(token: Token, agent_id: int, message: TokenMessage, idempotency
     token_scope.require_agent(token, agent_id)
     token_scope.require_own_files(token, message.files)
     full = parse(messages.NewMessage, {**message.model_dump(), "user": token.user})
-    with _hiding_causes("agent", "The agent can't take a message in this conversation now."):
+    with hiding_causes("agent", "The agent can't take a message in this conversation now."):
         return messages.send_message(token.actor, agent_id, full, idempotency_key)
 
 
@@ -71,7 +71,7 @@ def reply(token: Token, run_id: int, given: TokenReply, idempotency_key: Idempot
     ):
         raise token_scope.not_found("question")
     conflict = "That question is closed." if id else "This run has no open question, or several. Give an `ask_id`."
-    with _hiding_causes("run", conflict):
+    with hiding_causes("run", conflict):
         return asks.reply(token.actor, run.id, given.answer, id, idempotency_key, given.files)
 
 
@@ -80,7 +80,7 @@ def decide(
 ) -> int:
     """Confirms or declines a call. Returns the id of the root run, because a token can't read a child's."""
     ask = token_scope.get_confirmation(token, ask_id)
-    with _hiding_causes("confirmation", "That call no longer waits for your confirmation."):
+    with hiding_causes("confirmation", "That call no longer waits for your confirmation."):
         asks.decide_for_user(token.actor, token.user, ask.id, approve, reason, idempotency_key)
     return ask.root_run_id
 
@@ -88,12 +88,12 @@ def decide(
 def cancel_run(token: Token, run_id: int, idempotency_key: IdempotencyKey | None, *, interrupt: bool) -> int:
     """It never forces, because that would leave the outcome of a side effect unknown."""
     run, for_this_run = token_scope.get_run(token, run_id), replace(token.actor, role=Role.OPERATOR)
-    with _hiding_causes("run", "This run has already ended."):
+    with hiding_causes("run", "This run has already ended."):
         return control.cancel_run(for_this_run, run.id, False, idempotency_key, interrupt=interrupt)
 
 
 @contextmanager
-def _hiding_causes(noun: str, conflict: str) -> Iterator[None]:
+def hiding_causes(noun: str, conflict: str) -> Iterator[None]:
     """Replaces the errors of the actions for keys, which can name asks, approvers and models."""
     try:
         yield

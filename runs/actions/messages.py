@@ -76,6 +76,7 @@ def send_message(
     trigger: str = "message",
     trace: TraceParent | None = None,
     caller: CallerStart | None = None,
+    message_ids: tuple[str, ...] | None = None,
 ) -> int:
     """Returns the id of the run that the message started, steered or answered."""
     actor.require(Permission.SEND)
@@ -85,7 +86,7 @@ def send_message(
         settings.LIMITS.require("metadata_bytes", "metadata", to_json(message.metadata))
     if caller:
         size += callers.check(caller.request)
-    command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace, caller)
+    command = SendMessage(actor, agent_id, message, context or None, trigger, size, trace, caller, message_ids)
     command.conversation = command.find_conversation()
     return commit(command, idempotency_key)
 
@@ -101,6 +102,7 @@ class SendMessage(Command):
     trace: TraceParent | None = None
     caller: CallerStart | None = None
     """What a caller over HTTP brings, if the message starts a run."""
+    message_ids: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         self.tenant_id = self.actor.tenant.id
@@ -145,7 +147,7 @@ class SendMessage(Command):
             if self.message.if_busy == "steer":
                 self._require_same_options(live, "steer")
                 text = message_with_context(self.message.content, self.context)
-                control.steer_in_batch(batch, self.actor, conversation, live.id, text, files)
+                control.steer_in_batch(batch, self.actor, conversation, live.id, text, files, self.message_ids)
                 return live.id
             batch.rows.flush()
             if self._answer(batch, live, files):
@@ -166,6 +168,7 @@ class SendMessage(Command):
             user=user,
             started_by=self.actor.name,
             caller=self.caller,
+            message_ids=self.message_ids,
         )
         if conversation:
             if previous := batch.state(conversation).run:  # A page that shows the conversation listens for that run.

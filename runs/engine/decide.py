@@ -85,7 +85,7 @@ def _handle(ctx: DecisionContext, input: inputs.Input) -> None:
             raise Conflict(direct.TAKES_NO_MESSAGE)
         case inputs.DeliverMessage():
             ctx.add_sources(input.sources)
-            ctx.add_message(input.text, input.sender, input.files)
+            ctx.add_message(input.text, input.sender, input.files, input.message_ids)
         case inputs.ResolveAsk():
             asks.resolve(ctx, input)
         case inputs.TakeCalls():

@@ -147,7 +147,7 @@ def _payload(
         case "run_queued":
             return {"run_id": run.id}
         case "message_received":
-            return _text_and_files(row) | data
+            return _text_and_files(row) | {"sender": data["sender"]}
         case "llm_request":
             tools = list(stored_prompt(run.tenant_id, data["prompt"]).tools_by_name)
             return {

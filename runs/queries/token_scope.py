@@ -12,7 +12,7 @@ from handrail_server.runs.queries.ask_progress import awaiting_user, recorded_ap
 from handrail_server.tenants.base.end_users import conversation_prefix
 from handrail_server.tenants.base.errors import Invalid, NotFound
 from handrail_server.tenants.base.lookup import MAX_ID, of_user
-from handrail_server.tenants.keys.user_tokens import Token
+from handrail_server.tenants.keys.user_tokens import Token, is_token_name
 
 
 def not_found(noun: str) -> NotFound:
@@ -72,6 +72,11 @@ def questions_for_user(run_ids: Sequence[int] | QuerySet[Run, int]) -> QuerySet[
     """The questions that these root runs and their descendants have put to the user, oldest first."""
     tree = Run.objects.filter(root_run_id__in=run_ids).values("id")
     return Ask.objects.filter(run__in=tree, kind="question", audience="user").order_by("id")
+
+
+def was_answered_by_user(question: Ask) -> bool:
+    """Staff can answer in the user's place, and their text is not for the user."""
+    return question.status == "answered" and is_token_name(question.decided_by)
 
 
 def get_confirmation(token: Token, id: int) -> Ask:

@@ -458,6 +458,14 @@ ACCOUNTS = [
     Route("POST /password", READERS, {"tenant": "{tenant}", "current": PASSWORD, **_OTHER_PASSWORD}, "password.change"),
 ]
 
+# A key names the end user. A token sends the same requests without the query.
+AG_UI = under(
+    "/ag-ui/{agent}",
+    Route("POST ?user=ann", SENDERS, {"threadId": "k", "runId": "r", "messages": []}, status=200, stores=False),
+    Route("GET /threads/k?user=ann", SENDERS),
+    Route("POST /threads/k/cancel?user=ann", SENDERS, {}, status=200, stores=False),
+)
+
 PUBLIC = [
     Route("GET /healthz", ANYONE),
     Route("GET /readyz", ANYONE),
@@ -474,6 +482,7 @@ PUBLIC = [
     Route("GET /oidc/callback", ANYONE, status=404),
     Route("GET /api/v1/", ANYONE, status=404),
     Route("GET /api/v2", ANYONE, status=404),
+    Route("GET /ag-ui", ANYONE, status=401),
 ]
 
 # The body is the topic to join, and its payload. `/live` is also tried with each page that a viewer may not see.
@@ -485,7 +494,7 @@ SOCKETS = [
 
 MCP = [Route("POST /mcp", frozenset({"bound"}), {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, status=200)]
 
-TABLE = [*REST, *MCP, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
+TABLE = [*REST, *AG_UI, *MCP, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
 
 FOR_TOKENS = {
     "GET /api/v1/agents": 200,
@@ -509,7 +518,7 @@ FOR_TOKENS = {
     "GET /api/v1/files/{file}/content": 404,
     "DELETE /api/v1/files/{file}": 404,
 }
-"""The only routes that take a token, each with its status when the token has the agent and its user owns nothing."""
+"""The REST routes that take a token, each with its status when the token has the agent and its user owns nothing."""
 
 FOR_BOUND_KEYS = ("/openai/v1/", "/mcp")
 """How the addresses begin that take a key that is bound to an agent."""

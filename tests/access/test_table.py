@@ -11,7 +11,7 @@ from django.db.models import Max
 from handrail_server.tenants.models import AuditEntry
 from handrail_server.tenants.vault import credentials
 from tests.access.route import each, fill
-from tests.access.table import ACCOUNTS, INSTALLATION, OWNER, PAGES, PUBLIC, REST, SOCKETS, TASKS
+from tests.access.table import ACCOUNTS, AG_UI, INSTALLATION, OWNER, PAGES, PUBLIC, REST, SOCKETS, TASKS
 from tests.access.things import Things
 from tests.dashboard.pages.people import page_text
 
@@ -118,6 +118,17 @@ def test_rest(route, home, abroad):
     only_the_allowed_get_through(route, home, home.keys, things)
     for caller in (home.owners_key, home.shared_key)[: 1 + shared_may]:
         gets_through(route, home, caller.name, caller, things_for(route, home))
+
+
+@each(AG_UI)
+def test_ag_ui(route, home, abroad):
+    things = things_for(route, home)
+    for who, caller in {"anonymous": home.anonymous, "revoked": home.revoked, "cookie": home.people["admin"]}.items():
+        assert caller.tries(route, things).status == 401, who
+    for who, caller in {"an owner": home.owners_key, "a shared worker": home.shared_key}.items():
+        assert caller.tries(route, things).status == 403, who
+    foreign_reads_as_missing(route, home, abroad, abroad.keys["admin"], things)
+    only_the_allowed_get_through(route, home, home.keys, things)
 
 
 @each(TASKS)

@@ -6,7 +6,7 @@ from handrail_server.tenants.keys import user_tokens
 from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from tests.access.callers import Caller
 from tests.access.route import each
-from tests.access.table import FOR_TOKENS, INSTALLATION, REST, SOCKETS, TASKS
+from tests.access.table import AG_UI, FOR_TOKENS, INSTALLATION, REST, SOCKETS, TASKS
 from tests.access.things import Things
 
 
@@ -44,6 +44,13 @@ def test_a_token_reaches_nothing_that_is_not_its_users(route, home):
     reply = token.send(route.method, route.filled(things)[0], body)
     assert reply.status == FOR_TOKENS[route.line]
     assert reply.status != 200 or route.address == "/api/v1/agents" or '"data":[]' in reply.text
+
+
+@each(AG_UI)
+def test_a_token_speaks_ag_ui_only_with_its_own_agents(route, home):
+    address, body = route.filled(home.things)
+    for agent, status in ((home.things.agent, 200), (0, 404)):
+        assert token_of(home, agent).send(route.method, address.partition("?")[0], body).status == status
 
 
 @each([route for route in SOCKETS if route.method == "JOIN"])

@@ -8,6 +8,8 @@ EXCUSED = {
     ("docs/engine.md", "flowchart"): "It is a drawing",
     ("docs/contributing.md", "HANDRAIL_TEST_SCREENSHOTS"): "make would run a quarter of an hour of this suite",
     ("docs/guides/chat-from-a-browser.md", "async function"): "tests/browser/test_tokens.py runs it in Chromium",
+    ("docs/guides/build-a-chat-page.md", "npm install"): "It needs a registry. tests/clients/ag_ui runs the example",
+    ("docs/guides/build-a-chat-page.md", "async function"): "tests/clients/ag_ui runs it in Chromium",
     ("docs/operations/production.md", "docker run"): "It needs Docker",
     ("docs/operations/production.md", "docker compose logs"): "It needs Docker",
     ("docs/operations/production.md", "docker compose build"): "It needs Docker",

@@ -80,6 +80,10 @@ class TranscriptEntry:
     files: list[dict[str, Any]]
     run_id: int
     inserted_at: datetime
+    step: int | None = None
+    """For a reply of the model."""
+    message_ids: Sequence[str] = ()
+    """For a user's message, see `RunStarted.message_ids`."""
 
 
 def present_conversation(token: Token, row: Conversation) -> TokenConversation:
@@ -157,19 +161,21 @@ def transcript(conversation: Conversation) -> list[TranscriptEntry]:
     for row in history.list_messages(conversation.id).filter(
         type__in=("run_started", "message_received", "llm_response")
     ):
-        id, message = f"{row.run_id}-{row.sequence}", history.serialize_message(row)
+        id, message, data = (
+            f"{row.run_id}-{row.sequence}",
+            history.serialize_message(row),
+            msgspec.json.decode(row.data),
+        )
+        text, where = message["content"], (row.run_id, row.inserted_at)
         if row.type == "llm_response":
-            if message["content"]:
-                entries.append(TranscriptEntry(id, "assistant", message["content"], [], row.run_id, row.inserted_at))
-            continue
-        sender = starters.get(row.run_id) if row.type == "run_started" else msgspec.json.decode(row.data)["sender"]
-        if is_token_name(sender):
-            entries.append(
-                TranscriptEntry(id, "user", message["content"], _files(message), row.run_id, row.inserted_at)
-            )
+            if text:
+                entries.append(TranscriptEntry(id, "assistant", text, [], *where, step=data["step"]))
+        elif is_token_name(starters.get(row.run_id) if row.type == "run_started" else data["sender"]):
+            ids = data.get("message_ids", ())
+            entries.append(TranscriptEntry(id, "user", text, _files(message), *where, message_ids=ids))
     for ask in token_scope.questions_for_user(runs.values_list("id", flat=True)):
         entries.append(TranscriptEntry(f"q{ask.id}", "assistant", ask.question, [], ask.root_run_id, ask.inserted_at))
-        if ask.decided_at and is_token_name(ask.decided_by):
+        if ask.decided_at and token_scope.was_answered_by_user(ask):
             entries.append(TranscriptEntry(f"a{ask.id}", "user", ask.answer or "", [], ask.root_run_id, ask.decided_at))
     return sorted(entries, key=lambda entry: entry.inserted_at)
 

@@ -10,7 +10,7 @@ from handrail_server.runs.models import CHAT_PREFIX, Conversation, Event, Run
 from handrail_server.runs.queries.status import statuses_of
 
 _EXCERPT_CHARS = 200
-_ORIGINS = {"schedule": "Schedule", "webhook": "Hook", "fork": "Fork", "retry": "Retry", "mcp": "MCP"}
+_ORIGINS = {"schedule": "Schedule", "webhook": "Hook", "fork": "Fork", "retry": "Retry", "mcp": "MCP", "ag_ui": "AG-UI"}
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,9 @@ def _require_confirmation(ctx: DecisionContext, input: ResolveAsk) -> None:
 
 
 def _answer_question(ctx: DecisionContext, call: Call, ask: OnAsk, input: ResolveAsk) -> None:
+    if input.outcome == "cancelled":
+        ctx.give_result(ctx.close_ask(call, "cancelled", input.by), "The user chose not to answer. Go on without it.")
+        return
     if input.outcome != "answered":
         raise Conflict(f"Ask {ask.ask_id} is a question. It takes an answer, and can't be {input.outcome}.")
     text = _matching_choice(input.text or "", ask.choices) if ask.choices else input.text or ""

@@ -211,12 +211,14 @@ class DecisionContext:
             self._model_spec = None
         self.events.append((run_id or run.origin.run_id, event))
 
-    def add_message(self, text: str, sender: str, files: Sequence[FileRef] = ()) -> None:
+    def add_message(
+        self, text: str, sender: str, files: Sequence[FileRef] = (), message_ids: tuple[str, ...] | None = None
+    ) -> None:
         """Adds a user message. The model reads it in its next request, never between a call and its result."""
         if files:
             self.add_sources(self.world.file_sources([file.id for file in files]))
         marked = self._mark(files, are_results=sender == "children") if files else ()
-        self.record(MessageReceived(UserMessage(text, marked), self.state.place_for_input(), sender))
+        self.record(MessageReceived(UserMessage(text, marked), self.state.place_for_input(), sender, message_ids))
 
     def _mark(self, files: Sequence[FileRef], *, are_results: bool) -> tuple[FileRef, ...]:
         """The run's own model decides, even while a fallback stands in for it."""

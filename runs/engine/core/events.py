@@ -88,6 +88,8 @@ class RunStarted(Event, frozen=True):
     place: Place
     sources: Sources | None = None
     """The new sources that came with a launch, or with the message's files."""
+    message_ids: tuple[str, ...] | None = None
+    """The ids that a chat client gave to the messages that were joined into this one."""
 
 
 class MessageReceived(Event, frozen=True):
@@ -97,6 +99,8 @@ class MessageReceived(Event, frozen=True):
     place: Place
     sender: str
     """The name of a person or a key, `parent`, `child:ID`, `children` for reports, or `handrail`."""
+    message_ids: tuple[str, ...] | None = None
+    """See `RunStarted.message_ids`."""
 
 
 class SourcesAdded(Event, frozen=True):

@@ -62,6 +62,8 @@ class StartRun(Value, frozen=True):
     """Set if a caller over HTTP brings tools, instructions, settings or a history."""
     direct_call: ProposedCall | None = None
     """Set if the run makes only this tool call, and no model call. See `calls.direct`."""
+    message_ids: tuple[str, ...] | None = None
+    """See `RunStarted.message_ids`. A run that is queued doesn't keep them."""
 
 
 class StartQueuedRun(Value, frozen=True):
@@ -76,6 +78,7 @@ class DeliverMessage(Value, frozen=True):
     files: tuple[FileRef, ...] = ()
     sources: Sources | None = None
     """If a model wrote the text, the sources of its conversation."""
+    message_ids: tuple[str, ...] | None = None
 
 
 class TaskEnded(Value, frozen=True):
@@ -124,7 +127,8 @@ class ResolveAsk(Value, frozen=True):
     """A person answered, approved or denied an ask."""
 
     ask_id: int
-    outcome: Literal["answered", "approved", "denied"]
+    outcome: Literal["answered", "approved", "denied", "cancelled"]
+    """`cancelled` leaves a question unanswered."""
     text: str | None
     by: str
     role: str

@@ -64,7 +64,7 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
         if files:
             sources = merge(sources or {}, ctx.world.file_sources([file.id for file in files]))
         new = new_in(sources, ctx.state.sources) if sources else None
-        ctx.record(RunStarted(origin, message, ctx.state.place_for_input(), new or None))
+        ctx.record(RunStarted(origin, message, ctx.state.place_for_input(), new or None, input.message_ids))
     else:
         for event in (RunStarted(origin, inherited.input, inherited.input_place), inherited.forked, *inherited.history):
             ctx.record(event)

@@ -1,0 +1,74 @@
+"""Tokens, keys and origins."""
+
+from dataclasses import replace
+
+from django.conf import settings
+
+from tests.ag_ui.page import said, user
+
+SITE = {"Origin": "https://shop.example.com"}
+
+
+def test_a_thread_is_its_users_own_whether_a_token_or_a_key_comes(api, api_as, admin, agent, ann, page_for, model):
+    key = api_as(admin, "client").key
+    stream = page_for(secret=key, query={"user": "ann"}, agent=agent).run(user("Hi"))
+    model.finishes()
+    stream.end()
+    assert said(ann.history()["messages"]) == said(stream.messages) == ["Hi", "Done."]
+    assert (
+        page_for("bob").history()["messages"] == page_for(secret=key, query={"user": "bob"}).history()["messages"] == []
+    )
+    assert "?user=ID" in page_for(secret=key).refused(422, user("Hi"))
+    assert "its own user" in page_for("bob", query={"user": "ann"}).refused(422, user("Hi"))
+
+
+def test_a_token_finds_only_its_own_agents(api, page_for):
+    names = ("other", api.agent("other"), "nobody", "9" * 30)
+    assert len({page_for("ann", agent=name).refused(404, user("Hi")) for name in names}) == 1
+
+
+def test_a_bound_key_and_a_viewers_are_refused(api, api_as, admin, page_for):
+    for key in (api.post("/keys", name="bound", role="client", agent="desk")["key"], api_as(admin, "viewer").key):
+        page_for(secret=key, query={"user": "ann"}).refused(403, user("Hi"))
+
+
+def test_only_tokens_from_listed_origins_get_cors_headers_also_with_errors(api, ann, page_for):
+    def allowed(response, status):
+        assert response.status_code == status
+        assert status == 200 or response.json()["type"] == "RUN_ERROR"
+        return response.headers.get("Access-Control-Allow-Origin") == SITE["Origin"]
+
+    preflight = {**SITE, "Access-Control-Request-Method": "POST", "Authorization": ""}
+    assert not allowed(ann.http.post(ann.path, json=ann.body(user("Hi")), headers=SITE), 403)
+    api.put("/cors", origins=[SITE["Origin"]])
+    assert allowed(ann.http.options(ann.path, headers=preflight), 200)
+    assert allowed(empty := ann.http.post(ann.path, json=ann.body(), headers=SITE), 200)
+    assert '"messages":[]' in empty.text
+    assert allowed(ann.http.post(ann.path, content="{", headers=SITE), 400)
+    assert allowed(ann.http.get(ann.path, headers=SITE), 405)
+    assert allowed(page_for(secret="hrt_old").http.post(ann.path, headers=SITE), 401)
+    assert not allowed(
+        page_for(secret=api.key, query={"user": "ann"}).http.post(ann.path, json=ann.body(), headers=SITE), 200
+    )
+    assert not allowed(ann.http.get("/ag-ui/"), 404)
+    api.put("/cors", origins=[])
+
+
+def test_a_user_with_too_many_streams_is_refused_before_the_message_is_stored(ann, model, monkeypatch):
+    monkeypatch.setattr(settings, "LIMITS", replace(settings.LIMITS, streams_per_user=1))
+    ann.refused(422, user(" "))
+    stream = ann.run(user("Hi"))
+    ann.refused(429, user("Again"))
+    model.finishes()
+    stream.end()
+    assert said(ann.run().until("MESSAGES_SNAPSHOT")["messages"]) == ["Hi", "Done."]
+
+
+def test_a_stream_says_so_when_its_token_is_revoked(api, api_as, admin, agent, page_for, model):
+    maker = api.post("/keys", name="site", role="client")
+    token = api.post("/tokens", headers={"Authorization": f"Bearer {maker['key']}"}, user="ann", agents=[agent])
+    stream = page_for(secret=token["token"]).run(user("Hi"))
+    task = model.request()
+    api.delete(f"/keys/{maker['id']}")
+    model.say(task, "SECRET")
+    assert (stream.end()["code"], stream.deltas) == ("unauthorized", [])
