@@ -222,6 +222,7 @@ def test_state_is_the_fold_each_call_gets_one_result_and_each_run_ends_once(firs
             raise
         seen |= {type(event) for log in simulation.events.values() for _, event in log}
         quorums += simulation.quorums_checked
+    seen.add(events.UserBudgetReserved)  # test_user_budgets.py has histories of its own.
     assert quorums, "no call with a quorum went out"
     assert first_seed or seen == set(events.TYPE_OF) - FORKS, "the simulation no longer reaches every kind of event"
 

@@ -6,7 +6,6 @@ import pytest
 
 from handrail_server.runs.models import RunningTotal
 from handrail_server.runs.verify import verify_conversation
-from handrail_server.tenants.base import clock
 from tests.runs.limits.test_budget import A_DOLLAR_A_CALL, add_model, provider  # noqa: F401
 from tests.runs.writer.test_totals_across_nodes import another_node_locks_totals
 from tests.support import databases
@@ -36,7 +35,7 @@ def outcome(api, agent, user="ann"):
     return run["failure_metadata"].get("reason", run["state"])
 
 
-def test_each_user_has_a_budget_of_their_own_until_the_window_moves_on(api, agent, monkeypatch):
+def test_each_user_has_a_budget_of_their_own_until_the_window_moves_on(api, agent, pass_time):
     other = api.agent("other", model="mock")
     assert [outcome(api, each) for each in (agent, other, agent)] == ["completed", "completed", "user_budget"]
     assert "$2.50 in the last day. This user's calls have spent or reserved $2.00" in api.get("/runs")[0]["error"]
@@ -46,8 +45,7 @@ def test_each_user_has_a_budget_of_their_own_until_the_window_moves_on(api, agen
     api.put("/policy", user_budget={"max_usd": 3})
     assert [outcome(api, agent), outcome(api, agent)] == ["completed", "user_budget"]
 
-    now = clock.now_ms
-    monkeypatch.setattr(clock, "now_ms", lambda: now() + 86_401_000)
+    pass_time(86_401)
     assert outcome(api, agent) == "completed"
 
 
