@@ -12,6 +12,7 @@ import pytest
 
 from handrail_server.runs.actions import direct_calls, pauses
 from handrail_server.runs.models import DirectCall, Run
+from handrail_server.runs.queries import agent_stats
 from handrail_server.runs.verify import verify_conversation
 from tests.dashboard.pages.people import Person
 from tests.mcp.conftest import SECRET
@@ -275,6 +276,7 @@ def test_staff_find_and_read_the_call_but_cannot_continue_it(api, admin, agent, 
         assert ("Receipt 77" in page, "Fork" in page, "What the model saw" in page) == (True, False, False)
     for tab in ("timeline", "events", "summary", "files"):
         person.sees(f"runs/{run_id}?tab={tab}")
+    assert agent_stats.of_agents(admin, [agent])[agent].finished == 0
     assert "MCP call" in person.reads("runs")
     summary = api.get(f"/runs/{run_id}/summary")
     assert summary["headline"] == "Completed, with a tool call from an MCP client."

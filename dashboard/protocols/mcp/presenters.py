@@ -62,7 +62,7 @@ def _tools(config: Config, agent_id: int) -> list[dict[str, Any]]:
 
 def _tool(offered: OfferedTool, tool: Tool) -> dict[str, Any]:
     # A client rejects the whole list if one schema lacks its type, or has a boolean as the schema of a property.
-    schema = offered.parameters | {"type": "object"}
+    schema: dict[str, Any] = offered.parameters | {"type": "object"}
     if properties := schema.get("properties"):
         schema["properties"] = {
             name: {} if each is True else {"not": {}} if each is False else each for name, each in properties.items()

@@ -147,7 +147,7 @@ def _answer(
             return respond({})
     name, arguments, meta = params["name"], params.get("arguments") or {}, params.get("_meta") or {}
     if is_modern:
-        schema = next((tool["inputSchema"] for tool in presenters.tools_of(actor) if tool["name"] == name), {})
+        schema: Any = next((tool["inputSchema"] for tool in presenters.tools_of(actor) if tool["name"] == name), {})
         if rejected := inbound.validate_mcp_param_headers(schema, arguments, request.headers):
             raise _rejection(rejected)
     traceparent = meta.get("traceparent") or request.headers.get("traceparent")
