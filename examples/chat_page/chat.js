@@ -15,6 +15,8 @@ const TOOLS = {
 };
 const tools = Object.keys(TOOLS).map((name) => ({ name, description: "" }));
 
+const TITLES = { refund_order: "Refund this order?" };
+
 const newToken = async () => (await fetch("/token", { method: "POST" })).json();
 let { url, token } = await newToken();
 
@@ -131,11 +133,12 @@ function interruptCard(interrupt) {
     return element("li", { className: "choices" }, ...(interrupt.responseSchema.enum ?? []).map((x) => button(x, x)));
   }
   const facts = Object.entries(interrupt.metadata.arguments).flatMap(([name, value]) => [
-    element("dt", {}, name),
+    element("dt", {}, name.replaceAll("_", " ")),
     element("dd", {}, typeof value === "string" ? value : JSON.stringify(value)),
   ]);
   const buttons = [button("Confirm", { approved: true }, "primary"), button("No, thanks", { approved: false })];
-  return element("li", { className: "card" }, element("b", {}, interrupt.message), element("dl", {}, ...facts), ...buttons);
+  const title = element("b", {}, TITLES[interrupt.metadata.tool] ?? interrupt.message);
+  return element("li", { className: "card" }, title, element("dl", {}, ...facts), ...buttons);
 }
 
 const openInterrupts = () => (isBusy ? [] : agent.pendingInterrupts.filter(({ id }) => !answers.has(id)));

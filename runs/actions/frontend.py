@@ -11,7 +11,7 @@ from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.config.snapshot import AgentConfig
 from handrail_server.policies.schema import USER
 from handrail_server.runs.actions import asks, callers, for_tokens, messages
-from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart, is_output_tool
 from handrail_server.runs.engine.core.state import Call
 from handrail_server.runs.models import Ask, Conversation, Run
 from handrail_server.runs.queries import frontend_calls, token_scope
@@ -47,6 +47,8 @@ def send(
     tools = tuple(
         OfferedTool(name, tool.description, tool.parameters) for name, tool in described if name in tool_names
     )
+    if reserved := [tool.name for tool in tools if is_output_tool(tool.name)]:  # Most rules would not judge its calls.
+        raise Invalid.field("tools", f"has '{reserved[0]}', a name that is reserved for typed output. Rename it.")
     caller = CallerStart(CallerRequest(tools=tools)) if tools else None
     if caller:
         callers.require_free_names(current_config(token.tenant.id), caller.request)

@@ -1,10 +1,15 @@
 """Tokens, keys and origins."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 from django.conf import settings
+from django.utils import timezone
 
+from handrail_server.tenants.base.tokens import digest
+from handrail_server.tenants.models import UserToken
 from tests.ag_ui.page import said, user
+from tests.support.worker import call
 
 SITE = {"Origin": "https://shop.example.com"}
 
@@ -62,6 +67,13 @@ def test_a_user_with_too_many_streams_is_refused_before_the_message_is_stored(an
     model.finishes()
     stream.end()
     assert said(ann.run().until("MESSAGES_SNAPSHOT")["messages"]) == ["Hi", "Done."]
+
+
+def test_a_stream_shows_nothing_more_once_its_token_has_expired(ann, model):
+    stream, task = ann.run(user("Hi")), model.request()
+    UserToken.objects.filter(digest=digest(ann.secret)).update(expires_at=timezone.now() - timedelta(seconds=1))
+    model.say(task, "", call("ask_human", question="SECRET?", audience="user"))
+    assert (stream.end()["code"], stream.deltas) == ("unauthorized", [])
 
 
 def test_a_stream_says_so_when_its_token_is_revoked(api, api_as, admin, agent, page_for, model):

@@ -56,12 +56,14 @@ def test_the_page_only_chooses_among_the_tools_that_the_agent_describes(ann, mod
     assert "show" not in [each["name"] for each in model.request()["tools"]]
 
 
-def test_a_front_end_tool_has_a_usable_schema_and_a_name_of_its_own(api, ann, connect):
+def test_a_front_end_tool_has_a_usable_schema_and_a_name_of_its_own(api, agent, ann, connect):
     for schema in ({"type": "array"}, {"type": "object", "required": 1}):
         refusal = api.post("/agents", 422, name="other", frontend_tools={"show": SHOW | {"parameters": schema}})
         assert list(refusal["error"]) == ["frontend_tools.show.parameters"]
     connect(tools=[tool("show")])
-    assert "Rename it" in ann.refused(422, user("Hi"), tools=TOOLS)
+    api.put(f"/agents/{agent}", frontend_tools=dict.fromkeys(names := ("show", "ask_human", "final_result"), SHOW))
+    for name in names:
+        assert "Rename it" in ann.refused(422, user("Hi"), tools=[{"name": name, "description": ""}])
 
 
 def test_open_calls_are_answered_together_by_their_own_user(ann, page_for, model):

@@ -51,7 +51,7 @@ def test_a_retry_takes_back_the_text_of_the_failed_attempt(ann, model):
     assert (stream.deltas, said(stream.messages)) == (["Wrong", "Right"], ["Hi", "Right"])
 
 
-def test_a_repeat_of_a_cut_request_picks_the_reply_up_and_sends_nothing_twice(api, agent, ann, model, pass_time):
+def test_a_repeat_of_a_cut_request_picks_the_reply_up_and_sends_nothing_twice(api, agent, ann, model):
     first = ann.run(message := user("Hi"))
     writes(model, task := model.request(), 0, "One ")
     first.until("TEXT_MESSAGE_CONTENT")
