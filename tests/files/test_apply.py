@@ -120,7 +120,13 @@ EVERYTHING = {
             "questions_for": "staff",
             "extra": {"1": True, "z": [1.0, "1.0", None]},
             "model_config": {"theirs": 1},
-            "policy": {"rules": [RULE], "otherwise": "ask", "limits": LIMITS, "subagents": SUBAGENTS},
+            "policy": {
+                "rules": [RULE],
+                "otherwise": "ask",
+                "limits": LIMITS,
+                "user_budget": {"max_usd": "0.5", "within": 60},
+                "subagents": SUBAGENTS,
+            },
         },
         {
             "name": "no",
