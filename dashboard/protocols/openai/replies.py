@@ -1,10 +1,29 @@
 """Answers a completion request, whole or as a stream. A `ReplyFormat` says how one of OpenAI's two APIs writes it."""
 
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 from typing import Any, Protocol
 
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+
+from handrail.tracing import TraceParent
 from handrail.wire import to_json
-from handrail_server.runs.completions.request import Done, ReplyHead, ReplyPart
+from handrail_server.dashboard.api.conventions.authentication import bearer_of
+from handrail_server.dashboard.api.conventions.errors import as_request_error
+from handrail_server.dashboard.live.sse import MEDIA_TYPE
+from handrail_server.dashboard.protocols.openai.errors import error_response
+from handrail_server.dashboard.protocols.openai.reply_parts import ReplyParts, in_thread
+from handrail_server.dashboard.server.asgi import DeferredResponse
+from handrail_server.runs.completions import actions
+from handrail_server.runs.completions.listeners import Listener, ListenerInDoubt
+from handrail_server.runs.completions.request import CompletionRequest, Done, ReplyHead, ReplyPart
 from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.roles import Actor
+
+RUN_HEADER = "Handrail-Run-Id"
+_DOUBT_SECONDS = 0.25
 
 
 class ReplyFormat(Protocol):
@@ -17,6 +36,66 @@ class ReplyFormat(Protocol):
     def part(self, part: ReplyPart) -> str: ...
 
     def error(self, error: RequestError) -> str: ...
+
+
+def respond(
+    request: HttpRequest, actor: Actor, completion: CompletionRequest, format: ReplyFormat, *, stream: bool
+) -> HttpResponseBase:
+    """The status is sent with the reply's first part. Until then, even a stream's error has a status of its own."""
+    listener, pending = Listener(), None
+    begin = partial(actions.begin, actor, completion, listener, TraceParent.parse(request.headers.get("traceparent")))
+    try:
+        pending = begin()
+    except ListenerInDoubt:
+        pass
+    except Exception:
+        listener.close()
+        raise
+
+    async def resolve() -> HttpResponseBase:
+        nonlocal pending
+        try:
+            while pending is None:
+                await asyncio.sleep(_DOUBT_SECONDS)
+                with contextlib.suppress(ListenerInDoubt):
+                    pending = await in_thread(begin)
+            # Text from before a tool call, or from a rejected answer, would spoil JSON.
+            is_json = completion.output is not None or pending.agent.definition.output_schema is not None
+            parts = ReplyParts(bearer_of(request), actor, pending, streams_text=stream and not is_json).follow()
+            head = ReplyHead(pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id)
+            response = _Stream(request, format, head, await anext(parts), parts) if stream else await _whole(format, head, parts)
+        except Exception as error:
+            listener.close()
+            response = error_response(as_request_error(request, error))
+        if pending:
+            response[RUN_HEADER] = pending.run.id
+        return response
+
+    return DeferredResponse(resolve)
+
+
+async def _whole(format: ReplyFormat, head: ReplyHead, parts: AsyncGenerator[ReplyPart]) -> HttpResponseBase:
+    done = [part async for part in parts if isinstance(part, Done)]
+    return HttpResponse(to_json(format.whole(head, done[0])), content_type="application/json; charset=utf-8")
+
+
+class _Stream(StreamingHttpResponse):
+    def __init__(
+        self, request: HttpRequest, format: ReplyFormat, head: ReplyHead, first: ReplyPart, rest: AsyncGenerator[ReplyPart]
+    ) -> None:
+        # The header tells nginx to pass on each event as it comes.
+        super().__init__(content_type=f"{MEDIA_TYPE}; charset=utf-8", headers={"X-Accel-Buffering": "no"})
+        self._request, self._format, self._head, self._first, self._rest = request, format, head, first, rest
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """A client takes a stream that simply ends for a whole one, so every failure is sent as an event."""
+        async with contextlib.aclosing(self._rest) as parts:
+            try:
+                yield (self._format.begin(self._head) + self._format.part(self._first)).encode()
+                async for part in parts:
+                    yield self._format.part(part).encode()
+            except Exception as error:
+                yield self._format.error(as_request_error(self._request, error)).encode()
 
 
 def server_sent_event(data: Any, name: str | None = None) -> str:
