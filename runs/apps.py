@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from django.apps import AppConfig
@@ -12,7 +13,9 @@ class RunsConfig(AppConfig):
 
     def ready(self) -> None:
         from handrail_server.agents.policies.references import ReferenceChecker
-        from handrail_server.runs.search import models  # noqa: F401  Django finds only `runs.models` by itself.
+
+        for package in ("search", "completions"):  # Django finds only `runs.models` by itself.
+            import_module(f"{self.name}.{package}.models")
 
         ReferenceChecker.load_built_ins = _load_built_ins
 

@@ -16,6 +16,7 @@ from django.db.models.functions import Coalesce, Length
 
 from handrail_server.agents.models import Agent, Memory
 from handrail_server.runs import bulk
+from handrail_server.runs.completions.models import Completion
 from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.inputs import CancelRun
@@ -160,6 +161,7 @@ def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
     Ask.objects.filter(run__in=runs).delete()
     DirectCall.objects.filter(run_id__in=runs.values("id")).delete()
     Feedback.objects.filter(run__in=runs).delete()
+    Completion.objects.filter(run_id__in=runs.values("id")).delete()
     McpSession.objects.filter(conversation_id__in=runs.values("conversation_id")).delete()
     Conversation.objects.filter(id__in=runs.values("conversation_id")).delete()
     deleted = runs.delete()[0]

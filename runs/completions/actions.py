@@ -34,6 +34,7 @@ from handrail_server.runs.engine.core.caller_requests import CallerRequest, Call
 from handrail_server.runs.engine.core.inputs import CancelRun
 from handrail_server.runs.files import storage as file_storage
 from handrail_server.runs.files.actions import upload_file
+from handrail_server.runs.files.media import safe_name
 from handrail_server.runs.models import File, RunFile
 from handrail_server.runs.queries.access import RunHead, get_run_head
 from handrail_server.runs.tasks.queue import ConversationRef
@@ -152,10 +153,12 @@ class _Files:
             listed = RunFile.objects.filter(conversation_id__in=self._conversation_ids).values("file_id")
             if (file := File.objects.filter(id__in=listed, sha256=digest).first()) is None:
                 try:
-                    file = upload_file(self._actor, SimpleUploadedFile(_name_of(given), given.content, ""))
+                    file = upload_file(self._actor, SimpleUploadedFile(safe_name(given.name), given.content, given.media_type))
                 except Invalid as error:
                     raise Invalid.field(given.param, error.message.removeprefix("file: ")) from None
                 self._new_ids.append(file.id)
+            if given.media_type.startswith("image/") and not file.media_type.startswith("image/"):
+                raise Invalid.field(given.param, "is no picture that Handrail can read")
             self._by_digest[digest] = file.ref
         return self._by_digest[digest]
 
@@ -163,10 +166,6 @@ class _Files:
         if self._new_ids:
             file_storage.expire(File.objects.filter(id__in=self._new_ids, expires_at__isnull=False))
             file_storage.purge_expired(self._actor.tenant.id)
-
-
-def _name_of(file: InlineFile) -> str:
-    return file.name.rpartition("/")[2].strip(". ") or "attachment"
 
 
 def _report(actor: Actor, request: CompletionRequest, history: History, files: _Files, row: Completion) -> bool:

@@ -90,7 +90,8 @@ class History:
 
         The run then has all the rest already. Returns None if the caller has changed anything else.
         """
-        assert (latest := self.latest)
+        latest = self.latest
+        assert latest
         at = next(at for at, entry in enumerate(self._entries) if entry.link is latest)
         sent, given, added = self._entries[at].item, latest.message, [entry.item for entry in self._entries[at + 1 :]]
         assert isinstance(sent, AssistantMessage)

@@ -51,7 +51,9 @@ class Listener:
 
     def take_up(self, fingerprint: str) -> Completion | None:
         """Becomes the listener of an unreleased reply to an equal request, if one has no listener."""
-        sql = f"SELECT id, run_id, listener, node_id FROM runs_completion WHERE fingerprint = %s LIMIT {_MAX_CANDIDATES}"
+        sql = (
+            f"SELECT id, run_id, listener, node_id FROM runs_completion WHERE fingerprint = %s LIMIT {_MAX_CANDIDATES}"
+        )
         if not (rows := [row for row in bulk.query(sql, fingerprint) if row[2] not in _open]):
             return None
         runs = Run.objects.only("state", "ended_at").in_bulk([row[1] for row in rows])

@@ -14,6 +14,8 @@ class InlineFile(Struct, frozen=True):
     name: str = ""
     param: str = ""
     """Where the request has it, for an error message."""
+    media_type: str = ""
+    """As the caller has declared it."""
 
 
 class UserTurn(Struct, frozen=True, tag="user"):

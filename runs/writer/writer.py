@@ -68,6 +68,13 @@ def commit(command: Command, idempotency_key: IdempotencyKey | None = None) -> i
     return run_id
 
 
+def submit(command: Command) -> "Future[int | None]":
+    """Like `commit`, for a request that keeps no thread. The command must be safe to run twice."""
+    if (writer := _running) is None:
+        raise Unavailable("The server is starting or stopping. Try again in a moment.")
+    return writer.submit(command)
+
+
 def is_busy() -> bool:
     """Whether commands have recently had to queue for this node's writer."""
     return _running is not None and time.monotonic() < _running.busy_until

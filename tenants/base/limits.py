@@ -40,6 +40,7 @@ class Limits:
     runs_per_tree: int = 10_000
     fork_bytes: int = 32 * MIB
     queued_runs: int = 100
+    hold_seconds: int = 240
     queued_inputs: int = 10_000
     skill_bytes: int = 8 * MIB
     skill_files: int = 200

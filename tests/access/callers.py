@@ -41,7 +41,7 @@ class Caller:
         if address.startswith("/api/") and isinstance(body, dict) and isinstance(body.get("file"), Upload):
             content = encode_multipart(BOUNDARY, {"file": _part(body["file"])})
             headers["Content-Type"] = MULTIPART_CONTENT
-        elif address.startswith(("/api/", "/ag-ui/", "/mcp")):
+        elif address.startswith(("/api/", "/ag-ui/", "/mcp", "/openai/")):
             content = body if body is None or isinstance(body, bytes) else json.dumps(body)
         elif method == "POST":
             form = {key: _part(value) for key, value in (body or {}).items()}

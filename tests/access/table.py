@@ -480,6 +480,7 @@ PUBLIC = [
     Route("GET /metrics", ANYONE, status=404),
     Route("GET /oidc/start", ANYONE, status=404),
     Route("GET /oidc/callback", ANYONE, status=404),
+    Route("GET /openai/v1/nothing", ANYONE, status=404),
     Route("GET /api/v1/", ANYONE, status=404),
     Route("GET /api/v2", ANYONE, status=404),
     Route("GET /ag-ui", ANYONE, status=401),
@@ -494,7 +495,15 @@ SOCKETS = [
 
 MCP = [Route("POST /mcp", frozenset({"bound"}), {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, status=200)]
 
-TABLE = [*REST, *AG_UI, *MCP, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
+_NO_AGENT = {"model": "none", "messages": [{"role": "system"}]}
+OPENAI = under(
+    "/openai/v1",
+    Route("POST /chat/completions", SENDERS, _NO_AGENT, status=404, stores=False),
+    Route("GET /models", SENDERS),
+    Route("GET /models/none", SENDERS, status=404),
+)
+
+TABLE = [*REST, *AG_UI, *MCP, *OPENAI, *TASKS, *INSTALLATION, *PAGES, *ACCOUNTS, *PUBLIC, *SOCKETS]
 
 FOR_TOKENS = {
     "GET /api/v1/agents": 200,

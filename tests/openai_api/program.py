@@ -17,7 +17,9 @@ class Program:
 
     def __init__(self, url, key):
         http = httpx2.Client(trust_env=False, verify=False)
-        self.client = openai.OpenAI(base_url=f"{url}/openai/v1", api_key=key, http_client=http, timeout=40, max_retries=0)
+        self.client = openai.OpenAI(
+            base_url=f"{url}/openai/v1", api_key=key, http_client=http, timeout=40, max_retries=0
+        )
         self._threads = ThreadPoolExecutor(4)
 
     def __enter__(self):

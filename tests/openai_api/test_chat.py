@@ -31,7 +31,9 @@ def test_a_vault_model_answers_whole_and_streamed_and_the_requests_are_one_run(a
 
         first = program.asks(*history, **options)
         assert (text_of(first), calls_of(first)) == ("On it.", [("pay", {"amount": 5})])
-        second = program.streams(*history, *with_results(first, "OK"), stream_options={"include_usage": True}, **options)
+        second = program.streams(
+            *history, *with_results(first, "OK"), stream_options={"include_usage": True}, **options
+        )
         assert text_of(second) == "It is paid."
 
     done = second.result()
@@ -105,9 +107,15 @@ REFUSED = [
     ({"messages": [{"role": "robot"}]}, "messages.0.role"),
     ({"messages": [user(7)]}, "messages.0.content"),
     ({"messages": [user([{"type": "input_audio"}])]}, "messages.0.content.0"),
-    ({"messages": [user([{"type": "image_url", "image_url": {"url": "https://x.test"}}])]}, "messages.0.content.0.image_url.url"),
-    ({"messages": [user([{"type": "image_url", "image_url": {"url": "data:;base64,é"}}])]}, "messages.0.content.0.image_url.url"),
-    ({"messages": [user([image(b"no picture")])]}, "files"),
+    (
+        {"messages": [user([{"type": "image_url", "image_url": {"url": "https://x.test"}}])]},
+        "messages.0.content.0.image_url.url",
+    ),
+    (
+        {"messages": [user([{"type": "image_url", "image_url": {"url": "data:;base64,é"}}])]},
+        "messages.0.content.0.image_url.url",
+    ),
+    ({"messages": [user([image(b"no picture")])]}, "messages.0.content.0.image_url.url"),
     ({"messages": [HELLO, {"role": "tool", "tool_call_id": "call_1", "content": "Of no call"}]}, "messages"),
 ]
 
@@ -135,7 +143,9 @@ def test_every_failure_has_openais_shape(api, agent, settings):
         return reply.status_code, reply.json()["error"]["code"]
 
     chat, body = "/v1/chat/completions", {"model": "helpr", "messages": [HELLO]}
-    assert fails("POST", chat, key=None, json=body) == fails("POST", chat, "hr_no", json=body) == (401, "invalid_api_key")
+    assert (
+        fails("POST", chat, key=None, json=body) == fails("POST", chat, "hr_no", json=body) == (401, "invalid_api_key")
+    )
     assert fails("POST", chat, api.post("/keys", role="viewer")["key"], json=body) == (403, "forbidden")
     assert fails("POST", chat, json=body) == (404, "model_not_found")
     assert fails("POST", chat, content=b"{") == fails("POST", chat, content=json.dumps([])) == (400, "invalid_request")

@@ -40,11 +40,14 @@ def approve(api, ask, **edit):
 
 
 def writes(model, task, text, offset=0):
-    model.send("text_delta", {"task_id": task["task_id"], "offset": offset, "text": text})
+    delta = {"task_id": task["task_id"], "offset": offset, "text": text}
+    model.socket.send(json.dumps([None, None, "worker:lobby", "text_delta", delta]))
 
 
 def is_listening(run_id):
-    return any(id in listeners._open for id in Completion.objects.filter(run_id=run_id).values_list("listener", flat=True))
+    return any(
+        id in listeners._open for id in Completion.objects.filter(run_id=run_id).values_list("listener", flat=True)
+    )
 
 
 def test_a_held_stream_gets_empty_chunks_and_then_the_edited_call(api, program, model, monkeypatch):
@@ -66,7 +69,10 @@ def test_at_the_deadline_a_request_fails_with_a_link_and_a_stream_with_an_event(
     error = program.asks().exception(30)
     assert error.body["url"] == f"{api.url}/t/{admin.tenant.slug}/inbox/{pending['id']}"
     assert error.body["url"] in error.message
-    assert (error.response.headers["X-Should-Retry"], error.response.headers["Handrail-Run-Id"]) == ("false", str(pending["run_id"]))
+    assert (error.response.headers["X-Should-Retry"], error.response.headers["Handrail-Run-Id"]) == (
+        "false",
+        str(pending["run_id"]),
+    )
 
     hold(0.1)
     with pytest.MonkeyPatch.context() as patch:
@@ -116,7 +122,9 @@ def test_two_equal_requests_never_share_an_approval(api, program, model, pending
     assert (text_of(twin), calls_of(twin)) == ("Refused.", [])
 
 
-def test_the_answer_after_an_approved_tool_of_the_agents_own_is_kept_for_a_day(api, program_with, model, connect, hold, pass_time):
+def test_the_answer_after_an_approved_tool_of_the_agents_own_is_kept_for_a_day(
+    api, program_with, model, connect, hold, pass_time
+):
     bank, program = connect(tools=[tool("refund", requires_approval=True)]), program_with()
     api.agent("helper", tools=["refund"])
     for hours, expected in ((23, "Refunded."), (25, "Anew.")):

@@ -47,8 +47,14 @@ def test_a_caller_that_only_appends_stays_in_its_run_and_nothing_is_stored_twice
     [
         (lambda h: [user("A summary"), *h[1:]], ["A summary", *UNSEEN, "Paid"]),
         (lambda h: h[2:], ["[From Handrail: the earlier messages were left out.]", *UNSEEN, "Paid"]),
-        (lambda h: [h[0], h[1] | {"content": "Hm."}, h[2]], ["Hello", "wire()", "denied", "Hm. wire() pay()", "denied", "Paid"]),
-        (lambda h: [user("Go"), h[1], user("Well?")], ["Go", *UNSEEN, "This call may have run, and its result was never reported.", "Well?"]),
+        (
+            lambda h: [h[0], h[1] | {"content": "Hm."}, h[2]],
+            ["Hello", "wire()", "denied", "Hm. wire() pay()", "denied", "Paid"],
+        ),
+        (
+            lambda h: [user("Go"), h[1], user("Well?")],
+            ["Go", *UNSEEN, "This call may have run, and its result was never reported.", "Well?"],
+        ),
     ],
     ids=["summarised", "trimmed to the result", "text rewritten", "result dropped"],
 )
@@ -98,7 +104,9 @@ def test_trimming_away_what_was_read_does_not_lift_a_rule_with_after(api, progra
         assert text_of(trimmed) == "No."
 
 
-def test_a_chat_with_no_ids_keeps_its_sources_but_is_not_given_what_another_chat_read(api, program_with, model, connect):
+def test_a_chat_with_no_ids_keeps_its_sources_but_is_not_given_what_another_chat_read(
+    api, program_with, model, connect
+):
     mail = connect(tools=[tool("mail")])
     api.agent("helper", tools=["mail"])
     api.put("/policy", rules=[DENY_WIRE | {"after": ["mail"]}])
@@ -142,7 +150,7 @@ def test_replies_are_deleted_with_their_runs_and_their_ids_then_link_nothing(api
     model.calls(call("pay"))
     history, run = [HELLO, *with_results(first, "Paid")], Run.objects.get(tenant=admin.tenant)
     assert Completion.objects.filter(run_id=run.id)
-    api.delete("/end-users/ann")
+    api.delete("/end-users/ann?force=true")
     assert not Completion.objects.filter(run_id=run.id)
     assert not Event.objects.filter(run_id=run.id)
 

@@ -35,7 +35,7 @@ ERASED = """
     agents_memory notifications_delivery notifications_slackmessage runs_ask runs_conversation runs_event runs_file
     runs_filechunk runs_indexedrun runs_mcpsession runs_pendingerasure runs_prompt runs_run runs_runfile
     runs_searchentry runs_task runs_toolcall tenants_auditentry tenants_receipt tenants_usertoken
-    runs_directcall runs_feedback
+    runs_completion runs_directcall runs_feedback
 """
 """The tables that can hold an end user's text or name, or that belong to one of their runs."""
 FULL_TEXT_INDEXES = ("agents_memory_index", "runs_search_index")

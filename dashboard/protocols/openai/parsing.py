@@ -67,7 +67,7 @@ def json_arguments(text: str) -> dict[str, Any]:
 
 
 def inline_file(url: str, param: str, name: str = "") -> InlineFile:
-    """Decodes a `data:` URL. The file's type is found from its content, so the URL's own is not used."""
+    """Decodes a `data:` URL."""
     if not url.startswith("data:"):
         raise unsupported(param, "Handrail fetches no URL for a caller. Send the content, as a `data:` URL in base64.")
     header, _, encoded = url.partition(",")
@@ -77,7 +77,7 @@ def inline_file(url: str, param: str, name: str = "") -> InlineFile:
         content = b""
     if not content:
         raise Invalid.field(param, "must be a `data:` URL with content in base64")
-    return InlineFile(content, name, param)
+    return InlineFile(content, name, param, header.removeprefix("data:").partition(";")[0].lower())
 
 
 def thinking_for(effort: ReasoningEffort | None) -> bool | str | None:

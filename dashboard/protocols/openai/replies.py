@@ -62,8 +62,14 @@ def respond(
             # Text from before a tool call, or from a rejected answer, would spoil JSON.
             is_json = completion.output is not None or pending.agent.definition.output_schema is not None
             parts = ReplyParts(bearer_of(request), actor, pending, streams_text=stream and not is_json).follow()
-            head = ReplyHead(pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id)
-            response = _Stream(request, format, head, await anext(parts), parts) if stream else await _whole(format, head, parts)
+            head = ReplyHead(
+                pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id
+            )
+            response = (
+                _Stream(request, format, head, await anext(parts), parts)
+                if stream
+                else await _whole(format, head, parts)
+            )
         except Exception as error:
             listener.close()
             response = error_response(as_request_error(request, error))
@@ -81,7 +87,12 @@ async def _whole(format: ReplyFormat, head: ReplyHead, parts: AsyncGenerator[Rep
 
 class _Stream(StreamingHttpResponse):
     def __init__(
-        self, request: HttpRequest, format: ReplyFormat, head: ReplyHead, first: ReplyPart, rest: AsyncGenerator[ReplyPart]
+        self,
+        request: HttpRequest,
+        format: ReplyFormat,
+        head: ReplyHead,
+        first: ReplyPart,
+        rest: AsyncGenerator[ReplyPart],
     ) -> None:
         # The header tells nginx to pass on each event as it comes.
         super().__init__(content_type=f"{MEDIA_TYPE}; charset=utf-8", headers={"X-Accel-Buffering": "no"})

@@ -72,7 +72,9 @@ class ReplyParts:
         upcoming = asyncio.ensure_future(anext(updates))
         try:
             while True:
-                if (await asyncio.wait([upcoming], timeout=min(check_at, spoke_at + KEEP_ALIVE_SECONDS) - loop.time()))[0]:
+                if (await asyncio.wait([upcoming], timeout=min(check_at, spoke_at + KEEP_ALIVE_SECONDS) - loop.time()))[
+                    0
+                ]:
                     if text := "".join(self._read(upcoming.result())):
                         yield Text(text)
                         spoke_at = loop.time()

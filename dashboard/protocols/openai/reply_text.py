@@ -20,7 +20,7 @@ class StreamedText:
         self._separator = ""
 
     def add_delta(self, delta: TextDelta) -> str:
-        """Returns what to send. After a missing piece or a failed attempt, the rest waits for the step's whole reply."""
+        """Returns what to send. After a missing piece or a failed attempt, the rest waits for the whole reply."""
         if not self._of_step:
             self._attempt = delta.attempt
         if delta.attempt != self._attempt or delta.offset != len(self._of_step):

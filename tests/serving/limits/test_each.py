@@ -25,6 +25,7 @@ from tests.support.worker import call, tool
 
 TRIED_ELSEWHERE = (
     "tests.files.test_bulk_agents",
+    "tests.openai_api.test_holding",
     "tests.policies.test_evaluation_cost",
     "tests.runs.writer.test_costly_turns",
     "tests.workers.test_large_catalogue",
