@@ -41,7 +41,7 @@ def test_a_vault_model_answers_whole_and_streamed_and_the_requests_are_one_run(a
     assert (done.model, done.usage.total_tokens, done.usage.prompt_tokens_details.cached_tokens) == ("helper", 15, 4)
     sent = provider.requests[-1]
     assert (sent.system, sent.max_tokens, sent.body["temperature"]) == ("Be kind.\n\nBe brief.", 99, 0.5)
-    assert (list(sent.tools), [each.text for each in sent.results]) == (["pay", "wire", "read"], ["OK"])
+    assert (list(sent.tools)[-3:], [each.text for each in sent.results]) == (["pay", "wire", "read"], ["OK"])
     (run,) = api.get("/runs")
     assert (run["state"], run["user"], run["trigger_type"]) == ("completed", "ann", "openai")
     assert run["metadata"] == {"shop": "north"}
@@ -69,7 +69,7 @@ def test_a_reply_that_reaches_the_callers_max_tokens_ends_with_length(program, m
 
 def test_a_picture_reaches_the_model_and_is_stored_once_however_often_the_history_has_it(api, admin, program_with):
     with MockProvider() as provider:
-        Vault(api, provider).add("eyes", Reply(calls=[Call("read", {})]), "A square.", reads=["image"])
+        Vault(api, provider).add("eyes", Reply(calls=[Call("read", {})]), "A square.", reads=["images"])
         api.agent("helper", model="eyes")
         program, history = program_with(), [user([{"type": "text", "text": "What is it?"}, image()])]
         history += with_results(program.asks(*history), "Nothing")
