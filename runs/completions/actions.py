@@ -153,7 +153,9 @@ class _Files:
             listed = RunFile.objects.filter(conversation_id__in=self._conversation_ids).values("file_id")
             if (file := File.objects.filter(id__in=listed, sha256=digest).first()) is None:
                 try:
-                    file = upload_file(self._actor, SimpleUploadedFile(safe_name(given.name), given.content, given.media_type))
+                    file = upload_file(
+                        self._actor, SimpleUploadedFile(safe_name(given.name), given.content, given.media_type)
+                    )
                 except Invalid as error:
                     raise Invalid.field(given.param, error.message.removeprefix("file: ")) from None
                 self._new_ids.append(file.id)
