@@ -50,6 +50,7 @@ INSTALLED_APPS = [
     "handrail_server.tenants",
     "handrail_server.agents",
     "handrail_server.runs",
+    "handrail_server.runs.evals",
     "handrail_server.integrations.notifications",
     "handrail_server.integrations.oidc",
     "handrail_server.integrations.tantra",

@@ -12,6 +12,7 @@ class Permission(Enum):
 
     READ = "read runs"
     LIST_CALLS = "list the tool calls of all runs"
+    READ_EVALS = "read evals"
     SEND = "send messages"
     ANSWER = "answer questions"
     OPERATE = "cancel, retry or fork runs, steer a child, or decide calls"
@@ -25,11 +26,12 @@ class Permission(Enum):
 
 
 ROLE_PERMISSIONS = {
-    Role.VIEWER: {Permission.READ_AGENTS, Permission.READ, Permission.LIST_CALLS},
+    Role.VIEWER: {Permission.READ_AGENTS, Permission.READ, Permission.LIST_CALLS, Permission.READ_EVALS},
     Role.OPERATOR: {
         Permission.READ_AGENTS,
         Permission.READ,
         Permission.LIST_CALLS,
+        Permission.READ_EVALS,
         Permission.SEND,
         Permission.ANSWER,
         Permission.OPERATE,
@@ -44,6 +46,7 @@ BOUND_KEY_MESSAGE = "This key is bound to an agent, so it works only at /openai/
 _ALLOWED_WHILE_SUSPENDED = (
     Permission.READ,
     Permission.LIST_CALLS,
+    Permission.READ_EVALS,
     Permission.READ_AGENTS,
     Permission.INSPECT,
     Permission.REVOKE,

@@ -13,6 +13,7 @@ from handrail_server.integrations.retention.pruning import Pruner
 from handrail_server.integrations.telemetry.observer import TelemetryObserver
 from handrail_server.integrations.triggers.scheduler import Scheduler
 from handrail_server.runs import bulk
+from handrail_server.runs.evals.runner import EvalRunner
 from handrail_server.runs.search.indexer import Indexer
 from handrail_server.runs.tasks import leases
 from handrail_server.runs.tasks.timers import Timers
@@ -55,6 +56,7 @@ class Node:
             NotificationSender(),
             Pruner(),
             Indexer(),
+            EvalRunner(),
             self.audit_chainer,
         )
         self._supervisor: Supervisor | None = None

@@ -71,7 +71,8 @@ def _budget_warning(webhook: Webhook, config: Config, now: datetime) -> Iterator
         return
     spent = usage_queries.spent_this_month(config.tenant_id)
     # A call reserves its highest possible cost, so the budget can block runs long before 80% is spent.
-    held_up = Task.objects.filter(tenant_id=config.tenant_id, holder_id=None, reserved__gt=max(monthly - spent, 0))
+    of_runs = Task.objects.filter(tenant_id=config.tenant_id, holder_id=None, run_id__isnull=False)
+    held_up = of_runs.filter(reserved__gt=max(monthly - spent, 0))
     if (spent and spent * 100 >= monthly * _WARN_AT_PERCENT) or held_up.exists():
         notice = outbox.budget_notice(config, now.date(), monthly, spent)
         if not webhook.deliveries.filter(once=notice.once).exists():

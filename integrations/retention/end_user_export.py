@@ -15,6 +15,7 @@ from django.utils import timezone
 from handrail.wire import to_json
 from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.integrations.retention.erasure import HeldData
+from handrail_server.runs.evals.models import EvalCall
 from handrail_server.runs.files import storage
 from handrail_server.runs.models import Ask, Feedback, File, Run, RunFile
 from handrail_server.runs.queries import history
@@ -56,6 +57,7 @@ def _document(actor: Actor, held: HeldData) -> Iterator[str]:
         "memories": _columns(_pages(held.memories.defer("heading_words", "body_words")), *_MEMORY),
         "prompts": _prompts(held),
         "notifications": _notifications(held),
+        "eval_replies": _eval_replies(held),
         "audit_entries": _columns(
             _pages(held.audit_entries), "id", "actor", "action", "target", "run_id", "details", "inserted_at"
         ),
@@ -136,6 +138,13 @@ def _notifications(held: HeldData) -> Iterator[dict[str, Any]]:
         body = msgspec.json.decode(row["body"])
         body["data"].pop("click", None)  # It has an address with which anyone can post in Slack.
         yield row | {"body": body}
+
+
+def _eval_replies(held: HeldData) -> Iterator[dict[str, Any]]:
+    for ids in _run_ids(held):
+        for page in _pages(EvalCall.objects.filter(case__run_id__in=ids).select_related("case")):
+            for call, row in zip(page, _columns([page], "role", "step", "model", "reply", "failure"), strict=True):
+                yield {"eval_id": call.case.eval_id, "run_id": call.case.run_id, **row}
 
 
 def _files(held: HeldData) -> Iterator[File]:

@@ -20,6 +20,7 @@ from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.runs.actions import deletion
 from handrail_server.runs.engine.core.state import LIVE_STATES
 from handrail_server.runs.engine.limits import user_budgets
+from handrail_server.runs.evals.models import EvalCall, EvalCase, discard_calls
 from handrail_server.runs.files import storage
 from handrail_server.runs.models import Ask, Conversation, File, PendingErasure, Prompt, Run, RunFile, RunningTotal
 from handrail_server.runs.search import indexer
@@ -233,6 +234,11 @@ def _delete_leftovers(held: HeldData) -> None:
     about_runs = Delivery.objects.filter(tenant=held.tenant_id, run_id__isnull=False)
     if orphans := list(about_runs.exclude(Exists(Run.objects.filter(id=OuterRef("run_id")))).values_list("id")):
         Delivery.objects.filter(id__in=[id for (id,) in orphans]).delete()
+    # So can a call of an eval that was started at that moment.
+    with transaction.atomic():
+        cases = EvalCase.objects.filter(eval__tenant=held.tenant_id)
+        cases = cases.filter(Exists(EvalCall.objects.filter(case=OuterRef("id"))))
+        discard_calls(cases.exclude(Exists(Run.objects.filter(id=OuterRef("run_id")))))
     idempotency.erase_replies(held.tenant_id, partial(_is_about_erased_data, held.user))
 
 

@@ -12,7 +12,7 @@ from handrail_server.integrations.backups.databases import allow_a_long_transact
 from handrail_server.integrations.backups.loading import require_no_node
 from handrail_server.runs import bulk
 from handrail_server.runs.actions import deletion
-from handrail_server.runs.models import Event, Prompt
+from handrail_server.runs.models import Event, Prompt, Task
 from handrail_server.tenants import audit
 from handrail_server.tenants.roles import Owner
 
@@ -31,6 +31,8 @@ def prune_prompts(owner: Owner, tenant_id: int | None, *, dry_run: bool) -> int:
         unreferenced = set(prompts.values_list("digest", flat=True))
         for data in Event.objects.values_list("data", flat=True).iterator(200):
             unreferenced.difference_update(_DIGEST.findall(data))
+        for work in Task.objects.filter(run_id=None).values_list("work", flat=True):  # An eval's calls have no events.
+            unreferenced.difference_update(_DIGEST.findall(work))
         unused = [key for key in prompts.values_list("tenant_id", "digest") if key[1] in unreferenced]
         if unused and not dry_run:
             for key in unused:

@@ -147,6 +147,18 @@ def blocked_tasks(tenant_id: int) -> QuerySet[Task]:
     return Task.objects.filter(Q(*reasons, _connector=Q.OR), tenant_id=tenant_id, holder_id=None, run_id__isnull=False)
 
 
+def why_unserved(config: Config, model: str) -> str | None:
+    """Why no connected worker can take a call to the model. None if one can."""
+    route = queue.Route(config.tenant_id, "model", model)
+    return _unserved_routes(config, [(route, queue.NOT_PAUSED)]).get(("model", model))
+
+
+def why_unaffordable(config: Config, reserved: int) -> str | None:
+    """Why the budget can't pay for a call that reserves so many nanodollars. None if it can."""
+    budget = _budget(config)
+    return budget.why_not(reserved) if budget and reserved > budget.unspent else None
+
+
 def calls_by_pause(tenant_id: int) -> dict[int, int]:
     """By the id of a pause, how many calls it holds. A call that several pauses hold counts for the widest."""
     held = Task.objects.filter(tenant_id=tenant_id, holder_id=None, pause_id__gt=queue.NOT_PAUSED)

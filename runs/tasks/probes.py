@@ -26,7 +26,7 @@ from handrail_server.agents.tools.mcp_servers import ServerDraft, save_server
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.models import Task
-from handrail_server.runs.tasks.queue import ListingWork, ProbeWork, QueuedTask, Route
+from handrail_server.runs.tasks.queue import EVAL_TASK_PREFIX, ListingWork, ProbeWork, QueuedTask, Route
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.commands import Command
 from handrail_server.tenants import audit
@@ -167,7 +167,7 @@ class RecordProbe(Command):
 def delete_abandoned() -> None:
     """Deletes old tasks that belong to no run, such as a probe whose node died while it waited.
 
-    Tasks that send notifications are kept.
+    The tasks of notifications and of evals are kept.
     """
     old = Task.objects.filter(run_id=None, inserted_at__lt=timezone.now() - timedelta(minutes=10))
-    old.exclude(kind="delivery").delete()
+    old.exclude(kind="delivery").exclude(id__startswith=EVAL_TASK_PREFIX).delete()

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 import msgspec
 
 from handrail.wire import Value, to_json
+from handrail_server.agents.config.model_specs import Price
 from handrail_server.agents.config.snapshot import Config, McpServerConfig
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.core.effects import ModelWork, ToolWork
@@ -37,10 +38,21 @@ class DeliveryWork(Value, frozen=True, tag="delivery"):
     delivery_id: int
 
 
+class EvalWork(ModelWork, frozen=True, tag="eval"):
+    """A model call of an eval. It belongs to no run, so its result never reaches the engine. See `runs.evals`."""
+
+    conversation_id: int = 0
+    """The conversation whose recorded history the model is given."""
+    eval_id: int = 0
+    call_id: int = 0
+    price: Price | None = None
+
+
 Pool = int | Literal["hosted", "shared"]
 """A group of workers: those of the tenant with that id, the hosted workers, or the workers that all tenants share."""
 
-Work = ModelWork | ToolWork | ProbeWork | ListingWork | LimitsWork | DeliveryWork
+Work = ModelWork | ToolWork | EvalWork | ProbeWork | ListingWork | LimitsWork | DeliveryWork
+EVAL_TASK_PREFIX = "eval-"
 STALE = "stale"
 """The `holder_id` of a queued task that is out of date. Its run must decide again before anything is sent."""
 NOT_PAUSED = 0

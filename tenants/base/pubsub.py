@@ -22,7 +22,7 @@ EVERY_TENANT = 0
 Only the nodes' background threads act on such a message. Open pages and streams find the change when they next poll.
 """
 
-Topic = Literal["runs", "asks", "tasks", "timers", "deliveries", "config"]
+Topic = Literal["runs", "asks", "tasks", "timers", "deliveries", "evals", "config"]
 
 
 class Changed(Struct, frozen=True, tag=True):

@@ -31,6 +31,7 @@ _ADMIN_ALONE = ("The {role} role can", "Only an admin decides")
 _OWNER_ALONE = ("Only the installation's owner",)
 _INVITATION = {"email": "{email}", "role": "admin"}
 _MESSAGE = {"content": "Hi"}
+_EVAL = {"agent": "{agent}", "changes": {"max_steps": 7}, "runs": {"days": 7}}
 _REASON = {"reason": "{new}"}
 _LIMIT = {"limits": {"max_requests": "{number}"}}
 _SERVER = {"name": "{new}", "url": "{mcp_url}"}
@@ -115,6 +116,14 @@ REST = under(
     Route("POST /agents/{agent}/resume", OPERATORS, _REASON, "pause.lift", given="pause"),
     Route("POST /tools/{offline_tool}/pause", OPERATORS, _REASON, "pause.create"),
     Route("POST /tools/{offline_tool}/resume", OPERATORS, _REASON, "pause.lift", given="paused_tool"),
+    Route("GET /evals", OPERATORS | {"viewer"}),
+    Route("POST /evals", ADMINS, _EVAL, "eval.start", 201, given="run"),
+    Route("POST /evals/estimate", ADMINS, _EVAL, given="run", stores=False),
+    Route("GET /evals/{eval}", OPERATORS | {"viewer"}),
+    Route("DELETE /evals/{eval}", ADMINS, None, "eval.delete"),
+    Route("POST /evals/{eval}/cancel", OPERATORS, {}, "eval.cancel"),
+    Route("GET /evals/{eval}/cases", OPERATORS | {"viewer"}),
+    Route("GET /evals/{eval}/cases/{run}", OPERATORS | {"viewer"}),
     Route("GET /policy", READERS),
     Route("PUT /policy", ADMINS, _LIMIT, "policy.update"),
     Route("POST /policy/explain", READERS, {"tool": "wait", "agent": "{agent}"}, stores=False),

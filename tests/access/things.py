@@ -22,8 +22,10 @@ from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers import hooks, schedules
 from handrail_server.runs.actions import control, pauses
 from handrail_server.runs.actions import messages as message_actions
+from handrail_server.runs.evals import actions as eval_actions
+from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.files.actions import upload_file
-from handrail_server.runs.models import OfflineWorker
+from handrail_server.runs.models import OfflineWorker, Task
 from handrail_server.runs.queries import access, history
 from handrail_server.tenants import audit, owner_actions, tenancy
 from handrail_server.tenants.accounts import invitations, passwords, sign_in_links
@@ -33,6 +35,7 @@ from handrail_server.tenants.models import User
 from handrail_server.tenants.vault import credentials, vault_models, web_search
 from tests.access.route import fill
 from tests.dashboard.pages.people import new_member
+from tests.support.waiting import until
 from tests.support.worker import call
 
 SKILL = "---\nname: {new}\ndescription: Counts things.\n---\nCount them."
@@ -76,6 +79,8 @@ class Things:
         self.email = f"{self.new}@example.com"
         self.upload = Upload("SKILL.md", fill(SKILL, self))
         pauses.resume(self._admin, pauses.TENANT)  # An earlier request's pause would hold this one's runs.
+        for running in Eval.objects.filter(tenant=self._admin.tenant, status="running"):  # It may still be changing.
+            eval_actions.cancel_eval(self._admin, running.id)
 
     def __getitem__(self, name):
         return getattr(self, name)
@@ -134,6 +139,13 @@ class Things:
     @cached_property
     def conversation(self):
         return access.get_run(self._admin.tenant, self.run).conversation_id
+
+    @cached_property
+    def eval(self):
+        """It is running, and changes no more, because its one call is never answered."""
+        started = eval_actions.start_eval(self._admin, {"agent": self.agent, "runs": [self.run]})
+        until(Task.objects.filter(id__in=started.open_calls.values("task_id"), holder_id__isnull=False).exists)
+        return started.id
 
     @cached_property
     def live_run(self):

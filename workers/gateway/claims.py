@@ -12,7 +12,7 @@ from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, Tool
 from handrail_server.runs.models import Task
 from handrail_server.runs.tasks import cooldowns, pauses, queue
 from handrail_server.runs.tasks.budget_gate import BudgetGate
-from handrail_server.runs.tasks.queue import QueuedTask, Route
+from handrail_server.runs.tasks.queue import EvalWork, QueuedTask, Route
 from handrail_server.tenants.base import clock
 from handrail_server.workers.gateway import mcp_sessions
 from handrail_server.workers.gateway.registry import HeldTask, WorkerRegistry
@@ -100,6 +100,8 @@ class Claim:
         work, config = task.work, self._config
         if isinstance(work, ModelWork):
             if work.caller and work.caller.released and _is_release_stale(work.caller, config):
+                return True
+            if isinstance(work, EvalWork) and config.pauses.of("tenant"):
                 return True
             if work.can_divert and self._has_cooldown:
                 return True

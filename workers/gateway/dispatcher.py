@@ -24,11 +24,12 @@ from handrail_server.runs.engine.core.effects import ToolWork
 from handrail_server.runs.engine.core.events import LossCause
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.inputs import TaskEnded, TaskMissing
+from handrail_server.runs.evals.attempts import RecordEvalAttempt
 from handrail_server.runs.model_requests import model_identity
 from handrail_server.runs.tasks import endpoint_limits, pauses, queue
 from handrail_server.runs.tasks.budget_gate import BudgetGate
 from handrail_server.runs.tasks.probes import RecordProbe
-from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, QueuedTask, Route
+from handrail_server.runs.tasks.queue import DeliveryWork, EvalWork, LimitsWork, QueuedTask, Route
 from handrail_server.runs.writer.backlog import Callback, Job, Outcome
 from handrail_server.runs.writer.commands import Command, Deliver, internal_fault
 from handrail_server.runs.writer.observers import Observer
@@ -121,6 +122,9 @@ class Dispatcher(BackgroundThread):
             command = Deliver(
                 task.conversation, TaskEnded(task_id, result, served_by, unread_files=held.unread_files), size
             )
+        elif isinstance(task.work, EvalWork):
+            ms = None if held.built_at is None else round((time.monotonic() - held.built_at) * 1000)
+            command = RecordEvalAttempt(task, result, ms, size)
         else:
             command = _command_for_runless(task, result)
 
@@ -137,6 +141,8 @@ class Dispatcher(BackgroundThread):
         """Tells a task's run that no result will come. The engine decides whether to try the call again."""
         if task.conversation and (task_id := TaskId.parse(task.id)):
             self.writer.submit(Deliver(task.conversation, TaskMissing(task_id, cause)))
+        elif isinstance(task.work, EvalWork):
+            self.writer.submit(RecordEvalAttempt(task, cause))
         else:
             self.writer.submit(_command_for_runless(task, Failure("The hosted worker was lost.")))
 

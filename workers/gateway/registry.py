@@ -114,6 +114,8 @@ class HeldTask:
     mcp_session: McpSessionRef | None = None
     unread_files: tuple[FileRef, ...] = ()
     """The files that the model call's request had to leave out."""
+    built_at: float | None = None
+    """For an eval's task, when its frame was built, on the monotonic clock."""
 
 
 class WorkerRegistry:

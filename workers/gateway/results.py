@@ -10,6 +10,7 @@ from handrail.wire import CACHE_MISS, STATUS_OF, Count, Failure, ModelReply, Res
 from handrail_server.runs.engine.core.effects import ModelWork
 from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.inputs import TaskEnded
+from handrail_server.runs.tasks.queue import EVAL_TASK_PREFIX
 from handrail_server.runs.writer.backlog import Job, Outcome
 from handrail_server.runs.writer.commands import DeliverLate
 from handrail_server.tenants.base import pubsub
@@ -84,7 +85,7 @@ class ResultReceiver:
         The signature in the task's id shows whether the task is real.
         """
         pool, task = self._worker.pool, TaskId.parse(task_id)
-        if task is None and pool != "hosted":
+        if task is None and pool != "hosted" and not task_id.startswith(EVAL_TASK_PREFIX):
             raise RequestError(f"There is no task {task_id[:100]}.")
         is_no_result = payload.get("status") == "cancelled" or payload.get("error") == CACHE_MISS
         if task is None or pool == "hosted" or is_no_result:

@@ -5,6 +5,7 @@ for one task at a time, and only for the hosted worker.
 """
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +38,7 @@ from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, Tool
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
 from handrail_server.runs.engine.model.prompt import FROM_CALLER, Prompt
 from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.evals import attempts as eval_attempts
 from handrail_server.runs.files import prompts as file_prompts
 from handrail_server.runs.model_requests import (
     TurnRange,
@@ -47,7 +49,7 @@ from handrail_server.runs.model_requests import (
     uncompacted_range,
 )
 from handrail_server.runs.tasks import probes
-from handrail_server.runs.tasks.queue import DeliveryWork, LimitsWork, ListingWork, ProbeWork
+from handrail_server.runs.tasks.queue import DeliveryWork, EvalWork, LimitsWork, ListingWork, ProbeWork
 from handrail_server.tenants.base.encryption import UndecryptableSecret, decrypt
 from handrail_server.workers.gateway.registry import CachedHistory, HeldTask
 
@@ -72,7 +74,7 @@ class _ModelCall:
 
 def frames_for(tasks: Sequence[HeldTask]) -> Iterator[tuple[HeldTask, str | Failure]]:
     """Yields each task with its frame, or with the reason why it can't be sent."""
-    calls = {held: _plan_model_call(held, held.task.work) for held in tasks if isinstance(held.task.work, ModelWork)}
+    calls = {held: _plan_model_call(held, held.task.work) for held in tasks if type(held.task.work) is ModelWork}
     to_load = [(call, call.turns) for call in calls.values() if call.turns]
     for (call, _), messages in zip(to_load, stored_messages([turns for _, turns in to_load]), strict=True):
         call.messages = messages
@@ -92,6 +94,8 @@ def frames_for(tasks: Sequence[HeldTask]) -> Iterator[tuple[HeldTask, str | Fail
 def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
     match work := held.task.work:
         case ModelWork():
+            if type(work) is EvalWork:
+                return _eval_frame(held, work)
             if work.for_code is not None and (refusal := _refusal_unless_it_asks(held, work)):
                 return refusal
             if FROM_CALLER in calls[held].prompt.settings and (refusal := _refusal_unless_honoured(held, calls[held])):
@@ -229,6 +233,21 @@ def _model_task(held: HeldTask, call: _ModelCall) -> dict[str, Any]:
         "step": work.step,
         **request,
     }
+
+
+def _eval_frame(held: HeldTask, work: EvalWork) -> str | Failure:
+    """It names no run, so the worker neither caches its history nor takes it for the recorded run's."""
+    identity = model_identity(held.task.route.name, held.config)
+    request = eval_attempts.request_for(held.task, identity, partial(_unread_files, held))
+    if isinstance(request, Failure):
+        return request
+    prompt = stored_prompt(held.task.route.tenant_id, work.prompt)
+    call = _ModelCall(work, work.conversation_id, prompt, identity, None, None)
+    if FROM_CALLER in prompt.settings and (refusal := _refusal_unless_honoured(held, call)):
+        return refusal
+    held.built_at = time.monotonic()
+    agent = {"agent_id": work.agent_id, "agent": work.name, "run_id": None, "step": work.step}
+    return frame("llm_task", {**_model_fields(held), **agent, **request, **MODEL_TASK_FIELDS})
 
 
 def _unread_files(held: HeldTask, messages: list[Any]) -> dict[str, str]:

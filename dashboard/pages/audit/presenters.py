@@ -14,6 +14,7 @@ SUBJECTS = {
     "ask": "Approvals and answers",
     "run": "Runs",
     "pause": "Pauses",
+    "eval": "Evals",
     "credential": "Credentials",
     "model": "Models",
     "worker": "Workers",

@@ -38,12 +38,12 @@ def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None,
     caller_tools: tuple[wire.Tool, ...] = ()
     if reply.caller_tools and run.is_served:
         reply, caller_tools = _with_caller_tools(ctx, reply)
-    message, unreadable = _read_message(ctx, reply, served_by)
+    message, unreadable = read_message(ctx, reply, served_by)
     if run.caller and not run.is_served:
         caller_tools = caller_prompts.called_tools(ctx.world.prompt(run.prompt), message)
     size = size_of(message)
     charge = charging.for_reply(ctx, reply.usage, size)
-    if error := _size_error(ctx, call_count, size + len(wire.to_json(caller_tools)) if caller_tools else size):
+    if error := size_error(ctx, call_count, size + len(wire.to_json(caller_tools)) if caller_tools else size):
         if not late:
             charging.charge_attempt(ctx, charge)
         run_end.fail(ctx, error, "limit")
@@ -127,7 +127,7 @@ def _with_caller_tools(ctx: DecisionContext, reply: ModelReply) -> tuple[ModelRe
     return replace(reply, tool_calls=tuple(calls)), tuple(tools.values())
 
 
-def _size_error(ctx: DecisionContext, call_count: int, size: int) -> str | None:
+def size_error(ctx: DecisionContext, call_count: int, size: int) -> str | None:
     limits = ctx.world.limits
     if call_count > limits.calls_per_turn:
         return f"The model made {call_count} tool calls in one turn, and {limits.describe('calls_per_turn')}."
@@ -169,7 +169,7 @@ def _ask_to_continue(ctx: DecisionContext, answer: PartialAnswer, max_tokens: in
         ctx.add_message(_CONTINUE, sender="handrail")
 
 
-def _read_message(
+def read_message(
     ctx: DecisionContext, reply: ModelReply, served_by: str | None
 ) -> tuple[AssistantMessage, dict[str, str]]:
     """Returns the message to store and, by call id, the error for each call whose arguments can't be parsed."""

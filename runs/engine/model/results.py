@@ -49,7 +49,7 @@ def handle_result(ctx: DecisionContext, input: TaskEnded) -> None:
         return
     is_current = input.task == latest and run.request.is_sent
     if isinstance(result, ModelReply):
-        result = _failure_in(result, run.request) or result
+        result = failure_in(result, run.request) or result
     if isinstance(result, ModelReply):
         if not is_current:
             charging.charge_if_held_by_worker(ctx)
@@ -117,7 +117,7 @@ def _ask_about_lost_agent(ctx: DecisionContext, what_happened: str) -> None:
     ctx.effects.append(OpenAsk(asked, ctx.run.origin.model, {}, []))
 
 
-def _failure_in(reply: ModelReply, request: ModelRequest) -> Failure | None:
+def failure_in(reply: ModelReply, request: ModelRequest) -> Failure | None:
     """The failure that a reply amounts to, if the provider stopped it or it is empty."""
     if (reply.finish_reason or "").lower() in _STOPPED_BY_PROVIDER:
         error = f"The provider stopped the reply ({reply.finish_reason}), so nothing in it was used."

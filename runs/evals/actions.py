@@ -1,0 +1,222 @@
+"""Estimating, starting, cancelling and deleting evals."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+
+from handrail.wire import SERVED_AGENT, Usage
+from handrail_server.agents import actions as agent_actions
+from handrail_server.agents.config.cache import current_config
+from handrail_server.agents.config.snapshot import AgentConfig, Config
+from handrail_server.agents.definition import Definition
+from handrail_server.agents.policies.edits import PolicyEdit, config_with_edits
+from handrail_server.agents.serializers import parse_agent
+from handrail_server.policies.schema import Policy
+from handrail_server.runs.engine.core.run_start import missing_model_error
+from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOKEN
+from handrail_server.runs.evals import judge
+from handrail_server.runs.evals.drafts import Draft
+from handrail_server.runs.evals.models import Eval, EvalCall, EvalCase, withdraw_queued
+from handrail_server.runs.evals.replay import models_of, unpriced_error
+from handrail_server.runs.evals.schema import ControlTotals, EvalEstimate, EvalRequest, EvalTotals
+from handrail_server.runs.evals.selection import Selection, select_runs
+from handrail_server.runs.policy_preview.explain import agent_named
+from handrail_server.runs.queries.status import why_unserved
+from handrail_server.tenants import audit
+from handrail_server.tenants.base import clock, pubsub
+from handrail_server.tenants.base.errors import Conflict, Invalid
+from handrail_server.tenants.base.lookup import get_by_id
+from handrail_server.tenants.base.money import to_nanos, usd_or_none
+from handrail_server.tenants.base.schemas import changed_keys, parse
+from handrail_server.tenants.roles import Actor, Permission
+
+MAX_RUNNING = 10
+"""For each tenant."""
+_CENT = 10**7
+_LEAST_DEFAULT_CAP = 500 * _CENT
+_CAP_PER_ESTIMATE = 3
+_CASES_AT_ONCE = 200
+
+
+@dataclass
+class PreparedEval:
+    """A request that has passed all checks. `eval` is not saved yet."""
+
+    eval: Eval
+    selection: Selection
+    estimate: EvalEstimate
+    changed_keys: list[str]
+
+
+def estimate_eval(actor: Actor, data: Mapping[str, Any]) -> EvalEstimate:
+    return prepare_eval(actor, data).estimate
+
+
+def start_eval(actor: Actor, data: Mapping[str, Any]) -> Eval:
+    return start_prepared(actor, prepare_eval(actor, data))
+
+
+def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
+    """Checks an `EvalRequest`, finds its runs and estimates its cost. Call it outside any transaction."""
+    actor.require(Permission.ADMINISTER)
+    request, config = parse(EvalRequest, data), current_config(actor.tenant.id)
+    agent = agent_named(config, "agent", request.agent)
+    if agent.removed:
+        raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
+    definition, policy = _parse_draft(actor, config, agent, request.changes)
+    model = _checked_model(config, "changes.model", definition.model or config.default_model, agent)
+    eval = Eval(
+        tenant=actor.tenant,
+        agent_id=agent.id,
+        agent_version=agent.version,
+        changes=request.changes,
+        definition=definition.model_dump(mode="json"),
+        policy=policy and policy.model_dump(mode="json"),
+        model=model,
+        control_model=_checked_model(config, "control", config.model_for(agent), agent) if request.control else None,
+        judge=request.judge and _checked_model(config, "judge", request.judge, agent),
+        ignore=request.ignore,
+        max_cost=None if request.max_cost_usd is None else to_nanos(request.max_cost_usd),
+        started_by=actor.name,
+    )
+    if error := unpriced_error(config, models_of(eval), eval.max_cost is not None):
+        raise Invalid.field("changes.model" if eval.max_cost is None else "max_cost_usd", error)
+    selection = select_runs(actor.tenant, agent.id, request.runs)
+    estimate = _estimate(config, eval, Draft(config, agent.id, definition, model, policy), selection)
+    eval.case_count, eval.estimate = len(selection.run_ids), estimate.model_dump()
+    eval.totals = EvalTotals(cases=eval.case_count, control=ControlTotals() if request.control else None).model_dump()
+    changed = changed_keys(agent.definition.model_dump(mode="json"), eval.definition) + (["policy"] if policy else [])
+    return PreparedEval(eval, selection, estimate, changed)
+
+
+def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
+    eval = prepared.eval
+    eval.inserted_at = eval.updated_at = clock.to_datetime(clock.now_ms())
+    with transaction.atomic():
+        pubsub.lock_config(actor.tenant.id)
+        if Eval.objects.filter(tenant=actor.tenant, status=Eval.Status.RUNNING).count() >= MAX_RUNNING:
+            raise Conflict(f"{MAX_RUNNING} evals are running already. Wait until one ends, or cancel one.")
+        eval.save()
+        EvalCase.objects.bulk_create((EvalCase(eval=eval, run_id=id) for id in prepared.selection.run_ids), 500)
+        audit.record(
+            actor,
+            "eval.start",
+            f"eval:{eval.id}",
+            agent_id=eval.agent_id,
+            changed=prepared.changed_keys,
+            models=list(dict.fromkeys(models_of(eval))),
+            runs=eval.case_count,
+            max_cost_usd=usd_or_none(eval.max_cost),
+        )
+        _announce(eval)
+    return eval
+
+
+def cancel_eval(actor: Actor, id: int) -> Eval:
+    """Sends no more calls. The cases that are done keep their results. An eval that has ended stays as it is."""
+    actor.require(Permission.OPERATE)
+    eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
+    with transaction.atomic():
+        if _cancel(eval, f"Cancelled by {actor.name}."):
+            audit.record(actor, "eval.cancel", f"eval:{id}", agent_id=eval.agent_id)
+    return get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
+
+
+def delete_eval(actor: Actor, id: int) -> None:
+    """Cancels the eval if it is running. What it has cost stays in the usage."""
+    actor.require(Permission.ADMINISTER)
+    eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
+    with transaction.atomic():
+        _cancel(eval, f"Cancelled by {actor.name}.")
+    # The calls hold most of the data. They go in short transactions, so that the writer never waits for long.
+    case_ids = list(eval.cases.values_list("id", flat=True))
+    for start in range(0, len(case_ids), _CASES_AT_ONCE):
+        with transaction.atomic():
+            EvalCall.objects.filter(case__in=(ids := case_ids[start : start + _CASES_AT_ONCE])).delete()
+            EvalCase.objects.filter(id__in=ids).only("id").delete()
+    with transaction.atomic():
+        if Eval.objects.filter(id=id).delete()[0]:
+            audit.record(actor, "eval.delete", f"eval:{id}", agent_id=eval.agent_id)
+        _announce(eval)
+
+
+def _cancel(eval: Eval, reason: str) -> bool:
+    now = clock.to_datetime(clock.now_ms())
+    ending = {"status": Eval.Status.CANCELLED, "error": reason, "ended_at": now, "updated_at": now}
+    if not Eval.objects.filter(id=eval.id, status=Eval.Status.RUNNING).update(revision=F("revision") + 1, **ending):
+        return False
+    withdraw_queued(eval.open_calls)
+    _announce(eval)
+    return True
+
+
+def _announce(eval: Eval) -> None:
+    transaction.on_commit(partial(pubsub.publish, pubsub.Changed(eval.tenant_id, frozenset({"evals"}))))
+
+
+def _parse_draft(
+    actor: Actor, config: Config, agent: AgentConfig, changes: dict[str, Any]
+) -> tuple[Definition, Policy | None]:
+    """Checks the changes as a `PUT` would. The policy is None if they leave it as it is."""
+    stored = agent_actions.get_agent(actor.tenant, agent.id)
+    try:
+        written = parse_agent(changes, agent_actions.as_written(stored, agent_actions.agent_names(actor.tenant)))
+    except Invalid as invalid:
+        raise _under("changes", invalid) from None
+    policy = None
+    if changes.get("policy"):
+        try:
+            edited = config_with_edits(config, [PolicyEdit(agent.id, changes["policy"])])
+        except Invalid as invalid:
+            raise _under("changes.policy", invalid) from None
+        policy = edited.agents[agent.id].layers[0].policy
+    return Definition.model_validate(written.definition()), None if policy == agent.layers[0].policy else policy
+
+
+def _under(path: str, invalid: Invalid) -> Invalid:
+    return Invalid({f"{path}.{key}": texts for key, texts in invalid.fields.items()})
+
+
+def _checked_model(config: Config, field: str, model: str | None, agent: AgentConfig) -> str:
+    if model is None:
+        raise Invalid.field(field, missing_model_error(agent))
+    if model.startswith(SERVED_AGENT):
+        raise Invalid.field(field, f"'{model}' is a served agent, which runs its own tools. An eval must run none.")
+    if model not in config.models and (reason := why_unserved(config, model)):
+        raise Invalid.field(field, reason)
+    return model
+
+
+def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection) -> EvalEstimate:
+    """Also gives the eval its default cap, if it has none."""
+    current = Draft(config, eval.agent_id, config.agents[eval.agent_id].definition, eval.model)
+    steps, now = max(selection.steps, 1), clock.now_ms()
+    step = Usage(math.ceil(selection.input_tokens / steps), math.ceil(selection.output_tokens / steps))
+    growth = (draft.prompt().size - current.prompt().size) // USUAL_BYTES_PER_TOKEN
+    # Each model, with its number of calls and their average size.
+    parts = [(eval.model, steps, Usage(max(step.input_tokens + growth, 1), step.output_tokens))]
+    if eval.control_model:
+        parts.append((eval.control_model, steps, step))
+    if eval.judge:  # Most runs have one answer to compare.
+        answers = (len(selection.run_ids) - selection.unusable) * len(parts)
+        question, verdict = judge.TYPICAL_TOKENS
+        parts.append((eval.judge, answers, Usage(question + 2 * step.output_tokens, verdict)))
+    prices = [config.model_spec(model).price.cost(usage, now) for model, _, usage in parts]
+    cost = None if None in prices else sum((price or 0) * part[1] for price, part in zip(prices, parts, strict=True))
+    if eval.max_cost is None and cost is not None:
+        eval.max_cost = max(math.ceil(_CAP_PER_ESTIMATE * cost / _CENT) * _CENT, _LEAST_DEFAULT_CAP)
+    return EvalEstimate(
+        runs=len(selection.run_ids),
+        unusable_runs=selection.unusable,
+        more_runs_match=selection.more_match,
+        model_calls=sum(calls for _, calls, _ in parts),
+        input_tokens=sum(calls * usage.input_tokens for _, calls, usage in parts),
+        output_tokens=sum(calls * usage.output_tokens for _, calls, usage in parts),
+        cost_usd=usd_or_none(cost),
+        max_cost_usd=usd_or_none(eval.max_cost),
+    )

@@ -1,0 +1,37 @@
+"""An eval on a server that is killed."""
+
+import pytest
+
+from tests.runs.evals.desk import Desk
+from tests.support.worker import HandWorker
+
+pytestmark = [pytest.mark.slow, pytest.mark.database]
+
+
+def test_after_a_kill_no_case_is_lost_or_counted_twice(server):
+    server.env["HANDRAIL_LEASE_SECONDS"] = "2"
+    api = server.start().api()
+    join = {"capabilities": ["llm"], "worker_id": "models", "instance_id": "same-process"}
+    with HandWorker(server.url, api.key, **join) as model:
+        desk = Desk(api, model, None)
+        runs = [desk.record(message=f"Case {number}") for number in range(12)]
+        eval = desk.start(runs)
+        for _ in range(3):
+            model.say(stored := model.request(), "Done.")
+        kept, _lost = model.request(), model.request()
+        server.kill()
+
+    server.start()
+    with HandWorker(server.url, api.key, **join, attempt=1, tasks=[stored["task_id"], kept["task_id"]]) as model:
+        model.say(stored, "Done.")
+        model.say(kept, "Done.")
+        again = [model.request() for _ in range(8)]
+        for task in again:
+            model.say(task, "Done.")
+        ended = desk.ended(eval)
+        assert model.unread() == []
+
+    assert len({task["messages"][0]["content"] for task in (stored, kept, *again)}) == 10
+    assert {id: case["outcome"] for id, case in desk.cases(eval).items()} == dict.fromkeys(runs, "same")
+    assert (ended["totals"]["same"], ended["totals"]["draft"]["model_calls"]) == (12, 12)
+    assert "Traceback" not in server.log
