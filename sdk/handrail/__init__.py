@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from handrail.client.async_client import AsyncClient
     from handrail.client.calls import Call, CallCount, CallExport, CallFilters
     from handrail.client.end_users import Erasure
+    from handrail.client.evals import Eval, EvalCase, EvalEstimate, EvalOptions, EvalTotals
     from handrail.client.sync_client import Client
     from handrail.client.tokens import Token
     from handrail.client.versions import AgentVersion, Feedback, VersionStats
@@ -68,6 +69,7 @@ else:
         **dict.fromkeys(("Call", "CallCount", "CallExport", "CallFilters"), "client.calls"),
         "Client": "client.sync_client",
         "Erasure": "client.end_users",
+        **dict.fromkeys(("Eval", "EvalCase", "EvalEstimate", "EvalOptions", "EvalTotals"), "client.evals"),
         "Refused": "worker.connection",
         "Token": "client.tokens",
         "AgentVersion": "client.versions",
@@ -99,6 +101,11 @@ __all__ = [
     "Conversation",
     "Deferred",
     "Erasure",
+    "Eval",
+    "EvalCase",
+    "EvalEstimate",
+    "EvalOptions",
+    "EvalTotals",
     "Event",
     "Feedback",
     "File",

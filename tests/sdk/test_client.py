@@ -444,3 +444,22 @@ def test_a_tool_is_told_who_is_involved_and_lists_filter_by_user(api, model, wor
     assert [run.id for run in client.list_runs(user="bo", limit=1)] == later[1:]
     assert len(client.list_runs(limit=None)) == 3
     assert [(each.key, each.user) for each in client.list_conversations("support", user="ann")] == [("a", "ann")]
+
+
+def test_a_draft_is_estimated_tried_and_read_case_by_case(api, model, client):
+    run_id = client.send(api.agent("support"), "Hello", metadata={"plan": "pro"})
+    model.finishes()
+    runs = {"since": datetime(2020, 1, 1), "metadata": {"plan": "pro"}}
+    assert client.estimate_eval("support", runs, control=True).model_calls == 2
+
+    started = client.start_eval("support", [run_id], changes={"system_prompt": "Wait first."})
+    with pytest.raises(WaitTimeout, match="0 of 1 cases"):
+        client.wait_for_eval(started.id, 0)
+    model.calls(call("wait", seconds=1))
+
+    assert client.wait_for_eval(started.id).totals.changed == 1
+    assert [case.run_id for case in client.list_eval_cases(started.id, outcome="changed")] == [run_id]
+    assert client.get_eval_case(started.id, run_id).steps[0]["draft"]["calls"][0]["name"] == "wait"
+    assert client.list_evals("support") == [client.cancel_eval(started.id)] == [client.get_eval(started.id)]
+    client.delete_eval(started.id)
+    assert client.list_evals() == []

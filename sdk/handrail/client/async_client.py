@@ -12,9 +12,10 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx2
 
 from handrail.address import Address
-from handrail.client import calls, end_users, tokens
+from handrail.client import calls, end_users, evals, tokens
 from handrail.client.calls import Call, CallCount, CallExport, CallFilters
 from handrail.client.end_users import Erasure
+from handrail.client.evals import Eval, EvalCase, EvalEstimate, EvalOptions, EvalRuns
 from handrail.client.exchange import Plan, Request, Sleep
 from handrail.client.pauses import change_pause
 from handrail.client.records import (
@@ -400,6 +401,47 @@ class AsyncClient:
     ) -> list[Pause]:
         """Lifts your pause of it or, for an admin, everyone's. Returns those that are left."""
         return await self._run_plan(change_pause(self._routes, "resume", agent, tool, everything, reason))
+
+    async def estimate_eval(self, agent: str | int, runs: EvalRuns, **options: Unpack[EvalOptions]) -> EvalEstimate:
+        """Checks the arguments of `start_eval`, and says what that eval would cost. It starts nothing."""
+        return await self._run_plan(evals.estimate(self._routes, agent, runs, options))
+
+    async def start_eval(
+        self, agent: str | int, runs: EvalRuns, *, idempotency_key: str | None = None, **options: Unpack[EvalOptions]
+    ) -> Eval:
+        """Tries a draft of the agent on past runs. Its model calls are charged, and no tool runs.
+
+        `runs` is a list of ids, or a filter such as `{"days": 7}`. It doesn't wait for the eval.
+        """
+        return await self._run_plan(evals.start(self._routes, agent, runs, idempotency_key, options))
+
+    async def get_eval(self, eval_id: int) -> Eval:
+        """Returns the eval with its totals so far."""
+        return await self._run_plan(self._routes.read(f"/evals/{eval_id}", Eval))
+
+    async def wait_for_eval(self, eval_id: int, timeout: float | None = None) -> Eval:  # noqa: ASYNC109
+        """Waits until the eval has ended, and returns it. Check its `status`. After `timeout`, raises `WaitTimeout`."""
+        return await self._run_plan(evals.wait(self._routes, eval_id, timeout))
+
+    async def list_evals(self, agent: str | int | None = None, *, limit: int | None = 50) -> list[Eval]:
+        """Returns the newest evals."""
+        return await self._run_plan(evals.newest(self._routes, agent, limit))
+
+    async def list_eval_cases(self, eval_id: int, *, outcome: str | None = None) -> list[EvalCase]:
+        """Returns all cases of the eval, or those that are `same`, `changed` or `error`."""
+        return await self._run_plan(evals.cases(self._routes, eval_id, outcome))
+
+    async def get_eval_case(self, eval_id: int, run_id: int) -> EvalCase:
+        """Returns one case with its `steps`."""
+        return await self._run_plan(self._routes.read(f"/evals/{eval_id}/cases/{run_id}", EvalCase))
+
+    async def cancel_eval(self, eval_id: int) -> Eval:
+        """Stops the eval. The cases that are done keep their results."""
+        return await self._run_plan(self._routes.create(f"/evals/{eval_id}/cancel", Eval, None))
+
+    async def delete_eval(self, eval_id: int) -> None:
+        """Deletes the eval and its cases, and stops it if it is running."""
+        await self._run_plan(self._routes.delete(f"/evals/{eval_id}"))
 
     async def list_pauses(self) -> list[Pause]:
         """The pauses that are in force, oldest first."""

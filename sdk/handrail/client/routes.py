@@ -210,7 +210,7 @@ class Routes:
 
     def list_runs(self, agent: str | int | None, limit: int | None, **filters: Any) -> Plan[Found[Run]]:
         agent_id = None if agent is None else (yield from self._agent_id(agent))
-        return (yield from self._list("/runs", _Reply[list[Run]], limit, agent_id=agent_id, **_as_parameters(filters)))
+        return (yield from self._list("/runs", _Reply[list[Run]], limit, agent_id=agent_id, **as_parameters(filters)))
 
     def list_conversations(self, agent: str | int, limit: int | None, user: str | None) -> Plan[list[Conversation]]:
         path = f"/agents/{(yield from self._agent_id(agent))}/conversations"
@@ -307,7 +307,7 @@ def _reply_of(data: type[T]) -> type[_Reply[T]]:
     return _Reply[data]  # type: ignore[valid-type]
 
 
-def _as_parameters(filters: dict[str, Any]) -> dict[str, Any]:
+def as_parameters(filters: dict[str, Any]) -> dict[str, Any]:
     """Writes a time in ISO 8601, taking one without a time zone as local, and a mapping as `KEY=VALUE` items."""
 
     def written(value: Any) -> Any:

@@ -12,9 +12,10 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx2
 
 from handrail.address import Address
-from handrail.client import calls, end_users, tokens
+from handrail.client import calls, end_users, evals, tokens
 from handrail.client.calls import Call, CallCount, CallExport, CallFilters
 from handrail.client.end_users import Erasure
+from handrail.client.evals import Eval, EvalCase, EvalEstimate, EvalOptions, EvalRuns
 from handrail.client.exchange import Plan, Request, Sleep
 from handrail.client.pauses import change_pause
 from handrail.client.records import (
@@ -392,6 +393,47 @@ class Client:
     ) -> list[Pause]:
         """Lifts your pause of it or, for an admin, everyone's. Returns those that are left."""
         return self._run_plan(change_pause(self._routes, "resume", agent, tool, everything, reason))
+
+    def estimate_eval(self, agent: str | int, runs: EvalRuns, **options: Unpack[EvalOptions]) -> EvalEstimate:
+        """Checks the arguments of `start_eval`, and says what that eval would cost. It starts nothing."""
+        return self._run_plan(evals.estimate(self._routes, agent, runs, options))
+
+    def start_eval(
+        self, agent: str | int, runs: EvalRuns, *, idempotency_key: str | None = None, **options: Unpack[EvalOptions]
+    ) -> Eval:
+        """Tries a draft of the agent on past runs. Its model calls are charged, and no tool runs.
+
+        `runs` is a list of ids, or a filter such as `{"days": 7}`. It doesn't wait for the eval.
+        """
+        return self._run_plan(evals.start(self._routes, agent, runs, idempotency_key, options))
+
+    def get_eval(self, eval_id: int) -> Eval:
+        """Returns the eval with its totals so far."""
+        return self._run_plan(self._routes.read(f"/evals/{eval_id}", Eval))
+
+    def wait_for_eval(self, eval_id: int, timeout: float | None = None) -> Eval:
+        """Waits until the eval has ended, and returns it. Check its `status`. After `timeout`, raises `WaitTimeout`."""
+        return self._run_plan(evals.wait(self._routes, eval_id, timeout))
+
+    def list_evals(self, agent: str | int | None = None, *, limit: int | None = 50) -> list[Eval]:
+        """Returns the newest evals."""
+        return self._run_plan(evals.newest(self._routes, agent, limit))
+
+    def list_eval_cases(self, eval_id: int, *, outcome: str | None = None) -> list[EvalCase]:
+        """Returns all cases of the eval, or those that are `same`, `changed` or `error`."""
+        return self._run_plan(evals.cases(self._routes, eval_id, outcome))
+
+    def get_eval_case(self, eval_id: int, run_id: int) -> EvalCase:
+        """Returns one case with its `steps`."""
+        return self._run_plan(self._routes.read(f"/evals/{eval_id}/cases/{run_id}", EvalCase))
+
+    def cancel_eval(self, eval_id: int) -> Eval:
+        """Stops the eval. The cases that are done keep their results."""
+        return self._run_plan(self._routes.create(f"/evals/{eval_id}/cancel", Eval, None))
+
+    def delete_eval(self, eval_id: int) -> None:
+        """Deletes the eval and its cases, and stops it if it is running."""
+        self._run_plan(self._routes.delete(f"/evals/{eval_id}"))
 
     def list_pauses(self) -> list[Pause]:
         """The pauses that are in force, oldest first."""
