@@ -12,7 +12,7 @@ import msgspec
 from cachetools import LRUCache, cached
 
 from handrail.alternation import with_alternating_roles
-from handrail.wire import CACHE_PROMPT_ONLY, ToolMessage, UserMessage, to_json
+from handrail.wire import CACHE_PROMPT_ONLY, MIB, ToolMessage, UserMessage, to_json
 from handrail_server.agents.config.cache import cached_per_config
 from handrail_server.agents.config.model_specs import ModelConfig
 from handrail_server.agents.config.snapshot import Config
@@ -42,7 +42,8 @@ class TurnRange(NamedTuple):
     last_turn: int
 
 
-_prompts: LRUCache[tuple[int, str], Prompt] = LRUCache(512)
+_prompts: LRUCache[tuple[int, str], Prompt] = LRUCache(128 * MIB, lambda prompt: max(prompt.size, MIB // 4))
+"""It holds 512 prompts of a usual size. Callers over HTTP can bring any number of large ones."""
 
 
 @cached(_prompts, lock=threading.Lock())

@@ -30,6 +30,8 @@ from handrail_server.tenants.base.clock import to_datetime
 from handrail_server.tenants.base.pubsub import Changed, Topic
 from handrail_server.tenants.models import AuditEntry, Receipt
 
+_MAX_REMEMBERED_PROMPTS = 20_000
+"""A caller over HTTP may bring a new prompt with each request. One that is forgotten is only written again."""
 _NO_ENDING: Row = {"output": None, "failure_reason": None, "ended_at": None}
 
 
@@ -203,7 +205,9 @@ class Rows:
     def after_commit(self) -> None:
         for (_, digest), (config, prompt) in self._prompts.items():
             if not isinstance(prompt, UserPrompt):  # An erasure can delete that one, and it may be needed again.
-                _stored_prompts(config).add(digest)
+                if len(stored := _stored_prompts(config)) >= _MAX_REMEMBERED_PROMPTS:
+                    stored.clear()
+                stored.add(digest)
 
     def changes(self) -> Iterator[Changed]:
         """The messages to publish after the commit, one for each tenant."""

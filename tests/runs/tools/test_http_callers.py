@@ -304,7 +304,7 @@ def test_the_run_page_says_what_the_run_needs_of_its_caller(program, api, model,
     def page(rest=""):
         return person.reads(f"runs/{program.run}{rest}")
 
-    assert "The caller gets that when it sends its request again" in page()
+    assert "Waiting for the caller to fetch" in page()
     program.takes()
     assert "Released pay to the caller" in page()
     pass_time(HOUR + 1)
@@ -314,7 +314,7 @@ def test_the_run_page_says_what_the_run_needs_of_its_caller(program, api, model,
     assert "Long ago" in page("/steps/1")
     assert all(page(f"?tab={tab}") for tab in ("summary", "timeline", "events"))
     assert "would never hear of a fork" in person.sees(f"runs/{program.run}")
-    assert "Policy lets this call run" in person.reads("policies/explain?agent=helper&tool=pay&for_caller=on")
+    assert "default for typed output" in person.reads("policies/explain?agent=helper&tool=final_result&for_caller=on")
 
 
 def test_pictures_in_a_history_and_in_a_result_reach_the_model_and_an_unreadable_file_is_refused(program, api, model):

@@ -56,7 +56,7 @@ def status_line_for(run: Run, run_status: RunStatus, conversation: engine.State)
         case "running" if live.caller and live.caller.waits_for:
             names = _list_names(call.name for call in live.calls)
             if live.caller.waits_for == "take":
-                return StatusLine(f"Policy allows {names}. The caller gets that when it sends its request again.")
+                return StatusLine(f"Policy allows {names}. Waiting for the caller to fetch its calls.")
             return StatusLine(f"Released {names} to the caller, which has reported no result yet.")
         case "retrying":
             return StatusLine(f"The model call failed: {(live.error or '').rstrip('.')}.", wake_at)
