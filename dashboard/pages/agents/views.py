@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import QueryDict
 
@@ -73,7 +74,8 @@ def editor(visit: Visit, id: int) -> Page:
     """The Settings tab."""
     agent = actions.get_agent(visit.tenant, id, include_removed=True)
     context = editor_context(visit, _form_to_show(visit, agent, SettingsForm))
-    return _agent_page(visit, agent, "settings", context | {"warnings": [] if agent.removed_at else _warnings(agent)})
+    context |= {"warnings": [] if agent.removed_at else _warnings(agent), "openai_url": f"{settings.OWN_URL}/openai/v1"}
+    return _agent_page(visit, agent, "settings", context)
 
 
 def save(visit: Visit, posted: QueryDict, id: int) -> Redirect:

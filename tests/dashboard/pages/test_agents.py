@@ -364,3 +364,10 @@ def test_a_new_agent_starts_with_a_model_and_is_warned_of_unknown_tools_and_skil
     page = boss.reads(form.is_accepted(name="typo", tools="wiat, sk*", skills="tone"))
     assert "No known tool matches wiat . Did you mean 'wait'? No skill is called tone" in page
     assert actions.list_agents(admin.tenant).get().definition["model"] == "only"
+
+
+def test_an_agents_page_says_how_to_connect_a_program_until_the_agent_is_removed(api, agent, operator):
+    name = api.get(f"/agents/{agent}")["name"]
+    assert f"Base URL {api.url}/openai/v1 Copy Model {name} Copy" in operator.reads(f"agents/{agent}")
+    api.delete(f"/agents/{agent}")
+    assert "/openai/v1" not in operator.reads(f"agents/{agent}")
