@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import comparisons, growth, isolation, live_pages, reports, search, tenants
+from bench import comparisons, first_token, growth, isolation, live_pages, reports, search, tenants
 from bench.conversations import measures as conversations
 
 _SECONDS_A_ROUND = 900
@@ -25,6 +25,7 @@ def main() -> None:
     measures = {
         "conversations": conversations.against_langgraph,
         "streams": conversations.streams,
+        "first-token": first_token.first_token,
         "throughput": comparisons.throughput,
         "lone": comparisons.lone,
         "storage": comparisons.storage,
