@@ -35,7 +35,7 @@ from handrail_server.runs.engine.core.inputs import CancelRun
 from handrail_server.runs.files import storage as file_storage
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.files.media import safe_name
-from handrail_server.runs.models import File, RunFile
+from handrail_server.runs.models import File, Run, RunFile
 from handrail_server.runs.queries.access import RunHead, get_run_head
 from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.runs.writer.batch import Batch
@@ -59,8 +59,8 @@ class Pending:
     listener: Listener
     run: RunHead
     agent: AgentConfig
-    question: str
-    """The text of the user's latest message."""
+    question_digest: str
+    """Of the user's latest message."""
 
     @property
     def conversation(self) -> ConversationRef:
@@ -111,7 +111,7 @@ def begin(actor: Actor, request: CompletionRequest, listener: Listener, trace: T
             files.discard_unused()
             raise
     question = next((item.content for item in reversed(request.history) if isinstance(item, UserTurn)), "")
-    return Pending(row, listener, get_run_head(actor.tenant, row.run_id), agent, question)
+    return Pending(row, listener, get_run_head(actor.tenant, row.run_id), agent, ids.question_digest(scope, question))
 
 
 def _config(actor: Actor) -> Config:
@@ -183,6 +183,9 @@ def _report(actor: Actor, request: CompletionRequest, history: History, files: _
     try:
         commit(_Report(actor, row, latest, declared, results, appended or (), whole, size))
     except (Conflict, NotFound):
+        # A new run would make nothing of a cancel that came while the caller was executing its tools.
+        if history.ends_with_results and Run.objects.filter(id=latest.run_id, state="cancelled").exists():
+            raise outcomes.cancelled(latest.run_id) from None
         return False
     return True
 
@@ -322,7 +325,7 @@ class Release(Command):
             step=self.step,
             last_sequence=self.ended_at_sequence or batch.rows.sequences[row.run_id],
             has_unseen_calls=self.calls_made > len(calls),
-            text_digest=ids.text_digest(row.scope, pending.question, self.text) if is_worth_finding else None,
+            text_digest=ids.text_digest(pending.question_digest, self.text) if is_worth_finding else None,
         )
 
 

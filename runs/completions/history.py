@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
+from django.conf import settings
 from msgspec.structs import replace
 
 from handrail.wire import AssistantMessage, FileRef, Message, ReportedResult, ToolCall, ToolMessage, UserMessage
@@ -24,12 +25,14 @@ from handrail_server.runs.engine.core.sources import sources_of
 from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.models import Conversation
 from handrail_server.runs.queries.history import list_messages
+from handrail_server.tenants.base.errors import Invalid
 
 StoreFile = Callable[[InlineFile], FileRef]
 
 _MAX_LINKS = 500
 """Older replies of a history are read as anyone's text."""
 _MAX_CONVERSATIONS = 50
+_MAX_TEXT_PARTS = 16
 _LEFT_OUT = "[From Handrail: the earlier messages were left out.]"
 _UNREPORTED = "This call may have run, and its result was never reported."
 
@@ -40,6 +43,8 @@ _read_message: Callable[[str], Message] = msgspec.json.Decoder(Message).decode
 class _Entry:
     item: UserTurn | AssistantMessage | ToolMessage
     link: Completion | None = None
+    parts: int = 1
+    """How many of the caller's messages it was joined from."""
 
 
 class Inheritance(NamedTuple):
@@ -68,6 +73,11 @@ class History:
     @property
     def latest(self) -> Completion | None:
         return self.links[-1] if self.links else None
+
+    @property
+    def ends_with_results(self) -> bool:
+        """Whether the program goes on by itself. Otherwise its user has written since."""
+        return bool(self._entries) and isinstance(self._entries[-1].item, ToolMessage)
 
     def digest(self, end: int | None = None) -> str:
         """Of the entries before `end`."""
@@ -164,10 +174,12 @@ class History:
         """Some clients send a reply's text and each of its calls as messages of their own. They become one again."""
         last = self._entries[-1] if self._entries else None
         if last and isinstance(last.item, AssistantMessage) and (None in (reply, last.link) or reply is last.link):
+            if (parts := last.parts + 1) > settings.LIMITS.calls_per_turn + _MAX_TEXT_PARTS:
+                raise Invalid.field("messages", f"has {parts} of the assistant's messages in a row, which is too many")
             known = {call.id for call in last.item.tool_calls}
             calls = (*last.item.tool_calls, *(call for call in message.tool_calls if call.id not in known))
             text = "\n\n".join(dict.fromkeys(filter(None, (last.item.content, message.content))))
-            last.item = AssistantMessage(text, calls)
+            last.item, last.parts = AssistantMessage(text, calls), parts
         else:
             self._entries.append(last := _Entry(message))
         if reply and reply.id not in self._linked:
@@ -179,12 +191,12 @@ class History:
         return next(filter(None, named), None)
 
     def _link_by_text(self) -> None:
-        question, digests = "", {}
+        question, digests = ids.question_digest(self._scope, ""), {}
         for at, entry in enumerate(self._entries):
             if isinstance(entry.item, UserTurn):
-                question = entry.item.content
+                question = ids.question_digest(self._scope, entry.item.content)
             elif isinstance(entry.item, AssistantMessage) and not (entry.link or entry.item.tool_calls):
-                digests[at] = ids.text_digest(self._scope, question, entry.item.content)
+                digests[at] = ids.text_digest(question, entry.item.content)
         if not digests:
             return
         found = Completion.objects.filter(text_digest__in=list(digests.values())[-_MAX_LINKS:], scope=self._scope)
@@ -224,6 +236,10 @@ def _call_ids(history: Sequence[HistoryItem]) -> Iterator[str]:
 
 
 def _user_message(turn: UserTurn, store: StoreFile) -> UserMessage:
+    if len(turn.files) > (limits := settings.LIMITS).files_per_message:
+        raise Invalid.field(
+            "messages", f"has one with {len(turn.files)} files, and {limits.describe('files_per_message')}"
+        )
     return UserMessage(turn.content, tuple(map(store, turn.files)))
 
 

@@ -41,5 +41,9 @@ def scope_of(actor: Actor, user: str | None) -> str:
     return digest(actor.tenant.digest_key, "completions", actor.tenant.id, actor.key_id, user)
 
 
-def text_digest(scope: str, question: str, answer: str) -> str:
-    return digest(scope, question.strip(), answer.strip())
+def question_digest(scope: str, question: str) -> str:
+    return digest(scope, question.strip())
+
+
+def text_digest(question_digest: str, answer: str) -> str:
+    return digest(question_digest, answer.strip())

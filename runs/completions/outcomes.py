@@ -35,6 +35,10 @@ def paused(pause: PauseConfig) -> CompletionError:
     return CompletionError("paused", f"{pause.subject} is paused. Send the request again once it is resumed.", 403)
 
 
+def cancelled(run_id: int) -> CompletionError:
+    return CompletionError("run_cancelled", "The run was cancelled.", 403, run_id=run_id)
+
+
 def interrupted(run_id: int) -> CompletionError:
     message = f"The model failed while it was writing, and then wrote another text. Drop what came, and {_SEND_AGAIN}"
     return CompletionError("reply_interrupted", message, 424, run_id=run_id)
@@ -44,7 +48,7 @@ def of_ending(run_id: int, event_type: str, payload: dict[str, Any]) -> Completi
     if event_type == "run_completed":
         return CompletionError("run_expired", "The run has waited too long, and has ended.", 403, run_id=run_id)
     if event_type == "run_cancelled":
-        return CompletionError("run_cancelled", "The run was cancelled.", 403, run_id=run_id)
+        return cancelled(run_id)
     if (reason := payload["reason"]) == "user_budget":  # The run's own error names costs.
         return CompletionError("user_budget_exceeded", "This user has used up their budget.", 402, run_id=run_id)
     http_status, code = _FAILURES.get(reason, (424, reason))

@@ -105,6 +105,8 @@ REFUSED = [
     ({"messages": []}, "messages"),
     ({"messages": [{"role": "system", "content": "Alone"}]}, "messages"),
     ({"messages": [{"role": "robot"}]}, "messages.0.role"),
+    ({"messages": [HELLO, *[{"role": "assistant", "content": "Hm"}] * 300, HELLO]}, "messages"),
+    ({"messages": [user([image()] * 21)]}, "messages"),
     ({"messages": [user(7)]}, "messages.0.content"),
     ({"messages": [user([{"type": "input_audio"}])]}, "messages.0.content.0"),
     (

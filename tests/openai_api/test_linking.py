@@ -145,6 +145,24 @@ def test_a_run_whose_caller_never_returns_ends_and_a_late_caller_still_goes_on(a
     assert (seen(task), text_of(late)) == (["Hello", *UNSEEN, "Paid"], "Done.")
 
 
+def test_a_cancel_while_the_caller_executes_its_tools_stops_the_work_until_the_user_writes(api, program, model, paying):
+    api.post(f"/runs/{api.get('/runs')[0]['id']}/cancel")
+    assert error_of(program.asks(*paying)) == (403, "run_cancelled")
+    anew = program.asks(*paying, user("Go on"))
+    model.finishes()
+    assert text_of(anew) == "Done."
+
+
+def test_typed_output_completes_its_run_and_a_retry_of_it_starts_the_next(api, program, model):
+    tools = [{"type": "function", "function": {"name": "final_result"}}]
+    first = program.asks(tools=tools, tool_choice="required")
+    model.calls(call("final_result", total="five"))
+    retry = program.asks(HELLO, *with_results(first, "Not a number"), tools=tools, tool_choice="required")
+    assert read_by(model.calls(call("final_result", total=5))) == ["Hello", "final_result()", "Not a number"]
+    assert calls_of(retry) == [("final_result", {"total": 5})]
+    assert [run["state"] for run in api.get("/runs")] == ["completed"] * 2
+
+
 def test_replies_are_deleted_with_their_runs_and_their_ids_then_link_nothing(api, admin, program, model):
     first = program.asks(user="ann")
     model.calls(call("pay"))

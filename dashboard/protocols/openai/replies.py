@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from handrail_server.dashboard.protocols.openai.errors import error_response
 from handrail_server.dashboard.protocols.openai.reply_parts import ReplyParts, in_thread
 from handrail_server.dashboard.server.asgi import DeferredResponse
 from handrail_server.runs.completions import actions
+from handrail_server.runs.completions.actions import Pending
 from handrail_server.runs.completions.listeners import Listener, ListenerInDoubt
 from handrail_server.runs.completions.request import CompletionRequest, Done, ReplyHead, ReplyPart
 from handrail_server.tenants.base.errors import RequestError
@@ -42,42 +43,49 @@ def respond(
     request: HttpRequest, actor: Actor, completion: CompletionRequest, format: ReplyFormat, *, stream: bool
 ) -> HttpResponseBase:
     """The status is sent with the reply's first part. Until then, even a stream's error has a status of its own."""
-    listener, pending = Listener(), None
+    listener = Listener()
     begin = partial(actions.begin, actor, completion, listener, TraceParent.parse(request.headers.get("traceparent")))
+    answer = partial(_answer, request, actor, format, stream=stream, wants_json=completion.output is not None)
+    vars(request).pop("_body", None)  # Django's copy of the history would stay in memory while the request is held.
     try:
-        pending = begin()
+        return DeferredResponse(partial(answer, begin()))
     except ListenerInDoubt:
-        pass
+        return DeferredResponse(partial(_answer_once_sure, request, begin, answer))
     except Exception:
         listener.close()
         raise
 
-    async def resolve() -> HttpResponseBase:
-        nonlocal pending
-        try:
-            while pending is None:
-                await asyncio.sleep(_DOUBT_SECONDS)
-                with contextlib.suppress(ListenerInDoubt):
-                    pending = await in_thread(begin)
-            # Text from before a tool call, or from a rejected answer, would spoil JSON.
-            is_json = completion.output is not None or pending.agent.definition.output_schema is not None
-            parts = ReplyParts(bearer_of(request), actor, pending, streams_text=stream and not is_json).follow()
-            head = ReplyHead(
-                pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id
-            )
-            response = (
-                _Stream(request, format, head, await anext(parts), parts)
-                if stream
-                else await _whole(format, head, parts)
-            )
-        except Exception as error:
-            listener.close()
-            response = error_response(as_request_error(request, error))
-        if pending:
-            response[RUN_HEADER] = pending.run.id
-        return response
 
-    return DeferredResponse(resolve)
+async def _answer_once_sure(
+    request: HttpRequest, begin: Callable[[], Pending], answer: Callable[[Pending], Awaitable[HttpResponseBase]]
+) -> HttpResponseBase:
+    """The doubt ends within one lease: the other node either renews its own, or loses it."""
+    while True:
+        await asyncio.sleep(_DOUBT_SECONDS)
+        try:
+            pending = await in_thread(begin)
+        except ListenerInDoubt:
+            continue
+        except Exception as error:
+            return error_response(as_request_error(request, error))
+        return await answer(pending)
+
+
+async def _answer(
+    request: HttpRequest, actor: Actor, format: ReplyFormat, pending: Pending, *, stream: bool, wants_json: bool
+) -> HttpResponseBase:
+    # Text from before a tool call, or from a rejected answer, would spoil JSON.
+    is_json = wants_json or pending.agent.definition.output_schema is not None
+    parts = ReplyParts(bearer_of(request), actor, pending, streams_text=stream and not is_json).follow()
+    head = ReplyHead(pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id)
+    try:
+        response = (
+            _Stream(request, format, head, await anext(parts), parts) if stream else await _whole(format, head, parts)
+        )
+    except Exception as error:
+        response = error_response(as_request_error(request, error))
+    response[RUN_HEADER] = pending.run.id
+    return response
 
 
 async def _whole(format: ReplyFormat, head: ReplyHead, parts: AsyncGenerator[ReplyPart]) -> HttpResponseBase:
