@@ -17,6 +17,7 @@ from handrail_server.integrations.backups import backup_file, databases
 from handrail_server.integrations.backups.loading import Progress, load_from
 from handrail_server.integrations.triggers import cron
 from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs.completions.models import Completion
 from handrail_server.runs.models import Ask, Conversation, Holder, Run, Task
 from handrail_server.runs.tasks import offline_workers
 from handrail_server.tenants import audit, owner_actions
@@ -55,6 +56,9 @@ def restore(owner: Owner, backup: sqlite3.Connection, progress: Progress, *, sus
         Tenant.objects.update(restored_through=Run.objects.aggregate(last=Max("id", default=0))["last"])
         warned = Concat("reason", Value(_APPROVAL_WARNING), output_field=TextField())
         Ask.objects.filter(status="open", kind="approval").update(reason=warned)
+        # An approved reply may have been taken up since. One that still waits for approval has the warning.
+        asking = Ask.objects.filter(status="open", kind="approval").values("root_run_id")
+        Completion.objects.exclude(fingerprint=None).exclude(run_id__in=asking).update(fingerprint=None)
         _skip_overdue_schedules()
         # These may have been ended, used or revoked since the backup.
         for model in (Session, SignInLink, Invitation, PasswordReset, UserToken):

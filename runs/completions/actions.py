@@ -97,7 +97,7 @@ def begin(actor: Actor, request: CompletionRequest, listener: Listener, trace: T
             id=ids.new_reply_id(),
             scope=scope,
             agent_id=agent.id,
-            parent_id=history.latest and history.latest.id,
+            parent_id=history.latest.id if history.latest else None,
             history_digest=history.digest(),
             fingerprint=fingerprint,
             listener=listener.id,
@@ -244,7 +244,7 @@ class _Start(Command):
             trace=self.trace,
         )
         row.after_sequence = 0
-        row.family_id = latest and (latest.family_id if idle else latest.family_id or latest.conversation_id)
+        row.family_id = (latest.family_id or (None if idle else latest.conversation_id)) if latest else None
         _insert(batch, row, conversation)
         return row.run_id
 

@@ -140,7 +140,7 @@ class ReplyParts:
         if not (ending or (self._is_ready and response)):
             return None
         text = self._streamed.whole if self._streamed else ending.payload["output"] if ending else response["content"]
-        command = Release(self._pending, text, response["step"], self._calls_made, ending and ending.sequence)
+        command = Release(self._pending, text, response["step"], self._calls_made, ending.sequence if ending else None)
         await _commit(command)
         if (reply := command.reply) is None:
             return None
