@@ -508,7 +508,7 @@ _NO_AGENT = {"model": "none", "messages": [{"role": "system"}]}
 OPENAI = under(
     "/openai/v1",
     Route("POST /chat/completions", SENDERS, _NO_AGENT, status=404, stores=False),
-    Route("POST /responses", SENDERS, {"model": "none", "input": _NO_AGENT["messages"]}, status=404, stores=False),
+    Route("POST /responses", SENDERS, {"model": "none", "input": "Hello"}, status=404, stores=False),
     Route("GET /models", SENDERS),
     Route("GET /models/none", SENDERS, status=404),
 )

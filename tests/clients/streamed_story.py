@@ -36,7 +36,7 @@ def tell(story):
         pieces = {"chat": [], "responses": []}
         stories = {api: story(api, pieces[api]) for api in pieces}
         codes = dict(zip(stories, await asyncio.gather(*map(anext, stories.values())), strict=True))
-        input(f"{json.dumps(codes)} Then press Enter.\n")
+        await asyncio.to_thread(input, f"{json.dumps(codes)} Then press Enter.\n")
         outputs = {api: (await anext(each)).model_dump() for api, each in stories.items()}
         print(json.dumps({api: {"output": outputs[api], "pieces": pieces[api]} for api in pieces}))
 

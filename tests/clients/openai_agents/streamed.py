@@ -3,7 +3,7 @@
 from openai import APIError, AsyncOpenAI
 from streamed_story import PROMPT, Receipt, look_up, refund, tell
 
-from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
+from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool  # noqa: TID251
 
 
 async def story(api, pieces):
