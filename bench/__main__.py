@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import comparisons, first_token, growth, isolation, live_pages, reports, search, tenants
+from bench import comparisons, evals, first_token, growth, isolation, live_pages, reports, search, tenants
 from bench.conversations import measures as conversations
 
 _SECONDS_A_ROUND = 900
@@ -34,6 +34,7 @@ def main() -> None:
         "children": growth.children,
         "parked": growth.parked,
         "search": search.search,
+        "evals": evals.evals,
         "live-pages": live_pages.live_pages,
         "tenants": tenants.spread,
         "fairness": tenants.fairness,

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from statistics import median, quantiles
 
@@ -18,7 +18,7 @@ from bench.conversations.provider import CHUNKS_PER_SECOND
 from bench.conversations.traffic import Traffic, generate
 from bench.findings import Finding, interleaved, ratio
 from bench.installation import Installation
-from bench.processes import PEERS_PYTHON, environment, lines, new_database
+from bench.processes import PEERS_PYTHON, Rest, environment, lines, new_database
 
 _MODEL = {"provider": "openai-compatible", "context_tokens": 10**6, "output_tokens": 4096}
 _PRICES = {"input_usd_per_mtok": "2.50", "output_usd_per_mtok": "10"}
@@ -31,7 +31,7 @@ _LATE_SECONDS = 0.25
 
 
 def against_langgraph(rounds: int, traffic: Traffic | None = None) -> Iterator[Finding]:
-    with _provider(traffic or generate()) as (path, url):
+    with playing(traffic or generate()) as (path, url):
         engines = {"Handrail": partial(_on_handrail, path, url), "LangGraph": partial(_on_langgraph, path, url)}
         (calls, processor), (peers_calls, peers_processor) = (
             zip(*speeds, strict=True) for speeds in interleaved(rounds, engines).values()
@@ -44,7 +44,7 @@ def against_langgraph(rounds: int, traffic: Traffic | None = None) -> Iterator[F
 
 def streams(rounds: int) -> Iterator[Finding]:
     """The most streams at once whose chunks reach their clients in time, 95 times in 100."""
-    with _provider(generate()) as (_, url), new_database() as database, Installation(database) as handrail:
+    with playing(generate()) as (_, url), new_database() as database, Installation(database) as handrail:
         handrail.rest.data("/models", {"name": "paced", "model_id": "paced", "base_url": url, **_MODEL})
         messages = handrail.agent("paced", model="paced")
 
@@ -68,7 +68,7 @@ def streams(rounds: int) -> Iterator[Finding]:
 
 
 @contextlib.contextmanager
-def _provider(traffic: Traffic) -> Iterator[tuple[str, str]]:
+def playing(traffic: Traffic) -> Iterator[tuple[str, str]]:
     """Gives the path of the traffic's file, and the URL of a provider that plays it."""
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         traffic.save(file.name)
@@ -76,24 +76,40 @@ def _provider(traffic: Traffic) -> Iterator[tuple[str, str]]:
             yield file.name, next(printed).strip()
 
 
-def _on_handrail(path: str, provider_url: str) -> Speed:
-    traffic = Traffic.load(path)
-    with new_database() as url, Installation(url) as handrail:
-        worker = [sys.executable, "-m", "bench.conversations.tool_worker", path, handrail.urls[0]]
-        next(handrail.enter_context(lines(worker, environment("", ""), stdin=handrail.key)))
-        model = {"name": "recorded", "model_id": "recorded", "base_url": provider_url, **_MODEL, **_PRICES}
-        handrail.rest.data("/models", model)
+@contextlib.contextmanager
+def holding_conversations(
+    url: str, key: str, path: str, provider_url: str
+) -> Iterator[Callable[[int], Awaitable[None]]]:
+    """Sets up the agent `support` and its worker. Gives a function that holds the conversation of a number."""
+    traffic, rest = Traffic.load(path), Rest(url, key)
+    worker = [sys.executable, "-m", "bench.conversations.tool_worker", path, url]
+    with lines(worker, environment("", ""), stdin=key) as printed:
+        next(printed)
+        rest.data(
+            "/models", {"name": "recorded", "model_id": "recorded", "base_url": provider_url, **_MODEL, **_PRICES}
+        )
         definition = {"model": "recorded", "system_prompt": traffic.system_prompt, "tools": list(traffic.tools)}
-        messages = handrail.agent("support", policy={}, **definition)
+        agent = rest.data("/agents", {"name": "support", "max_steps": 2000, **definition})
+        rest.close_connections()
+        messages = f"/agents/{agent['id']}/messages"
 
         async def converse(number: int) -> None:
-            async with connected(handrail.urls[0], handrail.key) as client:
+            async with connected(url, key) as client:
                 for message in traffic.said_by("user", number):
                     run_id = await client.send(messages, content=message["content"], conversation_key=str(number))
                     async for _ in client.follow(run_id):
                         pass
 
-        speed = asyncio.run(hold_all(traffic, converse, handrail.server_seconds))
+        yield converse
+
+
+def _on_handrail(path: str, provider_url: str) -> Speed:
+    with (
+        new_database() as url,
+        Installation(url) as handrail,
+        holding_conversations(handrail.urls[0], handrail.key, path, provider_url) as converse,
+    ):
+        speed = asyncio.run(hold_all(Traffic.load(path), converse, handrail.server_seconds))
         handrail.handrail("verify")
         return speed
 

@@ -1,7 +1,7 @@
 """A model provider that streams the conversations' replies, four characters to a chunk. It prints its URL.
 
 It refuses a request whose history is not exactly that of its conversation. The model `paced` instead writes the time,
-50 times a second, until the time that its message gives.
+50 times a second, until the time that its message gives. A model from `altered_model` changes some of its calls.
 """
 
 import asyncio
@@ -17,6 +17,17 @@ CHUNKS_PER_SECOND = 50
 
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _MARK = "TIME"
+
+
+def altered_model(numbers: list[int]) -> str:
+    """The id of a model that gives the first call of each of these conversations one more argument."""
+    return "-".join(map(str, ["altered", *numbers]))
+
+
+def _altered(reply: Message) -> Message:
+    first, *others = reply["tool_calls"]
+    arguments = json.dumps(json.loads(first["function"]["arguments"]) | {"altered": True})
+    return reply | {"tool_calls": [first | {"function": first["function"] | {"arguments": arguments}}, *others]}
 
 
 def _event(data: str) -> bytes:
@@ -63,6 +74,7 @@ def _meaning(message: Message) -> tuple[Any, ...]:
 
 class _Provider:
     def __init__(self, traffic: Traffic) -> None:
+        self._conversations = traffic.conversations
         self._histories = [list(map(_meaning, messages)) for messages in traffic.conversations]
         self._streams = [
             {position: _stream_of(each) for position, each in enumerate(messages) if each["role"] == "assistant"}
@@ -79,14 +91,17 @@ class _Provider:
                 if request["model"] == "paced":
                     await _write_times(writer, until=float(history[0][1]))
                 else:
-                    writer.write(self._answer(history))
+                    writer.write(self._answer(request["model"], history))
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         writer.close()
 
-    def _answer(self, history: list[tuple[Any, ...]]) -> bytes:
+    def _answer(self, model: str, history: list[tuple[Any, ...]]) -> bytes:
         number = int(history[0][1].split()[0].removeprefix("#"))
         if history == self._histories[number][: len(history)] and len(history) in self._streams[number]:
+            reply = self._conversations[number][len(history)]
+            if str(number) in model.split("-") and reply.get("tool_calls") and not any(each[2] for each in history):
+                return _stream_of(_altered(reply))
             return self._streams[number][len(history)]
         body = json.dumps({"error": {"message": f"The history differs from conversation {number}."}})
         return f"HTTP/1.1 400 Bad Request\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()

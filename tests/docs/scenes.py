@@ -371,6 +371,11 @@ def journals_in_postgresql(reader, block):
     reader.follow(block)
 
 
+@scene("guides/try-a-change", "start_eval")
+def the_draft_acts_as_the_recording_did(reader, block):
+    assert re.search(r"completed: 0 of \d+ changed, 0 in the control", reader.follow(block))
+
+
 # Reference
 
 
