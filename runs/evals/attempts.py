@@ -14,6 +14,7 @@ from django.db import transaction
 from django.db.models import F
 from msgspec.structs import replace
 
+from handrail.text import clean_text
 from handrail.wire import Failure, ModelReply, Result, UserMessage, to_json, unsent_failure
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.core.context import DecisionContext
@@ -122,5 +123,5 @@ class RecordEvalAttempt(Command):
 
 
 def _failed(failure: Failure) -> dict[str, Any]:
-    short = replace(failure, error=failure.error[:_ERROR_CHARS], results=(), usage=None)
+    short = replace(failure, error=clean_text(failure.error[:_ERROR_CHARS]), results=(), usage=None)
     return {"state": EvalCall.State.FAILED, "failure": msgspec.to_builtins(short)}

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import io
 import os
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import httpx2
@@ -449,11 +450,11 @@ def test_a_tool_is_told_who_is_involved_and_lists_filter_by_user(api, model, wor
 def test_a_draft_is_estimated_tried_and_read_case_by_case(api, model, client):
     run_id = client.send(api.agent("support"), "Hello", metadata={"plan": "pro"})
     model.finishes()
-    runs = {"since": datetime(2020, 1, 1), "metadata": {"plan": "pro"}}
+    runs = {"since": datetime(2020, 1, 1, tzinfo=UTC), "metadata": {"plan": "pro"}}
     assert client.estimate_eval("support", runs, control=True).model_calls == 2
 
     started = client.start_eval("support", [run_id], changes={"system_prompt": "Wait first."})
-    with pytest.raises(WaitTimeout, match="0 of 1 cases"):
+    with pytest.raises(handrail.WaitTimeout, match="0 of 1 cases"):
         client.wait_for_eval(started.id, 0)
     model.calls(call("wait", seconds=1))
 

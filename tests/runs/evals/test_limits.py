@@ -1,15 +1,23 @@
 """What an eval costs, how it shares the models with live runs, and how it stops."""
 
+import threading
 from datetime import timedelta
 
+import pytest
 from django.utils import timezone
 
+from handrail_server.runs.actions import deletion
 from handrail_server.runs.evals import replay
-from handrail_server.runs.evals.models import EvalCall
+from handrail_server.runs.evals.models import Eval, EvalCall
 from handrail_server.runs.models import ModelCooldown, Task
 from handrail_server.runs.tasks import leases, probes
+from handrail_server.tenants import owner_actions
+from handrail_server.tenants.roles import Owner
+from tests.support.provider import MockProvider
 from tests.support.waiting import until
 from tests.support.worker import call
+
+pytestmark = pytest.mark.database
 
 LOOK = call("look_up", order=7)
 
@@ -78,6 +86,28 @@ def test_only_a_few_calls_are_queued_and_a_live_run_goes_first(desk, api, admin,
     assert slow.request()["run_id"] == live
     api.post(f"/evals/{eval['id']}/cancel")
     assert [task.run_id for task in tasks_of(admin)] == [live]
+
+
+def test_evals_leave_half_of_a_models_concurrency_to_live_runs(desk, api, admin):
+    run, release = desk.record([LOOK], [LOOK]), threading.Event()
+    with MockProvider(lambda request: release.wait(30) and "Done.") as provider:
+        limits = {"context_tokens": 10**5, "output_tokens": 100, "max_concurrency": 2}
+        api.post("/models", name="few", provider="openai-compatible", model_id="m", base_url=provider.url, **limits)
+        evals = [desk.start([run], changes={"model": "few"}) for _ in range(2)]
+        until(lambda: EvalCall.objects.filter(case__eval__tenant=admin.tenant).count() == 6)
+
+        assert tasks_of(admin).count() == 1
+        release.set()
+        assert [desk.ended(each)["totals"]["draft"]["model_calls"] for each in evals] == [3, 3]
+
+
+def test_a_rejected_default_max_tokens_is_lowered_once(desk):
+    eval = desk.start([desk.record()], changes={"model": "claude-sonnet-4-5"})
+    first = desk.model.request()
+    desk.model.fail(first, "max_tokens is too large", error_type="http", http_status=400)
+
+    assert first["max_tokens"] > desk.replies("Done.")[0]["max_tokens"]
+    assert desk.ended(eval)["totals"]["same"] == 1
 
 
 def test_a_cancel_keeps_what_is_done_and_charges_what_was_under_way(priced, api):
@@ -183,3 +213,14 @@ def test_a_run_with_many_steps_gets_its_calls_a_few_at_a_time(desk, monkeypatch)
 
     assert desk.cases(eval)[run]["outcome"] == "same"
     assert desk.ended(eval)["totals"]["draft"]["model_calls"] == 5
+
+
+def test_a_tenant_is_deleted_with_its_running_eval(desk, admin):
+    eval, owner = desk.start([desk.record()]), Owner("tests")
+    desk.model.request()
+
+    owner_actions.suspend(owner, admin.tenant.id)
+    deletion.delete_tenant(owner, admin.tenant.id)
+
+    assert not Eval.objects.filter(id=eval["id"]).exists()
+    assert not tasks_of(admin).exists()

@@ -1,6 +1,7 @@
 """What an eval gives the draft, and what it reports."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from handrail_server.runs.models import Ask, RunningTotal, Task
 from tests.support.files import picture, upload
@@ -222,3 +223,21 @@ def test_a_fork_replays_only_its_own_steps_and_a_parent_has_the_tools_for_its_ch
     assert desk.case(run, [launch], "Done.")["outcome"] == "same"
     assert desk.tasks[1]["tools"] == last["tools"] != desk.tasks[0]["tools"]
     assert [step["step"] for step in desk.case(fork, "Done.")["steps"]] == [2]
+
+
+def test_a_run_of_a_caller_over_http_is_replayed_with_the_callers_tools_and_history(desk, api):
+    tools = [{"type": "function", "function": {"name": "send", "parameters": {"type": "object"}}}]
+    history = [("system", "Answer in French."), ("user", "Hi"), ("assistant", "Salut"), ("user", "Mail Ann")]
+    body = {"model": "support", "messages": [{"role": role, "content": text} for role, text in history], "tools": tools}
+    with ThreadPoolExecutor(1) as caller:
+        reply = caller.submit(api.http.post, f"{api.url}/openai/v1/chat/completions", json=body)
+        recorded = desk.model.calls(call("send", message="Bonjour"))
+        assert reply.result().is_success, reply.result().text
+    api.post(f"/runs/{recorded['run_id']}/cancel", force=True)
+
+    case = desk.case(recorded["run_id"], [call("send", message="Adieu")], changes={"system_prompt": "Be brief."})
+
+    (task,) = desk.tasks
+    assert (task["messages"], task["tools"]) == (recorded["messages"], recorded["tools"])
+    assert task["system_prompt"] == "Be brief.\n\nAnswer in French."
+    assert case["report"]["side_effects"] == [{"tool": "send", "gained": 0, "lost": 0, "altered": 1}]
