@@ -65,7 +65,7 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
     """Checks an `EvalRequest`, finds its runs and estimates its cost. Call it outside any transaction."""
     actor.require(Permission.ADMINISTER)
     request, config = parse(EvalRequest, data), current_config(actor.tenant.id)
-    agent = agent_named(config, "agent", request.agent)
+    agent = agent_named(config, "agent", request.agent[:200] if isinstance(request.agent, str) else request.agent)
     if agent.removed:
         raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
     definition, policy = _parse_draft(actor, config, agent, request.changes)

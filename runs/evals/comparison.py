@@ -1,7 +1,7 @@
 """Compares two replies to the same history. These functions are pure."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -75,17 +75,13 @@ class Signature(NamedTuple):
 
 
 class Comparer:
-    def __init__(self, ignore: Iterable[str], caller_tools: Collection[str] = ()) -> None:
-        """Each entry of `ignore` is a dotted path in the arguments, which may begin with a tool's name.
-
-        `caller_tools` are not built-in tools, even if they have the name of one.
-        """
-        self._builtins = BUILTINS.keys() - caller_tools
+    def __init__(self, ignore: Iterable[str]) -> None:
+        """Each entry of `ignore` is a dotted path in the arguments, which may begin with a tool's name."""
         self._paths = [tuple(path.split(".")) for path in ignore]
 
     def signature(self, tool: str, arguments: dict[str, Any]) -> Signature:
         paths = self._paths + [path[1:] for path in self._paths if path[0] == tool and path[1:]]
-        if tool in self._builtins:  # The engine drops their nulls too.
+        if tool in BUILTINS:  # The engine drops their nulls too.
             arguments = {name: value for name, value in arguments.items() if value is not None}
             paths += [(name,) for name in PROSE.get(tool, ())]
         return Signature(tool, _encode_sorted(_normalized(arguments, paths)))

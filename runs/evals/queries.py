@@ -10,7 +10,7 @@ from handrail.wire import ToolMessage
 from handrail_server.agents.config.cache import current_config
 from handrail_server.runs.evals import models
 from handrail_server.runs.evals.comparison import Comparer, Reply
-from handrail_server.runs.evals.recordings import Step, comparer_for, read_steps
+from handrail_server.runs.evals.recordings import Step, read_steps
 from handrail_server.runs.evals.review import error_of, judge_role, reply_of, verdict_of
 from handrail_server.runs.evals.schema import (
     CaseReport,
@@ -151,7 +151,7 @@ def serialize_case_steps(eval: models.Eval, case: models.EvalCase) -> EvalCaseSt
     calls = {(call.role, call.step): call for call in case.calls.all()}
     run = Run.objects.filter(tenant=eval.tenant_id, id=case.run_id).first() if calls else None
     steps = read_steps(run, case.last_sequence or 0)[0] if run else []
-    comparer = comparer_for(steps, eval.ignore)
+    comparer = Comparer(eval.ignore)
     changed: set[tuple[Variant, int]] = set()
     if report := summary.report:
         changed |= {("draft", each.step) for each in report.differences}

@@ -1,6 +1,6 @@
 """Reads a past run as a list of steps: what the model had, what it replied, and what became of its calls."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from handrail_server.runs import event_log
 from handrail_server.runs.engine.core import events as e
 from handrail_server.runs.engine.core.apply import apply
 from handrail_server.runs.engine.core.state import State
-from handrail_server.runs.evals.comparison import Comparer, Reply
+from handrail_server.runs.evals.comparison import Reply
 from handrail_server.runs.models import Event, Run
 
 INPUT_CHARS = 4000
@@ -46,8 +46,6 @@ class Step:
     reply: Reply
     before: State | None
     """The conversation's state when the request was planned. None if the recording was read without states."""
-    caller_tools: tuple[str, ...] = ()
-    """The tools among the reply's calls that the run's caller had declared."""
     verdicts: dict[str, Literal["ask", "deny"]] = field(default_factory=dict)
     """By call id, what policy said at the time, unless it allowed the call."""
     corrections: dict[str, Correction] = field(default_factory=dict)
@@ -84,8 +82,7 @@ def read_steps(run: Run, last_sequence: int, state: State | None = None) -> tupl
             case e.TaskSent(tool_call_id=None):
                 asked_at = at
             case e.LlmResponse():
-                declared = tuple(tool.name for tool in event.caller_tools)
-                steps.append(Step(event.step, inputs, _reply(event, at - asked_at), before, declared))
+                steps.append(Step(event.step, inputs, _reply(event, at - asked_at), before))
                 inputs = []
             case _ if steps:
                 _note_consequence(steps[-1], event)
@@ -122,10 +119,6 @@ class StateCache:
                 state = apply(state, event)
         self._after[previous[0]] = state
         return state
-
-
-def comparer_for(steps: Iterable[Step], ignore: Iterable[str]) -> Comparer:
-    return Comparer(ignore, {name for step in steps for name in step.caller_tools})
 
 
 def clip(text: str, max_chars: int) -> str:

@@ -9,10 +9,10 @@ import msgspec
 from handrail.wire import UserMessage
 from handrail_server.policies.evaluation import STRICTNESS
 from handrail_server.runs.evals import judge
-from handrail_server.runs.evals.comparison import Reply
+from handrail_server.runs.evals.comparison import Comparer, Reply
 from handrail_server.runs.evals.drafts import Draft
 from handrail_server.runs.evals.models import EvalCall
-from handrail_server.runs.evals.recordings import Step, comparer_for
+from handrail_server.runs.evals.recordings import Step
 from handrail_server.runs.evals.schema import (
     CaseReport,
     CorrectionResult,
@@ -71,7 +71,7 @@ class CaseReview:
             for variant in drafts
         }
         """For each variant, the steps that it has replied to."""
-        self._drafts, self._comparer = drafts, comparer_for(steps, ignore)
+        self._drafts, self._comparer = drafts, Comparer(ignore)
 
     def questions(self) -> list[Question]:
         """What the judge has not been asked yet: the steps that differ only in their wording."""

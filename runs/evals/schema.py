@@ -55,8 +55,14 @@ def _list_as_ids(runs: Any) -> Any:
     return {"ids": runs} if isinstance(runs, list) else runs
 
 
+def _name_or_id(agent: Any) -> Any:
+    if type(agent) not in (str, int):
+        raise ValueError("must be an agent's name or id")
+    return agent
+
+
 class EvalRequest(StrictSchema):
-    agent: Annotated[Name | int, Field(description="The agent's name or id.")]
+    agent: Annotated[str | int, BeforeValidator(_name_or_id), Field(description="The agent's name or id.")]
     changes: Annotated[dict[str, Any], Field(description="The draft, as the keys of a `PUT` of the agent.")] = {}
     runs: Annotated[EvalRuns, BeforeValidator(_list_as_ids, json_schema_input_type=_RunIds | EvalRuns)]
     ignore: Annotated[

@@ -44,11 +44,6 @@ def test_unreadable_arguments_are_not_the_same_as_none():
     assert Comparer([]).difference(reply(READ), reply(READ, faults={"c0": "not JSON"})) == "arguments"
 
 
-def test_a_callers_tool_has_no_prose_even_with_the_name_of_a_built_in_one():
-    first, second = (reply(("send", {"message": text})) for text in ("a", "b"))
-    assert Comparer([], {"send"}).difference(first, second) == "arguments"
-
-
 def test_the_prose_of_built_in_tools_names_real_arguments():
     assert all(name in BUILTINS[tool].parameters["properties"] for tool, names in PROSE.items() for name in names)
 

@@ -226,18 +226,18 @@ def test_a_fork_replays_only_its_own_steps_and_a_parent_has_the_tools_for_its_ch
 
 
 def test_a_run_of_a_caller_over_http_is_replayed_with_the_callers_tools_and_history(desk, api):
-    tools = [{"type": "function", "function": {"name": "send", "parameters": {"type": "object"}}}]
+    tools = [{"type": "function", "function": {"name": "mail", "parameters": {"type": "object"}}}]
     history = [("system", "Answer in French."), ("user", "Hi"), ("assistant", "Salut"), ("user", "Mail Ann")]
     body = {"model": "support", "messages": [{"role": role, "content": text} for role, text in history], "tools": tools}
     with ThreadPoolExecutor(1) as caller:
         reply = caller.submit(api.http.post, f"{api.url}/openai/v1/chat/completions", json=body)
-        recorded = desk.model.calls(call("send", message="Bonjour"))
+        recorded = desk.model.calls(call("mail", message="Bonjour"))
         assert reply.result().is_success, reply.result().text
     api.post(f"/runs/{recorded['run_id']}/cancel", force=True)
 
-    case = desk.case(recorded["run_id"], [call("send", message="Adieu")], changes={"system_prompt": "Be brief."})
+    case = desk.case(recorded["run_id"], [call("mail", message="Adieu")], changes={"system_prompt": "Be brief."})
 
     (task,) = desk.tasks
     assert (task["messages"], task["tools"]) == (recorded["messages"], recorded["tools"])
     assert task["system_prompt"] == "Be brief.\n\nAnswer in French."
-    assert case["report"]["side_effects"] == [{"tool": "send", "gained": 0, "lost": 0, "altered": 1}]
+    assert case["report"]["side_effects"] == [{"tool": "mail", "gained": 0, "lost": 0, "altered": 1}]

@@ -71,6 +71,7 @@ def test_a_request_that_cannot_work_names_its_field_and_stores_nothing(desk, api
     api.agent("served", model="agent:mine")
     for request, said in [
         ({"agent": "suport"}, "agent: there is no agent 'suport'. Did you mean 'support'?"),
+        ({"agent": "x" * 1000}, "agent: there is no agent"),
         ({"changes": {"max_step": 3}}, "changes.max_step: unknown key"),
         ({"changes": {"max_steps": 0}}, "changes.max_steps: must be at least 1"),
         ({"changes": {"policy": {"rules": [{"tool": "refund"}]}}}, "changes.policy.rules"),
