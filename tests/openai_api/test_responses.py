@@ -344,3 +344,11 @@ def test_a_malformed_request_gets_400_and_the_path_of_its_fault(caller):
         reply = caller.post(**body)
         assert (reply.status_code, reply.json()["error"]["param"]) == (400, param), body
     assert caller.api.get("/runs") == []
+
+
+@pytest.mark.database
+def test_an_id_of_any_text_is_only_an_unknown_id(caller):
+    for junk in ("\x00", "é" * 500, "_"):
+        reference = {"type": "item_reference", "id": f"msg_{junk}"}
+        for body in ({"previous_response_id": f"resp_{junk}"}, {"input": [reference, user("Hello")]}):
+            assert caller.post(**body).status_code == 400, body

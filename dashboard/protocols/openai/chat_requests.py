@@ -22,14 +22,13 @@ from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import StrictSchema
 
 _ONLY_TEXT = "A reply has only text and tool calls."
-_NO_PROBABILITIES = "Handrail doesn't pass on the probabilities of tokens."
 _UNSUPPORTED = {
     "audio": _ONLY_TEXT,
     "functions": "Use `tools`.",
     "function_call": "Use `tool_choice`.",
     "logit_bias": "The ids of tokens differ between an agent's model and its fallbacks.",
-    "logprobs": _NO_PROBABILITIES,
-    "top_logprobs": _NO_PROBABILITIES,
+    "logprobs": parsing.NO_PROBABILITIES,
+    "top_logprobs": parsing.NO_PROBABILITIES,
     "moderation": "The provider would run it, outside the agent's policy.",
     "web_search_options": "The provider would run the search, outside policy. Give the agent the tool `web_search`.",
 }
@@ -89,11 +88,7 @@ class ChatBody(StrictSchema):
     modalities: list[str] = []
 
 
-class _Named(Lenient):
-    name: str
-
-
-class _FunctionCall(_Named):
+class _FunctionCall(parsing.Named):
     arguments: str = ""
 
 
@@ -127,19 +122,11 @@ class _Part(Lenient):
     file: _File | None = None
 
 
-class _AllowedTools(Lenient):
-    mode: Literal["auto", "required"]
-    tools: list[dict[str, Any]]
-
-
 def read_body(data: dict[str, Any]) -> ChatBody:
     """A key whose value is null counts as left out."""
-    parsing.refuse_unsupported(data, _UNSUPPORTED)
-    given = {key: value for key, value in data.items() if value is not None and key not in (*_UNSUPPORTED, *_HINTS)}
+    given = parsing.usable_keys(data, _UNSUPPORTED, _HINTS)
     if isinstance(given.get("stop"), str):
         given["stop"] = [given["stop"]]
-    if given.get("user") == "":
-        del given["user"]
     body = validated(ChatBody, given)
     if body.n != 1:
         raise unsupported("n", "A request has one reply, so `n` must be 1.")
@@ -233,17 +220,16 @@ def _read_tools(body: ChatBody) -> tuple[tuple[FunctionTool, ...], Literal["auto
         case "auto" | "none" | "required":
             return tools, body.tool_choice
         case {"type": "function", "function": function}:
-            return tools, NamedTool(validated(_Named, function, "tool_choice.function").name)
+            return tools, NamedTool(validated(parsing.Named, function, "tool_choice.function").name)
         case {"type": "allowed_tools", "allowed_tools": choice}:
-            allowed = validated(_AllowedTools, choice, param := "tool_choice.allowed_tools")
+            allowed = validated(parsing.AllowedTools, choice, param := "tool_choice.allowed_tools")
             names = {_read_tool(tool, f"{param}.tools.{index}").name for index, tool in enumerate(allowed.tools)}
             return tuple(tool for tool in tools if tool.name in names), allowed.mode
     raise Invalid.field("tool_choice", "must be auto, none or required, or name a function")
 
 
 def _read_tool(tool: dict[str, Any], param: str) -> FunctionTool:
-    if (kind := tool.get("type", "function")) != "function":
-        raise unsupported(f"{param}.type", f"Policy can judge only a function, and not {str(kind)[:50]!r}.")
+    parsing.require_function(tool, param)
     return parsing.function_tool(tool.get("function"), f"{param}.function")
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from django.conf import settings
@@ -16,6 +16,8 @@ from handrail_server.tenants.base.schemas import to_invalid
 
 S = TypeVar("S", bound=BaseModel)
 
+NO_PROBABILITIES = "Handrail doesn't pass on the probabilities of tokens."
+
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _THINKING: dict[str, bool | str] = {"none": False, "xhigh": "high", "max": "high"}
 
@@ -24,6 +26,15 @@ class Lenient(BaseModel):
     """For the items of a history. Clients send them back with keys of their own, which are ignored."""
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class Named(Lenient):
+    name: str
+
+
+class AllowedTools(Lenient):
+    mode: Literal["auto", "required"]
+    tools: list[dict[str, Any]]
 
 
 class _Function(Lenient):
@@ -42,11 +53,23 @@ def validated(schema: type[S], data: Any, param: str = "") -> S:
         raise to_invalid({**each, "loc": (*prefix, *each["loc"])} for each in error.errors()) from None
 
 
-def refuse_unsupported(body: Mapping[str, Any], reasons: Mapping[str, str]) -> None:
-    """Refuses each key of `reasons` that the body uses. Some clients send null or false for what they don't use."""
-    for key, why in reasons.items():
+def usable_keys(body: Mapping[str, Any], refused: Mapping[str, str], ignored: Collection[str]) -> dict[str, Any]:
+    """The body without the keys that are null or `ignored`. Raises for each key of `refused` that the body uses.
+
+    Some clients send null, false or an empty value for what they don't use.
+    """
+    for key, why in refused.items():
         if body.get(key) not in (None, False, []) and (body[key] != {} or key.endswith("_options")):
             raise unsupported(key, why)
+    given = {key: value for key, value in body.items() if value is not None and key not in (*refused, *ignored)}
+    if given.get("user") == "":
+        del given["user"]
+    return given
+
+
+def require_function(tool: Mapping[str, Any], param: str) -> None:
+    if (kind := tool.get("type", "function")) != "function":
+        raise unsupported(f"{param}.type", f"Policy can judge only a function, and not {str(kind)[:50]!r}.")
 
 
 def function_tool(declaration: Any, param: str) -> FunctionTool:

@@ -22,7 +22,6 @@ from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import StrictSchema
 
-_NO_PROBABILITIES = "Handrail doesn't pass on the probabilities of tokens."
 _NO_TRIMMING = "Handrail doesn't shorten a caller's history. Trim it before you send it."
 _UNSUPPORTED = {
     "background": "Wait for the reply, or start a run by REST.",
@@ -32,7 +31,7 @@ _UNSUPPORTED = {
     "max_tool_calls": "Set `limits.max_tool_calls` in the agent's policy.",
     "moderation": "The provider would run it, outside the agent's policy.",
     "prompt": "Put the prompt in `instructions`, or in the agent's `system_prompt`.",
-    "top_logprobs": _NO_PROBABILITIES,
+    "top_logprobs": parsing.NO_PROBABILITIES,
 }
 _HINTS = (
     "access_programs",
@@ -121,30 +120,18 @@ class _Part(Lenient):
     file_url: str | None = None
 
 
-class _Named(Lenient):
-    name: str
-
-
-class _AllowedTools(Lenient):
-    mode: Literal["auto", "required"] = "auto"
-    tools: list[dict[str, Any]]
-
-
 def read_body(data: dict[str, Any]) -> ResponsesBody:
     """A key whose value is null counts as left out."""
-    parsing.refuse_unsupported(data, _UNSUPPORTED)
-    given = {key: value for key, value in data.items() if value is not None and key not in (*_UNSUPPORTED, *_HINTS)}
+    given = parsing.usable_keys(data, _UNSUPPORTED, _HINTS)
     if isinstance(given.get("input"), str):
         given["input"] = [{"role": "user", "content": given["input"]}]
-    if given.get("user") == "":
-        del given["user"]
     body = validated(ResponsesBody, given)
     if not body.input and not body.previous_response_id:
         raise Invalid.field("input", "is required")
     if body.truncation == "auto":
         raise unsupported("truncation", _NO_TRIMMING)
     if "message.output_text.logprobs" in body.include:
-        raise unsupported(f"include.{body.include.index('message.output_text.logprobs')}", _NO_PROBABILITIES)
+        raise unsupported(f"include.{body.include.index('message.output_text.logprobs')}", parsing.NO_PROBABILITIES)
     return body
 
 
@@ -297,9 +284,9 @@ def _read_tools(
         case "auto" | "none" | "required":
             return tools, body.tool_choice
         case {"type": "function"}:
-            return tools, NamedTool(validated(_Named, body.tool_choice, "tool_choice").name)
+            return tools, NamedTool(validated(parsing.Named, body.tool_choice, "tool_choice").name)
         case {"type": "allowed_tools"}:
-            allowed = validated(_AllowedTools, body.tool_choice, "tool_choice")
+            allowed = validated(parsing.AllowedTools, body.tool_choice, "tool_choice")
             names = {_read_tool(tool, f"tool_choice.tools.{index}").name for index, tool in enumerate(allowed.tools)}
             return tuple(tool for tool in tools if tool.name in names), allowed.mode
         case {"type": str(kind)}:
@@ -308,8 +295,7 @@ def _read_tools(
 
 
 def _read_tool(tool: dict[str, Any], param: str) -> FunctionTool:
-    if (kind := tool.get("type", "function")) != "function":
-        raise unsupported(f"{param}.type", f"Policy can judge only a function, and not {str(kind)[:50]!r}.")
+    parsing.require_function(tool, param)
     return parsing.function_tool(tool, param)
 
 
