@@ -105,4 +105,4 @@ def bump_version() -> None:
     """Makes nodes reload. Call it in the transaction that changes the installation's policy, prices or tools."""
     lock()
     Installation.objects.update(version=F("version") + 1)
-    transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(pubsub.EVERY_TENANT, frozenset({"config"}))))
+    pubsub.announce_config(pubsub.EVERY_TENANT)

@@ -110,8 +110,7 @@ class Linter:
         if name is None or name not in models:
             return []
         graph = {model.name: model.fallbacks for model in models.values()}
-        fallbacks = itertools.islice(fallback_graph.walk(graph, name), fallback_graph.MAX_FALLBACKS)
-        return [models[name], *(models[fallback] for fallback, _ in fallbacks)]
+        return [models[each] for each in fallback_graph.chain(graph, name)]
 
     def rule_warnings(self, rule: Rule) -> Iterator[str]:
         yield from lint_rule(rule, self._tools)

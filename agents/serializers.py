@@ -18,7 +18,7 @@ from handrail_server.agents.schema_checks.checker import require_usable_schema
 from handrail_server.policies.evaluation_cost import require_within_cost_limits
 from handrail_server.policies.schema import Policy, WrittenPolicy
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import merge_changes, parse, suggest
+from handrail_server.tenants.base.schemas import merge_changes, parse_changes, suggest
 
 READ_ONLY = ("id", "version", "worker_policy", "inserted_at", "updated_at")
 """Keys that are shown with an agent but ignored in a change, so that a client can send back what it read."""
@@ -48,7 +48,7 @@ def parse_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) ->
         given.pop("policy", None)
     for synonym, key in SYNONYMS.items():
         _resolve_synonym(given, synonym, key, getattr(current, key, ""))
-    agent = parse(WrittenAgent, merge_changes(current, given) if current else given)
+    agent = parse_changes(WrittenAgent, given, current)
     _require_within_limits(agent, current)
     if agent.is_served and not (current and current.is_served) and "max_retries" not in given.get("retry", {}):
         # A retry would run the whole served agent again, including its own tools. So retries are off by default.
@@ -59,7 +59,7 @@ def parse_agent(data: Mapping[str, Any], current: WrittenAgent | None = None) ->
 
 def parse_policy(data: Mapping[str, Any], current: WrittenPolicy) -> WrittenPolicy:
     """Returns `current` with the keys of `data` changed. Raises Invalid."""
-    return _checked_policy(parse(WrittenPolicy, merge_changes(current, data)), current, data, at="")
+    return _checked_policy(parse_changes(WrittenPolicy, data, current), current, data, at="")
 
 
 def validate_worker_policy(policy: Any) -> None:
@@ -99,7 +99,7 @@ def _checked_policy(
         advice = f"has no effect in mode '{subagents.mode}'. Set mode to 'allowlist', or empty the list."
         raise Invalid.field(at + _ALLOWLIST, advice)
     # Only the mode was changed, so the old allowlist is cleared.
-    return parse(WrittenPolicy, merge_changes(policy, {"subagents": {"allowed_agents": []}}))
+    return parse_changes(WrittenPolicy, {"subagents": {"allowed_agents": []}}, policy)
 
 
 def _resolve_synonym(given: dict[str, Any], synonym: str, key: str, current: str) -> None:

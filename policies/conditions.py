@@ -15,11 +15,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from handrail.text import MISSING, find_argument
 from handrail_server.policies.regex.matcher import Regex
 from handrail_server.tenants.base.schemas import StrictSchema, pattern_means
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-MISSING: Any = object()
 
 _MAX_SEARCH_STEPS = 1_000_000_000
 """A longer search is undecidable, because it would hold the interpreter's lock for too long.
@@ -41,19 +41,6 @@ ArgumentPath = Annotated[
     Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200),
     pattern_means("must be the name of an argument, or a path such as `customer.country`"),
 ]
-
-
-def find_argument(arguments: dict[str, Any], path: str) -> Any:
-    """The value at a dotted path, or MISSING. A number in the path is an index into a list."""
-    found: Any = arguments
-    for key in path.split("."):
-        if isinstance(found, dict) and key in found:
-            found = found[key]
-        elif isinstance(found, list) and key.isascii() and key.isdecimal() and int(key) < len(found):
-            found = found[int(key)]
-        else:
-            return MISSING
-    return found
 
 
 class Condition(StrictSchema):

@@ -11,7 +11,7 @@ from typing import Any
 
 from handrail.wire import Tool
 from handrail_server.policies import sources as text_sources
-from handrail_server.policies.schema import Layer, Rule, Verdict, WhenLost
+from handrail_server.policies.schema import Layer, Rule, Verdict, WhenLost, describe_policy
 from handrail_server.policies.sources import NamedSource, Sources
 from handrail_server.policies.stack import PolicyStack
 from handrail_server.policies.totals import ZERO, PassedTotal, Share, passed, share_of
@@ -68,7 +68,7 @@ class VerdictReason:
             return "the default for typed output, which only a rule that matches its name can change"
         if self.layer == "default":
             return "the default for memory_write, which only a rule can lift"
-        source = f"{f'rule {self.number}' if self.rule else 'the `otherwise`'} of the policy of {self.layer}"
+        source = f"{f'rule {self.number}' if self.rule else 'the `otherwise`'} of {describe_policy(self.layer)}"
         source += f" ({self.total})" if self.total else ""
         return f"{source} ({text_sources.describe(self.sources)})" if self.sources else source
 
@@ -130,7 +130,7 @@ def evaluate(
         rules = [rule for rule in layer.policy.rules if rule.covers(tool)]
         counts = history.calls_made(layer) if any(rule.after_calls for rule in rules) else ()
         for rule in rules:
-            if not rule_matches(rule, tool, arguments, counts):
+            if not _rule_matches(rule, tool, arguments, counts):
                 continue
             if rule.after:
                 arrived = history.sources() if arrived is None else arrived
@@ -212,7 +212,7 @@ def _otherwise(layer: Layer, tool: Tool) -> Verdict:
     return "allow" if tool.name == "finish" else layer.policy.otherwise
 
 
-def rule_matches(rule: Rule, tool: Tool, arguments: dict[str, Any], calls_made: CallsMade = ()) -> bool:
+def _rule_matches(rule: Rule, tool: Tool, arguments: dict[str, Any], calls_made: CallsMade = ()) -> bool:
     if not rule.covers(tool):
         return False
     if rule.after_calls:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from handrail.wire import Tool
-from handrail_server.policies.evaluation import STRICTNESS, evaluate_matching, rule_matches
+from handrail_server.policies.evaluation import STRICTNESS, conditions_hold, evaluate_matching
 from handrail_server.policies.schema import Rule, Verdict
 from handrail_server.policies.stack import PolicyStack
 
@@ -39,9 +39,7 @@ def _will_match(rule: Rule, tool: Tool, known: dict[str, Any]) -> bool | None:
     if not rule.covers(tool):
         return False
     decidable = [condition for condition in rule.when if condition.arg.partition(".")[0] in known]
-    if not rule_matches(
-        rule.model_copy(update={"when": decidable, "after_calls": None, "total": None, "after": []}), tool, known
-    ):
+    if not conditions_hold(rule.model_copy(update={"when": decidable}), known):
         return False
     return None if rule.depends_on_history or len(decidable) < len(rule.when) else True
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from handrail_server.policies.evaluation import PolicyDecision
+from handrail_server.policies.evaluation import PolicyDecision, VerdictReason
 from handrail_server.policies.schema import GROUP_PREFIX, USER
 
 Groups = Mapping[str, Collection[str]]
@@ -91,16 +91,14 @@ def names_user(decision: PolicyDecision) -> bool:
 
 def without_user(decision: PolicyDecision) -> PolicyDecision:
     """The decision as if no rule named the end user. Whether a lost call runs again is for staff alone."""
-    return PolicyDecision(
-        tuple(
-            replace(
-                reason, rule=rule.model_copy(update={"approvers": [each for each in rule.approvers if each != USER]})
-            )
-            if (rule := reason.rule) and USER in rule.approvers
-            else reason
-            for reason in decision.reasons
-        )
-    )
+
+    def for_staff(reason: VerdictReason) -> VerdictReason:
+        if not reason.rule or USER not in reason.rule.approvers:
+            return reason
+        staff = [each for each in reason.rule.approvers if each != USER]
+        return replace(reason, rule=reason.rule.model_copy(update={"approvers": staff}))
+
+    return PolicyDecision(tuple(map(for_staff, decision.reasons)))
 
 
 def with_end_user(staff: Collection[Approver], user: str | None) -> list[Approver]:

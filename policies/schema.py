@@ -256,3 +256,8 @@ class Layer:
     policy: Policy
     by_admin: bool = True
     """Whether the tenant's admin wrote it. Only such a policy can loosen one of Handrail's cautious defaults."""
+
+
+def describe_policy(layer_name: str) -> str:
+    """A layer's policy in a sentence, such as `the tenant's policy` or `the policy of agent:support`."""
+    return f"the policy of {layer_name}" if ":" in layer_name else f"the {layer_name}'s policy"

@@ -61,9 +61,7 @@ class PolicyStack:
         return None
 
     def launch_denial(self, agent_id: int | None) -> Denial | None:
-        """Pass None for an unknown agent. An allowlist denies it like any other, and so reveals no agent's
-        existence.
-        """
+        """Pass None for an unknown agent. An allowlist denies it like any other, so it reveals no names."""
         if denial := self.delegation_denial():
             return denial
         for layer in self.own:

@@ -12,7 +12,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from functools import reduce
 from typing import Any
 
-from handrail_server.policies.conditions import find_argument
+from handrail.text import find_argument
 from handrail_server.policies.schema import TOTAL_DIGITS, Total
 
 ZERO = Decimal(0)
@@ -60,7 +60,8 @@ class PassedTotal:
 
 def share_of(total: Total, arguments: dict[str, Any], user: str | None = None) -> Share:
     paths = sorted(set(total.per))
-    per = tuple(_exactly(user) if path == "@user" else _standard_form(find_argument(arguments, path)) for path in paths)
+    # The application names its users, so their names need no standard form.
+    per = tuple((user or None) if path == "@user" else _standard_form(find_argument(arguments, path)) for path in paths)
     amount = Decimal(1) if total.of is None else _number(find_argument(arguments, total.of))
     if amount is None or amount < 0:
         return Share(ZERO, per, f"{total.of} is {'missing or not a number' if amount is None else 'negative'}")
@@ -96,11 +97,6 @@ def _number(value: Any) -> Decimal | None:
         return None
     number = Decimal(repr(value) if isinstance(value, float) else value)
     return number if number.is_finite() and abs(number.adjusted()) < EXACT.Emax else None
-
-
-def _exactly(user: str | None) -> str | None:
-    """The application names its users, so their names need no standard form."""
-    return user or None
 
 
 def _standard_form(value: Any) -> str | None:

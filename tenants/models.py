@@ -170,6 +170,12 @@ class ApiKey(Timestamped):
     revoked_at = models.DateTimeField(null=True)
 
     @property
+    def actor_name(self) -> str:
+        """The key's name in the audit log: `key:NAME`, or for the installation's keys `owner:NAME` or `shared:NAME`."""
+        kind = "key" if self.tenant_id else "shared" if self.role == Role.WORKER else "owner"
+        return f"{kind}:{self.name}"
+
+    @property
     def person(self) -> str:
         """Whom the key counts as: its maker, or else the key from the command line that it descends from."""
         return self.created_by or f"key#{self.root_key_id or self.id}"

@@ -120,7 +120,7 @@ def suspend(owner: Owner, id: int) -> Tenant:
     """
     with transaction.atomic():
         if (tenant := lock_tenant(owner, id)).suspended_at is None:
-            tenant.suspended_at = clock.to_datetime(clock.now_ms())
+            tenant.suspended_at = clock.now()
             tenant.save()
             UserToken.objects.filter(tenant=tenant).delete()
             audit.record(owner.as_admin_of(tenant), "tenant.suspend", f"tenant:{id}", slug=tenant.slug)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from handrail.clouds import BEDROCK
 from handrail.files import MAX_MEGAPIXELS
+from handrail.providers import bare_model_name
 from handrail.wire import MIB, FileRef
 
-PICTURES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+PICTURES = frozenset(MAX_MEGAPIXELS)
 PDF = "application/pdf"
 UNKNOWN = "application/octet-stream"
 TOKENS_PER_PAGE = 2000
@@ -67,7 +68,7 @@ def page_count(file: FileRef) -> int:
 
 def file_support(provider: str, model_id: str, reads: Collection[str] | None, *, api_takes_pdfs: bool) -> FileSupport:
     """`reads` is the setting of the model's vault entry, which overrides the catalogue."""
-    name = re.sub(r"^.*/|^ft:|^([a-z]+\.)+", "", model_id.lower())
+    name = bare_model_name(model_id)
     if reads is None and _TEXT_ONLY_MODELS.match(name):
         reads = ()
     elif reads is None:

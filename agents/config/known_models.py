@@ -9,7 +9,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo
 
 from handrail.clouds import BEDROCK
-from handrail.providers import MODEL_PROVIDERS
+from handrail.providers import MODEL_PROVIDERS, bare_model_name
 from handrail.wire import Usage
 
 _OUTPUT_TOKENS_BY_FAMILY = (
@@ -29,8 +29,8 @@ because a call reserves all of its `max_tokens`, and providers count it against 
 
 
 def default_output_tokens(model_id: str) -> int | None:
-    """The default `max_tokens`, or None for an unknown family. A prefix such as `us.anthropic.` is ignored."""
-    name = re.sub(r"^.*/|^ft:|^([a-z]+\.)+", "", model_id.lower())
+    """The default `max_tokens`, or None for an unknown family."""
+    name = bare_model_name(model_id)
     return next((tokens for family, tokens in _OUTPUT_TOKENS_BY_FAMILY if re.match(family, name)), None)
 
 

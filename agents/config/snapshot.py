@@ -7,7 +7,6 @@ import hashlib
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 from handrail.tool_schemas import repair_schema
@@ -18,7 +17,7 @@ from handrail_server.agents.definition import Definition
 from handrail_server.agents.schema_checks.checker import RoutingChecks, SchemaChecker
 from handrail_server.agents.tools.web_tools import FETCH, WEB_TOOLS
 from handrail_server.policies.evaluation import PolicyDecision, always_denies, evaluate, is_unconditional
-from handrail_server.policies.schema import OPEN_POLICY, USER, Layer, Policy, UserBudget
+from handrail_server.policies.schema import OPEN_POLICY, USER, Layer, Policy, UserBudget, describe_policy
 from handrail_server.policies.stack import PolicyStack
 from handrail_server.tenants.vault import fallback_graph
 
@@ -171,8 +170,7 @@ class Config:
         """The model, and then the models that it falls back to, in the order in which they are tried."""
         chains = self._caches.fallback_chains
         if model not in chains:
-            following = islice(fallback_graph.walk(self.fallbacks, model), fallback_graph.MAX_FALLBACKS)
-            chains[model] = (model, *(name for name, _ in following))
+            chains[model] = fallback_graph.chain(self.fallbacks, model)
         return chains[model]
 
     def stamp(self, model: str) -> str:
@@ -252,17 +250,14 @@ class Config:
         return denied[key]
 
     def usage_limits(self, agent_id: int, *, is_root: bool) -> list[LimitSet]:
-        """The limits on a run of the agent. Only a root gets the tenant's and the installation's, for its whole
-        tree.
-        """
+        """The limits on a run of the agent. Only a root gets the tenant's and the installation's, for its tree."""
         limits, key = self._caches.usage_limits, (agent_id, is_root)
         if key not in limits:
-            policies = [(f"the policy of {layer.name}", layer.policy) for layer in self.agents[agent_id].layers]
-            policies += [(f"the {layer.name}'s policy", layer.policy) for layer in self.common_layers if is_root]
+            layers = (*self.agents[agent_id].layers, *(self.common_layers if is_root else ()))
             limits[key] = [
-                LimitSet(source, amounts, policy.limits.on_limit == "ask")
-                for source, policy in policies
-                if (amounts := policy.limits.amounts())
+                LimitSet(describe_policy(layer.name), amounts, layer.policy.limits.on_limit == "ask")
+                for layer in layers
+                if (amounts := layer.policy.limits.amounts())
             ]
         return limits[key]
 

@@ -20,7 +20,7 @@ from handrail_server.policies.sources import Sources, from_stored
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.lookup import get_by_id, of_user
-from handrail_server.tenants.base.schemas import changed_keys, parse
+from handrail_server.tenants.base.schemas import changed_keys, parse, parse_changes
 from handrail_server.tenants.roles import Actor, Permission
 
 _READ_ONLY = ("id", "run_id", "saved_by", "edited_by", "inserted_at", "updated_at")
@@ -118,7 +118,7 @@ def update_memory(actor: Actor, agent_id: int, id: int, data: dict[str, Any]) ->
         pubsub.lock_config(actor.tenant.id)
         memory = get_memory(actor, agent.id, id)
         old = {key: getattr(memory, key) for key in WrittenMemory.model_fields}
-        new = parse(WrittenMemory, old | {key: value for key, value in data.items() if key not in _READ_ONLY})
+        new = parse_changes(WrittenMemory, old | data, None, _READ_ONLY)
         columns = _text_columns(new.title, new.body, new.tags) | {"user": new.user}
         if changed := changed_keys(old, {key: columns[key] for key in old}):
             Memory.objects.filter(id=id).update(**columns, edited_by=actor.name, edited_at=timezone.now())

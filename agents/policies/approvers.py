@@ -16,8 +16,6 @@ def possible_approvers(tenant_id: int) -> list[Approver]:
         Q(tenant=tenant_id, role__in=_DECIDING_ROLES) | Q(tenant=None, role=OWNER_ROLE), revoked_at=None
     )
     return [Approver(email, role, email) for email, role in members.values_list("user__email", "role")] + [
-        Approver(f"key:{key.name}", key.role, key.person, key.id)
-        if key.tenant_id
-        else Approver(f"owner:{key.name}", Role.ADMIN.value, key.person, key.id)
+        Approver(key.actor_name, key.role if key.tenant_id else Role.ADMIN.value, key.person, key.id)
         for key in sorted(keys, key=lambda key: (key.tenant_id is None, key.id))
     ]

@@ -11,28 +11,27 @@ from django.conf import settings
 from django.db import transaction
 
 from handrail_server.agents.policies.references import policies_by_group
+from handrail_server.policies.schema import describe_policy
 from handrail_server.tenants import audit
 from handrail_server.tenants.accounts import groups
 from handrail_server.tenants.accounts.schema import WrittenGroup
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid
-from handrail_server.tenants.base.schemas import changed_keys, merge_changes, parse
+from handrail_server.tenants.base.schemas import changed_keys, parse_changes
 from handrail_server.tenants.models import Group, GroupMember, Member
 from handrail_server.tenants.roles import Actor, Permission
 
 _READ_ONLY = ("id", "used_by", "inserted_at", "updated_at")
-"""Keys that are shown with a group but ignored in a change, so that a client can send back what it read."""
 
 
 def save_group(actor: Actor, id: int | None, data: Mapping[str, Any]) -> Group:
     """Creates a group or, with an `id`, changes only the given keys. `members` replaces the whole list."""
     actor.require(Permission.ADMINISTER)
-    given = {key: value for key, value in data.items() if key not in _READ_ONLY}
     with transaction.atomic():
         pubsub.lock_config(actor.tenant.id)
         group = Group(tenant=actor.tenant) if id is None else groups.get_group(actor, id)
         old = None if id is None else groups.as_written(group)
-        new = parse(WrittenGroup, merge_changes(old, given) if old else given)
+        new = parse_changes(WrittenGroup, data, old, _READ_ONLY)
         member_ids = _member_ids(actor, new.members)
         values = new.model_dump() | {"members": sorted(set(new.members))}
         was = old and old.model_dump() | {"members": sorted(old.members)}
@@ -72,8 +71,9 @@ def why_it_must_stay(group: Group) -> str:
     """Why the group can't be renamed or deleted. Empty if it can."""
     if not (policies := policies_by_group(group.tenant_id).get(group.name)):
         return ""
-    listed = ", ".join(policies[:10]) + (f" and {len(policies) - 10:,} more" if len(policies) > 10 else "")
-    return f"It is an approver in the policy of {listed}. Take it out of the rules there first."
+    listed = ", ".join(map(describe_policy, policies[:10]))
+    listed += f" and {len(policies) - 10:,} more" if len(policies) > 10 else ""
+    return f"It is an approver in {listed}. Take it out of the rules there first."
 
 
 def _member_ids(actor: Actor, emails: list[str]) -> list[int]:

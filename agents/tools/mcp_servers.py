@@ -23,7 +23,7 @@ from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.base.lookup import get_by_id
-from handrail_server.tenants.base.schemas import Name, StrictSchema, changed_keys, merge_changes, parse
+from handrail_server.tenants.base.schemas import Name, StrictSchema, changed_keys, parse_changes
 from handrail_server.tenants.models import Credential, Tenant
 from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault import credentials
@@ -77,8 +77,7 @@ class WrittenServer(StrictSchema):
 
 def parse_server(data: Mapping[str, Any], current: WrittenServer | None = None) -> WrittenServer:
     """Validates `data` as a new server or, if `current` is given, as changes to that server. Raises Invalid."""
-    given = {key: value for key, value in data.items() if key not in _READ_ONLY}
-    server = parse(WrittenServer, merge_changes(current, given) if current else given)
+    server = parse_changes(WrittenServer, data, current, _READ_ONLY)
     if server.auth_header and not server.credential:
         raise Invalid.field("auth_header", "must be left out without a credential, since it would carry nothing")
     return server

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.lookup import MAX_ID
-from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse
+from handrail_server.tenants.base.schemas import Name, StrictSchema, parse_changes
 from handrail_server.tenants.vault.schema import Secret, check_http_url
 
 Kind = Literal["webhook", "slack", "slack_app", "ntfy", "email"]
@@ -74,8 +74,7 @@ class WrittenWebhook(StrictSchema):
 
 def parse_webhook(data: Mapping[str, Any], current: WrittenWebhook | None = None) -> WrittenWebhook:
     """Validates a new destination or, if `current` is given, that destination with the keys of `data` changed."""
-    given = {key: value for key, value in data.items() if key not in _READ_ONLY}
-    new = parse(WrittenWebhook, merge_changes(current, given) if current else given)
+    new = parse_changes(WrittenWebhook, data, current, _READ_ONLY)
     errors = _slack_app_errors(new)
     if new.kind == "email":
         if not new.recipients:

@@ -9,7 +9,7 @@ from handrail_server.integrations.norns import rest as norns_rest
 from handrail_server.integrations.triggers.cron import checked_expression, checked_zone
 from handrail_server.runs.actions.base import not_blank
 from handrail_server.tenants.base.lookup import MAX_ID
-from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse, pattern_means
+from handrail_server.tenants.base.schemas import Name, StrictSchema, parse_changes, pattern_means
 from handrail_server.tenants.vault.schema import Secret
 
 SignatureType = Literal["none", "github", "stripe", "slack"]
@@ -53,6 +53,5 @@ W = TypeVar("W", bound=WrittenTrigger)
 
 def parse_trigger(schema: type[W], data: Mapping[str, Any], current: W | None = None) -> W:
     """Validates a new trigger or, if `current` is given, that trigger with the keys of `data` changed."""
-    given = {key: value for key, value in data.items() if key not in (*_READ_ONLY, *_LAST_OUTCOME)}
-    given = norns_rest.empty_strings_to_null(schema, given)
-    return parse(schema, merge_changes(current, given) if current else given)
+    given = norns_rest.empty_strings_to_null(schema, data)
+    return parse_changes(schema, given, current, (*_READ_ONLY, *_LAST_OUTCOME))

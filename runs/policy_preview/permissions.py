@@ -7,6 +7,7 @@ from handrail.wire import Tool
 from handrail_server.agents.config.cache import cached_per_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.policies.partial_evaluation import PartialVerdict, evaluate_partially
+from handrail_server.policies.schema import describe_policy
 from handrail_server.policies.stack import PolicyStack
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.policy_preview.dry_run import hypothetical_run, tools_before_policy
@@ -70,7 +71,7 @@ def _launches(config: Config, agent_id: int, policy_stack: PolicyStack) -> dict[
     # A page asks about every pair of agents. So if no rule can tell targets apart, the rules are evaluated only once.
     for_all = None if any(rule.when for rule in rules) else _by_rules(policy_stack, "")
     return {
-        target.id: LaunchPermission("deny", f"the policy of {denial.layer} ({denial.reason})")
+        target.id: LaunchPermission("deny", f"{describe_policy(denial.layer)} ({denial.reason})")
         if (denial := policy_stack.launch_denial(target.id))
         else for_all or _by_rules(policy_stack, target.name)
         for target in targets

@@ -153,6 +153,11 @@ def default_url(provider: str, model_id: str, region: str | None) -> str | None:
     return clouds.vertex_url(region) if provider == clouds.VERTEX else MODEL_PROVIDERS[provider].default_url
 
 
+def bare_model_name(model_id: str) -> str:
+    """In lower case, and without a prefix such as `us.anthropic.`, `openai/` or `ft:`."""
+    return re.sub(r"^.*/|^ft:|^([a-z]+\.)+", "", model_id.lower())
+
+
 def needs_responses_api(model_id: str) -> bool:
     """Whether Chat Completions doesn't serve the model, as with gpt-5-pro, o3-pro and gpt-5.1-codex-max."""
     is_from_openai = re.match(r"gpt-|o\d|codex|computer-use", model_id)  # A gateway may serve, say, gemini-2.5-pro.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from handrail.text import reveal
+from handrail.text import MISSING, find_argument, reveal
 from handrail.wire import Tool
 
 MAX_TEMPLATE_CHARS = 500
@@ -90,13 +90,7 @@ def _parse(template: str) -> Iterator[Part]:
 
 
 def _argument(arguments: dict[str, Any], path: str) -> str:
-    value: Any = arguments
-    for key in path.split("."):
-        if isinstance(value, list) and _is_index(key) and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            value = value.get(key) if isinstance(value, dict) else None
-    if value is None:
+    if (value := find_argument(arguments, path)) is None or value is MISSING:
         return f"[no {path[:MAX_VALUE_CHARS]}]"
     if isinstance(value, str):
         is_plain = len(value) <= MAX_VALUE_CHARS and _PLAIN_WORD.fullmatch(value)
@@ -118,10 +112,6 @@ def _shortened(text: str, escaped: str = "", between: str = "") -> str:
     if kept == len(text):
         return f"{between[:1]}{shown}{between[1:]}"
     return f"{between[:1]}{shown}…{between[1:]} [cut from {len(text):,} characters]"
-
-
-def _is_index(key: str) -> bool:
-    return key.isascii() and key.isdecimal()
 
 
 def _may_have(root: dict[str, Any], path: str) -> bool:
@@ -154,5 +144,5 @@ def _schema_below(schema: dict[str, Any], key: str) -> Any:
         is_open = schema.get("additionalProperties", False) is not False or "patternProperties" in schema
         return schema["properties"].get(key, {} if is_open else None)
     if schema.get("type") == "array":
-        return schema.get("items", {}) if _is_index(key) else None
+        return schema.get("items", {}) if key.isascii() and key.isdecimal() else None
     return None if schema.get("type") in ("string", "number", "integer", "boolean", "null") else {}

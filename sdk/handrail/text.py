@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+MISSING: Any = object()
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Fillers, variation selectors and blank symbols, which are invisible although Python calls them printable.
 _BLANKS = re.compile(
@@ -68,6 +70,19 @@ def read_json(text: str, *, allow_nan: bool = False, exact: bool = False) -> Any
 def may_have_long_numbers(text: str) -> bool:
     """A quick test on JSON text. If it is false, a float can hold each of the numbers without losing a digit."""
     return _MANY_DIGITS.search(text) is not None
+
+
+def find_argument(arguments: dict[str, Any], path: str) -> Any:
+    """The value at a dotted path, or MISSING. A number in the path is an index into a list."""
+    found: Any = arguments
+    for key in path.split("."):
+        if isinstance(found, dict) and key in found:
+            found = found[key]
+        elif isinstance(found, list) and key.isascii() and key.isdecimal() and int(key) < len(found):
+            found = found[int(key)]
+        else:
+            return MISSING
+    return found
 
 
 def deeper_than(value: Any, limit: int) -> bool:

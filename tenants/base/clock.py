@@ -24,6 +24,10 @@ def now_ms() -> int:
         return int(cursor.fetchone()[0]) + skew_ms
 
 
+def now() -> datetime:
+    return to_datetime(now_ms())
+
+
 def lease_end() -> Expression:
     """An SQL expression for the end of a lease that starts or is renewed now. `skew_ms` has no effect on it."""
     return Now() + timedelta(seconds=settings.LEASE_SECONDS)

@@ -74,6 +74,11 @@ def config_changed(tenant_id: int) -> None:
     tenant's row, so calling it first also makes such transactions run one at a time.
     """
     Tenant.objects.filter(id=tenant_id).update(config_version=F("config_version") + 1)
+    announce_config(tenant_id)
+
+
+def announce_config(tenant_id: int) -> None:
+    """Publishes a change of configuration once the transaction has committed."""
     transaction.on_commit(lambda: publish(Changed(tenant_id, frozenset({"config"}))))
 
 

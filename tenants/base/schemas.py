@@ -9,7 +9,7 @@ import heapq
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -125,6 +125,15 @@ def parse(schema: type[S], data: Any) -> S:
         return schema.model_validate(clean_json(data))
     except ValidationError as error:
         raise to_invalid(error.errors(), schema) from None
+
+
+def parse_changes(schema: type[S], data: Mapping[str, Any], current: S | None, read_only: Container[str] = ()) -> S:
+    """Validates `data` as a new object or, if `current` is given, as changes to that object.
+
+    The `read_only` keys are ignored, so that a client can send back what it read.
+    """
+    given = {key: value for key, value in data.items() if key not in read_only}
+    return parse(schema, merge_changes(current, given) if current else given)
 
 
 def merge_changes(current: BaseModel, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -75,10 +75,8 @@ def revoke_key(actor: Actor, id: int) -> ApiKey:
 
 
 def revoke_keys_bound_to(actor: Actor, agent_id: int) -> None:
-    for id in ApiKey.objects.filter(tenant=actor.tenant, agent_id=agent_id, revoked_at=None).values_list(
-        "id", flat=True
-    ):
-        revoke_key(actor, id)
+    for key in ApiKey.objects.filter(tenant=actor.tenant, agent_id=agent_id, revoked_at=None):
+        revoke_key(actor, key.id)
 
 
 def get_key(tenant: Tenant, id: int) -> ApiKey:
@@ -108,7 +106,7 @@ def revoke_installation_key(owner: Owner, id: int) -> ApiKey:
             key.revoked_at = timezone.now()
             key.save()
             audit.record_for_installation(owner.name, "key.revoke", f"key:{id}", name=key.name, role=key.role)
-            transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(pubsub.EVERY_TENANT, frozenset({"config"}))))
+            pubsub.announce_config(pubsub.EVERY_TENANT)
     # The streams of its tokens check them again only when their tenant's configuration changes.
     for tenant_id in set(key.tokens.values_list("tenant_id", flat=True)):
         pubsub.config_changed(tenant_id)

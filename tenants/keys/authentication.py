@@ -97,7 +97,7 @@ def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False, or_boun
             )
         if key.tenant.suspended_at:
             raise Forbidden(f"The tenant '{key.tenant.slug}' is suspended. Its keys work again once it is resumed.")
-        name = f"key:{key.name}"
+        name = key.actor_name
         return Actor(key.tenant, Role(key.role), name, key_id=key.id, stands_for=(key.person,), agent_id=key.agent_id)
     if key.role != OWNER_ROLE and not or_shared_worker:
         raise Forbidden("A shared worker's key only connects a worker, and delivers the results of deferred calls.")
@@ -105,15 +105,14 @@ def authenticate(bearer: BearerToken, *, or_shared_worker: bool = False, or_boun
         raise RequestError(f"This key belongs to the installation, so name the tenant: `{TENANT_HEADER}: SLUG`.")
     if (tenant := tenancy.find_tenant(bearer.tenant)) is None or tenant.is_being_deleted:
         raise NotFound(f"There is no tenant {bearer.tenant[:100]!r}.")
-    role, prefix = (Role.ADMIN, "owner") if key.role == OWNER_ROLE else (Role.WORKER, "shared")
-    name = f"{prefix}:{key.name}"
-    return Actor(tenant, role, name, key_id=key.id, acts_for_installation=True, stands_for=(key.person,))
+    role = Role.ADMIN if key.role == OWNER_ROLE else Role.WORKER
+    return Actor(tenant, role, key.actor_name, key_id=key.id, acts_for_installation=True, stands_for=(key.person,))
 
 
 def authenticate_owner(secret: str) -> Owner:
     if (key := get_active_key(secret)).role != OWNER_ROLE:
         raise Forbidden("Only the installation's owner can do this. `handrail key create --role owner` makes a key.")
-    return Owner(f"owner:{key.name}", key_id=key.id)
+    return Owner(key.actor_name, key_id=key.id)
 
 
 def get_active_key(secret: str) -> ApiKey:

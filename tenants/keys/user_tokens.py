@@ -6,7 +6,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import timedelta
 
 from django.db import transaction
 
@@ -65,7 +65,7 @@ def create_token(actor: Actor, user: str, agent_ids: Sequence[int], seconds: int
         raise Forbidden("A key that is bound to an agent can't make a token.")
     if actor.tenant.suspended_at:
         raise Forbidden("This tenant is suspended, so no token would work.")
-    secret, expires_at = PREFIX + new_token(), clock.to_datetime(clock.now_ms() + seconds * 1000)
+    secret, expires_at = PREFIX + new_token(), clock.now() + timedelta(seconds=seconds)
     with transaction.atomic():
         row = UserToken.objects.create(
             digest=digest(secret),
@@ -91,7 +91,7 @@ def authenticate(secret: str) -> Token:
     row = UserToken.objects.select_related("key", "tenant").filter(digest=digest(secret)).first()
     if row is None or row.key.revoked_at or row.tenant.suspended_at or row.tenant.is_being_deleted:
         raise Unauthorized(_NOT_VALID)
-    if (seconds_left := (row.expires_at - _now()).total_seconds()) <= 0:
+    if (seconds_left := (row.expires_at - clock.now()).total_seconds()) <= 0:
         raise Unauthorized(_NOT_VALID)
     name = ACTOR_PREFIX + row.key.name
     actor = Actor(row.tenant, Role.CLIENT, name, key_id=row.key_id, stands_for=(row.key.person,))
@@ -117,8 +117,4 @@ def revoke_tokens_of(tenant_id: int, user: str) -> None:
 
 
 def delete_expired() -> None:
-    UserToken.objects.filter(expires_at__lte=_now()).delete()
-
-
-def _now() -> datetime:
-    return clock.to_datetime(clock.now_ms())
+    UserToken.objects.filter(expires_at__lte=clock.now()).delete()

@@ -1,6 +1,7 @@
 """The graph that the `fallbacks` of a tenant's models form. It has no cycle, and names only models of the vault."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import suggest
@@ -25,6 +26,11 @@ def walk(graph: FallbackGraph, model: str) -> Iterator[tuple[str, str]]:
             seen.add(name)
             yield name, named_by
             pending += [(following, name) for following in reversed(graph.get(name, ()))]
+
+
+def chain(graph: FallbackGraph, model: str) -> tuple[str, ...]:
+    """The model, and then the models that one call falls back to, in the order in which they are tried."""
+    return model, *(name for name, _ in islice(walk(graph, model), MAX_FALLBACKS))
 
 
 def falling_back_to(graph: FallbackGraph, model: str) -> list[str]:

@@ -13,14 +13,13 @@ from handrail.scripted_model import Scene
 from handrail.service_accounts import is_key_file
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.money import Usd
-from handrail_server.tenants.base.schemas import Name, StrictSchema, merge_changes, parse
+from handrail_server.tenants.base.schemas import Name, StrictSchema, parse_changes
 from handrail_server.tenants.vault.cloud_settings import cloud_errors, compact_key_file
 from handrail_server.tenants.vault.fallback_graph import MAX_FALLBACKS
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _MAX_PRICE = 1_000_000
 _READ_ONLY = ("id", "inserted_at", "updated_at", "effective")
-"""Keys that REST returns with a model. They are ignored in input, so that a client can send back what it read."""
 
 
 def _check_secret(text: str) -> str:
@@ -58,10 +57,11 @@ def check_http_url(text: str, example: str) -> str:
     return url
 
 
-def _check_base_url(text: str) -> str:
-    url = check_http_url(text, example="https://models.example.com/v1")
+def check_base_url(text: str, example: str = "https://models.example.com/v1") -> str:
+    """Like `check_http_url`, for a URL to which each request adds a path or a query."""
+    url = check_http_url(text, example)
     if "?" in url or "#" in url:
-        raise ValueError("can't hold a query or fragment, since paths are added to its end")
+        raise ValueError("can't hold a query or fragment, since each request adds to its end")
     return url
 
 
@@ -97,7 +97,7 @@ class WrittenModel(StrictSchema):
     name: Name
     provider: ModelProviderName
     model_id: Annotated[str, Field(max_length=200), AfterValidator(str.strip)] = ""
-    base_url: Annotated[str, AfterValidator(_check_base_url)] | None = None
+    base_url: Annotated[str, AfterValidator(check_base_url)] | None = None
     api: Literal["chat", "responses"] | None = None
     region: _CloudSetting | None = None
     project: _CloudSetting | None = None
@@ -126,8 +126,7 @@ class WrittenModel(StrictSchema):
 
 def parse_model(data: Mapping[str, Any], current: WrittenModel | None = None) -> WrittenModel:
     """Validates a new model or, if `current` is given, that model with the keys of `data` changed."""
-    given = {key: value for key, value in data.items() if key not in _READ_ONLY}
-    model = parse(WrittenModel, merge_changes(current, given) if current else given)
+    model = parse_changes(WrittenModel, data, current, _READ_ONLY)
     provider, errors = MODEL_PROVIDERS[model.provider], cloud_errors(model)
     if model.provider == SCRIPTED:
         for key in ("base_url", "credential"):

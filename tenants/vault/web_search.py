@@ -10,26 +10,19 @@ from handrail.providers import SEARCH_ENGINES, SearchEngineName
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Invalid, NotFound
-from handrail_server.tenants.base.schemas import Name, StrictSchema, parse
+from handrail_server.tenants.base.schemas import Name, StrictSchema, parse_changes
 from handrail_server.tenants.models import SearchEndpoint, Tenant
 from handrail_server.tenants.roles import Actor, Permission
 from handrail_server.tenants.vault.credentials import bind_to_origin, get_credential_by_name
-from handrail_server.tenants.vault.schema import check_http_url, origin_of_url
+from handrail_server.tenants.vault.schema import check_base_url, origin_of_url
 
 _EXAMPLE = "https://searxng.example.com"
 _READ_ONLY = ("id", "inserted_at", "updated_at")
 
 
-def _check_url(text: str) -> str:
-    url = check_http_url(text, example=_EXAMPLE)
-    if "?" in url or "#" in url:
-        raise ValueError("can't hold a query or fragment, since each search adds its own")
-    return url
-
-
 class WrittenSearch(StrictSchema):
     provider: SearchEngineName
-    url: Annotated[str, AfterValidator(_check_url)] | None = Field(
+    url: Annotated[str, AfterValidator(lambda text: check_base_url(text, _EXAMPLE))] | None = Field(
         default=None, description="A SearXNG instance's address. For Brave, only to replace its own endpoint."
     )
     credential: Annotated[Name | None, Field(description="The name of a stored credential. Brave needs one.")] = None
@@ -43,7 +36,7 @@ def get_search(actor: Actor) -> SearchEndpoint | None:
 def save_search(actor: Actor, data: Mapping[str, Any]) -> SearchEndpoint:
     """Replaces all the settings, so that one provider's URL or credential is never left in place for another."""
     actor.require(Permission.ADMINISTER)
-    new = parse(WrittenSearch, {key: value for key, value in data.items() if key not in _READ_ONLY})
+    new = parse_changes(WrittenSearch, data, None, _READ_ONLY)
     engine = SEARCH_ENGINES[new.provider]
     if (url := new.url or engine.default_url) is None:
         raise Invalid.field("url", f"is required for {engine.label}, such as {_EXAMPLE}")

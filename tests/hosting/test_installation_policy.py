@@ -107,4 +107,4 @@ def test_what_it_forbids_shows_as_denied_and_not_as_a_tool_that_the_agent_lacks(
     permissions = permissions_of(current_config(admin.tenant.id), agent)
 
     assert (permissions.for_tool(Tool("wait")), permissions.for_tool(Tool("memory_recall"))) == ("deny", None)
-    assert permissions.launches[agent].cause == "the policy of installation (disabled)"
+    assert permissions.launches[agent].cause == "the installation's policy (disabled)"

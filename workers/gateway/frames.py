@@ -20,9 +20,7 @@ _read_frame = msgspec.json.Decoder(tuple[str | int | None, str | int | None, str
 
 
 def read_frame(text: str | None) -> tuple[Any, Any, str, str, dict[str, Any]]:
-    """Returns `(join_ref, ref, topic, event, payload)`. Raises `ValueError` with the cause if the frame is
-    malformed.
-    """
+    """Returns `(join_ref, ref, topic, event, payload)`. Raises `ValueError` with the cause if it is malformed."""
     if text is None:
         raise ValueError("it is binary, and must be text")
     if "\\u0000" not in text:

@@ -77,14 +77,13 @@ def _load_config(pool: Pool) -> None:
 
 
 def _register_tools(key: ApiKey, join: Join) -> None:
-    name = f"{'key' if key.tenant else 'shared'}:{key.name}"
     if key.tenant is None:
         if "llm" in join.capabilities and join.models is None:
             raise RequestError(
                 "A shared worker must list the models that it serves, or it would take every tenant's calls."
             )
-        register_shared_tools(name, join.tools)
+        register_shared_tools(key.actor_name, join.tools)
     elif not current_config(key.tenant.id).suspended:
-        register_tools(Actor(key.tenant, Role(key.role), name, key_id=key.id), join.tools)
+        register_tools(Actor(key.tenant, Role(key.role), key.actor_name, key_id=key.id), join.tools)
     elif not join.tasks:
         raise Suspended

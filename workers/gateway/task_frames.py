@@ -34,6 +34,7 @@ from handrail_server.agents.config.snapshot import McpServerConfig
 from handrail_server.agents.tools.web_tools import SEARCH
 from handrail_server.integrations.norns.sockets import MODEL_TASK_FIELDS
 from handrail_server.integrations.notifications.payloads import build_payload
+from handrail_server.policies.schema import describe_policy
 from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, ToolWork
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
 from handrail_server.runs.engine.model.prompt import FROM_CALLER, Prompt
@@ -93,12 +94,12 @@ def frames_for(tasks: Sequence[HeldTask]) -> Iterator[tuple[HeldTask, str | Fail
 
 def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
     match work := held.task.work:
+        case EvalWork():
+            return _eval_frame(held, work)
         case ModelWork():
-            if type(work) is EvalWork:
-                return _eval_frame(held, work)
             if work.for_code is not None and (refusal := _refusal_unless_it_asks(held, work)):
                 return refusal
-            if FROM_CALLER in calls[held].prompt.settings and (refusal := _refusal_unless_honoured(held, calls[held])):
+            if refusal := _refusal_unless_honoured(held, work, calls[held].prompt):
                 return refusal
             return frame("llm_task", _model_task(held, calls[held]))
         case ToolWork():
@@ -126,7 +127,7 @@ def _refusal_unless_it_asks(held: HeldTask, work: ModelWork) -> Failure | None:
     for layer, _ in held.config.policy_stack(work.agent_id, caller.ancestors).layers:
         rules = (rule for rule in layer.policy.rules if rule.verdict != "allow")
         if layer.policy.otherwise != "allow" or any(rule.tool not in BUILTINS for rule in rules):
-            causes.append(f"the policy of {layer.name} could deny one or ask about it")
+            causes.append(f"{describe_policy(layer.name)} could deny one or ask about it")
     paused = (pause.name for pause in held.config.pauses.by_id.values() if pause.scope == "tool")
     causes += [f"the tool '{name}' is paused" for name in paused if name not in BUILTINS]
     if not causes:
@@ -137,13 +138,15 @@ def _refusal_unless_it_asks(held: HeldTask, work: ModelWork) -> Failure | None:
     )
 
 
-def _refusal_unless_honoured(held: HeldTask, call: _ModelCall) -> Failure | None:
+def _refusal_unless_honoured(held: HeldTask, work: ModelWork, prompt: Prompt) -> Failure | None:
     """A caller relies on what it has set, so a worker that would ignore any of it is not given the call.
 
     A worker that names no feature at all, such as one of Norns', is taken to read no settings.
     """
-    features, given = held.worker.join.features, call.prompt.from_caller("settings")
-    if call.work.for_code is not None:
+    if FROM_CALLER not in prompt.settings:
+        return None
+    features, given = held.worker.join.features, prompt.from_caller("settings")
+    if work.for_code is not None:
         ignored, cause = given, "a served agent has its own settings"
     elif REPLY_CONTROL in features:
         return None
@@ -241,9 +244,7 @@ def _eval_frame(held: HeldTask, work: EvalWork) -> str | Failure:
     request = eval_attempts.request_for(held.task, identity, partial(_unread_files, held))
     if isinstance(request, Failure):
         return request
-    prompt = stored_prompt(held.task.route.tenant_id, work.prompt)
-    call = _ModelCall(work, work.conversation_id, prompt, identity, None, None)
-    if FROM_CALLER in prompt.settings and (refusal := _refusal_unless_honoured(held, call)):
+    if refusal := _refusal_unless_honoured(held, work, stored_prompt(held.task.route.tenant_id, work.prompt)):
         return refusal
     held.built_at = time.monotonic()
     agent = {"agent_id": work.agent_id, "agent": work.name, "run_id": None, "step": work.step}

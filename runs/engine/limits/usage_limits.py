@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from handrail_server.agents.config.snapshot import Config, LimitSet
-from handrail_server.policies.schema import UsageLimits
+from handrail_server.policies.schema import UsageLimits, describe_policy
 from handrail_server.runs.engine.core import events, run_end
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import OpenAsk, SendInput
@@ -108,7 +108,7 @@ def unpriced_model_error(ctx: DecisionContext) -> str | None:
     elif sources := [each.source for _, each in _limit_sets_from_root(ctx) if "max_cost_usd" in each.amounts]:
         cap = f"{sources[0]} sets max_cost_usd"
     elif budgets := user_budgets.budgets_on(ctx):
-        cap = f"the policy of {budgets[0].layer} sets a user_budget"
+        cap = f"{describe_policy(budgets[0].layer)} sets a user_budget"
     else:
         return None
     return (

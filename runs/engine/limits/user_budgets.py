@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from handrail.wire import to_json
+from handrail_server.policies.schema import describe_policy
 from handrail_server.policies.totals import format_window
 from handrail_server.runs.engine.calls import call_counts
 from handrail_server.runs.engine.core.context import DecisionContext
@@ -32,7 +33,7 @@ class Budget(NamedTuple):
 
     def exceeded_error(self, taken: int, need: int) -> str:
         return (
-            f"user budget exceeded: the policy of {self.layer} lets each user spend {format_dollars(self.limit)} in "
+            f"user budget exceeded: {describe_policy(self.layer)} lets each user spend {format_dollars(self.limit)} in "
             f"the last {format_window(self.within)}. This user's calls have spent or reserved {format_dollars(taken)}, "
             f"and the next could cost {format_dollars(need)}, with the whole of its `max_tokens`."
         )

@@ -154,7 +154,7 @@ def test_policy_is_checked_again_when_a_call_that_had_to_wait_goes_out(api, mode
     back = connect(tools=TOOLS)
     assert "denied by policy" in model.finishes()[0]
     assert back.unread() == shop.unread() == []
-    assert api.get("/audit", action="tool.call_denied")[0]["details"]["by"] == "rule 1 of the policy of tenant"
+    assert api.get("/audit", action="tool.call_denied")[0]["details"]["by"] == "rule 1 of the tenant's policy"
 
 
 def test_a_tool_that_is_always_denied_is_not_offered(api, model, shop):

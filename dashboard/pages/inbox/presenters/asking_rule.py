@@ -17,9 +17,9 @@ from handrail_server.runs.queries import access
 from handrail_server.tenants.models import AuditEntry
 
 _REASON = re.compile(
-    r"(?:rule (\d+)|the `otherwise`) of the policy of (installation|tenant|agent:|worker:)(.*)", re.DOTALL
+    r"(?:rule (\d+)|the `otherwise`) of the (?:policy of )?(installation|tenant|agent:|worker:)(.*)", re.DOTALL
 )
-"""Parses `Ask.reason`, which the engine wrote."""
+"""Parses `Ask.reason`, which the engine wrote. Release 0.1.0 wrote `the policy of tenant`."""
 _NOTE_ON_DEFAULTS = ". What the call leaves out takes"
 _AFTER_THE_NAME = re.compile(r" \(|, and |\Z")
 """A total, sources or further rules may follow an agent's name, which may itself hold these characters."""
