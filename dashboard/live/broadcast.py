@@ -18,9 +18,9 @@ reads on a timer, so a lost message causes only a delay.
 import asyncio
 import contextlib
 import secrets
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import msgspec
 from django.conf import settings
@@ -29,6 +29,7 @@ from handrail_server.dashboard.live.channel_layer import GroupMessage, channel_l
 from handrail_server.dashboard.live.partial_reply import PartialReply
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.pubsub import Changed, TextDelta
+from handrail_server.workers.gateway.batch_queue import BatchQueue
 
 T = TypeVar("T")
 
@@ -78,30 +79,17 @@ def deltas_in(message: GroupMessage) -> list[TextDelta]:
     return msgspec.convert(message["deltas"], list[TextDelta])
 
 
-class _Batcher(Generic[T]):
-    """Takes items from any thread and passes them to `send` on the event loop, at most once in `gap_seconds`."""
+class _Batcher(BatchQueue[T]):
+    """Passes its items to `send`, at most once in `gap_seconds`."""
 
     def __init__(self, send: Callable[[list[T]], Awaitable[None]], gap_seconds: float = 0) -> None:
+        super().__init__()
         self._send, self._gap_seconds = send, gap_seconds
-        self._loop = asyncio.get_running_loop()
-        self._items: deque[T] = deque()
-        self._ready = asyncio.Event()
-        self._is_woken = False
-
-    def add(self, item: T) -> None:
-        self._items.append(item)
-        if not self._is_woken:
-            self._is_woken = True
-            self._loop.call_soon_threadsafe(self._ready.set)
 
     async def run(self) -> None:
         while True:
-            await self._ready.wait()
-            self._ready.clear()
-            self._is_woken = False
-            if batch := [self._items.popleft() for _ in range(len(self._items))]:
-                await self._send(batch)
-                await asyncio.sleep(self._gap_seconds)
+            await self._send(await self.take_all())
+            await asyncio.sleep(self._gap_seconds)
 
 
 class Broadcaster:

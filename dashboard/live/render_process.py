@@ -23,6 +23,8 @@ from django.conf import settings
 from django.db import connection
 from django.urls import get_resolver
 
+from handrail_server.workers.hosted.config import GC_THRESHOLDS
+
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -142,7 +144,7 @@ def _main() -> None:
     settings.DATABASES["default"], settings.OWN_URL = database, own_url
     django.setup()
     get_resolver().check()  # This imports every view.
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(*GC_THRESHOLDS)
     gc.freeze()
     channel.sendall(_packed("ready"))
     while True:

@@ -1,6 +1,5 @@
 """The worker socket, at `/worker/websocket`: workers join here, are sent tasks, and return results."""
 
-import asyncio
 import hmac
 import logging
 from collections import deque
@@ -22,6 +21,7 @@ from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.pubsub import EVERY_TENANT
 from handrail_server.tenants.models import ApiKey
 from handrail_server.workers.gateway import registration
+from handrail_server.workers.gateway.batch_queue import BatchQueue
 from handrail_server.workers.gateway.consumer import SocketConsumer
 from handrail_server.workers.gateway.frames import read_worker_frame, reply_frame
 from handrail_server.workers.gateway.lease_keeper import dismiss_replaced
@@ -35,41 +35,6 @@ _threads = ThreadPoolExecutor(8, "worker-join")
 """Joins can wait a long time for the database. They have their own threads, because Django uses the default ones."""
 
 
-class _SendQueue:
-    """Takes frames from any thread, and sends them in order. A burst of frames wakes the event loop only once."""
-
-    def __init__(self, consumer: SocketConsumer) -> None:
-        self._consumer = consumer
-        self._loop = asyncio.get_running_loop()
-        self._frames: deque[str] = deque()
-        self._ready = asyncio.Event()
-        self._is_woken = self._is_closing = False
-        self.bundle_bytes = 0
-        """The largest bundle of frames that the worker accepts, or 0 if it takes frames one by one."""
-
-    def push(self, text: str | None) -> None:
-        """Queues a frame. `None` closes the socket after the frames that are already queued."""
-        if text is None:
-            self._is_closing = True
-        elif not self._is_closing:
-            self._frames.append(text)
-        if not self._is_woken:
-            self._is_woken = True
-            self._loop.call_soon_threadsafe(self._ready.set)
-
-    async def run(self) -> None:
-        while True:
-            await self._ready.wait()
-            self._ready.clear()
-            self._is_woken = False
-            is_closing = self._is_closing
-            while self._frames:
-                await self._consumer.send(bundles.take(self._frames, self.bundle_bytes))
-            if is_closing:
-                await self._consumer.close()
-                return
-
-
 class WorkerConsumer(SocketConsumer):
     """One worker's connection to this node."""
 
@@ -80,7 +45,10 @@ class WorkerConsumer(SocketConsumer):
         self._node = node
         self._key: ApiKey | None = None
         """The worker's API key. The hosted worker has none."""
-        self._queue = _SendQueue(self)
+        self._queue: BatchQueue[str | None] = BatchQueue()
+        """The frames to send. None closes the socket after the frames before it."""
+        self._bundle_bytes = 0
+        """The largest bundle of frames that the worker accepts, or 0 if it takes frames one by one."""
         self._worker: ConnectedWorker | None = None
         self._results: ResultReceiver | None = None
 
@@ -96,7 +64,7 @@ class WorkerConsumer(SocketConsumer):
             await self.refuse_for_now(error)
             raise StopConsumer from None
         await self.accept()
-        self._sending = self.start_task(self._queue.run())
+        self._sending = self.start_task(self._send_queued())
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -104,12 +72,22 @@ class WorkerConsumer(SocketConsumer):
                 await self._handle_frame(text)
         except Error as error:
             logger.warning("The database failed a worker's join, so its socket is closed: %s", error)
-            self._queue.push(None)
+            self._queue.add(None)
             await self._sending
             raise StopConsumer from None
 
     async def clean_up(self) -> None:
         await self._leave(may_rejoin=True)
+
+    async def _send_queued(self) -> None:
+        is_closing = False
+        while not is_closing:
+            batch = await self._queue.take_all()
+            is_closing = None in batch
+            frames = deque(filter(None, batch[: batch.index(None)] if is_closing else batch))
+            while frames:
+                await self.send(bundles.take(frames, self._bundle_bytes))
+        await self.close()
 
     async def _handle_frame(self, text: str | None) -> None:
         try:
@@ -142,7 +120,7 @@ class WorkerConsumer(SocketConsumer):
             reply(error.message)
 
     def _reply(self, join_ref: Any, ref: Any, topic: str, reason: str | None) -> None:
-        self._queue.push(reply_frame(join_ref, ref, topic, reason))
+        self._queue.add(reply_frame(join_ref, ref, topic, reason))
 
     async def _join(self, topic: str, payload: dict[str, Any], refs: tuple[Any, Any]) -> None:
         if topic != LOBBY:
@@ -154,20 +132,20 @@ class WorkerConsumer(SocketConsumer):
             join = replace(join, worker_id=self._node.hosted_id)
         try:
             worker, adopted = await run_in_thread(
-                lambda: registration.register(self._key, join, self._queue.push), _threads
+                lambda: registration.register(self._key, join, self._queue.add), _threads
             )
         except registration.Suspended:
             # A worker stops for good after an error reply to its join, but reconnects after a close. So the socket is
             # closed, and the worker returns when the tenant is resumed.
-            self._queue.push(frame("suspended", {"reason": "its tenant is suspended"}))
-            self._queue.push(None)
+            self._queue.add(frame("suspended", {"reason": "its tenant is suspended"}))
+            self._queue.add(None)
             return
         except leases.OutdatedJoin:
-            self._queue.push(None)
+            self._queue.add(None)
             return
         welcome = {"status": "ok", "response": {"max_frame": settings.LIMITS.body_bytes, "features": [bundles.FEATURE]}}
-        self._queue.bundle_bytes = join.max_frame if bundles.FEATURE in join.features else 0
-        self._queue.push(frame("phx_reply", welcome, join_ref=refs[0], ref=refs[1]))
+        self._bundle_bytes = join.max_frame if bundles.FEATURE in join.features else 0
+        self._queue.add(frame("phx_reply", welcome, join_ref=refs[0], ref=refs[1]))
         self._worker, self._results = worker, ResultReceiver(self._node.dispatcher, worker)
         for other in self._node.dispatcher.registry.add(worker, adopted):
             if other.holder_id == worker.holder_id:

@@ -8,6 +8,12 @@ from msgspec import Struct
 from handrail.wire import MIB
 from handrail_server.workers.hosted.address_guard import AllowPrivate
 
+GC_THRESHOLDS = (20_000, 20, 20)
+"""All of a node's processes collect garbage less often than Python would.
+
+A model call, a batch of the writer or a page creates thousands of objects, nearly all short-lived.
+"""
+
 
 class BadSetting(Exception):
     """A network setting is invalid. Nothing can be sent until the installation's owner corrects it."""

@@ -16,7 +16,7 @@ import msgspec
 from handrail.notification_payloads import DELIVER
 from handrail.wire import Failure, ToolReply, ToolTask
 from handrail.worker.connection import Connection, Refused
-from handrail_server.workers.hosted.config import WorkerConfig
+from handrail_server.workers.hosted.config import GC_THRESHOLDS, WorkerConfig
 from handrail_server.workers.hosted.lazy_loader import LazyLoader
 from handrail_server.workers.hosted.mcp.service import McpService
 from handrail_server.workers.hosted.models.service import ModelService
@@ -42,7 +42,7 @@ def main() -> None:
     except msgspec.DecodeError as error:
         sys.exit(f"The hosted worker is started by `handrail serve`, and can't read its launch line: {error}")
     threading.Thread(target=_exit_with_node, daemon=True).start()
-    gc.set_threshold(20_000, 20, 20)  # Each call creates thousands of objects, nearly all short-lived.
+    gc.set_threshold(*GC_THRESHOLDS)
     asyncio.run(_serve(config))
 
 

@@ -13,6 +13,7 @@ from django.db import connection
 
 from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.startup import single_node_lock, start
+from handrail_server.workers.hosted.config import GC_THRESHOLDS
 
 _EXIT_SECONDS = 3
 
@@ -62,8 +63,7 @@ def serve(
         signal.signal(signal.SIGINT, stop)
         connection.close()
 
-        # Collect garbage less often: each batch of the writer creates thousands of objects, nearly all short-lived.
-        gc.set_threshold(20_000, 20, 20)
+        gc.set_threshold(*GC_THRESHOLDS)
         # What has been loaded so far lives until exit, so the collector need not scan it again.
         gc.freeze()
         status = 1

@@ -7,7 +7,9 @@ import re
 import pytest
 
 from handrail_server.agents import actions
+from handrail_server.agents.policies.tenant_policy import update_tenant_policy
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
+from handrail_server.runs.models import Ask
 from tests.dashboard.pages.people import invalid_fields, page_text
 from tests.support.worker import call, tool
 
@@ -181,6 +183,18 @@ def test_an_approval_gives_the_rule_as_it_was_when_it_asked(admin, api, gated, v
     page = viewer.reads(ask)
     assert "ask refund when amount > 1000" in page
     assert "The policy has changed since." in page
+
+
+def test_an_approval_names_the_tenants_rule_also_in_the_words_of_an_earlier_release(admin, api, model, viewer):
+    update_tenant_policy(admin, {"rules": [{"tool": "list_agents", "verdict": "ask"}]})
+    api.send(api.agent())
+    model.calls(call("list_agents"))
+    (ask,) = api.open_asks()
+    assert ask["reason"] == "rule 1 of the tenant's policy"
+
+    for reason in (ask["reason"], "rule 1 of the policy of tenant"):
+        Ask.objects.update(reason=reason)
+        assert "ask list_agents" in viewer.reads(f"inbox/{ask['id']}")
 
 
 def test_a_limit_ask_has_one_heading_and_a_row_in_words(api, model, viewer):
