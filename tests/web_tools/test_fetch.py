@@ -1,6 +1,8 @@
 """`web_fetch`, against a local site."""
 
 import gzip
+import os
+import sys
 from ipaddress import ip_address
 
 import pytest
@@ -35,6 +37,16 @@ def fetch(web_with, site):
         return use("web_fetch", **{"url": f"{site.url}/page", **arguments})
 
     return fetch
+
+
+def test_a_page_is_read_by_a_python_that_needs_a_library_path_to_start(fetch, tmp_path, monkeypatch):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\ntest "$LD_LIBRARY_PATH" && exec "{sys.executable}" "$@"\n')
+    python.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+
+    assert fetch(typed("<p>Otters", "text/html")).endswith("Otters")
 
 
 def test_a_page_is_read_through_redirects_as_its_content_alone(fetch, site):

@@ -29,7 +29,7 @@ CONCURRENCY = 1024
 RESOLVER_THREADS = 64
 """Each DNS lookup holds a thread. With asyncio's few threads, one tenant's slow DNS would delay all calls."""
 
-_KEPT_VARIABLES = frozenset({"PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"})
+_KEPT_VARIABLES = frozenset({"PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"})
 
 
 def main() -> None:

@@ -119,7 +119,8 @@ async def _convert_html(html: str, url: httpx2.URL) -> str:
     A crafted page can cost the parser hours or gigabytes, and a thread could not be stopped.
     """
     command = (sys.executable, "-P", "-m", "handrail_server.workers.hosted.web_tools.html_to_text")
-    environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    loader_paths = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    environment = {**loader_paths, "PYTHONPATH": os.pathsep.join(sys.path)}
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
     try:
         text, _ = await process.communicate(f"{url}\n{html}".encode(errors="replace"))
