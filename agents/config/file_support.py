@@ -47,8 +47,6 @@ class FileSupport(NamedTuple):
         if file.media_type not in self.types and not is_text(file.media_type):
             can_convert = file.media_type.startswith("image/") and self.types >= PICTURES
             return f"the model doesn't read {file.media_type} files{'. Save it as PNG or JPEG' if can_convert else ''}"
-        if not file.tokens and is_text(file.media_type):
-            return "its encoding is ambiguous, so some characters could be misread. Save it as UTF-8"
         if not file.tokens and file.media_type in PICTURES:
             return f"it is damaged, is too complex or has over {MAX_MEGAPIXELS[file.media_type]} million pixels"
         if not file.tokens:

@@ -19,14 +19,11 @@ from collections.abc import Iterator
 from typing import IO, Literal
 from weakref import WeakValueDictionary
 
-from handrail.files import AmbiguousEncoding, decode_text
+from handrail.files import decode_text
 from handrail.wire import MIB
 from handrail_server.tenants.base.child_processes import ChildProcessPool
 
 Kind = Literal["picture", "pdf", "text"]
-
-AMBIGUOUS = -1
-"""The measure of text whose encoding can't be told."""
 
 MAX_CPU_SECONDS = 5.0
 MAX_MEMORY_BYTES = 512 * MIB
@@ -70,10 +67,7 @@ def _serve() -> None:
         if kind == "picture":
             return check_picture(content)
         if kind == "text":
-            try:
-                return len(decode_text(content)[0]) or 1  # A byte order mark alone is text too.
-            except AmbiguousEncoding:
-                return AMBIGUOUS
+            return len(decode_text(content).text) or 1  # A byte order mark alone is text too.
         reader = PdfReader(io.BytesIO(content))
         return 0 if reader.is_encrypted else max(int(reader.root_object["/Pages"]["/Count"]), 0)  # type: ignore[index]
 

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 from handrail.wire import MIB
 from handrail_server.agents.config.file_support import PDF, PICTURES, TOKENS_PER_PAGE, UNKNOWN, is_text
-from handrail_server.runs.files.inspection import AMBIGUOUS, measure
+from handrail_server.runs.files.inspection import measure
 
 _MAX_NAME_CHARS = 200
 _PIXELS_PER_TOKEN = 750
@@ -59,14 +59,12 @@ def identify(tenant_id: int, content: IO[bytes], size: int, name: str, declared_
     # The name comes first, because browsers on Windows declare a CSV file to be Excel's.
     guessed, compression = _BY_EXTENSION.guess_type(f"/{name}")
     type = (None if compression else guessed) or declared_type.lower()
-    is_untyped = not (guessed or compression) and type in ("", UNKNOWN)  # Such as `README` or `main.go`.
-    if is_untyped:
+    if not (guessed or compression) and type in ("", UNKNOWN):  # Such as `README` or `main.go`.
         type = "text/plain"
     if type in PICTURES or type == PDF or not _MEDIA_TYPE.fullmatch(type):
         return Media(UNKNOWN, 0)
     if not is_text(type):
         return Media(type, 0)
-    characters = measure(tenant_id, "text", content, min(size, _CHECKED_TEXT_BYTES))
-    if characters > 0:
+    if measure(tenant_id, "text", content, min(size, _CHECKED_TEXT_BYTES)):
         return Media(type, math.ceil(size / _BYTES_PER_TOKEN))
-    return Media(type if characters == AMBIGUOUS and not is_untyped else UNKNOWN, 0)
+    return Media(UNKNOWN, 0)

@@ -1,6 +1,7 @@
 """`File`: a file that a tool takes as an argument or returns."""
 
 import io
+import logging
 import mimetypes
 import os
 import shutil
@@ -10,14 +11,14 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from handrail.wire import FILE_FORMAT, MIB, FileRef
 
+logger = logging.getLogger("handrail")
+
 MAX_MEGAPIXELS = {"image/jpeg": 64, "image/png": 36, "image/gif": 36, "image/webp": 16}
 """The largest picture that a model is shown. The formats differ in how much memory a pixel takes to decode."""
-_CLOSE_SHARE = 0.65
-"""An encoding that scores this share of the best one's score is about as likely."""
 
 known_files: ContextVar[Mapping[str, "File"]] = ContextVar("known_files")
 """The files that the current call's arguments may name, by id. The worker sets this before it validates them."""
@@ -76,18 +77,19 @@ class File:
         return self._read_at(0, self.size)
 
     def text(self, encoding: str | None = None) -> str:
-        """The content as text. By default the encoding is detected.
+        """The content as text. By default the encoding is detected, and a warning is logged if it had to be guessed.
 
-        Raises ValueError if the encoding is ambiguous, or if the content is binary, such as a renamed spreadsheet.
+        Raises ValueError if the content is binary, such as a renamed spreadsheet.
         """
         if encoding:
             return self.read().decode(encoding)
         try:
-            return decode_text(self.read())[0]
-        except AmbiguousEncoding as reason:
-            raise ValueError(f"The file {self.name!r} can't be read, because {reason}. Save it as UTF-8") from None
+            text, caveat = decode_text(self.read())
         except UnicodeDecodeError:
             raise ValueError(f"The file {self.name!r} is binary, and can't be read as text") from None
+        if caveat:
+            logger.warning("The file %r is not Unicode. %s.", self.name, caveat)
+        return text
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the content to `path`, for a library that takes only paths. Returns that path."""
@@ -137,24 +139,22 @@ def describe_file(file: File | FileRef) -> dict[str, Any]:
     return {"id": file.id, "name": file.name, "media_type": file.media_type, "size": file.size}
 
 
-class AmbiguousEncoding(ValueError):
-    """The content is text, but it fits two encodings that give different characters."""
+class DecodedText(NamedTuple):
+    text: str
+    caveat: str
+    """What to tell the reader if the encoding is a guess. Empty for Unicode, which is read exactly."""
 
 
-def decode_text(content: bytes) -> tuple[str, str]:
-    """Returns the text and its encoding. Raises AmbiguousEncoding, or UnicodeDecodeError if the content is binary."""
+def decode_text(content: bytes) -> DecodedText:
+    """Raises UnicodeDecodeError if the content is binary."""
     import chardet
 
-    best, *others = chardet.detect_all(
-        content, ignore_threshold=True, max_bytes=max(len(content), 1), encoding_era=chardet.EncodingEra.MODERN_WEB
-    )
+    found = chardet.detect(content, max_bytes=max(len(content), 1), encoding_era=chardet.EncodingEra.MODERN_WEB)
     # chardet names no encoding for binary content, but also none for a log with colour codes, which is valid UTF-8.
-    encoding = best["encoding"] or "utf-8"
-    text = content.decode(encoding, "replace" if best["encoding"] else "strict")
-    for rival in (each["encoding"] for each in others if each["confidence"] > best["confidence"] * _CLOSE_SHARE):
-        if rival and content.decode(rival, "replace") != text:
-            raise AmbiguousEncoding(f"its encoding may be {encoding} or {rival}, which give different characters")
-    return text, encoding
+    encoding = found["encoding"] or "utf-8"
+    is_exact = encoding.lower().startswith(("utf", "ascii"))
+    caveat = "" if is_exact else f"Its encoding was guessed to be {encoding}, so some symbols may be wrong"
+    return DecodedText(content.decode(encoding, "replace" if found["encoding"] else "strict"), caveat)
 
 
 def _serialize_field(value: object) -> Any:

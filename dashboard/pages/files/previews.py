@@ -2,10 +2,10 @@
 
 import csv
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from handrail.files import decode_text
+from handrail.files import DecodedText, decode_text
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 from handrail_server.dashboard.pages.files.presenters import show_file
 from handrail_server.runs.files import storage
@@ -23,6 +23,8 @@ class Preview:
     text: str = ""
     rows: list[list[str]] = field(default_factory=list)
     """For a table. All rows have the same length, and the first is shown as the header."""
+    caveat: str = ""
+    """Says so if the encoding is a guess."""
 
 
 def read_preview(file: File) -> Preview | None:
@@ -30,19 +32,19 @@ def read_preview(file: File) -> Preview | None:
     if not show_file(file).is_text:
         return None
     is_cut = file.size > _MAX_BYTES
-    text = _decode(next(storage.read(file))[:_MAX_BYTES]).replace("\r\n", "\n").replace("\r", "\n")
+    text, caveat = _decode(next(storage.read(file))[:_MAX_BYTES])
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if is_cut:
         text = text.removesuffix("\N{REPLACEMENT CHARACTER}")  # The cut may have split the last character.
     table = _table(text, is_cut) if file.media_type in _TABLES else None
-    return table or Preview(is_cut, escape_invisible(text))
+    return replace(table or Preview(is_cut, escape_invisible(text)), caveat=caveat)
 
 
-def _decode(head: bytes) -> str:
-    """If the encoding is ambiguous, the characters that it decides are shown as unknown."""
+def _decode(head: bytes) -> DecodedText:
     try:
-        return decode_text(head)[0]
-    except ValueError:
-        return head.decode(errors="replace")
+        return decode_text(head)
+    except UnicodeDecodeError:  # The upload was checked as a whole, but this part of it may end inside a character.
+        return DecodedText(head.decode(errors="replace"), "")
 
 
 def _table(text: str, is_cut: bool) -> Preview | None:

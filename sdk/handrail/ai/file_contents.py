@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pydantic_ai.messages import BinaryContent
 
-from handrail.files import AmbiguousEncoding, File, decode_text
+from handrail.files import MAX_MEGAPIXELS, File, decode_text
 from handrail.text import clean_text
 from handrail.wire import MIB, AssistantMessage, FileRef, ModelTask
 from handrail.worker.task_files import fetch_file
@@ -18,8 +18,6 @@ from handrail.worker.task_files import fetch_file
 Content = BinaryContent | str
 Contents = Mapping[str, Content]
 """The content of each shown file, by the file's id."""
-
-_PICTURE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 _converters = ThreadPoolExecutor(2, "handrail-file")
 """Few threads, because decoding one large picture can take hundreds of megabytes."""
@@ -71,7 +69,7 @@ async def load_contents(task: ModelTask) -> Contents:
 def _content_of(file: File) -> Content:
     if file.media_type == "application/pdf":
         return BinaryContent(file.read(), media_type=file.media_type, identifier=file.id)
-    if file.media_type not in _PICTURE_TYPES:
+    if file.media_type not in MAX_MEGAPIXELS:
         return _framed_text(file)
     from handrail.ai.pictures import UnreadablePicture, fit_picture
 
@@ -85,13 +83,10 @@ def _content_of(file: File) -> Content:
 def _framed_text(file: File) -> str:
     """The text can't imitate its own end mark, because the id was chosen after the file was written."""
     try:
-        text, encoding = decode_text(file.read())
-    except AmbiguousEncoding as reason:
-        return f"[The file {file.id} can't be shown, because {reason}.]"
+        text, caveat = decode_text(file.read())
     except UnicodeDecodeError:
         return f"[The file {file.id} can't be shown, because it is binary, and not text.]"
-    is_certain = encoding.lower().startswith(("utf", "ascii"))
-    note = "" if is_certain else f". Its encoding was guessed to be {encoding}, so some symbols may be wrong"
+    note = f". {caveat}" if caveat else ""
     return f"[Start of {file.id}{note}]\n{clean_text(text)}\n[End of {file.id}]"
 
 

@@ -72,11 +72,13 @@ def test_an_answer_takes_files_and_then_needs_no_text(api, model, agent, operato
     assert [file["name"] for file in model.request()["messages"][-1]["files"]] == ["one.pdf", "two.txt"]
 
 
-def test_a_preview_reads_text_as_a_model_does_and_guesses_at_no_ambiguous_character(api, operator):
-    clear, ambiguous = "miasto;kwota\nŁódź;5\nGdańsk;7 zł".encode("cp1250"), b"item,price\nLamp,\xa349"
+def test_a_preview_reads_text_as_a_model_does_and_says_if_its_encoding_is_a_guess(api, operator):
+    for encoding in ("cp1250", "utf-8"):
+        file = upload(api, "a.csv", "miasto;kwota\nŁódź;5\nGdańsk;7 zł".encode(encoding))
+        page = operator.reads(f"files/{file['id']}")
 
-    assert "Łódź" in operator.reads(f"files/{upload(api, 'a.csv', clear)['id']}")
-    assert "\N{REPLACEMENT CHARACTER}49" in operator.reads(f"files/{upload(api, 'b.csv', ambiguous)['id']}")
+        assert "Łódź" in page
+        assert ("Its encoding was guessed" in page) == (encoding == "cp1250")
 
 
 def test_files_outlast_a_busy_conversation_and_an_expired_one_can_be_removed(api, model, agent, operator):

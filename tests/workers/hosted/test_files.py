@@ -126,6 +126,7 @@ ENGLISH_ROWS = "Standing desk for the office,Paid by card\n" * 100
         *(("Artikel\tPreis\r\nBürostuhl\t380,00 €", name) for name in ("utf-16", "utf-16-le", "utf-16-be")),
         *((text, "cp1252") for text in ("Price: €49", "nombre,ciudad\nMuñoz,España", "navn;by\nSøren;Århus")),
         *((text, "cp1250") for text in ("miasto;kwota\nŁódź;5\nGdańsk;7 zł", "name,city\nJiří Dvořák,Plzeň")),
+        pytest.param(ENGLISH_ROWS + "Total,£49", "cp1252", id="only a pound sign"),
         pytest.param(ENGLISH_ROWS + "Café Müller,€5", "cp1252", id="the same in every likely encoding"),
         ("Товар; Цена\nНастольная лампа; 4900", "cp1251"),  # noqa: RUF001
         ("品名,価格\n電気スタンド,4900", "cp932"),
@@ -140,21 +141,10 @@ def test_text_is_read_in_the_encoding_in_which_it_was_saved(hosted, store, text,
     assert isinstance(request.body["messages"][0]["content"], str)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        (ENGLISH_ROWS + "Dvořák").encode("cp1250"),
-        "item,price\nLamp,£49".encode("cp1252"),
-        "ad;şehir\nAyşe;İstanbul\n".encode("cp1254"),
-    ],
-    ids=["cp1250", "cp1252", "cp1254"],
-)
-def test_text_that_fits_two_encodings_is_not_guessed_at(hosted, store, content):
-    request = sent(hosted, UserMessage("Read", (store.add(content, "rows.csv"),)))
-
-    assert "can't be shown, because its encoding may be Windows-125" in request.input
-    with pytest.raises(ValueError, match=r"'rows\.csv' can't be read.* Save it as UTF-8"):
-        File(content, "rows.csv").text()
+@pytest.mark.parametrize(("encoding", "is_guessed"), [("utf-8", False), ("utf-16", False), ("cp1252", True)])
+def test_a_tool_is_warned_of_a_guessed_encoding(caplog, encoding, is_guessed):
+    assert File("Größe;12 €".encode(encoding), "rows.csv").text() == "Größe;12 €"
+    assert ("'rows.csv' is not Unicode. Its encoding was guessed to be" in caplog.text) == is_guessed
 
 
 def test_binary_content_is_not_passed_off_as_text(hosted, store):
