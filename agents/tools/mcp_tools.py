@@ -1,7 +1,6 @@
 """Prepares an MCP server's tools for the catalogue: checks their schemas, and gives them valid, unique names."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from handrail.text import deeper_than
+from handrail.tool_schemas import sanitize_tool_name
 from handrail.wire import McpTool, Tool, Value
 from handrail_server.agents.tools.catalogue import schema_error
 
@@ -62,10 +62,10 @@ def assign_names(
     # Rules and waiting calls refer to tools by name, so a departing tool's name is not given to another tool.
     taken = set(earlier_names.values())
     # Tools whose names need no change come first, so that they keep them.
-    for mcp_name in sorted(usable, key=lambda each: (_sanitized_name(prefix, each) != prefix + each, each)):
+    for mcp_name in sorted(usable, key=lambda each: (sanitize_tool_name(prefix + each) != prefix + each, each)):
         tool = usable[mcp_name]
         if (name := earlier_names.get(tool.name)) is None:
-            name = _sanitized_name(prefix, tool.name)
+            name = sanitize_tool_name(prefix + tool.name)
             if name in taken or len(name) > _MAX_NAME_CHARS:
                 name = _with_hash_suffix(name, tool.name)
             if owner := owners.get(name) or ("another of this server's tools" if name in taken else None):
@@ -90,11 +90,6 @@ def _why_unusable(tool: McpTool) -> str | None:
         return tool.fault[:500]
     error = schema_error(tool.input_schema)
     return f"Its inputSchema {error[:500]}" if error else None
-
-
-def _sanitized_name(prefix: str, mcp_name: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + mcp_name)
-    return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
 
 
 def _with_hash_suffix(name: str, mcp_name: str) -> str:

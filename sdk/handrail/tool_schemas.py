@@ -1,4 +1,4 @@
-"""Rewrites a tool's JSON Schema, of any draft, into a form that every provider accepts."""
+"""Rewrites a tool's JSON Schema, of any draft, and its name into a form that every provider accepts."""
 
 import re
 from collections.abc import Callable
@@ -53,6 +53,12 @@ def schema_for_provider(parameters: Schema) -> Schema:
     sent = rewrite_schema(repair_schema(parameters), _with_keywords_as_notes)
     sent.pop("$schema", None)
     return sent
+
+
+def sanitize_tool_name(name: str) -> str:
+    """The name in the characters that every provider accepts: `orders.find` is `orders_find`. It may be too long."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
 
 
 def needs_backtracking(pattern: str) -> bool:

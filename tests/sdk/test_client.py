@@ -169,6 +169,12 @@ def test_an_end_user_is_exported_and_erased_whatever_their_id(api, client, tmp_p
     assert api.get("/runs") == []
 
 
+def test_a_conversation_key_of_dots_is_not_taken_for_a_path(api, client):
+    run_id = client.send(agent := api.agent(), "Hello", conversation_key="..")
+
+    assert client.live_run(agent, "..") == run_id
+
+
 def test_errors_are_typed_and_carry_the_cause(api, client):
     run_id = client.send(api.agent("support"), "Hello", conversation_key="k")
     with pytest.raises(handrail.NotFound, match="Did you mean 'support'"):

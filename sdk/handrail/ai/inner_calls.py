@@ -5,7 +5,6 @@ task with released calls runs from there until the agent is about to call its mo
 """
 
 import dataclasses
-import re
 from typing import Any
 
 from pydantic_ai import CallToolsNode, DeferredToolRequests, DeferredToolResults, ModelRequestNode, RunContext
@@ -16,6 +15,7 @@ from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
 from pydantic_ai.tools import ToolDenied
 
 from handrail.text import clean_text
+from handrail.tool_schemas import sanitize_tool_name
 from handrail.wire import FileRef, ProposedCall, ReleasedCall, ReportedResult, Tool, ToolMessage
 
 _NOT_RELEASED = "The call was not released, so it did not run."
@@ -130,8 +130,7 @@ class ExecuteReleased(AbstractCapability[Any]):
 
 def _policy_name(name: str) -> str:
     """`orders.find` is `orders_find` in policies, as it is for a served toolset."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    return (name if re.match(r"[A-Za-z_]", name) else f"_{name}")[:64]
+    return sanitize_tool_name(name)[:64]
 
 
 def _with_unique_ids(response: ModelResponse) -> ModelResponse:

@@ -19,6 +19,7 @@ from pydantic_ai.usage import RunUsage
 from handrail import wire
 from handrail.ai.factories import is_factory, maybe_await, resolve_factory
 from handrail.ai.returned_files import with_files
+from handrail.tool_schemas import sanitize_tool_name
 from handrail.worker.connection import Refused
 from handrail.worker.context import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
 from handrail.worker.tool_calls import Attempt, ServedTool, was_interrupted, wrong_arguments
@@ -167,7 +168,7 @@ def _for_model(result: Any) -> Any:
 
 def _safe_names(names: Collection[str]) -> dict[str, str]:
     """Maps each name to one that every provider accepts. Policies use these, so the listing's order doesn't matter."""
-    sanitized = {name: re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) for name in names}
+    sanitized = {name: sanitize_tool_name(name) for name in names}
     taken = list(sanitized.values())
     return {
         name: safe

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from handrail.client.exchange import Plan, receive
 from handrail.client.records import Found
-from handrail.client.routes import Routes
-from handrail.client.transfers import claim_path, partial_file
+from handrail.client.routes import Routes, as_parameters
+from handrail.client.transfers import partial_file
 
 Outcome = Literal["waiting", "running", "succeeded", "failed", "denied", "not_run", "unknown"]
 
@@ -90,24 +90,22 @@ def count_calls(routes: Routes, filters: CallFilters) -> Plan[CallCount]:
 
 def export_calls(routes: Routes, filters: CallFilters, to: Path) -> Plan[CallExport]:
     query = yield from _query(routes, filters)
-    with partial_file(to) as (path, content):
-        headers = yield from receive("/calls.csv", content, None, routes.retry_for, query)
-        content.close()
+    with partial_file(to) as partial:
+        headers = yield from receive("/calls.csv", partial.content, None, routes.retry_for, query)
         is_behind = headers.get("Handrail-Index-Behind") == "true"
         name = "calls-incomplete.csv" if is_behind else "calls.csv"
-        return CallExport(path=path.replace(claim_path(to, name) if to.is_dir() else to), index_behind=is_behind)
+        return CallExport(path=partial.finish(name), index_behind=is_behind)
 
 
 def _query(routes: Routes, filters: CallFilters) -> Plan[dict[str, Any]]:
     if unknown := filters.keys() - CallFilters.__optional_keys__:
         raise TypeError(f"{min(unknown)!r} is not a filter. Choose from: {', '.join(CallFilters.__annotations__)}")
     query: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
-    if (agent := query.pop("agent", None)) is not None:
-        query["agent_id"] = (yield from routes.id_of(agent)) if isinstance(agent, str) else agent
+    query["agent_id"] = yield from routes.agent_id(query.pop("agent", None))
     if not isinstance(query.get("outcome", ""), str):
         query["outcome"] = ",".join(query["outcome"])
     query["argument"] = [text for path, value in query.pop("arguments", {}).items() for text in _written(path, value)]
-    return query | {name: at.astimezone(UTC).isoformat() for name, at in query.items() if isinstance(at, datetime)}
+    return as_parameters({name: value for name, value in query.items() if value is not None})
 
 
 def _written(path: str, value: Any) -> Iterator[str]:

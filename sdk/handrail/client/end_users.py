@@ -2,13 +2,12 @@
 
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import quote
 
 from msgspec import Struct
 
 from handrail.client.exchange import Plan, Request, exchange, receive
-from handrail.client.routes import Routes
-from handrail.client.transfers import claim_path, partial_file
+from handrail.client.routes import Routes, path_segment
+from handrail.client.transfers import partial_file
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
@@ -39,10 +38,9 @@ class _Reply(Struct):
 
 
 def export(routes: Routes, user: str, to: Path) -> Plan[Path]:
-    with partial_file(to) as (path, content):
-        yield from receive(_path_of(user), content, None, routes.retry_for)
-        content.close()
-        return path.replace(claim_path(to, "end-user.json") if to.is_dir() else to)
+    with partial_file(to) as partial:
+        yield from receive(_path_of(user), partial.content, None, routes.retry_for)
+        return partial.finish("end-user.json")
 
 
 def erase(routes: Routes, user: str, dry_run: bool, force: bool) -> Plan[Erasure]:
@@ -51,7 +49,6 @@ def erase(routes: Routes, user: str, dry_run: bool, force: bool) -> Plan[Erasure
 
 
 def _path_of(user: str) -> str:
-    """Dots are encoded too, because a URL's `.` and `..` would be resolved."""
     if not user:
         raise ValueError("user must not be empty")
-    return "/end-users/" + quote(user, safe="").replace(".", "%2E")
+    return f"/end-users/{path_segment(user)}"

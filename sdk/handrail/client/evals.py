@@ -123,7 +123,7 @@ def wait(routes: Routes, eval_id: int, timeout: float | None) -> Plan[Eval]:
 
 
 def newest(routes: Routes, agent: str | int | None, limit: int | None) -> Plan[list[Eval]]:
-    agent_id = (yield from routes.id_of(agent)) if isinstance(agent, str) else agent
+    agent_id = yield from routes.agent_id(agent)
     return (yield from routes.search("/evals", Eval, limit, agent_id=agent_id))
 
 

@@ -1,11 +1,10 @@
 """The requests that pause and resume."""
 
 from typing import Literal
-from urllib.parse import quote
 
 from handrail.client.exchange import Plan
 from handrail.client.records import Pause
-from handrail.client.routes import Routes
+from handrail.client.routes import Routes, path_segment
 
 
 def change_pause(
@@ -23,5 +22,5 @@ def change_pause(
         pauses = (yield from routes.read("/pauses", list[Pause])) if verb == "resume" else []
         paused = next((each.agent_id for each in pauses if each.scope == "agent" and each.name == agent), None)
         agent = paused or (yield from routes.id_of(agent))
-    subject = "" if everything else f"/agents/{agent}" if tool is None else f"/tools/{quote(tool, safe='')}"
+    subject = "" if everything else f"/agents/{agent}" if tool is None else f"/tools/{path_segment(tool)}"
     return (yield from routes.create(f"{subject}/{verb}", list[Pause], None, reason=reason))

@@ -33,7 +33,7 @@ from handrail.client.records import (
     Tenant,
     Usage,
 )
-from handrail.client.transfers import Attachment, Upload, claim_path, file_id, open_upload, partial_file
+from handrail.client.transfers import Attachment, Upload, file_id, open_upload, partial_file
 from handrail.files import File
 from handrail.json_values import to_deferred_result
 
@@ -84,7 +84,7 @@ class Routes:
         files: Sequence[Attachment],
         **message: Any,
     ) -> Plan[int]:
-        agent_id = yield from self._agent_id(agent)
+        agent_id = yield from self.agent_id(agent)
         message["files"] = yield from self._attach(files, idempotency_key)
         request = post(f"/agents/{agent_id}/messages", _without_none(message), idempotency_key)
         headers = request.headers | _without_none({"traceparent": traceparent})
@@ -112,21 +112,31 @@ class Routes:
 
     def download(self, file: StoredFile | str, to: Path) -> Plan[Path]:
         stored = file if isinstance(file, StoredFile) else (yield from self.get_file(file))
-        with partial_file(to) as (path, content):
-            yield from receive(f"/files/{file_id(stored)}/content", content, stored.size, self.retry_for)
-            content.close()
-            return path.replace(claim_path(to, stored.name) if to.is_dir() else to)
+        with partial_file(to) as partial:
+            yield from receive(f"/files/{file_id(stored)}/content", partial.content, stored.size, self.retry_for)
+            return partial.finish(stored.name)
 
     def read(self, path: str, record: type[T], /, **query: Any) -> Plan[T]:
-        return self._get(path, _reply_of(record), **query)
+        request = Request("GET", path, _without_none(query))
+        return (yield from exchange(request, _reply_of(record), self.retry_for)).data
 
     def search(self, path: str, record: type[T], limit: int | None, /, **filters: Any) -> Plan[Found[T]]:
         """GETs pages of a list until it has `limit` rows."""
-        return self._list(path, _reply_of(list[record]), limit, **filters)  # type: ignore[valid-type]
+        reply = _reply_of(list[record])  # type: ignore[valid-type]
+        rows: Found[T] = Found()
+        cursor = None
+        while True:
+            size = _PAGE_SIZE if limit is None else min(limit - len(rows), _PAGE_SIZE)
+            request = Request("GET", path, _without_none({**filters, "limit": size, "cursor": cursor}))
+            page = yield from exchange(request, reply, self.retry_for)
+            rows += page.data
+            rows.index_behind |= bool(page.meta and page.meta.index_behind)
+            if not (cursor := page.meta and page.meta.next_cursor) or len(rows) == limit:
+                return rows
 
     def read_all(self, path: str, record: type[T]) -> Plan[list[T]]:
         """GETs every page of a list."""
-        return self._list(path, _reply_of(list[record]))  # type: ignore[valid-type]
+        return self.search(path, record, None)
 
     def create(self, path: str, record: type[T], idempotency_key: str | None, /, **body: Any) -> Plan[T]:
         """POSTs the body, without its None values."""
@@ -156,7 +166,7 @@ class Routes:
 
     def on_tenant(self, slug: str, plan: Callable[[str], Plan[T]]) -> Plan[T]:
         """Looks up the tenant by its slug, and then runs the plan that `plan` makes for the tenant's path."""
-        found = yield from self._get("/tenants", _Reply[list[Tenant]], slug=slug)
+        found = yield from self.read("/tenants", list[Tenant], slug=slug)
         if (id := next((tenant.id for tenant in found if tenant.slug == slug), None)) is None:
             raise NotFound(f"There is no tenant {slug!r}.", 404)
         return (yield from plan(f"/tenants/{id}"))
@@ -165,30 +175,30 @@ class Routes:
         yield from exchange(Request("DELETE", path, query), dict[str, Any], self.retry_for)
 
     def live_run(self, agent: str | int, conversation_key: str) -> Plan[int | None]:
-        agent_id = yield from self._agent_id(agent)
+        agent_id = yield from self.agent_id(agent)
         try:
-            path = f"/agents/{agent_id}/conversations/{quote(conversation_key, safe='')}"
-            run_id = (yield from self._get(path, _Reply[_Accepted])).run_id
+            path = f"/agents/{agent_id}/conversations/{path_segment(conversation_key)}"
+            run_id = (yield from self.read(path, _Accepted)).run_id
         except NotFound:
             return None
         return None if (yield from self.get_run(run_id)).ended else run_id
 
     def get_run(self, run_id: int) -> Plan[Run]:
-        return self._get(f"/runs/{run_id}", _Reply[Run])
+        return self.read(f"/runs/{run_id}", Run)
 
     def tree(self, run_id: int) -> Plan[list[Run]]:
-        return self._get(f"/runs/{run_id}/tree", _Reply[list[Run]])
+        return self.read(f"/runs/{run_id}/tree", list[Run])
 
     def summary(self, run_id: int) -> Plan[dict[str, Any]]:
-        return self._get(f"/runs/{run_id}/summary", _Reply[dict[str, Any]])
+        return self.read(f"/runs/{run_id}/summary", dict[str, Any])
 
     def request(self, run_id: int, step: int) -> Plan[ModelRequest]:
-        return self._get(f"/runs/{run_id}/steps/{step}/request", _Reply[ModelRequest])
+        return self.read(f"/runs/{run_id}/steps/{step}/request", ModelRequest)
 
     def usage(self, group_by: str | Sequence[str], agent: str | int | None, **filters: Any) -> Plan[list[Usage]]:
-        agent_id = None if agent is None else (yield from self._agent_id(agent))
+        agent_id = yield from self.agent_id(agent)
         groups = group_by if isinstance(group_by, str) else ",".join(group_by)
-        return (yield from self._get("/usage", _Reply[list[Usage]], group_by=groups, agent_id=agent_id, **filters))
+        return (yield from self.read("/usage", list[Usage], group_by=groups, agent_id=agent_id, **filters))
 
     def wait(self, run_id: int, timeout: float | None) -> Plan[Run]:
         # This polls, because a descendant may open an ask that the run's own stream doesn't show.
@@ -206,18 +216,18 @@ class Routes:
             yield Sleep(min(interval, left))
 
     def list_events(self, run_id: int, after: int) -> Plan[list[Event]]:
-        return self._list(f"/runs/{run_id}/events", _Reply[list[Event]], after=after)
+        return self.search(f"/runs/{run_id}/events", Event, None, after=after)
 
     def list_runs(self, agent: str | int | None, limit: int | None, **filters: Any) -> Plan[Found[Run]]:
-        agent_id = None if agent is None else (yield from self._agent_id(agent))
-        return (yield from self._list("/runs", _Reply[list[Run]], limit, agent_id=agent_id, **as_parameters(filters)))
+        agent_id = yield from self.agent_id(agent)
+        return (yield from self.search("/runs", Run, limit, agent_id=agent_id, **as_parameters(filters)))
 
     def list_conversations(self, agent: str | int, limit: int | None, user: str | None) -> Plan[list[Conversation]]:
-        path = f"/agents/{(yield from self._agent_id(agent))}/conversations"
-        return (yield from self._list(path, _Reply[list[Conversation]], limit, user=user))
+        path = f"/agents/{(yield from self.agent_id(agent))}/conversations"
+        return (yield from self.search(path, Conversation, limit, user=user))
 
     def list_asks(self, status: str | None, **filters: Any) -> Plan[list[Ask]]:
-        return self._list("/asks", _Reply[list[Ask]], status=status, **filters)
+        return self.search("/asks", Ask, None, status=status, **filters)
 
     def act(self, path: str, files: Sequence[Attachment] = (), **body: Any) -> Plan[int]:
         """POSTs to a route that changes a run, and returns the run's id."""
@@ -230,7 +240,7 @@ class Routes:
         body: dict[str, Any] = {"result": to_deferred_result(result)} if error is None else {"error": error}
         if ids := (yield from self._attach(files)):
             body["files"] = ids
-        return (yield from self._change_run(post(f"/calls/{quote(idempotency_key, safe='')}/result", body)))
+        return (yield from self._change_run(post(f"/calls/{path_segment(idempotency_key)}/result", body)))
 
     def register_served_agent(self, name: str, model: str, description: str | None) -> Plan[None]:
         """Creates the agent if it is missing.
@@ -238,7 +248,7 @@ class Routes:
         Otherwise only its description is updated, so an admin's settings stay.
         """
         described = _without_none({"description": description})
-        agents = yield from self._list("/agents", _Reply[list[_Agent]])
+        agents = yield from self.read_all("/agents", _Agent)
         if (agent := next((agent for agent in agents if agent.name == name), None)) is None:
             # A retry would repeat whatever the agent's own tools have done.
             new = {"name": name, "model": model, "tools": [], "retry": {"max_retries": 0}, **described}
@@ -250,9 +260,13 @@ class Routes:
             change = put(f"/agents/{agent.id}", {"description": description or None})
             yield from self._save(change, _Agent)
 
+    def agent_id(self, agent: str | int | None) -> Plan[int | None]:
+        """The id of an agent that is given by its name or its id."""
+        return (yield from self.id_of(agent)) if isinstance(agent, str) else agent
+
     def id_of(self, name: str) -> Plan[int]:
         """Looks up an agent's id. It is never cached, because a name can pass to another agent."""
-        ids = {agent.name: agent.id for agent in (yield from self._list("/agents", _Reply[list[_Agent]]))}
+        ids = {agent.name: agent.id for agent in (yield from self.read_all("/agents", _Agent))}
         if name not in ids:
             advice = "".join(f" Did you mean {similar!r}?" for similar in difflib.get_close_matches(name, ids, 1))
             raise NotFound(f"There is no agent called {name!r}.{advice}", 404)
@@ -272,12 +286,6 @@ class Routes:
                 ids.append(file_id(file))
         return ids or None
 
-    def _agent_id(self, agent: str | int) -> Plan[int]:
-        return (yield from self.id_of(agent)) if isinstance(agent, str) else agent
-
-    def _get(self, path: str, reply: type[_Reply[T]], **query: Any) -> Plan[T]:
-        return (yield from exchange(Request("GET", path, _without_none(query)), reply, self.retry_for)).data
-
     def _save(self, request: Request, record: type[T]) -> Plan[T]:
         """Sends a change, and logs any warnings in the reply."""
         reply = yield from exchange(request, _reply_of(record), self.retry_for)
@@ -287,20 +295,6 @@ class Routes:
 
     def _change_run(self, request: Request) -> Plan[int]:
         return (yield from exchange(request, _Accepted, self.retry_for)).run_id
-
-    def _list(
-        self, path: str, reply: type[_Reply[list[T]]], limit: int | None = None, **filters: Any
-    ) -> Plan[Found[T]]:
-        rows: Found[T] = Found()
-        cursor = None
-        while True:
-            size = _PAGE_SIZE if limit is None else min(limit - len(rows), _PAGE_SIZE)
-            request = Request("GET", path, _without_none({**filters, "limit": size, "cursor": cursor}))
-            page = yield from exchange(request, reply, self.retry_for)
-            rows += page.data
-            rows.index_behind |= bool(page.meta and page.meta.index_behind)
-            if not (cursor := page.meta and page.meta.next_cursor) or len(rows) == limit:
-                return rows
 
 
 def _reply_of(data: type[T]) -> type[_Reply[T]]:
@@ -316,6 +310,11 @@ def as_parameters(filters: dict[str, Any]) -> dict[str, Any]:
         return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else value
 
     return {name: written(value) for name, value in filters.items()}
+
+
+def path_segment(text: str) -> str:
+    """Dots are encoded too, because a URL's `.` and `..` would be resolved."""
+    return quote(text, safe="").replace(".", "%2E")
 
 
 def _without_none(values: dict[str, Any]) -> dict[str, Any]:

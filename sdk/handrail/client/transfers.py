@@ -80,8 +80,19 @@ def file_id(file: StoredFile | str) -> str:
     return id
 
 
+class PartialFile(NamedTuple):
+    path: Path
+    content: IO[bytes]
+    destination: Path
+
+    def finish(self, name: str) -> Path:
+        """Moves the file to its destination. If that is a folder, the file gets a name like `name`."""
+        self.content.close()
+        return self.path.replace(claim_path(self.destination, name) if self.destination.is_dir() else self.destination)
+
+
 @contextmanager
-def partial_file(destination: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+def partial_file(destination: Path) -> Iterator[PartialFile]:
     """A temporary file beside the destination, so that a download that fails leaves no half of a file."""
     folder = destination if destination.is_dir() else destination.parent
     if not folder.is_dir():
@@ -89,7 +100,7 @@ def partial_file(destination: Path) -> Iterator[tuple[Path, IO[bytes]]]:
     path = folder / f".handrail-{secrets.token_hex(8)}.part"
     try:
         with path.open("xb") as content:
-            yield path, content
+            yield PartialFile(path, content, destination)
     finally:
         path.unlink(missing_ok=True)
 

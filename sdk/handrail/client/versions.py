@@ -70,11 +70,11 @@ class _Restored(Struct):
 
 
 def list_versions(routes: Routes, agent: str | int, limit: int | None) -> Plan[list[AgentVersion]]:
-    agent_id = (yield from routes.id_of(agent)) if isinstance(agent, str) else agent
+    agent_id = yield from routes.agent_id(agent)
     return list((yield from routes.search(f"/agents/{agent_id}/versions", AgentVersion, limit)))
 
 
 def restore_version(routes: Routes, agent: str | int, number: int, if_version: int | None, force: bool) -> Plan[int]:
-    agent_id = (yield from routes.id_of(agent)) if isinstance(agent, str) else agent
+    agent_id = yield from routes.agent_id(agent)
     path = f"/agents/{agent_id}/versions/{number}/restore"
     return (yield from routes.create(path, _Restored, None, if_version=if_version, force=force)).version
