@@ -11,7 +11,6 @@ from django.conf import settings
 from django.db import transaction
 
 from handrail_server.agents.policies.references import policies_by_group
-from handrail_server.policies.schema import describe_policy
 from handrail_server.tenants import audit
 from handrail_server.tenants.accounts import groups
 from handrail_server.tenants.accounts.schema import WrittenGroup
@@ -71,9 +70,8 @@ def why_it_must_stay(group: Group) -> str:
     """Why the group can't be renamed or deleted. Empty if it can."""
     if not (policies := policies_by_group(group.tenant_id).get(group.name)):
         return ""
-    listed = ", ".join(map(describe_policy, policies[:10]))
-    listed += f" and {len(policies) - 10:,} more" if len(policies) > 10 else ""
-    return f"It is an approver in {listed}. Take it out of the rules there first."
+    listed = ", ".join(policies[:10]) + (f" and {len(policies) - 10:,} more" if len(policies) > 10 else "")
+    return f"It is an approver in the policy of {listed}. Take it out of the rules there first."
 
 
 def _member_ids(actor: Actor, emails: list[str]) -> list[int]:

@@ -147,7 +147,7 @@ def test_the_pages_create_edit_and_delete_a_group(api, admin, ann, bob):
     deletion = boss.opens(f"settings{path}", "group-delete")
     api.put("/policy", **approved_by("group:finance"))
     assert "In the policy of tenant" in boss.reads("settings/groups")
-    assert "be deleted. It is an approver in the tenant's policy" in boss.sees(deletion.is_accepted())
+    assert "be deleted. It is an approver in the policy of tenant" in boss.sees(deletion.is_accepted())
     api.put("/policy", rules=[])
     boss.opens(f"settings{path}", "group-delete").is_accepted()
     assert api.get("/groups") == []
