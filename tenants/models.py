@@ -23,6 +23,7 @@ class Role(models.TextChoices):
     ADMIN = "admin"
     CLIENT = "client"
     WORKER = "worker"
+    CI = "ci"
 
 
 MEMBER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)

@@ -21,6 +21,8 @@ class Permission(Enum):
     REVOKE = "change members, or revoke keys and links"
     """For changes that only take access away. Unlike `ADMINISTER`, it still holds while the tenant is suspended."""
     INSPECT = "see credentials, members, keys or the audit log"
+    RUN_SUITES = "try a draft on a suite"
+    """With it alone, a key sees only the suites' names and the results of the evals that it has started."""
     READ_AGENTS = "read agents"
     SERVE = "connect a worker"
 
@@ -40,6 +42,7 @@ ROLE_PERMISSIONS = {
     Role.ADMIN: set(Permission),
     Role.CLIENT: {Permission.READ_AGENTS, Permission.READ, Permission.SEND, Permission.ANSWER},
     Role.WORKER: {Permission.READ_AGENTS, Permission.SERVE},
+    Role.CI: {Permission.RUN_SUITES},
 }
 _ALLOWED_WHEN_BOUND = (Permission.READ_AGENTS, Permission.READ, Permission.SEND)
 BOUND_KEY_MESSAGE = "This key is bound to an agent, so it works only at /openai/v1 and /mcp."

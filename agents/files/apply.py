@@ -66,7 +66,7 @@ class ApplyPlan:
     ) -> None:
         actor.require(Permission.ADMINISTER)
         self._tenant, self._built_ins, self._dry_run = actor.tenant, built_ins, dry_run
-        self._parsed = _ParsedDocument(actor, document)
+        self._parsed = ParsedDocument(actor, document)
         self._new_skills = {
             folder.name: [(file.path, file.content) for file in folder.files] for folder in self._parsed.skills.values()
         }
@@ -137,7 +137,7 @@ def _dropped_limit_warnings(before: WrittenPolicy, after: WrittenPolicy) -> list
     ]
 
 
-class _ParsedDocument:
+class ParsedDocument:
     """Parses and validates a document when it is constructed. `save` can be called again after a rollback.
 
     Errors are collected by their place in the document, such as `agents.3.model`, and `save` raises them all together.
@@ -158,16 +158,16 @@ class _ParsedDocument:
                 self.warnings.append(f"{key[:100]} has no meaning here.")
             else:
                 self._errors[key[:100]] = [f"unknown key. {suggest(key, _TOP_LEVEL_KEYS)}"]
-        self._groups = self._read_groups()
-        self._models = self._read_models()
+        self.groups = self._read_groups()
+        self.models = self._read_models()
         self.skills = self._read_skills()
-        self._agents = self._read_agents()
-        self._policy = self._read_policy()
-        worker_policies = [entry.worker.policy for entry in self._agents if entry.worker]
-        checks.require_rule_limit_in([*worker_policies, *(entry.policy for entry in self._agents)], at="")
+        self.agents = self._read_agents()
+        self.policy = self._read_policy()
+        worker_policies = [entry.worker.policy for entry in self.agents if entry.worker]
+        checks.require_rule_limit_in([*worker_policies, *(entry.policy for entry in self.agents)], at="")
         # The slow comparisons are made and cached now, outside the transaction.
         stored = {agent.name: agent for agent in actions.list_agents(self._tenant)}
-        for entry in self._agents:
+        for entry in self.agents:
             if entry.name in stored:
                 entry.compare_with(stored[entry.name])
 
@@ -219,7 +219,7 @@ class _ParsedDocument:
     def _model_names_by_pydantic_ai_name(self) -> dict[str, str]:
         """Maps names such as `openai:gpt-5` to vault models, including those that the document adds."""
         stored = map(vault_models.as_written, vault_models.list_models(self._tenant))
-        models = {model.name: model for model in (*stored, *self._models.values())}
+        models = {model.name: model for model in (*stored, *self.models.values())}
         return {
             f"{prefix}:{model.model_id}": name
             for name, model in sorted(models.items())
@@ -255,12 +255,16 @@ class _ParsedDocument:
         # A policy may name any agent or group of the document, so none can be checked if one of those has an error.
         if not any(key.startswith(("agents", "subagents", "groups")) for key in self._errors):
             self._save_agents_and_policies()
+        self.require_valid()
+
+    def require_valid(self) -> None:
+        """Raises the errors that have been found so far."""
         if self._errors:
             raise Invalid(self._errors)
 
     def _save_groups(self) -> None:
-        ids = dict(Group.objects.filter(tenant=self._tenant).values_list("name", "id")) if self._groups else {}
-        for at, group in self._groups.items():
+        ids = dict(Group.objects.filter(tenant=self._tenant).values_list("name", "id")) if self.groups else {}
+        for at, group in self.groups.items():
             with self._collect_errors(at):
                 kept = {"members"} - group.model_fields_set
                 group_actions.save_group(self._actor, ids.get(group.name), group.model_dump(exclude=kept))
@@ -269,8 +273,8 @@ class _ParsedDocument:
         ids = dict(vault_models.list_models(self._tenant).values_list("name", "id"))
         # A model with an error of its own still counts as known, so that its name is not reported as a second error.
         names = (name for _, entry in self._entries("models") if isinstance(name := entry.get("name"), str))
-        planned = dict.fromkeys(names, ()) | {model.name: model.fallbacks for model in self._models.values()}
-        for at, model in self._models.items():
+        planned = dict.fromkeys(names, ()) | {model.name: model.fallbacks for model in self.models.values()}
+        for at, model in self.models.items():
             with self._collect_errors(at):
                 data = model.model_dump(mode="json")
                 if model.name in ids:
@@ -279,21 +283,21 @@ class _ParsedDocument:
                     vault_models.create_model(self._actor, data, planned)
 
     def _save_agents_and_policies(self) -> None:
-        writer = BulkAgentWriter(self._actor, self._agents)
-        for entry in self._agents:
+        writer = BulkAgentWriter(self._actor, self.agents)
+        for entry in self.agents:
             with self._collect_errors(entry.at):
                 writer.apply(entry)
         writer.save()
-        if self._policy:
+        if self.policy:
             with self._collect_errors("policy"):
-                tenant_policy.update_tenant_policy(self._actor, self._policy.model_dump(mode="json"))
+                tenant_policy.update_tenant_policy(self._actor, self.policy.model_dump(mode="json"))
         # Only the final state is checked. In between, a parent may have been changed and its child not yet.
         policies = checks.find_unanswerable_asks(self._tenant.id)
-        for entry in self._agents:
+        for entry in self.agents:
             if entry.policy and (id := writer.ids[entry.name]) in policies:
                 with self._collect_errors(entry.at):
                     checks.require_answerable_among(policies, id, at="policy.")
-        if any(entry.worker or (entry.policy and entry.policy["rules"]) for entry in self._agents):
+        if any(entry.worker or (entry.policy and entry.policy["rules"]) for entry in self.agents):
             checks.require_rule_limit(self._tenant.id, at="")
 
     def _entries(self, key: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -44,6 +44,7 @@ from handrail_server.dashboard.api.routes.runs import (
     files,
     pauses,
     runs,
+    suites,
     usage_and_budget,
 )
 from handrail_server.dashboard.api.routes.tenants import (
@@ -67,6 +68,7 @@ ROUTERS = [
     pauses.router,
     calls.router,
     evals.router,
+    suites.router,
     files.router,
     policy.router,
     vault.router,

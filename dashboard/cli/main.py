@@ -17,16 +17,18 @@ from django.db import Error as DatabaseError
 from handrail.client.errors import HandrailError
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output
-from handrail_server.dashboard.cli.commands import backup, import_history, key, skill, tenant, user, vault_rotate
+from handrail_server.dashboard.cli.commands import key, skill, tenant, user
 from handrail_server.dashboard.cli.commands.agent_files import apply, export, schema
 from handrail_server.dashboard.cli.commands.chat import chat
 from handrail_server.dashboard.cli.commands.download import download
+from handrail_server.dashboard.cli.commands.eval import eval_suite
 from handrail_server.dashboard.cli.commands.init import init
+from handrail_server.dashboard.cli.commands.maintenance import backup, import_history, vault_rotate
+from handrail_server.dashboard.cli.commands.maintenance.prune import prune
+from handrail_server.dashboard.cli.commands.maintenance.verify import verify
 from handrail_server.dashboard.cli.commands.pause import pause, pauses, resume
-from handrail_server.dashboard.cli.commands.prune import prune
 from handrail_server.dashboard.cli.commands.serve import serve
 from handrail_server.dashboard.cli.commands.skill import starter_set
-from handrail_server.dashboard.cli.commands.verify import verify
 from handrail_server.dashboard.cli.startup import start
 from handrail_server.tenants.base.errors import RequestError
 
@@ -42,6 +44,7 @@ app.command()(download)
 app.command()(apply)
 app.command()(export)
 app.command()(schema)
+app.command("eval")(eval_suite)
 app.command()(pause)
 app.command()(resume)
 app.command()(pauses)

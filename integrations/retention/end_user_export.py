@@ -15,7 +15,7 @@ from django.utils import timezone
 from handrail.wire import to_json
 from handrail_server.integrations.notifications.models import Delivery
 from handrail_server.integrations.retention.erasure import HeldData
-from handrail_server.runs.evals.models import EvalCall
+from handrail_server.runs.evals.models import EvalCall, SuiteRun
 from handrail_server.runs.files import storage
 from handrail_server.runs.models import Ask, Feedback, File, Run, RunFile
 from handrail_server.runs.queries import history
@@ -58,6 +58,7 @@ def _document(actor: Actor, held: HeldData) -> Iterator[str]:
         "prompts": _prompts(held),
         "notifications": _notifications(held),
         "eval_replies": _eval_replies(held),
+        "suite_checks": _suite_checks(held),
         "audit_entries": _columns(
             _pages(held.audit_entries), "id", "actor", "action", "target", "run_id", "details", "inserted_at"
         ),
@@ -145,6 +146,11 @@ def _eval_replies(held: HeldData) -> Iterator[dict[str, Any]]:
         for page in _pages(EvalCall.objects.filter(case__run_id__in=ids).select_related("case")):
             for call, row in zip(page, _columns([page], "role", "step", "model", "reply", "failure"), strict=True):
                 yield {"eval_id": call.case.eval_id, "run_id": call.case.run_id, **row}
+
+
+def _suite_checks(held: HeldData) -> Iterator[dict[str, Any]]:
+    for ids in _run_ids(held):
+        yield from _columns(_pages(SuiteRun.objects.filter(run_id__in=ids)), "suite_id", "run_id", "checks")
 
 
 def _files(held: HeldData) -> Iterator[File]:

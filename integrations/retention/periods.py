@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from pydantic import Field
 
+from handrail_server.runs.evals.models import SuiteRun
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries.activity import last_runs_before
 from handrail_server.tenants import audit
@@ -93,15 +94,19 @@ def cutoff(days: int) -> datetime:
 def last_runs_of_due(tenant: Tenant, before: datetime) -> QuerySet[Run]:
     """The last run of each root conversation that is due for deletion, oldest first.
 
-    A conversation is due if all its runs, and all their sub-agents' runs, ended before `before`.
+    A conversation is due if all its runs, and all their sub-agents' runs, ended before `before`. One that has a run in
+    a suite is spared, unless its agent has been removed.
     """
     (last_id,) = last_runs_before(tenant, [before])
     ended = Run.objects.filter(tenant=tenant, id__lte=last_id, parent_run_id=None, ended_at__lt=before)
     # Subqueries find the last run. For a join on the conversation's `run_id`, PostgreSQL would scan both tables.
     in_conversation = Run.objects.filter(conversation=OuterRef("conversation"))
     recent_in_tree = Run.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), root_run_id=OuterRef("id"))
+    in_suite = SuiteRun.objects.filter(conversation_id=OuterRef("conversation"), suite__agent__removed_at=None)
     return ended.filter(
-        ~Exists(in_conversation.filter(id__gt=OuterRef("id"))), ~Exists(in_conversation.filter(Exists(recent_in_tree)))
+        ~Exists(in_suite),
+        ~Exists(in_conversation.filter(id__gt=OuterRef("id"))),
+        ~Exists(in_conversation.filter(Exists(recent_in_tree))),
     ).order_by("id")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,9 +22,11 @@ from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOK
 from handrail_server.runs.evals import judge
 from handrail_server.runs.evals.drafts import Draft
 from handrail_server.runs.evals.models import Eval, EvalCall, EvalCase, withdraw_queued
+from handrail_server.runs.evals.queries import get_own_eval
 from handrail_server.runs.evals.replay import models_of, unpriced_error
 from handrail_server.runs.evals.schema import ControlTotals, EvalEstimate, EvalRequest, EvalTotals
-from handrail_server.runs.evals.selection import Selection, select_runs
+from handrail_server.runs.evals.selection import Selection, select_listed, select_runs
+from handrail_server.runs.evals.suites import starting
 from handrail_server.runs.policy_preview.explain import agent_named
 from handrail_server.runs.queries.status import why_unserved
 from handrail_server.tenants import audit
@@ -63,17 +65,21 @@ def start_eval(actor: Actor, data: Mapping[str, Any]) -> Eval:
 
 def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
     """Checks an `EvalRequest`, finds its runs and estimates its cost. Call it outside any transaction."""
-    actor.require(Permission.ADMINISTER)
+    starting.require_right_to_start(actor, data.get("runs"))
     request, config = parse(EvalRequest, data), current_config(actor.tenant.id)
     agent = agent_named(config, "agent", request.agent[:200] if isinstance(request.agent, str) else request.agent)
     if agent.removed:
         raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
+    suite = starting.SuiteToRun.find(actor, agent, request.runs.suite) if request.runs.suite else None
+    request = suite.fill_in(request) if suite else request
     definition, policy = _parse_draft(actor, config, agent, request.changes)
     model = _checked_model(config, "changes.model", definition.model or config.default_model, agent)
     eval = Eval(
         tenant=actor.tenant,
         agent_id=agent.id,
         agent_version=agent.version,
+        suite=suite and suite.row,
+        suite_name=request.runs.suite,
         changes=request.changes,
         definition=definition.model_dump(mode="json"),
         policy=policy and policy.model_dump(mode="json"),
@@ -86,8 +92,13 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
     )
     if error := unpriced_error(config, models_of(eval), eval.max_cost is not None):
         raise Invalid.field("changes.model" if eval.max_cost is None else "max_cost_usd", error)
-    selection = select_runs(actor.tenant, agent.id, request.runs)
-    estimate = _estimate(config, eval, Draft(config, agent.id, definition, model, policy), selection)
+    if suite:
+        selection = replace(select_listed(actor.tenant, agent.id, suite.run_ids), rubrics=suite.rubrics)
+    else:
+        selection = select_runs(actor.tenant, agent.id, request.runs)
+    estimate = _estimate(
+        config, eval, Draft(config, agent.id, definition, model, policy), selection, suite and suite.ceiling
+    )
     eval.case_count, eval.estimate = len(selection.run_ids), estimate.model_dump()
     eval.totals = EvalTotals(cases=eval.case_count, control=ControlTotals() if request.control else None).model_dump()
     changed = changed_keys(agent.definition.model_dump(mode="json"), eval.definition) + (["policy"] if policy else [])
@@ -101,8 +112,10 @@ def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
         pubsub.lock_config(actor.tenant.id)
         if Eval.objects.filter(tenant=actor.tenant, status=Eval.Status.RUNNING).count() >= MAX_RUNNING:
             raise Conflict(f"{MAX_RUNNING} evals are running already. Wait until one ends, or cancel one.")
+        checks = starting.copy_checks(eval, prepared.selection.run_ids) if eval.suite_id else {}
         eval.save()
-        EvalCase.objects.bulk_create((EvalCase(eval=eval, run_id=id) for id in prepared.selection.run_ids), 500)
+        cases = (EvalCase(eval=eval, run_id=id, checks=checks.get(id)) for id in prepared.selection.run_ids)
+        EvalCase.objects.bulk_create(cases, 500)
         audit.record(
             actor,
             "eval.start",
@@ -111,6 +124,7 @@ def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
             changed=prepared.changed_keys,
             models=list(dict.fromkeys(models_of(eval))),
             runs=eval.case_count,
+            **({"suite": eval.suite_name} if eval.suite_id else {}),
             max_cost_usd=usd_or_none(eval.max_cost),
         )
         _announce(eval)
@@ -119,8 +133,9 @@ def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
 
 def cancel_eval(actor: Actor, id: int) -> Eval:
     """Sends no more calls. The cases that are done keep their results. An eval that has ended stays as it is."""
-    actor.require(Permission.OPERATE)
-    eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
+    if (eval := get_own_eval(actor, id)) is None:
+        actor.require(Permission.OPERATE)
+        eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
     with transaction.atomic():
         if _cancel(eval, f"Cancelled by {actor.name}."):
             audit.record(actor, "eval.cancel", f"eval:{id}", agent_id=eval.agent_id)
@@ -192,8 +207,8 @@ def _checked_model(config: Config, field: str, model: str | None, agent: AgentCo
     return model
 
 
-def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection) -> EvalEstimate:
-    """Also gives the eval its default cap, if it has none."""
+def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection, ceiling: int | None) -> EvalEstimate:
+    """Also gives the eval its default cap, if it has none. That is at most `ceiling`."""
     current = Draft(config, eval.agent_id, config.agents[eval.agent_id].definition, eval.model)
     steps, now = max(selection.steps, 1), clock.now_ms()
     step = Usage(math.ceil(selection.input_tokens / steps), math.ceil(selection.output_tokens / steps))
@@ -203,13 +218,14 @@ def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection) ->
     if eval.control_model:
         parts.append((eval.control_model, steps, step))
     if eval.judge:  # Most runs have one answer to compare.
-        answers = (len(selection.run_ids) - selection.unusable) * len(parts)
+        answers = (len(selection.run_ids) - selection.unusable) * len(parts) + selection.rubrics
         question, verdict = judge.TYPICAL_TOKENS
         parts.append((eval.judge, answers, Usage(question + 2 * step.output_tokens, verdict)))
     prices = [config.model_spec(model).price.cost(usage, now) for model, _, usage in parts]
     cost = None if None in prices else sum((price or 0) * part[1] for price, part in zip(prices, parts, strict=True))
     if eval.max_cost is None and cost is not None:
         eval.max_cost = max(math.ceil(_CAP_PER_ESTIMATE * cost / _CENT) * _CENT, _LEAST_DEFAULT_CAP)
+        eval.max_cost = min(eval.max_cost, ceiling or eval.max_cost)
     return EvalEstimate(
         runs=len(selection.run_ids),
         unusable_runs=selection.unusable,

@@ -1,4 +1,4 @@
-"""The tables of evals. They hold no history: a case names its run, and a call names a step of that run."""
+"""The tables of evals and suites. They hold no history: a case names its run, and a call names a step of that run."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,7 +11,35 @@ from handrail_server.agents.models import Agent
 from handrail_server.runs.models import Run, Task
 from handrail_server.runs.signals import deleting_runs
 from handrail_server.tenants.fields import JSONText
-from handrail_server.tenants.models import Tenant
+from handrail_server.tenants.models import Tenant, Timestamped
+
+
+class Suite(Timestamped):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False)
+    agent = models.ForeignKey(Agent, models.CASCADE)
+    name = models.CharField(max_length=100)
+    judge = models.CharField(max_length=100, null=True)
+    max_cost = models.BigIntegerField(null=True)
+    """In nanodollars, for each eval."""
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="suite_name_once")]
+
+
+class SuiteRun(Timestamped):
+    """One run in a suite. It is deleted with the run."""
+
+    suite = models.ForeignKey(Suite, models.CASCADE, db_index=False, related_name="runs")
+    run_id = models.BigIntegerField(db_index=True)
+    conversation_id = models.BigIntegerField(db_index=True)
+    """Retention spares this conversation, because a replay needs the earlier runs too."""
+    checks = JSONText()
+    """A list of `Check`s."""
+    check_count = models.PositiveSmallIntegerField()
+    added_by = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["suite", "run_id"], name="suite_run_once")]
 
 
 class Eval(models.Model):
@@ -26,6 +54,9 @@ class Eval(models.Model):
     agent = models.ForeignKey(Agent, models.CASCADE)
     agent_version = models.PositiveIntegerField()
     """The version that the draft is based on, which is also the control."""
+    suite = models.ForeignKey(Suite, models.SET_NULL, null=True, related_name="evals")
+    suite_name = models.CharField(max_length=100, null=True)
+    """As it was at the start. It outlasts the suite."""
     changes = JSONText()
     definition = JSONText()
     """The draft's whole `Definition`."""
@@ -85,6 +116,8 @@ class EvalCase(models.Model):
     """The run's last event when the case was opened. A run that goes on afterwards doesn't change the case."""
     last_step = models.PositiveIntegerField(default=0)
     """The steps up to this one have their calls."""
+    checks = JSONText(null=True)
+    """The run's `Check`s when the eval started. None without a suite, and once the run is deleted."""
     outcome = models.CharField(max_length=8, null=True)
     control_outcome = models.CharField(max_length=8, null=True)
     error = models.TextField(null=True)
@@ -156,10 +189,13 @@ def discard_calls(cases: QuerySet[EvalCase]) -> None:
         row.update(settled_cost=F("settled_cost") + _cost_of(unsettled))
         EvalCall.objects.filter(case__in=own).delete()
         own.filter(status=EvalCase.Status.OPEN).update(status=EvalCase.Status.PENDING, last_step=0)
+        own.update(checks=None)
         done = own.filter(status=EvalCase.Status.DONE)
         done.update(report=None, error="The run has been deleted since, and with it the details of this case.")
 
 
 @receiver(deleting_runs)
 def _forget_runs(sender: type[Run], ids: QuerySet[Run], **_: Any) -> None:
+    # This waits for an eval that is copying these checks, so the next statement finds that eval's cases.
+    SuiteRun.objects.filter(run_id__in=ids).delete()
     discard_calls(EvalCase.objects.filter(run_id__in=ids))

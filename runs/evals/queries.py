@@ -21,12 +21,15 @@ from handrail_server.runs.evals.schema import (
     Outcome,
     Variant,
 )
+from handrail_server.runs.evals.suites.checking import unjudged
+from handrail_server.runs.evals.suites.schema import CheckResult, read_checks
 from handrail_server.runs.models import Run, Task
 from handrail_server.runs.queries.status import why_unaffordable, why_unserved
 from handrail_server.tenants.base.errors import NotFound
 from handrail_server.tenants.base.lookup import MAX_ID, get_by_id
 from handrail_server.tenants.base.money import cost_usd, usd_or_none
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
+from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor, Permission
 
 
@@ -34,6 +37,13 @@ class Eval(TimestampedSchema):
     agent_id: int
     agent: str
     agent_version: Annotated[int, Field(description="The version that the draft is based on.")]
+    suite: Annotated[str | None, Field(description="The name of the suite whose runs it replays.")]
+    passed: Annotated[
+        bool | None,
+        Field(
+            description="Whether it completed, and every check passed. Null without a suite, and while it is running."
+        ),
+    ]
     changes: dict[str, Any]
     model: str
     control: bool
@@ -57,6 +67,7 @@ class EvalCase(ResponseSchema):
     error: str | None
     first_difference: Annotated[int | None, Field(description="The first step that differs.")]
     report: CaseReport | None
+    checks: Annotated[list[CheckResult], Field(description="All of the run's checks, also if it has no report.")]
 
 
 class StepInput(ResponseSchema):
@@ -107,7 +118,16 @@ def list_evals(actor: Actor, agent_id: int | None = None, status: str | None = N
 
 
 def get_eval(actor: Actor, id: int) -> models.Eval:
-    return get_by_id(list_evals(actor), actor.tenant, id, "eval")
+    return get_own_eval(actor, id) or get_by_id(list_evals(actor), actor.tenant, id, "eval")
+
+
+def get_own_eval(actor: Actor, id: int) -> models.Eval | None:
+    """The eval, if the actor is a `ci` key that has started it. Such a key may follow and cancel no other."""
+    if actor.role is not Role.CI or not (actor.may(Permission.RUN_SUITES) and 0 < id <= MAX_ID):
+        return None
+    return (
+        models.Eval.objects.filter(tenant=actor.tenant, id=id, started_by=actor.name).exclude(suite_name=None).first()
+    )
 
 
 def list_cases(eval: models.Eval, outcome: Outcome | None = None) -> QuerySet[models.EvalCase]:
@@ -131,6 +151,8 @@ def serialize_eval(eval: models.Eval) -> Eval:
         agent=config.agents[eval.agent_id].name,
         control=eval.control_model is not None,
         blocked_on=_why_blocked(eval) if eval.status == models.Eval.Status.RUNNING else None,
+        suite=eval.suite_name,
+        passed=_has_passed(eval, totals),
         totals=totals,
         cost_usd=cost_usd(spent, 1, int(is_unpriced and not spent)),
         max_cost_usd=usd_or_none(eval.max_cost),
@@ -141,8 +163,20 @@ def serialize_case(case: models.EvalCase) -> EvalCase:
     differences = case.report["differences"] if case.report else []
     return EvalCase.model_validate(
         {name: getattr(case, name) for name in ("run_id", "outcome", "control_outcome", "error", "report")}
-        | {"first_difference": differences[0]["step"] if differences else None}
+        | {"first_difference": differences[0]["step"] if differences else None, "checks": _check_results(case)}
     )
+
+
+def _has_passed(eval: models.Eval, totals: EvalTotals) -> bool | None:
+    if totals.checks is None or eval.status == models.Eval.Status.RUNNING:
+        return None
+    return eval.status == models.Eval.Status.COMPLETED and totals.checks.all_passed
+
+
+def _check_results(case: models.EvalCase) -> list[CheckResult]:
+    if case.report:
+        return [CheckResult.model_validate(each) for each in case.report.get("checks", ())]
+    return unjudged(read_checks(case.checks), case.error or "The eval has not finished this run.")
 
 
 def serialize_case_steps(eval: models.Eval, case: models.EvalCase) -> EvalCaseSteps:

@@ -31,6 +31,7 @@ from handrail_server.runs.evals.models import Eval, EvalCall, EvalCase, withdraw
 from handrail_server.runs.evals.recordings import REPLAYABLE, StateCache, Step, why_not_replayable
 from handrail_server.runs.evals.review import CaseResult, CaseReview
 from handrail_server.runs.evals.schema import EvalTotals, Variant
+from handrail_server.runs.evals.suites.schema import read_checks
 from handrail_server.runs.models import Prompt as StoredPrompt
 from handrail_server.runs.models import Run, Task
 from handrail_server.runs.queries.usage import spent_this_month
@@ -135,7 +136,8 @@ class Replay:
             self._add_next_steps(case, steps)
             if self._of_case[case.id]:
                 continue
-            review = CaseReview(list(steps.values()), case.calls.all(), self._drafts, self._eval.ignore)
+            checks = read_checks(case.checks)
+            review = CaseReview(list(steps.values()), case.calls.all(), self._drafts, self._eval.ignore, checks)
             try:
                 if self._eval.judge and (questions := review.questions()):
                     for role, step, text in questions[: 4 * _CALLS_AHEAD]:

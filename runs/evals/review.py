@@ -23,6 +23,8 @@ from handrail_server.runs.evals.schema import (
     StoppedCall,
     Variant,
 )
+from handrail_server.runs.evals.suites.checking import RUBRIC_ROLE, Answer, Checker
+from handrail_server.runs.evals.suites.schema import Check
 
 
 class Question(NamedTuple):
@@ -62,7 +64,12 @@ class CaseReview:
     """For a case whose calls have all ended. Ask the judge its `questions` first, and then take the `result`."""
 
     def __init__(
-        self, steps: Sequence[Step], calls: Iterable[EvalCall], drafts: dict[Variant, Draft], ignore: list[str]
+        self,
+        steps: Sequence[Step],
+        calls: Iterable[EvalCall],
+        drafts: dict[Variant, Draft],
+        ignore: list[str],
+        checks: Sequence[Check] = (),
     ) -> None:
         self.steps = steps
         self.calls = {(call.role, call.step): call for call in calls}
@@ -72,14 +79,18 @@ class CaseReview:
         }
         """For each variant, the steps that it has replied to."""
         self._drafts, self._comparer = drafts, Comparer(ignore)
+        answers = {
+            key: Answer(call.model, reply_of(call), error_of(call)) for key, call in self.calls.items() if checks
+        }
+        self._checker = Checker(checks, steps, answers)
 
     def questions(self) -> list[Question]:
-        """What the judge has not been asked yet: the steps that differ only in their wording."""
+        """What the judge has not been asked yet: rubrics, and the steps that differ only in their wording."""
         messages, latest = {}, ""
         for step in self.steps:
             latest = next((each.content for each in reversed(step.inputs) if isinstance(each, UserMessage)), latest)
             messages[step.number] = latest
-        return [
+        return [Question(RUBRIC_ROLE, index, text) for index, text in self._checker.questions()] + [
             Question(
                 judge_role(variant),
                 step.number,
@@ -103,6 +114,7 @@ class CaseReview:
             side_effects=self._comparer.side_effect_changes(pairs, tools),
             corrections=list(self._corrections()),
             stopped_calls=[call for step, reply in answered for call in self._stopped_calls(step, reply)],
+            checks=self._checker.results(),
             recorded=_figures(step.reply for step, _ in answered),
             draft=_figures(reply for _, reply in answered),
         )

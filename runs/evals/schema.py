@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from handrail_server.runs.evals.suites.schema import CheckResult, CheckTotals
 from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.lookup import MAX_ID
 from handrail_server.tenants.base.moments import Moment
@@ -21,9 +22,10 @@ _Time = Annotated[Moment, Field(strict=False)]
 
 
 class EvalRuns(StrictSchema):
-    """The runs to replay: either `ids`, or the agent's newest root runs that pass all the other keys."""
+    """The runs to replay: `ids`, a `suite`, or the agent's newest root runs that pass all the other keys."""
 
     ids: _RunIds | None = None
+    suite: Annotated[Name | None, Field(description="A suite's name. Its checks are judged too.")] = None
     days: Annotated[int, Field(ge=1, le=36_500, description="Runs that started in the last so many days.")] | None = (
         None
     )
@@ -42,8 +44,9 @@ class EvalRuns(StrictSchema):
     @model_validator(mode="after")
     def _require_one_source(self) -> "EvalRuns":
         given = self.model_dump(exclude_defaults=True)
-        if self.ids and (others := sorted(given.keys() - {"ids"})):
-            raise ValueError(f"ids can't be combined with {', '.join(others)}")
+        for source in ("ids", "suite"):
+            if source in given and (others := sorted(given.keys() - {source})):
+                raise ValueError(f"{source} can't be combined with {', '.join(others)}")
         if self.days and self.since:
             raise ValueError("give days or since, and not both")
         return self
@@ -172,6 +175,7 @@ class CaseReport(ResponseSchema):
     side_effects: list[SideEffectChange] = []
     corrections: list[CorrectionResult] = []
     stopped_calls: list[StoppedCall] = []
+    checks: list[CheckResult] = []
     recorded: EvalFigures = EvalFigures()
     draft: EvalFigures = EvalFigures()
     control: EvalFigures | None = None
@@ -212,6 +216,7 @@ class EvalTotals(ResponseSchema):
     recorded: EvalFigures = EvalFigures()
     draft: EvalFigures = EvalFigures()
     control: ControlTotals | None = None
+    checks: Annotated[CheckTotals | None, Field(description="Null unless the runs are a suite's.")] = None
 
     def add(self, outcome: Outcome, control_outcome: Outcome | None, report: CaseReport | None) -> None:
         self.done += 1
@@ -221,6 +226,8 @@ class EvalTotals(ResponseSchema):
             self.control.changed_only_by_draft += (outcome, control_outcome) == ("changed", "same")
         if report is None:
             return
+        if self.checks:
+            self.checks.add(report.checks)
         self.changed_by_judge += bool(report.differences) and all(each.verdict for each in report.differences)
         self.recorded, self.draft = self.recorded.plus(report.recorded), self.draft.plus(report.draft)
         if self.control and report.control:

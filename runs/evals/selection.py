@@ -33,6 +33,8 @@ class Selection:
     steps: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    rubrics: int = 0
+    """The checks of a suite that each take a call of the judge."""
 
 
 def select_runs(tenant: Tenant, agent_id: int, wanted: EvalRuns) -> Selection:

@@ -56,7 +56,8 @@ if TYPE_CHECKING:
     from handrail.client.async_client import AsyncClient
     from handrail.client.calls import Call, CallCount, CallExport, CallFilters
     from handrail.client.end_users import Erasure
-    from handrail.client.evals import Eval, EvalCase, EvalEstimate, EvalOptions, EvalTotals
+    from handrail.client.evals import CheckResult, Eval, EvalCase, EvalEstimate, EvalOptions, EvalTotals
+    from handrail.client.suites import Check, FileDraft, SuggestedCheck, Suite, SuiteRun
     from handrail.client.sync_client import Client
     from handrail.client.tokens import Token
     from handrail.client.versions import AgentVersion, Feedback, VersionStats
@@ -72,6 +73,8 @@ else:
         **dict.fromkeys(("Eval", "EvalCase", "EvalEstimate", "EvalOptions", "EvalTotals"), "client.evals"),
         "Refused": "worker.connection",
         "Token": "client.tokens",
+        **dict.fromkeys(("Check", "FileDraft", "SuggestedCheck", "Suite", "SuiteRun"), "client.suites"),
+        "CheckResult": "client.evals",
         "AgentVersion": "client.versions",
         "Feedback": "client.versions",
         "VersionStats": "client.versions",
@@ -95,6 +98,8 @@ __all__ = [
     "CallExport",
     "CallFilters",
     "Change",
+    "Check",
+    "CheckResult",
     "Client",
     "Conflict",
     "Context",
@@ -109,6 +114,7 @@ __all__ = [
     "Event",
     "Feedback",
     "File",
+    "FileDraft",
     "Forbidden",
     "Found",
     "GivenApproval",
@@ -130,6 +136,9 @@ __all__ = [
     "RunFile",
     "RunInput",
     "StoredFile",
+    "SuggestedCheck",
+    "Suite",
+    "SuiteRun",
     "Tenant",
     "TextDelta",
     "TextSource",

@@ -31,7 +31,7 @@ REVOKED_MESSAGE = "That API key was revoked. Ask an admin for a new one."
 
 class NewKey(StrictSchema):
     name: Name | None = None
-    role: Literal["viewer", "operator", "admin", "client", "worker"]
+    role: Literal["viewer", "operator", "admin", "client", "worker", "ci"]
     agent: Annotated[
         str | int | None,
         Field(

@@ -14,6 +14,7 @@ OPERATORS = ADMINS | {"operator"}
 SENDERS = OPERATORS | {"client"}
 READERS = SENDERS | {"viewer"}
 WORKERS = frozenset({"worker"})
+CI = frozenset({"ci"})
 OWNER = frozenset({"owner"})
 SIGNED_IN = frozenset({"viewer", "operator", "admin", "outsider"})
 ANYONE = SIGNED_IN | {"anonymous"}
@@ -124,6 +125,17 @@ REST = under(
     Route("POST /evals/{eval}/cancel", OPERATORS, {}, "eval.cancel"),
     Route("GET /evals/{eval}/cases", OPERATORS | {"viewer"}),
     Route("GET /evals/{eval}/cases/{run}", OPERATORS | {"viewer"}),
+    Route("GET /suites", OPERATORS | CI | {"viewer"}),
+    Route("POST /suites", ADMINS, {"name": "{new}", "agent": "{agent}"}, "suite.create", 201),
+    Route("GET /suites/{suite}", OPERATORS | CI | {"viewer"}),
+    Route("PUT /suites/{suite}", ADMINS, {"name": "{new}"}, "suite.update"),
+    Route("DELETE /suites/{suite}", ADMINS, None, "suite.delete"),
+    Route("POST /suites/{suite}/draft", ADMINS | CI, {"agents": [{"name": "{suites_agent}"}]}, stores=False),
+    Route("GET /suites/{suite}/runs", OPERATORS | {"viewer"}),
+    Route("GET /suites/{suite}/runs/{run}", OPERATORS | {"viewer"}),
+    Route("PUT /suites/{suite}/runs/{run}", ADMINS, {"checks": []}, "suite.update_run"),
+    Route("DELETE /suites/{suite}/runs/{run}", ADMINS, None, "suite.remove_run"),
+    Route("GET /runs/{run}/suggested-checks", OPERATORS | {"viewer"}),
     Route("GET /policy", READERS),
     Route("PUT /policy", ADMINS, _LIMIT, "policy.update"),
     Route("POST /policy/explain", READERS, {"tool": "wait", "agent": "{agent}"}, stores=False),

@@ -24,6 +24,7 @@ from handrail_server.runs.actions import control, pauses
 from handrail_server.runs.actions import messages as message_actions
 from handrail_server.runs.evals import actions as eval_actions
 from handrail_server.runs.evals.models import Eval
+from handrail_server.runs.evals.suites import actions as suite_actions
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.models import OfflineWorker, Task
 from handrail_server.runs.queries import access, history
@@ -54,6 +55,7 @@ class Things:
     NO_OBJECTS = frozenset(
         {
             "tenant",
+            "suites_agent",
             "new",
             "number",
             "email",
@@ -146,6 +148,16 @@ class Things:
         started = eval_actions.start_eval(self._admin, {"agent": self.agent, "runs": [self.run]})
         until(Task.objects.filter(id__in=started.open_calls.values("task_id"), holder_id__isnull=False).exists)
         return started.id
+
+    @cached_property
+    def suite(self):
+        id = suite_actions.save_suite(self._admin, None, {"name": self._name(), "agent": self.agent}).id
+        suite_actions.set_checks(self._admin, id, self.run, {"checks": [{"kind": "must_not_call", "tool": "wait"}]})
+        return id
+
+    @cached_property
+    def suites_agent(self):
+        return actions.get_agent(self._admin.tenant, self.agent).name
 
     @cached_property
     def live_run(self):

@@ -32,7 +32,7 @@ from tests.support.waiting import until
 from tests.support.worker import call, tool
 
 ERASED = """
-    evals_evalcall evals_evalcase
+    evals_evalcall evals_evalcase evals_suiterun
     agents_memory notifications_delivery notifications_slackmessage runs_ask runs_conversation runs_event runs_file
     runs_filechunk runs_indexedrun runs_mcpsession runs_pendingerasure runs_prompt runs_run runs_runfile
     runs_searchentry runs_task runs_toolcall tenants_auditentry tenants_receipt tenants_usertoken
@@ -46,7 +46,7 @@ IDS_FIGURES_AND_DIGESTS = """
     tenants_auditchain tenants_auditlink triggers_hookdelivery
 """
 STAFF_AND_SETTINGS = """
-    evals_eval
+    evals_eval evals_suite
     agents_agent agents_agentversion agents_cataloguetool agents_installation agents_mcpserver agents_pause agents_skill
     agents_skillfile agents_tenantpolicy notifications_webhook oidc_identity runs_holder runs_offlineworker
     tenants_apikey tenants_credential tenants_group tenants_groupmember tenants_invitation tenants_member
@@ -136,7 +136,9 @@ def leave_traces(api, model, shop, user, text):
     api.reaches(first, "completed")
     api.post(f"/runs/{first}/feedback", thumb="down", comment=text)
 
-    tried = api.post("/evals", headers=once(), agent=agent, runs={"user": user, "q": text})["id"]
+    suite = api.post("/suites", name=secrets.token_hex(4), agent=agent)
+    api.put(f"/suites/{suite['id']}/runs/{first}", checks=[{"kind": "output_contains", "text": text}])
+    tried = api.post("/evals", headers=once(), agent=agent, runs={"suite": suite["name"]})["id"]
     for task in [model.request() for _ in range(api.run(first)["step"])]:
         model.say(task, f"Draft {text}", call("refund", to=text))
     until(lambda: api.get(f"/evals/{tried}")["status"] == "completed")
@@ -168,7 +170,14 @@ def test_after_an_erasure_no_marker_is_in_the_database_and_the_rest_stays(admin,
     holding = tables_with(name) | tables_with(text)
     assert {table for table in holding if not table.startswith(FULL_TEXT_INDEXES)} <= set(ERASED.split())
     assert holding >= {"agents_memory", "notifications_delivery", "runs_prompt", "runs_searchentry", "runs_toolcall"}
-    assert holding >= {"evals_evalcall", "runs_ask", "runs_filechunk", "tenants_auditentry"}
+    assert holding >= {
+        "evals_evalcall",
+        "evals_evalcase",
+        "evals_suiterun",
+        "runs_ask",
+        "runs_filechunk",
+        "tenants_auditentry",
+    }
 
     def others():
         totals = list(RunningTotal.objects.filter(tenant_id=admin.tenant.id).order_by("id").values())

@@ -18,7 +18,7 @@ _Tenant = Annotated[
 @app.command("create")
 def create_key(
     role: Annotated[
-        str | None, typer.Option("--role", metavar="ROLE", help="viewer, operator, admin, client, worker or owner.")
+        str | None, typer.Option("--role", metavar="ROLE", help="viewer, operator, admin, client, worker, ci or owner.")
     ] = None,
     tenant: Annotated[str | None, typer.Option("--tenant", metavar="SLUG", help="The tenant's slug.")] = None,
     shared: Annotated[bool, typer.Option("--shared", help="For a worker that serves every tenant.")] = False,

@@ -15,6 +15,7 @@ SUBJECTS = {
     "run": "Runs",
     "pause": "Pauses",
     "eval": "Evals",
+    "suite": "Suites",
     "credential": "Credentials",
     "model": "Models",
     "worker": "Workers",

@@ -60,6 +60,8 @@ class EvalTotals(Struct, frozen=True, kw_only=True):
     recorded: dict[str, Any]
     draft: dict[str, Any]
     control: dict[str, Any] | None
+    checks: dict[str, int] | None
+    """For a suite, how many checks are `passed`, `failed` and `unjudged`."""
 
 
 class Eval(Struct, frozen=True, kw_only=True):
@@ -69,6 +71,9 @@ class Eval(Struct, frozen=True, kw_only=True):
     agent_id: int
     agent: str
     agent_version: int
+    suite: str | None
+    passed: bool | None
+    """For a suite, whether every check has passed. None while the eval is running."""
     changes: dict[str, Any]
     model: str
     control: bool
@@ -87,6 +92,19 @@ class Eval(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None
 
 
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """What became of one check of a suite."""
+
+    kind: str
+    description: str
+    result: str
+    """`passed`, `failed` or `unjudged`."""
+    detail: str
+    step: int | None
+    judge: str | None
+    """If the result is a model's opinion, that model."""
+
+
 class EvalCase(Struct, frozen=True, kw_only=True):
     """One past run in an eval."""
 
@@ -97,6 +115,7 @@ class EvalCase(Struct, frozen=True, kw_only=True):
     error: str | None
     first_difference: int | None
     report: dict[str, Any] | None
+    checks: list[CheckResult]
     steps: list[dict[str, Any]] | None = None
     """Each recorded step beside the draft's reply. Only `get_eval_case` fills it."""
 

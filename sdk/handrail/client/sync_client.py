@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx2
 
 from handrail.address import Address
-from handrail.client import calls, end_users, evals, tokens
+from handrail.client import calls, end_users, evals, suites, tokens
 from handrail.client.calls import Call, CallCount, CallExport, CallFilters
 from handrail.client.end_users import Erasure
 from handrail.client.evals import Eval, EvalCase, EvalEstimate, EvalOptions, EvalRuns
@@ -41,6 +41,7 @@ from handrail.client.records import (
 )
 from handrail.client.routes import Grouping, IfBusy, Routes, Usd
 from handrail.client.stream import StreamCursor
+from handrail.client.suites import Check, FileDraft, SuggestedCheck, Suite, SuiteRun, SuiteSettings
 from handrail.client.tokens import Token
 from handrail.client.transfers import Attachment, Source, file_id, open_upload
 from handrail.client.versions import AgentVersion, Feedback, Thumb, list_versions, restore_version
@@ -434,6 +435,46 @@ class Client:
     def delete_eval(self, eval_id: int) -> None:
         """Deletes the eval and its cases, and stops it if it is running."""
         self._run_plan(self._routes.delete(f"/evals/{eval_id}"))
+
+    def create_suite(self, name: str, agent: str | int, **settings: Unpack[SuiteSettings]) -> Suite:
+        """Creates an empty suite. To run it, pass `{"suite": name}` as the `runs` of `start_eval`."""
+        return self._run_plan(self._routes.create("/suites", Suite, None, name=name, agent=agent, **settings))
+
+    def list_suites(self) -> list[Suite]:
+        """Returns the tenant's suites, oldest first."""
+        return self._run_plan(self._routes.read_all("/suites", Suite))
+
+    def get_suite(self, suite: str | int) -> Suite:
+        """Returns the suite with that name or id."""
+        return self._run_plan(suites.get(self._routes, suite))
+
+    def update_suite(self, suite: str | int, *, name: str | None = None, **settings: Unpack[SuiteSettings]) -> Suite:
+        """Changes the given settings. None clears the judge or the cap."""
+        return self._run_plan(suites.update(self._routes, suite, name, settings))
+
+    def delete_suite(self, suite: str | int) -> None:
+        """Deletes a suite. Its runs stay, but retention no longer spares them."""
+        self._run_plan(suites.delete(self._routes, suite))
+
+    def add_to_suite(self, suite: str | int, run_id: int, checks: Sequence[Check]) -> SuiteRun:
+        """Adds a run to a suite. If it is there already, this replaces its checks."""
+        return self._run_plan(suites.add(self._routes, suite, run_id, checks))
+
+    def remove_from_suite(self, suite: str | int, run_id: int) -> None:
+        """Takes a run and its checks out of a suite."""
+        self._run_plan(suites.delete(self._routes, suite, f"/runs/{run_id}"))
+
+    def list_suite_runs(self, suite: str | int) -> list[SuiteRun]:
+        """Returns a suite's runs with their checks."""
+        return self._run_plan(suites.runs(self._routes, suite))
+
+    def suggest_checks(self, run_id: int) -> list[SuggestedCheck]:
+        """Returns ready-made checks for the run's calls that a person denied or edited."""
+        return self._run_plan(self._routes.read(f"/runs/{run_id}/suggested-checks", list[SuggestedCheck]))
+
+    def read_draft(self, suite: str | int, document: Mapping[str, Any]) -> FileDraft:
+        """Returns what `apply(document)` would change in the suite's agent, for an eval. It saves nothing."""
+        return self._run_plan(suites.draft(self._routes, suite, document))
 
     def list_pauses(self) -> list[Pause]:
         """The pauses that are in force, oldest first."""

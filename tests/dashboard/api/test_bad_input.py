@@ -26,8 +26,9 @@ NOT_JSON_OBJECTS = [
 def test_a_bad_body_is_refused_with_its_cause_and_writes_nothing(changing_home, route):
     address, body = route.filled(changing_home.things)
     key = next(iter(body))
+    wrong = 1 if isinstance(body[key], list) else [1]
     mistakes = [
-        ({**body, key: [1]}, 422, f'"{key}":["' + ("must be an amount" if key == "monthly_usd" else "must be")),
+        ({**body, key: wrong}, 422, f'"{key}":["' + ("must be an amount" if key == "monthly_usd" else "must be")),
         ({**body, key + "z": 1}, 422, f"unknown key. Did you mean '{key}'?"),
         ({**body, "\x00\ud800": 1}, 422, "unknown key"),
     ]

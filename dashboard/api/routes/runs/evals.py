@@ -15,6 +15,7 @@ from handrail_server.runs.evals import actions, queries
 from handrail_server.runs.evals.queries import Eval, EvalCase, EvalCaseSteps
 from handrail_server.runs.evals.schema import EvalEstimate, EvalRequest, Outcome
 from handrail_server.tenants.base import idempotency
+from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["evals"])
 
@@ -91,5 +92,6 @@ def list_eval_cases(request: Request, id: int, filters: Query[CaseFilters]) -> P
 @router.get("/evals/{int:id}/cases/{int:run_id}", response=Data[EvalCaseSteps])
 def get_eval_case(request: Request, id: int, run_id: int) -> Data[EvalCaseSteps]:
     """One case, with each recorded step beside the draft's reply."""
+    request.auth.require(Permission.READ_EVALS)  # The steps show the run's messages, even in a `ci` key's own eval.
     eval = queries.get_eval(request.auth, id)
     return Data(data=queries.serialize_case_steps(eval, queries.get_case(eval, run_id)))

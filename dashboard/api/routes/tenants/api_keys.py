@@ -20,7 +20,7 @@ router = Router(tags=["keys"])
 
 class Key(TimestampedSchema):
     name: str
-    role: Annotated[str, Field(description="viewer, operator, admin, client, worker or owner.")]
+    role: Annotated[str, Field(description="viewer, operator, admin, client, worker, ci or owner.")]
     agent_id: Annotated[int | None, Field(description="The agent that the key is bound to, if any.")]
     last_four: str
     created_by: Annotated[

@@ -21,6 +21,7 @@ _BOUND = "agent:"
 _ROLES = {
     "client": "Client: sends messages and replies",
     "worker": "Worker: serves tools and models",
+    "ci": "CI: tries drafts on suites",
     "viewer": "Viewer: reads",
     "operator": "Operator: also decides and cancels",
     "admin": "Admin: does everything",
