@@ -1,8 +1,13 @@
-"""An eval on a server that is killed."""
+"""An eval on a server that is killed, or restored from a backup."""
+
+import shutil
 
 import pytest
 
 from tests.runs.evals.desk import Desk
+from tests.support import databases
+from tests.support.api import Api
+from tests.support.server import Server
 from tests.support.worker import HandWorker
 
 pytestmark = [pytest.mark.slow, pytest.mark.database]
@@ -35,3 +40,23 @@ def test_after_a_kill_no_case_is_lost_or_counted_twice(server):
     assert {id: case["outcome"] for id, case in desk.cases(eval).items()} == dict.fromkeys(runs, "same")
     assert (ended["totals"]["same"], ended["totals"]["draft"]["model_calls"]) == (12, 12)
     assert "Traceback" not in server.log
+
+
+@pytest.mark.nightly
+def test_a_running_eval_goes_on_after_a_restore(server, tmp_path):
+    api, file = server.start().api(), str(tmp_path / "backup.db")
+    with HandWorker(server.url, api.key, capabilities=["llm"]) as model:
+        desk = Desk(api, model, None)
+        eval = desk.start(runs := [desk.record(message=text) for text in ("One", "Two")])
+        model.say(model.requests(2)["One"], "Done.")
+        server.command("backup", file)
+    server.kill()
+
+    with Server(tmp_path / "new") as new:
+        shutil.copytree(server.folder / "data", new.folder / "data", ignore=shutil.ignore_patterns("*.sqlite3*"))
+        databases.copy_template(new.env)
+        new.command("restore", file)
+        with Api(new.start().url, api.key) as desk.api, HandWorker(new.url, api.key, capabilities=["llm"]) as model:
+            model.say(model.requests(1)["Two"], "Done.")
+
+            assert {id: case["outcome"] for id, case in desk.cases(eval).items()} == dict.fromkeys(runs, "same")

@@ -13,6 +13,7 @@ from handrail_server.runs.models import ModelCooldown, Task
 from handrail_server.runs.tasks import leases, probes
 from handrail_server.tenants import owner_actions
 from handrail_server.tenants.roles import Owner
+from tests.support.concurrently import together
 from tests.support.provider import MockProvider
 from tests.support.waiting import until
 from tests.support.worker import call
@@ -224,3 +225,23 @@ def test_a_tenant_is_deleted_with_its_running_eval(desk, admin):
 
     assert not Eval.objects.filter(id=eval["id"]).exists()
     assert not tasks_of(admin).exists()
+
+
+def test_nodes_that_race_to_advance_one_eval_make_each_call_once(desk, api):
+    api.post("/models", name="quick", provider="scripted", script=[{"steps": [{"say": "Done."}]}])
+    eval = desk.start([desk.record() for _ in range(10)], changes={"model": "quick"})
+
+    def as_another_node():
+        own = replay.Replay()
+
+        def has_ended():
+            if row := Eval.objects.filter(id=eval["id"], status="running").first():
+                own.advance(row)
+            return row is None
+
+        until(has_ended)
+
+    together(as_another_node, as_another_node)
+
+    assert desk.ended(eval)["totals"].items() >= {"done": 10, "same": 10}.items()
+    assert [each["requests"] for each in api.get("/usage", model="quick")] == [10]
