@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from handrail import clouds
-from handrail.providers import MODEL_PROVIDERS, needs_responses_api
+from handrail.providers import MODEL_PROVIDERS, clouds, needs_responses_api
 from handrail_server.agents.config.model_specs import ModelConfig
 from handrail_server.tenants.vault.schema import WrittenModel
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from handrail.clouds import BEDROCK
 from handrail.files import MAX_MEGAPIXELS
 from handrail.providers import bare_model_name
+from handrail.providers.clouds import BEDROCK
 from handrail.wire import MIB, FileRef
 
 PICTURES = frozenset(MAX_MEGAPIXELS)

@@ -8,8 +8,8 @@ from genai_prices import Usage as PricedUsage
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo
 
-from handrail.clouds import BEDROCK
 from handrail.providers import MODEL_PROVIDERS, bare_model_name
+from handrail.providers.clouds import BEDROCK
 from handrail.wire import Usage
 
 _OUTPUT_TOKENS_BY_FAMILY = (

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from handrail.clouds import takes_pdfs
 from handrail.providers import OPENAI_COMPATIBLE, SCRIPTED
+from handrail.providers.clouds import takes_pdfs
 from handrail.wire import SERVED_AGENT, ModelLimits, Usage, Value
 from handrail_server.agents.config.file_support import FileSupport, file_support
 from handrail_server.tenants.base.money import to_nanos

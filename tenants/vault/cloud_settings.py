@@ -8,9 +8,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from handrail import clouds
-from handrail.providers import MODEL_PROVIDERS
-from handrail.service_accounts import PROJECT_PATTERN, is_key_file, read_key_file
+from handrail.providers import MODEL_PROVIDERS, clouds
+from handrail.providers.service_accounts import PROJECT_PATTERN, is_key_file, read_key_file
 from handrail_server.tenants.base.errors import Invalid
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from handrail.providers import MODEL_PROVIDERS
-from handrail.service_accounts import is_key_file, read_key_file
+from handrail.providers.service_accounts import is_key_file, read_key_file
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid

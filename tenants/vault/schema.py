@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, StringConstraints
 
 from handrail.providers import MODEL_PROVIDERS, SCRIPTED, ModelProviderName, default_url
-from handrail.scripted_model import Scene
-from handrail.service_accounts import is_key_file
+from handrail.providers.scripted import Scene
+from handrail.providers.service_accounts import is_key_file
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.money import Usd
 from handrail_server.tenants.base.schemas import Name, StrictSchema, parse_changes

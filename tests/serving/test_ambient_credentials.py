@@ -33,7 +33,7 @@ def note(*words):
 if "handrail_server.workers.hosted" in sys.orig_argv:
     sys.addaudithook(watch)
     note("watching")
-    from handrail import service_accounts
+    from handrail.providers import service_accounts
     service_accounts.TOKEN_URL = {token_url!r}
 """
 

@@ -12,8 +12,7 @@ import typer
 from django.conf import settings
 from django.db import transaction
 
-from handrail import clouds
-from handrail.providers import SCRIPTED
+from handrail.providers import SCRIPTED, clouds
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output
 from handrail_server.dashboard.cli.startup import start

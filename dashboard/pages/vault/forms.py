@@ -6,8 +6,7 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from handrail import clouds
-from handrail.providers import MODEL_PROVIDERS, SCRIPTED
+from handrail.providers import MODEL_PROVIDERS, SCRIPTED, clouds
 from handrail_server.dashboard.model_presets import EXAMPLE_SCRIPT, PRESETS, preset_of
 from handrail_server.dashboard.pages.base.forms import fields, parsing
 from handrail_server.dashboard.pages.base.forms.credential_fields import (

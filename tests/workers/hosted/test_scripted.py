@@ -6,7 +6,7 @@ import time
 import pytest
 from pydantic import ValidationError
 
-from handrail.scripted_model import Scene
+from handrail.providers.scripted import Scene
 from handrail.wire import MIB, AssistantMessage, Failure, ProposedCall, ToolMessage, UserMessage
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from handrail import service_accounts
+from handrail.providers import service_accounts
 from handrail.wire import ModelReply, Usage
 from handrail_server.workers.hosted.models import access_tokens
 from tests.support.provider import HttpError, MockProvider, Raw

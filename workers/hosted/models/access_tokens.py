@@ -17,9 +17,9 @@ from joserfc.errors import JoseError
 from joserfc.jwk import RSAKey
 from msgspec.structs import replace
 
-from handrail import service_accounts
+from handrail.providers import service_accounts
+from handrail.providers.service_accounts import ServiceAccount
 from handrail.redaction import redacted_excerpt
-from handrail.service_accounts import ServiceAccount
 from handrail.wire import Endpoint, Failure, Usage, unsent_failure
 from handrail_server.workers.hosted.models.call import network_failure
 from handrail_server.workers.hosted.outbound import Outbound

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from handrail.scripted_model import Scene, Step
+from handrail.providers.scripted import Scene, Step
 from handrail.text import read_json
 from handrail.wire import (
     MIB,

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from handrail.clouds import VERTEX
 from handrail.providers import MODEL_PROVIDERS, SCRIPTED
+from handrail.providers.clouds import VERTEX
+from handrail.providers.service_accounts import is_key_file
 from handrail.redaction import redact, redacted_excerpt
-from handrail.service_accounts import is_key_file
 from handrail.wire import (
     DEFAULT_MODEL_TIMEOUT_SECONDS,
     Endpoint,

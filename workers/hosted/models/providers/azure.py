@@ -8,7 +8,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.azure import AzureProvider
 from pydantic_ai.settings import ModelSettings
 
-from handrail import clouds
+from handrail.providers import clouds
 from handrail.wire import Endpoint
 from handrail_server.workers.hosted.models.providers import anthropic, openai
 

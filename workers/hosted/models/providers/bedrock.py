@@ -17,7 +17,7 @@ from pydantic_ai.providers.bedrock_mantle import bedrock_mantle_model_profile
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.settings import ModelSettings
 
-from handrail import clouds
+from handrail.providers import clouds
 from handrail.wire import Endpoint
 from handrail_server.workers.hosted.models.providers import anthropic, compatible, openai
 

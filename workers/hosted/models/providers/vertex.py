@@ -14,7 +14,7 @@ from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.providers.google_cloud import GoogleCloudProvider
 from pydantic_ai.settings import ModelSettings
 
-from handrail import clouds
+from handrail.providers import clouds
 from handrail.wire import Endpoint
 from handrail_server.workers.hosted.models.providers import anthropic, google
 

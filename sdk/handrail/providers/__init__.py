@@ -1,7 +1,7 @@
 """The model providers and search engines that the server supports. No other module lists them.
 
-The tables are in the SDK because it is the only package that both the server and its hosted worker import. They are
-not part of the SDK's public interface.
+The tables are in the SDK because it is the only package that both the server and its hosted worker import. This
+package is not part of the SDK's public interface.
 
 To add a model provider:
 
@@ -16,7 +16,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from handrail import clouds
+from handrail.providers import clouds
 
 OPENAI_COMPATIBLE = "openai-compatible"
 SCRIPTED = "scripted"

@@ -1,7 +1,7 @@
 """Where Azure, Amazon Bedrock and Vertex AI serve a model, and through which API.
 
 The vault binds a credential to the origin that these functions give, and the hosted worker calls that origin. So both
-must use this module. It is not part of the SDK's public interface.
+must use this module.
 """
 
 import re

@@ -1,7 +1,6 @@
 """Reads the key file of a Google service account, which the vault stores as a credential's secret.
 
 The file's `token_uri` is never read. Whoever wrote the file could otherwise have a signed request sent to any address.
-This module is not part of the SDK's public interface.
 """
 
 import json
