@@ -141,7 +141,7 @@ def pass_time(node):
 @pytest.fixture
 def new_month(pass_time):
     """Moves the clock to the start of the next month, so that a test can pass time without getting a new budget."""
-    now = clock.to_datetime(clock.now_ms())
+    now = clock.now()
     start = (now.replace(day=1) + timedelta(days=31)).replace(day=1, hour=0, minute=0, second=1)
     pass_time((start - now).total_seconds())
 

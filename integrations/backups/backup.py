@@ -61,7 +61,7 @@ def _exists_error(path: Path, advice: str) -> Conflict:
 def _copy_sqlite(draft: Path) -> datetime:
     """Uses `VACUUM INTO`. SQLite's backup API would also copy free pages, which can contain deleted data."""
     connection.ensure_connection()
-    taken_at = clock.to_datetime(clock.now_ms())
+    taken_at = clock.now()
     connection.connection.execute("VACUUM INTO ?", [str(draft)])
     return taken_at
 
@@ -71,7 +71,7 @@ def _copy_postgres(draft: Path) -> datetime:
     with transaction.atomic():
         bulk.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         allow_a_long_transaction()  # This is safe, because the transaction locks no rows.
-        taken_at = clock.to_datetime(clock.now_ms())
+        taken_at = clock.now()
         if "django_migrations" not in connection.introspection.table_names():
             raise Conflict("The database has no tables of Handrail's. Check HANDRAIL_DATABASE_URL.")
         applied = set(bulk.query("SELECT app, name FROM django_migrations"))

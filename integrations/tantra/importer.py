@@ -101,9 +101,7 @@ def _write_tree(tenant_id: int, sessions: list[Session], agent_ids: dict[str, in
         recorder = EventRecorder(conversation, session.agent_id, key if session is root else None, config, ids, span)
         version = config.agents[session.agent_id].version
         SessionWriter(session, parents.get(session.conversation_id), recorder, key, version).write()
-    Run.objects.filter(root_run_id__in=[run.id for run in root.runs]).update(
-        imported_at=clock.to_datetime(clock.now_ms())
-    )
+    Run.objects.filter(root_run_id__in=[run.id for run in root.runs]).update(imported_at=clock.now())
 
 
 def _ensure_agents(actor: Actor, names: set[str]) -> dict[str, int]:

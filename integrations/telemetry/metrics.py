@@ -43,7 +43,7 @@ class _DatabaseCollector(Collector):
 
 class _Scrape:
     def __init__(self) -> None:
-        self._now = clock.to_datetime(clock.now_ms())
+        self._now = clock.now()
         self._tenants = {tenant.id: tenant for tenant in Tenant.objects.all()}
 
     def families(self) -> Iterator[Metric]:

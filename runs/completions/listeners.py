@@ -85,5 +85,5 @@ def _has_asked(run_id: int) -> bool:
 def _has_reply_to_give(run: Run | None) -> bool:
     if run is None or run.ended_at is None or run.state != "completed":
         return run is not None and run.state not in (*ENDINGS, "cancelling")
-    age = clock.to_datetime(clock.now_ms()) - run.ended_at
+    age = clock.now() - run.ended_at
     return age < KEPT_FOR or (age < KEPT_AFTER_ASK_FOR and _has_asked(run.id))

@@ -6,7 +6,7 @@ A file that no run lists has an `expires_at`. After that time it can't be read, 
 import hashlib
 import secrets
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -25,12 +25,8 @@ UNATTACHED_FOR = timedelta(hours=24)
 _LONG_AGO = clock.to_datetime(0)
 
 
-def now() -> datetime:
-    return clock.to_datetime(clock.now_ms())
-
-
 def readable(tenant_id: int) -> QuerySet[File]:
-    return File.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now()), tenant_id=tenant_id)
+    return File.objects.filter(Q(expires_at=None) | Q(expires_at__gt=clock.now()), tenant_id=tenant_id)
 
 
 def digest_of(upload: "UploadedFile[bytes]") -> str:
@@ -59,8 +55,8 @@ def describe(tenant_id: int, upload: "UploadedFile[bytes]", uploaded_by: str, ta
         sha256=digest_of(upload),
         uploaded_by=uploaded_by,
         task_id=task_id,
-        inserted_at=now(),
-        expires_at=now() + UNATTACHED_FOR,
+        inserted_at=clock.now(),
+        expires_at=clock.now() + UNATTACHED_FOR,
     )
 
 
@@ -119,7 +115,7 @@ def release(run_ids: QuerySet[Any, Any]) -> None:
 
 def purge_expired(tenant_id: int | None = None) -> None:
     """Deletes the expired files of one tenant or of all, each in a transaction of its own."""
-    expired = File.objects.filter(expires_at__lte=now())
+    expired = File.objects.filter(expires_at__lte=clock.now())
     if tenant_id is not None:
         expired = expired.filter(tenant_id=tenant_id)
     for id in list(expired.values_list("id", flat=True)):

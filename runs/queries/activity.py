@@ -47,7 +47,7 @@ class Hour:
 
 def last_hours(tenant: Tenant) -> list[Hour]:
     """The last `HOURS` hours, oldest first. The last one is the current hour."""
-    this_hour = clock.to_datetime(clock.now_ms()).replace(minute=0, second=0, microsecond=0)
+    this_hour = clock.now().replace(minute=0, second=0, microsecond=0)
     edges = [this_hour + timedelta(hours=number + 1 - HOURS) for number in range(HOURS + 1)]
     ids = last_runs_before(tenant, edges)
     spans = ", ".join(f"({number}, {ids[number]}, {ids[number + 1]})" for number in range(HOURS))
@@ -70,7 +70,7 @@ def last_runs_before(tenant: Tenant, moments: Sequence[datetime]) -> list[int]:
 
 def recent_failures(tenant: Tenant) -> list[int]:
     """The ids of the runs that failed in the last 24 hours, latest first. It stops just above `MAX_FAILURES`."""
-    since = clock.to_datetime(clock.now_ms()) - timedelta(hours=HOURS)
+    since = clock.now() - timedelta(hours=HOURS)
     newest = Run.objects.filter(tenant=tenant, state="failed").order_by("-id").values("id")[: MAX_FAILURES + 1]
     recent = Run.objects.filter(id__in=newest, ended_at__gte=since)
     return list(recent.order_by("-ended_at", "-id").values_list("id", flat=True))

@@ -21,7 +21,7 @@ SPENT_SQL = "SELECT coalesce(sum(cost), 0) FROM runs_usage WHERE tenant_id = %s 
 
 
 def today() -> date:
-    return clock.to_datetime(clock.now_ms()).date()
+    return clock.now().date()
 
 
 def month_start(now_ms: int) -> date:

@@ -57,7 +57,7 @@ def _private_reply(to: WrittenWebhook, delivery: Delivery) -> SlackCalls | HttpP
     """The click's `response_url` is tried first, because it works even if the bot token is the problem."""
     click, data = read_click(delivery), json.loads(delivery.body)["data"]
     arguments = _arguments(Content("Your click didn't count", "", "", [data["why"]], []), data["url"])
-    is_fresh = clock.to_datetime(clock.now_ms()) - clock.to_datetime(click.at) < _RESPONSE_URL_WORKS_FOR
+    is_fresh = clock.now() - clock.to_datetime(click.at) < _RESPONSE_URL_WORKS_FOR
     if click.response_url and is_fresh and delivery.tries % 2 == 0:
         message = {"text": arguments["text"], "blocks": msgspec.Raw(arguments["blocks"])}
         body = to_json({**message, "response_type": "ephemeral", "replace_original": False})
