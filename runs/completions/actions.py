@@ -9,7 +9,7 @@ A request does the first of these that it can:
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from django.conf import settings
@@ -49,6 +49,10 @@ from handrail_server.tenants.roles import Actor, Permission
 TRIGGER = "openai"
 _NOT_OFFERED = ("ask_human", "wait")
 """These would hold the request. The model can ask the caller's user in its reply."""
+_DELEGATION_TOOLS = ("launch_agent", "list_agents")
+
+Download = Callable[[InlineFile], bytes]
+"""Gives the content of a picture that has a web address."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,9 @@ def agent_for(actor: Actor, model: str) -> AgentConfig:
     return agent
 
 
-def begin(actor: Actor, request: CompletionRequest, listener: Listener, trace: TraceParent | None = None) -> Pending:
+def begin(
+    actor: Actor, request: CompletionRequest, listener: Listener, download: Download, trace: TraceParent | None = None
+) -> Pending:
     """Raises `ListenerInDoubt` if it is too early to say whether the request takes up a reply."""
     agent, scope = agent_for(actor, request.model), ids.scope_of(actor, request.user)
     fingerprint = ids.digest(scope, agent.id, replace(request, model=""))
@@ -103,10 +109,10 @@ def begin(actor: Actor, request: CompletionRequest, listener: Listener, trace: T
             listener=listener.id,
             node_id=listener.node_id,
         )
-        files = _Files(actor, history)
+        declared, files = _declarations(request, agent), _Files(actor, history, download)
         try:
-            if not _report(actor, request, history, files, row):
-                _start(actor, request, history, files, row, trace)
+            if not _report(actor, declared, history, files, row):
+                _start(actor, request, declared, history, files, row, trace)
         except RequestError:
             files.discard_unused()
             raise
@@ -124,7 +130,18 @@ def _conversation_of(tenant_id: int, row: Completion) -> ConversationRef:
     return ConversationRef(tenant_id, row.conversation_id, row.conversation_id)
 
 
-def _declarations(request: CompletionRequest) -> CallerRequest:
+def _is_set_up_to_delegate(agent: AgentConfig) -> bool:
+    """By default an agent may launch any other. That would change a caller's agent, and widen a bound key."""
+    definition, policies = agent.definition, [layer.policy for layer in agent.layers]
+    in_rules = (rule.tool for policy in policies for rule in policy.rules if rule.verdict != "deny")
+    return (
+        "launch_agent" in (*definition.tools, *in_rules)
+        or definition.delegation != "default"
+        or any(policy.subagents.mode == "allowlist" for policy in policies)
+    )
+
+
+def _declarations(request: CompletionRequest, agent: AgentConfig) -> CallerRequest:
     choice, output = request.tool_choice, request.output
     return CallerRequest(
         instructions=request.instructions,
@@ -136,19 +153,22 @@ def _declarations(request: CompletionRequest) -> CallerRequest:
         else None,
         settings=request.settings or None,
         max_tokens=request.max_tokens,
-        without=_NOT_OFFERED,
+        without=_NOT_OFFERED if _is_set_up_to_delegate(agent) else (*_NOT_OFFERED, *_DELEGATION_TOOLS),
     )
 
 
 class _Files:
     """Stores a request's files. A history brings them again each time, so those of its earlier runs are used again."""
 
-    def __init__(self, actor: Actor, history: History) -> None:
+    def __init__(self, actor: Actor, history: History, download: Download) -> None:
+        self._download = download
         self._actor, self._conversation_ids = actor, {link.conversation_id for link in history.links}
         self._by_digest: dict[str, FileRef] = {}
         self._new_ids: list[str] = []
 
     def store(self, given: InlineFile) -> FileRef:
+        if given.url:
+            given = replace(given, content=self._download(given))
         if (digest := hashlib.sha256(given.content).hexdigest()) not in self._by_digest:
             listed = RunFile.objects.filter(conversation_id__in=self._conversation_ids).values("file_id")
             if (file := File.objects.filter(id__in=listed, sha256=digest).first()) is None:
@@ -159,7 +179,7 @@ class _Files:
                 except Invalid as error:
                     raise Invalid.field(given.param, error.message.removeprefix("file: ")) from None
                 self._new_ids.append(file.id)
-            if given.media_type.startswith("image/") and not file.media_type.startswith("image/"):
+            if (given.url or given.media_type.startswith("image/")) and not file.media_type.startswith("image/"):
                 raise Invalid.field(given.param, "is no picture that Handrail can read")
             self._by_digest[digest] = file.ref
         return self._by_digest[digest]
@@ -170,11 +190,11 @@ class _Files:
             file_storage.purge_expired(self._actor.tenant.id)
 
 
-def _report(actor: Actor, request: CompletionRequest, history: History, files: _Files, row: Completion) -> bool:
+def _report(actor: Actor, declared: CallerRequest, history: History, files: _Files, row: Completion) -> bool:
     """Returns False if no run waits for this history's results: it is new, or it has branched."""
     if not ((latest := history.latest) and latest.agent_id == row.agent_id and latest.message.tool_calls):
         return False
-    declared, results = _declarations(request), history.results_for_latest()
+    results = history.results_for_latest()
     appended = history.appended_messages(files.store)
     whole = history.messages(files.store) if appended is None else None
     size = callers.check(declared, whole) + sum(len(result.content) for result in results)
@@ -193,6 +213,7 @@ def _report(actor: Actor, request: CompletionRequest, history: History, files: _
 def _start(
     actor: Actor,
     request: CompletionRequest,
+    declared: CallerRequest,
     history: History,
     files: _Files,
     row: Completion,
@@ -202,7 +223,7 @@ def _start(
         raise outcomes.paused(pause)
     if request.metadata:
         settings.LIMITS.require("metadata_bytes", "metadata", to_json(request.metadata))
-    declared, messages = _declarations(request), history.messages(files.store)
+    messages = history.messages(files.store)
     size = callers.check(declared, messages)
     commit(_Start(actor, row, request, declared, messages, history.latest, history.inheritance(), trace, size))
 

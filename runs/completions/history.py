@@ -33,7 +33,8 @@ _MAX_LINKS = 500
 """Older replies of a history are read as anyone's text."""
 _MAX_CONVERSATIONS = 50
 _MAX_TEXT_PARTS = 16
-_LEFT_OUT = "[From Handrail: the earlier messages were left out.]"
+_LEFT_OUT = "[From Handrail: any earlier messages were left out.]"
+_NO_MESSAGE = "[From Handrail: there is no new message from the user. Go on as your instructions say.]"
 _UNREPORTED = "This call may have run, and its result was never reported."
 
 _read_message: Callable[[str], Message] = msgspec.json.Decoder(Message).decode
@@ -128,9 +129,7 @@ class History:
                 messages += (ToolMessage(call.id, call.name, _UNREPORTED, is_error=True) for call in unanswered)
             else:
                 messages.append(item)
-        if messages and not any(isinstance(message, UserMessage) for message in messages):
-            messages.insert(0, UserMessage(_LEFT_OUT))  # Providers want a user's message first.
-        return tuple(messages)
+        return _between_user_turns(messages)
 
     def inheritance(self) -> Inheritance:
         """Reads the conversations as they are now, other branches included, so that going back undoes nothing."""
@@ -233,6 +232,13 @@ def _call_ids(history: Sequence[HistoryItem]) -> Iterator[str]:
             yield from (call.id for call in item.tool_calls)
         elif isinstance(item, ToolMessage):
             yield item.tool_call_id
+
+
+def _between_user_turns(messages: list[Message]) -> tuple[Message, ...]:
+    """OpenAI accepts a history that begins or ends with the model's turn, or is empty. Other providers don't."""
+    first = [UserMessage(_LEFT_OUT)] if messages and isinstance(messages[0], AssistantMessage) else []
+    is_answered = not messages or (isinstance(messages[-1], AssistantMessage) and not messages[-1].tool_calls)
+    return (*first, *messages, *([UserMessage(_NO_MESSAGE)] if is_answered else []))
 
 
 def _user_message(turn: UserTurn, store: StoreFile) -> UserMessage:

@@ -8,7 +8,7 @@ from handrail.wire import AssistantMessage, ToolCall, ToolMessage, Usage
 
 
 class InlineFile(Struct, frozen=True):
-    """A picture or a document whose content came in the request."""
+    """A picture or a document whose content came in the request, or a picture that came as a web address."""
 
     content: bytes
     name: str = ""
@@ -16,6 +16,8 @@ class InlineFile(Struct, frozen=True):
     """Where the request has it, for an error message."""
     media_type: str = ""
     """As the caller has declared it."""
+    url: str = ""
+    """The web address. `content` is then empty."""
 
 
 class UserTurn(Struct, frozen=True, tag="user"):

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from handrail_server.runs.models import File, Run
-from tests.openai_api.program import HELLO, TOOLS, calls_of, error_of, message_of, text_of, user, with_results
+from tests.openai_api.program import HELLO, TOOLS, calls_of, error_of, message_of, read_by, text_of, user, with_results
 from tests.support.files import picture
 from tests.support.provider import Call, MockProvider, Reply
 from tests.support.vault import Vault
@@ -82,6 +82,52 @@ def test_a_picture_reaches_the_model_and_is_stored_once_however_often_the_histor
     assert File.objects.filter(tenant_id=admin.tenant.id).count() == 1
 
 
+@pytest.mark.parametrize(
+    ("definition", "offered"),
+    [
+        ({}, []),
+        ({"policy": {"rules": [{"tool": "*", "verdict": "allow"}]}}, []),
+        ({"tools": ["*", "launch_agent"]}, ["list_agents", "launch_agent"]),
+        ({"policy": {"rules": [{"tool": "launch_agent", "verdict": "ask"}]}}, ["list_agents", "launch_agent"]),
+        (
+            {"policy": {"subagents": {"mode": "allowlist", "allowed_agents": ["other"]}}},
+            ["list_agents", "launch_agent"],
+        ),
+        ({"delegation": "oneshot_only"}, ["delegate"]),
+    ],
+)
+def test_built_in_tools_are_offered_only_if_the_agent_is_set_up_for_them(api, program_with, model, definition, offered):
+    api.agent("other")
+    api.agent("helper", **definition)
+    asked = program_with().asks()
+    model.say(task := model.request(), "Done.")
+    assert [tool["name"] for tool in task["tools"]] == [*offered, "pay", "wire", "read"]
+    assert text_of(asked) == "Done."
+
+
+def test_a_bound_key_reaches_no_other_agent_through_a_launch_that_was_not_offered(api, agent, program_with, model):
+    api.agent("other")
+    asked = program_with(agent="helper").asks()
+    model.calls(call("launch_agent", agent_name="other", message="Tell me"))
+    model.say(task := model.request(), "Done.")
+    assert "no tool named launch_agent was offered" in read_by(task)[-1]
+    assert (text_of(asked), len(api.get("/runs"))) == ("Done.", 1)
+
+
+def test_a_history_need_not_begin_or_end_with_the_user(program, model):
+    draft = {"role": "assistant", "content": "A draft"}
+    for history, expected in (
+        ([{"role": "system", "content": "Write a poem."}], ["note"]),
+        ([HELLO, draft], ["Hello", "A draft", "note"]),
+        ([draft, HELLO], ["note", "A draft", "Hello"]),
+        ([draft], ["note", "A draft", "note"]),
+    ):
+        asked = program.asks(*history)
+        model.say(task := model.request(), "Done.")
+        assert ["note" if text.startswith("[From Handrail") else text for text in read_by(task)] == expected
+        assert text_of(asked) == "Done."
+
+
 def function(name):
     return [{"type": "function", "function": {"name": name}}]
 
@@ -103,14 +149,13 @@ REFUSED = [
     ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
     ({"model": ""}, "model"),
     ({"messages": []}, "messages"),
-    ({"messages": [{"role": "system", "content": "Alone"}]}, "messages"),
     ({"messages": [{"role": "robot"}]}, "messages.0.role"),
     ({"messages": [HELLO, *[{"role": "assistant", "content": "Hm"}] * 300, HELLO]}, "messages"),
     ({"messages": [user([image()] * 21)]}, "messages"),
     ({"messages": [user(7)]}, "messages.0.content"),
     ({"messages": [user([{"type": "input_audio"}])]}, "messages.0.content.0"),
     (
-        {"messages": [user([{"type": "image_url", "image_url": {"url": "https://x.test"}}])]},
+        {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]},
         "messages.0.content.0.image_url.url",
     ),
     (

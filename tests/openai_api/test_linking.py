@@ -46,7 +46,7 @@ def test_a_caller_that_only_appends_stays_in_its_run_and_nothing_is_stored_twice
     ("rewrite", "expected"),
     [
         (lambda h: [user("A summary"), *h[1:]], ["A summary", *UNSEEN, "Paid"]),
-        (lambda h: h[2:], ["[From Handrail: the earlier messages were left out.]", *UNSEEN, "Paid"]),
+        (lambda h: h[2:], ["[From Handrail: any earlier messages were left out.]", *UNSEEN, "Paid"]),
         (
             lambda h: [h[0], h[1] | {"content": "Hm."}, h[2]],
             ["Hello", "wire()", "denied", "Hm. wire() pay()", "denied", "Paid"],

@@ -308,7 +308,6 @@ REFUSED = [
     (parts({"type": "input_audio"}), "input.0.content.0.type", "input_audio"),
     (parts({"type": "input_image", "file_id": "file-1"}), "input.0.content.0.file_id", "image_url"),
     (parts({"type": "input_file", "file_url": "http://127.0.0.1/a.pdf"}), "input.0.content.0.file_url", "file_data"),
-    (parts({"type": "input_image", "image_url": "http://127.0.0.1/a.png"}), "input.0.content.0.image_url", "no URL"),
     (parts({"type": "input_file", "file_data": "AAAA"}, role="system"), "input.0.content.0.file_data", "Only a user"),
 ]
 MALFORMED = [
@@ -319,6 +318,7 @@ MALFORMED = [
     ({"input": [user(None)]}, "input.0.content"),
     ({"input": [{"type": "function_call", "name": "refund"}]}, "input.0.call_id"),
     ({"input": [{"type": "function_call_output", "call_id": "a", "output": {}}]}, "input.0.output"),
+    (parts({"type": "input_image", "image_url": "a.png"}), "input.0.content.0.image_url"),
     (parts("Hello"), "input.0.content.0"),
     (parts({"type": "input_text"}), "input.0.content.0.text"),
     (parts({"type": "input_file", "file_data": "?"}), "input.0.content.0.file_data"),

@@ -31,7 +31,7 @@ class Receiver:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, headers, text = receiver.answers.pop(0) if receiver.answers else (200, {}, b"")
                 receiver.requests.put(Received(self.path, dict(self.headers), body))
                 receiver.open.wait(60)
@@ -40,6 +40,8 @@ class Receiver:
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(text)
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass

@@ -205,7 +205,7 @@ def _read_content(message: _Message, param: str) -> tuple[str, tuple[InlineFile,
         elif message.role != "user":
             raise unsupported(at, "Only a user's message can have a picture or a file.")
         elif isinstance(value, _Image):
-            files.append(parsing.inline_file(value.url, f"{at}.image_url.url"))
+            files.append(parsing.picture(value.url, f"{at}.image_url.url"))
         elif data := value.file_data:
             url = data if data.startswith("data:") else f"data:;base64,{data}"
             files.append(parsing.inline_file(url, f"{at}.file.file_data", value.filename or ""))

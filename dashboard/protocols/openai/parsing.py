@@ -89,10 +89,17 @@ def json_arguments(text: str) -> dict[str, Any]:
     return arguments if is_usable else {"INVALID_JSON": text}
 
 
+def picture(url: str, param: str) -> InlineFile:
+    """A web address is only noted. It is downloaded if the request turns out to need the content."""
+    if url.startswith("data:"):
+        return inline_file(url, param)
+    if not url.lower().startswith(("http://", "https://")):
+        raise Invalid.field(param, "must be an http or https URL, or a `data:` URL with content in base64")
+    return InlineFile(b"", url.partition("#")[0].partition("?")[0].rpartition("/")[2], param, url=url)
+
+
 def inline_file(url: str, param: str, name: str = "") -> InlineFile:
     """Decodes a `data:` URL."""
-    if not url.startswith("data:"):
-        raise unsupported(param, "Handrail fetches no URL for a caller. Send the content, as a `data:` URL in base64.")
     header, _, encoded = url.partition(",")
     try:
         content = base64.b64decode("".join(encoded.split()), validate=True) if header.endswith(";base64") else b""

@@ -14,6 +14,7 @@ from handrail_server.dashboard.api.conventions.authentication import bearer_of
 from handrail_server.dashboard.api.conventions.errors import as_request_error
 from handrail_server.dashboard.live.sse import MEDIA_TYPE
 from handrail_server.dashboard.protocols.openai.errors import error_response
+from handrail_server.dashboard.protocols.openai.pictures import PictureDownloads
 from handrail_server.dashboard.protocols.openai.reply_parts import ReplyParts, in_thread
 from handrail_server.dashboard.server.asgi import DeferredResponse
 from handrail_server.runs.completions import actions
@@ -44,7 +45,8 @@ def respond(
 ) -> HttpResponseBase:
     """The status is sent with the reply's first part. Until then, even a stream's error has a status of its own."""
     listener = Listener()
-    begin = partial(actions.begin, actor, completion, listener, TraceParent.parse(request.headers.get("traceparent")))
+    trace = TraceParent.parse(request.headers.get("traceparent"))
+    begin = partial(actions.begin, actor, completion, listener, PictureDownloads().content_of, trace)
     answer = partial(_answer, request, actor, format, stream=stream, wants_json=completion.output is not None)
     vars(request).pop("_body", None)  # Django's copy of the history would stay in memory while the request is held.
     try:

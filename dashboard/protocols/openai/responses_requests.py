@@ -272,7 +272,9 @@ def _read_part(data: Any, param: str) -> str | InlineFile:
         raise Invalid.field(f"{param}.{key}", "is required")
     if key in ("text", "refusal"):
         return value
-    url = f"data:;base64,{value}" if key == "file_data" and not value.startswith("data:") else value
+    if key == "image_url":
+        return parsing.picture(value, f"{param}.{key}")
+    url = value if value.startswith("data:") else f"data:;base64,{value}"
     return parsing.inline_file(url, f"{param}.{key}", part.filename or "")
 
 

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import AsyncIterator, Mapping
 from subprocess import DEVNULL, PIPE
 from typing import Annotated, NamedTuple
 
@@ -48,7 +49,8 @@ async def fetch(
     outbound: Outbound, arguments: FetchArguments, converters: asyncio.Semaphore, follows_redirects: bool
 ) -> str:
     """`converters` limits how many pages are converted to text at once."""
-    download = await _download(outbound, _parse_url(arguments.url.strip()), follows_redirects)
+    async with _open(outbound, arguments.url, _ACCEPT, 2 * MAX_BYTES, follows_redirects) as response:
+        download = await _read_body(response)
     text = await asyncio.to_thread(decode, download.body, download.content_type)
     if download.media_type in _UNSPECIFIED and "\0" in text:
         raise _not_text("binary data")
@@ -56,6 +58,12 @@ async def fetch(
         async with converters:
             text = await _convert_html(text, download.url)
     return _requested_part(text, arguments, download.is_whole)
+
+
+async def read_bytes(outbound: Outbound, url: str, headers: Mapping[str, str], max_bytes: int) -> bytes:
+    """The whole body, whatever its type. Raises ToolError, also if it is larger than `max_bytes`."""
+    async with _open(outbound, url, headers, max_bytes, follows_redirects=True) as response:
+        return await response.aread()
 
 
 def decode(body: bytes, content_type: str) -> str:
@@ -81,20 +89,26 @@ def _parse_url(text: str) -> httpx2.URL:
     return url
 
 
-async def _download(outbound: Outbound, url: httpx2.URL, follows_redirects: bool) -> _Download:
+@contextlib.asynccontextmanager
+async def _open(
+    outbound: Outbound, address: str, headers: Mapping[str, str], max_bytes: int, follows_redirects: bool
+) -> AsyncIterator[httpx2.Response]:
+    """Yields the successful response at the end of the redirects, with its body still unread."""
+    url = _parse_url(address.strip())
     for _ in range(MAX_REDIRECTS + 1):
-        async with get(outbound, url, _ACCEPT, 2 * MAX_BYTES) as response:
+        async with get(outbound, url, headers, max_bytes) as response:
             if response.next_request is None:
-                return await _read_body(url, response)
+                if not response.is_success:
+                    raise ToolError(f"The server answered {status_of(response)} for {url}")
+                yield response
+                return
             url = _parse_url(str(response.next_request.url))
         if not follows_redirects:
             raise ToolError(f"Policy checks each URL, so a redirect was not followed. To read on, fetch {url}")
     raise ToolError(f"The URL redirects more than {MAX_REDIRECTS} times.")
 
 
-async def _read_body(url: httpx2.URL, response: httpx2.Response) -> _Download:
-    if not response.is_success:
-        raise ToolError(f"The server answered {status_of(response)} for {url}")
+async def _read_body(response: httpx2.Response) -> _Download:
     content_type = response.headers.get("content-type", "")
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type not in _UNSPECIFIED and not _TEXT.fullmatch(media_type):
@@ -104,7 +118,7 @@ async def _read_body(url: httpx2.URL, response: httpx2.Response) -> _Download:
         body += chunk
         if len(body) > MAX_BYTES:
             break
-    return _Download(url, media_type, content_type, bytes(body[:MAX_BYTES]), len(body) <= MAX_BYTES)
+    return _Download(response.url, media_type, content_type, bytes(body[:MAX_BYTES]), len(body) <= MAX_BYTES)
 
 
 def _not_text(what: str) -> ToolError:
