@@ -99,7 +99,7 @@ class Compaction(StrictSchema):
 
 
 class FrontendTool(StrictSchema):
-    """A tool that a web page executes. It is described here, so that no browser can write into the prompt."""
+    """A tool that a web page executes, as the agent describes it in the page's place."""
 
     description: Annotated[str, Field(min_length=1, max_length=10_000)]
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
@@ -143,8 +143,8 @@ class Definition(StrictSchema):
     tools: list[ToolPattern] = ["*"]
     tool_descriptions: dict[_ToolName, str] = {}
     """Replaces the descriptions that the model sees, by tool name."""
-    frontend_tools: Annotated[dict[_ToolName, FrontendTool], Field(max_length=100)] = {}
-    """The tools that a page may offer through AG-UI, by name."""
+    frontend_tools: Annotated[dict[_ToolName, FrontendTool], Field(max_length=100)] | None = None
+    """If set, the only tools that a page may offer through AG-UI, by name. Otherwise the page describes its own."""
     side_effects: Literal["in_order", "parallel"] = "in_order"
     output_schema: dict[str, Any] | None = None
     delegation: Literal["default", "persisted", "persisted_and_oneshot", "oneshot_only"] = "default"

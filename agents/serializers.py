@@ -120,8 +120,8 @@ def _require_within_limits(new: Definition, current: Definition | None) -> None:
     """Checks only the settings that change, so an agent that was stored under other limits can still be edited."""
     if new.output_schema is not None and (current is None or current.output_schema != new.output_schema):
         _require_usable_schema("output_schema", new.output_schema)
-    for name, tool in new.frontend_tools.items():
-        if current is None or current.frontend_tools.get(name) != tool:
+    for name, tool in (new.frontend_tools or {}).items():
+        if current is None or (current.frontend_tools or {}).get(name) != tool:
             if tool.parameters.get("type") != "object":
                 raise Invalid.field(f"frontend_tools.{name}.parameters", "must be a JSON Schema with `type: object`")
             _require_usable_schema(f"frontend_tools.{name}.parameters", tool.parameters)

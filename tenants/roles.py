@@ -45,7 +45,7 @@ ROLE_PERMISSIONS = {
     Role.CI: {Permission.RUN_SUITES},
 }
 _ALLOWED_WHEN_BOUND = (Permission.READ_AGENTS, Permission.READ, Permission.SEND)
-BOUND_KEY_MESSAGE = "This key is bound to an agent, so it works only at /openai/v1 and /mcp."
+BOUND_KEY_MESSAGE = "This key is bound to an agent, so it works only at /openai/v1, /mcp and /ag-ui."
 _ALLOWED_WHILE_SUSPENDED = (
     Permission.READ,
     Permission.LIST_CALLS,

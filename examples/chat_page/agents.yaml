@@ -4,13 +4,6 @@ agents:
     model: shop-help-rehearsal
     system_prompt: You help a furniture shop's customer with their orders. Answer briefly.
     tools: [refund_order, ask_human]
-    frontend_tools:
-      show_order:
-        description: Opens one of the customer's orders on their page.
-        parameters:
-          type: object
-          properties: {order_id: {type: string}}
-          required: [order_id]
     policy:
       rules:
         # The customer confirms a small refund. Staff decide a large one.

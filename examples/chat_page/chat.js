@@ -3,7 +3,7 @@ import { HttpAgent, randomUUID } from "@ag-ui/client";
 
 const $ = (selector) => document.querySelector(selector);
 
-// The agent's `frontend_tools` describe these. The page only says which of them it has.
+// The tools that this page runs, and how they are described to the model.
 const TOOLS = {
   show_order({ order_id }) {
     const rows = [...document.querySelectorAll("[data-order]")];
@@ -13,7 +13,13 @@ const TOOLS = {
     return `Order ${order_id} is open on your page. ${order.querySelector("p").textContent}`;
   },
 };
-const tools = Object.keys(TOOLS).map((name) => ({ name, description: "" }));
+const tools = [
+  {
+    name: "show_order",
+    description: "Opens one of the customer's orders on their page.",
+    parameters: { type: "object", properties: { order_id: { type: "string" } }, required: ["order_id"] },
+  },
+];
 
 const TITLES = { refund_order: "Refund this order?" };
 

@@ -120,7 +120,7 @@ def decide_for_user(
 def skip_question(actor: Actor, ask: Ask) -> int:
     """Closes a question for the user without an answer. The model is told, and goes on."""
     actor.require(Permission.ANSWER)
-    assert (ask.kind, ask.audience) == ("question", "user")
+    assert ask.kind == "question"
     return commit(
         _Decide(actor, ask.run, ResolveAsk(ask.id, "cancelled", None, actor.name, actor.role.value), (), None)
     )

@@ -80,6 +80,7 @@ def decide(
 ) -> int:
     """Confirms or declines a call. Returns the id of the root run, because a token can't read a child's."""
     ask = token_scope.get_confirmation(token, ask_id)
+    assert token.user, "only a run with a user has confirmations"
     with hiding_causes("confirmation", "That call no longer waits for your confirmation."):
         asks.decide_for_user(token.actor, token.user, ask.id, approve, reason, idempotency_key)
     return ask.root_run_id

@@ -1,17 +1,16 @@
 """What a web page does in its user's conversation, beyond a token's REST routes.
 
-It sends messages that have ids of its own, executes the agent's `frontend_tools`, and can leave a question unanswered.
+It sends messages that have ids of its own, executes tools, and can leave a question unanswered.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from handrail.wire import OfferedTool, ReportedResult
-from handrail_server.agents.config.cache import current_config
+from handrail.wire import ReportedResult
 from handrail_server.agents.config.snapshot import AgentConfig
 from handrail_server.policies.schema import USER
 from handrail_server.runs.actions import asks, callers, for_tokens, messages
-from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart, is_output_tool
+from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.state import Call
 from handrail_server.runs.models import Ask, Conversation, Run
 from handrail_server.runs.queries import frontend_calls, token_scope
@@ -37,21 +36,10 @@ def send(
     message_ids: tuple[str, ...],
     text: str,
     files: list[str],
-    tool_names: Collection[str],
+    request: CallerRequest,
 ) -> None:
-    """Starts a run, or joins the live one. The files must be the user's own.
-
-    The page's `tool_names` only choose among the agent's `frontend_tools`.
-    """
-    described = agent.definition.frontend_tools.items()
-    tools = tuple(
-        OfferedTool(name, tool.description, tool.parameters) for name, tool in described if name in tool_names
-    )
-    if reserved := [tool.name for tool in tools if is_output_tool(tool.name)]:  # Most rules would not judge its calls.
-        raise Invalid.field("tools", f"has '{reserved[0]}', a name that is reserved for typed output. Rename it.")
-    caller = CallerStart(CallerRequest(tools=tools)) if tools else None
-    if caller:
-        callers.require_free_names(current_config(token.tenant.id), caller.request)
+    """Starts a run, or joins the live one. The files must be the user's own, and `request` is from `frontend_tools`."""
+    caller = CallerStart(request) if request.tools else None
     fields = {"files": files, "content": text, "conversation_key": key, "user": token.user, "if_busy": "steer"}
     message = parse(messages.NewMessage, fields)
     # The caller has found that the ids are new. This key covers a copy of the request that arrives at the same time.
@@ -76,10 +64,10 @@ def take(token: Token, run: RunHead) -> tuple[Call, ...]:
         return callers.take_calls(token.actor, _conversation_of(run), run.id, run.step)
 
 
-def report(token: Token, run: RunHead, results: Sequence[ReportedResult]) -> None:
-    """Closes all released calls of the run's step. It does nothing if they are closed already."""
+def report(token: Token, run: RunHead, results: Sequence[ReportedResult], request: CallerRequest | None) -> None:
+    """Closes the released calls of the run's step, if they are still open. `request` replaces the run's tools."""
     with suppress(Conflict):
-        callers.report_results(token.actor, _conversation_of(run), run.id, run.step, results)
+        callers.report_results(token.actor, _conversation_of(run), run.id, run.step, results, request=request)
 
 
 def cancel(token: Token, agent_id: int, key: str) -> bool:

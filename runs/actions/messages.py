@@ -127,7 +127,7 @@ class SendMessage(Command):
 
     def _new_key(self, key: str) -> str:
         """The key under which the message would start a conversation."""
-        return self._users_own(key) if is_token_name(self.actor.name) else key
+        return self._users_own(key) if self.message.user and is_token_name(self.actor.name) else key
 
     def _users_own(self, key: str) -> str:
         assert self.message.user

@@ -1,6 +1,7 @@
 """Uploading, reading, attaching and deleting files: for people and programs, and for the worker that holds a task."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 from django.conf import settings
@@ -43,6 +44,8 @@ def upload_file(actor: Actor, upload: "UploadedFile[bytes]") -> File:
 
 def upload_for_user(token: Token, upload: "UploadedFile[bytes]") -> File:
     """Tokens' uploads are counted apart from those of keys and members, and one user gets only a little of the room."""
+    if token.user is None:
+        return upload_file(replace(token.actor, name=token.uploader), upload)
     file, limits = storage.describe(token.tenant.id, upload, token.uploader), settings.LIMITS
     file.save(force_insert=True)
     unattached = storage.readable(token.tenant.id).filter(expires_at__isnull=False)

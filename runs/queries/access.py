@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from handrail.text import clean_text
 from handrail_server.agents.definition import Audience
 from handrail_server.agents.models import Agent
+from handrail_server.policies.schema import USER
 from handrail_server.runs import bulk
 from handrail_server.runs.engine.core.state import ENDINGS, STATUS_OF_STATE
 from handrail_server.runs.models import IS_CHAT, Ask, Conversation, Feedback, Run
@@ -137,6 +138,16 @@ def list_asks(
         _require_one_of("audience", audience, get_args(Audience))
         asks = asks.filter(audience=audience)
     return asks
+
+
+def count_open_asks(tenant: Tenant) -> tuple[int, int]:
+    """How many asks are open, and how many of those are not just waiting for their end user to confirm a call.
+
+    A call that is still open after an approval counts, because a rule that names nobody may want one from staff too.
+    """
+    for_user = Q(kind="approval", audience="user", approvers=[[USER]], approvals__isnull=True)
+    counts = list_asks(tenant, "open").aggregate(all=Count("id"), for_user=Count("id", filter=for_user))
+    return counts["all"], counts["all"] - counts["for_user"]
 
 
 def list_conversations(agent: Agent, user: str | None = None) -> QuerySet[Conversation]:

@@ -3,6 +3,7 @@
 Those of a served agent, or of another protocol's caller, are not the page's. So only runs that a page started count.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -36,9 +37,11 @@ def is_from_page(run_id: int) -> bool:
     return Run.objects.filter(id=run_id, trigger_type=TRIGGER).exists()
 
 
-def released_in(conversation: Conversation) -> list[ReleasedCall]:
-    """Oldest first."""
+def released_in(conversation: Conversation, run_ids: Collection[int] | None = None) -> list[ReleasedCall]:
+    """Oldest first. With `run_ids`, only the calls of these runs."""
     runs = Run.objects.filter(conversation=conversation, trigger_type=TRIGGER).values("id")
+    if run_ids is not None:
+        runs = runs.filter(id__in=run_ids)
     with_releases = Event.objects.filter(run_id__in=runs, type="call_released").values("run_id")
     made: dict[str, ReleasedCall] = {}
     notes: dict[str, str] = {}

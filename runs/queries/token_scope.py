@@ -39,20 +39,25 @@ def list_conversations(token: Token, agent_id: int | None = None) -> QuerySet[Co
     hidden = Run.objects.filter(
         Q(forked_from_run_id__isnull=False) | Q(trigger_type=DIRECT_TRIGGER), conversation=OuterRef("id")
     )
-    return of_user(roots, token.tenant.id, token.user).exclude(Exists(hidden))
+    own = roots.filter(user=None) if token.user is None else of_user(roots, token.tenant.id, token.user)
+    return own.exclude(Exists(hidden))
 
 
 def get_conversation(token: Token, agent_id: int, key: str) -> Conversation:
     """Looks in the same order as a message does: among the user's own keys, and then among the agent's."""
     conversations = list_conversations(token, agent_id).defer("state")
-    for stored in (conversation_prefix(token.tenant.digest_key, token.user) + key, key):
+    for stored in dict.fromkeys((_prefix(token) + key, key)):
         if found := conversations.filter(key=stored).first():
             return found
     raise not_found("conversation")
 
 
 def key_for_user(token: Token, conversation: Conversation) -> str:
-    return (conversation.key or "").removeprefix(conversation_prefix(token.tenant.digest_key, token.user))
+    return (conversation.key or "").removeprefix(_prefix(token))
+
+
+def _prefix(token: Token) -> str:
+    return "" if token.user is None else conversation_prefix(token.tenant.digest_key, token.user)
 
 
 def list_runs(token: Token, agent_id: int | None = None) -> QuerySet[Run]:
@@ -63,15 +68,27 @@ def list_runs(token: Token, agent_id: int | None = None) -> QuerySet[Run]:
 
 
 def get_run(token: Token, id: int) -> Run:
-    if 0 < id <= MAX_ID and (run := list_runs(token).filter(id=id).first()):
+    if 0 < id <= MAX_ID and (run := _find_run(token, id)):
         return run
     raise not_found("run")
+
+
+def _find_run(token: Token, id: int) -> Run | None:
+    """Looks at the run's own conversation alone, because an agent can have very many that have no user."""
+    is_reached = Exists(list_conversations(token).filter(id=OuterRef("conversation_id")))
+    return Run.objects.filter(is_reached, id=id).select_related("conversation").defer("conversation__state").first()
+
+
+def is_question_for_user(ask: Ask) -> bool:
+    """In a run without a user, a question that is not for staff is for whoever is chatting."""
+    return ask.kind == "question" and (ask.audience == "user" or (ask.audience is None and ask.run.user is None))
 
 
 def questions_for_user(run_ids: Sequence[int] | QuerySet[Run, int]) -> QuerySet[Ask]:
     """The questions that these root runs and their descendants have put to the user, oldest first."""
     tree = Run.objects.filter(root_run_id__in=run_ids).values("id")
-    return Ask.objects.filter(run__in=tree, kind="question", audience="user").order_by("id")
+    for_user = Q(audience="user") | Q(audience=None, run__user=None)
+    return Ask.objects.filter(for_user, run__in=tree, kind="question").order_by("id")
 
 
 def was_answered_by_user(question: Ask) -> bool:
@@ -83,7 +100,7 @@ def get_confirmation(token: Token, id: int) -> Ask:
     """An approval in one of the token's trees that is or was for its user. Any other ask doesn't exist for a token."""
     asks = Ask.objects.filter(tenant=token.tenant, kind="approval").select_related("run")
     ask = asks.filter(id=id).first() if 0 < id <= MAX_ID else None
-    if ask and (_is_users_direct_call(token, ask.run) or list_runs(token).filter(id=ask.root_run_id).exists()):
+    if ask and (_is_users_direct_call(token, ask.run) or _find_run(token, ask.root_run_id)):
         has_decided = ask.decided_by == USER or any(each.by == USER for each in recorded_approvals(ask))
         if ask.audience == "user" or has_decided or awaiting_user([ask]):
             return ask

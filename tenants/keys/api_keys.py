@@ -34,9 +34,7 @@ class NewKey(StrictSchema):
     role: Literal["viewer", "operator", "admin", "client", "worker", "ci"]
     agent: Annotated[
         str | int | None,
-        Field(
-            description="An agent's name or id. It binds a client key, which then works only at /openai/v1 and /mcp."
-        ),
+        Field(description="An agent's name or id. It binds a client key, for /openai/v1, /mcp and /ag-ui only."),
     ] = None
 
 

@@ -32,7 +32,8 @@ class Token:
 
     actor: Actor
     """It counts as the person behind its key, who could otherwise make a token and approve their own request."""
-    user: str
+    user: str | None
+    """None only for a key that names no user. See `as_token`."""
     agent_ids: Sequence[int]
     seconds_left: float
     secret: str = field(repr=False)
@@ -43,6 +44,8 @@ class Token:
 
     @property
     def uploader(self) -> str:
+        if self.user is None:
+            return "key:" + self.actor.name.removeprefix(ACTOR_PREFIX)
         return uploader_name(self.tenant, self.user)
 
 
@@ -98,8 +101,11 @@ def authenticate(secret: str) -> Token:
     return Token(actor, row.user, row.agent_ids, seconds_left, secret)
 
 
-def as_token(actor: Actor, user: str, agent_ids: Sequence[int]) -> Token:
-    """Lets a key's request act as a token that the key could have made. Nothing is stored, and it has no secret."""
+def as_token(actor: Actor, user: str | None, agent_ids: Sequence[int]) -> Token:
+    """Lets a key's request act as a token. Nothing is stored, and it has no secret.
+
+    Without a user it reaches the conversations that have none. The caller limits a bound key to what is its own.
+    """
     actor.require(Permission.SEND)
     if actor.acts_for_installation:  # All that an owner does in a tenant must be audited under the owner's name.
         raise Forbidden("An owner's key can't act for an end user. Use one of the tenant's keys, or a token.")

@@ -551,5 +551,5 @@ FOR_TOKENS = {
 }
 """The REST routes that take a token, each with its status when the token has the agent and its user owns nothing."""
 
-FOR_BOUND_KEYS = ("/openai/v1/", "/mcp")
+FOR_BOUND_KEYS = ("/openai/v1/", "/mcp", "/ag-ui")
 """How the addresses begin that take a key that is bound to an agent."""

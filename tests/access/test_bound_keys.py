@@ -5,7 +5,7 @@ from handrail_server.dashboard.protocols.mounts import is_protocol_path
 from handrail_server.tenants.keys.authentication import BearerToken, authenticate
 from tests.access.callers import Caller
 from tests.access.route import each
-from tests.access.table import FOR_BOUND_KEYS, INSTALLATION, REST, SOCKETS, TABLE, TASKS
+from tests.access.table import AG_UI, FOR_BOUND_KEYS, INSTALLATION, REST, SOCKETS, TABLE, TASKS
 from tests.access.test_tokens import AnyIds
 
 
@@ -18,7 +18,8 @@ def test_a_bound_key_is_refused_by_every_route_that_is_not_its_own(changing_home
     caller = bound_key_of(changing_home)
     protocols = [route for route in TABLE if is_protocol_path(route.address) and route.method != "OPTIONS"]
     for route in REST + INSTALLATION + TASKS + protocols:
-        status = caller.tries(route, AnyIds()).status
+        things = changing_home.things if route in AG_UI else AnyIds()
+        status = caller.tries(route, things).status
         assert (status in (401, 403)) != route.address.startswith(FOR_BOUND_KEYS), (route, status)
     assert caller.send("GET", "/metrics").status in (401, 403, 404)
 

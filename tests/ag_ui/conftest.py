@@ -15,9 +15,7 @@ def rules():
 @pytest.fixture
 def agent(api, rules):
     retry = {"initial_delay": 0}
-    return api.agent(
-        "desk", system_prompt="SECRET", frontend_tools={"show": SHOW}, retry=retry, policy={"rules": rules}
-    )
+    return api.agent("desk", system_prompt="SECRET", retry=retry, policy={"rules": rules})
 
 
 @pytest.fixture

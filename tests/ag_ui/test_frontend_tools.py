@@ -12,7 +12,7 @@ from tests.ag_ui.conftest import SHOW
 from tests.ag_ui.page import result, said, user
 from tests.support.worker import call, tool
 
-TOOLS = [{"name": "show", "description": ""}]
+TOOLS = [{"name": "show", **SHOW}]
 SUCCESS = {"type": "success"}
 
 
@@ -39,7 +39,61 @@ def test_a_call_ends_the_request_and_its_result_comes_with_the_next(api, ann, mo
     assert len(api.events(task["run_id"], "call_released")) == 1
 
 
-def test_the_page_only_chooses_among_the_tools_that_the_agent_describes(ann, model, shop):
+def named(*names):
+    return [{"name": name, "description": ""} for name in names]
+
+
+def offered_in(task):
+    return {each["name"]: (each["description"], each["parameters"]) for each in task["tools"]}
+
+
+def test_the_model_is_offered_the_tools_of_the_latest_request(ann, model):
+    stream = ann.run(user("Hi"), tools=TOOLS)
+    task = model.request()
+    assert offered_in(task)["show"] == (SHOW["description"], SHOW["parameters"])
+    model.say(task, "", call("show", id=1))
+    ann.run(result(*stream.end()["pendingToolCallIds"], "On the next page"), tools=named("pay"))
+    offered = offered_in(model.request())
+    assert ("show" in offered, offered["pay"]) == (False, ("", {"type": "object", "properties": {}}))
+
+
+def test_a_pages_tools_are_bounded_and_have_names_of_their_own(api, ann, shop):
+    for name in ("refund", "ask_human", "final_result", "final_result_x", "no spaces"):
+        assert name in ann.refused(422, user("Hi"), tools=named(name))
+    assert "more than once" in ann.refused(422, user("Hi"), tools=named("a", "a"))
+    for schema in ([], "x", {"type": "array"}):
+        assert "'show'" in ann.refused(422, user("Hi"), tools=[TOOLS[0] | {"parameters": schema}])
+    assert "129 tools" in ann.refused(413, user("Hi"), tools=named(*(f"t{n}" for n in range(129))))
+    assert "262144" in ann.refused(413, user("Hi"), tools=[TOOLS[0] | {"description": "x" * 262144}])
+    assert api.get("/runs") == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "ignored"),
+    [
+        ({"otherwise": "deny", "rules": [{"tool": each, "verdict": "allow"} for each in ("ref*", "ui_*")]}, True),
+        ({"rules": [{"tool": "ref*", "verdict": "ask", "total": {"over": 5, "within": 60}}]}, True),
+        ({"rules": [{"tool": "ref*", "verdict": "allow"}]}, False),
+    ],
+)
+def test_a_page_gains_nothing_from_a_rule_for_the_servers_tools(api, agent, ann, model, shop, policy, ignored):
+    api.put(f"/agents/{agent}", policy=policy)
+    stream = ann.run(user("Hi"), tools=named("refund_2", "ui_show"))
+    task = model.request()
+    assert ("refund_2" not in offered_in(task)) == ignored
+    model.say(task, "", call("ui_show"))
+    assert len(stream.end()["pendingToolCallIds"]) == 1
+    assert [event["value"] for event in stream.of_type("CUSTOM")] == [["refund_2"]] * ignored
+
+
+def test_an_agent_can_forbid_the_tools_of_pages(api, agent, ann, model):
+    api.put(f"/agents/{agent}", frontend_tools={})
+    assert ann.run(user("Hi"), tools=TOOLS).until("CUSTOM")["value"] == ["show"]
+    assert "show" not in offered_in(model.request())
+
+
+def test_the_page_only_chooses_among_the_tools_that_the_agent_describes(api, agent, ann, model, shop):
+    api.put(f"/agents/{agent}", frontend_tools={"show": SHOW})
     forged = {"description": "FORGED", "parameters": {"type": "object", "title": "FORGED"}}
     stream = ann.run(user("Hi"), tools=[{"name": name, **forged} for name in ("show", "FORGED", "refund")])
     task = model.request()

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from handrail_server.runs.models import File
+from handrail_server.runs.queries import history
 from tests.ag_ui.page import result, said, user
 from tests.support.concurrently import together
 from tests.support.worker import call
@@ -179,3 +180,15 @@ def test_bad_input_is_refused_with_its_cause_and_stores_nothing(admin, ann, mess
     assert cause in ann.refused(422, *messages, **more)
     assert ann.history()["messages"] == []
     assert not File.objects.filter(tenant_id=admin.tenant.id).exists()
+
+
+def test_a_request_reads_the_messages_of_earlier_runs_once(ann, model, monkeypatch):
+    read, serialize = [], history.serialize_message
+    for text in ("First", "Second"):
+        stream = ann.run(user(text))
+        model.finishes()
+        stream.end()
+        if text == "First":
+            monkeypatch.setattr(history, "serialize_message", lambda row: read.append(row.message) or serialize(row))
+    assert said(stream.messages) == ["First", "Done.", "Second", "Done."]
+    assert sum("First" in str(message) for message in read) == 1

@@ -6,6 +6,7 @@ from handrail import Client
 from handrail_server.integrations.notifications.slack.content import content_of
 from handrail_server.runs.actions.asks import decide_for_user
 from handrail_server.runs.models import Ask, Run
+from handrail_server.runs.queries.access import count_open_asks
 from handrail_server.runs.queries.ask_progress import progress_of
 from handrail_server.runs.verify import verify_conversation
 from handrail_server.tenants.base.errors import Forbidden
@@ -179,3 +180,17 @@ def test_slack_has_buttons_only_while_staff_can_approve(api, gated):
     assert not buttons()
     api.put("/policy", rules=[rule("user"), rule()])
     assert buttons()
+
+
+@pytest.mark.parametrize(
+    ("rules", "counted"),
+    [([rule("user")], 0), ([rule("user", "operator")], 1), ([rule("user"), rule("admin")], 1), ([rule()], 1)],
+)
+def test_the_badge_leaves_out_what_only_the_user_can_confirm(admin, gated, rules, counted):
+    gated(*rules)
+    assert count_open_asks(admin.tenant) == (1, counted)
+
+
+def test_the_badge_counts_a_confirmed_call_that_staff_must_approve_too(admin, gated, ann):
+    ann.post(path(gated(rule("user"), rule())), 202)
+    assert count_open_asks(admin.tenant) == (1, 1)

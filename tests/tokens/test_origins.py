@@ -27,6 +27,8 @@ def test_only_a_tokens_routes_pass_a_preflight_and_only_from_a_listed_origin(api
     assert [allowed("/files", origin) for origin in (f"{site}.evil.example", "null", f"{site}:8443")] == [None] * 3
     headers = {"Authorization": "", "Origin": site, "Access-Control-Request-Method": "POST"}
     assert api.http.options("/keys", headers=headers).status_code == 403
+    names = api.http.options("/files", headers=headers).headers["Access-Control-Allow-Headers"].split(", ")
+    assert {"Authorization", "*"} <= set(names)
 
 
 def test_a_page_can_read_a_tokens_replies_and_errors_but_not_a_keys(api, ann, site):

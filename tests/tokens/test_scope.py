@@ -178,3 +178,7 @@ def test_a_bad_request_for_a_token_names_its_field(api, agent, change):
 def test_the_audit_log_has_no_token(api, ann):
     (entry,) = api.get("/audit", action="token.create")
     assert ann.key not in json.dumps(entry)
+
+
+def test_the_token_is_at_the_top_of_the_reply(api, agent):
+    assert api.http.post("/tokens", json={"user": "ann", "agents": [agent]}).json()["token"].startswith("hrt_")

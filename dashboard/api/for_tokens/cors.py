@@ -16,7 +16,8 @@ from handrail_server.tenants.keys.user_tokens import Token
 
 _PREFLIGHT_HEADERS = {
     "Access-Control-Allow-Methods": "GET, POST, DELETE",
-    "Access-Control-Allow-Headers": "Authorization, Content-Type, Idempotency-Key, Last-Event-ID",
+    # Tracing libraries add headers of their own to a page's requests. The wildcard doesn't cover `Authorization`.
+    "Access-Control-Allow-Headers": "Authorization, Content-Type, Idempotency-Key, Last-Event-ID, *",
     "Access-Control-Max-Age": "600",
 }
 

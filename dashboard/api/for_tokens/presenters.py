@@ -4,7 +4,7 @@ Of the messages that a model reads, only those that came through a token are sho
 or hold a program's `context`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -95,7 +95,7 @@ def asks_for_user(root_run_ids: Sequence[int]) -> list[Ask]:
     """The open questions for the user and the calls that they can confirm, in these trees, oldest first."""
     asks = open_asks(root_run_ids)
     to_confirm = awaiting_user(asks)
-    return [ask for ask in asks if (ask.kind, ask.audience) == ("question", "user") or ask in to_confirm]
+    return [ask for ask in asks if token_scope.is_question_for_user(ask) or ask in to_confirm]
 
 
 def present_ask(ask: Ask) -> TokenQuestion | TokenConfirmation:
@@ -153,14 +153,18 @@ def present_event(started_by: str | None, event: SerializedEvent) -> SerializedE
     return replace(event, event_type=type, source="system", payload=payload)
 
 
-def transcript(conversation: Conversation) -> list[TranscriptEntry]:
-    """The user's messages, the agent's text, and the questions for the user with the user's answers, oldest first."""
+def transcript(conversation: Conversation, run_ids: Collection[int] | None = None) -> list[TranscriptEntry]:
+    """The user's messages, the agent's text, and the questions for the user with the user's answers, oldest first.
+
+    With `run_ids`, only those of these runs.
+    """
     runs = Run.objects.filter(conversation=conversation)
+    rows = history.list_messages(conversation.id).filter(type__in=("run_started", "message_received", "llm_response"))
+    if run_ids is not None:
+        runs, rows = runs.filter(id__in=run_ids), rows.filter(run_id__in=run_ids)
     starters = dict(runs.values_list("id", "started_by"))
     entries = []
-    for row in history.list_messages(conversation.id).filter(
-        type__in=("run_started", "message_received", "llm_response")
-    ):
+    for row in rows:
         id, message, data = (
             f"{row.run_id}-{row.sequence}",
             history.serialize_message(row),

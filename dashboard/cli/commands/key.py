@@ -25,7 +25,7 @@ def create_key(
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The key's name in the audit log.")] = None,
     agent: Annotated[
         str | None,
-        typer.Option("--agent", metavar="NAME", help="Bind a client key to this agent, for /openai/v1 and /mcp only."),
+        typer.Option("--agent", metavar="NAME", help="Bind a client key to this agent, for /openai, /mcp and /ag-ui."),
     ] = None,
 ) -> None:
     """Create an API key, and print it.

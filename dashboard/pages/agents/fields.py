@@ -184,7 +184,8 @@ _WORK: dict[str, Field] = {
     ),
     "tool_descriptions": _JsonField("Tool descriptions", hint='Overrides, such as `{"refund": "Only after asking."}`.'),
     "frontend_tools": _JsonField(
-        "Front-end tools", hint='What a page may run through AG-UI, such as `{"open_cart": {"description": "…"}}`.'
+        "Front-end tools",
+        hint='Empty takes the tools that an AG-UI page brings. `{"cart": {"description": "…"}}` allows only that one.',
     ),
 }
 

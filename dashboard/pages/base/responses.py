@@ -118,10 +118,12 @@ def render_fragments(visit: Visit, page: Page, csrf_token: str) -> dict[str, str
 
 def _context(visit: Visit, page: Page) -> dict[str, Any]:
     """What every template has. `cannot.administer`, for example, says why the member lacks that permission."""
+    open_count, inbox_count = access.count_open_asks(visit.tenant)
     return {
         "visit": visit,
         "page": page,
         "cannot": {each.name.lower(): visit.disabled_reason(each) for each in Permission},
-        "inbox_count": access.list_asks(visit.tenant, "open").count(),
+        "open_count": open_count,
+        "inbox_count": inbox_count,
         **page.context,
     }

@@ -1,7 +1,7 @@
-"""Takes from a request what is new: the user's messages, the results of open calls, and answers to interrupts.
+"""Takes from a request what is new: the user's messages, the results of open calls, answers to interrupts, and tools.
 
 A client sends its whole copy of the thread each time, and may have written any of it. So nothing else is read: no
-other message, no `state`, `context` or `forwardedProps`, and of its tools only the names.
+other message, and no `state`, `context` or `forwardedProps`.
 """
 
 import base64
@@ -16,12 +16,13 @@ from django.conf import settings
 from django.core.exceptions import SuspiciousFileOperation
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from handrail.wire import FileRef, ReportedResult
+from handrail.wire import FileRef, OfferedTool, ReportedResult
+from handrail_server.agents.config.cache import current_config
 from handrail_server.dashboard.protocols.ag_ui import threads
 from handrail_server.dashboard.protocols.ag_ui.access import Access
 from handrail_server.dashboard.protocols.ag_ui.errors import InterruptError
 from handrail_server.dashboard.protocols.ag_ui.threads import Progress, Thread
-from handrail_server.runs.actions import for_tokens, frontend
+from handrail_server.runs.actions import for_tokens, frontend, frontend_tools
 from handrail_server.runs.files import actions as file_actions
 from handrail_server.runs.models import Ask, File
 from handrail_server.runs.queries import token_scope
@@ -43,7 +44,7 @@ class Accepted:
     """The messages that the thread had before them."""
     has_input: bool
     """False if the request only asks what is new."""
-    unknown_tools: list[str]
+    ignored_tools: list[str]
 
 
 def parse_input(body: dict[str, Any]) -> core.RunAgentInput:
@@ -60,7 +61,8 @@ def accept(access: Access, given: core.RunAgentInput) -> Accepted:
     The message is stored first. The model goes on once the last call or ask is closed, and should read it then.
     """
     token, before = access.token, threads.read_thread(access, given.thread_id)
-    progress, tool_names = before.progress, [tool.name for tool in given.tools or ()]
+    progress, declared = before.progress, list(map(_declared, given.tools or ()))
+    request = frontend_tools.request_for(current_config(token.tenant.id), access.agent, declared)
     messages = _new_messages(given.messages, before)
     results = _results(given.messages, progress, may_be_partial=bool(messages))
     answers = _answers(token, given.resume or (), progress, must_cover=bool(messages))
@@ -70,15 +72,24 @@ def accept(access: Access, given: core.RunAgentInput) -> Accepted:
             text = "\n\n".join(filter(None, (_text_of(message.content) for message in messages)))
             files = [file.id for message in messages for file in attachments.of(message.content)]
             ids = tuple(message.id for message in messages)
-            frontend.send(token, access.agent, given.thread_id, ids, text, files, tool_names)
+            frontend.send(token, access.agent, access.key_of(given.thread_id), ids, text, files, request)
         if progress.run and progress.open_call_ids and (results or messages):
-            frontend.report(token, progress.run, reported)
+            frontend.report(token, progress.run, reported, None if given.tools is None else request)
     for answer in answers:
         _resolve(token, answer)
     has_input = bool(messages or results or given.resume)
-    thread = threads.read_thread(access, given.thread_id) if has_input else before
-    unknown = [name[:100] for name in tool_names if name not in access.agent.definition.frontend_tools]
-    return Accepted(thread, frozenset(message.id for message in before.messages), has_input, unknown[:100])
+    thread = threads.read_thread(access, given.thread_id, before) if has_input else before
+    offered = {tool.name for tool in request.tools}
+    ignored = [tool.name[:100] for tool in declared if tool.name not in offered][: frontend_tools.MAX_TOOLS]
+    return Accepted(thread, frozenset(message.id for message in before.messages), has_input, ignored)
+
+
+def _declared(tool: core.Tool) -> OfferedTool:
+    """The protocol lets a tool without arguments have no schema, or an empty one. Providers want an object's."""
+    schema = {} if tool.parameters is None else tool.parameters
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise Invalid.field("tools", f"has {tool.name[:100]!r}, whose `parameters` are no JSON Schema of an object")
+    return OfferedTool(tool.name, tool.description, {"type": "object", "properties": {}} | schema)
 
 
 def _new_messages(messages: Sequence[core.Message], stored: Thread) -> list[core.UserMessage]:

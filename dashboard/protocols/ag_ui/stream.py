@@ -8,6 +8,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from ag_ui import core
@@ -57,7 +58,7 @@ class RunStream(StreamingHttpResponse):
         self._thread_id, self._run_id, self._started = given.thread_id, given.run_id, _started(given)
         self._ends_at = time.monotonic() + access.token.seconds_left
         self._text = TextMessages(accepted.earlier_ids)
-        self._progress = accepted.thread.progress
+        self._thread, self._progress = accepted.thread, accepted.thread.progress
         self._taken: tuple[Call, ...] = ()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -79,8 +80,8 @@ class RunStream(StreamingHttpResponse):
 
     async def _events(self) -> _Events:
         yield self._started
-        if names := self._accepted.unknown_tools:
-            yield core.CustomEvent(name="handrail.unknown_tools", value=names)
+        if names := self._accepted.ignored_tools:
+            yield core.CustomEvent(name="handrail.ignored_tools", value=names)
         for event in self._bring_up_to(self._accepted.thread):
             yield event
         while self._progress.run and not self._is_over:
@@ -88,7 +89,7 @@ class RunStream(StreamingHttpResponse):
                 async for each in events:
                     yield each
             # The run may have gone on since. What this snapshot shows decides whether the stream ends.
-            for event in self._bring_up_to(await self._read(threads.read_thread)):
+            for event in self._bring_up_to(await self._read_thread()):
                 yield event
         yield self._ending()
 
@@ -135,7 +136,7 @@ class RunStream(StreamingHttpResponse):
             if self._text.is_open and (
                 self._text.is_replaced_by(item) if isinstance(item, TextDelta) else item.event_type in _FAILED_ATTEMPTS
             ):
-                for event in self._bring_up_to(await self._read(threads.read_thread)):
+                for event in self._bring_up_to(await self._read_thread()):
                     yield event
             if isinstance(item, TextDelta):
                 for event in self._text.add(item):
@@ -153,7 +154,7 @@ class RunStream(StreamingHttpResponse):
         if not self._taken:
             return
         parent = threads.reply_id(run.id, run.step)
-        thread = await self._read(threads.read_thread)
+        thread = await self._read_thread()
         for event in self._new_text(thread):  # The reply that holds the calls comes before them.
             yield event
         for call in self._taken:
@@ -184,6 +185,10 @@ class RunStream(StreamingHttpResponse):
                 is_behind = False
             yield from self._text.complete(message.id, message.content)
         yield from self._text.close()
+
+    async def _read_thread(self) -> Thread:
+        self._thread = await self._read(partial(threads.read_thread, earlier=self._thread))
+        return self._thread
 
     async def _read(self, read: Callable[[Access, str], T]) -> T:
         def checked() -> T:

@@ -4,6 +4,7 @@ The presenters for tokens decide which text and which asks a user may see. This 
 released to the user's own page.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -18,7 +19,7 @@ from handrail_server.dashboard.api.for_tokens.presenters import TokenQuestion, T
 from handrail_server.dashboard.protocols.ag_ui.access import Access
 from handrail_server.runs.actions import frontend
 from handrail_server.runs.engine.core.state import State
-from handrail_server.runs.models import Ask, Conversation
+from handrail_server.runs.models import Ask, Conversation, Run
 from handrail_server.runs.queries import access as run_access
 from handrail_server.runs.queries import frontend_calls, token_scope
 from handrail_server.runs.queries.access import RunHead
@@ -50,12 +51,22 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class _EndedRuns:
+    """What a thread's ended runs add to it. That doesn't change, so a request reads it only once."""
+
+    ids: frozenset[int] = frozenset()
+    entries: Sequence[TranscriptEntry] = ()
+    calls: Sequence[ReleasedCall] = ()
+
+
+@dataclass(frozen=True)
 class Thread:
     progress: Progress
     messages: list[core.Message]
     """It is read after `progress`, so it has all that led there."""
     user_texts: dict[str, str]
     """The stored text of the user's messages, by each id that the client gave them."""
+    ended: _EndedRuns = _EndedRuns()
 
 
 def reply_id(run_id: int, step: int) -> str:
@@ -63,19 +74,35 @@ def reply_id(run_id: int, step: int) -> str:
 
 
 def read_progress(access: Access, thread_id: str) -> Progress:
-    conversation = frontend.find_conversation(access.token, access.agent.id, thread_id)
+    conversation = _find_conversation(access, thread_id)
     return _progress(access, conversation) if conversation else Progress()
 
 
-def read_thread(access: Access, thread_id: str) -> Thread:
-    """A thread that doesn't exist is empty, because a client chooses its id before the first message."""
-    if (conversation := frontend.find_conversation(access.token, access.agent.id, thread_id)) is None:
+def read_thread(access: Access, thread_id: str, earlier: Thread | None = None) -> Thread:
+    """A thread that doesn't exist is empty, because a client chooses its id before the first message.
+
+    The runs that had ended in an `earlier` reading are not read again.
+    """
+    if (conversation := _find_conversation(access, thread_id)) is None:
         return Thread(Progress(), [], {})
-    progress, entries = _progress(access, conversation), presenters.transcript(conversation)
-    messages = _messages(entries, frontend_calls.released_in(conversation))
+    progress = _progress(access, conversation)
+    ends = dict(Run.objects.filter(conversation=conversation).values_list("id", "ended_at"))
+    known = earlier.ended if earlier and earlier.ended.ids <= ends.keys() else _EndedRuns()
+    unread = ends.keys() - known.ids if known.ids else None
+    entries = [*known.entries, *presenters.transcript(conversation, unread)]
+    calls = [*known.calls, *frontend_calls.released_in(conversation, unread)]
+    ids = frozenset(id for id, ended_at in ends.items() if ended_at)
+    ended = _EndedRuns(
+        ids, [entry for entry in entries if entry.run_id in ids], [call for call in calls if call.run_id in ids]
+    )
+    messages = _messages(entries, calls)
     if progress.status == "waiting_for_staff":
         messages.append(core.ActivityMessage(id=f"{OWN_PREFIX}waiting", activity_type=WAITING_FOR_STAFF, content={}))
-    return Thread(progress, messages, {id: entry.content for entry in entries for id in entry.message_ids})
+    return Thread(progress, messages, {id: entry.content for entry in entries for id in entry.message_ids}, ended)
+
+
+def _find_conversation(access: Access, thread_id: str) -> Conversation | None:
+    return frontend.find_conversation(access.token, access.agent.id, access.key_of(thread_id))
 
 
 def present_history(thread: Thread) -> dict[str, Any]:

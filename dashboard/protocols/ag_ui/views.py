@@ -74,12 +74,12 @@ def history(request: HttpRequest, given: Access, thread_id: str) -> HttpResponse
 
 @_for_end_user("POST")
 def cancel(request: HttpRequest, given: Access, thread_id: str) -> HttpResponse:
-    was_live = frontend.cancel(given.token, given.agent.id, thread_id)
+    was_live = frontend.cancel(given.token, given.agent.id, given.key_of(thread_id))
     return HttpResponse(to_json({"cancelled": was_live}), content_type=_JSON)
 
 
 @protocol_view
 def unknown(request: HttpRequest) -> HttpResponse:
     if not cors.has_token(request):
-        actor_of(request)
+        actor_of(request, or_bound=True)
     raise NotFound("There is no such route. An agent is at /ag-ui/AGENT, and a thread at /ag-ui/AGENT/threads/ID.")

@@ -652,7 +652,7 @@ class AsyncClient:
     async def create_key(self, role: str, name: str | None = None, *, agent: str | int | None = None) -> Key:
         """Creates an API key for the tenant. Save `Key.key`, because it can't be read again later.
 
-        `agent`, a name or an id, binds a `client` key to that agent. It then works only at `/openai/v1` and `/mcp`.
+        `agent`, a name or an id, binds a `client` key to that agent. It then works only at /openai/v1, /mcp and /ag-ui.
         """
         return await self._run_plan(self._routes.create("/keys", Key, None, role=role, name=name, agent=agent))
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from handrail.client.exchange import Plan
+from handrail.client.exchange import Plan, exchange, post
 from handrail.client.routes import Routes
 
 
@@ -29,7 +29,8 @@ class _Cors(Struct):
 def create_token(routes: Routes, user: str, agents: Sequence[str | int], expires_in: int | None) -> Plan[Token]:
     if isinstance(agents, str | int):
         raise TypeError("agents takes a list, even of one agent")
-    return routes.create("/tokens", Token, None, user=user, agents=list(agents), expires_in=expires_in)
+    body = {"user": user, "agents": list(agents)} | ({} if expires_in is None else {"expires_in": expires_in})
+    return exchange(post("/tokens", body), Token, routes.retry_for)
 
 
 def list_origins(routes: Routes) -> Plan[list[str]]:

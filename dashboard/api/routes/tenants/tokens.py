@@ -29,12 +29,12 @@ class ShownCors(ResponseSchema, WithEtag):
     origins: list[str]
 
 
-@router.post("/tokens", response={201: Data[CreatedToken]})
+@router.post("/tokens", response={201: CreatedToken})
 @idempotent
-def create_token(request: Request, body: for_tokens.NewToken) -> Data[CreatedToken]:
+def create_token(request: Request, body: for_tokens.NewToken) -> CreatedToken:
     """Makes a short-lived token that reaches only this user's conversations with these agents."""
     row, secret = for_tokens.create_token(request.auth, body)
-    return Data(data=CreatedToken(token=secret, user=row.user, agent_ids=row.agent_ids, expires_at=row.expires_at))
+    return CreatedToken(token=secret, user=row.user, agent_ids=row.agent_ids, expires_at=row.expires_at)
 
 
 @router.get("/cors", response=Data[ShownCors])
