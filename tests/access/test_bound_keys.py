@@ -19,7 +19,10 @@ def test_a_bound_key_is_refused_by_every_route_that_is_not_its_own(changing_home
     protocols = [route for route in TABLE if is_protocol_path(route.address) and route.method != "OPTIONS"]
     for route in REST + INSTALLATION + TASKS + protocols:
         things = changing_home.things if route in AG_UI else AnyIds()
-        status = caller.tries(route, things).status
+        address, body = route.filled(things)
+        if route.address.startswith("/openai/") and body:
+            body = {}  # A bound key ignores `model`, so a whole request would wait for the agent's reply.
+        status = caller.send(route.method, address, body).status
         assert (status in (401, 403)) != route.address.startswith(FOR_BOUND_KEYS), (route, status)
     assert caller.send("GET", "/metrics").status in (401, 403, 404)
 

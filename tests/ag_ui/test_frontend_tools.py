@@ -92,6 +92,11 @@ def test_an_agent_can_forbid_the_tools_of_pages(api, agent, ann, model):
     assert "show" not in offered_in(model.request())
 
 
+def test_a_served_agent_ignores_the_tools_of_pages(api, agent, ann):
+    api.put(f"/agents/{agent}", model="agent:desk")
+    assert ann.run(user("Hi"), tools=TOOLS).until("CUSTOM")["value"] == ["show"]
+
+
 def test_the_page_only_chooses_among_the_tools_that_the_agent_describes(api, agent, ann, model, shop):
     api.put(f"/agents/{agent}", frontend_tools={"show": SHOW})
     forged = {"description": "FORGED", "parameters": {"type": "object", "title": "FORGED"}}
