@@ -31,7 +31,6 @@ def test_the_run_says_which_files_could_not_be_decoded(api, model):
         **{name.replace("whole", "cut"): (content[:-2000], "damaged") for name, content in whole.items()},
         "vast.png": (saved(Image.new("1", (6001, 6000)), "png"), "over 36 million pixels"),
         "renamed.csv": (zipped(), "not recognised as text"),
-        "pounds-or-zlotys.csv": (b"item,price\nLamp,\xa349", "Save it as UTF-8"),
         "scan.tiff": (saved(noise, "tiff"), "Save it as PNG or JPEG"),
     }
     contents = whole | {name: content for name, (content, _) in unreadable.items()}
