@@ -33,7 +33,7 @@ from handrail_server.runs.completions.request import CompletionRequest, InlineFi
 from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
 from handrail_server.runs.engine.core.inputs import CancelRun
 from handrail_server.runs.files import storage as file_storage
-from handrail_server.runs.files.actions import upload_file
+from handrail_server.runs.files.actions import store_file
 from handrail_server.runs.files.media import safe_name
 from handrail_server.runs.models import File, Run, RunFile
 from handrail_server.runs.queries.access import RunHead, get_run_head
@@ -173,7 +173,7 @@ class _Files:
             listed = RunFile.objects.filter(conversation_id__in=self._conversation_ids).values("file_id")
             if (file := File.objects.filter(id__in=listed, sha256=digest).first()) is None:
                 try:
-                    file = upload_file(
+                    file = store_file(
                         self._actor, SimpleUploadedFile(safe_name(given.name), given.content, given.media_type)
                     )
                 except Invalid as error:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
+from django.db import transaction
 from django.db.models import Count, Sum
 
 from handrail.wire import SERVED_AGENT, FileRef
@@ -16,6 +17,7 @@ from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.files import storage
 from handrail_server.runs.models import File, Holder, Run, RunFile, Task
 from handrail_server.runs.tasks.queue import Pool, Route
+from handrail_server.tenants import audit
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from handrail_server.tenants.keys.user_tokens import UPLOADER_PREFIX, Token
 from handrail_server.tenants.roles import Actor, Permission
@@ -26,6 +28,12 @@ _NO_SUCH_TASK = "No worker with this key holds that task. It may have ended, or 
 
 def upload_file(actor: Actor, upload: "UploadedFile[bytes]") -> File:
     """Stores a file, which expires unless a message takes it."""
+    _record(actor, "file.upload", file := store_file(actor, upload))
+    return file
+
+
+def store_file(actor: Actor, upload: "UploadedFile[bytes]") -> File:
+    """Like `upload_file`, for a file that comes inside a message. Like the message, it gets no audit entry."""
     actor.require(Permission.SEND)
     file, limits = storage.describe(actor.tenant.id, upload, actor.name), settings.LIMITS
     file.save(force_insert=True)  # Saved before it is counted, so that simultaneous uploads count each other.
@@ -43,9 +51,12 @@ def upload_file(actor: Actor, upload: "UploadedFile[bytes]") -> File:
 
 
 def upload_for_user(token: Token, upload: "UploadedFile[bytes]") -> File:
-    """Tokens' uploads are counted apart from those of keys and members, and one user gets only a little of the room."""
+    """Tokens' uploads are counted apart from those of keys and members, and one user gets only a little of the room.
+
+    They are not audited, because any visitor could then fill the log by uploading and deleting.
+    """
     if token.user is None:
-        return upload_file(replace(token.actor, name=token.uploader), upload)
+        return store_file(replace(token.actor, name=token.uploader), upload)
     file, limits = storage.describe(token.tenant.id, upload, token.uploader), settings.LIMITS
     file.save(force_insert=True)
     unattached = storage.readable(token.tenant.id).filter(expires_at__isnull=False)
@@ -72,13 +83,15 @@ def delete_file(actor: Actor, id: str) -> None:
     actor.require(Permission.SEND)
     if (file := _find(actor.tenant.id, id)).uploaded_by != actor.name:
         actor.require(Permission.OPERATE)
-    delete_unattached(file)
+    with transaction.atomic():
+        _expire_unattached(file)
+        _record(actor, "file.delete", file)
+    storage.purge_expired(file.tenant_id)
 
 
 def delete_unattached(file: File) -> None:
-    """The caller has checked who may delete the file."""
-    if not storage.expire(File.objects.filter(id=file.id, expires_at__isnull=False)):
-        raise Conflict("This file belongs to a conversation, and is deleted with it.")
+    """Deletes a token's upload, with no audit entry. The caller has checked that the file is that user's."""
+    _expire_unattached(file)
     storage.purge_expired(file.tenant_id)
 
 
@@ -124,6 +137,16 @@ def upload_task_file(pool: Pool, task_id: str, upload: "UploadedFile[bytes]") ->
         raise TooLarge(f"This call has stored too many files ({limits.describe('files_per_message')}).")
     storage.write(file, upload)
     return file
+
+
+def _expire_unattached(file: File) -> None:
+    if not storage.expire(File.objects.filter(id=file.id, expires_at__isnull=False)):
+        raise Conflict("This file belongs to a conversation, and is deleted with it.")
+
+
+def _record(actor: Actor, action: str, file: File) -> None:
+    """The name is left out. It may be personal, and an upload has no end user by which an erasure could find it."""
+    audit.record(actor, action, f"file:{file.id}", media_type=file.media_type, size=file.size)
 
 
 def _find(tenant_id: int, id: str) -> File:

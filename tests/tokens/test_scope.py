@@ -159,6 +159,11 @@ def test_one_user_cannot_use_up_the_room_for_uploads(ann, bob):
     upload(ann, "a.txt", b"A")
 
 
+def test_an_end_user_cannot_fill_the_audit_log_with_uploads(api, ann):
+    ann.delete(f"/files/{upload(ann, 'a.txt', b'A')['id']}")
+    assert api.get("/audit", action="file.*") == []
+
+
 def test_a_token_counts_as_the_maker_of_its_key(api, model, connect, token_for):
     connect(tools=[tool("pay")])
     payer = api.agent("payer", policy={"rules": [{"tool": "pay", "verdict": "ask", "exclude_requester": True}]})

@@ -31,6 +31,14 @@ def test_decisions_of_policy_and_of_people_are_described_in_words(api, model, bo
     assert ("to launch other" in narrowed, "a call of" in narrowed) == (True, False)
 
 
+def test_a_skipped_question_and_an_upload_are_described_in_words(admin, boss):
+    audit.record(admin, "ask.skip", "ask:1")
+    audit.record(admin, "file.upload", "file:file_1")
+    page = boss.reads("audit")
+    assert "chose not to answer a question" in page
+    assert "uploaded the file file_1" in page
+
+
 def test_an_entry_shows_what_changed_but_no_secret(admin, outsider, boss, operator):
     id = actions.create_agent(admin, {"name": "lead", "system_prompt": "Kept.\nBe brief."}).id
     extra = {"api_key": "sk-hush", "hook": "https://me:hush@example.com/in?token=hush"}

@@ -30,6 +30,15 @@ def test_the_largest_file_comes_back_whole_and_a_larger_one_is_refused(api):
     assert not is_stored(file["id"])
 
 
+def test_an_upload_and_its_deletion_are_audited_once_and_without_the_name(api):
+    upload(api, "empty.txt", b"", 422)
+    id, _ = (upload(api, "Ann Lee.txt", b"Notes", headers={"Idempotency-Key": "k"})["id"] for _ in range(2))
+    api.delete(f"/files/{id}")
+    facts = (f"file:{id}", {"media_type": "text/plain", "size": 5})
+    logged = [(each["action"], each["target"], each["details"]) for each in api.get("/audit", action="file.*")]
+    assert logged == [("file.delete", *facts), ("file.upload", *facts)]
+
+
 def test_bad_uploads_are_refused_with_their_cause(api):
     assert upload(api, "a.txt", b"", 422)["error"] == {"file": ["'a.txt' is empty"]}
     assert "is missing" in api.post("/files", 422, file="x")["error"]["file"][0]
