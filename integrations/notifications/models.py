@@ -1,5 +1,6 @@
 """The tables of notification destinations and of their deliveries."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.db import models
@@ -46,6 +47,9 @@ class Delivery(models.Model):
 
     The foreign keys have no database constraints, because the writer inserts these rows and must not wait for a lock.
     """
+
+    KEPT_FOR = timedelta(days=35)
+    """It must be over a month, because the log stops a budget warning from repeating."""
 
     class Status(models.TextChoices):
         PENDING = "pending"

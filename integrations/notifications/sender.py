@@ -6,7 +6,7 @@ A failed attempt is retried after a growing delay, for a little over a day.
 import random
 import time
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from http import HTTPStatus
 
 from django.db import transaction
@@ -26,26 +26,22 @@ from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.commands import Command, internal_fault
 from handrail_server.tenants.base import clock, pubsub
 
-KEPT_FOR = timedelta(days=35)
-"""How long the delivery log is kept. It must be over a month, because the log stops a budget warning from repeating."""
-
 _MAX_IN_FLIGHT = 4
 """The most attempts in progress for one destination, so that a receiver that hangs can't fill the hosted worker."""
 _POLL_SECONDS = 1.0
 _REMINDER_BACKOFF_FACTOR = 20
 """After checking for reminders, wait this many times as long as the check took. That bounds its share of the time."""
-_PRUNE_SECONDS = 600
 _RETRY_DELAYS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 8 * 3600, 10 * 3600)
 """The delay before each retry, in seconds."""
 _ATTEMPTS_KEPT = 20
 
 
 class NotificationSender(BackgroundThread):
-    """A node's background thread. It also checks for reminders, and deletes old deliveries."""
+    """A node's background thread. It also checks for reminders."""
 
     def __init__(self) -> None:
         super().__init__("notification sender", self._step)
-        self._remind_at = self._prune_at = 0.0
+        self._remind_at = 0.0
 
     def on_message(self, message: pubsub.Message) -> None:
         if isinstance(message, pubsub.Changed) and "deliveries" in message.topics:
@@ -62,10 +58,6 @@ class NotificationSender(BackgroundThread):
             self._remind_at = began + _POLL_SECONDS  # Set first, so that a check that fails is not repeated at once.
             queue_reminders(now)
             self._remind_at += (time.monotonic() - began) * _REMINDER_BACKOFF_FACTOR
-        if began >= self._prune_at:
-            old = Delivery.objects.filter(inserted_at__lt=clock.to_datetime(now) - KEPT_FOR)
-            pruned, _ = Delivery.objects.filter(id__in=list(old.values_list("id", flat=True)[:500])).delete()
-            self._prune_at = began + (0 if pruned else _PRUNE_SECONDS)
         return _POLL_SECONDS
 
 

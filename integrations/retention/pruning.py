@@ -1,24 +1,26 @@
 """Deletes what is older than a tenant's retention periods, in transactions too short to delay the writer.
 
-Each node does this every hour. It also deletes expired sessions, uploads and totals, and old records of sign-ins
-and workers.
+Each node does this every hour. It also sweeps up what expires whatever those periods are, such as sessions.
 """
 
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
+from typing import Any
 
 from axes.models import AccessAttempt, AccessLog
 from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db import transaction
-from django.db.models import Sum
+from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
-from handrail_server.integrations.retention import erasure
-from handrail_server.integrations.retention import periods as retention
+from handrail_server.integrations.notifications.models import Delivery
+from handrail_server.integrations.retention import erasure, periods
 from handrail_server.integrations.retention.periods import PruneCounts, Retention
+from handrail_server.integrations.triggers.models import HookDelivery
 from handrail_server.runs.actions import deletion
 from handrail_server.runs.background import BackgroundThread
 from handrail_server.runs.files import storage as file_storage
@@ -33,10 +35,12 @@ from handrail_server.tenants.roles import Actor, Permission
 
 _TREES_PER_BATCH = 100
 _EVENTS_PER_BATCH = 2000
+_ROWS_PER_BATCH = 500
 _MIN_PAUSE_SECONDS = 0.03
 """The shortest pause between transactions. A writer that finds SQLite locked retries about this often."""
 _ROUND_SECONDS = 3600
 _TOTALS_MARGIN_MS = 600_000
+"""An empty total is kept this much longer, for a batch of the writer that read the time earlier."""
 _KEEP_SIGN_INS_FOR = timedelta(days=30)
 
 
@@ -52,17 +56,13 @@ class TenantPrune:
 
     def retention(self) -> Retention:
         """Read again for every step, so that an admin who corrects a mistaken setting saves what is left."""
-        stored = retention.load_retention(self._actor.tenant.id)
+        stored = periods.load_retention(self._actor.tenant.id)
         return stored if self._days is None else stored.model_copy(update={"conversation_days": self._days})
 
     def steps(self) -> Iterator[float]:
         """Runs the prune. After each transaction, yields the seconds that the caller should pause for."""
-        step: Callable[[], bool]
         for step in (self._delete_conversations, self._scrub_search_index, self._delete_audit_entries):
-            began = time.monotonic()
-            while step():
-                yield max(time.monotonic() - began, _MIN_PAUSE_SECONDS)
-                began = time.monotonic()
+            yield from _repeat_with_pauses(step)
         if any(self.deleted):
             deletion.truncate_sqlite_wal()
 
@@ -71,7 +71,7 @@ class TenantPrune:
         if (days := self.retention().conversation_days) is None:
             return False
         tenant = self._actor.tenant
-        due = retention.last_runs_of_due(tenant, retention.cutoff(days))
+        due = periods.last_runs_of_due(tenant, periods.cutoff(days))
         if not (
             found := list(due.filter(id__gt=self._last_run_id).values_list("id", "conversation")[:_TREES_PER_BATCH])
         ):
@@ -96,7 +96,7 @@ class TenantPrune:
         """Deletes one batch of audit entries. Returns False if it deleted none."""
         if (days := self.retention().audit_days) is None:
             return False
-        if not (due := retention.due_entries(self._actor.tenant.id, retention.cutoff(days), ENTRIES_AT_ONCE)).exists():
+        if not (due := periods.due_entries(self._actor.tenant.id, periods.cutoff(days), ENTRIES_AT_ONCE)).exists():
             return False
         with locked_chain() as chain:
             if ids := first_batch(due):
@@ -148,17 +148,33 @@ class Pruner(BackgroundThread):
         return 0
 
 
-def sweep_sign_ins() -> None:
-    """Deletes expired sessions, and old records of sign-ins and failed attempts."""
-    now = timezone.now()
-    deletion.delete_in_batches(Session.objects.filter(expire_date__lt=now))
-    deletion.delete_in_batches(AccessAttempt.objects.filter(attempt_time__lt=now - settings.AXES_COOLOFF_TIME))
-    deletion.delete_in_batches(AccessLog.objects.filter(attempt_time__lt=now - _KEEP_SIGN_INS_FOR))
+def sweep() -> Iterator[float]:
+    """Deletes what has expired, in all tenants. It yields pauses, as `TenantPrune.steps` does."""
+    now, now_ms = timezone.now(), clock.now_ms()
+    expired: list[QuerySet[Any]] = [
+        Session.objects.filter(expire_date__lt=now),
+        AccessAttempt.objects.filter(attempt_time__lt=now - settings.AXES_COOLOFF_TIME),
+        AccessLog.objects.filter(attempt_time__lt=now - _KEEP_SIGN_INS_FOR),
+        RunningTotal.objects.filter(empty_at__lt=now_ms - _TOTALS_MARGIN_MS),
+        Delivery.objects.filter(inserted_at__lt=clock.to_datetime(now_ms) - Delivery.KEPT_FOR),
+        HookDelivery.objects.filter(inserted_at__lt=clock.to_datetime(now_ms) - HookDelivery.KEPT_FOR),
+    ]
+    for rows in expired:
+        yield from _repeat_with_pauses(partial(_delete_batch, rows))
+    offline_workers.delete_old()
+    file_storage.purge_expired()
 
 
-def sweep_totals() -> None:
-    """Deletes the running totals whose windows are empty. The margin is for a batch that read the time earlier."""
-    deletion.delete_in_batches(RunningTotal.objects.filter(empty_at__lt=clock.now_ms() - _TOTALS_MARGIN_MS))
+def _delete_batch(rows: QuerySet[Any]) -> bool:
+    return rows.filter(pk__in=rows.values("pk")[:_ROWS_PER_BATCH]).delete()[0] > 0
+
+
+def _repeat_with_pauses(step: Callable[[], bool]) -> Iterator[float]:
+    """Calls `step` until it returns False. Each pause is as long as the step, which leaves the writer half the time."""
+    began = time.monotonic()
+    while step():
+        yield max(time.monotonic() - began, _MIN_PAUSE_SECONDS)
+        began = time.monotonic()
 
 
 def finish_deletions() -> None:
@@ -169,12 +185,9 @@ def finish_deletions() -> None:
 
 
 def _round() -> Iterator[float]:
-    sweep_sign_ins()
-    sweep_totals()
-    offline_workers.delete_old()
+    yield from sweep()
     finish_deletions()
     erasure.finish_pending()
-    file_storage.purge_expired()
     with_retention = Tenant.objects.exclude(keep_conversations_days=None, keep_audit_days=None)
     # In random order, so that nodes work on different tenants, and one that always fails doesn't block the rest.
     for tenant in with_retention.filter(suspended_at=None).order_by("?"):

@@ -2,20 +2,15 @@
 
 Senders repeat deliveries. A repeat that `_identity` recognizes gets the id of the first delivery's run, and starts no
 other.
-
-The signatures are those of GitHub, Slack and Stripe. Each is an HMAC-SHA256 that covers the raw body.
 """
 
 import contextlib
 import hashlib
-import hmac
 import json
 import logging
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -24,6 +19,7 @@ from django.db import Error
 from django.utils import timezone
 
 from handrail.text import clean_text, deeper_than, read_json
+from handrail_server.integrations.triggers import signatures
 from handrail_server.integrations.triggers.models import Hook, HookDelivery
 from handrail_server.runs.actions.messages import NewMessage, SendMessage
 from handrail_server.runs.writer.batch import Batch
@@ -31,15 +27,12 @@ from handrail_server.runs.writer.commands import Command
 from handrail_server.runs.writer.writer import commit
 from handrail_server.tenants.base.clock import to_datetime
 from handrail_server.tenants.base.encryption import decrypt
-from handrail_server.tenants.base.errors import Forbidden, Invalid, NotFound, RequestError, Unauthorized, Unavailable
+from handrail_server.tenants.base.errors import Forbidden, Invalid, NotFound, RequestError, Unavailable
 from handrail_server.tenants.base.tokens import digest
 from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor
 
 logger = logging.getLogger(__name__)
-
-REMEMBERED_FOR = timedelta(days=35)
-"""How long a repeated delivery is recognized. Stripe lets its users resend an event for 30 days."""
 
 _ID_HEADERS = ("Idempotency-Key", "webhook-id", "X-GitHub-Delivery")
 _ID_KEYS = {"stripe": "id", "slack": "event_id"}
@@ -88,7 +81,7 @@ def _handle(hook: Hook, headers: Mapping[str, str], body: bytes) -> Received:
     if is_slack and _FORM in headers.get("Content-Type", "") and _SSL_CHECK.search(body):
         return Received(hook)  # Slack sometimes checks a slash command's certificate, and may not sign that.
     if hook.sealed_secret:
-        verify(hook.signature_type, decrypt(hook.sealed_secret), headers, body)
+        signatures.verify(hook.signature_type, decrypt(hook.sealed_secret), headers, body)
     payload = _parse_body(headers, body)
     if is_slack and _text_at(payload, "type") == "url_verification":
         return Received(hook, challenge=_text_at(payload, "challenge"))
@@ -189,37 +182,3 @@ def _identity(hook: Hook, headers: Mapping[str, str], body: bytes, payload: Any)
     if given:
         return digest(given)
     return None if hook.signature_type == "none" else hashlib.sha256(body).hexdigest()
-
-
-TOLERANCE_SECONDS = 300
-"""Slack and Stripe also sign a timestamp. It must be this close to the present, which limits replays."""
-
-
-def verify(kind: str, secret: str, headers: Mapping[str, str], body: bytes) -> None:
-    """Raises Unauthorized unless the request has a valid signature of this kind."""
-    sent_at = None
-    if kind == "github":
-        signed, offered = body, [_header(headers, "X-Hub-Signature-256").removeprefix("sha256=")]
-    elif kind == "slack":
-        sent_at = _header(headers, "X-Slack-Request-Timestamp")
-        signed, offered = f"v0:{sent_at}:".encode() + body, [_header(headers, "X-Slack-Signature").removeprefix("v0=")]
-    else:
-        # Stripe sends several signatures while its secret is being rotated.
-        parts = [part.strip().partition("=") for part in _header(headers, "Stripe-Signature").split(",")]
-        sent_at = next((value for name, _, value in parts if name == "t"), "")
-        signed, offered = f"{sent_at}.".encode() + body, [value for name, _, value in parts if name == "v1"]
-    expected = hmac.new(secret.encode(), signed, "sha256").hexdigest().encode()
-    if not any(hmac.compare_digest(expected, each.encode()) for each in offered):
-        raise Unauthorized("The signature doesn't match. Check that the sender and the hook have the same secret.")
-    if sent_at is not None and not _is_recent(sent_at):
-        raise Unauthorized(f"The signature's time is more than {TOLERANCE_SECONDS} s from this server's.")
-
-
-def _header(headers: Mapping[str, str], name: str) -> str:
-    if not (value := headers.get(name, "").strip()):
-        raise Unauthorized(f"The {name} header is missing.")
-    return value
-
-
-def _is_recent(seconds: str) -> bool:
-    return seconds.isascii() and seconds.isdigit() and abs(time.time() - int(seconds[:15])) <= TOLERANCE_SECONDS

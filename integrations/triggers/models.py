@@ -1,5 +1,7 @@
 """The tables of schedules and inbound hooks."""
 
+from datetime import timedelta
+
 from django.db import models
 from django.db.models import Q
 
@@ -51,6 +53,9 @@ class Hook(Trigger, Endpoint):
 
 class HookDelivery(models.Model):
     """A delivery that started a run. It is stored in the same transaction, so a repeated delivery starts no other."""
+
+    KEPT_FOR = timedelta(days=35)
+    """How long a repeated delivery is recognized. Stripe lets its users resend an event for 30 days."""
 
     hook = models.ForeignKey(Hook, models.CASCADE, db_index=False)
     digest = models.CharField(max_length=64)

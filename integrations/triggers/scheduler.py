@@ -4,15 +4,13 @@ Every node polls for due schedules. The new run and the schedule's next due time
 due time starts one run, however many nodes see it.
 """
 
-import time
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from django.db.models import QuerySet
 
 from handrail_server.integrations.triggers import cron
-from handrail_server.integrations.triggers.hook_deliveries import REMEMBERED_FOR
-from handrail_server.integrations.triggers.models import HookDelivery, Schedule
+from handrail_server.integrations.triggers.models import Schedule
 from handrail_server.runs.actions.messages import NewMessage, SendMessage
 from handrail_server.runs.background import BackgroundThread
 from handrail_server.runs.engine.core.effects import WriteAudit
@@ -27,17 +25,15 @@ from handrail_server.tenants.roles import Actor
 
 _POLL_SECONDS = 1.0
 _BATCH_SIZE = 200
-_PRUNE_SECONDS = 600
 
 
 class Scheduler(BackgroundThread):
-    """A node's background thread. It also deletes old records of hook deliveries."""
+    """A node's background thread."""
 
     def __init__(self, writer: Writer) -> None:
         super().__init__("scheduler", self._step)
         self._writer = writer
         self._firing: dict[int, Future[int | None]] = {}
-        self._prune_at = 0.0
 
     def _step(self) -> float:
         self._firing = {id: firing for id, firing in self._firing.items() if not firing.done()}
@@ -47,9 +43,6 @@ class Scheduler(BackgroundThread):
         for tenant_id, id, due_at in rows:
             if due_at and id not in self._firing:
                 self._firing[id] = self._writer.submit(FireDue(tenant_id, id, due_at))
-        if time.monotonic() >= self._prune_at:
-            self._prune_at = time.monotonic() + _PRUNE_SECONDS
-            HookDelivery.objects.filter(inserted_at__lt=clock.to_datetime(now) - REMEMBERED_FOR).delete()
         return 0.1 if len(rows) == _BATCH_SIZE else _POLL_SECONDS
 
 

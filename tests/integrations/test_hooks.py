@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import httpx2
 import pytest
 
+from handrail_server.integrations.retention.pruning import sweep
 from tests.support.worker import call
 
 SECRET = "our-signing-secret"
@@ -126,3 +127,13 @@ def test_an_address_that_is_off_or_replaced_looks_like_an_unknown_one(api, hook)
 @pytest.mark.parametrize("half", [{"signature_type": "stripe"}, {"signing_secret": SECRET}])
 def test_a_signature_type_and_a_secret_need_each_other(api, half):
     assert list(api.post("/hooks", 422, agent_id=api.agent(), name="in", **half)["error"]) == ["signing_secret"]
+
+
+@pytest.mark.database
+def test_a_delivery_is_forgotten_after_35_days(hook, pass_time):
+    post, runs = hook(github), []
+    for days in (0, 34, 2):
+        pass_time(days * 86_400)
+        list(sweep())
+        runs.append(post("Hi", github("Hi")).json()["run_id"])
+    assert runs[0] == runs[1] != runs[2]

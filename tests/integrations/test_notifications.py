@@ -12,6 +12,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from handrail.notification_payloads import MailServer
 from handrail_server.integrations.notifications.reminders import queue_reminders
+from handrail_server.integrations.retention.pruning import sweep
 from handrail_server.tenants.base import clock
 from tests.dashboard.pages.people import new_member
 from tests.support.http_receiver import Receiver
@@ -321,3 +322,13 @@ def test_a_notification_outlives_a_kill_in_the_middle_of_its_delivery(server, re
     second = receiver.next()
     assert (second.body, second.headers["webhook-id"]) == (first.body, first.headers["webhook-id"])
     assert tried(api, webhook, 2)["status"] == "delivered"
+
+
+def test_the_log_keeps_a_delivery_for_35_days(api, receiver, pass_time):
+    webhook = api.post("/webhooks", name="ours", url=receiver.url)
+    api.post(f"/webhooks/{webhook['id']}/test")
+    tried(api, webhook, 1)
+    for days, kept in ((34, 1), (2, 0)):
+        pass_time(days * 86_400)
+        list(sweep())
+        assert len(log_of(api, webhook)) == kept

@@ -14,7 +14,6 @@ from handrail_server.dashboard.pages.notifications.forms import KINDS, Notificat
 from handrail_server.dashboard.pages.settings.presenters import OneTimeSecret, settings_page
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.notifications.models import Delivery, Webhook
-from handrail_server.integrations.notifications.sender import KEPT_FOR
 from handrail_server.integrations.notifications.slack.manifest import app_manifest, creation_url
 from handrail_server.tenants.base.clock import to_datetime
 from handrail_server.tenants.base.errors import Conflict
@@ -38,7 +37,7 @@ def delivery_log(visit: Visit, id: int) -> Page:
         row.next_at = to_datetime(row.due_at)
         row.history = [each | {"at": datetime.fromisoformat(each["at"])} for each in reversed(row.attempts)]
     context = {"tab": "notifications", "webhook": webhook, "kind": KINDS[webhook.kind], "deliveries": page}
-    context["kept_days"] = KEPT_FOR.days
+    context["kept_days"] = Delivery.KEPT_FOR.days
     is_off = "" if webhook.enabled else "This notification is switched off, so nothing is sent to it."
     context["cannot_send"] = visit.disabled_reason(Permission.ADMINISTER) or is_off
     return Page(

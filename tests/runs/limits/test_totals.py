@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail_server.integrations.retention.pruning import sweep_totals
+from handrail_server.integrations.retention.pruning import sweep
 from handrail_server.runs.models import RunningTotal
 from tests.runs.family import launch, results
 from tests.support.worker import call, tool
@@ -85,10 +85,10 @@ def test_amounts_leave_the_window_one_by_one_and_empty_totals_are_pruned(admin, 
     assert office.pays(400)
     assert not office.pays(1)
     pass_time(DAY / 2)
-    sweep_totals()
+    list(sweep())
     assert office.has_room_for_exactly(600)
     pass_time(2 * DAY)
-    sweep_totals()
+    list(sweep())
     assert not RunningTotal.objects.filter(tenant_id=admin.tenant.id).exists()
 
 

@@ -9,7 +9,7 @@ from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import WithEtag
 from handrail_server.dashboard.api.conventions.parsing import documented_as
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data
-from handrail_server.integrations.retention import periods as retention
+from handrail_server.integrations.retention import periods
 from handrail_server.tenants.base.schemas import ResponseSchema
 from handrail_server.tenants.roles import Actor
 
@@ -27,21 +27,21 @@ class ShownRetention(ResponseSchema, WithEtag):
     due: Annotated[Due, Field(description="What the next prune will delete. Counting stops at 1,001."), LIVE]
 
 
-_Written = Annotated[dict[str, Any], documented_as(retention.Retention)]
+_Written = Annotated[dict[str, Any], documented_as(periods.Retention)]
 
 
 @router.get("/retention", response=Data[ShownRetention])
 def get_retention(request: Request) -> Data[ShownRetention]:
-    return _response(request.auth, retention.get_retention(request.auth))
+    return _response(request.auth, periods.get_retention(request.auth))
 
 
 @router.put("/retention", response=Data[ShownRetention])
 def update_retention(request: Request, body: Body[_Written]) -> Data[ShownRetention]:
     """Changes only the keys that the body has. Anything older is permanently deleted within an hour."""
     body.pop("due", None)
-    return _response(request.auth, retention.update_retention(request.auth, body))
+    return _response(request.auth, periods.update_retention(request.auth, body))
 
 
-def _response(actor: Actor, periods: retention.Retention) -> Data[ShownRetention]:
-    due = Due.model_validate(retention.count_due(actor, periods))
-    return Data(data=ShownRetention(**periods.model_dump(), due=due))
+def _response(actor: Actor, kept: periods.Retention) -> Data[ShownRetention]:
+    due = Due.model_validate(periods.count_due(actor, kept))
+    return Data(data=ShownRetention(**kept.model_dump(), due=due))

@@ -25,12 +25,8 @@ def prune(
     """
     startup.start_existing()
     from handrail_server.integrations.backups import loading
-    from handrail_server.integrations.retention import periods as retention
-    from handrail_server.integrations.retention import pruning
-    from handrail_server.integrations.retention.pruning import TenantPrune
+    from handrail_server.integrations.retention import periods, pruning
     from handrail_server.integrations.retention.unused_prompts import prune_prompts
-    from handrail_server.runs.files import storage as file_storage
-    from handrail_server.runs.tasks import offline_workers
     from handrail_server.tenants import tenancy
 
     tenants = list(tenancy.list_tenants()) if slug is None else [tenancy.get_tenant(slug)]
@@ -38,7 +34,7 @@ def prune(
     with startup.stopped_server_lock() if prompts else nullcontext():
         if prompts:
             loading.require_no_node()
-        prunes = {tenant: TenantPrune(owner.as_admin_of(tenant), older_than) for tenant in tenants}
+        prunes = {tenant: pruning.TenantPrune(owner.as_admin_of(tenant), older_than) for tenant in tenants}
         if not (prunes := {tenant: each for tenant, each in prunes.items() if each.retention().is_limited}):
             output.note(
                 "Everything is kept for ever. Set a retention period under Settings, or give --older-than DAYS."
@@ -46,12 +42,10 @@ def prune(
         for tenant, each in prunes.items():
             for pause in () if dry_run else each.steps():
                 time.sleep(pause)
-            counts = retention.count_due(owner.as_admin_of(tenant), each.retention(), None) if dry_run else each.deleted
+            counts = periods.count_due(owner.as_admin_of(tenant), each.retention(), None) if dry_run else each.deleted
             output.result(f"{tenant.slug}: {verb} {counts.in_words()}")
         if prompts:
             count = prune_prompts(owner, None if slug is None else tenants[0].id, dry_run=dry_run)
             output.result(f"Unused prompts that it {verb}: {count:,}")
-    if not dry_run:
-        pruning.sweep_sign_ins()
-        offline_workers.delete_old()
-        file_storage.purge_expired()
+    for pause in () if dry_run else pruning.sweep():
+        time.sleep(pause)

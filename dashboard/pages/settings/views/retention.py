@@ -9,7 +9,7 @@ from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redis
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.settings.forms import RetentionForm, tenant_locked
 from handrail_server.dashboard.pages.settings.presenters import settings_page
-from handrail_server.integrations.retention import periods as retention
+from handrail_server.integrations.retention import periods
 from handrail_server.integrations.retention.periods import MAX_COUNTED, Retention
 from handrail_server.tenants.roles import Permission
 
@@ -23,8 +23,8 @@ class Confirmation(NamedTuple):
 
 
 def editor(visit: Visit) -> Page:
-    kept = retention.get_retention(visit.actor)
-    due = retention.count_due(visit.actor, kept)
+    kept = periods.get_retention(visit.actor)
+    due = periods.count_due(visit.actor, kept)
     context = {
         "form": visit.submitted_as(RetentionForm) or RetentionForm(visit),
         "is_limited": kept.is_limited,
@@ -38,9 +38,9 @@ def save(visit: Visit, posted: QueryDict) -> Redirect | Redisplay:
     with submitting(form := RetentionForm(visit, posted), visit.here()) as changes:
         new = Retention(**form.cleaned_data)
     days = f"{new.conversation_days}/{new.audit_days}"
-    if changes and posted.get("confirmed") != days and any(due := retention.count_due(visit.actor, new)):
+    if changes and posted.get("confirmed") != days and any(due := periods.count_due(visit.actor, new)):
         return Redisplay(visit.here(), form=form, result=Confirmation(due.in_words(MAX_COUNTED), days))
     # Counting can be slow, so it is done without the lock, and the form is merged again.
     with tenant_locked(visit.tenant.id), submitting(RetentionForm(visit, posted), visit.here()) as changes:
-        retention.update_retention(visit.actor, changes)
+        periods.update_retention(visit.actor, changes)
     return Redirect(visit.here(), "Saved.")

@@ -9,7 +9,7 @@ from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.settings.presenters import settings_page
 from handrail_server.dashboard.pages.triggers.forms import SIGNERS, HookForm
 from handrail_server.integrations.triggers import hooks
-from handrail_server.integrations.triggers.hook_deliveries import REMEMBERED_FOR
+from handrail_server.integrations.triggers.models import HookDelivery
 from handrail_server.tenants.roles import Permission
 
 
@@ -28,7 +28,7 @@ def editor(visit: Visit, id: int | None = None) -> Page:
         "form": visit.submitted_as(HookForm) or HookForm(visit, hook),
         "hook": hook,
         "address": hook and settings.OWN_URL + hooks.path_of(hook),
-        "remembered_days": REMEMBERED_FOR.days,
+        "remembered_days": HookDelivery.KEPT_FOR.days,
         "cancel_url": visit.url("hooks"),
     }
     return Page("triggers/hook.html", hook.name if hook else "Add a hook", "settings", context)
