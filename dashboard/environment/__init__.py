@@ -10,6 +10,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -187,8 +188,6 @@ def _stored_secret(name: str, generate: Callable[[], str]) -> str:
             temporary.write(generate())
             temporary.flush()
             os.fsync(temporary.fileno())
-            try:
+            with suppress(FileExistsError):
                 os.link(temporary.name, path)
-            except FileExistsError:
-                return path.read_text().strip()
     return path.read_text().strip()

@@ -160,7 +160,7 @@ class RunFollower:
 
     async def _page_from_database(self) -> _EventPage:
         self._must_read = self._has_news = False
-        read = await run_in_thread(partial(_read_page, self._authenticate, self._run.id, self._cursor), _threads)
+        read = await read_for_stream(partial(_read_page, self._authenticate, self._run.id, self._cursor))
         self._run, self._config_version = read.run, read.config_version
         if read.page.has_more:
             self._read_soon()
@@ -244,11 +244,11 @@ async def read_for_stream(read: Callable[[], T]) -> T:
 
 async def read_actor(key: BearerToken) -> Actor:
     """Authenticates a key that must be allowed to read."""
-    return await run_in_thread(lambda: _authenticate(key), _threads)
+    return await read_for_stream(lambda: _authenticate(key))
 
 
 async def read_run(key: BearerToken, run_id: int) -> RunHead:
-    return await run_in_thread(lambda: access.get_run_head(_authenticate(key).tenant, run_id), _threads)
+    return await read_for_stream(lambda: access.get_run_head(_authenticate(key).tenant, run_id))
 
 
 def _authenticate(key: BearerToken) -> Actor:

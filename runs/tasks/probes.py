@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -30,7 +30,7 @@ from handrail_server.runs.tasks.queue import EVAL_TASK_PREFIX, ListingWork, Prob
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.commands import Command
 from handrail_server.tenants import audit
-from handrail_server.tenants.base import clock, idempotency, pubsub
+from handrail_server.tenants.base import clock, pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid, TooManyRequests, Unavailable
 from handrail_server.tenants.models import VaultModel
 from handrail_server.tenants.roles import Actor, Permission
@@ -83,26 +83,6 @@ def list_mcp_tools(actor: Actor, draft: ServerDraft) -> list[McpTool]:
 def list_and_save_mcp_server(actor: Actor, draft: ServerDraft) -> McpServer:
     """Asks an MCP server for its tools, and then stores the server together with them."""
     return save_server(actor, draft, list_mcp_tools(actor, draft), reserved=BUILTINS)
-
-
-def list_and_save_mcp_server_once(
-    actor: Actor,
-    make_draft: Callable[[], ServerDraft],
-    idempotency_key: idempotency.IdempotencyKey,
-    reply: Callable[[McpServer], str],
-) -> str:
-    """The idempotent form of `list_and_save_mcp_server`. A repeated request gets the first request's reply.
-
-    A repeat does not call `make_draft`, which would fail because the first request has taken the server's name.
-    """
-
-    def listing() -> tuple[ServerDraft, list[McpTool]]:
-        draft = make_draft()
-        return draft, list_mcp_tools(actor, draft)
-
-    return idempotency.prepare_and_run_once(
-        actor, idempotency_key, listing, lambda found: reply(save_server(actor, *found, reserved=BUILTINS))
-    )
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 """The `Idempotency-Key` header, which makes a POST safe to repeat.
 
-Most routes use the `idempotent` decorator. A route whose work can't run in one transaction here passes
-`idempotency_key_of(request)` to its action, and the action stores the reply for any repeat.
+Most routes use the `idempotent` decorator. One that begins with slow work uses `prepare_and_respond_once`. One that
+sends a command to the writer passes `idempotency_key_of(request)` to its action, and the writer stores the reply.
 """
 
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from django.http import HttpRequest
 from pydantic import BaseModel
@@ -17,6 +17,10 @@ from handrail_server.dashboard.api.conventions.authentication import OwnerReques
 from handrail_server.dashboard.api.conventions.parsing import json_body
 from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.errors import Invalid
+from handrail_server.tenants.roles import Actor
+
+T = TypeVar("T")
+Response = TypeVar("Response", bound=BaseModel)
 
 HEADER = "Idempotency-Key"
 
@@ -45,3 +49,17 @@ def idempotent(route: Callable[..., BaseModel]) -> Callable[..., Any]:
         return read_json(idempotency.run_once(request.auth, key, lambda: route(request, **arguments).model_dump_json()))
 
     return once
+
+
+def prepare_and_respond_once(
+    actor: Actor,
+    key: idempotency.IdempotencyKey | None,
+    schema: type[Response],
+    prepare: Callable[[], T],
+    respond: Callable[[T], Response],
+) -> Response:
+    """Calls `prepare` outside any transaction, and then `respond` as `idempotent` would. A repeat calls neither."""
+    if key is None:
+        return respond(prepare())
+    stored = idempotency.prepare_and_run_once(actor, key, prepare, lambda prepared: respond(prepared).model_dump_json())
+    return schema.model_validate_json(stored)

@@ -19,9 +19,9 @@ from handrail_server.dashboard.api.for_tokens.presenters import (
 )
 from handrail_server.dashboard.api.routes.runs.files import StoredFile
 from handrail_server.dashboard.api.routes.runs.runs import Accepted, Event, EventWindow, Resumption, StreamStart
-from handrail_server.dashboard.file_uploads import uploaded_file
 from handrail_server.dashboard.live import sse
 from handrail_server.dashboard.server.downloads import FileContent
+from handrail_server.dashboard.uploads import uploaded_file
 from handrail_server.runs.actions import feedback
 from handrail_server.runs.actions import for_tokens as actions
 from handrail_server.runs.files import actions as file_actions
@@ -161,13 +161,10 @@ def withdraw_feedback(request: TokenRequest, id: int) -> Deleted:
 @router.post("/files", response={201: StoredFile}, openapi_extra={"requestBody": {}})
 def upload_file(request: TokenRequest) -> Status[StoredFile]:
     token, upload = request.auth, uploaded_file(request)
-
-    def store() -> str:
-        return StoredFile.model_validate(file_actions.upload_for_user(token, upload)).model_dump_json()
-
     key = _idempotency_key(request, f"{storage.digest_of(upload)} {upload.name}")
-    reply = idempotency.prepare_and_run_once(token.actor, key, store, lambda stored: stored) if key else store()
-    return Status(201, StoredFile.model_validate_json(reply))
+    store = partial(file_actions.upload_for_user, token, upload)
+    stored = conventions.prepare_and_respond_once(token.actor, key, StoredFile, store, StoredFile.model_validate)
+    return Status(201, stored)
 
 
 @router.get("/files/{id}", response=StoredFile)

@@ -7,15 +7,8 @@ from typing import Annotated
 import typer
 
 from handrail.client.errors import Unavailable
-from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output, remote
-from handrail_server.dashboard.cli.commands.init import ADMIN_KEY_FILE
 from handrail_server.tenants.base.errors import RequestError
-
-Server = Annotated[
-    str | None, typer.Option(metavar="URL", help="The server. Defaults to HANDRAIL_URL, or else this machine.")
-]
-Tenant = Annotated[str | None, typer.Option(metavar="SLUG", help="The tenant, if the key is an owner's.")]
 
 
 def chat(
@@ -28,8 +21,8 @@ def chat(
         ),
     ] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Talk as this end user.")] = None,
-    url: Server = None,
-    tenant: Tenant = None,
+    url: remote.Server = None,
+    tenant: remote.Tenant = None,
 ) -> None:
     """Talk to an agent in the terminal.
 
@@ -39,7 +32,7 @@ def chat(
     from handrail_server.dashboard.cli.commands.chat_files import ChatFiles
     from handrail_server.dashboard.cli.commands.chat_terminal import Terminal
 
-    key = find_key()
+    key = remote.find_key()
     with remote.connect(url, key, tenant, retry_for=0) as probe:
         try:
             agent_id = probe.find_agent(agent)
@@ -53,10 +46,3 @@ def chat(
         finally:
             output.note(f"Go on later with --conversation {conversation}")
     raise typer.Exit(0 if succeeded else 1)
-
-
-def find_key() -> str | None:
-    key_file = Path(ADMIN_KEY_FILE)
-    return environment.variable("HANDRAIL_KEY") or (
-        key_file.read_text(errors="replace") if key_file.is_file() else None
-    )

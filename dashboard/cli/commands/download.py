@@ -6,15 +6,14 @@ from typing import Annotated
 import typer
 
 from handrail_server.dashboard.cli import output, remote
-from handrail_server.dashboard.cli.commands.chat import Server, Tenant, find_key
 from handrail_server.tenants.base.errors import RequestError
 
 
 def download(
     files: Annotated[list[str], typer.Argument(metavar="FILE_ID...", help="The ids of the files.")],
     to: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or the path to give to one file.")] = Path(),
-    url: Server = None,
-    tenant: Tenant = None,
+    url: remote.Server = None,
+    tenant: remote.Tenant = None,
 ) -> None:
     """Save files from the server, and print their paths.
 
@@ -22,7 +21,7 @@ def download(
     """
     if files[1:] and not to.is_dir():
         raise RequestError(f"There is no folder {to}. For several files, --to must name a folder.")
-    with remote.connect(url, find_key(), tenant) as client:
+    with remote.connect(url, remote.find_key(), tenant) as client:
         for id in files:
             try:
                 output.result(str(client.download(id, to)))

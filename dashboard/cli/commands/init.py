@@ -15,11 +15,10 @@ from django.db import transaction
 from handrail.providers import SCRIPTED, clouds
 from handrail_server.dashboard import environment
 from handrail_server.dashboard.cli import output
+from handrail_server.dashboard.cli.remote import ADMIN_KEY_FILE
 from handrail_server.dashboard.cli.startup import start
 from handrail_server.dashboard.model_presets import INIT_PRESETS, Preset, preset_named
 from handrail_server.tenants.base.errors import Invalid, RequestError
-
-ADMIN_KEY_FILE = "admin.key"
 
 _FILES = ("agents.yaml", "agents.schema.json", "worker.py", "worker.key", ADMIN_KEY_FILE)
 _PROVIDERS = ", ".join(INIT_PRESETS)
@@ -108,7 +107,7 @@ def init(
 
 def _ask(question: str, flag: str, default: str | None = None, *, hidden: bool = False) -> str:
     if not sys.stdin.isatty():
-        raise typer.BadParameter("it is needed, and where is no terminal to ask in", param_hint=flag)
+        raise typer.BadParameter("it is needed, and there is no terminal to ask in", param_hint=flag)
     return str(typer.prompt(question, default=default or None, hide_input=hidden, err=True))
 
 

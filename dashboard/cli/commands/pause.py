@@ -6,7 +6,6 @@ import typer
 
 from handrail import Pause
 from handrail_server.dashboard.cli import output, remote
-from handrail_server.dashboard.cli.commands.chat import Server, Tenant, find_key
 from handrail_server.tenants.base.errors import RequestError
 
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="One agent, with the runs below its runs.")]
@@ -20,15 +19,15 @@ def pause(
     tool: Tool = None,
     everything: Everything = False,
     reason: Reason = None,
-    url: Server = None,
-    tenant: Tenant = None,
+    url: remote.Server = None,
+    tenant: remote.Tenant = None,
 ) -> None:
     """Hold the calls of an agent, a tool or the whole tenant.
 
     The API key is read from HANDRAIL_KEY, or else from the file admin.key.
     """
     subject = _subject(agent, tool, everything)
-    with remote.connect(url, find_key(), tenant) as client:
+    with remote.connect(url, remote.find_key(), tenant) as client:
         client.pause(agent=agent, tool=tool, everything=everything, reason=reason)
     output.note(f"Paused {subject}. Calls that are already out will finish.")
 
@@ -38,12 +37,12 @@ def resume(
     tool: Tool = None,
     everything: Everything = False,
     reason: Reason = None,
-    url: Server = None,
-    tenant: Tenant = None,
+    url: remote.Server = None,
+    tenant: remote.Tenant = None,
 ) -> None:
     """Lift your pause of an agent, a tool or the whole tenant. An admin lifts everyone's."""
     subject = _subject(agent, tool, everything)
-    with remote.connect(url, find_key(), tenant) as client:
+    with remote.connect(url, remote.find_key(), tenant) as client:
         if left := client.resume(agent=agent, tool=tool, everything=everything, reason=reason):
             people = ", ".join(each.paused_by for each in left)
             raise RequestError(f"Your pause is lifted, but {subject} is still paused by {people}.")
@@ -52,10 +51,10 @@ def resume(
             output.warn(f"Still paused: {', '.join(dict.fromkeys(map(_describe, others)))}.")
 
 
-def pauses(as_json: output.AsJson = False, url: Server = None, tenant: Tenant = None) -> None:
+def pauses(as_json: output.AsJson = False, url: remote.Server = None, tenant: remote.Tenant = None) -> None:
     """List what is paused, by whom and why."""
     columns = ("scope", "name", "paused_by", "inserted_at", "reason")
-    with remote.connect(url, find_key(), tenant) as client:
+    with remote.connect(url, remote.find_key(), tenant) as client:
         rows = [{column: getattr(each, column) for column in columns} for each in client.list_pauses()]
     output.table(rows, as_json, "Nothing is paused.")
 

@@ -17,7 +17,7 @@ from handrail_server.dashboard.pages.base.tenant_view import TenantView
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components import markdown
 from handrail_server.dashboard.pages.skills.forms import SkillUploadForm
-from handrail_server.dashboard.skill_uploads import uploaded_skill
+from handrail_server.dashboard.uploads import uploaded_skill
 from handrail_server.tenants.base.errors import Conflict
 from handrail_server.tenants.roles import Permission
 

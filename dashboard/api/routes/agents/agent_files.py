@@ -10,11 +10,10 @@ from handrail_server.agents.files.apply import Applied, ApplyPlan
 from handrail_server.agents.files.schema import AgentFile, json_schema
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import checks_preconditions, etag_of, if_unchanged
-from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, prepare_and_respond_once
 from handrail_server.dashboard.api.conventions.parsing import documented_as
 from handrail_server.dashboard.api.conventions.responses import Data
 from handrail_server.runs.engine.tools.registry import BUILTINS
-from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.roles import Permission
 
@@ -43,13 +42,7 @@ def apply_files(request: Request, body: Body[Annotated[dict[str, Any], documente
         with if_unchanged(request, lambda: _export_state(request)):
             return Data(data=plan.finish())
 
-    if (key := idempotency_key_of(request)) is None:
-        return finish(make_plan())
-    # Planning is slow, so it runs before the transaction that stores the idempotent reply.
-    response = idempotency.prepare_and_run_once(
-        request.auth, key, make_plan, lambda each: finish(each).model_dump_json()
-    )
-    return Data[Applied].model_validate_json(response)
+    return prepare_and_respond_once(request.auth, idempotency_key_of(request), Data[Applied], make_plan, finish)
 
 
 @router.get("/export", response=Data[dict[str, Any]])

@@ -7,16 +7,18 @@ from typing import Annotated, Any
 from ninja import Body, Query, Router
 from pydantic import Field
 
+from handrail.wire import McpTool
 from handrail_server.agents import models
 from handrail_server.agents.tools import mcp_servers
 from handrail_server.agents.tools.mcp_servers import ServerDraft, WrittenServer
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import checks_preconditions, if_unchanged
-from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, prepare_and_respond_once
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import READ_ONLY, Data, Deleted
-from handrail_server.runs.tasks.probes import list_and_save_mcp_server, list_and_save_mcp_server_once
+from handrail_server.runs.engine.tools.registry import BUILTINS
+from handrail_server.runs.tasks.probes import list_mcp_tools
 from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
 
@@ -96,17 +98,15 @@ def refresh_mcp_server(request: Request, id: int) -> Data[McpServer]:
 def _save(
     request: Request, make_draft: Callable[[], ServerDraft], key: idempotency.IdempotencyKey | None
 ) -> Data[McpServer]:
-    """List the server's tools, and save the server.
+    """A repeat does not call `make_draft`, which would fail because the first request has taken the server's name."""
 
-    The `idempotent` decorator can't be used: it runs the whole route in a transaction, and listing must happen outside
-    one.
-    """
-    if key is None:
-        return Data(data=_serialize(list_and_save_mcp_server(request.auth, make_draft())))
-    response = list_and_save_mcp_server_once(
-        request.auth, make_draft, key, lambda row: Data(data=_serialize(row)).model_dump_json()
-    )
-    return Data[McpServer].model_validate_json(response)
+    def list_tools() -> tuple[ServerDraft, list[McpTool]]:
+        return (draft := make_draft()), list_mcp_tools(request.auth, draft)
+
+    def save(listed: tuple[ServerDraft, list[McpTool]]) -> Data[McpServer]:
+        return Data(data=_serialize(mcp_servers.save_server(request.auth, *listed, reserved=BUILTINS)))
+
+    return prepare_and_respond_once(request.auth, key, Data[McpServer], list_tools, save)
 
 
 def _serialize(server: models.McpServer) -> McpServer:

@@ -18,7 +18,7 @@ from handrail_server.dashboard.api.conventions.idempotency import idempotency_ke
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import json_body
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data, Deleted
-from handrail_server.dashboard.skill_uploads import uploaded_skill
+from handrail_server.dashboard.uploads import uploaded_skill
 from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import ResponseSchema, StrictSchema, TimestampedSchema, parse

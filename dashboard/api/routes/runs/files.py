@@ -1,5 +1,6 @@
 """Routes that upload, download and list files, and the two with which a worker does so for its task."""
 
+from functools import partial
 from typing import Annotated
 
 from ninja import Query, Router, Status
@@ -7,14 +8,13 @@ from pydantic import Field
 
 from handrail_server.dashboard.api.conventions.authentication import Request, WorkerKey, WorkerRequest
 from handrail_server.dashboard.api.conventions.etags import has_no_etag
-from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of
+from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, prepare_and_respond_once
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate_list
 from handrail_server.dashboard.api.conventions.responses import Deleted
-from handrail_server.dashboard.file_uploads import uploaded_file
 from handrail_server.dashboard.server.downloads import FileContent
+from handrail_server.dashboard.uploads import uploaded_file
 from handrail_server.runs.files import actions, queries, storage
 from handrail_server.runs.queries import access
-from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import ResponseSchema
 from handrail_server.tenants.roles import Permission
 
@@ -43,14 +43,10 @@ def upload_file(request: Request) -> Status[StoredFile]:
     """Stores a file. Give its id in a message's `files` within 24 hours, or it expires."""
     request.auth.require(Permission.SEND)
     upload = uploaded_file(request)
-
-    def store() -> str:
-        return StoredFile.model_validate(actions.upload_file(request.auth, upload)).model_dump_json()
-
     key = idempotency_key_of(request, f"{storage.digest_of(upload)} {upload.name}")
     # The file is stored outside the key's transaction, which on SQLite would hold up the writer.
-    reply = idempotency.prepare_and_run_once(request.auth, key, store, lambda stored: stored) if key else store()
-    return Status(201, StoredFile.model_validate_json(reply))
+    store = partial(actions.upload_file, request.auth, upload)
+    return Status(201, prepare_and_respond_once(request.auth, key, StoredFile, store, StoredFile.model_validate))
 
 
 @router.get("/files/{id}", response=StoredFile)

@@ -1,6 +1,7 @@
 """Routes for the vault: credentials, and the models that use them."""
 
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from ninja import Body, Query, Router
@@ -10,13 +11,16 @@ from handrail.providers import MODEL_PROVIDERS
 from handrail_server.agents.config.cache import stored_model_spec
 from handrail_server.agents.config.model_specs import LimitSource
 from handrail_server.dashboard.api.conventions.authentication import Request
-from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, idempotent
+from handrail_server.dashboard.api.conventions.idempotency import (
+    idempotency_key_of,
+    idempotent,
+    prepare_and_respond_once,
+)
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as, partial_schema
 from handrail_server.dashboard.api.conventions.responses import LIVE, Data, Deleted
-from handrail_server.runs.tasks.probes import probe_model
+from handrail_server.runs.tasks.probes import ProbeResult, probe_model
 from handrail_server.tenants import models
-from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.schemas import ResponseSchema, TimestampedSchema
 from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import credentials, vault_models
@@ -156,15 +160,12 @@ def test_model(request: Request, id: int) -> Data[ModelTest]:
     request.auth.require(Permission.ADMINISTER)
     model = vault_models.get_model(request.auth.tenant, id)
 
-    def probe() -> Data[ModelTest]:
-        result = probe_model(request.auth, model)
+    def respond(result: ProbeResult) -> Data[ModelTest]:
         reply, error = (result.text, None) if result.ok else (None, result.text)
         return Data(data=ModelTest(ok=result.ok, reply=reply, error=error))
 
-    if (key := idempotency_key_of(request)) is None:
-        return probe()
-    response = idempotency.prepare_and_run_once(request.auth, key, probe, Data.model_dump_json)
-    return Data[ModelTest].model_validate_json(response)
+    probe = partial(probe_model, request.auth, model)
+    return prepare_and_respond_once(request.auth, idempotency_key_of(request), Data[ModelTest], probe, respond)
 
 
 def _serialize_model(model: models.VaultModel) -> Model:
