@@ -1,6 +1,4 @@
-"""Finds a request's client address and scheme behind a proxy. Only `HANDRAIL_TRUSTED_PROXIES` may set them by
-headers.
-"""
+"""Finds a request's client address and scheme. Only the headers of `HANDRAIL_TRUSTED_PROXIES` are believed."""
 
 import ipaddress
 from collections.abc import Callable
@@ -29,9 +27,7 @@ def forwarded(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[
 
 
 def throttled_address(request: HttpRequest) -> str | None:
-    """The address that django-axes counts failed sign-ins by. For IPv6 it is the /64, since one subscriber has all of
-    it.
-    """
+    """The address that django-axes counts failed sign-ins by. For IPv6 it is the /64, which one subscriber has."""
     address = _address(request.META.get("REMOTE_ADDR", ""))
     if isinstance(address, ipaddress.IPv6Address):
         address = ipaddress.IPv6Address(int(address) >> 64 << 64)

@@ -73,9 +73,7 @@ class Server:
             raise self.node.fault
 
     def stop(self) -> None:
-        """Drains the node, and then makes `run` return. It is safe to call from any thread, and from a signal
-        handler.
-        """
+        """Drains the node, and then makes `run` return. Any thread may call it, and so may a signal handler."""
 
         async def drain() -> None:
             try:

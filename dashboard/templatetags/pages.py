@@ -62,9 +62,7 @@ def scripted_label() -> SafeString:
 
 @register.simple_tag
 def disabled_button(label: str, why: str, style: str = "") -> SafeString:
-    """A button that the member can't use, with the reason. It can take the focus, so keyboards and phones show that
-    too.
-    """
+    """A button that the member can't use. It takes the focus, so that keyboards and phones show the reason too."""
     html = '<button type="button" class="button {}" aria-disabled="true" aria-description="{}">{}</button>'
     return format_html(html, style, why, label)
 

@@ -1,1 +1,1 @@
-"""How long a tenant keeps its history, and deleting what is older."""
+"""Deletes history that is past a tenant's retention periods, and exports or erases the data of an end user."""

@@ -3,9 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from django.template.defaultfilters import pluralize
-
-from handrail_server.dashboard.pages.components.formatting import duration_between
+from handrail_server.dashboard.pages.components.formatting import counted, duration_between
 from handrail_server.runs.queries.agent_stats import percentage
 from handrail_server.runs.queries.version_stats import FEW_RUNS, MAX_RUNS, VersionStats
 from handrail_server.tenants.base.money import format_dollars
@@ -60,7 +58,7 @@ def notes_on(stats: VersionStats) -> list[str]:
 
 
 def _runs(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}run{pluralize(count)}"
+    return counted(count, f"{kind}run")
 
 
 def _duration(seconds: float) -> str:

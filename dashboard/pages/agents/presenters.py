@@ -17,7 +17,6 @@ from handrail_server.dashboard.pages.agents.forms import DEFAULTS, SettingsForm,
 from handrail_server.dashboard.pages.base.forms.form import Form
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components.formatting import common_prefix_length
-from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import vault_models
 from handrail_server.workers.presence import Presence, presence
 
@@ -68,8 +67,7 @@ def editor_context(visit: Visit, form: SettingsForm) -> dict[str, Any]:
 
 def disabled_reasons(visit: Visit, agent: Agent) -> dict[str, str]:
     """The templates' `cannot` for this agent's pages. Nobody can change a removed agent."""
-    reasons = {each.name.lower(): visit.disabled_reason(each) for each in Permission}
-    return reasons | ({"administer": "This agent was removed."} if agent.removed_at else {})
+    return visit.disabled_reasons() | ({"administer": "This agent was removed."} if agent.removed_at else {})
 
 
 def make_read_only(form: Form) -> None:
@@ -158,9 +156,7 @@ def _replaced_lines(removed: list[str], added: list[str]) -> list[DiffLine]:
 
 
 def _highlighted_line(kind: Literal["removed", "added"], line: str, other: str) -> DiffLine:
-    """Highlights where the line differs. A prompt's paragraph is one line, so a changed word is otherwise hard to
-    find.
-    """
+    """Highlights where the line differs. A prompt's paragraph is one line, in which a changed word is hard to find."""
     start = common_prefix_length(line, other)
     end = len(line) - common_prefix_length(line[start:][::-1], other[start:][::-1])
     return DiffLine(kind, line[:start], line[start:end], line[end:])

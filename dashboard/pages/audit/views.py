@@ -12,7 +12,7 @@ from handrail_server.dashboard.pages.audit.presenters import SUBJECTS, colour_an
 from handrail_server.dashboard.pages.base.csv_export import csv_download
 from handrail_server.dashboard.pages.base.responses import Download, Page, Partial
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
-from handrail_server.dashboard.pages.components.payloads import full_text_partial
+from handrail_server.dashboard.pages.components.payloads import full_text_page, full_text_partial
 from handrail_server.runs.models import Run
 from handrail_server.tenants import audit, owner_actions
 from handrail_server.tenants.base.errors import Invalid
@@ -51,9 +51,8 @@ def entry_list(visit: Visit) -> Page:
 
 def entry_detail(visit: Visit, id: int) -> Page:
     if "part" in visit.query:
-        up = {"up": visit.url("audit-entry", id), "up_label": f"Audit entry {id}"}
-        context = {**entry_part_partial(visit, id).context, **up}
-        return Page("base/full_text_page.html", visit.query["part"].replace("_", " ").capitalize(), "audit", context)
+        title, up = visit.query["part"].replace("_", " ").capitalize(), visit.url("audit-entry", id)
+        return full_text_page(entry_part_partial(visit, id), title, "audit", up=up, up_label=f"Audit entry {id}")
     entry = audit.get_entry(visit.actor, id)
     kind, _, target = entry.target.partition(":")
     run_id = entry.run_id or number_or_zero(target if kind == "run" else str(entry.details.get("run_id")))
@@ -100,17 +99,8 @@ def _csv_rows(entries: QuerySet[AuditEntry]) -> Iterator[tuple[object, ...]]:
     for batch in audit.in_batches(entries):
         for each in batch:
             at, details = each.inserted_at.isoformat(timespec="seconds"), to_json(_shown_details(each))
-            yield (
-                each.id,
-                at,
-                each.actor,
-                each.action,
-                each.target,
-                describe_entry(each),
-                details,
-                each.run_id,
-                each.user,
-            )
+            summary = describe_entry(each)
+            yield each.id, at, each.actor, each.action, each.target, summary, details, each.run_id, each.user
 
 
 def _filters(visit: Visit) -> dict[str, str]:

@@ -14,7 +14,6 @@ from handrail_server.runs.engine.core import state as engine
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import RunStatus
 from handrail_server.tenants.models import Member
-from handrail_server.tenants.roles import Permission
 
 _ON_EVERY_PAGE = ("base/inbox_count.html", "pauses/banner.html")
 
@@ -122,7 +121,7 @@ def _context(visit: Visit, page: Page) -> dict[str, Any]:
     return {
         "visit": visit,
         "page": page,
-        "cannot": {each.name.lower(): visit.disabled_reason(each) for each in Permission},
+        "cannot": visit.disabled_reasons(),
         "open_count": open_count,
         "inbox_count": inbox_count,
         **page.context,

@@ -109,6 +109,10 @@ class Visit:
         """Why the member can't use a control that needs this permission. Empty if they can."""
         return "" if self.actor.may(permission) else self.actor.why_not(permission)
 
+    def disabled_reasons(self) -> dict[str, str]:
+        """The templates' `cannot`: `disabled_reason` for every permission, by its name in lower case."""
+        return {each.name.lower(): self.disabled_reason(each) for each in Permission}
+
 
 def number_or_zero(text: str) -> int:
     """Parses an id or a position from a URL or a hidden field. Anything malformed gives 0, which is no row's id."""

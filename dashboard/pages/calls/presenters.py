@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.components.badges import Badge
+from handrail_server.dashboard.pages.components.formatting import counted, truncate
 from handrail_server.runs.queries.calls import CallCount, ListedCall
 
 OUTCOME_BADGES = {
@@ -66,18 +67,14 @@ def outcome_counts(count: CallCount) -> list[tuple[str, Badge, str]]:
 
 def count_sentence(count: CallCount) -> str:
     """For example "12 calls · 3 users affected, of 5 · 2 calls without a user"."""
-    parts = [_counted(count.calls, "call")]
+    parts = [counted(count.calls, "call")]
     if count.users:
         of_all = f", of {count.users:,}" if count.users > count.users_affected else ""
-        parts.append(f"{_counted(count.users_affected, 'user')} affected{of_all}")
+        parts.append(f"{counted(count.users_affected, 'user')} affected{of_all}")
     if count.calls_without_user:
-        anonymous = f"{_counted(count.calls_without_user, 'call')} without a user"
+        anonymous = f"{counted(count.calls_without_user, 'call')} without a user"
         parts.append(anonymous if count.users else "no end user is named")
     return " · ".join(parts)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _decision(call: ListedCall) -> str:
@@ -87,5 +84,4 @@ def _decision(call: ListedCall) -> str:
 
 
 def _short(value: Any) -> str:
-    text = value if isinstance(value, str) and value.strip() else to_json(value)
-    return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}…"
+    return truncate(value if isinstance(value, str) and value.strip() else to_json(value), _MAX_CHARS)

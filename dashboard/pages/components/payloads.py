@@ -6,9 +6,10 @@ from typing import Any
 
 from django.utils.safestring import SafeString
 
-from handrail_server.dashboard.pages.base.responses import Partial
+from handrail_server.dashboard.pages.base.responses import Page, Partial
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components import markdown, values
+from handrail_server.dashboard.pages.components.formatting import truncate
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 from handrail_server.tenants.base.errors import NotFound
 
@@ -113,8 +114,7 @@ def pretty_json(value: Any) -> str:
 
 
 def one_line(text: str) -> str:
-    line = " ".join(text[: _GIST_CHARS * 4].split())
-    return line if len(line) <= _GIST_CHARS else f"{line[:_GIST_CHARS]}…"
+    return truncate(" ".join(text[: _GIST_CHARS * 4].split()), _GIST_CHARS)
 
 
 def full_text_partial(visit: Visit, parts: dict[str, Any]) -> Partial:
@@ -133,6 +133,12 @@ def full_text_partial(visit: Visit, parts: dict[str, Any]) -> Partial:
     else:
         context = {"readable": values.render(document, url, is_opened=True), "raw_url": raw_url(url)}
     return Partial("components/full_text.html", context)
+
+
+def full_text_page(text: Partial, title: str, section: str, *, up: str, up_label: str, in_place: str = "") -> Page:
+    """A `full_text_partial` on a page of its own, for links and for browsers without JavaScript."""
+    context = {**text.context, "up": up, "up_label": up_label, "in_place": in_place}
+    return Page("base/full_text_page.html", title, section, context)
 
 
 def _source(value: Any) -> str:

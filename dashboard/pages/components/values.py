@@ -15,6 +15,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from handrail_server.dashboard.pages.base.visit import number_or_zero
+from handrail_server.dashboard.pages.components.formatting import counted
 from handrail_server.dashboard.pages.components.invisible_characters import mark_invisible
 from handrail_server.tenants.base.errors import NotFound
 
@@ -119,7 +120,7 @@ class _Renderer:
         elif not value:
             html = f'<span class="literal">{"[]" if isinstance(value, list) else "{}"}</span>'
         elif depth >= _MAX_DEPTH or spent > _BUDGET:
-            html = _replaceable(self._link(f"Show {_count(len(value), _noun(value))}", path, 0))
+            html = _replaceable(self._link(f"Show {counted(len(value), _noun(value))}", path, 0))
         else:
             html = self._collection(value, path, depth, start)
         self._spent = spent + len(html)
@@ -190,7 +191,7 @@ class _Renderer:
         if len(shown) == total:
             return html
         if page_size is None:
-            rest = self._link(_count(total - len(shown), f"more {noun}"), path, 0)
+            rest = self._link(counted(total - len(shown), f"more {noun}"), path, 0)
         else:
             rest = f"<span>{noun.capitalize()}s {shown.start + 1:,} to {shown.stop:,} of {total:,}</span>"
             rest += self._link("Previous", path, max(shown.start - page_size, 0)) if shown.start else ""
@@ -233,7 +234,3 @@ def _is_short(value: Value) -> bool:
 
 def _noun(value: _Object | list[Value]) -> str:
     return "field" if isinstance(value, _Object) else "item"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

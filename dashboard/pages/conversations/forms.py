@@ -1,6 +1,6 @@
 """The message box under a conversation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.http import QueryDict
 
@@ -35,19 +35,23 @@ class Composer(NamedTuple):
 
 def composer_for(visit: Visit, agent: Agent, url: str) -> Composer:
     form = visit.submitted_as(ComposerForm) or ComposerForm()
-    for field in form.fields.values():
-        field.disabled = not visit.actor.may(Permission.SEND)
+    form.set_disabled(not visit.actor.may(Permission.SEND))
     return Composer(form, url, "" if form.is_bound else why_no_new_run(agent.tenant_id, agent.id))
 
 
 def send_message(visit: Visit, posted: QueryDict, agent_id: int, key: str, back: str) -> Redirect:
     """Starts a run in the conversation with this key, and returns to the page at `back`."""
     with sending(visit, ComposerForm(posted), back) as typed:
-        # Without `if_busy`, the message could answer a question that the sender hasn't seen yet.
-        data = {"content": typed["message"], "files": typed["files"], "conversation_key": key, "if_busy": "reject"}
-        message = parse(message_actions.NewMessage, data)
-        message_actions.send_message(visit.actor, agent_id, message, submissions.idempotency_key(visit, posted))
+        start_run(visit, posted, agent_id, typed, conversation_key=key)
     return Redirect(back)
+
+
+def start_run(visit: Visit, posted: QueryDict, agent_id: int, typed: dict[str, Any], **options: Any) -> int:
+    """Sends what was typed into a `MessageForm`, and returns the run's id. `options` are more keys of the message."""
+    # Without `if_busy`, a message to a busy conversation could answer a question that its sender never saw.
+    data = {"content": typed["message"], "files": typed["files"], "if_busy": "reject", **options}
+    message = parse(message_actions.NewMessage, data)
+    return message_actions.send_message(visit.actor, agent_id, message, submissions.idempotency_key(visit, posted))
 
 
 def why_no_new_run(tenant_id: int, agent_id: int) -> str:

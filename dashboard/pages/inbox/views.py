@@ -14,7 +14,7 @@ from handrail_server.dashboard.pages.base.responses import Page, Partial, Redire
 from handrail_server.dashboard.pages.base.tenant_view import resolve_address
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components.next_step import next_step
-from handrail_server.dashboard.pages.components.payloads import full_text_partial
+from handrail_server.dashboard.pages.components.payloads import full_text_page, full_text_partial
 from handrail_server.dashboard.pages.files.forms import sending
 from handrail_server.dashboard.pages.inbox.approval_form import ApprovalForm
 from handrail_server.dashboard.pages.inbox.forms import AnswerForm, AskForm, Decision, DenyTickedForm
@@ -113,9 +113,8 @@ def ask_text_partial(visit: Visit, id: int) -> Partial:
 
 
 def ask_text(visit: Visit, id: int) -> Page:
-    """The same text on a page of its own, for browsers without JavaScript."""
-    context = {**ask_text_partial(visit, id).context, "up": visit.url("ask", id), "up_label": f"Ask #{id}"}
-    return Page("base/full_text_page.html", visit.query["part"].capitalize(), "inbox", context)
+    text, title = ask_text_partial(visit, id), visit.query["part"].capitalize()
+    return full_text_page(text, title, "inbox", up=visit.url("ask", id), up_label=f"Ask #{id}")
 
 
 def _send_decision(visit: Visit, posted: QueryDict, form: AskForm) -> Decision:

@@ -1,6 +1,4 @@
-"""The Installation tab of Settings, which only an owner can open: tenants, owners, keys, shared workers and audit
-log.
-"""
+"""The Installation tab of Settings, for owners only: tenants, owners, keys, shared workers and the audit log."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -11,7 +9,7 @@ from django.http import QueryDict
 from django.urls import reverse
 
 from handrail_server.dashboard.pages.audit.presenters import describe_entry
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.installation.forms import (
@@ -20,7 +18,7 @@ from handrail_server.dashboard.pages.installation.forms import (
     PasswordResetForm,
     TenantForm,
 )
-from handrail_server.dashboard.pages.settings.forms import InvitationForm, KeepGrantsForm, KeyForm, tenant_locked
+from handrail_server.dashboard.pages.settings.forms import InvitationForm, KeepGrantsForm, KeyForm
 from handrail_server.dashboard.pages.settings.presenters import (
     invitation_secret,
     outcome_notice,

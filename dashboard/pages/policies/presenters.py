@@ -75,8 +75,7 @@ def grid_page(visit: Visit, named: Mapping[str, T], parameter: str, size: int) -
     """The query's `parameter` filters by name, and `PARAMETER_page` is the page number."""
     text, page_parameter = visit.query.get(parameter, "").strip().casefold(), f"{parameter}_page"
     found = [item for name, item in named.items() if text in name.casefold()]
-    page = max(1, min(visit.number(page_parameter), -(-len(found) // size)))
-    start, end = (page - 1) * size, min(page * size, len(found))
-    previous_url = visit.here(**{page_parameter: page - 1}) if page > 1 else ""
-    next_url = visit.here(**{page_parameter: page + 1}) if end < len(found) else ""
-    return GridPage(found[start:end], start + 1, end, len(found), previous_url, next_url)
+    page = visit.paginate(found, size=size, parameter=page_parameter)
+    previous_url = visit.here(**{page_parameter: page.number - 1}) if page.has_previous() else ""
+    next_url = visit.here(**{page_parameter: page.number + 1}) if page.has_next() else ""
+    return GridPage(list(page), page.start_index() or 1, page.end_index(), len(found), previous_url, next_url)

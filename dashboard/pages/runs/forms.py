@@ -30,8 +30,7 @@ class _DockForm(Form):
         if (refused := visit.submitted_as(cls)) or disabled_reason is None:
             return refused
         form = cls()
-        for field in form.fields.values():
-            field.disabled = bool(disabled_reason)
+        form.set_disabled(bool(disabled_reason))
         return form
 
 

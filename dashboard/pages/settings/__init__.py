@@ -1,1 +1,1 @@
-"""A tenant's members, API keys and retention, and what all tabs under Settings share."""
+"""A tenant's members, groups, API keys, origins, retention and end users, and what all tabs under Settings share."""

@@ -1,11 +1,9 @@
 """The forms of members, groups, API keys, origins and retention. The installation's pages reuse some of them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
-from django.db import transaction
 from django.http import QueryDict
 
 from handrail_server.dashboard.pages.base.forms import fields
@@ -14,7 +12,6 @@ from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.settings.presenters import ROLES
 from handrail_server.integrations.retention import periods
 from handrail_server.tenants.accounts import groups, members
-from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.keys.origins import list_origins
@@ -102,8 +99,7 @@ class RetentionForm(Form):
 
     def __init__(self, visit: Visit, posted: QueryDict | None = None) -> None:
         super().__init__(posted, stored=periods.get_retention(visit.actor).model_dump())
-        for field in self.fields.values():
-            field.disabled = not visit.actor.may(Permission.ADMINISTER)
+        self.set_disabled(not visit.actor.may(Permission.ADMINISTER))
 
     def clean(self) -> dict[str, Any]:
         """The page counts what would be deleted before it calls the action, so the action's schema is asked here."""
@@ -113,11 +109,3 @@ class RetentionForm(Form):
         except Invalid as error:
             self.add_refusal(error)
         return days
-
-
-@contextmanager
-def tenant_locked(tenant_id: int) -> Iterator[None]:
-    """Keeps anyone else from saving between the block's merge of a form and its own save."""
-    with transaction.atomic():
-        pubsub.lock_config(tenant_id)
-        yield

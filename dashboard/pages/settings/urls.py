@@ -1,4 +1,4 @@
-"""The routes of the Settings tabs Account, Members, Groups, API keys, Retention and End users."""
+"""The routes of the Settings tabs Account, Members, Groups, Origins, API keys, Retention and End users."""
 
 from django.urls import path
 

@@ -88,9 +88,7 @@ def install_starter_set(visit: Visit, posted: QueryDict) -> Redirect:
 
 
 def _file_context(visit: Visit, file: SkillFile) -> dict[str, Any]:
-    """A Markdown file is rendered, unless it is long or its source was asked for. Other text is shown a page at a
-    time.
-    """
+    """Markdown is rendered, unless it is long or its source was asked for. Other text is shown a page at a time."""
     text = decode_text(file.path, bytes(file.content))
     can_render = file.path.lower().endswith(".md") and len(text) <= _CHARS_PER_PAGE
     if can_render and not visit.query.get("source"):

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from django.db import transaction
 from django.http import QueryDict
 
 from handrail_server.agents.config.cache import current_config
 from handrail_server.dashboard.model_presets import PRESETS
 from handrail_server.dashboard.pages.base.forms.credential_fields import store_secret
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.vault.forms import CredentialForm, ModelForm
@@ -20,7 +19,6 @@ from handrail_server.dashboard.pages.vault.presenters import (
     show_models,
 )
 from handrail_server.runs.tasks.probes import probe_model
-from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict
 from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import credentials, vault_models
@@ -45,18 +43,17 @@ def model_editor(visit: Visit, id: int | None = None) -> Page:
     return Page("vault/model.html", f"Edit {model.name}" if model else "Add a model", "vault", context)
 
 
-@transaction.atomic
 def save_model(visit: Visit, posted: QueryDict, id: int | None = None) -> Redirect:
     visit.actor.require(Permission.ADMINISTER)
-    pubsub.lock_config(visit.tenant.id)  # Nobody may change the model between the merge and the update.
-    model = None if id is None else vault_models.get_model(visit.tenant, id)
-    with submitting(form := ModelForm(visit, model, posted), visit.here()) as changes:
-        if key := changes.pop("key"):
-            changes["credential"] = store_secret(visit.actor, form.cleaned_data["name"][:90], key).name
-        if model:
-            saved = vault_models.update_model(visit.actor, model.id, changes)
-        else:
-            saved = vault_models.create_model(visit.actor, changes)
+    with tenant_locked(visit.tenant.id):
+        model = None if id is None else vault_models.get_model(visit.tenant, id)
+        with submitting(form := ModelForm(visit, model, posted), visit.here()) as changes:
+            if key := changes.pop("key"):
+                changes["credential"] = store_secret(visit.actor, form.cleaned_data["name"][:90], key).name
+            if model:
+                saved = vault_models.update_model(visit.actor, model.id, changes)
+            else:
+                saved = vault_models.create_model(visit.actor, changes)
     notice = f"{'Saved' if model else 'Added'} {saved.name}."
     if not model and posted.get("default") and not saved.is_default:
         notice += f" It is not the default, because someone has chosen {visit.default_model} meanwhile."

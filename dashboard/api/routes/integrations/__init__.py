@@ -1,1 +1,1 @@
-"""Routes for notifications, schedules, inbound hooks and retention."""
+"""Routes for notifications, the Slack app, schedules, inbound hooks, retention and end users."""

@@ -1,1 +1,1 @@
-"""Routes for runs, conversations, asks, usage and the budget."""
+"""Routes for runs, conversations, asks, calls, files, feedback, pauses, evals, usage and the budget."""

@@ -1,1 +1,1 @@
-"""Routes for the vault, API keys, members, the audit log, tenants and the installation."""
+"""Routes for the vault, API keys, tokens, members, groups, the audit log, tenants and the installation."""

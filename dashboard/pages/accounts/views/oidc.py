@@ -20,9 +20,7 @@ _OFF = NotFound("This installation has no OpenID Connect provider. Set HANDRAIL_
 @never_cache
 @require_safe
 def begin(request: HttpRequest) -> HttpResponse:
-    """Redirects to the provider. This is a GET, because our Content Security Policy lets no form lead to another
-    site.
-    """
+    """Redirects to the provider. It is a GET, because our Content Security Policy lets no form lead off the site."""
     clean_request(request)
     if settings.OIDC is None:
         return error_pages.error_page(request, _OFF)

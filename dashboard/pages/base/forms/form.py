@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, cast
 
 from django import forms
+from django.db import transaction
 from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 
 from handrail_server.dashboard.pages.base.forms.fields import ChoiceField, Choices, Field, SecretField, Text
+from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid, RequestError
 
 CLASH = (
@@ -61,6 +63,10 @@ class Form(forms.Form):
 
     def set_choices(self, name: str, choices: Choices) -> None:
         cast(ChoiceField, self.fields[name]).choices = choices
+
+    def set_disabled(self, is_disabled: bool) -> None:
+        for field in self.fields.values():
+            field.disabled = is_disabled
 
     def hidden_values(self) -> Iterator[tuple[str, str]]:
         """The names and values of the hidden fields that an edit needs for its merge."""
@@ -180,6 +186,14 @@ def submitting(form: Form, url: str) -> Iterator[dict[str, Any]]:
     except RequestError as error:
         form.add_refusal(error)
         raise Refused(form, url) from error
+
+
+@contextmanager
+def tenant_locked(tenant_id: int) -> Iterator[None]:
+    """Keeps anyone else from saving between the block's merge of a form and its own save."""
+    with transaction.atomic():
+        pubsub.lock_config(tenant_id)
+        yield
 
 
 def read_base(hidden: str | None, stored: Text) -> Text:

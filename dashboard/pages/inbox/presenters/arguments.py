@@ -88,9 +88,7 @@ def _common_words_length(text: str, other: str) -> int:
 
 
 def _html(json_text: str) -> SafeString:
-    """Marks invisible characters. Several line breaks are drawn as one, so that they can't push the rest out of
-    sight.
-    """
+    """Marks invisible characters. Several line breaks are drawn as one, so they can't push the rest out of sight."""
     wraps = {"invisible": "<mark>{}</mark>", "breaks": '<span class="breaks">{}</span><br>'}
     pieces = _PIECES.finditer(json_text)
     return mark_safe("".join(wraps.get(piece.lastgroup or "", "{}").format(escape(piece[0])) for piece in pieces))

@@ -13,6 +13,7 @@ from handrail.sentences import Part, render_parts
 from handrail.text import read_json
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.dashboard.pages.components.formatting import truncate
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 from handrail_server.dashboard.pages.components.payloads import Prose, prose
 from handrail_server.dashboard.pages.files.presenters import ShownFile, find_named, ids_in
@@ -205,14 +206,10 @@ def _gist(ask: Ask, arguments: dict[str, Any]) -> str:
         return f"Raise the limit to {_describe_limits(arguments)}?"
     call = f"Call {ask.tool}" if ask.kind == "approval" else f"Lost a call to {ask.tool}"
     given = ", ".join(f"{name}: {_describe_value(value)}" for name, value in arguments.items())
-    return escape_invisible(_truncate(f"{call} with {given}" if given else call, _GIST_CHARS))
+    return escape_invisible(truncate(f"{call} with {given}" if given else call, _GIST_CHARS))
 
 
 def _describe_value(value: Any) -> str:
     if isinstance(value, list | dict):
         return f"{len(value)} {'item' if isinstance(value, list) else 'field'}{'s' * (len(value) != 1)}"
-    return f"“{_truncate(value, _GIST_VALUE_CHARS)}”" if isinstance(value, str) else to_json(value)
-
-
-def _truncate(text: str, max_chars: int) -> str:
-    return text if len(text) <= max_chars else f"{text[:max_chars]}…"
+    return f"“{truncate(value, _GIST_VALUE_CHARS)}”" if isinstance(value, str) else to_json(value)

@@ -159,8 +159,7 @@ def _respond(
 def _editor_page(
     visit: Visit, title: str, config: Config, form: PolicyForm, linter: Linter, context: Mapping[str, Any]
 ) -> Page:
-    for field in form.fields.values():
-        field.disabled = bool(context["read_only_reason"])
+    form.set_disabled(bool(context["read_only_reason"]))
     rules: list[ShownRule | None] = [_show_rule(rule, linter) for rule in form.rules.closed]
     pressed, _, number = ("" if form.status != 200 else form.button).partition(":")
     shown: dict[str, Any] = {}

@@ -95,9 +95,7 @@ def _build_graph(config: Config, focus: int | None) -> Graph:
 
 
 def _edges(config: Config, focus: int | None) -> dict[Edge, str]:
-    """An agent with the same verdict for every target gets one edge, to "Any agent", unless another agent has the
-    focus.
-    """
+    """An agent with one verdict for all targets gets a single edge to "Any agent", unless another has the focus."""
     edges: dict[Edge, str] = {}
     for agent in config.agents_by_name.values():
         verdicts = {id: launch.verdict for id, launch in permissions_of(config, agent.id).launches.items()}

@@ -67,9 +67,7 @@ class Span:
 
 
 def read_spans(windows: dict[Run, range], now: datetime) -> dict[int, list[Span]]:
-    """For each run id, the spans that begin within that run's range of events. They are cut off where the range
-    ends.
-    """
+    """By run id, the spans that begin within that run's range of events. They are cut off where the range ends."""
     within = (Q(run_id=run.id, sequence__range=(window[0], window[-1])) for run, window in windows.items())
     rows = Event.objects.filter(Q(*within, _connector=Q.OR), type__in=(*_STARTS, *_ENDS, *_PHASES))
     readers = {run.id: _SpanReader() for run in windows}

@@ -106,9 +106,7 @@ def read_timeline(visit: Visit, run: Run, tree: Tree) -> Timeline:
 
 
 def _windows(run: Run, window: range, rows: Sequence[TreeRow]) -> dict[Run, range]:
-    """Which events to draw. The run's own come first, then whole runs while there is room, starting with its
-    descendants.
-    """
+    """Which events to draw: the run's own, and then whole runs while there is room, starting with its descendants."""
     windows, room = {run: window}, _EVENTS_DRAWN - len(window)
     for other in sorted((row.run for row in rows), key=lambda other: run.id not in other.lineage):
         if other.id != run.id and other.last_sequence <= room:

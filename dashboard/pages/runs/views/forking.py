@@ -34,8 +34,7 @@ def new_fork(visit: Visit, id: int) -> Page:
     preview = preview_fork(visit, run, steps, str(steps.stop - 1) if typed is None else typed)
     form = refused or ForkForm(initial={"step": preview.step if preview else typed})
     if not refused:
-        for field in form.fields.values():
-            field.disabled = bool(disabled_reason)
+        form.set_disabled(bool(disabled_reason))
     if steps:
         least = "what it began with" if steps.start else "the run's message"
         form.fields["step"].help_text = f"With {steps.start}, the fork keeps only {least}."

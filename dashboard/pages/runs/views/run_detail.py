@@ -11,7 +11,7 @@ from handrail_server.dashboard.pages.base.forms import submissions
 from handrail_server.dashboard.pages.base.responses import Download, Page, Partial, Redirect, StreamedCall
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components.costs import RunUsage, limit_gauges
-from handrail_server.dashboard.pages.components.payloads import full_text_partial
+from handrail_server.dashboard.pages.components.payloads import full_text_page, full_text_partial
 from handrail_server.dashboard.pages.files.presenters import group_by_source
 from handrail_server.dashboard.pages.inbox.presenters.asks import show_ask
 from handrail_server.dashboard.pages.runs.forms import AnswerForm, FollowUpForm, SteerForm
@@ -142,10 +142,9 @@ def event_text_partial(visit: Visit, id: int, sequence: int) -> Partial:
 
 
 def event_text(visit: Visit, id: int, sequence: int) -> Page:
-    """The same text on a page of its own, for links and for browsers without JavaScript."""
-    context = {**event_text_partial(visit, id, sequence).context, "up": visit.url("run", id), "up_label": f"Run #{id}"}
-    context["in_place"] = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
-    return Page("base/full_text_page.html", f"Event {sequence}", "runs", context)
+    text, up = event_text_partial(visit, id, sequence), visit.url("run", id)
+    in_place = f"{visit.url('run', id, tab='events', at=sequence)}#event-{sequence}"
+    return full_text_page(text, f"Event {sequence}", "runs", up=up, up_label=f"Run #{id}", in_place=in_place)
 
 
 def _has_callers_history(run: Run, conversation: State) -> bool:

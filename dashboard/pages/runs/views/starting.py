@@ -6,14 +6,13 @@ from django.http import QueryDict
 
 from handrail_server.agents import actions
 from handrail_server.agents.models import Agent
-from handrail_server.dashboard.pages.base.forms import fields, submissions
+from handrail_server.dashboard.pages.base.forms import fields
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
 from handrail_server.dashboard.pages.components.next_step import NextStep, next_step
+from handrail_server.dashboard.pages.conversations.forms import start_run
 from handrail_server.dashboard.pages.files.forms import MessageForm, sending
-from handrail_server.runs.actions import messages as message_actions
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.roles import Permission
 
 _LIMITS = ("max_requests", "max_tool_calls", "max_tokens", "max_cost_usd")
@@ -89,17 +88,12 @@ def start(visit: Visit, posted: QueryDict) -> Redirect:
         if not typed["agent"]:
             raise Invalid.field("agent", "Pick an agent.")
         limits = {name: typed[name] for name in _LIMITS if typed[name] is not None}
-        data = {
-            "content": typed["message"],
-            "files": typed["files"],
+        options = {
             "conversation_key": typed["key"] or None,
             "user": typed["user"] or None,
             "limits": {**limits, "on_limit": typed["on_limit"] or "fail"} if limits else None,
-            # Without this, a message to a busy conversation could answer a question that its sender never saw.
-            "if_busy": "reject",
         }
-        message, key = parse(message_actions.NewMessage, data), submissions.idempotency_key(visit, posted)
-        run_id = message_actions.send_message(visit.actor, typed["agent"], message, key)
+        run_id = start_run(visit, posted, typed["agent"], typed, **options)
     return Redirect(visit.url("run", run_id))
 
 

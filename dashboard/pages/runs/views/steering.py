@@ -7,16 +7,16 @@ from handrail_server.dashboard.pages.base.forms import submissions
 from handrail_server.dashboard.pages.base.forms.form import submitting
 from handrail_server.dashboard.pages.base.responses import Redirect
 from handrail_server.dashboard.pages.base.visit import Visit
+from handrail_server.dashboard.pages.conversations.forms import start_run
 from handrail_server.dashboard.pages.files.forms import sending
 from handrail_server.dashboard.pages.runs.forms import AnswerForm, FollowUpForm, SteerForm
 from handrail_server.runs.actions import asks as ask_actions
-from handrail_server.runs.actions import control, messages
+from handrail_server.runs.actions import control
 from handrail_server.runs.engine.core.state import State
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.status import open_asks_under
 from handrail_server.tenants.base.errors import Conflict
-from handrail_server.tenants.base.schemas import parse
 from handrail_server.tenants.roles import Permission
 
 
@@ -34,15 +34,7 @@ def follow_up(visit: Visit, posted: QueryDict, id: int) -> Redirect:
     if run.conversation.key is None:
         raise Conflict("Only a child's parent can send it a new message.")
     with sending(visit, FollowUpForm(posted), visit.url("run", id)) as typed:
-        # Without `if_busy`, a message to a busy conversation could answer a question that its sender never saw.
-        data = {
-            "content": typed["message"],
-            "files": typed["files"],
-            "conversation_key": run.conversation.key,
-            "if_busy": "reject",
-        }
-        message, idempotency_key = parse(messages.NewMessage, data), submissions.idempotency_key(visit, posted)
-        next_run_id = messages.send_message(visit.actor, run.agent_id, message, idempotency_key)
+        next_run_id = start_run(visit, posted, run.agent_id, typed, conversation_key=run.conversation.key)
     return Redirect(visit.url("run", next_run_id))
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.base.responses import Download, Page, Partial
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
-from handrail_server.dashboard.pages.components.payloads import Payload, full_text_partial, raw_payload
+from handrail_server.dashboard.pages.components.payloads import Payload, full_text_page, full_text_partial, raw_payload
 from handrail_server.dashboard.pages.files.presenters import ShownFile, files_in_message
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.step_request import request_at
@@ -25,8 +25,8 @@ class SentMessage(NamedTuple):
 def step_request(visit: Visit, id: int, number: int) -> Page:
     run = access.get_run(visit.tenant, id)
     if "part" in visit.query:
-        context = {**part_partial(visit, id, number).context, "up": visit.path, "up_label": f"Run #{id}, step {number}"}
-        return Page("base/full_text_page.html", "Part of the request", "runs", context)
+        text, up_label = part_partial(visit, id, number), f"Run #{id}, step {number}"
+        return full_text_page(text, "Part of the request", "runs", up=visit.path, up_label=up_label)
     request = request_at(run, number)
     count = len(request["messages"])
     last = min(visit.number("through") or count, count)

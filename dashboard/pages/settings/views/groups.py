@@ -6,10 +6,10 @@ from django.http import QueryDict
 
 from handrail_server.agents.policies import group_actions
 from handrail_server.agents.policies.references import policies_by_group
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.settings.forms import GroupForm, tenant_locked
+from handrail_server.dashboard.pages.settings.forms import GroupForm
 from handrail_server.dashboard.pages.settings.presenters import refusal_notice, settings_page
 from handrail_server.tenants.accounts import groups
 from handrail_server.tenants.base.errors import Conflict

@@ -7,10 +7,10 @@ from django.http import QueryDict
 from django.urls import reverse
 from django.utils import timezone
 
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.settings.forms import InvitationForm, KeepGrantsForm, RoleForm, tenant_locked
+from handrail_server.dashboard.pages.settings.forms import InvitationForm, KeepGrantsForm, RoleForm
 from handrail_server.dashboard.pages.settings.presenters import (
     ROLES,
     invitation_secret,

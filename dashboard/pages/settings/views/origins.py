@@ -2,10 +2,10 @@
 
 from django.http import QueryDict
 
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.settings.forms import OriginsForm, tenant_locked
+from handrail_server.dashboard.pages.settings.forms import OriginsForm
 from handrail_server.dashboard.pages.settings.presenters import settings_page
 from handrail_server.tenants.keys import origins
 from handrail_server.tenants.roles import Permission

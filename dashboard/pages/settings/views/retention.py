@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from django.http import QueryDict
 
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.settings.forms import RetentionForm, tenant_locked
+from handrail_server.dashboard.pages.settings.forms import RetentionForm
 from handrail_server.dashboard.pages.settings.presenters import settings_page
 from handrail_server.integrations.retention import periods
 from handrail_server.integrations.retention.periods import MAX_COUNTED, Retention

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from django.db import transaction
 from django.http import QueryDict
 
 from handrail.providers import SEARCH_ENGINES
 from handrail_server.agents.config.cache import current_config
 from handrail_server.dashboard.pages.base.forms.credential_fields import store_secret
-from handrail_server.dashboard.pages.base.forms.form import submitting
+from handrail_server.dashboard.pages.base.forms.form import submitting, tenant_locked
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.tools.forms import SearchForm
 from handrail_server.dashboard.pages.tools.presenters import search_deletion_warning
-from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.roles import Permission
 from handrail_server.tenants.vault import web_search
 
@@ -31,11 +29,12 @@ def editor(visit: Visit) -> Page:
     return Page("tools/web_search.html", "Web search", "tools", context)
 
 
-@transaction.atomic
 def save(visit: Visit, posted: QueryDict) -> Redirect:
     visit.actor.require(Permission.ADMINISTER)
-    pubsub.lock_config(visit.tenant.id)  # The action replaces all the settings, so none may change after the merge.
-    with submitting(form := SearchForm(visit, web_search.get_search(visit.actor), posted), visit.here()):
+    with (
+        tenant_locked(visit.tenant.id),  # The action replaces all the settings, so none may change after the merge.
+        submitting(form := SearchForm(visit, web_search.get_search(visit.actor), posted), visit.here()),
+    ):
         settings = dict(form.cleaned_data)
         if key := settings.pop("key"):
             settings["credential"] = store_secret(visit.actor, "search", key).name
