@@ -13,7 +13,6 @@ from django.core.exceptions import ImproperlyConfigured
 
 from handrail.client import errors as client_errors
 from handrail_server.dashboard.cli import output, remote
-from handrail_server.dashboard.cli.commands.chat import Server, Tenant, find_key
 from handrail_server.dashboard.cli.junit import Result, write_report
 from handrail_server.tenants.base.errors import RequestError
 
@@ -42,8 +41,8 @@ def eval_suite(
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Cancel the eval after so long.")] = 3600,
     strict: Annotated[bool, typer.Option("--strict", help="Refuse files with changes that can't be tried.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and start nothing.")] = False,
-    url: Server = None,
-    tenant: Tenant = None,
+    url: remote.Server = None,
+    tenant: remote.Tenant = None,
 ) -> None:
     """Try the agent in the files on a suite's runs, and judge the suite's checks. The files are not applied.
 
@@ -59,7 +58,7 @@ def eval_suite(
     try:
         if junit and not dry_run:  # A bad path is found before any money is spent, and no old report is left behind.
             write_report(junit, suite, [Result(suite, "The eval", "error", "It has not finished.")], 0)
-        with remote.connect(url, find_key(), tenant, _RETRY_SECONDS) as client:
+        with remote.connect(url, remote.find_key(), tenant, _RETRY_SECONDS) as client:
             attempt.prepare(client, files, strict)
             if dry_run:
                 return

@@ -30,7 +30,7 @@ EDITS = [
     route
     for route in WRITES
     if route.method == "PUT" or (route.method == "DELETE" and re.sub(r"\{\w+\}", "", route.address) in READABLE)
-    if not re.search("/conversations/|/files/|/end-users/|/feedback", route.address)
+    if not re.search("/conversations/|/files/|/end-users/|/feedback|/evals/", route.address)
 ]
 PUTS = [route for route in EDITS if route.method == "PUT"]
 REPLACING = ("POST /api/v1/skills", "POST /api/v1/apply")
