@@ -23,6 +23,15 @@ def write(path, value):
     path.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
+def as_far_as(new, old):
+    """`new` without what was added after `old`: keys at any depth, and items at the end of a list."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: as_far_as(new[key], old[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list):
+        return [as_far_as(*pair) for pair in zip(new, old, strict=False)]
+    return new
+
+
 def save_database(server, release):
     if databases.POSTGRES:
         command = ["pg_dump", "--inserts", "--no-owner", "--no-privileges", server.env["HANDRAIL_DATABASE_URL"]]

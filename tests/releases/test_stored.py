@@ -34,15 +34,6 @@ OUTCOMES = {
 """Text that each run's output must contain. The test's model repeats what it last read."""
 
 
-def as_far_as(new, old):
-    """`new` without what was added after `old`: keys at any depth, and items at the end of a list."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: as_far_as(new[key], old[key]) for key in old if key in new}
-    if isinstance(old, list) and isinstance(new, list):
-        return [as_far_as(*pair) for pair in zip(new, old, strict=False)]
-    return new
-
-
 @pytest.mark.parametrize("release", stored.RELEASES, ids=lambda path: path.name)
 def test_a_releases_database_opens_whole_and_its_runs_resume(server, release):
     frozen = stored.read(release / f"{stored.DATABASE}.json")
@@ -51,7 +42,7 @@ def test_a_releases_database_opens_whole_and_its_runs_resume(server, release):
     stored.load_database(release, server)
     with Api(server.start().url, frozen["key"]) as api:
         for route, old in frozen["shown"].items():
-            assert as_far_as(api.request("GET", route), old) == old, route
+            assert stored.as_far_as(api.request("GET", route), old) == old, route
         assert resume(api, frozen) == {"refund": 1, "mail": 1}
         for name, outcome in OUTCOMES.items():
             assert outcome in api.reaches(frozen["runs"][name], "completed")["output"], name
