@@ -35,6 +35,11 @@ def test_one_call_is_allowed_one_denied_and_one_edited_and_approved_across_a_res
         api.post("/mcp-servers", name="bank", url=bank.url)
         api.post("/agents", name="clerk", policy={"rules": RULES})
         key = api.post("/keys", role="client", agent="clerk")["key"]
+        # The first request loads the endpoint. On a busy machine, the client would give up on discovery meanwhile.
+        ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+        api.http.post(
+            f"{server.url}/mcp", json=ping, headers={"Authorization": f"Bearer {key}"}, timeout=90
+        ).raise_for_status()
 
         revision, allowed, denied, pending = session(
             "auto", ("pay", {"amount": 5}), ("drop", {}), large := ("pay", {"amount": 500})
