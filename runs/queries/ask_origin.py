@@ -18,6 +18,13 @@ def event_sequence(ask: Ask) -> int:
     return events.values_list("sequence", flat=True).last() or 0
 
 
+def is_callers_call(ask: Ask) -> bool:
+    """Whether the program that called the agent executes the ask's call."""
+    stored = history.list_events(ask.run).filter(sequence__lt=event_sequence(ask), type="llm_response").last()
+    reply = stored and event_log.from_row(stored)
+    return isinstance(reply, LlmResponse) and any(tool.name == ask.tool for tool in reply.caller_tools)
+
+
 def offered_tool(ask: Ask) -> OfferedTool:
     """An approval's tool as the model was shown it. An edit is checked against this schema, not against today's."""
     name = ask.tool or ""

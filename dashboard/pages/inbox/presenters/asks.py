@@ -31,8 +31,10 @@ from handrail_server.dashboard.pages.inbox.presenters.approvals import Rights, S
 from handrail_server.dashboard.pages.inbox.presenters.arguments import Arguments, Change, show_arguments, show_changes
 from handrail_server.dashboard.pages.inbox.presenters.asking_rule import AskingRule, find_asking_rule
 from handrail_server.dashboard.pages.inbox.presenters.sources import ShownSource, show_sources
+from handrail_server.runs.completions.actions import TRIGGER as OPENAI_TRIGGER
 from handrail_server.runs.models import Ask
 from handrail_server.runs.queries import access
+from handrail_server.runs.queries.ask_origin import is_callers_call
 from handrail_server.runs.queries.ask_progress import AskProgress, earlier_edit, progress_of
 from handrail_server.tenants.base.money import format_dollars, to_nanos
 from handrail_server.tenants.roles import Permission
@@ -71,6 +73,8 @@ class ShownAsk:
     progress: ShownProgress
     rights: Rights
     asking_rule: AskingRule | None
+    waits_for_program: bool
+    """Whether approving only lets a program over OpenAI's API fetch the call."""
     sources: list[ShownSource]
     limit: ShownLimit | None
     form: AskForm | None
@@ -109,6 +113,7 @@ def show_ask(visit: Visit, ask: Ask) -> ShownAsk:
         progress=show_progress(visit.actor, ask, progress),
         rights=rights,
         asking_rule=find_asking_rule(visit, ask) if ask.kind == "approval" else None,
+        waits_for_program=bool(form) and ask.run.trigger_type == OPENAI_TRIGGER and is_callers_call(ask),
         sources=show_sources(visit, ask),
         limit=_show_limit(ask) if ask.kind == "limit" else None,
         form=form,
