@@ -115,7 +115,7 @@ def known_tools(run: Run, steps: Sequence[Step]) -> set[str]:
     """The tools that the run called, and those that the tenant or the agent has now."""
     config = current_config(run.tenant_id)
     called = (call.name for step in steps for call in step.reply.calls)
-    return {*called, *BUILTINS, *config.tools, *config.agents[run.agent_id].definition.frontend_tools}
+    return {*called, *BUILTINS, *config.tools, *(config.agents[run.agent_id].definition.frontend_tools or ())}
 
 
 def _offered_tools(run: Run) -> set[str]:
