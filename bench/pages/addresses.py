@@ -19,6 +19,7 @@ from handrail_server.dashboard.pages.runs.presenters import state_tabs
 from handrail_server.dashboard.pages.runs.views import run_detail as run_page
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.triggers import hooks, schedules
+from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.models import Ask, Run
 from handrail_server.runs.queries import usage as usage_queries
@@ -92,7 +93,10 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         "welcome": one(token=sign_in_links.issue_link(user)),
         "join": one(token=invitations.invite(actor, "invited@example.com", "viewer")[1]),
         "reset": one(token=passwords.issue_reset(actor, member.id)[1]),
-        "inbox": {kind: {"id": open_asks.filter(kind=kind)[0].id} for kind in ("question", "approval", "limit")},
+        "inbox": {
+            **{kind: {"id": open_asks.filter(kind=kind)[0].id} for kind in ("question", "limit")},
+            "approval": {"id": open_asks.filter(kind="approval").earliest("id").id},
+        },
         "runs": {"tree": late_in(subjects.tree), "long": late_in(subjects.long)},
         # The demo's longest run is a child, which can't be forked. Its page would have no preview to read.
         "runs/<int:id>/fork": {
@@ -101,6 +105,7 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         },
         "agents": one(id=support, memory_id=add_memory(actor, support, {"title": "Hours", "body": "9 to 5"}).id),
         "conversations": {"long": {"id": Run.objects.get(id=subjects.long).conversation_id}},
+        "evals": one(id=(eval := Eval.objects.earliest("id")).id, run_id=eval.cases.latest("id").run_id),
         "policies/agents": one(id=support),
         "files": one(id=upload_file(actor, SimpleUploadedFile("orders.csv", b"order,total\n1,20\n")).id),
         "skills": one(id=Skill.objects.get().id),

@@ -121,6 +121,8 @@ class PageConsumer(SocketConsumer):
         groups = {broadcast.access_group(tenant_id), broadcast.asks_group(tenant_id)}
         if page.every_tree:
             groups.add(broadcast.runs_group(tenant_id))
+        if page.evals:
+            groups.add(broadcast.evals_group(tenant_id))
         if page.tree:
             groups.add(broadcast.tree_group(page.tree))
         if page.streamed_run:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from handrail_server.agents import actions
+from handrail_server.dashboard.demo import seed_data
 from handrail_server.runs.actions.messages import NewMessage, send_message
 from handrail_server.runs.models import Run
 from handrail_server.tenants.base import clock
@@ -12,6 +13,7 @@ from handrail_server.tenants.models import Tenant
 from handrail_server.tenants.roles import Actor
 
 _DAYS = 14
+_REVISED_DAYS_AGO = 7
 _HOUR_MS = 3_600_000
 _HOURS_AGO_TODAY = (21, 17, 8, 5, 2)
 """The overview charts the last day by the hour."""
@@ -34,12 +36,20 @@ def play(actor: Actor, stopping: threading.Event) -> None:
             if stopping.is_set() or Tenant.objects.exclude(id=actor.tenant.id).exists():
                 return
             clock.skew_ms = -hours_ago * _HOUR_MS
+            if hours_ago == _REVISED_DAYS_AGO * 24:
+                revise_support(actor)
             for agent, text in messages:
                 send_message(actor, agents[agent], NewMessage(content=text))
             if all(live.exists() and not stopping.wait(_POLL_SECONDS) for _ in range(_MAX_POLLS)):
                 return
     finally:
         clock.skew_ms = 0
+
+
+def revise_support(actor: Actor) -> None:
+    """Gives the support agent its second version, unless it has one."""
+    if support := actions.list_agents(actor.tenant).filter(name="support", version=1).first():
+        actions.update_agent(actor, support.id, seed_data.SUPPORT_REVISED)
 
 
 def _routine() -> Iterator[tuple[int, list[tuple[str, str]]]]:

@@ -107,6 +107,13 @@ _SUPPORT = [
     ),
     _scene(
         "support",
+        "A-1008, is overdue",
+        _say("I'll refund the express delivery.", _refund("A-1008", 4000, "It is overdue."), delay=0),
+        _say("And the assembly, which is cancelled.", _refund("A-1008", 7000, "No assembly."), delay=0),
+        _say("I'm sorry for the wait. {result}"),
+    ),
+    _scene(
+        "support",
         None,
         _look_up("A-1002"),
         _say("It arrived damaged, so I'll refund a quarter.", _refund("A-1002", 16_000, "The top is scratched.")),
@@ -197,3 +204,19 @@ _COPYWRITER = _scene("copywriter", None, _say(_NEWSLETTER, delay=0.3))
 SCRIPT = [*_ROUTINE, *_SUPPORT, *_PARCELS, *_REVIEW, *_OFFSITE, _COPYWRITER]
 
 OUTAGE = _scene("copywriter", None, {"error": {"status": 503, "message": "The model is overloaded. Try again later."}})
+
+
+def _revised(when: str | None, steps: dict[int, Json]) -> Json:
+    """A scene of the support agent, with other replies at these steps."""
+    scene = next(each for each in _SUPPORT if each["when"] == when)
+    return scene | {"steps": [steps.get(number, step) for number, step in enumerate(scene["steps"], 1)]}
+
+
+# The cheaper model, which the demo's eval tries. It avoids two mistakes that people corrected, and makes a new one.
+CHEAPER_SCENES = [
+    *_ROUTINE,
+    _revised("A-1004", {2: _say("A late delivery is a tenth.", _refund("A-1004", 3800, "The delivery was late."))}),
+    _revised("A-1005", {2: _say("Please send the bookshelf back, and we'll refund it when it arrives.")}),
+    *_SUPPORT[:-1],
+    _revised(None, {2: _say("It is damaged, so I'll refund all of it.", _refund("A-1002", 64_000, "Damaged."))}),
+]

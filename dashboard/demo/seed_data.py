@@ -3,10 +3,11 @@
 from decimal import Decimal
 from typing import Any
 
-from handrail_server.dashboard.demo.model_script import OUTAGE, SCRIPT
+from handrail_server.dashboard.demo.model_script import CHEAPER_SCENES, OUTAGE, SCRIPT
 
 MODEL = "demo-script"
 SMALL_MODEL = "demo-script-small"
+CHEAPER_MODEL = "demo-script-cheap"
 MONTHLY_USD = Decimal(10)
 
 MODELS: list[dict[str, Any]] = [
@@ -27,6 +28,13 @@ MODELS: list[dict[str, Any]] = [
         "context_tokens": 4096,
         "output_tokens": 512,
     },
+    {
+        "name": CHEAPER_MODEL,
+        "provider": "scripted",
+        "script": CHEAPER_SCENES,
+        "input_usd_per_mtok": "1.5",
+        "output_usd_per_mtok": "7.5",
+    },
 ]
 
 
@@ -35,6 +43,16 @@ def _refund_over(cents: int, verdict: str) -> dict[str, Any]:
 
 
 TENANT_POLICY = {"rules": [_refund_over(50_000, "deny")]}
+
+_SPLIT_REFUNDS = {
+    "tool": "refund",
+    "verdict": "ask",
+    "when": [{"arg": "cents", "op": "<=", "value": 10_000}],
+    "total": {"of": "cents", "per": ["order_id"], "within": 86_400, "over": 10_000},
+    "approvals": 2,
+    "describe": "Refund {cents} more cents of order {order_id}",
+}
+"""Two people must approve small refunds that add up to a large one."""
 
 
 def _launches(*agents: str) -> dict[str, Any]:
@@ -82,7 +100,11 @@ AGENTS = [
         ["look_up_order", "refund", "launch_agent"],
         policy={
             **_launches("tracker"),
-            "rules": [_refund_over(10_000, "ask"), {"tool": "refund", "verdict": "ask", "after_calls": 2}],
+            "rules": [
+                _refund_over(10_000, "ask"),
+                {"tool": "refund", "verdict": "ask", "after_calls": 2},
+                _SPLIT_REFUNDS,
+            ],
         },
     ),
     _agent(
@@ -135,6 +157,10 @@ SUPPORT_REVISED = {
     "tools": ["look_up_order", "refund", "launch_agent", "skill", "memory_*"],
     "skills": ["refunds"],
     "memory": True,
+}
+SUPPORT_DRAFT = {
+    "model": CHEAPER_MODEL,
+    "system_prompt": f"{SUPPORT_REVISED['system_prompt']}\nRefund nothing for a change of mind until the item is back.",
 }
 TRACKER_REVISED = {"system_prompt": "You follow parcels. Check the order once, and say where it stands."}
 COPYWRITER_REVISED = {"model": MODEL}

@@ -7,7 +7,7 @@ from handrail_server.agents.memory import actions as memory_actions
 from handrail_server.agents.policies import tenant_policy
 from handrail_server.agents.skills import actions as skill_actions
 from handrail_server.agents.skills import sources as skill_sources
-from handrail_server.dashboard.demo import activity, history, seed_data
+from handrail_server.dashboard.demo import activity, follow_up, history, seed_data
 from handrail_server.dashboard.demo.shop_worker import ShopWorker
 from handrail_server.runs.actions import budgets as budget_actions
 from handrail_server.tenants import tenancy
@@ -39,7 +39,10 @@ def install(shop: ShopWorker) -> User:
     shop.open(actor)
     if is_new:
         history.play(actor, shop.closed)
+    history.revise_support(actor)
     activity.play(actor, shop.closed)
+    if is_new:
+        follow_up.play(actor, shop.closed)
     return member.user
 
 
@@ -52,5 +55,4 @@ def _seed(actor: Actor) -> None:
     for model in seed_data.MODELS:
         vault_models.create_model(actor, model)
     support = {agent["name"]: actions.create_agent(actor, agent) for agent in seed_data.AGENTS}["support"]
-    actions.update_agent(actor, support.id, seed_data.SUPPORT_REVISED)
     memory_actions.add_memory(actor, support.id, seed_data.MEMORY)

@@ -5,6 +5,7 @@
 | `access.TENANT` | `access.changed` | The configuration changes or a member signs out, which can end access |
 | `runs.TENANT` | `data.changed` | Any run of the tenant changes |
 | `asks.TENANT` | `data.changed` | An ask opens or closes |
+| `evals.TENANT` | `data.changed` | An eval starts, finishes cases or ends |
 | `tree.ROOT_RUN` | `data.changed` | A run in that tree changes |
 | `text.RUN` | `text.delta` | The run's model has written more of its reply |
 | `writers` | `text.wanted` | A page begins to follow a run, whose model may have begun its reply |
@@ -55,6 +56,10 @@ def runs_group(tenant_id: int) -> str:
 
 def asks_group(tenant_id: int) -> str:
     return f"asks.{tenant_id}"
+
+
+def evals_group(tenant_id: int) -> str:
+    return f"evals.{tenant_id}"
 
 
 def tree_group(root_run_id: int) -> str:
@@ -165,6 +170,7 @@ class Broadcaster:
     async def _send_to_tenants(self, changes: list[Changed]) -> None:
         groups = {runs_group(change.tenant_id) for change in changes if change.trees}
         groups |= {asks_group(change.tenant_id) for change in changes if "asks" in change.topics}
+        groups |= {evals_group(change.tenant_id) for change in changes if "evals" in change.topics}
         for group in groups:
             await self._layer.group_send(group, {"type": "data.changed"})
 

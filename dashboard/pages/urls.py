@@ -8,6 +8,7 @@ from handrail_server.dashboard.pages.audit import urls as audit_urls
 from handrail_server.dashboard.pages.base.tenant_view import TenantView
 from handrail_server.dashboard.pages.calls import urls as call_urls
 from handrail_server.dashboard.pages.conversations import urls as conversation_urls
+from handrail_server.dashboard.pages.evals import urls as eval_urls
 from handrail_server.dashboard.pages.files import urls as file_urls
 from handrail_server.dashboard.pages.inbox import urls as inbox_urls
 from handrail_server.dashboard.pages.installation import urls as installation_urls
@@ -33,6 +34,7 @@ tenant_patterns = [
     *run_urls.urlpatterns,
     *call_urls.urlpatterns,
     *agent_urls.urlpatterns,
+    *eval_urls.urlpatterns,
     *conversation_urls.urlpatterns,
     *file_urls.urlpatterns,
     *skill_urls.urlpatterns,

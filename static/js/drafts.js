@@ -130,6 +130,10 @@ function restore(form) {
     if (base && baseOf(control) && isEdited(control)) baseOf(control).value = base;
   }
   const edited = drafted.filter(isEdited);
+  // What has been saved in some other way is no draft any more. It must not come back once that is undone.
+  const saved = form.hasAttribute("data-pending") ? [] : drafted.filter((each) => each.type !== "radio" && !isEdited(each));
+  for (const control of saved) delete draft[nameOf(control)];
+  if (saved.length) write(form, draft);
   for (const control of edited) {
     for (let fold = control; (fold = fold.parentElement.closest("details:not(.menu)")); ) fold.open = true;
     control.dispatchEvent(new Event("input", { bubbles: true }));

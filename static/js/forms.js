@@ -3,6 +3,7 @@
 //
 //   data-in-place   on a form, or on an element around it, that has an id: only that element is replaced, and the page
 //                   stays. On a link: its page is swapped in, which keeps a typed password
+//   data-keeps-draft  on a form that leads to another page without saving what was typed, which stays as a draft
 //   form:accepted   the event that a form gets when the server has accepted it
 
 import { adopt, discard, discardInAllTabs, keep, keyOf, leaveOnPurpose, restoreDrafts, showRestored } from "./drafts.js";
@@ -53,7 +54,7 @@ export async function send(form, data, action = form.getAttribute("action") ?? l
   const formIn = (root) => [...root.querySelectorAll("[data-form]")].find((each) => keyOf(each) === keyOf(form));
   const isAccepted = response.ok && !response.headers.has("Handrail-Failed") && !formIn(page)?.hasAttribute("data-pending");
   if (isAccepted) {
-    discard(form);
+    if (!(target && form.matches("[data-keeps-draft]"))) discard(form);
     // If the page is about to be left, a password stays for a password manager to read.
     if (!target || form.closest("[data-in-place][id]")) for (const secret of form.querySelectorAll("[type=password], [type=file]")) secret.value = "";
     if (form.dataset.form === "sign-out") discardInAllTabs();

@@ -145,7 +145,8 @@ class Things:
     @cached_property
     def eval(self):
         """It is running, and changes no more, because its one call is never answered."""
-        started = eval_actions.start_eval(self._admin, {"agent": self.agent, "runs": [self.run]})
+        draft = {"agent": self.agent, "changes": {"max_steps": 7}}
+        started = eval_actions.start_eval(self._admin, draft | {"runs": [self.run]})
         until(Task.objects.filter(id__in=started.open_calls.values("task_id"), holder_id__isnull=False).exists)
         return started.id
 

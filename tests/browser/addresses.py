@@ -12,6 +12,7 @@ from handrail_server.dashboard.pages.base.visit import actor_in
 from handrail_server.dashboard.pages.urls import tenant_patterns
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Hook, Schedule
+from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.models import Ask, Run
 from handrail_server.tenants.accounts import invitations, passwords, sign_in_links
@@ -39,6 +40,8 @@ def of_objects(person, tenant):
         "conversations": looped.conversation_id,
         "credentials": Credential.objects.filter(tenant=tenant).earliest("id").id,
         "entries": AuditEntry.objects.create(actor="cli", action="prompts.prune", target="installation", details={}).id,
+        "evals": (eval := Eval.objects.get(tenant=tenant)).id,
+        "cases": eval.cases.filter(outcome="changed").earliest("id").run_id,
         "events": 1,
         "files": upload_file(
             actor_in(person.member.user, tenant.slug), SimpleUploadedFile("orders.csv", b"order,total\n1042,19.90\n")
@@ -50,7 +53,7 @@ def of_objects(person, tenant):
         "notifications": Webhook.objects.get(tenant=tenant).id,
         "schedules": Schedule.objects.get(tenant=tenant).id,
         "tenants": tenant.id,
-        "inbox": asks.get(kind="approval", status="open").id,
+        "inbox": asks.filter(kind="approval", status="open").first().id,
         "memories": Memory.objects.filter(tenant=tenant, agent__name="support").earliest("id").id,
         "models": VaultModel.objects.filter(tenant=tenant).earliest("id").id,
         "runs": looped.id,
@@ -60,7 +63,7 @@ def of_objects(person, tenant):
     }
     paths = [_filled(route, examples) for route in _tenant_routes() if "<" in route]
     # These use routes that are covered above, but show very different content.
-    paths += [f"inbox/{ask.id}" for ask in asks.filter(status="open").exclude(kind="approval")]
+    paths += [f"inbox/{ask.id}" for ask in asks.filter(status="open").exclude(id=examples["inbox"])]
     paths += [f"inbox/{asks.exclude(edited_arguments=None).first().id}"]
     paths += [f"audit/{AuditEntry.objects.filter(tenant=tenant, action='ask.approve').earliest('id').id}"]
     tree = runs.get(name="manager").id

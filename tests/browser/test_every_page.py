@@ -16,6 +16,7 @@ from handrail_server.dashboard.demo import tenant as demo_tenant
 from handrail_server.dashboard.demo.shop_worker import ShopWorker
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.triggers import hooks, schedules
+from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.models import Ask
 from handrail_server.tenants.models import Role, Tenant, User
 from handrail_server.tenants.roles import Actor
@@ -48,7 +49,8 @@ def demo(node):
             admin, {"name": "on-call", "url": f"{node.url}/none", "events": ["run.cancelled"]}
         )
         webhooks.send_test(admin, webhook.id)
-        until(lambda: Ask.objects.filter(tenant=admin.tenant, status="open").count() == 3)
+        until(lambda: Ask.objects.filter(tenant=admin.tenant, status="open").count() == 4)
+        until(Eval.objects.filter(tenant=admin.tenant, status="completed").exists)
         yield admin
     finally:
         shop.close()

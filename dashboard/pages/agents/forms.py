@@ -44,12 +44,35 @@ def _locate(data: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
 DEFAULTS = settings_of(Definition.model_construct(name=""))
 
 
-class SettingsForm(Form):
+class EditorForm(Form):
+    """What both forms have in common."""
+
+    has_draft = False
+    """Whether it shows changes that are valid but not saved."""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.has_draft or super().is_pending
+
+    @property
+    def agent_changes(self) -> dict[str, Any]:
+        """The changes as the keys of a `PUT`."""
+        return self.changes
+
+
+class SettingsForm(EditorForm):
     def __init__(self, posted: QueryDict | None = None, definition: Definition | None = None) -> None:
         """Without a definition, the form creates an agent."""
         stored = settings_of(definition) if definition else None
         super().__init__(posted, stored=stored, initial=dict(DEFAULTS))
         self.fields = copy.deepcopy(dict(FIELDS))
+
+    def propose(self, base: Definition, draft: Definition) -> None:
+        """Shows a draft as though it had been typed when `base` was current, so saving it finds any clash since."""
+        before, after, stored = settings_of(base), settings_of(draft), self.initial
+        self.proposed = {key: value for key, value in after.items() if value not in (before[key], stored[key])}
+        self.initial = {**stored, **{key: before[key] for key in self.proposed}}
+        self.has_draft = bool(self.proposed)
 
     def clean(self) -> dict[str, Any]:
         for key, value in self.cleaned_data.items():
@@ -113,11 +136,11 @@ class _YamlField(CodeField):
             before, other = _read_yaml(base), _read_yaml(theirs)
         except Invalid:  # One of them is over a limit that has since been lowered.
             return super().merge(base, mine, theirs)
-        merged, self.clashes = _merge_definitions(before, own, other)
+        merged, self.clashes = merge_definitions(before, own, other)
         return _write_definition(merged), bool(self.clashes)
 
 
-class YamlForm(Form):
+class YamlForm(EditorForm):
     yaml = _YamlField(
         "Definition as YAML",
         unlabelled=True,
@@ -128,6 +151,10 @@ class YamlForm(Form):
         super().__init__(posted, stored={"yaml": definition.model_dump(mode="json")})
         self._yaml = cast(_YamlField, self.fields["yaml"])
         self._yaml.clashes = []
+
+    @property
+    def agent_changes(self) -> dict[str, Any]:
+        return cast(dict[str, Any], self.changes.get("yaml", {}))
 
     @property
     def clashes(self) -> dict[str, str]:
@@ -195,7 +222,7 @@ def _read_yaml(text: str) -> dict[str, Any]:
     return parse_agent(data).definition()
 
 
-def _merge_definitions(
+def merge_definitions(
     base: dict[str, Any], mine: dict[str, Any], theirs: dict[str, Any]
 ) -> tuple[dict[str, Any], list[merging.Clash]]:
     """Merges as `SettingsForm` does. It changes its arguments."""

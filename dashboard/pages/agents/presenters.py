@@ -42,7 +42,7 @@ class ShownGroup:
 def editor_context(visit: Visit, form: SettingsForm) -> dict[str, Any]:
     """Gives the form its choices, and groups its fields. A group is open if it has an error or an unsaved edit."""
     online = presence(visit.actor)
-    models, default = _model_choices(visit, online), visit.default_model
+    models, default = model_choices(visit, online), visit.default_model
     form.set_choices("model", models.items())
     form.set_choices("dynamic.allowed_models", models.items())
     form.set_choices("tools", _tool_choices(online))
@@ -84,7 +84,7 @@ def _show_group(form: SettingsForm, group: Group) -> ShownGroup:
     return ShownGroup(group, fields, sum(form.initial[key] != DEFAULTS[key] for key in group.fields), is_open)
 
 
-def _model_choices(visit: Visit, online: Presence) -> dict[str, str]:
+def model_choices(visit: Visit, online: Presence) -> dict[str, str]:
     """The vault's models, and then those that the connected workers name."""
     stored = vault_models.list_models(visit.tenant).values_list("name", "model_id")
     models = {name: "Scripted" if name in visit.scripted_models else model_id for name, model_id in stored}
@@ -128,6 +128,10 @@ class Diff:
 def diff_versions(before: AgentVersion | None, after: AgentVersion) -> Diff:
     old, new = (yaml_of(Definition.model_validate(each.definition)) if each else "" for each in (before, after))
     return _diff_lines(old, new)
+
+
+def diff_definitions(before: Definition, after: Definition) -> Diff:
+    return _diff_lines(yaml_of(before), yaml_of(after))
 
 
 def _diff_lines(before: str, after: str) -> Diff:

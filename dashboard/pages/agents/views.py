@@ -25,6 +25,8 @@ from handrail_server.dashboard.pages.base.forms.form import submitting
 from handrail_server.dashboard.pages.base.responses import Page, Redirect
 from handrail_server.dashboard.pages.base.visit import Visit, number_or_zero
 from handrail_server.dashboard.pages.components.next_step import next_step
+from handrail_server.dashboard.pages.evals import trial
+from handrail_server.dashboard.pages.evals.drafts import draft_of
 from handrail_server.runs.actions import restoring
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.queries import agent_stats, version_stats
@@ -73,7 +75,11 @@ def create(visit: Visit, posted: QueryDict) -> Redirect:
 def editor(visit: Visit, id: int) -> Page:
     """The Settings tab."""
     agent = actions.get_agent(visit.tenant, id, include_removed=True)
-    context = editor_context(visit, _form_to_show(visit, agent, SettingsForm))
+    form = _form_to_show(visit, agent, SettingsForm)
+    if (tried := trial.earlier_eval(visit, agent)) and not form.is_bound:
+        draft = draft_of(tried)
+        form.propose(draft.base, draft.definition)
+    context = editor_context(visit, form) | {"trial": trial.trial_to_show(visit, agent), "tried": tried}
     context |= {"warnings": [] if agent.removed_at else _warnings(agent), "openai_url": f"{settings.OWN_URL}/openai/v1"}
     return _agent_page(visit, agent, "settings", context)
 
@@ -86,13 +92,14 @@ def save(visit: Visit, posted: QueryDict, id: int) -> Redirect:
 
 def yaml_editor(visit: Visit, id: int) -> Page:
     agent = actions.get_agent(visit.tenant, id, include_removed=True)
-    return _agent_page(visit, agent, "yaml", {"form": _form_to_show(visit, agent, YamlForm)})
+    context = {"form": _form_to_show(visit, agent, YamlForm), "trial": trial.trial_to_show(visit, agent)}
+    return _agent_page(visit, agent, "yaml", context)
 
 
 def save_yaml(visit: Visit, posted: QueryDict, id: int) -> Redirect:
     agent = _agent_to_change(visit, id)
-    with submitting(YamlForm(posted, Definition.model_validate(agent.definition)), visit.here()) as changes:
-        return _save(visit, agent, changes.get("yaml", {}))
+    with submitting(form := YamlForm(posted, Definition.model_validate(agent.definition)), visit.here()):
+        return _save(visit, agent, form.agent_changes)
 
 
 def version_list(visit: Visit, id: int) -> Page:
@@ -145,6 +152,11 @@ def _agent_page(visit: Visit, agent: Agent, tab: str, context: Mapping[str, Any]
     """A tab of one agent, inside the layout that has its heading and its chat."""
     visit = chat.with_conversation(visit)
     context = {"visit": visit, "agent": agent, "tab": tab, "cannot": disabled_reasons(visit, agent), **context}
+    # Starting an eval leads to another page, and saving an eval's draft to an address without that draft.
+    context |= {
+        "is_trial": bool(context.get("trial")),
+        "is_in_place": not (context.get("trial") or context.get("tried")),
+    }
     page = Page(f"agents/detail/{tab}.html", agent.name, "agents", context, ("agents/detail/head.html",))
     return chat.with_chat(visit, agent, page)
 

@@ -23,6 +23,7 @@ _SECTIONS = (
     Section("inbox", "inbox", "i"),
     Section("runs", "runs", "r"),
     Section("agents", "agents", "a", "Build"),
+    Section("evals", "flask", "e", "Build", Permission.READ_EVALS),
     Section("policies", "shield", "p", "Build"),
     Section("vault", "vault", "v", "Build"),
     Section("tools", "tool", "t", "Build"),

@@ -50,6 +50,8 @@ class Page:
     """Whether a change to any of the tenant's runs updates the page."""
     tree: int | None = None
     """Otherwise, the id of the root run whose tree the page shows."""
+    evals: bool = False
+    """Whether a change to any of the tenant's evals updates the page."""
     streamed_run: int | None = None
     """The id of the run whose streamed text the socket subscribes to."""
     writing: StreamedCall | None = None

@@ -31,6 +31,11 @@ BADGES = {
     "unsent": Badge("grey", "queued", "Waiting for a worker"),
     "released": Badge("grey", "running", "Released, no result yet"),
     "skipped": Badge("grey", "stopped", "Skipped"),
+    # Evals and their cases
+    "capped": Badge("amber", "blocked", "Capped"),
+    "same": Badge("green", "done", "Same"),
+    "changed": Badge("amber", "branch", "Changed"),
+    "error": Badge("red", "failed", "Error"),
     # Asks
     "open": Badge("amber", "person", "Waiting"),
     "answered": Badge("green", "done", "Answered"),
