@@ -5,12 +5,12 @@ from playwright.sync_api import expect
 from tests.dashboard.pages.people import Person
 from tests.runs.evals.desk import Desk
 from tests.support.browser import live
-from tests.support.worker import tool
+from tests.support.worker import call, tool
 
 
 def test_an_edit_is_tried_saved_and_rolled_back(admin, api, model, connect, visit):
     desk = Desk(api, model, connect(tools=[tool("refund", side_effect=True)]))
-    desk.record([("refund", {"order": "A-1", "cents": 900})], message="My lamp broke.")
+    desk.record([call("refund", order="A-1", cents=900)], message="My lamp broke.")
     page = visit(f"agents/{desk.agent}", Person(admin, "admin"))
     prompt, unsaved = page.get_by_label("System prompt"), page.get_by_text("Not saved yet.", exact=False).first
 
@@ -36,7 +36,7 @@ def test_an_edit_is_tried_saved_and_rolled_back(admin, api, model, connect, visi
     page.on("dialog", lambda dialog: dialog.accept())
     page.go_forward()
     live(page)
-    tasks = desk.replies([("refund", {"order": "A-1", "cents": 450})], "Done.")
+    tasks = desk.replies([call("refund", order="A-1", cents=450)], "Done.")
     assert all("Refund half." in task["system_prompt"] for task in tasks)
     expect(page.get_by_role("heading", name="1 of 1 case changed", exact=True)).to_be_visible()
     page.get_by_role("link", name="My lamp broke.").click()

@@ -1,15 +1,18 @@
 """Trying a draft from the editor, and reading and saving it from its eval."""
 
+import html
 import re
 
 import pytest
 
 from tests.dashboard.pages.people import Person
 from tests.runs.evals.conftest import desk, priced  # noqa: F401
+from tests.support.worker import call
 
 # ruff: noqa: F811
 
-REFUND = ("refund", {"order": {"id": "A-1", "cents": 900}, "reason": "Broken"})
+ORDER = {"id": "A-1", "cents": 900}
+REFUND = call("refund", order=ORDER, reason="Broken")
 
 
 @pytest.fixture
@@ -19,7 +22,7 @@ def ann(admin):
 
 def tries(form, status=200, **typed):
     """Presses one of the buttons that post the editor to its `try` address."""
-    form.action = re.search(r'formaction="([^"]*/try[^"]*)"', form.page)[1]
+    form.action = html.unescape(re.search(r'formaction="([^"]*/try[^"]*)"', form.page)[1])
     options = {name if name in form.values or name == "step" else f"eval-{name}": each for name, each in typed.items()}
     return form.is_accepted(**options) if status == 302 else form.is_refused(status, **options)
 
@@ -130,10 +133,10 @@ def test_a_draft_with_a_policy_shows_what_it_stops_and_is_not_saved_from_the_pag
 
 
 def test_a_case_opens_at_its_first_difference_and_marks_only_what_differs(ann, desk):
-    look, long = [("look_up", {})], "x" * 5000
-    run_id = desk.record(look, [("refund", REFUND[1] | {"note": f"{long} old"})])
+    look, long = [call("look_up")], "x" * 5000
+    run_id = desk.record(look, [call("refund", order=ORDER, reason="Broken", note=f"{long} old")])
     other = {"order": {"id": "A-1", "cents": "900"}, "reason": "Other", "note": f"{long} <b>new"}
-    desk.case(run_id, look, [("refund", other), *look], "Done.", ignore=["refund.reason"])
+    desk.case(run_id, look, [call("refund", **other), *look], "Done.", ignore=["refund.reason"])
     path = f"evals/{desk.eval['id']}/cases/{run_id}"
 
     page, text = ann.sees(path), ann.reads(path)
@@ -188,7 +191,7 @@ def test_a_capped_eval_says_what_it_left_out(ann, priced):
 
 def test_a_case_that_is_the_same_can_fail_a_check_of_its_suite(ann, desk, api):
     run_id, suite = desk.record([REFUND]), api.post("/suites", 201, name="refunds", agent="support")
-    api.put(f"/suites/{suite['id']}/runs/{run_id}", checks=[{"must_not_call": "refund"}])
+    api.put(f"/suites/{suite['id']}/runs/{run_id}", checks=[{"kind": "must_not_call", "tool": "refund"}])
 
     path = tries(tries(editor(ann, desk, "?suite=refunds"), step="estimate"), 302, step="start")
     desk.replies([REFUND], "Done.")

@@ -98,7 +98,9 @@ def test_opening_a_rule_and_closing_it_changes_no_value(admin, boss, op, values)
     when = [{"arg": "a", "op": op, "value": value} for value in values]
     rule = Rule.model_validate({"tool": "t", "except": ["a", "b*"], "verdict": "ask", "valid_for": 90, "when": when})
     id = make(admin, "lead", rules=[rule.model_dump(mode="json")])
-    form = press(press(boss.opens(f"policies/agents/{id}", "policy"), "edit:0"), "close:0")
+    form = press(boss.opens(f"policies/agents/{id}", "policy"), "edit:0")
+    assert "Not saved yet" not in form.text
+    form = press(form, "close:0")
     assert "data-pending" not in form.page
     form.is_accepted(do="save")
     assert policy_of(admin, id).rules[0].model_dump_json() == rule.model_dump_json()

@@ -42,11 +42,15 @@ class RuleList:
         self.open_index = min(number_or_zero(given.get("open", "")), len(self.closed))
         self.has_error = False
         """Whether a button could not close the open rule."""
+        self._is_only_opened = False
+        """Whether this request has opened a rule of an unedited list, which changes nothing yet."""
         self._shown_digest = given.get("clashed_rules", "")
         """Identifies the stored rules that the page has shown as the other side of a clash."""
 
     @property
     def is_edited(self) -> bool:
+        if self._is_only_opened:
+            return False
         return self.open is not None or _as_json(self.closed) != _as_json(self.stored)
 
     @property
@@ -141,6 +145,7 @@ class RuleList:
         stored = [_key(each) for each in self.stored]
         if _key(rule) in stored and self._take_stored_if_unedited():
             index = stored.index(_key(rule))
+        self._is_only_opened = not self.is_edited
         self.open, self.open_index = RuleForm(rule=self.closed.pop(index)), index
 
     def _take_stored_if_unedited(self) -> bool:
