@@ -20,6 +20,7 @@ from handrail_server.dashboard.pages.runs.views import run_detail as run_page
 from handrail_server.integrations.notifications import webhooks
 from handrail_server.integrations.triggers import hooks, schedules
 from handrail_server.runs.evals.models import Eval
+from handrail_server.runs.evals.suites import actions as suite_actions
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.models import Ask, Run
 from handrail_server.runs.queries import usage as usage_queries
@@ -78,6 +79,9 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
     trigger = unused | {"agent_id": support}
     audit.record_for_installation("cli", "tool.forget", "tool:unused")
     open_asks = Ask.objects.filter(status="open").order_by("-id")
+    tree_agent = Run.objects.get(id=subjects.tree).agent_id
+    suite = suite_actions.save_suite(actor, None, {"name": "never run", "agent": tree_agent}).id
+    suite_actions.set_checks(actor, suite, subjects.tree, {"checks": [{"kind": "must_not_call", "tool": "wait"}]})
 
     def one(**given: Any) -> Choices:
         return {"": given}
@@ -106,6 +110,8 @@ def _arguments(subjects: Subjects) -> dict[str, Choices]:
         "agents": one(id=support, memory_id=add_memory(actor, support, {"title": "Hours", "body": "9 to 5"}).id),
         "conversations": {"long": {"id": Run.objects.get(id=subjects.long).conversation_id}},
         "evals": one(id=(eval := Eval.objects.earliest("id")).id, run_id=eval.cases.latest("id").run_id),
+        "runs/<int:id>/suite": one(id=subjects.tree),
+        "suites": one(id=suite, run_id=subjects.tree),
         "policies/agents": one(id=support),
         "files": one(id=upload_file(actor, SimpleUploadedFile("orders.csv", b"order,total\n1,20\n")).id),
         "skills": one(id=Skill.objects.get().id),

@@ -22,6 +22,7 @@ from handrail_server.dashboard.pages.policies import urls as policy_urls
 from handrail_server.dashboard.pages.runs import urls as run_urls
 from handrail_server.dashboard.pages.settings import urls as settings_urls
 from handrail_server.dashboard.pages.skills import urls as skill_urls
+from handrail_server.dashboard.pages.suites import urls as suite_urls
 from handrail_server.dashboard.pages.tools import urls as tool_urls
 from handrail_server.dashboard.pages.triggers import urls as trigger_urls
 from handrail_server.dashboard.pages.usage import urls as usage_urls
@@ -35,6 +36,7 @@ tenant_patterns = [
     *call_urls.urlpatterns,
     *agent_urls.urlpatterns,
     *eval_urls.urlpatterns,
+    *suite_urls.urlpatterns,
     *conversation_urls.urlpatterns,
     *file_urls.urlpatterns,
     *skill_urls.urlpatterns,

@@ -78,7 +78,7 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
         tenant=actor.tenant,
         agent_id=agent.id,
         agent_version=agent.version,
-        suite=suite and suite.row,
+        suite=suite.row if suite else None,
         suite_name=request.runs.suite,
         changes=request.changes,
         definition=definition.model_dump(mode="json"),
@@ -97,7 +97,7 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
     else:
         selection = select_runs(actor.tenant, agent.id, request.runs)
     estimate = _estimate(
-        config, eval, Draft(config, agent.id, definition, model, policy), selection, suite and suite.ceiling
+        config, eval, Draft(config, agent.id, definition, model, policy), selection, suite.ceiling if suite else None
     )
     eval.case_count, eval.estimate = len(selection.run_ids), estimate.model_dump()
     eval.totals = EvalTotals(cases=eval.case_count, control=ControlTotals() if request.control else None).model_dump()

@@ -13,6 +13,7 @@ from handrail_server.dashboard.pages.urls import tenant_patterns
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Hook, Schedule
 from handrail_server.runs.evals.models import Eval
+from handrail_server.runs.evals.suites import actions as suite_actions
 from handrail_server.runs.files.actions import upload_file
 from handrail_server.runs.models import Ask, Run
 from handrail_server.tenants.accounts import invitations, passwords, sign_in_links
@@ -33,7 +34,12 @@ def of_objects(person, tenant):
     """The pages that show one of the demo's objects."""
     runs, asks = Run.objects.filter(tenant=tenant).order_by("id"), Ask.objects.filter(tenant=tenant).order_by("id")
     looped = runs.filter(failure_reason="max_steps", parent_run_id=None).first()
+    actor = actor_in(person.member.user, tenant.slug)
+    suite = suite_actions.save_suite(actor, None, {"name": "loops", "agent": looped.agent_id})
+    suite_actions.set_checks(actor, suite.id, looped.id, {"checks": [{"kind": "rubric", "text": "It gives up."}]})
     examples = {
+        "checks": looped.id,
+        "suites": suite.id,
         "agents": Agent.objects.get(tenant=tenant, name="support").id,
         "audit": AuditEntry.objects.filter(tenant=tenant, action="agent.update").earliest("id").id,
         "catalogue": "refund",

@@ -376,6 +376,12 @@ def the_draft_acts_as_the_recording_did(reader, block):
     assert re.search(r"completed: 0 of \d+ changed, 0 in the control", reader.follow(block))
 
 
+@scene("guides/gate-a-pull-request", "handrail eval")
+def the_gate_passes(reader, block):
+    assert "1 passed, 0 failed" in reader.follow(block)
+    assert "Must not call ask_human" in (reader.terminal.folder / "junit.xml").read_text()
+
+
 # Reference
 
 

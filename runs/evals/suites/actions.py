@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from handrail.wire import SERVED_AGENT
+from handrail.wire import SERVED_AGENT, to_json
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.schema_checks.checker import require_usable_schema
 from handrail_server.runs.engine.tools.registry import BUILTINS
@@ -76,22 +76,31 @@ def delete_suite(actor: Actor, id: int) -> Suite:
     return suite
 
 
+def parse_checks(
+    actor: Actor, run_id: int, data: Mapping[str, Any], suite: Suite | None = None
+) -> tuple[Run, list[dict[str, Any]]]:
+    """The run, and its checks as they would be stored, each only once. Raises Invalid."""
+    run, steps = queries.recording_of(actor, run_id, suite.agent_id if suite else None)
+    given = {key: value for key, value in data.items() if key == "checks" or key not in queries.SuiteRun.model_fields}
+    checks = parse(WrittenChecks, given).checks
+    stored = suite.runs.filter(run_id=run_id).values_list("checks", flat=True).first() if suite else None
+    _require_meaningful(run, steps, checks, kept=read_checks(stored))
+    return run, list({to_json(check.as_written()): check.as_written() for check in checks}.values())
+
+
 def set_checks(actor: Actor, suite_id: int, run_id: int, data: Mapping[str, Any]) -> SuiteRun:
     """Adds the run to the suite if it isn't there, and replaces its checks."""
     actor.require(Permission.ADMINISTER)
     suite = queries.get_suite(actor, suite_id)
-    run, steps = queries.recording_of(actor, run_id, suite.agent_id)
-    given = {key: value for key, value in data.items() if key == "checks" or key not in queries.SuiteRun.model_fields}
-    checks, stored = parse(WrittenChecks, given).checks, suite.runs.filter(run_id=run_id)
-    _require_meaningful(run, steps, checks, kept=read_checks(stored.values_list("checks", flat=True).first()))
-    written = [check.as_written() for check in checks]
+    run, written = parse_checks(actor, run_id, data, suite)
     with transaction.atomic():
         pubsub.lock_config(actor.tenant.id)
         queries.get_suite(actor, suite_id)
         # Retention and erasure take this lock too, so neither deletes the run without seeing that a suite has it.
         if not Conversation.objects.select_for_update().filter(id=run.conversation_id).values_list("id"):
             raise NotFound(f"Run {run_id} has just been deleted.")
-        row = stored.first() or SuiteRun(suite=suite, run_id=run_id, conversation_id=run.conversation_id)
+        row = suite.runs.filter(run_id=run_id).first()
+        row = row or SuiteRun(suite=suite, run_id=run_id, conversation_id=run.conversation_id)
         if row.id is None and suite.runs.count() >= MAX_RUNS:
             raise Conflict(f"A suite can have at most {MAX_RUNS:,} runs. Remove one, or use another suite.")
         if row.id is None or changed_keys({"checks": row.checks}, {"checks": written}):

@@ -129,7 +129,7 @@ class Checker:
     def _judge_rubric(self, index: int) -> _Finding:
         if (answer := self._answers.get((RUBRIC_ROLE, index))) is None:
             return _Finding("unjudged", "The eval has no judge.")
-        if (verdict := answer.reply and judge.read_answer(answer.reply.text, "passed")) is None:
+        if (verdict := judge.read_answer(answer.reply.text if answer.reply else "", "passed")) is None:
             return _Finding("unjudged", f"The judge gave no verdict. {answer.error or 'Its reply was not one.'}")
         return _Finding("passed" if verdict[0] else "failed", verdict[1], judge=answer.model)
 

@@ -27,6 +27,7 @@ from handrail_server.dashboard.pages.runs.presenters.transcript import read_tran
 from handrail_server.dashboard.pages.runs.presenters.tree import Tree, read_tree
 from handrail_server.runs.actions import control, deletion
 from handrail_server.runs.engine.core.state import State
+from handrail_server.runs.evals.suites.queries import seems_replayable
 from handrail_server.runs.files.queries import files_of_run
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access, history
@@ -72,6 +73,7 @@ def run_detail(visit: Visit, id: int) -> Page:
         "more_asks": len(asks[_ASKS_SHOWN:]),
         "question": show_question(visit, run, live),
         "controls": controls,
+        "fits_suite": seems_replayable(run) and not run.agent.removed_at,
         "steer_form": SteerForm.shown(visit, controls.steer),
         "answer_form": AnswerForm.shown(visit, controls.answer),
         "follow_up_form": FollowUpForm.shown(visit, None if adjacent["later_run"] else controls.follow_up),

@@ -50,6 +50,15 @@ def test_a_step_without_a_reply_leaves_unjudged_what_the_others_dont_settle(desk
     assert suite.results_of(eval) == ["passed", "failed", "unjudged", "unjudged"]
 
 
+def test_a_reply_that_was_cut_off_proves_nothing(desk, suite):
+    suite.add(desk.record(), NEVER_REFUND, SAYS_DONE)
+    eval = suite.start()
+
+    desk.model.say(desk.model.request(), "Done, and next I will", finish_reason="length")
+
+    assert suite.results_of(eval) == ["unjudged", "unjudged"]
+
+
 @pytest.mark.parametrize(
     ("answer", "result", "judge"),
     [
