@@ -244,7 +244,7 @@ def _delete_leftovers(held: HeldData) -> None:
 
 def _is_about_erased_data(user: str, reply: Any) -> bool:
     match reply:
-        case {"data": {"user": owner}}:  # A memory or a token.
+        case {"data": {"user": owner}} | {"token": _, "user": owner}:  # A memory or a token.
             return bool(owner == user)
         case {"id": str(id), "media_type": _}:  # An upload, whose name may be personal.
             return not File.objects.filter(id=id).exists()
