@@ -66,6 +66,8 @@ class RunExtract:
             found.add(terms.for_model(event.data["origin"]["model"]).text)
         elif fallback := event.data.get("fallback"):
             found.add(terms.for_model(fallback["model"]).text)
+        for part in event.data.get("by_model", ()):
+            found.add(terms.for_model(part["model"]).text)
         for file in (event.message or event.data).get("files", ()):
             found |= terms.of_text(file["name"])
         if message := event.message:

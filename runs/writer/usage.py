@@ -11,7 +11,7 @@ import msgspec
 from handrail_server.runs import bulk, models
 from handrail_server.runs.engine.core.events import AttemptCharged, Compacted, LlmResponse
 from handrail_server.runs.engine.core.state import Run
-from handrail_server.runs.engine.limits.amounts import Amount, RunUsage, TreeUsage
+from handrail_server.runs.engine.limits.amounts import Amount, ModelCharge, RunUsage, TreeUsage
 from handrail_server.runs.queries.usage import spent_this_month
 
 Charge = LlmResponse | Compacted | AttemptCharged
@@ -46,9 +46,16 @@ class UsageLedger:
     def charge(self, tenant_id: int, agent_id: int, model: str, event: Charge) -> None:
         if not isinstance(event, AttemptCharged) and event.late:  # An `AttemptCharged` has already paid for it.
             return
-        usage = event.usage
+        if isinstance(event, Compacted) or not event.by_model:
+            self._add(tenant_id, agent_id, model, event)
+            return
+        for part in event.by_model:
+            self._add(tenant_id, agent_id, part.model, part)
+
+    def _add(self, tenant_id: int, agent_id: int, model: str, charge: Charge | ModelCharge) -> None:
+        usage = charge.usage
         tokens = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-        figures = (1, *tokens, event.cost or 0, int(event.cost is None), event.cache_savings)
+        figures = (1, *tokens, charge.cost or 0, int(charge.cost is None), charge.cache_savings)
         self._charges[tenant_id, agent_id, model].append(figures)
         if tenant_id in self._spent:
             self._spent[tenant_id] += figures[_COST]

@@ -8,10 +8,13 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, RunContext
 from pydantic_ai.messages import ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from handrail import Worker
 from tests.dashboard.pages.people import Person
 from tests.dashboard.pages.test_calls import read
+from tests.support.provider import Call, MockProvider, Reply
 from tests.support.sdk import working
 from tests.support.waiting import until
 from tests.support.worker import call
@@ -209,3 +212,75 @@ def test_each_request_is_priced_by_the_model_that_answered_it(api, serve, second
     api.reaches(run_id, "completed")
     charged = api.events(run_id, "llm_response")[0]["cost_usd"]
     assert (charged and Decimal(charged)) == cost
+
+
+def using(*models):
+    parts = [{"provider": "openai", "model_id": id, "usage": {"input_tokens": 1000}} for id in models]
+    return {"input_tokens": 1000 * len(parts), "by_model": parts}
+
+
+def cost_by_model(api):
+    return {row["model"]: row["cost_usd"] for row in api.get("/usage", group_by="model")}
+
+
+def test_a_budget_needs_no_price_for_the_agent_and_usage_is_listed_under_its_models(api, admin, serve):
+    api.put("/budget", monthly_usd="0.002")
+    agent, worker = api.agent(model="agent:payer"), serve(features=["caller_tools"])
+    run_id = api.send(agent)
+    worker.result(worker.request(), status="ok", content="Paid", usage=using("gpt-4o", "gpt-4o-mini"))
+    api.reaches(run_id, "completed")
+    assert cost_by_model(api) == {"openai/gpt-4o": "0.0025", "openai/gpt-4o-mini": "0.00015"}
+    read(api)
+    assert f"runs/{run_id}" in str(Person(admin, "admin").sees("runs?model=openai/gpt-4o"))
+    assert ("budget" in api.reaches(api.send(agent), "blocked")["blocked_on"], worker.unread()) == (True, [])
+
+
+def test_a_budget_that_is_set_while_a_step_is_queued_lets_it_through(api, serve):
+    run_id = api.send(api.agent(model="agent:payer"))
+    api.put("/budget", monthly_usd="1")
+    worker = serve(features=["caller_tools"])
+    worker.result(worker.request(), status="ok", content="Paid", usage=using("gpt-4o"))
+    api.reaches(run_id, "completed")
+
+
+@pytest.mark.parametrize(
+    ("model", "error"), [("gpt-4o", "used $0.0025, and another step"), ("home-made", "'openai/home-made' is unpriced")]
+)
+@pytest.mark.parametrize("in_tool", [False, True])
+def test_a_cost_limit_stops_the_agent_once_it_is_spent_or_cannot_be_counted(api, serve, model, error, in_tool):
+    agent = api.agent(model="agent:payer", policy={"limits": {"max_cost_usd": "0.002"}})
+    run_id, worker = api.send(agent), serve(features=["caller_tools"])
+    step = {"input_tokens": 1, "cost_usd": 1e-9} if in_tool else using(model)
+    worker.result(worker.request(), status="ok", tool_calls=[call("pay")], caller_tools=[{"name": "pay"}], usage=step)
+    if in_tool or model == "gpt-4o":
+        results = [{"id": (task := worker.push("llm_task"))["released"][0]["id"], "content": "Paid"}]
+        worker.result(task, status="ok", results=results, usage=using(model) if in_tool else None)
+    assert (error in api.reaches(run_id, "failed")["error"], worker.unread()) == (True, [])
+
+
+def test_under_a_budget_a_worker_that_names_no_models_gets_no_run(api, serve):
+    api.put("/budget", monthly_usd="1")
+    worker = serve()
+    run = api.reaches(api.send(api.agent(model="agent:payer")), "failed")
+    assert ("which models it uses" in run["error"], worker.unread()) == (True, [])
+
+
+def test_an_agent_and_the_one_that_its_tool_runs_are_each_priced_by_their_own_model(api):
+    api.put("/budget", monthly_usd="1")
+    with MockProvider() as provider:
+        replies = [Reply(calls=[Call("consult")]), Reply("Advice"), Reply("Done")]
+        provider.respond = lambda request: replies.pop(0)
+        host = OpenAIProvider(base_url=provider.url, api_key="unused")
+        agent, expert = (Agent(OpenAIChatModel(id, provider=host), name="lead") for id in ("gpt-4o-mini", "gpt-4o"))
+
+        @agent.tool
+        async def consult(ctx: RunContext):
+            return (await expert.run("Advise me", usage=ctx.usage)).output
+
+        worker, id = Worker(api.url, api.key), api.agent("lead", model="agent:lead")
+        worker.agent(agent)
+        with working(worker):
+            run = api.reaches(api.send(id), "completed")
+    costs = {model: Decimal(cost) for model, cost in cost_by_model(api).items()}
+    assert (len(costs), sum(costs.values())) == (2, Decimal(run["cost_usd"]))
+    assert costs["pydantic-ai/other"] > costs["openai/gpt-4o-mini"] > 0

@@ -37,6 +37,7 @@ from handrail_server.integrations.notifications.payloads import build_payload
 from handrail_server.policies.schema import describe_policy
 from handrail_server.runs.engine.core.effects import CallerWork, ModelWork, ToolWork
 from handrail_server.runs.engine.core.ids import RUN_SPAN, span_id, step_span
+from handrail_server.runs.engine.limits.amounts import UNKNOWN_COST
 from handrail_server.runs.engine.model.prompt import FROM_CALLER, Prompt
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.evals import attempts as eval_attempts
@@ -130,6 +131,8 @@ def _refusal_unless_it_asks(held: HeldTask, work: ModelWork) -> Failure | None:
             causes.append(f"{describe_policy(layer.name)} could deny one or ask about it")
     paused = (pause.name for pause in held.config.pauses.by_id.values() if pause.scope == "tool")
     causes += [f"the tool '{name}' is paused" for name in paused if name not in BUILTINS]
+    if work.reserved.cost == UNKNOWN_COST:
+        causes.append("it doesn't say which models it uses, which a budget or a cost limit needs")
     if not causes:
         return None
     return unsent_failure(

@@ -57,7 +57,7 @@ def handle_report(ctx: DecisionContext, input: TaskEnded) -> None:
         return
     results = {result.id: result for result in report.results}
     reported = [call for call in ctx.run.calls if call.id in results]
-    charging.charge_released_calls(ctx, report.usage)
+    charge = charging.charge_released_calls(ctx, report.usage)
     if reported:
         checkpoint = report.checkpoint if isinstance(report, ModelReply) else None
         if checkpoint and len(checkpoint.encode()) > ctx.world.limits.message_bytes // 2:
@@ -78,6 +78,8 @@ def handle_report(ctx: DecisionContext, input: TaskEnded) -> None:
             close_unreported(ctx, call, "unsent" if is_unsent else "unknown_outcome", error)
     if is_failure and ctx.run.cancelled_by is None:
         run_end.fail(ctx, error, "model_error")
+    elif unpriced := charging.unpriced_usage_error(ctx, charge):
+        run_end.fail(ctx, unpriced, "unpriced")
     for call in ctx.run.calls:  # Only those are left whose tools have demanded approval.
         if call.approval and ctx.run.cancelled_by is None:
             ctx.give_error(call, f"{call.name} did not run: it demanded approval although it had been given.")

@@ -27,7 +27,7 @@ from handrail_server.runs.engine.core.state import (
     Overflow,
 )
 from handrail_server.runs.engine.core.waits import AskKind
-from handrail_server.runs.engine.limits.amounts import Reservation
+from handrail_server.runs.engine.limits.amounts import ModelCharge, Reservation
 from handrail_server.runs.engine.model.transcript import FULL_VIEW, Place, SlidingWindow, SummaryPlan, View
 
 VERSION = 1
@@ -208,6 +208,8 @@ class LlmResponse(ModelEvent, frozen=True):
     """The tools among the message's calls that the caller executes."""
     all_calls_shown: bool = False
     """See `ModelReply.all_calls_shown`."""
+    by_model: tuple[ModelCharge, ...] = ()
+    """For a served agent: how the charge divides among the models that it used."""
 
 
 class FilesUnread(Event, frozen=True):
@@ -231,6 +233,7 @@ class AttemptCharged(ModelEvent, frozen=True):
     estimated: bool
     cache_savings: int = 0
     fallback: Fallback | None = None
+    by_model: tuple[ModelCharge, ...] = ()
 
 
 class UserBudgetReserved(ModelEvent, frozen=True):

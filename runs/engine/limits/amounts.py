@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from handrail.wire import Value
+from handrail.wire import Usage, Value
 from handrail_server.policies.schema import UsageLimits
+
+UNKNOWN_COST = 1
+"""What a served agent's step reserves if nobody has priced that agent. It fits until a budget or a limit is spent."""
 
 
 class Amount(NamedTuple):
@@ -43,6 +46,15 @@ class Reservation(Value, frozen=True):
     def fits_only_smaller(self, unspent: int | None) -> bool:
         """Whether the unspent budget is too small for the call as it is, but enough with a smaller `max_tokens`."""
         return unspent is not None and self.least_cost is not None and self.least_cost <= unspent < (self.cost or 0)
+
+
+class ModelCharge(Value, frozen=True):
+    """The part of a served agent's charge that is for one model."""
+
+    model: str
+    usage: Usage
+    cost: int | None
+    cache_savings: int = 0
 
 
 class Caps(Value, frozen=True):

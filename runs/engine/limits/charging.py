@@ -13,11 +13,13 @@ from handrail_server.agents.config.model_specs import Price
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.events import AttemptCharged
 from handrail_server.runs.engine.core.ids import TaskId
-from handrail_server.runs.engine.limits.amounts import Amount, Reservation
+from handrail_server.runs.engine.limits import usage_limits
+from handrail_server.runs.engine.limits.amounts import UNKNOWN_COST, Amount, ModelCharge, Reservation
 from handrail_server.runs.engine.model import retries
 from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOKEN, bytes_per_token
 
 _MAX_PRICED_REQUESTS = 100
+_MAX_NAME_CHARS = 100
 
 
 class Charge(NamedTuple):
@@ -27,6 +29,7 @@ class Charge(NamedTuple):
     cost: int | None
     estimated: bool
     cache_savings: int
+    by_model: tuple[ModelCharge, ...] = ()
 
 
 def reserve(ctx: DecisionContext, size: int, max_tokens: int, prompt: str | None = None) -> Reservation:
@@ -40,7 +43,10 @@ def reserve(ctx: DecisionContext, size: int, max_tokens: int, prompt: str | None
         tokens = counted.tokens + max(size - counted.size, 0)
     if spec.is_window_confirmed:
         tokens = min(tokens, spec.context.tokens)
-    return Reservation(size, tokens, max_tokens, spec.digest, spec.price.worst_cost(tokens, max_tokens, ctx.world.now))
+    cost = spec.price.worst_cost(tokens, max_tokens, ctx.world.now)
+    if cost is None and ctx.run.is_served and usage_limits.cap_on_cost(ctx):
+        cost = UNKNOWN_COST
+    return Reservation(size, tokens, max_tokens, spec.digest, cost)
 
 
 def reserve_largest_that_fits(
@@ -101,10 +107,20 @@ def charge_attempt(ctx: DecisionContext, charge: Charge) -> None:
     ctx.record(AttemptCharged(**charge._asdict(), fallback=ctx.run.fallback))
 
 
-def charge_released_calls(ctx: DecisionContext, usage: Usage | None) -> None:
+def charge_released_calls(ctx: DecisionContext, usage: Usage | None) -> Charge | None:
     """Charges the model calls that a served agent's tools have made."""
-    if usage and usage != Usage():
-        charge_attempt(ctx, _priced(ctx, usage, estimated=False))
+    if not usage or usage == Usage():
+        return None
+    charge_attempt(ctx, charge := _priced(ctx, usage, estimated=False))
+    return charge
+
+
+def unpriced_usage_error(ctx: DecisionContext, charge: Charge | None) -> str | None:
+    """A served agent's models are known only once it has used them. If one has no price, no cap on cost can hold."""
+    if not (charge and charge.cost is None and ctx.run.is_served and ctx.run.cancelled_by is None):
+        return None
+    model = next((part.model for part in charge.by_model if part.cost is None), ctx.run.model)
+    return usage_limits.unpriced_error(ctx, model)
 
 
 def charge_failure(ctx: DecisionContext, failure: Failure) -> None:
@@ -139,22 +155,32 @@ def _priced(ctx: DecisionContext, usage: Usage, *, estimated: bool) -> Charge:
     assert ctx.run.price
     price, now = ctx.run.price, ctx.world.now
     if usage.by_model:
-        if ctx.run.is_served and not usage.cost_usd and len(usage.by_model) <= _MAX_PRICED_REQUESTS:
-            return _priced_by_model(ctx, price, usage)
+        if ctx.run.is_served and len(usage.by_model) <= _MAX_PRICED_REQUESTS:
+            charge = _priced_by_model(ctx, price, usage)
+            # A bill for the whole is divided only if each of its parts has a bill too.
+            if not usage.cost_usd or all(part.usage.cost_usd for part in charge.by_model):
+                return charge
         usage = replace(usage, by_model=())
     return Charge(usage, price.cost(usage, now), estimated, price.cache_savings(usage, now))
 
 
 def _priced_by_model(ctx: DecisionContext, own: Price, usage: Usage) -> Charge:
     """Prices each request of a served agent by its model. The agent's `own` price is for whatever that leaves."""
-    now, parts = ctx.world.now, [(_price_of(ctx, each) or own, each.usage) for each in usage.by_model]
+    now = ctx.world.now
+    priced = [(_name_of(each), _price_of(ctx, each) or own, each.usage) for each in usage.by_model]
     counts = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-    rest = [max(getattr(usage, name) - sum(getattr(used, name) for _, used in parts), 0) for name in counts]
+    rest = [max(getattr(usage, name) - sum(getattr(used, name) for *_, used in priced), 0) for name in counts]
     if any(rest):
-        parts.append((own, Usage(rest[0], rest[1], rest[2], rest[3])))
-    costs = [price.cost(used, now) for price, used in parts]
-    total = None if None in costs else sum(cost or 0 for cost in costs)
-    return Charge(usage, total, False, sum(price.cache_savings(used, now) for price, used in parts))
+        priced.append((ctx.run.model, own, Usage(rest[0], rest[1], rest[2], rest[3])))
+    parts = tuple(
+        ModelCharge(name, used, price.cost(used, now), price.cache_savings(used, now)) for name, price, used in priced
+    )
+    total = None if any(part.cost is None for part in parts) else sum(part.cost or 0 for part in parts)
+    return Charge(usage, total, False, sum(part.cache_savings for part in parts), parts)
+
+
+def _name_of(request: ModelUsage) -> str:
+    return f"{request.provider}/{request.model_id}"[:_MAX_NAME_CHARS]
 
 
 def _price_of(ctx: DecisionContext, request: ModelUsage) -> Price | None:

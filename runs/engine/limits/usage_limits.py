@@ -17,7 +17,7 @@ from handrail_server.runs.engine.core.inputs import RaiseLimits, RaiseRefused, R
 from handrail_server.runs.engine.core.state import Run, State
 from handrail_server.runs.engine.core.waits import OnLimit, OnRaise, OnReservations
 from handrail_server.runs.engine.limits import user_budgets
-from handrail_server.runs.engine.limits.amounts import Amount, Caps
+from handrail_server.runs.engine.limits.amounts import UNKNOWN_COST, Amount, Caps
 from handrail_server.tenants.base.errors import Conflict, Forbidden, Invalid
 from handrail_server.tenants.base.money import format_dollars, usd_text
 from handrail_server.tenants.base.schemas import parse
@@ -99,20 +99,29 @@ def token_and_cost_check(ctx: DecisionContext) -> Callable[[Amount], bool] | Non
     return lambda need: all(limit.has_room_for(need) for limit in limits)
 
 
-def unpriced_model_error(ctx: DecisionContext) -> str | None:
-    """The error for a run whose model has no price, although a budget or a cost limit applies to it."""
-    if ctx.model_spec.price_source != "unpriced":
-        return None
+def cap_on_cost(ctx: DecisionContext) -> str | None:
+    """Says which budget or cost limit applies to the run, if any does."""
     if ctx.world.config.monthly_budget is not None:
-        cap = "the tenant has a monthly budget"
-    elif sources := [each.source for _, each in _limit_sets_from_root(ctx) if "max_cost_usd" in each.amounts]:
-        cap = f"{sources[0]} sets max_cost_usd"
-    elif budgets := user_budgets.budgets_on(ctx):
-        cap = f"{describe_policy(budgets[0].layer)} sets a user_budget"
-    else:
+        return "the tenant has a monthly budget"
+    if sources := [each.source for _, each in _limit_sets_from_root(ctx) if "max_cost_usd" in each.amounts]:
+        return f"{sources[0]} sets max_cost_usd"
+    budgets = user_budgets.budgets_on(ctx)
+    return f"{describe_policy(budgets[0].layer)} sets a user_budget" if budgets else None
+
+
+def unpriced_model_error(ctx: DecisionContext) -> str | None:
+    """The error for a run whose model has no price. For a served agent, see `charging.unpriced_usage_error`."""
+    if ctx.model_spec.price_source != "unpriced" or ctx.run.is_served:
+        return None
+    return unpriced_error(ctx, ctx.run.model)
+
+
+def unpriced_error(ctx: DecisionContext, model: str) -> str | None:
+    """None unless a budget or a cost limit applies to the run."""
+    if (cap := cap_on_cost(ctx)) is None:
         return None
     return (
-        f"The model '{ctx.run.model}' is unpriced, and {cap}. "
+        f"The model '{model}' is unpriced, and {cap}. "
         "Give a vault model `input_usd_per_mtok` and `output_usd_per_mtok`: 0 if it is free. "
         "The installation's owner prices a worker's model."
     )
@@ -286,6 +295,7 @@ def _exceeded_error(limit: _Limit, need: Amount) -> str:
     next_use = {
         "max_requests": "another is due",
         "max_tool_calls": f"the model asks for {more} more",
+        **({"max_cost_usd": "another step is due"} if need.max_cost_usd == UNKNOWN_COST else {}),
     }.get(limit.name, f"the next call could take {more}, with the whole of its `max_tokens`")
     return (
         f"usage limit exceeded: {limit.name}={value}, set by {limit.source}. "

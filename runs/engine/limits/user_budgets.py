@@ -16,7 +16,7 @@ from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import ChangeTotal
 from handrail_server.runs.engine.core.events import AttemptCharged, Compacted, Event, LlmResponse, UserBudgetReserved
 from handrail_server.runs.engine.core.state import CountedShare
-from handrail_server.runs.engine.limits.amounts import Reservation
+from handrail_server.runs.engine.limits.amounts import UNKNOWN_COST, Reservation
 from handrail_server.tenants.base.end_users import pseudonym
 from handrail_server.tenants.base.money import format_dollars, to_nanos
 
@@ -32,10 +32,11 @@ class Budget(NamedTuple):
     """In nanodollars, like the amounts in the total."""
 
     def exceeded_error(self, taken: int, need: int) -> str:
+        next_use = f"the next could cost {format_dollars(need)}, with the whole of its `max_tokens`"
         return (
             f"user budget exceeded: {describe_policy(self.layer)} lets each user spend {format_dollars(self.limit)} in "
             f"the last {format_window(self.within)}. This user's calls have spent or reserved {format_dollars(taken)}, "
-            f"and the next could cost {format_dollars(need)}, with the whole of its `max_tokens`."
+            f"and {'another step is due' if need == UNKNOWN_COST else next_use}."
         )
 
 

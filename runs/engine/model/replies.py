@@ -64,10 +64,13 @@ def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None,
         fallback=ctx.run.fallback,
         caller_tools=caller_tools,
         all_calls_shown=reply.all_calls_shown and run.is_served,
+        by_model=charge.by_model,
     )
     ctx.record(response)
     if run.cancelled_by is not None:
         run_end.close_waiting_calls(ctx)
+    elif not late and (error := charging.unpriced_usage_error(ctx, charge)):
+        run_end.fail(ctx, error, "unpriced")
     elif call_count:
         start_calls_within_limits(ctx, unreadable)
     elif is_cut and not (run.caller and "max_tokens" in ctx.world.prompt(run.prompt).from_caller("settings")):

@@ -80,7 +80,8 @@ def send_again(ctx: DecisionContext) -> None:
 def is_outdated(ctx: DecisionContext) -> bool:
     """Whether the model's limits or price have changed since the request was planned, or a price is now required."""
     assert ctx.run.request
-    return ctx.run.request.reserved.terms != ctx.model_spec.digest or usage_limits.unpriced_model_error(ctx) is not None
+    reserved = ctx.run.request.reserved
+    return reserved.terms != ctx.model_spec.digest or (reserved.cost is None and bool(usage_limits.cap_on_cost(ctx)))
 
 
 def _reserve(ctx: DecisionContext, prompt: Prompt, window: ContextWindow) -> Reservation:

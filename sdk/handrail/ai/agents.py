@@ -125,12 +125,18 @@ class _ModelCalls(AbstractCapability[Any]):
         self._by_model: list[ModelUsage] = []
         self._keys: set[str] = set()
         self._costs: list[float | None] = []
+        self._own = RunUsage()
+        """The part of `used` that `_by_model` has."""
 
     def usage(self) -> Usage | None:
         """The total usage. It has a cost only if every request had one, including those of agents that a tool ran."""
         known = [cost for cost in self._costs if cost is not None]
         usage = read_usage(self.used, math.fsum(known) if known and len(known) >= self.used.requests else None)
-        return usage and replace(usage, by_model=tuple(self._by_model))
+        by_model, others = list(self._by_model), self.used - self._own
+        # No hook sees the requests of an agent that a tool ran, but pydantic-ai has priced each by its model.
+        if others.cost and others.cost > 0 and (used := read_usage(others, float(others.cost))):
+            by_model.append(ModelUsage("pydantic-ai", "other", used))
+        return usage and replace(usage, by_model=tuple(by_model))
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -151,6 +157,7 @@ class _ModelCalls(AbstractCapability[Any]):
         if response.model_name and (used := read_usage(response.usage, cost)):
             provider = response.provider_name or request_context.model.system
             self._by_model.append(ModelUsage(provider[:200], response.model_name[:200], used, _host_url(response)))
+            self._own.incr(response.usage)
         self.provider_ran_tools |= any(part.part_kind.endswith("-tool-call") for part in response.parts)
         self.progress.end()
         failure = why_unfinished(response)

@@ -17,7 +17,7 @@ from handrail_server.runs.engine.core.ids import TaskId
 from handrail_server.runs.engine.core.state import ChildReport, State
 from handrail_server.runs.engine.core.waits import OnAsk, OnDeferredResult
 from handrail_server.runs.engine.decide import decide
-from handrail_server.runs.engine.limits.amounts import TreeUsage
+from handrail_server.runs.engine.limits.amounts import UNKNOWN_COST, TreeUsage
 from handrail_server.runs.engine.model.transcript import SUMMARY_SLOT, MessageSize, size_of
 from handrail_server.tenants.base.errors import RequestError
 from handrail_server.tenants.base.limits import Limits
@@ -289,7 +289,8 @@ class Simulation:
         assert self.called.setdefault(TaskId.parse(task.task_id).key, task.name) == task.name
         assert task.name in self.config.fallback_chain(run.origin.model)
         assert (reserved.terms, run.price) == (spec.digest, spec.price)
-        assert reserved.cost == spec.price.worst_cost(reserved.input_tokens, reserved.max_tokens, self.now)
+        worst = spec.price.worst_cost(reserved.input_tokens, reserved.max_tokens, self.now)
+        assert reserved.cost == worst or (run.is_served and (worst, reserved.cost) == (None, UNKNOWN_COST))
         assert reserved.max_tokens <= spec.output.tokens
 
     def transcript(self, id, last_turn):
