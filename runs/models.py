@@ -216,9 +216,16 @@ class Prompt(models.Model):
     body = models.TextField()
     user = models.CharField(max_length=255, null=True)
     """The end user of a `runs.engine.model.prompt.UserPrompt`."""
+    conversation_id = models.BigIntegerField(null=True)
+    """The conversation of a `ConversationPrompt`."""
 
     class Meta:
-        indexes = [models.Index(fields=["tenant_id", "user"], condition=Q(user__isnull=False), name="prompt_by_user")]
+        indexes = [
+            models.Index(fields=["tenant_id", "user"], condition=Q(user__isnull=False), name="prompt_by_user"),
+            models.Index(
+                fields=["conversation_id"], condition=Q(conversation_id__isnull=False), name="prompt_by_conversation"
+            ),
+        ]
 
 
 class File(models.Model):

@@ -170,7 +170,7 @@ def delete_trees(root_ids: Collection[int]) -> tuple[set[int], int]:
 
 
 def purge_events(tenant_id: int) -> None:
-    """Deletes the events and search entries of a tenant's deleted runs, and the files that only those runs had.
+    """Deletes the events and search entries of a tenant's deleted runs, and the files and prompts that only they had.
 
     It uses short transactions. After each one it sleeps for as long as that took, so that others can use the database.
     """
@@ -184,6 +184,7 @@ def purge_events(tenant_id: int) -> None:
             run_ids = [id for id in run_ids if id < end.run_id]
         began = time.monotonic()
         with transaction.atomic():
+            Prompt.objects.filter(conversation_id__in=events.filter(sequence=1).values("conversation_id")).delete()
             events.delete()
             erased.filter(id__in=run_ids).delete()
         if end:

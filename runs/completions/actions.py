@@ -10,6 +10,7 @@ A request does the first of these that it can:
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from django.conf import settings
@@ -223,9 +224,18 @@ def _start(
         raise outcomes.paused(pause)
     if request.metadata:
         settings.LIMITS.require("metadata_bytes", "metadata", to_json(request.metadata))
-    messages = history.messages(files.store)
-    size = callers.check(declared, messages)
-    commit(_Start(actor, row, request, declared, messages, history.latest, history.inheritance(), trace, size))
+    latest, inherited = history.latest, history.inheritance()
+    if question := history.next_question():
+        caller = CallerStart(declared, (question,), is_appended=True)
+        with suppress(_ConversationMovedOn):
+            commit(_Start(actor, row, request, caller, latest, inherited, trace, callers.check(declared, [question])))
+            return
+    caller = CallerStart(declared, history.messages(files.store))
+    commit(_Start(actor, row, request, caller, latest, inherited, trace, callers.check(declared, caller.history)))
+
+
+class _ConversationMovedOn(Conflict):
+    """The stored conversation is not the caller's history any more, so the run needs a copy of that."""
 
 
 def _insert(batch: Batch, row: Completion, conversation: ConversationRef) -> None:
@@ -240,8 +250,7 @@ class _Start(Command):
     actor: Actor
     row: Completion
     request: CompletionRequest
-    declared: CallerRequest
-    messages: tuple[Message, ...]
+    caller: CallerStart
     latest: Completion | None
     inherited: Inheritance
     trace: TraceParent | None
@@ -251,12 +260,16 @@ class _Start(Command):
         self.tenant_id = self.actor.tenant.id
 
     def run(self, batch: Batch) -> int:
-        row, latest = self.row, self.latest
+        row, latest, idle = self.row, self.latest, self._idle(batch)
+        if self.caller.is_appended and not (
+            idle and latest and (run := batch.state(idle).run) and run.id == latest.run_id
+        ):
+            raise _ConversationMovedOn("The conversation has gone on since that answer.")
         conversation, row.run_id = callers.start(
             batch,
             self.actor,
             row.agent_id,
-            CallerStart(self.declared, self.messages, None if (idle := self._idle(batch)) else self.inherited.calls),
+            self.caller if idle else replace(self.caller, calls_made=self.inherited.calls),
             trigger=TRIGGER,
             user=self.request.user,
             conversation=idle,

@@ -104,17 +104,22 @@ class History:
         latest = self.latest
         assert latest
         at = next(at for at, entry in enumerate(self._entries) if entry.link is latest)
-        sent, given, added = self._entries[at].item, latest.message, [entry.item for entry in self._entries[at + 1 :]]
-        assert isinstance(sent, AssistantMessage)
+        added = [entry.item for entry in self._entries[at + 1 :]]
         turns = [item for item in added if isinstance(item, UserTurn)]
         results = {item.tool_call_id for item in added if isinstance(item, ToolMessage)}
-        if (
-            len(turns) + len(results.intersection(call.id for call in given.tool_calls)) == len(added)
-            and (sent.content.strip(), sent.tool_calls) == (given.content.strip(), given.tool_calls)
-            and self.digest(at) == latest.history_digest
-        ):
+        expected = results.intersection(call.id for call in latest.message.tool_calls)
+        if len(turns) + len(expected) == len(added) and self._is_unchanged_through(at):
             return [_user_message(turn, store) for turn in turns]
         return None
+
+    def next_question(self) -> UserMessage | None:
+        """The user's message, if the caller has added only that to a run's answer, and it has no files."""
+        if not (self.latest and len(self._entries) > 1 and self._entries[-2].link is self.latest):
+            return None
+        added = self._entries[-1].item
+        if not isinstance(added, UserTurn) or added.files or self.latest.message.tool_calls:
+            return None
+        return UserMessage(added.content) if self._is_unchanged_through(len(self._entries) - 2) else None
 
     def messages(self, store: StoreFile) -> tuple[Message, ...]:
         """All that the model is to read."""
@@ -149,6 +154,15 @@ class History:
             sources = merge(sources, sources_of(state))
             calls |= calls_in(state)  # The larger count, because a branch begins with the counts of the others.
         return Inheritance(sources, dict(calls))
+
+    def _is_unchanged_through(self, at: int) -> bool:
+        """Whether the linked reply at this position is as it was given, and follows the history that it answered."""
+        sent, reply = self._entries[at].item, self._entries[at].link
+        assert reply
+        assert isinstance(sent, AssistantMessage)
+        given = reply.message
+        is_as_given = (sent.content.strip(), sent.tool_calls) == (given.content.strip(), given.tool_calls)
+        return is_as_given and self.digest(at) == reply.history_digest
 
     def _require(self, reply_id: str, param: str) -> Completion:
         if (reply := self._replies.get(reply_id)) is None:

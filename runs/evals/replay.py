@@ -334,10 +334,7 @@ class Replay:
             # The conversation's id lets the worker fetch the files of the history.
             tasks.append(task.to_row(None, bulk.timestamp(self._now)) | {"conversation_id": work.conversation_id})
             prompts[prompt.digest] = prompt
-        rows = [
-            {"tenant_id": tenant_id, "digest": digest, "body": prompt.body, "user": getattr(prompt, "user", None)}
-            for digest, prompt in prompts.items()
-        ]
+        rows = [prompt.to_row(tenant_id) for prompt in prompts.values()]
         bulk.insert(StoredPrompt, rows, skip_existing=True)
         bulk.insert(Task, tasks)
 

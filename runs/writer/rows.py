@@ -18,7 +18,7 @@ from handrail_server.runs.engine.core.inputs import Input, StartRun
 from handrail_server.runs.engine.core.sources import sources_of
 from handrail_server.runs.engine.core.state import Origin, Run, State
 from handrail_server.runs.engine.decide import Decision
-from handrail_server.runs.engine.model.prompt import Prompt, UserPrompt
+from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.search.models import RunChange
 from handrail_server.runs.tasks.cooldowns import BatchCooldowns
@@ -191,10 +191,7 @@ class Rows:
         urgent_first = sorted(self.tasks.values(), key=attrgetter("priority"), reverse=True)
         tasks = [task.to_row(reserve(task), self.at) for task in urgent_first]
         self._queue_writes()
-        prompts = [
-            {"tenant_id": id, "digest": digest, "body": prompt.body, "user": getattr(prompt, "user", None)}
-            for (id, digest), (_, prompt) in self._prompts.items()
-        ]
+        prompts = [prompt.to_row(id) for (id, _), (_, prompt) in self._prompts.items()]
         self._writes.insert(models.Prompt, prompts, skip_existing=True)
         self.ledger.flush(self._writes, self.at)
         self.totals.flush(self._writes)
@@ -204,7 +201,7 @@ class Rows:
 
     def after_commit(self) -> None:
         for (_, digest), (config, prompt) in self._prompts.items():
-            if not isinstance(prompt, UserPrompt):  # An erasure can delete that one, and it may be needed again.
+            if type(prompt) is Prompt:  # A private one can be deleted, and may then be needed again.
                 if len(stored := _stored_prompts(config)) >= _MAX_REMEMBERED_PROMPTS:
                     stored.clear()
                 stored.add(digest)

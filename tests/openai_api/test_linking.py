@@ -3,7 +3,7 @@
 import pytest
 
 from handrail_server.runs.completions.models import Completion
-from handrail_server.runs.models import Event, Run
+from handrail_server.runs.models import Event, Prompt, Run
 from tests.openai_api.program import HELLO, calls_of, error_of, message_of, read_by, text_of, user, with_results
 from tests.support.worker import call, tool
 
@@ -175,3 +175,31 @@ def test_replies_are_deleted_with_their_runs_and_their_ids_then_link_nothing(api
     second = program.asks(*history, user="ann")
     assert model.finishes() == ["Paid"]
     assert text_of(second) == "Done."
+
+
+def test_a_callers_instructions_are_deleted_with_their_conversation(api, admin, agent, program, model):
+    stored = Prompt.objects.filter(tenant_id=admin.tenant.id, body__contains="balance is 12")
+    for _ in range(2):
+        asked = program.asks({"role": "system", "content": "Ann's balance is 12."}, HELLO)
+        model.finishes()
+        assert text_of(asked) == "Done."
+    for run in api.get("/runs"):
+        assert (stored.exists(), api.events(run["id"], "llm_request")[0]["tools"][-1]) == (True, "read")
+        api.delete(f"/agents/{agent}/conversations/{run['conversation_key']}")
+    assert not stored.exists()
+
+
+def test_a_chat_that_only_grows_stores_each_message_once(api, program, model, paying):
+    history, read = list(paying), ["Hello", *UNSEEN, "Paid"]
+    for turn in range(4):
+        asked = program.asks(*history)
+        model.say(task := model.request(), f"Answer {turn}")
+        assert seen(task) == read
+        history += [message_of(asked), user(f"Question {turn}")]
+        read += [f"Answer {turn}", f"Question {turn}"]
+    runs = api.get("/runs")
+    assert (len(runs), [api.events(run["id"], "message_copied") for run in runs]) == (4, [[]] * 4)
+
+    edited = program.asks(*history[:-3], user("Another question"))  # The conversation has gone past this point.
+    assert seen(model.calls(call("read"))) == [*read[:-3], "Another question"]
+    assert calls_of(edited) == [("read", {})]

@@ -283,6 +283,8 @@ def _apply_caller_event(state: State, run: Run, event: events.CallerEvent) -> St
             run = _with_caller(run, request=event.request) if run.caller else replace(run, caller=Caller(event.request))
         case events.WaitingForCaller():
             run = _with_caller(run, waits_for=event.waits_for, until=event.until)
+        case events.HistoryGiven(is_appended=True):
+            run = _with_caller(run, owns_history=True)
         case events.HistoryGiven():
             run = _with_caller(run, owns_history=True)
             state = replace(

@@ -45,6 +45,8 @@ class CallerStart(Value, frozen=True):
     """All that the model is to read, in place of the run's text and of the conversation's earlier messages."""
     calls_made: dict[str, int] | None = None
     """The calls of the earlier work that the history continues, for rules with `after_calls`."""
+    is_appended: bool = False
+    """`history` is one message from the user, without files. The conversation has all that comes before it."""
 
 
 def is_output_tool(name: str) -> bool:

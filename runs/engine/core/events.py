@@ -152,6 +152,8 @@ class HistoryGiven(CallerEvent, frozen=True):
     with_input: bool = False
     """The message in `RunStarted` is part of this history."""
     calls_made: dict[str, int] | None = None
+    is_appended: bool = False
+    """The history is what the model has read so far, and the run's input. Nothing is replaced, and nothing follows."""
 
 
 class WaitingForCaller(CallerEvent, frozen=True):

@@ -8,7 +8,7 @@ from handrail_server.policies.sources import merge, new_in
 from handrail_server.runs.engine.core import run_end
 from handrail_server.runs.engine.core.caller_requests import CallerStart
 from handrail_server.runs.engine.core.context import DecisionContext
-from handrail_server.runs.engine.core.events import RunFailed, RunQueued, RunStarted
+from handrail_server.runs.engine.core.events import HistoryGiven, RunFailed, RunQueued, RunStarted
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.state import Origin, State
 from handrail_server.runs.engine.model import caller_prompts
@@ -54,7 +54,7 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
         user=input.user,
         started_by=input.started_by,
     )
-    if input.caller and input.caller.history:
+    if input.caller and input.caller.history and not input.caller.is_appended:
         _start_from_history(ctx, origin, input, input.caller)
         return
     if (inherited := input.inheritance) is None:
@@ -72,6 +72,8 @@ def start(ctx: DecisionContext, input: StartRun) -> None:
             ctx.record(inherited.cut)
     if input.caller:
         caller_prompts.declare(ctx, input.caller.request)
+        if input.caller.is_appended:
+            ctx.record(HistoryGiven(ctx.state.view.first_turn, ctx.state.turn, 0, with_input=True, is_appended=True))
 
 
 def _start_from_history(ctx: DecisionContext, origin: Origin, input: StartRun, caller: CallerStart) -> None:

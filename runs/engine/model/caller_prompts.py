@@ -20,7 +20,7 @@ from handrail_server.tenants.base.errors import Invalid
 
 def store(ctx: DecisionContext, request: CallerRequest, user: str | None) -> str:
     """Returns the digest under which the request is stored."""
-    stored = private_to(user, request.to_prompt())
+    stored = private_to(user, request.to_prompt(), ctx.state.id if request.instructions else None)
     ctx.effects.append(StorePrompt(stored))
     return stored.digest
 
@@ -70,7 +70,7 @@ def with_request(ctx: DecisionContext, own: Prompt) -> Prompt:
         own.settings | settings | {FROM_CALLER: {"tools": names, "settings": given}},
         None if caller.owns_history else own.window,
     )
-    return private_to(ctx.run.origin.user, prompt)
+    return private_to(ctx.run.origin.user, prompt, ctx.state.id if request.instructions else None)
 
 
 def called_tools(prompt: Prompt, message: AssistantMessage) -> tuple[Tool, ...]:

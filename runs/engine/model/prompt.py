@@ -48,6 +48,10 @@ class Prompt:
     def tools_json(self) -> msgspec.Raw:
         return msgspec.Raw(to_json(self.tools))
 
+    def to_row(self, tenant_id: int) -> dict[str, Any]:
+        owners = {name: getattr(self, name, None) for name in ("user", "conversation_id")}
+        return {"tenant_id": tenant_id, "digest": self.digest, "body": self.body, **owners}
+
     def from_caller(self, kind: Literal["tools", "settings"]) -> list[str]:
         return self.settings[FROM_CALLER][kind] if FROM_CALLER in self.settings else []
 
@@ -72,7 +76,23 @@ class UserPrompt(Prompt):
     user: str = ""
 
 
-def private_to(user: str | None, prompt: Prompt) -> Prompt:
-    if user is None:
+@dataclass(frozen=True)
+class ConversationPrompt(Prompt):
+    """A prompt with a caller's instructions, in which programs put documents and facts about people.
+
+    The digest covers the conversation. So no other one shares the stored row, and it is deleted with the conversation.
+    """
+
+    user: str | None = None
+    conversation_id: int = 0
+
+
+def private_to(user: str | None, prompt: Prompt, conversation_id: int | None = None) -> Prompt:
+    if user is None and conversation_id is None:
         return prompt
-    return UserPrompt(prompt.system_prompt, prompt.tools, prompt.max_tokens, prompt.settings, prompt.window, user)
+    fields = (prompt.system_prompt, prompt.tools, prompt.max_tokens, prompt.settings, prompt.window)
+    return (
+        UserPrompt(*fields, user or "")
+        if conversation_id is None
+        else ConversationPrompt(*fields, user, conversation_id)
+    )
