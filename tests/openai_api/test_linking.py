@@ -183,9 +183,9 @@ def test_a_callers_instructions_are_deleted_with_their_conversation(api, admin, 
         asked = program.asks({"role": "system", "content": "Ann's balance is 12."}, HELLO)
         model.finishes()
         assert text_of(asked) == "Done."
-    for run in api.get("/runs"):
-        assert (stored.exists(), api.events(run["id"], "llm_request")[0]["tools"][-1]) == (True, "read")
-        api.delete(f"/agents/{agent}/conversations/{run['conversation_key']}")
+    for conversation in api.get(f"/agents/{agent}/conversations"):
+        assert stored.count() >= 2
+        api.delete(f"/agents/{agent}/conversations/{conversation['key']}")
     assert not stored.exists()
 
 

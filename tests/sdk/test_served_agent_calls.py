@@ -231,7 +231,8 @@ def test_a_budget_needs_no_price_for_the_agent_and_usage_is_listed_under_its_mod
     api.reaches(run_id, "completed")
     assert cost_by_model(api) == {"openai/gpt-4o": "0.0025", "openai/gpt-4o-mini": "0.00015"}
     read(api)
-    assert f"runs/{run_id}" in str(Person(admin, "admin").sees("runs?model=openai/gpt-4o"))
+    person = Person(admin, "admin")
+    assert [f"runs/{run_id}" in person.sees(f"runs?model=openai/{id}") for id in ("gpt-4o", "o3")] == [True, False]
     assert ("budget" in api.reaches(api.send(agent), "blocked")["blocked_on"], worker.unread()) == (True, [])
 
 

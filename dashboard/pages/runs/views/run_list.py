@@ -6,6 +6,7 @@ from itertools import islice
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
+from handrail.wire import SERVED_AGENT
 from handrail_server.agents import actions
 from handrail_server.dashboard.pages.base.bulk_actions import RowResult, apply_to_ticked_rows
 from handrail_server.dashboard.pages.base.forms import submissions
@@ -47,7 +48,9 @@ def run_list(visit: Visit) -> Page:
     runs = runs.filter(within)
     runs, terms = run_search.prepare(runs, text)
     if model:
-        runs, terms = runs.filter(Q(model=model) | Q(fallback_model=model)), [*terms, for_model(model)]
+        # Only the index knows which models a served agent has used.
+        may_have_used = Q(model=model) | Q(fallback_model=model) | Q(model__startswith=SERVED_AGENT)
+        runs, terms = runs.filter(may_have_used), [*terms, for_model(model)]
     found = runs.filter(parent_run_id__isnull=True) if root else runs
     is_behind = bool(terms) and not indexer.catch_up(visit.tenant.id)
     removable = [
