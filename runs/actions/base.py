@@ -1,12 +1,15 @@
-"""What the actions share: checks of their text, and the base class of commands about one run."""
+"""What the actions share: checks of their text, the start of a run, and the base class of commands about one run."""
 
 from dataclasses import dataclass
 
 from django.conf import settings
 
 from handrail.text import clean_text
+from handrail_server.runs.engine.core.effects import WriteAudit
+from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access
+from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.runs.writer.batch import Batch
 from handrail_server.runs.writer.commands import Command
 from handrail_server.tenants.base.errors import Conflict, Invalid
@@ -27,6 +30,23 @@ def checked_text(field: str, text: str, *, may_be_blank: bool = False) -> str:
     text = clean_text(text)
     settings.LIMITS.require("result_bytes", field, text)
     return text
+
+
+def start_run(
+    batch: Batch, actor: Actor, agent_id: int, conversation: ConversationRef | None, start: StartRun
+) -> ConversationRef:
+    """Starts or queues the run in the conversation, or in a new one. Returns that conversation."""
+    tenant_id = actor.tenant.id
+    if conversation:
+        if previous := batch.state(conversation).run:  # A page that shows the conversation listens for that run.
+            batch.rows.touch(tenant_id, previous.origin.root_run_id)
+        batch.deliver(conversation, start)
+    else:
+        conversation = batch.open_conversation(tenant_id, agent_id, start)
+    if actor.acts_for_installation:  # A tenant's own runs are too many for its audit log.
+        entry = WriteAudit(actor.name, "run.start", f"run:{start.run_id}", {}, start.run_id, start.user)
+        batch.rows.audit(tenant_id, entry)
+    return conversation
 
 
 @dataclass

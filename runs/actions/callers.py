@@ -21,8 +21,8 @@ from handrail_server.agents.config.snapshot import Config
 from handrail_server.agents.definition import ModelSettings
 from handrail_server.agents.ignored_settings import why_ignored
 from handrail_server.policies.sources import Sources
+from handrail_server.runs.actions import base
 from handrail_server.runs.engine.core.caller_requests import CallerRequest, CallerStart
-from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.events import CallReleased
 from handrail_server.runs.engine.core.inputs import ReportResults, StartRun, TakeCalls
 from handrail_server.runs.engine.core.state import Call
@@ -80,7 +80,6 @@ def start(
         if (state.agent_id, state.run.origin.user) != (agent_id, user):
             raise NotFound("The conversation belongs to another agent or another user.")
         key = state.run.origin.conversation_key
-        batch.rows.touch(tenant_id, state.run.origin.root_run_id)
     input = StartRun(
         batch.ids.next("run"),
         next(message.content for message in reversed(caller.history) if isinstance(message, UserMessage)),
@@ -94,27 +93,13 @@ def start(
         sources=sources,
         caller=caller,
     )
-    if conversation:
-        batch.deliver(conversation, input)
-    else:
-        conversation = batch.open_conversation(tenant_id, agent_id, input)
-    if actor.acts_for_installation:
-        batch.rows.audit(tenant_id, WriteAudit(actor.name, "run.start", f"run:{input.run_id}", {}, input.run_id, user))
-    return conversation, input.run_id
+    return base.start_run(batch, actor, agent_id, conversation, input), input.run_id
 
 
-def take(
-    batch: Batch,
-    conversation: ConversationRef,
-    run_id: int,
-    step: int | None = None,
-    request: CallerRequest | None = None,
-) -> tuple[Call, ...]:
+def take(batch: Batch, conversation: ConversationRef, run_id: int, step: int | None = None) -> tuple[Call, ...]:
     """Returns the calls that this very input has released. Send it only while the caller is listening."""
     before, seen = batch.state(conversation).live_run, len(batch.rows.observed)
-    if request:
-        require_usable(batch.config(conversation.tenant_id), batch.state(conversation).agent_id, request)
-    batch.deliver(conversation, TakeCalls(run_id, step, request))
+    batch.deliver(conversation, TakeCalls(run_id, step))
     recorded = (each.event for each in batch.rows.observed[seen:] if each.run_id == run_id)
     released = {event.tool_call_id for event in recorded if isinstance(event, CallReleased)}
     return tuple(call for call in before.calls if call.id in released) if before else ()
@@ -146,35 +131,18 @@ def report(
         batch.rows.add_requesters(run_id, actor.people)
 
 
-def take_calls(
-    actor: Actor,
-    conversation: ConversationRef,
-    run_id: int,
-    step: int | None = None,
-    request: CallerRequest | None = None,
-) -> tuple[Call, ...]:
+def take_calls(actor: Actor, conversation: ConversationRef, run_id: int, step: int | None = None) -> tuple[Call, ...]:
     """`take`, in a transaction of its own."""
     actor.require(Permission.SEND)
-    command = _Take(conversation, TakeCalls(run_id, step, request), check(request) if request else 0)
-    commit(command)
+    commit(command := _Take(conversation, run_id, step))
     return command.released
 
 
 def report_results(
-    actor: Actor,
-    conversation: ConversationRef,
-    run_id: int,
-    step: int,
-    results: Sequence[ReportedResult],
-    *,
-    messages: Sequence[UserMessage] = (),
-    request: CallerRequest | None = None,
+    actor: Actor, conversation: ConversationRef, run_id: int, step: int, results: Sequence[ReportedResult]
 ) -> None:
-    """`report`, in a transaction of its own."""
-    size = sum(settings.LIMITS.require("message_bytes", "message", message.content) for message in messages)
-    size += sum(len(result.content) for result in results) + (check(request) if request else 0)
-    input = ReportResults(run_id, step, tuple(results), actor.name, tuple(messages), request)
-    commit(_Report(actor, conversation, input, size))
+    """`report` with nothing but results, in a transaction of its own."""
+    commit(_Report(actor, conversation, run_id, step, results, sum(len(result.content) for result in results)))
 
 
 def require_usable(config: Config, agent_id: int, request: CallerRequest) -> None:
@@ -199,33 +167,33 @@ def require_free_names(config: Config, request: CallerRequest) -> None:
 @dataclass
 class _Take(Command):
     conversation: ConversationRef = field()
-    input: TakeCalls
-    size: int = field()
+    run_id: int
+    step: int | None
     released: tuple[Call, ...] = ()
 
     def __post_init__(self) -> None:
         self.tenant_id = self.conversation.tenant_id
 
     def run(self, batch: Batch) -> int:
-        self.released = take(batch, self.conversation, self.input.run_id, self.input.step, self.input.request)
-        return self.input.run_id
+        self.released = take(batch, self.conversation, self.run_id, self.step)
+        return self.run_id
 
 
 @dataclass
 class _Report(Command):
     actor: Actor
     conversation: ConversationRef = field()
-    input: ReportResults
+    run_id: int
+    step: int
+    results: Sequence[ReportedResult]
     size: int = field()
 
     def __post_init__(self) -> None:
         self.tenant_id = self.conversation.tenant_id
 
     def run(self, batch: Batch) -> int:
-        input = self.input
-        about = (self.actor, self.conversation, input.run_id, input.step)
-        report(batch, *about, input.results, messages=input.messages, request=input.request)
-        return input.run_id
+        report(batch, self.actor, self.conversation, self.run_id, self.step, self.results)
+        return self.run_id
 
 
 def _keep_files(tenant_id: int, messages: Iterable[Message]) -> None:

@@ -17,6 +17,7 @@ from django.db import IntegrityError, transaction
 from handrail.tracing import TraceParent
 from handrail.wire import FileRef, ProposedCall, to_json
 from handrail_server.agents.config.snapshot import Config
+from handrail_server.runs.actions import base
 from handrail_server.runs.engine.calls.files import named_ids
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.files import storage as file_storage
@@ -114,7 +115,7 @@ class _CallTool(Command):
             started_by=self.actor.name,
             direct_call=self.call,
         )
-        batch.open_conversation(self.tenant_id, agent_id, start)
+        base.start_run(batch, self.actor, agent_id, None, start)
         DirectCall.objects.create(id=self.id, run_id=start.run_id, key_id=self.actor.key_id, digest=self.digest)
         return start.run_id
 

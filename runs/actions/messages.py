@@ -14,7 +14,6 @@ from handrail_server.runs import bulk
 from handrail_server.runs.actions import asks as ask_actions
 from handrail_server.runs.actions import audiences, base, callers, control
 from handrail_server.runs.engine.core.caller_requests import CallerStart
-from handrail_server.runs.engine.core.effects import WriteAudit
 from handrail_server.runs.engine.core.inputs import StartRun
 from handrail_server.runs.engine.core.run_start import message_with_context
 from handrail_server.runs.engine.core.state import Run, State
@@ -170,15 +169,7 @@ class SendMessage(Command):
             caller=self.caller,
             message_ids=self.message_ids,
         )
-        if conversation:
-            if previous := batch.state(conversation).run:  # A page that shows the conversation listens for that run.
-                batch.rows.touch(self.tenant_id, previous.origin.root_run_id)
-            batch.deliver(conversation, start)
-        else:
-            batch.open_conversation(self.tenant_id, self.agent_id, start)
-        if self.actor.acts_for_installation:  # A tenant's own messages are too many for its audit log.
-            entry = WriteAudit(self.actor.name, "run.start", f"run:{start.run_id}", {}, start.run_id, user)
-            batch.rows.audit(self.tenant_id, entry)
+        base.start_run(batch, self.actor, self.agent_id, conversation, start)
         return start.run_id
 
     def _user_of(self, conversation: State) -> str | None:

@@ -26,8 +26,6 @@ def take(ctx: DecisionContext, input: TakeCalls) -> None:
     run = ctx.live_run
     if not (run and run.id == input.run_id and run.caller and input.step in (None, run.step)):
         return
-    if input.request:
-        caller_prompts.declare(ctx, input.request)
     if not run.is_served and callers.release(ctx) and all(map(_is_output, ctx.run.calls)):
         _complete_with_output(ctx)
 

@@ -105,8 +105,6 @@ class TakeCalls(Value, frozen=True):
     run_id: int
     step: int | None = None
     """If set, the calls of any other step are left alone."""
-    request: CallerRequest | None = None
-    """If set, it replaces what the caller has declared."""
 
 
 class ReportResults(Value, frozen=True):
