@@ -51,6 +51,8 @@ agents:
 models:
   - name: payables-rehearsal
     provider: scripted
+    input_usd_per_mtok: 0
+    output_usd_per_mtok: 0
     script:
       - when: Globex
         steps:

@@ -38,7 +38,7 @@ class Colleague:
 
 
 def ledger(reader, vendor):
-    if not (path := reader.terminal.folder / "ledger.sqlite3").exists():
+    if not (path := reader.terminal.folder / EXAMPLE.name / "ledger.sqlite3").exists():
         return []
     with closing(sqlite3.connect(path)) as payments:
         query = "SELECT amount, started_by, approved_by FROM payments WHERE vendor_id = ?"
@@ -49,10 +49,9 @@ def inbox(ask):
     return f"/t/acme/inbox/{ask['id']}"
 
 
-@scene(PAGE, "python worker.py")
+@scene(PAGE, "python accounts_payable/worker.py")
 def the_example_is_copied(reader, block):
-    for name in ("agents.yaml", "worker.py"):
-        shutil.copy(EXAMPLE / name, reader.terminal.folder)
+    shutil.copytree(EXAMPLE, reader.terminal.folder / EXAMPLE.name)
     reader.follow(block)
 
 

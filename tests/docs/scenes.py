@@ -207,7 +207,7 @@ def the_user_and_staff_each_answer_their_question(reader, block):
 
 @scene("guides/erase-an-end-user", "erase_end_user")
 def the_user_is_exported_and_erased(reader, block):
-    assert reader.follow(block).splitlines() == ["ann.json", "1", "0 True"]
+    assert reader.follow(block).splitlines() == ["eve.json", "1", "0 True"]
 
 
 @scene("guides/serve-many-users", "my_orders")

@@ -37,6 +37,8 @@ _OPTION_OF_FIELD = {
 }
 """What the user typed each field as, so that an error names the option and not the field."""
 _GITIGNORE_LINES = "\n*.key\n*.db\nhandrail-data/\n"
+_FREE = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
+"""A model without prices can't run under a budget."""
 _SCRIPT = [
     {
         "when": "remember",
@@ -124,7 +126,7 @@ def _ask_for_vertex_key() -> str:
 def _model_entry(preset: Preset, model: str | None, base_url: str | None, window: int | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": "main", "provider": preset.provider, "default": True}
     if preset.provider == SCRIPTED:
-        return entry | {"script": _SCRIPT}
+        return entry | {"script": _SCRIPT} | _FREE
     entry["model_id"] = model or _ask("Model", "--model", preset.example)
     if url := base_url or preset.base_url or (preset.needs_url and _ask("Base URL", "--base-url")):
         entry["base_url"] = url
@@ -134,7 +136,7 @@ def _model_entry(preset: Preset, model: str | None, base_url: str | None, window
             raise typer.BadParameter("the window must be a whole number of tokens, such as 4096")
         window = int(typed)
     entry |= {} if window is None else {"context_tokens": window}
-    return entry | ({"input_usd_per_mtok": 0, "output_usd_per_mtok": 0} if preset.is_local else {})
+    return entry | (_FREE if preset.is_local else {})
 
 
 def _create(folder: Path, slug: str, model: dict[str, Any], secret: str | None) -> None:
