@@ -1,8 +1,5 @@
 """What `/mcp` answers in each revision of the protocol, and what it refuses."""
 
-import subprocess
-import sys
-
 import pytest
 
 from tests.mcp_endpoint.client import LEGACY, STATUS, McpClient, error_of
@@ -94,8 +91,3 @@ def test_bad_input_gets_a_json_rpc_error_and_starts_nothing(api, client, new_cli
         assert future.post("tools/list").json()["error"]["data"]["supported"] == ["2026-07-28"]
     assert client.call(STATUS).is_error
     assert api.get("/runs") == []
-
-
-def test_the_checks_of_requests_load_neither_the_packages_client_nor_its_server():
-    code = "import sys, handrail_server.dashboard.protocols.mcp.library; assert 'mcp' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

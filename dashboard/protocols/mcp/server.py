@@ -11,6 +11,7 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from mcp.shared import inbound
 from mcp_types import PROTOCOL_VERSION_META_KEY, methods
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
@@ -21,7 +22,6 @@ from handrail_server.dashboard.api.conventions.errors import as_request_error
 from handrail_server.dashboard.api.conventions.parsing import json_body
 from handrail_server.dashboard.protocols.mcp import calls, jsonrpc, presenters
 from handrail_server.dashboard.protocols.mcp.jsonrpc import RpcError
-from handrail_server.dashboard.protocols.mcp.library import inbound
 from handrail_server.dashboard.protocols.views import actor_of
 from handrail_server.dashboard.server.asgi import DeferredResponse
 from handrail_server.tenants.base.end_users import EndUser

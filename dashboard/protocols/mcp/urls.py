@@ -5,7 +5,7 @@ from handrail_server.dashboard.protocols.views import protocol_view
 
 
 def _serve(request: HttpRequest) -> HttpResponseBase:
-    from handrail_server.dashboard.protocols.mcp import server  # The protocol's types take long to import.
+    from handrail_server.dashboard.protocols.mcp import server  # The `mcp` package takes half a second to import.
 
     return server.serve(request)
 
