@@ -265,6 +265,7 @@ def test_staff_find_and_read_the_call_but_cannot_continue_it(api, admin, agent, 
     person, pending = Person(admin, "admin"), client.call("pay", amount=500, to="zanzibar")
     run_id, (ask,) = pending.run_id, api.open_asks()
     assert "An MCP client wants to call pay" in person.reads(f"runs/{run_id}")
+    assert "Only that client can make the call again" in person.reads(f"runs/{run_id}/fork")
     assert "zanzibar" in person.reads(urlsplit(pending.url).path)
     api.post(f"/runs/{run_id}/steer", 409, message="Stop")
     api.post(f"/asks/{ask['id']}/approve")

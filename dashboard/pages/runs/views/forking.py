@@ -23,11 +23,12 @@ def new_fork(visit: Visit, id: int) -> Page:
     controls = controls_for(visit, run, msgspec.json.decode(run.conversation.state, type=State))
     steps, disabled_reason = controls.fork_steps, controls.fork
     if disabled_reason is None:
-        why = (
-            "is a child, and only root runs can be forked"
-            if run.parent_run_id
-            else "has not started, so it has no history"
-        )
+        if run.parent_run_id:
+            why = "is a child, and only root runs can be forked"
+        elif run.is_direct:
+            why = "is a tool call from an MCP client. Only that client can make the call again"
+        else:
+            why = "has not started, so it has no history"
         disabled_reason = f"Run #{id} {why}."
     refused = visit.submitted_as(ForkForm)
     typed = refused.data.get("step", "") if refused else visit.query.get("step")
