@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from pydantic_ai import Agent, ModelRetry, TextOutput
 
-from handrail.ai.agents import ServedAgent
+from handrail.ai.served.agents import ServedAgent
 from handrail.wire import ModelTask, Usage, UserMessage
 from tests.support.provider import Call, MockProvider, Reply
 from tests.workers.hosted.conftest import KEY, own_model

@@ -12,7 +12,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as CannedModel
 
 from handrail import Client, Refused, TextDelta, Worker
-from handrail.ai.agents import ServedAgent
+from handrail.ai.served.agents import ServedAgent
 from handrail.wire import ModelTask, UserMessage
 from tests.runs.family import launch, results
 from tests.support.sdk import working

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
     from pydantic_ai.toolsets import AbstractToolset
 
-    from handrail.ai.agents import AgentSource
-    from handrail.ai.toolsets import ServedToolset
+    from handrail.ai.served.agents import AgentSource
+    from handrail.ai.served.toolsets import ServedToolset
 
 logger = logging.getLogger("handrail.worker")
 
@@ -177,7 +177,7 @@ class Worker:
         """
         self._require_not_serving()
         with _require_pydantic_ai():
-            from handrail.ai.toolsets import ServedToolset
+            from handrail.ai.served.toolsets import ServedToolset
         self._toolsets.append(ServedToolset(toolset, deps, listing_deps, side_effect, idempotent, timeout, on_external))
 
     def model(self, name: str, model: "Model | str") -> None:
@@ -220,7 +220,7 @@ class Worker:
         """
         self._require_not_serving()
         with _require_pydantic_ai():
-            from handrail.ai.agents import ServedAgent
+            from handrail.ai.served.agents import ServedAgent
         served = ServedAgent(agent, name, description, deps)
         if served.name in self._agents:
             raise ValueError(f"The worker has two agents called {served.name}. Pass another name=")

@@ -17,8 +17,8 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_ai.usage import RunUsage
 
 from handrail import wire
-from handrail.ai.factories import is_factory, maybe_await, resolve_factory
-from handrail.ai.returned_files import with_files
+from handrail.ai.served.factories import is_factory, maybe_await, resolve_factory
+from handrail.ai.served.returned_files import with_files
 from handrail.tool_schemas import sanitize_tool_name
 from handrail.worker.connection import Refused
 from handrail.worker.context import ApprovalRequired, Context, Deferred, OutcomeUnknown, ToolError
@@ -47,7 +47,7 @@ class ServedToolset:
             raise TypeError(f"{self.toolset!r} is not a pydantic-ai toolset.")
         # MCP is an optional extra. If it isn't imported, no toolset has an MCP server.
         if "pydantic_ai.mcp" in sys.modules:
-            from handrail.ai.mcp_toolset import with_mcp_servers_wrapped
+            from handrail.ai.served.mcp_toolset import with_mcp_servers_wrapped
 
             self.toolset = with_mcp_servers_wrapped(self.toolset)
 

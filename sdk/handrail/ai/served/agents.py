@@ -16,15 +16,15 @@ from pydantic_ai.messages import FunctionToolResultEvent, ModelResponse, ToolCal
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RunUsage
 
-from handrail.ai import inner_history
 from handrail.ai.chat_streams import RepairedModel
-from handrail.ai.factories import is_factory, resolve_factory
 from handrail.ai.failures import UnobservedExchange
 from handrail.ai.file_contents import files_in, load_contents
-from handrail.ai.inner_calls import CallsExecuted, CallsProposed, ExecuteReleased, StopBeforeCalls
 from handrail.ai.models import StreamProgress, api_keys_of, failure_for, without_api_keys
 from handrail.ai.reply import is_out_of_tokens, why_unfinished, with_thinking_split_off
-from handrail.ai.returned_files import has_file, with_files
+from handrail.ai.served import inner_history
+from handrail.ai.served.factories import is_factory, resolve_factory
+from handrail.ai.served.inner_calls import CallsExecuted, CallsProposed, ExecuteReleased, StopBeforeCalls
+from handrail.ai.served.returned_files import has_file, with_files
 from handrail.ai.usage import billed_usd, read_usage
 from handrail.files import File, known_files
 from handrail.redaction import Redactor

@@ -1,0 +1,1 @@
+"""Serves a user's pydantic-ai agents and toolsets from a worker."""
