@@ -13,6 +13,8 @@ from tests.runs.engine.simulation import Simulation, histories
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/engine.md").read_text()
 SEEDS = 200
+RAREST_AT = 825
+"""The seeds from here on have the rarest transition: a caller leaves after it was given typed output and a call."""
 
 
 class Row(NamedTuple):
@@ -66,7 +68,7 @@ def test_the_table_and_the_diagram_match_the_transitions_that_the_engine_makes(t
     assert missing == [], "the table lacks these transitions"
 
     # Some transitions are rare, and any change to the engine moves them to other seeds.
-    for first in range(SEEDS, SEEDS + 2000, 50):
+    for first in (RAREST_AT, *range(SEEDS, SEEDS + 2000, 50)):
         if never_made(transitions):
             transitions = transitions | transitions_of(range(first, first + 50))
     assert never_made(transitions) == [], "the engine never makes a part of these rows"
