@@ -19,6 +19,8 @@ agents:
 models:
   - name: shop-help-rehearsal
     provider: scripted
+    input_usd_per_mtok: 0
+    output_usd_per_mtok: 0
     script:
       - when: lamp
         steps:

@@ -9,9 +9,11 @@ from tests.docs.scenes import SAYING_THE_RESULT, calling
 
 STARTER = "tests/docs/scenes.py", "each_line_has_a_terminal_of_its_own"
 PAYMENTS = "tests/docs/payment_scenes.py", "examples/accounts_payable"
+CHAT_PAGE = "tests/clients/ag_ui/test_example.py", "examples/chat_page"
 RUN_BY = {
     "accounts_payable/agents.yaml": PAYMENTS,
     "accounts_payable/worker.py": PAYMENTS,
+    "chat_page": CHAT_PAGE,
     "customers.py": ("tests/serving/test_customers.py", "examples/customers.py"),
     "invoices.py": ("tests/docs/test_invoice_example.py", "examples/invoices.py"),
     "shop.py": ("tests/docs/test_examples.py", "def test_the_shop"),
@@ -22,7 +24,9 @@ RUN_BY = {
 
 def test_no_example_is_left_out():
     files = (path for path in (ROOT / "examples").rglob("*") if path.is_file() and path.suffix != ".pyc")
-    assert {path.relative_to(ROOT / "examples").as_posix() for path in files} == set(RUN_BY)
+    names = {path.relative_to(ROOT / "examples").as_posix() for path in files}
+    # The chat page counts as one, because building it adds files to its folder.
+    assert {"chat_page" if name.startswith("chat_page/") else name for name in names} == set(RUN_BY)
     assert [test for test, words in RUN_BY.values() if words not in (ROOT / test).read_text()] == []
 
 
