@@ -26,10 +26,10 @@ with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
     office = back_office.fill(server)
     agents = parking.set_up(api)
     runs, held = parking.park(api, agents)
-    states = {run["state"] for run in api.get("/runs")}
-    assert states == {*STATUS_OF_STATE, "blocked"}, f"no run is in {STATUS_OF_STATE.keys() - states}"
     server.wait_until_chained()
     shown, document = parking.shown(api, agents), api.get("/openapi.json")
+    states = {run["state"] for run in api.get("/runs")}
+    assert states == {*STATUS_OF_STATE, "blocked"}, f"no run is in {STATUS_OF_STATE.keys() - states}"
     server.kill()
     stored.save_database(server, release)
 facts = {"env": made_up, "key": api.key, "agents": agents, "runs": runs, "held": held, "shown": shown}

@@ -9,6 +9,7 @@ import time
 
 from PIL import Image
 
+from tests.ag_ui.page import Page, user
 from tests.mcp_endpoint.client import McpClient
 from tests.openai_api.program import Program, error_of, with_results
 from tests.releases import parking
@@ -19,7 +20,9 @@ from tests.support.worker import HandWorker, call, tool
 SLUG, USER = "office", "ann"
 ENV = {"HANDRAIL_MAX_HOLD_SECONDS": "1"}
 TOOLS = [tool(name, side_effect=True) for name in ("transfer", "spend", "close", "post")]
-JOIN = {"capabilities": ["llm", "tools"], "tools": TOOLS, "models": ["by-hand"]}
+_MODELS = ["by-hand", "agent:served"]
+JOIN = {"capabilities": ["llm", "tools"], "tools": TOOLS, "models": _MODELS, "features": ["caller_tools"]}
+PAGE_TOOLS = [{"name": "show", "description": ""}]
 HELD_REQUEST, RELEASED_REQUEST = ({"role": "user", "content": text} for text in ("Pay the rent", "Read the ledger"))
 LEDGER = "item,usd\nchair 🪑,60\n".encode()
 _RULES = [
@@ -40,6 +43,7 @@ def fill(server):
         _evaluate(api, worker, facts)
         _wait_for_people(api, worker, facts)
         _hold_callers(api, worker, facts)
+        _stop_a_served_agent(api, worker, facts)
         _pause(api, worker, facts)
         facts["running_eval"] = api.post("/evals", agent="helper", runs=[facts["runs"]["spent"]])["id"]
         worker.request()
@@ -52,7 +56,7 @@ def _set_up(api):
     api.post("/groups", name="finance", members=[parking.EMAIL])
     api.put("/policy", rules=_RULES)
     api.put("/cors", origins=["https://shop.example.com"])
-    agent = api.agent("helper")
+    agent = api.agent("helper", frontend_tools={"show": {"description": "Shows the cart."}})
     return {
         "agent": agent,
         "token": api.post("/tokens", user=USER, agents=[agent], expires_in=86_400)["token"],
@@ -107,6 +111,16 @@ def _hold_callers(api, worker, facts):
         facts["results"] = with_results(released, "Nothing is owed")
     pending = McpClient(api.url, facts["bound_key"]).call("close", USER)
     facts["mcp_call"] = {"call_id": pending.call_id, "ask_id": pending.ask_id}
+    stream = Page(api.url, facts["token"], "helper").run(user("Show my cart"), tools=PAGE_TOOLS)
+    worker.calls(call("show"))
+    (facts["page_call"],) = stream.end()["pendingToolCallIds"]
+
+
+def _stop_a_served_agent(api, worker, facts):
+    facts["runs"]["served agent"] = api.send(api.agent("served", model="agent:served"), "Pay the bill")
+    declared = [{"name": "pay", "input_schema": {"type": "object"}}]
+    worker.say(worker.request(), "", call("pay", amount=70), caller_tools=declared, all_calls_shown=True)
+    api.reaches(facts["runs"]["served agent"], "waiting")
 
 
 def _pause(api, worker, facts):

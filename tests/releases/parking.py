@@ -26,6 +26,7 @@ def set_up(api):
         "finisher": api.agent("finisher", as_child={"completion": "finish"}),
         "capped": api.agent("capped", policy={"limits": {"max_requests": 1, "on_limit": "ask"}}),
         "patient": api.agent("patient", retry={"initial_delay": _TIMER_SECONDS, "jitter": False}),
+        "maker": api.agent("maker", delegation="oneshot_only", dynamic={"allowed_tools": ["ask_human"]}),
         "unserved": api.agent("unserved", model="absent"),
         "unused": api.agent("unused"),
     }
@@ -52,6 +53,7 @@ def park(api, agents):
         api.reaches(runs["lost call"], "waiting")
         _end_some(api, worker, begin)
         _wait_for_people(worker, begin)
+        _wait_for_other_children(worker, begin)
         runs["queued"] = api.send(agents["clerk"], "queued", conversation_key="question", if_busy="queue")
         runs["blocked"] = api.send(agents["unserved"], "blocked")
         held = _leave_calls_out(api, worker, begin)
@@ -61,8 +63,8 @@ def park(api, agents):
     return runs, held
 
 
-def _launch(agent="clerk"):
-    return call("launch_agent", agent_name=agent, message="Help")
+def _launch(agent="clerk", **more):
+    return call("launch_agent", agent_name=agent, message="Help", **more)
 
 
 def _end_some(api, worker, begin):
@@ -79,12 +81,24 @@ def _end_some(api, worker, begin):
 def _wait_for_people(worker, begin):
     begin("question", call("ask_human", question="Which colour?"))
     begin("approval", call("refund", usd=250), call("mail"))
+    begin("tool's approval", call("mail"))
+    worker.result(worker.tool_task(), status="approval_required", reason="A new address")
     begin("limit", call("list_agents"), agent="capped")
     begin("child's question", _launch())
     worker.calls(call("ask_human", question="Which size?"))
     begin("parent's answer", _launch())
     worker.calls(call("ask_parent", question="Which shelf?"))
     worker.calls(call("ask_human", question="Which shelf, please?"))
+
+
+def _wait_for_other_children(worker, begin):
+    delegate = call("delegate", name="temp", instructions="Ask first.", message="Help", tools=["ask_human"])
+    begin("created agent", delegate, agent="maker")
+    worker.calls(call("ask_human", question="Which shade?"))
+    begin("background child", _launch(mode="background"))
+    tasks = worker.requests(2)
+    worker.say(tasks["Help"], "", call("ask_human", question="Which tint?"))
+    worker.say(tasks["background child"], "I'll wait.")
 
 
 def _leave_calls_out(api, worker, begin):

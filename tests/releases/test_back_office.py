@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
+from tests.ag_ui.page import Page, result
 from tests.mcp_endpoint.client import McpClient
 from tests.openai_api.program import Program, calls_of, text_of
 from tests.releases import back_office, stored
@@ -47,6 +48,7 @@ def test_a_releases_back_office_opens_whole_and_its_work_goes_on(release, tmp_pa
                 evals_go_on(api, worker, facts)
                 the_total_still_counts(api, worker, facts)
                 people_decide(api, server.api(back_office.SLUG, create=False), worker, facts)
+                the_served_agent_goes_on(api, worker, facts)
                 callers_come_back(api, worker, facts)
                 api.post("/tools/post/resume")
                 runs_one_call(api, worker, facts["runs"]["pause"], "post")
@@ -105,7 +107,21 @@ def people_decide(api, colleague, worker, facts):
     runs_one_call(api, worker, run_id, "close")
 
 
+def the_served_agent_goes_on(api, worker, facts):
+    run_id = facts["runs"]["served agent"]
+    api.post(f"/asks/{api.run(run_id)['waiting_for']['ask_id']}/approve")
+    (released,) = (task := worker.push("llm_task"))["released"]
+    assert released["arguments"] == {"amount": 70}
+    worker.say(task, results=[{"id": released["id"], "content": "Paid"}], all_calls_shown=True)
+    assert worker.finishes() == ["Paid"]
+    api.reaches(run_id, "completed")
+
+
 def callers_come_back(api, worker, facts):
+    page = Page(api.url, facts["token"], "helper")
+    stream = page.run(result(facts["page_call"], "Shown"), tools=back_office.PAGE_TOOLS)
+    assert (worker.finishes(), stream.end()) == (["Shown"], {"type": "success"})
+
     with Api(api.url, facts["bound_key"]) as bound:
         bound.get("/runs", 403)
     pending = SimpleNamespace(**facts["mcp_call"])

@@ -30,8 +30,11 @@ OUTCOMES = {
     "blocked": "blocked",
     "timer": "20",
     "retry": "retry",
+    "tool's approval": "ran mail",
+    "created agent": "Teal",
+    "background child": "Teal",
 }
-"""Text that each run's output must contain. The test's model repeats what it last read."""
+"""Text that each run's output must contain, if a release has that run. The test's model repeats what it last read."""
 
 
 @pytest.mark.parametrize("release", stored.RELEASES, ids=lambda path: path.name)
@@ -43,11 +46,12 @@ def test_a_releases_database_opens_whole_and_its_runs_resume(server, release):
     with Api(server.start().url, frozen["key"]) as api:
         for route, old in frozen["shown"].items():
             assert stored.as_far_as(api.request("GET", route), old) == old, route
-        assert resume(api, frozen) == {"refund": 1, "mail": 1}
-        for name, outcome in OUTCOMES.items():
-            assert outcome in api.reaches(frozen["runs"][name], "completed")["output"], name
+        assert resume(api, frozen) == {"refund": 1, "mail": 2 if "tool's approval" in frozen["runs"] else 1}
+        for name in frozen["runs"].keys() - {"completed", "failed", "cancelled", "cancelling"}:
+            assert OUTCOMES[name] in api.reaches(frozen["runs"][name], "completed")["output"], name
         assert api.run(frozen["runs"]["cancelling"])["state"] == "cancelled"
         all_calls_are_listed(api)
+        old_runs_are_replayed(api, frozen)
         use_what_was_kept(api, frozen)
     server.wait_until_chained()
     done = server.run("verify")
@@ -91,6 +95,22 @@ def all_calls_are_listed(api):
     assert len(calls) == sum(event["event_type"] == "tool_call" for event in events)
     assert not [call for call in calls if call["outcome"] in ("waiting", "running") or call["verdict"] is None]
     assert all(call["approvers"] for call in calls if (call["verdict"], call["outcome"]) == ("ask", "succeeded"))
+
+
+def old_runs_are_replayed(api, frozen):
+    clerk, run_id = frozen["agents"]["clerk"], frozen["runs"]["completed"]
+    stats = api.get(f"/agents/{clerk}/versions")[0]["stats"]
+    assert (stats["failed"], stats["cancelled"]) == (1, 2)
+    with HandWorker(api.url, api.key, **parking.JOIN) as worker:
+        fork = api.post(f"/runs/{run_id}/fork", step=1)["run_id"]
+        assert "idle" in worker.finishes()[0]
+        api.reaches(fork, "completed")
+        eval_id = api.post("/evals", agent=clerk, runs=[run_id])["id"]
+        for _ in range(2):
+            worker.finishes("No help is needed.")
+        until(lambda: api.get(f"/evals/{eval_id}")["status"] == "completed")
+    (case,) = api.get(f"/evals/{eval_id}/cases")
+    assert [(each["step"], each["kind"]) for each in case["report"]["differences"]] == [(1, "calls")]
 
 
 def use_what_was_kept(api, frozen):
