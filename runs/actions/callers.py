@@ -139,10 +139,16 @@ def take_calls(actor: Actor, conversation: ConversationRef, run_id: int, step: i
 
 
 def report_results(
-    actor: Actor, conversation: ConversationRef, run_id: int, step: int, results: Sequence[ReportedResult]
+    actor: Actor,
+    conversation: ConversationRef,
+    run_id: int,
+    step: int,
+    results: Sequence[ReportedResult],
+    request: CallerRequest | None = None,
 ) -> None:
-    """`report` with nothing but results, in a transaction of its own."""
-    commit(_Report(actor, conversation, run_id, step, results, sum(len(result.content) for result in results)))
+    """`report` without messages, in a transaction of its own."""
+    size = sum(len(result.content) for result in results) + (check(request) if request else 0)
+    commit(_Report(actor, conversation, run_id, step, results, request, size))
 
 
 def require_usable(config: Config, agent_id: int, request: CallerRequest) -> None:
@@ -186,13 +192,14 @@ class _Report(Command):
     run_id: int
     step: int
     results: Sequence[ReportedResult]
+    request: CallerRequest | None
     size: int = field()
 
     def __post_init__(self) -> None:
         self.tenant_id = self.conversation.tenant_id
 
     def run(self, batch: Batch) -> int:
-        report(batch, self.actor, self.conversation, self.run_id, self.step, self.results)
+        report(batch, self.actor, self.conversation, self.run_id, self.step, self.results, request=self.request)
         return self.run_id
 
 
