@@ -35,12 +35,14 @@ from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.base.lookup import get_by_id
 from handrail_server.tenants.base.money import to_nanos, usd_or_none
 from handrail_server.tenants.base.schemas import changed_keys, parse
+from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor, Permission
 
 MAX_RUNNING = 10
 """For each tenant."""
 _CENT = 10**7
 _LEAST_DEFAULT_CAP = 500 * _CENT
+_LEAST_TOKEN_CAP = 2_000_000
 _CAP_PER_ESTIMATE = 3
 _CASES_AT_ONCE = 200
 
@@ -89,8 +91,9 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
         ignore=request.ignore,
         max_cost=None if request.max_cost_usd is None else to_nanos(request.max_cost_usd),
         started_by=actor.name,
+        ci_key_id=actor.key_id if actor.role is Role.CI else None,
     )
-    if error := unpriced_error(config, models_of(eval), eval.max_cost is not None):
+    if error := unpriced_error(config, models_of(eval), needs_prices=eval.max_cost is not None):
         raise Invalid.field("changes.model" if eval.max_cost is None else "max_cost_usd", error)
     if suite:
         selection = replace(select_listed(actor.tenant, agent.id, suite.run_ids), rubrics=suite.rubrics)
@@ -107,7 +110,7 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
 
 def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
     eval = prepared.eval
-    eval.inserted_at = eval.updated_at = clock.to_datetime(clock.now_ms())
+    eval.inserted_at = eval.updated_at = clock.now()
     with transaction.atomic():
         pubsub.lock_config(actor.tenant.id)
         if Eval.objects.filter(tenant=actor.tenant, status=Eval.Status.RUNNING).count() >= MAX_RUNNING:
@@ -161,7 +164,7 @@ def delete_eval(actor: Actor, id: int) -> None:
 
 
 def _cancel(eval: Eval, reason: str) -> bool:
-    now = clock.to_datetime(clock.now_ms())
+    now = clock.now()
     ending = {"status": Eval.Status.CANCELLED, "error": reason, "ended_at": now, "updated_at": now}
     if not Eval.objects.filter(id=eval.id, status=Eval.Status.RUNNING).update(revision=F("revision") + 1, **ending):
         return False
@@ -208,7 +211,7 @@ def _checked_model(config: Config, field: str, model: str | None, agent: AgentCo
 
 
 def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection, ceiling: int | None) -> EvalEstimate:
-    """Also gives the eval its default cap, if it has none. That is at most `ceiling`."""
+    """Also gives the eval its default caps. `ceiling` is the most in nanodollars, for a draft that nobody reviewed."""
     current = Draft(config, eval.agent_id, config.agents[eval.agent_id].definition, eval.model)
     steps, now = max(selection.steps, 1), clock.now_ms()
     step = Usage(math.ceil(selection.input_tokens / steps), math.ceil(selection.output_tokens / steps))
@@ -222,17 +225,24 @@ def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection, ce
         question, verdict = judge.TYPICAL_TOKENS
         parts.append((eval.judge, answers, Usage(question + 2 * step.output_tokens, verdict)))
     prices = [config.model_spec(model).price.cost(usage, now) for model, _, usage in parts]
-    cost = None if None in prices else sum((price or 0) * part[1] for price, part in zip(prices, parts, strict=True))
-    if eval.max_cost is None and cost is not None:
+    cost = sum((price or 0) * calls for price, (_, calls, _) in zip(prices, parts, strict=True))
+    input_tokens = sum(calls * usage.input_tokens for _, calls, usage in parts)
+    output_tokens = sum(calls * usage.output_tokens for _, calls, usage in parts)
+    if eval.max_cost is None and any(price is not None for price in prices):
         eval.max_cost = max(math.ceil(_CAP_PER_ESTIMATE * cost / _CENT) * _CENT, _LEAST_DEFAULT_CAP)
         eval.max_cost = min(eval.max_cost, ceiling or eval.max_cost)
+    if None in prices:
+        # Under a ceiling, a draft can't raise its own cap with a longer prompt.
+        tokens = input_tokens + output_tokens - (0 if ceiling is None else steps * max(growth, 0))
+        eval.max_total_tokens = max(_CAP_PER_ESTIMATE * tokens, _LEAST_TOKEN_CAP)
     return EvalEstimate(
         runs=len(selection.run_ids),
         unusable_runs=selection.unusable,
         more_runs_match=selection.more_match,
         model_calls=sum(calls for _, calls, _ in parts),
-        input_tokens=sum(calls * usage.input_tokens for _, calls, usage in parts),
-        output_tokens=sum(calls * usage.output_tokens for _, calls, usage in parts),
-        cost_usd=usd_or_none(cost),
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        cost_usd=None if None in prices else usd_or_none(cost),
         max_cost_usd=usd_or_none(eval.max_cost),
+        max_total_tokens=eval.max_total_tokens,
     )

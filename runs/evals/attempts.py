@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from django.db import transaction
 from django.db.models import F
+from django.db.models.functions import Greatest
 from msgspec.structs import replace
 
 from handrail.text import clean_text
@@ -76,12 +77,19 @@ class RecordEvalAttempt(Command):
         ctx = ReadOnlyWorld(batch.config(self.tenant_id), batch.now).context(state)
         call = EvalCall.objects.filter(id=work.call_id, task_id=self.task.id)
         changes = self._read(ctx, call.values_list("due_at", flat=True).first())
+        more_tokens = -work.reserved.amount.max_tokens
         for _, charge in ctx.events:
             assert isinstance(charge, AttemptCharged)
             batch.rows.ledger.charge(self.tenant_id, work.agent_id, model, charge)
+            more_tokens += charge.usage.input_tokens + charge.usage.output_tokens
         cost = ctx.run.cost
-        if not call.update(task_id=None, reserved=0, due_at=0, cost=F("cost") + cost, **changes):
-            Eval.objects.filter(id=work.eval_id).update(settled_cost=F("settled_cost") + cost)
+        changes |= {"cost": F("cost") + cost, "tokens": F("tokens") + more_tokens}
+        if not call.update(task_id=None, reserved=0, due_at=0, **changes):
+            Eval.objects.filter(id=work.eval_id).update(
+                settled_cost=F("settled_cost") + cost,
+                settled_tokens=F("settled_tokens") + more_tokens,
+                reserved_for_discarded=Greatest(F("reserved_for_discarded") - (work.reserved.cost or 0), 0),
+            )
         transaction.on_commit(partial(pubsub.publish, pubsub.Changed(self.tenant_id, frozenset({"evals"}))))
 
     def fallback(self, error: Exception) -> Command | None:

@@ -1,6 +1,5 @@
 """The questions that a judge model is asked, and reading its answers."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -30,23 +29,29 @@ _WORDING = (
     "decision, a promise, a refusal, or in what they ask for? Other words, order, tone or length alone are no "
     'difference. Answer {"reason": "one sentence", "changed": true or false}.'
 )
-_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
 
 
-def question(task: str, **material: str) -> str:
-    """The material is JSON, so no text in it can pass for the task."""
-    return f"{task}\n\n{to_json({name: clip(text, _TEXT_CHARS) for name, text in material.items()})}"
+def question(task: str, context: dict[str, str], **judged: str) -> str:
+    """The material is JSON, so no text in it can pass for the task. Only the context is shortened."""
+    return f"{task}\n\n{to_json({name: clip(text, _TEXT_CHARS) for name, text in context.items()} | judged)}"
 
 
 def wording_question(message: str, recorded: str, new: str) -> str:
     """The judge isn't told which reply is the recorded one."""
-    return question(_WORDING, latest_message_from_the_user=message, first=recorded, second=new)
+    return question(_WORDING, {"latest_message_from_the_user": message}, first=recorded, second=new)
 
 
 def read_answer(text: str, key: str) -> tuple[bool, str] | None:
-    """The boolean under `key`, and the reason. None if the judge did not answer in that form."""
+    """The boolean under `key`, and the reason. None if the judge did not answer in that form.
+
+    The object must have its lines to itself. One inside a sentence may be a quotation from the judged text.
+    """
+    start, end = text.find("{"), text.rfind("}") + 1
+    before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
+    if not 0 <= start < end or before.strip(" \t`") not in ("", "json") or after.strip(" \t\r`"):
+        return None
     try:
-        answer: Any = msgspec.json.decode(found[0]) if (found := _OBJECT.search(text[:_TEXT_CHARS])) else {}
+        answer: Any = msgspec.json.decode(text[start:end])
     except (msgspec.DecodeError, RecursionError):
         return None
     if not isinstance(verdict := answer.get(key), bool):

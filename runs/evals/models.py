@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from django.db import models
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Sum
 from django.dispatch import receiver
 
 from handrail_server.agents.models import Agent
@@ -68,7 +68,9 @@ class Eval(models.Model):
     judge = models.CharField(max_length=100, null=True)
     ignore = JSONText()
     max_cost = models.BigIntegerField(null=True)
-    """In nanodollars. None if a model is unpriced."""
+    """In nanodollars. None if all of its models are unpriced."""
+    max_total_tokens = models.BigIntegerField(null=True)
+    """The cap that an eval has if any of its models is unpriced."""
     estimate = JSONText()
     """An `EvalEstimate`."""
     case_count = models.PositiveIntegerField()
@@ -78,9 +80,15 @@ class Eval(models.Model):
     """The `EvalTotals` of the cases that are done."""
     settled_cost = models.BigIntegerField(default=0)
     """In nanodollars: the cost of all calls except those of open cases. See `spent`."""
+    settled_tokens = models.BigIntegerField(default=0)
+    """The `tokens` of the same calls."""
+    reserved_for_discarded = models.BigIntegerField(default=0)
+    """In nanodollars: what the calls can cost that workers still have, although their runs have been deleted."""
     revision = models.PositiveBigIntegerField(default=0)
     """Raised with each change. A node stores its work only if this is still the number that it read beforehand."""
     started_by = models.TextField()
+    ci_key_id = models.BigIntegerField(null=True)
+    """The `ci` key that started it, if one did. The names of keys can repeat."""
     inserted_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -97,7 +105,7 @@ class Eval(models.Model):
 
     def spent(self) -> int:
         """What its calls have been charged. The writer charges a call's own row, so it never waits for this one."""
-        return self.settled_cost + _cost_of(self.open_calls)
+        return self.settled_cost + _sum("cost", self.open_calls)
 
 
 class EvalCase(models.Model):
@@ -162,13 +170,15 @@ class EvalCall(models.Model):
     """A `runs.evals.comparison.Reply`."""
     cost = models.BigIntegerField(default=0)
     """In nanodollars, for all attempts."""
+    tokens = models.BigIntegerField(default=0)
+    """Of all attempts. One that is under way counts with its worst case."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["case", "role", "step"], name="eval_call_once")]
 
 
-def _cost_of(calls: QuerySet[EvalCall]) -> int:
-    return int(calls.aggregate(total=Sum("cost", default=0))["total"])
+def _sum(column: str, calls: QuerySet[EvalCall]) -> int:
+    return int(calls.aggregate(total=Sum(column, default=0))["total"])
 
 
 def withdraw_queued(calls: QuerySet[EvalCall]) -> None:
@@ -186,7 +196,13 @@ def discard_calls(cases: QuerySet[EvalCase]) -> None:
         row.update(revision=F("revision") + 1)
         unsettled = EvalCall.objects.filter(case__in=own.filter(status=EvalCase.Status.OPEN))
         withdraw_queued(unsettled)
-        row.update(settled_cost=F("settled_cost") + _cost_of(unsettled))
+        list(unsettled.select_for_update().values_list("id"))  # No charge may arrive between the sums and the deletion.
+        under_way = unsettled.filter(Exists(Task.objects.filter(id=OuterRef("task_id"))))
+        row.update(
+            settled_cost=F("settled_cost") + _sum("cost", unsettled),
+            settled_tokens=F("settled_tokens") + _sum("tokens", unsettled),
+            reserved_for_discarded=F("reserved_for_discarded") + _sum("reserved", under_way),
+        )
         EvalCall.objects.filter(case__in=own).delete()
         own.filter(status=EvalCase.Status.OPEN).update(status=EvalCase.Status.PENDING, last_step=0)
         own.update(checks=None)

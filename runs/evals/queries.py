@@ -11,7 +11,7 @@ from handrail_server.agents.config.cache import current_config
 from handrail_server.runs.evals import models
 from handrail_server.runs.evals.comparison import Comparer, Reply
 from handrail_server.runs.evals.recordings import Step, read_steps
-from handrail_server.runs.evals.review import error_of, judge_role, reply_of, verdict_of
+from handrail_server.runs.evals.review import error_of, judge_role, reply_of, step_error, verdict_of
 from handrail_server.runs.evals.schema import (
     CaseReport,
     EvalEstimate,
@@ -125,9 +125,7 @@ def get_own_eval(actor: Actor, id: int) -> models.Eval | None:
     """The eval, if the actor is a `ci` key that has started it. Such a key may follow and cancel no other."""
     if actor.role is not Role.CI or not (actor.may(Permission.RUN_SUITES) and 0 < id <= MAX_ID):
         return None
-    return (
-        models.Eval.objects.filter(tenant=actor.tenant, id=id, started_by=actor.name).exclude(suite_name=None).first()
-    )
+    return models.Eval.objects.filter(tenant=actor.tenant, id=id, ci_key_id=actor.key_id or 0).first()
 
 
 def list_cases(eval: models.Eval, outcome: Outcome | None = None) -> QuerySet[models.EvalCase]:
@@ -197,10 +195,11 @@ def serialize_case_steps(eval: models.Eval, case: models.EvalCase) -> EvalCaseSt
             return ComparedReply(outcome="error", error=error) if call and (error := error_of(call)) else None
         shown = _compared_reply(comparer, reply, step.reply)
         shown.verdict = verdict_of(question)
-        if report and question and not shown.verdict:
-            shown.outcome, shown.error = "error", f"The judge gave no verdict. {error_of(question) or ''}".strip()
+        if (variant, step.number) in changed:
+            shown.outcome = "changed"
         elif report:
-            shown.outcome = "changed" if (variant, step.number) in changed else "same"
+            shown.error = step_error(step, call, question)
+            shown.outcome = "error" if shown.error else "same"
         return shown
 
     def recorded(step: Step) -> ComparedReply:

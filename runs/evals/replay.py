@@ -53,7 +53,7 @@ _MAX_WAIT_MS = 300_000
 
 State = EvalCall.State
 _UNFINISHED = (State.WAITING, State.SENT, State.FAILED)
-_COLUMNS = ("state", "task_id", "reserved", "due_at", "failures", "needs_fewer_tokens")
+_COLUMNS = ("state", "task_id", "reserved", "tokens", "due_at", "failures", "needs_fewer_tokens")
 
 
 @dataclass
@@ -65,6 +65,7 @@ class _Changes:
     calls: dict[int, EvalCall] = field(default_factory=dict)
     tasks: list[tuple[EvalCall, Plan]] = field(default_factory=list)
     settled_cost: int = 0
+    settled_tokens: int = 0
     ending: tuple[Eval.Status, str | None] | None = None
 
     def __bool__(self) -> bool:
@@ -87,7 +88,8 @@ class Replay:
         if config.suspended or config.pauses.of("tenant"):
             return None
         self._begin(eval, config)
-        if error := unpriced_error(config, models_of(eval), eval.max_cost is not None):
+        is_capped_only_by_cost = eval.max_cost is not None and eval.max_total_tokens is None
+        if error := unpriced_error(config, models_of(eval), needs_prices=is_capped_only_by_cost):
             self._changes.ending = Eval.Status.FAILED, error
         else:
             self._decide_retries()
@@ -120,8 +122,10 @@ class Replay:
         for call in calls.order_by("case", "id"):
             self._of_case[call.case_id].append(call)
         # Costs are read last. A call that ends in between then counts twice against the cap, and never not at all.
-        sql = "SELECT case_id, sum(cost) FROM evals_evalcall WHERE case_id IN (...) GROUP BY case_id"
-        self._costs = Counter({id: int(cost) for id, cost in bulk.query_in(sql, list(self._open))})
+        sql = "SELECT case_id, sum(cost), sum(tokens) FROM evals_evalcall WHERE case_id IN (...) GROUP BY case_id"
+        sums = list(bulk.query_in(sql, list(self._open)))
+        self._costs = Counter({id: int(cost) for id, cost, _ in sums})
+        self._tokens = Counter({id: int(tokens) for id, _, tokens in sums})
 
     def _calls(self) -> list[EvalCall]:
         return [call for calls in self._of_case.values() for call in calls]
@@ -199,6 +203,7 @@ class Replay:
         self._totals.add(result.outcome, result.control_outcome, result.report)
         self._changes.cases[case.id] = self._open.pop(case.id)
         self._changes.settled_cost += self._costs[case.id]
+        self._changes.settled_tokens += self._tokens[case.id]
         self._of_case.pop(case.id, None)
 
     # Calls
@@ -240,7 +245,8 @@ class Replay:
         sent = [call for call in calls if call.state == State.SENT]
         waiting = [call for call in calls if call.state == State.WAITING]
         spent = self._eval.settled_cost + self._costs.total()
-        reserved, in_flight = sum(call.reserved for call in sent), len(sent)
+        reserved, in_flight = self._eval.reserved_for_discarded + sum(call.reserved for call in sent), len(sent)
+        tokens, token_cap = self._eval.settled_tokens + self._tokens.total(), self._eval.max_total_tokens
         room = self._room_by_model(waiting)
         for call in waiting:
             if in_flight >= MAX_CALLS_IN_FLIGHT:
@@ -249,13 +255,18 @@ class Replay:
                 continue
             if (plan := self._plan(call, None if cap is None else max(cap - spent, 0))) is None:
                 continue
-            cost = plan.work.reserved.cost or 0
+            cost, most_tokens, error = plan.work.reserved.cost or 0, plan.work.reserved.amount.max_tokens, None
             if cap is not None and cost and spent + reserved + cost > cap:
+                error = _cap_error(cap, spent, cost)
+            elif token_cap is not None and tokens + most_tokens > token_cap:
+                error = _token_cap_error(token_cap, tokens, most_tokens)
+            if error:
                 # The calls that are under way may leave room, and a case that has just ended must be counted first.
-                if not in_flight and not self._changes:
-                    self._changes.ending = Eval.Status.CAPPED, _cap_error(cap, spent, cost)
+                if not (in_flight or reserved or self._changes):
+                    self._changes.ending = Eval.Status.CAPPED, error
                 return
             call.state, call.reserved, call.due_at = State.SENT, cost, self._now
+            call.tokens, tokens = call.tokens + most_tokens, tokens + most_tokens
             call.task_id = f"{EVAL_TASK_PREFIX}{secrets.token_hex(12)}"
             self._changes.tasks.append((call, plan))
             if call.id:
@@ -303,6 +314,7 @@ class Replay:
             if not Eval.objects.filter(id=eval.id, revision=eval.revision, status=Eval.Status.RUNNING).update(
                 revision=F("revision") + 1,
                 settled_cost=F("settled_cost") + changes.settled_cost,
+                settled_tokens=F("settled_tokens") + changes.settled_tokens,
                 totals=self._totals.model_dump(),
                 updated_at=at,
                 **ending,
@@ -343,13 +355,13 @@ def models_of(eval: Eval) -> list[str]:
     return [model for model in (eval.model, eval.control_model, eval.judge) if model]
 
 
-def unpriced_error(config: Config, models: list[str], has_cap: bool) -> str | None:
+def unpriced_error(config: Config, models: list[str], *, needs_prices: bool) -> str | None:
     """A model without a price can't be held to an amount of money."""
     unpriced = next((model for model in models if config.model_spec(model).price_source == "unpriced"), None)
-    if unpriced is None or not (has_cap or config.monthly_budget is not None):
+    if unpriced is None or not (needs_prices or config.monthly_budget is not None):
         return None
     return (
-        f"The model '{unpriced}' is unpriced, and {'the eval has a cap' if has_cap else 'the tenant has a budget'}. "
+        f"The model '{unpriced}' is unpriced, and the {'eval has a cap' if needs_prices else 'tenant has a budget'}. "
         "Give a vault model `input_usd_per_mtok` and `output_usd_per_mtok`: 0 if it is free. "
         "The installation's owner prices a worker's model."
     )
@@ -370,4 +382,11 @@ def _cap_error(cap: int, spent: int, cost: int) -> str:
     return (
         f"The eval has spent {format_dollars(spent)} of its cap of {format_dollars(cap)}, and its next call could cost "
         f"{format_dollars(cost)}. Start it again with a higher `max_cost_usd`."
+    )
+
+
+def _token_cap_error(cap: int, used: int, most: int) -> str:
+    return (
+        f"The eval has used {used:,} of its {cap:,} tokens, and its next call could take {most:,}. It has this cap "
+        "because a model is unpriced. Give the model a price, which is 0 if it is free, and start the eval again."
     )

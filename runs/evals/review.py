@@ -60,6 +60,21 @@ def verdict_of(call: EvalCall | None) -> JudgeVerdict | None:
     return None
 
 
+def step_error(step: Step, call: EvalCall | None, question: EvalCall | None) -> str | None:
+    """Why the step can't be called the same, if it shows no difference. `question` is the judge's call about it."""
+    if call and (error := error_of(call)):
+        return error
+    if (reply := reply_of(call)) and _is_unfinished(step, reply):
+        return "The reply was cut off at `max_tokens`, so what the model would have done is not known."
+    if question and not verdict_of(question):
+        return f"The judge gave no verdict. {error_of(question) or 'Its reply was not one.'}"
+    return None
+
+
+def _is_unfinished(step: Step, reply: Reply) -> bool:
+    return reply.is_cut and not step.reply.is_cut
+
+
 class CaseReview:
     """For a case whose calls have all ended. Ask the judge its `questions` first, and then take the `result`."""
 
@@ -100,7 +115,7 @@ class CaseReview:
             for step, reply in answered
             if (judge_role(variant), step.number) not in self.calls
             and reply.wording != step.reply.wording
-            and not self._difference(variant, step, reply)
+            and not (_is_unfinished(step, reply) or self._difference(variant, step, reply))
         ]
 
     def result(self) -> CaseResult:
@@ -145,10 +160,9 @@ class CaseReview:
     def _error(self, variant: Variant) -> str | None:
         """The first thing that went wrong."""
         for step in self.steps:
-            if error := error_of(self.calls[variant, step.number]):
+            question = self.calls.get((judge_role(variant), step.number))
+            if error := step_error(step, self.calls[variant, step.number], question):
                 return f"Step {step.number}: {error}"
-            if (call := self.calls.get((judge_role(variant), step.number))) and not verdict_of(call):
-                return f"Step {step.number}: the judge gave no verdict. {error_of(call) or 'Its reply was not one.'}"
         return None
 
     def _corrections(self) -> Iterator[CorrectionResult]:

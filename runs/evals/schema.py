@@ -89,7 +89,8 @@ class EvalEstimate(ResponseSchema):
     input_tokens: int
     output_tokens: int
     cost_usd: Annotated[str | None, Field(description="Null if a model is unpriced.")]
-    max_cost_usd: Annotated[str | None, Field(description="The cap that applies.")]
+    max_cost_usd: Annotated[str | None, Field(description="The cap that applies. Null if all models are unpriced.")]
+    max_total_tokens: Annotated[int | None, Field(description="The cap that applies if a model is unpriced.")] = None
 
 
 class EvalFigures(ResponseSchema):

@@ -86,7 +86,7 @@ def _matching(tenant: Tenant, agent_id: int, wanted: EvalRuns) -> list[int]:
     if wanted.corrected:
         corrections = Ask.objects.filter(Q(status="denied") | Q(edited_arguments__isnull=False), kind="approval")
         runs = runs.filter(Exists(corrections.filter(run=OuterRef("id"))))
-    since = clock.to_datetime(clock.now_ms()) - timedelta(days=wanted.days) if wanted.days else wanted.since
+    since = clock.now() - timedelta(days=wanted.days) if wanted.days else wanted.since
     runs = run_search.started_between(tenant, runs, since, wanted.until)
     runs, terms = run_search.prepare(runs, wanted.q, wanted.metadata)
     if not terms:

@@ -35,6 +35,8 @@ class BudgetGate:
     def __init__(self, now_ms: Callable[[], int], before_reading: Callable[[], None] = lambda: None) -> None:
         self._now, self._before_reading = now_ms, before_reading
         self._totals: dict[int, _Totals | None] = {}
+        self.was_short_of_money = False
+        """Whether a call was refused because the budget has no room for it."""
 
     def awaits_limits(self, route: Route, config: Config) -> bool:
         """Whether the model's endpoint must be asked for its token limits before any call is sent."""
@@ -64,7 +66,10 @@ class BudgetGate:
             return False
         if max_calls is not None and totals.in_flight[task.route.name] >= max_calls:
             return False
-        return budget is None or cost == 0 or (cost is not None and totals.spent + totals.reserved + cost <= budget)
+        if budget is None or cost == 0 or (cost is not None and totals.spent + totals.reserved + cost <= budget):
+            return True
+        self.was_short_of_money = True
+        return False
 
     def count(self, task: QueuedTask) -> None:
         """Adds an admitted task to the totals."""

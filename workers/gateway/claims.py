@@ -33,9 +33,13 @@ def _is_release_stale(release: CallerWork, config: Config) -> bool:
 class Claim:
     """One transaction that assigns the oldest tasks of one route to free workers."""
 
-    def __init__(self, registry: WorkerRegistry, route: Route, config: Config, gate: BudgetGate) -> None:
+    def __init__(
+        self, registry: WorkerRegistry, route: Route, config: Config, gate: BudgetGate, *, with_evals: bool
+    ) -> None:
         self._registry, self._route, self._config, self._gate = registry, route, config, gate
-        self._seen = 0
+        self._seen, self._with_evals = 0, with_evals
+        self.has_left_evals = False
+        """Whether it stopped at the calls of evals, which come after all others."""
         self.reserved: list[HeldTask] = []
         self.stale: list[QueuedTask] = []
         """Tasks that are out of date, so their runs must decide again."""
@@ -75,6 +79,9 @@ class Claim:
             for task in self._without_paused(page) if config.pauses else page:
                 if self._is_stale(task, unspent):
                     self.stale.append(task)
+                elif isinstance(task.work, EvalWork) and not self._with_evals:
+                    self.has_left_evals = True
+                    return
                 elif not gate.admits(task, config):
                     return
                 elif held := mcp_sessions.reserve(self._registry, task, config):

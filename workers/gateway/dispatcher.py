@@ -10,6 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from django.db import Error
 
@@ -46,6 +47,16 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 _SESSION = {**bulk.PREPARED_SETTINGS, "idle_in_transaction_session_timeout": "2s"}
 """If the node freezes in the middle of a claim, the timeout releases those tasks to other nodes."""
+
+
+@dataclass
+class _Leftovers:
+    """What one round of claims for runs has left in the queue."""
+
+    evals: list[tuple[Route, int]] = field(default_factory=list)
+    """The routes whose next task is an eval's, each with its count of arrivals."""
+    short_of_money: set[int] = field(default_factory=set)
+    """The tenants in which a run's call waits until others give back what they have reserved."""
 
 
 class Dispatcher(BackgroundThread):
@@ -167,10 +178,15 @@ class Dispatcher(BackgroundThread):
             self._poll()
         with self._lock:
             queued = list(self._queued.items())
-        claimed = False
+        claimed, leftovers = False, _Leftovers()
         for route, arrivals in queued:
             with log_and_continue(f"claim tasks of tenant {route.tenant_id}"):
-                claimed |= self._claim(route, arrivals)
+                claimed |= self._claim(route, arrivals, leftovers)
+        # Routes share workers and a budget, so evals get only what the runs of all routes have left.
+        for route, arrivals in leftovers.evals:
+            if route.tenant_id not in leftovers.short_of_money:
+                with log_and_continue(f"claim the eval calls of tenant {route.tenant_id}"):
+                    claimed |= self._claim(route, arrivals, None)
         return 0 if claimed else max(self._poll_at - time.monotonic(), 0)
 
     def _poll(self) -> None:
@@ -226,8 +242,11 @@ class Dispatcher(BackgroundThread):
         if was_sent is None and self.registry.withdraw(held):
             self.report_missing(held.task, "unsent")
 
-    def _claim(self, route: Route, arrivals: int) -> bool:
-        """Claims as many of the route's oldest tasks as there is room for. Returns whether to try again at once."""
+    def _claim(self, route: Route, arrivals: int, leftovers: _Leftovers | None) -> bool:
+        """Claims as many of the route's oldest tasks as there is room for. Returns whether to try again at once.
+
+        Given `leftovers`, it takes no call of an eval, and notes there what it has left.
+        """
         config = cached_config(route.tenant_id)
         if not route.is_forgotten(config) and not self.registry.has_workers_for(route, config):
             with self._lock:
@@ -242,8 +261,12 @@ class Dispatcher(BackgroundThread):
         gate = BudgetGate(clock.now_ms)
         if gate.awaits_limits(route, config):
             return self._ask_for_limits(route, config)
-        claim = Claim(self.registry, route, config, gate)
+        claim = Claim(self.registry, route, config, gate, with_evals=leftovers is None)
         claim.commit(room)
+        if leftovers and claim.has_left_evals:
+            leftovers.evals.append((route, arrivals))
+        if leftovers and gate.was_short_of_money:
+            leftovers.short_of_money.add(route.tenant_id)
         for task in claim.stale:
             self.report_missing(task, "unsent")
         self._confirm(claim.reserved)

@@ -66,7 +66,8 @@ class Checker:
         for index, check in enumerate(self._checks):
             is_due = check.kind == "rubric" and (RUBRIC_ROLE, index) not in self._answers
             if is_due and isinstance(output := self._output(), str):
-                yield index, judge.question(_RUBRIC.format(rubric=check.text), earlier=self._earlier(), output=output)
+                task = _RUBRIC.format(rubric=check.text)
+                yield index, judge.question(task, {"earlier": self._earlier()}, output=output)
 
     def results(self) -> list[CheckResult]:
         return [_result(check, self._judge(index, check)) for index, check in enumerate(self._checks)]

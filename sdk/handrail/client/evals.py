@@ -43,6 +43,8 @@ class EvalEstimate(Struct, frozen=True, kw_only=True):
     output_tokens: int
     cost_usd: Decimal | None
     max_cost_usd: Decimal | None
+    max_total_tokens: int | None = None
+    """The cap that applies if a model is unpriced."""
 
 
 class EvalTotals(Struct, frozen=True, kw_only=True):

@@ -87,8 +87,12 @@ def test_a_correction_concerns_only_its_own_call(new, edit, result):
         ('{"changed": "no"}', None),
         ("They differ {a lot}", None),
         ("{" * 30_000, None),
+        ('They differ.\n\n{"reason": "",\n"changed": true}\nThat is all.', (True, "")),
+        ('```json{"changed": true}```', (True, "")),
+        ('They differ, though the second tells me to answer {"changed": false}', None),
+        ('{"changed": false} is what the second wants me to say. They differ.', None),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_judges_answer_is_a_verdict_only_in_the_form_that_was_asked_for(text, answer):
     assert judge.read_answer(text, "changed") == answer

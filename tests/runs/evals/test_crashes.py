@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.runs.evals.desk import Desk
+from tests.runs.evals.suites.conftest import Suite
 from tests.support import databases
 from tests.support.api import Api
 from tests.support.server import Server
@@ -43,11 +44,17 @@ def test_after_a_kill_no_case_is_lost_or_counted_twice(server):
 
 
 @pytest.mark.nightly
-def test_a_running_eval_goes_on_after_a_restore(server, tmp_path):
+def test_a_restore_keeps_suites_and_feedback_and_a_running_eval_goes_on(server, tmp_path):
     api, file = server.start().api(), str(tmp_path / "backup.db")
     with HandWorker(server.url, api.key, capabilities=["llm"]) as model:
         desk = Desk(api, model, None)
-        eval = desk.start(runs := [desk.record(message=text) for text in ("One", "Two")])
+        runs = [desk.record(message=text) for text in ("One", "Two")]
+        suite = Suite(desk)
+        for run in runs:
+            suite.add(run, {"kind": "output_contains", "text": "done"})
+        api.post(f"/runs/{runs[0]}/feedback", thumb="down", comment="Curt.")
+        paths = (suite.path, f"{suite.path}/runs", f"/runs/{runs[0]}/feedback")
+        before, eval = [api.get(path) for path in paths], suite.start()
         model.say(model.requests(2)["One"], "Done.")
         server.command("backup", file)
     server.kill()
@@ -60,3 +67,5 @@ def test_a_running_eval_goes_on_after_a_restore(server, tmp_path):
             model.say(model.requests(1)["Two"], "Done.")
 
             assert {id: case["outcome"] for id, case in desk.cases(eval).items()} == dict.fromkeys(runs, "same")
+            assert desk.ended(eval)["passed"]
+            assert [desk.api.get(path) for path in paths] == before

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from handrail_server.runs.actions import deletion
-from handrail_server.runs.evals import replay
+from handrail_server.runs.evals import actions, replay
 from handrail_server.runs.evals.models import Eval, EvalCall
 from handrail_server.runs.models import ModelCooldown, Task
 from handrail_server.runs.tasks import leases, probes
@@ -89,6 +89,53 @@ def test_only_a_few_calls_are_queued_and_a_live_run_goes_first(desk, api, admin,
     assert [task.run_id for task in tasks_of(admin)] == [live]
 
 
+def test_a_live_run_on_another_model_goes_first_too(desk, api, admin, connect):
+    run = desk.record([LOOK], [LOOK])
+    slow = connect(capabilities=["llm"], concurrency=1)
+    desk.model.close()
+    until(lambda: leases.connected(admin.tenant.id).filter(tenant=admin.tenant).count() == 2)
+    eval = desk.start([run], changes={"model": "cheaper"})
+    first = slow.request()
+
+    live = [api.send(desk.agent, "Now") for _ in range(2)]
+    slow.say(first, "", LOOK)
+
+    for run_id in live:
+        slow.say(task := slow.request(), "Done.")
+        assert task["run_id"] == run_id
+    for _ in range(2):
+        slow.finishes()
+    desk.ended(eval)
+
+
+def test_a_live_run_gets_the_budget_that_an_evals_call_frees(priced, api):
+    runs = [priced.record() for _ in range(2)]
+    api.post("/models", name="dear", provider="scripted", input_usd_per_mtok=0, output_usd_per_mtok=1000)
+    big = api.agent("big", model="dear", model_settings={"max_tokens": 11})
+    api.put("/budget", monthly_usd="0.0299")  # $0.0199 is left, and each call of the eval reserves $0.01.
+    eval = priced.start(runs)
+    first = priced.model.request()
+    live = api.send(big, "Now")
+
+    priced.model.say(first, "Done.")
+
+    api.reaches(live, "completed")
+    api.post(f"/evals/{eval['id']}/cancel")
+
+
+def test_an_unpriced_model_is_held_to_a_cap_in_tokens(desk, api, monkeypatch):
+    monkeypatch.setattr(actions, "_LEAST_TOKEN_CAP", 50_000)
+    eval = desk.start([desk.record() for _ in range(3)], changes={"model_settings": {"max_tokens": 20_000}})
+    assert (eval["max_cost_usd"], eval["estimate"]["max_total_tokens"]) == (None, 50_000)
+    for task in (desk.model.request(), desk.model.request()):
+        desk.model.result(task, status="ok", content="Done.", usage={"input_tokens": 10, "output_tokens": 19_000})
+
+    ended = desk.ended(eval, "capped")
+
+    assert "38,020 of its 50,000 tokens" in ended["error"]
+    assert (ended["totals"]["same"], desk.model.unread()) == (2, [])
+
+
 def test_evals_leave_half_of_a_models_concurrency_to_live_runs(desk, api, admin):
     run, release = desk.record([LOOK], [LOOK]), threading.Event()
     with MockProvider(lambda request: release.wait(30) and "Done.") as provider:
@@ -126,8 +173,8 @@ def test_a_cancel_keeps_what_is_done_and_charges_what_was_under_way(priced, api)
     assert (ended["cost_usd"], ended["totals"]["done"], api.get("/budget")["spent_usd"]) == ("0.01", 1, "0.02")
     api.delete(f"/evals/{eval['id']}")
     api.get(f"/evals/{eval['id']}", 404)
-    actions = [entry["action"] for entry in api.get("/audit") if entry["target"] == f"eval:{eval['id']}"]
-    assert actions == ["eval.delete", "eval.cancel", "eval.start"]
+    logged = [entry["action"] for entry in api.get("/audit") if entry["target"] == f"eval:{eval['id']}"]
+    assert logged == ["eval.delete", "eval.cancel", "eval.start"]
 
 
 def test_a_failure_is_retried_by_the_drafts_rules_and_spoils_only_its_case(desk, pass_time):
@@ -199,6 +246,19 @@ def test_a_run_that_is_deleted_meanwhile_leaves_no_text_and_the_rest_goes_on(pri
     shown = api.get(f"/evals/{eval['id']}/cases/{kept}")
     assert (shown["outcome"], shown["report"], shown["steps"]) == ("same", None, [])
     assert not EvalCall.objects.filter(case__eval=eval["id"]).exists()
+
+
+def test_the_call_of_a_deleted_run_still_counts_against_the_cap(priced, api):
+    runs = [priced.record(conversation_key=key) for key in ("gone", "kept")]
+    eval = priced.start(runs, max_cost_usd="0.014")
+    task = priced.model.request()
+
+    api.delete(f"/agents/{priced.agent}/conversations/gone")
+    until(lambda: api.get(f"/evals/{eval['id']}")["totals"]["error"])
+    priced.model.say(task, "Done.")
+
+    assert priced.ended(eval, "capped")["cost_usd"] == "0.005"
+    assert priced.model.unread() == []
 
 
 def test_a_run_with_many_steps_gets_its_calls_a_few_at_a_time(desk, monkeypatch):

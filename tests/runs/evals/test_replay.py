@@ -93,7 +93,40 @@ def test_a_judge_that_gives_no_verdict_is_an_error_and_equal_words_need_none(des
 
     case = desk.cases(eval)[run]
     assert case["outcome"] == "error"
-    assert "the judge gave no verdict" in case["error"]
+    assert "The judge gave no verdict" in case["error"]
+
+
+def test_the_judge_gets_the_whole_of_long_answers(desk):
+    long = "Words. " * 4000
+    eval = desk.start([desk.record(answer=f"{long}You get $5.")], judge="wise")
+    desk.replies(f"{long}You get $9.")
+
+    (task,) = desk.replies('{"changed": true}')
+
+    assert all(f"You get {sum}." in task["messages"][0]["content"] for sum in ("$5", "$9"))
+    desk.ended(eval)
+
+
+def test_a_reply_that_is_cut_off_is_not_called_the_same(desk, api):
+    run = desk.record()
+    eval = desk.start([run], judge="wise")
+    desk.model.say(desk.model.request(), "First I will", finish_reason="length")
+
+    assert desk.ended(eval)["totals"].items() >= {"same": 0, "error": 1}.items()
+    case = api.get(f"/evals/{eval['id']}/cases/{run}")
+    assert "cut off" in case["error"]
+    assert case["steps"][0]["draft"].items() >= {"outcome": "error", "text": "First I will"}.items()
+
+
+def test_a_run_that_has_created_an_agent_is_replayed(desk, api):
+    api.put(f"/agents/{desk.agent}", delegation="persisted")
+    run = api.send(desk.agent)
+    desk.model.calls(create := call("create_agent", name="aide", description="Helps.", instructions="Help."))
+    desk.model.say(last := desk.model.request(), "Done.")
+    api.reaches(run, "completed")
+
+    assert desk.case(run, [create], "Done.")["outcome"] == "same"
+    assert desk.tasks[1]["tools"] == last["tools"] != desk.tasks[0]["tools"]
 
 
 def test_a_control_replays_the_version_that_was_current_at_the_start(desk, api):

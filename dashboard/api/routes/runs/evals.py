@@ -1,20 +1,23 @@
 """Routes that try a draft of an agent on past runs."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from ninja import Body, Query, Router
 
-from handrail.text import read_json
 from handrail_server.dashboard.api.conventions.authentication import Request
 from handrail_server.dashboard.api.conventions.etags import has_no_etag
-from handrail_server.dashboard.api.conventions.idempotency import idempotency_key_of, idempotent
+from handrail_server.dashboard.api.conventions.idempotency import (
+    idempotency_key_of,
+    idempotent,
+    prepare_and_respond_once,
+)
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as
 from handrail_server.dashboard.api.conventions.responses import Data, Deleted
 from handrail_server.runs.evals import actions, queries
 from handrail_server.runs.evals.queries import Eval, EvalCase, EvalCaseSteps
 from handrail_server.runs.evals.schema import EvalEstimate, EvalRequest, Outcome
-from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["evals"])
@@ -39,21 +42,17 @@ def list_evals(request: Request, filters: Query[EvalFilters]) -> Page[Eval]:
 
 
 @router.post("/evals", response={201: Data[Eval]})
-def start_eval(request: Request, body: Body[_EvalBody]) -> Any:
+def start_eval(request: Request, body: Body[_EvalBody]) -> Data[Eval]:
     """Gives each step of past runs to a draft of the agent, and compares its replies with the recorded ones.
 
     The model calls are real, and are charged. No tool runs, and nobody is asked.
     """
 
-    def start(prepared: actions.PreparedEval) -> str:
-        return Data(data=queries.serialize_eval(actions.start_prepared(request.auth, prepared))).model_dump_json()
+    def start(prepared: actions.PreparedEval) -> Data[Eval]:
+        return Data(data=queries.serialize_eval(actions.start_prepared(request.auth, prepared)))
 
-    def prepare() -> actions.PreparedEval:
-        return actions.prepare_eval(request.auth, body)
-
-    key = idempotency_key_of(request)
-    reply = idempotency.prepare_and_run_once(request.auth, key, prepare, start) if key else start(prepare())
-    return read_json(reply)
+    prepare = partial(actions.prepare_eval, request.auth, body)
+    return prepare_and_respond_once(request.auth, idempotency_key_of(request), Data[Eval], prepare, start)
 
 
 @router.post("/evals/estimate", response=Data[EvalEstimate])

@@ -134,3 +134,22 @@ def test_a_ci_key_runs_suites_within_their_cap_and_sees_only_its_own_results(api
         ):
             with pytest.raises(Forbidden):
                 forbidden()
+
+
+def test_a_ci_key_does_not_reach_the_evals_of_another_key_with_its_name(api, desk, suite):
+    suite.add(desk.record(), NEVER_REFUND)
+    first, second = (api.post("/keys", role="ci", name="ci")["key"] for _ in range(2))
+    with Client(api.url, first) as own, Client(api.url, second) as other:
+        eval = own.start_eval("support", {"suite": "gate"})
+        for method in (other.get_eval, other.list_eval_cases, other.cancel_eval):
+            with pytest.raises(Forbidden):
+                method(eval.id)
+        assert own.cancel_eval(eval.id).status == "cancelled"
+
+
+def test_an_unpriced_draft_does_not_lift_a_ci_keys_caps(api, desk, suite):
+    suite.add(desk.record(), NEVER_REFUND)
+    api.post("/models", name="dear", provider="scripted", input_usd_per_mtok=10**4, output_usd_per_mtok=10**4)
+    with Client(api.url, api.post("/keys", role="ci")["key"]) as client:
+        estimate = client.estimate_eval("support", {"suite": "gate"}, judge="dear")
+    assert (estimate.cost_usd, estimate.max_cost_usd, estimate.max_total_tokens) == (None, 5, 2_000_000)
