@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from cachetools import LRUCache
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from handrail.wire import SERVED_AGENT, ToolMessage, UserMessage
@@ -94,30 +94,27 @@ class StateCache:
     """The states of conversations after recent runs. With it, replaying a conversation's runs in order is linear."""
 
     def __init__(self) -> None:
-        self._after: LRUCache[int, State] = LRUCache(_CHECKPOINTS)
+        self._after: LRUCache[tuple[int, int], State] = LRUCache(_CHECKPOINTS)
+        """By the ids of the conversation and the run."""
 
     def steps_of(self, run: Run, last_sequence: int) -> list[Step]:
         steps, state = read_steps(run, last_sequence, self._before(run))
         if run.ended_at and last_sequence == run.last_sequence:
             assert state
-            self._after[run.id] = state
+            self._after[run.conversation_id, run.id] = state
         return steps
 
     def _before(self, run: Run) -> State:
-        earlier: QuerySet[Run] = Run.objects.filter(conversation=run.conversation_id, id__lt=run.id).order_by("-id")
-        rows = earlier.values_list("id", "last_sequence")
-        if (previous := rows.first()) is None:
-            return State(run.conversation_id, run.agent_id)
-        state, missing = State(run.conversation_id, run.agent_id), []
-        for id, last_sequence in [previous] if previous[0] in self._after else rows:
-            if id in self._after:
-                state = self._after[id]
-                break
-            missing.append((id, last_sequence))
-        for id, last_sequence in reversed(missing):
+        conversation = run.conversation_id
+        known = max((id for of, id in self._after if of == conversation and id < run.id), default=0)
+        state = self._after[conversation, known] if known else State(conversation, run.agent_id)
+        between = Run.objects.filter(conversation=conversation, id__gt=known, id__lt=run.id).order_by("id")
+        for id, last_sequence in between.values_list("id", "last_sequence"):
             for _, event in _events(id, last_sequence):
                 state = apply(state, event)
-        self._after[previous[0]] = state
+            known = id
+        if known:
+            self._after[conversation, known] = state
         return state
 
 

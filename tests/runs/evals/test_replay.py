@@ -3,7 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from handrail_server.runs.models import Ask, RunningTotal, Task
+from django.db import connection
+
+from handrail_server.runs.evals.recordings import StateCache
+from handrail_server.runs.models import Ask, Run, RunningTotal, Task
 from tests.support.files import picture, upload
 from tests.support.worker import call
 
@@ -31,6 +34,23 @@ def test_each_step_gets_its_recorded_history_so_one_difference_hides_no_other(de
     assert totals["side_effects"] == [{"tool": "refund", "gained": 0, "lost": 0, "altered": 1}]
     assert [(totals[of]["input_tokens"], totals[of]["cost_usd"]) for of in ("recorded", "draft")] == [(30, None)] * 2
     assert api.get(f"/agents/{desk.agent}")["system_prompt"] == "Be kind."
+
+
+def test_replaying_some_runs_of_a_conversation_reads_each_run_once(desk):
+    runs = list(Run.objects.filter(id__in=[desk.record(conversation_key="k") for _ in range(6)]).order_by("id"))
+    cache, rows = StateCache(), []
+
+    def count_runs(execute, sql, params, many, context):
+        if 'FROM "runs_run"' in sql:
+            execute(sql, params, many, context)
+            rows.extend(context["cursor"].fetchall())
+        return execute(sql, params, many, context)
+
+    with connection.execute_wrapper(count_runs):
+        steps = [cache.steps_of(run, run.last_sequence) for run in runs[1::2]]
+
+    assert [id for id, *_ in rows] == [run.id for run in runs[::2]]
+    assert steps == [StateCache().steps_of(run, run.last_sequence) for run in runs[1::2]]
 
 
 def test_no_task_reaches_a_tool_worker_and_nothing_else_changes(desk, api, admin):
