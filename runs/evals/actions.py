@@ -1,7 +1,7 @@
 """Estimating, starting, cancelling and deleting evals."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from handrail_server.agents import actions as agent_actions
 from handrail_server.agents.config.cache import current_config
 from handrail_server.agents.config.snapshot import AgentConfig, Config
 from handrail_server.agents.definition import Definition
+from handrail_server.agents.models import Agent
 from handrail_server.agents.policies.edits import PolicyEdit, config_with_edits
 from handrail_server.agents.serializers import parse_agent
 from handrail_server.policies.schema import Policy
@@ -21,6 +22,7 @@ from handrail_server.runs.engine.core.run_start import missing_model_error
 from handrail_server.runs.engine.model.context_window import USUAL_BYTES_PER_TOKEN
 from handrail_server.runs.evals import judge
 from handrail_server.runs.evals.drafts import Draft
+from handrail_server.runs.evals.lint import eval_warnings
 from handrail_server.runs.evals.models import Eval, EvalCall, EvalCase, withdraw_queued
 from handrail_server.runs.evals.queries import get_own_eval
 from handrail_server.runs.evals.replay import models_of, unpriced_error
@@ -46,6 +48,9 @@ _LEAST_TOKEN_CAP = 2_000_000
 _CAP_PER_ESTIMATE = 3
 _CASES_AT_ONCE = 200
 
+ChangesReader = Callable[[dict[str, Any], dict[str, Any] | None], dict[str, Any]]
+"""Translates the keys that only REST has in an agent. It also gets the agent's present `model_config`."""
+
 
 @dataclass
 class PreparedEval:
@@ -57,15 +62,15 @@ class PreparedEval:
     changed_keys: list[str]
 
 
-def estimate_eval(actor: Actor, data: Mapping[str, Any]) -> EvalEstimate:
-    return prepare_eval(actor, data).estimate
+def estimate_eval(actor: Actor, data: Mapping[str, Any], read_changes: ChangesReader | None = None) -> EvalEstimate:
+    return prepare_eval(actor, data, read_changes).estimate
 
 
 def start_eval(actor: Actor, data: Mapping[str, Any]) -> Eval:
     return start_prepared(actor, prepare_eval(actor, data))
 
 
-def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
+def prepare_eval(actor: Actor, data: Mapping[str, Any], read_changes: ChangesReader | None = None) -> PreparedEval:
     """Checks an `EvalRequest`, finds its runs and estimates its cost. Call it outside any transaction."""
     starting.require_right_to_start(actor, data.get("runs"))
     request, config = parse(EvalRequest, data), current_config(actor.tenant.id)
@@ -74,7 +79,8 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
         raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
     suite = starting.SuiteToRun.find(actor, agent, request.runs.suite) if request.runs.suite else None
     request = suite.fill_in(request) if suite else request
-    definition, policy = _parse_draft(actor, config, agent, request.changes)
+    stored = agent_actions.get_agent(actor.tenant, agent.id)
+    definition, policy = _parse_draft(actor, config, stored, request.changes, read_changes)
     model = _checked_model(config, "changes.model", definition.model or config.default_model, agent)
     eval = Eval(
         tenant=actor.tenant,
@@ -99,9 +105,9 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any]) -> PreparedEval:
         selection = replace(select_listed(actor.tenant, agent.id, suite.run_ids), rubrics=suite.rubrics)
     else:
         selection = select_runs(actor.tenant, agent.id, request.runs)
-    estimate = _estimate(
-        config, eval, Draft(config, agent.id, definition, model, policy), selection, suite.ceiling if suite else None
-    )
+    draft = Draft(config, agent.id, definition, model, policy)
+    estimate = _estimate(config, eval, draft, selection, suite.ceiling if suite else None)
+    estimate.warnings = eval_warnings(stored, eval, draft)
     eval.case_count, eval.estimate = len(selection.run_ids), estimate.model_dump()
     eval.totals = EvalTotals(cases=eval.case_count, control=ControlTotals() if request.control else None).model_dump()
     changed = changed_keys(agent.definition.model_dump(mode="json"), eval.definition) + (["policy"] if policy else [])
@@ -178,11 +184,13 @@ def _announce(eval: Eval) -> None:
 
 
 def _parse_draft(
-    actor: Actor, config: Config, agent: AgentConfig, changes: dict[str, Any]
+    actor: Actor, config: Config, stored: Agent, changes: dict[str, Any], read_changes: ChangesReader | None
 ) -> tuple[Definition, Policy | None]:
     """Checks the changes as a `PUT` would. The policy is None if they leave it as it is."""
-    stored = agent_actions.get_agent(actor.tenant, agent.id)
+    agent = config.agents[stored.id]
     try:
+        if read_changes:
+            changes = read_changes(changes, stored.definition.get("model_config"))
         written = parse_agent(changes, agent_actions.as_written(stored, agent_actions.agent_names(actor.tenant)))
     except Invalid as invalid:
         raise _under("changes", invalid) from None

@@ -3,8 +3,16 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
+from handrail.wire import to_json
 from handrail_server.runs.evals.suites.schema import CheckResult, CheckTotals
 from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.lookup import MAX_ID
@@ -18,7 +26,23 @@ Outcome = Literal["same", "changed", "error"]
 Variant = Literal["draft", "control"]
 
 _RunIds = Annotated[list[Annotated[int, Field(ge=1, le=MAX_ID)]], Field(min_length=1, max_length=MAX_RUNS)]
-_Time = Annotated[Moment, Field(strict=False)]
+_ArgumentPaths = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=100)]
+
+
+def _require_time(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return parse(value)
+    except ValidationError:
+        raise ValueError('must be a date or a time in ISO 8601. For the last week, use {"days": 7}') from None
+
+
+def _object_as_pairs(metadata: Any) -> Any:
+    if not isinstance(metadata, dict):
+        return metadata
+    return [f"{key}={value if isinstance(value, str) else to_json(value)}" for key, value in metadata.items()]
+
+
+_Time = Annotated[Moment, Field(strict=False), WrapValidator(_require_time)]
 
 
 class EvalRuns(StrictSchema):
@@ -36,7 +60,11 @@ class EvalRuns(StrictSchema):
     version: Annotated[int, Field(ge=1, lt=2**31, description="Runs of this version of the agent.")] | None = None
     user: EndUser | None = None
     q: Annotated[str | None, Field(description="Words that the run must all have.")] = None
-    metadata: Annotated[list[str], Field(description="`KEY=VALUE`, with dots in a nested key.")] = []
+    metadata: Annotated[
+        list[str],
+        BeforeValidator(_object_as_pairs, json_schema_input_type=list[str] | dict[str, Any]),
+        Field(description="An object, or a list of `KEY=VALUE`. A nested key has dots."),
+    ] = []
     feedback: Literal["up", "down"] | None = None
     corrected: Annotated[bool, Field(description="Only runs in which a person denied or edited a call.")] = False
     limit: Annotated[int, Field(ge=1, le=MAX_RUNS)] = 1000
@@ -64,16 +92,41 @@ def _name_or_id(agent: Any) -> Any:
     return agent
 
 
+def _as_argument_paths(ignore: Any) -> list[str]:
+    """Takes one path, a list of them, or a list for each tool. The tool `*` is any tool."""
+    paths = [ignore] if isinstance(ignore, str) else ignore
+    if isinstance(ignore, dict) and all(map(_is_texts, ignore.values())):
+        paths = [f"{tool}.{path}" for tool, of_tool in ignore.items() for path in of_tool]
+    if not _is_texts(paths):
+        raise ValueError('must list arguments, such as ["note", "refund.reason"] or {"refund": ["reason"]}')
+    return [path.removeprefix("*.") for path in paths]
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+def _require_model_name(judge: Any) -> Any:
+    if not isinstance(judge, str | None):
+        raise ValueError("must be the name of a model")
+    return judge
+
+
 class EvalRequest(StrictSchema):
     agent: Annotated[str | int, BeforeValidator(_name_or_id), Field(description="The agent's name or id.")]
     changes: Annotated[dict[str, Any], Field(description="The draft, as the keys of a `PUT` of the agent.")] = {}
     runs: Annotated[EvalRuns, BeforeValidator(_list_as_ids, json_schema_input_type=_RunIds | EvalRuns)]
     ignore: Annotated[
-        list[Annotated[str, Field(min_length=1, max_length=200)]],
-        Field(max_length=100, description="Arguments to leave out of comparisons: `PATH`, or `TOOL.PATH`."),
+        _ArgumentPaths,
+        BeforeValidator(_as_argument_paths, json_schema_input_type=_ArgumentPaths | dict[str, list[str]] | str),
+        Field(description="Arguments to leave out of comparisons: `PATH`, or `TOOL.PATH`."),
     ] = []
     control: Annotated[bool, Field(description="Also replay the current version, to show how models vary.")] = False
-    judge: Annotated[Name | None, Field(description="A model that says whether other wording is a change.")] = None
+    judge: Annotated[
+        Name | None,
+        BeforeValidator(_require_model_name),
+        Field(description="A model that says whether other wording is a change."),
+    ] = None
     max_cost_usd: Annotated[
         Usd | None, Field(description="The eval's cap. The default is three times the estimate, and at least $5.")
     ] = None
@@ -91,6 +144,7 @@ class EvalEstimate(ResponseSchema):
     cost_usd: Annotated[str | None, Field(description="Null if a model is unpriced.")]
     max_cost_usd: Annotated[str | None, Field(description="The cap that applies. Null if all models are unpriced.")]
     max_total_tokens: Annotated[int | None, Field(description="The cap that applies if a model is unpriced.")] = None
+    warnings: Annotated[list[str], Field(description="What looks like a mistake in the draft or in `ignore`.")] = []
 
 
 class EvalFigures(ResponseSchema):

@@ -114,6 +114,8 @@ class _Attempt:
         self._agent_id, self._options["changes"] = suite.agent_id, draft.changes
         with _explained_by(document, draft.place):
             estimate = client.estimate_eval(suite.agent_id, {"suite": suite.name}, **self._options)
+        for warning in estimate.warnings:
+            output.warn(warning)
         output.note(f"{_count(suite.checks, 'check')} on {_describe_estimate(estimate)}")
 
     def run(self, client: "Client", timeout: float) -> None:
@@ -217,10 +219,13 @@ def _try_to_cancel(client: "Client", id: int) -> None:
 
 def _describe_estimate(estimate: "EvalEstimate") -> str:
     cost = "no known price" if estimate.cost_usd is None else _dollars(estimate.cost_usd)
-    cap = "" if estimate.max_cost_usd is None else f" The cap is {_dollars(estimate.max_cost_usd)}."
+    caps = [] if estimate.max_cost_usd is None else [_dollars(estimate.max_cost_usd)]
+    caps += [f"{estimate.max_total_tokens:,} tokens"] if estimate.max_total_tokens else []
     tokens = estimate.input_tokens + estimate.output_tokens
     calls = _count(estimate.model_calls, "model call")
-    return f"{_count(estimate.runs, 'run')}. Estimate: {calls}, {tokens:,} tokens, {cost}.{cap}"
+    return (
+        f"{_count(estimate.runs, 'run')}. Estimate: {calls}, {tokens:,} tokens, {cost}. The cap is {' or '.join(caps)}."
+    )
 
 
 def _dollars(amount: Any) -> str:

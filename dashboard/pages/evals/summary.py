@@ -104,9 +104,13 @@ def headline(totals: EvalTotals) -> str:
     """Cases with an error were not compared, so they count on neither side."""
     if not (compared := totals.same + totals.changed):
         return "No case could be compared" if totals.error else "No case is done"
-    if not totals.changed:
-        return f"No change in {compared:,} case{pluralize(compared)}"
-    return f"{totals.changed:,} of {compared:,} case{pluralize(compared)} changed"
+    cases = f"{compared:,} case{pluralize(compared)}"
+    if totals.changed:
+        return f"{totals.changed:,} of {cases} changed"
+    # A model can reply as it did, and the run still go another way.
+    if stopped := totals.stopped_calls.ask + totals.stopped_calls.deny:
+        return f"No change in {cases}, but policy would stop {stopped:,} call{pluralize(stopped)}"
+    return f"No change in {cases}"
 
 
 def side_effect_sums(totals: EvalTotals) -> SideEffectChange:

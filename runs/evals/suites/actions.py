@@ -134,6 +134,23 @@ def _offered_tools(run: Run) -> set[str]:
     return {tool.name for tool in draft.prompt(state).tools}
 
 
+def _impossible_arguments(run: Run, steps: Sequence[Step], check: Check) -> list[str]:
+    """An error for each argument that the tool's schema forbids, and that the run never gave it."""
+    tool = current_config(run.tenant_id).tools.get(check.tool or "")
+    schema = tool.input_schema if tool else {}
+    declared = schema.get("properties")
+    if (
+        schema.get("additionalProperties") is not False
+        or "patternProperties" in schema
+        or not isinstance(declared, dict)
+    ):
+        return []
+    given = (name for step in steps for call in step.reply.calls if call.name == check.tool for name in call.arguments)
+    known = {*declared, *given}
+    unknown = [name for name, value in (check.arguments or {}).items() if name not in known and value is not None]
+    return [f"{check.tool} takes no argument '{name}'. {suggest(name, known)}" for name in unknown[:5]]
+
+
 def _require_meaningful(run: Run, steps: Sequence[Step], checks: Sequence[Check], kept: Sequence[Check]) -> None:
     """Refuses a new check that could never be judged or never fail, such as one that forbids a misspelled tool."""
     errors, tools = {}, known_tools(run, steps)
@@ -144,6 +161,8 @@ def _require_meaningful(run: Run, steps: Sequence[Step], checks: Sequence[Check]
             continue
         if check.tool and check.tool not in tools:
             errors[f"checks.{index}.tool"] = [f"there is no tool '{check.tool}'. {suggest(check.tool, tools)}"]
+        if wrong := _impossible_arguments(run, steps, check):
+            errors[f"checks.{index}.arguments"] = wrong
         if check.step and all(step.number != check.step for step in steps):
             errors[f"checks.{index}.step"] = [f"the run has the steps {steps[0].number} to {steps[-1].number}"]
         if check.json_schema is not None:

@@ -12,6 +12,9 @@ from handrail_server.runs.evals.suites.checking import includes
 from handrail_server.runs.evals.suites.schema import MAX_CHECKS, Check
 from handrail_server.tenants.base.schemas import ResponseSchema
 
+_FREE_TEXT_WORDS = 4
+"""A text with at least this many words is likely to be worded differently the next time."""
+
 
 class SuggestedCheck(ResponseSchema):
     check: Check
@@ -40,6 +43,9 @@ def _checks_for(steps: Sequence[Step], step: Step, call: ToolCall) -> Iterator[t
     made, edit = _without_prose(call, call.arguments), step.corrections[call.id].arguments
     if edit is None:
         yield from ((check, True) for check in _forbid(steps, step, call.name, made))
+        # Otherwise a draft that makes the same call with another note or mail body would pass.
+        if facts := {name: value for name, value in made.items() if not _is_free_text(value)}:
+            yield from ((check, True) for check in _forbid(steps, step, call.name, facts))
         if made:
             yield from ((check, False) for check in _forbid(steps, step, call.name, {}))
         return
@@ -74,3 +80,7 @@ def _without_prose(call: ToolCall, arguments: dict[str, Any]) -> dict[str, Any]:
     """A model never words those arguments the same way twice."""
     prose = PROSE.get(call.name, ())
     return {name: value for name, value in arguments.items() if name not in prose}
+
+
+def _is_free_text(value: Any) -> bool:
+    return isinstance(value, str) and len(value.split(maxsplit=_FREE_TEXT_WORDS)) >= _FREE_TEXT_WORDS

@@ -45,6 +45,8 @@ class EvalEstimate(Struct, frozen=True, kw_only=True):
     max_cost_usd: Decimal | None
     max_total_tokens: int | None = None
     """The cap that applies if a model is unpriced."""
+    warnings: list[str] = []
+    """What looks like a mistake in the draft or in `ignore`."""
 
 
 class EvalTotals(Struct, frozen=True, kw_only=True):

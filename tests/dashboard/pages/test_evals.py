@@ -200,3 +200,27 @@ def test_a_case_that_is_the_same_can_fail_a_check_of_its_suite(ann, desk, api):
     assert "The suite refunds did not pass. Checks: 0 passed, 1 failed." in ann.reads(path)
     assert f"Same Hello #{run_id} Check failed" in ann.reads(path)
     assert "Checks of the suite refunds Check failed" in ann.reads(f"{path}/cases/{run_id}")
+
+
+def test_the_headline_of_unchanged_cases_says_that_policy_would_stop_their_calls(ann, desk):
+    desk.case(
+        desk.record([REFUND]), [REFUND], "Done.", changes={"policy": {"rules": [{"tool": "*", "verdict": "ask"}]}}
+    )
+
+    for path in ("evals", f"evals/{desk.eval['id']}"):
+        assert "No change in 1 case, but policy would stop 1 call" in ann.reads(path)
+
+
+def test_a_misspelling_is_shown_before_the_start_and_with_the_result(ann, desk):
+    desk.record()
+
+    step = tries(tries(editor(ann, desk)), step="estimate", ignore="refnud.reason")
+
+    assert "Did you mean 'refund'?" in step.text
+    assert "Did you mean 'refund'?" in ann.reads(tries(step, 302, step="start"))
+
+
+def test_an_unpriced_model_shows_its_cap_in_tokens(ann, desk):
+    desk.record()
+
+    assert "the cap is 2,000,000 tokens" in tries(editor(ann, desk)).text

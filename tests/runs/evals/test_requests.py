@@ -4,8 +4,9 @@ import pytest
 from django.utils import timezone
 
 from handrail_server.runs.evals import actions
+from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.models import Run
-from tests.support.worker import call
+from tests.support.worker import call, tool
 
 
 def refusal(body):
@@ -26,7 +27,7 @@ def test_a_filter_takes_the_agents_newest_finished_root_runs(desk, api, pass_tim
         return api.post("/evals/estimate", agent="support", runs=runs)["runs"]
 
     assert (count(), count(days=7), count(version=2), count(since="2020-01-01")) == (3, 2, 1, 3)
-    assert count(user="ann") == count(q="zebra") == count(metadata=["plan=pro"]) == 1
+    assert count(user="ann") == count(q="zebra") == count(metadata=["plan=pro"]) == count(metadata={"plan": "pro"}) == 1
     assert api.post("/evals/estimate", agent="support", runs={"limit": 2})["more_runs_match"]
     assert "no run of this agent matches" in refusal(desk.start({"until": "2020-01-01T00:00:00Z"}, 422))
 
@@ -84,7 +85,10 @@ def test_a_request_that_cannot_work_names_its_field_and_stores_nothing(desk, api
         ({"runs": "last week"}, "runs: must be a list of run ids, or a filter"),
         ({"runs": {"ids": [run], "days": 7}}, "ids can't be combined with days"),
         ({"runs": {"status": "done"}}, "runs.status"),
-        ({"runs": {"since": "yesterday"}}, "runs.since"),
+        ({"runs": {"since": "7d"}}, 'runs.since: must be a date or a time in ISO 8601. For the last week, use {"days"'),
+        ({"ignore": [{"tool": "refund"}]}, 'ignore: must list arguments, such as ["note", "refund.reason"]'),
+        ({"judge": True}, "judge: must be the name of a model"),
+        ({"changes": {"context_window": 5}}, "changes.context_window: has no effect"),
     ]:
         assert said in refusal(api.post("/evals", 422, **{"agent": "support", "runs": [run], **request}))
     assert api.get("/evals") == []
@@ -105,3 +109,38 @@ def test_a_repeated_request_starts_one_eval_and_only_a_few_may_run(desk, api, mo
     assert "running already" in desk.start([run], 409)["error"]
     api.delete(f"/evals/{eval['id']}")
     desk.model.close()
+
+
+@pytest.mark.parametrize("ignore", ["note", ["*.note"], {"refund": ["note"]}])
+def test_ignore_takes_one_argument_a_wildcard_or_a_list_for_each_tool(desk, ignore):
+    run = desk.record([call("refund", cents=1, note="Broken")])
+
+    assert desk.case(run, [call("refund", cents=1, note="Bent")], "Done.", ignore=ignore)["outcome"] == "same"
+
+
+def test_a_draft_can_be_an_edited_copy_of_what_get_returned(desk, api):
+    edit = {"system_prompt": "Be brief.", "context_strategy": "sliding_window", "context_window": 5}
+
+    desk.case(desk.record(), "Done.", changes=api.get(f"/agents/{desk.agent}") | edit)
+
+    assert "Be brief." in desk.tasks[0]["system_prompt"]
+    tried = Eval.objects.get(id=desk.eval["id"]).definition
+    assert tried["model_config"] == api.put(f"/agents/{desk.agent}", **edit)["model_config"]
+
+
+def test_the_estimate_warns_of_misspellings_in_the_draft_and_in_ignore(desk, api, connect):
+    connect(tools=[tool("mail", input_schema={"type": "object", "properties": {"body": {}}})])
+    api.put(f"/agents/{desk.agent}", tools=["mail", "refund", "gone"])
+    run = desk.record()
+
+    def warnings(**request):
+        return api.post("/evals/estimate", agent="support", runs=[run], **request)["warnings"]
+
+    assert warnings(ignore=["body", "mail.body.text", "refund.undeclared"]) == []
+    (of_draft,) = warnings(changes={"tools": ["mail", "refnud", "gone"]})
+    assert "refnud" in of_draft
+    assert warnings(ignore=["mail.boyd", "mial.body", "mail"]) == [
+        "`ignore` has `mail.boyd`, but `mail` has no such argument. Did you mean 'body'?",
+        "`ignore` has `mial.body`, but the draft has no such tool or argument. Did you mean 'mail'?",
+        "`ignore` has `mail`, which is a tool. Name one of its arguments, as in `mail.ARGUMENT`.",
+    ]

@@ -15,6 +15,7 @@ from handrail_server.dashboard.api.conventions.idempotency import (
 from handrail_server.dashboard.api.conventions.paging import OptionalPaging, Page, Paging, paginate
 from handrail_server.dashboard.api.conventions.parsing import documented_as
 from handrail_server.dashboard.api.conventions.responses import Data, Deleted
+from handrail_server.integrations.norns.rest import read_agent_body
 from handrail_server.runs.evals import actions, queries
 from handrail_server.runs.evals.queries import Eval, EvalCase, EvalCaseSteps
 from handrail_server.runs.evals.schema import EvalEstimate, EvalRequest, Outcome
@@ -51,14 +52,14 @@ def start_eval(request: Request, body: Body[_EvalBody]) -> Data[Eval]:
     def start(prepared: actions.PreparedEval) -> Data[Eval]:
         return Data(data=queries.serialize_eval(actions.start_prepared(request.auth, prepared)))
 
-    prepare = partial(actions.prepare_eval, request.auth, body)
+    prepare = partial(actions.prepare_eval, request.auth, body, read_agent_body)
     return prepare_and_respond_once(request.auth, idempotency_key_of(request), Data[Eval], prepare, start)
 
 
 @router.post("/evals/estimate", response=Data[EvalEstimate])
 def estimate_eval(request: Request, body: Body[_EvalBody]) -> Data[EvalEstimate]:
     """Checks the same body as `POST /evals`, and says what the eval would cost. It starts nothing."""
-    return Data(data=actions.estimate_eval(request.auth, body))
+    return Data(data=actions.estimate_eval(request.auth, body, read_agent_body))
 
 
 @router.get("/evals/{int:id}", response=Data[Eval])

@@ -32,12 +32,12 @@ class Suite:
         self.checks = case["checks"]
         return [check["result"] for check in self.checks]
 
-    def corrected_run(self, decision, **body):
+    def corrected_run(self, decision, note=None, **body):
         """A run whose refund of 900 cents a person has denied, or approved with other arguments."""
         desk = self.desk
         self.api.put(f"/agents/{desk.agent}", policy={"rules": [{"tool": "refund", "verdict": "ask"}]})
         run_id = self.api.send(desk.agent, "Refund me")
-        desk.model.calls(call("refund", order="A-1", cents=900))
+        desk.model.calls(call("refund", order="A-1", cents=900, **({"note": note} if note else {})))
         self.api.reaches(run_id, "waiting")
         (ask,) = self.api.get("/asks", status="open")
         self.api.post(f"/asks/{ask['id']}/{decision}", **body)

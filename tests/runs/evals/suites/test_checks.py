@@ -4,7 +4,7 @@ import pytest
 
 from handrail_server.runs.evals.suites.checking import includes
 from tests.runs.evals.suites.conftest import MUST_REFUND, NEVER_REFUND
-from tests.support.worker import call
+from tests.support.worker import call, tool
 
 RUBRIC = {"kind": "rubric", "text": "It apologises."}
 SAYS_DONE = {"kind": "output_contains", "text": "done"}
@@ -150,3 +150,24 @@ def test_an_edited_call_suggests_the_edit_at_the_step_that_has_not_seen_it(suite
     assert suite.results([call("refund", order="A-1", cents=900)], edited) == ["failed", "failed"]
     assert suite.results(edited, "Done.") == ["passed", "passed"]
     assert suite.checks[0]["description"] == "Must call refund with cents: 90 at step 1"
+
+
+def test_a_denied_call_is_still_forbidden_when_its_free_text_is_reworded(suite):
+    run_id = suite.corrected_run("deny", note="The lamp came broken.")
+
+    suggested = suite.api.get(f"/runs/{run_id}/suggested-checks")
+    suite.add(run_id, *(each["check"] for each in suggested if each["recommended"]))
+
+    assert suite.results([call("refund", order="A-1", cents=900, note="It broke.")], "Done.") == ["passed", "failed"]
+    assert suite.results([call("refund", order="A-1", cents=90, note="It broke.")], "Done.") == ["passed", "passed"]
+
+
+def test_a_check_of_an_argument_that_the_tool_cannot_take_is_refused(suite, connect):
+    schema = {"type": "object", "properties": {"amount": {"type": "number"}}, "additionalProperties": False}
+    connect(tools=[tool("pay", input_schema=schema)])
+    run_id, never_pay = suite.desk.record(), {"kind": "must_not_call", "tool": "pay"}
+
+    refused = suite.add(run_id, never_pay | {"arguments": {"amont": 5}}, expect=422)
+
+    assert refused["error"] == {"checks.0.arguments": ["pay takes no argument 'amont'. Did you mean 'amount'?"]}
+    suite.add(run_id, never_pay | {"arguments": {"amount": 5}}, never_pay | {"tool": "refund", "arguments": {"any": 5}})

@@ -46,7 +46,11 @@ def gate(api, desk, suite, tmp_path, monkeypatch):
 
 
 def test_the_draft_is_what_apply_would_save_and_nothing_is_saved(api, desk, gate):
-    api.put(f"/agents/{desk.agent}", model_settings={"temperature": 0.5}, policy={"rules": [{"tool": "refund", "verdict": "ask"}]})
+    api.put(
+        f"/agents/{desk.agent}",
+        model_settings={"temperature": 0.5},
+        policy={"rules": [{"tool": "refund", "verdict": "ask"}]},
+    )
     before = api.get("/export")
 
     assert gate.runs(meanwhile=lambda: desk.replies("Done.")) == 0
@@ -55,6 +59,7 @@ def test_the_draft_is_what_apply_would_save_and_nothing_is_saved(api, desk, gate
     changes = api.get("/evals")[0]["changes"]
     assert (changes.keys(), changes["model_settings"]["temperature"]) == ({"system_prompt", "model_settings"}, None)
     assert "2 checks on 1 run. Estimate: 1 model call" in gate.stderr
+    assert "The cap is 2,000,000 tokens." in gate.stderr
     assert "Replayed 1 of 1 run." in gate.stderr
     assert gate.stdout.startswith("2 passed, 0 failed, 0 not judged.")
     assert (len(gate.reported("testcase")), gate.reported("failure"), gate.reported("error")) == (2, [], [])
@@ -109,7 +114,11 @@ def test_the_tenants_own_export_has_no_changes(api, gate):
     ("flags", "text", "error"),
     [
         ((), FILE + "    max_steps: many\n", "agents.yaml, line 5: agents.0.max_steps"),
-        ((), FILE + "    policy: {rules: [{tool: refund, verdict: ask, approvers: ['group:none']}]}\n", "line 5: agents.0.policy.rules.0.approvers"),
+        (
+            (),
+            FILE + "    policy: {rules: [{tool: refund, verdict: ask, approvers: ['group:none']}]}\n",
+            "line 5: agents.0.policy.rules.0.approvers",
+        ),
         ((), "agents: [{name: other}]", "'support', which is not in the file"),
         ((), "agents: [", "agents.yaml, line 1"),
         (("--suite", "gat"), FILE, "There is no suite 'gat'. The tenant has 'gate'."),
@@ -135,3 +144,9 @@ def test_a_signal_cancels_the_eval(api, desk, gate, number):
 
     assert [eval["status"] for eval in api.get("/evals")] == ["cancelled"]
     assert "Interrupted" in gate.reported("error")[-1]
+
+
+def test_a_misspelled_tool_gets_one_warning(gate):
+    gate.runs("--dry-run", text=FILE + "    tools: [refnud]\n")
+
+    assert gate.stderr.count("refnud") == 1
