@@ -49,6 +49,11 @@ class Upload(NamedTuple):
     text: str
 
 
+def await_first_call(eval):
+    """An eval changes in the background until a worker holds its call."""
+    until(Task.objects.filter(id__in=eval.open_calls.values("task_id"), holder_id__isnull=False).exists)
+
+
 class Things:
     """One object of each kind in a tenant. A request that changes one gets a new `Things`."""
 
@@ -147,7 +152,7 @@ class Things:
         """It is running, and changes no more, because its one call is never answered."""
         draft = {"agent": self.agent, "changes": {"max_steps": 7}}
         started = eval_actions.start_eval(self._admin, draft | {"runs": [self.run]})
-        until(Task.objects.filter(id__in=started.open_calls.values("task_id"), holder_id__isnull=False).exists)
+        await_first_call(started)
         return started.id
 
     @cached_property

@@ -20,7 +20,7 @@ from handrail_server.tenants.roles import Actor, Permission
 
 
 class SuiteRun(ResponseSchema):
-    run_id: int
+    run_id: Annotated[int, Field(json_schema_extra={"readOnly": True})]
     checks: list[Check]
     added_by: Annotated[str, Field(json_schema_extra={"readOnly": True})]
     inserted_at: datetime

@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 from django.utils.crypto import salted_hmac
 
+from handrail_server.runs.evals.models import Eval
 from handrail_server.tenants.base import idempotency
 from handrail_server.tenants.base.encryption import encrypt
 from handrail_server.tenants.keys import api_keys
 from handrail_server.tenants.models import Receipt
 from tests.access.route import each
 from tests.access.table import INSTALLATION, REST
-from tests.access.things import SKILL, Things
+from tests.access.things import SKILL, Things, await_first_call
 from tests.dashboard.api.conftest import Bearer
 from tests.support.concurrently import together
 
@@ -24,6 +25,8 @@ def test_a_repeat_gets_the_first_reply_and_does_nothing(changing_home, route):
     address, body = route.filled(Things(changing_home))
     caller = changing_home.new_key("admin")
     first = caller.send("POST", address, body, ONCE)
+    if route.line == "POST /api/v1/evals":
+        await_first_call(Eval.objects.get(id=json.loads(first.text)["data"]["id"]))
     changes = changing_home.watch()
 
     repeat = caller.send("POST", address, body and dict(reversed(body.items())), ONCE)

@@ -57,6 +57,7 @@ def test_an_agent_that_sets_nothing_has_the_documented_defaults(api):
             "otherwise": "allow",
             "limits": dict.fromkeys(("max_requests", "max_tool_calls", "max_tokens", "max_cost_usd"))
             | {"on_limit": "fail"},
+            "user_budget": {"max_usd": None, "within": 86_400},
         },
     }
     agent = api.post("/agents", name="x" * 100)

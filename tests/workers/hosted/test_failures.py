@@ -300,7 +300,7 @@ def test_a_401_for_a_model_without_a_credential_says_that_it_has_none(hosted, pr
 
 
 def test_a_bug_is_logged_and_reported_without_the_key(hosted, monkeypatch, caplog):
-    monkeypatch.setattr(translation, "parameters", lambda task, tools: {}[task.endpoint.api_key])
+    monkeypatch.setattr(translation, "parameters", lambda task, tools, model: {}[task.endpoint.api_key])
 
     failure = hosted.call()
 
