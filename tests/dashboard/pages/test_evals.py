@@ -217,6 +217,7 @@ def test_a_misspelling_is_shown_before_the_start_and_with_the_result(ann, desk):
     step = tries(tries(editor(ann, desk)), step="estimate", ignore="refnud.reason")
 
     assert "Did you mean 'refund'?" in step.text
+    assert "Read the warning above." in step.text
     assert "Did you mean 'refund'?" in ann.reads(tries(step, 302, step="start"))
 
 
