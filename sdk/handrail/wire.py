@@ -272,6 +272,8 @@ class ModelTask(Value, frozen=True):
     released: tuple[ReleasedCall, ...] = ()
     checkpoint: str | None = None
     """What the served agent sent along with the results of its latest calls."""
+    policed_tools: tuple[str, ...] = ()
+    """For a served agent: globs for the names that a policy or a pause could stop."""
 
 
 class ToolTask(Value, frozen=True):

@@ -1,11 +1,23 @@
 """Policy judges the tool calls that a served pydantic-ai agent makes itself."""
 
+import functools
 import json
 from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, RunContext
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    Choice,
+    Choices,
+    ModelRetry,
+    NativeOutput,
+    PromptedOutput,
+    RunContext,
+    TextOutput,
+    ToolOutput,
+)
 from pydantic_ai.messages import ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -162,6 +174,85 @@ def test_a_call_that_only_carries_typed_output_is_not_judged(api, beside):
     with treasurer.working():
         assert treasurer.answer(run_id := treasurer.send()) == {"score": 7}
     assert (len(api.events(run_id, "tool_call")), len(treasurer.wired)) == (len(beside), len(beside))
+
+
+def paying(api, rules, *turns, form=lambda pay: [pay, str], **options):
+    """A treasurer with the output function `pay`, and the amounts that it has paid."""
+    paid = []
+
+    def pay(amount: int):
+        if amount == 13:
+            raise ModelRetry("Not 13")
+        paid.append(amount)
+        return {"paid": amount}
+
+    return Treasurer(api, rules, *turns, output_type=form(pay), **options), paid
+
+
+def output(amount, name="final_result"):
+    return name, {"amount": amount}
+
+
+@pytest.mark.parametrize(
+    ("form", "called", "name"),
+    [
+        (lambda pay: [pay, str], "final_result", "pay"),
+        (lambda pay: [pay, Verdict, str], "final_result_pay", "pay"),
+        (lambda pay: [ToolOutput(pay, name="settle"), str], "settle", "settle"),
+    ],
+)
+def test_a_denied_output_function_never_runs_and_its_model_is_told(api, form, called, name):
+    turns = [output(9000, called)], [output(9000, called), wire(5)]
+    treasurer, paid = paying(api, [{"tool": name, "verdict": "deny"}], *turns, form=form, retries=0)
+    with treasurer.working():
+        denied, denied_again, wired = treasurer.answer(treasurer.send())
+    assert (paid, "denied by policy" in denied, denied_again, wired) == ([], True, denied, {"wired": 5})
+
+
+def test_an_output_function_waits_for_approval_and_runs_once_as_edited(api):
+    treasurer, paid = paying(api, [{"tool": "pay", "verdict": "ask"}, DENY], [wire(5), output(9000)])
+    with treasurer.working():
+        run_id = treasurer.send()
+        (ask,) = api.open_asks()
+        assert (ask["tool"], ask["arguments"], paid) == ("pay", {"amount": 9000}, [])
+        api.post(f"/asks/{ask['id']}/approve", 422, arguments={"amount": "some"})
+        api.post(f"/asks/{ask['id']}/approve", arguments={"amount": 90})
+        assert (treasurer.answer(run_id), paid, treasurer.wired) == ({"paid": 90}, [90], [])
+
+
+def test_an_output_function_can_ask_for_a_retry_and_only_the_first_that_returns_runs(api):
+    treasurer, paid = paying(api, [], [output(13)], [output(1), output(2)])
+    with treasurer.working():
+        answer = treasurer.answer(run_id := treasurer.send())
+    assert (answer, paid) == ({"paid": 1}, [1])
+    retry, ran, skipped = api.events(run_id, "tool_result")
+    assert ("Not 13" in retry["content"], ran["content"], skipped["is_error"]) == (True, '{"paid":1}', True)
+
+
+def shout(text: str):
+    return text + "!"
+
+
+@pytest.mark.parametrize(
+    ("form", "pattern"),
+    [
+        (lambda pay: TextOutput(shout), "shout"),
+        (lambda pay: NativeOutput([pay, Verdict]), "p*"),
+        (PromptedOutput, "@side_effect"),
+        (lambda pay: functools.partial(pay, amount=1), "pay"),
+        (lambda pay: Choices({"yes": Choice("Pays.", value=functools.partial(pay, 1))}), "pay"),
+    ],
+)
+def test_an_output_function_that_is_no_tool_call_is_refused_where_a_rule_could_apply(api, form, pattern):
+    treasurer, paid = paying(api, [{"tool": pattern, "verdict": "ask"}], form=form)
+    with treasurer.working():
+        assert ("ToolOutput(function)" in api.reaches(treasurer.send(), "failed")["error"], paid) == (True, [])
+
+
+def test_an_output_function_that_is_no_tool_call_runs_where_no_rule_could_apply(api):
+    treasurer = Treasurer(api, [DENY], output_type=TextOutput(shout))
+    with treasurer.working():
+        assert api.reaches(treasurer.send(), "completed")["output"] == "[]!"
 
 
 def test_a_tool_that_raises_fails_the_run_and_earlier_results_are_kept(api):

@@ -102,7 +102,10 @@ def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
                 return refusal
             if refusal := _refusal_unless_honoured(held, work, calls[held].prompt):
                 return refusal
-            return frame("llm_task", _model_task(held, calls[held]))
+            fields = _model_task(held, calls[held])
+            if work.for_code is not None and CALLER_TOOLS in held.worker.join.features:
+                fields["policed_tools"] = _policed_tools(held, work)
+            return frame("llm_task", fields)
         case ToolWork():
             return frame("tool_task", _tool_task(held, work) | (_mcp_fields(held) or _web_fields(held)))
         case ListingWork():
@@ -114,6 +117,16 @@ def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
             return frame("llm_task", _probe_task(held) | {"purpose": "limits"})
         case ProbeWork():
             return frame("llm_task", _probe_task(held))
+
+
+def _policed_tools(held: HeldTask, work: ModelWork) -> list[str]:
+    """Globs for the served agent's tools that policy or a pause could stop. Each such tool is a side effect."""
+    patterns = {pause.name for pause in held.config.pauses.by_id.values() if pause.scope == "tool"}
+    for layer, _ in held.config.policy_stack(work.agent_id, work.caller.ancestors if work.caller else ()).layers:
+        patterns.update(rule.tool for rule in layer.policy.rules if rule.verdict != "allow")
+        if layer.policy.otherwise != "allow":
+            return ["*"]
+    return ["*"] if "@side_effect" in patterns else sorted(patterns - {"@read_only"})
 
 
 def _refusal_unless_it_asks(held: HeldTask, work: ModelWork) -> Failure | None:

@@ -12,7 +12,13 @@ from msgspec.structs import replace
 from pydantic_ai import DeferredToolRequests, RunContext
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
-from pydantic_ai.messages import FunctionToolResultEvent, ModelResponse, ToolCallPart, UserPromptPart
+from pydantic_ai.messages import (
+    FunctionToolResultEvent,
+    ModelResponse,
+    OutputToolResultEvent,
+    ToolCallPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RunUsage
 
@@ -24,6 +30,7 @@ from handrail.ai.reply import is_out_of_tokens, why_unfinished, with_thinking_sp
 from handrail.ai.served import inner_history
 from handrail.ai.served.factories import is_factory, resolve_factory
 from handrail.ai.served.inner_calls import CallsExecuted, CallsProposed, ExecuteReleased, StopBeforeCalls
+from handrail.ai.served.output_functions import UnjudgedOutput, refuse_if_policed, unjudged_functions
 from handrail.ai.served.returned_files import has_file, with_files
 from handrail.ai.usage import billed_usd, read_usage
 from handrail.files import File, known_files
@@ -88,6 +95,8 @@ class ServedAgent:
                 if not isinstance(agent, AbstractAgent):
                     return unsent_failure(f"The factory of {self.name} made {type(agent).__name__}, not an agent.")
                 return await _run(agent, await resolve_factory(self._deps, context), task, calls)
+        except UnjudgedOutput as refusal:
+            return Failure(str(refusal), "refused", usage=Usage())
         except _UnfinishedReply as unfinished:
             return without_api_keys(unfinished.failure, calls.model)
         except asyncio.CancelledError as error:
@@ -182,6 +191,7 @@ class _ConversationFiles(AbstractCapability[Any]):
         self._known: dict[str, File] = {}
         self.results = ResultFiles(task.task_id, self._given)
         self.by_call: dict[str, tuple[FileRef, ...]] = {}
+        self._output: tuple[Any, str] | None = None
         known_files.set(self._known)
 
     async def stored(self, value: Any, files: ResultFiles) -> Any:
@@ -189,6 +199,13 @@ class _ConversationFiles(AbstractCapability[Any]):
         value = await files.store(files.serialize(value))
         self._known |= files.by_id
         return value
+
+    async def as_result(self, output: Any) -> tuple[str, tuple[FileRef, ...]]:
+        """The agent's output as text, and its files. They are uploaded once, however often this is asked."""
+        if self._output is None or self._output[0] is not output:
+            text = output if isinstance(output, str) else to_json(await self.stored(with_files(output), self.results))
+            self._output = output, text
+        return self._output[1], self.results.stored
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -215,16 +232,20 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) 
     async def follow(_: object, events: AsyncIterable[object]) -> None:
         async for event in events:
             calls.progress.on_event(event)
-            if calls.released and isinstance(event, FunctionToolResultEvent):
-                calls.released.note_result(event.part, files.by_call)
+            if calls.released and isinstance(event, FunctionToolResultEvent | OutputToolResultEvent):
+                is_output = isinstance(event, OutputToolResultEvent)
+                calls.released.note_result(event.part, files.by_call, is_output=is_output)
 
     history = inner_history.InnerHistory(task, await load_contents(task))
     if answer := history.answer:
         return replace(answer, files=_distinct(*history.made_files, *answer.files), usage=Usage())
+    for name in unjudged_functions(agent.output_type):
+        refuse_if_policed(name, task.policed_tools)
     files, messages, prompt = _ConversationFiles(task), history.messages(), None
     if task.released:
         turn = history.turns[-1]
-        released = ExecuteReleased({turn.ids[call.id]: call for call in task.released}, turn.results)
+        by_own_id = {turn.ids[call.id]: call for call in task.released}
+        released = ExecuteReleased(by_own_id, turn.results, task.policed_tools, files.as_result)
         messages[-2:] = [response := released.with_released_arguments(turn.response)]
         await files.fetch_named(response)
         calls.released = released
@@ -240,7 +261,7 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) 
             infer_name=False,
             event_stream_handler=follow,
             # When it is given a history, pydantic-ai expects the system prompt to be in it.
-            capabilities=[ReinjectSystemPrompt(), calls, files, calls.released or StopBeforeCalls()],
+            capabilities=[ReinjectSystemPrompt(), calls, files, calls.released or StopBeforeCalls(task.policed_tools)],
         )
     except CallsProposed as proposed:
         return ModelReply(
@@ -255,25 +276,28 @@ async def _run(agent: AnyAgent, deps: Any, task: ModelTask, calls: _ModelCalls) 
         assert calls.released
         # The server adds the note about an edit to the result's text.
         unedited = [id for id, call in calls.released.released.items() if not call.note]
-        checkpoint = inner_history.checkpoint_of_results(executed.request, unedited)
+        # Of an output function that has run, pydantic-ai would say only that its output was not used.
+        exact = set(unedited) - calls.released.output_function_calls
+        checkpoint = inner_history.checkpoint_of_results(executed.request, exact)
         return ModelReply(checkpoint=None if calls.released.needs_approval else checkpoint)
     if isinstance(output := result.output, DeferredToolRequests):
         advice = "Offer such tools with worker.toolset, to an agent that Handrail runs."
         return Failure(f"The agent stopped for a deferred call, whose result it can't get. {advice}", "refused")
     if is_out_of_tokens(result.response):
         return Failure("The agent's answer was cut short. Raise `max_tokens` in its own model settings.", "refused")
-    text = output if isinstance(output, str) else to_json(await files.stored(with_files(output), files.results))
+    text, made = await files.as_result(output)
     answer = ModelReply(
         content=calls.progress.redactor.text(clean_text(text)),
         finish_reason="stop",
-        files=_distinct(*history.made_files, *files.results.stored),
+        files=_distinct(*history.made_files, *made),
         all_calls_shown=not calls.provider_ran_tools,
     )
     if not calls.released:
         return answer
     # The model wrote this output before it knew what became of its calls. It stands only if all of them ran as asked.
+    # What an output function has returned stands anyway, or the model would have to run the function again.
     as_asked = not history.turns[-1].results and not any(call.note for call in task.released)
-    stands = as_asked and not calls.released.needs_approval
+    stands = (as_asked or calls.released.output_function_calls) and not calls.released.needs_approval
     return ModelReply(checkpoint=inner_history.checkpoint_of_answer(answer) if stands else None)
 
 
