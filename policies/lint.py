@@ -12,11 +12,14 @@ from handrail_server.tenants.base.schemas import suggest
 
 _TYPE_IN_WORDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
 _JSON_TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
+_CALLERS_TOOLS = "If a calling program, a page or a served agent brings the tool, the rule works as it is."
+_MIN_SIMILARITY = 0.75
+"""Enough for two swapped letters in four. With difflib's default, `delete_file` would be a misspelt `delegate`."""
 
 
 def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
     found = [
-        unknown_tool_warning(pattern, tools)
+        f"{unknown_tool_warning(pattern, tools)} {_CALLERS_TOOLS}"
         for pattern in (rule.tool, *rule.except_, *rule.after)
         if pattern != HOOK_SOURCE and not any(matches_tool(pattern, tool) for tool in tools)
     ]
@@ -30,7 +33,8 @@ def lint_rule(rule: Rule, tools: Sequence[Tool]) -> list[str]:
 
 def unknown_tool_warning(pattern: str, tools: Sequence[Tool]) -> str:
     by_lowercase = {tool.name.lower(): tool.name for tool in tools}
-    close = difflib.get_close_matches(pattern.lower(), by_lowercase, n=1)
+    is_glob = "*" in pattern or "?" in pattern
+    close = [] if is_glob else difflib.get_close_matches(pattern.lower(), by_lowercase, n=1, cutoff=_MIN_SIMILARITY)
     advice = f"Did you mean '{by_lowercase[close[0]]}'?" if close else "Start its worker, or check the name."
     return f"No known tool matches `{pattern}`. {advice}"
 

@@ -17,9 +17,10 @@ RULES = [
     {"tool": "refund", "verdict": "deny", "when": [{"arg": "postcode", "op": "in", "value": [10115, "SW1A"]}]},
     {"tool": "wait", "verdict": "deny", "when": [{"arg": "seconds", "op": ">", "value": 60}]},
 ]
+CALLERS = "If a calling program, a page or a served agent brings the tool, the rule works as it is."
 SAID = [
-    "No known tool matches `refunds`. Did you mean 'refund'?",
-    "No known tool matches `Refund`. Did you mean 'refund'?",
+    f"No known tool matches `refunds`. Did you mean 'refund'? {CALLERS}",
+    f"No known tool matches `Refund`. Did you mean 'refund'? {CALLERS}",
     "The approver `nobody@example.com` is no member of this tenant, and so can't approve.",
     "`postcode` is text, and 10115 in the list is not. Check its quotes.",
 ]
@@ -72,7 +73,7 @@ def test_the_installation_s_policy_may_name_any_tenant_s_tool(node):
             said = warnings(owner, "PUT", "/installation/policy", rules=rules)
         finally:
             reset_installation()
-    assert said == ["Rule 1 of the policy: No known tool matches `REFUND`. Did you mean 'refund'?"]
+    assert said == [f"Rule 1 of the policy: No known tool matches `REFUND`. Did you mean 'refund'? {CALLERS}"]
 
 
 def test_a_viewer_is_no_approver_and_an_operator_is(api, admin):
@@ -126,3 +127,8 @@ def test_apply_counts_the_members_that_a_group_has_in_the_same_file(api, admin):
         "warnings"
     ]
     assert warning.startswith("Rule 2 of the policy: It needs 2 of group:finance, but only 1 of them")
+
+
+def test_a_rule_for_a_callers_tool_is_said_to_work_and_no_unrelated_tool_is_suggested(api):
+    (said,) = warnings(api, "PUT", "/policy", rules=[{"tool": "delete_*", "verdict": "deny"}])
+    assert said.endswith(f"No known tool matches `delete_*`. Start its worker, or check the name. {CALLERS}")

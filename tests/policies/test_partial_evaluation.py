@@ -44,7 +44,7 @@ def test_a_rule_that_looks_mistyped_is_doubted():
         return " ".join(lint_rule(Rule.model_validate(written), [tool]))
 
     assert doubts(rule("ask", "to.iban", "DE")) == doubts(rule("ask", "anything"), Tool("refund")) == ""
-    assert doubts(rule("ask", tool="refnud")) == "No known tool matches `refnud`. Did you mean 'refund'?"
+    assert doubts(rule("ask", tool="refnud")).startswith("No known tool matches `refnud`. Did you mean 'refund'?")
     assert doubts(rule("ask", "to.ibam")).endswith("`to.ibam`, so the condition always holds. Did you mean 'iban'?")
     assert (
         doubts(rule("allow", "amount", "1"))
