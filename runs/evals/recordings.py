@@ -133,6 +133,7 @@ def _reply(event: e.LlmResponse, took: timedelta) -> Reply:
     return Reply(
         event.message.content,
         event.message.tool_calls,
+        event.unreadable or {},
         is_cut=event.finish_reason == "length",
         input_tokens=event.usage.input_tokens,
         output_tokens=event.usage.output_tokens,

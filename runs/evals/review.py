@@ -1,5 +1,6 @@
 """Works out a case's outcome from its recording and the replies that it got."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Literal, NamedTuple
@@ -120,7 +121,7 @@ class CaseReview:
 
     def result(self) -> CaseResult:
         answered, draft = self.answered["draft"], self._drafts["draft"]
-        pairs = [(step.reply, reply) for step, reply in answered]
+        pairs = [(step.reply, reply) for step, reply in answered if not self._is_inconclusive(step, reply)]
         named = {call.name: step.before for step, reply in answered for call in (*step.reply.calls, *reply.calls)}
         tools = {name for name, state in named.items() if state and draft.has_side_effect(state, name)}
         report = CaseReport(
@@ -146,6 +147,8 @@ class CaseReview:
 
     def _difference(self, variant: Variant, step: Step, reply: Reply) -> StepDifference | None:
         assert step.before
+        if self._is_inconclusive(step, reply):
+            return None
         if kind := self._comparer.difference(step.reply, reply):
             return StepDifference(step=step.number, kind=kind)
         # A piece of an answer that was cut off can't fit a schema by itself.
@@ -156,6 +159,12 @@ class CaseReview:
         if (verdict := verdict_of(self.calls.get((judge_role(variant), step.number)))) and verdict.changed:
             return StepDifference(step=step.number, kind="wording", verdict=verdict)
         return None
+
+    def _is_inconclusive(self, step: Step, reply: Reply) -> bool:
+        """Whether the reply was cut off before it had made any whole call that the recording lacks."""
+        if not _is_unfinished(step, reply):
+            return False
+        return Counter(self._comparer.signatures(reply)[:-1]) <= Counter(self._comparer.signatures(step.reply))
 
     def _error(self, variant: Variant) -> str | None:
         """The first thing that went wrong."""
@@ -168,7 +177,7 @@ class CaseReview:
     def _corrections(self) -> Iterator[CorrectionResult]:
         for step, reply in self.answered["draft"]:
             for call in step.reply.calls:
-                if correction := step.corrections.get(call.id):
+                if (correction := step.corrections.get(call.id)) and not self._is_inconclusive(step, reply):
                     result = self._comparer.after_correction(step.reply, call, correction.arguments, reply)
                     yield CorrectionResult(step=step.number, tool=call.name, correction=correction.kind, result=result)
 

@@ -125,7 +125,7 @@ def _charge_fields(run: Run | RunHead, row: Event | EventRow, data: dict[str, An
     """The payload that all events which charge for a model call share."""
     provider, _, model_id = data.get("by", "").partition(":")
     cost = 0 if data.get("late") else data["cost"]
-    internal = ("cost", "cache_savings", "by", "by_model", "fallback", "caller_tools", "all_calls_shown")
+    internal = ("cost", "cache_savings", "by", "by_model", "fallback", "caller_tools", "all_calls_shown", "unreadable")
     return {
         **{key: value for key, value in data.items() if key not in internal},
         "usage": {"input_tokens": 0, "output_tokens": 0, **data["usage"]},

@@ -212,6 +212,8 @@ class LlmResponse(ModelEvent, frozen=True):
     """See `ModelReply.all_calls_shown`."""
     by_model: tuple[ModelCharge, ...] = ()
     """For a served agent: how the charge divides among the models that it used."""
+    unreadable: dict[str, str] | None = None
+    """By call id, why its arguments could not be read. The message has such a call with no arguments."""
 
 
 class FilesUnread(Event, frozen=True):

@@ -65,6 +65,7 @@ def handle_reply(ctx: DecisionContext, reply: ModelReply, served_by: str | None,
         caller_tools=caller_tools,
         all_calls_shown=reply.all_calls_shown and run.is_served,
         by_model=charge.by_model,
+        unreadable=unreadable or None,
     )
     ctx.record(response)
     if run.cancelled_by is not None:

@@ -138,6 +138,30 @@ def test_a_reply_that_is_cut_off_is_not_called_the_same(desk, api):
     assert case["steps"][0]["draft"].items() >= {"outcome": "error", "text": "First I will"}.items()
 
 
+def test_a_call_that_is_cut_off_is_an_error_unless_a_whole_call_before_it_differs(desk, api):
+    run = desk.record([call("refund", amount=5)])
+    cut = call("refund") | {"arguments": '{"amou'}
+    for before, outcome in (([], "error"), ([call("look_up")], "changed")):
+        eval = desk.start([run])
+        first, second = sorted((desk.model.request() for _ in range(2)), key=lambda task: task["step"])
+        desk.model.say(first, "", *before, cut, finish_reason="length")
+        desk.model.say(second, "Done.")
+        case = desk.cases(eval)[run]
+        assert (case["outcome"], "cut off" in case["error"]) == (outcome, True)
+        assert before or case["report"]["side_effects"] == []
+
+
+def test_a_recorded_call_with_unreadable_arguments_is_not_one_without_arguments(desk, api):
+    run = api.send(desk.agent)
+    desk.model.calls(broken := call("look_up") | {"arguments": "{oops"})
+    desk.model.finishes("Done.")
+    api.reaches(run, "completed")
+
+    assert desk.case(run, [call("look_up")], "Done.")["outcome"] == "changed"
+    case = desk.case(run, [broken], "Done.")
+    assert (case["outcome"], "{oops" in case["steps"][0]["recorded"]["calls"][0]["fault"]) == ("same", True)
+
+
 def test_a_run_that_has_created_an_agent_is_replayed(desk, api):
     api.put(f"/agents/{desk.agent}", delegation="persisted")
     run = api.send(desk.agent)
