@@ -2,7 +2,7 @@
 
 Such a caller pulls. Allowed calls stay `OnRelease` until a request that is listening takes them, so no call is released
 while nobody listens, and no two listeners get the same one. Nothing tells the engine that a caller has gone, so each
-wait for it has a deadline.
+wait for it has a deadline. A wait for people has none.
 """
 
 from handrail.wire import to_json
@@ -16,7 +16,7 @@ from handrail_server.runs.engine.model import caller_prompts
 from handrail_server.tenants.base.errors import Conflict
 
 _HOUR_MS = 3_600_000
-PATIENCE_MS: dict[CallerWait, int] = {"results": _HOUR_MS, "take": 24 * _HOUR_MS, "people": 7 * 24 * _HOUR_MS}
+PATIENCE_MS: dict[CallerWait, int] = {"results": _HOUR_MS, "take": 24 * _HOUR_MS}
 MAX_DENIED_STEPS = 5
 """How many replies may have a call of the caller's denied, before any call is released."""
 
@@ -60,7 +60,7 @@ def sync_deadline(ctx: DecisionContext) -> None:
     run = ctx.run
     assert run.caller
     if (wait := _wait_of(run)) != run.caller.waits_for:
-        ctx.record(events.WaitingForCaller(wait, ctx.world.now + PATIENCE_MS[wait] if wait else None))
+        ctx.record(events.WaitingForCaller(wait, ctx.world.now + PATIENCE_MS[wait] if wait in PATIENCE_MS else None))
 
 
 def end_if_caller_left(ctx: DecisionContext) -> None:
@@ -74,8 +74,7 @@ def end_if_caller_left(ctx: DecisionContext) -> None:
         _complete_with_output(ctx)
         return
     ctx.record(events.CallerLeft(wait))
-    if wait != "people":
-        _close_unreported(ctx, "The caller did not come back.")
+    _close_unreported(ctx, "The caller did not come back.")
     run_end.go_idle(ctx, "")
 
 

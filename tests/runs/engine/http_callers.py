@@ -71,7 +71,7 @@ class HttpCallers:
     def moves(self):
         """What callers can do now. Each is listed often, since a tick of the same run means that its caller left."""
         waiting = [(id, run) for id, run in self._simulation.live() if run.caller and run.caller.until]
-        return [(self._come_back, each) for each in waiting if each[1].caller.waits_for != "people"] * 5
+        return [(self._come_back, each) for each in waiting] * 5
 
     def _come_back(self, waiting):
         (id, run), dice = waiting, self._random.random

@@ -201,7 +201,7 @@ def test_typed_output_is_judged_only_by_rules_for_its_name(program, api, model, 
 
 @pytest.mark.parametrize(
     ("tool", "takes", "hours", "result"),
-    [("pay", True, 1, "may have run"), ("pay", False, 24, "did not run"), ("wire", False, 7 * 24, "before it ran")],
+    [("pay", True, 1, "may have run"), ("pay", False, 24, "did not run")],
 )
 def test_a_run_whose_caller_has_left_ends_quietly(program, api, model, pass_time, tool, takes, hours, result):
     program.starts(policy=rules({"tool": "wire", "verdict": "ask"}))
@@ -212,6 +212,16 @@ def test_a_run_whose_caller_has_left_ends_quietly(program, api, model, pass_time
     assert result in program.events("tool_result")[0]["content"]
     assert api.get("/asks", status="open") == []
     assert program.takes() == []
+
+
+def test_a_run_waits_for_a_person_as_long_as_it_takes(program, api, model, pass_time):
+    program.starts(policy=rules({"tool": "wire", "verdict": "ask"}))
+    model.calls(call("wire"))
+    (ask,) = api.open_asks()
+    assert [each["until"] for each in program.events("waiting_for_caller")] == [None]
+    pass_time(30 * 24 * HOUR)
+    api.post(f"/asks/{ask['id']}/approve")
+    assert len(program.takes()) == 1
 
 
 def test_a_cancel_does_not_wait_for_the_caller_and_a_released_call_stays_in_its_total(program, api, model):
