@@ -121,7 +121,7 @@ def _frame(held: HeldTask, calls: dict[HeldTask, _ModelCall]) -> str | Failure:
 
 def _policed_tools(held: HeldTask, work: ModelWork) -> list[str]:
     """Globs for the served agent's tools that policy or a pause could stop. Each such tool is a side effect."""
-    patterns = {pause.name for pause in held.config.pauses.by_id.values() if pause.scope == "tool"}
+    patterns = {pause.name for pause in held.config.pauses.by_id.values() if pause.scope == "tool" and pause.name}
     for layer, _ in held.config.policy_stack(work.agent_id, work.caller.ancestors if work.caller else ()).layers:
         patterns.update(rule.tool for rule in layer.policy.rules if rule.verdict != "allow")
         if layer.policy.otherwise != "allow":

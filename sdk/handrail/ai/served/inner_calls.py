@@ -107,12 +107,10 @@ class ExecuteReleased(AbstractCapability[Any]):
     def with_released_arguments(self, response: ModelResponse) -> ModelResponse:
         """Also leaves out the calls that have failed, since pydantic-ai would count a denied output as a retry."""
         failed = {id for id, result in self._closed.items() if result.is_error}
-        parts: list[Any] = []
-        for part in response.parts:
+        parts: list[Any] = [p for p in response.parts if not (isinstance(p, ToolCallPart) and p.tool_call_id in failed)]
+        for at, part in enumerate(parts):
             if isinstance(part, ToolCallPart) and (call := self.released.get(part.tool_call_id)):
-                parts.append(dataclasses.replace(part, args=call.arguments))
-            elif not (isinstance(part, ToolCallPart) and part.tool_call_id in failed):
-                parts.append(part)
+                parts[at] = dataclasses.replace(parts[at], args=call.arguments)
         return dataclasses.replace(response, parts=parts)
 
     def note_result(self, part: object, files: dict[str, tuple[FileRef, ...]], *, is_output: bool) -> None:
