@@ -18,3 +18,6 @@ if databases.POSTGRES:
 from handrail_server.dashboard.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+if not databases.POSTGRES:
+    # This database never outlives its process, so no commit need wait for the disk. `handrail serve` processes do wait.
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"  # noqa: F405

@@ -101,6 +101,8 @@ _preconditions = Preconditions(ROUTERS)
 class Api(NinjaAPI):
     """Replaces ninja's error responses with ours, and names each operation after its route function."""
 
+    _document: OpenAPISchema | None = None
+
     def set_default_exception_handlers(self) -> None:
         self.add_exception_handler(Exception, errors.handle_exception)
 
@@ -111,9 +113,12 @@ class Api(NinjaAPI):
         return operation.view_func.__name__
 
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
-        document = super().get_openapi_schema(**options)
-        openapi.add_conventions(document, _preconditions.operation_ids())
-        return document
+        """Built once, because that takes most of a second and anyone may ask for it."""
+        if self._document is None:
+            document = super().get_openapi_schema(**options)
+            openapi.add_conventions(document, _preconditions.operation_ids())
+            self._document = document
+        return self._document
 
 
 api = Api(

@@ -78,11 +78,15 @@ def leave(socket_id: str, *, may_rejoin: bool) -> None:
     Holder.objects.filter(socket_id=socket_id, status=Status.CONNECTED).update(status=status, expires_at=lease_end())
 
 
-def renew(socket_ids: Collection[str]) -> dict[str, set[str]]:
-    """Extends the leases of these sockets. Returns the ids of the tasks held by each socket that still has a lease."""
+def renew(socket_ids: Collection[str]) -> None:
+    """Extends the leases of these sockets."""
     if socket_ids:
         connected = Holder.objects.filter(socket_id__in=socket_ids, status=Status.CONNECTED)
         _unlocked(connected).update(expires_at=lease_end())
+
+
+def tasks_by_socket(socket_ids: Collection[str]) -> dict[str, set[str]]:
+    """The ids of the tasks held by each of these sockets that still has a lease."""
     # One statement, so that no task is listed under a socket that a rejoin has just replaced.
     rows = bulk.query_in(
         "SELECT h.socket_id, t.id FROM runs_holder h LEFT JOIN runs_task t ON t.holder_id = h.id "
@@ -117,9 +121,8 @@ def expire(*, hosted_only: bool) -> None:
 
 def lost_holders() -> dict[str, LossCause]:
     """The holders whose tasks are lost, each with the cause. Also retires ended holders that have no tasks left."""
-    ended = Holder.objects.exclude(status__in=LIVE)
-    if ended.exists():
-        idle = ended.filter(~Exists(Task.objects.filter(holder_id=OuterRef("id"))))
+    if bulk.query("SELECT 1 FROM runs_holder WHERE status IN ('gone', 'stranded') LIMIT 1"):
+        idle = Holder.objects.exclude(status__in=LIVE).filter(~Exists(Task.objects.filter(holder_id=OuterRef("id"))))
         for tenant_id in offline_workers.retire(_unlocked(idle)):
             pubsub.publish(pubsub.Changed(tenant_id or pubsub.EVERY_TENANT, frozenset({"tasks"})))
     # The query starts from the tasks, because a node that was frozen may write a task for a holder that is deleted.

@@ -12,11 +12,12 @@ from django.conf import settings
 from django.utils import timezone
 
 from handrail.wire import frame
+from handrail_server.runs import bulk
 from handrail_server.runs.background import BackgroundThread
 from handrail_server.runs.tasks import leases, probes, queue
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.keys import user_tokens
-from handrail_server.tenants.models import ApiKey, Receipt
+from handrail_server.tenants.models import Receipt
 from handrail_server.workers.gateway.dispatcher import Dispatcher
 from handrail_server.workers.gateway.registry import ConnectedWorker
 
@@ -24,6 +25,10 @@ logger = logging.getLogger(__name__)
 
 _CLEANUP_SECONDS = 600
 _RECEIPT_LIFETIME = timedelta(hours=24)
+_LIVE_KEYS_SQL = (
+    "SELECT k.id, t.suspended_at FROM tenants_apikey k LEFT JOIN tenants_tenant t ON t.id = k.tenant_id "
+    "WHERE k.revoked_at IS NULL AND k.id IN (...)"
+)
 
 
 def dismiss(worker: ConnectedWorker, reason: str, event: str = "phx_close") -> None:
@@ -43,23 +48,27 @@ class LeaseKeeper(BackgroundThread):
         self._renew_node = renew_node
         self._registry = dispatcher.registry
         self._healthy_since = self._last_pass = time.monotonic()
-        self._cleanup_at = 0.0
+        self._renew_at = self._cleanup_at = 0.0
 
     def on_message(self, message: pubsub.Message) -> None:
         if isinstance(message, pubsub.Changed) and "config" in message.topics:
             self.wake()  # A key may have been revoked.
 
     def _check(self) -> float:
+        """A join, a leave or a change of configuration causes an early pass, which renews and expires nothing."""
         lease: int = settings.LEASE_SECONDS
-        self._renew_node()
-        self._renew_workers()
+        if is_due := time.monotonic() >= self._renew_at:
+            self._renew_node()
+            leases.renew([worker.socket_id for worker in self._registry.workers()])
+            self._renew_at = time.monotonic() + lease / 10
+        self._check_workers()
         now = time.monotonic()
         if now - self._last_pass > lease / 2:
             self._healthy_since = now
         self._last_pass = now
         # No worker could rejoin while this node or the database was down. So after such a gap, hosted workers get half
         # a lease to come back, and the others a whole one.
-        if now - self._healthy_since >= lease / 2:
+        if is_due and now - self._healthy_since >= lease / 2:
             leases.expire(hosted_only=now - self._healthy_since < lease)
         for holder_id, cause in leases.lost_holders().items():
             for task in queue.held_by(holder_id):
@@ -72,14 +81,13 @@ class LeaseKeeper(BackgroundThread):
             probes.delete_abandoned()
             user_tokens.delete_expired()
             Receipt.objects.filter(inserted_at__lt=timezone.now() - _RECEIPT_LIFETIME).delete()
-        return lease / 10
+        return max(self._renew_at - time.monotonic(), 0)
 
-    def _renew_workers(self) -> None:
-        """Renews each worker's lease, and compares the tasks in the database with those that were really sent."""
+    def _check_workers(self) -> None:
+        """Checks each worker's key and lease, and compares the tasks in the database with those really sent."""
         workers, sent = self._registry.workers(), self._registry.sent()
-        stored_tasks = leases.renew([worker.socket_id for worker in workers])
-        keys = ApiKey.objects.filter(id__in={worker.key_id for worker in workers if worker.key_id}, revoked_at=None)
-        suspended_at = dict(keys.values_list("id", "tenant__suspended_at"))
+        stored_tasks = leases.tasks_by_socket([worker.socket_id for worker in workers])
+        suspended_at = dict(bulk.query_in(_LIVE_KEYS_SQL, {worker.key_id for worker in workers if worker.key_id}))
         for worker in workers:
             if worker.key_id and worker.key_id not in suspended_at:
                 dismiss(worker, "its key was revoked", "key_revoked")

@@ -3,7 +3,6 @@
 The cases come from the table of all routes, so a new route is tested automatically.
 """
 
-import functools
 import json
 import re
 from dataclasses import replace
@@ -64,11 +63,8 @@ def editor(changing_home, route):
     budget_actions.set_budget(changing_home.admin, None)
 
 
-_openapi_document = functools.cache(ninja_api.get_openapi_schema)
-
-
 def documented(method, address):
-    document, name = _openapi_document(), resolve(address.partition("?")[0]).url_name
+    document, name = ninja_api.get_openapi_schema(), resolve(address.partition("?")[0]).url_name
     path = next(path for path in document["paths"].values() if name in [each["operationId"] for each in path.values()])
     return path[method.lower()]
 
