@@ -21,7 +21,7 @@ from handrail_server.tenants.models import Role, Tenant
 from handrail_server.tenants.roles import Actor
 from tests.support import databases
 from tests.support.api import Api
-from tests.support.node import running_node
+from tests.support.node import running_node, stop_recurring_work
 from tests.support.server import Server
 from tests.support.worker import HandWorker
 
@@ -94,10 +94,16 @@ def outsider(admin):
 
 
 @pytest.fixture(scope="session")
-def node(database):
-    """A real server inside this process, with its hosted worker."""
+def shared_node(database):
     with running_node() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def node(shared_node):
+    """A real server inside this process, with its hosted worker."""
+    yield shared_node
+    stop_recurring_work()
 
 
 @pytest.fixture

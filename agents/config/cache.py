@@ -50,6 +50,8 @@ VERSION_SQL = f"SELECT config_version + {_INSTALLATION_VERSION} FROM tenants_ten
 Both only rise, so the sum changes with either. A change to the installation therefore needn't update each tenant.
 """
 
+VERSIONS_SQL = f"SELECT id, config_version + {_INSTALLATION_VERSION} FROM tenants_tenant WHERE id IN (...)"
+
 _TOOL_COLUMNS = ("name", "description", "input_schema", "side_effect", "idempotent", "requires_approval", "describe")
 """In the order of the fields of `Tool`."""
 _OFTEN_EMPTY = (VaultModel, CatalogueTool, Skill, SearchEndpoint, TenantPolicy, Pause, Group)

@@ -3,6 +3,9 @@
 import threading
 from contextlib import contextmanager
 
+from handrail_server.integrations.notifications.models import Webhook
+from handrail_server.integrations.triggers.models import Schedule
+from handrail_server.runs.evals.models import Eval
 from tests.support.waiting import until
 
 
@@ -19,3 +22,10 @@ def running_node():
     yield server
     server.stop()
     thread.join(30)
+
+
+def stop_recurring_work():
+    """Stops what finished tests have left behind. The node would check or retry it during all later tests."""
+    Eval.objects.filter(status=Eval.Status.RUNNING).update(status=Eval.Status.CANCELLED)
+    Webhook.objects.filter(enabled=True).update(enabled=False)
+    Schedule.objects.exclude(next_at=None).update(next_at=None)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from django.db import Error
 
 from handrail.wire import Failure, Result
-from handrail_server.agents.config.cache import cached_config, current_config
+from handrail_server.agents.config.cache import VERSIONS_SQL, cached_config, config_at, current_config
 from handrail_server.agents.config.snapshot import Config
 from handrail_server.integrations.notifications.sender import RecordAttempt
 from handrail_server.runs import bulk
@@ -195,9 +195,12 @@ class Dispatcher(BackgroundThread):
         marks: defaultdict[int, set[int]] = defaultdict(set)
         for route, pause_id in waiting:
             marks[route.tenant_id].add(pause_id)
+        versions = dict(bulk.query_in(VERSIONS_SQL, marks))
         for tenant_id, pause_ids in marks.items():
             with log_and_continue(f"load the configuration of tenant {tenant_id}"):
-                if pause_ids - {queue.NOT_PAUSED, *current_config(tenant_id).pauses.by_id}:
+                exists = tenant_id in versions
+                config = config_at(tenant_id, versions[tenant_id]) if exists else current_config(tenant_id)
+                if pause_ids - {queue.NOT_PAUSED, *config.pauses.by_id}:
                     pauses.update_marks(tenant_id)  # The next poll finds the tasks that this releases.
         with self._lock:
             for route, pause_id in waiting:

@@ -78,9 +78,9 @@ class Scene:
 STATES = [name for name in vars(Scene) if name != "does" and not name.startswith("_")]
 
 
-def buttons_on(person, path):
+def buttons_on(person, path, html):
     """The label of each enabled button that posts a form, with that form and the button's own value."""
-    page = person.sees(path).partition("<main")[2].partition("</main>")[0]
+    page = html.partition("<main")[2].partition("</main>")[0]
     for form in re.findall(r"<form [^>]*data-form=.*?</form>", page, re.DOTALL):
         opened = OpenForm(person, path, re.search(r'data-form="(.*?)"', form)[1], form)
         for attributes, label in re.findall(r"<button([^>]*)>(.*?)</button>", form, re.DOTALL):
@@ -91,24 +91,26 @@ def buttons_on(person, path):
 
 def offered(person, path):
     """The buttons of a run's page, and of each fork page that it links to."""
-    buttons = list(buttons_on(person, path))
-    for url in re.findall(r'href="([^"]*/fork[^"]*)"', person.sees(path)):
-        (fork,) = buttons_on(person, url)
-        buttons.append(fork)
-    return buttons
+    html = person.sees(path)
+    yield from buttons_on(person, path, html)
+    for url in re.findall(r'href="([^"]*/fork[^"]*)"', html):
+        (fork,) = buttons_on(person, url, person.sees(url))
+        yield fork
 
 
 @pytest.mark.parametrize("is_removed", [False, True], ids=["agent", "removed agent"])
 @pytest.mark.parametrize("state", STATES)
 def test_every_offered_control_is_accepted(api, connect, boss, state, is_removed):
-    for position in itertools.count():
+    def buttons_of_a_new_run():
         scene = Scene(api, connect)
         path = f"runs/{getattr(scene, state)()}"
         if is_removed:
             api.delete(f"/agents/{scene.agent}")
-        if position == len(buttons := offered(boss, path)):
-            break
-        label, form, pressed = buttons[position]
+        return offered(boss, path)
+
+    buttons = list(buttons_of_a_new_run())
+    for position in range(len(buttons)):  # A press changes the run, so each further button needs a new one.
+        label, form, pressed = next(itertools.islice(buttons_of_a_new_run() if position else buttons, position, None))
         typed = {name: "Go on" for name in ("message", "answer", "text") if name in form.values}
         sent = {name: value for name, value in (form.values | typed | pressed).items() if value is not False}
         response = boss.client.post(boss.url(form.action), sent)
