@@ -9,8 +9,6 @@ from typing import NamedTuple, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 from django.db import connection
-from django.db.models import TextField
-from django.db.models.functions import Cast
 
 from handrail.wire import ModelLimits, Tool
 from handrail_server.agents.config.model_specs import ModelConfig, ModelSpec, build_model_spec
@@ -51,6 +49,7 @@ Both only rise, so the sum changes with either. A change to the installation the
 """
 
 VERSIONS_SQL = f"SELECT id, config_version + {_INSTALLATION_VERSION} FROM tenants_tenant WHERE id IN (...)"
+"""The same for many tenants."""
 
 _TOOL_COLUMNS = ("name", "description", "input_schema", "side_effect", "idempotent", "requires_approval", "describe")
 """In the order of the fields of `Tool`."""
@@ -61,6 +60,10 @@ _SURVEY_SQL = f"SELECT config_version, {_INSTALLATION_VERSION}, {_HAS_ROWS} FROM
 
 Each query through the ORM costs the writer 2 ms, and after a restart the writer loads all busy tenants at once.
 """
+_AGENT_FINGERPRINTS_SQL = (
+    "SELECT id, name, removed_at, version, updated_at, CAST(policy AS text), CAST(worker_policy AS text) "
+    "FROM agents_agent WHERE tenant_id = %s"
+)
 
 
 class _ParsedAgents(NamedTuple):
@@ -219,10 +222,9 @@ def _load(tenant_id: int) -> Config:
 
 def _agents(tenant: Tenant) -> dict[int, AgentConfig]:
     """Reads and parses only the agents that have changed since the last load."""
-    policies = (Cast(column, TextField()) for column in ("policy", "worker_policy"))
-    rows = Agent.objects.filter(tenant=tenant)
-    columns = rows.values_list("id", "name", "removed_at", "version", "updated_at", *policies)
-    fingerprints = {row[0]: row for row in columns}
+    with connection.cursor() as cursor:
+        cursor.execute(_AGENT_FINGERPRINTS_SQL, [tenant.id])
+        fingerprints = {row[0]: row for row in cursor.fetchall()}
     agent_ids = {name: id for id, name, removed_at, *_ in fingerprints.values() if removed_at is None}
     earlier_ids, earlier = _parsed_agents.get(tenant.id, _ParsedAgents({}, {}))
     same_names = earlier_ids == agent_ids
@@ -232,7 +234,10 @@ def _agents(tenant: Tenant) -> dict[int, AgentConfig]:
         for id, (fingerprint, config) in earlier.items()
         if id in fingerprints and fingerprint == fingerprints[id] and (same_names or len(config.layers) == 1)
     }
-    for id, agent in (rows.in_bulk(fingerprints.keys() - parsed.keys()) if parsed else rows.in_bulk()).items():
+    changed: dict[int, Agent] = {}
+    if changed_ids := fingerprints.keys() - parsed.keys():
+        changed = Agent.objects.filter(tenant=tenant).in_bulk(changed_ids if parsed else None)
+    for id, agent in changed.items():
         definition, layers = Definition.model_validate(agent.definition), agent_policy_layers(agent, agent_ids)
         config = AgentConfig(id, agent.version, definition, layers, removed=agent.removed_at is not None)
         parsed[id] = (fingerprints.get(id), config)

@@ -63,6 +63,9 @@ def _trim(tenant_id: int | None) -> None:
     ones. A worker that keeps crashing then can't push out the only record of another.
     """
     rows = OfflineWorker.objects.filter(tenant=tenant_id)
+    worker_ids = list(rows.values_list("worker_id", flat=True))
+    if len(set(worker_ids)) == len(worker_ids) <= MAX_KEPT:
+        return
     superseded = rows.annotate(rank=_rank_among("worker_id")).filter(rank__gt=1)
     rows.filter(id__in=list(superseded.values_list("id", flat=True))).delete()
     ranked = rows.annotate(rank=_rank_among("tools", "model_names", "serves_models")).order_by("rank", "-last_seen_at")
