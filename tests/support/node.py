@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from handrail_server.integrations.notifications.models import Webhook
 from handrail_server.integrations.triggers.models import Schedule
 from handrail_server.runs.evals.models import Eval
+from handrail_server.runs.models import Task
 from tests.support.waiting import until
 
 
@@ -29,3 +30,4 @@ def stop_recurring_work():
     Eval.objects.filter(status=Eval.Status.RUNNING).update(status=Eval.Status.CANCELLED)
     Webhook.objects.filter(enabled=True).update(enabled=False)
     Schedule.objects.exclude(next_at=None).update(next_at=None)
+    Task.objects.filter(holder_id=None, result=None).delete()
