@@ -6,7 +6,7 @@ from tests.dashboard.pages.people import Person
 from tests.support.worker import call, tool
 
 _SHOWN_ON_FOCUS = "button => getComputedStyle(button, '::after').content"
-_USABLE = ":is(button:not([aria-disabled]), select, [type=checkbox], [type=radio]):enabled, :read-write"
+_USABLE = ":is(button:not([aria-disabled], [data-copies]), select, [type=checkbox], [type=radio]):enabled, :read-write"
 
 
 def test_a_viewer_can_change_nothing_and_is_told_why(admin, api, model, connect, visit):
