@@ -19,6 +19,8 @@ _TOO_MANY_TOOLS = re.compile(
     r"|(too many|maximum( number of)?|at most \d+|more than \d+) (tools|functions|function.declarations)\b",
     re.IGNORECASE,
 )
+_NO_PICTURES = re.compile(r"image input is not supported|does not support image input|is not a multimodal model")
+"""How llama.cpp, Ollama and vLLM say that a model reads only text. llama.cpp says it with the status 500."""
 _CONTENT_FILTER_CODE = re.compile(r"content_filter|content_policy_violation|invalid_prompt|data_inspection_failed")
 """The codes with which providers reject a prompt because of its content."""
 _ERROR_CLASSES: list[tuple[type[Exception], ErrorType, int | None]] = [
@@ -140,6 +142,9 @@ def _from_status(status: int, error: Exception, exchange: HttpExchange, tool_cou
     text = f"The provider answered {status}: {_reason(body) or 'no reason given'}"
     if status in (400, 413, 422) and _TOO_MANY_TOOLS.search(text):
         advice = f"The agent offers {tool_count} tools, more than this model takes. Narrow the agent's `tools` setting."
+        return Failure(f"{advice} {text}", "refused", status)
+    if _NO_PICTURES.search(text):
+        advice = "The model can't read pictures. If it is in the vault, set its `reads` to [], so that it is sent none."
         return Failure(f"{advice} {text}", "refused", status)
     if status == 400 and _CONTENT_FILTER_CODE.search(str(body)):
         return Failure(text, "refused", status)

@@ -152,6 +152,26 @@ def test_too_many_tools_names_the_count_and_the_setting(hosted, provider, kind, 
     assert all(words in failure.error for words in ("130 tools", "`tools` setting", message))
 
 
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (500, "image input is not supported - hint: if this is unexpected, you may need to provide the mmproj"),
+        (400, "this model does not support image input"),
+        (400, "Qwen/Qwen3-8B is not a multimodal model"),
+    ],
+    ids=["llama.cpp", "Ollama", "vLLM"],
+)
+def test_a_model_that_reads_no_pictures_is_not_retried_and_the_error_names_the_setting(
+    hosted, provider, status, message
+):
+    provider.respond = lambda request: HttpError(status, message)
+
+    failure = hosted.call("openai-compatible")
+
+    assert failure.error_type == "refused"
+    assert all(words in failure.error for words in ("`reads`", message))
+
+
 @every_provider
 @pytest.mark.parametrize("ending", [{"cut": True}, {"drop": True}])
 def test_a_stream_that_ends_early_is_a_failure(hosted, provider, kind, ending):
