@@ -75,7 +75,8 @@ BOMB = "x-0: &a0 [lol, lol]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n
     [
         ("a.yaml", "agents:\n  - name: a\n    name: b\n", "a.yaml, line 3: the key 'name' is already on line 2"),
         ("a.json", '{"agents": [],\n\t"agents": []}', "a.json, line 2: the key 'agents' is already on line 1"),
-        ("a.json", '{"agents": [\n],}', "a.json, line 2: Expecting property name"),
+        ("a.json", '{"agents": [\n],}', "JSON takes no comma before a closing bracket"),
+        ("a.json", '{"agents": [\n], 1}', "a.json, line 2: Expecting property name"),
         ("a.json", '{"policy": NaN}', "NaN is not a number"),
         ("a.yaml", "agents:\n\t- name: a\n", "a.yaml, line 2: a tab can't stand here"),
         ("a.yaml", "agents:\n  name: a\n", "a.yaml, line 1: agents must be a list"),

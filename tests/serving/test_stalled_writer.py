@@ -28,7 +28,7 @@ def holding(postgres_lock="LOCK runs_run IN EXCLUSIVE MODE"):
     if databases.POSTGRES:
         other = psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"], autocommit=True)
     else:
-        other = sqlite3.connect(connection.settings_dict["NAME"], 20, isolation_level=None)
+        other = sqlite3.connect(connection.settings_dict["NAME"], timeout=20, isolation_level=None)
     with closing(other):
         other.execute(f"BEGIN; {postgres_lock}" if databases.POSTGRES else "BEGIN IMMEDIATE")
         yield

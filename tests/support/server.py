@@ -103,7 +103,7 @@ class Server:
         if url := self.env.get("HANDRAIL_DATABASE_URL"):
             return psycopg.connect(url, autocommit=True)
         path = Path(self.env["HANDRAIL_DATA_DIR"], databases.SQLITE_FILE)
-        return contextlib.closing(sqlite3.connect(path, 20, isolation_level=None))
+        return contextlib.closing(sqlite3.connect(path, timeout=20, isolation_level=None))
 
     def wait_until_chained(self):
         """Waits until every audit entry is in the chain. The chain's key is then among the stored secrets."""

@@ -46,7 +46,8 @@ def test_five_wrong_passwords_lock_out_every_spelling_of_the_address(admin, clie
 
 def test_nul_and_oversized_text_are_only_wrong_credentials(database, client):
     form = {"email": "a\0" * 500, "password": "\0", "next": "/\0", "\0": "\0"}
-    client.cookies.load({settings.SESSION_COOKIE_NAME: "abcdefgh\0"})
+    # Newer Pythons refuse to put a NUL in a cookie jar, so this is the header that older ones would write.
+    client.defaults["HTTP_COOKIE"] = f'{settings.SESSION_COOKIE_NAME}="abcdefgh\\000"'
     assert client.post("/sign-in?x=%00", form).status_code == 422
     assert client.get("/welcome/%00").status_code == 404
 

@@ -29,7 +29,7 @@ if databases.POSTGRES:
 else:
     PERMANENT = {
         "too many columns": "SELECT " + ",".join("1" * 40_000),
-        "too complex": "SELECT " + "+".join("1" * 2000),
+        "too complex": "SELECT " + "+".join("1" * 20_000),  # Builds of SQLite allow a depth of 1,000 or 10,000.
         "too many variables": "SELECT ?999999999",
         "no table": "SELECT * FROM missing",
     }
@@ -135,7 +135,7 @@ def test_sqlites_lock_and_a_full_disk_are_temporary(tmp_path):
         return error
 
     def opened():
-        return contextlib.closing(sqlite3.connect(tmp_path / "file", 0, isolation_level=None))
+        return contextlib.closing(sqlite3.connect(tmp_path / "file", timeout=0, isolation_level=None))
 
     with opened() as first, opened() as second:
         first.executescript("CREATE TABLE notes (text); PRAGMA max_page_count = 3; BEGIN IMMEDIATE")
