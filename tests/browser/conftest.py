@@ -2,18 +2,18 @@ import pytest
 from django.conf import settings
 
 from tests.dashboard.pages.people import Person
-from tests.support.browser import Browser, Chromium, live
+from tests.support.browser import Browser, BrowserProcess, live
 
 
 @pytest.fixture(scope="session")
-def chromium():
-    with Chromium() as started:
+def browser_process():
+    with BrowserProcess() as started:
         yield started
 
 
 @pytest.fixture
-def browser(chromium):
-    with Browser(chromium) as tabs:
+def browser(browser_process):
+    with Browser(browser_process) as tabs:
         yield tabs
 
 

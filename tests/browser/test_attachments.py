@@ -6,8 +6,10 @@ from tests.support.files import picture
 GIVE_FILE = """(element, [type, name, size]) => {
   const data = new DataTransfer();
   data.items.add(new File(["x".repeat(size)], name));
-  const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
-  element.dispatchEvent(type === "paste" ? new ClipboardEvent(type, options) : new DragEvent(type, options));
+  const options = { bubbles: true, cancelable: true, dataTransfer: data };
+  // Firefox ignores the files that are given to a ClipboardEvent's constructor.
+  const paste = Object.assign(new Event(type, options), { clipboardData: data });
+  element.dispatchEvent(type === "paste" ? paste : new DragEvent(type, options));
 }"""
 
 

@@ -2,6 +2,7 @@ from playwright.sync_api import expect
 
 from handrail.wire import frame
 from tests.dashboard.pages.people import Person
+from tests.support.browser import skip_in_firefox
 from tests.support.worker import call
 
 
@@ -10,6 +11,7 @@ def writes(model, task, text):
 
 
 def test_chatting_and_editing_lose_nothing_of_each_other(api, admin, model, visit, browser):
+    skip_in_firefox("can't pass on the body of a request that it has intercepted")
     browser.expects_error("status of 409")
     page = visit(f"agents/{api.agent()}", Person(admin, "admin"))
     message, description = page.get_by_label("Message", exact=True), page.get_by_label("Description", exact=True)

@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.dashboard.pages.people import PASSWORD, Person
+from tests.support.browser import skip_in_firefox
 from tests.support.waiting import until
 
 
@@ -51,6 +52,7 @@ def test_drafts_end_with_signing_out_and_are_never_sent_as_someone_else(admin, v
 
 
 def test_a_button_whose_answer_was_lost_acts_again_after_a_reload(admin, api, visit, browser):
+    skip_in_firefox("can't pass on the body of a request that it has intercepted")
     boss, other = Person(admin, "admin"), Person(admin, "viewer").member.id
     browser.expects_error("net::ERR_FAILED")
     page = visit("settings/members", boss)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.pages.inbox.refunds import ask_for_refund
 from tests.dashboard.pages.people import Person
-from tests.support.browser import DESK, PHONE, live
+from tests.support.browser import DESK, PHONE, live, skip_in_firefox
 from tests.support.worker import call
 
 
@@ -73,6 +73,7 @@ def test_a_card_is_edited_in_place_and_says_who_decided_first(api, model, connec
 
 
 def test_a_long_inbox_keeps_its_place_and_a_phone_keeps_twelve_choices_and_send_in_reach(api, model, visit):
+    skip_in_firefox("scrolls the page before every click")
     api.send(api.agent())
     choices = [f"Room {number}" for number in range(1, 13)]
     for _ in range(3):

@@ -4,9 +4,11 @@ from playwright.sync_api import expect
 
 from tests.agents.test_skills import REFUNDS
 from tests.dashboard.pages.people import Person
+from tests.support.browser import skip_in_firefox
 
 
 def test_a_new_schedule_has_the_browsers_time_zone_which_is_no_draft(admin, api, visit):
+    skip_in_firefox("can't set a time zone by its old name")
     id = api.post("/triggers", name="d", agent_id=api.agent(), cron="@yearly", message="Go", enabled=False)["id"]
     boss = Person(admin, "admin")
     page = visit("settings/schedules/new", boss, timezone_id="Asia/Calcutta")
@@ -45,6 +47,7 @@ def test_picking_another_kind_of_notification_keeps_what_was_typed(admin, api, v
 
 
 def test_a_refused_folder_is_corrected_and_uploaded_again(admin, visit, browser, tmp_path):
+    skip_in_firefox("can't choose a folder")
     (tmp_path / "notes.md").write_text("Fourteen days.")
     (tmp_path / "SKILL.md").write_text("No front matter")
     page = visit("skills/new", Person(admin, "admin"))

@@ -27,8 +27,9 @@ def test_updates_leave_typing_focus_and_opened_payloads_alone(api, model, connec
     for tab, typed in [(page, "Half a thought"), (inbox, "Another thought")]:
         expect(tab.locator(".outcome")).to_contain_text("by key:admin")
         expect(tab.get_by_label("Your reply")).to_have_value(typed)
-        expect(tab.get_by_label("Your reply")).to_be_focused()
         expect(tab.get_by_role("button", name="Send reply")).to_be_hidden()
+        # `to_be_focused` also needs the window to be active, which in Firefox only one is.
+        assert tab.get_by_label("Your reply").evaluate("box => box === document.activeElement")
 
     task = model.request()
     expect(page.locator("#run-stream")).to_contain_text("Writing")

@@ -29,10 +29,10 @@ def site(tmp_path):
 def test_a_page_uploads_sends_and_streams_once_its_origin_is_listed(api, model, site, browser):
     agent = api.agent()
     given = {"url": api.url, "agentId": agent, "token": api.post("/tokens", user="ann", agents=[agent])["token"]}
-    browser.expects_error(f"a request left for {api.url}/|blocked by CORS policy|net::ERR_FAILED|status of 401")
+    browser.expects_error(f"a request left for {api.url}/|CORS|net::ERR_FAILED|status of 401")
     page = browser.page(site)
     page.goto("/")
-    with pytest.raises(Error, match="Failed to fetch"):
+    with pytest.raises(Error, match=r"Failed to fetch|NetworkError"):
         page.evaluate(CHAT, given)
 
     api.put("/cors", origins=[site])

@@ -7,6 +7,7 @@ EXCUSED = {
     ("docs/engine.md", "stateDiagram"): "It is a drawing, which tests/runs/engine checks against the code",
     ("docs/engine.md", "flowchart"): "It is a drawing",
     ("docs/contributing.md", "HANDRAIL_TEST_SCREENSHOTS"): "make would run a quarter of an hour of this suite",
+    ("docs/contributing.md", "HANDRAIL_TEST_BROWSER"): "It needs a registry, and would run the browser tests again",
     ("docs/guides/chat-from-a-browser.md", "async function"): "tests/browser/test_tokens.py runs it in Chromium",
     ("docs/guides/build-a-chat-page.md", "npm install"): "It needs a registry. tests/clients/ag_ui runs the example",
     ("docs/guides/build-a-chat-page.md", "async function"): "tests/clients/ag_ui runs it in Chromium",

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 from ruamel.yaml import YAML
 
-from tests.browser.conftest import browser, chromium  # noqa: F401
+from tests.browser.conftest import browser, browser_process  # noqa: F401
 from tests.clients.environments import ENV
 from tests.support.needs import need
 from tests.support.worker import call, tool
