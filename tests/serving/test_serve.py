@@ -20,7 +20,7 @@ from tests.support import databases
 from tests.support.waiting import until
 
 MANAGE = Path(__file__).parents[2] / "manage.py"
-DEMO_STATES = {"completed": 16, "failed": 2, "waiting": 3, "deferred": 1}
+DEMO_STATES = {"completed": 16, "failed": 2, "waiting": 4, "deferred": 1}
 
 
 def refusal(server, *arguments):
@@ -43,14 +43,14 @@ def assert_the_demo_shows_everything(api):
     assert {"loop", "retry_storm"} <= {signal["kind"] for summary in summaries for signal in summary["signals"]}
     assert {"fork", "retry"} <= {run["trigger_type"] for run in runs if run["state"] == "completed"}
     assert {"compacted", "subagent_launch_denied"} <= {kind for run in runs for kind in api.events(run["id"])}
-    assert Counter(ask["status"] for ask in api.get("/asks")) == {"open": 3, "approved": 2, "denied": 1}
-    assert [float(row["cost_usd"]) > 0 for row in api.get("/usage", group_by="model")] == [True, True]
+    assert Counter(ask["status"] for ask in api.get("/asks")) == {"open": 4, "approved": 2, "denied": 1}
+    assert [float(row["cost_usd"]) > 0 for row in api.get("/usage", group_by="model")] == [True] * 3
 
 
 def test_the_demo_waits_on_a_question_a_refund_and_a_limit_finishes_on_their_answers_and_is_made_once(server):
     server.start("--demo").printed(r"Sign in to the demo: (\S+/welcome/\S+)")
     api = server.api("demo", create=False)
-    approval, limit, question = sorted(api.open_asks(3), key=lambda ask: ask["kind"])
+    approval, _, limit, question = sorted(api.open_asks(4), key=lambda ask: (ask["kind"], ask["id"]))
     until(lambda: Counter(run["state"] for run in recent_runs(api)) == DEMO_STATES)
     assert_the_demo_shows_everything(api)
     made = ("/agents", "/models", "/members", "/keys", "/runs", "/asks", "/skills")
@@ -68,7 +68,7 @@ def test_the_demo_waits_on_a_question_a_refund_and_a_limit_finishes_on_their_ans
     assert "wholesaler" in api.reaches(limit["run_id"], "completed")["output"]
     with closing(sqlite3.connect(server.folder / "data/demo-shop.sqlite3")) as shop:
         refunds = shop.execute("SELECT order_id, cents FROM refunds ORDER BY order_id").fetchall()
-    assert refunds == [("A-1001", 600), ("A-1002", 16_000), ("A-1004", 3800)]
+    assert refunds == [("A-1001", 600), ("A-1002", 16_000), ("A-1004", 3800), ("A-1008", 4000)]
     assert server.log == ""
 
 
