@@ -115,7 +115,9 @@ class RequestThreads:
     def __init__(self, name: str, count: int, patience_seconds: float) -> None:
         """A caller's waiting requests are refused when its queue has not moved for `patience_seconds`."""
         self._free: list[Executor] = [ThreadPoolExecutor(1, name) for _ in range(count)]
-        for thread in self._free:  # Starting a thread blocks the event loop, for milliseconds if the node is busy.
+        # Starting a thread blocks the event loop, for milliseconds if the node is busy. But each reserves memory for
+        # its stack, so only the half that one caller can lease is started now.
+        for thread in self._free[count // 2 :]:
             thread.submit(lambda: None)
         self._patience = patience_seconds
         self._shares: dict[Hashable, _Share] = {}
