@@ -39,7 +39,10 @@ class RunStatus:
 
 
 def statuses_of(tenant_id: int, runs: Sequence[Run]) -> dict[int, RunStatus]:
-    """By run id. The number of queries doesn't depend on the number of runs."""
+    """By run id. The number of queries doesn't depend on the number of runs.
+
+    Lists pass partly loaded runs, so only `id`, `state` and `root_run_id` are read from them.
+    """
     live = [run for run in runs if run.state not in ENDINGS]
     oldest: dict[int, Ask] = {}
     for ask in open_asks({run.root_run_id for run in live}):
@@ -75,10 +78,11 @@ def statuses_of(tenant_id: int, runs: Sequence[Run]) -> dict[int, RunStatus]:
 
 def _behind_pauses(tenant_id: int, runs: Sequence[Run]) -> dict[int, str]:
     """By id, the pause for which each queued run or waiting parent waits, although it holds no call of their own."""
-    waiting = [run for run in runs if run.state in ("queued", "awaiting_children")]
+    waiting = [run.id for run in runs if run.state in ("queued", "awaiting_children")]
     if not (waiting and (pauses := current_config(tenant_id).pauses)):
         return {}
-    started = Run.objects.filter(conversation_id__in={run.conversation_id for run in waiting}, ended_at=None)
+    conversations = dict(Run.objects.filter(id__in=waiting).values_list("id", "conversation_id"))
+    started = Run.objects.filter(conversation_id__in=set(conversations.values()), ended_at=None)
     ahead = {
         id: rest for id, *rest in started.exclude(state="queued").values_list("conversation_id", "id", "root_run_id")
     }
@@ -92,7 +96,7 @@ def _behind_pauses(tenant_id: int, runs: Sequence[Run]) -> dict[int, str]:
         for each in (*lineage, id)
     }
     by_conversation = {conversation: causes[id] for conversation, (id, _) in ahead.items() if id in causes}
-    return {run.id: by_conversation[run.conversation_id] for run in waiting if run.conversation_id in by_conversation}
+    return {id: by_conversation[each] for id, each in conversations.items() if each in by_conversation}
 
 
 def unsent_calls(runs: Collection[Run]) -> dict[tuple[int, str], bool]:

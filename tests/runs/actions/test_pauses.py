@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from html import escape
 
 import pytest
 
@@ -12,6 +13,7 @@ from handrail_server.runs.models import Task
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor
+from tests.dashboard.pages.people import Person
 from handrail_server.workers.gateway import dispatcher
 from tests.dashboard.pages.people import Person
 from tests.runs.family import background, launch, results
@@ -305,6 +307,18 @@ def test_a_message_to_a_conversation_that_a_pause_holds_is_queued(api, model):
     for run in (first, second):
         model.say(model.request(), "Done")
         api.reaches(run, "completed")
+
+
+def test_the_list_of_runs_names_the_pause_for_which_a_parent_waits(admin, api, family):
+    family.start().does("Lead", launch())
+    task = family.next("Your part")
+    api.post(f"/agents/{family.agent}/pause", reason="It loops")
+    family.model.say(task, "", call("list_agents"))
+    blocked_on(api, family.child()["id"])
+    parent = family.child()["parent_run_id"]
+    api.reaches(parent, "awaiting_children")
+    assert f">{escape(api.run(parent)['blocked_on'])}</span>" in Person(admin, "viewer").sees("runs")
+    assert "It loops" in api.run(parent)["blocked_on"]
 
 
 def test_a_message_is_queued_when_a_pause_holds_a_call_of_a_child(api, family, connect):
