@@ -13,7 +13,6 @@ from handrail_server.runs.models import Task
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor
-from tests.dashboard.pages.people import Person
 from handrail_server.workers.gateway import dispatcher
 from tests.dashboard.pages.people import Person
 from tests.runs.family import background, launch, results
