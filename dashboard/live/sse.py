@@ -22,6 +22,7 @@ from handrail_server.tenants.roles import Actor
 logger = logging.getLogger(__name__)
 
 MEDIA_TYPE = "text/event-stream"
+CONTENT_TYPE = f"{MEDIA_TYPE}; charset=utf-8"
 KEEP_ALIVE = ": alive\n\n"
 
 
@@ -37,12 +38,19 @@ class Restriction(NamedTuple):
     """It is released when the stream ends."""
 
 
-class EventStream(StreamingHttpResponse):
+class ServerSentEvents(StreamingHttpResponse):
+    """The headers of any stream of events. A subclass gives its body in `__aiter__`."""
+
+    def __init__(self) -> None:
+        # The header tells nginx to pass on each event as it comes.
+        super().__init__(content_type=CONTENT_TYPE, headers={"X-Accel-Buffering": "no"})
+
+
+class EventStream(ServerSentEvents):
     def __init__(
         self, key: BearerToken, actor: Actor, run: RunHead, after: int, restriction: Restriction | None = None
     ) -> None:
-        # The header tells nginx to pass on each event as it comes.
-        super().__init__(content_type=f"{MEDIA_TYPE}; charset=utf-8", headers={"X-Accel-Buffering": "no"})
+        super().__init__()
         self._restriction, authenticate = restriction, restriction.authenticate if restriction else None
         self._follower = RunFollower(
             key, run, after, with_text=True, config_version=version_for(actor), authenticate=authenticate

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpResponse
 
 from handrail.wire import to_json
 from handrail_server.dashboard.api.for_tokens.presenters import present_event
@@ -37,7 +37,6 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_CONTENT_TYPE = f"{sse.MEDIA_TYPE}; charset=utf-8"
 _ENCODER = EventEncoder()
 _FAILED_ATTEMPTS = ("retry", "model_failed")
 _OWNS_ACTIVITY = {"@ag-ui/client": {"authoritativeActivityTypes": [threads.WAITING_FOR_STAFF]}}
@@ -48,12 +47,12 @@ _Events = AsyncGenerator[core.BaseEvent | None]
 
 
 def refusal(given: core.RunAgentInput, error: RequestError) -> HttpResponse:
-    return HttpResponse(_encode(_started(given)) + _encode(_error(error)), content_type=_CONTENT_TYPE)
+    return HttpResponse(_encode(_started(given)) + _encode(_error(error)), content_type=sse.CONTENT_TYPE)
 
 
-class RunStream(StreamingHttpResponse):
+class RunStream(sse.ServerSentEvents):
     def __init__(self, access: Access, given: core.RunAgentInput, accepted: Accepted, slot: StreamSlot) -> None:
-        super().__init__(content_type=_CONTENT_TYPE, headers={"X-Accel-Buffering": "no"})
+        super().__init__()
         self._access, self._accepted, self._slot = access, accepted, slot
         self._thread_id, self._run_id, self._started = given.thread_id, given.run_id, _started(given)
         self._ends_at = time.monotonic() + access.token.seconds_left

@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
 
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from handrail.tracing import TraceParent
 from handrail.wire import to_json
 from handrail_server.dashboard.api.conventions.authentication import bearer_of
 from handrail_server.dashboard.api.conventions.errors import as_request_error
-from handrail_server.dashboard.live.sse import MEDIA_TYPE
+from handrail_server.dashboard.live import sse
 from handrail_server.dashboard.protocols.openai.errors import error_response
 from handrail_server.dashboard.protocols.openai.pictures import PictureDownloads
 from handrail_server.dashboard.protocols.openai.reply_parts import ReplyParts, in_thread
@@ -95,7 +95,7 @@ async def _whole(format: ReplyFormat, head: ReplyHead, parts: AsyncGenerator[Rep
     return HttpResponse(to_json(format.whole(head, done[0])), content_type="application/json; charset=utf-8")
 
 
-class _Stream(StreamingHttpResponse):
+class _Stream(sse.ServerSentEvents):
     def __init__(
         self,
         request: HttpRequest,
@@ -104,8 +104,7 @@ class _Stream(StreamingHttpResponse):
         first: ReplyPart,
         rest: AsyncGenerator[ReplyPart],
     ) -> None:
-        # The header tells nginx to pass on each event as it comes.
-        super().__init__(content_type=f"{MEDIA_TYPE}; charset=utf-8", headers={"X-Accel-Buffering": "no"})
+        super().__init__()
         self._request, self._format, self._head, self._first, self._rest = request, format, head, first, rest
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -120,6 +119,5 @@ class _Stream(StreamingHttpResponse):
 
 
 def server_sent_event(data: Any, name: str | None = None) -> str:
-    """Escapes three characters that JSON allows, but that many clients take for line breaks."""
-    line = to_json(data).replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+    line = sse.escape_line_breaks(to_json(data))
     return f"event: {name}\ndata: {line}\n\n" if name else f"data: {line}\n\n"
