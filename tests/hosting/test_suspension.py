@@ -3,6 +3,7 @@
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from handrail_server.workers.gateway import results
 from tests.support.waiting import until
 from tests.support.worker import call, tool
 
@@ -82,3 +83,24 @@ def test_the_node_carries_on_when_a_tenant_is_deleted_with_running_and_queued_ca
     run = other.send(other.agent(model="house"))
     house.finishes()
     other.reaches(run, "completed")
+
+
+def test_a_suspended_tenants_worker_hears_that_its_result_is_stored_before_it_is_sent_away(
+    node, owner, customer, share, connect, monkeypatch
+):
+    api, house = customer(), share(**HOUSE)
+    shop = connect(api.key, tools=[tool("refund", side_effect=True)])
+    api.send(api.agent(model="house"))
+    house.calls(call("refund"))
+    task = shop.tool_task()
+    owner.post(f"{api.path}/suspend")
+    acknowledge = results._acknowledge
+
+    def check_workers_and_acknowledge(*args):
+        node.node.leases._check_workers()
+        acknowledge(*args)
+
+    monkeypatch.setattr(results, "_acknowledge", check_workers_and_acknowledge)
+    shop.returns(task, "Refunded")
+    with pytest.raises(ConnectionClosed):
+        shop.socket.recv(30)

@@ -145,7 +145,9 @@ class Dispatcher(BackgroundThread):
                 self.registry.forget(task.id)
             if callback:
                 callback(outcome)
+            held.worker.unacknowledged.discard(task.id)
 
+        held.worker.unacknowledged.add(task.id)
         self.writer.add(Job(command, stored))
 
     def report_missing(self, task: QueuedTask, cause: LossCause) -> None:

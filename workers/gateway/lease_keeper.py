@@ -95,6 +95,7 @@ class LeaseKeeper(BackgroundThread):
                 worker.key_id
                 and suspended_at[worker.key_id]
                 and not worker.held
+                and not worker.unacknowledged
                 and not stored_tasks.get(worker.socket_id)
             ):
                 worker.push(None)  # Its tenant is suspended, and it has finished its last call.

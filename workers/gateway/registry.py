@@ -54,6 +54,8 @@ class ConnectedWorker:
     """Sends a frame. Any thread may call it. None closes the socket."""
     draining: bool = False
     held: dict[str, "HeldTask"] = field(default_factory=dict)
+    unacknowledged: set[str] = field(default_factory=set)
+    """The tasks whose results are being stored, by id. They leave `held` just before the worker gets its replies."""
     busy: int = 0
     """How many slots are in use."""
     busy_for: Counter[int] = field(default_factory=Counter)
