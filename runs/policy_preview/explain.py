@@ -32,7 +32,7 @@ from handrail_server.runs.engine.model.prompt import Prompt
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.models import Ask, Conversation
 from handrail_server.runs.policy_preview.dry_run import hypothetical_run, known_tools, offered_to
-from handrail_server.runs.queries.totals import stored_totals
+from handrail_server.runs.queries.totals import StoredTotals
 from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.errors import Invalid
 from handrail_server.tenants.base.schemas import Name, StrictSchema, suggest
@@ -135,7 +135,7 @@ def explain(actor: Actor, call: SupposedCall) -> Explanation:
         name: Source(None, kind_of(None if name in (HOOK_SOURCE, UNKNOWN_SOURCE) else _tool(tools, "sources", name)))
         for name in call.sources
     }
-    stored, totals = stored_totals(config, agent.id, ancestors), []
+    stored, totals = StoredTotals(config).for_run(agent.id, ancestors), []
 
     def total_before(layer: Layer, rule: Rule, share: Share) -> Decimal:
         before = stored(layer, rule, share) if call.total_before is None else call.total_before
@@ -221,12 +221,12 @@ def current_decisions(asks: Sequence[Ask], config: Config | None = None) -> dict
             states[id] = msgspec.json.decode(text, type=State)
         return states.get(id)
 
-    found = {}
+    found, totals = {}, StoredTotals(config)
     for ask in open_calls:
         state = states.get(ask.run.conversation_id)
         if state and state.run and (call := state.run.call(ask.tool_call_id)):
             calls_of_others = partial(call_counts.of_others, find, state)
-            total_before = stored_totals(config, state.agent_id, state.run.origin.ancestors, call)
+            total_before = totals.for_run(state.agent_id, state.run.origin.ancestors, call)
             decision = policy_decision_in(state, config, call, calls_of_others, total_before)
             found[ask.id] = call, without_user(decision) if ask.kind == "lost_call" else decision
     return found

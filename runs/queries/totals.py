@@ -24,15 +24,24 @@ def read_window(key: str, within: int, now_ms: int) -> TotalWindow:
     return window
 
 
-def stored_totals(
-    config: Config, agent_id: int, ancestors: tuple[int, ...] = (), call: Call | None = None
-) -> TotalBefore:
-    """A `History.total_before` for a run of the agent. Pass the `call` if it is a real one, which may be counted."""
+class StoredTotals:
+    """One tenant's totals at this moment. Each is read once, however many calls are checked against it."""
 
-    def total_before(layer: Layer, rule: Rule, share: Share) -> Decimal:
-        assert rule.total
-        key, now = key_of(config, (*ancestors, agent_id), layer, rule, share), clock.now_ms()
-        counted = call.share_in(key, now) if call else None
-        return counted.before if counted else read_window(key, rule.total.within, now).sum
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._now = clock.now_ms()
+        self._sums: dict[str, Decimal] = {}
 
-    return total_before
+    def for_run(self, agent_id: int, ancestors: tuple[int, ...] = (), call: Call | None = None) -> TotalBefore:
+        """A `History.total_before` for a run of the agent. Pass the `call` if it is real, since it may be counted."""
+
+        def total_before(layer: Layer, rule: Rule, share: Share) -> Decimal:
+            assert rule.total
+            key = key_of(self._config, (*ancestors, agent_id), layer, rule, share)
+            if call and (counted := call.share_in(key, self._now)):
+                return counted.before
+            if key not in self._sums:
+                self._sums[key] = read_window(key, rule.total.within, self._now).sum
+            return self._sums[key]
+
+        return total_before

@@ -2,13 +2,15 @@
 
 import re
 from datetime import timedelta
+from unittest.mock import patch
 
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from handrail_server.runs import bulk
 from handrail_server.runs.models import Run
-from handrail_server.runs.queries import activity
+from handrail_server.runs.queries import activity, totals
 from handrail_server.tenants.vault import vault_models
 from tests.dashboard.pages.people import Person
 from tests.support.worker import call
@@ -95,3 +97,20 @@ def test_only_what_a_member_can_decide_waits_on_them(api, model, ask, boss, oper
         assert own in text
         assert other not in text
     assert "Waiting on others 3" in viewer.reads("")
+
+
+def test_more_asks_under_one_total_make_no_more_queries(api, model, operator):
+    total = {"within": 3600, "over": 0}
+    rule = {"tool": "list_agents", "verdict": "ask", "approvals": 2, "total": total}
+    agent = api.agent(policy={"rules": [rule]})
+
+    def queries_with(count):
+        api.send(agent)
+        model.calls(call("list_agents"))
+        api.open_asks(count)
+        assert f"Waiting on you {count}" in operator.reads("")  # The first view also fills caches.
+        with CaptureQueriesContext(connection) as captured, patch.object(totals, "bulk", wraps=bulk) as raw:
+            operator.sees("")
+        return len(captured) + raw.query.call_count
+
+    assert queries_with(1) == queries_with(2) == queries_with(3)
