@@ -44,8 +44,8 @@ PAGE_CHARS = 1024 * 1024
 BUFFERED_CHARS = 256 * 1024
 """How much text is kept for a slow reader. Beyond it the oldest is dropped, and the offsets show a gap."""
 
-_ENDINGS = ("run_completed", "run_failed", "run_cancelled")
-_AFTER_TEXT = ("llm_response", "retry", *_ENDINGS)
+ENDING_EVENTS = ("run_completed", "run_failed", "run_cancelled")
+_AFTER_TEXT = ("llm_response", "retry", *ENDING_EVENTS)
 
 _threads = ThreadPoolExecutor(2, "stream")
 """There are only two, so that streams can't take database connections and processor time from the writer."""
@@ -74,6 +74,13 @@ class _DatabaseRead(NamedTuple):
     page: _EventPage
     run: RunHead
     config_version: int | None
+
+
+def is_failed_attempt(event: SerializedEvent) -> bool:
+    """Whether the event ends an attempt at a model call without a reply. The text that it streamed doesn't count."""
+    if event.event_type == "task_lost":
+        return event.payload["tool_call_id"] is None
+    return event.event_type in ("retry", "model_failed", "request_withdrawn")
 
 
 class RunFollower:
@@ -144,7 +151,7 @@ class RunFollower:
         run, self._has_news = self._run, False
         recent = RECENT_EVENTS.after(run.id, self._cursor)
         rows = [_event_row(each.row) for each in recent or ()]
-        ending = next((at + 1 for at, row in enumerate(rows) if row.type in _ENDINGS), None)
+        ending = next((at + 1 for at, row in enumerate(rows) if row.type in ENDING_EVENTS), None)
         if (
             recent is None
             or self._cursor + len(rows) < run.last_sequence
@@ -290,7 +297,7 @@ def _last_sequence(run: RunHead) -> int:
     """A late tool result can be recorded after the run has ended. It is not part of the stream."""
     if not run.has_ended:
         return run.last_sequence
-    endings = history.list_events(run).filter(type__in=_ENDINGS).values_list("sequence", flat=True)
+    endings = history.list_events(run).filter(type__in=ENDING_EVENTS).values_list("sequence", flat=True)
     return endings.last() or run.last_sequence
 
 

@@ -31,11 +31,11 @@ def protocol_view(view: Callable[..., Any], *methods: str) -> View:
     return with_api_middleware(guarded)
 
 
-def actor_of(request: HttpRequest, *, or_bound: bool = False) -> Actor:
-    """Authenticates the request's API key, and counts the request against that key's rate."""
+def actor_of(request: HttpRequest) -> Actor:
+    """Authenticates the request's API key, which may be bound to an agent, and counts the request against its rate."""
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthorized("Send an API key, as `Authorization: Bearer KEY`.")
     bearer = bearer_of(request)
     with rate_limits.FOR_KEYS.count_request(bearer.secret):
-        return authentication.authenticate(bearer, or_bound=or_bound)
+        return authentication.authenticate(bearer, or_bound=True)

@@ -204,7 +204,7 @@ def _report(actor: Actor, declared: CallerRequest, history: History, files: _Fil
     try:
         commit(_Report(actor, row, latest, declared, results, appended or (), whole, size))
     except (Conflict, NotFound):
-        # A new run would make nothing of a cancel that came while the caller was executing its tools.
+        # A new run would ignore a cancel that came while the caller was executing its tools.
         if history.ends_with_results and Run.objects.filter(id=latest.run_id, state="cancelled").exists():
             raise outcomes.cancelled(latest.run_id) from None
         return False
@@ -364,7 +364,7 @@ class Release(Command):
 
 
 @dataclass
-class CancelIfUnbegun(Command):
+class CancelIfNotStarted(Command):
     """For a request that is refused. Left in the queue, its run would spend money later with nobody listening."""
 
     pending: Pending

@@ -47,6 +47,9 @@ class NamedTool(Struct, frozen=True):
     name: str
 
 
+ToolChoice = Literal["auto", "none", "required"] | NamedTool
+
+
 class OutputFormat(Struct, frozen=True):
     """Asks for JSON: any object if `schema` is None."""
 
@@ -64,7 +67,7 @@ class CompletionRequest(Struct, frozen=True, kw_only=True):
     instructions: str = ""
     """The caller's system and developer messages, joined."""
     tools: tuple[FunctionTool, ...] = ()
-    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    tool_choice: ToolChoice = "auto"
     output: OutputFormat | None = None
     max_tokens: int | None = None
     settings: dict[str, Any] = {}
@@ -91,7 +94,7 @@ class Done(Struct, frozen=True):
     text: str
     calls: tuple[ToolCall, ...]
     """The calls that are released to the caller."""
-    finish_reason: Literal["stop", "tool_calls", "length", "content_filter"]
+    finish_reason: Literal["stop", "tool_calls", "length"]
     usage: Usage
 
 
@@ -106,4 +109,3 @@ class ReplyHead(Struct, frozen=True):
     agent: str
     created: int
     """In seconds since 1970."""
-    run_id: int

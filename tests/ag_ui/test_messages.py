@@ -52,6 +52,18 @@ def test_a_retry_takes_back_the_text_of_the_failed_attempt(ann, model):
     assert (stream.deltas, said(stream.messages)) == (["Wrong", "Right"], ["Hi", "Right"])
 
 
+def test_the_text_of_a_lost_worker_is_taken_back_before_another_worker_has_the_call(ann, model, connect):
+    stream = ann.run(user("Hi"))
+    writes(model, model.request(), 0, "Wrong")
+    stream.until("TEXT_MESSAGE_CONTENT")
+    model.close()
+    assert said(stream.until("MESSAGES_SNAPSHOT")["messages"]) == ["Hi"]
+    connect(capabilities=["llm"]).finishes("Right")
+
+    assert stream.end() == SUCCESS
+    assert (stream.deltas, said(stream.messages)) == (["Wrong", "Right"], ["Hi", "Right"])
+
+
 def test_a_repeat_of_a_cut_request_picks_the_reply_up_and_sends_nothing_twice(api, agent, ann, model):
     first = ann.run(message := user("Hi"))
     writes(model, task := model.request(), 0, "One ")

@@ -92,7 +92,7 @@ def data_url(content, media_type):
 
 
 def test_a_reply_has_its_text_its_usage_and_the_options_that_were_honoured(caller):
-    caller.model_answers(Reply("Hello there.", input_tokens=30, cached_tokens=20, output_tokens=4))
+    caller.model_answers(Reply("Hello there.", input_tokens=30, cached_tokens=20, written_tokens=6, output_tokens=4))
     response = caller.create(
         instructions="Be brief.",
         input=[{"role": "developer", "content": [{"type": "input_text", "text": "No jokes."}]}, user("Hello")],
@@ -110,7 +110,8 @@ def test_a_reply_has_its_text_its_usage_and_the_options_that_were_honoured(calle
 
     assert (response["status"], response["model"], response["instructions"]) == ("completed", "support", "Be brief.")
     assert Response.model_validate(response).output_text == "Hello there."
-    assert (response["usage"]["total_tokens"], response["usage"]["input_tokens_details"]["cached_tokens"]) == (34, 20)
+    assert response["usage"]["total_tokens"] == 34
+    assert response["usage"]["input_tokens_details"] == {"cached_tokens": 20, "cache_write_tokens": 6}
     system = caller.asked.system
     assert system.index("Be kind.") < system.index("Be brief.") < system.index("No jokes.")
     assert (caller.asked.body["temperature"], caller.asked.max_tokens) == (0.5, 100)

@@ -229,6 +229,15 @@ def test_an_output_function_can_ask_for_a_retry_and_only_the_first_that_returns_
     assert ("Not 13" in retry["content"], ran["content"], skipped["is_error"]) == (True, '{"paid":1}', True)
 
 
+def test_a_tool_that_demands_approval_beside_an_output_function_does_not_run_and_opens_no_ask(api):
+    treasurer, paid = paying(api, [], [("erase", {}), output(5)])
+    with treasurer.working():
+        answer = treasurer.answer(run_id := treasurer.send())
+    assert (answer, paid) == ({"paid": 5}, [5])
+    erased, _ = api.events(run_id, "tool_result")
+    assert (erased["is_error"], "final result" in erased["content"], api.get("/asks")) == (True, True, [])
+
+
 def shout(text: str):
     return text + "!"
 

@@ -50,7 +50,7 @@ def for_token(request: HttpRequest, token: Token, agent_name: str) -> Access:
 
 
 def for_key(request: HttpRequest, agent_name: str) -> Access:
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     actor.require(Permission.SEND)
     if len(request.GET.getlist("user")) > 1:
         raise Invalid.field("user", "must be given only once")

@@ -18,12 +18,18 @@ from django.http import HttpResponse
 from handrail.wire import to_json
 from handrail_server.dashboard.api.for_tokens.presenters import present_event
 from handrail_server.dashboard.live import sse
-from handrail_server.dashboard.live.run_follower import RunFollower, Update, read_for_stream, version_for
+from handrail_server.dashboard.live.run_follower import (
+    RunFollower,
+    Update,
+    is_failed_attempt,
+    read_for_stream,
+    version_for,
+)
 from handrail_server.dashboard.protocols.ag_ui import errors, threads
 from handrail_server.dashboard.protocols.ag_ui.access import Access
 from handrail_server.dashboard.protocols.ag_ui.inputs import Accepted
 from handrail_server.dashboard.protocols.ag_ui.text import TextMessages
-from handrail_server.dashboard.protocols.ag_ui.threads import Progress, Thread
+from handrail_server.dashboard.protocols.ag_ui.threads import Thread
 from handrail_server.runs.actions import frontend
 from handrail_server.runs.background import run_in_thread
 from handrail_server.runs.database_errors import is_temporary
@@ -38,7 +44,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ENCODER = EventEncoder()
-_FAILED_ATTEMPTS = ("retry", "model_failed")
 _OWNS_ACTIVITY = {"@ag-ui/client": {"authoritativeActivityTypes": [threads.WAITING_FOR_STAFF]}}
 """Without this, the client would keep an activity that a snapshot leaves out."""
 
@@ -81,14 +86,14 @@ class RunStream(sse.ServerSentEvents):
         yield self._started
         if names := self._accepted.ignored_tools:
             yield core.CustomEvent(name="handrail.ignored_tools", value=names)
-        for event in self._bring_up_to(self._accepted.thread):
+        for event in self._catch_up_to(self._accepted.thread):
             yield event
         while self._progress.run and not self._is_over:
             async with contextlib.aclosing(self._follow(self._progress.run)) as events:
                 async for each in events:
                     yield each
             # The run may have gone on since. What this snapshot shows decides whether the stream ends.
-            for event in self._bring_up_to(await self._read_thread()):
+            for event in self._catch_up_to(await self._read_thread()):
                 yield event
         yield self._ending()
 
@@ -133,9 +138,9 @@ class RunStream(sse.ServerSentEvents):
     async def _text_in(self, update: Update, run: RunHead) -> AsyncIterator[core.BaseEvent]:
         for item in update.items:
             if self._text.is_open and (
-                self._text.is_replaced_by(item) if isinstance(item, TextDelta) else item.event_type in _FAILED_ATTEMPTS
+                self._text.is_replaced_by(item) if isinstance(item, TextDelta) else is_failed_attempt(item)
             ):
-                for event in self._bring_up_to(await self._read_thread()):
+                for event in self._catch_up_to(await self._read_thread()):
                     yield event
             if isinstance(item, TextDelta):
                 for event in self._text.add(item):
@@ -161,7 +166,7 @@ class RunStream(sse.ServerSentEvents):
             yield core.ToolCallArgsEvent(tool_call_id=call.id, delta=to_json(call.arguments))
             yield core.ToolCallEndEvent(tool_call_id=call.id)
 
-    def _bring_up_to(self, thread: Thread) -> Iterator[core.BaseEvent]:
+    def _catch_up_to(self, thread: Thread) -> Iterator[core.BaseEvent]:
         self._progress = thread.progress
         yield from self._new_text(thread)
         yield _snapshot(thread.messages)
@@ -197,7 +202,7 @@ class RunStream(sse.ServerSentEvents):
         return await read_for_stream(checked)
 
     def _ending(self) -> core.BaseEvent:
-        progress: Progress = self._progress
+        progress = self._progress
         outcome: core.RunFinishedOutcome
         if progress.status == "failed":
             return core.RunErrorEvent(code="run_failed", message=progress.error or "")

@@ -81,5 +81,5 @@ def cancel(request: HttpRequest, given: Access, thread_id: str) -> HttpResponse:
 @protocol_view
 def unknown(request: HttpRequest) -> HttpResponse:
     if not cors.has_token(request):
-        actor_of(request, or_bound=True)
+        actor_of(request)
     raise NotFound("There is no such route. An agent is at /ag-ui/AGENT, and a thread at /ag-ui/AGENT/threads/ID.")

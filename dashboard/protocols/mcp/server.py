@@ -61,7 +61,7 @@ def _authenticate(request: HttpRequest) -> Actor:
     refusal = Forbidden("This request's Origin is not allowed. An admin can add it under Settings, Origins.")
     if allowing == set():
         raise refusal
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     if actor.agent_id is None:
         raise Forbidden(
             "MCP needs a key that is bound to an agent, whose tools and policy it then uses. "

@@ -1,3 +1,5 @@
+"""The route /mcp."""
+
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import path
 

@@ -15,7 +15,7 @@ from handrail_server.tenants.base.errors import RequestError
 
 
 def create_completion(request: HttpRequest) -> HttpResponseBase:
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     body = chat_requests.read_body(json_body(request))
     reply_format = ChatFormat(with_usage=bool(body.stream_options.include_usage))
     return replies.respond(request, actor, chat_requests.to_completion(body), reply_format, stream=body.stream)

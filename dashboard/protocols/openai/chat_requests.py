@@ -15,11 +15,10 @@ from handrail_server.runs.completions.request import (
     InlineFile,
     NamedTool,
     OutputFormat,
+    ToolChoice,
     UserTurn,
 )
-from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import StrictSchema
 
 _ONLY_TEXT = "A reply has only text and tool calls."
 _UNSUPPORTED = {
@@ -29,60 +28,33 @@ _UNSUPPORTED = {
     "logit_bias": "The ids of tokens differ between an agent's model and its fallbacks.",
     "logprobs": parsing.NO_PROBABILITIES,
     "top_logprobs": parsing.NO_PROBABILITIES,
-    "moderation": "The provider would run it, outside the agent's policy.",
+    "moderation": parsing.NO_MODERATION,
     "web_search_options": "The provider would run the search, outside policy. Give the agent the tool `web_search`.",
 }
-_HINTS = (
-    "prediction",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-    "store",
-    "verbosity",
-)
-"""These only tune OpenAI's own service, so they are accepted and not used."""
+_HINTS = (*parsing.HINTS, "prediction", "store", "verbosity")
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
-_Tokens = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
 class _StreamOptions(Lenient):
     include_usage: bool | None = None
 
 
-class _JsonSchema(Lenient):
-    name: str = "output"
-    description: str | None = None
-    json_schema: Annotated[dict[str, Any] | None, Field(alias="schema")] = None
-    strict: bool | None = None
-
-
 class _ResponseFormat(Lenient):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: _JsonSchema | None = None
+    json_schema: parsing.JsonSchema | None = None
 
 
-class ChatBody(StrictSchema):
-    model: str = ""
+class ChatBody(parsing.Body):
     messages: Annotated[list[dict[str, Any]], Field(min_length=1)]
-    tools: list[dict[str, Any]] = []
-    tool_choice: Any = "auto"
     response_format: _ResponseFormat | None = None
-    stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    user: EndUser | None = None
-    metadata: dict[str, Any] = {}
-    max_tokens: _Tokens | None = None
-    max_completion_tokens: _Tokens | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_tokens: parsing.MaxTokens | None = None
+    max_completion_tokens: parsing.MaxTokens | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
     stop: list[str] = []
     presence_penalty: _Penalty | None = None
     frequency_penalty: _Penalty | None = None
-    parallel_tool_calls: bool | None = None
     reasoning_effort: parsing.ReasoningEffort | None = None
     n: int = 1
     modalities: list[str] = []
@@ -138,16 +110,14 @@ def read_body(data: dict[str, Any]) -> ChatBody:
 def to_completion(body: ChatBody) -> CompletionRequest:
     instructions, history = _read_messages(body.messages)
     tools, tool_choice = _read_tools(body)
-    settings = {
-        "temperature": body.temperature,
-        "top_p": body.top_p,
-        "seed": body.seed,
-        "stop_sequences": body.stop or None,
-        "presence_penalty": body.presence_penalty,
-        "frequency_penalty": body.frequency_penalty,
-        "parallel_tool_calls": body.parallel_tool_calls,
-        "thinking": parsing.thinking_for(body.reasoning_effort),
-    }
+    settings = parsing.model_settings(
+        body,
+        body.reasoning_effort,
+        seed=body.seed,
+        stop_sequences=body.stop or None,
+        presence_penalty=body.presence_penalty,
+        frequency_penalty=body.frequency_penalty,
+    )
     return CompletionRequest(
         model=body.model,
         history=history,
@@ -156,7 +126,7 @@ def to_completion(body: ChatBody) -> CompletionRequest:
         tool_choice=tool_choice,
         output=_read_output(body.response_format),
         max_tokens=body.max_completion_tokens or body.max_tokens,
-        settings={name: value for name, value in settings.items() if value is not None},
+        settings=settings,
         user=body.user,
         metadata=body.metadata,
     )
@@ -206,15 +176,14 @@ def _read_content(message: _Message, param: str) -> tuple[str, tuple[InlineFile,
             raise unsupported(at, "Only a user's message can have a picture or a file.")
         elif isinstance(value, _Image):
             files.append(parsing.picture(value.url, f"{at}.image_url.url"))
-        elif data := value.file_data:
-            url = data if data.startswith("data:") else f"data:;base64,{data}"
-            files.append(parsing.inline_file(url, f"{at}.file.file_data", value.filename or ""))
+        elif value.file_data:
+            files.append(parsing.document(value.file_data, f"{at}.file.file_data", value.filename))
         else:
             raise unsupported(f"{at}.file.file_id", "Send the file's content, as `file_data`.")
     return "\n\n".join(texts), tuple(files)
 
 
-def _read_tools(body: ChatBody) -> tuple[tuple[FunctionTool, ...], Literal["auto", "none", "required"] | NamedTool]:
+def _read_tools(body: ChatBody) -> tuple[tuple[FunctionTool, ...], ToolChoice]:
     tools = tuple(_read_tool(tool, f"tools.{index}") for index, tool in enumerate(body.tools))
     match body.tool_choice:
         case "auto" | "none" | "required":
@@ -238,6 +207,6 @@ def _read_output(given: _ResponseFormat | None) -> OutputFormat | None:
         return None
     if given.type == "json_object":
         return OutputFormat()
-    if (spec := given.json_schema) is None:
+    if given.json_schema is None:
         raise Invalid.field("response_format.json_schema", "is required")
-    return OutputFormat(spec.json_schema, spec.name, spec.description, spec.strict)
+    return given.json_schema.to_output()

@@ -11,13 +11,13 @@ from handrail_server.tenants.roles import Actor
 
 
 def list_models(request: HttpRequest) -> JsonResponse:
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     ids = [agent.id for agent in actions.usable_agents(actor).values()]
     return JsonResponse({"object": "list", "data": _models(actor, ids)})
 
 
 def get_model(request: HttpRequest, name: str) -> JsonResponse:
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     return JsonResponse(_models(actor, [actions.agent_for(actor, name).id])[0])
 
 

@@ -1,7 +1,6 @@
 """Reads the parts of a request that OpenAI's two APIs write alike."""
 
 import base64
-import binascii
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -10,16 +9,35 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from handrail.text import deeper_than, read_json
 from handrail_server.runs.completions.errors import unsupported
-from handrail_server.runs.completions.request import FunctionTool, InlineFile
+from handrail_server.runs.completions.request import FunctionTool, InlineFile, OutputFormat
+from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import to_invalid
+from handrail_server.tenants.base.schemas import StrictSchema, to_invalid
 
 S = TypeVar("S", bound=BaseModel)
 
 NO_PROBABILITIES = "Handrail doesn't pass on the probabilities of tokens."
+NO_MODERATION = "The provider would run it, outside the agent's policy."
+HINTS = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier", "service_tier")
+"""These only tune OpenAI's own service, so they are accepted and not used."""
 
+MaxTokens = Annotated[int, Field(ge=1, le=10_000_000)]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _THINKING: dict[str, bool | str] = {"none": False, "xhigh": "high", "max": "high"}
+
+
+class Body(StrictSchema):
+    """The keys that both APIs have."""
+
+    model: str = ""
+    tools: list[dict[str, Any]] = []
+    tool_choice: Any = "auto"
+    stream: bool = False
+    user: EndUser | None = None
+    metadata: dict[str, Any] = {}
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    parallel_tool_calls: bool | None = None
 
 
 class Lenient(BaseModel):
@@ -35,6 +53,16 @@ class Named(Lenient):
 class AllowedTools(Lenient):
     mode: Literal["auto", "required"]
     tools: list[dict[str, Any]]
+
+
+class JsonSchema(Lenient):
+    name: str = "output"
+    description: str | None = None
+    json_schema: Annotated[dict[str, Any] | None, Field(alias="schema")] = None
+    strict: bool | None = None
+
+    def to_output(self) -> OutputFormat:
+        return OutputFormat(self.json_schema, self.name, self.description, self.strict)
 
 
 class _Function(Lenient):
@@ -92,24 +120,36 @@ def json_arguments(text: str) -> dict[str, Any]:
 def picture(url: str, param: str) -> InlineFile:
     """A web address is only noted. It is downloaded if the request turns out to need the content."""
     if url.startswith("data:"):
-        return inline_file(url, param)
+        return _from_data_url(url, param)
     if not url.lower().startswith(("http://", "https://")):
         raise Invalid.field(param, "must be an http or https URL, or a `data:` URL with content in base64")
     return InlineFile(b"", url.partition("#")[0].partition("?")[0].rpartition("/")[2], param, url=url)
 
 
-def inline_file(url: str, param: str, name: str = "") -> InlineFile:
-    """Decodes a `data:` URL."""
+def document(file_data: str, param: str, name: str | None) -> InlineFile:
+    """`file_data` is a `data:` URL, or only its content in base64."""
+    url = file_data if file_data.startswith("data:") else f"data:;base64,{file_data}"
+    return _from_data_url(url, param, name or "")
+
+
+def _from_data_url(url: str, param: str, name: str = "") -> InlineFile:
     header, _, encoded = url.partition(",")
     try:
         content = base64.b64decode("".join(encoded.split()), validate=True) if header.endswith(";base64") else b""
-    except (binascii.Error, ValueError):
+    except ValueError:
         content = b""
     if not content:
         raise Invalid.field(param, "must be a `data:` URL with content in base64")
     return InlineFile(content, name, param, header.removeprefix("data:").partition(";")[0].lower())
 
 
-def thinking_for(effort: ReasoningEffort | None) -> bool | str | None:
-    """The value of the setting `thinking`."""
-    return effort and _THINKING.get(effort, effort)
+def model_settings(body: Body, effort: ReasoningEffort | None, **others: Any) -> dict[str, Any]:
+    """The settings that the request gives, by pydantic-ai's names."""
+    values = {
+        "temperature": body.temperature,
+        "top_p": body.top_p,
+        **others,
+        "parallel_tool_calls": body.parallel_tool_calls,
+        "thinking": effort and _THINKING.get(effort, effort),
+    }
+    return {name: value for name, value in values.items() if value is not None}

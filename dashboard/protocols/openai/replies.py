@@ -79,7 +79,7 @@ async def _answer(
     # Text from before a tool call, or from a rejected answer, would spoil JSON.
     is_json = wants_json or pending.agent.definition.output_schema is not None
     parts = ReplyParts(bearer_of(request), actor, pending, streams_text=stream and not is_json).follow()
-    head = ReplyHead(pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()), pending.run.id)
+    head = ReplyHead(pending.row.id, pending.agent.name, int(pending.row.inserted_at.timestamp()))
     try:
         response = (
             _Stream(request, format, head, await anext(parts), parts) if stream else await _whole(format, head, parts)

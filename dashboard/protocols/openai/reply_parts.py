@@ -11,11 +11,17 @@ from django.conf import settings
 from django.db import Error
 
 from handrail.wire import Usage
-from handrail_server.dashboard.live.run_follower import RunFollower, Update, version_for
+from handrail_server.dashboard.live.run_follower import (
+    ENDING_EVENTS,
+    RunFollower,
+    Update,
+    is_failed_attempt,
+    version_for,
+)
 from handrail_server.dashboard.protocols.openai.reply_text import StreamedText, TextDiverged
 from handrail_server.runs.background import run_in_thread
 from handrail_server.runs.completions import outcomes
-from handrail_server.runs.completions.actions import CancelIfUnbegun, Pending, Release
+from handrail_server.runs.completions.actions import CancelIfNotStarted, Pending, Release
 from handrail_server.runs.completions.request import Done, KeepAlive, ReplyPart, Text
 from handrail_server.runs.queries.history import SerializedEvent
 from handrail_server.runs.writer import writer
@@ -32,8 +38,6 @@ KEEP_ALIVE_SECONDS = 5.0
 _FIRST_CHECK_SECONDS = 0.5
 """When to first look whether a pause or the budget holds a silent run. Neither records an event."""
 _WRITER_SECONDS = 20
-_FAILED_ATTEMPTS = ("retry", "model_failed", "request_withdrawn", "task_lost")
-_ENDINGS = ("run_completed", "run_failed", "run_cancelled")
 
 _threads = ThreadPoolExecutor(2, "completion")
 
@@ -72,9 +76,9 @@ class ReplyParts:
         upcoming = asyncio.ensure_future(anext(updates))
         try:
             while True:
-                if (await asyncio.wait([upcoming], timeout=min(check_at, spoke_at + KEEP_ALIVE_SECONDS) - loop.time()))[
-                    0
-                ]:
+                wake_at = min(check_at, spoke_at + KEEP_ALIVE_SECONDS)
+                arrived, _ = await asyncio.wait([upcoming], timeout=wake_at - loop.time())
+                if arrived:
                     if text := "".join(self._read(upcoming.result())):
                         yield Text(text)
                         spoke_at = loop.time()
@@ -114,9 +118,9 @@ class ReplyParts:
                 yield self._read_response(item.payload)
             elif item.event_type == "waiting_for_caller":
                 self._is_ready = item.payload["waits_for"] == "take"
-            elif item.event_type in _ENDINGS:
+            elif item.event_type in ENDING_EVENTS:
                 self._ending = item
-            elif item.event_type in _FAILED_ATTEMPTS and self._streamed:
+            elif self._streamed and is_failed_attempt(item):
                 self._streamed.fail_attempt()
 
     def _read_response(self, payload: dict[str, Any]) -> str:
@@ -126,6 +130,7 @@ class ReplyParts:
             total.input_tokens + used["input_tokens"],
             total.output_tokens + used["output_tokens"],
             total.cache_read_tokens + used.get("cache_read_tokens", 0),
+            total.cache_write_tokens + used.get("cache_write_tokens", 0),
         )
         try:
             is_cut = payload["finish_reason"] == "length"
@@ -152,7 +157,7 @@ class ReplyParts:
     async def _raise_if_held(self, *, is_late: bool) -> None:
         about = (self._run.tenant_id, self._run.id)
         if refusal := await in_thread(partial(outcomes.refusal_of, *about)):
-            await _commit(CancelIfUnbegun(self._pending))
+            await _commit(CancelIfNotStarted(self._pending))
             raise refusal
         if is_late and (error := await in_thread(partial(outcomes.at_deadline, *about))):
             raise error

@@ -26,11 +26,9 @@ from handrail_server.runs.completions.request import (
 )
 from handrail_server.tenants.base.errors import RequestError
 
-_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
-
 
 def create_response(request: HttpRequest) -> HttpResponseBase:
-    actor = actor_of(request, or_bound=True)
+    actor = actor_of(request)
     body = responses_requests.read_body(json_body(request))
     completion = responses_requests.to_completion(body)
     return replies.respond(request, actor, completion, ResponsesFormat(body, completion), stream=body.stream)
@@ -46,7 +44,7 @@ class ResponsesFormat:
         self._has_message = False
 
     def whole(self, head: ReplyHead, done: Done) -> dict[str, Any]:
-        reason = _INCOMPLETE_REASONS.get(done.finish_reason)
+        reason = "max_output_tokens" if done.finish_reason == "length" else None
         status = "incomplete" if reason else "completed"
         output = [_message(head, status, [_text_part(done.text)])] if done.text or not done.calls else []
         output += (

@@ -16,11 +16,10 @@ from handrail_server.runs.completions.request import (
     InlineFile,
     NamedTool,
     OutputFormat,
+    ToolChoice,
     UserTurn,
 )
-from handrail_server.tenants.base.end_users import EndUser
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.schemas import StrictSchema
 
 _NO_TRIMMING = "Handrail doesn't shorten a caller's history. Trim it before you send it."
 _UNSUPPORTED = {
@@ -29,34 +28,19 @@ _UNSUPPORTED = {
     "context_management": _NO_TRIMMING,
     "conversation": "Send the history in `input`, or use `previous_response_id`.",
     "max_tool_calls": "Set `limits.max_tool_calls` in the agent's policy.",
-    "moderation": "The provider would run it, outside the agent's policy.",
+    "moderation": parsing.NO_MODERATION,
     "prompt": "Put the prompt in `instructions`, or in the agent's `system_prompt`.",
     "top_logprobs": parsing.NO_PROBABILITIES,
 }
-_HINTS = (
-    "access_programs",
-    "image",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-    "storage_routing",
-    "stream_options",
-)
-"""These only tune OpenAI's own service, so they are accepted and not used."""
+_HINTS = (*parsing.HINTS, "access_programs", "image", "storage_routing", "stream_options")
 
 _RESULT_FILES = "These are the files that the tools returned."
 
 _CallId = Annotated[str, Field(min_length=1)]
 
 
-class _Format(Lenient):
+class _Format(parsing.JsonSchema):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    name: str = "output"
-    description: str | None = None
-    json_schema: Annotated[dict[str, Any] | None, Field(alias="schema")] = None
-    strict: bool | None = None
 
 
 class _TextOptions(Lenient):
@@ -67,23 +51,14 @@ class _Reasoning(Lenient):
     effort: parsing.ReasoningEffort | None = None
 
 
-class ResponsesBody(StrictSchema):
-    model: str = ""
+class ResponsesBody(parsing.Body):
     input: list[dict[str, Any]] = []
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: list[dict[str, Any]] = []
-    tool_choice: Any = "auto"
     text: _TextOptions = _TextOptions()
-    stream: bool = False
     store: bool = True
     """Changes nothing: every run is recorded."""
-    user: EndUser | None = None
-    metadata: dict[str, Any] = {}
-    max_output_tokens: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    parallel_tool_calls: bool | None = None
+    max_output_tokens: parsing.MaxTokens | None = None
     reasoning: _Reasoning = _Reasoning()
     include: list[str] = []
     truncation: Literal["auto", "disabled"] = "disabled"
@@ -140,12 +115,6 @@ def to_completion(body: ResponsesBody) -> CompletionRequest:
     for index, item in enumerate(body.input):
         history.read(item, f"input.{index}")
     tools, tool_choice = _read_tools(body)
-    settings = {
-        "temperature": body.temperature,
-        "top_p": body.top_p,
-        "parallel_tool_calls": body.parallel_tool_calls,
-        "thinking": parsing.thinking_for(body.reasoning.effort),
-    }
     return CompletionRequest(
         model=body.model,
         history=history.finished(),
@@ -154,7 +123,7 @@ def to_completion(body: ResponsesBody) -> CompletionRequest:
         tool_choice=tool_choice,
         output=_read_output(body.text.format),
         max_tokens=body.max_output_tokens,
-        settings={name: value for name, value in settings.items() if value is not None},
+        settings=parsing.model_settings(body, body.reasoning.effort),
         user=body.user,
         metadata=body.metadata,
         previous_reply_id=body.previous_response_id.removeprefix("resp_") if body.previous_response_id else None,
@@ -274,13 +243,10 @@ def _read_part(data: Any, param: str) -> str | InlineFile:
         return value
     if key == "image_url":
         return parsing.picture(value, f"{param}.{key}")
-    url = value if value.startswith("data:") else f"data:;base64,{value}"
-    return parsing.inline_file(url, f"{param}.{key}", part.filename or "")
+    return parsing.document(value, f"{param}.{key}", part.filename)
 
 
-def _read_tools(
-    body: ResponsesBody,
-) -> tuple[tuple[FunctionTool, ...], Literal["auto", "none", "required"] | NamedTool]:
+def _read_tools(body: ResponsesBody) -> tuple[tuple[FunctionTool, ...], ToolChoice]:
     tools = tuple(_read_tool(tool, f"tools.{index}") for index, tool in enumerate(body.tools))
     match body.tool_choice:
         case "auto" | "none" | "required":
@@ -308,4 +274,4 @@ def _read_output(given: _Format | None) -> OutputFormat | None:
         return OutputFormat()
     if given.json_schema is None:
         raise Invalid.field("text.format.schema", "is required")
-    return OutputFormat(given.json_schema, given.name, given.description, given.strict)
+    return given.to_output()

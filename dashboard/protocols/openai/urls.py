@@ -1,3 +1,5 @@
+"""The routes under /openai."""
+
 from typing import NoReturn
 
 from django.http import HttpRequest
