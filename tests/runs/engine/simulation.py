@@ -73,7 +73,7 @@ class Simulation:
         if self._people:
             policy = Policy.model_validate({"rules": generators.QUORUM_RULES})
             self.config = replace(self.config, policy=policy, groups=generators.GROUPS)
-        self.callers = callers.Callers(self, seed) if any(seed in each for each in _CALLER_SEEDS) else None
+        self.callers = callers.ServedCallers(self, seed) if any(seed in each for each in _CALLER_SEEDS) else None
         self._has_direct_calls = seed in _DIRECT_SEEDS
         self._over_http = any(seed in each for each in _HTTP_CALLER_SEEDS)
         if self._over_http:
