@@ -29,7 +29,7 @@ from tests.support.waiting import until
 from tests.support.worker import call, tool
 
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer"}}}
-PAY, WIRE, RESULT = (OfferedTool(name, f"Does {name}.", AMOUNT) for name in ("pay", "wire", "final_result"))
+PAY, WIRE = (OfferedTool(name, f"Does {name}.", AMOUNT) for name in ("pay", "wire"))
 TOOLS = CallerRequest(tools=(PAY, WIRE))
 HELLO = (UserMessage("Hello"),)
 HOUR = 3600

@@ -44,7 +44,6 @@ _CLOUD_SETTINGS = {
 }
 
 every_provider = pytest.mark.parametrize("kind", MODELS)
-every_cloud = pytest.mark.parametrize("kind", CLOUD_MODELS)
 
 _tls_context = functools.cache(outbound._tls_context)
 """Cached, because loading the system's CA certificates takes longer than most of these tests."""
