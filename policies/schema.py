@@ -28,7 +28,7 @@ from handrail.sentences import check_template
 from handrail.wire import Tool
 from handrail_server.policies.conditions import ArgumentPath, Condition
 from handrail_server.policies.tool_patterns import SourcePattern, ToolPattern, matches_tool
-from handrail_server.tenants.base.money import Usd, to_nanos
+from handrail_server.tenants.base.money import Usd, nanos_or_none
 from handrail_server.tenants.base.schemas import Name, StrictSchema, check_group_name
 
 AgentRef = TypeVar("AgentRef")
@@ -199,7 +199,7 @@ class UsageLimits(StrictSchema):
             "max_requests": self.max_requests,
             "max_tool_calls": self.max_tool_calls,
             "max_tokens": self.max_tokens,
-            "max_cost_usd": None if self.max_cost_usd is None else to_nanos(self.max_cost_usd),
+            "max_cost_usd": nanos_or_none(self.max_cost_usd),
         }
         return {name: limit for name, limit in limits.items() if limit is not None}
 

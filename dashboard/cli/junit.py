@@ -27,9 +27,8 @@ def write_report(path: Path, suite: str, results: Sequence[Result], seconds: flo
     for result in results:
         case = ElementTree.SubElement(parent, "testcase", _attributes(classname=result.group, name=result.name))
         if result.problem:
-            ElementTree.SubElement(case, result.problem, _attributes(message=result.message)).text = _text(
-                result.message
-            )
+            problem = ElementTree.SubElement(case, result.problem, _attributes(message=result.message))
+            problem.text = _text(result.message)
         elif result.message:
             ElementTree.SubElement(case, "system-out").text = _text(result.message)
     ElementTree.indent(root)

@@ -10,7 +10,6 @@ from datetime import date
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
 
 from handrail.wire import to_json
 from handrail_server.agents.config.cache import cached_per_config
@@ -115,7 +114,7 @@ def enqueue(deliveries: Sequence[Delivery]) -> None:
 
 def wake_sender(tenant_id: int) -> None:
     """After the commit, tells the sender to look for due deliveries without waiting for its next poll."""
-    transaction.on_commit(lambda: pubsub.publish(pubsub.Changed(tenant_id, frozenset({"deliveries"}))))
+    pubsub.announce(tenant_id, "deliveries")
 
 
 class OutboxObserver(Observer):

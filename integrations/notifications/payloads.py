@@ -8,7 +8,6 @@ import html
 import json
 import textwrap
 from datetime import UTC, datetime
-from decimal import Decimal
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime, parseaddr
@@ -25,7 +24,7 @@ from handrail_server.integrations.notifications.models import SLACK_APP, Deliver
 from handrail_server.integrations.notifications.schema import WrittenWebhook
 from handrail_server.integrations.notifications.slack.payloads import interactive_payload, plain_payload
 from handrail_server.integrations.notifications.webhooks import as_written
-from handrail_server.tenants.base.money import format_dollars, to_nanos
+from handrail_server.tenants.base.money import format_usd
 
 _MAX_TEXT_CHARS = 900
 """At up to four bytes each, this many fit in ntfy's 4,096 bytes. ntfy turns a longer message into an attachment."""
@@ -140,7 +139,7 @@ def _title_and_text(event: str, data: dict[str, Any]) -> tuple[str, str]:
         how = {"run.blocked": "is blocked", "run.cancelled": "was cancelled"}.get(event, event.removeprefix("run."))
         return f"Run {run['id']} of {run['name']} {how}", run["blocked_on"] or run["error"] or run["output"] or ""
     if budget := data.get("budget"):
-        spent, monthly = (format_dollars(to_nanos(Decimal(budget[key]))) for key in ("spent_usd", "monthly_usd"))
+        spent, monthly = (format_usd(budget[key]) for key in ("spent_usd", "monthly_usd"))
         return "The budget is running out", f"{spent} of {monthly} is spent in {budget['month']}."
     return "A test from Handrail", "Notifications reach this place."
 

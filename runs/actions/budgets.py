@@ -13,7 +13,7 @@ from handrail_server.runs.tasks.queue import STALE
 from handrail_server.tenants import audit, owner_actions
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Invalid
-from handrail_server.tenants.base.money import format_dollars, to_nanos, usd_or_none, usd_text
+from handrail_server.tenants.base.money import format_dollars, nanos_or_none, usd_or_none, usd_text
 from handrail_server.tenants.models import Tenant
 from handrail_server.tenants.roles import Actor, Owner, Permission
 
@@ -47,7 +47,7 @@ def get_budget(actor: Actor) -> Budget:
 def set_budget(actor: Actor, monthly_usd: Decimal | None) -> Budget:
     """The new budget applies at once, but calls that have already been sent may finish. None removes the budget."""
     actor.require(Permission.ADMINISTER)
-    new = None if monthly_usd is None else to_nanos(monthly_usd)
+    new = nanos_or_none(monthly_usd)
     with transaction.atomic():
         pubsub.config_changed(actor.tenant.id)
         tenant = Tenant.objects.filter(id=actor.tenant.id)
@@ -66,7 +66,7 @@ def set_budget(actor: Actor, monthly_usd: Decimal | None) -> Budget:
 
 def set_ceiling(owner: Owner, tenant_id: int, usd: Decimal | None) -> Tenant:
     """Sets the most that a tenant may spend in a month. A higher budget keeps its value, but the ceiling applies."""
-    new = None if usd is None else to_nanos(usd)
+    new = nanos_or_none(usd)
     with transaction.atomic():
         tenant = owner_actions.lock_tenant(owner, tenant_id)
         if new == (old := tenant.budget_ceiling):

@@ -46,7 +46,7 @@ def withdraw_feedback(actor: Actor, run_id: int) -> None:
 
 @dataclass
 class _SetFeedback(RunCommand):
-    """It holds the tree's lock, so that no comment can be stored after its run was deleted or its user erased."""
+    """Holds the tree's lock, so that no comment can be stored after its run was deleted or its user erased."""
 
     new: NewFeedback | None
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -27,15 +26,14 @@ from handrail_server.runs.evals.models import Eval, EvalCall, EvalCase, withdraw
 from handrail_server.runs.evals.queries import get_own_eval
 from handrail_server.runs.evals.replay import models_of, unpriced_error
 from handrail_server.runs.evals.schema import ControlTotals, EvalEstimate, EvalRequest, EvalTotals
-from handrail_server.runs.evals.selection import Selection, select_listed, select_runs
+from handrail_server.runs.evals.selection import Selection, find_agent, select_listed, select_runs
 from handrail_server.runs.evals.suites import starting
-from handrail_server.runs.policy_preview.explain import agent_named
 from handrail_server.runs.queries.status import why_unserved
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import clock, pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid
 from handrail_server.tenants.base.lookup import get_by_id
-from handrail_server.tenants.base.money import to_nanos, usd_or_none
+from handrail_server.tenants.base.money import nanos_or_none, usd_or_none
 from handrail_server.tenants.base.schemas import changed_keys, parse
 from handrail_server.tenants.models import Role
 from handrail_server.tenants.roles import Actor, Permission
@@ -43,9 +41,11 @@ from handrail_server.tenants.roles import Actor, Permission
 MAX_RUNNING = 10
 """For each tenant."""
 _CENT = 10**7
-_LEAST_DEFAULT_CAP = 500 * _CENT
-_LEAST_TOKEN_CAP = 2_000_000
+"""In nanodollars."""
+_MIN_DEFAULT_CAP = 500 * _CENT
+_MIN_TOKEN_CAP = 2_000_000
 _CAP_PER_ESTIMATE = 3
+"""A default cap is this many times the estimate."""
 _CASES_AT_ONCE = 200
 
 ChangesReader = Callable[[dict[str, Any], dict[str, Any] | None], dict[str, Any]]
@@ -72,11 +72,9 @@ def start_eval(actor: Actor, data: Mapping[str, Any]) -> Eval:
 
 def prepare_eval(actor: Actor, data: Mapping[str, Any], read_changes: ChangesReader | None = None) -> PreparedEval:
     """Checks an `EvalRequest`, finds its runs and estimates its cost. Call it outside any transaction."""
-    starting.require_right_to_start(actor, data.get("runs"))
+    starting.require_permission(actor, data.get("runs"))
     request, config = parse(EvalRequest, data), current_config(actor.tenant.id)
-    agent = agent_named(config, "agent", request.agent[:200] if isinstance(request.agent, str) else request.agent)
-    if agent.removed:
-        raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
+    agent = find_agent(config, request.agent)
     suite = starting.SuiteToRun.find(actor, agent, request.runs.suite) if request.runs.suite else None
     request = suite.fill_in(request) if suite else request
     stored = agent_actions.get_agent(actor.tenant, agent.id)
@@ -95,7 +93,7 @@ def prepare_eval(actor: Actor, data: Mapping[str, Any], read_changes: ChangesRea
         control_model=_checked_model(config, "control", config.model_for(agent), agent) if request.control else None,
         judge=request.judge and _checked_model(config, "judge", request.judge, agent),
         ignore=request.ignore,
-        max_cost=None if request.max_cost_usd is None else to_nanos(request.max_cost_usd),
+        max_cost=nanos_or_none(request.max_cost_usd),
         started_by=actor.name,
         ci_key_id=actor.key_id if actor.role is Role.CI else None,
     )
@@ -136,7 +134,7 @@ def start_prepared(actor: Actor, prepared: PreparedEval) -> Eval:
             **({"suite": eval.suite_name} if eval.suite_id else {}),
             max_cost_usd=usd_or_none(eval.max_cost),
         )
-        _announce(eval)
+        pubsub.announce(eval.tenant_id, "evals")
     return eval
 
 
@@ -146,7 +144,7 @@ def cancel_eval(actor: Actor, id: int) -> Eval:
         actor.require(Permission.OPERATE)
         eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
     with transaction.atomic():
-        if _cancel(eval, f"Cancelled by {actor.name}."):
+        if _cancel(actor, eval):
             audit.record(actor, "eval.cancel", f"eval:{id}", agent_id=eval.agent_id)
     return get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
 
@@ -156,7 +154,7 @@ def delete_eval(actor: Actor, id: int) -> None:
     actor.require(Permission.ADMINISTER)
     eval = get_by_id(Eval.objects.all(), actor.tenant, id, "eval")
     with transaction.atomic():
-        _cancel(eval, f"Cancelled by {actor.name}.")
+        _cancel(actor, eval)
     # The calls hold most of the data. They go in short transactions, so that the writer never waits for long.
     case_ids = list(eval.cases.values_list("id", flat=True))
     for start in range(0, len(case_ids), _CASES_AT_ONCE):
@@ -166,21 +164,18 @@ def delete_eval(actor: Actor, id: int) -> None:
     with transaction.atomic():
         if Eval.objects.filter(id=id).delete()[0]:
             audit.record(actor, "eval.delete", f"eval:{id}", agent_id=eval.agent_id)
-        _announce(eval)
+        pubsub.announce(eval.tenant_id, "evals")
 
 
-def _cancel(eval: Eval, reason: str) -> bool:
-    now = clock.now()
+def _cancel(actor: Actor, eval: Eval) -> bool:
+    """False if the eval had already ended."""
+    now, reason = clock.now(), f"Cancelled by {actor.name}."
     ending = {"status": Eval.Status.CANCELLED, "error": reason, "ended_at": now, "updated_at": now}
     if not Eval.objects.filter(id=eval.id, status=Eval.Status.RUNNING).update(revision=F("revision") + 1, **ending):
         return False
     withdraw_queued(eval.open_calls)
-    _announce(eval)
+    pubsub.announce(eval.tenant_id, "evals")
     return True
-
-
-def _announce(eval: Eval) -> None:
-    transaction.on_commit(partial(pubsub.publish, pubsub.Changed(eval.tenant_id, frozenset({"evals"}))))
 
 
 def _parse_draft(
@@ -193,19 +188,15 @@ def _parse_draft(
             changes = read_changes(changes, stored.definition.get("model_config"))
         written = parse_agent(changes, agent_actions.as_written(stored, agent_actions.agent_names(actor.tenant)))
     except Invalid as invalid:
-        raise _under("changes", invalid) from None
+        raise invalid.under("changes") from None
     policy = None
     if changes.get("policy"):
         try:
             edited = config_with_edits(config, [PolicyEdit(agent.id, changes["policy"])])
         except Invalid as invalid:
-            raise _under("changes.policy", invalid) from None
+            raise invalid.under("changes.policy") from None
         policy = edited.agents[agent.id].layers[0].policy
     return Definition.model_validate(written.definition()), None if policy == agent.layers[0].policy else policy
-
-
-def _under(path: str, invalid: Invalid) -> Invalid:
-    return Invalid({f"{path}.{key}": texts for key, texts in invalid.fields.items()})
 
 
 def _checked_model(config: Config, field: str, model: str | None, agent: AgentConfig) -> str:
@@ -219,7 +210,7 @@ def _checked_model(config: Config, field: str, model: str | None, agent: AgentCo
 
 
 def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection, ceiling: int | None) -> EvalEstimate:
-    """Also gives the eval its default caps. `ceiling` is the most in nanodollars, for a draft that nobody reviewed."""
+    """Also gives the eval its default caps. `ceiling` is the highest cap that the actor may have, in nanodollars."""
     current = Draft(config, eval.agent_id, config.agents[eval.agent_id].definition, eval.model)
     steps, now = max(selection.steps, 1), clock.now_ms()
     step = Usage(math.ceil(selection.input_tokens / steps), math.ceil(selection.output_tokens / steps))
@@ -237,12 +228,12 @@ def _estimate(config: Config, eval: Eval, draft: Draft, selection: Selection, ce
     input_tokens = sum(calls * usage.input_tokens for _, calls, usage in parts)
     output_tokens = sum(calls * usage.output_tokens for _, calls, usage in parts)
     if eval.max_cost is None and any(price is not None for price in prices):
-        eval.max_cost = max(math.ceil(_CAP_PER_ESTIMATE * cost / _CENT) * _CENT, _LEAST_DEFAULT_CAP)
+        eval.max_cost = max(math.ceil(_CAP_PER_ESTIMATE * cost / _CENT) * _CENT, _MIN_DEFAULT_CAP)
         eval.max_cost = min(eval.max_cost, ceiling or eval.max_cost)
     if None in prices:
         # Under a ceiling, a draft can't raise its own cap with a longer prompt.
         tokens = input_tokens + output_tokens - (0 if ceiling is None else steps * max(growth, 0))
-        eval.max_total_tokens = max(_CAP_PER_ESTIMATE * tokens, _LEAST_TOKEN_CAP)
+        eval.max_total_tokens = max(_CAP_PER_ESTIMATE * tokens, _MIN_TOKEN_CAP)
     return EvalEstimate(
         runs=len(selection.run_ids),
         unusable_runs=selection.unusable,

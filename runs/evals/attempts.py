@@ -1,4 +1,4 @@
-"""The two ends of an eval's task: building its request, and storing its result.
+"""Builds the request for an eval's task, and stores its result.
 
 The transaction that deletes the task also charges the attempt and stores the reply. So each attempt counts once,
 whichever node reports it and however often.
@@ -6,11 +6,9 @@ whichever node reports it and however often.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
-from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Greatest
 from msgspec.structs import replace
@@ -90,7 +88,7 @@ class RecordEvalAttempt(Command):
                 settled_tokens=F("settled_tokens") + more_tokens,
                 reserved_for_discarded=Greatest(F("reserved_for_discarded") - (work.reserved.cost or 0), 0),
             )
-        transaction.on_commit(partial(pubsub.publish, pubsub.Changed(self.tenant_id, frozenset({"evals"}))))
+        pubsub.announce(self.tenant_id, "evals")
 
     def fallback(self, error: Exception) -> Command | None:
         fault = Failure(internal_fault(error).error, "refused", began=True)
@@ -110,7 +108,7 @@ class RecordEvalAttempt(Command):
             assert isinstance(result, Failure)
             charging.charge_failure(ctx, result)
             return _failed(result)
-        if queued_at is None:  # The call is gone. So may be its prompt, which reading the arguments can need.
+        if queued_at is None:  # The call is gone, and perhaps also the prompt that reading its arguments needs.
             charging.charge_attempt(ctx, charging.for_reply(ctx, result.usage, len(to_json(result))))
             return {}
         message, faults = replies.read_message(ctx, result, None)

@@ -83,7 +83,7 @@ class Eval(models.Model):
     settled_tokens = models.BigIntegerField(default=0)
     """The `tokens` of the same calls."""
     reserved_for_discarded = models.BigIntegerField(default=0)
-    """In nanodollars: what the calls can cost that workers still have, although their runs have been deleted."""
+    """In nanodollars: the reservations of calls that were discarded with their run while a worker had them."""
     revision = models.PositiveBigIntegerField(default=0)
     """Raised with each change. A node stores its work only if this is still the number that it read beforehand."""
     started_by = models.TextField()

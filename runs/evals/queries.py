@@ -16,6 +16,7 @@ from handrail_server.runs.evals.schema import (
     CaseReport,
     EvalEstimate,
     EvalFigures,
+    EvalStatus,
     EvalTotals,
     JudgeVerdict,
     Outcome,
@@ -49,7 +50,7 @@ class Eval(TimestampedSchema):
     control: bool
     judge: str | None
     ignore: list[str]
-    status: Literal["running", "completed", "cancelled", "capped", "failed"]
+    status: EvalStatus
     error: Annotated[str | None, Field(description="Why it ended before all cases were done.")]
     blocked_on: Annotated[str | None, Field(description="Why a running eval can't go on at present.")]
     totals: EvalTotals

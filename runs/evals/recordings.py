@@ -53,6 +53,12 @@ class Step:
     """The answer did not fit the output schema."""
 
 
+def seems_replayable(run: Run) -> bool:
+    """A guess at `REPLAYABLE` from the run's own row, which saves a query."""
+    has_reply = bool(run.output_tokens or run.output) or run.step > 1
+    return has_reply and not (run.parent_run_id or run.imported_at or run.model.startswith(SERVED_AGENT))
+
+
 def why_not_replayable(run: Run | None, run_id: int, agent_id: int) -> str:
     """The reason for a run that is not among the agent's `REPLAYABLE` ones. None stands for an unknown id."""
     if run is None:

@@ -53,7 +53,8 @@ _MAX_WAIT_MS = 300_000
 
 State = EvalCall.State
 _UNFINISHED = (State.WAITING, State.SENT, State.FAILED)
-_COLUMNS = ("state", "task_id", "reserved", "tokens", "due_at", "failures", "needs_fewer_tokens")
+_CALL_COLUMNS = ("state", "task_id", "reserved", "tokens", "due_at", "failures", "failure", "needs_fewer_tokens")
+"""The columns of a call that a pass may change."""
 
 
 @dataclass
@@ -121,7 +122,7 @@ class Replay:
         calls = EvalCall.objects.filter(case__in=list(self._open), state__in=_UNFINISHED)
         for call in calls.order_by("case", "id"):
             self._of_case[call.case_id].append(call)
-        # Costs are read last. A call that ends in between then counts twice against the cap, and never not at all.
+        # Costs are read last. A call that ends in between then counts twice against the cap, but is never missed.
         sql = "SELECT case_id, sum(cost), sum(tokens) FROM evals_evalcall WHERE case_id IN (...) GROUP BY case_id"
         sums = list(bulk.query_in(sql, list(self._open)))
         self._costs = Counter({id: int(cost) for id, cost, _ in sums})
@@ -198,7 +199,8 @@ class Replay:
         self._close(case, CaseResult("error", "error" if self._eval.control_model else None, error, None))
 
     def _close(self, case: EvalCase, result: CaseResult) -> None:
-        case.status, case.outcome, case.control_outcome, case.error = EvalCase.Status.DONE, *result[:3]
+        case.status, case.error = EvalCase.Status.DONE, result.error
+        case.outcome, case.control_outcome = result.outcome, result.control_outcome
         case.report = result.report and result.report.model_dump()
         self._totals.add(result.outcome, result.control_outcome, result.report)
         self._changes.cases[case.id] = self._open.pop(case.id)
@@ -287,7 +289,7 @@ class Replay:
         return room
 
     def _plan(self, call: EvalCall, allowance: int | None) -> Plan | None:
-        """None if the call can't be made, which has then been dealt with."""
+        """None if the call can't be made. The call has then been abandoned, or its case closed."""
         if call.case_id not in self._open or (steps := self._steps_of(self._open[call.case_id])) is None:
             return None
         if (draft := self._draft_for(call)) is None:
@@ -327,7 +329,7 @@ class Replay:
                 EvalCall.objects.filter(case__in=done).exclude(question=None).update(question=None)
             EvalCall.objects.bulk_create(changes.new_calls)
             for call in changes.calls.values():
-                call.save(update_fields=(*_COLUMNS, "failure"))
+                call.save(update_fields=_CALL_COLUMNS)
             self._store_tasks()
             if ending:
                 withdraw_queued(eval.open_calls)

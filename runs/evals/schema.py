@@ -23,6 +23,7 @@ from handrail_server.tenants.base.schemas import Name, ResponseSchema, StrictSch
 MAX_RUNS = 10_000
 
 Outcome = Literal["same", "changed", "error"]
+EvalStatus = Literal["running", "completed", "cancelled", "capped", "failed"]
 Variant = Literal["draft", "control"]
 
 _RunIds = Annotated[list[Annotated[int, Field(ge=1, le=MAX_ID)]], Field(min_length=1, max_length=MAX_RUNS)]
@@ -275,9 +276,9 @@ class EvalTotals(ResponseSchema):
 
     def add(self, outcome: Outcome, control_outcome: Outcome | None, report: CaseReport | None) -> None:
         self.done += 1
-        _count(self, outcome)
+        _increment(self, outcome)
         if self.control and control_outcome:
-            _count(self.control, control_outcome)
+            _increment(self.control, control_outcome)
             self.control.changed_only_by_draft += (outcome, control_outcome) == ("changed", "same")
         if report is None:
             return
@@ -288,16 +289,16 @@ class EvalTotals(ResponseSchema):
         if self.control and report.control:
             self.control.figures = self.control.figures.plus(report.control)
         for correction in report.corrections:
-            _count(self.corrections, correction.result)
+            _increment(self.corrections, correction.result)
         for call in report.stopped_calls:
-            _count(self.stopped_calls, call.verdict)
+            _increment(self.stopped_calls, call.verdict)
         by_tool = {each.tool: each for each in self.side_effects}
         for change in report.side_effects:
             total = by_tool.setdefault(change.tool, SideEffectChange(tool=change.tool))
             for kind in ("gained", "lost", "altered"):
-                _count(total, kind, getattr(change, kind))
+                _increment(total, kind, getattr(change, kind))
         self.side_effects = [by_tool[tool] for tool in sorted(by_tool)]
 
 
-def _count(totals: ResponseSchema, name: str, more: int = 1) -> None:
+def _increment(totals: ResponseSchema, name: str, more: int = 1) -> None:
     setattr(totals, name, getattr(totals, name) + more)

@@ -1,4 +1,4 @@
-"""Finds the runs that an eval replays."""
+"""Finds the agent and the runs that an eval replays."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -7,9 +7,11 @@ from itertools import islice
 from django.db.models import Exists, F, OuterRef, Q, Sum
 from django.db.models.functions import Coalesce
 
+from handrail_server.agents.config.snapshot import AgentConfig, Config
 from handrail_server.runs.evals.recordings import REPLAYABLE, why_not_replayable
 from handrail_server.runs.evals.schema import EvalRuns
 from handrail_server.runs.models import Ask, Run
+from handrail_server.runs.policy_preview.explain import agent_named
 from handrail_server.runs.queries import access
 from handrail_server.runs.search import indexer, run_search
 from handrail_server.runs.search.matching import matching_ids
@@ -34,7 +36,15 @@ class Selection:
     input_tokens: int = 0
     output_tokens: int = 0
     rubrics: int = 0
-    """The checks of a suite that each take a call of the judge."""
+    """How many of a suite's checks are rubrics. Each takes one call to the judge."""
+
+
+def find_agent(config: Config, given: str | int) -> AgentConfig:
+    """The agent with that name or id. Raises Invalid if there is none, or if it was removed."""
+    agent = agent_named(config, "agent", given[:200] if isinstance(given, str) else given)
+    if agent.removed:
+        raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
+    return agent
 
 
 def select_runs(tenant: Tenant, agent_id: int, wanted: EvalRuns) -> Selection:
@@ -43,7 +53,7 @@ def select_runs(tenant: Tenant, agent_id: int, wanted: EvalRuns) -> Selection:
     try:
         ids = _matching(tenant, agent_id, wanted)
     except Invalid as invalid:
-        raise Invalid({f"runs.{key}": texts for key, texts in invalid.fields.items()}) from None
+        raise invalid.under("runs") from None
     if not ids:
         raise Invalid.field(
             "runs",

@@ -79,7 +79,7 @@ def what_if(actor: Actor, supposed: SupposedPolicy) -> WhatIf:
     try:
         edited = config_with_edits(config, [PolicyEdit(agent_id, supposed.policy)])
     except Invalid as invalid:
-        raise Invalid({f"policy.{key}": texts for key, texts in invalid.fields.items()}) from None
+        raise invalid.under("policy") from None
     return replay(actor, config, edited, [agent_id])
 
 

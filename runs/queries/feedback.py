@@ -1,4 +1,4 @@
-"""Reading the feedback on runs, and who counts as one giver."""
+"""Reading the feedback on runs, and deciding which actors count as the same giver."""
 
 from datetime import datetime
 from typing import Annotated, Literal

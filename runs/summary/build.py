@@ -21,11 +21,12 @@ from handrail_server.runs.summary.schema import (
     TimelineEntry,
     ToolUse,
 )
-from handrail_server.runs.summary.signals import counted, signals_of
+from handrail_server.runs.summary.signals import signals_of
 from handrail_server.runs.summary.tally import OTHERS, Entry, Tally, ToolCounts
 from handrail_server.runs.summary.tally_cache import EXCERPT_CHARS, Excerpts, read_tally
 from handrail_server.tenants.base.clock import now_ms, to_datetime
 from handrail_server.tenants.base.money import cost_usd
+from handrail_server.tenants.base.text import counted
 
 MAX_BYTES = 9_900
 """Leaves room for REST's envelope within 10,000 bytes."""

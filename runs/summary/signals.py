@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from django.template.defaultfilters import pluralize
-
 from handrail_server.agents.tools.web_tools import WEB_TOOLS
 from handrail_server.runs.engine.tools.registry import BUILTINS
 from handrail_server.runs.model_requests import stored_prompt
@@ -12,6 +10,7 @@ from handrail_server.runs.models import Run
 from handrail_server.runs.queries.status import RunStatus
 from handrail_server.runs.summary.schema import Signal
 from handrail_server.runs.summary.tally import OTHERS, Tally, ToolCounts
+from handrail_server.tenants.base.text import counted
 
 _FAILURES_IN_A_ROW = 3
 _OVERDUE_MINUTES = 5
@@ -27,10 +26,6 @@ def signals_of(run: Run, status: RunStatus, tally: Tally, now: datetime) -> list
         *_about_people(run, status, tally),
     ]
     return sorted(found, key=lambda signal: _SEVERITIES.index(signal.severity))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{pluralize(number)}"
 
 
 def _about_steps(run: Run, tally: Tally) -> Iterator[Signal]:

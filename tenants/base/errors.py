@@ -56,6 +56,10 @@ class Invalid(RequestError):
         """An error about a single field."""
         return cls({name: [text]}, **details)
 
+    def under(self, path: str) -> "Invalid":
+        """The same errors, for input that is nested at `path` in a larger request."""
+        return Invalid({f"{path}.{key}": texts for key, texts in self.fields.items()})
+
 
 class TooManyRequests(RequestError):
     status = 429

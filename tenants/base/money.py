@@ -23,6 +23,10 @@ def to_nanos(usd: Decimal) -> int:
     return math.ceil(usd * _NANOS_PER_USD)
 
 
+def nanos_or_none(usd: Decimal | None) -> int | None:
+    return None if usd is None else to_nanos(usd)
+
+
 def to_usd(nanos: int) -> Decimal:
     return Decimal(nanos).scaleb(-9)
 
@@ -54,6 +58,11 @@ def format_dollars(nanos: int) -> str:
         if usd != round(usd, 2):
             return f"${usd:f}"
     return f"${usd:,.2f}"
+
+
+def format_usd(usd: Decimal | str | int) -> str:
+    """`format_dollars` for an amount that is given in dollars, such as a `usd_text`."""
+    return format_dollars(to_nanos(Decimal(usd)))
 
 
 def format_cents(nanos: int) -> str:

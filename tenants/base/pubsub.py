@@ -79,7 +79,12 @@ def config_changed(tenant_id: int) -> None:
 
 def announce_config(tenant_id: int) -> None:
     """Publishes a change of configuration once the transaction has committed."""
-    transaction.on_commit(lambda: publish(Changed(tenant_id, frozenset({"config"}))))
+    announce(tenant_id, "config")
+
+
+def announce(tenant_id: int, topic: Topic) -> None:
+    """Publishes the change once the current transaction has committed."""
+    transaction.on_commit(lambda: publish(Changed(tenant_id, frozenset({topic}))))
 
 
 def lock_config(tenant_id: int) -> None:

@@ -5,8 +5,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from django.core.exceptions import ImproperlyConfigured
@@ -15,6 +16,7 @@ from handrail.client import errors as client_errors
 from handrail_server.dashboard.cli import output, remote
 from handrail_server.dashboard.cli.junit import Result, write_report
 from handrail_server.tenants.base.errors import RequestError
+from handrail_server.tenants.base.text import counted
 
 if TYPE_CHECKING:
     from handrail import Client
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from handrail_server.agents.files.reader import Document
 
 FAILED, NO_VERDICT = 1, 2
-"""Exit codes. A usage error has the second one too."""
+"""Exit codes. A usage error also exits with 2."""
 
 _POLL_SECONDS = 0.5
 _LINE_SECONDS = 5
@@ -54,26 +56,26 @@ def eval_suite(
         options["judge"] = judge
     if max_cost:
         options["max_cost_usd"] = max_cost
-    attempt, began = _Attempt(suite, options), time.monotonic()
+    suite_eval, began = _SuiteEval(suite, options), time.monotonic()
     try:
         if junit and not dry_run:  # A bad path is found before any money is spent, and no old report is left behind.
             write_report(junit, suite, [Result(suite, "The eval", "error", "It has not finished.")], 0)
         with remote.connect(url, remote.find_key(), tenant, _RETRY_SECONDS) as client:
-            attempt.prepare(client, files, strict)
+            suite_eval.prepare(client, files, strict)
             if dry_run:
                 return
-            attempt.run(client, timeout)
+            suite_eval.run(client, timeout)
     except Exception as error:  # It must not reach `main`, whose exit code would say that a check has failed.
-        attempt.give_up(error)
+        suite_eval.give_up(error)
     if junit and not dry_run:
         try:
-            write_report(junit, suite, attempt.results, time.monotonic() - began)
+            write_report(junit, suite, suite_eval.results, time.monotonic() - began)
         except OSError as error:
-            attempt.give_up(error)
-    raise typer.Exit(attempt.exit_code)
+            suite_eval.give_up(error)
+    raise typer.Exit(suite_eval.exit_code)
 
 
-class _Attempt:
+class _SuiteEval:
     """One eval of one suite, from reading the files to its results."""
 
     def __init__(self, suite: str, options: "EvalOptions") -> None:
@@ -116,7 +118,7 @@ class _Attempt:
             estimate = client.estimate_eval(suite.agent_id, {"suite": suite.name}, **self._options)
         for warning in estimate.warnings:
             output.warn(warning)
-        output.note(f"{_count(suite.checks, 'check')} on {_describe_estimate(estimate)}")
+        output.note(f"{counted(suite.checks, 'check')} on {_describe_estimate(estimate)}")
 
     def run(self, client: "Client", timeout: float) -> None:
         with self._noting_signals():
@@ -138,10 +140,10 @@ class _Attempt:
             self._add_error(f"Eval {eval.id} ended as {eval.status}. {eval.error}")
         self._passed, checks = bool(eval.passed), eval.totals.checks or {}
         if missing := sum(checks.values()) - sum(result.group != self._suite for result in self.results):
-            self._add_error(f"The results of {_count(missing, 'check')} are gone, because their runs were deleted.")
+            self._add_error(f"The results of {counted(missing, 'check')} are gone, because their runs were deleted.")
         output.result(
             f"{checks['passed']} passed, {checks['failed']} failed, {checks['unjudged']} not judged. "
-            f"{eval.totals.changed} of {_count(eval.totals.cases, 'run')} changed."
+            f"{eval.totals.changed} of {counted(eval.totals.cases, 'run')} changed."
             + ("" if eval.cost_usd is None else f" It cost {_dollars(eval.cost_usd)}.")
         )
 
@@ -153,13 +155,13 @@ class _Attempt:
                 show(done := eval.totals.done, eval.totals.cases)
                 if eval.blocked_on and eval.blocked_on != blocked_on:
                     output.note(f"Waiting: {_one_line(eval.blocked_on)}")
-                blocked_on, pause = eval.blocked_on, _SILENT_SECONDS if done == printed else _LINE_SECONDS
-                if not sys.stderr.isatty() and now - printed_at >= pause:
-                    output.note(f"Replayed {done} of {_count(eval.totals.cases, 'run')}.")
+                blocked_on, interval = eval.blocked_on, _SILENT_SECONDS if done == printed else _LINE_SECONDS
+                if not sys.stderr.isatty() and now - printed_at >= interval:
+                    output.note(f"Replayed {done} of {counted(eval.totals.cases, 'run')}.")
                     printed_at, printed = now, done
                 time.sleep(_POLL_SECONDS)
                 eval = client.get_eval(eval.id)
-        output.note(f"Replayed {eval.totals.done} of {_count(eval.totals.cases, 'run')}.")
+        output.note(f"Replayed {eval.totals.done} of {counted(eval.totals.cases, 'run')}.")
         return eval
 
     @contextmanager
@@ -222,20 +224,14 @@ def _describe_estimate(estimate: "EvalEstimate") -> str:
     caps = [] if estimate.max_cost_usd is None else [_dollars(estimate.max_cost_usd)]
     caps += [f"{estimate.max_total_tokens:,} tokens"] if estimate.max_total_tokens else []
     tokens = estimate.input_tokens + estimate.output_tokens
-    calls = _count(estimate.model_calls, "model call")
-    return (
-        f"{_count(estimate.runs, 'run')}. Estimate: {calls}, {tokens:,} tokens, {cost}. The cap is {' or '.join(caps)}."
-    )
+    runs, calls = counted(estimate.runs, "run"), counted(estimate.model_calls, "model call")
+    return f"{runs}. Estimate: {calls}, {tokens:,} tokens, {cost}. The cap is {' or '.join(caps)}."
 
 
-def _dollars(amount: Any) -> str:
-    from handrail_server.tenants.base.money import format_dollars, to_nanos
+def _dollars(usd: Decimal) -> str:
+    from handrail_server.tenants.base.money import format_usd
 
-    return format_dollars(to_nanos(amount))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return format_usd(usd)
 
 
 def _one_line(text: str) -> str:

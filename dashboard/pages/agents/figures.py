@@ -1,12 +1,12 @@
-"""Words the figures of a version, each with the number of runs behind it."""
+"""The figures of a version as a page shows them, each with the number of runs behind it."""
 
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from handrail_server.dashboard.pages.components.formatting import counted, duration_between
+from handrail_server.dashboard.pages.components.formatting import format_duration
 from handrail_server.runs.queries.agent_stats import percentage
 from handrail_server.runs.queries.version_stats import FEW_RUNS, MAX_RUNS, VersionStats
 from handrail_server.tenants.base.money import format_dollars
+from handrail_server.tenants.base.text import counted
 
 _NONE = "\N{EN DASH}"
 
@@ -30,7 +30,7 @@ def figures_of(stats: VersionStats) -> list[Figure]:
 
     no_cost = "Unpriced" if stats.finished else _NONE
     cost = no_cost if stats.mean_cost is None else format_dollars(stats.mean_cost)
-    time = _NONE if stats.median_seconds is None else _duration(stats.median_seconds)
+    time = _NONE if stats.median_seconds is None else format_duration(stats.median_seconds)
     thumbs = f"{stats.thumbs_up:,} up, {stats.thumbs_down:,} down" if stats.rated else _NONE
     return [
         rate("Failed", stats.failed),
@@ -43,7 +43,7 @@ def figures_of(stats: VersionStats) -> list[Figure]:
 
 def notes_on(stats: VersionStats) -> list[str]:
     """What the figures leave out."""
-    unpriced, wait = stats.finished - stats.priced, _duration(stats.median_wait_seconds or 0)
+    unpriced, wait = stats.finished - stats.priced, format_duration(stats.median_wait_seconds or 0)
     notes = {
         f"Only the latest runs are counted, {MAX_RUNS} at most.": stats.is_sample,
         f"Left out: {_runs(stats.live, 'live ')}.": stats.live,
@@ -59,8 +59,3 @@ def notes_on(stats: VersionStats) -> list[str]:
 
 def _runs(count: int, kind: str = "") -> str:
     return counted(count, f"{kind}run")
-
-
-def _duration(seconds: float) -> str:
-    start = datetime.fromtimestamp(0, UTC)
-    return duration_between(start, start + timedelta(seconds=seconds))

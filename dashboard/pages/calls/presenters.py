@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.components.badges import Badge
-from handrail_server.dashboard.pages.components.formatting import counted, truncate
 from handrail_server.runs.queries.calls import CallCount, ListedCall
+from handrail_server.tenants.base.text import counted, truncate
 
 OUTCOME_BADGES = {
     "succeeded": Badge("green", "done", "Ran"),

@@ -1,4 +1,4 @@
-"""Writes numbers, durations and shortened texts for people, and helps to find where two texts differ."""
+"""Writes numbers and durations for people, and helps to find where two texts differ."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,10 @@ SECONDS_PER_UNIT = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def duration_between(start: datetime, end: datetime) -> str:
-    seconds = max((end - start).total_seconds(), 0)
+    return format_duration(max((end - start).total_seconds(), 0))
+
+
+def format_duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f}ms"
     if seconds < 10:
@@ -26,16 +29,6 @@ def short_number(number: int) -> str:
         if number >= size:
             return f"{number / size:.1f}".removesuffix(".0") + suffix
     return str(number)
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as "1 call" or "1,200 calls"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def truncate(text: str, max_chars: int) -> str:
-    """Unlike Django's `Truncator`, this doesn't normalize the text, and it counts combining characters too."""
-    return text if len(text) <= max_chars else f"{text[:max_chars]}…"
 
 
 def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:

@@ -9,9 +9,9 @@ from django.utils.safestring import SafeString
 from handrail_server.dashboard.pages.base.responses import Page, Partial
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components import markdown, values
-from handrail_server.dashboard.pages.components.formatting import truncate
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 from handrail_server.tenants.base.errors import NotFound
+from handrail_server.tenants.base.text import truncate
 
 INLINE_BYTES = 2048
 _SHORT_CHARS, _SHORT_LINES = 400, 10

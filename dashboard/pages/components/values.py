@@ -15,9 +15,9 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from handrail_server.dashboard.pages.base.visit import number_or_zero
-from handrail_server.dashboard.pages.components.formatting import counted
 from handrail_server.dashboard.pages.components.invisible_characters import mark_invisible
 from handrail_server.tenants.base.errors import NotFound
+from handrail_server.tenants.base.text import counted
 
 _PREVIEW_ITEMS, _PAGE_ITEMS = 10, 50
 _GIST_CHARS, _PREVIEW_CHARS, _PAGE_CHARS = 40, 400, 20_000

@@ -14,7 +14,7 @@ from handrail_server.tenants.base.schemas import changed_keys
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftChanges:
     agent: Agent
     base: Definition
     definition: Definition
@@ -52,14 +52,14 @@ class Draft:
         return ""
 
 
-def draft_of(eval: Eval) -> Draft:
+def draft_of(eval: Eval) -> DraftChanges:
     agent = actions.get_agent(eval.tenant, eval.agent_id, include_removed=True)
     stored = (actions.get_version(agent, eval.agent_version).definition, eval.definition, agent.definition)
     base, draft, _ = definitions = [Definition.model_validate(each) for each in stored]
     before, mine, theirs = (each.model_dump(mode="json") for each in definitions)
     changed = changed_keys(before, mine)
     merged, clashes = merge_definitions(*copy.deepcopy((before, mine, theirs)))
-    return Draft(
+    return DraftChanges(
         agent=agent,
         base=base,
         definition=draft,

@@ -1,5 +1,6 @@
 """The options of an eval. They are posted inside the agent's editor, together with the draft."""
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -82,27 +83,25 @@ class TrialForm(Form):
         """The keys of an `EvalRequest`, apart from the agent and the draft."""
         typed = self.cleaned_data
         limit = DEFAULT_LIMIT if typed["limit"] is None else typed["limit"]
-        sources = {name: wanted | {"limit": limit} for name, wanted in FILTERS.items()}
-        runs = (sources | {"same": earlier_runs, "suite": {"suite": typed["suite"]}, "ids": typed["ids"]})[
-            typed["source"]
-        ]
-        return {"runs": runs, "judge": typed["judge"] or None} | {
-            key: typed[key] for key in ("control", "ignore", "max_cost_usd")
-        }
+        sources: dict[str, Any] = {name: wanted | {"limit": limit} for name, wanted in FILTERS.items()}
+        sources |= {"same": earlier_runs, "suite": {"suite": typed["suite"]}, "ids": typed["ids"]}
+        options = {key: typed[key] for key in ("control", "ignore", "max_cost_usd")}
+        return {"runs": sources[typed["source"]], "judge": typed["judge"] or None, **options}
 
     def add_refusal(self, error: RequestError) -> None:
         if isinstance(error, Invalid):
-            error = Invalid({path: _about(path, texts) for path, texts in error.fields.items()})
+            error = Invalid({path: _naming_setting(path, texts) for path, texts in error.fields.items()})
         super().add_refusal(error)
 
 
-def _about(path: str, texts: list[str]) -> list[str]:
+def _naming_setting(path: str, texts: list[str]) -> list[str]:
     """An error in the draft has no field among these options, so it must name its setting."""
     if path.startswith("changes."):
         return [f"In the draft, `{path.removeprefix('changes.')}`: {' '.join(texts)}"]
     return texts
 
 
-def priced_part(request: dict[str, Any]) -> str:
-    """What an estimate depends on."""
-    return json.dumps([request[key] for key in ("changes", "runs", "control", "judge")], sort_keys=True)
+def estimate_digest(request: dict[str, Any]) -> str:
+    """A digest of the keys that an estimate depends on."""
+    text = json.dumps([request[key] for key in ("changes", "runs", "control", "judge")], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()

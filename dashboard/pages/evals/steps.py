@@ -14,6 +14,7 @@ from handrail_server.dashboard.pages.evals.summary import CORRECTION_TAGS, DIFFE
 from handrail_server.runs.evals.comparison import Comparer
 from handrail_server.runs.evals.queries import ComparedCall, ComparedReply, ComparedStep, StepInput
 from handrail_server.runs.evals.schema import CaseReport
+from handrail_server.tenants.base.text import truncate
 
 _MAX_CHARS, _MAX_ARGUMENTS, _MAX_CALLS = 600, 20, 8
 _CONTEXT_CHARS = 100
@@ -68,7 +69,7 @@ class ShownStep:
             self.sides.append(self._side("Control", step.control, step.recorded))
 
     def _input(self, given: StepInput) -> tuple[StepInput, str, SafeString | None]:
-        """With its text, and with its fields if it is a tool's JSON."""
+        """The input, its shortened text, and its rendered fields if it is a tool's JSON."""
         text = self._shorten(given.content)
         document = values.parse(text) if given.tool else None
         return given, text, document and values.render_whole(document)
@@ -97,8 +98,8 @@ class ShownStep:
         unmatched = []
         for position, call in enumerate(reply.calls):
             signature = self._comparer.signature(call.name, call.arguments)
-            if twin := next((each for each in left if each[0] == signature), None):
-                left.remove(twin)
+            if equal := next((each for each in left if each[0] == signature), None):
+                left.remove(equal)
             else:
                 unmatched.append((position, call))
         partners: dict[int, ComparedCall | None] = {}
@@ -122,8 +123,8 @@ class ShownStep:
             elif own[path] == other.get(path):
                 rows.append(Argument(_name(path), self._shorten(_text(value)), ""))
             else:
-                rival = json.loads(other[path]) if path in other else None
-                rows.append(Argument(_name(path), self._around_difference(value, rival), "differs"))
+                other_value = json.loads(other[path]) if path in other else None
+                rows.append(Argument(_name(path), self._around_difference(value, other_value), "differs"))
         if len(rows) > _MAX_ARGUMENTS and not self._whole:
             rows.sort(key=lambda row: row.mark != "differs")
         return self._first(rows, _MAX_ARGUMENTS)
@@ -145,20 +146,18 @@ class ShownStep:
         arguments = json.loads(self._comparer.signature(call.name, call.arguments).arguments)
         return {path: json.dumps(value) for path, value in _leaves(arguments)}
 
-    def _around_difference(self, value: Any, rival: Any) -> str:
+    def _around_difference(self, value: Any, other: Any) -> str:
         """A long text is cut so that the place where it differs stays in view."""
-        is_long = isinstance(value, str) and isinstance(rival, str) and len(value) > _MAX_CHARS and not self._whole
-        if is_long and (start := common_prefix_length(value, rival) - _CONTEXT_CHARS) > 0:
+        is_long = isinstance(value, str) and isinstance(other, str) and len(value) > _MAX_CHARS and not self._whole
+        if is_long and (start := common_prefix_length(value, other) - _CONTEXT_CHARS) > 0:
             self.is_cut = True
             return self._shorten(f"…{value[start:]}")
-        is_other_type = rival is not None and isinstance(value, str) != isinstance(rival, str)
+        is_other_type = other is not None and isinstance(value, str) != isinstance(other, str)
         return self._shorten(json.dumps(value, ensure_ascii=False) if is_other_type else _text(value))
 
     def _shorten(self, text: str) -> str:
-        if self._whole or len(text) <= _MAX_CHARS:
-            return text
-        self.is_cut = True
-        return f"{text[:_MAX_CHARS]}…"
+        self.is_cut |= len(text) > _MAX_CHARS and not self._whole
+        return text if self._whole else truncate(text, _MAX_CHARS)
 
     def _first(self, items: list[Any], most: int) -> list[Any]:
         self.is_cut |= len(items) > most and not self._whole

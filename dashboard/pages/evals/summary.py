@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import NamedTuple
 
 from django.db.models import Q
 from django.db.models.functions import Left
-from django.template.defaultfilters import pluralize
 
 from handrail_server.dashboard.pages.base.visit import Visit
 from handrail_server.dashboard.pages.components.badges import Badge
-from handrail_server.dashboard.pages.components.formatting import duration_between, short_number
+from handrail_server.dashboard.pages.components.formatting import format_duration, short_number
 from handrail_server.dashboard.pages.components.payloads import one_line
 from handrail_server.runs.evals import queries
 from handrail_server.runs.evals.schema import CaseReport, EvalFigures, EvalTotals, SideEffectChange
 from handrail_server.runs.models import Run
-from handrail_server.tenants.base.money import format_dollars, to_nanos
+from handrail_server.tenants.base.money import format_dollars, format_usd
+from handrail_server.tenants.base.text import counted
 
 CASE_FILTERS = {
     "changed": Q(outcome="changed"),
@@ -57,7 +55,6 @@ DIFFERENCES = {
 }
 _MAX_TAGS = 3
 _TASK_CHARS = 400
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Comparison(NamedTuple):
@@ -90,13 +87,13 @@ def comparisons(totals: EvalTotals) -> list[Comparison]:
             return "Unpriced" if amount is None else write(amount)
 
         own = read(totals.draft)
-        against = [(_change(own, read(each)), name, text(read(each))) for name, each in others.items()]
+        against = [(_percent_change(own, read(each)), name, text(read(each))) for name, each in others.items()]
         return Comparison(label, icon, text(own), against)
 
     return [
         compare("Cost", "chart", lambda each: None if each.unpriced_calls else each.cost, format_dollars),
         compare("Tokens", "model", lambda each: each.input_tokens + each.output_tokens, short_number),
-        compare("Model time", "clock", lambda each: each.model_ms, _duration),
+        compare("Model time", "clock", lambda each: each.model_ms, lambda ms: format_duration(ms / 1000)),
     ]
 
 
@@ -104,12 +101,12 @@ def headline(totals: EvalTotals) -> str:
     """Cases with an error were not compared, so they count on neither side."""
     if not (compared := totals.same + totals.changed):
         return "No case could be compared" if totals.error else "No case is done"
-    cases = f"{compared:,} case{pluralize(compared)}"
+    cases = counted(compared, "case")
     if totals.changed:
         return f"{totals.changed:,} of {cases} changed"
     # A model can reply as it did, and the run still go another way.
     if stopped := totals.stopped_calls.ask + totals.stopped_calls.deny:
-        return f"No change in {cases}, but policy would stop {stopped:,} call{pluralize(stopped)}"
+        return f"No change in {cases}, but policy would stop {counted(stopped, 'call')}"
     return f"No change in {cases}"
 
 
@@ -119,7 +116,7 @@ def side_effect_sums(totals: EvalTotals) -> SideEffectChange:
 
 
 def dollars(usd: str | None) -> str:
-    return "Unpriced" if usd is None else format_dollars(to_nanos(Decimal(usd)))
+    return "Unpriced" if usd is None else format_usd(usd)
 
 
 def state_of(eval: queries.Eval) -> str:
@@ -129,8 +126,8 @@ def state_of(eval: queries.Eval) -> str:
 def case_rows(visit: Visit, cases: Sequence[queries.EvalCase], is_running: bool) -> list[CaseRow]:
     runs = Run.objects.filter(id__in=[case.run_id for case in cases])
     # A listed id may be another tenant's. A filter on the tenant could make the database read all of its runs.
-    beginnings = runs.values_list("id", "tenant_id", Left("user_message", _TASK_CHARS))
-    tasks = {id: one_line(text) for id, tenant_id, text in beginnings if tenant_id == visit.tenant.id}
+    messages = runs.values_list("id", "tenant_id", Left("user_message", _TASK_CHARS))
+    tasks = {id: one_line(text) for id, tenant_id, text in messages if tenant_id == visit.tenant.id}
     return [
         CaseRow(
             case,
@@ -165,12 +162,8 @@ def _tags(report: CaseReport) -> list[Badge]:
     return list(dict.fromkeys(tags))
 
 
-def _change(own: int | None, other: int | None) -> str:
+def _percent_change(own: int | None, other: int | None) -> str:
     if own is None or not other:
         return ""
     percent = round((own - other) * 100 / other)
     return f"{percent:+,}%".replace("-", "\N{MINUS SIGN}") if percent else "±0%"
-
-
-def _duration(ms: int) -> str:
-    return duration_between(_EPOCH, _EPOCH + timedelta(milliseconds=ms))

@@ -3,7 +3,6 @@
 The editor's own fields stay in the form, hidden. So the draft is merged, checked and kept as any other edit is.
 """
 
-import hashlib
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -19,13 +18,13 @@ from handrail_server.dashboard.pages.agents.presenters import Diff, diff_definit
 from handrail_server.dashboard.pages.base.forms.form import submitting
 from handrail_server.dashboard.pages.base.responses import Redirect, Redisplay
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.evals.forms import SOURCES, TrialForm, priced_part
+from handrail_server.dashboard.pages.evals.forms import SOURCES, TrialForm, estimate_digest
 from handrail_server.runs.evals import actions, queries
 from handrail_server.runs.evals.models import Eval
 from handrail_server.runs.evals.schema import EvalEstimate
 from handrail_server.runs.evals.suites.queries import list_suites
 from handrail_server.tenants.base.errors import RequestError
-from handrail_server.tenants.base.money import format_cents, format_dollars, to_nanos
+from handrail_server.tenants.base.money import format_cents, format_usd, to_nanos
 from handrail_server.tenants.roles import Permission
 from handrail_server.workers.presence import presence
 
@@ -46,12 +45,12 @@ class Trial:
     @property
     def cost(self) -> str:
         usd = self.estimate and self.estimate.cost_usd
-        return f"About {format_dollars(to_nanos(Decimal(usd)))}" if usd else "The cost is unknown"
+        return f"About {format_usd(usd)}" if usd else "The cost is unknown"
 
     @property
     def cap(self) -> str:
         usd = self.estimate and self.estimate.max_cost_usd
-        return format_dollars(to_nanos(Decimal(usd))) if usd else ""
+        return format_usd(usd) if usd else ""
 
     @property
     def is_over_cap(self) -> bool:
@@ -111,10 +110,8 @@ def _try(
     url = visit.url(route, id, chat=visit.query.get("chat"), eval=visit.query.get("eval"))
     editor = kind(posted, stored := Definition.model_validate(agent.definition))
     with submitting(editor, url):
-        changes, current = (
-            editor.agent_changes,
-            agent_actions.as_written(agent, agent_actions.agent_names(visit.tenant)),
-        )
+        changes = editor.agent_changes
+        current = agent_actions.as_written(agent, agent_actions.agent_names(visit.tenant))
         draft = Definition.model_validate(parse_agent(changes, current).definition())
     if posted.get("step") == "back":
         editor.has_draft = draft != stored
@@ -125,7 +122,7 @@ def _try(
     if form.is_valid():
         same = earlier.cases.values_list("run_id", flat=True) if earlier and form["source"].data == "same" else []
         request = {"agent": id, "changes": changes} | form.request(list(same))
-        trial.estimated = hashlib.sha256(priced_part(request).encode()).hexdigest()
+        trial.estimated = estimate_digest(request)
         try:
             prepared = actions.prepare_eval(visit.actor, request)
             trial.estimate = prepared.estimate

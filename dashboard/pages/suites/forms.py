@@ -73,9 +73,9 @@ class ChecksForm(Form):
         super().__init__(posted, stored=kept, initial=initial)
         offered = [*(stored or ()), *(each.check for each in suggested)]
         reasons = {_value(each.check): each.reason for each in suggested}
-        labels = {_value(check): (check.description, reasons.get(_value(check), "")) for check in offered}
-        self.set_choices("checks", [(value, description) for value, (description, _) in labels.items()])
-        self._reasons = [reason for _, reason in labels.values()]
+        descriptions = {_value(check): check.description for check in offered}
+        self.set_choices("checks", list(descriptions.items()))
+        self._reasons = [reasons.get(value, "") for value in descriptions]
         self.set_choices("tool", [(name, "") for name in sorted(tools)])
         self.set_choices("suite", [(name, "") for name in suites])
         if stored is not None:
@@ -93,12 +93,8 @@ class ChecksForm(Form):
         except ValueError:
             raise Invalid.field("checks", "can't be read. Reload the page.") from None
         if any(values[name] not in (None, "") for name in ("tool", "arguments", "step")):
-            found.append(
-                TypedCheck(
-                    {name: values[name] for name in ("kind", "arguments", "step")} | {"tool": values["tool"] or None},
-                    "tool",
-                )
-            )
+            call = {name: values[name] for name in ("kind", "arguments", "step")} | {"tool": values["tool"] or None}
+            found.append(TypedCheck(call, "tool"))
         if values["contains"]:
             found.append(TypedCheck({"kind": "output_contains", "text": values["contains"]}, "contains"))
         if values["json_schema"] is not None:

@@ -17,14 +17,14 @@ from handrail_server.runs.evals.drafts import Draft
 from handrail_server.runs.evals.models import Suite, SuiteRun
 from handrail_server.runs.evals.recordings import StateCache, Step
 from handrail_server.runs.evals.schema import MAX_RUNS
+from handrail_server.runs.evals.selection import find_agent
 from handrail_server.runs.evals.suites import queries
 from handrail_server.runs.evals.suites.schema import Check, WrittenChecks, WrittenSuite, read_checks
 from handrail_server.runs.models import Conversation, Run
-from handrail_server.runs.policy_preview.explain import agent_named
 from handrail_server.tenants import audit
 from handrail_server.tenants.base import pubsub
 from handrail_server.tenants.base.errors import Conflict, Invalid, NotFound
-from handrail_server.tenants.base.money import to_nanos, usd_or_none
+from handrail_server.tenants.base.money import nanos_or_none, usd_or_none
 from handrail_server.tenants.base.schemas import changed_keys, parse, suggest
 from handrail_server.tenants.roles import Actor, Permission
 
@@ -32,9 +32,8 @@ _READ_ONLY = ("id", "agent_id", "runs", "checks", "inserted_at", "updated_at")
 
 
 def as_written(suite: Suite) -> dict[str, Any]:
-    return {"name": suite.name, "agent": suite.agent.name, "judge": suite.judge} | {
-        "max_cost_usd": usd_or_none(suite.max_cost)
-    }
+    cap = usd_or_none(suite.max_cost)
+    return {"name": suite.name, "agent": suite.agent.name, "judge": suite.judge, "max_cost_usd": cap}
 
 
 def save_suite(actor: Actor, id: int | None, data: Mapping[str, Any]) -> Suite:
@@ -47,9 +46,7 @@ def save_suite(actor: Actor, id: int | None, data: Mapping[str, Any]) -> Suite:
         before = {} if id is None else as_written(suite)
         written = parse(WrittenSuite, before | {key: value for key, value in data.items() if key not in _READ_ONLY})
         if id is None:
-            if (agent := agent_named(config, "agent", written.agent)).removed:
-                raise Invalid.field("agent", f"the agent '{agent.name}' was removed")
-            suite.agent_id = agent.id
+            suite.agent_id = find_agent(config, written.agent).id
         elif written.agent not in (suite.agent_id, suite.agent.name):
             raise Invalid.field("agent", "can't be changed, because a suite holds the runs of one agent")
         if Suite.objects.filter(tenant=actor.tenant, name=written.name).exclude(id=id or 0).exists():
@@ -57,7 +54,7 @@ def save_suite(actor: Actor, id: int | None, data: Mapping[str, Any]) -> Suite:
         if written.judge and written.judge.startswith(SERVED_AGENT):
             raise Invalid.field("judge", "is a served agent, which runs its own tools. An eval must run none.")
         suite.name, suite.judge = written.name, written.judge
-        suite.max_cost = None if written.max_cost_usd is None else to_nanos(written.max_cost_usd)
+        suite.max_cost = nanos_or_none(written.max_cost_usd)
         if changed := changed_keys(before, after := as_written(suite)):
             suite.save()
             action = "suite.create" if id is None else "suite.update"

@@ -92,28 +92,28 @@ class Checker:
         if_not_made: CheckOutcome = "failed" if check.kind == "must_call" else "passed"
         if not (numbers := [step.number for step in self._steps if check.step in (None, step.number)]):
             return _Finding("unjudged", f"The recording has no step {check.step}.")
-        doubt = other_call = None
+        unknown = other_call = None
         for number in numbers:
             _, reply, error = self._answers["draft", number]
             if reply is None:
-                doubt = doubt or _Finding("unjudged", f"Step {number} got no reply. {error}", number)
+                unknown = unknown or _Finding("unjudged", f"Step {number} got no reply. {error}", number)
                 continue
             for call in (call for call in reply.calls if call.name == check.tool):
                 # A call with unreadable arguments is an attempt to use the tool, but not one that could work.
                 if call.id in reply.faults and (check.arguments or check.kind == "must_call"):
                     unreadable = f"At step {number} the arguments of {call.name} can't be read."
-                    doubt = doubt or _Finding("unjudged", unreadable, number)
+                    unknown = unknown or _Finding("unjudged", unreadable, number)
                 elif includes(call.arguments, check.arguments or {}):
                     return _Finding(if_made, _calls(number, call), number)
                 else:
                     other_call = other_call or _Finding(if_not_made, _calls(number, call), number)
             if reply.is_cut:
-                doubt = doubt or _Finding("unjudged", f"The reply at step {number} was cut off.", number)
+                unknown = unknown or _Finding("unjudged", f"The reply at step {number} was cut off.", number)
         where = f"step {check.step}" if check.step else "any step"
-        return doubt or other_call or _Finding(if_not_made, f"It doesn't call {check.tool} at {where}.", check.step)
+        return unknown or other_call or _Finding(if_not_made, f"It doesn't call {check.tool} at {where}.", check.step)
 
     def _output(self) -> str | _Finding:
-        """The draft's answer, or else what its lack means for every check of the output."""
+        """The draft's answer. If it gave no whole answer, the finding for every check of the output."""
         last = self._steps[-1]
         _, reply, error = self._answers["draft", last.number]
         if reply is None:

@@ -6,7 +6,6 @@ from typing import Annotated
 from django.db.models import Count, QuerySet, Sum
 from pydantic import Field
 
-from handrail.wire import SERVED_AGENT
 from handrail_server.runs.evals import models
 from handrail_server.runs.evals.recordings import REPLAYABLE, Step, read_steps, why_not_replayable
 from handrail_server.runs.evals.suites.schema import Check, read_checks
@@ -62,12 +61,6 @@ def get_run(actor: Actor, suite_id: int, run_id: int) -> models.SuiteRun:
     if 0 < run_id <= MAX_ID and (found := runs.filter(run_id=run_id).first()):
         return found
     raise NotFound("This suite has no run with that id.")
-
-
-def seems_replayable(run: Run) -> bool:
-    """As far as the run's own row can say, which saves a query. `recording_of` is sure."""
-    has_reply = bool(run.output_tokens or run.output) or run.step > 1
-    return has_reply and not (run.parent_run_id or run.imported_at or run.model.startswith(SERVED_AGENT))
 
 
 def recording_of(actor: Actor, run_id: int, agent_id: int | None = None) -> tuple[Run, list[Step]]:

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from handrail.wire import to_json
 from handrail_server.tenants.base.money import Usd
 from handrail_server.tenants.base.schemas import Name, ResponseSchema, StrictSchema
+from handrail_server.tenants.base.text import truncate
 
 MAX_CHECKS = 50
 """For each run of a suite."""
@@ -72,7 +73,7 @@ def describe_arguments(arguments: dict[str, Any]) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _DESCRIPTION_CHARS else f"{text[:_DESCRIPTION_CHARS]}…"
+    return truncate(text, _DESCRIPTION_CHARS)
 
 
 def read_checks(stored: Iterable[dict[str, Any]] | None) -> list[Check]:

@@ -11,14 +11,14 @@ from handrail_server.runs.evals.schema import EvalRequest
 from handrail_server.runs.evals.suites.queries import suite_named
 from handrail_server.runs.evals.suites.schema import CheckTotals
 from handrail_server.tenants.base.errors import Conflict, Invalid
-from handrail_server.tenants.base.money import format_dollars, to_nanos, usd_or_none
+from handrail_server.tenants.base.money import format_dollars, to_nanos, to_usd
 from handrail_server.tenants.roles import Actor, Permission
 
 _DEFAULT_CEILING = to_nanos(Decimal(5))
 
 
-def require_right_to_start(actor: Actor, runs: Any) -> None:
-    """`runs` is the request's, before it is parsed."""
+def require_permission(actor: Actor, runs: Any) -> None:
+    """`runs` is the request's value before parsing. A `ci` key may start an eval only if that names a suite."""
     is_suite = isinstance(runs, dict) and runs.get("suite") is not None
     actor.require(Permission.RUN_SUITES if is_suite else Permission.ADMINISTER)
 
@@ -53,8 +53,8 @@ class SuiteToRun:
         if cap is not None and self.ceiling is not None and to_nanos(cap) > self.ceiling:
             advice = "An admin can raise the suite's `max_cost_usd`."
             raise Invalid.field("max_cost_usd", f"can be at most {format_dollars(self.ceiling)} for this key. {advice}")
-        if cap is None and (of_suite := usd_or_none(self.row.max_cost)) is not None:
-            cap = Decimal(of_suite)
+        if cap is None and self.row.max_cost is not None:
+            cap = to_usd(self.row.max_cost)
         return request.model_copy(update={"judge": judge, "max_cost_usd": cap})
 
 

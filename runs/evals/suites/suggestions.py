@@ -60,7 +60,7 @@ def _checks_for(steps: Sequence[Step], step: Step, call: ToolCall) -> Iterator[t
 
 
 def _forbid(steps: Sequence[Step], step: Step, tool: str, arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Forbids the call in the whole run, or else at this step. It never forbids a call that the run was let to make."""
+    """Forbids the call in the whole run, or else at this step. A call that the run was allowed to make is spared."""
     accepted_at = {
         each.number
         for each in steps

@@ -124,7 +124,7 @@ def test_a_live_run_gets_the_budget_that_an_evals_call_frees(priced, api):
 
 
 def test_an_unpriced_model_is_held_to_a_cap_in_tokens(desk, api, monkeypatch):
-    monkeypatch.setattr(actions, "_LEAST_TOKEN_CAP", 50_000)
+    monkeypatch.setattr(actions, "_MIN_TOKEN_CAP", 50_000)
     eval = desk.start([desk.record() for _ in range(3)], changes={"model_settings": {"max_tokens": 20_000}})
     assert (eval["max_cost_usd"], eval["estimate"]["max_total_tokens"]) == (None, 50_000)
     for task in (desk.model.request(), desk.model.request()):

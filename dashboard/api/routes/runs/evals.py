@@ -1,7 +1,7 @@
 """Routes that try a draft of an agent on past runs."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from ninja import Body, Query, Router
 
@@ -18,7 +18,7 @@ from handrail_server.dashboard.api.conventions.responses import Data, Deleted
 from handrail_server.integrations.norns.rest import read_agent_body
 from handrail_server.runs.evals import actions, queries
 from handrail_server.runs.evals.queries import Eval, EvalCase, EvalCaseSteps
-from handrail_server.runs.evals.schema import EvalEstimate, EvalRequest, Outcome
+from handrail_server.runs.evals.schema import EvalEstimate, EvalRequest, EvalStatus, Outcome
 from handrail_server.tenants.roles import Permission
 
 router = Router(tags=["evals"])
@@ -28,7 +28,7 @@ _EvalBody = Annotated[dict[str, Any], documented_as(EvalRequest)]
 
 class EvalFilters(Paging):
     agent_id: int | None = None
-    status: Literal["running", "completed", "cancelled", "capped", "failed"] | None = None
+    status: EvalStatus | None = None
 
 
 class CaseFilters(OptionalPaging):

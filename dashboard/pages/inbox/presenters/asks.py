@@ -1,7 +1,6 @@
 """Prepares an ask for its templates: in full with its form, or as one line for a list."""
 
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +12,6 @@ from handrail.sentences import Part, render_parts
 from handrail.text import read_json
 from handrail.wire import to_json
 from handrail_server.dashboard.pages.base.visit import Visit
-from handrail_server.dashboard.pages.components.formatting import truncate
 from handrail_server.dashboard.pages.components.invisible_characters import escape_invisible
 from handrail_server.dashboard.pages.components.payloads import Prose, prose
 from handrail_server.dashboard.pages.files.presenters import ShownFile, find_named, ids_in
@@ -36,7 +34,8 @@ from handrail_server.runs.models import Ask
 from handrail_server.runs.queries import access
 from handrail_server.runs.queries.ask_origin import is_callers_call
 from handrail_server.runs.queries.ask_progress import AskProgress, earlier_edit, progress_of
-from handrail_server.tenants.base.money import format_dollars, to_nanos
+from handrail_server.tenants.base.money import format_usd
+from handrail_server.tenants.base.text import truncate
 from handrail_server.tenants.roles import Permission
 
 _GIST_CHARS = 200
@@ -173,7 +172,7 @@ def _describe_limits(limits: dict[str, Any]) -> str:
 
 
 def _describe_limit(name: str, value: int | str) -> str:
-    return format_dollars(to_nanos(Decimal(value))) if name == COST_LIMIT else f"{value:,} {LIMIT_UNITS[name]}"
+    return format_usd(value) if name == COST_LIMIT else f"{value:,} {LIMIT_UNITS[name]}"
 
 
 def _why_cannot_decide(visit: Visit, ask: Ask, progress: AskProgress, rights: Rights) -> str:

@@ -29,6 +29,7 @@ def give(visit: Visit, posted: QueryDict, id: int) -> Redirect:
 
 
 def _page_of_form(visit: Visit, run: Run) -> str:
+    """The URL of the page that the form was on."""
     if chat := visit.query.get("chat"):
         return visit.url("agent", run.agent_id, chat=chat)
     if visit.query.get("thread"):

@@ -27,7 +27,7 @@ from handrail_server.dashboard.pages.runs.presenters.transcript import read_tran
 from handrail_server.dashboard.pages.runs.presenters.tree import Tree, read_tree
 from handrail_server.runs.actions import control, deletion
 from handrail_server.runs.engine.core.state import State
-from handrail_server.runs.evals.suites.queries import seems_replayable
+from handrail_server.runs.evals.recordings import seems_replayable
 from handrail_server.runs.files.queries import files_of_run
 from handrail_server.runs.models import Run
 from handrail_server.runs.queries import access, history
