@@ -248,8 +248,6 @@ server.run()
 @scene("guides/use-pydantic-ai", "StdioTransport")
 def the_stdio_server_is_served(reader, block):
     reader.write("files.py", _FILES)
-    # Starting the MCP server can take a busy machine longer than the five seconds that pydantic-ai allows.
-    reader.stand_in("keep_alive=False))", "keep_alive=False), init_timeout=60)")
     reader.python(block, _WORKER, "worker.run()")
     assert "A file" in reader.answer_of(reader.rehearse("filer", calling("read_file"), SAYING_THE_RESULT))
 
