@@ -23,5 +23,7 @@ def test_a_thumb_in_the_chat_counts_for_the_version_and_keeps_an_unsaved_edit(ap
     expect(page.locator(".version").last).to_contain_text("0 up, 1 down")
 
     page.goto(page.url.partition("agents/")[0] + "runs")
+    filters = [page.get_by_label(label, exact=True) for label in ("Feedback", "End user")]
+    assert filters[0].bounding_box()["height"] == filters[1].bounding_box()["height"]
     page.get_by_label("Feedback", exact=True).select_option("up")
     expect(page.get_by_text("Hello")).to_have_count(0)
