@@ -86,7 +86,7 @@ def fairness(rounds: int) -> Iterator[Finding]:
         alone, beside, least = median(one_run() for _ in range(rounds)), [], _QUEUED
         for _ in range(rounds):
             allow(1)  # Otherwise the queue would empty almost as fast as it is filled.
-            handrail.send(loud, "Hello", _QUEUED * 5 // 4 - queued(), "loud")
+            handrail.send(loud, "Hello", _QUEUED * 3 // 2 - queued(), "loud")
             allow(None)
             # The first try is the hardest, because the other tenant is just then taking all its slots.
             beside += [one_run() for _ in range(_TRIES)]
