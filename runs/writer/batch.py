@@ -41,12 +41,23 @@ _LOCK_SQL = f"""
     WITH locked AS (SELECT id FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED)
     SELECT array_agg(id), {clock.POSTGRES_MS} FROM locked
 """
-_LOAD_SQL = f"""
+_SELECT_STATES = f"""
     SELECT c.state, (SELECT last_sequence FROM runs_run WHERE id = c.run_id), c.tenant_id,
         coalesce(({VERSION_SQL.format("c.tenant_id")}), 0)
-    FROM runs_conversation c WHERE c.id IN (...)
+    FROM runs_conversation c
 """
-"""Kept apart from `_LOCK_SQL`, whose subqueries would see the rows as they were before the locks were taken."""
+_LOAD_SQL = f"{_SELECT_STATES} WHERE c.id IN (...)"
+_LOCK_AND_LOAD_SQL = f"""
+    WITH locked AS (SELECT id, xmin FROM runs_conversation WHERE id IN (...) FOR NO KEY UPDATE SKIP LOCKED)
+    SELECT locked.id, {clock.POSTGRES_MS}, loaded.* FROM locked
+    LEFT JOIN LATERAL ({_SELECT_STATES} WHERE c.id = locked.id AND c.xmin = locked.xmin LIMIT 1) AS loaded ON true
+"""
+"""Saves a round trip, for roots only.
+
+A statement reads rows as they were when it began, but locks their newest versions. If another node has changed a root
+in between, `xmin` differs and no state is returned. A child can change while its root's row does not, so this check
+can't protect children. `LIMIT` keeps the join from being planned as a scan of the whole table.
+"""
 
 
 class TreeBusy(Exception):
@@ -98,10 +109,14 @@ class Batch:
         return self._message_bytes > _FULL_BYTES or time.monotonic() - self._began > _FULL_SECONDS
 
     def begin(self, conversations: Collection[ConversationRef]) -> None:
-        """Locks and loads the conversations that are known in advance, with one statement for each step."""
-        self.now = self._try_to_lock({each.root_id for each in conversations})
+        """Locks and loads the conversations that are known in advance, with at most one statement for each step."""
+        root_ids = {each.root_id for each in conversations}
+        if bulk.on_postgres() and all(each.id == each.root_id for each in conversations):
+            self._lock_and_load(root_ids)
+        else:
+            self.now = self._try_to_lock(root_ids)
         self.rows.at = bulk.timestamp(self.now)
-        self._load({each.id for each in conversations if self._has_lock[each.root_id]})
+        self._load({each.id for each in conversations if self._has_lock[each.root_id]} - self._states.keys())
         self._began = time.monotonic()  # Waiting for the database does not count towards `is_full`.
 
     def config(self, tenant_id: int) -> Config:
@@ -211,8 +226,18 @@ class Batch:
         self._has_lock |= dict.fromkeys(root_ids, False) | dict.fromkeys(locked or (), True)
         return int(now + clock.skew_ms)
 
+    def _lock_and_load(self, root_ids: set[int]) -> None:
+        """Like `_try_to_lock`, but it sets `now`, and also loads the roots that have not changed in the meantime."""
+        locked = bulk.query_in(_LOCK_AND_LOAD_SQL, root_ids)
+        self._has_lock |= dict.fromkeys(root_ids, False) | {row[0]: True for row in locked}
+        self.now = int(max(row[1] for row in locked) + clock.skew_ms) if locked else self._try_to_lock(set())
+        self._keep_states([row[2:] for row in locked if row[2] is not None])
+
     def _load(self, conversation_ids: set[int]) -> None:
-        for text, last_sequence, tenant_id, config_version in bulk.query_in(_LOAD_SQL, conversation_ids):
+        self._keep_states(bulk.query_in(_LOAD_SQL, conversation_ids))
+
+    def _keep_states(self, loaded: list[tuple[str, int, int, int]]) -> None:
+        for text, last_sequence, tenant_id, config_version in loaded:
             state = _read_state(text)
             assert state.run
             self._states[state.id] = state

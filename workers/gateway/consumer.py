@@ -1,12 +1,14 @@
 """The base class of Handrail's Channels consumers."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Coroutine
 from typing import Any
 from urllib.parse import parse_qs
 
 from channels.consumer import get_handler_name
+from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.db import Error
 
@@ -26,12 +28,25 @@ class SocketConsumer(AsyncWebsocketConsumer):
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         try:
-            await super().__call__(scope, receive, send)
+            await self._receive_all(scope, receive, send)
         finally:
             for task in self._tasks:
                 task.cancel()
             await self.set_groups(set())
             await self.clean_up()
+
+    async def _receive_all(self, scope: Any, receive: Any, send: Any) -> None:
+        """Channels starts a task for each message, so that it can wait for the socket and the channel layer at once.
+
+        A consumer without a channel layer saves that time.
+        """
+        if self.channel_layer_alias:
+            await super().__call__(scope, receive, send)
+            return
+        self.scope, self.base_send = scope, send
+        with contextlib.suppress(StopConsumer):
+            while True:
+                await self.dispatch(await receive())
 
     async def dispatch(self, message: dict[str, Any]) -> None:
         """Calls the message's handler.

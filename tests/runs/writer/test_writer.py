@@ -4,16 +4,19 @@ import dataclasses
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import psycopg
 import pytest
-from django.db import DataError, OperationalError, transaction
+from django.db import DataError, OperationalError, connection, transaction
 
+from handrail_server.runs import bulk
 from handrail_server.runs.engine.calls import dispatch as call_dispatch
 from handrail_server.runs.engine.core.inputs import Tick
 from handrail_server.runs.models import Conversation, Event, Holder, Run, Task
 from handrail_server.runs.tasks.queue import ConversationRef
 from handrail_server.runs.verify import verify_conversation
+from handrail_server.runs.writer import batch
 from handrail_server.runs.writer.backlog import Backlog, Job
 from handrail_server.runs.writer.commands import Deliver
 from handrail_server.runs.writer.rows import Rows
@@ -130,6 +133,32 @@ def test_a_tree_that_another_node_has_locked_waits_and_holds_up_no_other(api, mo
         other_node.rollback()
         assert reply.result()["run_id"] == stuck
     assert model.finishes() == ["Yes"]
+
+
+@pytest.mark.skipif(not databases.POSTGRES, reason="only PostgreSQL locks single trees")
+def test_a_batch_sees_what_another_node_committed_just_before_it_got_the_lock(api, admin, model):
+    run_id = api.send(api.agent())
+    model.request()
+    run = Run.objects.get(id=run_id)
+    conversation = ConversationRef(admin.tenant.id, run.conversation_id, run.conversation_id)
+    # The statement has begun when it waits for this advisory lock, but has not yet locked the tree.
+    held_up = batch._LOCK_AND_LOAD_SQL.replace("IN (...)", "IN (...) AND pg_advisory_xact_lock(77)::text = ''")
+
+    def load():
+        with transaction.atomic(), patch.object(batch, "_LOCK_AND_LOAD_SQL", held_up):
+            (ours := batch.Batch(None)).begin([conversation])
+        connection.close()
+        return ours.rows.sequences[run_id]
+
+    with psycopg.connect(os.environ["HANDRAIL_DATABASE_URL"]) as other_node, ThreadPoolExecutor(1) as pool:
+        other_node.execute("SELECT pg_advisory_xact_lock(77)")
+        loaded = pool.submit(load)
+        until(lambda: bulk.query("SELECT 1 FROM pg_locks WHERE objid = 77 AND NOT granted"))
+        other_node.execute("UPDATE runs_conversation SET state = state WHERE run_id = %s", [run_id])
+        other_node.execute("UPDATE runs_run SET last_sequence = last_sequence + 1 WHERE id = %s", [run_id])
+        other_node.commit()
+        assert loaded.result() == run.last_sequence + 1
+    Run.objects.filter(id=run_id).update(last_sequence=run.last_sequence)
 
 
 @pytest.mark.skipif(not databases.POSTGRES, reason="only PostgreSQL locks single rows")
