@@ -6,7 +6,7 @@ rules apply. A model that has an outage also gets a cooldown, during which all o
 
 from handrail.wire import DEFAULT_MODEL_TIMEOUT_SECONDS, Failure
 from handrail_server.agents.definition import Retry
-from handrail_server.runs.engine.core import events
+from handrail_server.runs.engine.core import events, run_end
 from handrail_server.runs.engine.core.apply import apply
 from handrail_server.runs.engine.core.context import DecisionContext
 from handrail_server.runs.engine.core.effects import Cooldown, StartCooldown
@@ -60,10 +60,21 @@ def has_untried_model(ctx: DecisionContext) -> bool:
     return _choose(ctx)[0] is not None
 
 
-def describe_chain(ctx: DecisionContext) -> str:
-    """Says for each model of an exhausted chain why it gave no answer."""
-    passed_over = _choose(ctx)[1]
-    return "; ".join(passed_over[model] for model in chain_of(ctx))
+def has_failed(ctx: DecisionContext) -> bool:
+    """Whether the run's present model may not be called again in this round."""
+    return any(each.model == ctx.run.model for each in ctx.run.failed_models)
+
+
+def end_round(ctx: DecisionContext, last_error: str = "") -> None:
+    """Applies the retry rules to a round that has no model left: the run waits for the next round, or fails."""
+    passed_over, rounds, max_retries = _choose(ctx)[1], ctx.run.failed_rounds, ctx.definition.retry.max_retries
+    error = f"No model could answer: {'; '.join(passed_over[model] for model in chain_of(ctx))}.{last_error}"
+    due = [each.retry_at for each in ctx.run.failed_models if each.retry_at is not None]
+    if not due or rounds >= max_retries:
+        run_end.fail(ctx, error + (f" (after {rounds + 1} rounds)" if rounds else ""), "model_error")
+    else:
+        # The last retry waits for every model's `Retry-After`, so that a quick fallback can't use up all the retries.
+        retries.schedule(ctx, error, rounds, (max(due) if rounds + 1 == max_retries else min(due)) - ctx.world.now)
 
 
 def can_divert(ctx: DecisionContext) -> bool:

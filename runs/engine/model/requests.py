@@ -148,6 +148,10 @@ def _start_task(ctx: DecisionContext) -> None:
         caller=CallerWork(origin.ancestors, run.all_calls_shown, run.checkpoint) if run.is_served else None,
     )
     ctx.effects.append(StartTask(str(TaskId.of(run)), run.model, work, origin.priority))
+    if run.failed_models and fallbacks.has_failed(ctx):
+        # The round's last fallbacks have become unusable. Ending the round drops the task before it is stored.
+        ctx.record(events.TaskLost(None, run.request.attempt, "unsent"))
+        fallbacks.end_round(ctx)
 
 
 def facts_for_code(origin: Origin) -> dict[str, Any]:

@@ -156,13 +156,7 @@ def _handle_failure(ctx: DecisionContext, request: ModelRequest, failure: Failur
         tries = f" (after {request.failures + 1} attempts)" if request.failures else ""
         run_end.fail(ctx, error + tries, "model_error")
     else:
-        _retry(ctx, error, request.failures, retries.retry_after_ms(failure))
-
-
-def _retry(ctx: DecisionContext, error: str, earlier_failures: int, least_delay_ms: int) -> None:
-    ctx.drop_tasks()
-    delay = max(retries.backoff_ms(ctx.definition.retry, earlier_failures, ctx.world.jitter()), least_delay_ms)
-    ctx.record(events.Retry(error, earlier_failures + 1, delay, ctx.world.now + delay))
+        retries.schedule(ctx, error, request.failures, retries.retry_after_ms(failure))
 
 
 def _fall_back(ctx: DecisionContext, failure: Failure, error: str) -> None:
@@ -171,15 +165,8 @@ def _fall_back(ctx: DecisionContext, failure: Failure, error: str) -> None:
     if fallbacks.has_untried_model(ctx):
         ctx.drop_tasks()
         ctx.record(events.RequestWithdrawn(f"The model '{ctx.run.model}' failed, so another one is tried."))
-        return
-    rounds, max_retries = ctx.run.failed_rounds, ctx.definition.retry.max_retries
-    error = f"No model could answer: {fallbacks.describe_chain(ctx)}. The last error, from '{ctx.run.model}': {error}"
-    due = [each.retry_at for each in ctx.run.failed_models if each.retry_at is not None]
-    if not due or rounds >= max_retries:
-        run_end.fail(ctx, error + (f" (after {rounds + 1} rounds)" if rounds else ""), "model_error")
     else:
-        # The last retry waits for every model's `Retry-After`, so that a quick fallback can't use up all the retries.
-        _retry(ctx, error, rounds, (max(due) if rounds + 1 == max_retries else min(due)) - ctx.world.now)
+        fallbacks.end_round(ctx, f" The last error, from '{ctx.run.model}': {error}")
 
 
 def _handle_overflow(ctx: DecisionContext, failure: Failure, error: str) -> None:

@@ -4,6 +4,8 @@ import re
 
 from handrail.wire import Failure
 from handrail_server.agents.definition import Retry
+from handrail_server.runs.engine.core import events
+from handrail_server.runs.engine.core.context import DecisionContext
 
 MAX_LOSSES = 5
 """A task that was lost with this many workers is probably what crashes them, so it is not sent again."""
@@ -62,3 +64,10 @@ def backoff_ms(rules: Retry, earlier_failures: int, jitter: float) -> int:
     if rules.jitter:
         seconds *= jitter
     return round(seconds * 1000)
+
+
+def schedule(ctx: DecisionContext, error: str, earlier_failures: int, least_delay_ms: int) -> None:
+    """Makes the run wait before the next attempt at its request."""
+    ctx.drop_tasks()
+    delay = max(backoff_ms(ctx.definition.retry, earlier_failures, ctx.world.jitter()), least_delay_ms)
+    ctx.record(events.Retry(error, earlier_failures + 1, delay, ctx.world.now + delay))

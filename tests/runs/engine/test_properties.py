@@ -60,6 +60,8 @@ def check_invariants(simulation):
     assert seen == real, "a child has outlived its parent, or its parent misjudges it"
     for run in live.values():
         assert run.request or run.calls or run.children or run.held, "a run waits for nothing"
+        is_calling = run.request and run.request.is_sent
+        assert not (is_calling and run.model in [each.model for each in run.failed_models]), "a failed model is called"
         if asking := run.asking_parent:
             parent = live[run.origin.parent_id]
             assert (asking[1].until is None) == parent.waits_for_person, (
@@ -158,14 +160,15 @@ def check_reports(simulation, id):
 def check_fallbacks(simulation, history):
     """Each charge names the model that was called, and has its price. A round tries no model twice."""
     failed, spent = set(), set()
-    for event in history:
+    for event, following in zip(history, [*history[1:], None], strict=True):
         match event:
             case events.RunStarted():
                 own_model = event.origin.model
             case events.LlmRequest() | events.CompactionRequested():
                 called = event.fallback.model if event.fallback else own_model
                 assert getattr(event, "model", called) == called
-                assert called not in failed, "a round tries a model twice"
+                is_unsent = isinstance(following, events.TaskLost) and following.cause == "unsent"
+                assert called not in failed or is_unsent, "a round tries a model twice"
                 assert called == own_model or called not in spent, "a step tries a fallback that can't succeed"
             case events.LlmResponse() | events.Compacted() | events.AttemptCharged():
                 assert (event.fallback.model if event.fallback else own_model) == called
@@ -229,3 +232,8 @@ def test_state_is_the_fold_each_call_gets_one_result_and_each_run_ends_once(firs
 
 def test_a_seed_decides_the_whole_history():
     assert play(7, True).events == play(7, True).events
+
+
+@pytest.mark.parametrize("seed", [13599, 14376])
+def test_a_round_ends_when_its_last_fallback_becomes_unusable(seed):
+    check_history(play(seed, with_fallbacks=True))

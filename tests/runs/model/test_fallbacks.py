@@ -195,6 +195,27 @@ def test_no_model_is_called_before_its_retry_after_and_the_last_retry_waits_for_
     assert api.events(run_id, "model_switched")[-1] == {"model": "main", "previous": "spare", "reason": None}
 
 
+@pytest.mark.parametrize("is_spent", [False, True])
+def test_a_failed_model_is_not_called_early_when_its_fallback_becomes_unusable(api, vault, pass_time, is_spent):
+    vault.add("unpriced", DOWN)
+    failure = SPENT if is_spent else HttpError(429, headers={"Retry-After": "3600"})
+    vault.add("main", failure, "From main.", fallbacks=["unpriced"], **FREE)
+    run_id = api.send(api.agent(model="main", retry={"initial_delay": 20, "max_retries": 3}))
+    api.reaches(run_id, "retrying")
+
+    api.put("/budget", monthly_usd=1)
+    pass_time(60)
+
+    until(lambda: api.run(run_id)["ended_at"] or len(api.events(run_id, "retry")) == 2)
+    assert vault.called == ["main", "unpriced"]
+    if is_spent:
+        assert "'main' failed with a spent quota; 'unpriced' is unpriced" in api.reaches(run_id, "failed")["error"]
+    else:
+        pass_time(3600)
+        assert api.reaches(run_id, "completed")["output"] == "From main."
+    assert len(api.events(run_id, "attempt_charged")) == 2
+
+
 @pytest.mark.parametrize("cap", ["limit", "budget"])
 def test_a_fallback_that_is_unpriced_too_dear_or_too_small_is_passed_over(api, vault, cap):
     vault.add("unpriced")
