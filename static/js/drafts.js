@@ -157,6 +157,12 @@ document.addEventListener("input", ({ target }) => {
   write(form, draft);
 });
 
+// Someone may have begun to type before this script loaded. A draft that is about to be restored is not replaced.
+const focused = document.activeElement;
+if (focused?.matches("[data-form]:not([data-redrawn]) :is(input, textarea)") && isEdited(focused) && !(nameOf(focused) in read(focused.form))) {
+  focused.dispatchEvent(new Event("input", { bubbles: true }));
+}
+
 // These listen on the window, so that they run after a page's script has adjusted other controls.
 for (const type of ["input", "change"]) {
   addEventListener(type, ({ target }) => target.form?.matches("[data-redrawn]") && writeWhole(target.form));

@@ -37,6 +37,21 @@ def test_tools_are_picked_from_a_long_list_by_keyboard_and_by_mouse(admin, api, 
     assert (saved["tools"], saved["model"]) == (["refund", "crm_29", "@read_only", "wait"], "served-elsewhere")
 
 
+def test_what_is_typed_before_the_scripts_have_loaded_is_kept(admin, api, visit):
+    page, held = visit(f"agents/{api.agent()}", Person(admin, "admin")), []
+    page.route("**/drafts*.js", lambda route: held.append(route), times=1)
+    with page.expect_request("**/drafts*.js"):
+        page.get_by_role("link", name="YAML").click()
+    yaml = page.get_by_label("Definition as YAML")
+    yaml.fill(text := f"{yaml.input_value()}max_steps: 9\n")
+    held[0].continue_()
+    page.wait_for_load_state()
+
+    page.get_by_role("link", name="Settings").last.click()
+    page.get_by_role("link", name="YAML").click()
+    expect(yaml).to_have_value(text)
+
+
 def test_changing_tabs_keeps_both_edits_and_never_hides_a_clash(admin, api, browser, visit):
     browser.expects_error("status of 409")
     agent = api.agent()
